@@ -1,0 +1,51 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+)
+
+// List holds the objects of one kind, sorted by namespace and name.
+type List[T Object] []T
+
+// Get returns the named object, or nil.
+func (l List[T]) Get(namespace, name string) T {
+	i, found := sort.Find(len(l), func(i int) int {
+		return cmp.Or(cmp.Compare(namespace, l[i].GetNamespace()), cmp.Compare(name, l[i].GetName()))
+	})
+	if !found {
+		var none T
+		return none
+	}
+	return l[i]
+}
+
+// In returns the objects in one namespace.
+func (l List[T]) In(namespace string) List[T] {
+	from := sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() >= namespace })
+	to := sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() > namespace })
+	return l[from:to:to]
+}
+
+// Key returns "namespace/name", or the bare name of a cluster-scoped object.
+func Key(o Object) string {
+	if o.GetNamespace() == "" {
+		return o.GetName()
+	}
+	return o.GetNamespace() + "/" + o.GetName()
+}
+
+// listOf picks the objects of type T.
+func listOf[T Object](objects []Object) List[T] {
+	var list List[T]
+	for _, o := range objects {
+		if typed, ok := o.(T); ok {
+			list = append(list, typed)
+		}
+	}
+	slices.SortFunc(list, func(a, b T) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return list
+}

@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// Finished reports whether a pod's containers have ended for good.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Terminating reports whether an object's deletion has begun.
+func Terminating(o Object) bool { return o.GetDeletionTimestamp() != nil }
+
+// PodCondition returns a condition of a pod, or nil.
+func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
+	for i := range pod.Status.Conditions {
+		if pod.Status.Conditions[i].Type == kind {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// Ready reports whether a pod is Ready and is not on its way out.
+func Ready(pod *corev1.Pod) bool {
+	ready := PodCondition(pod, corev1.PodReady)
+	return ready != nil && ready.Status == corev1.ConditionTrue && !Terminating(pod)
+}
+
+// Unschedulable returns the scheduler's reason for refusing a pod, if it did.
+func Unschedulable(pod *corev1.Pod) (message string, refused bool) {
+	c := PodCondition(pod, corev1.PodScheduled)
+	if pod.Spec.NodeName != "" || c == nil || c.Reason != corev1.PodReasonUnschedulable {
+		return "", false
+	}
+	return c.Message, true
+}
+
+// ControlledBy reports whether an object's controller is of the given kind.
+func ControlledBy(o Object, kind Kind) bool {
+	owner := metav1.GetControllerOfNoCopy(o)
+	return owner != nil && owner.Kind == string(kind)
+}
+
+// IsLauncher reports whether a pod runs, ran or will run a guest. Either mark
+// is enough: mistaking a launcher for an ordinary pod would power off a VM.
+func IsLauncher(pod *corev1.Pod) bool {
+	return pod.Labels[virtv1.AppLabel] == "virt-launcher" || ControlledBy(pod, KindVMI)
+}
+
+// IsHotplug reports whether a pod holds a launcher's hotplugged volumes.
+func IsHotplug(pod *corev1.Pod) bool { return pod.Labels[virtv1.AppLabel] == "hotplug-disk" }
+
+// NodeReady reports whether a node's kubelet is alive and well.
+func NodeReady(node *corev1.Node) bool {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}

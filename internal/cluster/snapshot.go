@@ -1,0 +1,113 @@
+// Package cluster holds the Snapshot, the picture of a cluster that every
+// decision is made from, and the facts that can be read off single objects.
+package cluster
+
+import (
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// Snapshot is a cluster at one moment. Its objects are shared: never change them.
+type Snapshot struct {
+	// Now is the only clock that a plan may read.
+	Now time.Time
+	// Warnings say what the source could not supply.
+	Warnings []string
+
+	Nodes              List[*corev1.Node]
+	Namespaces         List[*corev1.Namespace]
+	Pods               List[*corev1.Pod]
+	Claims             List[*corev1.PersistentVolumeClaim]
+	Volumes            List[*corev1.PersistentVolume]
+	Quotas             List[*corev1.ResourceQuota]
+	Services           List[*corev1.Service]
+	ConfigMaps         List[*corev1.ConfigMap]
+	Deployments        List[*appsv1.Deployment]
+	ReplicaSets        List[*appsv1.ReplicaSet]
+	StatefulSets       List[*appsv1.StatefulSet]
+	DaemonSets         List[*appsv1.DaemonSet]
+	Budgets            List[*policyv1.PodDisruptionBudget]
+	Leases             List[*coordinationv1.Lease]
+	Attachments        List[*storagev1.VolumeAttachment]
+	ValidatingWebhooks List[*admissionv1.ValidatingWebhookConfiguration]
+	MutatingWebhooks   List[*admissionv1.MutatingWebhookConfiguration]
+	APIServices        List[*APIService]
+	KubeVirts          List[*virtv1.KubeVirt]
+	VMs                List[*VM]
+	VMIs               List[*VMI]
+	Migrations         List[*Migration]
+
+	podsByNode      map[string][]*corev1.Pod
+	podsByOwner     map[types.UID][]*corev1.Pod
+	vmisByNode      map[string][]*VMI
+	migrationsByVMI map[types.NamespacedName][]*Migration
+}
+
+// New sorts and indexes objects, each of which must appear once.
+func New(now time.Time, objects ...Object) *Snapshot {
+	s := &Snapshot{
+		Now:                now,
+		Nodes:              listOf[*corev1.Node](objects),
+		Namespaces:         listOf[*corev1.Namespace](objects),
+		Pods:               listOf[*corev1.Pod](objects),
+		Claims:             listOf[*corev1.PersistentVolumeClaim](objects),
+		Volumes:            listOf[*corev1.PersistentVolume](objects),
+		Quotas:             listOf[*corev1.ResourceQuota](objects),
+		Services:           listOf[*corev1.Service](objects),
+		ConfigMaps:         listOf[*corev1.ConfigMap](objects),
+		Deployments:        listOf[*appsv1.Deployment](objects),
+		ReplicaSets:        listOf[*appsv1.ReplicaSet](objects),
+		StatefulSets:       listOf[*appsv1.StatefulSet](objects),
+		DaemonSets:         listOf[*appsv1.DaemonSet](objects),
+		Budgets:            listOf[*policyv1.PodDisruptionBudget](objects),
+		Leases:             listOf[*coordinationv1.Lease](objects),
+		Attachments:        listOf[*storagev1.VolumeAttachment](objects),
+		ValidatingWebhooks: listOf[*admissionv1.ValidatingWebhookConfiguration](objects),
+		MutatingWebhooks:   listOf[*admissionv1.MutatingWebhookConfiguration](objects),
+		APIServices:        listOf[*APIService](objects),
+		KubeVirts:          listOf[*virtv1.KubeVirt](objects),
+		VMs:                listOf[*VM](objects),
+		VMIs:               listOf[*VMI](objects),
+		Migrations:         listOf[*Migration](objects),
+
+		podsByNode:      map[string][]*corev1.Pod{},
+		podsByOwner:     map[types.UID][]*corev1.Pod{},
+		vmisByNode:      map[string][]*VMI{},
+		migrationsByVMI: map[types.NamespacedName][]*Migration{},
+	}
+	for _, pod := range s.Pods {
+		s.podsByNode[pod.Spec.NodeName] = append(s.podsByNode[pod.Spec.NodeName], pod)
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+			s.podsByOwner[owner.UID] = append(s.podsByOwner[owner.UID], pod)
+		}
+	}
+	for _, vmi := range s.VMIs {
+		s.vmisByNode[vmi.Status.NodeName] = append(s.vmisByNode[vmi.Status.NodeName], vmi)
+	}
+	for _, m := range s.Migrations {
+		key := types.NamespacedName{Namespace: m.Namespace, Name: m.Spec.VMIName}
+		s.migrationsByVMI[key] = append(s.migrationsByVMI[key], m)
+	}
+	return s
+}
+
+// Node returns the named node, or nil.
+func (s *Snapshot) Node(name string) *corev1.Node { return s.Nodes.Get("", name) }
+
+// PodsOn returns the pods bound to a node, finished ones included.
+func (s *Snapshot) PodsOn(node string) []*corev1.Pod { return s.podsByNode[node] }
+
+// PodsOf returns the pods whose controller has the given UID.
+func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.podsByOwner[owner] }
+
+// VMIsOn returns the VMIs whose status names a node, final ones included.
+func (s *Snapshot) VMIsOn(node string) []*VMI { return s.vmisByNode[node] }

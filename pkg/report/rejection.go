@@ -1,0 +1,31 @@
+package report
+
+// Why a node cannot take a VM or a pod: the reasons in a Rejection.
+const (
+	ReasonDraining            Reason = "Draining"
+	ReasonCordoned            Reason = "Cordoned"
+	ReasonNodeNotReady        Reason = "NodeNotReady"
+	ReasonTargetSelector      Reason = "TargetSelector"
+	ReasonTaint               Reason = "Taint"
+	ReasonNoVirtualization    Reason = "NoVirtualization"
+	ReasonArchitecture        Reason = "Architecture"
+	ReasonCPUVendor           Reason = "CPUVendor"
+	ReasonCPUModel            Reason = "CPUModel"
+	ReasonCPUFeature          Reason = "CPUFeature"
+	ReasonTSCFrequency        Reason = "TSCFrequency"
+	ReasonHyperV              Reason = "HyperV"
+	ReasonMachineType         Reason = "MachineType"
+	ReasonNodeSelector        Reason = "NodeSelector"
+	ReasonNodeAffinity        Reason = "NodeAffinity"
+	ReasonPodAffinity         Reason = "PodAffinity"
+	ReasonPodAntiAffinity     Reason = "PodAntiAffinity"
+	ReasonTopologySpread      Reason = "TopologySpread"
+	ReasonVolumeTopology      Reason = "VolumeTopology"
+	ReasonHostPort            Reason = "HostPort"
+	ReasonDevice              Reason = "Device"
+	ReasonHugepages           Reason = "Hugepages"
+	ReasonInsufficientCPU     Reason = "InsufficientCPU"
+	ReasonInsufficientMemory  Reason = "InsufficientMemory"
+	ReasonInsufficientStorage Reason = "InsufficientStorage"
+	ReasonTooManyPods         Reason = "TooManyPods"
+)

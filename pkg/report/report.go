@@ -1,0 +1,195 @@
+// Package report defines what vmdrain tells its callers: the Report that ends
+// every command, and the Events on the way there.
+//
+// The JSON form of these types is a contract. Later releases may add fields
+// and values, and never remove or rename one.
+package report
+
+// The apiVersion and kind of every Report.
+const (
+	APIVersion = "vmdrain.io/v1"
+	Kind       = "Report"
+)
+
+// Result is the outcome of a command, or of its work on one node.
+type Result string
+
+// The possible results.
+const (
+	// Drainable means that the plan found no blocker.
+	Drainable Result = "drainable"
+	// Blocked means that the drain cannot work, and that nothing was changed.
+	Blocked Result = "blocked"
+	// Drained means that the node is safe to reboot.
+	Drained Result = "drained"
+	// Incomplete means that work remains, and that it is safe to run again.
+	Incomplete Result = "incomplete"
+	// Restored means that every change was put back.
+	Restored Result = "restored"
+	// Error means bad options or input, no connection, or a missing permission.
+	Error Result = "error"
+)
+
+// Report is a plan, or the account of what became of one.
+type Report struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	DryRun     bool   `json:"dryRun"`
+	Result     Result `json:"result"`
+	// Error says why the result is Error or Incomplete.
+	Error string `json:"error,omitempty"`
+	// Warnings are about the input as a whole, such as a kind missing from it.
+	Warnings []string `json:"warnings"`
+	// Nodes are in the order in which they are drained.
+	Nodes []Node `json:"nodes"`
+}
+
+// New returns a Report with no nodes.
+func New(result Result) *Report {
+	return &Report{APIVersion: APIVersion, Kind: Kind, Result: result, Warnings: []string{}, Nodes: []Node{}}
+}
+
+// Node is the part of a Report about one node.
+type Node struct {
+	Name     string   `json:"name"`
+	Result   Result   `json:"result"`
+	Warnings []string `json:"warnings"`
+	// Blockers concern the node itself. VMs, pods and budgets carry their own.
+	Blockers []Finding `json:"blockers,omitempty"`
+	VMs      []VM      `json:"vms"`
+	Pods     []Pod     `json:"pods"`
+	Budgets  []Budget  `json:"budgets"`
+	// Remaining says what holds each object that an incomplete run left.
+	Remaining []Finding `json:"remaining,omitempty"`
+	// Undone lists what a restore put back or, in a dry run, would put back.
+	Undone []Finding `json:"undone,omitempty"`
+	// Unrestored lists what could not be put back.
+	Unrestored []Finding `json:"unrestored,omitempty"`
+}
+
+// NewNode returns a Node with nothing on it.
+func NewNode(name string, result Result) Node {
+	return Node{Name: name, Result: result, Warnings: []string{}, VMs: []VM{}, Pods: []Pod{}, Budgets: []Budget{}}
+}
+
+// Object names something in the cluster.
+type Object struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// String returns "namespace/name", or the bare name if there is no namespace.
+func (o Object) String() string {
+	if o.Namespace == "" {
+		return o.Name
+	}
+	return o.Namespace + "/" + o.Name
+}
+
+// The kinds of Object.
+const (
+	KindNode   = "Node"
+	KindVM     = "VirtualMachine"
+	KindPod    = "Pod"
+	KindBudget = "PodDisruptionBudget"
+	KindVolume = "PersistentVolume"
+)
+
+// Why explains a decision: a code for scripts, and words for people.
+type Why struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy"`
+}
+
+// Finding is a statement about one object.
+type Finding struct {
+	Object
+	Why
+}
+
+// VMAction is what a drain does with a virtual machine.
+type VMAction string
+
+// The possible actions on a VM.
+const (
+	// VMMigrate moves the running guest to another node.
+	VMMigrate VMAction = "migrate"
+	// VMRestart shuts the guest down and boots it on another node.
+	VMRestart VMAction = "restart"
+	// VMStop shuts the guest down until the node is restored.
+	VMStop VMAction = "stop"
+	// VMHandover asks the VM's external controller to move it.
+	VMHandover VMAction = "handover"
+	// VMBlocked means that the VM stands in the way of the drain.
+	VMBlocked VMAction = "blocked"
+)
+
+// VM is the decision about one virtual machine.
+type VM struct {
+	Namespace string   `json:"namespace"`
+	Name      string   `json:"name"`
+	Action    VMAction `json:"action"`
+	// Target is the forecast node in a plan, and the real one once the VM has left.
+	Target string `json:"target"`
+	Why
+	// MemoryBytes is the guest's memory, which a migration has to copy.
+	MemoryBytes int64 `json:"memoryBytes"`
+	// Rejected says why the other nodes cannot take a VM that has no target.
+	Rejected []Rejection `json:"rejected"`
+	// Done is set once the VM has left the node.
+	Done bool `json:"done,omitempty"`
+}
+
+// Rejection is a group of nodes that refuse a VM for the same reason.
+type Rejection struct {
+	Nodes   []string `json:"nodes"`
+	Reason  Reason   `json:"reason"`
+	Message string   `json:"message"`
+}
+
+// PodAction is what a drain does with a pod that is not part of a VM.
+type PodAction string
+
+// The possible actions on a pod.
+const (
+	PodEvict   PodAction = "evict"
+	PodSkip    PodAction = "skip"
+	PodBlocked PodAction = "blocked"
+)
+
+// Pod is the decision about one pod.
+type Pod struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	Action    PodAction `json:"action"`
+	Why
+	// Done is set once the pod has left the node.
+	Done bool `json:"done,omitempty"`
+}
+
+// BudgetAction is what a drain does about a PodDisruptionBudget.
+type BudgetAction string
+
+// The possible actions on a budget.
+const (
+	// BudgetRespect evicts as fast as the budget allows.
+	BudgetRespect BudgetAction = "respect"
+	// BudgetWait waits for the owner of a safety lock to open it.
+	BudgetWait BudgetAction = "wait"
+	// BudgetRelax opens the budget for one eviction at a time.
+	BudgetRelax BudgetAction = "relax"
+	// BudgetBlocked means that the budget stands in the way of the drain.
+	BudgetBlocked BudgetAction = "blocked"
+)
+
+// Budget is the decision about one PodDisruptionBudget.
+type Budget struct {
+	Namespace string       `json:"namespace"`
+	Name      string       `json:"name"`
+	Action    BudgetAction `json:"action"`
+	Why
+	// Pods names the pods on the node that the budget covers.
+	Pods []string `json:"pods"`
+}
