@@ -1,0 +1,142 @@
+package dump
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// checkEssentials fails if a plan would be wrong, not merely less informed. Above
+// all, VMs that were left out of the files must not pass for a node without VMs.
+func checkEssentials(s *cluster.Snapshot, present map[cluster.Kind]bool) error {
+	liveLauncher := func(pod *corev1.Pod) bool { return cluster.IsLauncher(pod) && !cluster.Finished(pod) }
+	var lack string
+	switch {
+	case len(s.Nodes) == 0:
+		lack = "no Nodes"
+	case !present[cluster.KindPod]:
+		lack = "no Pods"
+	case !present[cluster.KindVMI] && slices.ContainsFunc(s.Pods, liveLauncher):
+		lack = "virt-launcher pods but no VirtualMachineInstances"
+	case !present[cluster.KindVMI] && slices.ContainsFunc(s.VMs, func(vm *cluster.VM) bool { return vm.Status.Ready }):
+		lack = "running VirtualMachines but no VirtualMachineInstances"
+	case slices.ContainsFunc(s.VMIs, (*cluster.VMI).IsRunning) && !slices.ContainsFunc(s.Pods, cluster.IsLauncher):
+		lack = "running VirtualMachineInstances but no virt-launcher Pods"
+	case !present[cluster.KindVM] && anyControlledBy(s.VMIs, cluster.KindVM):
+		lack = "VirtualMachineInstances but not the VirtualMachines that own them"
+	default:
+		return nil
+	}
+	return fmt.Errorf("the saved objects have %s; save all that a plan needs with:\n  %s", lack, saveCommand())
+}
+
+// saveCommand returns the command that makes a complete dump.
+func saveCommand() string {
+	var resources []string
+	for _, typ := range cluster.Types() {
+		resources = append(resources, typ.Resource.Resource)
+	}
+	return "kubectl get " + strings.Join(resources, ",") + " -A -o json > cluster.json"
+}
+
+// need is something that a plan judges, and the kinds that it takes.
+type need struct {
+	subject string
+	matters bool
+	kinds   []cluster.Kind
+}
+
+func needs(s *cluster.Snapshot) []need {
+	anyPod := func(test func(*corev1.Pod) bool) bool { return slices.ContainsFunc(s.Pods, test) }
+	when := func(matters bool, subject string, kinds ...cluster.Kind) need {
+		return need{subject: subject, matters: matters, kinds: kinds}
+	}
+	const owners, webhooks = "pods' owners", "webhook and API outages"
+	hasPods, hasVMs := len(s.Pods) > 0, len(s.VMIs) > 0
+	return []need{
+		when(hasPods, "disruption budgets", cluster.KindBudget),
+		when(anyPod(fromDeployment), owners, cluster.KindDeployment),
+		when(anyControlledBy(s.Pods, cluster.KindReplicaSet), owners, cluster.KindReplicaSet),
+		when(anyControlledBy(s.Pods, cluster.KindStatefulSet), owners, cluster.KindStatefulSet),
+		when(anyControlledBy(s.Pods, cluster.KindDaemonSet), owners, cluster.KindDaemonSet),
+		when(anyPod(usesClaim), "volume topology", cluster.KindClaim, cluster.KindVolume),
+		when(hasVMs, "KubeVirt's settings", cluster.KindKubeVirt),
+		when(hasVMs, "migrations under way", cluster.KindMigration),
+		when(hasVMs, "quota", cluster.KindQuota),
+		when(hasVMs || anyPod(selectsNamespaces), "namespace selectors", cluster.KindNamespace),
+		when(len(s.Budgets) > 0 && anyPod(mayStandBy), "leader elections", cluster.KindLease, cluster.KindConfigMap),
+		when(hasPods, webhooks, cluster.KindService, cluster.KindValidatingWebhook, cluster.KindMutatingWebhook),
+		when(hasPods && len(s.Nodes) == 1, webhooks, cluster.KindAPIService),
+	}
+}
+
+// missingKinds words the warning about kinds that matter and were not saved. A
+// v1 List cannot show whether they were left out or the cluster has none.
+func missingKinds(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
+	var kinds, subjects []string
+	for _, n := range needs(s) {
+		for _, kind := range n.kinds {
+			if n.matters && !present[kind] {
+				kinds, subjects = append(kinds, string(kind)), append(subjects, n.subject)
+			}
+		}
+	}
+	if len(kinds) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the saved objects have no %s; if the cluster has any, the plan cannot judge %s",
+		orList(kinds), orList(slices.Compact(subjects)))
+}
+
+func orList(words []string) string {
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}
+
+// missingNodes lists the nodes that have pods but were not saved themselves.
+func missingNodes(s *cluster.Snapshot) []string {
+	var names []string
+	for _, pod := range s.Pods {
+		if name := pod.Spec.NodeName; name != "" && !cluster.Finished(pod) && s.Node(name) == nil {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func anyControlledBy[T cluster.Object](objects cluster.List[T], kind cluster.Kind) bool {
+	return slices.ContainsFunc(objects, func(o T) bool { return cluster.ControlledBy(o, kind) })
+}
+
+func fromDeployment(pod *corev1.Pod) bool {
+	return pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
+}
+
+func usesClaim(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+	})
+}
+
+func mayStandBy(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodRunning && !cluster.Ready(pod) && !cluster.IsLauncher(pod)
+}
+
+func selectsNamespaces(pod *corev1.Pod) bool {
+	var terms []corev1.PodAffinityTerm
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		terms = append(terms, a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+	}
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		terms = append(terms, a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+	}
+	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool { return term.NamespaceSelector != nil })
+}

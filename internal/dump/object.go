@@ -1,0 +1,145 @@
+package dump
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// objectDecoder turns the JSON of one object into its Go type. Like the API
+// server, and unlike encoding/json, it matches field names by exact case.
+type objectDecoder struct {
+	types   map[schema.GroupKind]cluster.Type
+	options json.Options
+	scanner jsontext.Decoder
+}
+
+func newObjectDecoder() *objectDecoder {
+	d := &objectDecoder{
+		types: map[schema.GroupKind]cluster.Type{},
+		options: json.JoinOptions(
+			// Duplicates were refused when the text was first read.
+			jsontext.AllowDuplicateNames(true),
+			json.WithUnmarshalers(json.UnmarshalFunc(unmarshalQuantity)),
+		),
+	}
+	for _, typ := range cluster.Types() {
+		d.types[schema.GroupKind{Group: typ.Resource.Group, Kind: string(typ.Kind)}] = typ
+	}
+	return d
+}
+
+// typeOf reads no further than apiVersion and kind, which mostly come first.
+// It leaves empty whatever the value does not have as a string.
+func (d *objectDecoder) typeOf(raw jsontext.Value) metav1.TypeMeta {
+	var meta metav1.TypeMeta
+	scanner := &d.scanner
+	scanner.Reset(bytes.NewBuffer(raw), jsontext.AllowDuplicateNames(true))
+	if start, err := scanner.ReadToken(); err != nil || start.Kind() != '{' {
+		return meta
+	}
+	for (meta.APIVersion == "" || meta.Kind == "") && scanner.PeekKind() == '"' {
+		name, err := scanner.ReadToken()
+		if err != nil {
+			break
+		}
+		switch key := name.String(); {
+		case key == "apiVersion" && scanner.PeekKind() == '"':
+			err = json.UnmarshalDecode(scanner, &meta.APIVersion)
+		case key == "kind" && scanner.PeekKind() == '"':
+			err = json.UnmarshalDecode(scanner, &meta.Kind)
+		default:
+			_, err = scanner.ReadValue()
+		}
+		if err != nil {
+			break
+		}
+	}
+	return meta
+}
+
+// lookup matches by group as well as kind: OpenShift and Longhorn each have a Node of their own.
+func (d *objectDecoder) lookup(meta metav1.TypeMeta) (cluster.Type, bool) {
+	typ, known := d.types[schema.GroupKind{Group: groupOf(meta.APIVersion), Kind: meta.Kind}]
+	return typ, known && meta.APIVersion != ""
+}
+
+// itemType returns the type of the items of a typed list, such as a PodList.
+func (d *objectDecoder) itemType(list metav1.TypeMeta) (cluster.Type, bool) {
+	kind, isList := strings.CutSuffix(list.Kind, listKind)
+	typ, known := d.lookup(metav1.TypeMeta{APIVersion: list.APIVersion, Kind: kind})
+	return typ, isList && known
+}
+
+func (d *objectDecoder) knowsGroup(apiVersion string) bool {
+	for _, typ := range d.types {
+		if typ.Resource.GroupVersion().String() == apiVersion {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *objectDecoder) knowsKind(kind string) bool {
+	for known := range d.types {
+		if known.Kind == strings.TrimSuffix(kind, listKind) {
+			return true
+		}
+	}
+	return false
+}
+
+func groupOf(apiVersion string) string {
+	if group, _, grouped := strings.Cut(apiVersion, "/"); grouped {
+		return group
+	}
+	return ""
+}
+
+func (d *objectDecoder) decode(typ cluster.Type, raw jsontext.Value) (cluster.Object, error) {
+	o := typ.New()
+	if err := json.Unmarshal(raw, o, d.options); err != nil {
+		return nil, fmt.Errorf("%s: %w", strings.TrimSpace(string(typ.Kind)+" "+cluster.Key(o)), describe(err))
+	}
+	if o.GetName() == "" {
+		return nil, fmt.Errorf("%s has no metadata.name", typ.Kind)
+	}
+	// Items of typed lists and of watches have no type fields, so no object keeps them.
+	if typed, ok := o.(interface{ GetObjectKind() schema.ObjectKind }); ok {
+		typed.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	}
+	return o, nil
+}
+
+// describe rewords a decoding error in terms of the file, not of Go.
+func describe(err error) error {
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return err
+	}
+	field := "." + strings.ReplaceAll(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/", ".")
+	if semantic.Err != nil {
+		return fmt.Errorf("%s: %w", field, semantic.Err)
+	}
+	return fmt.Errorf("%s: wrong type of value; expected %v", field, semantic.GoType)
+}
+
+// unmarshalQuantity refuses numbers such as 1e-999999999, on which parsing or
+// arithmetic would run for hours.
+func unmarshalQuantity(raw []byte, q *resource.Quantity) error {
+	const maxLength, maxExponentDigits = 64, 2
+	at := bytes.LastIndexAny(raw, "eE")
+	if len(raw) > maxLength || at >= 0 && len(bytes.Trim(raw[at+1:], `+-" `)) > maxExponentDigits {
+		return fmt.Errorf("%.70s is not a usable quantity", raw)
+	}
+	return q.UnmarshalJSON(raw)
+}
