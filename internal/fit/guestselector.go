@@ -1,0 +1,210 @@
+package fit
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/version"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+const legacyCPUManager = "cpumanager"
+
+// nodeSelector renders the keys that every launcher of a guest gets. Other keys of
+// the running launcher are stale, or were added for one migration only.
+func (g *guest) nodeSelector() map[string]string {
+	selector := map[string]string{virtv1.NodeSchedulable: "true"}
+	if arch := strings.ToLower(g.spec.Architecture); arch != "" && !g.hasGate("CrossArchitectureVirtualization") {
+		selector[corev1.LabelArchStable] = arch
+	}
+	if dev := g.snapshot.KubeVirtConfig().DeveloperConfiguration; dev != nil {
+		maps.Copy(selector, dev.NodeSelectors)
+	}
+	maps.Copy(selector, g.spec.NodeSelector)
+	maps.Copy(selector, g.namespaceSelector())
+	for _, key := range slices.Concat(g.cpuKeys(), g.hyperVKeys(), g.platformKeys()) {
+		selector[key] = "true"
+	}
+	return selector
+}
+
+// running returns the selector of the running launcher.
+func (g *guest) running() map[string]string {
+	if g.launcher == nil {
+		return nil
+	}
+	return g.launcher.Spec.NodeSelector
+}
+
+func (g *guest) hasGate(name string) bool {
+	dev := g.snapshot.KubeVirtConfig().DeveloperConfiguration
+	return dev != nil && slices.Contains(dev.FeatureGates, name)
+}
+
+// namespaceSelector returns what admission adds to every pod of the namespace.
+func (g *guest) namespaceSelector() map[string]string {
+	namespace := g.snapshot.Namespaces.Get("", g.vmi.Namespace)
+	if namespace == nil {
+		return nil
+	}
+	text := cmp.Or(namespace.Annotations["openshift.io/node-selector"], namespace.Annotations["scheduler.alpha.kubernetes.io/node-selector"])
+	selector, err := labels.ConvertSelectorToLabelsMap(text)
+	if err != nil {
+		return nil
+	}
+	// The annotation does nothing without its admission plugin; the launcher shows whether it does.
+	maps.DeleteFunc(selector, func(key, _ string) bool {
+		_, applied := g.running()[key]
+		return !applied
+	})
+	return selector
+}
+
+func (g *guest) cpuKeys() []string {
+	var keys []string
+	if g.tsc > 0 && needsTSC(g.spec) {
+		keys = append(keys, prefixTSC+strconv.FormatInt(g.tsc, 10))
+	}
+	cpu := g.spec.Domain.CPU
+	if cpu == nil {
+		return keys
+	}
+	if cpu.Model != "" && cpu.Model != virtv1.CPUModeHostModel && cpu.Model != virtv1.CPUModeHostPassthrough {
+		keys = append(keys, prefixModel+cpu.Model)
+	}
+	for _, feature := range cpu.Features {
+		if feature.Policy == "" || feature.Policy == "require" {
+			keys = append(keys, prefixFeature+feature.Name)
+		}
+	}
+	if cpu.Realtime != nil {
+		keys = append(keys, virtv1.RealtimeLabel)
+	}
+	if cpu.DedicatedCPUPlacement {
+		v := g.snapshot.KubeVirtVersion()
+		if v == nil && g.running()[legacyCPUManager] != "" || v != nil && v.Minor() < 8 {
+			return append(keys, legacyCPUManager)
+		}
+		keys = append(keys, virtv1.CPUManager)
+	}
+	return keys
+}
+
+func (g *guest) hyperVKeys() []string {
+	features := g.spec.Domain.Features
+	if features == nil || features.Hyperv == nil || !g.hasGate("HypervStrictCheck") && firstSuffix(g.running(), prefixHyperV) == "" {
+		return nil
+	}
+	h := features.Hyperv
+	var keys []string
+	for _, feature := range []struct {
+		key string
+		on  bool
+	}{
+		{prefixHyperV + "vpindex", enabled(h.VPIndex)},
+		{prefixHyperV + "runtime", enabled(h.Runtime)},
+		{prefixHyperV + "reset", enabled(h.Reset)},
+		{prefixHyperV + "synic", enabled(h.SyNIC)},
+		{prefixHyperV + "synictimer", h.SyNICTimer != nil && enabled(&virtv1.FeatureState{Enabled: h.SyNICTimer.Enabled})},
+		{prefixHyperV + "frequencies", enabled(h.Frequencies)},
+		{prefixHyperV + "reenlightenment", enabled(h.Reenlightenment)},
+		{prefixHyperV + "tlbflush", h.TLBFlush != nil && enabled(&virtv1.FeatureState{Enabled: h.TLBFlush.Enabled})},
+		{prefixHyperV + "ipi", enabled(h.IPI)},
+		{prefixVendor + "Intel", enabled(h.EVMCS)},
+	} {
+		if feature.on {
+			keys = append(keys, feature.key)
+		}
+	}
+	return keys
+}
+
+// enabled applies KubeVirt's default: a feature that is named is on.
+func enabled(f *virtv1.FeatureState) bool { return f != nil && (f.Enabled == nil || *f.Enabled) }
+
+func (g *guest) platformKeys() []string {
+	var keys []string
+	machine := g.machine
+	if m := g.spec.Domain.Machine; m != nil {
+		machine = cmp.Or(machine, m.Type)
+	}
+	if machine != "" && g.selectsMachine() {
+		keys = append(keys, prefixMachine+machine)
+	}
+	if arch := firstSuffix(g.running(), prefixGuestArch); arch != "" {
+		keys = append(keys, prefixGuestArch+arch)
+	}
+	if g.spec.Domain.LaunchSecurity != nil {
+		for _, key := range []string{virtv1.SEVLabel, virtv1.SEVESLabel, virtv1.SEVSNPLabel, virtv1.SecureExecutionLabel, virtv1.TDXLabel} {
+			if g.running()[key] != "" {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+// selectsMachine reports whether this KubeVirt selects nodes by machine type. If
+// its version is unknown, a launcher without such a key shows that it does not.
+func (g *guest) selectsMachine() bool {
+	if firstSuffix(g.running(), prefixMachine) != "" {
+		return true
+	}
+	if v := g.snapshot.KubeVirtVersion(); v != nil {
+		return since(v, 5, 1)
+	}
+	return g.launcher == nil
+}
+
+// keepSourceCPU adds the keys that only a migration target gets.
+func (g *guest) keepSourceCPU(pod *corev1.Pod) {
+	var source map[string]string
+	if node := g.snapshot.Node(g.origin()); node != nil {
+		source = node.Labels
+	}
+	selector := pod.Spec.NodeSelector
+	if cpu := g.spec.Domain.CPU; cpu != nil && cpu.Model == virtv1.CPUModeHostModel {
+		g.keepHostModel(selector, source)
+	}
+
+	vendor := firstSuffix(source, prefixVendor)
+	if vendor == "" || firstSuffix(selector, prefixVendor) != "" {
+		return
+	}
+	if v := g.snapshot.KubeVirtVersion(); v == nil || since(v, 7, 1) || v.Minor() == 6 && since(v, 6, 4) {
+		selector[prefixVendor+vendor] = "true"
+	} else {
+		pod.Annotations[annotationVendor] = vendor
+	}
+}
+
+// keepHostModel asks for the CPU of the node that the guest started on. KubeVirt
+// takes any CPU key on the launcher as a sign that it has moved, and records that CPU.
+func (g *guest) keepHostModel(selector, source map[string]string) {
+	moved := false
+	for key, value := range g.running() {
+		if strings.HasPrefix(key, prefixFeature) || strings.HasPrefix(key, prefixMigrationModel) {
+			selector[key], moved = value, true
+		}
+	}
+	if moved {
+		return
+	}
+	for key, value := range source {
+		if model, ok := strings.CutPrefix(key, prefixHostModel); ok {
+			selector[prefixMigrationModel+model] = value
+		} else if feature, ok := strings.CutPrefix(key, prefixHostFeature); ok {
+			selector[prefixFeature+feature] = value
+		}
+	}
+}
+
+// since reports whether a 1.x version is at least 1.minor.patch.
+func since(v *version.Version, minor, patch uint) bool {
+	return v.Minor() > minor || v.Minor() == minor && v.Patch() >= patch
+}

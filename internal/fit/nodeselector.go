@@ -1,0 +1,118 @@
+package fit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// The node labels through which KubeVirt says what a node can run.
+const (
+	prefixVendor         = virtv1.CPUModelVendorLabel
+	prefixModel          = virtv1.CPUModelLabel
+	prefixMigrationModel = virtv1.SupportedHostModelMigrationCPU
+	prefixHostModel      = virtv1.HostModelCPULabel
+	prefixHostFeature    = virtv1.HostModelRequiredFeaturesLabel
+	prefixFeature        = virtv1.CPUFeatureLabel
+	prefixHyperV         = virtv1.HypervLabel
+	prefixMachine        = virtv1.SupportedMachineTypeLabel
+	prefixGuestArch      = "kubevirt.io/vm-arch-"
+	prefixTSC            = "scheduling.node.kubevirt.io/tsc-frequency-"
+)
+
+// selectorMismatch explains the most basic of the selector's keys that a node
+// fails. It reports false if the node fails none.
+func selectorMismatch(selector map[string]string, node *corev1.Node) (objection, bool) {
+	var missing []string
+	for key, want := range selector {
+		if got, ok := node.Labels[key]; !ok || got != want {
+			missing = append(missing, key)
+		}
+	}
+	if len(missing) == 0 {
+		return objection{}, false
+	}
+	slices.Sort(missing)
+	under := func(prefix string) string {
+		var names []string
+		for _, key := range missing {
+			if name, ok := strings.CutPrefix(key, prefix); ok {
+				names = append(names, name)
+			}
+		}
+		return shortList(names)
+	}
+	unsupported := func(reason report.Reason, what, remedy string) objection {
+		return objection{reason: reason, text: "needs " + what, one: "does not support it", many: "do not support it", remedy: remedy}
+	}
+	const restartOnCommonCPU = "add a node with such a CPU, or restart the VM with a CPU model that the other nodes support"
+
+	switch {
+	case slices.Contains(missing, virtv1.NodeSchedulable):
+		return objection{
+			reason: report.ReasonNoVirtualization, text: "needs a working virt-handler",
+			one: "is not labelled " + virtv1.NodeSchedulable + "=true", many: "are not labelled " + virtv1.NodeSchedulable + "=true",
+			remedy: "check virt-handler: kubectl get pods -A -l kubevirt.io=virt-handler --field-selector spec.nodeName=" + theNode,
+		}, true
+	case slices.Contains(missing, corev1.LabelArchStable) || under(prefixGuestArch) != "":
+		arch := cmp.Or(under(prefixGuestArch), selector[corev1.LabelArchStable])
+		return unsupported(report.ReasonArchitecture, "architecture "+arch, "add a node of architecture "+arch), true
+	case under(prefixVendor) != "":
+		return vendorMismatch(under(prefixVendor), node), true
+	case under(prefixModel) != "":
+		return unsupported(report.ReasonCPUModel, "CPU model "+under(prefixModel), restartOnCommonCPU), true
+	case under(prefixMigrationModel) != "":
+		return unsupported(report.ReasonCPUModel, "CPU model "+under(prefixMigrationModel)+", taken from the host that it started on", restartOnCommonCPU), true
+	case under(prefixFeature) != "":
+		return unsupported(report.ReasonCPUFeature, "CPU feature "+under(prefixFeature), restartOnCommonCPU), true
+	case under(prefixHyperV) != "":
+		return unsupported(report.ReasonHyperV, "Hyper-V enlightenment "+under(prefixHyperV), "add a node that supports it, or turn it off and restart the VM"), true
+	case under(prefixMachine) != "":
+		return unsupported(report.ReasonMachineType, "machine type "+under(prefixMachine), "restart the VM with a machine type that the other nodes support"), true
+	}
+
+	// The TSC label comes last, because it may be one that is about to appear.
+	if i := slices.IndexFunc(missing, func(key string) bool { return tscIn(key) == 0 }); i >= 0 {
+		pair := missing[i] + "=" + selector[missing[i]]
+		return objection{
+			reason: report.ReasonNodeSelector, text: "needs the node label " + pair,
+			one: "lacks it", many: "lack it",
+			remedy: fmt.Sprintf("change its node selector, or label a node that suits it: kubectl label node %s %s", theNode, pair),
+		}, true
+	}
+	return tscMismatch(tscIn(missing[0]), node), true
+}
+
+func vendorMismatch(vendor string, node *corev1.Node) objection {
+	has := cmp.Or(firstSuffix(node.Labels, prefixVendor), "no vendor label")
+	return objection{
+		reason: report.ReasonCPUVendor, text: "needs CPU vendor " + vendor,
+		one: "has " + has, many: "have " + has,
+		remedy: "add a node with that vendor's CPU, or restart the VM instead of migrating it",
+	}
+}
+
+// firstSuffix returns the rest of the first key that has a prefix, or "".
+func firstSuffix(labels map[string]string, prefix string) string {
+	var first string
+	for key := range labels {
+		if suffix, ok := strings.CutPrefix(key, prefix); ok && (first == "" || suffix < first) {
+			first = suffix
+		}
+	}
+	return first
+}
+
+func shortList(names []string) string {
+	const shown = 4
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,100 @@
+package fit
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Request asks for a node for a predicted pod. Only Pod is required.
+type Request struct {
+	Pod *corev1.Pod
+	// Leaves is a migration's source pod. It is still there while this request
+	// is judged, and gone for later ones.
+	Leaves *corev1.Pod
+	// Only selects the nodes that may be used.
+	Only labels.Selector
+	// Prefer names nodes to use if at all possible.
+	Prefer []string
+	// Avoid names nodes to use only as a last resort. It outranks Prefer.
+	Avoid []string
+}
+
+// Placement answers a Request.
+type Placement struct {
+	// Node is empty if none was found.
+	Node string
+	// Uncertain says why the outcome cannot be known. If both it and Node are
+	// empty, there is certainly no place.
+	Uncertain string
+	// Crowded is set if there is no Node, though there would be for this request alone.
+	Crowded bool
+	// Steer is set if the scheduler, left alone, might choose a node that strands
+	// another request or that this one should not use.
+	Steer bool
+	// Rejected gives, if there is no Node, the reason of every node but the source.
+	Rejected []report.Rejection
+	// Remedy is, if there is no Node, the most useful thing to do about it.
+	Remedy string
+}
+
+// Place packs the requests together, to be carried out in their order, and commits
+// those that it places. If not all fit, it places as many as it can.
+func (f *Forecast) Place(requests []Request) []Placement {
+	jobs := make([]*job, len(requests))
+	for i, r := range requests {
+		jobs[i] = f.newJob(r)
+	}
+	p := f.newProblem(jobs, outlook{})
+	plan, exhausted := p.pack()
+	steered := p.steer(plan)
+
+	placements := make([]Placement, len(jobs))
+	if plan.placed() < len(jobs) {
+		d := newDiagnosis(p, plan, exhausted)
+		for _, it := range p.items {
+			if plan[it.index] == noNode {
+				placements[it.index] = d.explain(it)
+			}
+		}
+	}
+	for i, j := range jobs {
+		if n := plan[i]; n != noNode {
+			placements[i] = Placement{Node: f.model.nodes[n].Name, Uncertain: j.caveat(), Steer: steered[i]}
+			f.commit(j, n)
+		}
+	}
+	return placements
+}
+
+func (f *Forecast) commit(j *job, n int) {
+	f.settle(j.resident, n)
+	f.Remove(j.Leaves)
+}
+
+// Try answers one request as Place would, and commits nothing.
+func (f *Forecast) Try(r Request) Placement {
+	j := f.newJob(r)
+	constraints := f.constraints(j, nil, outlook{})
+	best, worst, strays := candidate{node: noNode}, tierPreferred, false
+	for n := range f.states {
+		if !f.schedulable(j, n, outlook{}) || f.free.lacks(n, j.needs) != nil || violated(constraints, n) != nil {
+			continue
+		}
+		if !f.acceptable(j, n, outlook{}) {
+			strays = true
+			continue
+		}
+		c := f.candidate(j, n, f.free, emptiestNode)
+		worst = max(worst, c.tier)
+		if c.beats(best) {
+			best = c
+		}
+	}
+	if best.node == noNode {
+		p := f.newProblem([]*job{j}, outlook{})
+		return newDiagnosis(p, p.unassigned(), true).explain(p.items[0])
+	}
+	return Placement{Node: f.model.nodes[best.node].Name, Uncertain: j.caveat(), Steer: strays || worst > best.tier}
+}
