@@ -1,0 +1,62 @@
+export CGO_ENABLED = 0
+
+GO        ?= go
+VERSION   ?= $(shell hack/version)
+PREFIX    ?= /usr/local
+BINDIR    ?= $(PREFIX)/bin
+DIST      ?= dist
+PLATFORMS ?=
+
+PLUGIN := kubectl-vmdrain
+# The plugin acts on the name under which it is called.
+LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
+
+.PHONY: build install test lint vet race demo lab lab-binary bench bench-plan docs dist clean help
+
+build: ## Build bin/kubectl-vmdrain
+	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/$(PLUGIN) ./cmd/$(PLUGIN)
+
+install: build ## Install the plugin and its completion links in BINDIR (PREFIX/bin)
+	mkdir -p "$(DESTDIR)$(BINDIR)"
+	install -m 0755 bin/$(PLUGIN) "$(DESTDIR)$(BINDIR)/$(PLUGIN)"
+	for link in $(LINKS); do ln -sf $(PLUGIN) "$(DESTDIR)$(BINDIR)/$$link" || exit; done
+
+test: lint vet ## Run the linters, the unit tests and the end-to-end tests
+	$(GO) test -timeout 20m ./...
+
+lint: ## Run golangci-lint
+	linter=$$(hack/tool golangci-lint) && "$$linter" run
+
+vet: ## Run go vet
+	$(GO) vet ./...
+
+race: ## Run the tests under the race detector (needs a C compiler)
+	CGO_ENABLED=1 $(GO) test -race -timeout 60m ./...
+
+# The lab is built and not started by `go run`, so that signals reach it and it can clean up.
+lab-binary:
+	$(GO) build -o bin/vmdrain-lab ./test/lab/cmd/lab
+
+demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
+	exec bin/vmdrain-lab demo --plugin-dir bin
+
+lab: build lab-binary ## Start a lab cluster to play with
+	exec bin/vmdrain-lab up --plugin-dir bin
+
+bench: build ## Measure drains in the lab
+	$(GO) run ./test/bench
+
+bench-plan: build ## Measure planning on a large saved cluster
+	$(GO) test ./test/scale -run '^$$' -bench . -benchtime 3x -timeout 30m
+
+docs: ## Regenerate the flag reference
+	$(GO) test ./internal/cli -run TestFlagReference -update
+
+dist: ## Build archives and the krew manifest in DIST; PLATFORMS=linux/amd64 narrows it
+	hack/dist "$(VERSION)" "$(DIST)" $(PLATFORMS)
+
+clean: ## Remove bin and dist
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
