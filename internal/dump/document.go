@@ -104,7 +104,7 @@ func (d *document) addObject(meta metav1.TypeMeta, v value) error {
 	if cluster.Trim(o) {
 		d.found.objects = append(d.found.objects, entry{kind: typ.Kind, object: o})
 	}
-	return nil
+	return d.loader.limits.checkHeap()
 }
 
 func (d *document) addNestedList(list value) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/metrics"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -25,12 +26,20 @@ type limits struct {
 	totalBytes   int64 // all YAML and JSON, after decompression
 	archiveBytes int64 // one tar archive after decompression, logs included
 	objectBytes  int64 // one object; etcd itself stores at most 1.5 MiB
+	heapBytes    int64 // in use by the process
 	values       int   // documents and list items
 	batchBytes   int   // of a YAML list, parsed at once
 }
 
 func defaultLimits() limits {
-	return limits{totalBytes: 2 << 30, archiveBytes: 16 << 30, objectBytes: 16 << 20, values: 2_000_000, batchBytes: 128 << 10}
+	return limits{
+		totalBytes:   2 << 30,
+		archiveBytes: 16 << 30,
+		objectBytes:  16 << 20,
+		heapBytes:    4 << 30,
+		values:       2_000_000,
+		batchBytes:   128 << 10,
+	}
 }
 
 func (l limits) errTotalBytes() error {
@@ -51,6 +60,17 @@ func byteSize(n int64) string { return resource.NewQuantity(n, resource.BinarySI
 func (l *loader) countValue() error {
 	if l.valuesRead++; l.valuesRead > l.limits.values {
 		return fmt.Errorf("%w: the limit is %d documents and list items", errOverall, l.limits.values)
+	}
+	return nil
+}
+
+// checkHeap stops input that is small as text and huge as Go values: "{}," is
+// three bytes, and the container that it stands for is four hundred.
+func (l limits) checkHeap() error {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if int64(live[0].Value.Uint64()) > l.heapBytes {
+		return fmt.Errorf("%w: the limit is %s of memory", errOverall, byteSize(l.heapBytes))
 	}
 	return nil
 }

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,12 +26,17 @@ type objectDecoder struct {
 }
 
 func newObjectDecoder() *objectDecoder {
+	quantities := json.UnmarshalFunc(unmarshalQuantity)
 	d := &objectDecoder{
 		types: map[schema.GroupKind]cluster.Type{},
 		options: json.JoinOptions(
 			// Duplicates were refused when the text was first read.
 			jsontext.AllowDuplicateNames(true),
-			json.WithUnmarshalers(json.UnmarshalFunc(unmarshalQuantity)),
+			json.WithUnmarshalers(json.JoinUnmarshalers(
+				quantities,
+				shared[corev1.ResourceList](json.WithUnmarshalers(quantities)),
+				shared[map[string]string](),
+			)),
 		),
 	}
 	for _, typ := range cluster.Types() {
@@ -126,7 +133,7 @@ func describe(err error) error {
 	if !ok {
 		return err
 	}
-	field := "." + strings.ReplaceAll(strings.TrimPrefix(string(semantic.JSONPointer), "/"), "/", ".")
+	field := "." + strings.Join(slices.Collect(semantic.JSONPointer.Tokens()), ".")
 	if semantic.Err != nil {
 		return fmt.Errorf("%s: %w", field, semantic.Err)
 	}
@@ -142,4 +149,28 @@ func unmarshalQuantity(raw []byte, q *resource.Quantity) error {
 		return fmt.Errorf("%.70s is not a usable quantity", raw)
 	}
 	return q.UnmarshalJSON(raw)
+}
+
+// shared decodes equal text to one value. A cluster's pods repeat a handful of
+// requests, labels and selectors, and each copy is many times the size of its
+// text. Sharing is safe because a Snapshot's objects are never changed.
+func shared[T any](options ...json.Options) *json.Unmarshalers {
+	const maxText, maxEntries = 1 << 10, 4 << 10
+	cache := map[string]T{}
+	return json.UnmarshalFunc(func(raw []byte, v *T) error {
+		if known, ok := cache[string(raw)]; ok {
+			*v = known
+			return nil
+		}
+		if err := json.Unmarshal(raw, v, options...); err != nil {
+			return err
+		}
+		if len(cache) == maxEntries {
+			clear(cache) // what is common comes back at once
+		}
+		if len(raw) <= maxText {
+			cache[string(raw)] = *v
+		}
+		return nil
+	})
 }

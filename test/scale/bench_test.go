@@ -1,0 +1,153 @@
+//go:build unix
+
+package scale_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/dump"
+	"github.com/vmdrain/kubectl-vmdrain/test/scale"
+)
+
+const (
+	plugin = "../../bin/kubectl-vmdrain"
+	// childVariable makes the test binary do one job on a file and exit. Everything
+	// is measured as a fresh process, so that all pay alike for a cold heap.
+	childVariable = "VMDRAIN_SCALE_CHILD"
+	exitBlocked   = 3
+)
+
+// BenchmarkPlan reports the costs of the built plugin as ratios, which vary less
+// between machines than seconds do. The targets are 2, 2, 3 and 12 at most.
+func BenchmarkPlan(b *testing.B) {
+	if _, err := os.Stat(plugin); err != nil {
+		b.Fatalf("run `make build` first: %v", err)
+	}
+	full, size := generate(b, scale.Full())
+	tenth, _ := generate(b, scale.Tenth())
+	var decode, plan, check, small samples
+	for b.Loop() {
+		decode.run(b, child(b, "decode", full))
+		plan.run(b, exec.CommandContext(b.Context(), plugin, scale.NodeName(1), "-f", full, "-o", "json"))
+		check.run(b, exec.CommandContext(b.Context(), plugin, "check", "-f", full, "-o", "json"))
+		small.run(b, exec.CommandContext(b.Context(), plugin, scale.NodeName(1), "-f", tenth, "-o", "json"))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(size/1e6, "file-MB")
+	b.ReportMetric(plan.median(), "plan-s")
+	b.ReportMetric(plan.median()/decode.median(), "plan/decode")
+	b.ReportMetric(check.median()/plan.median(), "check/plan")
+	b.ReportMetric(max(plan.peakBytes, check.peakBytes)/size, "rss/file")
+	b.ReportMetric(plan.median()/small.median(), "full/tenth")
+}
+
+// BenchmarkLoad reports the loader's share of those costs.
+func BenchmarkLoad(b *testing.B) {
+	full, size := generate(b, scale.Full())
+	var decode, load samples
+	for b.Loop() {
+		decode.run(b, child(b, "decode", full))
+		load.run(b, child(b, "load", full))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(size/1e6, "file-MB")
+	b.ReportMetric(load.median(), "load-s")
+	b.ReportMetric(load.median()/decode.median(), "load/decode")
+	b.ReportMetric(load.peakBytes/size, "rss/file")
+}
+
+func TestMain(m *testing.M) {
+	job := os.Getenv(childVariable)
+	if job == "" {
+		os.Exit(m.Run())
+	}
+	if err := runChild(job, os.Args[1]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runChild(job, path string) error {
+	if job == "load" {
+		_, err := dump.Load(context.Background(), []string{path}, nil)
+		return err
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var tree any
+	return json.Unmarshal(data, &tree)
+}
+
+func child(b *testing.B, job, path string) *exec.Cmd {
+	b.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		b.Fatal(err)
+	}
+	cmd := exec.CommandContext(b.Context(), self, path)
+	cmd.Env = append(os.Environ(), childVariable+"="+job)
+	return cmd
+}
+
+func generate(b *testing.B, size scale.Size) (path string, fileBytes float64) {
+	b.Helper()
+	path = filepath.Join(b.TempDir(), "cluster.json")
+	file, err := os.Create(path)
+	if err != nil {
+		b.Fatal(err)
+	}
+	if err := errors.Join(scale.Write(file, size, 1), file.Close()); err != nil {
+		b.Fatal(err)
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return path, float64(info.Size())
+}
+
+// samples are the costs of several runs of one command.
+type samples struct {
+	seconds   []float64
+	peakBytes float64
+}
+
+func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
+	b.Helper()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+os.DevNull)
+	start := time.Now()
+	if err := cmd.Run(); err != nil && cmd.ProcessState.ExitCode() != exitBlocked {
+		b.Fatalf("%v: %v\n%s", cmd, err, &stderr)
+	}
+	s.seconds = append(s.seconds, time.Since(start).Seconds())
+
+	usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	if !ok {
+		b.Fatal("this system does not report peak memory")
+	}
+	peak := float64(usage.Maxrss)
+	if runtime.GOOS != "darwin" {
+		peak *= 1024
+	}
+	s.peakBytes = max(s.peakBytes, peak)
+}
+
+func (s *samples) median() float64 {
+	return slices.Sorted(slices.Values(s.seconds))[len(s.seconds)/2]
+}
