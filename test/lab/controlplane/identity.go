@@ -69,14 +69,14 @@ func (p *Plane) User(name string, groups ...string) (*Identity, error) {
 	return identity, WriteKubeconfig(identity.Kubeconfig, name, identity.config)
 }
 
-// WriteKubeconfig saves a configuration's server and certificates as a kubeconfig file.
+// WriteKubeconfig saves a configuration's server and credentials as a kubeconfig file.
 func WriteKubeconfig(path, user string, config *rest.Config) error {
 	const name = "lab"
 	return clientcmd.WriteToFile(clientcmdapi.Config{
 		CurrentContext: name,
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: config.BearerToken, ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
 	}, path)
 }
 

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
+)
+
+// newClusterCommand makes a command that starts a populated lab, uses it and stops it.
+func newClusterCommand(name, summary string, use func(ctx context.Context, l *lab.Lab, pluginDir string) error) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs}
+	pluginDir := cmd.Flags().String("plugin-dir", "bin", "the folder that holds kubectl-vmdrain")
+	legacy := cmd.Flags().Bool("legacy", false, "behave as KubeVirt 1.4 does")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		ctx := cmd.Context()
+		dir, err := filepath.Abs(*pluginDir)
+		if err != nil {
+			return err
+		}
+		var options lab.Options
+		if *legacy {
+			options.Profile = virt.Legacy
+		}
+		fmt.Fprintln(os.Stderr, "Starting the lab. Kubernetes is real; the nodes and KubeVirt are stand-ins, and a migration is a timer.")
+		l, err := lab.Start(ctx, options)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, l.Stop()) }()
+		if err := populate(ctx, l); err != nil {
+			return err
+		}
+		return use(ctx, l, dir)
+	}
+	return cmd
+}
+
+func populate(ctx context.Context, l *lab.Lab) error {
+	vm := func(name string, gibibytes int) build.Builder {
+		copyTime := time.Second + time.Duration(gibibytes)*125*time.Millisecond
+		return build.VM(name).Memory(fmt.Sprintf("%dGi", gibibytes)).With(knob.CopyTime.To(copyTime))
+	}
+	if err := l.Add(ctx, build.Nodes("n1", "n2", "n3"), build.KubeVirtComponents()); err != nil {
+		return err
+	}
+	if err := l.AddOn(ctx, "n2", vm("mail", 4)); err != nil {
+		return err
+	}
+	return l.AddOn(ctx, "n1",
+		vm("database", 32), vm("files", 16), vm("build-agent", 8), vm("dns", 2),
+		build.Deployment("web", 3).With(knob.StartTime.To(500*time.Millisecond)), build.PDB("web").MaxUnavailable("1"),
+		build.Deployment("license-server", 1), build.PDB("license-server"),
+	)
+}

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+func up(ctx context.Context, l *lab.Lab, pluginDir string) error {
+	fmt.Printf(`
+The lab is up until you press Ctrl-C. In another terminal:
+
+  export KUBECONFIG=%s
+  export PATH=%s:"$PATH"
+
+  kubectl get vmi,pods,pdb -o wide
+  kubectl vmdrain n1 --dry-run
+  kubectl vmdrain n1
+  kubectl annotate node n1 %s=5s
+  kubectl vmdrain restore n1
+`, shellQuote(l.Tester().Kubeconfig), shellQuote(pluginDir+":"+l.BinDir), knob.Reboot)
+	<-ctx.Done()
+	return nil
+}
+
+func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }

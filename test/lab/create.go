@@ -1,0 +1,114 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/scheme"
+	virtv1 "kubevirt.io/api/core/v1"
+	virtscheme "kubevirt.io/client-go/kubevirt/scheme"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+// Add creates objects, and waits until the cluster has settled.
+func (l *Lab) Add(ctx context.Context, builders ...build.Builder) error {
+	if err := l.Create(ctx, builders...); err != nil {
+		return err
+	}
+	return l.Settle(ctx)
+}
+
+// AddOn is Add, with every new pod but a DaemonSet's put on one node, whether
+// or not it fits there. Nothing ties the pods' successors to the node, and only
+// those successors are slowed by knob.StartTime.
+func (l *Lab) AddOn(ctx context.Context, node string, builders ...build.Builder) error {
+	l.placer.node.Store(&node)
+	defer l.placer.node.Store(nil)
+	return l.Add(ctx, builders...)
+}
+
+// Create creates objects, and any namespace that they need, without waiting.
+func (l *Lab) Create(ctx context.Context, builders ...build.Builder) error {
+	namespaces := sets.New(metav1.NamespaceNone, metav1.NamespaceDefault)
+	for _, builder := range builders {
+		for _, object := range builder.Objects() {
+			if name := object.GetNamespace(); !namespaces.Has(name) {
+				namespaces.Insert(name)
+				if err := l.create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); control.IgnoreAlreadyExists(err) != nil {
+					return err
+				}
+			}
+			if err := l.create(ctx, object); err != nil {
+				return fmt.Errorf("creating %T %s: %w", object, object.GetName(), err)
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Lab) create(ctx context.Context, object build.Object) error {
+	client, content, err := l.clientFor(object)
+	if err != nil {
+		return err
+	}
+	if _, err := client.Create(ctx, content, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	// Creation drops the status, which is where a Manual VM is asked to start.
+	if vm, ok := object.(*virtv1.VirtualMachine); ok && len(vm.Status.StateChangeRequests) > 0 {
+		patch, err := json.Marshal(map[string]virtv1.VirtualMachineStatus{"status": vm.Status})
+		if err != nil {
+			return err
+		}
+		_, err = client.Patch(ctx, vm.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		return err
+	}
+	return nil
+}
+
+// Turn sets a knob on an object that exists, of which only the type, namespace and name matter.
+func (l *Lab) Turn(ctx context.Context, object build.Object, setting knob.Setting) error {
+	client, _, err := l.clientFor(object)
+	if err != nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, setting.Annotation, setting.Value)
+	_, err = client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
+}
+
+// TurnNode sets a knob on a node.
+func (l *Lab) TurnNode(ctx context.Context, name string, setting knob.Setting) error {
+	return l.Turn(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, setting)
+}
+
+func (l *Lab) clientFor(object build.Object) (dynamic.ResourceInterface, *unstructured.Unstructured, error) {
+	kinds, _, err := scheme.Scheme.ObjectKinds(object)
+	if err != nil {
+		var virtErr error
+		if kinds, _, virtErr = virtscheme.Scheme.ObjectKinds(object); virtErr != nil {
+			return nil, nil, errors.Join(err, virtErr)
+		}
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return nil, nil, err
+	}
+	content := &unstructured.Unstructured{Object: fields}
+	content.SetGroupVersionKind(kinds[0])
+	resource, _ := meta.UnsafeGuessKindToResource(kinds[0])
+	return l.Dynamic.Resource(resource).Namespace(object.GetNamespace()), content, nil
+}

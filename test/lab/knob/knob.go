@@ -1,0 +1,119 @@
+// Package knob names the annotations that steer the lab's stand-ins. They can
+// be set at any time, from a test or with kubectl annotate.
+package knob
+
+import (
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Prefix begins the name of every knob.
+const Prefix = "lab.vmdrain.test/"
+
+// A Duration is an annotation whose value is like "1.5s".
+type Duration string
+
+// A Flag is an annotation that is on when its value is "true".
+type Flag string
+
+// A Count is an annotation whose value is a whole number.
+type Count string
+
+// A Text is an annotation with a free-form value.
+type Text string
+
+// Knobs on a pod.
+const (
+	// StartTime is how long the pod runs before it is Ready.
+	StartTime Duration = Prefix + "start-time"
+	// StopTime is how long the pod takes to end, if its grace period allows.
+	StopTime Duration = Prefix + "stop-time"
+	// NeverReady makes the pod unready, and so for the past hour.
+	NeverReady Flag = Prefix + "never-ready"
+	// CrashLoop makes the pod's containers wait in CrashLoopBackOff.
+	CrashLoop Flag = Prefix + "crash-loop"
+	// LeaderLease names a Lease. Of the pods that share it, only its holder is Ready.
+	LeaderLease Text = Prefix + "leader-lease"
+	// ExitsItself makes a deleted pod last until it completes or its grace period ends.
+	ExitsItself Flag = Prefix + "exits-itself"
+)
+
+// Knobs on a node.
+const (
+	// Dead makes the node unreachable: nothing on it starts, ends or migrates.
+	Dead Flag = Prefix + "dead"
+	// HandlerDead stops virt-handler alone, as of ten minutes ago.
+	HandlerDead Flag = Prefix + "handler-dead"
+	// Reboot reboots the node, which is NotReady for this long. The annotation
+	// goes away once virt-handler is back.
+	Reboot Duration = Prefix + "reboot"
+	// HandlerDelay is how long virt-handler and the pods lag behind a rebooted kubelet.
+	HandlerDelay Duration = Prefix + "handler-delay"
+)
+
+// DetachTime, on a PersistentVolume, is how long it stays attached to a node
+// after its last pod there has ended.
+const DetachTime Duration = Prefix + "detach-time"
+
+// Knobs on a VirtualMachineInstance.
+const (
+	// CopyTime is how long each migration copies memory.
+	CopyTime Duration = Prefix + "copy-time"
+	// FailedCopies is how many of the VM's copies fail before one succeeds.
+	FailedCopies Count = Prefix + "failed-copies"
+	// NotMigratable is the reason of a false LiveMigratable condition. It is read at boot.
+	NotMigratable Text = Prefix + "not-migratable"
+	// PostCopy makes migrations run in post-copy mode, which cannot be aborted.
+	PostCopy Flag = Prefix + "post-copy"
+	// SourceLingers is how long the source pod outlives a migration.
+	SourceLingers Duration = Prefix + "source-lingers"
+	// ShutdownTime is how long the guest takes to shut down. It is killed if
+	// its grace period is shorter.
+	ShutdownTime Duration = Prefix + "shutdown-time"
+)
+
+// Of returns the knob's value, or fallback if it is absent or malformed.
+func (k Duration) Of(object metav1.Object, fallback time.Duration) time.Duration {
+	if value, err := time.ParseDuration(Text(k).Of(object)); err == nil {
+		return value
+	}
+	return fallback
+}
+
+// Of reports whether the knob is on.
+func (k Flag) Of(object metav1.Object) bool { return Text(k).Of(object) == "true" }
+
+// Of returns the knob's value, or zero if it is absent or malformed.
+func (k Count) Of(object metav1.Object) int {
+	if value, err := strconv.Atoi(Text(k).Of(object)); err == nil {
+		return value
+	}
+	return 0
+}
+
+// Of returns the knob's value.
+func (k Text) Of(object metav1.Object) string { return object.GetAnnotations()[string(k)] }
+
+// A Setting is a knob with a value.
+type Setting struct {
+	Annotation, Value string
+}
+
+// To gives the knob a value.
+func (k Duration) To(value time.Duration) Setting { return Setting{string(k), value.String()} }
+
+// To gives the knob a value.
+func (k Flag) To(value bool) Setting { return Setting{string(k), strconv.FormatBool(value)} }
+
+// To gives the knob a value.
+func (k Count) To(value int) Setting { return Setting{string(k), strconv.Itoa(value)} }
+
+// To gives the knob a value.
+func (k Text) To(value string) Setting { return Setting{string(k), value} }
+
+// Apply puts the setting on an object.
+func (s Setting) Apply(meta *metav1.ObjectMeta) {
+	metav1.SetMetaDataAnnotation(meta, s.Annotation, s.Value)
+}

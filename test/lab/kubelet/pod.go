@@ -1,0 +1,88 @@
+package kubelet
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+const defaultStopTime = 20 * time.Millisecond
+
+func (k *kubelet) syncPod(ctx context.Context, key control.Key) error {
+	pod := k.pods.Get(key)
+	if pod == nil {
+		return nil
+	}
+	node := k.nodes.Get(control.Key{Name: pod.Spec.NodeName})
+	switch {
+	case node == nil:
+		return nil
+	case isDown(node):
+		return k.interrupt(ctx, pod, node)
+	case pod.DeletionTimestamp != nil:
+		return k.stop(ctx, pod)
+	case control.PodEnded(pod):
+		return nil
+	default:
+		return k.run(ctx, pod)
+	}
+}
+
+func (k *kubelet) run(ctx context.Context, pod *corev1.Pod) error {
+	ready := !knob.NeverReady.Of(pod) && !knob.CrashLoop.Of(pod) &&
+		k.podLoop.Reached(control.KeyOf(pod), k.timers.Began(pod.UID, "start").Add(knob.StartTime.Of(pod, 0)))
+	if ready && leaseOf(pod).Name != "" {
+		var err error
+		if ready, err = k.campaign(ctx, pod); err != nil {
+			return err
+		}
+	}
+	return k.setStatus(ctx, pod, corev1.PodRunning, ready)
+}
+
+// interrupt shows what an outage of its node does to a pod.
+func (k *kubelet) interrupt(ctx context.Context, pod *corev1.Pod, node *corev1.Node) error {
+	switch {
+	case pod.Status.Phase != corev1.PodRunning:
+		return nil
+	case isRebooting(node) && pod.Spec.RestartPolicy == corev1.RestartPolicyNever:
+		return k.setStatus(ctx, pod, corev1.PodFailed, false)
+	default:
+		return k.setStatus(ctx, pod, corev1.PodRunning, false)
+	}
+}
+
+func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
+	if pod.Status.Phase == corev1.PodRunning {
+		delay := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
+		if !knob.ExitsItself.Of(pod) {
+			delay = min(delay, knob.StopTime.Of(pod, defaultStopTime))
+		}
+		if !k.podLoop.Reached(control.KeyOf(pod), k.timers.Began(pod.UID, "stop").Add(delay)) {
+			return nil
+		}
+	}
+	if len(pod.Finalizers) > 0 && !control.PodEnded(pod) {
+		// The object will outlast the containers, so it must show their end.
+		return k.setStatus(ctx, pod, corev1.PodFailed, false)
+	}
+	options := control.Exactly(pod)
+	options.GracePeriodSeconds = ptr.To[int64](0)
+	return control.IgnoreNotFound(k.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))
+}
+
+func (k *kubelet) setStatus(ctx context.Context, pod *corev1.Pod, phase corev1.PodPhase, ready bool) error {
+	updated := pod.DeepCopy()
+	SetPodStatus(updated, phase, ready)
+	if equality.Semantic.DeepEqual(pod.Status, updated.Status) {
+		return nil
+	}
+	return k.pods.Wrote(k.client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}))
+}

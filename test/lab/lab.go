@@ -1,0 +1,190 @@
+// Package lab runs a cluster on loopback for tests, demos and benchmarks: a
+// real Kubernetes control plane, with stand-ins for the kubelet and KubeVirt.
+package lab
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
+	virtv1 "kubevirt.io/api/core/v1"
+	virtclient "kubevirt.io/client-go/kubevirt/typed/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/controlplane"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/kubelet"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/programs"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
+)
+
+// StandInLog is the file, in the plane's folder, to which the stand-ins log errors.
+const StandInLog = "stand-ins.log"
+
+// Options describe a cluster. The zero value has a current KubeVirt with its defaults.
+type Options struct {
+	// NoKubeVirt leaves out KubeVirt, its CRDs included. Reset cannot change it.
+	NoKubeVirt bool
+	// Profile is the generation of KubeVirt.
+	Profile virt.Profile
+	// Configuration goes into the KubeVirt object.
+	Configuration virtv1.KubeVirtConfiguration
+}
+
+// A Lab is a running cluster. Its clients act as the administrator, whose
+// requests are not audited.
+type Lab struct {
+	*controlplane.Plane
+	// BinDir holds kubectl and the control plane's programs.
+	BinDir  string
+	Kube    kubernetes.Interface
+	Virt    virtclient.KubevirtV1Interface
+	Dynamic dynamic.Interface
+	// Ledger has what happened to the guests since the last Reset.
+	Ledger *ledger.Ledger
+
+	empty    controlplane.Checkpoint
+	log      *os.File
+	placer   *placer
+	virtAPI  *virt.API
+	standIns *control.Manager
+}
+
+// Start boots a cluster with no nodes. The context bounds only the boot; call Stop to end it.
+func Start(ctx context.Context, options Options) (*Lab, error) {
+	bin, err := programs.Find(ctx, os.Stderr)
+	if err != nil {
+		return nil, err
+	}
+	plane, err := controlplane.Start(ctx, controlplane.Options{BinDir: bin})
+	if err != nil {
+		return nil, err
+	}
+	l := &Lab{Plane: plane, BinDir: bin, Kube: plane.Client(), Ledger: &ledger.Ledger{}, standIns: &control.Manager{}}
+	if err := l.install(ctx, options); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the lab: %w", err), l.Stop())
+	}
+	return l, nil
+}
+
+func (l *Lab) install(ctx context.Context, options Options) error {
+	var err error
+	if l.log, err = os.OpenFile(filepath.Join(l.Dir(), StandInLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+		return err
+	}
+	if l.Virt, err = virtclient.NewForConfig(l.Admin().Config()); err != nil {
+		return err
+	}
+	if l.Dynamic, err = dynamic.NewForConfig(l.Admin().Config()); err != nil {
+		return err
+	}
+	if !options.NoKubeVirt {
+		if l.virtAPI, err = virt.Install(ctx, l.Plane); err != nil {
+			return err
+		}
+	}
+	if l.placer, err = startPlacer(ctx, l.Plane); err != nil {
+		return err
+	}
+	if err := l.placer.waitUntilCalled(ctx, l.Kube); err != nil {
+		return err
+	}
+	if l.empty, err = l.Checkpoint(ctx); err != nil {
+		return err
+	}
+	return l.startStandIns(ctx, options)
+}
+
+// HasKubeVirt reports whether the lab was started with KubeVirt.
+func (l *Lab) HasKubeVirt() bool { return l.virtAPI != nil }
+
+// Reset makes the cluster as Start would with these options, in a fraction of
+// the time. It does not undo edits to the objects that Start made.
+func (l *Lab) Reset(ctx context.Context, options Options) error {
+	if options.NoKubeVirt == l.HasKubeVirt() {
+		return errors.New("a reset can neither add nor remove KubeVirt")
+	}
+	l.standIns.Stop()
+	if err := errors.Join(l.ResumeControllerManager(), l.StartAPIServer(ctx), l.log.Truncate(0)); err != nil {
+		return err
+	}
+	if err := l.Prune(ctx, l.empty); err != nil {
+		return fmt.Errorf("emptying the cluster: %w", err)
+	}
+	l.Ledger.Clear()
+	return l.startStandIns(ctx, options)
+}
+
+// StartAPIServer is the plane's method, but also waits for KubeVirt's API.
+func (l *Lab) StartAPIServer(ctx context.Context) error {
+	if err := l.Plane.StartAPIServer(ctx); err != nil || !l.HasKubeVirt() {
+		return err
+	}
+	return virt.WaitUntilServed(ctx, l.Plane)
+}
+
+// RestartAPIServer is StopAPIServer followed by StartAPIServer.
+func (l *Lab) RestartAPIServer(ctx context.Context) error {
+	if err := l.StopAPIServer(); err != nil {
+		return err
+	}
+	return l.StartAPIServer(ctx)
+}
+
+// Stop ends the cluster and removes its files.
+func (l *Lab) Stop() error {
+	l.standIns.Stop()
+	err := l.Plane.Stop()
+	if l.virtAPI != nil {
+		l.virtAPI.Close()
+	}
+	if l.placer != nil {
+		l.placer.server.Close()
+	}
+	if l.log != nil {
+		err = errors.Join(err, l.log.Close())
+	}
+	return err
+}
+
+// Kubectl returns the path of kubectl.
+func (l *Lab) Kubectl() string { return filepath.Join(l.BinDir, programs.Kubectl) }
+
+// Environment returns the environment for a kubectl that is to use a kubeconfig,
+// find plugins in pluginDir, and keep away from the user's own settings and cache.
+func (l *Lab) Environment(kubeconfig, pluginDir string) []string {
+	return append(os.Environ(),
+		"KUBECONFIG="+kubeconfig,
+		"KUBECACHEDIR="+filepath.Join(l.Dir(), "kubectl-cache"),
+		"KUBERC=off",
+		"PATH="+strings.Join([]string{pluginDir, l.BinDir, os.Getenv("PATH")}, string(os.PathListSeparator)),
+	)
+}
+
+func (l *Lab) startStandIns(ctx context.Context, options Options) error {
+	l.standIns = &control.Manager{}
+	core := l.Kube.CoreV1().RESTClient()
+	nodes := control.NewCache(l.standIns, core, "nodes", &corev1.Node{})
+	pods := control.NewCache(l.standIns, core, "pods", &corev1.Pod{})
+	kubelet.Register(l.standIns, l.Kube, nodes, pods)
+	if l.HasKubeVirt() {
+		profile := cmp.Or(options.Profile, virt.Current)
+		if err := virt.Configure(ctx, l.Virt, profile, options.Configuration); err != nil {
+			return err
+		}
+		l.virtAPI.Serve(virt.Register(l.standIns, virt.Config{
+			Profile: profile, Kube: l.Kube, Virt: l.Virt, Nodes: nodes, Pods: pods, Ledger: l.Ledger,
+		}))
+	}
+	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(l.log)))
+	return l.standIns.Start(klog.NewContext(ctx, logger))
+}

@@ -1,0 +1,80 @@
+package virt
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+)
+
+const budgetMigrationLabel = "kubevirt.io/migrationName"
+
+func (s *StandIn) needsBudget(vmi *instance) bool {
+	return s.profile == Legacy && vmi != nil && !vmi.IsFinal() && vmi.DeletionTimestamp == nil && isProtected(vmi)
+}
+
+// syncBudget keeps the PDB that an old KubeVirt gives each protected VMI. A
+// current one deletes any that it finds.
+func (s *StandIn) syncBudget(ctx context.Context, key control.Key) error {
+	vmi, budgets := s.vmis.Get(key), s.kube.PolicyV1().PodDisruptionBudgets(key.Namespace)
+	missing := s.needsBudget(vmi)
+	var errs []error
+	for _, budget := range s.budgetsOfVMI(key.String()) {
+		if !s.needsBudget(vmi) || ownerOf(budget).UID != vmi.UID {
+			errs = append(errs, control.IgnoreNotFound(budgets.Delete(ctx, budget.Name, control.Exactly(budget))))
+			continue
+		}
+		missing = false
+		if metav1.HasLabel(budget.ObjectMeta, budgetMigrationLabel) && len(s.liveLaunchers(vmi)) <= 1 &&
+			!slices.ContainsFunc(s.migrationsOfVM(key.String()), isUnfinished) {
+			shrunk := budget.DeepCopy()
+			shrunk.Spec.MinAvailable = ptr.To(intstr.FromInt32(1))
+			delete(shrunk.Labels, budgetMigrationLabel)
+			errs = append(errs, s.budgets.Wrote(budgets.Update(ctx, shrunk, metav1.UpdateOptions{})))
+		}
+	}
+	if missing {
+		_, err := budgets.Create(ctx, &policyv1.PodDisruptionBudget{
+			ObjectMeta: metav1.ObjectMeta{Name: "kubevirt-disruption-budget-" + string(vmi.UID[:8]), OwnerReferences: controlledBy(vmi)},
+			Spec: policyv1.PodDisruptionBudgetSpec{
+				MinAvailable: ptr.To(intstr.FromInt32(1)),
+				Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}},
+			},
+		}, metav1.CreateOptions{})
+		errs = append(errs, control.IgnoreAlreadyExists(err))
+	}
+	return errors.Join(errs...)
+}
+
+// expandBudget makes a VMI's PDB cover two pods, and reports whether that has taken effect.
+func (s *StandIn) expandBudget(ctx context.Context, m *migration, vmi *instance) (bool, error) {
+	const bothPods = 2
+	if !s.needsBudget(vmi) {
+		return true, nil
+	}
+	for _, budget := range s.budgetsOfVMI(control.KeyOf(vmi).String()) {
+		if budget.Spec.MinAvailable != nil && budget.Spec.MinAvailable.IntValue() == bothPods {
+			return budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == bothPods, nil
+		}
+		expanded := budget.DeepCopy()
+		expanded.Spec.MinAvailable = ptr.To(intstr.FromInt32(bothPods))
+		metav1.SetMetaDataLabel(&expanded.ObjectMeta, budgetMigrationLabel, labelValue(m.Name))
+		if err := s.budgets.Wrote(s.kube.PolicyV1().PodDisruptionBudgets(m.Namespace).Update(ctx, expanded, metav1.UpdateOptions{})); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+func labelValue(name string) string {
+	return strings.TrimRight(name[:min(len(name), validation.LabelValueMaxLength)], "-.")
+}

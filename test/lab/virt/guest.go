@@ -1,0 +1,121 @@
+package virt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+const (
+	defaultShutdownTime = 30 * time.Millisecond
+	// A guest that asks for the machine type machineAlias gets machineVersion.
+	machineAlias   = "q35"
+	machineVersion = "pc-q35-rhel9.6.0"
+)
+
+// syncGuest is virt-handler's part in a VMI's life: it boots the guest and shuts it down.
+func (s *StandIn) syncGuest(ctx context.Context, key control.Key) error {
+	vmi := s.vmis.Get(key)
+	if vmi == nil || !s.handlerIsUp(vmi.Status.NodeName) {
+		return nil
+	}
+	pod := s.activeLauncher(vmi)
+	if pod == nil {
+		return nil
+	}
+	updated := vmi.DeepCopy()
+	ending := vmi.DeletionTimestamp != nil || pod.DeletionTimestamp != nil
+	switch {
+	case vmi.IsScheduled() && !ending:
+		if err := s.boot(ctx, updated); err != nil {
+			return err
+		}
+	case vmi.IsRunning() && ending:
+		s.shutDown(updated)
+	}
+	return s.saveVMI(ctx, vmi, updated)
+}
+
+func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
+	reason, message, err := s.obstacle(ctx, vmi)
+	if err != nil {
+		return err
+	}
+	setCondition(vmi, condition{
+		Type:    virtv1.VirtualMachineInstanceIsMigratable,
+		Status:  control.ConditionStatus(reason == ""),
+		Reason:  reason,
+		Message: message,
+	})
+	vmi.Status.MigrationMethod = virtv1.LiveMigration
+	if slices.ContainsFunc(vmi.Spec.Volumes, func(v virtv1.Volume) bool { return v.ContainerDisk != nil || v.EmptyDisk != nil }) {
+		vmi.Status.MigrationMethod = virtv1.BlockMigration
+	}
+	if vmi.Status.Machine = vmi.Spec.Domain.Machine.DeepCopy(); vmi.Status.Machine.Type == machineAlias {
+		vmi.Status.Machine.Type = machineVersion
+	}
+	setPhase(vmi, virtv1.Running)
+	return nil
+}
+
+// obstacle returns the first reason why a guest cannot migrate, if there is one.
+func (s *StandIn) obstacle(ctx context.Context, vmi *instance) (reason, message string, err error) {
+	if reason := knob.NotMigratable.Of(vmi); reason != "" {
+		return reason, "cannot migrate VMI: " + reason, nil
+	}
+	if devices := vmi.Spec.Domain.Devices; len(devices.GPUs)+len(devices.HostDevices) > 0 {
+		return virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable, "VMI uses a PCI host devices", nil
+	}
+	for _, volume := range vmi.Spec.Volumes {
+		name, _ := claimOf(volume)
+		if name == "" {
+			continue
+		}
+		claim, err := s.kube.CoreV1().PersistentVolumeClaims(vmi.Namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return "", "", err
+		}
+		if !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) {
+			return virtv1.VirtualMachineInstanceReasonDisksNotMigratable,
+				fmt.Sprintf("cannot migrate VMI: PVC %s is not shared, live migration requires that all PVCs must be shared (using ReadWriteMany access mode)", name), nil
+		}
+	}
+	return "", "", nil
+}
+
+func (s *StandIn) shutDown(vmi *instance) {
+	needed, grace := knob.ShutdownTime.Of(vmi, defaultShutdownTime), time.Duration(graceSeconds(vmi))*time.Second
+	if !s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "shutdown").Add(min(needed, grace))) {
+		return
+	}
+	if needed > grace && grace > 0 {
+		setPhase(vmi, virtv1.Failed)
+	} else {
+		setPhase(vmi, virtv1.Succeeded)
+	}
+}
+
+func graceSeconds(vmi *instance) int64 {
+	return ptr.Deref(vmi.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds)
+}
+
+// claimOf returns the name of the PVC behind a volume, if it has one.
+func claimOf(volume virtv1.Volume) (name string, hotplugged bool) {
+	switch {
+	case volume.PersistentVolumeClaim != nil:
+		return volume.PersistentVolumeClaim.ClaimName, volume.PersistentVolumeClaim.Hotpluggable
+	case volume.DataVolume != nil:
+		return volume.DataVolume.Name, volume.DataVolume.Hotpluggable
+	default:
+		return "", false
+	}
+}

@@ -1,0 +1,210 @@
+package virt
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+)
+
+// A powerAction is what a VM's run strategy calls for.
+type powerAction int
+
+const (
+	leaveAlone powerAction = iota
+	createVMI
+	deleteVMI
+)
+
+func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
+	vm, vmi := s.vms.Get(key), s.vmis.Get(key)
+	if vm == nil {
+		return nil
+	}
+	if decide(vm, vmi) != leaveAlone || len(vm.Status.StateChangeRequests) > 0 || vm.DeletionTimestamp != nil {
+		// The two caches can be out of step, and these steps cannot be taken back.
+		var err error
+		if vm, vmi, err = s.readVM(ctx, key); err != nil {
+			return control.IgnoreNotFound(err)
+		}
+	}
+	vms := s.virt.VirtualMachines(key.Namespace)
+	updated := vm.DeepCopy()
+
+	const finalizer = virtv1.VirtualMachineControllerFinalizer
+	if needed := vm.DeletionTimestamp == nil; needed != slices.Contains(vm.Finalizers, finalizer) && (needed || vmi == nil) {
+		if updated.Finalizers = without(updated.Finalizers, finalizer); needed {
+			updated.Finalizers = append(updated.Finalizers, finalizer)
+		}
+		return s.vms.Wrote(vms.Update(ctx, updated, metav1.UpdateOptions{}))
+	}
+
+	switch decide(vm, vmi) {
+	case createVMI:
+		var err error
+		if vmi, err = s.virt.VirtualMachineInstances(key.Namespace).Create(ctx, newVMI(vm), metav1.CreateOptions{}); err != nil {
+			return err
+		}
+	case deleteVMI:
+		if needsRerun(vm, vmi) {
+			// The request is stored first, or the failure could be forgotten.
+			updated.Status.StateChangeRequests = append(updated.Status.StateChangeRequests, startRequest())
+			return s.vms.Wrote(vms.UpdateStatus(ctx, updated, metav1.UpdateOptions{}))
+		}
+		if err := s.virt.VirtualMachineInstances(key.Namespace).Delete(ctx, key.Name, control.Exactly(vmi)); control.IgnoreNotFound(err) != nil {
+			return err
+		}
+	case leaveAlone:
+	}
+
+	s.setVMStatus(updated, vmi)
+	if equality.Semantic.DeepEqual(vm.Status, updated.Status) {
+		return nil
+	}
+	return s.vms.Wrote(vms.UpdateStatus(ctx, updated, metav1.UpdateOptions{}))
+}
+
+// readVM reads a VM and its VMI, which may be nil, from the API server.
+func (s *StandIn) readVM(ctx context.Context, key control.Key) (*virtv1.VirtualMachine, *instance, error) {
+	vm, err := s.virt.VirtualMachines(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	vmi, err := s.virt.VirtualMachineInstances(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return vm, nil, nil
+	}
+	return vm, vmi, err
+}
+
+func runStrategy(vm *virtv1.VirtualMachine) virtv1.VirtualMachineRunStrategy {
+	strategy, err := vm.RunStrategy()
+	if err != nil { // Both fields are set, which admission prevents.
+		return virtv1.RunStrategyUnknown
+	}
+	return strategy
+}
+
+func decide(vm *virtv1.VirtualMachine, vmi *instance) powerAction {
+	switch {
+	case vmi == nil && vm.DeletionTimestamp == nil && vm.Spec.Template != nil && shouldStart(vm):
+		return createVMI
+	case vmi != nil && vmi.DeletionTimestamp == nil && (vm.DeletionTimestamp != nil || shouldStop(vm, vmi)):
+		return deleteVMI
+	default:
+		return leaveAlone
+	}
+}
+
+func shouldStart(vm *virtv1.VirtualMachine) bool {
+	requested := nextRequest(vm).Action == virtv1.StartRequest
+	switch strategy := runStrategy(vm); strategy {
+	case virtv1.RunStrategyAlways, virtv1.RunStrategyOnce:
+		return true
+	case virtv1.RunStrategyRerunOnFailure:
+		// It starts by itself only when the strategy is new.
+		return requested || vm.Status.RunStrategy != strategy
+	case virtv1.RunStrategyManual:
+		return requested
+	default:
+		return false
+	}
+}
+
+func shouldStop(vm *virtv1.VirtualMachine, vmi *instance) bool {
+	request := nextRequest(vm)
+	requested := request.Action == virtv1.StopRequest && request.UID != nil && *request.UID == vmi.UID
+	switch runStrategy(vm) {
+	case virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure:
+		return requested || vmi.IsFinal()
+	case virtv1.RunStrategyManual:
+		return requested
+	case virtv1.RunStrategyHalted:
+		return true
+	default:
+		return false
+	}
+}
+
+func needsRerun(vm *virtv1.VirtualMachine, vmi *instance) bool {
+	return runStrategy(vm) == virtv1.RunStrategyRerunOnFailure && vmi.Status.Phase == virtv1.Failed &&
+		!slices.ContainsFunc(vm.Status.StateChangeRequests, func(r changeRequest) bool { return r.Action == virtv1.StartRequest })
+}
+
+type changeRequest = virtv1.VirtualMachineStateChangeRequest
+
+func startRequest() changeRequest { return changeRequest{Action: virtv1.StartRequest} }
+
+func stopRequest(vmi *instance) changeRequest {
+	return changeRequest{Action: virtv1.StopRequest, UID: &vmi.UID}
+}
+
+func nextRequest(vm *virtv1.VirtualMachine) changeRequest {
+	if len(vm.Status.StateChangeRequests) == 0 {
+		return changeRequest{}
+	}
+	return vm.Status.StateChangeRequests[0]
+}
+
+func isFulfilled(request changeRequest, vmi *instance) bool {
+	switch request.Action {
+	case virtv1.StopRequest:
+		return vmi == nil || request.UID == nil || *request.UID != vmi.UID
+	case virtv1.StartRequest:
+		return vmi != nil && vmi.DeletionTimestamp == nil && !vmi.IsFinal()
+	default:
+		return false
+	}
+}
+
+func newVMI(vm *virtv1.VirtualMachine) *instance {
+	template := vm.Spec.Template.DeepCopy()
+	return &instance{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       vm.Namespace,
+			Name:            vm.Name,
+			Labels:          template.ObjectMeta.Labels,
+			Annotations:     template.ObjectMeta.Annotations,
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)},
+		},
+		Spec: template.Spec,
+	}
+}
+
+func (s *StandIn) setVMStatus(vm *virtv1.VirtualMachine, vmi *instance) {
+	status := &vm.Status
+	if isFulfilled(nextRequest(vm), vmi) {
+		status.StateChangeRequests = status.StateChangeRequests[1:]
+	}
+	status.ObservedGeneration, status.DesiredGeneration = vm.Generation, vm.Generation
+	status.Created = vmi != nil
+	status.Ready = vmi != nil && vmi.IsRunning() && vmi.DeletionTimestamp == nil
+	if status.Created || status.RunStrategy != "" {
+		status.RunStrategy = runStrategy(vm)
+	}
+	status.PrintableStatus = s.printableStatus(vmi)
+	status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineReady, Status: control.ConditionStatus(status.Ready)}}
+}
+
+func (s *StandIn) printableStatus(vmi *instance) virtv1.VirtualMachinePrintableStatus {
+	switch {
+	case vmi == nil || vmi.IsFinal():
+		return virtv1.VirtualMachineStatusStopped
+	case vmi.DeletionTimestamp != nil:
+		return virtv1.VirtualMachineStatusStopping
+	case vmi.IsRunning() && startedCopy(vmi.Status) != "" && vmi.Status.MigrationState.EndTimestamp == nil:
+		return virtv1.VirtualMachineStatusMigrating
+	case vmi.IsRunning():
+		return virtv1.VirtualMachineStatusRunning
+	case conditionOf(vmi, podScheduled).Status == corev1.ConditionFalse:
+		return virtv1.VirtualMachineStatusUnschedulable
+	default:
+		return virtv1.VirtualMachineStatusStarting
+	}
+}
