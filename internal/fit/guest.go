@@ -53,6 +53,7 @@ func (g *guest) pod() *corev1.Pod {
 	if g.launcher == nil || g.spec.PriorityClassName != g.vmi.Spec.PriorityClassName {
 		g.setPriority(pod)
 	}
+	g.keepReservationsApart(pod)
 	g.setVolumes(pod)
 	g.setSize(pod)
 	return pod
@@ -107,6 +108,28 @@ func (g *guest) affinity() *corev1.Affinity {
 		}
 	}
 	return affinity
+}
+
+// keepReservationsApart separates guests that hold SCSI reservations on one disk.
+func (g *guest) keepReservationsApart(pod *corev1.Pod) {
+	var keys []string
+	for key := range pod.Labels {
+		if strings.HasPrefix(key, virtv1.PersistentReservationLabelPrefix) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	for _, key := range keys {
+		keepApart(pod, metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: metav1.LabelSelectorOpExists}}})
+	}
+}
+
+// keepApart keeps a predicted launcher off the nodes of the selected pods.
+func keepApart(pod *corev1.Pod, others metav1.LabelSelector) {
+	affinity := pod.Spec.Affinity
+	affinity.PodAntiAffinity = cmp.Or(affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
+	affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = append(antiAffinityTerms(pod),
+		corev1.PodAffinityTerm{LabelSelector: &others, TopologyKey: corev1.LabelHostname})
 }
 
 // tolerations adds to the spec's those that admission gave the launcher.

@@ -19,8 +19,12 @@ const legacyCPUManager = "cpumanager"
 // the running launcher are stale, or were added for one migration only.
 func (g *guest) nodeSelector() map[string]string {
 	selector := map[string]string{virtv1.NodeSchedulable: "true"}
-	if arch := strings.ToLower(g.spec.Architecture); arch != "" && !g.hasGate("CrossArchitectureVirtualization") {
-		selector[corev1.LabelArchStable] = arch
+	switch arch := g.spec.Architecture; {
+	case arch == "":
+	case g.hasGate("CrossArchitectureVirtualization"):
+		selector[prefixGuestArch+arch] = "true"
+	default:
+		selector[corev1.LabelArchStable] = strings.ToLower(arch)
 	}
 	if dev := g.snapshot.KubeVirtConfig().DeveloperConfiguration; dev != nil {
 		maps.Copy(selector, dev.NodeSelectors)
@@ -135,9 +139,6 @@ func (g *guest) platformKeys() []string {
 	}
 	if machine != "" && g.selectsMachine() {
 		keys = append(keys, prefixMachine+machine)
-	}
-	if arch := firstSuffix(g.running(), prefixGuestArch); arch != "" {
-		keys = append(keys, prefixGuestArch+arch)
 	}
 	if g.spec.Domain.LaunchSecurity != nil {
 		for _, key := range []string{virtv1.SEVLabel, virtv1.SEVESLabel, virtv1.SEVSNPLabel, virtv1.SecureExecutionLabel, virtv1.TDXLabel} {

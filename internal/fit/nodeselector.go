@@ -22,7 +22,7 @@ const (
 	prefixFeature        = virtv1.CPUFeatureLabel
 	prefixHyperV         = virtv1.HypervLabel
 	prefixMachine        = virtv1.SupportedMachineTypeLabel
-	prefixGuestArch      = "kubevirt.io/vm-arch-"
+	prefixGuestArch      = virtv1.VMArchLabel
 	prefixTSC            = "scheduling.node.kubevirt.io/tsc-frequency-"
 )
 

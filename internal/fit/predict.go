@@ -33,15 +33,7 @@ func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) *corev1.Pod {
 	pod := g.pod()
 	pod.Annotations[annotationMigrates] = "true"
 	g.keepSourceCPU(pod)
-
-	if pod.Spec.Affinity.PodAntiAffinity == nil {
-		pod.Spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{}
-	}
-	terms := &pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	*terms = append(*terms, corev1.PodAffinityTerm{
-		LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}},
-		TopologyKey:   corev1.LabelHostname,
-	})
+	keepApart(pod, metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}})
 	return pod
 }
 

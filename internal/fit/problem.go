@@ -45,11 +45,11 @@ func (f *Forecast) newProblem(jobs []*job, o outlook) *problem {
 	for i, j := range jobs {
 		p.items = append(p.items, &item{job: j, index: i, demand: o.needs(j), constraints: f.constraints(j, jobs, o)})
 	}
-	vacated := newBitset(len(f.states))
+	vacated := make(departures, len(f.states))
 	for _, it := range p.items {
 		p.link(it)
 		if r := p.departure(it); r != nil {
-			vacated.set(r.node)
+			vacated[r.node]++
 		}
 	}
 	for _, it := range p.items {
@@ -68,6 +68,18 @@ func (p *problem) departure(it *item) *resident {
 	return it.leaves
 }
 
+// departures counts, by node, the source pods that the items' moves remove.
+type departures []int32
+
+// vacatedFor reports whether another item's move makes room on a node.
+func (p *problem) vacatedFor(it *item, n int, vacated departures) bool {
+	if vacated[n] != 1 {
+		return vacated[n] > 1
+	}
+	own := p.departure(it)
+	return own == nil || own.node != n
+}
+
 func (p *problem) link(owner *item) {
 	for _, c := range owner.constraints {
 		for _, mover := range p.items {
@@ -83,7 +95,7 @@ func (p *problem) link(owner *item) {
 	}
 }
 
-func (p *problem) findOptions(it *item, vacated bitset) {
+func (p *problem) findOptions(it *item, vacated departures) {
 	f := p.forecast
 	fixed := slices.DeleteFunc(slices.Clone(it.constraints), func(c constraint) bool {
 		return slices.ContainsFunc(it.watches, func(l link) bool { return l.constraint == c && (l.departs || !l.repulsive()) })
@@ -91,7 +103,7 @@ func (p *problem) findOptions(it *item, vacated bitset) {
 	it.reach, it.optionSet = newBitset(len(f.states)), newBitset(len(f.states))
 	it.options = make([]int, 0, len(f.states))
 	for n := range f.states {
-		if !f.schedulable(it.job, n, p.outlook) || !vacated.has(n) && p.free.lacks(n, it.demand) != nil || violated(fixed, n) != nil {
+		if !f.schedulable(it.job, n, p.outlook) || !p.vacatedFor(it, n, vacated) && p.free.lacks(n, it.demand) != nil || violated(fixed, n) != nil {
 			continue
 		}
 		it.reach.set(n)
@@ -107,12 +119,12 @@ func (l link) repulsive() bool {
 	return ok
 }
 
-func (p *problem) markOrdered(vacated bitset) {
+func (p *problem) markOrdered(vacated departures) {
 	reused := newBitset(len(p.forecast.states))
 	for _, it := range p.items {
 		it.ordered = len(it.links)+len(it.watches) > 0
 		for _, n := range it.options {
-			if vacated.has(n) {
+			if p.vacatedFor(it, n, vacated) {
 				reused.set(n)
 				it.ordered = true
 			}
