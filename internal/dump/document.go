@@ -150,6 +150,8 @@ func (d *document) finish() error {
 		return d.finishList(metav1.TypeMeta{APIVersion: meta.APIVersion, Kind: string(typ.Kind)})
 	case meta.Kind == listKind, holdsObjects && (d.bareArray || strings.HasSuffix(meta.Kind, listKind)):
 		return d.finishList(metav1.TypeMeta{})
+	case holdsObjects && meta.Kind != "":
+		return atLine(d.line, fmt.Errorf("the list that starts here has kind %.80q, not List", meta.Kind))
 	case holdsObjects, d.hasItems && meta.APIVersion != "" && meta.Kind == "":
 		// This is the one sign that a list in YAML was cut off between two lines.
 		return atLine(d.line, errors.New("the list that starts here has no kind: the file is cut short"))

@@ -94,6 +94,7 @@ func TestBrokenInputIsLocated(t *testing.T) {
 		"items is not a list":  {`{"apiVersion":"v1","kind":"PodList","items":{}}`, "items is not a list"},
 		"YAML syntax":          {yamlHead + "- a: b: c\nkind: List\n", "line 5: invalid YAML"},
 		"YAML cut":             {yamlHead, "line 1: the list that starts here has no kind"},
+		"misspelled list":      {yamlHead + "kind: list\n", `has kind "list", not List`},
 		"YAML duplicate":       {yamlHead + "- a: 1\n  a: 2\nkind: List\n", `line 6: duplicate key "a"`},
 		"YAML items twice":     {yamlHead + "items: []\nkind: List\n", `line 5: duplicate key "items"`},
 		"YAML wrong type":      {yamlHead + "- apiVersion: v1\n  kind: Pod\n  spec: 1\nkind: List\n", "line 5: Pod: .spec"},

@@ -70,12 +70,15 @@ func (s *yamlSplitter) endDocument(nextLine int) error {
 	if len(s.batch) == 0 {
 		return nil
 	}
-	root, err := parseYAML(s.batch, s.batchLine)
-	if err != nil {
-		return err
-	}
-	if err := s.doc.add(root); err != nil {
-		return err
+	// Setting up a parser costs far more than an empty document takes to read.
+	if string(bytes.TrimSpace(s.batch)) != yamlSeparator {
+		root, err := parseYAML(s.batch, s.batchLine)
+		if err != nil {
+			return err
+		}
+		if err := s.doc.add(root); err != nil {
+			return err
+		}
 	}
 	if err := s.doc.commit(); err != nil {
 		return err
