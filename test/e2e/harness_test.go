@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+)
+
+// These tests check the harness itself, with plain kubectl in the plugin's place.
+
+func TestHarnessAuditsARun(t *testing.T) {
+	c := newCluster(t, lab.Options{NoKubeVirt: true})
+	c.add(build.PlainNode("n1"), build.PlainNode("n2"))
+	c.addOn("n1", build.Deployment("web", 2))
+
+	drain := c.plainKubectl("drain", "n1").start().wait().wantExit(exitOK).wantOutput("drained")
+	if evictions := drain.writes("pods/eviction"); len(evictions) != 2 {
+		t.Errorf("audited the evictions %v, want two", evictions)
+	}
+	c.eventually("the pods are replaced", func() bool { return len(c.podsOn("n2")) == 2 })
+}
+
+func TestHarnessKillsARunAtAWrite(t *testing.T) {
+	for _, lands := range []bool{false, true} {
+		t.Run(fmt.Sprintf("lands=%v", lands), func(t *testing.T) {
+			c, faults := newCluster(t, lab.Options{}).proxied()
+			c.add(build.Node("n1"))
+
+			cordon := c.plainKubectl("cordon", "n1")
+			faults.SetHook(cordon.killAtWrite(1, lands))
+			cordon.start().wait().wantExit(exitKilled)
+			if cordoned := c.node("n1").Spec.Unschedulable; cordoned != lands {
+				t.Errorf("cordoned is %v", cordoned)
+			}
+		})
+	}
+}

@@ -1,0 +1,48 @@
+// Package e2e drives the built plugin through real kubectl, against package lab.
+package e2e
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strconv"
+	"testing"
+)
+
+const (
+	// envLabs sets how many labs, and so how many tests, run at once.
+	envLabs     = "VMDRAIN_E2E_LABS"
+	defaultLabs = 3
+)
+
+// suite is what the tests share. TestMain has no other way to hand it to them.
+var suite struct {
+	labs   *pool
+	plugin *plugin
+}
+
+func TestMain(m *testing.M) {
+	if err := runSuite(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runSuite(m *testing.M) error {
+	size := defaultLabs
+	if value := os.Getenv(envLabs); value != "" {
+		var err error
+		if size, err = strconv.Atoi(value); err != nil || size < 1 {
+			return fmt.Errorf("%s must be a positive number, not %q", envLabs, value)
+		}
+	}
+	// Tests mostly wait, so the pool limits them, not the number of CPUs.
+	// The command line is parsed later, and can override this.
+	if err := flag.Set("test.parallel", strconv.Itoa(size)); err != nil {
+		return err
+	}
+	suite.labs, suite.plugin = newPool(size), &plugin{}
+	m.Run() // Package testing exits with its result.
+	return errors.Join(suite.labs.stop(), suite.plugin.remove())
+}
