@@ -1,5 +1,7 @@
 package fit
 
+import "math/bits"
+
 // bitset is a set of small numbers that is cheap to copy and compare.
 type bitset []uint64
 
@@ -8,6 +10,14 @@ func newBitset(size int) bitset { return make(bitset, (size+63)/64) }
 func (b bitset) set(i int) { b[i/64] |= 1 << (i % 64) }
 
 func (b bitset) has(i int) bool { return b[i/64]&(1<<(i%64)) != 0 }
+
+func (b bitset) len() int {
+	count := 0
+	for _, word := range b {
+		count += bits.OnesCount64(word)
+	}
+	return count
+}
 
 func (b bitset) within(other bitset) bool {
 	for i, word := range b {

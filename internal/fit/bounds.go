@@ -67,7 +67,7 @@ func (p *problem) overfull(items []*item) bool {
 		}
 	}
 	for i, it := range items {
-		if len(it.watches) > 0 && outnumbered(it, items) {
+		if len(it.watches) > 0 && p.outnumbered(it, items) {
 			return true
 		}
 		if slices.ContainsFunc(items[:i], it.interchangeable) {
@@ -87,7 +87,7 @@ func (p *problem) overfull(items []*item) bool {
 
 // outnumbered reports whether an item belongs to a group whose members all repel
 // each other, and that has more members than domains to put them in.
-func outnumbered(first *item, items []*item) bool {
+func (p *problem) outnumbered(first *item, items []*item) bool {
 	for _, c := range first.constraints {
 		r, ok := c.(*repulsion)
 		if !ok {
@@ -95,7 +95,7 @@ func outnumbered(first *item, items []*item) bool {
 		}
 		group := []*item{first}
 		for _, it := range items[slices.Index(items, first)+1:] {
-			if rivals := it.rivals(r.topology); !slices.ContainsFunc(group, func(member *item) bool { return !rivals[member.index] }) {
+			if rivals := p.rivals(it, r.topology); !slices.ContainsFunc(group, func(member *item) bool { return !rivals.has(member.index) }) {
 				group = append(group, it)
 			}
 		}
@@ -110,12 +110,12 @@ func outnumbered(first *item, items []*item) bool {
 	return false
 }
 
-// rivals returns the indexes of the items that cannot share a domain with this one.
-func (it *item) rivals(t *topology) map[int]bool {
-	rivals := map[int]bool{}
+// rivals returns the indexes of the items that cannot share a domain with one.
+func (p *problem) rivals(it *item, t *topology) bitset {
+	rivals := newBitset(len(p.items))
 	for _, l := range it.watches {
 		if r, ok := l.constraint.(*repulsion); ok && l.arrives && r.topology == t {
-			rivals[l.mover.index] = true
+			rivals.set(l.mover.index)
 		}
 	}
 	return rivals

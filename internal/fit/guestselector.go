@@ -18,7 +18,9 @@ const legacyCPUManager = "cpumanager"
 // nodeSelector renders the keys that every launcher of a guest gets. Other keys of
 // the running launcher are stale, or were added for one migration only.
 func (g *guest) nodeSelector() map[string]string {
-	selector := map[string]string{virtv1.NodeSchedulable: "true"}
+	const roomForCPUFeatures = 56
+	selector := make(map[string]string, roomForCPUFeatures)
+	selector[virtv1.NodeSchedulable] = "true"
 	switch arch := g.spec.Architecture; {
 	case arch == "":
 	case g.hasGate("CrossArchitectureVirtualization"):
@@ -173,7 +175,7 @@ func (g *guest) keepSourceCPU(pod *corev1.Pod) {
 		g.keepHostModel(selector, source)
 	}
 
-	vendor := firstSuffix(source, prefixVendor)
+	vendor := vendorOf(source)
 	if vendor == "" || firstSuffix(selector, prefixVendor) != "" {
 		return
 	}

@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"hash/maphash"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -20,11 +22,11 @@ type Model struct {
 	columns map[corev1.ResourceName]int
 	free    ledger
 	scales  []scale
-	scratch corev1.ResourceList
 
 	pods *podIndex
 
-	profiles    map[string]*profile
+	seed        maphash.Seed // random, but it decides only how profiles are filed
+	profiles    map[uint64][]*profile
 	volumeNodes map[string][]bool
 	topologies  map[string]*topology
 	reclaimable map[int32]ledger
@@ -36,8 +38,8 @@ func NewModel(s *cluster.Snapshot) *Model {
 		snapshot:    s,
 		nodes:       s.Nodes,
 		nodeIndex:   make(map[string]int, len(s.Nodes)),
-		scratch:     corev1.ResourceList{},
-		profiles:    map[string]*profile{},
+		seed:        maphash.MakeSeed(),
+		profiles:    map[uint64][]*profile{},
 		volumeNodes: map[string][]bool{},
 		topologies:  map[string]*topology{},
 		reclaimable: map[int32]ledger{},

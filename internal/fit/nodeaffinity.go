@@ -18,6 +18,18 @@ func requiredNodes(a *corev1.Affinity) *corev1.NodeSelector {
 	return a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }
 
+func sameNodes(a, b *corev1.NodeSelector) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	same := func(x, y corev1.NodeSelectorRequirement) bool {
+		return x.Key == y.Key && x.Operator == y.Operator && slices.Equal(x.Values, y.Values)
+	}
+	return slices.EqualFunc(a.NodeSelectorTerms, b.NodeSelectorTerms, func(x, y corev1.NodeSelectorTerm) bool {
+		return slices.EqualFunc(x.MatchExpressions, y.MatchExpressions, same) && slices.EqualFunc(x.MatchFields, y.MatchFields, same)
+	})
+}
+
 // selects treats a malformed term as the scheduler does: it matches no node.
 func selects(required nodeaffinity.RequiredNodeAffinity, node *corev1.Node) bool {
 	ok, err := required.Match(node)

@@ -90,12 +90,22 @@ func selectorMismatch(selector map[string]string, node *corev1.Node) (objection,
 }
 
 func vendorMismatch(vendor string, node *corev1.Node) objection {
-	has := cmp.Or(firstSuffix(node.Labels, prefixVendor), "no vendor label")
+	has := cmp.Or(vendorOf(node.Labels), "no vendor label")
 	return objection{
 		reason: report.ReasonCPUVendor, text: "needs CPU vendor " + vendor,
 		one: "has " + has, many: "have " + has,
 		remedy: "add a node with that vendor's CPU, or restart the VM instead of migrating it",
 	}
+}
+
+// vendorOf tries the usual vendors before it goes through a node's hundreds of labels.
+func vendorOf(labels map[string]string) string {
+	for _, key := range []string{prefixVendor + "AMD", prefixVendor + "Intel"} {
+		if _, ok := labels[key]; ok {
+			return key[len(prefixVendor):]
+		}
+	}
+	return firstSuffix(labels, prefixVendor)
 }
 
 // firstSuffix returns the rest of the first key that has a prefix, or "".

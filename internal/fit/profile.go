@@ -1,6 +1,11 @@
 package fit
 
 import (
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
@@ -22,9 +27,11 @@ type verdict struct {
 }
 
 func (m *Model) profileOf(pod *corev1.Pod) *profile {
-	signature, ok := profileSignature(pod)
-	if p := m.profiles[signature]; ok && p != nil {
-		return p
+	key := m.keyOf(pod)
+	for _, p := range m.profiles[key] {
+		if p.describes(pod) {
+			return p
+		}
 	}
 
 	p := &profile{
@@ -40,25 +47,42 @@ func (m *Model) profileOf(pod *corev1.Pod) *profile {
 		v := verdict{taintVerdict: judgeTaints(pod, node), selected: selects(required, node)}
 		v.awaitsLabel = !v.selected && hertz > 0 && clockOf(node).serves(hertz) && selects(otherwise, node)
 		if vendor != "" {
-			own := firstSuffix(node.Labels, prefixVendor)
+			own := vendorOf(node.Labels)
 			v.otherVendor = own != "" && own != vendor
 		}
 		p.nodes[n] = v
 	}
-	if ok {
-		m.profiles[signature] = p
-	}
+	m.profiles[key] = append(m.profiles[key], p)
 	return p
 }
 
-// profileSignature relies on the protobuf encoding, which sorts map keys.
-func profileSignature(pod *corev1.Pod) (string, bool) {
-	spec := corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations}
-	if required := requiredNodes(pod.Spec.Affinity); required != nil {
-		spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
+// keyOf hashes what a profile depends on. It adds up the hashes of the parts, which
+// spares sorting a selector of fifty CPU features.
+func (m *Model) keyOf(pod *corev1.Pod) uint64 {
+	var sum uint64
+	add := func(key, value string) { sum += maphash.Comparable(m.seed, label{key, value}) }
+	for key, value := range pod.Spec.NodeSelector {
+		add(key, value)
 	}
-	encoded, err := spec.Marshal()
-	return pod.Annotations[annotationVendor] + "|" + string(encoded), err == nil
+	for i := range pod.Spec.Tolerations {
+		add(pod.Spec.Tolerations[i].Key, pod.Spec.Tolerations[i].Value)
+	}
+	if required := requiredNodes(pod.Spec.Affinity); required != nil {
+		for _, term := range required.NodeSelectorTerms {
+			for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+				add(r.Key, strings.Join(r.Values, ","))
+			}
+		}
+	}
+	return sum
+}
+
+func (p *profile) describes(pod *corev1.Pod) bool {
+	a, b := &p.pod.Spec, &pod.Spec
+	return p.pod.Annotations[annotationVendor] == pod.Annotations[annotationVendor] &&
+		maps.Equal(a.NodeSelector, b.NodeSelector) &&
+		slices.EqualFunc(a.Tolerations, b.Tolerations, func(x, y corev1.Toleration) bool { return x.MatchToleration(&y) }) &&
+		sameNodes(requiredNodes(a.Affinity), requiredNodes(b.Affinity))
 }
 
 // mismatch explains why a node is not selected.

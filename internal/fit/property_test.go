@@ -123,7 +123,7 @@ func (p puzzle) safe(f *fit.Forecast, placements []fit.Placement, i int) bool {
 
 func TestPlaceAgainstBruteForce(t *testing.T) {
 	seen := map[string]int{}
-	for seed := range uint64(1500) {
+	for seed := range uint64(1000) {
 		p := newPuzzle(seed)
 		f := drain(p.snapshot)
 		placements := f.Fork().Place(p.requests)

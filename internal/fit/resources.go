@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -11,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -105,28 +103,6 @@ func (m *Model) openLedger() {
 			cpu:    1 / float64(max(row[columnCPU], 1)),
 		})
 	}
-}
-
-// needsOf returns what the scheduler charges a node for a pod, in column order.
-func (m *Model) needsOf(pod *corev1.Pod) []need {
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
-		Reuse:              m.scratch,
-		UseStatusResources: len(pod.Status.ContainerStatuses) > 0,
-	})
-	needs := make([]need, 0, len(requests)+1)
-	needs = append(needs, need{corev1.ResourcePods, columnPods, 1})
-	for name, quantity := range requests {
-		if amount := amountOf(name, quantity); amount > 0 {
-			needs = append(needs, need{name, m.columns[name], amount})
-		}
-	}
-	slices.SortFunc(needs, func(a, b need) int {
-		if a.column != b.column {
-			return a.column - b.column
-		}
-		return cmp.Compare(a.name, b.name)
-	})
-	return needs
 }
 
 func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {

@@ -91,26 +91,26 @@ func (s *steering) safeAnywhere(it *item, all load) bool {
 	// What it costs to fill each node: in items, and as a share of all that the
 	// others need of a resource.
 	var byCount, byShare []cost
+	var enough int64
 	contested := map[int]bool{}
 	for _, n := range it.options {
 		if !s.fits(it, n) {
 			continue
 		}
-		row, items, share, fillable := s.free.row(n), all.count, 1.0, false
+		row, items, share := s.free.row(n), all.count, 1.0
 		for _, d := range it.demand {
-			slack, others := row[d.column]-d.amount, all.total[d.column]-d.amount
-			if slack < others {
-				fillable, contested[d.column] = true, true
+			if slack, others := row[d.column]-d.amount, all.total[d.column]-d.amount; slack < others {
+				contested[d.column] = true
 				items, share = min(items, slack/all.largest[d.column]+1), min(share, float64(slack)/float64(others))
 			}
 		}
-		if !fillable && len(it.watches) == 0 {
+		if enough += items; enough >= all.count && len(it.watches) == 0 {
 			return true
 		}
 		byCount, byShare = append(byCount, cost{n, float64(items)}), append(byShare, cost{n, share})
 	}
 	const rounding = 1e-9
-	return it.costToStrand(byCount) >= float64(all.count) || it.costToStrand(byShare) > float64(len(contested))+rounding
+	return s.costToStrand(it, byCount) >= float64(all.count) || s.costToStrand(it, byShare) > float64(len(contested))+rounding
 }
 
 // cost is what it takes to fill a node until an item no longer fits.
@@ -121,7 +121,7 @@ type cost struct {
 
 // costToStrand adds up the costs, less those of the dearest domains: each item
 // that repels this one closes a whole domain for nothing.
-func (it *item) costToStrand(costs []cost) float64 {
+func (s *steering) costToStrand(it *item, costs []cost) float64 {
 	var total float64
 	for _, c := range costs {
 		total += c.amount
@@ -140,7 +140,7 @@ func (it *item) costToStrand(costs []cost) float64 {
 			}
 		}
 		slices.SortFunc(byDomain, func(a, b float64) int { return cmp.Compare(b, a) })
-		for _, amount := range byDomain[:min(len(it.rivals(r.topology)), r.domains)] {
+		for _, amount := range byDomain[:min(s.rivals(it, r.topology).len(), r.domains)] {
 			total -= amount
 		}
 	}
