@@ -47,7 +47,7 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 	if vmi == nil || vmi.IsFinal() {
 		return s.fail(ctx, m, "Migration failed vmi shutdown during migration")
 	}
-	target, err := s.findPod(ctx, launcherKey(vmi, m.UID))
+	target, err := s.findTarget(ctx, m, vmi)
 	if err != nil {
 		return err
 	}
@@ -78,6 +78,15 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 		return s.handOff(ctx, m, vmi, target)
 	}
 	return nil
+}
+
+// findTarget returns a migration's target pod, or nil. One without a slot has
+// none, which spares a long queue from asking the API server.
+func (s *StandIn) findTarget(ctx context.Context, m *migration, vmi *instance) (*corev1.Pod, error) {
+	if _, held := s.slots[control.KeyOf(m)]; !held {
+		return nil, nil
+	}
+	return s.findPod(ctx, launcherKey(vmi, m.UID))
 }
 
 // stateOf returns the VMI's migration state if that is about m, and so nil until the hand-off.
