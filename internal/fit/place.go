@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -61,11 +63,19 @@ func (f *Forecast) Place(requests []Request) []Placement {
 	}
 	for i, j := range jobs {
 		if n := plan[i]; n != noNode {
-			placements[i] = Placement{Node: f.model.nodes[n].Name, Uncertain: j.caveat(), Steer: steered[i]}
+			placements[i] = f.placement(j, n, steered[i])
 			f.commit(j, n)
 		}
 	}
 	return placements
+}
+
+func (f *Forecast) placement(j *job, n int, steer bool) Placement {
+	p := Placement{Node: f.model.nodes[n].Name, Uncertain: j.caveat(), Steer: steer}
+	if steer && p.Uncertain == "" && slices.ContainsFunc(j.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains) {
+		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, so the scheduler may refuse"
+	}
+	return p
 }
 
 func (f *Forecast) commit(j *job, n int) {
@@ -96,5 +106,5 @@ func (f *Forecast) Try(r Request) Placement {
 		p := f.newProblem([]*job{j}, outlook{})
 		return newDiagnosis(p, p.unassigned(), true).explain(p.items[0])
 	}
-	return Placement{Node: f.model.nodes[best.node].Name, Uncertain: j.caveat(), Steer: strays || worst > best.tier}
+	return f.placement(j, best.node, strays || worst > best.tier)
 }

@@ -9,21 +9,21 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
-	. "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	fx "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
 )
 
-func sized(gib ...int) []*Guest {
-	var guests []*Guest
+func sized(gib ...int) []*fx.Guest {
+	var guests []*fx.Guest
 	for i, size := range gib {
-		guests = append(guests, VM(fmt.Sprintf("vm%d", i), "n1", Memory(fmt.Sprintf("%dGi", size))))
+		guests = append(guests, fx.VM(fmt.Sprintf("vm%d", i), "n1", fx.Memory(fmt.Sprintf("%dGi", size))))
 	}
 	return guests
 }
 
-func clones(count int, options ...PodOption) []*Guest {
-	var guests []*Guest
+func clones(count int, options ...fx.PodOption) []*fx.Guest {
+	var guests []*fx.Guest
 	for i := range count {
-		guests = append(guests, VM(fmt.Sprintf("vm%d", i), "n1", LikePod(options...)))
+		guests = append(guests, fx.VM(fmt.Sprintf("vm%d", i), "n1", fx.LikePod(options...)))
 	}
 	return guests
 }
@@ -32,17 +32,17 @@ func clones(count int, options ...PodOption) []*Guest {
 func spare(count int, memory string) objects {
 	var nodes objects
 	for i := range count {
-		nodes = append(nodes, Node(fmt.Sprintf("n%d", i+2), Allocatable(corev1.ResourceMemory, memory)))
+		nodes = append(nodes, fx.Node(fmt.Sprintf("n%d", i+2), fx.Allocatable(corev1.ResourceMemory, memory)))
 	}
 	return nodes
 }
 
-func place(guests []*Guest, others objects, wish func(*fit.Request)) []fit.Placement {
-	all := append(slices.Clone(others), Node("n1"))
+func place(guests []*fx.Guest, others objects, wish func(*fit.Request)) []fit.Placement {
+	all := append(slices.Clone(others), fx.Node("n1"))
 	for _, g := range guests {
 		all = append(all, g)
 	}
-	s := Snapshot(all...)
+	s := fx.Snapshot(all...)
 	requests := migrations(s, guests...)
 	for i := range requests {
 		if wish != nil {
@@ -61,35 +61,35 @@ func outcomes(placements []fit.Placement) []string {
 }
 
 func TestPlace(t *testing.T) {
-	db, hostOfDB := Labels("app", "db"), Term(host, "app", "db")
-	leader, follower := VM("leader", "n1", LikePod(db)), VM("follower", "n1", LikePod(Near(hostOfDB)))
+	db, hostOfDB := fx.Labels("app", "db"), fx.Term(host, "app", "db")
+	leader, follower := fx.VM("leader", "n1", fx.LikePod(db)), fx.VM("follower", "n1", fx.LikePod(fx.Near(hostOfDB)))
 	for name, tt := range map[string]struct {
-		guests []*Guest
+		guests []*fx.Guest
 		others objects
 		wish   func(*fit.Request)
 		want   []string
 	}{
 		"roomy":                  {sized(2, 2, 2, 2), spare(2, "256Gi"), nil, []string{"n2", "n3", "n2", "n3"}},
 		"roomy only in sum":      {sized(8, 8, 8, 8, 8, 8), spare(3, "20Gi"), nil, []string{"n2", "n3", "n4", "n2", "n3", "n4"}},
-		"roomy, with rivals":     {clones(2, db, AwayFrom(hostOfDB)), spare(2, "256Gi"), nil, []string{"n2", "n3"}},
+		"roomy, with rivals":     {clones(2, db, fx.AwayFrom(hostOfDB)), spare(2, "256Gi"), nil, []string{"n2", "n3"}},
 		"one node, no choice":    {sized(15, 15), spare(1, "32Gi"), nil, []string{"n2", "n2"}},
 		"tight":                  {sized(15, 15, 10, 10, 10), spare(2, "32Gi"), nil, []string{"n2 steered", "n2 steered", "n3 steered", "n3 steered", "n3 steered"}},
 		"as many as can":         {sized(30, 10, 10, 10), spare(1, "32Gi"), nil, []string{"blocked crowded", "n2", "n2", "n2"}},
 		"too big for any":        {sized(40, 10), spare(1, "32Gi"), nil, []string{"blocked", "n2"}},
-		"more rivals than nodes": {clones(2, db, AwayFrom(hostOfDB)), spare(1, "256Gi"), nil, []string{"n2", "blocked crowded"}},
+		"more rivals than nodes": {clones(2, db, fx.AwayFrom(hostOfDB)), spare(1, "256Gi"), nil, []string{"n2", "blocked crowded"}},
 		"crowded by a terminating pod": {
-			sized(15, 15), append(spare(1, "32Gi"), Pod("old", "n2", Terminating(), Requests(corev1.ResourceMemory, "8Gi"))), nil,
+			sized(15, 15), append(spare(1, "32Gi"), fx.Pod("old", "n2", fx.Terminating(), fx.Requests(corev1.ResourceMemory, "8Gi"))), nil,
 			[]string{"n2", "uncertain crowded"},
 		},
-		"follows one that moved":   {[]*Guest{leader, follower}, spare(2, "256Gi"), nil, []string{"n2 steered", "n2"}},
-		"follows one yet to move":  {[]*Guest{follower, leader}, spare(1, "256Gi"), nil, []string{"uncertain", "n2"}},
-		"each waits for the other": {clones(2, db, Near(hostOfDB)), spare(2, "256Gi"), nil, []string{"blocked", "blocked"}},
+		"follows one that moved":   {[]*fx.Guest{leader, follower}, spare(2, "256Gi"), nil, []string{"n2 steered", "n2"}},
+		"follows one yet to move":  {[]*fx.Guest{follower, leader}, spare(1, "256Gi"), nil, []string{"uncertain", "n2"}},
+		"each waits for the other": {clones(2, db, fx.Near(hostOfDB)), spare(2, "256Gi"), nil, []string{"blocked", "blocked"}},
 		"the drained node holds the spread down": {
-			clones(2, db, Spread(hostOfDB)), append(spare(1, "256Gi"), Pod("db", "n2", db)), nil, []string{"n2", "uncertain crowded"},
+			clones(2, db, fx.Spread(hostOfDB)), append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "uncertain crowded"},
 		},
 		"unless it is left out": {
-			clones(2, db, Spread(hostOfDB, func(c *corev1.TopologySpreadConstraint) { c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor) })),
-			append(spare(1, "256Gi"), Pod("db", "n2", db)), nil, []string{"n2", "n2"},
+			clones(2, db, fx.Spread(hostOfDB, func(c *corev1.TopologySpreadConstraint) { c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor) })),
+			append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "n2"},
 		},
 		"only": {
 			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
@@ -103,14 +103,14 @@ func TestPlace(t *testing.T) {
 			[]string{"n3 steered", "n3 steered", "n4 steered", "n4 steered", "n4 steered"},
 		},
 		"tolerates a cordon": {
-			clones(1, Tolerates(corev1.TaintNodeUnschedulable)), objects{Node("n2", Cordoned()), Node("n3")}, nil, []string{"n3 steered"},
+			clones(1, fx.Tolerates(corev1.TaintNodeUnschedulable)), objects{fx.Node("n2", fx.Cordoned()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"tolerates a dead node": {
-			clones(1, Tolerates(corev1.TaintNodeUnreachable)), objects{Node("n2", Unreachable()), Node("n3")}, nil, []string{"n3 steered"},
+			clones(1, fx.Tolerates(corev1.TaintNodeUnreachable)), objects{fx.Node("n2", fx.Unreachable()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"hotplugged volume": {
-			[]*Guest{VM("vm", "n1", HotpluggedDisk("data"))},
-			append(spare(2, "256Gi"), Claim("data"), Volume("data", NodeTerm(host, corev1.NodeSelectorOpIn, "n3"))), nil, []string{"n3 steered"},
+			[]*fx.Guest{fx.VM("vm", "n1", fx.HotpluggedDisk("data"))},
+			append(spare(2, "256Gi"), fx.Claim("data"), fx.Volume("data", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n3"))), nil, []string{"n3 steered"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, outcomes(place(tt.guests, tt.others, tt.wish)), tt.want) })
@@ -124,12 +124,12 @@ func TestLargeShortagesAreProved(t *testing.T) {
 		mixed = append(mixed, 1+i%13)
 	}
 	for name, tt := range map[string]struct {
-		guests []*Guest
+		guests []*fx.Guest
 		nodes  objects
 	}{
 		"total memory": {sized(mixed...), spare(20, "64Gi")},
 		"large guests": {sized(append(mixed[:20:20], slices.Repeat([]int{33, 34, 35}, 7)...)...), spare(20, "64Gi")},
-		"rivals":       {clones(41, Labels("app", "db"), AwayFrom(Term(host, "app", "db"))), spare(40, "64Gi")},
+		"rivals":       {clones(41, fx.Labels("app", "db"), fx.AwayFrom(fx.Term(host, "app", "db"))), spare(40, "64Gi")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := outcomes(place(tt.guests, tt.nodes, nil))
@@ -148,9 +148,9 @@ func TestGivingUpIsUncertain(t *testing.T) {
 		if i == 0 {
 			size -= 38
 		}
-		requests = append(requests, fit.Request{Pod: Pod(fmt.Sprint("pod", i), "", Requests(corev1.ResourceMemory, fmt.Sprint(size)))})
+		requests = append(requests, fit.Request{Pod: fx.Pod(fmt.Sprint("pod", i), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size)))})
 	}
-	placements := drain(Snapshot(all...)).Place(requests)
+	placements := drain(fx.Snapshot(all...)).Place(requests)
 	left := slices.DeleteFunc(placements, func(p fit.Placement) bool { return p.Node != "" })
 	if len(left) == 0 {
 		t.Fatal("all were placed")
@@ -159,15 +159,15 @@ func TestGivingUpIsUncertain(t *testing.T) {
 }
 
 func TestCrowdedIsExplained(t *testing.T) {
-	got := place(sized(20, 20), append(spare(1, "32Gi"), Node("n3", Cordoned())), nil)[1]
+	got := place(sized(20, 20), append(spare(1, "32Gi"), fx.Node("n3", fx.Cordoned())), nil)[1]
 	equal(t, messages(got), []string{"n2 InsufficientMemory: needs 20.3 GiB of memory; n2 has less free", "n3 Cordoned: cordoned"})
 	equal(t, got.Remedy, "kubectl uncordon n3")
 }
 
 func TestScenario(t *testing.T) {
-	g := VM("vm", "n1", LikePod(Tolerates(corev1.TaintNodeUnschedulable)))
-	plain := VM("plain", "n1")
-	s := Snapshot(Node("n1"), Node("n2"), Node("n3", Cordoned(), Unreachable()), g, plain)
+	g := fx.VM("vm", "n1", fx.LikePod(fx.Tolerates(corev1.TaintNodeUnschedulable)))
+	plain := fx.VM("plain", "n1")
+	s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), fx.Node("n3", fx.Cordoned(), fx.Unreachable()), g, plain)
 	m, both := fit.NewModel(s), []string{"n1", "n2"}
 
 	equal(t, messages(m.Forecast(fit.Scenario{Draining: both}).Try(migrations(s, g)[0])), []string{"n2 Draining: being drained too", "n3 NodeNotReady: not Ready"})
@@ -176,10 +176,10 @@ func TestScenario(t *testing.T) {
 }
 
 func TestOverlay(t *testing.T) {
-	big := Requests(corev1.ResourceMemory, "20Gi")
-	old := Pod("old", "n2", big)
-	request := fit.Request{Pod: Pod("new", "", big)}
-	f := drain(Snapshot(append(spare(1, "32Gi"), Node("n1"), old)...))
+	big := fx.Requests(corev1.ResourceMemory, "20Gi")
+	old := fx.Pod("old", "n2", big)
+	request := fit.Request{Pod: fx.Pod("new", "", big)}
+	f := drain(fx.Snapshot(append(spare(1, "32Gi"), fx.Node("n1"), old)...))
 
 	fork := f.Fork()
 	fork.Remove(old)
@@ -195,8 +195,14 @@ func TestOverlay(t *testing.T) {
 }
 
 func TestSourceMakesRoomForLaterRequests(t *testing.T) {
-	first, second := VM("first", "n2", Memory("20Gi")), VM("second", "n3", Memory("20Gi"), LikePod(Selects(host, "n2")))
-	s := Snapshot(append(spare(3, "32Gi"), first, second)...)
+	first, second := fx.VM("first", "n2", fx.Memory("20Gi")), fx.VM("second", "n3", fx.Memory("20Gi"), fx.LikePod(fx.Selects(host, "n2")))
+	s := fx.Snapshot(append(spare(3, "32Gi"), first, second)...)
 	equal(t, outcomes(drain(s).Place(migrations(s, first, second))), []string{"n4", "n2"})
 	equal(t, outcomes(drain(s).Place(migrations(s, second, first))), []string{"uncertain", "n4"})
+}
+
+func TestSteeringMayBreakMinDomains(t *testing.T) {
+	guests := clones(1, fx.Labels("app", "db"), fx.Spread(fx.Term(host, "app", "db"), func(c *corev1.TopologySpreadConstraint) { c.MinDomains = new(int32(2)) }))
+	contains(t, place(guests, spare(2, "256Gi"), nil)[0].Uncertain, "")
+	contains(t, place(guests, spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} })[0].Uncertain, "minDomains")
 }

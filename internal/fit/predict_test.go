@@ -11,7 +11,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
-	. "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	fx "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
 )
 
 const (
@@ -31,7 +31,7 @@ func selector(keys ...string) map[string]string {
 	return s
 }
 
-func launched(g *Guest, options ...PodOption) *Guest {
+func launched(g *fx.Guest, options ...fx.PodOption) *fx.Guest {
 	for _, option := range options {
 		option(g.Launcher)
 	}
@@ -43,45 +43,45 @@ func dedicated(vmi *cluster.VMI) { vmi.Spec.Domain.CPU.DedicatedCPUPlacement = t
 // The selectors here are those of target pods that virt-controller v1.9.0 rendered.
 func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 	for name, tt := range map[string]struct {
-		guest *Guest
+		guest *fx.Guest
 		want  map[string]string
 	}{
-		"host-model":       {VM("vm", "n1"), selector(q35, intel, icelake, vmx)},
-		"host-passthrough": {VM("vm", "n1", CPUModel("host-passthrough")), selector(q35, intel)},
+		"host-model":       {fx.VM("vm", "n1"), selector(q35, intel, icelake, vmx)},
+		"host-passthrough": {fx.VM("vm", "n1", fx.CPUModel("host-passthrough")), selector(q35, intel)},
 		"named model": {
-			VM("vm", "n1", CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, virtv1.CPUFeature{Name: "mpx", Policy: "forbid"})),
+			fx.VM("vm", "n1", fx.CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, virtv1.CPUFeature{Name: "mpx", Policy: "forbid"})),
 			selector(q35, intel, "cpu-model.node.kubevirt.io/Skylake-Server", "cpu-feature.node.kubevirt.io/pcid"),
 		},
 		"reenlightenment": {
-			VM("vm", "n1", Reenlightened(2419200000)),
+			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
 			selector(q35, intel, icelake, vmx, slowTSC, "hyperv.node.kubevirt.io/vpindex", "hyperv.node.kubevirt.io/reenlightenment"),
 		},
 		"host-model with a required feature gets no model": {
-			launched(VM("vm", "n1", CPUModel("host-model", virtv1.CPUFeature{Name: "invtsc", Policy: "require"}), func(vmi *cluster.VMI) {
+			launched(fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "invtsc", Policy: "require"}), func(vmi *cluster.VMI) {
 				vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(2419200000))}
-			}), Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
+			}), fx.Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
 			selector(q35, intel, slowTSC, "cpu-feature.node.kubevirt.io/invtsc"),
 		},
 		"concrete machine type": {
-			VM("vm", "n1", func(vmi *cluster.VMI) { vmi.Status.Machine = &virtv1.Machine{Type: "pc-q35-rhel9.6.0"} }),
+			fx.VM("vm", "n1", func(vmi *cluster.VMI) { vmi.Status.Machine = &virtv1.Machine{Type: "pc-q35-rhel9.6.0"} }),
 			selector("machine-type.node.kubevirt.io/pc-q35-rhel9.6.0", intel, icelake, vmx),
 		},
-		"dedicated CPUs": {VM("vm", "n1", dedicated), selector(q35, intel, icelake, vmx, "kubevirt.io/cpumanager")},
+		"dedicated CPUs": {fx.VM("vm", "n1", dedicated), selector(q35, intel, icelake, vmx, "kubevirt.io/cpumanager")},
 		"steered to a newer CPU before": {
-			launched(VM("vm", "n2"), Selects(intel, "true", icelake, "true", vmx, "true", corev1.LabelHostname, "n2")),
+			launched(fx.VM("vm", "n2"), fx.Selects(intel, "true", icelake, "true", vmx, "true", corev1.LabelHostname, "n2")),
 			selector(q35, intel, icelake, vmx),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := Snapshot(KubeVirt("v1.9.0", "HypervStrictCheck"), Node("n1"), Node("n2", HostCPU("SapphireRapids", "amx-tile")), tt.guest)
+			s := fx.Snapshot(fx.KubeVirt("v1.9.0", "HypervStrictCheck"), fx.Node("n1"), fx.Node("n2", fx.HostCPU("SapphireRapids", "amx-tile")), tt.guest)
 			equal(t, fit.MigrationTarget(s, tt.guest.VMI).Spec.NodeSelector, tt.want)
 		})
 	}
 }
 
 func TestMigrationTargetAffinity(t *testing.T) {
-	g := VM("vm", "n1", CPUModel("host-model", virtv1.CPUFeature{Name: "mpx", Policy: "forbid"}),
-		LikePod(OnNodes(NodeTerm("a", corev1.NodeSelectorOpExists), NodeTerm("b", corev1.NodeSelectorOpExists))))
+	g := fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "mpx", Policy: "forbid"}),
+		fx.LikePod(fx.OnNodes(fx.NodeTerm("a", corev1.NodeSelectorOpExists), fx.NodeTerm("b", corev1.NodeSelectorOpExists))))
 	before := g.VMI.DeepCopy()
 	term := func(key string) corev1.NodeSelectorTerm {
 		return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
@@ -90,8 +90,8 @@ func TestMigrationTargetAffinity(t *testing.T) {
 			{Key: "cpu-feature.node.kubevirt.io/mpx", Operator: corev1.NodeSelectorOpDoesNotExist},
 		}}
 	}
-	want := Pod("", "", OnNodes(term("a"), term("b")), AwayFrom(Term(corev1.LabelHostname, "kubevirt.io/created-by", string(g.VMI.UID))))
-	equal(t, fit.MigrationTarget(Snapshot(Node("n1"), g), g.VMI).Spec.Affinity, want.Spec.Affinity)
+	want := fx.Pod("", "", fx.OnNodes(term("a"), term("b")), fx.AwayFrom(fx.Term(corev1.LabelHostname, "kubevirt.io/created-by", string(g.VMI.UID))))
+	equal(t, fit.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI).Spec.Affinity, want.Spec.Affinity)
 	equal(t, g.VMI, before)
 }
 
@@ -105,44 +105,44 @@ func TestMigrationTargetByVersion(t *testing.T) {
 		"sha256:abc": selector(icelake, vmx, "cpumanager", intel),
 	} {
 		t.Run(version, func(t *testing.T) {
-			g := VM("vm", "n1", dedicated)
+			g := fx.VM("vm", "n1", dedicated)
 			g.Launcher.Spec.NodeSelector = selector("cpumanager")
-			equal(t, fit.MigrationTarget(Snapshot(KubeVirt(version), Node("n1"), g), g.VMI).Spec.NodeSelector, want)
+			equal(t, fit.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Spec.NodeSelector, want)
 		})
 	}
 }
 
 func TestMigrationTargetFollowsTheVMI(t *testing.T) {
-	g := launched(VM("vm", "n1", LikePod(Selects("old", "true"))), Selects("injected", "true"), Tolerates("admitted"))
-	LikePod(Tolerates("new"))(g.VMI)
+	g := launched(fx.VM("vm", "n1", fx.LikePod(fx.Selects("old", "true"))), fx.Selects("injected", "true"), fx.Tolerates("admitted"))
+	fx.LikePod(fx.Tolerates("new"))(g.VMI)
 	g.VMI.Spec.NodeSelector = map[string]string{"new": "true"}
-	kv := KubeVirt("v1.9.0")
+	kv := fx.KubeVirt("v1.9.0")
 	kv.Spec.Configuration.DeveloperConfiguration.NodeSelectors = map[string]string{"everywhere": "true"}
-	namespace := &corev1.Namespace{ObjectMeta: Meta(cluster.KindNamespace, "", Namespace)}
+	namespace := &corev1.Namespace{ObjectMeta: fx.Meta(cluster.KindNamespace, "", fx.Namespace)}
 	namespace.Annotations = map[string]string{"openshift.io/node-selector": "injected=true,unapplied=true"}
 
-	target := fit.MigrationTarget(Snapshot(kv, namespace, Node("n1"), g), g.VMI)
+	target := fit.MigrationTarget(fx.Snapshot(kv, namespace, fx.Node("n1"), g), g.VMI)
 	equal(t, target.Spec.NodeSelector, selector(q35, intel, icelake, vmx, "new", "everywhere", "injected"))
-	equal(t, target.Spec.Tolerations, Pod("", "", Tolerates("new"), Tolerates("admitted")).Spec.Tolerations)
+	equal(t, target.Spec.Tolerations, fx.Pod("", "", fx.Tolerates("new"), fx.Tolerates("admitted")).Spec.Tolerations)
 }
 
 func TestMigrationTargetOfAStartingVMI(t *testing.T) {
-	g := VM("vm", "n1")
+	g := fx.VM("vm", "n1")
 	g.VMI.Status.NodeName = ""
-	s := Snapshot(Node("n1"), Node("n2"), g)
+	s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), g)
 	equal(t, fit.MigrationTarget(s, g.VMI).Spec.NodeSelector, selector(q35, intel, icelake, vmx))
 	equal(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Pod: fit.MigrationTarget(s, g.VMI)}), fit.Placement{Node: "n2"})
 
 	g.Launcher = nil
-	s = Snapshot(Node("n1"), g)
+	s = fx.Snapshot(fx.Node("n1"), g)
 	target := fit.MigrationTarget(s, g.VMI)
 	equal(t, memory(target), "2Gi")
 	contains(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Pod: target}).Uncertain, "no launcher yet")
 }
 
 func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
-	g := VM("vm", "n1")
-	Memory("6Gi")(g.VMI)
+	g := fx.VM("vm", "n1")
+	fx.Memory("6Gi")(g.VMI)
 	g.VMI.Spec.Domain.Memory = &virtv1.Memory{Guest: new(resource.MustParse("6Gi"))}
 	g.VMI.Spec.Domain.CPU.Sockets = 4
 	g.VMI.Status.Memory = &virtv1.MemoryStatus{GuestRequested: new(resource.MustParse("2Gi"))}
@@ -151,19 +151,19 @@ func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
 		{Type: virtv1.VirtualMachineInstanceMemoryChange, Status: corev1.ConditionTrue},
 		{Type: virtv1.VirtualMachineInstanceVCPUChange, Status: corev1.ConditionTrue},
 	}
-	target := fit.MigrationTarget(Snapshot(Node("n1"), g), g.VMI)
+	target := fit.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI)
 	equal(t, memory(target), "6400Mi")
 	equal(t, target.Spec.Containers[0].Resources.Requests.Cpu().String(), "400m")
 	equal(t, memory(g.Launcher), "2304Mi")
 }
 
 func TestColdStart(t *testing.T) {
-	guest := func() *Guest {
-		return launched(VM("vm", "n1", Reenlightened(2592000000)), Selects(intel, "true", icelake, "true"))
+	guest := func() *fx.Guest {
+		return launched(fx.VM("vm", "n1", fx.Reenlightened(2592000000)), fx.Selects(intel, "true", icelake, "true"))
 	}
-	start := func(g *Guest) *corev1.Pod {
-		dead := Node("n3", TSC(2000000000, false), NodeLabels(virtv1.NodeSchedulable, "false"))
-		return fit.ColdStart(Snapshot(Node("n1", TSC(2592000000, false)), Node("n2", TSC(2419200000, false)), dead, g), g.VM, g.VMI)
+	start := func(g *fx.Guest) *corev1.Pod {
+		dead := fx.Node("n3", fx.TSC(2000000000, false), fx.NodeLabels(virtv1.NodeSchedulable, "false"))
+		return fit.ColdStart(fx.Snapshot(fx.Node("n1", fx.TSC(2592000000, false)), fx.Node("n2", fx.TSC(2419200000, false)), dead, g), g.VM, g.VMI)
 	}
 
 	t.Run("forgets the source's CPU", func(t *testing.T) {
@@ -194,11 +194,11 @@ func TestColdStart(t *testing.T) {
 }
 
 func TestReplacement(t *testing.T) {
-	set := &appsv1.ReplicaSet{ObjectMeta: Meta(cluster.KindReplicaSet, Namespace, "web")}
-	pod := Pod("web-1", "n1")
-	pod.OwnerReferences = Controller("apps/v1", cluster.KindReplicaSet, set)
+	set := &appsv1.ReplicaSet{ObjectMeta: fx.Meta(cluster.KindReplicaSet, fx.Namespace, "web")}
+	pod := fx.Pod("web-1", "n1")
+	pod.OwnerReferences = fx.Controller("apps/v1", cluster.KindReplicaSet, set)
 	try := func() fit.Placement {
-		s := Snapshot(Node("n1"), Node("n2"), set, pod)
+		s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), set, pod)
 		return drain(s).Try(fit.Request{Pod: fit.Replacement(s, pod)})
 	}
 	equal(t, try(), fit.Placement{Node: "n2"})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
-	. "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	fx "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
 )
 
 // puzzle is a drain small enough to solve by trying everything. Whether one pod
@@ -26,33 +26,33 @@ func newPuzzle(seed uint64) puzzle {
 	gib := func(from, to int) string { return fmt.Sprintf("%dGi", from+random.IntN(to-from+1)) }
 	oneOf := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 
-	all := objects{Node("n1", Zone("a"))}
+	all := objects{fx.Node("n1", fx.Zone("a"))}
 	for i := range 2 + random.IntN(2) {
-		all = append(all, Node(fmt.Sprint("n", i+2), Zone(oneOf("a", "b", "c")),
-			Allocatable(corev1.ResourceMemory, oneOf("8Gi", "8Gi", gib(4, 16))), Allocatable(corev1.ResourceCPU, oneOf("4", "8"))))
+		all = append(all, fx.Node(fmt.Sprint("n", i+2), fx.Zone(oneOf("a", "b", "c")),
+			fx.Allocatable(corev1.ResourceMemory, oneOf("8Gi", "8Gi", gib(4, 16))), fx.Allocatable(corev1.ResourceCPU, oneOf("4", "8"))))
 	}
 	var sources []*corev1.Pod
 	tangled := seed%2 == 0
 	for i := range 2 + random.IntN(4) {
-		options := []PodOption{Labels("app", oneOf("x", "y")), Requests(corev1.ResourceMemory, gib(1, 6)), Requests(corev1.ResourceCPU, oneOf("1", "1", "3"))}
-		node, term := "n1", Term(oneOf(host, host, zone), "app", oneOf("x", "y"))
+		options := []fx.PodOption{fx.Labels("app", oneOf("x", "y")), fx.Requests(corev1.ResourceMemory, gib(1, 6)), fx.Requests(corev1.ResourceCPU, oneOf("1", "1", "3"))}
+		node, term := "n1", fx.Term(oneOf(host, host, zone), "app", oneOf("x", "y"))
 		switch roll := random.IntN(12); {
 		case roll == 0:
-			options = append(options, OnNodes(NodeTerm(host, corev1.NodeSelectorOpNotIn, oneOf("n2", "n3"))))
+			options = append(options, fx.OnNodes(fx.NodeTerm(host, corev1.NodeSelectorOpNotIn, oneOf("n2", "n3"))))
 		case !tangled:
 		case roll <= 3:
-			options = append(options, AwayFrom(term))
+			options = append(options, fx.AwayFrom(term))
 		case roll == 4:
-			options = append(options, Near(term))
+			options = append(options, fx.Near(term))
 		case roll == 5:
-			options = append(options, Spread(term))
+			options = append(options, fx.Spread(term))
 		case roll == 6:
 			node = "n2"
 		}
-		sources = append(sources, Pod(fmt.Sprint("pod", i), node, options...))
+		sources = append(sources, fx.Pod(fmt.Sprint("pod", i), node, options...))
 		all = append(all, sources[i])
 	}
-	p := puzzle{snapshot: Snapshot(all...)}
+	p := puzzle{snapshot: fx.Snapshot(all...)}
 	for _, pod := range sources {
 		p.requests = append(p.requests, fit.Request{Pod: fit.Replacement(p.snapshot, pod), Leaves: pod})
 	}
@@ -175,10 +175,10 @@ func TestPerfectPackingsAreNeverRefused(t *testing.T) {
 			for left := 64; left > 0; {
 				size := min(left, 3+random.IntN(30))
 				left -= size
-				requests = append(requests, fit.Request{Pod: Pod(fmt.Sprint("pod", len(requests)), "", Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi")))})
+				requests = append(requests, fit.Request{Pod: fx.Pod(fmt.Sprint("pod", len(requests)), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi")))})
 			}
 		}
-		got := outcomes(drain(Snapshot(spare(nodes, "64Gi")...)).Place(requests))
+		got := outcomes(drain(fx.Snapshot(spare(nodes, "64Gi")...)).Place(requests))
 		if slices.Contains(got, "blocked crowded") {
 			t.Fatalf("seed %d: %q", seed, got)
 		}

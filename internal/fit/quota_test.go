@@ -8,12 +8,12 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
-	. "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	fx "github.com/vmdrain/kubectl-vmdrain/internal/fixture"
 )
 
 func TestQuota(t *testing.T) {
 	quota := func(name corev1.ResourceName, hard, used string, scopes ...corev1.ScopedResourceSelectorRequirement) *corev1.ResourceQuota {
-		q := &corev1.ResourceQuota{ObjectMeta: Meta(cluster.KindQuota, Namespace, "team")}
+		q := &corev1.ResourceQuota{ObjectMeta: fx.Meta(cluster.KindQuota, fx.Namespace, "team")}
 		q.Spec.Hard = corev1.ResourceList{name: resource.MustParse(hard)}
 		q.Spec.ScopeSelector = &corev1.ScopeSelector{MatchExpressions: scopes}
 		q.Status.Used = corev1.ResourceList{name: resource.MustParse(used)}
@@ -23,9 +23,9 @@ func TestQuota(t *testing.T) {
 		return corev1.ScopedResourceSelectorRequirement{ScopeName: name, Operator: op, Values: values}
 	}
 	targets := []*corev1.Pod{
-		Pod("small", "", Requests(corev1.ResourceMemory, "2Gi"), Limits(DeviceKVM, "1")),
-		Pod("large", "", Limits(corev1.ResourceMemory, "8Gi"), Limits(DeviceKVM, "1"), func(p *corev1.Pod) { p.Spec.PriorityClassName = "gold" }),
-		Pod("medium", "", Requests(corev1.ResourceMemory, "4Gi"), Limits(DeviceKVM, "1")),
+		fx.Pod("small", "", fx.Requests(corev1.ResourceMemory, "2Gi"), fx.Limits(fx.DeviceKVM, "1")),
+		fx.Pod("large", "", fx.Limits(corev1.ResourceMemory, "8Gi"), fx.Limits(fx.DeviceKVM, "1"), func(p *corev1.Pod) { p.Spec.PriorityClassName = "gold" }),
+		fx.Pod("medium", "", fx.Requests(corev1.ResourceMemory, "4Gi"), fx.Limits(fx.DeviceKVM, "1")),
 	}
 	for name, tt := range map[string]struct {
 		quota        *corev1.ResourceQuota
@@ -35,7 +35,7 @@ func TestQuota(t *testing.T) {
 		"no limit":            {quota("requests.memory", "28Gi", "14Gi"), 3, ""},
 		"the largest count":   {quota("memory", "25Gi", "14Gi"), 1, ""},
 		"pods":                {quota("count/pods", "5", "3"), 2, ""},
-		"devices":             {quota("requests."+DeviceKVM, "4", "3"), 1, ""},
+		"devices":             {quota("requests."+fx.DeviceKVM, "4", "3"), 1, ""},
 		"unrelated, exceeded": {quota("services", "1", "2"), 3, ""},
 		"one does not fit": {
 			quota("requests.memory", "20Gi", "14Gi"), 2,
@@ -47,7 +47,7 @@ func TestQuota(t *testing.T) {
 		"other classes": {quota("pods", "1", "0", scope(corev1.ResourceQuotaScopePriorityClass, corev1.ScopeSelectorOpNotIn, "gold")), 1, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			atOnce, refusals := fit.Quota(Snapshot(tt.quota), targets)
+			atOnce, refusals := fit.Quota(fx.Snapshot(tt.quota), targets)
 			equal(t, atOnce, tt.atOnce)
 			equal(t, refusals[0]+refusals[2], "")
 			contains(t, refusals[1], tt.largeRefused)

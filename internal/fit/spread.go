@@ -66,7 +66,7 @@ func (f *Forecast) newSpread(j *job, rule corev1.TopologySpreadConstraint, topol
 		s.self = 1
 	}
 
-	honorAffinity := rule.NodeAffinityPolicy == nil || *rule.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor
+	honorAffinity := honorsAffinity(rule)
 	honorTaints := rule.NodeTaintsPolicy != nil && *rule.NodeTaintsPolicy == corev1.NodeInclusionPolicyHonor
 	var domains int32
 	for n, state := range f.states {
@@ -82,6 +82,15 @@ func (f *Forecast) newSpread(j *job, rule corev1.TopologySpreadConstraint, topol
 	}
 	s.tooFew = rule.MinDomains != nil && domains < *rule.MinDomains
 	return s
+}
+
+func honorsAffinity(rule corev1.TopologySpreadConstraint) bool {
+	return rule.NodeAffinityPolicy == nil || *rule.NodeAffinityPolicy == corev1.NodeInclusionPolicyHonor
+}
+
+// needsSeveralDomains reports whether a narrower node selector makes a rule stricter.
+func needsSeveralDomains(rule corev1.TopologySpreadConstraint) bool {
+	return rule.WhenUnsatisfiable == corev1.DoNotSchedule && honorsAffinity(rule) && rule.MinDomains != nil && *rule.MinDomains > 1
 }
 
 // counts leaves out what the scheduler does: terminating pods, and all pods if
