@@ -87,7 +87,7 @@ func (g *generator) nodeName() string { return pick(g, g.nodes...).Name }
 
 func (g *generator) node(name string) *corev1.Node {
 	effect := pick(g, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute, corev1.TaintEffectPreferNoSchedule)
-	return fixture.Node(name, some(g, []odds[fixture.NodeOption]{
+	node := fixture.Node(name, some(g, []odds[fixture.NodeOption]{
 		{85, fixture.Zone(g.zone())},
 		{80, fixture.NodeLabels(rackLabel, strconv.Itoa(g.IntN(5)))},
 		{60, fixture.NodeLabels("disk", pick(g, "ssd", "ssd", "hdd"))},
@@ -110,6 +110,11 @@ func (g *generator) node(name string) *corev1.Node {
 		{50, fixture.Allocatable(gpu, strconv.Itoa(g.IntN(3)))},
 		{50, fixture.Allocatable(hugepages, pick(g, "2Gi", "4Gi"))},
 	})...)
+	// Only a domain without an untainted node makes a spread's nodeTaintsPolicy matter.
+	if len(node.Spec.Taints) > 0 && g.chance(60) {
+		fixture.Zone("reserve")(node)
+	}
+	return node
 }
 
 func (g *generator) identity() fixture.PodOption {
@@ -143,7 +148,7 @@ func (g *generator) guest(name string) *fixture.Guest {
 		{12, fixture.OnNodes(g.nodeTerms()...)},
 		{14, fixture.Near(g.terms()...)},
 		{16, fixture.AwayFrom(g.terms()...)},
-		{20, g.spread(pick(g, corev1.LabelTopologyZone, corev1.LabelHostname))},
+		{30, g.spread(pick(g, corev1.LabelTopologyZone, corev1.LabelTopologyZone, corev1.LabelHostname))},
 		{6, g.spread(rackLabel)},
 		{20, fixture.Tolerates(corev1.TaintNodeUnschedulable)},
 		{30, g.toleration()},
@@ -268,6 +273,9 @@ func (g *generator) spread(key string) fixture.PodOption {
 	c := corev1.TopologySpreadConstraint{
 		TopologyKey: key, MaxSkew: pick[int32](g, 1, 1, 2), WhenUnsatisfiable: corev1.DoNotSchedule,
 		LabelSelector: g.selector(), NodeAffinityPolicy: policy(), NodeTaintsPolicy: policy(),
+	}
+	if g.chance(50) { // A narrow selector leaves some domain empty, whichever nodes count.
+		c.LabelSelector = &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.AppLabel: "virt-launcher"}}
 	}
 	switch {
 	case g.chance(10):
