@@ -3,6 +3,8 @@ package cluster
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -62,4 +64,10 @@ func NodeReady(node *corev1.Node) bool {
 		}
 	}
 	return false
+}
+
+// ToleratesCordon reports whether the scheduler may put a pod on a cordoned node.
+func ToleratesCordon(pod *corev1.Pod) bool {
+	cordon := &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, cordon, true)
 }

@@ -3,3 +3,92 @@ package report
 // Reason is a stable code for why something was decided. docs/reasons.md
 // lists each with its remedy.
 type Reason string
+
+// Why a node cannot be drained.
+const (
+	ReasonNodeUnreachable  Reason = "NodeUnreachable"
+	ReasonHandlerDown      Reason = "HandlerDown"
+	ReasonQuorum           Reason = "Quorum"
+	ReasonUnreadableRecord Reason = "UnreadableRecord"
+	ReasonRefused          Reason = "Refused"
+)
+
+// Why a VM gets its action.
+const (
+	ReasonLiveMigratable    Reason = "LiveMigratable"
+	ReasonAdopted           Reason = "Adopted"
+	ReasonUncertain         Reason = "Uncertain"
+	ReasonBestEffort        Reason = "BestEffort"
+	ReasonStarting          Reason = "Starting"
+	ReasonArriving          Reason = "Arriving"
+	ReasonLeaving           Reason = "Leaving"
+	ReasonShuttingDown      Reason = "ShuttingDown"
+	ReasonResumed           Reason = "Resumed"
+	ReasonExternal          Reason = "External"
+	ReasonStrategyNone      Reason = "StrategyNone"
+	ReasonAnnotated         Reason = "Annotated"
+	ReasonInvalidAnnotation Reason = "InvalidAnnotation"
+	ReasonNotMigratable     Reason = "NotMigratable"
+	ReasonNoTargetNode      Reason = "NoTargetNode"
+	ReasonQuota             Reason = "Quota"
+	ReasonNoColdStart       Reason = "NoColdStart"
+	ReasonNotRestartable    Reason = "NotRestartable"
+	ReasonOtherMaintenance  Reason = "OtherMaintenance"
+)
+
+// Why a pod gets its action.
+const (
+	ReasonManaged         Reason = "Managed"
+	ReasonUnmanaged       Reason = "Unmanaged"
+	ReasonLocalStorage    Reason = "LocalStorage"
+	ReasonDaemonSet       Reason = "DaemonSet"
+	ReasonOrphaned        Reason = "Orphaned"
+	ReasonMirror          Reason = "Mirror"
+	ReasonFinished        Reason = "Finished"
+	ReasonHotplug         Reason = "Hotplug"
+	ReasonNotSelected     Reason = "NotSelected"
+	ReasonLongTerminating Reason = "LongTerminating"
+	ReasonClusterAccess   Reason = "ClusterAccess"
+	ReasonReturning       Reason = "Returning"
+)
+
+// Why a budget gets its action.
+const (
+	ReasonOwnedByVMI        Reason = "OwnedByVMI"
+	ReasonOverlapping       Reason = "Overlapping"
+	ReasonSatisfiable       Reason = "Satisfiable"
+	ReasonNeverRelax        Reason = "NeverRelax"
+	ReasonNamed             Reason = "Named"
+	ReasonSafetyLock        Reason = "SafetyLock"
+	ReasonUnhealthyPods     Reason = "UnhealthyPods"
+	ReasonSingleReplica     Reason = "SingleReplica"
+	ReasonSingleNode        Reason = "SingleNode"
+	ReasonKubeVirtComponent Reason = "KubeVirtComponent"
+	ReasonActiveStandby     Reason = "ActiveStandby"
+	ReasonUnsatisfiable     Reason = "Unsatisfiable"
+)
+
+// What holds an object that has yet to leave, or to come back.
+const (
+	ReasonQueued          Reason = "Queued"
+	ReasonMigrating       Reason = "Migrating"
+	ReasonTargetStuck     Reason = "TargetStuck"
+	ReasonMigrationFailed Reason = "MigrationFailed"
+	ReasonCancelling      Reason = "Cancelling"
+	ReasonBudgetShut      Reason = "BudgetShut"
+	ReasonReverted        Reason = "Reverted"
+	ReasonTerminating     Reason = "Terminating"
+	ReasonAttached        Reason = "Attached"
+	ReasonLocked          Reason = "Locked"
+	ReasonAPIError        Reason = "APIError"
+	ReasonKubeVirtDown    Reason = "KubeVirtDown"
+	ReasonSettling        Reason = "Settling"
+	ReasonCommandFailed   Reason = "CommandFailed"
+)
+
+// What a restore puts back, and why it could not.
+const (
+	ReasonOurChange     Reason = "OurChange"
+	ReasonEditedByOther Reason = "EditedByOther"
+	ReasonForeignCordon Reason = "ForeignCordon"
+)

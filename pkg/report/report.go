@@ -100,7 +100,10 @@ const (
 type Why struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message"`
-	Remedy  string `json:"remedy"`
+	// Remedy has one line for each way out.
+	Remedy string `json:"remedy"`
+	// Flag is the command-line flag that would lift a blocker, if one would.
+	Flag string `json:"flag,omitempty"`
 }
 
 // Finding is a statement about one object.

@@ -1,0 +1,76 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Permission is the right to make one kind of request.
+type Permission struct {
+	Verb, Group, Resource, Subresource string
+	// Namespace is empty for a cluster-scoped resource.
+	Namespace string
+}
+
+func (p Permission) String() string {
+	text := p.Verb + " " + schema.GroupResource{Group: p.Group, Resource: p.Resource}.String()
+	if p.Subresource != "" {
+		text += "/" + p.Subresource
+	}
+	if p.Namespace != "" {
+		text += " in " + p.Namespace
+	}
+	return text
+}
+
+// Require fails, naming them all, if the caller lacks any of the permissions.
+func (c *Client) Require(ctx context.Context, needs []Permission) error {
+	answers := map[Permission]bool{}
+	var missing []string
+	for _, need := range needs {
+		everywhere := need
+		everywhere.Namespace = ""
+		// From wide to narrow, since one answer settles it for most users.
+		allowed, err := c.allowsAny(ctx, answers, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere, need)
+		if err != nil {
+			return fmt.Errorf("checking the permission to %s: %w", need, err)
+		}
+		if !allowed {
+			missing = append(missing, need.String())
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	slices.Sort(missing)
+	return fmt.Errorf("missing permission to %s", strings.Join(slices.Compact(missing), ", "))
+}
+
+func (c *Client) allowsAny(ctx context.Context, answers map[Permission]bool, candidates ...Permission) (bool, error) {
+	for _, p := range candidates {
+		if _, asked := answers[p]; !asked {
+			question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+				ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Verb: p.Verb, Group: p.Group, Resource: p.Resource, Subresource: p.Subresource, Namespace: p.Namespace,
+				},
+			}}
+			review, err := Retry(ctx, func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
+				return c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+			})
+			if err != nil {
+				return false, err
+			}
+			answers[p] = review.Status.Allowed
+		}
+		if answers[p] {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,120 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// SubresourceGroup is the aggregated API that starts and restarts VMs.
+const SubresourceGroup = "subresources.kubevirt.io"
+
+// Editable is a typed API object.
+type Editable interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Patcher is the Patch method of a typed client.
+type Patcher[T Editable] interface {
+	Patch(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+}
+
+// Edit applies edit to a copy of an object and sends only the difference, so
+// that fields unknown to this program survive. It fails with a conflict if the
+// object has changed since it was read.
+func Edit[T Editable](ctx context.Context, client Patcher[T], object T, edit func(T), dryRun ...string) (T, error) {
+	before, _ := object.DeepCopyObject().(T)
+	after, _ := object.DeepCopyObject().(T)
+	edit(after)
+	// Left out of one side, the version shows up in the patch as its precondition.
+	before.SetResourceVersion("")
+	for _, o := range []T{before, after} {
+		// The cached object may be trimmed. With a key on both sides, an emptied
+		// map is not sent as a null that would remove the keys we cannot see.
+		o.SetAnnotations(withPlaceholder(o.GetAnnotations()))
+	}
+	patch, err := mergePatch(before, after)
+	if err != nil {
+		return object, fmt.Errorf("computing a patch for %s: %w", object.GetName(), err)
+	}
+	return Call(ctx, func(ctx context.Context) (T, error) {
+		return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager, DryRun: dryRun})
+	})
+}
+
+func withPlaceholder(annotations map[string]string) map[string]string {
+	if annotations == nil {
+		annotations = map[string]string{}
+	}
+	annotations[""] = ""
+	return annotations
+}
+
+func mergePatch(before, after Editable) ([]byte, error) {
+	old, err := json.Marshal(before)
+	if err != nil {
+		return nil, err
+	}
+	edited, err := json.Marshal(after)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.CreateMergePatch(old, edited)
+}
+
+// Evict asks once for the eviction of exactly this pod, never of a namesake.
+// client-go's own retries would hold the request for up to 100 s.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
+	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
+	request := c.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
+	for _, dryRun := range options.DryRun {
+		// Some webhooks look for it only in the URL.
+		request = request.Param("dryRun", dryRun)
+	}
+	return Do(ctx, func(ctx context.Context) error { return request.Body(eviction).MaxRetries(0).Do(ctx).Error() })
+}
+
+// DeletePod deletes exactly this pod, past every budget and eviction webhook.
+func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
+	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+	return Do(ctx, func(ctx context.Context) error { return c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options) })
+}
+
+// Command sends a request such as "restart" to virt-api. The generated client
+// would repeat it after some errors, and a second restart is not harmless.
+func (c *Client) Command(ctx context.Context, resource string, target metav1.Object, verb string, body []byte) error {
+	return Do(ctx, func(ctx context.Context) error {
+		return c.Virt.RESTClient().Put().
+			AbsPath("/apis", SubresourceGroup, "v1", "namespaces", target.GetNamespace(), resource, target.GetName(), verb).
+			SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
+	})
+}
+
+// RecordEvent leaves an Event on a node.
+func (c *Client) RecordEvent(ctx context.Context, node *corev1.Node, reason, message string) error {
+	now := metav1.Now()
+	event := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%.200s.%x", node.Name, now.UnixNano())},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
+		Type:           corev1.EventTypeNormal,
+		Reason:         reason,
+		Message:        message,
+		Source:         corev1.EventSource{Component: FieldManager},
+		FirstTimestamp: now,
+		LastTimestamp:  now,
+		Count:          1,
+	}
+	return Do(ctx, func(ctx context.Context) error {
+		_, err := c.CoreV1().Events(metav1.NamespaceDefault).Create(ctx, event, metav1.CreateOptions{FieldManager: FieldManager})
+		return err
+	})
+}

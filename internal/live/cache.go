@@ -1,0 +1,159 @@
+// Package live takes Snapshots of a running cluster, and keeps them current.
+package live
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+)
+
+// Cache mirrors the objects that a plan needs. Unlike an informer it shows the
+// caller's own writes at once, so that nothing is done twice for lack of news.
+type Cache struct {
+	kinds     []*mirror
+	chunkSize int64
+	warnings  []string
+	changed   chan struct{}
+
+	mu sync.Mutex // guards the stores
+}
+
+type mirror struct {
+	source
+	store
+	// served is false for KubeVirt's kinds in a cluster without it.
+	served bool
+}
+
+// Read lists the cluster once. A chunkSize below zero turns paging off.
+func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cache, error) {
+	if err := client.Ping(ctx); err != nil {
+		return nil, err
+	}
+	c := &Cache{chunkSize: max(chunkSize, 0), changed: make(chan struct{}, 1)}
+	for _, t := range cluster.Types() {
+		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
+	}
+	err := c.forEach(func(m *mirror) error {
+		if m.Kind == cluster.KindConfigMap {
+			return nil
+		}
+		return c.relist(ctx, m)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, c.readLeaders(ctx)
+}
+
+// forEach visits the kinds side by side. It returns the error of the first in
+// their fixed order, so that the same fault always gives the same message.
+func (c *Cache) forEach(visit func(*mirror) error) error {
+	errs := make([]error, len(c.kinds))
+	var group sync.WaitGroup
+	for i, m := range c.kinds {
+		group.Go(func() { errs[i] = visit(m) })
+	}
+	group.Wait()
+	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+		return errs[i]
+	}
+	return nil
+}
+
+// readLeaders reads ConfigMaps, which matter only to a budget over unready
+// pods. Few users may list them all, so they are the one optional kind.
+func (c *Cache) readLeaders(ctx context.Context) error {
+	for _, pdb := range c.Snapshot().Budgets {
+		if pdb.Status.DisruptionsAllowed > 0 || pdb.Status.CurrentHealthy >= pdb.Status.ExpectedPods {
+			continue
+		}
+		err := c.relist(ctx, c.mirror(cluster.KindConfigMap))
+		if apierrors.IsForbidden(err) {
+			c.warnings = append(c.warnings, "may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised")
+			return nil
+		}
+		return err
+	}
+	return nil
+}
+
+func (c *Cache) mirror(kind cluster.Kind) *mirror {
+	return c.kinds[slices.IndexFunc(c.kinds, func(m *mirror) bool { return m.Kind == kind })]
+}
+
+func (c *Cache) relist(ctx context.Context, m *mirror) error {
+	objects, version, err := m.list(ctx, metav1.ListOptions{Limit: c.chunkSize})
+	if m.absent(err) && !m.served {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	m.served = true
+	c.update(func() { m.replace(objects, version) })
+	return nil
+}
+
+func (c *Cache) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Changed receives after anything has changed.
+func (c *Cache) Changed() <-chan struct{} { return c.changed }
+
+// Snapshot returns the cluster as it is known now.
+func (c *Cache) Snapshot() *cluster.Snapshot {
+	var objects []cluster.Object
+	c.mu.Lock()
+	for _, m := range c.kinds {
+		objects = slices.AppendSeq(objects, maps.Values(m.objects))
+	}
+	c.mu.Unlock()
+	s := cluster.New(time.Now(), objects...)
+	s.Warnings = c.warnings
+	return s
+}
+
+// Observe takes over an object from the reply to a request.
+func (c *Cache) Observe(o cluster.Object) {
+	cluster.Trim(o)
+	for _, m := range c.kinds {
+		if reflect.TypeOf(m.New()) == reflect.TypeOf(o) {
+			c.update(func() { m.observe(o) })
+		}
+	}
+}
+
+// Refresh reads objects straight from the server. Afterwards the cache lacks
+// none of them, however far behind its watch may be.
+func (c *Cache) Refresh(ctx context.Context, kind cluster.Kind, options metav1.ListOptions) error {
+	m := c.mirror(kind)
+	options.Limit = c.chunkSize
+	objects, _, err := m.list(ctx, options)
+	if err != nil && !m.absent(err) {
+		return fmt.Errorf("reading afresh: %w", err)
+	}
+	c.update(func() {
+		for _, o := range objects {
+			m.observe(o)
+		}
+	})
+	return nil
+}

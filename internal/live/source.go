@@ -1,0 +1,116 @@
+package live
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+)
+
+// source reads the objects of one kind.
+type source struct {
+	cluster.Type
+	client *kube.Client
+}
+
+// watched reports whether a kind changes in ways that matter during a drain.
+func (s source) watched() bool {
+	switch s.Kind {
+	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService,
+		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt:
+		return false
+	default:
+		return true
+	}
+}
+
+// absent reports whether an error only means that KubeVirt is not installed.
+func (s source) absent(err error) bool {
+	return s.Resource.Group == virtv1.SchemeGroupVersion.Group && apierrors.IsNotFound(err)
+}
+
+func (s source) request(options metav1.ListOptions) *rest.Request {
+	if s.Kind == cluster.KindLease {
+		// Nodes' heartbeats would be most of the traffic, and say nothing of leaders.
+		options.FieldSelector = "metadata.namespace!=" + corev1.NamespaceNodeLease
+	}
+	request := s.client.Virt.RESTClient().Get()
+	switch {
+	case s.Resource.Group == corev1.GroupName:
+		request = s.client.CoreV1().RESTClient().Get().UseProtobufAsDefault()
+	case s.Resource.Group != virtv1.SchemeGroupVersion.Group:
+		request = s.client.CoreV1().RESTClient().Get().UseProtobufAsDefault().AbsPath("/apis", s.Resource.Group, s.Resource.Version)
+	}
+	return request.Resource(s.Resource.Resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+func (s source) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	return s.request(options).Watch(ctx)
+}
+
+func (s source) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	switch s.Kind {
+	case cluster.KindConfigMap:
+		// Leader election shows in the metadata. The data is large, and none of our business.
+		return s.client.Metadata.Resource(s.Resource).List(ctx, options)
+	case cluster.KindAPIService:
+		return s.client.Dynamic.Resource(s.Resource).List(ctx, options)
+	}
+	return s.request(options).Do(ctx).Get()
+}
+
+// list reads page by page, trimming each before the next so that memory holds
+// only what a plan needs. It also returns the version to watch from.
+func (s source) list(ctx context.Context, options metav1.ListOptions) ([]cluster.Object, string, error) {
+	var objects []cluster.Object
+	for {
+		page, err := kube.Retry(ctx, func(ctx context.Context) (runtime.Object, error) { return s.page(ctx, options) })
+		if apierrors.IsResourceExpired(err) && options.Continue != "" {
+			objects, options.Continue = nil, ""
+			continue
+		}
+		if err == nil {
+			err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+				o, err := s.convert(item)
+				if err == nil && cluster.Trim(o) {
+					objects = append(objects, o)
+				}
+				return err
+			})
+		}
+		var position metav1.ListInterface
+		if err == nil {
+			position, err = meta.ListAccessor(page)
+		}
+		if err != nil {
+			return nil, "", fmt.Errorf("listing %s: %w", s.Resource.GroupResource(), err)
+		}
+		if options.Continue = position.GetContinue(); options.Continue == "" {
+			return objects, position.GetResourceVersion(), nil
+		}
+	}
+}
+
+func (s source) convert(item runtime.Object) (cluster.Object, error) {
+	switch item := item.(type) {
+	case *metav1.PartialObjectMetadata:
+		return &corev1.ConfigMap{ObjectMeta: item.ObjectMeta}, nil
+	case *unstructured.Unstructured:
+		o := s.New()
+		return o, runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, o)
+	default:
+		return meta.Accessor(item)
+	}
+}

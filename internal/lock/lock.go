@@ -1,0 +1,235 @@
+// Package lock lets one run at a time work on a node, by way of a Lease.
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+	"k8s.io/utils/ptr"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+)
+
+const (
+	// duration is the silence after which a contender takes over.
+	duration = 15 * time.Second
+	// validity is shorter, so that the holder stops before a contender starts.
+	validity      = 10 * time.Second
+	renewInterval = 4 * time.Second
+	retryInterval = 500 * time.Millisecond
+)
+
+// The states of a Lock that is not safely held.
+var (
+	ErrLost  = errors.New("the node's lock was taken over or removed")
+	ErrStale = errors.New("the node's lock cannot be renewed")
+)
+
+// HeldError means that another live run has the node.
+type HeldError struct {
+	Node, Holder string
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("node %s is locked by another run: %s", e.Node, e.Holder)
+}
+
+// Lock is a held Lease, renewed until it is released.
+type Lock struct {
+	leases       coordinationclient.LeaseInterface
+	node, holder string
+	stop         func()
+
+	mu      sync.Mutex
+	lease   *coordinationv1.Lease
+	renewed time.Time
+	lost    bool
+}
+
+// Acquire takes a node's lock for a holder, whose name no other run may have.
+// It calls onWait before it waits to see whether another holder is alive.
+func Acquire(ctx context.Context, client *kube.Client, node, holder string, onWait func(holder string)) (*Lock, error) {
+	l := &Lock{leases: client.CoordinationV1().Leases(corev1.NamespaceNodeLease), node: node, holder: holder}
+	for l.lease == nil {
+		if err := l.contend(ctx, onWait); err != nil {
+			return nil, err
+		}
+	}
+	// The clean-up after a cancellation still needs the lock.
+	renewing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var group sync.WaitGroup
+	group.Go(func() { l.keep(renewing) })
+	l.stop = func() {
+		cancel()
+		group.Wait()
+	}
+	return l, nil
+}
+
+func (l *Lock) name() string { return "vmdrain-" + l.node }
+
+func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
+
+// contend makes one bid. It returns nil without the lease if the bid lost a race.
+func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
+	lease, err := l.write(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.name()}})
+	if apierrors.IsAlreadyExists(err) {
+		lease, err = kube.Retry(ctx, l.get)
+		if err == nil && holderOf(lease) != l.holder && holderOf(lease) != "" {
+			onWait(holderOf(lease))
+			if err := l.awaitSilence(ctx, lease); err != nil {
+				return err
+			}
+		}
+		if err == nil {
+			lease, err = l.write(ctx, lease)
+		}
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("locking node %s: %w", l.node, err)
+	}
+	l.lease = lease
+	return nil
+}
+
+func (l *Lock) get(ctx context.Context) (*coordinationv1.Lease, error) {
+	return l.leases.Get(ctx, l.name(), metav1.GetOptions{})
+}
+
+// write creates the lease, or replaces exactly the version given.
+func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	var conflict error
+	written, err := kube.Retry(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
+		l.renewed = time.Now()
+		now := metav1.NewMicroTime(l.renewed)
+		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &l.holder, LeaseDurationSeconds: new(int32(duration.Seconds())), AcquireTime: &now, RenewTime: &now}
+		return kube.Call(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
+			if lease.ResourceVersion == "" {
+				return l.leases.Create(ctx, lease, metav1.CreateOptions{FieldManager: kube.FieldManager})
+			}
+			written, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{FieldManager: kube.FieldManager})
+			if apierrors.IsConflict(err) {
+				conflict, err = err, nil // Not worth a retry: the lease must be judged afresh.
+			}
+			return written, err
+		})
+	})
+	return written, errors.Join(err, conflict)
+}
+
+// awaitSilence returns nil once the lease is released or has gone unrenewed for
+// its duration. It times that itself, so the two machines' clocks need not agree.
+func (l *Lock) awaitSilence(ctx context.Context, lease *coordinationv1.Lease) error {
+	limited, cancel := context.WithTimeout(ctx, time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(duration.Seconds())))*time.Second)
+	defer cancel()
+	changes := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", l.name()).String()
+		return l.leases.Watch(ctx, options)
+	}}
+	_, err := watchtools.Until(limited, lease.ResourceVersion, changes, func(event watch.Event) (bool, error) {
+		current, ok := event.Object.(*coordinationv1.Lease)
+		if ok && event.Type == watch.Modified && holderOf(current) != "" && !current.Spec.RenewTime.Equal(lease.Spec.RenewTime) {
+			return false, &HeldError{Node: l.node, Holder: holderOf(current)}
+		}
+		return ok, nil
+	})
+	if _, held := errors.AsType[*HeldError](err); held {
+		return err
+	}
+	if err != nil {
+		// A watch that failed early is no proof of silence. The update's precondition is.
+		<-limited.Done()
+	}
+	return context.Cause(ctx)
+}
+
+func (l *Lock) keep(ctx context.Context) {
+	for delay := renewInterval; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+		switch err := l.renew(ctx); {
+		case errors.Is(err, ErrLost):
+			return
+		case err != nil:
+			delay = retryInterval
+		default:
+			delay = renewInterval
+		}
+	}
+}
+
+// renew tests the holder rather than the version, so a lost reply does no harm.
+func (l *Lock) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, renewInterval)
+	defer cancel()
+	now := time.Now()
+	patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/holderIdentity","value":%q},{"op":"replace","path":"/spec/renewTime","value":%q}]`,
+		l.holder, now.UTC().Format(metav1.RFC3339Micro))
+	lease, err := l.leases.Patch(ctx, l.name(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err == nil:
+		l.lease, l.renewed = lease, now
+	case apierrors.IsNotFound(err), apierrors.IsInvalid(err):
+		l.lost = true
+		return ErrLost
+	}
+	return err
+}
+
+// Check returns nil while it is safe to start work. ErrStale may pass.
+func (l *Lock) Check() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.lost:
+		return ErrLost
+	// The wall clock, unlike the monotonic one, goes on while a laptop sleeps.
+	case max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) > validity:
+		return ErrStale
+	}
+	return nil
+}
+
+// Release gives the lock up. If that fails the lease merely falls silent, and
+// the next run takes it over.
+func (l *Lock) Release(ctx context.Context) {
+	l.stop()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), validity)
+	defer cancel()
+	lease := l.lease
+	_, _ = kube.Retry(ctx, func(ctx context.Context) (_ struct{}, err error) {
+		if lease == nil {
+			if lease, err = l.get(ctx); err != nil {
+				lease = nil
+				return struct{}{}, err
+			}
+		}
+		if holderOf(lease) == l.holder {
+			err = l.leases.Delete(ctx, l.name(), *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+		}
+		lease = nil
+		return struct{}{}, err
+	})
+}

@@ -1,0 +1,124 @@
+// Package loop is the one way in which vmdrain waits: take a snapshot, do what
+// can be done, say what holds the rest, and repeat when anything changes.
+package loop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+const (
+	// tick serves the steps' own timers, such as a back-off.
+	tick = 200 * time.Millisecond
+	// doubt is how long a failure must stand. The watches of different kinds are
+	// not in step, so a snapshot can show for a moment what was never so.
+	doubt = 2 * time.Second
+)
+
+// The reasons for giving up.
+var (
+	ErrFailed  = errors.New("what remains cannot be done")
+	ErrStalled = errors.New("no progress")
+)
+
+// Source supplies snapshots.
+type Source interface {
+	Snapshot() *cluster.Snapshot
+	Changed() <-chan struct{}
+}
+
+// Step does what it can without waiting. It returns no holds when all is done.
+type Step func(context.Context, *cluster.Snapshot) ([]Hold, error)
+
+// Run repeats a step until it is done, and otherwise returns its last holds. It
+// gives up after stallTimeout without progress, or never if that is negative.
+func Run(ctx context.Context, source Source, stallTimeout time.Duration, step Step) ([]Hold, error) {
+	watchdog := newWatchdog(stallTimeout, time.Now())
+	var holds []Hold
+	for ctx.Err() == nil {
+		began := time.Now()
+		snapshot := source.Snapshot()
+		cost := time.Since(began)
+
+		var err error
+		if holds, err = step(ctx, snapshot); err == nil && len(holds) == 0 {
+			return nil, nil
+		}
+		if err == nil {
+			err = watchdog.check(holds, time.Now())
+		}
+		if err != nil && ctx.Err() == nil {
+			return holds, err
+		}
+		// A large cluster changes all the time. Resting in proportion to its size
+		// keeps the loop from taking a whole core.
+		pause(ctx, 2*cost, nil)
+		pause(ctx, max(tick, 20*cost), source.Changed())
+	}
+	return holds, context.Cause(ctx)
+}
+
+func pause(ctx context.Context, limit time.Duration, wake <-chan struct{}) {
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	case <-time.After(limit):
+	}
+}
+
+// watchdog decides when to give up.
+type watchdog struct {
+	stallTimeout time.Duration
+	// seen makes going round in circles count as standing still.
+	seen                    sets.Set[milestone]
+	fewest                  int
+	lastProgress, lastAlive time.Time
+}
+
+type milestone struct {
+	object report.Object
+	reason report.Reason
+	phase  string
+}
+
+func newWatchdog(stallTimeout time.Duration, now time.Time) *watchdog {
+	return &watchdog{stallTimeout: stallTimeout, seen: sets.New[milestone](), lastProgress: now, lastAlive: now}
+}
+
+func (w *watchdog) check(holds []Hold, now time.Time) error {
+	progress := len(holds) < w.fewest
+	for _, hold := range holds {
+		reached := milestone{object: hold.Object, reason: hold.Reason}
+		if hold.Migration != nil {
+			reached.phase = hold.Migration.Phase
+		}
+		progress = progress || hold.State == Working || !w.seen.Has(reached)
+		w.seen.Insert(reached)
+	}
+	if progress {
+		w.fewest, w.lastProgress = len(holds), now
+	}
+	if !Any(holds, Failed) || Any(holds, Waiting) || Any(holds, Working) {
+		w.lastAlive = now
+	}
+	switch {
+	case now.Sub(w.lastAlive) >= doubt:
+		return ErrFailed
+	case w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout:
+		return fmt.Errorf("%w for %s", ErrStalled, w.stallTimeout)
+	}
+	return nil
+}
+
+// Any reports whether any of the holds is in a state.
+func Any(holds []Hold, state State) bool {
+	return slices.ContainsFunc(holds, func(h Hold) bool { return h.State == state })
+}

@@ -1,0 +1,42 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// Nodes is converted from drain.Nodes.
+type Nodes struct {
+	Names    []string
+	Selector labels.Selector
+}
+
+// Resolve returns the names of the chosen nodes, of which there is at least one.
+func (n Nodes) Resolve(s *cluster.Snapshot) ([]string, error) {
+	if (len(n.Names) == 0) == (n.Selector == nil) {
+		return nil, errors.New("choose nodes either by name or by selector")
+	}
+	var names []string
+	for _, name := range n.Names {
+		if s.Node(name) == nil {
+			return nil, fmt.Errorf("node %q not found", name)
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	for _, node := range s.Nodes {
+		if n.Selector != nil && n.Selector.Matches(labels.Set(node.Labels)) {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("no node matches the selector %q", n.Selector)
+	}
+	return names, nil
+}

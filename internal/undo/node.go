@@ -1,0 +1,167 @@
+package undo
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// RemediationLabel keeps a node health check from fencing a node that is down on purpose.
+const RemediationLabel = "remediation.medik8s.io/exclude-from-remediation"
+
+// Node is the record of a node's maintenance.
+type Node struct {
+	Header
+	User   string      `json:"user"`
+	Time   metav1.Time `json:"time"`
+	Reason string      `json:"reason,omitempty"`
+
+	// Cordon is nil if the node was cordoned already.
+	Cordon *Change[bool]    `json:"cordon,omitempty"`
+	Label  *Change[*string] `json:"label,omitempty"`
+	Taints []Taint          `json:"taints,omitempty"`
+	// VMs are those that were on the node.
+	VMs []Resident `json:"vms,omitempty"`
+}
+
+// Taint is a change to the value of a taint. A nil value means no such taint.
+type Taint struct {
+	Key    string             `json:"key"`
+	Effect corev1.TaintEffect `json:"effect"`
+	Change[*string]
+}
+
+// Resident is a VM that was on the node.
+type Resident struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Handover is set if it is we who ask for the VM's evacuation.
+	Handover bool `json:"handover,omitempty"`
+}
+
+func (Node) validate() error { return nil }
+
+// ReadNode returns a node's record, or nil if it is not in maintenance.
+func ReadNode(node *corev1.Node) (*Node, *UnreadableError) { return read[Node](node, Annotation) }
+
+// Write stores the record on the node.
+func (r *Node) Write(node *corev1.Node) { write(node, Annotation, *r) }
+
+// SetCordon cordons the node, and notes it unless the cordon is someone else's.
+func (r *Node) SetCordon(node *corev1.Node) {
+	if !node.Spec.Unschedulable {
+		node.Spec.Unschedulable, r.Cordon = true, &Change[bool]{Ours: true}
+	}
+}
+
+// SetLabel labels the node, unless that was done before.
+func (r *Node) SetLabel(node *corev1.Node) {
+	if ours := "true"; r.Label == nil && node.Labels[RemediationLabel] != ours {
+		r.Label = &Change[*string]{Original: label(node), Ours: &ours}
+		setLabel(node, &ours)
+	}
+}
+
+// SetTaint taints the node, and notes it unless the taint is someone else's.
+func (r *Node) SetTaint(node *corev1.Node, taint corev1.Taint) {
+	change := Taint{Key: taint.Key, Effect: taint.Effect}
+	change.Original, change.Ours = change.value(node), &taint.Value
+	if change.Original != nil && *change.Original == taint.Value {
+		return
+	}
+	if i := slices.IndexFunc(r.Taints, func(t Taint) bool { return t.matches(taint) }); i >= 0 {
+		r.Taints[i].Ours = change.Ours
+	} else {
+		r.Taints = append(r.Taints, change)
+	}
+	change.set(node, change.Ours)
+}
+
+// AddResident notes that a VM was on the node.
+func (r *Node) AddResident(vm Resident) {
+	i := slices.IndexFunc(r.VMs, func(v Resident) bool { return v.Namespace == vm.Namespace && v.Name == vm.Name })
+	if i < 0 {
+		r.VMs = append(r.VMs, vm)
+	} else if vm.Handover {
+		r.VMs[i] = vm
+	}
+}
+
+// RevertTaints takes our taints off the node and out of the record. It says what
+// it did, and what it left because someone else had edited it.
+func (r *Node) RevertTaints(node *corev1.Node) (undone []string, left []report.Why) {
+	r.Taints = slices.DeleteFunc(r.Taints, func(t Taint) bool {
+		name := (&corev1.Taint{Key: t.Key, Effect: t.Effect}).ToString()
+		value, ok := t.Revert(t.value(node))
+		if !ok {
+			why := edited("node", node, r.Node, "the taint "+name, "")
+			why.Remedy = fmt.Sprintf("%s %s- && kubectl vmdrain restore %s", kubectl("taint", "node", node), name, r.Node)
+			if t.Original != nil {
+				original := corev1.Taint{Key: t.Key, Value: *t.Original, Effect: t.Effect}
+				why.Remedy = fmt.Sprintf("%s --overwrite %s && kubectl vmdrain restore %s", kubectl("taint", "node", node), original.ToString(), r.Node)
+			}
+			left = append(left, *why)
+			return false
+		}
+		t.set(node, value)
+		undone = append(undone, "taint "+name+" removed")
+		return true
+	})
+	return undone, left
+}
+
+// Revert is RevertTaints for the label and the cordon as well.
+func (r *Node) Revert(node *corev1.Node) (undone []string, left []report.Why) {
+	undone, left = r.RevertTaints(node)
+	if value, ok := r.Label.Revert(label(node)); !ok {
+		patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, RemediationLabel, encode(r.Label.Original))
+		left = append(left, *edited("node", node, r.Node, "the label "+RemediationLabel, patch))
+	} else if r.Label != nil {
+		setLabel(node, value)
+		r.Label, undone = nil, append(undone, "open to health checks again")
+	}
+	if r.Cordon != nil {
+		node.Spec.Unschedulable = r.Cordon.Original
+		r.Cordon, undone = nil, append(undone, "uncordoned")
+	}
+	return undone, left
+}
+
+func label(node *corev1.Node) *string {
+	if value, found := node.Labels[RemediationLabel]; found {
+		return &value
+	}
+	return nil
+}
+
+func setLabel(node *corev1.Node, value *string) {
+	if value == nil {
+		delete(node.Labels, RemediationLabel)
+		return
+	}
+	metav1.SetMetaDataLabel(&node.ObjectMeta, RemediationLabel, *value)
+}
+
+func (t Taint) matches(taint corev1.Taint) bool { return taint.Key == t.Key && taint.Effect == t.Effect }
+
+func (t Taint) value(node *corev1.Node) *string {
+	if i := slices.IndexFunc(node.Spec.Taints, t.matches); i >= 0 {
+		return new(node.Spec.Taints[i].Value)
+	}
+	return nil
+}
+
+func (t Taint) set(node *corev1.Node, value *string) {
+	switch i := slices.IndexFunc(node.Spec.Taints, t.matches); {
+	case value == nil:
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, t.matches)
+	case i >= 0:
+		node.Spec.Taints[i].Value = *value
+	default:
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: t.Key, Value: *value, Effect: t.Effect})
+	}
+}

@@ -1,0 +1,156 @@
+// Package undo defines the records that make every change reversible from any
+// machine. Each is an annotation on the object changed, written in the same
+// request as the change. docs/undo-records.md describes the format.
+package undo
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+const (
+	// Annotation holds the undo record of a node, a budget or a VM.
+	Annotation = "vmdrain.io/undo"
+	// Version is the format that this release writes. A new field needs a new
+	// version: an older release must not act on a record that it half understands.
+	Version = 1
+)
+
+// Header starts every record, in every version.
+type Header struct {
+	Version int `json:"version"`
+	// Node is the node whose maintenance made the change.
+	Node string `json:"node"`
+}
+
+// For returns the header of a new record.
+func For(node string) Header { return Header{Version: Version, Node: node} }
+
+// Change is one value before and after an edit of ours.
+type Change[T any] struct {
+	Original T `json:"original"`
+	Ours     T `json:"ours"`
+}
+
+// Revert returns what the value should become. It reports false, and leaves the
+// value alone, if someone else has edited it. A nil Change changed nothing.
+func (c *Change[T]) Revert(current T) (T, bool) {
+	switch {
+	case c == nil:
+		return current, true
+	case equality.Semantic.DeepEqual(current, c.Ours), equality.Semantic.DeepEqual(current, c.Original):
+		return c.Original, true
+	}
+	return current, false
+}
+
+// UnreadableError describes a record that is damaged or from a newer release.
+type UnreadableError struct {
+	// Node is empty if even that could not be read.
+	Node       string
+	annotation string
+	newer      bool
+	cause      error
+}
+
+func (e *UnreadableError) Error() string {
+	if e.newer {
+		return fmt.Sprintf("its %s record is from a newer release of vmdrain (%v)", e.annotation, e.cause)
+	}
+	return fmt.Sprintf("its %s record is damaged (%v)", e.annotation, e.cause)
+}
+
+// Concerns reports whether the record may belong to a node's maintenance.
+func (e *UnreadableError) Concerns(node string) bool { return e.Node == "" || e.Node == node }
+
+// Why explains the error, for an object of the given kubectl resource name.
+func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
+	why := report.Why{Reason: report.ReasonUnreadableRecord, Message: e.Error() + ", and is left alone", Remedy: "upgrade vmdrain"}
+	if !e.newer {
+		why.Remedy = "put the object right by hand, then: " + forget(resource, o, e.annotation)
+	}
+	return why
+}
+
+func kubectl(verb, resource string, o metav1.Object) string {
+	command := fmt.Sprintf("kubectl %s %s %s", verb, resource, o.GetName())
+	if o.GetNamespace() != "" {
+		command += " -n " + o.GetNamespace()
+	}
+	return command
+}
+
+func forget(resource string, o metav1.Object, annotation string) string {
+	return kubectl("annotate", resource, o) + " " + annotation + "-"
+}
+
+// edited explains that a value is neither ours nor the original.
+func edited(resource string, o metav1.Object, node, what, patch string) *report.Why {
+	return &report.Why{
+		Reason:  report.ReasonEditedByOther,
+		Message: "someone else has changed " + what + " since vmdrain did, so it is left as it is",
+		Remedy: fmt.Sprintf("to keep their edit: %s\nto put the original back: %s --type=merge -p '%s' && kubectl vmdrain restore %s",
+			forget(resource, o, Annotation), kubectl("patch", resource, o), patch, node),
+	}
+}
+
+type record interface {
+	validate() error
+}
+
+// read returns nil if the object has no record.
+func read[T record](o metav1.Object, annotation string) (*T, *UnreadableError) {
+	text, found := o.GetAnnotations()[annotation]
+	if !found {
+		return nil, nil
+	}
+	var header Header
+	err := json.Unmarshal([]byte(text), &header)
+	problem := &UnreadableError{Node: header.Node, annotation: annotation, cause: err}
+	switch {
+	case err != nil:
+	case header.Version > Version:
+		problem.newer, problem.cause = true, fmt.Errorf("format %d; this one reads up to %d", header.Version, Version)
+	case header.Version < 1 || header.Node == "":
+		problem.cause = errors.New("no version or no node")
+	default:
+		var r T
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.DisallowUnknownFields()
+		if problem.cause = decoder.Decode(&r); problem.cause == nil {
+			problem.cause = r.validate()
+		}
+		if problem.cause == nil {
+			return &r, nil
+		}
+	}
+	return nil, problem
+}
+
+func write[T record](o metav1.Object, annotation string, r T) {
+	annotations := o.GetAnnotations()
+	if annotations == nil {
+		annotations = map[string]string{}
+	}
+	annotations[annotation] = encode(r)
+	o.SetAnnotations(annotations)
+}
+
+// encode is for this package's own types, which always marshal.
+func encode[T any](value T) string {
+	text, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+// Drop removes an object's undo record.
+func Drop(o metav1.Object) { delete(o.GetAnnotations(), Annotation) }

@@ -1,0 +1,61 @@
+package undo
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// RollAnnotation holds a node's place in a roll. It undoes nothing, and outlives a restore.
+const RollAnnotation = "vmdrain.io/roll"
+
+// Stage is what a roll has to do next on a node.
+type Stage string
+
+// The stages of a roll, in order.
+const (
+	// StageMaintain drains the node and runs the command.
+	StageMaintain Stage = "maintain"
+	// StageReturn waits for the node to come back, and restores it.
+	StageReturn Stage = "return"
+	// StageSettle waits for the budgets and the gate.
+	StageSettle Stage = "settle"
+	// StageFinished leaves nothing to do.
+	StageFinished Stage = "finished"
+)
+
+// Roll is a node's place in a roll, and what the cluster was like before its turn.
+type Roll struct {
+	Header
+	ID    string      `json:"id"`
+	Stage Stage       `json:"stage"`
+	Time  metav1.Time `json:"time"`
+	// Boot is the node as it was just before the command ran.
+	Boot Boot `json:"boot,omitzero"`
+	// DaemonSets had a Ready pod on the node.
+	DaemonSets []string `json:"daemonSets,omitempty"`
+	// UnhealthyBudgets are not waited for. There are far fewer of them than of the others.
+	UnhealthyBudgets []string `json:"unhealthyBudgets,omitempty"`
+}
+
+// Boot tells one life of a node from the next.
+type Boot struct {
+	ID         string      `json:"id"`
+	ReadySince metav1.Time `json:"readySince"`
+	Heartbeat  metav1.Time `json:"heartbeat"`
+}
+
+func (r Roll) validate() error {
+	switch r.Stage {
+	case StageMaintain, StageReturn, StageSettle, StageFinished:
+		return nil
+	}
+	return fmt.Errorf("unknown stage %q", r.Stage)
+}
+
+// ReadRoll returns a node's place in the last roll that had an ID, or nil.
+func ReadRoll(node *corev1.Node) (*Roll, *UnreadableError) { return read[Roll](node, RollAnnotation) }
+
+// Write stores the record on the node.
+func (r *Roll) Write(node *corev1.Node) { write(node, RollAnnotation, *r) }

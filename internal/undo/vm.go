@@ -1,0 +1,112 @@
+package undo
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Intent says what is being done to a VM.
+type Intent string
+
+// The intents of a VM's record.
+const (
+	// Restart lasts until a new VMI runs.
+	Restart Intent = "restart"
+	// Stop lasts until the node is restored, and then turns into Start.
+	Stop Intent = "stop"
+	// Start means that the run strategy is back, but the VM does not run yet.
+	Start Intent = "start"
+)
+
+// VM is the record of a VM that a drain shuts down.
+type VM struct {
+	Header
+	Intent Intent `json:"intent"`
+	// VMI is the one to be shut down. No other ever is, so none restarts twice.
+	VMI types.UID `json:"vmi"`
+	// Strategy is set for Stop.
+	Strategy *Change[Strategy] `json:"strategy,omitempty"`
+}
+
+// Strategy is a VM's run strategy, in whichever of the two fields it uses.
+type Strategy struct {
+	RunStrategy *virtv1.VirtualMachineRunStrategy `json:"runStrategy"`
+	Running     *bool                             `json:"running"`
+}
+
+func strategyOf(vm *virtv1.VirtualMachine) Strategy {
+	return Strategy{RunStrategy: vm.Spec.RunStrategy, Running: vm.Spec.Running} //nolint:staticcheck // Deprecated, but in use.
+}
+
+func (s Strategy) set(vm *virtv1.VirtualMachine) {
+	vm.Spec.RunStrategy, vm.Spec.Running = s.RunStrategy, s.Running //nolint:staticcheck // Deprecated, but in use.
+}
+
+func (s Strategy) String() string {
+	if s.RunStrategy != nil {
+		return "runStrategy " + string(*s.RunStrategy)
+	}
+	return fmt.Sprint("running ", s.Running != nil && *s.Running)
+}
+
+func (r VM) validate() error {
+	switch {
+	case r.Intent != Restart && r.Intent != Stop && r.Intent != Start:
+		return fmt.Errorf("unknown intent %q", r.Intent)
+	case r.VMI == "":
+		return errors.New("it names no VMI")
+	case r.Intent == Stop && (r.Strategy == nil || r.Strategy.Original == Strategy{}):
+		return errors.New("it names no run strategy")
+	}
+	return nil
+}
+
+// ReadVM returns a VM's record, or nil.
+func ReadVM(vm *virtv1.VirtualMachine) (*VM, *UnreadableError) { return read[VM](vm, Annotation) }
+
+// MarkRestart records that a VM's VMI is about to be restarted.
+func MarkRestart(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
+	write(vm, Annotation, VM{Header: For(node), Intent: Restart, VMI: vmi})
+}
+
+// Halt stops a VM by its run strategy. Unlike KubeVirt's stop request, this
+// makes the change and its record one write, whatever the strategy was.
+func Halt(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
+	change := &Change[Strategy]{Original: strategyOf(vm), Ours: Strategy{Running: new(false)}}
+	if change.Original.RunStrategy != nil {
+		change.Ours = Strategy{RunStrategy: new(virtv1.RunStrategyHalted)}
+	}
+	change.Ours.set(vm)
+	write(vm, Annotation, VM{Header: For(node), Intent: Stop, VMI: vmi, Strategy: change})
+}
+
+// Resume gives a halted VM its run strategy back, and records that it has yet to
+// run. If someone else has edited the strategy, it leaves the VM alone and says so.
+func (r *VM) Resume(vm *virtv1.VirtualMachine) *report.Why {
+	strategy, ok := r.Strategy.Revert(strategyOf(vm))
+	if !ok {
+		what := fmt.Sprintf("it (to %s; it had %s)", strategy, r.Strategy.Original)
+		return edited("vm", vm, r.Node, what, `{"spec":`+encode(r.Strategy.Original)+`}`)
+	}
+	strategy.set(vm)
+	write(vm, Annotation, VM{Header: For(r.Node), Intent: Start, VMI: r.VMI})
+	return nil
+}
+
+// Begun reports whether KubeVirt has been told to shut the recorded VMI down. A
+// restart is recorded before it is requested, and a stop can be reverted.
+func (r *VM) Begun(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) bool {
+	if vmi == nil || vmi.UID != r.VMI || vmi.DeletionTimestamp != nil || vmi.IsFinal() {
+		return true
+	}
+	if r.Intent == Restart {
+		return len(vm.Status.StateChangeRequests) > 0
+	}
+	strategy, _ := vm.RunStrategy()
+	return strategy == virtv1.RunStrategyHalted
+}

@@ -1,0 +1,54 @@
+// Package words has the turns of phrase that messages share.
+package words
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Count returns "1 pod" or "2 pods".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Some lists names, cutting a long list short.
+func Some(names []string) string {
+	const most = 5
+	if len(names) <= most+1 {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// Rejections says in one line why nodes refuse a pod.
+func Rejections(rejected []report.Rejection) string {
+	if len(rejected) == 0 {
+		return "there is no other node"
+	}
+	parts := make([]string, len(rejected))
+	for i, r := range rejected {
+		parts[i] = Some(r.Nodes) + ": " + r.Message
+	}
+	return strings.Join(parts, "; ")
+}
+
+// Offer adds a way out of a blocker: to drain the node with a flag, to some effect.
+func Offer(why *report.Why, node, flag, effect string) {
+	why.Remedy = strings.TrimPrefix(fmt.Sprintf("%s\n%s: kubectl vmdrain %s %s", why.Remedy, effect, node, flag), "\n")
+	why.Flag = cmp.Or(why.Flag, flag)
+}
+
+// Size returns a number of bytes as "512 MiB" or "1.5 GiB".
+func Size(bytes int64) string {
+	const mebibyte, gibibyte = 1 << 20, 1 << 30
+	if bytes < gibibyte {
+		return fmt.Sprintf("%d MiB", bytes/mebibyte)
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(bytes)/gibibyte), ".0") + " GiB"
+}

@@ -1,0 +1,64 @@
+// Package work holds what all the workers on one node share.
+package work
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/live"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Site is one run's work on one node.
+type Site struct {
+	Node    string
+	Client  *kube.Client
+	Cache   *live.Cache
+	Options *policy.Options
+	Log     loop.Log
+	Pacer   *loop.Pacer
+	// Dismissed are the pods that this run has told to go.
+	Dismissed sets.Set[types.UID]
+}
+
+// NewSite returns a Site on which nothing has been done.
+func NewSite(node string, client *kube.Client, cache *live.Cache, options *policy.Options, log loop.Log) *Site {
+	return &Site{
+		Node: node, Client: client, Cache: cache, Options: options, Log: log.For(node),
+		Pacer: loop.NewPacer(), Dismissed: sets.New[types.UID](),
+	}
+}
+
+// Did reports a change made to an object.
+func (s *Site) Did(object report.Object, format string, args ...any) {
+	s.Log.Say(report.EventAction, object, format, args...)
+}
+
+// Announce leaves an Event on the node, for those who do not see our output.
+// The work does not depend on it.
+func (s *Site) Announce(ctx context.Context, snapshot *cluster.Snapshot, reason, format string, args ...any) {
+	node := snapshot.Node(s.Node)
+	if node == nil {
+		return
+	}
+	if err := s.Client.RecordEvent(ctx, node, reason, fmt.Sprintf(format, args...)); err != nil {
+		klog.FromContext(ctx).V(1).Info("Could not record an event", "node", s.Node, "reason", reason, "err", err)
+	}
+}
+
+// Edit is kube.Edit, with the result shown in the next snapshot.
+func Edit[T kube.Editable](ctx context.Context, site *Site, client kube.Patcher[T], object T, edit func(T)) error {
+	edited, err := kube.Edit(ctx, client, object, edit)
+	if err == nil {
+		site.Cache.Observe(edited)
+	}
+	return err
+}

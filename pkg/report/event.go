@@ -1,0 +1,67 @@
+package report
+
+import "time"
+
+// EventType says what kind of news an Event brings.
+type EventType string
+
+// The types of Event.
+const (
+	// EventPlanned carries the Plan that is about to be carried out.
+	EventPlanned EventType = "Planned"
+	// EventStep marks the start of a part of the work, such as a node of a roll.
+	EventStep EventType = "Step"
+	// EventAction reports a change made to the cluster.
+	EventAction EventType = "Action"
+	// EventWaiting says what an object has begun to wait for.
+	EventWaiting EventType = "Waiting"
+	// EventDone reports that an object has left, or is back.
+	EventDone EventType = "Done"
+	// EventWarning reports a setback.
+	EventWarning EventType = "Warning"
+	// EventOutput is a line printed by the command of a roll.
+	EventOutput EventType = "Output"
+	// EventProgress carries the current Progress, and no message.
+	EventProgress EventType = "Progress"
+)
+
+// Event is one change of state.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Type    EventType `json:"type"`
+	Node    string    `json:"node,omitempty"`
+	Object  Object    `json:"object,omitzero"`
+	Message string    `json:"message,omitempty"`
+
+	Plan     *Report   `json:"-"`
+	Progress *Progress `json:"-"`
+}
+
+// Progress is the state of the work on one node.
+type Progress struct {
+	// Stage names the work in hand, such as "Migrating VMs".
+	Stage string
+	// Nodes, VMs and Pods count what is finished. VMs and Pods are this node's.
+	Nodes, VMs, Pods Count
+	// Estimate is the time that the migrations still need. It is zero until
+	// there is a finished one to judge by.
+	Estimate   time.Duration
+	Migrations []Migration
+	// Waiting is everything else that is being waited for.
+	Waiting []Finding
+}
+
+// Count is how many of a number of things are done.
+type Count struct {
+	Done, Total int
+}
+
+// Migration is a live migration in flight.
+type Migration struct {
+	VM          Object
+	MemoryBytes int64
+	// Target is empty until the scheduler has chosen.
+	Target string
+	Phase  string
+	Since  time.Time
+}
