@@ -1,0 +1,164 @@
+package budget
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// lock is a budget that something holds shut on purpose, to protect data or a quorum.
+type lock struct {
+	holder string
+	// opens completes "it opens when".
+	opens string
+	// marks recognise it. One is enough.
+	marks []mark
+	// perNode locks guard one pod each by design, so being alone means nothing.
+	perNode bool
+}
+
+type mark func(*census) bool
+
+// catalogue lists the known locks. Many have no owner and no labels, and look
+// just like a single replica with minAvailable: 1.
+func catalogue() []lock {
+	return []lock{
+		{"Rook/Ceph", "Ceph is healthy enough to lose this node's OSDs", []mark{labelled("app", "rook-ceph-osd"), named("rook-ceph-osd")}, true},
+		{"Rook/Ceph", "Ceph's other daemons are up and in quorum", []mark{ownedBy("CephCluster"), named("rook-ceph-"), labelled("app", "rook-ceph-mon")}, false},
+		{"Longhorn", "no volume needs this node's engines or replicas, as its node-drain-policy setting decides", []mark{labelled("longhorn.io/component", "instance-manager")}, true},
+		{"Longhorn", "another replica runs elsewhere, or no volume is attached", []mark{labelled("app", "csi-attacher"), labelled("app", "csi-provisioner")}, true},
+		{"CloudNativePG", "the cordon has led to a switchover and the replicas are in step", []mark{labelled("cnpg.io/cluster", "")}, false},
+		{"Zalando's Postgres operator", "the operator or Patroni has switched the primary over", []mark{labelled("application", "spilo")}, false},
+		{"OpenShift's quorum guard", "the other control-plane nodes are healthy", []mark{labelled("app", "guard"), named("etcd-quorum-guard")}, true},
+		{"Strimzi", "the operator has rolled the pod, or the other brokers are in step", []mark{labelled("strimzi.io/cluster", "")}, false},
+		{"the Elasticsearch operator", "the cluster is green", []mark{labelled("elasticsearch.k8s.elastic.co/cluster-name", "")}, false},
+		{"Vault", "the other servers are up and unsealed", []mark{all(labelled("app.kubernetes.io/name", "vault"), labelled("component", "server"))}, false},
+		{"Portworx", "the operator finds that the storage can lose this node", []mark{ownedBy("StorageCluster"), labelled("operator.libopenstorage.org/name", "")}, true},
+		{"cass-operator", "the other Cassandra nodes are up", []mark{ownedBy("CassandraDatacenter"), labelled("cassandra.datastax.com/datacenter", "")}, false},
+		{"Slurm", "the worker's jobs have ended", []mark{labelled("nodeset.slinky.slurm.net/pod-protect", "")}, true},
+		{"Agones", "the game has ended", []mark{labelled("agones.dev/safe-to-evict", "false")}, true},
+	}
+}
+
+func named(prefix string) mark {
+	return func(c *census) bool { return strings.HasPrefix(c.pdb.Name, prefix) }
+}
+
+func ownedBy(kind string) mark {
+	return func(c *census) bool {
+		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == kind })
+	}
+}
+
+// labelled looks at the leaving pods, which bear all that the selector asks for.
+// An empty value stands for any.
+func labelled(key, value string) mark {
+	return func(c *census) bool {
+		return slices.ContainsFunc(c.leaving, func(d Departure) bool {
+			actual, found := d.Pod.Labels[key]
+			return found && (value == "" || value == actual)
+		})
+	}
+}
+
+func all(marks ...mark) mark {
+	return func(c *census) bool { return !slices.ContainsFunc(marks, func(m mark) bool { return !m(c) }) }
+}
+
+// findLock returns nil if the budget is no lock.
+func (c *census) findLock() *lock {
+	if isKubeVirtComponent(c.pdb) {
+		return nil
+	}
+	for _, l := range catalogue() {
+		if slices.ContainsFunc(l.marks, func(m mark) bool { return m(c) }) {
+			return &l
+		}
+	}
+	if key := c.roleKey(); key != "" {
+		return &lock{holder: "whatever sets the label " + key, opens: "the role has moved to a pod on another node"}
+	}
+	for _, owner := range c.pdb.OwnerReferences {
+		if isCustom(owner) && !c.stateless() {
+			return &lock{holder: "the operator of " + owner.Kind + " " + owner.Name, opens: "that operator finds it safe"}
+		}
+	}
+	return nil
+}
+
+func isKubeVirtComponent(pdb *PDB) bool { return pdb.Labels[virtv1.AppLabel] == pdb.Name }
+
+func isCustom(owner metav1.OwnerReference) bool {
+	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
+	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
+}
+
+// stateless reports whether the budget covers only Deployments' pods with no PVC.
+func (c *census) stateless() bool {
+	return !slices.ContainsFunc(c.pods, func(pod *corev1.Pod) bool {
+		w := c.snapshot.WorkloadOf(pod)
+		return w == nil || w.Deployment == nil || len(cluster.ClaimsOf(pod)) > 0
+	})
+}
+
+// roleKey returns the label by which the selector picks a leading role, or "".
+func (c *census) roleKey() string {
+	isRole := func(word string) bool {
+		return slices.Contains([]string{"primary", "master", "leader"}, strings.ToLower(word))
+	}
+	picks := func(key string, values ...string) bool {
+		// Either role=primary, or a flag such as example.com/is-leader=true.
+		parts := strings.FieldsFunc(key, func(r rune) bool { return strings.ContainsRune("/.-_", r) })
+		flag := len(parts) > 0 && isRole(parts[len(parts)-1]) && (len(values) == 0 || slices.Contains(values, "true"))
+		return flag || slices.ContainsFunc(values, isRole)
+	}
+	selector := c.pdb.Spec.Selector
+	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
+		if picks(key, selector.MatchLabels[key]) {
+			return key
+		}
+	}
+	for _, e := range selector.MatchExpressions {
+		if (e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists) && picks(e.Key, e.Values...) {
+			return e.Key
+		}
+	}
+	return ""
+}
+
+// lone reports whether the one pod under a lock has no peer that could take over.
+func (c *census) lone() bool {
+	if len(c.pods) != 1 || len(c.workloads) == 1 && c.workloads[0].Replicas > 1 {
+		return false
+	}
+	pod := c.pods[0]
+	kin := labels.Set{}
+	if key := c.roleKey(); key != "" {
+		maps.Copy(kin, c.pdb.Spec.Selector.MatchLabels)
+		delete(kin, key)
+	}
+	owner := cluster.ControllerUID(pod)
+	return !slices.ContainsFunc(c.snapshot.Pods.In(pod.Namespace), func(other *corev1.Pod) bool {
+		related := owner != "" && cluster.ControllerUID(other) == owner || len(kin) > 0 && kin.AsSelector().Matches(labels.Set(other.Labels))
+		return other != pod && !cluster.Finished(other) && related
+	})
+}
+
+// downElsewhere names the pods that keep a lock shut and that no cordon will mend.
+func (c *census) downElsewhere() []string {
+	var names []string
+	for _, pod := range c.with(sick) {
+		if pod.Spec.NodeName != c.drain.Node && !c.isReplacement(pod) {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
+}

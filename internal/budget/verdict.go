@@ -1,0 +1,224 @@
+package budget
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// RelaxAnnotation, set to "never", forbids opening a budget whatever the flags.
+const RelaxAnnotation = "vmdrain.io/relax"
+
+// Drain is what the emptying of one node asks of the budgets.
+type Drain struct {
+	Node    string
+	Options *policy.Options
+	// Since is when the node's maintenance began, or zero if it has not.
+	Since      time.Time
+	Departures []Departure
+	// Lost are the pods that leave earlier nodes of the drain, and are not replaced.
+	Lost sets.Set[types.UID]
+	// Restarting are the VMs that are between their old pod and their new one.
+	Restarting []*cluster.VM
+	// Fits reports whether a pod that has no node yet could get one.
+	Fits func(*corev1.Pod) bool
+}
+
+// Departure is a pod to be evicted, or the launcher of a VM to be shut down.
+type Departure struct {
+	Pod *corev1.Pod
+	// Replaced is set if a successor will come, and has somewhere to run.
+	Replaced bool
+}
+
+// Judge returns a verdict on each budget over a departure, sorted by name.
+func (x *Index) Judge(drain *Drain) []*Verdict {
+	leaving := map[*PDB][]Departure{}
+	for _, d := range drain.Departures {
+		// The eviction API asks no budget about these.
+		if d.Pod.Status.Phase == corev1.PodPending || cluster.Finished(d.Pod) || cluster.Terminating(d.Pod) {
+			continue
+		}
+		for _, pdb := range x.over(d.Pod) {
+			leaving[pdb] = append(leaving[pdb], d)
+		}
+	}
+	var verdicts []*Verdict
+	for _, pdb := range slices.SortedFunc(maps.Keys(leaving), func(a, b *PDB) int { return cmp.Compare(cluster.Key(a), cluster.Key(b)) }) {
+		verdicts = append(verdicts, x.judge(drain, pdb, leaving[pdb]))
+	}
+	return verdicts
+}
+
+func (x *Index) judge(drain *Drain, pdb *PDB, leaving []Departure) *Verdict {
+	v := &Verdict{Budget: report.Budget{Namespace: pdb.Namespace, Name: pdb.Name}, PDB: pdb}
+	original := pdb
+	record, unreadable := undo.ReadBudget(pdb)
+	if record != nil {
+		// Judged by what it was, unless someone has since made it something else.
+		v.OpenFor, original = record.Node, pdb.DeepCopy()
+		record.Close(original)
+	}
+	v.census = x.count(drain, pdb, original, leaving)
+	for _, d := range leaving {
+		v.Pods = append(v.Pods, d.Pod.Name)
+	}
+	if unreadable != nil {
+		v.Action, v.Why = report.BudgetBlocked, unreadable.Why("pdb", pdb)
+	} else {
+		v.Action, v.Why = v.census.decide()
+	}
+	return v
+}
+
+// decide is the table of verdicts. The first row that fits decides.
+func (c *census) decide() (report.BudgetAction, report.Why) {
+	if cluster.ControlledBy(c.pdb, cluster.KindVMI) {
+		return report.BudgetRespect, report.Why{Reason: report.ReasonOwnedByVMI, Message: "KubeVirt's own guard for the VM, which goes when the VM does"}
+	}
+	if why, found := c.overlap(); found {
+		return report.BudgetBlocked, why
+	}
+	if c.canPass() {
+		return report.BudgetRespect, c.why(report.ReasonSatisfiable, "pods go as fast as it allows")
+	}
+	if c.pdb.Annotations[RelaxAnnotation] == "never" {
+		why := c.why(report.ReasonNeverRelax, "%s, and it is annotated %s=never", c.shortfall(), RelaxAnnotation)
+		why.Remedy = fmt.Sprintf("add a replica or, if its owner agrees: kubectl annotate pdb %s -n %s %s-", c.pdb.Name, c.pdb.Namespace, RelaxAnnotation)
+		return report.BudgetBlocked, why
+	}
+	if slices.Contains(c.drain.Options.RelaxBudgets, types.NamespacedName{Namespace: c.pdb.Namespace, Name: c.pdb.Name}) {
+		return report.BudgetRelax, c.why(report.ReasonNamed, "named by --relax-pdb; it is one pod short until each replacement is Ready")
+	}
+	if l := c.findLock(); l != nil {
+		return c.decideLock(l)
+	}
+	why, hopeless := c.hopeless()
+	switch {
+	case !hopeless:
+		why = c.why(report.ReasonUnsatisfiable, "%s", c.shortfall())
+	case c.drain.Options.RelaxOnlyNamed:
+		why.Message += "; --relax-pdbs=never forbids that"
+	default:
+		return report.BudgetRelax, why
+	}
+	c.offerRelax(&why)
+	return report.BudgetBlocked, why
+}
+
+func (c *census) why(reason report.Reason, format string, args ...any) report.Why {
+	return report.Why{Reason: reason, Message: undo.ThresholdOf(&c.pdb.Spec).String() + ": " + fmt.Sprintf(format, args...)}
+}
+
+func (c *census) offerRelax(why *report.Why) {
+	words.Offer(why, c.drain.Node, "--relax-pdb="+cluster.Key(c.pdb), "to override it, one pod at a time")
+}
+
+func (c *census) overlap() (report.Why, bool) {
+	for _, d := range c.leaving {
+		budgets := c.over(d.Pod)
+		if len(budgets) < 2 || cluster.IsLauncher(d.Pod) {
+			continue
+		}
+		var names []string
+		for _, pdb := range budgets {
+			names = append(names, pdb.Name)
+		}
+		return report.Why{
+			Reason:  report.ReasonOverlapping,
+			Message: fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod", d.Pod.Name, strings.Join(names, ", ")),
+			Remedy:  fmt.Sprintf("narrow the selectors until one is left: kubectl edit pdb -n %s %s", c.pdb.Namespace, strings.Join(names, " ")),
+		}, true
+	}
+	return report.Why{}, false
+}
+
+func (c *census) decideLock(l *lock) (report.BudgetAction, report.Why) {
+	action, outlook := report.BudgetWait, "it opens when "+l.opens
+	if down := c.downElsewhere(); len(down) > 0 {
+		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but pods are down elsewhere (%s)", outlook, words.Some(down))
+	} else if !l.perNode && c.lone() {
+		action, outlook = report.BudgetBlocked, outlook+", but there is no second instance"
+	}
+	why := c.why(report.ReasonSafetyLock, "a safety lock held by %s; %s", l.holder, outlook)
+	c.offerRelax(&why)
+	if action == report.BudgetWait {
+		why.Flag = ""
+	}
+	return action, why
+}
+
+// hopeless finds the reason, if there is one, why opening the budget gives up
+// nothing that it could ever have protected. The message names the downtime.
+func (c *census) hopeless() (report.Why, bool) {
+	holds := func(match func(Departure) bool) bool { return slices.ContainsFunc(c.leaving, match) }
+	stranded := holds(func(d Departure) bool { return !d.Replaced })
+	downtime := "down until its replacement is Ready"
+	if stranded {
+		downtime = "down until the node is restored"
+	}
+	switch {
+	case holds(func(d Departure) bool { return cluster.IsLauncher(d.Pod) }):
+	case !holds(func(d Departure) bool { return c.health[d.Pod] != sick }):
+		return c.why(report.ReasonUnhealthyPods, "it holds only pods that are not working anyway; no downtime"), true
+	case c.singleReplica():
+		return c.why(report.ReasonSingleReplica, "%s %s has a single replica, which is %s", c.workloads[0].Kind, c.workloads[0].Name, downtime), true
+	case len(c.snapshot.Nodes) == 1:
+		return c.why(report.ReasonSingleNode, "the cluster has no other node; its pods are down until the node is restored"), true
+	case isKubeVirtComponent(c.pdb) && stranded:
+		return c.why(report.ReasonKubeVirtComponent, "no other node can run this part of KubeVirt, which is down until the node is restored"), true
+	case c.canFailOver():
+		return c.why(report.ReasonActiveStandby, "only the leader %s is ever Ready; a standby moves first, and it is down until that takes over", c.pair.active.Name), true
+	}
+	return report.Why{}, false
+}
+
+func (c *census) singleReplica() bool {
+	return len(c.workloads) == 1 && c.workloads[0].Replicas == 1 && !slices.ContainsFunc(c.pods, func(pod *corev1.Pod) bool {
+		return c.snapshot.WorkloadOf(pod) == nil || usesHostPath(pod)
+	})
+}
+
+func usesHostPath(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil })
+}
+
+// shortfall says why a budget can never pass.
+func (c *census) shortfall() string {
+	if c.uncountable != "" {
+		return c.uncountable
+	}
+	text := fmt.Sprintf("it demands %s and only %d can be Ready", words.Count(c.desired, "Ready pod"), c.potential())
+	var stranded, broken []string
+	for _, d := range c.leaving {
+		if !d.Replaced {
+			stranded = append(stranded, d.Pod.Name)
+		}
+	}
+	for _, pod := range c.with(sick) {
+		broken = append(broken, pod.Name)
+	}
+	if c.potential() > c.desired {
+		text = fmt.Sprintf("it demands %s, and nothing elsewhere will replace %s", words.Count(c.desired, "Ready pod"), words.Some(stranded))
+	}
+	if len(broken) > 0 {
+		text += " (not working: " + words.Some(broken) + ")"
+	}
+	if len(c.pods) == 1 && usesHostPath(c.pods[0]) {
+		text += "; the pod keeps data on this node in a hostPath"
+	}
+	return text
+}

@@ -1,0 +1,72 @@
+package plan
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+)
+
+// Homecoming returns the launchers of the VMs that left a node and can migrate
+// back to it once it is restored, largest first, and a warning for each of those that cannot.
+func (p *Planner) Homecoming(node *corev1.Node, record *undo.Node) (launchers []*corev1.Pod, warnings []string) {
+	var scenario fit.Scenario
+	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record.Cordon != nil || p.options.Uncordon) {
+		scenario.Restored = []string{node.Name} // Its taint for the cordon goes a little after the cordon.
+	}
+	var away []*VM
+	for _, resident := range record.VMs {
+		vmi := p.snapshot.VMIs.Get(resident.Namespace, resident.Name)
+		if vmi == nil || !vmi.IsRunning() || vmi.Status.NodeName == node.Name || p.snapshot.Launcher(vmi) == nil {
+			continue
+		}
+		vm := &VM{VMI: vmi, Owner: p.snapshot.VMOf(vmi), Launcher: p.snapshot.Launcher(vmi)}
+		vm.Namespace, vm.Name = vmi.Namespace, vmi.Name
+		away = append(away, vm)
+	}
+	sortVMs(away)
+	forecast := p.model.Forecast(scenario)
+	for _, vm := range away {
+		if obstacle := p.obstacleToHome(forecast, node, vm); obstacle != "" {
+			warnings = append(warnings, fmt.Sprintf("VM %s stays on %s: %s", vm.Ref(), vm.VMI.Status.NodeName, obstacle))
+		} else {
+			launchers = append(launchers, vm.Launcher)
+		}
+	}
+	return launchers, warnings
+}
+
+func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *VM) string {
+	switch wish, home := onDrain(vm), cluster.Hostname(node); {
+	case !p.snapshot.CanSteer() || home == nil:
+		return "a migration can be sent to a chosen node only from KubeVirt 1.6, and by its hostname label"
+	case wish != "" && wish != "migrate":
+		return fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, wish)
+	case p.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyExternal:
+		return "an external controller places it"
+	case !vm.VMI.IsMigratable():
+		return "it cannot live-migrate"
+	}
+	if m := p.snapshot.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, cluster.Hostname(node)) {
+		return "" // On its way already, and perhaps counted on the node.
+	}
+	request := fit.Request{Pod: fit.MigrationTarget(p.snapshot, vm.VMI), Leaves: vm.Launcher, Only: labels.SelectorFromSet(cluster.Hostname(node))}
+	placement := forecast.Place([]fit.Request{request})[0]
+	if possible(placement) {
+		return ""
+	}
+	for _, rejection := range placement.Rejected {
+		for _, name := range rejection.Nodes {
+			if name == node.Name {
+				return rejection.Message
+			}
+		}
+	}
+	return words.Rejections(placement.Rejected)
+}

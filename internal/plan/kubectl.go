@@ -1,0 +1,93 @@
+package plan
+
+import (
+	"context"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	kubectldrain "k8s.io/kubectl/pkg/drain"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// kubectlChoice returns those of the pods that kubectl drain would evict.
+func (d *drain) kubectlChoice(node string, pods []*corev1.Pod) sets.Set[types.NamespacedName] {
+	helper := kubectldrain.Helper{
+		Client:              snapshotClient{snapshot: d.snapshot, pods: pods},
+		Force:               d.options.Force,
+		IgnoreAllDaemonSets: !d.options.RefuseDaemonSets,
+		DeleteEmptyDirData:  d.options.DeleteEmptyDirData,
+	}
+	// The errors only lump together the pods left out, which the caller explains one by one.
+	list, _ := helper.GetPodsForDeletion(node)
+	chosen := sets.New[types.NamespacedName]()
+	for _, pod := range list.Pods() {
+		chosen.Insert(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+	}
+	return chosen
+}
+
+// snapshotClient answers, from a snapshot, the two requests that kubectl's
+// helper makes to choose pods. So a plan needs no cluster, and no request a pod.
+type snapshotClient struct {
+	kubernetes.Interface
+	snapshot *cluster.Snapshot
+	pods     []*corev1.Pod
+}
+
+func (c snapshotClient) CoreV1() coreclient.CoreV1Interface { return snapshotCore{pods: c.pods} }
+func (c snapshotClient) AppsV1() appsclient.AppsV1Interface { return snapshotApps{snapshot: c.snapshot} }
+
+type snapshotCore struct {
+	coreclient.CoreV1Interface
+	pods []*corev1.Pod
+}
+
+func (c snapshotCore) Pods(string) coreclient.PodInterface { return snapshotPods{pods: c.pods} }
+
+type snapshotPods struct {
+	coreclient.PodInterface
+	pods []*corev1.Pod
+}
+
+func (c snapshotPods) List(context.Context, metav1.ListOptions) (*corev1.PodList, error) {
+	list := &corev1.PodList{Items: make([]corev1.Pod, len(c.pods))}
+	for i, pod := range c.pods {
+		list.Items[i] = *pod
+	}
+	return list, nil
+}
+
+type snapshotApps struct {
+	appsclient.AppsV1Interface
+	snapshot *cluster.Snapshot
+}
+
+func (c snapshotApps) DaemonSets(namespace string) appsclient.DaemonSetInterface {
+	return snapshotDaemonSets{snapshot: c.snapshot, namespace: namespace}
+}
+
+type snapshotDaemonSets struct {
+	appsclient.DaemonSetInterface
+	snapshot  *cluster.Snapshot
+	namespace string
+}
+
+func (c snapshotDaemonSets) Get(_ context.Context, name string, _ metav1.GetOptions) (*appsv1.DaemonSet, error) {
+	if !daemonSetExists(c.snapshot, c.namespace, name) {
+		return nil, apierrors.NewNotFound(appsv1.Resource("daemonsets"), name)
+	}
+	return &appsv1.DaemonSet{}, nil
+}
+
+// daemonSetExists takes an owner on trust if saved objects leave the kind out.
+func daemonSetExists(s *cluster.Snapshot, namespace, name string) bool {
+	return s.DaemonSets.Get(namespace, name) != nil || len(s.DaemonSets) == 0 && len(s.Warnings) > 0
+}

@@ -1,0 +1,151 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// placeMigrations finds targets for all the VMs together. Those that get none
+// are left open, with the reason.
+func (d *drain) placeMigrations(vms []*VM) {
+	for _, vm := range vms {
+		vm.Successor = fit.MigrationTarget(d.snapshot, vm.VMI)
+		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 && !d.hints.Migrating.Has(vm.UID) {
+			vm.Successor.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector, vm.Successor.Spec.NodeSelector)
+		}
+	}
+	vms = d.applyQuotas(vms)
+	requests := make([]fit.Request, len(vms))
+	for i, vm := range vms {
+		requests[i] = fit.Request{Pod: vm.Successor, Leaves: vm.Launcher, Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID]}
+	}
+	for i, placement := range d.forecast.Place(requests) {
+		d.applyPlacement(vms[i], placement)
+	}
+}
+
+func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
+	switch {
+	case placement.Uncertain != "":
+		vm.decide(report.VMMigrate, report.ReasonUncertain, "%s", placement.Uncertain)
+		vm.node.warn("VM %s may find no target, and is tried all the same: %s", vm.Ref(), placement.Uncertain)
+	case placement.Node != "":
+		vm.decide(report.VMMigrate, report.ReasonLiveMigratable, "")
+		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil {
+			vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
+		}
+	default:
+		vm.Rejected = append(vm.Rejected, placement.Rejected...)
+		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Remedy: placement.Remedy}
+		if placement.Crowded {
+			vm.Message = "the nodes that could take it have no room for it beside the other VMs"
+		} else if len(d.snapshot.Nodes) == 1 {
+			vm.Message = "the cluster has no other node"
+		}
+		d.tryAnyway(vm)
+	}
+	vm.Target = placement.Node
+	if vm.Action == report.VMMigrate && (placement.Steer || d.options.TargetSelector != nil) {
+		d.steer(vm)
+	}
+}
+
+func (d *drain) tryAnyway(vm *VM) {
+	if d.options.BestEffort {
+		vm.node.warn("VM %s is tried last, because of --best-effort: %s", vm.Ref(), vm.Message)
+		vm.Action, vm.Reason = report.VMMigrate, report.ReasonBestEffort
+	}
+}
+
+func (d *drain) steer(vm *VM) {
+	if !d.snapshot.CanSteer() {
+		vm.node.warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
+			d.snapshot.KubeVirtVersion())
+		return
+	}
+	if vm.Target != "" {
+		vm.Steer = cluster.Hostname(d.snapshot.Node(vm.Target))
+	}
+	if vm.Steer != nil || d.options.TargetSelector == nil {
+		return
+	}
+	// With no forecast to go by, the selector itself must keep the VM within bounds.
+	if vm.Steer = equalities(d.options.TargetSelector); vm.Steer == nil {
+		vm.decide(report.VMBlocked, report.ReasonNoTargetNode, "no node is forecast to take it, and KubeVirt cannot be given the selector %q", d.options.TargetSelector)
+		vm.Remedy = "use a --target-selector of the form KEY=VALUE"
+	}
+}
+
+// equalities returns a selector as a pod's node selector, or nil if it cannot be one.
+func equalities(selector labels.Selector) map[string]string {
+	requirements, _ := selector.Requirements()
+	set := map[string]string{}
+	for _, r := range requirements {
+		values := r.ValuesUnsorted()
+		if !slices.Contains([]selection.Operator{selection.Equals, selection.DoubleEquals, selection.In}, r.Operator()) || len(values) != 1 {
+			return nil
+		}
+		set[r.Key()] = values[0]
+	}
+	return set
+}
+
+// applyQuotas returns the VMs whose namespace has quota for a target pod beside the source.
+func (d *drain) applyQuotas(vms []*VM) []*VM {
+	byNamespace := map[string][]*VM{}
+	for _, vm := range vms {
+		vm.QuotaSlots = math.MaxInt
+		if len(d.snapshot.Quotas.In(vm.Namespace)) > 0 {
+			byNamespace[vm.Namespace] = append(byNamespace[vm.Namespace], vm)
+		}
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		d.applyQuota(byNamespace[namespace])
+	}
+	return slices.DeleteFunc(slices.Clone(vms), func(vm *VM) bool { return vm.Reason == report.ReasonQuota && vm.Action == "" })
+}
+
+func (d *drain) applyQuota(vms []*VM) {
+	targets := make([]*corev1.Pod, len(vms))
+	for i, vm := range vms {
+		targets[i] = vm.Successor
+	}
+	atOnce, refusals := fit.Quota(d.snapshot, targets)
+	// Migrations in flight use quota that comes back when they end.
+	busy := slices.ContainsFunc(d.snapshot.Migrations.In(vms[0].Namespace), func(m *cluster.Migration) bool {
+		vmi := d.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
+		return vmi != nil && !m.IsFinal() && d.snapshot.TargetPod(vmi, m) != nil
+	})
+	for i, vm := range vms {
+		switch {
+		case refusals[i] == "":
+			vm.QuotaSlots = max(atOnce, 1)
+			if atOnce < min(len(vms), d.snapshot.OutboundSlots()) && !busy && len(d.hints.Migrating) == 0 {
+				vm.node.warn("the quota of namespace %s leaves room for only %s at a time", vm.Namespace, words.Count(vm.QuotaSlots, "migration"))
+			}
+		case busy || d.hints.Migrating.Has(vm.UID) && !d.options.BestEffort:
+			vm.QuotaSlots = 0
+		default:
+			vm.Why = report.Why{
+				Reason:  report.ReasonQuota,
+				Message: "a migration runs a second pod beside the first, and " + refusals[i],
+				Remedy:  fmt.Sprintf("raise the quota for the while: kubectl edit resourcequota -n %s", vm.Namespace),
+			}
+			if d.options.BestEffort {
+				vm.Why = report.Why{}
+				vm.node.warn("VM %s is tried because of --best-effort, though %s", vm.Ref(), refusals[i])
+			}
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// heartbeatLimit is the silence after which KubeVirt itself gives a node up.
+const heartbeatLimit = 5 * time.Minute
+
+// inspectNode looks at the node itself, whose VMs have been found but not decided.
+func (d *drain) inspectNode(n *Node) {
+	var unreadable *undo.UnreadableError
+	if n.record, unreadable = undo.ReadNode(n.object); unreadable != nil {
+		n.Block(unreadable.Why("node", n.object))
+	}
+	present := slices.DeleteFunc(slices.Clone(n.VMs), func(vm *VM) bool { return vm.VMI == nil && vm.Launcher == nil })
+	threat := markDoomed(n, present, d.snapshot.Now)
+	switch alive := cluster.NodeReady(n.object); {
+	case len(present) > 0 && !alive:
+		blockDead(n, present, report.ReasonNodeUnreachable, "the node is unreachable or not Ready", threat,
+			"bring the node back or, once it is certainly powered off, fence it: kubectl taint node "+n.Name+
+				" node.kubernetes.io/out-of-service=nodeshutdown:NoExecute\nfencing a node that still runs lets two guests write to one disk")
+	case len(present) > 0 && d.handlerDead(n.object):
+		blockDead(n, present, report.ReasonHandlerDown, "the node's virt-handler is dead", threat,
+			"revive it: kubectl get pods -A -l kubevirt.io=virt-handler --field-selector spec.nodeName="+n.Name+
+				"\nfence the node only once it is powered off, or two guests may write to one disk")
+	case !alive:
+		n.warn("the node is not Ready, so its pods may never finish terminating; --skip-wait-for-delete-timeout bounds the wait")
+	case threat != "":
+		n.warn("%s, past every budget and with no migration; those VMs go first", threat)
+	}
+	if component := d.snapshot.KubeVirtDown(); component != "" && len(present) > 0 {
+		n.warn("no %s pod is Ready, and no VM can move until one is", component)
+	}
+	d.checkQuorum(n)
+	warnOfMachineConfig(n)
+}
+
+func blockDead(n *Node, vms []*VM, reason report.Reason, state, threat, remedy string) {
+	message := fmt.Sprintf("%s, so none of its VMs can migrate or shut down", state)
+	if threat != "" {
+		message += "; " + threat
+	}
+	n.Block(report.Why{Reason: reason, Message: message, Remedy: remedy})
+	for _, vm := range vms {
+		vm.Underway = false
+		vm.decide(report.VMBlocked, reason, "%s", fate(vm))
+		if vm.Owner != nil {
+			if strategy, _ := vm.Owner.RunStrategy(); strategy == virtv1.RunStrategyManual {
+				vm.Remedy = fmt.Sprintf("after fencing: virtctl start %s -n %s", vm.Name, vm.Namespace)
+			}
+		}
+	}
+}
+
+// handlerDead measures a heartbeat against the other nodes' where it can. That
+// holds up against a wrong local clock, and against a dump that took long to make.
+func (d *drain) handlerDead(node *corev1.Node) bool {
+	var newest time.Time
+	for _, other := range d.snapshot.Nodes {
+		if beat := cluster.Heartbeat(other); other != node && beat.After(newest) {
+			newest = beat
+		}
+	}
+	if newest.IsZero() || newest.After(d.snapshot.Now) {
+		newest = d.snapshot.Now
+	}
+	beat := cluster.Heartbeat(node)
+	return node.Labels[virtv1.NodeSchedulable] == "false" || !beat.IsZero() && newest.Sub(beat) > heartbeatLimit
+}
+
+// markDoomed notes when a NoExecute taint will delete each launcher, and says so.
+func markDoomed(n *Node, vms []*VM, now time.Time) string {
+	var doomed []string
+	var culprit corev1.Taint
+	for _, vm := range vms {
+		for _, taint := range noExecute(n.object) {
+			if when, ever := deletionTime(vm.Launcher, taint, now); ever && (vm.doom.IsZero() || when.Before(vm.doom)) {
+				vm.doom, culprit = when, taint
+			}
+		}
+		if vm.doom.After(now) {
+			doomed = append(doomed, fmt.Sprintf("%s at %s", vm.Ref(), vm.doom.UTC().Format("15:04:05 MST")))
+		} else if !vm.doom.IsZero() {
+			doomed = append(doomed, vm.Ref().String()+" at once")
+		}
+	}
+	if len(doomed) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the taint %s will delete the launcher pods of %s", culprit.ToString(), words.Some(doomed))
+}
+
+func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time.Time, ever bool) {
+	if pod == nil {
+		return when, false
+	}
+	if when = now; taint.TimeAdded != nil {
+		when = taint.TimeAdded.Time
+	}
+	for _, toleration := range pod.Spec.Tolerations {
+		if !toleration.ToleratesTaint(klog.Logger{}, &taint, true) {
+			continue
+		}
+		if toleration.TolerationSeconds == nil {
+			return when, false
+		}
+		return when.Add(time.Duration(*toleration.TolerationSeconds) * time.Second), true
+	}
+	return when, true
+}
+
+func isControlPlane(node *corev1.Node) bool {
+	_, current := node.Labels["node-role.kubernetes.io/control-plane"]
+	_, legacy := node.Labels["node-role.kubernetes.io/master"]
+	return current || legacy
+}
+
+func inMaintenance(node *corev1.Node) bool {
+	_, found := node.Annotations[undo.Annotation]
+	return found
+}
+
+func (d *drain) checkQuorum(n *Node) {
+	if !isControlPlane(n.object) || !cluster.NodeReady(n.object) {
+		return
+	}
+	members := slices.DeleteFunc(slices.Clone(d.snapshot.Nodes), func(node *corev1.Node) bool { return !isControlPlane(node) })
+	if len(members) < 3 {
+		n.warn("the cluster has only %s, so its API may be down while this one is", words.Count(len(members), "control-plane node"))
+		return
+	}
+	// Some clusters keep all their control-plane nodes cordoned, for good.
+	cordonIsNews := slices.ContainsFunc(members, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || inMaintenance(node) })
+	var down []string
+	for _, node := range members {
+		switch {
+		case node == n.object:
+		case !cluster.NodeReady(node):
+			down = append(down, node.Name+" is not Ready")
+		case slices.Contains(d.names, node.Name):
+			down = append(down, node.Name+" is being drained too")
+		case inMaintenance(node), node.Spec.Unschedulable && cordonIsNews:
+			down = append(down, node.Name+" is cordoned or in maintenance")
+		}
+	}
+	if up, quorum := len(members)-len(down)-1, len(members)/2+1; up < quorum {
+		n.Block(report.Why{
+			Reason:  report.ReasonQuorum,
+			Message: fmt.Sprintf("only %d of %d control-plane nodes would be up, and the quorum is %d (%s)", up, len(members), quorum, words.Some(down)),
+			Remedy:  "bring the others back first, and take one at a time: kubectl get nodes -l node-role.kubernetes.io/control-plane",
+		})
+	}
+}
+
+func warnOfMachineConfig(n *Node) {
+	value := func(name string) string { return n.object.Annotations["machineconfiguration.openshift.io/"+name] }
+	if value("currentConfig") != value("desiredConfig") || value("desiredDrain") != value("lastAppliedDrain") || value("state") == "Working" {
+		n.warn("a Machine Config update is under way: the operator drains the node too, then reboots and uncordons it")
+	}
+}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Pod is the decision about one pod that is no live launcher.
+type Pod struct {
+	report.Pod
+	Object *corev1.Pod
+	Wave   Wave
+	// Replaced is set if a successor will come, and has somewhere to run.
+	Replaced bool
+	// Successor is where that is forecast to be, or why there is no such place.
+	Successor fit.Placement
+}
+
+// Ref names the pod.
+func (p *Pod) Ref() report.Object {
+	return report.Object{Kind: report.KindPod, Namespace: p.Namespace, Name: p.Name}
+}
+
+func (p *Pod) decide(action report.PodAction, reason report.Reason, message string) {
+	p.Action, p.Why = action, report.Why{Reason: reason, Message: message}
+}
+
+func (d *drain) decidePods(n *Node) {
+	var candidates []*corev1.Pod
+	for _, object := range d.snapshot.PodsOn(n.Name) {
+		if cluster.IsLauncher(object) && !cluster.Finished(object) {
+			continue
+		}
+		pod := &Pod{Pod: report.Pod{Namespace: object.Namespace, Name: object.Name}, Object: object, Wave: d.waveOf(object)}
+		n.Pods = append(n.Pods, pod)
+		if d.preselect(pod); pod.Action == "" {
+			candidates = append(candidates, object)
+		}
+	}
+	chosen := d.kubectlChoice(n.Name, candidates)
+	for _, pod := range n.Pods {
+		if pod.Action == "" {
+			d.explain(n, pod, chosen.Has(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}))
+		}
+		if pod.Action != report.PodSkip {
+			d.forecast.Remove(pod.Object)
+		}
+	}
+	for _, pod := range n.Pods {
+		if pod.Action != report.PodSkip && wantsSuccessor(pod.Object) {
+			d.placeSuccessor(pod)
+		}
+	}
+}
+
+// preselect settles the pods that kubectl's filters would get wrong, or that
+// they would judge by the clock rather than by the snapshot's time.
+func (d *drain) preselect(pod *Pod) {
+	object, limit := pod.Object, d.options.SkipWaitForDeleteTime
+	switch {
+	case cluster.IsLauncher(object):
+		pod.decide(report.PodSkip, report.ReasonFinished, "an ended launcher, which KubeVirt keeps for its logs")
+	case cluster.IsHotplug(object):
+		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
+	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
+		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
+	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:
+		pod.decide(report.PodSkip, report.ReasonLongTerminating, "it has been terminating for longer than --skip-wait-for-delete-timeout")
+	case d.hints.Returned.Has(object.UID) && !cluster.ControlledBy(object, cluster.KindDaemonSet):
+		pod.decide(report.PodSkip, report.ReasonReturning, "it comes back whenever it is evicted, since the cordon does not keep it away")
+	case len(d.snapshot.Nodes) == 1 && !cluster.ControlledBy(object, cluster.KindDaemonSet) && d.services.givesAccess(object):
+		pod.decide(report.PodSkip, report.ReasonClusterAccess, "without it, nobody could reach this single-node cluster")
+	}
+}
+
+// explain gives kubectl's choice its reason, which its helper does not tell.
+func (d *drain) explain(n *Node, pod *Pod, chosen bool) {
+	object, owner := pod.Object, metav1.GetControllerOfNoCopy(pod.Object)
+	_, mirror := object.Annotations[corev1.MirrorPodAnnotationKey]
+	daemon := cluster.ControlledBy(object, cluster.KindDaemonSet) && owner.APIVersion == "apps/v1"
+	scratch := slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
+	action := report.PodBlocked
+	if chosen {
+		action = report.PodEvict
+	}
+	var flag, effect string
+	switch {
+	case mirror:
+		pod.decide(report.PodSkip, report.ReasonMirror, "a static pod, which only the kubelet can stop")
+	case cluster.Finished(object):
+		pod.decide(action, report.ReasonFinished, "it has ended")
+	case daemon && daemonSetExists(d.snapshot, pod.Namespace, owner.Name):
+		if !d.options.RefuseDaemonSets {
+			action = report.PodSkip
+		}
+		pod.decide(action, report.ReasonDaemonSet, "it belongs to a DaemonSet, which would put it back")
+		flag, effect = "--ignore-daemonsets=true", "to leave it running"
+	case daemon && (chosen || !d.options.Force):
+		pod.decide(action, report.ReasonOrphaned, "its DaemonSet is gone, so nothing will replace it")
+		flag, effect = "--force", "to evict it all the same"
+	case owner == nil && (chosen || !d.options.Force):
+		pod.decide(action, report.ReasonUnmanaged, "it has no controller, so nothing will replace it")
+		flag, effect = "--force", "to evict it all the same"
+	case scratch:
+		pod.decide(action, report.ReasonLocalStorage, "what it has in an emptyDir is lost")
+		flag, effect = "--delete-emptydir-data", "to accept that"
+	default:
+		pod.decide(action, report.ReasonManaged, "")
+	}
+	if pod.Action == report.PodBlocked {
+		if flag == "--force" && scratch && !d.options.DeleteEmptyDirData {
+			pod.Message, flag = pod.Message+", and what it has in an emptyDir is lost", flag+" --delete-emptydir-data"
+		}
+		words.Offer(&pod.Why, n.Name, flag, effect)
+	}
+}
+
+// wantsSuccessor reports whether a controller will answer an eviction with a new pod.
+func wantsSuccessor(pod *corev1.Pod) bool {
+	return cluster.ControllerUID(pod) != "" && !cluster.Finished(pod) && !cluster.Terminating(pod) &&
+		!cluster.IsHotplug(pod) && !cluster.ControlledBy(pod, cluster.KindDaemonSet)
+}
+
+func (d *drain) placeSuccessor(pod *Pod) {
+	successor := fit.Replacement(d.snapshot, pod.Object)
+	pod.Successor = d.forecast.Try(fit.Request{Pod: successor})
+	pod.Replaced = possible(pod.Successor)
+	if pod.Successor.Node != "" {
+		d.forecast.Assume(successor, pod.Successor.Node)
+	}
+}

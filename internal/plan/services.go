@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// Wave is a pod's place in the order of eviction. What the others need goes after them.
+type Wave int
+
+// The waves, in order.
+const (
+	WaveOrdinary Wave = iota
+	WaveCritical
+	WaveInfrastructure
+	WaveKubeVirt
+)
+
+// criticalPriority is that of system-cluster-critical.
+const criticalPriority = 2_000_000_000
+
+// services knows which pods the API server depends on.
+type services struct {
+	// failClosed are the webhooks without which requests are refused.
+	failClosed []webhook
+	backends   sets.Set[*corev1.Pod]
+	// aggregated serve APIs other than KubeVirt's.
+	aggregated sets.Set[*corev1.Pod]
+}
+
+type webhook struct {
+	configuration string
+	backends      []*corev1.Pod
+}
+
+func findServices(s *cluster.Snapshot) *services {
+	found := &services{backends: sets.New[*corev1.Pod](), aggregated: sets.New[*corev1.Pod]()}
+	addWebhook := func(configuration string, ref *admissionv1.ServiceReference, policy *admissionv1.FailurePolicyType) {
+		backends := backendsOf(s, ref)
+		found.backends.Insert(backends...)
+		if ptr.Deref(policy, admissionv1.Fail) == admissionv1.Fail && len(backends) > 0 {
+			found.failClosed = append(found.failClosed, webhook{configuration: configuration, backends: backends})
+		}
+	}
+	for _, configuration := range s.MutatingWebhooks {
+		for _, hook := range configuration.Webhooks {
+			addWebhook(configuration.Name, hook.ClientConfig.Service, hook.FailurePolicy)
+		}
+	}
+	for _, configuration := range s.ValidatingWebhooks {
+		for _, hook := range configuration.Webhooks {
+			addWebhook(configuration.Name, hook.ClientConfig.Service, hook.FailurePolicy)
+		}
+	}
+	for _, api := range s.APIServices {
+		backends := backendsOf(s, api.Spec.Service)
+		if found.backends.Insert(backends...); !strings.HasSuffix(api.Spec.Group, virtv1.SchemeGroupVersion.Group) {
+			found.aggregated.Insert(backends...)
+		}
+	}
+	return found
+}
+
+func backendsOf(s *cluster.Snapshot, ref *admissionv1.ServiceReference) []*corev1.Pod {
+	if ref == nil {
+		return nil
+	}
+	service := s.Services.Get(ref.Namespace, ref.Name)
+	if service == nil || len(service.Spec.Selector) == 0 {
+		return nil
+	}
+	selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
+	return slices.DeleteFunc(slices.Clone(s.Pods.In(ref.Namespace)), func(pod *corev1.Pod) bool {
+		return cluster.Finished(pod) || !selector.Matches(labels.Set(pod.Labels))
+	})
+}
+
+// givesAccess reports whether a pod serves authentication, ingress or an aggregated API.
+func (s *services) givesAccess(pod *corev1.Pod) bool {
+	namespaces := []string{"openshift-authentication", "openshift-oauth-apiserver", "openshift-apiserver", "openshift-ingress"}
+	apps := []string{
+		"ingress-nginx", "rke2-ingress-nginx", "nginx-ingress", "traefik", "haproxy-ingress", "contour", "istio-ingressgateway",
+		"dex", "keycloak", "oauth-openshift", "pinniped-concierge", "pinniped-supervisor", "kube-oidc-proxy",
+	}
+	return !cluster.Finished(pod) && (s.aggregated.Has(pod) || slices.Contains(namespaces, pod.Namespace) ||
+		slices.Contains(apps, pod.Labels["app.kubernetes.io/name"]) || slices.Contains(apps, pod.Labels["app"]))
+}
+
+func (d *drain) waveOf(pod *corev1.Pod) Wave {
+	switch {
+	case cluster.IsHotplug(pod):
+		return WaveOrdinary
+	case d.isKubeVirt(pod):
+		return WaveKubeVirt
+	case d.services.backends.Has(pod), isStorage(pod):
+		return WaveInfrastructure
+	case schedulinghelpers.PodPriority(pod) >= criticalPriority:
+		return WaveCritical
+	}
+	return WaveOrdinary
+}
+
+func (d *drain) isKubeVirt(pod *corev1.Pod) bool {
+	if strings.HasPrefix(pod.Labels[virtv1.AppLabel], "virt-") {
+		return true
+	}
+	shared := pod.Namespace == metav1.NamespaceSystem || pod.Namespace == metav1.NamespaceDefault
+	return !shared && len(d.snapshot.KubeVirts.In(pod.Namespace)) > 0
+}
+
+func isStorage(pod *corev1.Pod) bool {
+	namespaces := []string{"rook-ceph", "openshift-storage", "longhorn-system", "portworx", "openebs", "piraeus-datastore"}
+	_, longhorn := pod.Labels["longhorn.io/component"]
+	return longhorn || slices.Contains(namespaces, pod.Namespace) || strings.HasPrefix(pod.Labels["app"], "rook-ceph-") ||
+		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == "csi-attacher" || c.Name == "csi-provisioner" })
+}

@@ -1,0 +1,151 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// OnDrainAnnotation on a VM or VMI overrides its eviction strategy and the flags.
+const OnDrainAnnotation = "vmdrain.io/on-drain"
+
+// consent is what a VM's owner and the user allow.
+type consent struct {
+	migrate, restart, stop bool
+	// final is set if no flag can add to it.
+	final bool
+}
+
+// decideVMs gives every VM that is still open its action. Migrations have first
+// call on the room that there is, and what cannot migrate may then go down.
+func (d *drain) decideVMs() {
+	var movers, stayers []*VM
+	for _, n := range d.nodes {
+		sortVMs(n.VMs)
+		for _, vm := range n.VMs {
+			if vm.Action == "" {
+				d.applyStrategy(vm)
+			}
+			if vm.Action == "" && vm.consent.migrate {
+				movers = append(movers, vm)
+			}
+		}
+	}
+	d.placeMigrations(movers)
+	for _, n := range d.nodes {
+		for _, vm := range n.VMs {
+			if vm.Action == "" {
+				stayers = append(stayers, vm)
+			}
+		}
+	}
+	d.decideShutdowns(stayers)
+	for _, n := range d.nodes {
+		sortVMs(n.VMs)
+	}
+}
+
+// applyStrategy is the table of strategies. It settles a VM, or leaves it with
+// its consent and, if it is not to migrate, with the reason for that.
+func (d *drain) applyStrategy(vm *VM) {
+	strategy, migration := d.snapshot.EvictionStrategy(vm.VMI), d.snapshot.ActiveMigration(vm.VMI)
+	vm.consent = consent{migrate: true, restart: d.options.RestartUnmovable, stop: d.options.StopUnmovable}
+	switch wish := onDrain(vm); {
+	case wish != "":
+		d.applyAnnotation(vm, wish)
+	case strategy == virtv1.EvictionStrategyExternal:
+		vm.decide(report.VMHandover, report.ReasonExternal, "its eviction strategy is External: its own controller is asked to move it")
+	case strategy == virtv1.EvictionStrategyNone:
+		vm.consent.migrate, vm.consent.restart = d.options.MigrateAll, true
+		vm.Why = report.Why{Reason: report.ReasonStrategyNone, Message: "its eviction strategy is None"}
+	case strategy == virtv1.EvictionStrategyLiveMigrateIfPossible:
+		vm.consent.restart = vm.consent.restart || !vm.VMI.IsMigratable()
+	}
+	if vm.Action != "" {
+		return
+	}
+	if migration != nil {
+		vm.consent.migrate = true
+	}
+	if d.hints.Migrating.Has(vm.UID) {
+		vm.consent = consent{migrate: true, final: true}
+	}
+	if vm.consent.migrate {
+		d.checkMigratable(vm, migration)
+	}
+}
+
+func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
+	var target *corev1.Pod
+	if migration != nil {
+		target = d.snapshot.TargetPod(vm.VMI, migration)
+	}
+	switch condition := cluster.Migratable(vm.VMI); {
+	case target != nil && target.Spec.NodeName != "" && !cluster.Finished(target):
+		vm.Target, vm.Successor = target.Spec.NodeName, target
+		vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
+		d.forecast.Remove(vm.Launcher)
+	case condition == nil:
+		vm.await(report.VMMigrate, report.ReasonStarting, "KubeVirt has yet to say whether it can migrate")
+	case condition.Status != corev1.ConditionTrue:
+		vm.consent.migrate = false
+		vm.Why = report.Why{
+			Reason:  report.ReasonNotMigratable,
+			Message: fmt.Sprintf("it cannot live-migrate (%s)", cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)),
+			Remedy:  lastingRemedy(condition.Reason),
+		}
+	}
+}
+
+// onDrain returns the annotation in force. A block counts on either object.
+func onDrain(vm *VM) string {
+	wish := vm.VMI.Annotations[OnDrainAnnotation]
+	if vm.Owner != nil && (wish == "" || vm.Owner.Annotations[OnDrainAnnotation] == "block") {
+		return vm.Owner.Annotations[OnDrainAnnotation]
+	}
+	return wish
+}
+
+func (d *drain) applyAnnotation(vm *VM, wish string) {
+	vm.consent = consent{migrate: wish == "migrate", restart: wish == "restart", stop: wish == "stop", final: true}
+	vm.Why = report.Why{Reason: report.ReasonAnnotated, Message: fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, wish)}
+	if vm.consent != (consent{final: true}) {
+		return
+	}
+	vm.Action = report.VMBlocked
+	if wish != "block" {
+		vm.Reason, vm.Message = report.ReasonInvalidAnnotation, vm.Message+", which is none of migrate, restart, stop and block"
+	}
+	resource := "vmi"
+	if vm.Owner != nil && vm.Owner.Annotations[OnDrainAnnotation] == wish {
+		resource = "vm"
+	}
+	vm.Remedy = fmt.Sprintf("if its owner agrees: kubectl annotate %s %s -n %s %s-", resource, vm.Name, vm.Namespace, OnDrainAnnotation)
+}
+
+func (d *drain) discarded(vm *VM) bool {
+	return slices.Contains(d.options.DiscardVMs, types.NamespacedName{Namespace: vm.Namespace, Name: vm.Name})
+}
+
+// lastingRemedy says how to make a VM migratable, given KubeVirt's reason why it is not.
+func lastingRemedy(reason string) string {
+	switch reason {
+	case virtv1.VirtualMachineInstanceReasonDisksNotMigratable:
+		return "to make it migratable, move its disks to ReadWriteMany storage"
+	case virtv1.VirtualMachineInstanceReasonInterfaceNotMigratable:
+		return "to make it migratable, bind its pod network with masquerade"
+	case virtv1.VirtualMachineInstanceReasonCPUModeNotMigratable:
+		return "to make it migratable, give it a named CPU model"
+	case virtv1.VirtualMachineInstanceReasonNoTSCFrequencyMigratable:
+		return "to make it migratable, expose the nodes' TSC frequency and restart it"
+	}
+	return ""
+}

@@ -1,0 +1,179 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// VM is the decision about one virtual machine.
+type VM struct {
+	report.VM
+	// UID is that of the VMI that is, or was, on the node.
+	UID types.UID
+	// VMI and Launcher are nil once they are gone. Owner is nil for a bare VMI.
+	VMI      *cluster.VMI
+	Launcher *corev1.Pod
+	Owner    *cluster.VM
+	// Underway is set if there is nothing to do but wait. Why says for what.
+	Underway bool
+
+	// Successor is the pod that is forecast to run the VM on Target.
+	Successor *corev1.Pod
+	// Steer is the node selector to add to a migration, if it needs one.
+	Steer map[string]string
+	// QuotaSlots is how many more target pods the namespace's quota admits now.
+	QuotaSlots int
+
+	node    *Node
+	consent consent
+	// doom is when a NoExecute taint will delete the launcher, or zero.
+	doom time.Time
+}
+
+// ShutsDown reports whether the VM is still to be restarted or stopped by us.
+func (vm *VM) ShutsDown() bool {
+	return !vm.Underway && (vm.Action == report.VMRestart || vm.Action == report.VMStop)
+}
+
+// Ref names the VM.
+func (vm *VM) Ref() report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
+}
+
+func (vm *VM) decide(action report.VMAction, reason report.Reason, format string, args ...any) {
+	vm.Action, vm.Why = action, report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+func (vm *VM) await(action report.VMAction, reason report.Reason, format string, args ...any) {
+	vm.decide(action, reason, format, args...)
+	vm.Underway = true
+}
+
+// recordedVMs groups the VMs that have an undo record by its node.
+func recordedVMs(s *cluster.Snapshot) map[string][]*cluster.VM {
+	byNode := map[string][]*cluster.VM{}
+	for _, vm := range s.VMs {
+		if record, _ := undo.ReadVM(vm); record != nil {
+			byNode[record.Node] = append(byNode[record.Node], vm)
+		}
+	}
+	return byNode
+}
+
+// findVMs lists every VM that has anything on a node: a VMI, a live launcher or
+// a record. It leaves the action open for those that simply run there.
+func (d *drain) findVMs(n *Node) {
+	byName := map[report.Object]*VM{}
+	add := func(namespace, name string, vmi *cluster.VMI, launcher *corev1.Pod) *VM {
+		vm := &VM{VM: report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}}, VMI: vmi, Launcher: launcher, node: n}
+		if byName[vm.Ref()] != nil {
+			return nil
+		}
+		if vmi != nil {
+			vm.UID, vm.MemoryBytes, vm.Owner = vmi.UID, cluster.GuestMemory(vmi), d.snapshot.VMOf(vmi)
+		}
+		byName[vm.Ref()], n.VMs = vm, append(n.VMs, vm)
+		return vm
+	}
+	for _, vmi := range d.snapshot.VMIsOn(n.Name) {
+		if !vmi.IsFinal() {
+			d.describeResident(add(vmi.Namespace, vmi.Name, vmi, d.snapshot.Launcher(vmi)))
+		}
+	}
+	for _, pod := range d.snapshot.PodsOn(n.Name) {
+		if !cluster.IsLauncher(pod) || cluster.Finished(pod) {
+			continue
+		}
+		name, vmi := cmp.Or(pod.Annotations[virtv1.DomainAnnotation], pod.Name), d.snapshot.VMIOf(pod)
+		if vmi != nil {
+			name = vmi.Name
+		}
+		if vm := add(pod.Namespace, name, vmi, pod); vm != nil {
+			d.describeVisitor(vm)
+		}
+	}
+	for _, owner := range d.recorded[n.Name] {
+		add(owner.Namespace, owner.Name, nil, nil)
+		d.describeRecorded(byName[report.Object{Kind: report.KindVM, Namespace: owner.Namespace, Name: owner.Name}], owner)
+	}
+}
+
+func (d *drain) describeResident(vm *VM) {
+	switch {
+	case cluster.Terminating(vm.VMI) || vm.Launcher != nil && cluster.Terminating(vm.Launcher):
+		vm.await(report.VMStop, report.ReasonShuttingDown, "it is shutting down already")
+	case !vm.VMI.IsRunning():
+		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
+	case vm.Launcher == nil:
+		vm.await(report.VMMigrate, report.ReasonLeaving, "its pod has ended, but its VMI still names this node")
+	}
+}
+
+// describeVisitor is for a live launcher whose VMI does not run on the node.
+func (d *drain) describeVisitor(vm *VM) {
+	if vm.VMI == nil || vm.VMI.IsFinal() {
+		vm.UID = cluster.ControllerUID(vm.Launcher)
+		vm.await(report.VMStop, report.ReasonShuttingDown, "it has no running VMI, but its pod %s has not ended", vm.Launcher.Name)
+		return
+	}
+	switch migration := d.snapshot.ActiveMigration(vm.VMI); {
+	case vm.VMI.Status.NodeName == "":
+		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
+	case migration != nil && d.snapshot.TargetPod(vm.VMI, migration) == vm.Launcher:
+		vm.await(report.VMMigrate, report.ReasonArriving, "it is migrating here from %s, and is judged once it has arrived", vm.VMI.Status.NodeName)
+	default:
+		vm.Target = vm.VMI.Status.NodeName
+		vm.await(report.VMMigrate, report.ReasonLeaving, "it runs on %s, but its pod %s has not ended", vm.Target, vm.Launcher.Name)
+	}
+}
+
+// describeRecorded picks up a restart or a stop that was begun earlier.
+func (d *drain) describeRecorded(vm *VM, owner *cluster.VM) {
+	record, _ := undo.ReadVM(owner)
+	present := vm.VMI != nil || vm.Launcher != nil
+	if present && (vm.UID != record.VMI || !record.Begun(owner, vm.VMI)) {
+		return // Nothing has come of the record, so the VM is judged like any other.
+	}
+	vm.Owner, vm.UID = owner, record.VMI
+	if record.Intent == undo.Stop {
+		vm.await(report.VMStop, report.ReasonResumed, "stopped until the node is restored")
+		vm.Done = !present
+		return
+	}
+	vm.await(report.VMRestart, report.ReasonResumed, "it is restarting")
+	// A start that an interrupted restore left waiting is none of a drain's business.
+	vm.Done = record.Intent == undo.Start && !present
+}
+
+// sortVMs puts first those that a taint is about to kill, then the longest copies.
+func sortVMs(vms []*VM) {
+	rank := func(vm *VM) int {
+		switch {
+		case !vm.doom.IsZero():
+			return 0
+		case vm.Reason == report.ReasonBestEffort:
+			return 2
+		}
+		return 1
+	}
+	size := func(vm *VM) int64 {
+		if vm.VMI == nil {
+			return 0
+		}
+		return cluster.CopySize(vm.VMI)
+	}
+	slices.SortFunc(vms, func(a, b *VM) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.doom.Compare(b.doom), cmp.Compare(size(b), size(a)),
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}
