@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Rehearse checks the permissions that a plan needs, sends its cordons,
+// migrations and evictions as dry runs, and notes in it what the server refuses.
+// It never evicts a launcher: up to KubeVirt 1.3 even a dry run starts an evacuation.
+func (s *Session) Rehearse(ctx context.Context, snapshot *cluster.Snapshot, nodes []*plan.Node) error {
+	return s.prepare(ctx, func(ctx context.Context) error {
+		if err := s.Client.Require(ctx, append(lockPermissions(), DrainPermissions(nodes, s.Options)...)); err != nil {
+			return err
+		}
+		for _, n := range nodes {
+			if err := s.rehearse(ctx, snapshot, n); err != nil {
+				return fmt.Errorf("dry run on node %s: %w", n.Name, err)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Session) rehearse(ctx context.Context, snapshot *cluster.Snapshot, n *plan.Node) error {
+	dryRun := []string{metav1.DryRunAll}
+	var errs []error
+	refused := func(what string, err error) (report.Why, bool) {
+		var answer apierrors.APIStatus
+		switch {
+		case err == nil, apierrors.IsNotFound(err), apierrors.IsConflict(err), evict.RefusedByBudget(err):
+		case !errors.As(err, &answer):
+			errs = append(errs, err)
+		case kube.Transient(err):
+			n.Warnings = append(n.Warnings, fmt.Sprintf("for now the server refuses %s: %v", what, err))
+		default:
+			return report.Why{Reason: report.ReasonRefused, Message: fmt.Sprintf("the server refuses %s: %v", what, err)}, true
+		}
+		return report.Why{}, false
+	}
+	_, err := kube.Edit(ctx, s.Client.CoreV1().Nodes(), snapshot.Node(n.Name), func(node *corev1.Node) { node.Spec.Unschedulable = true }, dryRun...)
+	if why, found := refused("the cordon", err); found {
+		n.Block(why)
+	}
+	for _, vm := range n.VMs {
+		if ctx.Err() != nil || vm.Action != report.VMMigrate || vm.Underway || snapshot.ActiveMigration(vm.VMI) != nil {
+			continue
+		}
+		migration := move.New(snapshot, n.Name, move.Move{VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer}, 1)
+		_, err := s.Client.Virt.VirtualMachineInstanceMigrations(vm.Namespace).Create(ctx, migration, metav1.CreateOptions{DryRun: dryRun})
+		if why, found := refused("the migration of "+vm.Ref().String(), err); found {
+			vm.Action, vm.Why = report.VMBlocked, why
+		}
+	}
+	remove := s.Client.Evict
+	if s.Options.DisableEviction {
+		remove = s.Client.DeletePod
+	}
+	for _, pod := range n.Pods {
+		if ctx.Err() != nil || pod.Action != report.PodEvict || pod.Reason == report.ReasonHotplug {
+			continue
+		}
+		if why, found := refused("the eviction of "+pod.Ref().String(), remove(ctx, pod.Object, metav1.DeleteOptions{DryRun: dryRun})); found {
+			pod.Action, pod.Why = report.PodBlocked, why
+		}
+	}
+	if len(errs) > 0 {
+		return errs[0]
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,209 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/power"
+	"github.com/vmdrain/kubectl-vmdrain/internal/work"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// nodeDrain is the drain of one node.
+type nodeDrain struct {
+	session *Session
+	// names are all the nodes of the drain, which share the hints.
+	names []string
+	hints *plan.Hints
+
+	site    *work.Site
+	mover   *move.Mover
+	power   *power.Switch
+	evictor *evict.Evictor
+	ledger  *ledger
+	returns *returns
+
+	// cordonDue is set once the node should be cordoned, and cordoned once it has been.
+	cordonDue, cordoned bool
+	// verified is set while nothing has happened since a fresh read.
+	verified, drained bool
+	remaining         []loop.Hold
+	unrestored        []report.Finding
+}
+
+func newNodeDrain(s *Session, name string, names []string, hints *plan.Hints) *nodeDrain {
+	site := s.Site(name)
+	return &nodeDrain{
+		session: s, names: names, hints: hints, site: site, cordonDue: !s.Options.CordonAfterMigration,
+		mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
+		ledger: newLedger(site), returns: newReturns(),
+	}
+}
+
+func (d *nodeDrain) ref() report.Object { return loop.NodeRef(d.site.Node) }
+
+func (d *nodeDrain) drain(ctx context.Context) error {
+	message := "drain started by " + d.session.user
+	if reason := d.site.Options.Reason; reason != "" {
+		message += ": " + reason
+	}
+	d.site.Announce(ctx, d.site.Cache.Snapshot(), "DrainStarted", "%s", message)
+	if err := d.within(ctx, d.step); err != nil {
+		d.site.Announce(ctx, d.site.Cache.Snapshot(), "DrainIncomplete", "drain stopped: %v", err)
+		return err
+	}
+	d.site.Announce(ctx, d.site.Cache.Snapshot(), "Drained", "drained, and safe to reboot")
+	return nil
+}
+
+// within repeats a step under the node's lock and timeout, and tidies up after it.
+func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
+	limited, cancel := d.session.limit(ctx)
+	defer cancel()
+	d.verified, d.drained = false, false
+	sweep := func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) { return d.evictor.Sweep(ctx, s, nil), nil }
+	holds, err := loop.Run(limited, d.site.Cache, d.site.Options.StallTimeout, d.session.Guard(d.site.Node, step, sweep))
+	if d.unrestored = d.closeBudgets(ctx); err == nil && len(d.unrestored) > 0 {
+		err = loop.ErrFailed
+	}
+	if err != nil {
+		d.drained, d.remaining = false, holds
+		d.windDown(ctx, err)
+	}
+	return err
+}
+
+func (d *nodeDrain) closeBudgets(ctx context.Context) []report.Finding {
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	return d.evictor.CloseAll(ctx)
+}
+
+// step plans afresh and does what is next.
+func (d *nodeDrain) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
+	if err := requireNodes(s, d.names); err != nil {
+		return nil, err
+	}
+	d.hints.Avoid = d.mover.Avoid()
+	d.returns.spot(s, d.site, d.hints.Returned)
+	n := plan.New(s, d.site.Options, *d.hints).Drain(d.names...)[slices.Index(d.names, d.site.Node)]
+	d.ledger.update(s, n)
+	d.commit(n)
+
+	stage, holds := d.act(ctx, s, n)
+	if len(holds) > 0 {
+		d.verified = false
+	} else {
+		stage, holds = "Verifying", d.finish(ctx, s, n)
+	}
+	d.site.Log.Progress(d.ledger.progress(stage, s.Now), holds)
+	return holds, nil
+}
+
+// commit binds the VMs that are to migrate to that, so that no later plan shuts them down.
+func (d *nodeDrain) commit(n *plan.Node) {
+	for _, vm := range n.VMs {
+		if vm.Action == report.VMMigrate && !vm.Underway {
+			d.hints.Migrating.Insert(vm.UID)
+		}
+	}
+}
+
+func (d *nodeDrain) act(ctx context.Context, s *cluster.Snapshot, n *plan.Node) (stage string, holds []loop.Hold) {
+	vmsLeft := slices.ContainsFunc(n.VMs, func(vm *plan.VM) bool { return !vm.Done })
+	if vmsLeft || len(n.Blockers) > 0 {
+		holds = d.evictor.Sweep(ctx, s, nil)
+	} else {
+		holds = d.evictor.Sweep(ctx, s, n.Budgets)
+	}
+	for _, blocker := range n.Blockers {
+		holds = append(holds, loop.Explained(blocker.Object, loop.Failed, blocker.Why))
+	}
+	if len(n.Blockers) > 0 {
+		return "Blocked", holds
+	}
+	d.cordonDue = d.cordonDue || !slices.ContainsFunc(n.VMs, moving)
+	if pending := d.mark(ctx, s, n, nil); len(pending) > 0 {
+		return "Cordoning", append(holds, pending...)
+	}
+	if stage, vms := d.stepVMs(ctx, s, n); len(vms) > 0 {
+		return stage, append(holds, vms...)
+	}
+	return "Evicting pods", append(holds, d.evictor.Step(ctx, s, n)...)
+}
+
+// finish is for a plan with nothing left in it. That counts only if it comes
+// straight after a fresh read, and only then is it safe to taint the node.
+func (d *nodeDrain) finish(ctx context.Context, s *cluster.Snapshot, n *plan.Node) []loop.Hold {
+	if !d.verified {
+		hold, ok := d.site.Pacer.Try(d.ref(), "verifying it", func() error { return d.refresh(ctx) })
+		if d.verified = ok; ok {
+			hold = loop.On(d.ref(), loop.Waiting, report.ReasonSettling, "verifying it").Quiet()
+		}
+		return []loop.Hold{hold}
+	}
+	holds := d.mark(ctx, s, n, d.site.Options.Taint)
+	d.verified, d.drained = len(holds) == 0, len(holds) == 0
+	return holds
+}
+
+func (d *nodeDrain) refresh(ctx context.Context) error {
+	name, cache := d.site.Node, d.site.Cache
+	return errors.Join(
+		cache.Refresh(ctx, cluster.KindNode, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}),
+		cache.Refresh(ctx, cluster.KindPod, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}),
+		cache.Refresh(ctx, cluster.KindVMI, metav1.ListOptions{LabelSelector: labels.Set{virtv1.NodeNameLabel: move.NodeLabelValue(name)}.String()}),
+		cache.Refresh(ctx, cluster.KindBudget, metav1.ListOptions{}),
+	)
+}
+
+// windDown deals with our migrations after a drain has been cut short. An
+// interrupt cancels them, and giving up cancels those that are not copying. A
+// timeout leaves them all for the next run to adopt.
+func (d *nodeDrain) windDown(ctx context.Context, cause error) {
+	interrupted, gaveUp := errors.Is(cause, ErrInterrupted), errors.Is(cause, loop.ErrFailed) || errors.Is(cause, loop.ErrStalled)
+	if !interrupted && !gaveUp {
+		return
+	}
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	ours := metav1.ListOptions{LabelSelector: labels.Set{move.NodeLabel: move.NodeLabelValue(d.site.Node)}.String()}
+	err := d.site.Cache.Refresh(ctx, cluster.KindMigration, ours)
+	if err == nil {
+		_, err = loop.Run(ctx, d.site.Cache, -1, func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
+			doomed := slices.DeleteFunc(move.Unfinished(s, d.site.Node), func(m *cluster.Migration) bool { return gaveUp && move.Copying(s, m) })
+			holds := d.mover.Cancel(ctx, s, doomed)
+			d.site.Log.Progress(d.ledger.progress("Cancelling migrations", s.Now), holds)
+			return holds, nil
+		})
+	}
+	if err = errors.Join(err, d.mover.Forgive(ctx, d.site.Cache.Snapshot(), move.Exhausted(d.remaining))); err != nil {
+		d.ledger.warn("could not tidy up the migrations: " + err.Error())
+	}
+	if s := d.site.Cache.Snapshot(); interrupted {
+		for i, hold := range d.remaining {
+			if vmi := s.VMIs.Get(hold.Namespace, hold.Name); hold.Migration != nil && vmi != nil && vmi.Status.NodeName == d.site.Node && s.ActiveMigration(vmi) == nil {
+				d.remaining[i] = loop.On(hold.Object, loop.Waiting, report.ReasonCancelling, "its migration was cancelled, and it still runs here")
+			}
+		}
+	}
+}
+
+func (d *nodeDrain) report() report.Node {
+	n := d.ledger.report()
+	if n.Result, n.Unrestored = report.Drained, d.unrestored; !d.drained {
+		n.Result, n.Remaining = report.Incomplete, d.ledger.remaining(d.remaining)
+	}
+	return n
+}

@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// The ways in which a run can fall short. Package drain documents them.
+var (
+	ErrBlocked     = errors.New("blocked")
+	ErrIncomplete  = errors.New("incomplete")
+	ErrNotRestored = errors.New("not everything could be put back")
+	ErrInterrupted = errors.New("interrupted")
+)
+
+// Incomplete marks an error as one after which it is safe to run again.
+func Incomplete(err error) error {
+	if err == nil || errors.Is(err, ErrIncomplete) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrIncomplete, err)
+}
+
+// Conclude makes a report, which may be nil, and an error agree.
+func Conclude(r *report.Report, err error) (*report.Report, error) {
+	if r == nil {
+		r = report.New(report.Error)
+	}
+	if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Unrestored) > 0 }) && !errors.Is(err, ErrNotRestored) {
+		if err == nil {
+			err = ErrNotRestored
+		} else {
+			err = fmt.Errorf("%w, and %w", err, ErrNotRestored)
+		}
+	}
+	switch {
+	case err == nil && r.Result == report.Blocked:
+		err = ErrBlocked
+	case err == nil, errors.Is(err, ErrBlocked):
+	case errors.Is(err, ErrIncomplete), errors.Is(err, ErrNotRestored):
+		r.Result, r.Error = report.Incomplete, err.Error()
+	default:
+		r.Result, r.Error = report.Error, err.Error()
+	}
+	return r, err
+}

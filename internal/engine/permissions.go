@@ -1,0 +1,126 @@
+package engine
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// needs collects permissions. Those to list and watch are proved by use.
+type needs []kube.Permission
+
+func (n *needs) add(namespace, group, resource, subresource string, verbs ...string) {
+	for _, verb := range verbs {
+		*n = append(*n, kube.Permission{Verb: verb, Group: group, Resource: resource, Subresource: subresource, Namespace: namespace})
+	}
+}
+
+func (n *needs) virt(namespace, resource string, verbs ...string) {
+	n.add(namespace, virtv1.SchemeGroupVersion.Group, resource, "", verbs...)
+}
+
+func (n *needs) migrate(namespace string) {
+	n.virt(namespace, "virtualmachineinstances", "get")
+	n.virt(namespace, "virtualmachineinstancemigrations", "create", "delete", "patch")
+}
+
+// power includes the start, so that nobody takes down a VM that they could not bring back.
+func (n *needs) power(namespace string) {
+	n.virt(namespace, "virtualmachineinstances", "get")
+	n.virt(namespace, "virtualmachines", "get", "patch")
+	n.add(namespace, kube.SubresourceGroup, "virtualmachines", "start", "update")
+}
+
+func (n *needs) relax(namespace string) {
+	n.add(namespace, policyv1.GroupName, "poddisruptionbudgets", "", "get", "patch")
+}
+
+func lockPermissions() needs {
+	var n needs
+	n.add(corev1.NamespaceNodeLease, "coordination.k8s.io", "leases", "", "create", "get", "update", "patch", "delete")
+	return n
+}
+
+// DrainPermissions returns all that carrying out a plan takes.
+func DrainPermissions(nodes []*plan.Node, options *policy.Options) []kube.Permission {
+	var n needs
+	n.add("", corev1.GroupName, "nodes", "", "patch")
+	for _, node := range nodes {
+		for _, vm := range node.VMs {
+			n.forVM(vm)
+		}
+		for _, pod := range node.Pods {
+			switch {
+			case pod.Action != report.PodEvict:
+			case options.DisableEviction:
+				n.add(pod.Namespace, corev1.GroupName, "pods", "", "delete")
+			default:
+				n.add(pod.Namespace, corev1.GroupName, "pods", "eviction", "create")
+			}
+		}
+		for _, verdict := range node.Budgets {
+			if verdict.Action == report.BudgetRelax {
+				n.relax(verdict.Namespace)
+			}
+		}
+	}
+	return n
+}
+
+func (n *needs) forVM(vm *plan.VM) {
+	switch {
+	case vm.Action == report.VMMigrate:
+		n.migrate(vm.Namespace)
+	case vm.Action == report.VMHandover:
+		n.virt(vm.Namespace, "virtualmachineinstances", "get")
+		n.add(vm.Namespace, corev1.GroupName, "pods", "eviction", "create")
+	case !vm.ShutsDown():
+	case vm.Unrecorded():
+		n.add(vm.Namespace, corev1.GroupName, "pods", "", "delete")
+	default:
+		if n.power(vm.Namespace); vm.Action == report.VMRestart {
+			n.add(vm.Namespace, kube.SubresourceGroup, "virtualmachines", "restart", "update")
+		}
+	}
+}
+
+func restorePermissions(s *cluster.Snapshot, nodes []string, options *policy.Options) needs {
+	var n needs
+	n.add("", corev1.GroupName, "nodes", "", "patch")
+	for _, node := range nodes {
+		for _, pdb := range evict.Opened(s, node) {
+			n.relax(pdb.Namespace)
+		}
+		for _, migration := range move.Unfinished(s, node) {
+			n.migrate(migration.Namespace)
+		}
+		for _, vm := range downVMs(s, node) {
+			n.power(vm.Namespace)
+		}
+		if record := nodeRecord(s, node); record != nil && options.BringBack {
+			for _, vm := range record.VMs {
+				n.migrate(vm.Namespace)
+			}
+		}
+	}
+	return n
+}
+
+// nodeRecord returns nil unless the node exists and has a readable record.
+func nodeRecord(s *cluster.Snapshot, name string) *undo.Node {
+	node := s.Node(name)
+	if node == nil {
+		return nil
+	}
+	record, _ := undo.ReadNode(node)
+	return record
+}

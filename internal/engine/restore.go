@@ -1,0 +1,236 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/power"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/internal/work"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Restore ends the maintenance of nodes, which must be locked. One that fails
+// does not keep the others out of service.
+func (s *Session) Restore(ctx context.Context, names []string) (*report.Report, error) {
+	if err := s.prepare(ctx, func(ctx context.Context) error {
+		return s.Client.Require(ctx, restorePermissions(s.Cache.Snapshot(), names, s.Options))
+	}); err != nil {
+		return nil, err
+	}
+	r := report.New(report.Restored)
+	var first error
+	for _, name := range names {
+		n, err := s.restore(ctx, name)
+		r.Nodes, first = append(r.Nodes, n), cmp.Or(first, err)
+		s.RestartClock()
+	}
+	return r, Incomplete(first)
+}
+
+// nodeRestore is the restore of one node.
+type nodeRestore struct {
+	site    *work.Site
+	mover   *move.Mover
+	power   *power.Switch
+	evictor *evict.Evictor
+	result  report.Node
+
+	// trips is nil until the VMs to bring back have been chosen.
+	trips []move.Trip
+	// takenBack are the VMIs whose handover has been dealt with.
+	takenBack []*cluster.VMI
+	down      int
+}
+
+func (s *Session) restore(ctx context.Context, name string) (report.Node, error) {
+	site, snapshot := s.Site(name), s.Cache.Snapshot()
+	r := &nodeRestore{
+		site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
+		result: outstanding(snapshot, name, s.Options), down: len(downVMs(snapshot, name)),
+	}
+	limited, cancel := s.limit(ctx)
+	defer cancel()
+	holds, err := loop.Run(limited, s.Cache, s.Options.StallTimeout, s.Guard(name, r.step, nil))
+
+	cleanup, cancel := cleanupContext(ctx)
+	defer cancel()
+	r.result.Unrestored = r.evictor.CloseAll(cleanup)
+	if err := r.mover.Forgive(cleanup, s.Cache.Snapshot(), func(report.Object) bool { return true }); err != nil {
+		r.result.Warnings = append(r.result.Warnings, err.Error())
+	}
+	r.conclude(holds, err)
+	if r.result.Result == report.Restored && len(r.result.Undone) > 0 {
+		site.Announce(ctx, snapshot, "Restored", "maintenance ended by %s", s.user)
+	}
+	if len(r.result.Remaining) == 0 && len(r.result.Unrestored) > 0 {
+		err = nil // The findings say it all.
+	}
+	return r.result, err
+}
+
+// conclude sorts the last holds into what is merely unfinished and what could not be done.
+func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
+	n, gaveUp := &r.result, errors.Is(err, loop.ErrFailed) || errors.Is(err, loop.ErrStalled)
+	for _, hold := range holds {
+		travelling := slices.ContainsFunc(r.trips, func(t move.Trip) bool { return t.VM() == hold.Object })
+		switch {
+		case slices.ContainsFunc(n.Unrestored, func(f report.Finding) bool { return f.Object == hold.Object && f.Kind == report.KindBudget }):
+		case travelling || !gaveUp && hold.State != loop.Failed:
+			n.Remaining = append(n.Remaining, hold.Finding)
+		case hold.State == loop.Failed && hold.Remedy != "":
+			n.Unrestored = append(n.Unrestored, hold.Finding)
+		default:
+			hold.Remedy = cmp.Or(hold.Remedy, "mend that") + "\nthen: kubectl vmdrain restore " + n.Name
+			n.Unrestored = append(n.Unrestored, hold.Finding)
+		}
+	}
+	if n.Result = report.Restored; err == nil && len(n.Unrestored) == 0 {
+		return
+	}
+	n.Result = report.Incomplete
+	still := outstanding(r.site.Cache.Snapshot(), n.Name, r.site.Options).Undone
+	n.Undone = slices.DeleteFunc(n.Undone, func(f report.Finding) bool {
+		return slices.Contains(still, f) || f.Kind != report.KindNode && slices.ContainsFunc(holds, func(h loop.Hold) bool { return h.Object == f.Object })
+	})
+}
+
+// step lets no part wait for an earlier one that it does not need: closing a
+// budget may itself have to wait for a webhook that runs only once the cordon is lifted.
+func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
+	name := r.site.Node
+	holds := slices.Concat(r.evictor.Sweep(ctx, s, nil), r.mover.Cancel(ctx, s, toCancel(s, name, r.site.Options)))
+	pending, settled := r.revert(ctx, s)
+	if holds = append(holds, pending...); settled {
+		holds = slices.Concat(holds, r.startVMs(ctx, s), r.takeBack(ctx, s))
+	}
+	for _, finding := range unreadableRecords(s, name) {
+		holds = append(holds, loop.Explained(finding.Object, loop.Failed, finding.Why))
+	}
+	progress := report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
+	if len(holds) == 0 && r.site.Options.BringBack {
+		holds = r.bringBack(ctx, s)
+		progress = report.Progress{Stage: "Bringing VMs back", VMs: report.Count{Done: len(r.trips) - len(holds), Total: len(r.trips)}}
+	}
+	if len(holds) == 0 && nodeRecord(s, name) != nil {
+		if hold, ok := r.editNode(ctx, s, "clearing its record", func(node *corev1.Node) { undo.Drop(node) }); !ok {
+			holds = append(holds, hold)
+		}
+	}
+	r.site.Log.Progress(progress, holds)
+	return holds, nil
+}
+
+func (r *nodeRestore) editNode(ctx context.Context, s *cluster.Snapshot, doing string, edit func(*corev1.Node)) (loop.Hold, bool) {
+	return r.site.Pacer.Try(loop.NodeRef(r.site.Node), doing, func() error {
+		return work.Edit(ctx, r.site, r.site.Client.CoreV1().Nodes(), s.Node(r.site.Node), edit)
+	})
+}
+
+// revert puts the node back. It reports whether the snapshot shows it as far back as it will go.
+func (r *nodeRestore) revert(ctx context.Context, s *cluster.Snapshot) (holds []loop.Hold, settled bool) {
+	node, ref := s.Node(r.site.Node), loop.NodeRef(r.site.Node)
+	if node == nil {
+		return nil, true
+	}
+	undone, left := revertNode(node.DeepCopy(), r.site.Options)
+	for _, why := range left {
+		holds = append(holds, loop.Explained(ref, loop.Failed, why))
+	}
+	if len(undone) == 0 {
+		return holds, true
+	}
+	hold, ok := r.editNode(ctx, s, "putting it back", func(node *corev1.Node) { revertNode(node, r.site.Options) })
+	if ok {
+		for _, change := range undone {
+			r.site.Did(ref, "%s", change)
+		}
+		hold = loop.On(ref, loop.Waiting, report.ReasonSettling, "putting it back").Quiet()
+	}
+	return append(holds, hold), false
+}
+
+func (r *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []loop.Hold {
+	node, component := s.Node(r.site.Node), s.KubeVirtDown()
+	cordoned := node != nil && node.Spec.Unschedulable
+	var holds []loop.Hold
+	for _, vm := range downVMs(s, r.site.Node) {
+		var hold loop.Hold
+		var homeless bool
+		if component == "" {
+			hold = r.power.Revive(ctx, s, vm)
+			homeless = hold.Reason == report.ReasonNoTargetNode
+		} else {
+			hold = loop.On(loop.Ref(report.KindVM, vm), loop.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
+				Remedied("kubectl get pods -n %s", s.KubeVirts[0].Namespace)
+			homeless = unschedulable(s, component)
+		}
+		if cordoned && homeless {
+			hold = loop.On(hold.Object, loop.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
+				Remedied("kubectl vmdrain restore %s --uncordon", node.Name)
+		}
+		holds = append(holds, hold)
+	}
+	return holds
+}
+
+// unschedulable reports whether the scheduler has refused every pod of a part of KubeVirt.
+func unschedulable(s *cluster.Snapshot, component string) bool {
+	return !slices.ContainsFunc(s.ComponentPods(component), func(pod *corev1.Pod) bool {
+		_, refused := cluster.Unschedulable(pod)
+		return !refused && !cluster.Terminating(pod) && !cluster.Finished(pod)
+	})
+}
+
+// takeBack withdraws the handovers that no controller has acted on.
+func (r *nodeRestore) takeBack(ctx context.Context, s *cluster.Snapshot) []loop.Hold {
+	var holds []loop.Hold
+	for _, resident := range cmp.Or(nodeRecord(s, r.site.Node), &undo.Node{}).VMs {
+		vmi := s.VMIs.Get(resident.Namespace, resident.Name)
+		if !resident.Handover || vmi == nil || vmi.IsFinal() || vmi.Status.EvacuationNodeName != r.site.Node ||
+			slices.ContainsFunc(r.takenBack, func(other *cluster.VMI) bool { return other.UID == vmi.UID }) {
+			continue
+		}
+		ref, withdrawn := loop.Ref(report.KindVM, vmi), false
+		hold, ok := r.site.Pacer.Try(ref, "withdrawing its evacuation", func() (err error) {
+			withdrawn, err = r.power.TakeBack(ctx, vmi)
+			return err
+		})
+		switch {
+		case !ok:
+			holds = append(holds, hold)
+			continue
+		case withdrawn:
+			r.result.Undone = append(r.result.Undone, ours(ref, "no longer marked for evacuation"))
+		default:
+			r.result.Warnings = append(r.result.Warnings, "VM "+ref.String()+" stays marked for evacuation: KubeVirt can withdraw that only from 1.7")
+		}
+		r.takenBack = append(r.takenBack, vmi)
+	}
+	return holds
+}
+
+func (r *nodeRestore) bringBack(ctx context.Context, s *cluster.Snapshot) []loop.Hold {
+	record, node := nodeRecord(s, r.site.Node), s.Node(r.site.Node)
+	if record == nil {
+		return nil
+	}
+	if r.trips == nil {
+		launchers, warnings := plan.New(s, r.site.Options, plan.Hints{}).Homecoming(node, record)
+		r.result.Warnings, r.result.Undone = append(r.result.Warnings, warnings...), append(r.result.Undone, homecomings(s, launchers)...)
+		r.trips = []move.Trip{}
+		for _, launcher := range launchers {
+			r.trips = append(r.trips, move.Trip{From: launcher, Steer: cluster.Hostname(node)})
+		}
+	}
+	return r.mover.Travel(ctx, s, r.trips)
+}

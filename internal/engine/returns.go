@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/work"
+)
+
+// returns spots the pods that come back to a cordoned node as fast as they are evicted.
+type returns struct {
+	seen map[types.UID]arrival
+	// evicted is, for each lineage, one more than the generation of its last evicted pod.
+	evicted map[string]int
+}
+
+type arrival struct {
+	lineage string
+	// generation is how many evictions came before the pod in its lineage.
+	generation int
+}
+
+func newReturns() *returns { return &returns{seen: map[types.UID]arrival{}, evicted: map[string]int{}} }
+
+// lineage is what a pod shares with its successors: its controller or else its name.
+func lineage(pod *corev1.Pod) string { return cmp.Or(string(cluster.ControllerUID(pod)), cluster.Key(pod)) }
+
+// spot adds to returned the pods that it is no use evicting.
+func (r *returns) spot(s *cluster.Snapshot, site *work.Site, returned sets.Set[types.UID]) {
+	for uid := range site.Dismissed {
+		if a, found := r.seen[uid]; found {
+			r.evicted[a.lineage] = max(r.evicted[a.lineage], a.generation+1)
+		}
+	}
+	for _, pod := range s.PodsOn(site.Node) {
+		if _, found := r.seen[pod.UID]; found || cluster.IsLauncher(pod) {
+			continue
+		}
+		a := arrival{lineage: lineage(pod), generation: r.evicted[lineage(pod)]}
+		r.seen[pod.UID] = a
+		// Without the toleration it takes a second return to rule out chance.
+		if s.Node(site.Node).Spec.Unschedulable && (a.generation >= 2 || a.generation == 1 && cluster.ToleratesCordon(pod)) {
+			returned.Insert(pod.UID)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+// Package engine carries plans out, and undoes them.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/live"
+	"github.com/vmdrain/kubectl-vmdrain/internal/lock"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/work"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// cleanupTimeout bounds each part of the tidying up after a run has been cut short.
+const cleanupTimeout = 30 * time.Second
+
+// Session is a view of a cluster, and the locks that have been taken in it.
+type Session struct {
+	Client  *kube.Client
+	Cache   *live.Cache
+	Options *policy.Options
+	Log     loop.Log
+
+	// clock is when the timeout of the node in hand began to run.
+	clock     time.Time
+	user      string
+	locks     map[string]*lock.Lock
+	stopWatch func()
+}
+
+// Open reads the cluster. Close the session when done with it.
+func Open(ctx context.Context, client *kube.Client, options policy.Options, log loop.Log) (*Session, error) {
+	options, err := options.Complete()
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{Client: client, Options: &options, Log: log, clock: time.Now(), locks: map[string]*lock.Lock{}}
+	return s, s.prepare(ctx, func(ctx context.Context) (err error) {
+		s.Cache, err = live.Read(ctx, client, options.ChunkSize)
+		return err
+	})
+}
+
+// Lock begins to watch the cluster, and takes the locks of the nodes.
+func (s *Session) Lock(ctx context.Context, nodes ...string) error {
+	return s.prepare(ctx, func(ctx context.Context) (err error) {
+		if s.stopWatch, err = s.Cache.Watch(ctx); err != nil {
+			return err
+		}
+		if err := s.Client.Require(ctx, lockPermissions()); err != nil {
+			return err
+		}
+		s.user = s.Client.User(ctx)
+		host, _ := os.Hostname() // It only helps people to find the run.
+		holder := fmt.Sprintf("%s on %s (pid %d, run %s)", s.user, host, os.Getpid(), rand.String(5))
+		for _, node := range nodes {
+			held, err := lock.Acquire(ctx, s.Client, node, holder, func(other string) {
+				s.Log.For(node).Say(report.EventWaiting, loop.NodeRef(node), "locked by %s; waiting to see whether that run is alive", other)
+			})
+			if _, contended := errors.AsType[*lock.HeldError](err); contended {
+				return Incomplete(err)
+			} else if err != nil {
+				return err
+			}
+			s.locks[node] = held
+		}
+		return nil
+	})
+}
+
+// Close releases the locks and ends the watches.
+func (s *Session) Close(ctx context.Context) {
+	for _, held := range s.locks {
+		held.Release(ctx)
+	}
+	if s.stopWatch != nil {
+		s.stopWatch()
+	}
+}
+
+// RestartClock gives what follows a full timeout of its own.
+func (s *Session) RestartClock() { s.clock = time.Now() }
+
+func (s *Session) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if s.Options.Timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadlineCause(ctx, s.clock.Add(s.Options.Timeout), timeoutError(s.Options.Timeout))
+}
+
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string { return fmt.Sprintf("timed out after %s", time.Duration(e)) }
+func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// prepare runs, within the timeout, something that comes before any change.
+func (s *Session) prepare(ctx context.Context, task func(context.Context) error) error {
+	limited, cancel := s.limit(ctx)
+	defer cancel()
+	err := task(limited)
+	switch {
+	case err == nil, limited.Err() == nil:
+		return err
+	case ctx.Err() == nil && s.Cache == nil:
+		return fmt.Errorf("cannot read the cluster: %w", context.Cause(limited))
+	}
+	return Incomplete(context.Cause(limited))
+}
+
+// Site returns a fresh site for work on a node.
+func (s *Session) Site(node string) *work.Site {
+	return work.NewSite(node, s.Client, s.Cache, s.Options, s.Log)
+}
+
+// Guard wraps a step so that it runs only while a node's lock is safely held.
+// onStale is what must be done even so, and may be nil.
+func (s *Session) Guard(node string, step, onStale loop.Step) loop.Step {
+	return func(ctx context.Context, snapshot *cluster.Snapshot) (holds []loop.Hold, err error) {
+		switch err := s.locks[node].Check(); {
+		case err == nil:
+			return step(ctx, snapshot)
+		case errors.Is(err, lock.ErrLost):
+			return nil, err
+		case onStale != nil:
+			holds, _ = onStale(ctx, snapshot)
+		}
+		hold := loop.On(loop.NodeRef(node), loop.Waiting, report.ReasonLocked, "%v; starting nothing until it can", lock.ErrStale)
+		s.Log.For(node).Progress(report.Progress{Stage: "Waiting for the API server"}, append(holds, hold))
+		return append(holds, hold), nil
+	}
+}
+
+func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+}

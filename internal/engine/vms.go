@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/power"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// moving reports whether a VM has to be seen off the node before any is shut down.
+func moving(vm *plan.VM) bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
+
+// stepVMs returns a hold for every VM that has not left.
+func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.Node) (stage string, holds []loop.Hold) {
+	var moves []move.Move
+	var shutdowns []*plan.VM
+	for _, vm := range n.VMs {
+		switch {
+		case vm.Done:
+		case vm.Underway:
+			holds = append(holds, d.await(ctx, s, vm))
+		case vm.ShutsDown():
+			shutdowns = append(shutdowns, vm)
+		case vm.Action == report.VMHandover:
+			holds = append(holds, d.power.HandOver(ctx, vm))
+		case vm.Action == report.VMMigrate:
+			moves = append(moves, move.Move{VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer, QuotaSlots: vm.QuotaSlots})
+		default:
+			moves = append(moves, move.Move{VMI: vm.VMI, Launcher: vm.Launcher, Barred: &vm.Why})
+		}
+	}
+	holds = append(d.mover.Step(ctx, s, moves), holds...)
+
+	// A guest goes down only for a drain that can then be finished.
+	stage, waitFor := "Shutting down VMs", ""
+	if slices.ContainsFunc(n.VMs, moving) {
+		stage, waitFor = "Migrating VMs", "until every migration has succeeded"
+	} else if n.Blocked() && len(shutdowns) > 0 {
+		waitFor, holds = "while something else blocks the drain", append(holds, blockers(n)...)
+	}
+	for _, vm := range shutdowns {
+		if waitFor != "" {
+			holds = append(holds, loop.On(vm.Ref(), loop.Queued, report.ReasonQueued, "it is not shut down %s", waitFor))
+		} else if hold, shut := d.budgetHold(n, vm); shut {
+			holds = append(holds, hold)
+		} else {
+			holds = append(holds, d.power.ShutDown(ctx, s, vm))
+		}
+	}
+	return stage, append(holds, d.power.Replacements(s)...)
+}
+
+func blockers(n *plan.Node) []loop.Hold {
+	var holds []loop.Hold
+	for _, pod := range n.Pods {
+		if pod.Action == report.PodBlocked {
+			holds = append(holds, loop.Explained(pod.Ref(), loop.Failed, pod.Why))
+		}
+	}
+	for _, v := range n.Budgets {
+		if v.Action == report.BudgetBlocked {
+			holds = append(holds, loop.Explained(loop.Ref(report.KindBudget, v.PDB), loop.Failed, v.Why))
+		}
+	}
+	return holds
+}
+
+// await is for a VM whose next move is not ours to make, bar the end of a restart.
+func (d *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) loop.Hold {
+	down := !moving(vm)
+	if down && vm.Launcher != nil {
+		d.site.Dismissed.Insert(vm.Launcher.UID)
+	}
+	switch {
+	case vm.Launcher != nil && cluster.Terminating(vm.Launcher):
+		return loop.Ending(vm.Ref(), vm.Launcher, s.Now)
+	case down && vm.VMI != nil && !vm.VMI.IsFinal():
+		return power.Leaving(s, vm.Ref(), vm.VMI)
+	case vm.Action == report.VMRestart && vm.Launcher == nil:
+		return d.power.Revive(ctx, s, vm.Owner)
+	}
+	hold := loop.Explained(vm.Ref(), loop.Waiting, vm.Why)
+	if hold.Routine = vm.Reason == report.ReasonLeaving || down; vm.Launcher != nil {
+		hold = hold.Remedied("kubectl describe pod %s -n %s", vm.Launcher.Name, vm.Namespace)
+	}
+	return hold
+}
+
+// budgetHold honours the user's budgets over a launcher. No eviction is involved,
+// so nothing but this check does, and a budget that is named needs no edit.
+func (d *nodeDrain) budgetHold(n *plan.Node, vm *plan.VM) (loop.Hold, bool) {
+	if d.site.Dismissed.Has(vm.Launcher.UID) {
+		return loop.Hold{}, false
+	}
+	for _, v := range n.Budgets {
+		if v.Reason != report.ReasonOwnedByVMI && slices.Contains(v.Queue(), vm.Launcher) && !d.lets(v, vm.Launcher) {
+			return evict.Shut(vm.Ref(), v, d.site.Node), true
+		}
+	}
+	return loop.Hold{}, false
+}
+
+func (d *nodeDrain) lets(v *budget.Verdict, launcher *corev1.Pod) bool {
+	overridden := v.Action == report.BudgetRelax && v.Unseen(d.site.Dismissed) == 0 && v.Awaits(launcher) == ""
+	return v.OpenFor == "" && (overridden || v.Admits(launcher, d.site.Dismissed))
+}

@@ -1,0 +1,136 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// stuckLimit is how long a target that cannot start may hold a slot. KubeVirt
+// itself would leave it there for 5 or 15 minutes.
+const stuckLimit = 15 * time.Second
+
+// flight is what has been seen of one migration. KubeVirt keeps no reason for a
+// failure before the copy, so it has to be caught while the target pod exists.
+type flight struct {
+	migration  *cluster.Migration
+	target     string
+	trouble    string
+	stuckSince time.Time
+}
+
+// follow says how an unfinished migration stands, and cancels one of ours that is stuck.
+func (m *Mover) follow(ctx context.Context, s *cluster.Snapshot, move Move, j *journey, migration *cluster.Migration) loop.Hold {
+	if j.flight == nil {
+		j.flight = &flight{}
+		if j.failures = max(j.failures, attemptOf(migration)-1); !isOurs(migration) {
+			m.site.Did(move.ref(), "adopted migration %s", migration.Name)
+		}
+	}
+	f, pod := j.flight, s.TargetPod(move.VMI, migration)
+	if f.migration = migration; pod != nil {
+		f.target = pod.Spec.NodeName
+	}
+	hold := diagnose(s, move, migration, pod)
+	switch {
+	case hold.Reason == report.ReasonTargetStuck:
+		f.trouble, f.stuckSince = hold.Message, cmp.Or(f.stuckSince, s.Now)
+		if isOurs(migration) && s.Now.Sub(f.stuckSince) >= m.stuckLimit() {
+			if setback, ok := m.site.Pacer.Try(move.ref(), "cancelling a stuck migration", func() error { return m.delete(ctx, migration) }); !ok {
+				hold = setback
+			}
+		}
+	case pod != nil && !cluster.Terminating(migration) && !cluster.Terminating(pod):
+		f.trouble, f.stuckSince = "", time.Time{}
+	}
+	if !isOurs(migration) && j.failures >= m.site.Options.Attempts && hold.State != loop.Working {
+		// KubeVirt's own evacuations would go on failing for ever.
+		return exhausted(move, j)
+	}
+	hold.Migration = &report.Migration{
+		VM: move.ref(), MemoryBytes: cluster.GuestMemory(move.VMI), Target: f.target, Phase: phaseOf(migration), Since: migration.CreationTimestamp.Time,
+	}
+	if mode := stateOf(move.VMI, migration).Mode; mode == virtv1.MigrationPostCopy || mode == virtv1.MigrationPaused {
+		hold.Migration.Phase = string(mode)
+	}
+	return hold
+}
+
+func (m *Mover) stuckLimit() time.Duration {
+	if stall := m.site.Options.StallTimeout; stall > 0 {
+		return min(stuckLimit, stall/2)
+	}
+	return stuckLimit
+}
+
+func diagnose(s *cluster.Snapshot, move Move, migration *cluster.Migration, pod *corev1.Pod) loop.Hold {
+	ref, state := move.ref(), stateOf(move.VMI, migration)
+	describe := func(hold loop.Hold) loop.Hold {
+		return hold.Remedied("kubectl describe vmim %s -n %s", migration.Name, migration.Namespace)
+	}
+	switch {
+	case state.Mode == virtv1.MigrationPostCopy && !state.Completed:
+		return loop.On(ref, loop.Working, report.ReasonMigrating, "in post-copy to %s, which cannot be cancelled", state.TargetNode)
+	case cluster.Terminating(migration):
+		return describe(loop.On(ref, loop.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet())
+	case state.StartTimestamp != nil && !state.Completed && !state.Failed:
+		return loop.On(ref, loop.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
+	case pod == nil:
+		return describe(diagnoseQueue(s, ref, migration))
+	}
+	if message, refused := cluster.Unschedulable(pod); refused && pod.Status.NominatedNodeName == "" {
+		return describe(loop.On(ref, loop.Waiting, report.ReasonTargetStuck, "its target pod cannot be scheduled: %s", message))
+	}
+	if reason := cluster.Failing(pod); reason != "" {
+		return describe(loop.On(ref, loop.Waiting, report.ReasonTargetStuck, "its target pod cannot start on %s: %s", pod.Spec.NodeName, reason))
+	}
+	return describe(loop.On(ref, loop.Waiting, report.ReasonMigrating, "migration %s is in phase %s", migration.Name, phaseOf(migration)).Quiet())
+}
+
+// diagnoseQueue is for a migration that has no target pod yet.
+func diagnoseQueue(s *cluster.Snapshot, ref report.Object, migration *cluster.Migration) loop.Hold {
+	if condition := heldBy(migration); condition != nil {
+		if condition.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota {
+			return loop.On(ref, loop.Waiting, report.ReasonQuota, "the namespace's quota has no room for its target pod")
+		}
+		return loop.On(ref, loop.Waiting, report.ReasonQueued, "KubeVirt holds its migration back: %s", cmp.Or(condition.Message, string(condition.Type)))
+	}
+	if component := s.KubeVirtDown(); component != "" {
+		return loop.On(ref, loop.Waiting, report.ReasonKubeVirtDown, "no %s pod is Ready", component)
+	}
+	running := 0
+	for _, other := range s.Migrations {
+		if other.Status.Phase == virtv1.MigrationRunning {
+			running++
+		}
+	}
+	// Behind running copies, the wait has their limits.
+	if running >= s.OutboundSlots() {
+		return loop.On(ref, loop.Working, report.ReasonMigrating, "queued in KubeVirt, behind other migrations").Quiet()
+	}
+	return loop.On(ref, loop.Waiting, report.ReasonMigrating, "KubeVirt has yet to create its target pod").Quiet()
+}
+
+// heldBy returns the condition for which KubeVirt does not begin a migration, or nil.
+func heldBy(migration *cluster.Migration) *virtv1.VirtualMachineInstanceMigrationCondition {
+	i := slices.IndexFunc(migration.Status.Conditions, func(c virtv1.VirtualMachineInstanceMigrationCondition) bool {
+		return c.Status == corev1.ConditionTrue && c.Type != virtv1.VirtualMachineInstanceMigrationAbortRequested
+	})
+	if i < 0 {
+		return nil
+	}
+	return &migration.Status.Conditions[i]
+}
+
+// takesSlot leaves out the migrations that may lie idle for long, or the others would starve.
+func takesSlot(s *cluster.Snapshot, vmi *cluster.VMI, migration *cluster.Migration) bool {
+	return s.TargetPod(vmi, migration) != nil || isOurs(migration) && heldBy(migration) == nil
+}

@@ -1,0 +1,46 @@
+package move
+
+import (
+	"context"
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Trip is a move that is fixed in advance, with no plan behind it.
+type Trip struct {
+	// From is the launcher that the VM is to leave.
+	From  *corev1.Pod
+	Steer map[string]string
+}
+
+// VM names the VM that makes the trip.
+func (t Trip) VM() report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: t.From.Namespace, Name: metav1.GetControllerOfNoCopy(t.From).Name}
+}
+
+// Travel is Step for trips. It returns no hold for those that are over.
+func (m *Mover) Travel(ctx context.Context, s *cluster.Snapshot, trips []Trip) []loop.Hold {
+	var moves []Move
+	var holds []loop.Hold
+	for _, trip := range trips {
+		vmi, from := s.VMIOf(trip.From), s.Pods.Get(trip.From.Namespace, trip.From.Name)
+		if vmi == nil || vmi.IsFinal() {
+			continue
+		}
+		switch ref := loop.Ref(report.KindVM, vmi); {
+		case vmi.Status.NodeName == trip.From.Spec.NodeName:
+			moves = append(moves, Move{VMI: vmi, Launcher: trip.From, Steer: trip.Steer, QuotaSlots: math.MaxInt})
+		case from != nil && !cluster.Finished(from):
+			holds = append(holds, loop.On(ref, loop.Waiting, report.ReasonLeaving, "it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, from.Name).Quiet())
+		default:
+			m.site.Log.Say(report.EventDone, ref, "migrated from %s to %s", trip.From.Spec.NodeName, vmi.Status.NodeName)
+		}
+	}
+	return append(m.Step(ctx, s, moves), holds...)
+}

@@ -1,0 +1,68 @@
+package power
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// HandOver asks a VM's external controller to move it, by the one eviction that
+// KubeVirt refuses and answers by marking the VMI.
+func (p *Switch) HandOver(ctx context.Context, vm *plan.VM) loop.Hold {
+	hold := loop.On(vm.Ref(), loop.Waiting, report.ReasonExternal, "waiting for its external controller to move it").
+		Remedied("look at the controller that owns it: kubectl describe vmi %s -n %s", vm.Name, vm.Namespace)
+	if vm.VMI.Status.EvacuationNodeName != "" {
+		return hold
+	}
+	setback, ok := p.site.Pacer.Try(vm.Ref(), "handing it over", func() error {
+		// Up to KubeVirt 1.4 the webhook lets a second eviction through, so the mark is read afresh.
+		if marked, err := p.marked(ctx, vm); marked || err != nil {
+			return err
+		}
+		refusal := p.site.Client.Evict(ctx, vm.Launcher, metav1.DeleteOptions{})
+		if marked, err := p.marked(ctx, vm); err != nil || !marked {
+			return refusal
+		}
+		p.site.Did(vm.Ref(), "marked for evacuation")
+		return nil
+	})
+	if !ok {
+		return setback
+	}
+	return hold
+}
+
+func (p *Switch) marked(ctx context.Context, vm *plan.VM) (bool, error) {
+	vmi, err := kube.Call(ctx, func(ctx context.Context) (*cluster.VMI, error) {
+		return p.site.Client.Virt.VirtualMachineInstances(vm.Namespace).Get(ctx, vm.Name, metav1.GetOptions{})
+	})
+	if err != nil {
+		return false, err
+	}
+	p.site.Cache.Observe(vmi)
+	return vmi.UID != vm.UID || vmi.Status.NodeName != p.site.Node || vmi.Status.EvacuationNodeName != "", nil
+}
+
+// TakeBack withdraws a VMI's mark for evacuation. It reports false if KubeVirt
+// cannot do that, as it cannot before 1.7.
+func (p *Switch) TakeBack(ctx context.Context, vmi *cluster.VMI) (bool, error) {
+	body, err := json.Marshal(virtv1.EvacuateCancelOptions{EvacuationNodeName: p.site.Node})
+	if err != nil {
+		return false, fmt.Errorf("encoding the request: %w", err)
+	}
+	err = p.site.Client.Command(ctx, "virtualmachineinstances", vmi, "evacuate/cancel", body)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
