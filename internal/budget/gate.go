@@ -82,7 +82,9 @@ func (v *Verdict) mayStrand(pod *corev1.Pod) bool {
 func Counted(pdb *PDB) bool { return pdb.Status.ObservedGeneration >= pdb.Generation }
 
 // Healthy reports whether a budget has the Ready pods that it demands.
-func Healthy(pdb *PDB) bool { return Counted(pdb) && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy }
+func Healthy(pdb *PDB) bool {
+	return Counted(pdb) && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
+}
 
 // Awaits says what has to happen before a budget is opened for a pod, or "" if nothing has.
 func (v *Verdict) Awaits(pod *corev1.Pod) string {
@@ -141,4 +143,6 @@ func (v *Verdict) Opening(pod *corev1.Pod) *undo.Budget {
 
 // Spare reports whether the budget has a Ready pod to spare, so that it will let
 // one go by itself as soon as its status has caught up.
-func (v *Verdict) Spare() bool { return v.census.uncountable == "" && v.census.ready > v.census.desired }
+func (v *Verdict) Spare() bool {
+	return v.census.uncountable == "" && v.census.ready > v.census.desired
+}

@@ -15,10 +15,12 @@ import (
 // Object is anything that a Snapshot holds.
 type Object = metav1.Object
 
-// Short names for KubeVirt's types.
 type (
-	VM        = virtv1.VirtualMachine
-	VMI       = virtv1.VirtualMachineInstance
+	// VM is a VirtualMachine: the wish for a guest to run.
+	VM = virtv1.VirtualMachine
+	// VMI is a VirtualMachineInstance: one run of a guest.
+	VMI = virtv1.VirtualMachineInstance
+	// Migration is a VirtualMachineInstanceMigration.
 	Migration = virtv1.VirtualMachineInstanceMigration
 )
 

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -46,6 +47,7 @@ type Snapshot struct {
 	VMIs               List[*VMI]
 	Migrations         List[*Migration]
 
+	objects         []Object
 	podsByNode      map[string][]*corev1.Pod
 	podsByOwner     map[types.UID][]*corev1.Pod
 	vmisByNode      map[string][]*VMI
@@ -79,6 +81,7 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		VMIs:               listOf[*VMI](objects),
 		Migrations:         listOf[*Migration](objects),
 
+		objects:         objects,
 		podsByNode:      map[string][]*corev1.Pod{},
 		podsByOwner:     map[types.UID][]*corev1.Pod{},
 		vmisByNode:      map[string][]*VMI{},
@@ -111,3 +114,6 @@ func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.podsByOwner[
 
 // VMIsOn returns the VMIs whose status names a node, final ones included.
 func (s *Snapshot) VMIsOn(node string) []*VMI { return s.vmisByNode[node] }
+
+// Objects returns everything in the snapshot, to make another one from.
+func (s *Snapshot) Objects() []Object { return slices.Clone(s.objects) }

@@ -60,14 +60,14 @@ func (s *Session) look(ctx context.Context, runs []*nodeDrain) (*report.Report, 
 	if planned.Result == report.Blocked || len(slices.Concat(unrestored...)) > 0 {
 		return planned, nil
 	}
-	if err := s.prepare(ctx, func(ctx context.Context) error { return s.Client.Require(ctx, DrainPermissions(nodes, s.Options)) }); err != nil {
+	if err := s.Permitted(ctx, nodes); err != nil {
 		return nil, err
 	}
 	for i, run := range runs {
 		run.ledger.update(snapshot, nodes[i])
 		run.commit(nodes[i])
 	}
-	s.Log.Planned(planned, "draining "+strings.Join(names, ", "))
+	s.Log.Planned(report.EventPlanned, planned, "draining "+strings.Join(names, ", "))
 	return nil, nil
 }
 

@@ -21,10 +21,10 @@ import (
 // migrations and evictions as dry runs, and notes in it what the server refuses.
 // It never evicts a launcher: up to KubeVirt 1.3 even a dry run starts an evacuation.
 func (s *Session) Rehearse(ctx context.Context, snapshot *cluster.Snapshot, nodes []*plan.Node) error {
+	if err := s.Permitted(ctx, nodes); err != nil {
+		return err
+	}
 	return s.prepare(ctx, func(ctx context.Context) error {
-		if err := s.Client.Require(ctx, append(lockPermissions(), DrainPermissions(nodes, s.Options)...)); err != nil {
-			return err
-		}
 		for _, n := range nodes {
 			if err := s.rehearse(ctx, snapshot, n); err != nil {
 				return fmt.Errorf("dry run on node %s: %w", n.Name, err)

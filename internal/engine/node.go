@@ -72,7 +72,9 @@ func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
 	limited, cancel := d.session.limit(ctx)
 	defer cancel()
 	d.verified, d.drained = false, false
-	sweep := func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) { return d.evictor.Sweep(ctx, s, nil), nil }
+	sweep := func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
+		return d.evictor.Sweep(ctx, s, nil), nil
+	}
 	holds, err := loop.Run(limited, d.site.Cache, d.site.Options.StallTimeout, d.session.Guard(d.site.Node, step, sweep))
 	if d.unrestored = d.closeBudgets(ctx); err == nil && len(d.unrestored) > 0 {
 		err = loop.ErrFailed

@@ -17,7 +17,7 @@ import (
 )
 
 // ResolveForRestore also accepts a node that has been deleted, if records still name it.
-func ResolveForRestore(s *cluster.Snapshot, nodes policy.Nodes) ([]string, error) {
+func ResolveForRestore(nodes policy.Nodes, s *cluster.Snapshot) ([]string, error) {
 	var deleted []string
 	nodes.Names = slices.DeleteFunc(slices.Clone(nodes.Names), func(name string) bool {
 		found := s.Node(name) == nil && len(downVMs(s, name))+len(evict.Opened(s, name)) > 0

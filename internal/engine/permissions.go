@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -50,8 +52,16 @@ func lockPermissions() needs {
 	return n
 }
 
-// DrainPermissions returns all that carrying out a plan takes.
-func DrainPermissions(nodes []*plan.Node, options *policy.Options) []kube.Permission {
+// Permitted fails unless the user may do all that a plan takes, from the lock on.
+func (s *Session) Permitted(ctx context.Context, nodes []*plan.Node) error {
+	return s.require(ctx, append(lockPermissions(), drainPermissions(nodes, s.Options)...))
+}
+
+func (s *Session) require(ctx context.Context, n needs) error {
+	return s.prepare(ctx, func(ctx context.Context) error { return s.Client.Require(ctx, s.answers, n) })
+}
+
+func drainPermissions(nodes []*plan.Node, options *policy.Options) needs {
 	var n needs
 	n.add("", corev1.GroupName, "nodes", "", "patch")
 	for _, node := range nodes {

@@ -22,9 +22,7 @@ import (
 // Restore ends the maintenance of nodes, which must be locked. One that fails
 // does not keep the others out of service.
 func (s *Session) Restore(ctx context.Context, names []string) (*report.Report, error) {
-	if err := s.prepare(ctx, func(ctx context.Context) error {
-		return s.Client.Require(ctx, restorePermissions(s.Cache.Snapshot(), names, s.Options))
-	}); err != nil {
+	if err := s.require(ctx, restorePermissions(s.Cache.Snapshot(), names, s.Options)); err != nil {
 		return nil, err
 	}
 	r := report.New(report.Restored)

@@ -27,7 +27,9 @@ type arrival struct {
 func newReturns() *returns { return &returns{seen: map[types.UID]arrival{}, evicted: map[string]int{}} }
 
 // lineage is what a pod shares with its successors: its controller or else its name.
-func lineage(pod *corev1.Pod) string { return cmp.Or(string(cluster.ControllerUID(pod)), cluster.Key(pod)) }
+func lineage(pod *corev1.Pod) string {
+	return cmp.Or(string(cluster.ControllerUID(pod)), cluster.Key(pod))
+}
 
 // spot adds to returned the pods that it is no use evicting.
 func (r *returns) spot(s *cluster.Snapshot, site *work.Site, returned sets.Set[types.UID]) {

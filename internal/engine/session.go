@@ -33,6 +33,7 @@ type Session struct {
 	// clock is when the timeout of the node in hand began to run.
 	clock     time.Time
 	user      string
+	answers   kube.Answers
 	locks     map[string]*lock.Lock
 	stopWatch func()
 }
@@ -43,7 +44,7 @@ func Open(ctx context.Context, client *kube.Client, options policy.Options, log 
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{Client: client, Options: &options, Log: log, clock: time.Now(), locks: map[string]*lock.Lock{}}
+	s := &Session{Client: client, Options: &options, Log: log, clock: time.Now(), answers: kube.Answers{}, locks: map[string]*lock.Lock{}}
 	return s, s.prepare(ctx, func(ctx context.Context) (err error) {
 		s.Cache, err = live.Read(ctx, client, options.ChunkSize)
 		return err
@@ -56,7 +57,7 @@ func (s *Session) Lock(ctx context.Context, nodes ...string) error {
 		if s.stopWatch, err = s.Cache.Watch(ctx); err != nil {
 			return err
 		}
-		if err := s.Client.Require(ctx, lockPermissions()); err != nil {
+		if err := s.require(ctx, lockPermissions()); err != nil {
 			return err
 		}
 		s.user = s.Client.User(ctx)
@@ -108,7 +109,7 @@ func (s *Session) prepare(ctx context.Context, task func(context.Context) error)
 	defer cancel()
 	err := task(limited)
 	switch {
-	case err == nil, limited.Err() == nil:
+	case err == nil, limited.Err() == nil, errors.Is(err, ErrIncomplete):
 		return err
 	case ctx.Err() == nil && s.Cache == nil:
 		return fmt.Errorf("cannot read the cluster: %w", context.Cause(limited))

@@ -218,7 +218,9 @@ func (e *Evictor) settle(s *cluster.Snapshot, b *batch, holds map[types.UID]loop
 }
 
 // RefusedByBudget tells a budget's 429 from that of a webhook or a busy server.
-func RefusedByBudget(err error) bool { return apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause) }
+func RefusedByBudget(err error) bool {
+	return apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause)
+}
 
 func (e *Evictor) setback(pod *corev1.Pod, err error) loop.Hold {
 	hold := loop.Trouble(podRef(pod), "evicting it", err)

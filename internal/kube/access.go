@@ -29,9 +29,11 @@ func (p Permission) String() string {
 	return text
 }
 
+// Answers remembers what the server has said about permissions.
+type Answers map[Permission]bool
+
 // Require fails, naming them all, if the caller lacks any of the permissions.
-func (c *Client) Require(ctx context.Context, needs []Permission) error {
-	answers := map[Permission]bool{}
+func (c *Client) Require(ctx context.Context, answers Answers, needs []Permission) error {
 	var missing []string
 	for _, need := range needs {
 		everywhere := need
@@ -52,7 +54,7 @@ func (c *Client) Require(ctx context.Context, needs []Permission) error {
 	return fmt.Errorf("missing permission to %s", strings.Join(slices.Compact(missing), ", "))
 }
 
-func (c *Client) allowsAny(ctx context.Context, answers map[Permission]bool, candidates ...Permission) (bool, error) {
+func (c *Client) allowsAny(ctx context.Context, answers Answers, candidates ...Permission) (bool, error) {
 	for _, p := range candidates {
 		if _, asked := answers[p]; !asked {
 			question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{

@@ -49,8 +49,8 @@ func (l Log) Say(kind report.EventType, object report.Object, format string, arg
 }
 
 // Planned reports the plan that is about to be carried out.
-func (l Log) Planned(plan *report.Report, summary string) {
-	l.emit(report.Event{Type: report.EventPlanned, Plan: plan, Message: summary})
+func (l Log) Planned(kind report.EventType, plan *report.Report, summary string) {
+	l.emit(report.Event{Type: kind, Plan: plan, Message: summary})
 }
 
 // Progress reports where the work stands, and any hold that is news.

@@ -197,9 +197,9 @@ func (m *Mover) start(ctx context.Context, s *cluster.Snapshot, move Move, j *jo
 	}
 	m.site.Cache.Observe(created)
 	if size := words.Size(cluster.GuestMemory(move.VMI)); j.failures == 0 {
-		m.site.Did(move.ref(), "migrating %s from %s", size, move.VMI.Status.NodeName)
+		m.site.Log.Say(report.EventMigrating, move.ref(), "migrating %s from %s", size, move.VMI.Status.NodeName)
 	} else {
-		m.site.Did(move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, j.failures+1, m.site.Options.Attempts)
+		m.site.Log.Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, j.failures+1, m.site.Options.Attempts)
 	}
 	return m.follow(ctx, s, move, j, created)
 }

@@ -59,7 +59,7 @@ func New(s *cluster.Snapshot, node string, move Move, attempt int) *cluster.Migr
 	}
 }
 
-func isOurs(m *cluster.Migration) bool { return m.Labels[NodeLabel] != "" }
+func isOurs(m *cluster.Migration) bool { return m.Labels[sourceLabel] != "" }
 
 // leaves reports whether a migration is one of ours out of a launcher.
 func leaves(m *cluster.Migration, launcher *corev1.Pod) bool {

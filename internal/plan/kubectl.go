@@ -43,7 +43,9 @@ type snapshotClient struct {
 }
 
 func (c snapshotClient) CoreV1() coreclient.CoreV1Interface { return snapshotCore{pods: c.pods} }
-func (c snapshotClient) AppsV1() appsclient.AppsV1Interface { return snapshotApps{snapshot: c.snapshot} }
+func (c snapshotClient) AppsV1() appsclient.AppsV1Interface {
+	return snapshotApps{snapshot: c.snapshot}
+}
 
 type snapshotCore struct {
 	coreclient.CoreV1Interface

@@ -146,7 +146,9 @@ func setLabel(node *corev1.Node, value *string) {
 	metav1.SetMetaDataLabel(&node.ObjectMeta, RemediationLabel, *value)
 }
 
-func (t Taint) matches(taint corev1.Taint) bool { return taint.Key == t.Key && taint.Effect == t.Effect }
+func (t Taint) matches(taint corev1.Taint) bool {
+	return taint.Key == t.Key && taint.Effect == t.Effect
+}
 
 func (t Taint) value(node *corev1.Node) *string {
 	if i := slices.IndexFunc(node.Spec.Taints, t.matches); i >= 0 {

@@ -9,9 +9,13 @@ type EventType string
 const (
 	// EventPlanned carries the Plan that is about to be carried out.
 	EventPlanned EventType = "Planned"
+	// EventRollPlanned carries the Plan of a whole roll.
+	EventRollPlanned EventType = "RollPlanned"
 	// EventStep marks the start of a part of the work, such as a node of a roll.
 	EventStep EventType = "Step"
-	// EventAction reports a change made to the cluster.
+	// EventMigrating reports the start of a live migration.
+	EventMigrating EventType = "Migrating"
+	// EventAction reports any other change made to the cluster.
 	EventAction EventType = "Action"
 	// EventWaiting says what an object has begun to wait for.
 	EventWaiting EventType = "Waiting"
@@ -19,6 +23,8 @@ const (
 	EventDone EventType = "Done"
 	// EventWarning reports a setback.
 	EventWarning EventType = "Warning"
+	// EventError is the last line of a JSON log if there is no report to give the cause.
+	EventError EventType = "Error"
 	// EventOutput is a line printed by the command of a roll.
 	EventOutput EventType = "Output"
 	// EventProgress carries the current Progress, and no message.

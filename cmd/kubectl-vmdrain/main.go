@@ -1,0 +1,52 @@
+// Command kubectl-vmdrain is a kubectl and oc plugin that empties a node running
+// KubeVirt virtual machines.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cli"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+)
+
+// version is set by the linker.
+var version = "devel"
+
+func main() {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A reader that goes away, as head does, must not kill us with a budget open.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go handle(signals, cancel)
+
+	os.Exit(cli.Run(ctx, cli.Process{
+		Args:    os.Args,
+		Getenv:  os.Getenv,
+		Streams: genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr},
+		Version: version,
+	}))
+}
+
+// handle stops the work in good order at the first signal, and at once at a later SIGINT.
+func handle(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
+	if <-signals == os.Interrupt {
+		cancel(drain.ErrInterrupted)
+	} else {
+		cancel(errors.New("terminated"))
+	}
+	for received := range signals {
+		if received == os.Interrupt {
+			fmt.Fprintln(os.Stderr, "\nerror: stopped without tidying up, so a PDB may be open: run the command again, or restore the node")
+			os.Exit(cli.ExitInterrupted)
+		}
+	}
+}

@@ -1,0 +1,179 @@
+// Package cli is the command line: flags to options, and errors to exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+)
+
+// The exit codes. Scripts depend on them.
+const (
+	exitOK          = 0
+	exitError       = 1
+	exitBlocked     = 3
+	exitIncomplete  = 4
+	exitNotRestored = 5
+)
+
+// ExitInterrupted is for a process that is told to stop without tidying up.
+const ExitInterrupted = exitIncomplete
+
+// Process is what the program gets from the operating system.
+type Process struct {
+	// Args starts with the program's own name.
+	Args    []string
+	Getenv  func(string) string
+	Streams genericiooptions.IOStreams
+	Version string
+}
+
+// app is one run of the program.
+type app struct {
+	Process
+	// tool is "kubectl" or "oc".
+	tool string
+
+	connection *genericclioptions.ConfigFlags
+	output     choice
+	logFormat  choice
+	verbosity  int
+	options    drain.Options
+	// reported is set once the outcome has been printed.
+	reported bool
+}
+
+// Run runs a command line, and returns the exit code.
+func Run(ctx context.Context, process Process) int {
+	a := newApp(process)
+	args := process.Args[1:]
+	if strings.Contains(filepath.Base(process.Args[0]), "_complete-") {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	root := a.newRoot()
+	root.SetArgs(args)
+	err := root.ExecuteContext(ctx)
+	if err != nil && !a.reported {
+		a.salvageOutputFlag(args)
+		r, _ := engine.Conclude(nil, err)
+		err = a.finish(r, err, nil)
+	}
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.Is(err, drain.ErrNotRestored):
+		return exitNotRestored
+	case errors.Is(err, drain.ErrIncomplete):
+		return exitIncomplete
+	case errors.Is(err, drain.ErrBlocked):
+		return exitBlocked
+	}
+	return exitError
+}
+
+func newApp(process Process) *app {
+	a := &app{
+		Process: process, tool: "kubectl", connection: genericclioptions.NewConfigFlags(false),
+		output: newChoice("", "json", "yaml"), logFormat: newChoice("text", "text", "json"),
+	}
+	// oc runs kubectl's plugins under their own name. A shell leaves the name of what it ran in $_.
+	callers := []string{process.Args[0], process.Getenv("KUBECTL_PATH"), process.Getenv("_")}
+	if slices.ContainsFunc(callers, func(path string) bool {
+		name := strings.TrimSuffix(filepath.Base(path), ".exe")
+		return name == "oc" || strings.HasPrefix(name, "oc-") || strings.HasPrefix(name, "oc_")
+	}) {
+		a.tool = "oc"
+	}
+	return a
+}
+
+func (a *app) name() string { return a.tool + " vmdrain" }
+
+func (a *app) newRoot() *cobra.Command {
+	root := a.newDrainCommand()
+	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: a.name()}
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetIn(a.Streams.In)
+	root.SetOut(a.Streams.Out)
+	root.SetErr(a.Streams.ErrOut)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.configureLogging() }
+
+	flags := root.PersistentFlags()
+	a.connection.AddFlags(flags)
+	markSection(flags, sectionConnection)
+	flags.VarP(&a.output, "output", "o", "Print the report as `json|yaml`")
+	flags.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
+	flags.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
+	flags.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long; 0 means never")
+	markSection(flags, sectionGeneral)
+
+	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newVersionCommand())
+	a.installHelp(root)
+	a.installCompletion(root)
+	return root
+}
+
+// configureLogging gives klog a flag set of its own, since KubeVirt's client has
+// taken -v on the global one. Without -v, our own messages say all that matters.
+func (a *app) configureLogging() error {
+	if a.verbosity == 0 {
+		klog.SetLogger(logr.Discard())
+		return nil
+	}
+	flags := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(flags)
+	return flags.Set("v", fmt.Sprint(a.verbosity))
+}
+
+func (a *app) restConfig() (*rest.Config, error) {
+	const dialTimeout, keepAlive = 5 * time.Second, 30 * time.Second
+	loader := a.connection.ToRawKubeConfigLoader()
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) || err == nil && config.Host == clientcmd.ClusterDefaults.Server && !a.hasKubeconfig(loader) {
+		// kubectl would go on to try localhost:8080, and report that instead of the cause.
+		return nil, errors.New("no kubeconfig found: set KUBECONFIG or --kubeconfig, or plan from saved objects with -f")
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	config.UserAgent = "kubectl-vmdrain/" + a.Version
+	config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: keepAlive}).DialContext
+	return config, nil
+}
+
+func (a *app) hasKubeconfig(loader clientcmd.ClientConfig) bool {
+	raw, err := loader.RawConfig()
+	return *a.connection.APIServer != "" || err == nil && len(raw.Clusters) > 0 && (raw.CurrentContext != "" || *a.connection.Context != "")
+}
+
+func (a *app) client() (*drain.Client, error) {
+	config, err := a.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	return drain.NewClient(config)
+}

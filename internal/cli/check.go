@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/render"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func (a *app) newCheckCommand() *cobra.Command {
+	values := newFlagValues(&a.options)
+	cmd := &cobra.Command{
+		Use:   "check [NODE... | -l SELECTOR]",
+		Short: "Say whether each node could be drained on its own",
+		Long: `Say whether each node could be drained on its own, and what blocks those that
+could not. It only reads. It exits with 3 if any node is blocked.`,
+		Example: a.examples(
+			"Check the whole cluster, a week ahead of the window", "check",
+			"Check the workers, given the flags that you will drain with", "check -l node-role.kubernetes.io/worker --delete-emptydir-data",
+		),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 && values.selector == nil {
+				values.selector = labels.Everything()
+			}
+			nodes, err := values.nodes(args)
+			if err != nil {
+				return err
+			}
+			return a.present(render.Check, true, func() (*report.Report, error) {
+				if len(values.files) > 0 {
+					return a.planFromFiles(cmd.Context(), values.files, nodes, (*plan.Planner).Check)
+				}
+				return a.call(cmd.Context(), nodes, (*drain.Client).Check)
+			})
+		},
+	}
+	values.addSelection(cmd.Flags())
+	values.addFiles(cmd.Flags())
+	values.addConsent(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/dump"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/render"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func (a *app) newDrainCommand() *cobra.Command {
+	values := newFlagValues(&a.options)
+	cmd := &cobra.Command{
+		Use:   "vmdrain (NODE... | -l SELECTOR)",
+		Short: "Empty a node that runs KubeVirt virtual machines",
+		Long: `Empty a node that runs KubeVirt virtual machines.
+
+It looks first, and refuses a drain that cannot work. Then it cordons the node,
+live-migrates its VMs, and evicts its pods, briefly opening only those PDBs that
+can never be satisfied. It is safe to interrupt, to run again and to undo.
+
+Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
+4 incomplete, 5 something could not be put back.`,
+		Example: a.examples(
+			"See what a drain would do", "n1 --dry-run",
+			"Drain a node, and put it back in service afterwards", "n1", "", "restore n1",
+			"Let VMs that cannot migrate be rebooted elsewhere, or else stopped", "n1 --unmovable=restart,stop",
+			"Plan from a must-gather, with no cluster", "n1 -f must-gather/",
+		),
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			nodes, err := values.nodes(args)
+			if err != nil {
+				return err
+			}
+			if len(values.files) > 0 && cmd.Flags().Changed("dry-run") && values.dryRun.value == "none" {
+				return errors.New("-f can only plan, so it conflicts with --dry-run=none")
+			}
+			view := func(r *report.Report, style render.Style) string { return render.Drain(r, style, a.retry) }
+			return a.present(view, values.isDryRun(), func() (*report.Report, error) {
+				switch ctx := cmd.Context(); {
+				case len(values.files) > 0:
+					return a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Drain)
+				case values.isDryRun():
+					return a.call(ctx, nodes, (*drain.Client).Plan)
+				default:
+					return a.call(ctx, nodes, (*drain.Client).Drain)
+				}
+			})
+		},
+	}
+	values.addDryRun(cmd.Flags(), "Only print the plan. With `client|server`: client only reads; server also has the API server check each request", "client", "server")
+	values.addFiles(cmd.Flags())
+	values.addDrain(cmd.Flags())
+	return cmd
+}
+
+type method func(*drain.Client, context.Context, drain.Nodes, drain.Options) (*report.Report, error)
+
+func (a *app) call(ctx context.Context, nodes drain.Nodes, method method) (*report.Report, error) {
+	client, err := a.client()
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	return method(client, ctx, nodes, a.options)
+}
+
+func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nodes, method func(*plan.Planner, ...string) []*plan.Node) (*report.Report, error) {
+	options, err := policy.Options(a.options).Complete()
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	if options.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, options.Timeout)
+		defer cancel()
+	}
+	snapshot, err := dump.Load(ctx, files, a.Streams.In)
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	names, err := policy.Nodes(nodes).Resolve(snapshot)
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	return engine.Conclude(plan.Report(snapshot, method(plan.New(snapshot, &options, plan.Hints{}), names...)), nil)
+}

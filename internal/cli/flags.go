@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+)
+
+// flagValues holds the flags that do not go straight into drain.Options.
+type flagValues struct {
+	options *drain.Options
+
+	selector         labels.Selector
+	files            []string
+	dryRun           choice
+	relax, cordon    choice
+	ignoreDaemonSets bool
+	gracePeriod      int64
+	skipWait         int
+	retries          int
+	chunkSize        int64
+	stallTimeout     time.Duration
+}
+
+func newFlagValues(options *drain.Options) *flagValues {
+	return &flagValues{
+		options: options, dryRun: newChoice("none", "none", "client", "server"),
+		relax: newChoice("auto", "auto", "never"), cordon: newChoice("first", "first", "after-migration"),
+		ignoreDaemonSets: true, gracePeriod: -1, retries: policy.DefaultAttempts - 1,
+		chunkSize: policy.DefaultChunkSize, stallTimeout: policy.DefaultStallTimeout,
+	}
+}
+
+func (v *flagValues) addSelection(flags *pflag.FlagSet) {
+	flags.VarP(selectorInto(&v.selector), "selector", "l", "Choose the nodes by this label `selector`")
+	flags.Int64Var(&v.chunkSize, "chunk-size", v.chunkSize, "Read lists in pages of this size; 0 reads them whole")
+	markSection(flags, sectionGeneral)
+}
+
+func (v *flagValues) addFiles(flags *pflag.FlagSet) {
+	flags.StringArrayVarP(&v.files, "filename", "f", nil, "Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
+	markSection(flags, sectionGeneral)
+}
+
+// addDryRun takes the modes beside "none". A bare --dry-run means "client".
+func (v *flagValues) addDryRun(flags *pflag.FlagSet, usage string, modes ...string) {
+	v.dryRun.allowed = append([]string{"none"}, modes...)
+	flags.Var(&v.dryRun, "dry-run", usage)
+	flags.Lookup("dry-run").NoOptDefVal = "client"
+	markSection(flags, sectionGeneral)
+}
+
+// addConsent adds the flags that bear on a plan.
+func (v *flagValues) addConsent(flags *pflag.FlagSet) {
+	o := v.options
+	flags.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
+		"What may be done to a VM that cannot live-migrate: `restart,stop`. With both, it is restarted if it fits elsewhere")
+	flags.Var(namesInto(&o.DiscardVMs), "discard-vm", "Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
+	flags.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
+	flags.Var(selectorInto(&o.TargetSelector), "target-selector", "Let only the nodes that match this `selector` receive migrations")
+	flags.BoolVar(&o.BestEffort, "best-effort", false, "Try, last, the migrations that the forecast rules out")
+	markSection(flags, sectionVMs)
+
+	flags.Var(&v.relax, "relax-pdbs", "Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
+	flags.Var(namesInto(&o.RelaxBudgets), "relax-pdb", "Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
+	markSection(flags, sectionBudgets)
+
+	flags.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
+	flags.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
+	flags.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
+	flags.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets, "Leave the pods of DaemonSets running; if false, they block the drain")
+	flags.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
+	flags.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
+	flags.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0, "Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
+	markSection(flags, sectionPods)
+}
+
+// addPace adds the flags that bear on migrations and waiting.
+func (v *flagValues) addPace(flags *pflag.FlagSet) {
+	flags.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight; 0 means the cluster's outbound limit")
+	flags.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration")
+	markSection(flags, sectionVMs)
+	flags.DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
+		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
+	markSection(flags, sectionGeneral)
+}
+
+// addDrain adds all the flags that a drain and a roll share.
+func (v *flagValues) addDrain(flags *pflag.FlagSet) {
+	v.addSelection(flags)
+	v.addConsent(flags)
+	v.addPace(flags)
+	flags.Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod, "Give each pod this many `seconds` to stop; negative means its own grace period")
+	markSection(flags, sectionPods)
+	flags.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
+	flags.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
+	flags.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
+	flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure other than a timeout, instead of leaving it cordoned")
+	markSection(flags, sectionNode)
+}
+
+// complete checks the flags, and finishes the options.
+func (v *flagValues) complete() error {
+	const longestReason = 1000
+	o := v.options
+	for _, f := range []struct {
+		name  string
+		value int64
+	}{
+		{"chunk-size", v.chunkSize}, {"parallel", int64(o.Parallel)}, {"retries", int64(v.retries)},
+		{"skip-wait-for-delete-timeout", int64(v.skipWait)}, {"stall-timeout", int64(v.stallTimeout)}, {"timeout", int64(o.Timeout)},
+	} {
+		if f.value < 0 {
+			return fmt.Errorf("--%s must not be negative", f.name)
+		}
+	}
+	o.ServerDryRun = v.dryRun.value == "server"
+	switch {
+	case len(v.files) > 0 && o.ServerDryRun:
+		return errors.New("--dry-run=server needs a cluster, and -f plans without one")
+	case len(o.Reason) > longestReason:
+		return fmt.Errorf("--reason must be at most %d bytes long", longestReason)
+	}
+	o.RelaxOnlyNamed, o.CordonAfterMigration = v.relax.value == "never", v.cordon.value == "after-migration"
+	o.RefuseDaemonSets, o.Attempts = !v.ignoreDaemonSets, v.retries+1
+	o.SkipWaitForDeleteTime = time.Duration(v.skipWait) * time.Second
+	o.ChunkSize, o.StallTimeout = zeroMeansNone(v.chunkSize), zeroMeansNone(v.stallTimeout)
+	if v.gracePeriod >= 0 {
+		o.GracePeriodSeconds = &v.gracePeriod
+	}
+	return nil
+}
+
+// zeroMeansNone is for the options in which zero would mean the default.
+func zeroMeansNone[T ~int64](value T) T {
+	if value == 0 {
+		return -1
+	}
+	return value
+}
+
+func (v *flagValues) isDryRun() bool { return v.dryRun.value != "none" || len(v.files) > 0 }
+
+// nodes reads NAME, node/NAME and "node NAME" as kubectl does.
+func (v *flagValues) nodes(args []string) (drain.Nodes, error) {
+	isNodeType := func(word string) bool { return slices.Contains([]string{"node", "nodes", "no"}, strings.ToLower(word)) }
+	if len(args) > 0 && isNodeType(args[0]) && (len(args) > 1 || v.selector != nil) {
+		args = args[1:]
+	}
+	nodes := drain.Nodes{Selector: v.selector}
+	for _, arg := range args {
+		kind, name, typed := strings.Cut(arg, "/")
+		switch {
+		case !typed:
+			name = arg
+		case !isNodeType(kind):
+			return nodes, fmt.Errorf("%q is not a node", arg)
+		}
+		if name == "" {
+			return nodes, errors.New("a node's name is empty")
+		}
+		nodes.Names = append(nodes.Names, name)
+	}
+	switch {
+	case len(nodes.Names) > 0 && nodes.Selector != nil:
+		return nodes, errors.New("name the nodes or give --selector, not both")
+	case len(nodes.Names) == 0 && nodes.Selector == nil:
+		return nodes, errors.New("name a node, or give --selector; see --help")
+	}
+	return nodes, v.complete()
+}

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/render"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func (a *app) newRestoreCommand() *cobra.Command {
+	values := newFlagValues(&a.options)
+	cmd := &cobra.Command{
+		Use:   "restore (NODE... | -l SELECTOR)",
+		Short: "End a node's maintenance, or call it off",
+		Long: `End a node's maintenance, or call it off. It closes PDBs, cancels migrations,
+lifts the taint and the cordon, and starts the VMs that were stopped: all that a
+drain did, and nothing else. It works from any machine, any number of times.`,
+		Example: a.examples(
+			"See what is outstanding", "restore n1 --dry-run",
+			"Put the node back in service, and migrate its VMs home", "restore n1 --bring-back",
+		),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			nodes, err := values.nodes(args)
+			if err != nil {
+				return err
+			}
+			return a.present(render.Restore, values.isDryRun(), func() (*report.Report, error) {
+				if values.isDryRun() {
+					return a.call(cmd.Context(), nodes, (*drain.Client).PlanRestore)
+				}
+				return a.call(cmd.Context(), nodes, (*drain.Client).Restore)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&a.options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
+	markSection(flags, sectionNode)
+	flags.BoolVar(&a.options.BringBack, "bring-back", false, "Also migrate home the VMs that left")
+	markSection(flags, sectionVMs)
+	values.addDryRun(flags, "Only show what is outstanding", "client")
+	values.addSelection(flags)
+	values.addPace(flags)
+	return cmd
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+	"github.com/spf13/cobra"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/render"
+	"github.com/vmdrain/kubectl-vmdrain/internal/roll"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func (a *app) newRollCommand() *cobra.Command {
+	values := newFlagValues(&a.options)
+	var options roll.Options
+	cmd := &cobra.Command{
+		Use:   "roll (NODE... | -l SELECTOR) -- COMMAND [ARG...]",
+		Short: "Drain, run a command and restore, node after node",
+		Long: `Drain, run a command and restore, node after node. It checks the whole roll
+first, takes the emptiest node first, and steers VMs to finished nodes.
+
+The command is run directly, not by a shell, with VMDRAIN_NODE set. After it the
+roll waits for the node to reboot, and for the cluster to be as healthy as
+before. It stops at the first failure.`,
+		Example: a.examples(
+			"See the order and the moves", "roll -l node-role.kubernetes.io/worker --dry-run",
+			"Patch and reboot the workers; a second run skips the finished ones", "roll -l node-role.kubernetes.io/worker --id=march -- ./patch.sh",
+		),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				args, options.Command = args[:dash], args[dash:]
+			}
+			nodes, err := values.nodes(args)
+			if options.DryRun = values.isDryRun(); err == nil {
+				err = checkRoll(options)
+			}
+			if err != nil {
+				return err
+			}
+			view := func(r *report.Report, style render.Style) string { return render.Roll(r, style, a.retry) }
+			return a.present(view, options.DryRun, func() (*report.Report, error) {
+				config, err := a.restConfig()
+				if err != nil {
+					return engine.Conclude(nil, err)
+				}
+				client, err := kube.NewClient(config)
+				if err != nil {
+					return engine.Conclude(nil, err)
+				}
+				return engine.Conclude(roll.Run(cmd.Context(), client, policy.Nodes(nodes), policy.Options(a.options), options))
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.ID, "id", "", "Mark each node's progress with this `name`, so that a second run carries on from there")
+	flags.BoolVar(&options.NoReboot, "no-reboot", false, "Do not wait for the node to reboot after the command")
+	flags.DurationVar(&options.SettleTimeout, "settle-timeout", time.Hour, "Give up if a node has not come back and settled this long after the command; 0 means never")
+	flags.Var(parsed{set: func(value string) (err error) {
+		options.Gate, err = shellquote.Split(value)
+		return err
+	}}, "gate", "Before the next node, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
+	markSection(flags, sectionRoll)
+	values.addDryRun(flags, "Only print the order and the moves", "client")
+	values.addDrain(flags)
+	return cmd
+}
+
+func checkRoll(options roll.Options) error {
+	switch {
+	case options.SettleTimeout < 0:
+		return errors.New("--settle-timeout must not be negative")
+	case options.DryRun:
+		return nil
+	case len(options.Command) == 0:
+		return errors.New("give the command to run on each node after --")
+	}
+	for _, command := range []roll.Command{options.Command, options.Gate} {
+		if len(command) == 0 {
+			continue
+		}
+		if err := command.Find(); err != nil {
+			return fmt.Errorf("cannot run %s: %w", command, err)
+		}
+	}
+	return nil
+}

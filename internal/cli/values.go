@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value   string
+	allowed []string
+}
+
+func newChoice(value string, allowed ...string) choice { return choice{value: value, allowed: allowed} }
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return "string" }
+
+func (c *choice) Set(value string) error {
+	if !slices.Contains(c.allowed, value) {
+		return fmt.Errorf("must be one of %s", strings.Join(c.allowed, ", "))
+	}
+	c.value = value
+	return nil
+}
+
+// parsed is a flag that checks and stores each of its values as it comes.
+type parsed struct {
+	set func(string) error
+	// suggestions are offered for completion.
+	suggestions []string
+}
+
+func (p parsed) String() string         { return "" }
+func (p parsed) Type() string           { return "string" }
+func (p parsed) Set(value string) error { return p.set(value) }
+
+// selectorInto treats an empty selector as none, as kubectl does.
+func selectorInto(target *labels.Selector) parsed {
+	return parsed{set: func(value string) (err error) {
+		if *target = nil; strings.TrimSpace(value) != "" {
+			*target, err = labels.Parse(value)
+		}
+		return err
+	}}
+}
+
+func namesInto(target *[]types.NamespacedName) parsed {
+	return parsed{set: func(value string) error {
+		for item := range strings.SplitSeq(value, ",") {
+			namespace, name, _ := strings.Cut(item, "/")
+			if namespace == "" || name == "" || strings.Contains(name, "/") {
+				return errors.New("must be NAMESPACE/NAME")
+			}
+			*target = append(*target, types.NamespacedName{Namespace: namespace, Name: name})
+		}
+		return nil
+	}}
+}
+
+func unmovableInto(restart, stop *bool) parsed {
+	return parsed{suggestions: []string{"restart", "stop", "restart,stop"}, set: func(value string) error {
+		for word := range strings.SplitSeq(value, ",") {
+			if word != "restart" && word != "stop" {
+				return errors.New("must be restart, stop or restart,stop")
+			}
+			*restart, *stop = *restart || word == "restart", *stop || word == "stop"
+		}
+		return nil
+	}}
+}
+
+func taintInto(target **corev1.Taint) parsed {
+	return parsed{set: func(text string) error {
+		pair, effect, _ := strings.Cut(text, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		taint := &corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
+		if !slices.Contains([]corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}, taint.Effect) {
+			return errors.New("must be KEY=VALUE:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute")
+		}
+		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)); len(problems) > 0 {
+			return errors.New(problems[0])
+		}
+		if *target != nil {
+			return errors.New("only one taint can be given")
+		}
+		*target = taint
+		return nil
+	}}
+}

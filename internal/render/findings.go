@@ -1,0 +1,117 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// problem is a finding, and for a VM the nodes that refuse it.
+type problem struct {
+	report.Finding
+	rejected []report.Rejection
+}
+
+func problems(findings []report.Finding) []problem {
+	return collect(findings, func(f report.Finding) problem { return problem{Finding: f} })
+}
+
+func blockers(n report.Node) []problem {
+	found := problems(n.Blockers)
+	add := func(kind, namespace, name string, why report.Why, rejected []report.Rejection) {
+		found = append(found, problem{report.Finding{Object: report.Object{Kind: kind, Namespace: namespace, Name: name}, Why: why}, rejected})
+	}
+	for _, vm := range n.VMs {
+		if vm.Action == report.VMBlocked {
+			add(report.KindVM, vm.Namespace, vm.Name, vm.Why, vm.Rejected)
+		}
+	}
+	for _, b := range n.Budgets {
+		if b.Action == report.BudgetBlocked {
+			add(report.KindBudget, b.Namespace, b.Name, b.Why, nil)
+		}
+	}
+	for _, pod := range n.Pods {
+		if pod.Action == report.PodBlocked {
+			add(report.KindPod, pod.Namespace, pod.Name, pod.Why, nil)
+		}
+	}
+	return found
+}
+
+// problems says a thing once, however many objects it is true of. It names them all.
+func (p *page) problems(t tint, found []problem) {
+	type sameness struct {
+		kind, rejected string
+		why            report.Why
+	}
+	for _, group := range groupBy(found, func(f problem) sameness { return sameness{f.Kind, fmt.Sprint(f.rejected), f.Why} }) {
+		first := group[0]
+		subject := label(first.Object)
+		if len(group) > 1 {
+			subject = words.Count(len(group), noun(first.Kind)) + ": " + strings.Join(collect(group, func(f problem) string { return f.Object.String() }), ", ")
+		}
+		if first.Reason == report.ReasonQueued {
+			p.text(plain, "  ", subject)
+		} else {
+			p.text(t, "  ", subject)
+		}
+		p.textf(plain, "    ", "%s [%s]", first.Message, first.Reason)
+		for _, r := range first.rejected {
+			p.textf(plain, "      - ", "%s: %s", words.Some(r.Nodes), r.Message)
+		}
+		p.remedy("    ", first.Remedy)
+	}
+}
+
+// missingFlags returns the flags that would lift every blocker, or nil if flags alone would not.
+func missingFlags(nodes []report.Node) []string {
+	var flags []string
+	for _, n := range nodes {
+		for _, blocker := range blockers(n) {
+			if blocker.Flag == "" {
+				return nil
+			}
+			for flag := range strings.FieldsSeq(blocker.Flag) {
+				if !slices.Contains(flags, flag) {
+					flags = append(flags, flag)
+				}
+			}
+		}
+	}
+	return flags
+}
+
+func (p *page) warnings(warnings []string) {
+	if len(warnings) > 0 {
+		p.heading(yellow, "Warnings")
+	}
+	for _, warning := range warnings {
+		p.text(plain, "  - ", warning)
+	}
+}
+
+// leftovers adds what an unfinished run has to say of a node.
+func (p *page) leftovers(n report.Node) {
+	if len(n.Unrestored) > 0 {
+		p.heading(red, "Could not be put back on %s", n.Name)
+		p.problems(red, problems(n.Unrestored))
+	}
+	remaining := only(n.Remaining, func(f report.Finding) bool { return !slices.Contains(n.Unrestored, f) })
+	if len(remaining) > 0 {
+		p.heading(yellow, "Not finished on %s", n.Name)
+		p.problems(bold, problems(remaining))
+	}
+}
+
+func (p *page) undone(findings []report.Finding) {
+	var rows []row
+	for _, group := range groupBy(findings, func(f report.Finding) report.Object { return f.Object }) {
+		messages := collect(group, func(f report.Finding) string { return f.Message })
+		rows = append(rows, row{cells: []string{noun(group[0].Kind), group[0].Object.String()}, note: strings.Join(messages, "; ")})
+	}
+	p.table("  ", rows)
+}

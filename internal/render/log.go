@@ -1,0 +1,72 @@
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Display shows events while a command runs. Failing to write does not stop the work.
+type Display interface {
+	Show(report.Event)
+	Close()
+}
+
+// Lines is a Display for a pipe: one line for each change of state.
+type Lines struct {
+	Out io.Writer
+}
+
+// Show implements Display.
+func (l Lines) Show(event report.Event) {
+	if event.Type == report.EventProgress {
+		return
+	}
+	stamp := event.Time.Format(time.TimeOnly) + " "
+	if event.Plan == nil {
+		fmt.Fprintln(l.Out, stamp+Clean(describe(event)))
+		return
+	}
+	fmt.Fprintln(l.Out, stamp+Clean(event.Message+": "+tally(event.Plan.Nodes, false)))
+	if event.Type == report.EventRollPlanned {
+		return // Each node's warnings come with its turn.
+	}
+	for _, n := range event.Plan.Nodes {
+		for _, warning := range n.Warnings {
+			fmt.Fprintln(l.Out, stamp+Clean("warning: node "+n.Name+": "+warning))
+		}
+	}
+}
+
+// Close implements Display.
+func (Lines) Close() {}
+
+func describe(event report.Event) string {
+	switch event.Type {
+	case report.EventOutput:
+		return event.Node + " | " + event.Message
+	case report.EventWarning:
+		return "warning: " + label(event.Object) + ": " + event.Message
+	default:
+		return label(event.Object) + ": " + event.Message
+	}
+}
+
+// JSONLines is a Display for programs: one JSON object for each change of state.
+type JSONLines struct {
+	Out io.Writer
+}
+
+// Show implements Display.
+func (l JSONLines) Show(event report.Event) {
+	if event.Type != report.EventProgress {
+		event.Message = Clean(event.Message)
+		_ = json.NewEncoder(l.Out).Encode(event) // As for any Display.
+	}
+}
+
+// Close implements Display.
+func (JSONLines) Close() {}

@@ -1,0 +1,155 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// page collects text. Everything passes through Clean on its way in.
+type page struct {
+	Style
+	strings.Builder
+}
+
+// text adds a paragraph. Its later lines hang under the end of lead.
+func (p *page) text(t tint, lead, text string) {
+	lead = Clean(lead)
+	for i, line := range p.wrap(Clean(text), width(lead)) {
+		if i > 0 {
+			lead = strings.Repeat(" ", width(lead))
+		}
+		p.WriteString(strings.TrimRight(lead+p.paint(t, line), " ") + "\n")
+	}
+}
+
+func (p *page) textf(t tint, lead, format string, args ...any) {
+	p.text(t, lead, fmt.Sprintf(format, args...))
+}
+
+func (p *page) heading(t tint, format string, args ...any) {
+	if p.Len() > 0 {
+		p.WriteString("\n")
+	}
+	p.textf(t, "", format, args...)
+}
+
+// command adds a line to copy, which is never wrapped.
+func (p *page) command(lead, command string) {
+	if p.Tool != "" {
+		command = strings.ReplaceAll(command, "kubectl ", p.Tool+" ")
+	}
+	p.WriteString(lead + p.paint(cyan, Clean(command)) + "\n")
+}
+
+// remedy adds each way out, with its command on a line of its own.
+func (p *page) remedy(lead, remedy string) {
+	for way := range strings.Lines(remedy) {
+		way = strings.TrimSpace(way)
+		start := len(way)
+		for _, tool := range []string{": kubectl ", ": virtctl "} {
+			if i := strings.Index(": "+way, tool); i >= 0 {
+				start = min(start, i)
+			}
+		}
+		prose, command := strings.TrimSpace(way[:start]), way[start:]
+		switch {
+		case prose == "":
+			p.command(lead+"> ", command)
+		case command == "":
+			p.text(plain, lead+"> ", prose)
+		default:
+			p.text(plain, lead+"> ", prose)
+			p.command(lead+"    ", command)
+		}
+	}
+}
+
+// row is a line of a table. Its note wraps beside the cells, or under them if there is little room.
+type row struct {
+	tint  tint
+	cells []string
+	note  string
+}
+
+func (p *page) table(lead string, rows []row) {
+	const roomForNotes = 44
+	var widths []int
+	for _, r := range rows {
+		for i, cell := range r.cells {
+			if i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], width(Clean(cell)))
+		}
+	}
+	for _, r := range rows {
+		var line strings.Builder
+		margin := width(lead)
+		for i, cell := range r.cells {
+			if widths[i] == 0 {
+				continue
+			}
+			cell = Clean(cell)
+			padding := strings.Repeat(" ", widths[i]-width(cell)+2)
+			if i == 0 || r.tint == faint {
+				cell = p.paint(r.tint, cell)
+			}
+			line.WriteString(cell + padding)
+			margin += widths[i] + 2
+		}
+		notes := p.wrap(Clean(r.note), margin)
+		if p.Width > 0 && p.Width-margin < min(roomForNotes, width(r.note)) {
+			margin = width(lead) + widths[0] + 2
+			notes = append([]string{""}, p.wrap(Clean(r.note), margin)...)
+		}
+		p.WriteString(strings.TrimRight(lead+line.String()+notes[0], " ") + "\n")
+		for _, note := range notes[1:] {
+			p.WriteString(strings.Repeat(" ", margin) + note + "\n")
+		}
+	}
+}
+
+// groupBy collects items that have the same key, in the order in which the keys first come.
+func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
+	var groups [][]T
+	index := map[K]int{}
+	for _, item := range items {
+		k := key(item)
+		if _, found := index[k]; !found {
+			index[k], groups = len(groups), append(groups, nil)
+		}
+		groups[index[k]] = append(groups[index[k]], item)
+	}
+	return groups
+}
+
+func collect[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+func only[T any](items []T, wanted func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if wanted(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// Definition returns a term, which may be empty, with its meaning set in below it.
+func (s Style) Definition(term, meaning string) string {
+	const readable = 100
+	p := &page{Style: s}
+	p.Width = min(cmp.Or(s.Width, 80), readable)
+	if term != "" {
+		p.text(bold, "  ", term)
+	}
+	p.text(plain, "      ", meaning)
+	return p.String()
+}

@@ -1,0 +1,183 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// routineRows is the most routine migrations that get a row each.
+const routineRows = 12
+
+// plan adds what would be done on a node, the blockers first.
+func (p *page) plan(n report.Node) {
+	if found := blockers(n); len(found) > 0 {
+		p.heading(red, "Blockers on %s", n.Name)
+		p.problems(bold, found)
+	}
+	rows := slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets))
+	p.heading(bold, "Plan for %s", n.Name)
+	p.table("  ", rows)
+	p.table("  ", podRows(n.Pods, rows))
+	if len(n.VMs)+len(n.Pods) == 0 {
+		p.text(plain, "  ", "nothing runs there")
+	}
+	p.warnings(n.Warnings)
+}
+
+func isRoutine(vm report.VM) bool { return vm.Reason == report.ReasonLiveMigratable }
+
+func vmRows(vms []report.VM) []row {
+	var rows []row
+	routine := only(vms, isRoutine)
+	summed := len(routine) > routineRows
+	for _, vm := range vms {
+		if vm.Action == report.VMBlocked || summed && isRoutine(vm) {
+			continue
+		}
+		r := row{tint: green, cells: []string{string(vm.Action), "VM " + vm.Namespace + "/" + vm.Name, "", ""}, note: vm.Message}
+		if vm.MemoryBytes > 0 {
+			r.cells[2] = words.Size(vm.MemoryBytes)
+		}
+		if vm.Target != "" {
+			r.cells[3] = "to " + vm.Target
+		}
+		if vm.Action != report.VMMigrate {
+			r.tint = yellow
+		}
+		rows = append(rows, r)
+	}
+	// Downtime comes first, since it is what the reader has to agree to.
+	slices.SortStableFunc(rows, func(a, b row) int { return strings.Compare(string(b.tint), string(a.tint)) })
+	if summed {
+		rows = append(rows, row{tint: green, cells: []string{"migrate", words.Count(len(routine), "VM"), words.Size(memory(routine)), ""}, note: targets(routine)})
+	}
+	return rows
+}
+
+func memory(vms []report.VM) (bytes int64) {
+	for _, vm := range vms {
+		bytes += vm.MemoryBytes
+	}
+	return bytes
+}
+
+// targets returns "3 to n2, 1 to n3".
+func targets(vms []report.VM) string {
+	groups := groupBy(only(vms, func(vm report.VM) bool { return vm.Target != "" }), func(vm report.VM) string { return vm.Target })
+	slices.SortFunc(groups, func(a, b []report.VM) int { return strings.Compare(a[0].Target, b[0].Target) })
+	return words.Some(collect(groups, func(group []report.VM) string { return fmt.Sprintf("%d to %s", len(group), group[0].Target) }))
+}
+
+func budgetRows(budgets []report.Budget) []row {
+	var rows []row
+	var respected []string
+	for _, b := range budgets {
+		switch name := b.Namespace + "/" + b.Name; b.Action {
+		case report.BudgetRespect:
+			respected = append(respected, name)
+		case report.BudgetWait:
+			rows = append(rows, row{tint: yellow, cells: []string{"wait", "PDB " + name}, note: b.Message + " (--relax-pdb=" + name + " overrides it)"})
+		case report.BudgetRelax:
+			rows = append(rows, row{tint: yellow, cells: []string{"relax", "PDB " + name}, note: b.Message})
+		case report.BudgetBlocked:
+		}
+	}
+	if len(respected) > 0 {
+		rows = append(rows, row{cells: []string{"respect", words.Count(len(respected), "PDB")}, note: words.Some(respected)})
+	}
+	return rows
+}
+
+// podRows sums pods up by their reason. It pads the first column to match the rows above.
+func podRows(pods []report.Pod, above []row) []row {
+	type kind struct {
+		action report.PodAction
+		reason report.Reason
+	}
+	pad := 0
+	for _, r := range above {
+		pad = max(pad, width(r.cells[0]))
+	}
+	var rows []row
+	for _, group := range groupBy(pods, func(pod report.Pod) kind { return kind{pod.Action, pod.Reason} }) {
+		first := group[0]
+		r := row{cells: []string{fmt.Sprintf("%-*s", pad, first.Action), words.Count(len(group), "pod")}}
+		names := words.Some(collect(group, func(pod report.Pod) string { return pod.Namespace + "/" + pod.Name }))
+		switch {
+		case first.Action == report.PodBlocked:
+			continue
+		case first.Reason == report.ReasonManaged:
+			r.note = "in " + words.Some(slices.Compact(collect(group, func(pod report.Pod) string { return pod.Namespace })))
+		case slices.Contains([]report.Reason{report.ReasonDaemonSet, report.ReasonMirror, report.ReasonFinished, report.ReasonNotSelected}, first.Reason):
+			r.note = routineNote(first.Reason)
+		default:
+			r.tint, r.note = yellow, names+": "+first.Message
+		}
+		rows = append(rows, r)
+	}
+	slices.SortStableFunc(rows, func(a, b row) int { return strings.Compare(a.cells[0], b.cells[0]) })
+	return rows
+}
+
+func routineNote(reason report.Reason) string {
+	switch reason {
+	case report.ReasonDaemonSet:
+		return "of DaemonSets"
+	case report.ReasonMirror:
+		return "static"
+	case report.ReasonFinished:
+		return "already ended"
+	default:
+		return "outside --pod-selector"
+	}
+}
+
+// tally returns "3 VMs migrated, 12 pods evicted", or with done false, what is planned.
+func tally(nodes []report.Node, done bool) string {
+	counts := map[string]int{}
+	for _, n := range nodes {
+		for _, vm := range n.VMs {
+			if vm.Done || !done {
+				counts[string(vm.Action)]++
+			}
+		}
+		for _, pod := range n.Pods {
+			if pod.Action == report.PodEvict && (pod.Done || !done) || pod.Action == report.PodSkip && done {
+				counts[string(pod.Action)]++
+			}
+		}
+		for _, b := range n.Budgets {
+			if !done || n.Result != report.Incomplete && n.Result != report.Drainable {
+				counts[string(b.Action)]++
+			}
+		}
+	}
+	var parts []string
+	for _, c := range []struct{ action, noun, planned, done string }{
+		{"migrate", "VM", "to migrate", "migrated"},
+		{"restart", "VM", "to restart", "restarted"},
+		{"stop", "VM", "to stop", "stopped"},
+		{"handover", "VM", "to hand over", "handed over"},
+		{"evict", "pod", "to evict", "evicted"},
+		{"skip", "pod", "", "skipped"},
+		{"relax", "PDB", "to relax", "relaxed and put back"},
+	} {
+		if verb := c.planned; counts[c.action] > 0 {
+			if done {
+				verb = c.done
+			}
+			parts = append(parts, words.Count(counts[c.action], c.noun)+" "+verb)
+		}
+	}
+	switch {
+	case len(parts) > 0:
+		return strings.Join(parts, ", ")
+	case done:
+		return "nothing moved"
+	}
+	return "nothing to move"
+}

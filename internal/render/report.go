@@ -1,0 +1,207 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Retry returns the user's command line with more flags.
+type Retry func(flags []string) string
+
+func names(nodes []report.Node) []string {
+	return collect(nodes, func(n report.Node) string { return n.Name })
+}
+
+// Drain returns the text for a drain, or for the plan of one. Its last paragraph is the verdict.
+func Drain(r *report.Report, style Style, retry Retry) string {
+	p := &page{Style: style}
+	subject := words.Some(names(r.Nodes))
+	for _, n := range r.Nodes {
+		if n.Result == report.Drainable || n.Result == report.Blocked {
+			p.plan(n)
+		}
+		p.aftermath(n)
+	}
+	p.warnings(r.Warnings)
+	switch r.Result {
+	case report.Drainable:
+		p.heading(green, "%s can be drained: %s.", subject, tally(r.Nodes, false))
+	case report.Blocked:
+		p.blocked(r, subject+" cannot be drained", retry)
+	case report.Drained:
+		p.heading(green, "%s drained, and safe to reboot: %s.", subject, tally(r.Nodes, true))
+		p.remedy("", "afterwards: kubectl vmdrain restore "+strings.Join(names(r.Nodes), " "))
+	default:
+		p.heading(red, "%s NOT drained: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), cause(r))
+		p.textf(plain, "", "So far: %s.", tally(r.Nodes, true))
+		p.remedy("", "to carry on, run the same command again")
+		if !slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Undone) > 0 }) {
+			p.remedy("", "to call it off: kubectl vmdrain restore "+strings.Join(names(r.Nodes), " "))
+		}
+	}
+	return p.String()
+}
+
+func cause(r *report.Report) string { return strings.TrimPrefix(r.Error, "incomplete: ") }
+
+// aftermath adds what a reader has to know of a node that has been worked on.
+func (p *page) aftermath(n report.Node) {
+	if n.Result == report.Drainable || n.Result == report.Blocked {
+		p.leftovers(n)
+		return
+	}
+	if off := only(n.VMs, func(vm report.VM) bool { return vm.Done && vm.Action == report.VMStop }); len(off) > 0 && len(n.Undone) == 0 {
+		p.heading(yellow, "Stopped on %s", n.Name)
+		p.table("  ", collect(off, func(vm report.VM) row {
+			return row{cells: []string{"VM", vm.Namespace + "/" + vm.Name}, note: vm.Message}
+		}))
+	}
+	p.warnings(n.Warnings)
+	if p.leftovers(n); len(n.Undone) > 0 {
+		p.heading(bold, "Put back on %s", n.Name)
+		p.undone(n.Undone)
+	}
+}
+
+func (p *page) blocked(r *report.Report, verdict string, retry Retry) {
+	count := 0
+	for _, n := range r.Nodes {
+		count += len(blockers(n))
+	}
+	p.heading(red, "%s: %s. Nothing was changed.", verdict, words.Count(count, "blocker"))
+	if flags := missingFlags(r.Nodes); len(flags) > 0 {
+		p.remedy("", "if you accept what each flag costs: "+retry(flags))
+	}
+}
+
+// Check returns a row for each node, and then the blockers.
+func Check(r *report.Report, style Style) string {
+	p := &page{Style: style}
+	p.overview(r.Nodes, false)
+	blocked := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Blocked })
+	p.blockersOf(blocked)
+	p.warnings(r.Warnings)
+	switch {
+	case len(blocked) > 0:
+		p.heading(red, "%d of %s cannot be drained: %s.", len(blocked), words.Count(len(r.Nodes), "node"), words.Some(names(blocked)))
+	default:
+		p.heading(green, "Every node can be drained on its own.")
+	}
+	if i := slices.IndexFunc(r.Nodes, func(n report.Node) bool { return len(n.Warnings) > 0 }); i >= 0 {
+		p.remedy("", "for a node's plan and warnings: kubectl vmdrain "+r.Nodes[i].Name+" --dry-run")
+	}
+	return p.String()
+}
+
+func (p *page) blockersOf(nodes []report.Node) {
+	for _, n := range nodes {
+		if found := blockers(n); len(found) > 0 {
+			p.heading(red, "Blockers on %s", n.Name)
+			p.problems(bold, found)
+		}
+	}
+}
+
+func (p *page) overview(nodes []report.Node, moves bool) {
+	rows := []row{{tint: faint, cells: []string{"NODE", "RESULT", "MIGRATE", "SHUT DOWN", "EVICT", "RELAX", "BLOCKERS", "WARNINGS"}}}
+	for _, n := range nodes {
+		migrating := only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMMigrate || vm.Action == report.VMHandover })
+		r := row{cells: append([]string{n.Name, string(n.Result)}, collect([]int{
+			len(migrating),
+			len(only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart || vm.Action == report.VMStop })),
+			len(only(n.Pods, func(pod report.Pod) bool { return pod.Action == report.PodEvict })),
+			len(only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax })),
+			len(blockers(n)),
+			len(n.Warnings),
+		}, strconv.Itoa)...)}
+		if n.Result == report.Blocked || n.Result == report.Incomplete {
+			r.tint = red
+		}
+		if moves {
+			r.cells, r.note = r.cells[:6], targets(migrating)
+		}
+		rows = append(rows, r)
+	}
+	if moves {
+		rows[0].cells, rows[0].note = rows[0].cells[:6], "MOVES"
+	}
+	p.table("", rows)
+}
+
+// rollPlan adds the order of a roll, and whatever in it means downtime.
+func (p *page) rollPlan(r *report.Report) {
+	p.overview(r.Nodes, true)
+	for _, n := range r.Nodes {
+		costly := only(slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets)), func(r row) bool { return r.tint == yellow })
+		if len(costly)+len(n.Warnings) > 0 {
+			p.heading(bold, "On %s", n.Name)
+			p.table("  ", costly)
+		}
+		for _, warning := range n.Warnings {
+			p.text(plain, "  - ", warning)
+		}
+	}
+}
+
+// Roll returns the text for a roll, or for the plan of one.
+func Roll(r *report.Report, style Style, retry Retry) string {
+	p := &page{Style: style}
+	count := words.Count(len(r.Nodes), "node")
+	if r.Result == report.Drainable || r.Result == report.Blocked {
+		p.rollPlan(r)
+		p.blockersOf(r.Nodes)
+	} else if len(r.Nodes) > 0 {
+		p.overview(r.Nodes, true)
+	}
+	for _, n := range r.Nodes {
+		if n.Result == report.Incomplete {
+			p.blockersOf(only([]report.Node{n}, func(n report.Node) bool { return len(n.Remaining) == 0 }))
+			p.aftermath(n)
+		}
+	}
+	p.warnings(r.Warnings)
+	switch finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored }); r.Result {
+	case report.Drainable:
+		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
+	case report.Blocked:
+		p.blocked(r, "The roll cannot be finished", retry)
+	case report.Restored:
+		p.heading(green, "Rolled %s: %s.", count, tally(r.Nodes, true))
+	default:
+		p.heading(red, "The roll stopped after %d of %s: %s.", len(finished), count, strings.ReplaceAll(r.Error, "incomplete: ", ""))
+		p.remedy("", "to carry on, run the same command again; only with the same --id does it skip the finished nodes")
+	}
+	return p.String()
+}
+
+// Restore returns the text for a restore, or for the plan of one.
+func Restore(r *report.Report, style Style) string {
+	p := &page{Style: style}
+	title, verdict := "Put back on %s", "%s restored."
+	if r.DryRun {
+		title, verdict = "A restore of %s would leave", "%s can be restored. Nothing was changed."
+	}
+	changes := 0
+	for _, n := range r.Nodes {
+		if changes += len(n.Undone); len(n.Undone) > 0 {
+			p.heading(bold, title, n.Name)
+			p.undone(n.Undone)
+		}
+		p.warnings(n.Warnings)
+		p.leftovers(n)
+	}
+	switch subject := words.Some(names(r.Nodes)); {
+	case r.Result != report.Restored:
+		p.heading(red, "%s NOT restored: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), cause(r))
+	case changes == 0:
+		p.heading(green, "%s: nothing to put back.", subject)
+	default:
+		p.heading(green, "%s", fmt.Sprintf(verdict, subject))
+	}
+	return p.String()
+}

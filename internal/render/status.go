@@ -1,0 +1,83 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Status returns the live part of the terminal, to follow the spinner. It fits
+// the screen, because what has scrolled off could not be erased.
+func Status(node string, progress report.Progress, began, now time.Time, columns, rows int) string {
+	const spinnerBytes, mostRows = 5, 16
+	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows)
+	p := &page{Style: Style{Width: columns - 1}}
+	if len(progress.Migrations) > 0 {
+		table := &page{}
+		table.table("  ", migrationRows(progress.Migrations, now, columns))
+		p.WriteString(table.String())
+	}
+	type sameness struct{ kind, message string }
+	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness { return sameness{f.Kind, f.Message} }) {
+		subject := label(group[0].Object)
+		if len(group) > 1 {
+			subject = words.Count(len(group), noun(group[0].Kind))
+		}
+		for i, line := range p.wrap(Clean(subject+": "+group[0].Message), 4) {
+			p.WriteString(strings.Repeat("  ", min(i+1, 2)) + line + "\n")
+		}
+	}
+	lines := []string{clip(Clean(headline(node, progress, now.Sub(began))), columns-spinnerBytes)}
+	for line := range strings.Lines(p.String()) {
+		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
+	}
+	if rows = max(rows, 2); len(lines) > rows {
+		lines = append(lines[:rows-1], fmt.Sprintf("  and %d more lines", len(lines)-rows+1))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func headline(node string, progress report.Progress, elapsed time.Duration) string {
+	parts := []string{progress.Stage}
+	if node != "" {
+		parts[0] = node + ": " + progress.Stage
+	}
+	for _, c := range []struct {
+		name  string
+		count report.Count
+	}{{"nodes", progress.Nodes}, {"VMs", progress.VMs}, {"pods", progress.Pods}} {
+		if c.count.Total > 0 {
+			parts = append(parts, fmt.Sprintf("%s %d/%d", c.name, c.count.Done, c.count.Total))
+		}
+	}
+	parts = append(parts, clock(elapsed))
+	if progress.Estimate >= time.Second {
+		parts = append(parts, "about "+clock(progress.Estimate)+" to go")
+	}
+	return strings.Join(parts, "  ")
+}
+
+func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
+	const fixedColumns = 42
+	room := max(columns-fixedColumns, 20)
+	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
+	for _, m := range migrations {
+		target := clip(cmp.Or(m.Target, "-"), room*2/5)
+		rows = append(rows, row{cells: []string{clip(m.VM.String(), room-max(len(target), 6)), words.Size(m.MemoryBytes), target, m.Phase, clock(now.Sub(m.Since))}})
+	}
+	return rows
+}
+
+func clock(d time.Duration) string { return max(d, 0).Truncate(time.Second).String() }
+
+// clip counts bytes, as the spinner does when it works out how many lines to erase.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:max(limit-3, 0)], "") + "..."
+}

@@ -1,0 +1,91 @@
+// Package render turns reports and events into text for people.
+package render
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Style suits output to where it goes. The zero value is right for a pipe.
+type Style struct {
+	// Width is that of the terminal. Zero means that no line is wrapped.
+	Width int
+	Color bool
+	// Tool is "oc" if commands to copy should start with that and not with "kubectl".
+	Tool string
+}
+
+// tint is the parameter of an ANSI colour code.
+type tint string
+
+const (
+	plain  tint = ""
+	bold   tint = "1"
+	faint  tint = "2"
+	red    tint = "1;31"
+	green  tint = "32"
+	yellow tint = "33"
+	cyan   tint = "36"
+)
+
+func (s Style) paint(t tint, text string) string {
+	if !s.Color || t == plain || text == "" {
+		return text
+	}
+	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
+}
+
+// Clean makes text from the cluster safe to print. A pod's name cannot steer a
+// terminal, but an annotation or a status message could.
+func Clean(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n', r == '\t':
+			return ' '
+		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r), r == '\u2028', r == '\u2029':
+			return -1
+		}
+		return r
+	}, text)
+}
+
+func width(text string) int { return utf8.RuneCountInString(text) }
+
+// wrap breaks text at spaces, into lines that fit beside a margin.
+func (s Style) wrap(text string, margin int) []string {
+	const narrowest = 24
+	room := max(s.Width-margin, narrowest)
+	if s.Width == 0 || width(text) <= room {
+		return []string{text}
+	}
+	lines := []string{""}
+	for word := range strings.FieldsSeq(text) {
+		switch last := &lines[len(lines)-1]; {
+		case *last == "":
+			*last = word
+		case width(*last)+1+width(word) <= room:
+			*last += " " + word
+		default:
+			lines = append(lines, word)
+		}
+	}
+	return lines
+}
+
+// noun is what people call a kind.
+func noun(kind string) string {
+	switch kind {
+	case report.KindVM:
+		return "VM"
+	case report.KindBudget:
+		return "PDB"
+	case report.KindVolume:
+		return "volume"
+	}
+	return strings.ToLower(kind)
+}
+
+func label(o report.Object) string { return noun(o.Kind) + " " + o.String() }

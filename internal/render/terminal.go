@@ -1,0 +1,115 @@
+package render
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/briandowns/spinner"
+	"github.com/fatih/color"
+	"golang.org/x/term"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+const (
+	frameInterval = 100 * time.Millisecond
+	dotsCharSet   = 14
+)
+
+// Terminal is a Display with a live status below a history of what has happened.
+type Terminal struct {
+	out     *os.File
+	style   Style
+	spinner *spinner.Spinner
+	began   time.Time
+
+	mu       sync.Mutex
+	history  strings.Builder
+	progress report.Progress
+	node     string
+}
+
+// NewTerminal starts a display on a terminal.
+func NewTerminal(out *os.File, style Style) *Terminal {
+	color.NoColor = true // The spinner would be white, even on white, and knows nothing of NO_COLOR.
+	t := &Terminal{out: out, style: style, began: time.Now(), progress: report.Progress{Stage: "Reading the cluster"}}
+	// The cursor stays visible: a killed process could not bring it back.
+	t.spinner = spinner.New(spinner.CharSets[dotsCharSet], frameInterval, spinner.WithWriterFile(out), spinner.WithHiddenCursor(false))
+	t.spinner.PreUpdate = t.redraw
+	t.spinner.Start()
+	return t
+}
+
+// Show implements Display.
+func (t *Terminal) Show(event report.Event) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if event.Type == report.EventProgress {
+		t.progress, t.node = *event.Progress, event.Node
+		return
+	}
+	t.history.WriteString(History(event, t.style))
+}
+
+// redraw runs between the spinner's erasing of one frame and its printing of the next.
+func (t *Terminal) redraw(s *spinner.Spinner) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	height := 0
+	if w, h, err := term.GetSize(int(t.out.Fd())); err == nil {
+		t.style.Width, height = w, h
+	}
+	t.flush()
+	s.Suffix = " " + Status(t.node, t.progress, t.began, time.Now(), t.style.Width, height)
+}
+
+func (t *Terminal) flush() {
+	fmt.Fprint(t.out, t.history.String())
+	t.history.Reset()
+}
+
+// Close implements Display.
+func (t *Terminal) Close() {
+	t.spinner.Stop()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.flush()
+}
+
+// History returns what stays on a terminal of an event. What the live status
+// shows anyway, and each routine eviction, would only push the rest off the screen.
+func History(event report.Event, style Style) string {
+	p := &page{Style: style}
+	stamp := event.Time.Format(time.TimeOnly) + " "
+	switch event.Type {
+	case report.EventPlanned:
+		for _, n := range event.Plan.Nodes {
+			p.plan(n)
+		}
+		p.WriteString("\n")
+	case report.EventRollPlanned:
+		p.rollPlan(event.Plan)
+		p.WriteString("\n")
+	case report.EventWaiting:
+		if event.Object.Kind == report.KindNode {
+			p.text(plain, stamp, describe(event))
+		}
+	case report.EventDone:
+		if event.Object.Kind != report.KindPod {
+			p.text(green, stamp, describe(event))
+		}
+	case report.EventAction:
+		p.text(plain, stamp, describe(event))
+	case report.EventWarning, report.EventError:
+		p.text(yellow, stamp, describe(event))
+	case report.EventStep:
+		p.text(bold, stamp, describe(event))
+	case report.EventOutput:
+		p.WriteString(p.paint(faint, Clean(describe(event))) + "\n")
+	case report.EventProgress, report.EventMigrating:
+	}
+	return p.String()
+}

@@ -1,0 +1,121 @@
+package roll
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// baseline notes what is in good order before a node's turn, since only that can be waited for.
+func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
+	place := &undo.Roll{Header: undo.For(node), ID: id, Stage: undo.StageMaintain, Time: metav1.NewTime(s.Now), DaemonSets: readyDaemonSets(s, node)}
+	for _, pdb := range s.Budgets {
+		if !budget.Healthy(pdb) {
+			place.UnhealthyBudgets = append(place.UnhealthyBudgets, cluster.Key(pdb))
+		}
+	}
+	return place
+}
+
+func readyDaemonSets(s *cluster.Snapshot, node string) []string {
+	var keys []string
+	for _, pod := range s.PodsOn(node) {
+		if cluster.ControlledBy(pod, cluster.KindDaemonSet) && cluster.Ready(pod) {
+			keys = append(keys, pod.Namespace+"/"+metav1.GetControllerOfNoCopy(pod).Name)
+		}
+	}
+	return keys
+}
+
+func bootOf(node *corev1.Node) undo.Boot {
+	boot := undo.Boot{ID: node.Status.NodeInfo.BootID, Heartbeat: metav1.NewTime(cluster.Heartbeat(node))}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			boot.ReadySince = c.LastTransitionTime
+		}
+	}
+	return boot
+}
+
+// reboot follows a node through a reboot.
+type reboot struct {
+	before undo.Boot
+	// first is the node as it was first seen with its new boot ID.
+	first *undo.Boot
+}
+
+func (r *reboot) happened(node *corev1.Node) bool {
+	if now := bootOf(node); r.first == nil && now.ID != r.before.ID {
+		r.first = &now
+	}
+	return r.first != nil
+}
+
+// handlerBack reports whether virt-handler has reported since the reboot. Until
+// then its label on the node is left over from before, and means nothing.
+func (r *reboot) handlerBack(node *corev1.Node) bool {
+	now := bootOf(node)
+	if r.before.Heartbeat.IsZero() {
+		return true
+	}
+	// The second test saves a heartbeat's wait where the command outlasted the reboot.
+	fresh := now.Heartbeat.After(r.first.Heartbeat.Time) ||
+		now.ReadySince.After(r.before.ReadySince.Time) && !now.Heartbeat.Before(&now.ReadySince) && now.Heartbeat.After(r.before.Heartbeat.Time)
+	return fresh && node.Labels[virtv1.NodeSchedulable] != "false"
+}
+
+func (t *turn) awaitNode(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, reboot *reboot) []loop.Hold {
+	waiting := func(format string, args ...any) loop.Hold {
+		return loop.On(loop.NodeRef(t.name), loop.Waiting, report.ReasonSettling, format, args...)
+	}
+	if !t.options.NoReboot && !reboot.happened(node) {
+		return []loop.Hold{waiting("waiting for it to reboot").Remedied("if the command does not reboot the node, add --no-reboot")}
+	}
+	// Our taint would keep the DaemonSets' pods from coming back.
+	if record, _ := undo.ReadNode(node); record != nil {
+		if undone, _ := record.RevertTaints(node.DeepCopy()); len(undone) > 0 {
+			return append(t.edit(ctx, node, "removing our taint", func(node *corev1.Node) {
+				record, _ := undo.ReadNode(node)
+				record.RevertTaints(node)
+				record.Write(node)
+			}), waiting("removing our taint").Quiet())
+		}
+	}
+	switch {
+	case !cluster.NodeReady(node):
+		return []loop.Hold{waiting("waiting for it to be Ready")}
+	case !t.options.NoReboot && !reboot.handlerBack(node):
+		return []loop.Hold{waiting("waiting for a heartbeat from its virt-handler")}
+	}
+	var holds []loop.Hold
+	ready := readyDaemonSets(s, t.name)
+	for _, set := range s.DaemonSets {
+		if key := cluster.Key(set); slices.Contains(t.place.DaemonSets, key) && !slices.Contains(ready, key) {
+			holds = append(holds, waiting("waiting for its pod of DaemonSet %s to be Ready", key).
+				Remedied("kubectl get pods -n %s --field-selector spec.nodeName=%s", set.Namespace, t.name))
+		}
+	}
+	return holds
+}
+
+func (t *turn) awaitBudgets(_ context.Context, s *cluster.Snapshot, _ *corev1.Node) []loop.Hold {
+	var holds []loop.Hold
+	for _, pdb := range s.Budgets {
+		if budget.Healthy(pdb) || cluster.ControlledBy(pdb, cluster.KindVMI) ||
+			pdb.CreationTimestamp.After(t.place.Time.Time) || slices.Contains(t.place.UnhealthyBudgets, cluster.Key(pdb)) {
+			continue
+		}
+		holds = append(holds, loop.On(loop.Ref(report.KindBudget, pdb), loop.Waiting, report.ReasonSettling, "waiting for it to be healthy again").
+			Remedied("kubectl describe pdb %s -n %s", pdb.Name, pdb.Namespace))
+	}
+	return holds
+}

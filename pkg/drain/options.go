@@ -1,0 +1,84 @@
+package drain
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Nodes chooses nodes either by name or by label.
+type Nodes struct {
+	Names    []string
+	Selector labels.Selector
+}
+
+// Options say what a drain may do. The zero value is safe, and is what the
+// command line does with no flags. Later releases may add fields.
+type Options struct {
+	// RestartUnmovable lets a VM that cannot live-migrate be rebooted on another node.
+	RestartUnmovable bool
+	// StopUnmovable lets such a VM be stopped until the node is restored. With
+	// both set, a VM is restarted if it fits elsewhere.
+	StopUnmovable bool
+	// DiscardVMs may be shut down although they can never be started again.
+	DiscardVMs []types.NamespacedName
+	// MigrateAll also live-migrates the VMs whose eviction strategy is None.
+	MigrateAll bool
+	// TargetSelector limits the nodes that may receive migrations.
+	TargetSelector labels.Selector
+	// BestEffort tries, last, the migrations that the forecast rules out.
+	BestEffort bool
+	// Parallel is the number of migrations in flight. Zero means KubeVirt's outbound limit.
+	Parallel int
+	// Attempts is how often a VM's migration is tried. Zero means 3.
+	Attempts int
+
+	// Force evicts pods that have no controller.
+	Force bool
+	// DeleteEmptyDirData evicts pods that have an emptyDir.
+	DeleteEmptyDirData bool
+	// RefuseDaemonSets makes a DaemonSet's pod a blocker, rather than skipping it.
+	RefuseDaemonSets bool
+	// PodSelector limits the pods to evict. It never applies to VMs.
+	PodSelector labels.Selector
+	// GracePeriodSeconds overrides the pods' own. It never applies to VMs.
+	GracePeriodSeconds *int64
+	// DisableEviction deletes pods, past their budgets. It never applies to VMs.
+	DisableEviction bool
+	// SkipWaitForDeleteTime skips pods whose deletion is overdue by this much. Zero skips none.
+	SkipWaitForDeleteTime time.Duration
+
+	// RelaxOnlyNamed opens no budget but those in RelaxBudgets.
+	RelaxOnlyNamed bool
+	// RelaxBudgets may be opened, even if they are safety locks.
+	RelaxBudgets []types.NamespacedName
+
+	// CordonAfterMigration leaves the node open until its VMs have migrated.
+	CordonAfterMigration bool
+	// Taint is added once the node is empty, and removed by a restore.
+	Taint *corev1.Taint
+	// Reason is recorded on the node.
+	Reason string
+	// RestoreOnFailure restores the nodes after a failure other than a timeout.
+	RestoreOnFailure bool
+	// ServerDryRun makes Plan check the permissions too, and send the plan's requests as dry runs.
+	ServerDryRun bool
+
+	// Uncordon makes a restore lift a cordon that is someone else's.
+	Uncordon bool
+	// BringBack makes a restore migrate home the VMs that left.
+	BringBack bool
+
+	// Timeout bounds the work on each node. Zero means no limit.
+	Timeout time.Duration
+	// StallTimeout bounds any wait without progress. Zero means 10 minutes, and less means no limit.
+	StallTimeout time.Duration
+	// ChunkSize is the number of objects in a page of a list. Zero means 500, and less means no paging.
+	ChunkSize int64
+	// OnEvent is told of progress, one event at a time. The work waits for it to return.
+	OnEvent func(report.Event)
+}
