@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +19,7 @@ import (
 // runLimit ends a run that hangs, well before it would end the whole suite.
 const runLimit = 2 * time.Minute
 
-// A run is one kubectl command. Since kubectl replaces itself with a plugin,
+// A run is one command. Since kubectl replaces itself with a plugin,
 // signals reach the plugin directly.
 type run struct {
 	c *cluster
@@ -42,9 +43,15 @@ func (c *cluster) vmdrain(args ...string) *result {
 // command prepares a run of the plugin.
 func (c *cluster) command(args ...string) *run {
 	c.t.Helper()
+	return c.program(c.Kubectl(), append([]string{"vmdrain"}, args...)...)
+}
+
+// program prepares a run of any program, with kubectl and the plugin on its PATH.
+func (c *cluster) program(path string, args ...string) *run {
+	c.t.Helper()
 	dir, err := suite.plugin.folder()
 	c.must(err)
-	return c.newRun(dir, append([]string{"vmdrain"}, args...))
+	return c.programWith(dir, path, args...)
 }
 
 // kubectl runs plain kubectl as the administrator, who is not audited, and returns its output.
@@ -57,7 +64,12 @@ func (c *cluster) kubectl(args ...string) string {
 func (c *cluster) plainKubectl(args ...string) *run { return c.newRun(c.BinDir, args) }
 
 func (c *cluster) newRun(pluginDir string, args []string) *run {
-	r := &run{c: c, cmd: exec.Command(c.Kubectl(), args...), started: make(chan struct{})}
+	return c.programWith(pluginDir, c.Kubectl(), args...)
+}
+
+// programWith is program, with the plugins of another folder.
+func (c *cluster) programWith(pluginDir, path string, args ...string) *run {
+	r := &run{c: c, cmd: exec.Command(path, args...), started: make(chan struct{})}
 	r.cmd.Env = append(c.Environment(c.kubeconfig, pluginDir), "GORACE=atexit_sleep_ms=0")
 	r.cmd.Stdout, r.cmd.Stderr = &r.stdout, &r.stderr
 	r.cmd.WaitDelay = time.Second // A killed plugin's own child may hold the pipes.
@@ -82,7 +94,9 @@ func (r *run) start() *run {
 	return r
 }
 
-func (r *run) String() string { return "kubectl " + strings.Join(r.cmd.Args[1:], " ") }
+func (r *run) String() string {
+	return filepath.Base(r.cmd.Path) + " " + strings.Join(r.cmd.Args[1:], " ")
+}
 
 // signal may be called from any goroutine, such as a proxy's hook.
 func (r *run) signal(signal os.Signal) {
@@ -136,6 +150,7 @@ func (r *run) wait() *result {
 	if strings.Contains(r.stderr.String(), "WARNING: DATA RACE") {
 		t.Errorf("%s has a data race", r)
 	}
+	checkAnyReport(t, r.String(), r.stdout.String())
 	requests, err := r.c.Requests(r.mark)
 	r.c.must(err)
 	return &result{

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 const (
@@ -20,6 +22,7 @@ const (
 var suite struct {
 	labs   *pool
 	plugin *plugin
+	schema *jsonschema.Schema
 }
 
 func TestMain(m *testing.M) {
@@ -42,7 +45,11 @@ func runSuite(m *testing.M) error {
 	if err := flag.Set("test.parallel", strconv.Itoa(size)); err != nil {
 		return err
 	}
-	suite.labs, suite.plugin = newPool(size), &plugin{}
+	schema, err := jsonschema.NewCompiler().Compile(schemaFile)
+	if err != nil {
+		return err
+	}
+	suite.labs, suite.plugin, suite.schema = newPool(size), &plugin{}, schema
 	m.Run() // Package testing exits with its result.
 	return errors.Join(suite.labs.stop(), suite.plugin.remove())
 }
