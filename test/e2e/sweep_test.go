@@ -1,0 +1,285 @@
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
+)
+
+var (
+	sweepAll  = flag.Bool("sweep.all", false, "run every case of the crash sweep, not a sample")
+	sweepSeed = flag.Uint64("sweep.seed", 1, "the seed of the crash sweep's sample")
+)
+
+const sweepSample = 12
+
+// A sweptWrite is the nth write of its kind to succeed. A plain count of
+// requests would shift with every conflict and every renewal of the lock.
+type sweptWrite struct {
+	kind string
+	nth  int
+}
+
+// racingStart may not be needed: KubeVirt also starts that VM by itself.
+const racingStart = "update virtualmachines/start stop-rerun"
+
+// A sweptCommand is a command, and how many writes of each kind it makes.
+type sweptCommand struct {
+	name   string
+	args   []string
+	writes map[string]int
+}
+
+func sweptDrain() sweptCommand {
+	return sweptCommand{"drain", []string{"n1", "--unmovable=stop", "--taint=maintenance=yes:NoExecute"}, map[string]int{
+		"create leases": 1, "delete leases vmdrain-n1": 1, "patch nodes n1": 2, "create events": 8,
+		"create virtualmachineinstancemigrations": 1,
+		"patch virtualmachines restart-always":    2, "update virtualmachines/restart restart-always": 1,
+		"patch virtualmachines restart-manual": 2, "update virtualmachines/restart restart-manual": 1,
+		"patch virtualmachines stop-rerun": 1, "patch virtualmachines stop-manual": 1, "patch virtualmachines stop-running": 1,
+		"patch poddisruptionbudgets solo": 2, "create pods/eviction solo-0": 1,
+	}}
+}
+
+func sweptRestore() sweptCommand {
+	return sweptCommand{"restore", []string{"restore", "n1"}, map[string]int{
+		"create leases": 1, "delete leases vmdrain-n1": 1, "patch nodes n1": 2, "create events": 1,
+		"patch virtualmachines stop-rerun": 2, "patch virtualmachines stop-manual": 2, "patch virtualmachines stop-running": 2,
+		"update virtualmachines/start stop-manual": 1, racingStart: 1,
+	}}
+}
+
+// A mishap is what befalls a write.
+type mishap string
+
+const (
+	killedBefore mishap = "killed before"
+	killedAfter  mishap = "killed after"
+	replyLost    mishap = "reply lost to"
+)
+
+// A saboteur counts a run's writes, and brings a mishap on one of them.
+type saboteur struct {
+	victim sweptWrite
+	mishap mishap
+	run    *run
+
+	mu     sync.Mutex
+	landed map[string]int
+	struck bool
+}
+
+func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
+	if renewal := request.Resource == "leases" && request.Verb == "patch"; renewal || !request.IsWrite() {
+		return proxy.Pass()
+	}
+	kind := strings.TrimSpace(request.Verb + " " + request.Resource + " " + request.Name)
+	return func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		due := !s.struck && s.victim == sweptWrite{kind, s.landed[kind] + 1}
+		reply := httptest.NewRecorder()
+		if !due || s.mishap != killedBefore {
+			if forward.ServeHTTP(reply, r); reply.Code < http.StatusMultipleChoices {
+				s.landed[kind]++
+			} else {
+				due = false
+			}
+		}
+		if due {
+			if s.struck = true; s.mishap != replyLost {
+				s.run.kill()
+			}
+			proxy.Drop()(w, r, forward)
+		}
+		maps.Copy(w.Header(), reply.Header())
+		w.WriteHeader(reply.Code)
+		_, _ = reply.Body.WriteTo(w) // It fails only if the client has gone.
+	}
+}
+
+// A sweep is a node whose drain migrates, restarts, stops and relaxes.
+type sweep struct {
+	*cluster
+	before baseline
+}
+
+func newSweep(t *testing.T) sweep {
+	t.Helper()
+	c, pinned := newCluster(t, lab.Options{}), knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable)
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", build.VM("migrate"),
+		build.VM("restart-always").Eviction(virtv1.EvictionStrategyNone),
+		build.VM("restart-manual").Eviction(virtv1.EvictionStrategyNone).RunStrategy(virtv1.RunStrategyManual),
+		build.VM("stop-rerun").With(pinned).RunStrategy(virtv1.RunStrategyRerunOnFailure),
+		build.VM("stop-manual").With(pinned).RunStrategy(virtv1.RunStrategyManual),
+		build.VM("stop-running").With(pinned).Running(true),
+		build.StatefulSet("solo", 1), build.PDB("solo"))
+	return sweep{c, c.baseline()}
+}
+
+// sabotage runs a command with a mishap, and returns the writes that landed.
+func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) map[string]int {
+	s.t.Helper()
+	through, faults := s.proxied()
+	fault := &saboteur{victim: victim, mishap: what, run: through.command(command.args...), landed: map[string]int{}}
+	faults.SetHook(fault.hook)
+	ended := fault.run.start().wait()
+
+	fault.mu.Lock()
+	defer fault.mu.Unlock()
+	if !fault.struck && victim.nth > 0 && victim.kind != racingStart {
+		s.t.Errorf("the run never came to the write %v", victim)
+	}
+	if fault.struck && what != replyLost {
+		ended.wantExit(exitKilled)
+		s.shortenLock("n1")
+	} else {
+		ended.wantExit(exitOK)
+	}
+	return fault.landed
+}
+
+// shortenLock spares the next run most of the wait for a dead run's silence.
+func (c *cluster) shortenLock(node string) {
+	c.t.Helper()
+	patch := []byte(`{"spec":{"leaseDurationSeconds":1}}`)
+	_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Patch(c.t.Context(), "vmdrain-"+node, types.MergePatchType, patch, metav1.PatchOptions{})
+	if !apierrors.IsNotFound(err) {
+		c.must(err)
+	}
+}
+
+func (s sweep) finish(command sweptCommand) {
+	s.t.Helper()
+	s.vmdrain(command.args...).wantExit(exitOK)
+}
+
+func (s sweep) checkDrained() {
+	s.t.Helper()
+	s.wantRebootable("n1")
+	s.wantBudgetsAsIn(s.before)
+	s.wantHosted("n2", "migrate", "restart-always", "restart-manual")
+	s.wantGuests(ledger.Copy, "migrate")
+	s.wantGuests(ledger.Boot, "restart-always", "restart-manual")
+	s.wantDowntime("restart-always", "restart-manual", "stop-rerun", "stop-manual", "stop-running")
+}
+
+func (s sweep) checkRestored() {
+	s.t.Helper()
+	s.wantBaseline(s.before)
+	if running := s.running(); len(running) != len(s.before.VMs) {
+		s.t.Errorf("only these VMs run: %v", running)
+	}
+	down := slices.DeleteFunc(slices.Compact(s.Ledger.Shutdowns().VMs()), func(name string) bool { return name == "migrate" })
+	s.wantDowntime(down...)
+	s.wantGuests(ledger.Boot, down...)
+	if copies := s.Ledger.Copies(); len(copies) > 1 {
+		s.t.Errorf("more than one migration: %v", copies)
+	}
+	for _, migration := range s.migrations() {
+		if !migration.IsFinal() {
+			s.t.Errorf("migration %s is still %s", migration.Name, migration.Status.Phase)
+		}
+	}
+}
+
+// A sweepCase is a mishap, and the way in which the user then goes on.
+type sweepCase struct {
+	command    sweptCommand
+	victim     sweptWrite
+	mishap     mishap
+	drainAgain bool
+}
+
+func (k sweepCase) String() string {
+	name := fmt.Sprintf("%s %s %s %d", k.command.name, k.mishap, strings.ReplaceAll(k.victim.kind, "/", " "), k.victim.nth)
+	if k.drainAgain {
+		name += " and run again"
+	}
+	return name
+}
+
+func (k sweepCase) run(t *testing.T) {
+	s, restoring := newSweep(t), k.command.name == sweptRestore().name
+	if restoring {
+		s.finish(sweptDrain())
+	}
+	s.sabotage(k.command, k.victim, k.mishap)
+	if k.drainAgain {
+		s.finish(sweptDrain())
+	}
+	if k.drainAgain || !restoring && k.mishap == replyLost {
+		s.checkDrained()
+	}
+	if !restoring || k.mishap != replyLost {
+		s.finish(sweptRestore())
+	}
+	s.checkRestored()
+}
+
+func sweepCases() []sweepCase {
+	var cases []sweepCase
+	for _, command := range []sweptCommand{sweptDrain(), sweptRestore()} {
+		for _, kind := range slices.Sorted(maps.Keys(command.writes)) {
+			for i := range command.writes[kind] {
+				for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+					k := sweepCase{command: command, victim: sweptWrite{kind, i + 1}, mishap: what}
+					cases = append(cases, k)
+					if k.drainAgain = command.name == sweptDrain().name && what != replyLost; k.drainAgain {
+						cases = append(cases, k)
+					}
+				}
+			}
+		}
+	}
+	return cases
+}
+
+// TestCrashSweep brings every mishap on every write of a drain and of its restore.
+func TestCrashSweep(t *testing.T) {
+	t.Parallel()
+	cases := sweepCases()
+	rand.New(rand.NewPCG(*sweepSeed, 0)).Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
+	if !*sweepAll {
+		cases = cases[:sweepSample]
+	}
+	for _, k := range cases {
+		t.Run(k.String(), k.run)
+	}
+}
+
+func TestCrashSweepKnowsEveryWrite(t *testing.T) {
+	s := newSweep(t)
+	check := func(command sweptCommand) {
+		landed := s.sabotage(command, sweptWrite{}, replyLost)
+		delete(landed, racingStart)
+		delete(command.writes, racingStart)
+		if !maps.Equal(landed, command.writes) {
+			t.Errorf("%s makes the writes\n%v\nbut the sweep covers\n%v", command.name, landed, command.writes)
+		}
+	}
+	check(sweptDrain())
+	s.checkDrained()
+	check(sweptRestore())
+	s.checkRestored()
+}
