@@ -1,7 +1,6 @@
 package roll
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,53 +13,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
-
-// order returns the nodes that have yet to be done. One that is already out
-// comes first. Then the emptiest, since only the first node's VMs move twice.
-func order(s *cluster.Snapshot, names []string, id string) []string {
-	type load struct{ fresh, vms, memory int64 }
-	loads := map[string]load{}
-	var todo []string
-	for _, name := range names {
-		l, node := load{fresh: 1}, s.Node(name)
-		place := placeOf(node, id)
-		if _, out := node.Annotations[undo.Annotation]; out || place != nil {
-			l.fresh = 0
-		}
-		for _, vmi := range s.VMIsOn(name) {
-			if !vmi.IsFinal() {
-				l.vms, l.memory = l.vms+1, l.memory+cluster.GuestMemory(vmi)
-			}
-		}
-		if place == nil || place.Stage != undo.StageFinished {
-			todo, loads[name] = append(todo, name), l
-		}
-	}
-	slices.SortFunc(todo, func(a, b string) int {
-		x, y := loads[a], loads[b]
-		return cmp.Or(cmp.Compare(x.fresh, y.fresh), cmp.Compare(x.vms, y.vms), cmp.Compare(x.memory, y.memory), cmp.Compare(a, b))
-	})
-	return todo
-}
-
-// placeOf returns a node's place in the roll with an ID, or nil if it has none.
-func placeOf(node *corev1.Node, id string) *undo.Roll {
-	if place, _ := undo.ReadRoll(node); place != nil && id != "" && place.ID == id {
-		return place
-	}
-	return nil
-}
-
-// havens returns the nodes that the rest of the roll will not touch.
-func havens(s *cluster.Snapshot, todo []string) []string {
-	var names []string
-	for _, node := range s.Nodes {
-		if !slices.Contains(todo, node.Name) {
-			names = append(names, node.Name)
-		}
-	}
-	return names
-}
 
 // simulate plans each node's drain on the cluster as the earlier ones will have left it.
 func simulate(s *cluster.Snapshot, todo []string, id string, options *policy.Options) []*plan.Node {
@@ -83,7 +35,7 @@ func simulate(s *cluster.Snapshot, todo []string, id string, options *policy.Opt
 func after(s *cluster.Snapshot, n *plan.Node) *cluster.Snapshot {
 	changed := map[cluster.Object]cluster.Object{s.Node(n.Name): restored(s.Node(n.Name))}
 	for _, vm := range n.VMs {
-		if vm.Target == "" || vm.Successor == nil || vm.Action == report.VMBlocked {
+		if vm.Target == "" || vm.Successor == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
 			continue
 		}
 		vmi, launcher := *vm.VMI, *vm.Launcher

@@ -30,8 +30,8 @@ type turn struct {
 	session *engine.Session
 	site    *work.Site
 	place   *undo.Roll
-	// settleBy bounds all the waits after the command.
-	settleBy time.Time
+	// waited is how much of the settle timeout has been used.
+	waited time.Duration
 }
 
 // take holds the node's lock throughout, so that nobody restores it under the command.
@@ -95,7 +95,6 @@ func (t *turn) maintain(ctx context.Context) error {
 		return errDeleted
 	}
 	t.place.Boot = bootOf(node)
-	defer func() { t.settleBy = time.Time{} }() // It runs from the end of the command.
 	t.log.Say(report.EventStep, loop.NodeRef(t.name), "drained; running %s", t.options.Command)
 	t.log.Progress(report.Progress{Stage: "Running " + t.options.Command[0]}, nil)
 	if err := t.options.Command.run(ctx, t.name, t.log); err != nil {
@@ -131,7 +130,11 @@ func (t *turn) settle(ctx context.Context) error {
 	var failure error
 	return t.wait(ctx, "Waiting for the gate", func(ctx context.Context, _ *cluster.Snapshot, _ *corev1.Node) []loop.Hold {
 		if time.Now().After(retryAt) {
-			failure, retryAt = t.options.Gate.runGate(ctx, t.name), time.Now().Add(interval)
+			// A run that we cut short says less than the one before it.
+			if err := t.options.Gate.runGate(ctx, t.name); ctx.Err() == nil || failure == nil {
+				failure = err
+			}
+			retryAt = time.Now().Add(interval)
 		}
 		if failure == nil {
 			return nil
@@ -142,14 +145,19 @@ func (t *turn) settle(ctx context.Context) error {
 
 type nodeStep func(context.Context, *cluster.Snapshot, *corev1.Node) []loop.Hold
 
-// wait repeats a step within the settle timeout. A reboot shows no progress, so it cannot stall.
+// wait repeats a step within what is left of the settle timeout.
 func (t *turn) wait(ctx context.Context, stage string, step nodeStep) error {
-	if limit := t.options.SettleTimeout; limit > 0 {
-		if t.settleBy.IsZero() {
-			t.settleBy = time.Now().Add(limit)
-		}
+	began := time.Now()
+	err := t.waitFor(ctx, t.options.SettleTimeout-t.waited, stage, step)
+	t.waited += time.Since(began)
+	return err
+}
+
+// waitFor has no stall timeout, since a reboot shows no progress.
+func (t *turn) waitFor(ctx context.Context, limit time.Duration, stage string, step nodeStep) error {
+	if t.options.SettleTimeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, t.settleBy, fmt.Errorf("not settled after %s", limit))
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("not settled after %s", t.options.SettleTimeout))
 		defer cancel()
 	}
 	return t.repeat(ctx, -1, stage, step)
@@ -181,7 +189,7 @@ func (t *turn) save(ctx context.Context) error {
 		const patience = 5 * time.Second
 		return errors.Join(context.Cause(ctx), t.repeat(context.WithoutCancel(ctx), patience, "Stopping", step))
 	}
-	return t.wait(ctx, "Noting progress", step)
+	return t.waitFor(ctx, t.options.SettleTimeout, "Noting progress", step)
 }
 
 func (t *turn) edit(ctx context.Context, node *corev1.Node, doing string, edit func(*corev1.Node)) []loop.Hold {

@@ -1,0 +1,56 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/migrate"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+func TestMigrateLibrary(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2", "n3"))
+	c.addOn("n1", build.VM("steered"), build.VM("flaky").With(knob.FailedCopies.To(1)), build.VM("broken").With(knob.FailedCopies.To(99)),
+		build.VM("pinned").With(knob.NotMigratable.To("HostDeviceNotLiveMigratable")))
+	config := c.Tester().Config()
+	move := func(name string) migrate.Move { return migrate.Move{Namespace: "default", Name: name} }
+
+	for want, moves := range map[string][]migrate.Move{
+		"is not running": {move("steered"), move("absent")},
+		"is named twice": {move("steered"), move("steered")},
+	} {
+		if _, err := migrate.Run(t.Context(), config, moves, migrate.Options{}); err == nil || !strings.Contains(err.Error(), want) || len(c.migrations()) > 0 {
+			t.Fatalf("got %v, want no migration and an error with %q", err, want)
+		}
+	}
+
+	steered := move("steered")
+	steered.NodeSelector = map[string]string{corev1.LabelHostname: "n3"}
+	var done []string
+	remaining, err := migrate.Run(t.Context(), config, []migrate.Move{steered, move("flaky")}, migrate.Options{Parallel: 1, OnEvent: func(event report.Event) {
+		if event.Type == report.EventDone {
+			done = append(done, event.Object.Name)
+		}
+	}})
+	if on := c.running(); err != nil || len(remaining) > 0 || on["steered"] != "n3" || on["flaky"] == "n1" {
+		t.Errorf("got %v and %+v, with the VMs on %v", err, remaining, on)
+	}
+	if peak := c.Ledger.PeakMigrations(); peak != 1 || !slices.Equal(done, []string{"steered", "flaky"}) {
+		t.Errorf("%d migrations ran at once, and %v were reported done", peak, done)
+	}
+
+	remaining, err = migrate.Run(t.Context(), config, []migrate.Move{move("broken"), move("pinned")}, migrate.Options{Attempts: 1})
+	if err == nil || len(remaining) != 2 {
+		t.Errorf("got %v and %+v, want an error and both VMs", err, remaining)
+	}
+	if down := c.Ledger.Shutdowns(); len(down) > 0 {
+		t.Errorf("%v went down", down.VMs())
+	}
+}

@@ -1,0 +1,260 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+const (
+	rebootScript = `kubectl annotate node "$VMDRAIN_NODE" ` + string(knob.Reboot) + `=300ms`
+	// killScript kills the plugin, whose child it is.
+	killScript = `kill -9 $PPID`
+)
+
+// A fleet is a cluster that remembers on which nodes a roll has run its command.
+type fleet struct {
+	*cluster
+	journal string
+}
+
+// newFleet makes the nodes n1, n2 and so on, with the given numbers of VMs.
+func newFleet(t *testing.T, vms ...int) *fleet {
+	t.Helper()
+	f := &fleet{cluster: newCluster(t, lab.Options{}), journal: filepath.Join(t.TempDir(), "journal")}
+	for i, count := range vms {
+		node := fmt.Sprintf("n%d", i+1)
+		f.add(build.Node(node))
+		var guests []build.Builder
+		for j := range count {
+			guests = append(guests, build.VM(fmt.Sprintf("%s-vm%d", node, j)))
+		}
+		f.addOn(node, guests...)
+	}
+	return f
+}
+
+// roll prepares a roll of every node, with a shell script as its command.
+func (f *fleet) roll(script string, flags ...string) *run {
+	f.t.Helper()
+	script = `echo "$VMDRAIN_NODE" >>` + shellquote.Join(f.journal) + "; " + script
+	return f.command(slices.Concat([]string{"roll", "-l", corev1.LabelHostname, "-o", "json"}, flags, []string{"--", "sh", "-c", script})...)
+}
+
+func (f *fleet) wantMaintained(nodes ...string) {
+	f.t.Helper()
+	journal, err := os.ReadFile(f.journal)
+	if !errors.Is(err, fs.ErrNotExist) {
+		f.must(err)
+	}
+	if got := strings.Fields(string(journal)); !slices.Equal(got, nodes) {
+		f.t.Errorf("the command ran on %v, want %v", got, nodes)
+	}
+}
+
+// wantRolled checks that the nodes are in service, after so many migrations and no shutdown.
+func (f *fleet) wantRolled(migrations int) {
+	f.t.Helper()
+	if moves, down := f.Ledger.Moves(), f.Ledger.Shutdowns(); len(moves) != migrations || len(down) > 0 {
+		f.t.Errorf("%v moved and %v went down, want %d moves", moves.VMs(), down.VMs(), migrations)
+	}
+	if nodes := f.kubectl("get", "nodes", "-o", "name", "--field-selector", "spec.unschedulable=true"); nodes != "" {
+		f.t.Errorf("still cordoned: %s", nodes)
+	}
+}
+
+func wantRollStoppedBy(t *testing.T, r *result, reason report.Reason, fragment string) {
+	t.Helper()
+	remaining := r.wantExit(exitIncomplete).report().Nodes[0].Remaining
+	if len(remaining) != 1 || remaining[0].Reason != reason || !strings.Contains(remaining[0].Message, fragment) {
+		t.Errorf("remaining: %+v, want %s with %q", remaining, reason, fragment)
+	}
+}
+
+func TestRollMovesEachVMOnce(t *testing.T) {
+	f := newFleet(t, 8, 6, 3, 2, 1)
+	order := []string{"n5", "n4", "n3", "n2", "n1"}
+	wantReport := func(r *result, want report.Result) {
+		t.Helper()
+		rep := r.wantExit(exitOK).report()
+		var names []string
+		moves := 0
+		for _, n := range rep.Nodes {
+			names, moves = append(names, n.Name), moves+len(n.VMs)
+		}
+		if rep.Result != want || !slices.Equal(names, order) || moves != 21 {
+			t.Errorf("%s, with %d moves in the order %v", rep.Result, moves, names)
+		}
+	}
+
+	plan := f.roll("true", "--dry-run", "--id=a").start().wait()
+	wantReport(plan, report.Drainable)
+	if writes := plan.writes(); len(writes) > 0 || !plan.report().DryRun {
+		t.Errorf("no dry run: it wrote %v", writes)
+	}
+	f.wantMaintained()
+
+	rolled := f.roll(`echo "patched $VMDRAIN_NODE"; printf unfinished >&2`, "--no-reboot").start().wait()
+	wantReport(rolled, report.Restored)
+	f.wantMaintained(order...)
+	f.wantRolled(21)
+	if !strings.Contains(rolled.stderr, "patched n3") || strings.Contains(rolled.stdout, "patched") {
+		t.Error("the command's output belongs on stderr alone")
+	}
+}
+
+func TestRollThatCannotFinishChangesNothing(t *testing.T) {
+	f := newFleet(t, 1, 1)
+	f.addOn("n2", build.VM("pinned").With(knob.NotMigratable.To("HostDeviceNotLiveMigratable")))
+
+	r := f.roll("true", "--id=a").start().wait().wantExit(exitBlocked)
+	if nodes := r.report().Nodes; nodes[0].Result != report.Drainable || nodes[1].Result != report.Blocked {
+		t.Errorf("want only the second node blocked: %+v", nodes)
+	}
+	missing := f.vmdrain("roll", "n1", "--", filepath.Join(t.TempDir(), "absent")).wantExit(exitError).wantOutput("cannot run")
+	if writes := append(r.writes(), missing.writes()...); len(writes) > 0 {
+		t.Errorf("it wrote %v", writes)
+	}
+	f.wantMaintained()
+}
+
+func TestRollWaitsForANodeToComeBack(t *testing.T) {
+	f := newFleet(t, 0, 2)
+	f.add(build.VirtHandler(), build.DaemonSet("agent"))
+	f.must(f.TurnNode(t.Context(), "n1", knob.HandlerDelay.To(time.Hour)))
+
+	r := f.roll(rebootScript, "--taint=example.com/patching=true:NoExecute").start()
+	r.awaitStderr("waiting for a heartbeat")
+	if n1 := f.node("n1"); !n1.Spec.Unschedulable || slices.ContainsFunc(n1.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
+		t.Errorf("while its handler is away, n1 must be cordoned and free of our taint: %+v", n1.Spec)
+	}
+	handlerBack := time.Now()
+	f.must(f.TurnNode(t.Context(), "n1", knob.HandlerDelay.To(time.Second)))
+
+	for _, write := range r.wait().wantExit(exitOK).writes("virtualmachineinstancemigrations") {
+		if write.Time.Before(handlerBack) {
+			t.Errorf("before n1 was back: %v", write)
+		}
+	}
+	f.wantMaintained("n1", "n2")
+	f.wantRolled(2)
+	if pods := f.podsOn("n2"); len(pods) != 2 {
+		t.Errorf("n2 has %d pods, want those of both DaemonSets", len(pods))
+	}
+}
+
+func TestRollCarriesOn(t *testing.T) {
+	// Each case stops a roll somewhere in the turn of its first node.
+	for _, test := range []struct {
+		name       string
+		stop       func(*fleet)
+		maintained []string
+	}{
+		{"killed while draining", func(f *fleet) {
+			f.kubectl("annotate", "vmi", "n1-vm0", string(knob.CopyTime)+"=2s")
+			r := f.roll("true", "--id=a").start()
+			f.eventually("a migration exists", func() bool { return len(f.migrations()) > 0 })
+			r.kill()
+		}, []string{"n1", "n2"}},
+		{"killed during the command", func(f *fleet) {
+			f.roll(killScript, "--id=a").start().wait().wantExit(exitKilled)
+		}, []string{"n1", "n1", "n2"}},
+		{"killed during the reboot", func(f *fleet) {
+			r := f.roll("true", "--id=a").start()
+			r.awaitStderr("waiting for it to reboot")
+			r.kill()
+			f.must(f.TurnNode(f.t.Context(), "n1", knob.Reboot.To(time.Second)))
+		}, []string{"n1", "n2"}},
+		{"killed at the gate", func(f *fleet) {
+			f.roll("true", "--id=a", "--no-reboot", "--gate", shellquote.Join("sh", "-c", killScript)).start().wait().wantExit(exitKilled)
+		}, []string{"n1", "n2"}},
+		{"terminated during the command", func(f *fleet) {
+			r := f.roll("echo working; exec sleep 100", "--id=a").start()
+			r.awaitStderr("n1 | working")
+			r.signal(syscall.SIGTERM)
+			wantRollStoppedBy(f.t, r.wait(), report.ReasonCommandFailed, "terminated")
+		}, []string{"n1", "n1", "n2"}},
+		{"the command fails", func(f *fleet) {
+			wantRollStoppedBy(f.t, f.roll("exit 7", "--id=a").start().wait(), report.ReasonCommandFailed, "exit status 7")
+			if !f.node("n1").Spec.Unschedulable {
+				f.t.Error("a node whose command failed is back in service")
+			}
+		}, []string{"n1", "n1", "n2"}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			f := newFleet(t, 1, 2)
+			test.stop(f)
+			// This spares the wait for a dead run's lock, which has tests of its own.
+			f.kubectl("delete", "lease", "vmdrain-n1", "-n", corev1.NamespaceNodeLease, "--ignore-not-found")
+
+			f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK)
+			if writes := f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK).wantOutput("skipping 2 nodes").writes(); len(writes) > 0 {
+				t.Errorf("a finished roll wrote %v", writes)
+			}
+			f.wantMaintained(test.maintained...)
+			f.wantRolled(4)
+		})
+	}
+}
+
+func TestRollSettlesBeforeTheNextNode(t *testing.T) {
+	f := newFleet(t, 0, 1)
+	open := filepath.Join(t.TempDir(), "open")
+	gate := "--gate=" + shellquote.Join("sh", "-c", `echo "$VMDRAIN_NODE is degraded"; test -e "$0"`, open)
+
+	wantRollStoppedBy(t, f.roll("true", "--id=a", "--settle-timeout=2s").start().wait(), report.ReasonSettling, "to reboot")
+	wantRollStoppedBy(t, f.roll("true", "--id=a", "--settle-timeout=2s", "--no-reboot", gate).start().wait(), report.ReasonSettling, "n1 is degraded")
+
+	r := f.roll("true", "--id=a", "--no-reboot", gate).start()
+	r.awaitStderr("n1 is degraded")
+	f.wantMaintained("n1")
+	f.wantRolled(0)
+	f.must(os.WriteFile(open, nil, 0o600))
+	r.wait().wantExit(exitOK)
+	f.wantMaintained("n1", "n2")
+	f.wantRolled(1)
+}
+
+func TestRollWaitsForBudgetsThatWereHealthy(t *testing.T) {
+	f := newFleet(t, 0, 1)
+	f.addOn("n1", build.Deployment("slow", 1).With(knob.StartTime.To(time.Hour)), build.PDB("slow"))
+	f.add(build.PDB("never-healthy"))
+
+	r := f.roll("true", "--no-reboot").start()
+	r.awaitStderr("waiting for it to be healthy again")
+	f.wantMaintained("n1")
+	f.kubectl("annotate", "pods", "--overwrite", "-l", build.AppLabel+"=slow", string(knob.StartTime)+"=0s")
+	f.eventually("the second node is drained", func() bool { return len(f.podsOn("n2")) == 0 })
+	f.eventually("the pod is replaced again", func() bool { return len(f.podsOn("n1")) == 2 })
+	f.kubectl("annotate", "pods", "--overwrite", "-l", build.AppLabel+"=slow", string(knob.StartTime)+"=0s")
+	r.wait().wantExit(exitOK)
+	f.wantMaintained("n1", "n2")
+	f.wantRolled(1)
+}
+
+func TestRestoreBringsVMsBackHome(t *testing.T) {
+	f := newFleet(t, 2, 1, 0)
+	f.vmdrain("n1").wantExit(exitOK)
+	f.vmdrain("restore", "n1", "--bring-back", "-o", "json").wantExit(exitOK)
+
+	if on := f.running(); on["n1-vm0"] != "n1" || on["n1-vm1"] != "n1" || on["n2-vm0"] != "n2" {
+		t.Errorf("the VMs run on %v", on)
+	}
+	f.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
+	f.wantRolled(4)
+}
