@@ -100,7 +100,9 @@ func (c *Cache) relist(ctx context.Context, m *mirror) error {
 	if err != nil {
 		return err
 	}
-	m.served = true
+	if !m.served { // Later lists run beside its readers.
+		m.served = true
+	}
 	c.update(func() { m.replace(objects, version) })
 	return nil
 }
@@ -147,7 +149,7 @@ func (c *Cache) Refresh(ctx context.Context, kind cluster.Kind, options metav1.L
 	m := c.mirror(kind)
 	options.Limit = c.chunkSize
 	objects, _, err := m.list(ctx, options)
-	if err != nil && !m.absent(err) {
+	if err != nil && (m.served || !m.absent(err)) {
 		return fmt.Errorf("reading afresh: %w", err)
 	}
 	c.update(func() {

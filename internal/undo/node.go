@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -43,7 +44,12 @@ type Resident struct {
 	Handover bool `json:"handover,omitempty"`
 }
 
-func (Node) validate() error { return nil }
+func (r Node) validate() error {
+	if slices.ContainsFunc(r.Taints, func(t Taint) bool { return t.Key == "" || t.Effect == "" }) {
+		return errors.New("a taint has no key or no effect")
+	}
+	return nil
+}
 
 // ReadNode returns a node's record, or nil if it is not in maintenance.
 func ReadNode(node *corev1.Node) (*Node, *UnreadableError) { return read[Node](node, Annotation) }

@@ -1,0 +1,105 @@
+package undo
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// These are the records that the first release wrote. Clusters may hold them for
+// any length of time, so every release must read them. Never edit them.
+const (
+	nodeV1 = `{"version":1,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","reason":"new DIMMs",` +
+		`"cordon":{"original":false,"ours":true},"label":{"original":null,"ours":"true"},` +
+		`"taints":[{"key":"repair","effect":"NoExecute","original":null,"ours":"yes"}],` +
+		`"vms":[{"namespace":"win","name":"dc01"},{"namespace":"win","name":"dc02","handover":true}]}`
+	thresholdV1 = `{"version":1,"node":"n1","pod":"web-0",` +
+		`"threshold":{"original":{"minAvailable":null,"maxUnavailable":"0%"},"ours":{"minAvailable":0,"maxUnavailable":null}}}`
+	policyV1  = `{"version":1,"node":"n1","pod":"web-0","unhealthyPodEvictionPolicy":{"original":null,"ours":"AlwaysAllow"}}`
+	restartV1 = `{"version":1,"node":"n1","intent":"restart","vmi":"uid"}`
+	startV1   = `{"version":1,"node":"n1","intent":"start","vmi":"uid"}`
+	stopV1    = `{"version":1,"node":"n1","intent":"stop","vmi":"uid",` +
+		`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`
+	stopRunningV1 = `{"version":1,"node":"n1","intent":"stop","vmi":"uid",` +
+		`"strategy":{"original":{"runStrategy":null,"running":true},"ours":{"runStrategy":null,"running":false}}}`
+	rollV1 = `{"version":1,"node":"n1","id":"may","stage":"return","time":"2026-01-02T03:04:05Z",` +
+		`"boot":{"id":"b1","readySince":"2026-01-01T00:00:00Z","heartbeat":"2026-01-02T03:04:00Z"},` +
+		`"daemonSets":["kubevirt/virt-handler"],"unhealthyBudgets":["default/web"]}`
+)
+
+func recorded(text string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: "x", Annotations: map[string]string{Annotation: text}}
+}
+
+func mustRead[T record](t *testing.T, text string) *T {
+	t.Helper()
+	r, unreadable := read[T](new(recorded(text)), Annotation)
+	if unreadable != nil {
+		t.Fatalf("reading %s: %v", text, unreadable)
+	}
+	return r
+}
+
+func wantLossless[T record](t *testing.T, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if got := encode(mustRead[T](t, text)); got != text {
+			t.Errorf("%s\nis understood as\n%s", text, got)
+		}
+	}
+}
+
+func TestVersion1RecordsAreReadInFull(t *testing.T) {
+	wantLossless[Node](t, nodeV1)
+	wantLossless[Budget](t, thresholdV1, policyV1)
+	wantLossless[VM](t, restartV1, startV1, stopV1, stopRunningV1)
+	wantLossless[Roll](t, rollV1)
+}
+
+func TestUnreadableRecords(t *testing.T) {
+	asVM := func(text string) *UnreadableError {
+		_, unreadable := ReadVM(&virtv1.VirtualMachine{ObjectMeta: recorded(text)})
+		return unreadable
+	}
+	asBudget := func(text string) *UnreadableError {
+		_, unreadable := ReadBudget(&policyv1.PodDisruptionBudget{ObjectMeta: recorded(text)})
+		return unreadable
+	}
+	asNode := func(text string) *UnreadableError {
+		_, unreadable := ReadNode(&corev1.Node{ObjectMeta: recorded(text)})
+		return unreadable
+	}
+	for name, test := range map[string]struct {
+		read             func(string) *UnreadableError
+		text, says, node string
+	}{
+		"empty":               {asVM, ``, "damaged", ""},
+		"null":                {asVM, `null`, "damaged", ""},
+		"cut short":           {asVM, stopV1[:40], "damaged", ""},
+		"trailing text":       {asVM, restartV1 + `{}`, "damaged", ""},
+		"no version":          {asNode, `{"node":"n1"}`, "damaged", "n1"},
+		"no node":             {asNode, `{"version":1}`, "damaged", ""},
+		"newer":               {asNode, `{"version":99,"node":"n1","cordon":"a new shape"}`, "newer release", "n1"},
+		"unknown field":       {asNode, `{"version":1,"node":"n1","colour":"red"}`, "damaged", "n1"},
+		"nameless taint":      {asNode, `{"version":1,"node":"n1","taints":[{"original":"x"}]}`, "damaged", "n1"},
+		"unknown intent":      {asVM, `{"version":1,"node":"n1","intent":"pause","vmi":"uid"}`, "damaged", "n1"},
+		"no VMI":              {asVM, `{"version":1,"node":"n1","intent":"restart"}`, "damaged", "n1"},
+		"no strategy":         {asVM, `{"version":1,"node":"n1","intent":"stop","vmi":"uid"}`, "damaged", "n1"},
+		"no change":           {asBudget, `{"version":1,"node":"n1","pod":"p"}`, "damaged", "n1"},
+		"another kind's text": {asBudget, stopV1, "damaged", "n1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			unreadable := test.read(test.text)
+			if unreadable == nil || !strings.Contains(unreadable.Error(), test.says) {
+				t.Fatalf("got %v, want it to say %q", unreadable, test.says)
+			}
+			if !unreadable.Concerns("n1") || unreadable.Concerns("n2") != (test.node == "") {
+				t.Errorf("it is ascribed to node %q, want %q", unreadable.Node, test.node)
+			}
+		})
+	}
+}
