@@ -131,17 +131,25 @@ func (c *census) crashing(pod *corev1.Pod) bool {
 }
 
 func (c *census) longUnready(pod *corev1.Pod) bool {
-	since := pod.CreationTimestamp
+	return c.snapshot.Now.Sub(unreadySince(pod)) > patience
+}
+
+func unreadySince(pod *corev1.Pod) time.Time {
 	if condition := cluster.PodCondition(pod, corev1.PodReady); condition != nil && !condition.LastTransitionTime.IsZero() {
-		since = condition.LastTransitionTime
+		return condition.LastTransitionTime.Time
 	}
-	return c.snapshot.Now.Sub(since.Time) > patience
+	return pod.CreationTimestamp.Time
 }
 
 // isReplacement reports whether a pod was created during this maintenance. Such
 // a pod is waited for however slowly it starts.
 func (c *census) isReplacement(pod *corev1.Pod) bool {
-	return !c.drain.Since.IsZero() && pod.CreationTimestamp.After(c.drain.Since) && pod.Spec.NodeName != c.drain.Node
+	if c.drain.Since.IsZero() || pod.Spec.NodeName == c.drain.Node {
+		return false
+	}
+	// Timestamps have whole seconds, and the first eviction follows the cordon at once.
+	began := c.drain.Since.Truncate(time.Second)
+	return pod.CreationTimestamp.After(began) || pod.CreationTimestamp.Time.Equal(began) && !unreadySince(pod).Before(began)
 }
 
 func (c *census) with(h health) []*corev1.Pod {
@@ -189,9 +197,9 @@ func (c *census) scale(current *PDB) (expected int, uncountable string) {
 		if owner == nil || c.snapshot.WorkloadOf(pod) != nil {
 			continue
 		}
-		// Only the controller knows this owner's scale. We switch a budget to an
-		// integer minAvailable only if it could not find out.
-		switched := current.Spec.MinAvailable != nil && current.Spec.MinAvailable.Type == intstr.Int && c.pdb.Spec.MinAvailable == nil
+		// Only the controller knows this owner's scale, and it does not look while
+		// the budget is open with an integer minAvailable.
+		switched := current.Spec.MinAvailable != nil && current.Spec.MinAvailable.Type == intstr.Int
 		allowed := meta.FindStatusCondition(current.Status.Conditions, policyv1.DisruptionAllowedCondition)
 		if switched || allowed != nil && allowed.Reason == policyv1.SyncFailedReason || slices.Contains([]string{"DaemonSet", "Job", string(cluster.KindVMI)}, owner.Kind) {
 			return 0, noScale
@@ -231,6 +239,17 @@ func (c *census) canPass() bool {
 	}
 	// Pods with no replacement go last, and the last of them misses all the others.
 	return potential-max(stranded-1, 0) > c.desired
+}
+
+// stranded names the leaving pods that nothing will replace.
+func (c *census) stranded() []string {
+	var names []string
+	for _, d := range c.leaving {
+		if !d.Replaced {
+			names = append(names, d.Pod.Name)
+		}
+	}
+	return names
 }
 
 // potential is how many pods can be Ready at once.

@@ -71,7 +71,10 @@ func (v *Verdict) Admits(pod *corev1.Pod, dismissed sets.Set[types.UID]) bool {
 
 // mayStrand keeps a pod with no replacement from taking the turn of one that has.
 func (v *Verdict) mayStrand(pod *corev1.Pod) bool {
-	leaving := v.census.leaving
+	c, leaving := v.census, v.census.leaving
+	if c.potential()-len(c.stranded()) > c.desired {
+		return true
+	}
 	i := slices.IndexFunc(leaving, func(d Departure) bool { return d.Pod == pod })
 	return leaving[i].Replaced || !slices.ContainsFunc(leaving, func(d Departure) bool {
 		return d.Replaced && cluster.IsLauncher(d.Pod) == cluster.IsLauncher(pod)

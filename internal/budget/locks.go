@@ -35,11 +35,11 @@ func catalogue() []lock {
 		{"Rook/Ceph", "Ceph's other daemons are up and in quorum", []mark{ownedBy("CephCluster"), named("rook-ceph-"), labelled("app", "rook-ceph-mon")}, false},
 		{"Longhorn", "no volume needs this node's engines or replicas, as its node-drain-policy setting decides", []mark{labelled("longhorn.io/component", "instance-manager")}, true},
 		{"Longhorn", "another replica runs elsewhere, or no volume is attached", []mark{labelled("app", "csi-attacher"), labelled("app", "csi-provisioner")}, true},
-		{"CloudNativePG", "the cordon has led to a switchover and the replicas are in step", []mark{labelled("cnpg.io/cluster", "")}, false},
+		{"CloudNativePG", "the cordon has led to a switchover and the replicas are in step", []mark{ownedIn("postgresql.cnpg.io"), labelled("cnpg.io/cluster", "")}, false},
 		{"Zalando's Postgres operator", "the operator or Patroni has switched the primary over", []mark{labelled("application", "spilo")}, false},
 		{"OpenShift's quorum guard", "the other control-plane nodes are healthy", []mark{labelled("app", "guard"), named("etcd-quorum-guard")}, true},
-		{"Strimzi", "the operator has rolled the pod, or the other brokers are in step", []mark{labelled("strimzi.io/cluster", "")}, false},
-		{"the Elasticsearch operator", "the cluster is green", []mark{labelled("elasticsearch.k8s.elastic.co/cluster-name", "")}, false},
+		{"Strimzi", "the operator has rolled the pod, or the other brokers are in step", []mark{ownedIn("kafka.strimzi.io"), labelled("strimzi.io/cluster", "")}, false},
+		{"the Elasticsearch operator", "the cluster is green", []mark{ownedBy("Elasticsearch"), labelled("elasticsearch.k8s.elastic.co/cluster-name", "")}, false},
 		{"Vault", "the other servers are up and unsealed", []mark{all(labelled("app.kubernetes.io/name", "vault"), labelled("component", "server"))}, false},
 		{"Portworx", "the operator finds that the storage can lose this node", []mark{ownedBy("StorageCluster"), labelled("operator.libopenstorage.org/name", "")}, true},
 		{"cass-operator", "the other Cassandra nodes are up", []mark{ownedBy("CassandraDatacenter"), labelled("cassandra.datastax.com/datacenter", "")}, false},
@@ -58,14 +58,22 @@ func ownedBy(kind string) mark {
 	}
 }
 
-// labelled looks at the leaving pods, which bear all that the selector asks for.
-// An empty value stands for any.
+func ownedIn(group string) mark {
+	return func(c *census) bool {
+		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool { return groupOf(owner) == group })
+	}
+}
+
+func groupOf(owner metav1.OwnerReference) string {
+	return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
+}
+
+// labelled looks at the budget itself and at the leaving pods, which bear all
+// that the selector asks for. An empty value stands for any.
 func labelled(key, value string) mark {
 	return func(c *census) bool {
-		return slices.ContainsFunc(c.leaving, func(d Departure) bool {
-			actual, found := d.Pod.Labels[key]
-			return found && (value == "" || value == actual)
-		})
+		bears := func(set labels.Set) bool { return set.Has(key) && (value == "" || value == set[key]) }
+		return bears(c.pdb.Labels) || slices.ContainsFunc(c.leaving, func(d Departure) bool { return bears(d.Pod.Labels) })
 	}
 }
 
@@ -97,7 +105,7 @@ func (c *census) findLock() *lock {
 func isKubeVirtComponent(pdb *PDB) bool { return pdb.Labels[virtv1.AppLabel] == pdb.Name }
 
 func isCustom(owner metav1.OwnerReference) bool {
-	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
+	group := groupOf(owner)
 	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
 }
 

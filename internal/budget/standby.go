@@ -26,25 +26,46 @@ func (c *census) findPair() *pair {
 	if len(active) != 1 || len(c.workloads) != 1 || c.workloads[0].Deployment == nil || c.workloads[0].Replicas < 2 {
 		return nil
 	}
-	// A Deployment that has once had all its replicas Ready is no such pair: its
-	// unready pod is merely slow, until time proves otherwise.
-	proven := !everComplete(c.workloads[0].Deployment)
 	p := &pair{active: active[0]}
 	for _, pod := range c.pods {
-		running := pod.Status.Phase == corev1.PodRunning
 		switch h := c.health[pod]; {
 		case h == ready, h == gone:
 			continue
-		case c.crashing(pod), h == sick && !running:
+		case c.crashing(pod), h == sick && pod.Status.Phase != corev1.PodRunning:
 			return nil
 		}
-		proven = proven || running && c.longUnready(pod)
 		p.standbys = append(p.standbys, pod)
 	}
-	if !proven || !leads(c.snapshot, p.active) {
+	if !c.unreadyByDesign(p) || !leads(c.snapshot, p.active) {
 		return nil
 	}
 	return p
+}
+
+// unreadyByDesign tells standbys from the slow replicas of an ordinary Deployment
+// that happens to elect a leader.
+func (c *census) unreadyByDesign(p *pair) bool {
+	deployment := c.workloads[0].Deployment
+	if slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool { return c.health[pod] == sick }) || c.longUnavailable(deployment) {
+		return true
+	}
+	rollingOut := slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool {
+		return cluster.ControllerUID(pod) != cluster.ControllerUID(p.active) && !c.isReplacement(pod)
+	})
+	return !rollingOut && !everComplete(deployment)
+}
+
+// longUnavailable reports whether a Deployment lacked Ready pods well before the
+// maintenance began. That evidence outlives the eviction of the standby.
+func (c *census) longUnavailable(d *appsv1.Deployment) bool {
+	began := c.drain.Since
+	if began.IsZero() {
+		began = c.snapshot.Now
+	}
+	return slices.ContainsFunc(d.Status.Conditions, func(condition appsv1.DeploymentCondition) bool {
+		return condition.Type == appsv1.DeploymentAvailable && condition.Status == corev1.ConditionFalse &&
+			began.Sub(condition.LastTransitionTime.Time) > patience
+	})
 }
 
 // everComplete relies on the controller keeping this reason until the next rollout.

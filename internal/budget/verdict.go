@@ -165,7 +165,7 @@ func (c *census) decideLock(l *lock) (report.BudgetAction, report.Why) {
 // nothing that it could ever have protected. The message names the downtime.
 func (c *census) hopeless() (report.Why, bool) {
 	holds := func(match func(Departure) bool) bool { return slices.ContainsFunc(c.leaving, match) }
-	stranded := holds(func(d Departure) bool { return !d.Replaced })
+	stranded := len(c.stranded()) > 0
 	downtime := "down until its replacement is Ready"
 	if stranded {
 		downtime = "down until the node is restored"
@@ -202,17 +202,12 @@ func (c *census) shortfall() string {
 		return c.uncountable
 	}
 	text := fmt.Sprintf("it demands %s and only %d can be Ready", words.Count(c.desired, "Ready pod"), c.potential())
-	var stranded, broken []string
-	for _, d := range c.leaving {
-		if !d.Replaced {
-			stranded = append(stranded, d.Pod.Name)
-		}
-	}
+	var broken []string
 	for _, pod := range c.with(sick) {
 		broken = append(broken, pod.Name)
 	}
 	if c.potential() > c.desired {
-		text = fmt.Sprintf("it demands %s, and nothing elsewhere will replace %s", words.Count(c.desired, "Ready pod"), words.Some(stranded))
+		text = fmt.Sprintf("it demands %s, and nothing elsewhere will replace %s", words.Count(c.desired, "Ready pod"), words.Some(c.stranded()))
 	}
 	if len(broken) > 0 {
 		text += " (not working: " + words.Some(broken) + ")"

@@ -121,7 +121,7 @@ func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *pl
 		for _, pod := range queue {
 			due[pod.UID], holds[pod.UID] = false, Shut(podRef(pod), v, e.site.Node)
 		}
-		if len(queue) == 0 || v.Action == report.BudgetBlocked || v.OpenFor != "" && v.OpenFor != e.site.Node {
+		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
 			continue
 		}
 		if b := e.admit(s, v, queue); len(b.pods) > 0 {
@@ -146,6 +146,9 @@ func Shut(object report.Object, v *budget.Verdict, node string) loop.Hold {
 	case v.OpenFor != "" && v.OpenFor != node:
 		return loop.On(object, loop.Waiting, report.ReasonLocked, "the drain of %s has budget %s open", v.OpenFor, v.Name).
 			Remedied("if that run has died: kubectl vmdrain restore %s", v.OpenFor)
+	case v.OpenFor == node:
+		// Whether that is worth waiting for is for the budget's own hold to say.
+		return loop.On(object, loop.Queued, report.ReasonQueued, "budget %s has to be closed first", v.Name).Quiet()
 	}
 	hold := loop.Explained(object, loop.Waiting, v.Standing())
 	hold.Routine = v.Action != report.BudgetWait
@@ -155,7 +158,7 @@ func Shut(object report.Object, v *budget.Verdict, node string) loop.Hold {
 func (e *Evictor) admit(s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod) *batch {
 	b := &batch{verdict: v}
 	last := e.refusals[budgetRef(v.PDB)]
-	if v.OpenFor != "" || e.isOpen(v.PDB) || last.version == v.PDB.ResourceVersion && s.Now.Sub(last.at) < probeInterval {
+	if e.isOpen(v.PDB) || last.version == v.PDB.ResourceVersion && s.Now.Sub(last.at) < probeInterval {
 		return b
 	}
 	for _, pod := range queue {

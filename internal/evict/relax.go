@@ -37,6 +37,11 @@ func (e *Evictor) isOpen(pdb *budget.PDB) bool {
 	return v != nil && v.record != nil
 }
 
+// mayUse reports whether a budget is either closed, or held open by this run.
+func (e *Evictor) mayUse(v *budget.Verdict) bool {
+	return v.OpenFor == "" || v.OpenFor == e.site.Node && e.isOpen(v.PDB)
+}
+
 // relax takes a pod one step through a budget: open, wait to be counted, evict and close.
 func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod) loop.Hold {
 	ref := budgetRef(v.PDB)
@@ -51,7 +56,7 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 			Remedied("pause it, or change the budget at its source: kubectl get pdb %s -n %s -o yaml --show-managed-fields", v.Name, v.Namespace)
 	case awaited != "":
 		return loop.On(ref, loop.Waiting, report.ReasonBudgetShut, "waiting for %s before opening budget %s", awaited, v.Name)
-	case v.OpenFor != "" || v.Unseen(e.site.Dismissed) > 0 || v.Spare():
+	case v.Unseen(e.site.Dismissed) > 0 || v.Spare():
 		return Shut(ref, v, e.site.Node)
 	default:
 		return e.open(ctx, s, v, pod, visit)
