@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -34,25 +36,28 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 			"Let VMs that cannot migrate be rebooted elsewhere, or else stopped", "n1 --unmovable=restart,stop",
 			"Plan from a must-gather, with no cluster", "n1 -f must-gather/",
 		),
-		Args: cobra.ArbitraryArgs,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			nodes, err := values.nodes(args)
 			if err != nil {
 				return err
 			}
-			if len(values.files) > 0 && cmd.Flags().Changed("dry-run") && values.dryRun.value == "none" {
-				return errors.New("-f can only plan, so it conflicts with --dry-run=none")
+			if err := checkDrain(cmd, args, values); err != nil {
+				return err
 			}
 			view := func(r *report.Report, style render.Style) string { return render.Drain(r, style, a.retry) }
 			return a.present(view, values.isDryRun(), func() (*report.Report, error) {
+				var r *report.Report
 				switch ctx := cmd.Context(); {
 				case len(values.files) > 0:
-					return a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Drain)
+					r, err = a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Drain)
 				case values.isDryRun():
-					return a.call(ctx, nodes, (*drain.Client).Plan)
+					r, err = a.call(ctx, nodes, (*drain.Client).Plan)
 				default:
-					return a.call(ctx, nodes, (*drain.Client).Drain)
+					r, err = a.call(ctx, nodes, (*drain.Client).Drain)
 				}
+				return suggestCommand(cmd, r, err)
 			})
 		},
 	}
@@ -60,6 +65,29 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 	values.addFiles(cmd.Flags())
 	values.addDrain(cmd.Flags())
 	return cmd
+}
+
+// checkDrain catches the slips that would otherwise be taken for nodes' names.
+func checkDrain(cmd *cobra.Command, args []string, values *flagValues) error {
+	switch {
+	case cmd.ArgsLenAtDash() > 0:
+		return errors.New("only roll takes a command after --")
+	case len(values.files) > 0 && cmd.Flags().Changed("dry-run") && values.dryRun.value == "none":
+		return errors.New("-f can only plan, so it conflicts with --dry-run=none")
+	case values.dryRun.value == "client" && slices.Contains(args, "server"):
+		return errors.New("write --dry-run=server, with an equals sign; or node/server for a node of that name")
+	}
+	return nil
+}
+
+// suggestCommand improves the error for a "node" that looks like a mistyped command.
+func suggestCommand(cmd *cobra.Command, r *report.Report, err error) (*report.Report, error) {
+	if unknown, ok := errors.AsType[policy.UnknownNodeError](err); ok {
+		if commands := cmd.SuggestionsFor(string(unknown)); len(commands) > 0 {
+			return engine.Conclude(r, fmt.Errorf("%w; did you mean the command %q?", err, commands[0]))
+		}
+	}
+	return r, err
 }
 
 type method func(*drain.Client, context.Context, drain.Nodes, drain.Options) (*report.Report, error)

@@ -65,10 +65,8 @@ func (a *app) finish(r *report.Report, outcome error, view textView) error {
 	switch {
 	case a.output.value != "":
 		err = printDocument(a, r)
-	case len(r.Nodes) > 0 || outcome == nil:
-		if r.Result != report.Error {
-			_, err = io.WriteString(a.Streams.Out, view(r, a.style(a.Streams.Out)))
-		}
+	case outcome == nil || len(r.Nodes) > 0 && r.Result != report.Error:
+		_, err = io.WriteString(a.Streams.Out, view(r, a.style(a.Streams.Out)))
 	}
 	if outcome == nil && err != nil {
 		outcome, r.Result = fmt.Errorf("printing the report: %w", err), report.Error

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -128,6 +129,27 @@ func heldBy(migration *cluster.Migration) *virtv1.VirtualMachineInstanceMigratio
 		return nil
 	}
 	return &migration.Status.Conditions[i]
+}
+
+// closing counts the migrations whose VM has left but that KubeVirt has yet to end.
+// They still hold their slots, and before 1.9 a migration that finds none free
+// is not looked at again for 5 s. From 1.9 it is woken, so queueing it gains time.
+func (m *Mover) closing(s *cluster.Snapshot) int {
+	if v := s.KubeVirtVersion(); v != nil && v.AtLeast(version.MajorMinor(1, 9)) {
+		return 0
+	}
+	n := 0
+	for _, j := range m.journeys {
+		if j.flight == nil {
+			continue
+		}
+		last := j.flight.migration
+		migration, vmi := s.Migrations.Get(last.Namespace, last.Name), s.VMIs.Get(last.Namespace, last.Spec.VMIName)
+		if migration != nil && vmi != nil && !migration.IsFinal() && stateOf(vmi, migration).TargetNode == vmi.Status.NodeName {
+			n++
+		}
+	}
+	return n
 }
 
 // takesSlot leaves out the migrations that may lie idle for long, or the others would starve.

@@ -76,7 +76,7 @@ func (m *Mover) Avoid() map[types.UID][]string {
 // Step starts as many of the moves, in order, as there are free slots. It returns a hold for each.
 func (m *Mover) Step(ctx context.Context, s *cluster.Snapshot, moves []Move) []loop.Hold {
 	holds := make([]loop.Hold, len(moves))
-	free, unborn := cmp.Or(m.site.Options.Parallel, s.OutboundSlots()), map[string]int{}
+	free, unborn := cmp.Or(m.site.Options.Parallel, s.OutboundSlots())-m.closing(s), map[string]int{}
 	var idle []int
 	for i, move := range moves {
 		j, active := m.journey(move.VMI.UID), s.ActiveMigration(move.VMI)

@@ -132,6 +132,11 @@ func inMaintenance(node *corev1.Node) bool {
 	return found
 }
 
+func cordonedByUs(node *corev1.Node) bool {
+	record, _ := undo.ReadNode(node)
+	return record != nil && record.Cordon != nil
+}
+
 func (d *drain) checkQuorum(n *Node) {
 	if !isControlPlane(n.object) || !cluster.NodeReady(n.object) {
 		return
@@ -142,7 +147,7 @@ func (d *drain) checkQuorum(n *Node) {
 		return
 	}
 	// Some clusters keep all their control-plane nodes cordoned, for good.
-	cordonIsNews := slices.ContainsFunc(members, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || inMaintenance(node) })
+	cordonIsNews := slices.ContainsFunc(members, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || cordonedByUs(node) })
 	var down []string
 	for _, node := range members {
 		switch {

@@ -16,6 +16,11 @@ type Nodes struct {
 	Selector labels.Selector
 }
 
+// UnknownNodeError is the name of a node that does not exist.
+type UnknownNodeError string
+
+func (e UnknownNodeError) Error() string { return fmt.Sprintf("node %q not found", string(e)) }
+
 // Resolve returns the names of the chosen nodes, of which there is at least one.
 func (n Nodes) Resolve(s *cluster.Snapshot) ([]string, error) {
 	if (len(n.Names) == 0) == (n.Selector == nil) {
@@ -24,7 +29,7 @@ func (n Nodes) Resolve(s *cluster.Snapshot) ([]string, error) {
 	var names []string
 	for _, name := range n.Names {
 		if s.Node(name) == nil {
-			return nil, fmt.Errorf("node %q not found", name)
+			return nil, UnknownNodeError(name)
 		}
 		if !slices.Contains(names, name) {
 			names = append(names, name)

@@ -42,7 +42,7 @@ func blockers(n report.Node) []problem {
 	return found
 }
 
-// problems says a thing once, however many objects it is true of. It names them all.
+// problems says a thing once, however many objects it is true of.
 func (p *page) problems(t tint, found []problem) {
 	type sameness struct {
 		kind, rejected string
@@ -52,13 +52,14 @@ func (p *page) problems(t tint, found []problem) {
 		first := group[0]
 		subject := label(first.Object)
 		if len(group) > 1 {
-			subject = words.Count(len(group), noun(first.Kind)) + ": " + strings.Join(collect(group, func(f problem) string { return f.Object.String() }), ", ")
+			names := collect(group, func(f problem) string { return f.Object.String() })
+			list := strings.Join(names, ", ")
+			if first.Reason == report.ReasonQueued {
+				list = words.Some(names) // They would bury what is really in the way.
+			}
+			subject = words.Count(len(group), noun(first.Kind)) + ": " + list
 		}
-		if first.Reason == report.ReasonQueued {
-			p.text(plain, "  ", subject)
-		} else {
-			p.text(t, "  ", subject)
-		}
+		p.text(t, "  ", subject)
 		p.textf(plain, "    ", "%s [%s]", first.Message, first.Reason)
 		for _, r := range first.rejected {
 			p.textf(plain, "      - ", "%s: %s", words.Some(r.Nodes), r.Message)

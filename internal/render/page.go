@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// pipeWidth is the longest line that is worth making by joining two.
+const pipeWidth = 100
+
 // page collects text. Everything passes through Clean on its way in.
 type page struct {
 	Style
@@ -36,8 +39,8 @@ func (p *page) heading(t tint, format string, args ...any) {
 
 // command adds a line to copy, which is never wrapped.
 func (p *page) command(lead, command string) {
-	if p.Tool != "" {
-		command = strings.ReplaceAll(command, "kubectl ", p.Tool+" ")
+	if p.Tool == "oc" {
+		command = strings.NewReplacer("kubectl uncordon ", "oc adm uncordon ", "kubectl taint ", "oc adm taint ", "kubectl ", "oc ").Replace(command)
 	}
 	p.WriteString(lead + p.paint(cyan, Clean(command)) + "\n")
 }
@@ -56,6 +59,8 @@ func (p *page) remedy(lead, remedy string) {
 		switch {
 		case prose == "":
 			p.command(lead+"> ", command)
+		case command != "" && width(lead+"> "+way) <= cmp.Or(p.Width, pipeWidth):
+			p.command(lead+"> "+Clean(prose)+" ", command)
 		case command == "":
 			p.text(plain, lead+"> ", prose)
 		default:

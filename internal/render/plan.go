@@ -18,15 +18,21 @@ func (p *page) plan(n report.Node) {
 		p.heading(red, "Blockers on %s", n.Name)
 		p.problems(bold, found)
 	}
-	rows := slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets))
-	p.heading(bold, "Plan for %s", n.Name)
-	p.table("  ", rows)
-	p.table("  ", podRows(n.Pods, rows))
-	if len(n.VMs)+len(n.Pods) == 0 {
-		p.text(plain, "  ", "nothing runs there")
+	// What has a cost comes first, since it is what the reader has to agree to.
+	rows := slices.Concat(vmRows(n.VMs), podRows(n.Pods), budgetRows(n.Budgets))
+	switch rows = append(only(rows, isCostly), only(rows, func(r row) bool { return !isCostly(r) })...); {
+	case len(rows) == 0:
+	case n.Result == report.Blocked:
+		p.heading(bold, "The rest of the plan for %s", n.Name)
+		p.table("  ", rows)
+	default:
+		p.heading(bold, "Plan for %s", n.Name)
+		p.table("  ", rows)
 	}
 	p.warnings(n.Warnings)
 }
+
+func isCostly(r row) bool { return r.tint == yellow }
 
 func isRoutine(vm report.VM) bool { return vm.Reason == report.ReasonLiveMigratable }
 
@@ -50,8 +56,6 @@ func vmRows(vms []report.VM) []row {
 		}
 		rows = append(rows, r)
 	}
-	// Downtime comes first, since it is what the reader has to agree to.
-	slices.SortStableFunc(rows, func(a, b row) int { return strings.Compare(string(b.tint), string(a.tint)) })
 	if summed {
 		rows = append(rows, row{tint: green, cells: []string{"migrate", words.Count(len(routine), "VM"), words.Size(memory(routine)), ""}, note: targets(routine)})
 	}
@@ -92,26 +96,22 @@ func budgetRows(budgets []report.Budget) []row {
 	return rows
 }
 
-// podRows sums pods up by their reason. It pads the first column to match the rows above.
-func podRows(pods []report.Pod, above []row) []row {
+// podRows sums pods up by their reason.
+func podRows(pods []report.Pod) []row {
 	type kind struct {
 		action report.PodAction
 		reason report.Reason
 	}
-	pad := 0
-	for _, r := range above {
-		pad = max(pad, width(r.cells[0]))
-	}
 	var rows []row
 	for _, group := range groupBy(pods, func(pod report.Pod) kind { return kind{pod.Action, pod.Reason} }) {
 		first := group[0]
-		r := row{cells: []string{fmt.Sprintf("%-*s", pad, first.Action), words.Count(len(group), "pod")}}
+		r := row{cells: []string{string(first.Action), words.Count(len(group), "pod")}}
 		names := words.Some(collect(group, func(pod report.Pod) string { return pod.Namespace + "/" + pod.Name }))
 		switch {
 		case first.Action == report.PodBlocked:
 			continue
 		case first.Reason == report.ReasonManaged:
-			r.note = "in " + words.Some(slices.Compact(collect(group, func(pod report.Pod) string { return pod.Namespace })))
+			r.note = "in " + words.Some(slices.Compact(slices.Sorted(slices.Values(collect(group, func(pod report.Pod) string { return pod.Namespace })))))
 		case slices.Contains([]report.Reason{report.ReasonDaemonSet, report.ReasonMirror, report.ReasonFinished, report.ReasonNotSelected}, first.Reason):
 			r.note = routineNote(first.Reason)
 		default:
@@ -146,7 +146,7 @@ func tally(nodes []report.Node, done bool) string {
 			}
 		}
 		for _, pod := range n.Pods {
-			if pod.Action == report.PodEvict && (pod.Done || !done) || pod.Action == report.PodSkip && done {
+			if pod.Action == report.PodEvict && (pod.Done || !done) || pod.Action == report.PodSkip && n.Result == report.Drained && pod.Reason != report.ReasonFinished {
 				counts[string(pod.Action)]++
 			}
 		}
@@ -163,7 +163,7 @@ func tally(nodes []report.Node, done bool) string {
 		{"stop", "VM", "to stop", "stopped"},
 		{"handover", "VM", "to hand over", "handed over"},
 		{"evict", "pod", "to evict", "evicted"},
-		{"skip", "pod", "", "skipped"},
+		{"skip", "pod", "", "left running"},
 		{"relax", "PDB", "to relax", "relaxed and put back"},
 	} {
 		if verb := c.planned; counts[c.action] > 0 {

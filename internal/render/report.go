@@ -137,7 +137,7 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 func (p *page) rollPlan(r *report.Report) {
 	p.overview(r.Nodes, true)
 	for _, n := range r.Nodes {
-		costly := only(slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets)), func(r row) bool { return r.tint == yellow })
+		costly := only(slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets)), isCostly)
 		if len(costly)+len(n.Warnings) > 0 {
 			p.heading(bold, "On %s", n.Name)
 			p.table("  ", costly)

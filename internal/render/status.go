@@ -36,7 +36,7 @@ func Status(node string, progress report.Progress, began, now time.Time, columns
 		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
 	}
 	if rows = max(rows, 2); len(lines) > rows {
-		lines = append(lines[:rows-1], fmt.Sprintf("  and %d more lines", len(lines)-rows+1))
+		lines = append(lines[:rows-1], clip(fmt.Sprintf("  and %d more lines", len(lines)-rows+1), columns-1))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -62,7 +62,7 @@ func headline(node string, progress report.Progress, elapsed time.Duration) stri
 }
 
 func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
-	const fixedColumns = 42
+	const fixedColumns = 45
 	room := max(columns-fixedColumns, 20)
 	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
 	for _, m := range migrations {

@@ -1,0 +1,72 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+)
+
+// planN1 plans the drain of n1 in a cluster of the objects and KubeVirt 1.9.
+func planN1(options policy.Options, objects ...cluster.Object) *Node {
+	return New(fixture.Snapshot(append(objects, fixture.KubeVirt("v1.9.0"))...), &options, Hints{}).Drain("n1")[0]
+}
+
+func twoNodes(objects ...cluster.Object) []cluster.Object {
+	return append(objects, fixture.Node("n1"), fixture.Node("n2"))
+}
+
+func strategy(s virtv1.EvictionStrategy) fixture.GuestOption {
+	return func(vmi *cluster.VMI) { vmi.Spec.EvictionStrategy = &s }
+}
+
+func unmigratable(vmi *cluster.VMI) {
+	*cluster.Migratable(vmi) = virtv1.VirtualMachineInstanceCondition{
+		Type: virtv1.VirtualMachineInstanceIsMigratable, Status: corev1.ConditionFalse,
+		Reason: virtv1.VirtualMachineInstanceReasonDisksNotMigratable, Message: "cannot migrate VMI: PVC root is not shared",
+	}
+}
+
+// pinned makes a guest fit on n1 alone.
+func pinned() fixture.GuestOption {
+	return fixture.LikePod(fixture.Selects(corev1.LabelHostname, "n1"))
+}
+
+func annotated(wish string) fixture.GuestOption {
+	return func(vmi *cluster.VMI) { vmi.Annotations = map[string]string{OnDrainAnnotation: wish} }
+}
+
+// ownedBy gives a pod a controller that is not in the snapshot.
+func ownedBy(kind cluster.Kind) fixture.PodOption {
+	return func(pod *corev1.Pod) {
+		pod.OwnerReferences = fixture.Controller("apps/v1", kind, new(fixture.Meta(kind, pod.Namespace, "owner")))
+	}
+}
+
+func managed(name, node string, options ...fixture.PodOption) *corev1.Pod {
+	return fixture.Pod(name, node, append(options, ownedBy(cluster.KindReplicaSet))...)
+}
+
+func wantWords(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q does not say %q", text, word)
+		}
+	}
+}
+
+func wantWarning(t *testing.T, n *Node, words ...string) {
+	t.Helper()
+	if !slices.ContainsFunc(n.Warnings, func(warning string) bool {
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(warning, word) })
+	}) {
+		t.Errorf("no warning says all of %q: %q", words, n.Warnings)
+	}
+}

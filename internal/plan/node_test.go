@@ -1,0 +1,118 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func annotation(key, value string) fixture.NodeOption {
+	return func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value) }
+}
+
+func heartbeat(age time.Duration) fixture.NodeOption {
+	return annotation(virtv1.VirtHandlerHeartbeat, fixture.Now().Add(-age).Format(time.RFC3339))
+}
+
+func TestAnUnreachableNodeSaysWhichVMsComeBack(t *testing.T) {
+	manual := fixture.VM("manual", "n1")
+	manual.VM.Spec.RunStrategy = new(virtv1.RunStrategyManual)
+	n := planN1(policy.Options{StopUnmovable: true, BestEffort: true},
+		fixture.Node("n1", fixture.Unreachable()), fixture.Node("n2"), manual, fixture.VM("always", "n1"))
+	if len(n.Blockers) != 1 || n.VMs[0].Action != report.VMBlocked || n.VMs[1].Action != report.VMBlocked {
+		t.Fatalf("got %+v", n.Report())
+	}
+	wantWords(t, n.Blockers[0].Message, "unreachable", "NoExecute", "delete the launcher")
+	wantWords(t, n.Blockers[0].Remedy, "out-of-service", "powered off")
+	wantWords(t, n.VMs[0].Message, "come back by itself")
+	wantWords(t, n.VMs[1].Message, "stay off")
+}
+
+func TestHandlerLiveness(t *testing.T) {
+	for name, tc := range map[string]struct {
+		own, other fixture.NodeOption
+		dead       bool
+	}{
+		"alive":                       {heartbeat(2 * time.Minute), heartbeat(0), false},
+		"silent":                      {heartbeat(6 * time.Minute), heartbeat(0), true},
+		"stopped cleanly":             {fixture.NodeLabels(virtv1.NodeSchedulable, "false"), heartbeat(0), true},
+		"nodes saved long before now": {heartbeat(21 * time.Minute), heartbeat(20 * time.Minute), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := planN1(policy.Options{}, fixture.Node("n1", tc.own), fixture.Node("n2", tc.other), fixture.VM("a", "n1"))
+			if dead := n.VMs[0].Reason == report.ReasonHandlerDown; dead != tc.dead {
+				t.Errorf("got %+v", n.Report())
+			}
+		})
+	}
+}
+
+func TestVMsThatATaintWillKillGoFirst(t *testing.T) {
+	tolerating := func(seconds *int64) fixture.GuestOption {
+		return func(vmi *cluster.VMI) {
+			vmi.Spec.Tolerations = []corev1.Toleration{{Key: "doom", Operator: corev1.TolerationOpExists, TolerationSeconds: seconds}}
+		}
+	}
+	n := planN1(policy.Options{}, fixture.Node("n1", fixture.Taint("doom", "", corev1.TaintEffectNoExecute)), fixture.Node("n2"),
+		fixture.VM("safe", "n1", fixture.Memory("32Gi"), tolerating(nil)), fixture.VM("soon", "n1", tolerating(new(int64(600)))))
+	wantWarning(t, n, "doom:NoExecute", "default/soon at "+fixture.Now().Add(10*time.Minute).UTC().Format("15:04"))
+	if n.Blocked() || n.VMs[0].Name != "soon" {
+		t.Errorf("got %+v", n.Report())
+	}
+}
+
+func TestQuorum(t *testing.T) {
+	up := func(*corev1.Node) {}
+	maintained := annotation(undo.Annotation, `{"version":1,"node":"x"}`)
+	for name, tc := range map[string]struct {
+		members []fixture.NodeOption
+		drained []string
+		blocked bool
+	}{
+		"one of three":            {[]fixture.NodeOption{up, up, up}, []string{"n1"}, false},
+		"two of three":            {[]fixture.NodeOption{up, up, up}, []string{"n1", "n2"}, true},
+		"another is down":         {[]fixture.NodeOption{up, fixture.Unreachable(), up}, []string{"n1"}, true},
+		"another is cordoned":     {[]fixture.NodeOption{up, fixture.Cordoned(), up}, []string{"n1"}, true},
+		"another is maintained":   {[]fixture.NodeOption{up, maintained, up}, []string{"n1"}, true},
+		"it is the one down":      {[]fixture.NodeOption{fixture.Unreachable(), up, up}, []string{"n1"}, false},
+		"all are always cordoned": {[]fixture.NodeOption{fixture.Cordoned(), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false},
+		"and one is maintained":   {[]fixture.NodeOption{both(fixture.Cordoned(), maintained), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false},
+		"a second of five":        {[]fixture.NodeOption{up, fixture.Unreachable(), up, up, up}, []string{"n1"}, false},
+		"one of two":              {[]fixture.NodeOption{up, up}, []string{"n1"}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var objects []cluster.Object
+			for i, option := range tc.members {
+				objects = append(objects, fixture.Node("n"+string(rune('1'+i)), option, fixture.NodeLabels("node-role.kubernetes.io/control-plane", "")))
+			}
+			n := New(fixture.Snapshot(objects...), &policy.Options{}, Hints{}).Drain(tc.drained...)[0]
+			if n.Blocked() != tc.blocked {
+				t.Errorf("got blockers %+v", n.Blockers)
+			}
+			if len(tc.members) < 3 {
+				wantWarning(t, n, "only 2 control-plane nodes")
+			}
+		})
+	}
+}
+
+func both(a, b fixture.NodeOption) fixture.NodeOption {
+	return func(node *corev1.Node) {
+		a(node)
+		b(node)
+	}
+}
+
+func TestAMachineConfigUpdateIsWarnedOf(t *testing.T) {
+	node := fixture.Node("n1", annotation("machineconfiguration.openshift.io/desiredDrain", "drain-new"))
+	wantWarning(t, planN1(policy.Options{}, node, fixture.Node("n2")), "Machine Config")
+}

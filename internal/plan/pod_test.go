@@ -1,0 +1,111 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func TestPodVerdicts(t *testing.T) {
+	type pod = []fixture.PodOption
+	scratch := func(p *corev1.Pod) {
+		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}
+	mirror := func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }
+	overdue := func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.NewTime(fixture.Now().Add(-time.Hour))) }
+	replica, daemon, elsewhere := ownedBy(cluster.KindReplicaSet), ownedBy(cluster.KindDaemonSet), fixture.InNamespace("other")
+	nothing := policy.Options{PodSelector: labels.SelectorFromSet(labels.Set{"a": "b"})}
+	for name, tc := range map[string]struct {
+		pod     pod
+		options policy.Options
+		action  report.PodAction
+		reason  report.Reason
+		flag    string
+	}{
+		"managed":            {pod{replica}, policy.Options{}, report.PodEvict, report.ReasonManaged, ""},
+		"bare":               {nil, policy.Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force"},
+		"bare, forced":       {nil, policy.Options{Force: true}, report.PodEvict, report.ReasonUnmanaged, ""},
+		"bare and finished":  {pod{scratch, fixture.Phase(corev1.PodSucceeded)}, policy.Options{}, report.PodEvict, report.ReasonFinished, ""},
+		"emptyDir":           {pod{replica, scratch}, policy.Options{}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data"},
+		"emptyDir, accepted": {pod{replica, scratch}, policy.Options{DeleteEmptyDirData: true}, report.PodEvict, report.ReasonLocalStorage, ""},
+		"both":               {pod{scratch}, policy.Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force --delete-emptydir-data"},
+		"both, forced":       {pod{scratch}, policy.Options{Force: true}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data"},
+		"daemon":             {pod{daemon, scratch}, policy.Options{}, report.PodSkip, report.ReasonDaemonSet, ""},
+		"daemon, refused":    {pod{daemon}, policy.Options{RefuseDaemonSets: true}, report.PodBlocked, report.ReasonDaemonSet, "--ignore-daemonsets=true"},
+		"orphan":             {pod{elsewhere, daemon}, policy.Options{}, report.PodBlocked, report.ReasonOrphaned, "--force"},
+		"orphan, forced":     {pod{elsewhere, daemon}, policy.Options{Force: true}, report.PodEvict, report.ReasonOrphaned, ""},
+		"mirror":             {pod{mirror}, policy.Options{Force: true}, report.PodSkip, report.ReasonMirror, ""},
+		"not selected":       {nil, nothing, report.PodSkip, report.ReasonNotSelected, ""},
+		"hotplug":            {pod{scratch, fixture.Labels("kubevirt.io", "hotplug-disk")}, nothing, report.PodEvict, report.ReasonHotplug, ""},
+		"overdue":            {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTime: time.Minute}, report.PodSkip, report.ReasonLongTerminating, ""},
+		"not overdue enough": {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTime: 2 * time.Hour}, report.PodEvict, report.ReasonManaged, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			set := &appsv1.DaemonSet{ObjectMeta: fixture.Meta(cluster.KindDaemonSet, fixture.Namespace, "owner")}
+			got := planN1(tc.options, twoNodes(set, fixture.Pod("p", "n1", tc.pod...))...).Pods[0]
+			if got.Action != tc.action || got.Reason != tc.reason || got.Flag != tc.flag {
+				t.Errorf("got %+v, want %s for reason %s with flag %q", got.Pod, tc.action, tc.reason, tc.flag)
+			}
+		})
+	}
+}
+
+// served returns a pod on n1, a Service in front of it, and a reference to that.
+func served(name string) (*corev1.Pod, *corev1.Service, *admissionv1.ServiceReference) {
+	service := &corev1.Service{ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, name), Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}}
+	return managed(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{Namespace: fixture.Namespace, Name: name}
+}
+
+func TestWavesAndWarnings(t *testing.T) {
+	backend, service, ref := served("policy")
+	hook := &admissionv1.ValidatingWebhookConfiguration{
+		ObjectMeta: fixture.Meta(cluster.KindValidatingWebhook, "", "gatekeeper"),
+		Webhooks:   []admissionv1.ValidatingWebhook{{ClientConfig: admissionv1.WebhookClientConfig{Service: ref}}},
+	}
+	n := planN1(policy.Options{}, twoNodes(backend, service, hook,
+		managed("import", "n1", fixture.Labels("cdi.kubevirt.io", "importer")),
+		managed("picky", "n1", fixture.Selects("disk", "nvme")),
+		managed("dns", "n1", fixture.Priority(criticalPriority)),
+		managed("mon", "n1", fixture.Labels("app", "rook-ceph-mon")),
+		managed("api", "n1", fixture.Labels("kubevirt.io", "virt-api"), fixture.Priority(criticalPriority)))...)
+	want := map[string]Wave{"dns": WaveCritical, "mon": WaveInfrastructure, "policy": WaveInfrastructure, "api": WaveKubeVirt}
+	for _, pod := range n.Pods {
+		if pod.Wave != want[pod.Name] {
+			t.Errorf("%s is in wave %d, want %d", pod.Name, pod.Wave, want[pod.Name])
+		}
+	}
+	wantWarning(t, n, "fail-closed", "gatekeeper")
+	wantWarning(t, n, "CDI", "default/import")
+	wantWarning(t, n, "default/picky", "Pending", "disk")
+}
+
+func TestASingleNodeKeepsTheUserIn(t *testing.T) {
+	objects := []cluster.Object{fixture.Node("n1"), managed("router", "n1", fixture.InNamespace("openshift-ingress"))}
+	for name, group := range map[string]string{"oauth": "oauth.openshift.io", "virt": "subresources.kubevirt.io"} {
+		pod, service, ref := served(name)
+		api := &cluster.APIService{ObjectMeta: fixture.Meta(cluster.KindAPIService, "", name), Spec: cluster.APIServiceSpec{Group: group, Service: ref}}
+		objects = append(objects, pod, service, api)
+	}
+	n := planN1(policy.Options{}, objects...)
+	for _, pod := range n.Pods {
+		if kept := pod.Reason == report.ReasonClusterAccess; kept == (pod.Name == "virt") {
+			t.Errorf("got %+v", pod.Pod)
+		}
+	}
+	wantWarning(t, n, "certificate")
+	for _, pod := range planN1(policy.Options{}, append(objects, fixture.Node("n2"))...).Pods {
+		if pod.Action != report.PodEvict {
+			t.Errorf("with a second node: got %+v", pod.Pod)
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package plan
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func TestStrategyTable(t *testing.T) {
+	type guest = []fixture.GuestOption
+	var (
+		none       = strategy(virtv1.EvictionStrategyNone)
+		ifPossible = strategy(virtv1.EvictionStrategyLiveMigrateIfPossible)
+		external   = strategy(virtv1.EvictionStrategyExternal)
+		restart    = policy.Options{RestartUnmovable: true}
+		stop       = policy.Options{StopUnmovable: true}
+		both       = policy.Options{RestartUnmovable: true, StopUnmovable: true}
+	)
+	for name, tc := range map[string]struct {
+		guest   guest
+		options policy.Options
+		action  report.VMAction
+		reason  report.Reason
+		flag    string
+	}{
+		"LiveMigrate":                          {nil, both, report.VMMigrate, report.ReasonLiveMigratable, ""},
+		"LiveMigrate, unmigratable":            {guest{unmigratable}, policy.Options{}, report.VMBlocked, report.ReasonNotMigratable, "--unmovable=restart"},
+		"LiveMigrate, unmigratable, restart":   {guest{unmigratable}, both, report.VMRestart, report.ReasonNotMigratable, ""},
+		"LiveMigrate, unmigratable, stop":      {guest{unmigratable}, stop, report.VMStop, report.ReasonNotMigratable, ""},
+		"LiveMigrate, pinned":                  {guest{pinned()}, policy.Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--unmovable=stop"},
+		"LiveMigrate, pinned, only restart":    {guest{pinned()}, restart, report.VMBlocked, report.ReasonNoTargetNode, "--unmovable=stop"},
+		"LiveMigrate, pinned, both":            {guest{pinned()}, both, report.VMStop, report.ReasonNoTargetNode, ""},
+		"LiveMigrate, pinned, best effort":     {guest{pinned()}, policy.Options{BestEffort: true}, report.VMMigrate, report.ReasonBestEffort, ""},
+		"best effort overrides nothing else":   {guest{unmigratable}, policy.Options{BestEffort: true}, report.VMBlocked, report.ReasonNotMigratable, "--unmovable=restart"},
+		"IfPossible":                           {guest{ifPossible}, policy.Options{}, report.VMMigrate, report.ReasonLiveMigratable, ""},
+		"IfPossible, unmigratable":             {guest{ifPossible, unmigratable}, policy.Options{}, report.VMRestart, report.ReasonNotMigratable, ""},
+		"IfPossible, unmigratable and pinned":  {guest{ifPossible, unmigratable, pinned()}, policy.Options{}, report.VMBlocked, report.ReasonNotMigratable, "--unmovable=stop"},
+		"IfPossible, pinned":                   {guest{ifPossible, pinned()}, policy.Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--unmovable=stop"},
+		"None":                                 {guest{none}, stop, report.VMRestart, report.ReasonStrategyNone, ""},
+		"None, migrate all":                    {guest{none}, policy.Options{MigrateAll: true}, report.VMMigrate, report.ReasonLiveMigratable, ""},
+		"None, migrate all, unmigratable":      {guest{none, unmigratable}, policy.Options{MigrateAll: true}, report.VMRestart, report.ReasonNotMigratable, ""},
+		"None, pinned":                         {guest{none, pinned()}, restart, report.VMBlocked, report.ReasonStrategyNone, "--unmovable=stop"},
+		"None, pinned, stop":                   {guest{none, pinned()}, stop, report.VMStop, report.ReasonStrategyNone, ""},
+		"None, could restart on the same node": {guest{none, fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable))}, policy.Options{}, report.VMBlocked, report.ReasonStrategyNone, "--migrate-all"},
+		"External":                             {guest{external}, both, report.VMHandover, report.ReasonExternal, ""},
+		"External, unmigratable":               {guest{external, unmigratable}, both, report.VMHandover, report.ReasonExternal, ""},
+		"annotated migrate":                    {guest{none, annotated("migrate")}, policy.Options{}, report.VMMigrate, report.ReasonLiveMigratable, ""},
+		"annotated migrate, unmigratable":      {guest{unmigratable, annotated("migrate")}, both, report.VMBlocked, report.ReasonNotMigratable, ""},
+		"annotated restart":                    {guest{annotated("restart")}, policy.Options{}, report.VMRestart, report.ReasonAnnotated, ""},
+		"annotated restart, pinned":            {guest{pinned(), annotated("restart")}, both, report.VMBlocked, report.ReasonAnnotated, ""},
+		"annotated stop":                       {guest{annotated("stop")}, policy.Options{}, report.VMStop, report.ReasonAnnotated, ""},
+		"annotated block":                      {guest{annotated("block")}, both, report.VMBlocked, report.ReasonAnnotated, ""},
+		"annotated with a typo":                {guest{annotated("Stop")}, both, report.VMBlocked, report.ReasonInvalidAnnotation, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			vm := planN1(tc.options, twoNodes(fixture.VM("a", "n1", tc.guest...))...).VMs[0]
+			if vm.Action != tc.action || vm.Reason != tc.reason || vm.Flag != tc.flag {
+				t.Errorf("got %s %+v, want %s for reason %s with flag %q", vm.Action, vm.Why, tc.action, tc.reason, tc.flag)
+			}
+			if vm.Action == report.VMBlocked && vm.Remedy == "" {
+				t.Errorf("the blocker has no remedy: %+v", vm.Why)
+			}
+		})
+	}
+}
+
+func TestVMsThatCouldNotComeBack(t *testing.T) {
+	for name, change := range map[string]func(*fixture.Guest){
+		"bare": func(g *fixture.Guest) { g.VM, g.VMI.OwnerReferences = nil, nil },
+		"Once": func(g *fixture.Guest) { g.VM.Spec.RunStrategy = new(virtv1.RunStrategyOnce) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			stuck, free := fixture.VM("a", "n1", unmigratable), fixture.VM("b", "n1")
+			change(stuck)
+			change(free)
+			vm := planN1(policy.Options{RestartUnmovable: true, StopUnmovable: true}, twoNodes(stuck)...).VMs[0]
+			if vm.Action != report.VMBlocked || vm.Flag != "--discard-vm=default/a" {
+				t.Errorf("without consent: %s %+v", vm.Action, vm.Why)
+			}
+			discard := []types.NamespacedName{{Namespace: "default", Name: "a"}, {Namespace: "default", Name: "b"}}
+			vms := planN1(policy.Options{DiscardVMs: discard}, twoNodes(stuck, free)...).VMs
+			if vms[0].Action != report.VMStop || !vms[0].Unrecorded() || vms[1].Action != report.VMMigrate {
+				t.Errorf("with consent: got %s and %s, want the one that can still to migrate", vms[0].Action, vms[1].Action)
+			}
+		})
+	}
+}
+
+func TestBlockOnTheVMBeatsTheVMI(t *testing.T) {
+	g := fixture.VM("a", "n1", annotated("stop"))
+	g.VM.Annotations = map[string]string{OnDrainAnnotation: "block"}
+	vm := planN1(policy.Options{}, twoNodes(g)...).VMs[0]
+	if vm.Action != report.VMBlocked {
+		t.Fatalf("got %s", vm.Action)
+	}
+	wantWords(t, vm.Remedy, "annotate vm a")
+}
+
+func TestAMigrationNeverBecomesAShutdown(t *testing.T) {
+	g := fixture.VM("a", "n1", pinned())
+	options := policy.Options{RestartUnmovable: true, StopUnmovable: true}
+	vm := New(fixture.Snapshot(twoNodes(g)...), &options, Hints{Migrating: sets.New(g.VMI.UID)}).Drain("n1")[0].VMs[0]
+	if vm.Action != report.VMBlocked {
+		t.Errorf("got %s for a VM that was to migrate and has lost its target", vm.Action)
+	}
+}
+
+func TestAVMThatWouldNeverStartAgainIsBlocked(t *testing.T) {
+	g := fixture.VM("a", "n1", unmigratable)
+	g.VM.Spec.Template.Spec.NodeSelector = map[string]string{"rack": "gone"}
+	vm := planN1(policy.Options{RestartUnmovable: true, StopUnmovable: true}, twoNodes(g)...).VMs[0]
+	if vm.Action != report.VMBlocked || vm.Reason != report.ReasonNoColdStart || len(vm.Rejected) == 0 {
+		t.Errorf("got %+v", vm.VM)
+	}
+}
+
+func TestARecordIsNeverOverwritten(t *testing.T) {
+	g := fixture.VM("a", "n1", unmigratable)
+	undo.Halt(g.VM, "n2", "an-earlier-vmi")
+	g.VM.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
+	vm := planN1(policy.Options{StopUnmovable: true}, twoNodes(g)...).VMs[0]
+	if vm.Reason != report.ReasonOtherMaintenance || vm.Remedy != "kubectl vmdrain restore n2" {
+		t.Errorf("got %s %+v", vm.Action, vm.Why)
+	}
+}
+
+func TestVMsWithNothingToDecide(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change func(*fixture.Guest)
+		reason report.Reason
+	}{
+		"starting":           {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Scheduled }, report.ReasonStarting},
+		"without a node yet": {func(g *fixture.Guest) { g.VMI.Status.Phase, g.VMI.Status.NodeName = virtv1.Scheduling, "" }, report.ReasonStarting},
+		"not yet assessed":   {func(g *fixture.Guest) { g.VMI.Status.Conditions = nil }, report.ReasonStarting},
+		"being deleted":      {func(g *fixture.Guest) { fixture.Terminating()(g.Launcher) }, report.ReasonShuttingDown},
+		"ended, pod alive":   {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Succeeded }, report.ReasonShuttingDown},
+		"left, pod alive":    {func(g *fixture.Guest) { g.VMI.Status.NodeName = "n2" }, report.ReasonLeaving},
+		"restart requested": {func(g *fixture.Guest) {
+			undo.MarkRestart(g.VM, "n1", g.VMI.UID)
+			g.VM.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StopRequest}}
+		}, report.ReasonResumed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyLiveMigrateIfPossible))
+			tc.change(g)
+			n := planN1(policy.Options{Force: true, DeleteEmptyDirData: true}, twoNodes(g)...)
+			if len(n.VMs) != 1 || !n.VMs[0].Underway || n.VMs[0].Done || n.VMs[0].Reason != tc.reason || len(n.Pods) != 0 {
+				t.Errorf("got %+v, want one VM that is waited for as %s, and no pod", n.Report(), tc.reason)
+			}
+		})
+	}
+}
+
+func TestAFinishedVMIIsNoVM(t *testing.T) {
+	g := fixture.VM("a", "n1")
+	g.VMI.Status.Phase, g.Launcher.Status.Phase = virtv1.Failed, corev1.PodFailed
+	if n := planN1(policy.Options{}, twoNodes(g)...); len(n.VMs) != 0 || n.Pods[0].Action != report.PodSkip {
+		t.Errorf("got %+v", n.Report())
+	}
+}
+
+func TestLostDisksAreWarnedOf(t *testing.T) {
+	scratch := func(vmi *cluster.VMI) {
+		vmi.Spec.Volumes = []virtv1.Volume{{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}}}
+	}
+	wantWarning(t, planN1(policy.Options{}, twoNodes(fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone), scratch))...), "default/a", "scratch")
+}

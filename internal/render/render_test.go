@@ -1,0 +1,194 @@
+package render
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func golden(t *testing.T, name, got string) {
+	t.Helper()
+	path := filepath.Join("testdata", name+".txt")
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(want), got); diff != "" {
+		t.Errorf("%s differs; if that is meant, run with -update:\n%s", path, diff)
+	}
+}
+
+func retry(flags []string) string { return "kubectl vmdrain n1 " + strings.Join(flags, " ") }
+
+func noon() time.Time { return time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC) }
+
+func vmRef(name string) report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: "prod", Name: name}
+}
+
+// busyNode has a number of routine VMs, and one of everything else that is no blocker.
+func busyNode(name string, vms int) report.Node {
+	n := report.NewNode(name, report.Drainable)
+	n.Warnings = []string{"the replacement of monitoring/prometheus-0 will stay Pending (n2, n3: volume prometheus-data is not reachable from there)"}
+	for i := range vms {
+		n.VMs = append(n.VMs, report.VM{
+			Namespace: "prod", Name: fmt.Sprint("app-", i), Action: report.VMMigrate, Target: fmt.Sprint("n", 2+i%2),
+			MemoryBytes: 4 << 30, Why: report.Why{Reason: report.ReasonLiveMigratable},
+		})
+	}
+	n.VMs = append(n.VMs, report.VM{Namespace: "ml", Name: "trainer", Action: report.VMStop, MemoryBytes: 64 << 30, Why: report.Why{
+		Reason: report.ReasonNotMigratable, Message: "it cannot live-migrate (VMI uses a PCI host device); it is down until the node is restored",
+	}})
+	for i := range 40 {
+		n.Pods = append(n.Pods, report.Pod{Namespace: fmt.Sprint("team", i/5), Name: fmt.Sprint("web-", i), Action: report.PodEvict, Why: report.Why{Reason: report.ReasonManaged}})
+	}
+	n.Pods = append(n.Pods, report.Pod{Namespace: "kubevirt", Name: "virt-handler-x", Action: report.PodSkip, Why: report.Why{Reason: report.ReasonDaemonSet}})
+	n.Budgets = []report.Budget{
+		{Namespace: "team0", Name: "web", Action: report.BudgetRespect},
+		{Namespace: "shop", Name: "billing", Action: report.BudgetRelax, Why: report.Why{
+			Message: "minAvailable 1: Deployment billing has a single replica, which is down until its replacement is Ready",
+		}},
+	}
+	return n
+}
+
+func blockedNode() report.Node {
+	n := busyNode("n1", 3)
+	n.Result = report.Blocked
+	for _, name := range []string{"dc01", "dc02"} {
+		n.VMs = append(n.VMs, report.VM{Namespace: "win", Name: name, Action: report.VMBlocked, Why: report.Why{
+			Reason: report.ReasonNoTargetNode, Message: "no node can take it", Flag: "--unmovable=stop",
+			Remedy: "kubectl uncordon n3\nto keep it off until the restore: kubectl vmdrain n1 --unmovable=stop",
+		}, Rejected: []report.Rejection{
+			{Nodes: []string{"n2"}, Message: "needs TSC 2419.2 MHz; n2 has 2592 MHz and cannot scale"}, {Nodes: []string{"n3"}, Message: "cordoned"},
+		}})
+	}
+	n.Pods = append(n.Pods, report.Pod{Namespace: "dev", Name: "debug", Action: report.PodBlocked, Why: report.Why{
+		Reason: report.ReasonUnmanaged, Message: "it has no controller, so nothing will replace it", Flag: "--force", Remedy: "to evict it all the same: kubectl vmdrain n1 --force",
+	}})
+	return n
+}
+
+func finished(n report.Node, result report.Result) report.Node {
+	n.Result = result
+	for i := range n.VMs {
+		n.VMs[i].Done = true
+	}
+	for i := range n.Pods {
+		n.Pods[i].Done = n.Pods[i].Action == report.PodEvict
+	}
+	return n
+}
+
+func reportOf(result report.Result, cause string, nodes ...report.Node) *report.Report {
+	r := report.New(result)
+	r.Error, r.Nodes = cause, nodes
+	return r
+}
+
+func TestReports(t *testing.T) {
+	stuck := busyNode("n1", 3)
+	stuck.Result, stuck.VMs[0].Done, stuck.VMs[1].Done = report.Incomplete, true, true
+	stuck.Remaining = []report.Finding{
+		{Object: vmRef("app-2"), Why: report.Why{Reason: report.ReasonMigrationFailed, Message: "it still runs here after 3 failed migrations: connection reset", Remedy: "kubectl describe vmim -n prod"}},
+	}
+	for _, pod := range stuck.Pods[:40] {
+		ref := report.Object{Kind: report.KindPod, Namespace: pod.Namespace, Name: pod.Name}
+		stuck.Remaining = append(stuck.Remaining, report.Finding{Object: ref, Why: report.Why{Reason: report.ReasonQueued, Message: "no pod goes while a VM is left"}})
+	}
+	half := report.NewNode("n1", report.Incomplete)
+	half.Undone = []report.Finding{{Object: report.Object{Kind: report.KindNode, Name: "n1"}, Why: report.Why{Message: "taint a:NoExecute removed"}}}
+	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
+		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Remedy: "kubectl vmdrain restore n1 --uncordon",
+	}}}
+	for _, columns := range []int{80, 200} {
+		style := Style{Width: columns}
+		for name, text := range map[string]string{
+			"plan":       Drain(reportOf(report.Drainable, "", busyNode("n1", 3)), style, retry),
+			"plan-large": Drain(reportOf(report.Drainable, "", busyNode("n1", 200)), style, retry),
+			"blocked":    Drain(reportOf(report.Blocked, "", blockedNode()), style, retry),
+			"drained":    Drain(reportOf(report.Drained, "", finished(busyNode("n1", 3), report.Drained)), style, retry),
+			"incomplete": Drain(reportOf(report.Incomplete, "incomplete: what remains cannot be done", stuck), style, retry),
+			"check":      Check(reportOf(report.Blocked, "", blockedNode(), busyNode("worker-2", 20)), style),
+			"roll":       Roll(reportOf(report.Drainable, "", busyNode("n4", 1), busyNode("n1", 8)), style, retry),
+			"restore":    Restore(reportOf(report.Incomplete, "not everything could be put back", half), style),
+		} {
+			golden(t, fmt.Sprint(name, "-", columns), text)
+			for line := range strings.Lines(text) {
+				if width(line) > columns+1 {
+					t.Errorf("%s: a line is wider than %d columns: %q", name, columns, line)
+				}
+			}
+		}
+	}
+}
+
+func TestStatus(t *testing.T) {
+	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: 7, Total: 200}, Pods: report.Count{Total: 250}, Estimate: 42 * time.Minute}
+	for i, name := range []string{"db", "a-very-long-name-such-as-a-generator-would-give-a-machine"} {
+		progress.Migrations = append(progress.Migrations, report.Migration{
+			VM: vmRef(name), MemoryBytes: 16 << 30, Target: []string{"worker-12.dc1.example.com", ""}[i], Phase: []string{"Running", "PreparingTarget"}[i], Since: noon(),
+		})
+	}
+	for i := range 30 {
+		progress.Waiting = append(progress.Waiting, report.Finding{Object: vmRef(fmt.Sprint("w", i)), Why: report.Why{Message: fmt.Sprint("waiting for thing ", min(i, 20))}})
+	}
+	for _, columns := range []int{80, 200} {
+		golden(t, fmt.Sprint("status-", columns), Status("n1", progress, noon(), noon().Add(95*time.Second), columns, 24)+"\n")
+	}
+	// The spinner can erase only what neither wraps nor scrolls.
+	for columns := 10; columns < 130; columns++ {
+		lines := strings.Split(Status("n1", progress, noon(), noon(), columns, 8), "\n")
+		for _, line := range lines {
+			if len(line) >= columns || len(lines) >= 8 {
+				t.Fatalf("does not fit %d by 8: %q", columns, lines)
+			}
+		}
+	}
+}
+
+func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
+	const hostile = "a\x1b[2J\r\n\u009b\u202eb"
+	why := report.Why{Reason: hostile, Message: hostile, Remedy: hostile + ": kubectl " + hostile}
+	n := report.NewNode(hostile, report.Blocked)
+	n.Warnings = []string{hostile}
+	n.VMs = []report.VM{{Name: hostile, Action: report.VMBlocked, Why: why}, {Name: hostile, Target: hostile, Action: report.VMRestart, Why: why}}
+	event := report.Event{Type: report.EventWarning, Object: vmRef(hostile), Message: hostile}
+	var log bytes.Buffer
+	Lines{Out: &log}.Show(event)
+	progress := report.Progress{Waiting: []report.Finding{{Why: why}}, Migrations: []report.Migration{{VM: vmRef(hostile), Phase: hostile}}}
+	r := reportOf(report.Blocked, "", n)
+	for _, text := range []string{
+		Drain(r, Style{}, retry), Check(r, Style{}), Roll(r, Style{}, retry), History(event, Style{}), log.String(), Status(hostile, progress, noon(), noon(), 80, 24),
+	} {
+		if strings.ContainsAny(text, "\x1b\r\u009b\u202e") {
+			t.Errorf("a control character got through: %q", text)
+		}
+	}
+}
+
+func TestStyle(t *testing.T) {
+	r := reportOf(report.Blocked, "", blockedNode())
+	if text := Drain(r, Style{Tool: "oc"}, retry); strings.Contains(text, "kubectl") || !strings.Contains(text, "oc adm uncordon n3") {
+		t.Errorf("the commands are not oc's:\n%s", text)
+	}
+	if !strings.Contains(Drain(r, Style{Color: true}, retry), "\x1b[1;31mBlockers on n1\x1b[0m") {
+		t.Error("blockers are not red")
+	}
+}
