@@ -1,0 +1,89 @@
+// Command events drains a node with package drain, and prints what happens.
+//
+//	go run ./examples/events NODE
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	if len(args) != 1 {
+		return errors.New("give the name of one node")
+	}
+	// A cancelled drain closes the budgets that it opened before it returns.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
+	if err != nil {
+		return err
+	}
+	client, err := drain.NewClient(config)
+	if err != nil {
+		return err
+	}
+	result, err := client.Drain(ctx, drain.Nodes{Names: args}, drain.Options{Timeout: time.Hour, OnEvent: show})
+	for _, node := range result.Nodes {
+		explain(node)
+	}
+	if errors.Is(err, drain.ErrIncomplete) {
+		return fmt.Errorf("%w; run it again to carry on", err)
+	}
+	return err
+}
+
+func show(event report.Event) {
+	switch event.Type {
+	case report.EventPlanned:
+		for _, node := range event.Plan.Nodes {
+			for _, vm := range node.VMs {
+				fmt.Printf("plan: %s %s/%s\n", vm.Action, vm.Namespace, vm.Name)
+			}
+		}
+	case report.EventProgress:
+		// These come often, and suit a display that redraws itself.
+	default:
+		fmt.Printf("%s %s: %s\n", event.Type, event.Object, event.Message)
+	}
+}
+
+func explain(node report.Node) {
+	fmt.Printf("%s is %s\n", node.Name, node.Result)
+	for _, vm := range node.VMs {
+		if vm.Action == report.VMBlocked {
+			fmt.Printf("  VM %s/%s: %s\n", vm.Namespace, vm.Name, vm.Message)
+		}
+	}
+	for _, pod := range node.Pods {
+		if pod.Action == report.PodBlocked {
+			fmt.Printf("  pod %s/%s: %s\n", pod.Namespace, pod.Name, pod.Message)
+		}
+	}
+	for _, budget := range node.Budgets {
+		if budget.Action == report.BudgetBlocked {
+			fmt.Printf("  PDB %s/%s: %s\n", budget.Namespace, budget.Name, budget.Message)
+		}
+	}
+	for _, finding := range slices.Concat(node.Blockers, node.Remaining, node.Unrestored) {
+		fmt.Printf("  %s %s: %s\n", finding.Kind, finding.Object, finding.Message)
+	}
+}

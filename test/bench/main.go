@@ -1,0 +1,86 @@
+// Command bench measures drains in the lab, where a migration is a timer.
+//
+// It drains a busy node with the plugin, and the same node with kubectl drain.
+// With -scale it drains ever larger nodes with the plugin alone.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+)
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	scale := flag.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
+	seed := flag.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
+	pluginDir := flag.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
+	flag.Parse()
+
+	dir, err := filepath.Abs(*pluginDir)
+	if err != nil {
+		return err
+	}
+	if _, err := exec.LookPath(filepath.Join(dir, "kubectl-vmdrain")); err != nil {
+		return fmt.Errorf("build the plugin first, or set -plugin-dir: %w", err)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	l, err := lab.Start(ctx, lab.Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Stop()) }()
+
+	b := bench{lab: l, pluginDir: dir}
+	if *scale {
+		return b.scale(ctx)
+	}
+	return b.compare(ctx, *seed)
+}
+
+func (b bench) compare(ctx context.Context, seed uint64) error {
+	load := busyNode(seed)
+	fmt.Printf("%d VMs and %d pods, seed %d. The floor for the copies is %.1f s.\n\n", len(load.guests), load.pods(), seed, load.floor().Seconds())
+	ours, err := b.measure(ctx, load, "vmdrain", drainedNode)
+	if err != nil {
+		return err
+	}
+	theirs, err := b.measure(ctx, load, "drain", drainedNode, "--ignore-daemonsets", "--delete-emptydir-data")
+	if err != nil {
+		return err
+	}
+	const row = "%-16s %7.1f s %9.2f %9d\n"
+	fmt.Printf("%-16s %9s %9s %9s\n", "", "TIME", "x FLOOR", "REQUESTS")
+	fmt.Printf(row, "kubectl vmdrain", ours.wall.Seconds(), ours.wall.Seconds()/load.floor().Seconds(), ours.requests)
+	fmt.Printf(row, "kubectl drain", theirs.wall.Seconds(), theirs.wall.Seconds()/load.floor().Seconds(), theirs.requests)
+	fmt.Printf("%-16s %9.2f %9s %9.2f\n", "ratio", ours.wall.Seconds()/theirs.wall.Seconds(), "", float64(ours.requests)/float64(theirs.requests))
+	return nil
+}
+
+func (b bench) scale(ctx context.Context) error {
+	fmt.Printf("%5s %5s %9s %9s %9s %9s\n", "VMS", "PODS", "TIME", "REQUESTS", "CPU", "PEAK RSS")
+	for _, factor := range []int{1, 5, 10} {
+		load := scaledNode(factor)
+		c, err := b.measure(ctx, load, "vmdrain", drainedNode)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%5d %5d %7.1f s %9d %7.1f s %9s\n", len(load.guests), load.pods(), c.wall.Seconds(), c.requests, c.cpu.Seconds(), c.peakRSS)
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package e2e
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+)
+
+func TestShellExample(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", build.VM("slow").With(knob.CopyTime.To(4*time.Second)), build.Deployment("solo", 1), build.PDB("solo"))
+	maintain := func(node string, command ...string) *result {
+		r := c.program(filepath.Join(checkout, "examples", "maintain-node.sh"), append([]string{node}, command...)...)
+		r.cmd.Env = append(r.cmd.Env, "TIMEOUT=3s", "PAUSE=0")
+		return r.start().wait()
+	}
+
+	maintain("n1", "kubectl", "get", "node", "n1").wantExit(exitOK).wantOutput("attempt 1 on n1 left work to do", "SchedulingDisabled")
+	if copies := c.Ledger.Copies(); len(copies) != 1 || c.running()["slow"] != "n2" || c.node("n1").Spec.Unschedulable {
+		t.Errorf("want one copy for all attempts, and n1 back in service; got the copies %v", copies)
+	}
+
+	c.addOn("n2", build.VM("pinned").With(knob.NotMigratable.To("HostDeviceNotLiveMigratable")))
+	maintain("n2", "kubectl", "cordon", "n2").wantExit(exitBlocked).wantOutput("n2 is blocked")
+	if c.node("n2").Spec.Unschedulable {
+		t.Error("the command ran on a blocked node")
+	}
+	maintain("absent", "true").wantExit(exitError)
+	maintain("n1", "false").wantExit(exitIncomplete).wantOutput("stays drained")
+}
+
+func TestGoExample(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	program := filepath.Join(t.TempDir(), "events")
+	runIn(t, checkout, "go", "build", "-o", program, "./examples/events")
+	c.add(build.Node("n1"))
+	c.addOn("n1", build.VM("a"))
+
+	c.program(program, "n1").start().wait().wantExit(exitError).wantOutput("n1 is blocked", "VM default/a: ")
+	c.add(build.Node("n2"))
+	c.program(program, "n1").start().wait().wantExit(exitOK).wantOutput("plan: migrate default/a", "Migrating default/a", "Done default/a", "n1 is drained")
+	if on := c.running()["a"]; on != "n2" {
+		t.Errorf("the VM runs on %q", on)
+	}
+}
