@@ -28,6 +28,7 @@ type Terminal struct {
 
 	mu       sync.Mutex
 	history  strings.Builder
+	written  bool
 	progress report.Progress
 	node     string
 }
@@ -68,6 +69,7 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 
 func (t *Terminal) flush() {
 	fmt.Fprint(t.out, t.history.String())
+	t.written = t.written || t.history.Len() > 0
 	t.history.Reset()
 }
 
@@ -76,7 +78,9 @@ func (t *Terminal) Close() {
 	t.spinner.Stop()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.flush()
+	if t.flush(); t.written {
+		fmt.Fprintln(t.out) // It sets the result apart.
+	}
 }
 
 // History returns what stays on a terminal of an event. What the live status

@@ -1,0 +1,74 @@
+package move
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func moveOf(g *fixture.Guest) Move { return Move{VMI: g.VMI, Launcher: g.Launcher} }
+
+func TestAMigrationsNameFollowsFromTheSnapshot(t *testing.T) {
+	g := fixture.VM(strings.Repeat("a", 39)+"."+strings.Repeat("b", 20), "n1")
+	node := strings.Repeat("long.", 20) + "example"
+	first := New(fixture.Snapshot(g), node, moveOf(g), 1)
+	if again := New(fixture.Snapshot(g), node, moveOf(g), 1); again.Name != first.Name {
+		t.Errorf("a repeated request is named %s, and the first %s", again.Name, first.Name)
+	}
+	if second := New(fixture.Snapshot(g, first), node, moveOf(g), 2); second.Name == first.Name {
+		t.Error("a second attempt has the name of the first")
+	}
+	if problems := append(validation.IsDNS1123Label(first.Name), validation.IsValidLabelValue(first.Labels[NodeLabel])...); len(problems) > 0 {
+		t.Error(problems)
+	}
+}
+
+func TestQueuedIsToldFromStuck(t *testing.T) {
+	type state = virtv1.VirtualMachineInstanceMigrationState
+	now := metav1.NewTime(fixture.Now())
+	refused := func(pod *corev1.Pod) {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"}}
+	}
+	preempting := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "n2" }
+	noImage := func(pod *corev1.Pod) {
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}
+	}
+	for name, tc := range map[string]struct {
+		target *corev1.Pod
+		state  *state
+		others int
+		want   loop.State
+		reason report.Reason
+	}{
+		"just created":            {want: loop.Waiting, reason: report.ReasonMigrating},
+		"behind running copies":   {others: 2, want: loop.Working, reason: report.ReasonMigrating},
+		"unschedulable":           {target: fixture.Pod("t", "", refused), want: loop.Waiting, reason: report.ReasonTargetStuck},
+		"preempting":              {target: fixture.Pod("t", "", refused, preempting), want: loop.Waiting, reason: report.ReasonMigrating},
+		"no image":                {target: fixture.Pod("t", "n2", noImage), want: loop.Waiting, reason: report.ReasonTargetStuck},
+		"copying":                 {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "ours", StartTimestamp: &now}, want: loop.Working, reason: report.ReasonMigrating},
+		"with an earlier's state": {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "earlier", StartTimestamp: &now}, want: loop.Waiting, reason: report.ReasonMigrating},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := fixture.VM("a", "n1")
+			g.VMI.Status.MigrationState = tc.state
+			objects := []cluster.Object{g}
+			for i := range tc.others {
+				other := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, "other", string(rune('a'+i)))}
+				other.Status.Phase, objects = virtv1.MigrationRunning, append(objects, other)
+			}
+			got := diagnose(fixture.Snapshot(objects...), moveOf(g), &cluster.Migration{ObjectMeta: metav1.ObjectMeta{UID: "ours"}}, tc.target)
+			if got.State != tc.want || got.Reason != tc.reason {
+				t.Errorf("got %+v, want state %d for reason %s", got, tc.want, tc.reason)
+			}
+		})
+	}
+}

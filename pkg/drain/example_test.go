@@ -1,0 +1,75 @@
+package drain_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func newClient() *drain.Client {
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err := drain.NewClient(config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return client
+}
+
+// An operator gives each attempt a short timeout, and tries again later. The
+// next attempt adopts the migrations that are still running.
+func ExampleClient_Drain() {
+	result, err := newClient().Drain(context.Background(), drain.Nodes{Names: []string{"n1"}}, drain.Options{
+		DeleteEmptyDirData: true,
+		Timeout:            90 * time.Second,
+		OnEvent: func(event report.Event) {
+			if event.Type == report.EventDone {
+				fmt.Println(event.Object, event.Message)
+			}
+		},
+	})
+	switch {
+	case err == nil:
+		fmt.Println("safe to reboot")
+	case errors.Is(err, drain.ErrIncomplete) && !errors.Is(err, drain.ErrNotRestored):
+		fmt.Println("try again:", result.Error)
+	default:
+		fmt.Println("needs a person:", err)
+	}
+}
+
+func ExampleClient_Check() {
+	result, err := newClient().Check(context.Background(), drain.Nodes{Selector: labels.Everything()}, drain.Options{})
+	if err != nil && !errors.Is(err, drain.ErrBlocked) {
+		log.Fatal(err)
+	}
+	for _, node := range result.Nodes {
+		for _, vm := range node.VMs {
+			if vm.Action == report.VMBlocked {
+				fmt.Printf("%s: %s/%s: %s\n", node.Name, vm.Namespace, vm.Name, vm.Message)
+			}
+		}
+	}
+}
+
+func ExampleClient_Restore() {
+	result, err := newClient().Restore(context.Background(), drain.Nodes{Names: []string{"n1"}}, drain.Options{BringBack: true})
+	for _, node := range result.Nodes {
+		for _, finding := range node.Unrestored {
+			fmt.Printf("%s: %s\n%s\n", finding.Object, finding.Message, finding.Remedy)
+		}
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
