@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"context"
+	"net/http"
 	"os/exec"
 	"regexp"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,4 +93,54 @@ func TestTwoDrainsTakeTurnsAtABudget(t *testing.T) {
 	c.wantDrainedBut("n1")
 	c.wantDrainedBut("n2")
 	wantNoDiff(t, "the fewest Ready pods", c.wantPutBack(before, 2).fewestHealthy(), 1)
+}
+
+func TestBudgetIsClosedEvenIfItsRecordIsWiped(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", build.Deployment("solo", 1), build.PDB("solo"))
+	before := c.budget("default", "solo")
+
+	view, evictions := c.stopAt(evictionResource)
+	drain := view.command("n1").start()
+	evictions.await()
+	c.kubectl("annotate", "pdb", "solo", "vmdrain.io/undo-")
+	evictions.open()
+
+	drain.wait().wantExit(exitOK)
+	c.wantDrainedBut("n1")
+	c.wantPutBack(before, 1)
+}
+
+// Some webhooks answer 500 to mean "wait".
+func TestBudgetIsClosedAfterEachRefusedEviction(t *testing.T) {
+	const refusals = 2
+	c, faults := newCluster(t, lab.Options{}).proxied()
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", build.Deployment("solo", 1), build.PDB("solo"))
+	before := c.budget("default", "solo")
+	var attempts atomic.Int32
+	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
+		if request.Resource == evictionResource && attempts.Add(1) <= refusals {
+			return proxy.Refuse(http.StatusInternalServerError)
+		}
+		return proxy.Pass()
+	})
+
+	c.vmdrain("n1").wantExit(exitOK)
+	c.wantDrainedBut("n1")
+	c.wantPutBack(before, refusals+1)
+}
+
+func TestBudgetIsJudgedAgainWhileWaiting(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", build.Deployment("web", 2).With(knob.StartTime.To(time.Hour)), build.PDB("web"))
+
+	drain := c.command("n1", "-o", "json").start()
+	c.eventually("a replacement has been placed", func() bool { return len(c.podsOn("n2")) == 1 })
+	c.must(c.Turn(t.Context(), &c.podsOn("n2")[0], knob.CrashLoop.To(true)))
+
+	drain.wait().wantExit(exitIncomplete).wantNoWritesTo(budgetResource).wantHeldBy(report.ReasonUnsatisfiable, "not working")
+	c.wantDrainedBut("n1", "web")
 }
