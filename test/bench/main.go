@@ -29,6 +29,7 @@ func run() (err error) {
 	scale := flag.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
 	seed := flag.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
 	pluginDir := flag.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
+	verbose := flag.Bool("v", false, "print each drain's output when it ends")
 	flag.Parse()
 
 	dir, err := filepath.Abs(*pluginDir)
@@ -46,7 +47,7 @@ func run() (err error) {
 	}
 	defer func() { err = errors.Join(err, l.Stop()) }()
 
-	b := bench{lab: l, pluginDir: dir}
+	b := bench{lab: l, pluginDir: dir, verbose: *verbose}
 	if *scale {
 		return b.scale(ctx)
 	}

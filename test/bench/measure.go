@@ -22,6 +22,7 @@ const stepLimit = 15 * time.Minute
 type bench struct {
 	lab       *lab.Lab
 	pluginDir string
+	verbose   bool
 }
 
 // cost is what one drain took.
@@ -78,6 +79,9 @@ func (b bench) kubectl(ctx context.Context, args []string) (cost, error) {
 		return cost{}, fmt.Errorf("%w\n%s", err, &output)
 	}
 	wall := time.Since(began)
+	if b.verbose {
+		fmt.Fprint(os.Stderr, &output)
+	}
 	requests, err := b.lab.Requests(mark)
 	return cost{wall: wall, cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), requests: len(requests), peakRSS: peak}, err
 }
