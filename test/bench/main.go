@@ -26,11 +26,15 @@ func main() {
 }
 
 func run() (err error) {
-	scale := flag.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
-	seed := flag.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
-	pluginDir := flag.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
-	verbose := flag.Bool("v", false, "print each drain's output when it ends")
-	flag.Parse()
+	// KubeVirt's client has put flags of its own on the global set.
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	scale := flags.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
+	seed := flags.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
+	pluginDir := flags.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
+	verbose := flags.Bool("v", false, "print each drain's output when it ends")
+	if err := flags.Parse(os.Args[1:]); err != nil {
+		return err
+	}
 
 	dir, err := filepath.Abs(*pluginDir)
 	if err != nil {
