@@ -13,6 +13,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -54,7 +55,11 @@ func (s *Session) look(ctx context.Context, runs []*nodeDrain) (*report.Report, 
 	nodes := plan.New(snapshot, s.Options, *runs[0].hints).Drain(names...)
 	planned := plan.Report(snapshot, nodes)
 	planned.DryRun = false
-	for i := range nodes {
+	for i, name := range names {
+		if planned.Result != report.Blocked {
+			// Such a record may stand for an open budget or an unfinished restart.
+			unrestored[i] = append(unrestored[i], unreadableRecords(snapshot, name, (*undo.UnreadableError).Names)...)
+		}
 		planned.Nodes[i].Unrestored = unrestored[i]
 	}
 	if planned.Result == report.Blocked || len(slices.Concat(unrestored...)) > 0 {
@@ -66,6 +71,9 @@ func (s *Session) look(ctx context.Context, runs []*nodeDrain) (*report.Report, 
 	for i, run := range runs {
 		run.ledger.update(snapshot, nodes[i])
 		run.commit(nodes[i])
+		for _, finding := range unreadableRecords(snapshot, names[i], (*undo.UnreadableError).Concerns) {
+			run.ledger.warn(finding.Kind + " " + finding.Object.String() + ": " + finding.Message)
+		}
 	}
 	s.Log.Planned(report.EventPlanned, planned, "draining "+strings.Join(names, ", "))
 	return nil, nil

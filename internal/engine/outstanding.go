@@ -97,7 +97,7 @@ func outstanding(s *cluster.Snapshot, name string, options *policy.Options) repo
 			note(loop.Ref(report.KindVM, vm), nil, "running again")
 		}
 	}
-	if n.Unrestored = append(n.Unrestored, unreadableRecords(s, name)...); len(n.Unrestored) > 0 {
+	if n.Unrestored = append(n.Unrestored, unreadableRecords(s, name, (*undo.UnreadableError).Concerns)...); len(n.Unrestored) > 0 {
 		n.Result = report.Incomplete
 	}
 	return n
@@ -130,11 +130,11 @@ func downVMs(s *cluster.Snapshot, node string) []*cluster.VM {
 	})
 }
 
-// unreadableRecords returns those that may belong to a node's maintenance.
-func unreadableRecords(s *cluster.Snapshot, name string) []report.Finding {
+// unreadableRecords returns a node's own, and the others that belong to its maintenance.
+func unreadableRecords(s *cluster.Snapshot, name string, belongs func(*undo.UnreadableError, string) bool) []report.Finding {
 	var findings []report.Finding
 	note := func(kind, resource string, o cluster.Object, unreadable *undo.UnreadableError) {
-		if unreadable != nil && (kind == report.KindNode || unreadable.Concerns(name)) {
+		if unreadable != nil && (kind == report.KindNode || belongs(unreadable, name)) {
 			findings = append(findings, report.Finding{Object: loop.Ref(kind, o), Why: unreadable.Why(resource, o)})
 		}
 	}

@@ -37,6 +37,7 @@ func (s *Session) Restore(ctx context.Context, names []string) (*report.Report, 
 
 // nodeRestore is the restore of one node.
 type nodeRestore struct {
+	session *Session
 	site    *work.Site
 	mover   *move.Mover
 	power   *power.Switch
@@ -53,7 +54,7 @@ type nodeRestore struct {
 func (s *Session) restore(ctx context.Context, name string) (report.Node, error) {
 	site, snapshot := s.Site(name), s.Cache.Snapshot()
 	r := &nodeRestore{
-		site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
+		session: s, site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
 		result: outstanding(snapshot, name, s.Options), down: len(downVMs(snapshot, name)),
 	}
 	limited, cancel := s.limit(ctx)
@@ -111,7 +112,7 @@ func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hol
 	if holds = append(holds, pending...); settled {
 		holds = slices.Concat(holds, r.startVMs(ctx, s), r.takeBack(ctx, s))
 	}
-	for _, finding := range unreadableRecords(s, name) {
+	for _, finding := range unreadableRecords(s, name, (*undo.UnreadableError).Concerns) {
 		holds = append(holds, loop.Explained(finding.Object, loop.Failed, finding.Why))
 	}
 	progress := report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
@@ -164,10 +165,13 @@ func (r *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []loop.
 	for _, vm := range downVMs(s, r.site.Node) {
 		var hold loop.Hold
 		var homeless bool
-		if component == "" {
+		switch {
+		case !r.session.mayWork(ctx, r.site.Node):
+			hold = notBegun(loop.Ref(report.KindVM, vm))
+		case component == "":
 			hold = r.power.Revive(ctx, s, vm)
 			homeless = hold.Reason == report.ReasonNoTargetNode
-		} else {
+		default:
 			hold = loop.On(loop.Ref(report.KindVM, vm), loop.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
 				Remedied("kubectl get pods -n %s", s.KubeVirts[0].Namespace)
 			homeless = unschedulable(s, component)

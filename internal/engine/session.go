@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -63,8 +64,10 @@ func (s *Session) Lock(ctx context.Context, nodes ...string) error {
 		s.user = s.Client.User(ctx)
 		host, _ := os.Hostname() // It only helps people to find the run.
 		holder := fmt.Sprintf("%s on %s (pid %d, run %s)", s.user, host, os.Getpid(), rand.String(5))
+		waited := false
 		for _, node := range nodes {
 			held, err := lock.Acquire(ctx, s.Client, node, holder, func(other string) {
+				waited = true
 				s.Log.For(node).Say(report.EventWaiting, loop.NodeRef(node), "locked by %s; waiting to see whether that run is alive", other)
 			})
 			if _, contended := errors.AsType[*lock.HeldError](err); contended {
@@ -74,8 +77,22 @@ func (s *Session) Lock(ctx context.Context, nodes ...string) error {
 			}
 			s.locks[node] = held
 		}
+		if waited {
+			return s.rereadRecords(ctx)
+		}
 		return nil
 	})
+}
+
+// rereadRecords catches up with the last writes of the run that had the lock.
+// They may be later than our lists, and the watches may be behind.
+func (s *Session) rereadRecords(ctx context.Context) error {
+	for _, kind := range []cluster.Kind{cluster.KindNode, cluster.KindBudget, cluster.KindVM, cluster.KindMigration} {
+		if err := s.Cache.Refresh(ctx, kind, metav1.ListOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close releases the locks and ends the watches.
@@ -138,6 +155,16 @@ func (s *Session) Guard(node string, step, onStale loop.Step) loop.Step {
 		s.Log.For(node).Progress(report.Progress{Stage: "Waiting for the API server"}, append(holds, hold))
 		return append(holds, hold), nil
 	}
+}
+
+// mayWork reports whether a step may begin on one more object. Requests outlive
+// a cancellation, so a step over many VMs would otherwise go on to the last.
+func (s *Session) mayWork(ctx context.Context, node string) bool {
+	return ctx.Err() == nil && s.locks[node].Check() == nil
+}
+
+func notBegun(object report.Object) loop.Hold {
+	return loop.On(object, loop.Queued, report.ReasonQueued, "its turn had not come")
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -30,6 +30,8 @@ func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.No
 			holds = append(holds, d.await(ctx, s, vm))
 		case vm.ShutsDown():
 			shutdowns = append(shutdowns, vm)
+		case vm.Action == report.VMHandover && !d.session.mayWork(ctx, d.site.Node):
+			holds = append(holds, notBegun(vm.Ref()))
 		case vm.Action == report.VMHandover:
 			holds = append(holds, d.power.HandOver(ctx, vm))
 		case vm.Action == report.VMMigrate:
@@ -52,6 +54,8 @@ func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.No
 			holds = append(holds, loop.On(vm.Ref(), loop.Queued, report.ReasonQueued, "it is not shut down %s", waitFor))
 		} else if hold, shut := d.budgetHold(n, vm); shut {
 			holds = append(holds, hold)
+		} else if !d.session.mayWork(ctx, d.site.Node) {
+			holds = append(holds, notBegun(vm.Ref()))
 		} else {
 			holds = append(holds, d.power.ShutDown(ctx, s, vm))
 		}

@@ -12,6 +12,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
@@ -136,11 +137,27 @@ func (c *Cache) Snapshot() *cluster.Snapshot {
 // Observe takes over an object from the reply to a request.
 func (c *Cache) Observe(o cluster.Object) {
 	cluster.Trim(o)
+	if m := c.mirrorOf(o); m != nil {
+		c.update(func() { m.observe(o) })
+	}
+}
+
+func (c *Cache) mirrorOf(o cluster.Object) *mirror {
 	for _, m := range c.kinds {
 		if reflect.TypeOf(m.New()) == reflect.TypeOf(o) {
-			c.update(func() { m.observe(o) })
+			return m
 		}
 	}
+	return nil
+}
+
+// Reread is Refresh for one object, which must be of a kind that the cache holds.
+func (c *Cache) Reread(ctx context.Context, o cluster.Object) error {
+	identity := fields.Set{"metadata.name": o.GetName()}
+	if o.GetNamespace() != "" {
+		identity["metadata.namespace"] = o.GetNamespace()
+	}
+	return c.Refresh(ctx, c.mirrorOf(o).Kind, metav1.ListOptions{FieldSelector: identity.String()})
 }
 
 // Refresh reads objects straight from the server. Afterwards the cache lacks

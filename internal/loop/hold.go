@@ -35,6 +35,9 @@ type Hold struct {
 	Routine bool
 	// Migration is set while one is in flight.
 	Migration *report.Migration
+
+	// denied marks a failure that is down to credentials or permissions.
+	denied bool
 }
 
 // On returns a hold on an object.
@@ -68,7 +71,9 @@ func Trouble(object report.Object, doing string, err error) Hold {
 	case kube.Transient(err):
 		return On(object, Waiting, report.ReasonAPIError, "%s: %v; trying again", doing, err)
 	}
-	return On(object, Failed, report.ReasonRefused, "%s: %v", doing, err)
+	hold := On(object, Failed, report.ReasonRefused, "%s: %v", doing, err)
+	hold.denied = apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
+	return hold
 }
 
 // graceMargin is the time that a kubelet may take, after a grace period, to clear a pod away.

@@ -97,19 +97,19 @@ func TestPacer(t *testing.T) {
 	}{
 		"a passing error backs off": {apierrors.NewTooManyRequests("busy", 0), Waiting, 10, 20},
 		"a lost reply backs off":    {errors.New("EOF"), Waiting, 10, 20},
-		"a refusal is final":        {apierrors.NewForbidden(schema.GroupResource{}, "a", errors.New("no")), Failed, 1, 1},
+		"a refusal is final":        {apierrors.NewBadRequest("no"), Failed, 1, 1},
+		"a denial is doubted first": {apierrors.NewForbidden(schema.GroupResource{}, "a", errors.New("no")), Failed, deniedTries, deniedTries},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				pacer, attempts := NewPacer(), 0
+				var last Hold
 				for range time.Minute / tick {
-					if hold, ok := pacer.Try(NodeRef("a"), "trying", func() error { attempts++; return test.err }); ok || hold.State != test.state {
-						t.Fatalf("got %+v", hold)
-					}
+					last, _ = pacer.Try(NodeRef("a"), "trying", func() error { attempts++; return test.err })
 					time.Sleep(tick)
 				}
-				if attempts < test.least || attempts > test.most {
-					t.Errorf("%d attempts in a minute", attempts)
+				if attempts < test.least || attempts > test.most || last.State != test.state {
+					t.Errorf("%d attempts in a minute, and then %+v", attempts, last)
 				}
 				if _, resting := pacer.Resting(NodeRef("b")); resting {
 					t.Error("another object has to rest too")

@@ -67,8 +67,11 @@ func (e *UnreadableError) Error() string {
 	return fmt.Sprintf("its %s record is damaged (%v)", e.annotation, e.cause)
 }
 
+// Names reports whether the record certainly belongs to a node's maintenance.
+func (e *UnreadableError) Names(node string) bool { return e.Node == node }
+
 // Concerns reports whether the record may belong to a node's maintenance.
-func (e *UnreadableError) Concerns(node string) bool { return e.Node == "" || e.Node == node }
+func (e *UnreadableError) Concerns(node string) bool { return e.Node == "" || e.Names(node) }
 
 // Why explains the error, for an object of the given kubectl resource name.
 func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
@@ -59,6 +60,9 @@ func Edit[T kube.Editable](ctx context.Context, site *Site, client kube.Patcher[
 	edited, err := kube.Edit(ctx, client, object, edit)
 	if err == nil {
 		site.Cache.Observe(edited)
+	} else if apierrors.IsConflict(err) {
+		// The watch may be down, and then every further try would conflict too.
+		_ = site.Cache.Reread(ctx, object) // The conflict is the error to report.
 	}
 	return err
 }
