@@ -81,6 +81,7 @@ func (a *API) handler() http.Handler {
 	mux.HandleFunc("GET /apis/"+subresourceAPI, serveDiscovery)
 	mux.HandleFunc("GET /apis/"+subresourceAPI+"/version", a.whileUp(serveVersion))
 	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/{verb}", a.whileUp(servePower))
+	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachineinstances/{name}/evacuate/cancel", a.whileUp(serveEvacuateCancel))
 	return mux
 }
 
@@ -134,6 +135,21 @@ func servePower(s *StandIn, w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.WriteHeader(http.StatusAccepted)
+}
+
+func serveEvacuateCancel(s *StandIn, w http.ResponseWriter, r *http.Request) {
+	if s.profile == Legacy {
+		http.NotFound(w, r)
+		return
+	}
+	var options virtv1.EvacuateCancelOptions
+	if err := json.NewDecoder(r.Body).Decode(&options); err != nil {
+		writeError(w, apierrors.NewBadRequest(err.Error()))
+		return
+	}
+	if err := s.cancelEvacuation(r.Context(), control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, options); err != nil {
+		writeError(w, err)
+	}
 }
 
 func writeError(w http.ResponseWriter, err error) {

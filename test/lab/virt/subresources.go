@@ -148,3 +148,20 @@ func (c powerCall) request(ctx context.Context, requests ...changeRequest) error
 	_, err := c.virt.VirtualMachines(c.vm.Namespace).UpdateStatus(ctx, c.vm, c.updateOptions())
 	return err
 }
+
+// cancelEvacuation takes the mark off a VMI, if the caller knows which node it names.
+func (s *StandIn) cancelEvacuation(ctx context.Context, key control.Key, options virtv1.EvacuateCancelOptions) error {
+	vmis := s.virt.VirtualMachineInstances(key.Namespace)
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		vmi, err := vmis.Get(ctx, key.Name, metav1.GetOptions{})
+		if err != nil || vmi.Status.EvacuationNodeName == "" {
+			return err
+		}
+		if vmi.Status.EvacuationNodeName != options.EvacuationNodeName {
+			return apierrors.NewBadRequest("the VMI is being evacuated from another node")
+		}
+		vmi.Status.EvacuationNodeName = ""
+		_, err = vmis.Update(ctx, vmi, metav1.UpdateOptions{DryRun: options.DryRun})
+		return err
+	})
+}
