@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/diff"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
@@ -120,17 +119,6 @@ func (c *cluster) wantRebootable(node string) {
 			c.t.Errorf("pod %s is still on %s", pod.Name, node)
 		}
 	}
-}
-
-// launcherOf returns the pod that runs a guest on a node.
-func (c *cluster) launcherOf(name, node string) corev1.Pod {
-	c.t.Helper()
-	pods := c.podsOn(node)
-	i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Annotations[virtv1.DomainAnnotation] == name })
-	if i < 0 {
-		c.t.Fatalf("%s has no launcher on %s", name, node)
-	}
-	return pods[i]
 }
 
 // awaitCopies waits until so many migrations have begun to copy memory.

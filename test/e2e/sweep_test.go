@@ -20,7 +20,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
-	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 )
@@ -125,14 +124,12 @@ type sweep struct {
 
 func newSweep(t *testing.T) sweep {
 	t.Helper()
-	c, pinned := newCluster(t, lab.Options{}), knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable)
-	c.add(build.Nodes("n1", "n2"))
-	c.addOn("n1", build.VM("migrate"),
+	c := newPair(t, lab.Options{}, build.VM("migrate"),
 		build.VM("restart-always").Eviction(virtv1.EvictionStrategyNone),
 		build.VM("restart-manual").Eviction(virtv1.EvictionStrategyNone).RunStrategy(virtv1.RunStrategyManual),
-		build.VM("stop-rerun").With(pinned).RunStrategy(virtv1.RunStrategyRerunOnFailure),
-		build.VM("stop-manual").With(pinned).RunStrategy(virtv1.RunStrategyManual),
-		build.VM("stop-running").With(pinned).Running(true),
+		unmovableVM("stop-rerun").RunStrategy(virtv1.RunStrategyRerunOnFailure),
+		unmovableVM("stop-manual").RunStrategy(virtv1.RunStrategyManual),
+		unmovableVM("stop-running").Running(true),
 		build.StatefulSet("solo", 1), build.PDB("solo"))
 	return sweep{c, c.baseline()}
 }

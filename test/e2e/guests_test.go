@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
+)
+
+const onDrain = "vmdrain.io/on-drain"
+
+// newPair returns a cluster of the nodes n1 and n2, with everything else on n1.
+func newPair(t *testing.T, options lab.Options, builders ...build.Builder) *cluster {
+	t.Helper()
+	c := newCluster(t, options)
+	c.add(build.Nodes("n1", "n2"))
+	c.addOn("n1", builders...)
+	return c
+}
+
+// inBothProfiles runs a test against each generation of KubeVirt.
+func inBothProfiles(t *testing.T, test func(*testing.T, lab.Options)) {
+	t.Helper()
+	t.Parallel()
+	for _, profile := range []virt.Profile{virt.Legacy, virt.Current} {
+		t.Run(string(profile), func(t *testing.T) { test(t, lab.Options{Profile: profile}) })
+	}
+}
+
+// unmovableVM begins a VM that cannot live-migrate, but could boot on any node.
+func unmovableVM(name string) *build.VMBuilder {
+	return build.VM(name).With(knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable))
+}
+
+// stoppedByDrain begins a VM whose owner wants it stopped.
+func stoppedByDrain(name string) *build.VMBuilder { return build.VM(name).Annotate(onDrain, "stop") }
+
+// tiedToN1 makes a VM fit on no other node.
+func tiedToN1(spec *virtv1.VirtualMachineInstanceSpec) {
+	spec.NodeSelector = map[string]string{"kubernetes.io/hostname": "n1"}
+}
+
+// busyVM begins a VM whose migrations go on copying until letCopyEnd.
+func busyVM(name string) *build.VMBuilder { return build.VM(name).With(knob.CopyTime.To(time.Hour)) }
+
+func (c *cluster) letCopyEnd(name string) {
+	c.t.Helper()
+	c.turnGuest(name, knob.CopyTime.To(0))
+}
+
+func (c *cluster) turnGuest(name string, setting knob.Setting) {
+	c.t.Helper()
+	c.must(c.Turn(c.t.Context(), build.BareVMI(name).Objects()[0], setting))
+}
+
+func (c *cluster) guest(name string) *virtv1.VirtualMachineInstance {
+	c.t.Helper()
+	vmi, err := c.Virt.VirtualMachineInstances(metav1.NamespaceDefault).Get(c.t.Context(), name, metav1.GetOptions{})
+	c.must(err)
+	return vmi
+}
+
+// vmActions maps the names of VMs to what a drain does with them.
+type vmActions map[string]report.VMAction
+
+// wantActions checks the VMs of the report's first node.
+func (r *result) wantActions(want vmActions) *result {
+	r.t.Helper()
+	got := vmActions{}
+	for _, vm := range r.report().Nodes[0].VMs {
+		got[vm.Name] = vm.Action
+	}
+	if !maps.Equal(got, want) {
+		r.t.Errorf("%s: the VMs' actions are %v, want %v", r.command, got, want)
+	}
+	return r
+}
+
+// wantCause checks that the report's first node gives a reason for an object:
+// for its action, for what holds it, or for why it could not be put back.
+func (r *result) wantCause(name string, reason report.Reason) *result {
+	r.t.Helper()
+	node := r.report().Nodes[0]
+	findings := slices.Concat(node.Blockers, node.Remaining, node.Unrestored)
+	for _, vm := range node.VMs {
+		findings = append(findings, report.Finding{Object: report.Object{Name: vm.Name}, Why: vm.Why})
+	}
+	if !slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Name == name && f.Reason == reason }) {
+		r.t.Errorf("%s: the report does not give the reason %s for %s", r.command, reason, name)
+	}
+	return r
+}
+
+// wantRefusal checks that a run was blocked, and wrote nothing but its lock.
+func (r *result) wantRefusal() *result {
+	r.t.Helper()
+	if r.wantExit(exitBlocked); len(r.writes()) != len(r.writes("leases")) {
+		r.t.Errorf("%s: it is blocked, but wrote %v", r.command, r.writes())
+	}
+	return r
+}
