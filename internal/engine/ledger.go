@@ -140,7 +140,8 @@ func (l *ledger) updatePods(n *plan.Node) {
 		if pod.Done || here[pod.Object.UID] {
 			continue
 		}
-		if pod.Done = true; l.site.Dismissed.Has(pod.Object.UID) {
+		// A launcher is dismissed by the shutdown of its VM, which has its own line.
+		if pod.Done = true; l.site.Dismissed.Has(pod.Object.UID) && !cluster.IsLauncher(pod.Object) {
 			l.site.Log.Say(report.EventDone, pod.Ref(), "evicted")
 		}
 	}

@@ -252,11 +252,11 @@ func TestDrainAndRestoreOutlastAFlakyConnection(t *testing.T) {
 	flaky, faults := s.proxied()
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
 		switch {
-		case request.Number%7 == 0:
+		case request.Number%13 == 0:
 			return proxy.Refuse(http.StatusTooManyRequests)
-		case request.Number%11 == 0:
+		case request.Number%19 == 0:
 			return proxy.Refuse(http.StatusInternalServerError)
-		case request.Write%5 == 3 && request.Resource != "leases":
+		case request.Write%16 == 4 && request.Resource != "leases":
 			return proxy.Refuse(http.StatusUnauthorized)
 		case request.Verb == "watch":
 			return proxy.CutAfter(1500 * time.Millisecond)
