@@ -84,7 +84,7 @@ func (l *ledger) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 		// What a VM waits for says less than the decision that led there.
 		same := known != nil && known.Action == vm.Action && (vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
 		if known == nil || !vm.Underway && !same {
-			l.vms.set(vm.Ref(), new(*vm))
+			l.vms.set(vm.Ref(), vm.Detached())
 		} else if !vm.Done {
 			known.Done = false
 		}

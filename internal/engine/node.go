@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,14 +71,16 @@ func (d *nodeDrain) drain(ctx context.Context) error {
 // within repeats a step under the node's lock and timeout, and tidies up after it.
 func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
 	limited, cancel := d.session.limit(ctx)
-	defer cancel()
 	d.verified, d.drained = false, false
 	sweep := func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
 		return d.evictor.Sweep(ctx, s, nil), nil
 	}
 	holds, err := loop.Run(limited, d.site.Cache, d.site.Options.StallTimeout, d.session.Guard(d.site.Node, step, sweep))
-	if d.unrestored = d.closeBudgets(ctx); err == nil && len(d.unrestored) > 0 {
-		err = loop.ErrFailed
+	cancel()
+	d.unrestored = d.closeBudgets(ctx)
+	d.evictor.Wait()
+	if err == nil && len(d.unrestored) > 0 {
+		err = fmt.Errorf("%w %s", loop.ErrFailed, d.unrestored[0].Object)
 	}
 	if err != nil {
 		d.drained, d.remaining = false, holds

@@ -94,7 +94,7 @@ func (e *Evictor) suspects(s *cluster.Snapshot, unsure bool) []report.Object {
 		refs[budgetRef(pdb)] = true
 	}
 	for ref, v := range e.visits {
-		if v.record != nil || unsure && v.unsure {
+		if v.record != nil || v.unclosed != nil || unsure && v.unsure {
 			refs[ref] = true
 		}
 	}
@@ -111,8 +111,8 @@ func (e *Evictor) closeBriefly(ctx context.Context, ref report.Object) (reverted
 // else had done so already, or has made an edit that we must leave alone.
 func (e *Evictor) close(ctx context.Context, ref report.Object) (reverted bool, edited *report.Why, err error) {
 	budgets, v := e.site.Client.PolicyV1().PodDisruptionBudgets(ref.Namespace), cmp.Or(e.visits[ref], &visit{})
-	held := v.record
-	v.record = nil
+	v.unclosed, v.record = cmp.Or(v.record, v.unclosed), nil
+	held := v.unclosed
 	reverted, err = kube.Retry(ctx, func(ctx context.Context) (bool, error) {
 		pdb, err := budgets.Get(ctx, ref.Name, metav1.GetOptions{})
 		if err != nil {
@@ -138,6 +138,8 @@ func (e *Evictor) close(ctx context.Context, ref report.Object) (reverted bool, 
 	if apierrors.IsNotFound(err) {
 		reverted, err = true, nil
 	}
-	v.unsure = err != nil
+	if v.unsure = err != nil; !v.unsure {
+		v.unclosed = nil
+	}
 	return reverted, edited, err
 }

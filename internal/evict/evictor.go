@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,18 +21,18 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-const (
-	concurrency = 16
-	// probeInterval spaces the evictions sent to a budget that has refused one and has not changed since.
-	probeInterval = 5 * time.Second
-)
+// probeInterval spaces the evictions sent to a budget that has refused one and has not changed since.
+const probeInterval = 5 * time.Second
 
 // Evictor evicts the pods of one node.
 type Evictor struct {
-	site *work.Site
+	site    *work.Site
+	courier *courier
 	// visits has every budget that this run has tried to open.
 	visits   map[report.Object]*visit
 	refusals map[report.Object]refusal
+	// holds are those of the last step.
+	holds map[types.UID]loop.Hold
 }
 
 type refusal struct {
@@ -41,19 +40,11 @@ type refusal struct {
 	at      time.Time
 }
 
-// batch is pods to be evicted one after another. Those under one budget would
-// only contend for its status.
-type batch struct {
-	verdict *budget.Verdict
-	pods    []*corev1.Pod
-	// sent is how many were accepted, and err is why the next was not.
-	sent int
-	err  error
-}
-
 // NewEvictor returns an Evictor that has done nothing.
 func NewEvictor(site *work.Site) *Evictor {
-	return &Evictor{site: site, visits: map[report.Object]*visit{}, refusals: map[report.Object]refusal{}}
+	e := &Evictor{site: site, visits: map[report.Object]*visit{}, refusals: map[report.Object]refusal{}}
+	e.courier = newCourier(e.remove)
+	return e
 }
 
 func podRef(pod *corev1.Pod) report.Object { return loop.Ref(report.KindPod, pod) }
@@ -62,6 +53,7 @@ func budgetRef(pdb *budget.PDB) report.Object { return loop.Ref(report.KindBudge
 
 // Step evicts what can go now, and returns a hold for everything that is left.
 func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node) []loop.Hold {
+	e.settle()
 	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *plan.Pod) bool { return pod.Action == report.PodSkip })
 	volumes := attachedVolumes(s, n.Name)
 	if len(pods) == 0 {
@@ -75,20 +67,28 @@ func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node) [
 	for _, pod := range pods {
 		holds[pod.Object.UID], due[pod.Object.UID] = e.triage(s, pod, pod.Wave == wave && len(volumes) == 0)
 	}
-	batches := e.consultBudgets(ctx, s, n, holds, due)
+	e.consultBudgets(ctx, s, n, holds, due)
 	for _, pod := range pods {
 		if due[pod.Object.UID] {
-			batches = append(batches, &batch{pods: []*corev1.Pod{pod.Object}})
+			e.dismiss(ctx, pod.Object, nil)
 		}
 	}
-	e.send(ctx, batches)
-	for _, b := range batches {
-		e.settle(s, b, holds)
+	return slices.Concat(volumes, e.recall(pods, holds))
+}
+
+// recall orders the holds. A pod whose eviction is being tried again keeps the
+// hold that it had, which is what the user needs to see if the run ends now.
+func (e *Evictor) recall(pods []*plan.Pod, holds map[types.UID]loop.Hold) []loop.Hold {
+	ordered := make([]loop.Hold, len(pods))
+	for i, pod := range pods {
+		uid := pod.Object.UID
+		if last, found := e.holds[uid]; found && last.State == loop.Waiting && !last.Routine && e.site.Dismissed.Has(uid) && !cluster.Terminating(pod.Object) {
+			holds[uid] = last
+		}
+		ordered[i] = holds[uid]
 	}
-	for _, pod := range pods {
-		volumes = append(volumes, holds[pod.Object.UID])
-	}
-	return volumes
+	e.holds = holds
+	return ordered
 }
 
 // triage returns a pod's hold, and whether to ask for its eviction now if its budget agrees.
@@ -113,9 +113,8 @@ func going(pod *corev1.Pod) loop.Hold {
 	return loop.On(podRef(pod), loop.Waiting, report.ReasonTerminating, "shutting down").Quiet()
 }
 
-// consultBudgets takes the pods that have a budget out of due, and returns those that it admits.
-func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *plan.Node, holds map[types.UID]loop.Hold, due map[types.UID]bool) []*batch {
-	var batches []*batch
+// consultBudgets takes the pods that have a budget out of due, and evicts those that it admits.
+func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *plan.Node, holds map[types.UID]loop.Hold, due map[types.UID]bool) {
 	for _, v := range n.Budgets {
 		queue := slices.DeleteFunc(v.Queue(), func(pod *corev1.Pod) bool { return !due[pod.UID] })
 		for _, pod := range queue {
@@ -124,9 +123,7 @@ func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *pl
 		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
 			continue
 		}
-		if b := e.admit(s, v, queue); len(b.pods) > 0 {
-			batches = append(batches, b)
-		} else if v.Action == report.BudgetRelax {
+		if sent := e.admit(ctx, s, v, queue); !sent && v.Action == report.BudgetRelax {
 			hold := e.relax(ctx, s, v, queue[0])
 			for _, pod := range queue {
 				holds[pod.UID] = loop.On(podRef(pod), loop.Queued, report.ReasonQueued, "budget %s is opened for one pod at a time", v.Name)
@@ -135,7 +132,6 @@ func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *pl
 			holds[queue[0].UID] = hold
 		}
 	}
-	return batches
 }
 
 // Shut returns the hold for an object that its budget does not let go.
@@ -155,39 +151,28 @@ func Shut(object report.Object, v *budget.Verdict, node string) loop.Hold {
 	return hold
 }
 
-func (e *Evictor) admit(s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod) *batch {
-	b := &batch{verdict: v}
+// admit evicts the pods that a budget lets go as it stands, and reports whether there were any.
+func (e *Evictor) admit(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod) (sent bool) {
 	last := e.refusals[budgetRef(v.PDB)]
 	if e.isOpen(v.PDB) || last.version == v.PDB.ResourceVersion && s.Now.Sub(last.at) < probeInterval {
-		return b
+		return false
 	}
 	for _, pod := range queue {
 		if v.Admits(pod, e.site.Dismissed) {
-			b.pods = append(b.pods, pod)
-			e.site.Dismissed.Insert(pod.UID)
+			e.dismiss(ctx, pod, v.PDB)
+			sent = true
 		}
 	}
 	// Some operators begin to move a pod only when they see its eviction refused.
-	if len(b.pods) == 0 && v.Action == report.BudgetWait {
-		b.pods = queue[:1]
+	if v.Action == report.BudgetWait && e.courier.latest(budgetRef(v.PDB)) == nil {
+		e.dismiss(ctx, queue[0], v.PDB)
 	}
-	return b
+	return sent
 }
 
-func (e *Evictor) send(ctx context.Context, batches []*batch) {
-	var group errgroup.Group
-	group.SetLimit(concurrency)
-	for _, b := range batches {
-		group.Go(func() error {
-			for ; b.sent < len(b.pods) && ctx.Err() == nil; b.sent++ {
-				if b.err = e.remove(ctx, b.pods[b.sent]); b.err != nil {
-					break
-				}
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // Each batch keeps its own error.
+func (e *Evictor) dismiss(ctx context.Context, pod *corev1.Pod, pdb *budget.PDB) {
+	e.site.Dismissed.Insert(pod.UID)
+	e.courier.send(ctx, pod, pdb)
 }
 
 func (e *Evictor) remove(ctx context.Context, pod *corev1.Pod) error {
@@ -201,23 +186,25 @@ func (e *Evictor) remove(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
-// settle takes note of how a batch went.
-func (e *Evictor) settle(s *cluster.Snapshot, b *batch, holds map[types.UID]loop.Hold) {
-	for i, pod := range b.pods {
-		if i < b.sent {
-			e.site.Dismissed.Insert(pod.UID)
-			holds[pod.UID] = going(pod)
+// settle takes note of the evictions that were not accepted.
+func (e *Evictor) settle() {
+	for _, errand := range e.courier.collect() {
+		if errand.err == nil {
+			continue
+		}
+		e.site.Dismissed.Delete(errand.pod.UID)
+		if errand.budget != nil && RefusedByBudget(errand.err) {
+			e.refusals[budgetRef(errand.budget)] = refusal{version: errand.budget.ResourceVersion, at: time.Now()}
 		} else {
-			e.site.Dismissed.Delete(pod.UID)
+			e.setback(errand.pod, errand.err)
 		}
 	}
-	switch {
-	case b.err == nil:
-	case b.verdict != nil && RefusedByBudget(b.err):
-		e.refusals[budgetRef(b.verdict.PDB)] = refusal{version: b.verdict.PDB.ResourceVersion, at: s.Now}
-	default:
-		holds[b.pods[b.sent].UID] = e.setback(b.pods[b.sent], b.err)
-	}
+}
+
+// Wait returns when no eviction is in flight. Cancel the steps' context first.
+func (e *Evictor) Wait() {
+	e.courier.wait()
+	e.settle()
 }
 
 // RefusedByBudget tells a budget's 429 from that of a webhook or a busy server.

@@ -27,6 +27,8 @@ type visit struct {
 	// record is set while we hold the budget open.
 	record *undo.Budget
 	since  time.Time
+	// unclosed is the record until a close has succeeded. It may be the only copy.
+	unclosed *undo.Budget
 	// unsure is set from when an opening is sent until the budget is seen closed.
 	unsure  bool
 	reverts int

@@ -28,7 +28,7 @@ const (
 	duration = 15 * time.Second
 	// validity is shorter, so that the holder stops before a contender starts.
 	validity      = 10 * time.Second
-	renewInterval = 4 * time.Second
+	renewInterval = 5 * time.Second
 	retryInterval = 500 * time.Millisecond
 )
 
@@ -179,7 +179,7 @@ func (l *Lock) keep(ctx context.Context) {
 
 // renew tests the holder rather than the version, so a lost reply does no harm.
 func (l *Lock) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, renewInterval)
+	ctx, cancel := context.WithTimeout(ctx, renewInterval/2)
 	defer cancel()
 	now := time.Now()
 	patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/holderIdentity","value":%q},{"op":"replace","path":"/spec/renewTime","value":%q}]`,

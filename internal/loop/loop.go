@@ -18,14 +18,16 @@ import (
 const (
 	// tick serves the steps' own timers, such as a back-off.
 	tick = 200 * time.Millisecond
+	// A step may have spent its time on a request rather than on work, so its rest has a limit.
+	restFactor, longestRest = 8, 100 * time.Millisecond
 	// doubt is how long a failure must stand. The watches of different kinds are
 	// not in step, so a snapshot can show for a moment what was never so.
 	doubt = 2 * time.Second
 )
 
-// The reasons for giving up.
+// The reasons for giving up. Each is the start of a message.
 var (
-	ErrFailed  = errors.New("what remains cannot be done")
+	ErrFailed  = errors.New("gave up on")
 	ErrStalled = errors.New("no progress")
 )
 
@@ -58,9 +60,9 @@ func Run(ctx context.Context, source Source, stallTimeout time.Duration, step St
 		if err != nil && ctx.Err() == nil {
 			return holds, err
 		}
-		// A large cluster changes all the time. Resting in proportion to its size
-		// keeps the loop from taking a whole core.
-		pause(ctx, 2*cost, nil)
+		// A busy cluster changes all the time. Resting in proportion to the work
+		// keeps the loop from taking a whole core, and lets changes add up.
+		pause(ctx, max(2*cost, min(restFactor*time.Since(began), longestRest)), nil)
 		pause(ctx, max(tick, 20*cost), source.Changed())
 	}
 	return holds, context.Cause(ctx)
@@ -111,7 +113,8 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 	}
 	switch {
 	case now.Sub(w.lastAlive) >= doubt:
-		return ErrFailed
+		first := holds[slices.IndexFunc(holds, func(h Hold) bool { return h.State == Failed })]
+		return fmt.Errorf("%w %s (%s)", ErrFailed, first.Object, first.Reason)
 	case w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout:
 		return fmt.Errorf("%w for %s", ErrStalled, w.stallTimeout)
 	}

@@ -21,7 +21,7 @@ import (
 func (d *drain) placeMigrations(vms []*VM) {
 	for _, vm := range vms {
 		vm.Successor = fit.MigrationTarget(d.snapshot, vm.VMI)
-		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 && !d.hints.Migrating.Has(vm.UID) {
+		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 {
 			vm.Successor.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector, vm.Successor.Spec.NodeSelector)
 		}
 	}

@@ -50,6 +50,13 @@ func (vm *VM) Ref() report.Object {
 	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
 }
 
+// Detached returns a copy that does not keep the rest of its plan, and so its snapshot, in memory.
+func (vm *VM) Detached() *VM {
+	detached := *vm
+	detached.node = nil
+	return &detached
+}
+
 func (vm *VM) decide(action report.VMAction, reason report.Reason, format string, args ...any) {
 	vm.Action, vm.Why = action, report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }

@@ -124,7 +124,7 @@ func TestReports(t *testing.T) {
 			"plan-large": Drain(reportOf(report.Drainable, "", busyNode("n1", 200)), style, retry),
 			"blocked":    Drain(reportOf(report.Blocked, "", blockedNode()), style, retry),
 			"drained":    Drain(reportOf(report.Drained, "", finished(busyNode("n1", 3), report.Drained)), style, retry),
-			"incomplete": Drain(reportOf(report.Incomplete, "incomplete: what remains cannot be done", stuck), style, retry),
+			"incomplete": Drain(reportOf(report.Incomplete, "incomplete: gave up on prod/app-2 (MigrationFailed)", stuck), style, retry),
 			"check":      Check(reportOf(report.Blocked, "", blockedNode(), busyNode("worker-2", 20)), style),
 			"roll":       Roll(reportOf(report.Drainable, "", busyNode("n4", 1), busyNode("n1", 8)), style, retry),
 			"restore":    Restore(reportOf(report.Incomplete, "not everything could be put back", half), style),

@@ -98,8 +98,13 @@ func (t *turn) maintain(ctx context.Context) error {
 	t.log.Say(report.EventStep, loop.NodeRef(t.name), "drained; running %s", t.options.Command)
 	t.log.Progress(report.Progress{Stage: "Running " + t.options.Command[0]}, nil)
 	if err := t.options.Command.run(ctx, t.name, t.log); err != nil {
-		t.result.Remaining = append(t.result.Remaining, loop.On(loop.NodeRef(t.name), loop.Failed, report.ReasonCommandFailed, "%v", err).
-			Remedied("it stays drained; to call its maintenance off: kubectl vmdrain restore %s", t.name).Finding)
+		failure := loop.On(loop.NodeRef(t.name), loop.Failed, report.ReasonCommandFailed, "%v", err)
+		if t.session.Options.RestoreOnFailure && ctx.Err() == nil {
+			err = errors.Join(err, t.restore(ctx))
+		} else {
+			failure = failure.Remedied("it stays drained; to call its maintenance off: kubectl vmdrain restore %s", t.name)
+		}
+		t.result.Remaining = append(t.result.Remaining, failure.Finding)
 		return err
 	}
 	return nil
@@ -112,6 +117,10 @@ func (t *turn) bringBack(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	return t.restore(ctx)
+}
+
+func (t *turn) restore(ctx context.Context) error {
 	t.session.RestartClock()
 	restored, err := engine.Conclude(t.session.Restore(ctx, []string{t.name}))
 	for _, n := range restored.Nodes {
