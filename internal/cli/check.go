@@ -25,7 +25,7 @@ could not. It only reads. It exits with 3 if any node is blocked.`,
 			if len(args) == 0 && values.selector == nil {
 				values.selector = labels.Everything()
 			}
-			nodes, err := values.nodes(args)
+			nodes, err := values.parse(args)
 			if err != nil {
 				return err
 			}

@@ -31,7 +31,8 @@ func (a *app) installCompletion(root *cobra.Command) {
 			default:
 				return
 			}
-			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+			// It fails only for a flag that is unknown or has been registered, and this one is neither.
+			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 		})
 	}
 }

@@ -39,7 +39,7 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 		Args:                       cobra.ArbitraryArgs,
 		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			nodes, err := values.nodes(args)
+			nodes, err := values.parse(args)
 			if err != nil {
 				return err
 			}
@@ -52,6 +52,8 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 				switch ctx := cmd.Context(); {
 				case len(values.files) > 0:
 					r, err = a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Drain)
+				case values.dryRun.value == "server":
+					r, err = a.call(ctx, nodes, (*drain.Client).Rehearse)
 				case values.isDryRun():
 					r, err = a.call(ctx, nodes, (*drain.Client).Plan)
 				default:
@@ -61,7 +63,7 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 			})
 		},
 	}
-	values.addDryRun(cmd.Flags(), "Only print the plan. With `client|server`: client only reads; server also has the API server check each request", "client", "server")
+	values.addDryRun(cmd.Flags(), "Only print the plan. The default, client, only reads; server also checks the permissions and sends each request as a dry run", "client", "server")
 	values.addFiles(cmd.Flags())
 	values.addDrain(cmd.Flags())
 	return cmd

@@ -103,13 +103,12 @@ func (v *flagValues) addDrain(flags *pflag.FlagSet) {
 	flags.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
 	flags.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
 	flags.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
-	flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure other than a timeout, instead of leaving it cordoned")
+	flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure or Ctrl-C (not after a timeout or SIGTERM), instead of leaving it cordoned")
 	markSection(flags, sectionNode)
 }
 
 // complete checks the flags, and finishes the options.
 func (v *flagValues) complete() error {
-	const longestReason = 1000
 	o := v.options
 	for _, f := range []struct {
 		name  string
@@ -122,16 +121,12 @@ func (v *flagValues) complete() error {
 			return fmt.Errorf("--%s must not be negative", f.name)
 		}
 	}
-	o.ServerDryRun = v.dryRun.value == "server"
-	switch {
-	case len(v.files) > 0 && o.ServerDryRun:
+	if len(v.files) > 0 && v.dryRun.value == "server" {
 		return errors.New("--dry-run=server needs a cluster, and -f plans without one")
-	case len(o.Reason) > longestReason:
-		return fmt.Errorf("--reason must be at most %d bytes long", longestReason)
 	}
 	o.RelaxOnlyNamed, o.CordonAfterMigration = v.relax.value == "never", v.cordon.value == "after-migration"
 	o.RefuseDaemonSets, o.Attempts = !v.ignoreDaemonSets, v.retries+1
-	o.SkipWaitForDeleteTime = time.Duration(v.skipWait) * time.Second
+	o.SkipWaitForDeleteTimeout = time.Duration(v.skipWait) * time.Second
 	o.ChunkSize, o.StallTimeout = zeroMeansNone(v.chunkSize), zeroMeansNone(v.stallTimeout)
 	if v.gracePeriod >= 0 {
 		o.GracePeriodSeconds = &v.gracePeriod
@@ -148,6 +143,14 @@ func zeroMeansNone[T ~int64](value T) T {
 }
 
 func (v *flagValues) isDryRun() bool { return v.dryRun.value != "none" || len(v.files) > 0 }
+
+// parse completes the options, and returns the nodes that the arguments choose.
+func (v *flagValues) parse(args []string) (drain.Nodes, error) {
+	if err := v.complete(); err != nil {
+		return drain.Nodes{}, err
+	}
+	return v.nodes(args)
+}
 
 // nodes reads NAME, node/NAME and "node NAME" as kubectl does.
 func (v *flagValues) nodes(args []string) (drain.Nodes, error) {
@@ -175,5 +178,5 @@ func (v *flagValues) nodes(args []string) (drain.Nodes, error) {
 	case len(nodes.Names) == 0 && nodes.Selector == nil:
 		return nodes, errors.New("name a node, or give --selector; see --help")
 	}
-	return nodes, v.complete()
+	return nodes, nil
 }

@@ -27,9 +27,6 @@ func (a *app) present(view textView, dryRun bool, work func() (*report.Report, e
 	a.options.OnEvent = display.Show
 	r, err := work()
 	display.Close()
-	if r == nil {
-		return err
-	}
 	r.DryRun = dryRun
 	return a.finish(r, err, view)
 }

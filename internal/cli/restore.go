@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -10,6 +11,7 @@ import (
 
 func (a *app) newRestoreCommand() *cobra.Command {
 	values := newFlagValues(&a.options)
+	var options drain.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore (NODE... | -l SELECTOR)",
 		Short: "End a node's maintenance, or call it off",
@@ -21,22 +23,28 @@ drain did, and nothing else. It works from any machine, any number of times.`,
 			"Put the node back in service, and migrate its VMs home", "restore n1 --bring-back",
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			nodes, err := values.nodes(args)
+			nodes, err := values.parse(args)
 			if err != nil {
 				return err
 			}
 			return a.present(render.Restore, values.isDryRun(), func() (*report.Report, error) {
-				if values.isDryRun() {
-					return a.call(cmd.Context(), nodes, (*drain.Client).PlanRestore)
+				client, err := a.client()
+				if err != nil {
+					return engine.Conclude(nil, err)
 				}
-				return a.call(cmd.Context(), nodes, (*drain.Client).Restore)
+				options.Parallel, options.Attempts, options.ChunkSize = a.options.Parallel, a.options.Attempts, a.options.ChunkSize
+				options.Timeout, options.StallTimeout, options.OnEvent = a.options.Timeout, a.options.StallTimeout, a.options.OnEvent
+				if values.isDryRun() {
+					return client.PlanRestore(cmd.Context(), nodes, options)
+				}
+				return client.Restore(cmd.Context(), nodes, options)
 			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&a.options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
+	flags.BoolVar(&options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
 	markSection(flags, sectionNode)
-	flags.BoolVar(&a.options.BringBack, "bring-back", false, "Also migrate home the VMs that left")
+	flags.BoolVar(&options.BringBack, "bring-back", false, "Also migrate home the VMs that left")
 	markSection(flags, sectionVMs)
 	values.addDryRun(flags, "Only show what is outstanding", "client")
 	values.addSelection(flags)

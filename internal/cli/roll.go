@@ -36,8 +36,9 @@ before. It stops at the first failure.`,
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				args, options.Command = args[:dash], args[dash:]
 			}
-			nodes, err := values.nodes(args)
-			if options.DryRun = values.isDryRun(); err == nil {
+			nodes, err := values.parse(args)
+			options.DryRun = values.isDryRun()
+			if err == nil {
 				err = checkRoll(options)
 			}
 			if err != nil {

@@ -9,7 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 )
 
 // choice is a flag that takes one of a few words.
@@ -82,11 +83,8 @@ func taintInto(target **corev1.Taint) parsed {
 		pair, effect, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		taint := &corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
-		if !slices.Contains([]corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}, taint.Effect) {
-			return errors.New("must be KEY=VALUE:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute")
-		}
-		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)); len(problems) > 0 {
-			return errors.New(problems[0])
+		if err := policy.CheckTaint(taint); err != nil {
+			return err
 		}
 		if *target != nil {
 			return errors.New("only one taint can be given")

@@ -1,11 +1,8 @@
 package cluster
 
 import (
-	"slices"
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -52,57 +49,50 @@ func (s *Snapshot) EvictionStrategy(vmi *VMI) virtv1.EvictionStrategy {
 	return virtv1.EvictionStrategyNone
 }
 
-// CanSteer reports whether migrations can be given a target, as they can from KubeVirt 1.6.
-func (s *Snapshot) CanSteer() bool {
-	v := s.KubeVirtVersion()
-	return v == nil || v.AtLeast(version.MajorMinor(1, 6))
-}
-
-// OutboundSlots returns how many migrations KubeVirt lets leave one node at once.
-func (s *Snapshot) OutboundSlots() int {
-	perNode, perCluster := uint32(2), uint32(5)
-	if config := s.KubeVirtConfig().MigrationConfiguration; config != nil {
-		if config.ParallelOutboundMigrationsPerNode != nil {
-			perNode = *config.ParallelOutboundMigrationsPerNode
+// Launcher returns the pod that a VMI runs in or, before it has a node, starts
+// in. It is nil if there is none.
+func (s *Snapshot) Launcher(vmi *VMI) *corev1.Pod {
+	var newest *corev1.Pod
+	for _, pod := range s.PodsOf(vmi.UID) {
+		if Finished(pod) || vmi.Status.NodeName != "" && pod.Spec.NodeName != vmi.Status.NodeName {
+			continue
 		}
-		if config.ParallelMigrationsPerCluster != nil {
-			perCluster = *config.ParallelMigrationsPerCluster
+		if newest == nil || newest.CreationTimestamp.Before(&pod.CreationTimestamp) {
+			newest = pod
 		}
 	}
-	return int(max(min(perNode, perCluster), 1))
+	return newest
 }
 
-// ComponentPods returns the pods of a part of KubeVirt, such as virt-api.
-func (s *Snapshot) ComponentPods(component string) []*corev1.Pod {
-	if len(s.KubeVirts) == 0 {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(s.Pods.In(s.KubeVirts[0].Namespace)), func(pod *corev1.Pod) bool {
-		return pod.Labels[virtv1.AppLabel] != component
-	})
+// VMIOf returns the VMI that a launcher belongs to, or nil if that is gone.
+func (s *Snapshot) VMIOf(launcher *corev1.Pod) *VMI { return controllerOf(launcher, s.VMIs) }
+
+// VMOf returns the VM that owns a VMI, or nil if there is none.
+func (s *Snapshot) VMOf(vmi *VMI) *VM { return controllerOf(vmi, s.VMs) }
+
+// MigrationsOf returns the migrations that name a VMI.
+func (s *Snapshot) MigrationsOf(vmi *VMI) []*Migration {
+	return s.migrationsByVMI[types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}]
 }
 
-// KubeVirtDown names a component that moving or starting a VM needs, and that
-// has pods but no Ready one. It returns "" if there is none.
-func (s *Snapshot) KubeVirtDown() string {
-	for _, component := range []string{"virt-api", "virt-controller"} {
-		if pods := s.ComponentPods(component); len(pods) > 0 && !slices.ContainsFunc(pods, Ready) {
-			return component
+// ActiveMigration returns the unfinished migration of a VMI, or nil. Two can
+// slip past KubeVirt's admission; the one that has a target pod counts.
+func (s *Snapshot) ActiveMigration(vmi *VMI) *Migration {
+	var active *Migration
+	for _, m := range s.MigrationsOf(vmi) {
+		if !m.IsFinal() && (active == nil || s.TargetPod(vmi, m) != nil) {
+			active = m
 		}
 	}
-	return ""
+	return active
 }
 
-// Heartbeat returns when a node's virt-handler last reported, or zero if it never has.
-func Heartbeat(node *corev1.Node) time.Time {
-	beat, _ := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat])
-	return beat
-}
-
-// Hostname returns the selector that picks exactly one node, or nil if it has no such label.
-func Hostname(node *corev1.Node) map[string]string {
-	if name, found := node.Labels[corev1.LabelHostname]; found {
-		return map[string]string{corev1.LabelHostname: name}
+// TargetPod returns the pod that a migration made for a VMI, or nil.
+func (s *Snapshot) TargetPod(vmi *VMI, m *Migration) *corev1.Pod {
+	for _, pod := range s.PodsOf(vmi.UID) {
+		if pod.Labels[virtv1.MigrationJobLabel] == string(m.UID) {
+			return pod
+		}
 	}
 	return nil
 }

@@ -53,6 +53,7 @@ const (
 	KindDeployment        Kind = "Deployment"
 	KindReplicaSet        Kind = "ReplicaSet"
 	KindStatefulSet       Kind = "StatefulSet"
+	KindReplication       Kind = "ReplicationController"
 	KindDaemonSet         Kind = "DaemonSet"
 	KindBudget            Kind = "PodDisruptionBudget"
 	KindLease             Kind = "Lease"
@@ -87,6 +88,7 @@ func Types() []Type {
 		typeOf[corev1.ResourceQuota](KindQuota, core, "resourcequotas"),
 		typeOf[corev1.Service](KindService, core, "services"),
 		typeOf[corev1.ConfigMap](KindConfigMap, core, "configmaps"),
+		typeOf[corev1.ReplicationController](KindReplication, core, "replicationcontrollers"),
 		typeOf[appsv1.Deployment](KindDeployment, apps, "deployments"),
 		typeOf[appsv1.ReplicaSet](KindReplicaSet, apps, "replicasets"),
 		typeOf[appsv1.StatefulSet](KindStatefulSet, apps, "statefulsets"),

@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"cmp"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -29,67 +31,50 @@ func (s *Snapshot) KubeVirtVersion() *version.Version {
 	return v
 }
 
-// Launcher returns the pod that a VMI runs in or, before it has a node, starts
-// in. It is nil if there is none.
-func (s *Snapshot) Launcher(vmi *VMI) *corev1.Pod {
-	var newest *corev1.Pod
-	for _, pod := range s.PodsOf(vmi.UID) {
-		if Finished(pod) || vmi.Status.NodeName != "" && pod.Spec.NodeName != vmi.Status.NodeName {
-			continue
-		}
-		if newest == nil || newest.CreationTimestamp.Before(&pod.CreationTimestamp) {
-			newest = pod
-		}
-	}
-	return newest
+// CanSteer reports whether migrations can be given a target, as they can from KubeVirt 1.6.
+func (s *Snapshot) CanSteer() bool {
+	v := s.KubeVirtVersion()
+	return v == nil || v.AtLeast(version.MajorMinor(1, 6))
 }
 
-// VMIOf returns the VMI that a launcher belongs to, or nil if that is gone.
-func (s *Snapshot) VMIOf(launcher *corev1.Pod) *VMI { return controllerOf(launcher, s.VMIs) }
-
-// VMOf returns the VM that owns a VMI, or nil if there is none.
-func (s *Snapshot) VMOf(vmi *VMI) *VM { return controllerOf(vmi, s.VMs) }
-
-// MigrationsOf returns the migrations that name a VMI.
-func (s *Snapshot) MigrationsOf(vmi *VMI) []*Migration {
-	return s.migrationsByVMI[types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}]
+// MigrationLimits returns how many migrations KubeVirt runs at once from one node, and in all.
+func (s *Snapshot) MigrationLimits() (perNode, perCluster int) {
+	config := cmp.Or(s.KubeVirtConfig().MigrationConfiguration, &virtv1.MigrationConfiguration{})
+	return int(ptr.Deref(config.ParallelOutboundMigrationsPerNode, 2)), int(ptr.Deref(config.ParallelMigrationsPerCluster, 5))
 }
 
-// ActiveMigration returns the unfinished migration of a VMI, or nil. Two can
-// slip past KubeVirt's admission; the one that has a target pod counts.
-func (s *Snapshot) ActiveMigration(vmi *VMI) *Migration {
-	var active *Migration
-	for _, m := range s.MigrationsOf(vmi) {
-		if !m.IsFinal() && (active == nil || s.TargetPod(vmi, m) != nil) {
-			active = m
+// OutboundSlots returns how many migrations can leave one node at once.
+func (s *Snapshot) OutboundSlots() int {
+	perNode, perCluster := s.MigrationLimits()
+	return max(min(perNode, perCluster), 1)
+}
+
+// ComponentPods returns the pods of a part of KubeVirt, such as virt-api.
+func (s *Snapshot) ComponentPods(component string) []*corev1.Pod {
+	if len(s.KubeVirts) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.Pods.In(s.KubeVirts[0].Namespace)), func(pod *corev1.Pod) bool {
+		return pod.Labels[virtv1.AppLabel] != component
+	})
+}
+
+// KubeVirtDown names a component that moving or starting a VM needs, and that
+// has pods but no Ready one. It returns "" if there is none.
+func (s *Snapshot) KubeVirtDown() string {
+	for _, component := range []string{"virt-api", "virt-controller"} {
+		if pods := s.ComponentPods(component); len(pods) > 0 && !slices.ContainsFunc(pods, Ready) {
+			return component
 		}
 	}
-	return active
+	return ""
 }
 
-// TargetPod returns the pod that a migration made for a VMI, or nil.
-func (s *Snapshot) TargetPod(vmi *VMI, m *Migration) *corev1.Pod {
-	for _, pod := range s.PodsOf(vmi.UID) {
-		if pod.Labels[virtv1.MigrationJobLabel] == string(m.UID) {
-			return pod
-		}
-	}
-	return nil
-}
-
-// controllerOf finds an object's controller among candidates. It compares UIDs
-// because a restarted VM's new VMI has the old one's name.
-func controllerOf[T interface {
-	Object
-	comparable
-}](o Object, candidates List[T]) T {
-	var none T
-	owner := metav1.GetControllerOfNoCopy(o)
-	if owner == nil {
-		return none
-	}
-	if found := candidates.Get(o.GetNamespace(), owner.Name); found != none && found.GetUID() == owner.UID {
-		return found
-	}
-	return none
+// KubeVirtStuck reports whether every pod of a component is unschedulable or
+// keeps failing, so that waiting for it is no use.
+func (s *Snapshot) KubeVirtStuck(component string) bool {
+	return !slices.ContainsFunc(s.ComponentPods(component), func(pod *corev1.Pod) bool {
+		_, refused := Unschedulable(pod)
+		return !refused && Failing(pod) == "" && !Terminating(pod) && !Finished(pod)
+	})
 }

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
@@ -56,18 +58,36 @@ func IsLauncher(pod *corev1.Pod) bool {
 // IsHotplug reports whether a pod holds a launcher's hotplugged volumes.
 func IsHotplug(pod *corev1.Pod) bool { return pod.Labels[virtv1.AppLabel] == "hotplug-disk" }
 
-// NodeReady reports whether a node's kubelet is alive and well.
-func NodeReady(node *corev1.Node) bool {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}
-
 // ToleratesCordon reports whether the scheduler may put a pod on a cordoned node.
 func ToleratesCordon(pod *corev1.Pod) bool {
 	cordon := &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, cordon, true)
+}
+
+// Failing returns the reason why a container of a pod keeps failing to run, or "".
+func Failing(pod *corev1.Pod) string {
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c.State.Waiting == nil {
+			continue
+		}
+		switch reason := c.State.Waiting.Reason; reason {
+		case "CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError":
+			return reason
+		}
+	}
+	return ""
+}
+
+// ClaimsOf returns the names of the PersistentVolumeClaims that a pod mounts.
+func ClaimsOf(pod *corev1.Pod) []string {
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			names = append(names, pod.Name+"-"+volume.Name)
+		}
+	}
+	return names
 }

@@ -23,6 +23,8 @@ type Snapshot struct {
 	Now time.Time
 	// Warnings say what the source could not supply.
 	Warnings []string
+	// Unsaved are the kinds that saved objects leave out.
+	Unsaved []Kind
 
 	Nodes              List[*corev1.Node]
 	Namespaces         List[*corev1.Namespace]
@@ -32,6 +34,7 @@ type Snapshot struct {
 	Quotas             List[*corev1.ResourceQuota]
 	Services           List[*corev1.Service]
 	ConfigMaps         List[*corev1.ConfigMap]
+	Replications       List[*corev1.ReplicationController]
 	Deployments        List[*appsv1.Deployment]
 	ReplicaSets        List[*appsv1.ReplicaSet]
 	StatefulSets       List[*appsv1.StatefulSet]
@@ -66,6 +69,7 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		Quotas:             listOf[*corev1.ResourceQuota](objects),
 		Services:           listOf[*corev1.Service](objects),
 		ConfigMaps:         listOf[*corev1.ConfigMap](objects),
+		Replications:       listOf[*corev1.ReplicationController](objects),
 		Deployments:        listOf[*appsv1.Deployment](objects),
 		ReplicaSets:        listOf[*appsv1.ReplicaSet](objects),
 		StatefulSets:       listOf[*appsv1.StatefulSet](objects),

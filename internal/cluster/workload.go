@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"slices"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Workload is a Deployment, ReplicaSet or StatefulSet, as seen from one of its pods.
+// Workload is a Deployment, ReplicaSet, StatefulSet or ReplicationController, as seen from one of its pods.
 type Workload struct {
 	Kind     Kind
 	Name     string
@@ -28,6 +26,9 @@ type Workload struct {
 func (s *Snapshot) WorkloadOf(pod *corev1.Pod) *Workload {
 	if set := controllerOf(pod, s.StatefulSets); set != nil {
 		return s.workload(KindStatefulSet, set, set.Spec.Replicas, &set.Spec.Template)
+	}
+	if rc := controllerOf(pod, s.Replications); rc != nil && rc.Spec.Template != nil {
+		return s.workload(KindReplication, rc, rc.Spec.Replicas, rc.Spec.Template)
 	}
 	set := controllerOf(pod, s.ReplicaSets)
 	if set == nil {
@@ -59,30 +60,19 @@ func ControllerUID(o Object) types.UID {
 	return ""
 }
 
-// Failing returns the reason why a container of a pod keeps failing to run, or "".
-func Failing(pod *corev1.Pod) string {
-	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if c.State.Waiting == nil {
-			continue
-		}
-		switch reason := c.State.Waiting.Reason; reason {
-		case "CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError":
-			return reason
-		}
+// controllerOf finds an object's controller among candidates. It compares UIDs
+// because a restarted VM's new VMI has the old one's name.
+func controllerOf[T interface {
+	Object
+	comparable
+}](o Object, candidates List[T]) T {
+	var none T
+	owner := metav1.GetControllerOfNoCopy(o)
+	if owner == nil {
+		return none
 	}
-	return ""
-}
-
-// ClaimsOf returns the names of the PersistentVolumeClaims that a pod mounts.
-func ClaimsOf(pod *corev1.Pod) []string {
-	var names []string
-	for _, volume := range pod.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			names = append(names, volume.PersistentVolumeClaim.ClaimName)
-		case volume.Ephemeral != nil:
-			names = append(names, pod.Name+"-"+volume.Name)
-		}
+	if found := candidates.Get(o.GetNamespace(), owner.Name); found != none && found.GetUID() == owner.UID {
+		return found
 	}
-	return names
+	return none
 }

@@ -53,6 +53,11 @@ func load(ctx context.Context, paths []string, stdin io.Reader, lim limits) (*cl
 
 	objects, conflicts := l.store.contents()
 	snapshot := cluster.New(newestTime(objects), objects...)
+	for _, typ := range cluster.Types() {
+		if !l.store.present[typ.Kind] {
+			snapshot.Unsaved = append(snapshot.Unsaved, typ.Kind)
+		}
+	}
 	if err := checkEssentials(snapshot, l.store.present); err != nil {
 		return nil, err
 	}

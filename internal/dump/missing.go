@@ -63,6 +63,7 @@ func needs(s *cluster.Snapshot) []need {
 		when(anyPod(fromDeployment), owners, cluster.KindDeployment),
 		when(anyControlledBy(s.Pods, cluster.KindReplicaSet), owners, cluster.KindReplicaSet),
 		when(anyControlledBy(s.Pods, cluster.KindStatefulSet), owners, cluster.KindStatefulSet),
+		when(anyControlledBy(s.Pods, cluster.KindReplication), owners, cluster.KindReplication),
 		when(anyControlledBy(s.Pods, cluster.KindDaemonSet), owners, cluster.KindDaemonSet),
 		when(anyPod(usesClaim), "volume topology", cluster.KindClaim, cluster.KindVolume),
 		when(hasVMs, "KubeVirt's settings", cluster.KindKubeVirt),
@@ -120,11 +121,7 @@ func fromDeployment(pod *corev1.Pod) bool {
 	return pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
 }
 
-func usesClaim(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
-	})
-}
+func usesClaim(pod *corev1.Pod) bool { return len(cluster.ClaimsOf(pod)) > 0 }
 
 func mayStandBy(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && !cluster.Ready(pod) && !cluster.IsLauncher(pod)

@@ -92,9 +92,7 @@ func (c *clock) seeNode(node *corev1.Node) {
 	for _, taint := range node.Spec.Taints {
 		c.seeOptional(taint.TimeAdded)
 	}
-	if heartbeat, err := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat]); err == nil {
-		c.see(metav1.NewTime(heartbeat))
-	}
+	c.see(metav1.NewTime(cluster.Heartbeat(node)))
 }
 
 func (c *clock) seePod(pod *corev1.Pod) {

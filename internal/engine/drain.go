@@ -6,19 +6,22 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Drain empties nodes, which must be locked, one after another. It stops at the
-// first that it cannot finish. VMs go to the preferred nodes where they can.
+// Drain empties nodes, which must be locked. It stops at the first that it
+// cannot finish. VMs go to the preferred nodes where they can.
 func (s *Session) Drain(ctx context.Context, names, prefer []string) (*report.Report, error) {
 	hints := &plan.Hints{Prefer: prefer, Migrating: sets.New[types.UID](), Returned: sets.New[types.UID]()}
 	runs := make([]*nodeDrain, len(names))
@@ -29,7 +32,7 @@ func (s *Session) Drain(ctx context.Context, names, prefer []string) (*report.Re
 		return r, err
 	}
 	err := s.drainAll(ctx, runs)
-	r := report.New(report.Drained)
+	r := blank.Report(report.Drained)
 	r.Warnings = append(r.Warnings, s.Cache.Snapshot().Warnings...)
 	for _, run := range runs {
 		r.Nodes = append(r.Nodes, run.report())
@@ -54,7 +57,6 @@ func (s *Session) look(ctx context.Context, runs []*nodeDrain) (*report.Report, 
 	}
 	nodes := plan.New(snapshot, s.Options, *runs[0].hints).Drain(names...)
 	planned := plan.Report(snapshot, nodes)
-	planned.DryRun = false
 	for i, name := range names {
 		if planned.Result != report.Blocked {
 			// Such a record may stand for an open budget or an unfinished restart.
@@ -89,24 +91,26 @@ func requireNodes(s *cluster.Snapshot, names []string) error {
 }
 
 func (s *Session) drainAll(ctx context.Context, runs []*nodeDrain) error {
+	runs[0].spent = time.Since(s.clock)
 	for _, run := range runs {
 		if err := run.within(ctx, run.begin); err != nil {
 			return err
 		}
 	}
-	for i, run := range runs {
-		if len(runs) > 1 {
-			run.site.Log = run.site.Log.Counting(report.Count{Done: i, Total: len(runs)})
-		}
-		if err := run.drain(ctx); err != nil {
-			return err
-		}
-		s.RestartClock()
+	phases := []phase{phaseEvict}
+	if len(runs) > 1 {
+		// As on one node: no VM goes down before all have migrated, and no pod goes
+		// while a VM is left. The last round catches what has since landed on an earlier node.
+		phases = []phase{phaseMigrate, phaseShutDown, phaseEvict, phaseEvict}
 	}
-	// What left a later node may have landed on an earlier one.
-	for _, run := range runs[:len(runs)-1] {
-		if err := run.within(ctx, run.step); err != nil {
-			return err
+	for round, upTo := range phases {
+		for i, run := range runs {
+			if len(runs) > 1 {
+				run.site.Log = run.site.Log.Counting(report.Count{Done: i, Total: len(runs)})
+			}
+			if err := run.advance(ctx, upTo, round == 0, round == len(phases)-1); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -127,7 +131,7 @@ func (s *Session) restoreAfterFailure(ctx context.Context, names []string, r *re
 	for i, name := range names {
 		s.RestartClock()
 		s.Log.For(name).Say(report.EventStep, loop.NodeRef(name), "restoring it, because of --restore-on-failure")
-		restored, _ := s.restore(ctx, name) // What it could not do is in its report.
+		restored, _ := s.restore(ctx, name, policy.Restore{}) // What it could not do is in its report.
 		n := &r.Nodes[i]
 		n.Result, n.Undone, n.Unrestored = report.Incomplete, restored.Undone, slices.Concat(restored.Unrestored, restored.Remaining)
 		n.Warnings = append(n.Warnings, restored.Warnings...)

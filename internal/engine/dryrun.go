@@ -24,7 +24,10 @@ func (s *Session) Rehearse(ctx context.Context, snapshot *cluster.Snapshot, node
 	if err := s.Permitted(ctx, nodes); err != nil {
 		return err
 	}
-	return s.prepare(ctx, func(ctx context.Context) error {
+	return s.prepare(ctx, func(ctx context.Context) (err error) {
+		if s.stopWatch, err = s.Cache.Watch(ctx); err != nil {
+			return err
+		}
 		for _, n := range nodes {
 			if err := s.rehearse(ctx, snapshot, n); err != nil {
 				return fmt.Errorf("dry run on node %s: %w", n.Name, err)

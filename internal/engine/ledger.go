@@ -6,8 +6,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/move"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/work"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -23,6 +25,11 @@ type ledger struct {
 	vms      entries[report.Object, *plan.VM]
 	pods     entries[types.UID, *plan.Pod]
 	budgets  entries[report.Object, report.Budget]
+
+	// casualties are the VMs that a failed migration has taken down.
+	casualties []loop.Hold
+	// atRisk are the VMs last seen where a failure loses the guest.
+	atRisk map[report.Object]bool
 
 	// began and lastMove bound the time that the finished migrations took.
 	began, lastMove time.Time
@@ -52,7 +59,7 @@ func (e *entries[K, V]) all() []V {
 	return values
 }
 
-func newLedger(site *work.Site) *ledger { return &ledger{site: site} }
+func newLedger(site *work.Site) *ledger { return &ledger{site: site, atRisk: map[report.Object]bool{}} }
 
 func (l *ledger) warn(text string) {
 	if !slices.Contains(l.warnings, text) {
@@ -80,6 +87,9 @@ func (l *ledger) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 	here := map[report.Object]bool{}
 	for _, vm := range n.VMs {
 		here[vm.Ref()] = !vm.Done
+		if vm.VMI != nil {
+			l.atRisk[vm.Ref()] = move.AtRisk(vm.VMI)
+		}
 		known := l.vms.values[vm.Ref()]
 		// What a VM waits for says less than the decision that led there.
 		same := known != nil && known.Action == vm.Action && (vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
@@ -112,10 +122,16 @@ func (l *ledger) depart(s *cluster.Snapshot, vm *plan.VM) {
 		l.site.Log.Say(report.EventDone, vm.Ref(), "migrated from %s to %s", l.site.Node, vm.Target)
 	case vm.Action == report.VMRestart && vm.Target != "":
 		l.site.Log.Say(report.EventDone, vm.Ref(), "restarted on %s", vm.Target)
+	case vm.Action == report.VMRestart && !vm.Replicated():
+		l.warn("VM " + vm.Ref().String() + " is off: someone else stopped or deleted it before it had restarted")
 	case !moving(vm):
 		l.site.Log.Say(report.EventDone, vm.Ref(), "shut down on %s", l.site.Node)
 	case vm.Action == report.VMHandover:
 		l.site.Log.Say(report.EventDone, vm.Ref(), "taken off %s by its controller", l.site.Node)
+	case l.atRisk[vm.Ref()] || vmi != nil && vmi.UID == vm.UID && move.AtRisk(vmi):
+		hold := loop.On(vm.Ref(), loop.Failed, report.ReasonMigrationFailed, "the guest was lost during its migration; only its run strategy can bring it back").
+			Remedied("kubectl describe vm %s -n %s", vm.Name, vm.Namespace)
+		vm.Action, vm.Why, l.casualties = report.VMStop, hold.Why, append(l.casualties, hold)
 	default:
 		vm.Action, vm.Why = report.VMStop, report.Why{Reason: report.ReasonShuttingDown, Message: "it ended or was deleted before it had migrated, through no request of vmdrain's"}
 		l.site.Log.Say(report.EventWarning, vm.Ref(), "%s", vm.Message)
@@ -140,8 +156,9 @@ func (l *ledger) updatePods(n *plan.Node) {
 		if pod.Done || here[pod.Object.UID] {
 			continue
 		}
+		pod.Done = true
 		// A launcher is dismissed by the shutdown of its VM, which has its own line.
-		if pod.Done = true; l.site.Dismissed.Has(pod.Object.UID) && !cluster.IsLauncher(pod.Object) {
+		if l.site.Dismissed.Has(pod.Object.UID) && !cluster.IsLauncher(pod.Object) {
 			l.site.Log.Say(report.EventDone, pod.Ref(), "evicted")
 		}
 	}
@@ -180,7 +197,7 @@ func (l *ledger) progress(stage string, now time.Time) report.Progress {
 }
 
 func (l *ledger) report() report.Node {
-	n := report.NewNode(l.site.Node, report.Incomplete)
+	n := blank.Node(l.site.Node, report.Incomplete)
 	n.Warnings, n.Budgets = append(n.Warnings, l.warnings...), l.budgets.all()
 	for _, vm := range l.vms.all() {
 		n.VMs = append(n.VMs, vm.VM)

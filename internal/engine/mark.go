@@ -2,11 +2,9 @@ package engine
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
@@ -31,7 +29,7 @@ func (d *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, n *plan.Node,
 	if _, unreadable := undo.ReadNode(node); unreadable != nil {
 		return []loop.Hold{loop.Explained(d.ref(), loop.Failed, unreadable.Why("node", node))}
 	}
-	edit := func(node *corev1.Node) { d.applyMarks(node, n, taint, s.Now) }
+	edit := func(node *corev1.Node) { d.applyMarks(node, n, taint) }
 	marked := node.DeepCopy()
 	if edit(marked); !equality.Semantic.DeepEqual(node, marked) {
 		if hold, ok := d.site.Pacer.Try(d.ref(), "marking it for maintenance", func() error {
@@ -55,10 +53,10 @@ func (d *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, n *plan.Node,
 	return nil
 }
 
-func (d *nodeDrain) applyMarks(node *corev1.Node, n *plan.Node, taint *corev1.Taint, now time.Time) {
+func (d *nodeDrain) applyMarks(node *corev1.Node, n *plan.Node, taint *corev1.Taint) {
 	record, _ := undo.ReadNode(node)
 	if record == nil {
-		record = &undo.Node{Header: undo.For(node.Name), User: d.session.user, Time: metav1.NewTime(now)}
+		record = &undo.Node{Header: undo.For(node.Name), User: d.session.user, Time: d.session.locks[node.Name].Since}
 	}
 	if reason := d.site.Options.Reason; reason != "" && reason != record.Reason {
 		record.Reason, record.User = reason, d.session.user

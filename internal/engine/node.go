@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -21,6 +23,15 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+// phase is a part of a drain.
+type phase int
+
+const (
+	phaseMigrate phase = iota
+	phaseShutDown
+	phaseEvict
+)
+
 // nodeDrain is the drain of one node.
 type nodeDrain struct {
 	session *Session
@@ -35,6 +46,9 @@ type nodeDrain struct {
 	ledger  *ledger
 	returns *returns
 
+	upTo phase
+	// spent is how much of its timeout the node has used.
+	spent time.Duration
 	// cordonDue is set once the node should be cordoned, and cordoned once it has been.
 	cordonDue, cordoned bool
 	// verified is set while nothing has happened since a fresh read.
@@ -54,22 +68,26 @@ func newNodeDrain(s *Session, name string, names []string, hints *plan.Hints) *n
 
 func (d *nodeDrain) ref() report.Object { return loop.NodeRef(d.site.Node) }
 
-func (d *nodeDrain) drain(ctx context.Context) error {
-	message := "drain started by " + d.session.user
-	if reason := d.site.Options.Reason; reason != "" {
-		message += ": " + reason
+// advance takes the node to the end of a phase. Its first and last rounds leave Events.
+func (d *nodeDrain) advance(ctx context.Context, upTo phase, first, last bool) error {
+	announce := func(reason, message string) { d.site.Announce(ctx, d.site.Cache.Snapshot(), reason, "%s", message) }
+	if first {
+		announce("DrainStarted", strings.TrimSuffix("drain started by "+d.session.user+": "+d.site.Options.Reason, ": "))
 	}
-	d.site.Announce(ctx, d.site.Cache.Snapshot(), "DrainStarted", "%s", message)
-	if err := d.within(ctx, d.step); err != nil {
-		d.site.Announce(ctx, d.site.Cache.Snapshot(), "DrainIncomplete", "drain stopped: %v", err)
-		return err
+	d.upTo = upTo
+	err := d.within(ctx, d.step)
+	switch {
+	case err != nil:
+		announce("DrainIncomplete", "drain stopped: "+err.Error())
+	case last:
+		announce("Drained", "drained, and safe to reboot")
 	}
-	d.site.Announce(ctx, d.site.Cache.Snapshot(), "Drained", "drained, and safe to reboot")
-	return nil
+	return err
 }
 
 // within repeats a step under the node's lock and timeout, and tidies up after it.
 func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
+	d.session.clock = time.Now().Add(-d.spent)
 	limited, cancel := d.session.limit(ctx)
 	d.verified, d.drained = false, false
 	sweep := func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
@@ -77,6 +95,7 @@ func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
 	}
 	holds, err := loop.Run(limited, d.site.Cache, d.site.Options.StallTimeout, d.session.Guard(d.site.Node, step, sweep))
 	cancel()
+	d.spent = time.Since(d.session.clock)
 	d.unrestored = d.closeBudgets(ctx)
 	d.evictor.Wait()
 	if err == nil && len(d.unrestored) > 0 {
@@ -109,7 +128,7 @@ func (d *nodeDrain) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold,
 	stage, holds := d.act(ctx, s, n)
 	if len(holds) > 0 {
 		d.verified = false
-	} else {
+	} else if d.upTo == phaseEvict {
 		stage, holds = "Verifying", d.finish(ctx, s, n)
 	}
 	d.site.Log.Progress(d.ledger.progress(stage, s.Now), holds)
@@ -119,7 +138,7 @@ func (d *nodeDrain) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold,
 // commit binds the VMs that are to migrate to that, so that no later plan shuts them down.
 func (d *nodeDrain) commit(n *plan.Node) {
 	for _, vm := range n.VMs {
-		if vm.Action == report.VMMigrate && !vm.Underway {
+		if vm.Action == report.VMMigrate && !vm.Underway && !vm.Borrowed {
 			d.hints.Migrating.Insert(vm.UID)
 		}
 	}
@@ -138,11 +157,11 @@ func (d *nodeDrain) act(ctx context.Context, s *cluster.Snapshot, n *plan.Node) 
 	if len(n.Blockers) > 0 {
 		return "Blocked", holds
 	}
-	d.cordonDue = d.cordonDue || !slices.ContainsFunc(n.VMs, moving)
+	d.cordonDue = d.cordonDue || !slices.ContainsFunc(n.VMs, moving) || slices.ContainsFunc(n.VMs, urgent)
 	if pending := d.mark(ctx, s, n, nil); len(pending) > 0 {
 		return "Cordoning", append(holds, pending...)
 	}
-	if stage, vms := d.stepVMs(ctx, s, n); len(vms) > 0 {
+	if stage, vms := d.stepVMs(ctx, s, n); len(vms) > 0 || d.upTo < phaseEvict {
 		return stage, append(holds, vms...)
 	}
 	return "Evicting pods", append(holds, d.evictor.Step(ctx, s, n)...)
@@ -165,49 +184,22 @@ func (d *nodeDrain) finish(ctx context.Context, s *cluster.Snapshot, n *plan.Nod
 
 func (d *nodeDrain) refresh(ctx context.Context) error {
 	name, cache := d.site.Node, d.site.Cache
+	var here metav1.ListOptions
+	if selector, err := labels.ValidatedSelectorFromSet(labels.Set{virtv1.NodeNameLabel: name}); err == nil {
+		here.LabelSelector = selector.String()
+	}
 	return errors.Join(
 		cache.Refresh(ctx, cluster.KindNode, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}),
 		cache.Refresh(ctx, cluster.KindPod, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}),
-		cache.Refresh(ctx, cluster.KindVMI, metav1.ListOptions{LabelSelector: labels.Set{virtv1.NodeNameLabel: move.NodeLabelValue(name)}.String()}),
+		cache.Refresh(ctx, cluster.KindVMI, here),
 		cache.Refresh(ctx, cluster.KindBudget, metav1.ListOptions{}),
 	)
 }
 
-// windDown deals with our migrations after a drain has been cut short. An
-// interrupt cancels them, and giving up cancels those that are not copying. A
-// timeout leaves them all for the next run to adopt.
-func (d *nodeDrain) windDown(ctx context.Context, cause error) {
-	interrupted, gaveUp := errors.Is(cause, ErrInterrupted), errors.Is(cause, loop.ErrFailed) || errors.Is(cause, loop.ErrStalled)
-	if !interrupted && !gaveUp {
-		return
-	}
-	ctx, cancel := cleanupContext(ctx)
-	defer cancel()
-	ours := metav1.ListOptions{LabelSelector: labels.Set{move.NodeLabel: move.NodeLabelValue(d.site.Node)}.String()}
-	err := d.site.Cache.Refresh(ctx, cluster.KindMigration, ours)
-	if err == nil {
-		_, err = loop.Run(ctx, d.site.Cache, -1, func(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
-			doomed := slices.DeleteFunc(move.Unfinished(s, d.site.Node), func(m *cluster.Migration) bool { return gaveUp && move.Copying(s, m) })
-			holds := d.mover.Cancel(ctx, s, doomed)
-			d.site.Log.Progress(d.ledger.progress("Cancelling migrations", s.Now), holds)
-			return holds, nil
-		})
-	}
-	if err = errors.Join(err, d.mover.Forgive(ctx, d.site.Cache.Snapshot(), move.Exhausted(d.remaining))); err != nil {
-		d.ledger.warn("could not tidy up the migrations: " + err.Error())
-	}
-	if s := d.site.Cache.Snapshot(); interrupted {
-		for i, hold := range d.remaining {
-			if vmi := s.VMIs.Get(hold.Namespace, hold.Name); hold.Migration != nil && vmi != nil && vmi.Status.NodeName == d.site.Node && s.ActiveMigration(vmi) == nil {
-				d.remaining[i] = loop.On(hold.Object, loop.Waiting, report.ReasonCancelling, "its migration was cancelled, and it still runs here")
-			}
-		}
-	}
-}
-
 func (d *nodeDrain) report() report.Node {
 	n := d.ledger.report()
-	if n.Result, n.Unrestored = report.Drained, d.unrestored; !d.drained {
+	n.Result, n.Unrestored = report.Drained, d.unrestored
+	if !d.drained {
 		n.Result, n.Remaining = report.Incomplete, d.ledger.remaining(d.remaining)
 	}
 	return n

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -21,13 +22,18 @@ func Incomplete(err error) error {
 	if err == nil || errors.Is(err, ErrIncomplete) {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrIncomplete, err)
+	return incompleteError{err}
 }
+
+type incompleteError struct{ cause error }
+
+func (e incompleteError) Error() string   { return e.cause.Error() }
+func (e incompleteError) Unwrap() []error { return []error{ErrIncomplete, e.cause} }
 
 // Conclude makes a report, which may be nil, and an error agree.
 func Conclude(r *report.Report, err error) (*report.Report, error) {
 	if r == nil {
-		r = report.New(report.Error)
+		r = blank.Report(report.Error)
 	}
 	if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Unrestored) > 0 }) && !errors.Is(err, ErrNotRestored) {
 		if err == nil {

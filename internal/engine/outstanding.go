@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
@@ -34,13 +35,12 @@ func ResolveForRestore(nodes policy.Nodes, s *cluster.Snapshot) ([]string, error
 }
 
 // Outstanding reports what a restore would do.
-func (s *Session) Outstanding(names []string) *report.Report {
-	snapshot, r := s.Cache.Snapshot(), report.New(report.Restored)
-	r.DryRun = true
+func (s *Session) Outstanding(names []string, choice policy.Restore) *report.Report {
+	snapshot, r := s.Cache.Snapshot(), blank.Report(report.Restored)
 	for _, name := range names {
-		n := outstanding(snapshot, name, s.Options)
-		if record := nodeRecord(snapshot, name); record != nil && s.Options.BringBack {
-			launchers, warnings := plan.New(snapshot, s.Options, plan.Hints{}).Homecoming(snapshot.Node(name), record)
+		n := outstanding(snapshot, name, choice)
+		if record := nodeRecord(snapshot, name); record != nil && choice.BringBack {
+			launchers, warnings := plan.New(snapshot, s.Options, plan.Hints{}).Homecoming(snapshot.Node(name), record, choice)
 			n.Warnings, n.Undone = append(n.Warnings, warnings...), append(n.Undone, homecomings(snapshot, launchers)...)
 		}
 		r.Nodes = append(r.Nodes, n)
@@ -61,8 +61,8 @@ func homecomings(s *cluster.Snapshot, launchers []*corev1.Pod) []report.Finding 
 }
 
 // outstanding reads a node's records, and tries each out on a copy of its object.
-func outstanding(s *cluster.Snapshot, name string, options *policy.Options) report.Node {
-	n := report.NewNode(name, report.Restored)
+func outstanding(s *cluster.Snapshot, name string, choice policy.Restore) report.Node {
+	n := blank.Node(name, report.Restored)
 	note := func(object report.Object, edited *report.Why, format string, args ...any) {
 		if edited != nil {
 			n.Unrestored = append(n.Unrestored, report.Finding{Object: object, Why: *edited})
@@ -74,12 +74,12 @@ func outstanding(s *cluster.Snapshot, name string, options *policy.Options) repo
 		record, _ := undo.ReadBudget(pdb)
 		note(loop.Ref(report.KindBudget, pdb), record.Close(pdb.DeepCopy()), "closed (it had %s)", record.Describe())
 	}
-	for _, m := range toCancel(s, name, options) {
-		note(report.Object{Kind: report.KindVM, Namespace: m.Namespace, Name: m.Spec.VMIName}, nil, "migration %s cancelled, unless it is too far along", m.Name)
+	for _, m := range toCancel(s, name, choice) {
+		note(move.VMOf(m), nil, "migration %s cancelled, unless it is too far along", m.Name)
 	}
 	if node := s.Node(name); node != nil {
 		reverted := node.DeepCopy()
-		undone, left := revertNode(reverted, options)
+		undone, left := revertNode(reverted, choice)
 		for _, change := range undone {
 			note(loop.NodeRef(name), nil, "%s", change)
 		}
@@ -104,21 +104,21 @@ func outstanding(s *cluster.Snapshot, name string, options *policy.Options) repo
 }
 
 // revertNode takes our changes off a node, and out of its record.
-func revertNode(node *corev1.Node, options *policy.Options) (undone []string, left []report.Why) {
+func revertNode(node *corev1.Node, choice policy.Restore) (undone []string, left []report.Why) {
 	if record, _ := undo.ReadNode(node); record != nil {
 		undone, left = record.Revert(node)
 		record.Write(node)
 	}
-	if options.Uncordon && node.Spec.Unschedulable {
+	if choice.Uncordon && node.Spec.Unschedulable {
 		node.Spec.Unschedulable, undone = false, append(undone, "uncordoned")
 	}
 	return undone, left
 }
 
 // toCancel spares the migrations that are bringing VMs home, if that is still wanted.
-func toCancel(s *cluster.Snapshot, node string, options *policy.Options) []*cluster.Migration {
+func toCancel(s *cluster.Snapshot, node string, choice policy.Restore) []*cluster.Migration {
 	return slices.DeleteFunc(move.Unfinished(s, node), func(m *cluster.Migration) bool {
-		return options.BringBack && s.VMIs.Get(m.Namespace, m.Spec.VMIName).Status.NodeName != node
+		return choice.BringBack && s.VMIs.Get(m.Namespace, m.Spec.VMIName).Status.NodeName != node
 	})
 }
 
@@ -151,4 +151,14 @@ func unreadableRecords(s *cluster.Snapshot, name string, belongs func(*undo.Unre
 		note(report.KindVM, "vm", vm, unreadable)
 	}
 	return findings
+}
+
+// nodeRecord returns nil unless the node exists and has a readable record.
+func nodeRecord(s *cluster.Snapshot, name string) *undo.Node {
+	node := s.Node(name)
+	if node == nil {
+		return nil
+	}
+	record, _ := undo.ReadNode(node)
+	return record
 }

@@ -13,11 +13,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/move"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// needs collects permissions. Those to list and watch are proved by use.
+// needs collects permissions. Those to list and watch the cluster are proved by use.
 type needs []kube.Permission
 
 func (n *needs) add(namespace, group, resource, subresource string, verbs ...string) {
@@ -48,7 +47,7 @@ func (n *needs) relax(namespace string) {
 
 func lockPermissions() needs {
 	var n needs
-	n.add(corev1.NamespaceNodeLease, "coordination.k8s.io", "leases", "", "create", "get", "update", "patch", "delete")
+	n.add(corev1.NamespaceNodeLease, "coordination.k8s.io", "leases", "", "create", "get", "watch", "update", "patch", "delete")
 	return n
 }
 
@@ -97,13 +96,14 @@ func (n *needs) forVM(vm *plan.VM) {
 	case vm.Unrecorded():
 		n.add(vm.Namespace, corev1.GroupName, "pods", "", "delete")
 	default:
-		if n.power(vm.Namespace); vm.Action == report.VMRestart {
+		n.power(vm.Namespace)
+		if vm.Action == report.VMRestart {
 			n.add(vm.Namespace, kube.SubresourceGroup, "virtualmachines", "restart", "update")
 		}
 	}
 }
 
-func restorePermissions(s *cluster.Snapshot, nodes []string, options *policy.Options) needs {
+func restorePermissions(s *cluster.Snapshot, nodes []string, choice policy.Restore) needs {
 	var n needs
 	n.add("", corev1.GroupName, "nodes", "", "patch")
 	for _, node := range nodes {
@@ -116,21 +116,11 @@ func restorePermissions(s *cluster.Snapshot, nodes []string, options *policy.Opt
 		for _, vm := range downVMs(s, node) {
 			n.power(vm.Namespace)
 		}
-		if record := nodeRecord(s, node); record != nil && options.BringBack {
+		if record := nodeRecord(s, node); record != nil && choice.BringBack {
 			for _, vm := range record.VMs {
 				n.migrate(vm.Namespace)
 			}
 		}
 	}
 	return n
-}
-
-// nodeRecord returns nil unless the node exists and has a readable record.
-func nodeRecord(s *cluster.Snapshot, name string) *undo.Node {
-	node := s.Node(name)
-	if node == nil {
-		return nil
-	}
-	record, _ := undo.ReadNode(node)
-	return record
 }

@@ -3,16 +3,17 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/move"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/internal/work"
@@ -21,14 +22,14 @@ import (
 
 // Restore ends the maintenance of nodes, which must be locked. One that fails
 // does not keep the others out of service.
-func (s *Session) Restore(ctx context.Context, names []string) (*report.Report, error) {
-	if err := s.require(ctx, restorePermissions(s.Cache.Snapshot(), names, s.Options)); err != nil {
+func (s *Session) Restore(ctx context.Context, names []string, choice policy.Restore) (*report.Report, error) {
+	if err := s.require(ctx, restorePermissions(s.Cache.Snapshot(), names, choice)); err != nil {
 		return nil, err
 	}
-	r := report.New(report.Restored)
+	r := blank.Report(report.Restored)
 	var first error
 	for _, name := range names {
-		n, err := s.restore(ctx, name)
+		n, err := s.restore(ctx, name, choice)
 		r.Nodes, first = append(r.Nodes, n), cmp.Or(first, err)
 		s.RestartClock()
 	}
@@ -42,6 +43,7 @@ type nodeRestore struct {
 	mover   *move.Mover
 	power   *power.Switch
 	evictor *evict.Evictor
+	choice  policy.Restore
 	result  report.Node
 
 	// trips is nil until the VMs to bring back have been chosen.
@@ -51,11 +53,11 @@ type nodeRestore struct {
 	down      int
 }
 
-func (s *Session) restore(ctx context.Context, name string) (report.Node, error) {
+func (s *Session) restore(ctx context.Context, name string, choice policy.Restore) (report.Node, error) {
 	site, snapshot := s.Site(name), s.Cache.Snapshot()
 	r := &nodeRestore{
 		session: s, site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
-		result: outstanding(snapshot, name, s.Options), down: len(downVMs(snapshot, name)),
+		result: outstanding(snapshot, name, choice), choice: choice, down: len(downVMs(snapshot, name)),
 	}
 	limited, cancel := s.limit(ctx)
 	defer cancel()
@@ -79,7 +81,7 @@ func (s *Session) restore(ctx context.Context, name string) (report.Node, error)
 
 // conclude sorts the last holds into what is merely unfinished and what could not be done.
 func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
-	n, gaveUp := &r.result, errors.Is(err, loop.ErrFailed) || errors.Is(err, loop.ErrStalled)
+	n, gaveUp := &r.result, loop.GaveUp(err)
 	for _, hold := range holds {
 		travelling := slices.ContainsFunc(r.trips, func(t move.Trip) bool { return t.VM() == hold.Object })
 		switch {
@@ -93,11 +95,12 @@ func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
 			n.Unrestored = append(n.Unrestored, hold.Finding)
 		}
 	}
-	if n.Result = report.Restored; err == nil && len(n.Unrestored) == 0 {
+	n.Result = report.Restored
+	if err == nil && len(n.Unrestored) == 0 {
 		return
 	}
 	n.Result = report.Incomplete
-	still := outstanding(r.site.Cache.Snapshot(), n.Name, r.site.Options).Undone
+	still := outstanding(r.site.Cache.Snapshot(), n.Name, r.choice).Undone
 	n.Undone = slices.DeleteFunc(n.Undone, func(f report.Finding) bool {
 		return slices.Contains(still, f) || f.Kind != report.KindNode && slices.ContainsFunc(holds, func(h loop.Hold) bool { return h.Object == f.Object })
 	})
@@ -107,16 +110,17 @@ func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
 // budget may itself have to wait for a webhook that runs only once the cordon is lifted.
 func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
 	name := r.site.Node
-	holds := slices.Concat(r.evictor.Sweep(ctx, s, nil), r.mover.Cancel(ctx, s, toCancel(s, name, r.site.Options)))
+	holds := slices.Concat(r.evictor.Sweep(ctx, s, nil), r.mover.Cancel(ctx, s, toCancel(s, name, r.choice)))
 	pending, settled := r.revert(ctx, s)
-	if holds = append(holds, pending...); settled {
+	holds = append(holds, pending...)
+	if settled {
 		holds = slices.Concat(holds, r.startVMs(ctx, s), r.takeBack(ctx, s))
 	}
 	for _, finding := range unreadableRecords(s, name, (*undo.UnreadableError).Concerns) {
 		holds = append(holds, loop.Explained(finding.Object, loop.Failed, finding.Why))
 	}
 	progress := report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
-	if len(holds) == 0 && r.site.Options.BringBack {
+	if len(holds) == 0 && r.choice.BringBack {
 		holds = r.bringBack(ctx, s)
 		progress = report.Progress{Stage: "Bringing VMs back", VMs: report.Count{Done: len(r.trips) - len(holds), Total: len(r.trips)}}
 	}
@@ -141,14 +145,14 @@ func (r *nodeRestore) revert(ctx context.Context, s *cluster.Snapshot) (holds []
 	if node == nil {
 		return nil, true
 	}
-	undone, left := revertNode(node.DeepCopy(), r.site.Options)
+	undone, left := revertNode(node.DeepCopy(), r.choice)
 	for _, why := range left {
 		holds = append(holds, loop.Explained(ref, loop.Failed, why))
 	}
 	if len(undone) == 0 {
 		return holds, true
 	}
-	hold, ok := r.editNode(ctx, s, "putting it back", func(node *corev1.Node) { revertNode(node, r.site.Options) })
+	hold, ok := r.editNode(ctx, s, "putting it back", func(node *corev1.Node) { revertNode(node, r.choice) })
 	if ok {
 		for _, change := range undone {
 			r.site.Did(ref, "%s", change)
@@ -174,7 +178,7 @@ func (r *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []loop.
 		default:
 			hold = loop.On(loop.Ref(report.KindVM, vm), loop.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
 				Remedied("kubectl get pods -n %s", s.KubeVirts[0].Namespace)
-			homeless = unschedulable(s, component)
+			homeless = s.KubeVirtStuck(component)
 		}
 		if cordoned && homeless {
 			hold = loop.On(hold.Object, loop.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
@@ -183,14 +187,6 @@ func (r *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []loop.
 		holds = append(holds, hold)
 	}
 	return holds
-}
-
-// unschedulable reports whether the scheduler has refused every pod of a part of KubeVirt.
-func unschedulable(s *cluster.Snapshot, component string) bool {
-	return !slices.ContainsFunc(s.ComponentPods(component), func(pod *corev1.Pod) bool {
-		_, refused := cluster.Unschedulable(pod)
-		return !refused && !cluster.Terminating(pod) && !cluster.Finished(pod)
-	})
 }
 
 // takeBack withdraws the handovers that no controller has acted on.
@@ -227,12 +223,23 @@ func (r *nodeRestore) bringBack(ctx context.Context, s *cluster.Snapshot) []loop
 		return nil
 	}
 	if r.trips == nil {
-		launchers, warnings := plan.New(s, r.site.Options, plan.Hints{}).Homecoming(node, record)
+		launchers, warnings := plan.New(s, r.site.Options, plan.Hints{}).Homecoming(node, record, r.choice)
 		r.result.Warnings, r.result.Undone = append(r.result.Warnings, warnings...), append(r.result.Undone, homecomings(s, launchers)...)
 		r.trips = []move.Trip{}
 		for _, launcher := range launchers {
 			r.trips = append(r.trips, move.Trip{From: launcher, Steer: cluster.Hostname(node)})
 		}
 	}
-	return r.mover.Travel(ctx, s, r.trips)
+	holds := r.mover.Travel(ctx, s, r.trips)
+	for _, trip := range r.trips {
+		// A KubeVirt whose version says nothing may ignore the selector.
+		if vmi := s.VMIOf(trip.From); len(holds) == 0 && (vmi == nil || vmi.Status.NodeName != node.Name) {
+			strayed := func(f report.Finding) bool { return f.Object == trip.VM() }
+			if slices.ContainsFunc(r.result.Undone, strayed) {
+				r.result.Undone = slices.DeleteFunc(r.result.Undone, strayed)
+				r.result.Warnings = append(r.result.Warnings, "VM "+trip.VM().String()+" did not end up on "+node.Name)
+			}
+		}
+	}
+	return holds
 }

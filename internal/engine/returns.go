@@ -26,9 +26,12 @@ type arrival struct {
 
 func newReturns() *returns { return &returns{seen: map[types.UID]arrival{}, evicted: map[string]int{}} }
 
-// lineage is what a pod shares with its successors: its controller or else its name.
+// lineage is what a pod shares with its successors.
 func lineage(pod *corev1.Pod) string {
-	return cmp.Or(string(cluster.ControllerUID(pod)), cluster.Key(pod))
+	if len(pod.OwnerReferences) > 0 {
+		return string(cmp.Or(cluster.ControllerUID(pod), pod.OwnerReferences[0].UID))
+	}
+	return pod.Namespace + "/" + cmp.Or(pod.GenerateName, pod.Name)
 }
 
 // spot adds to returned the pods that it is no use evicting.

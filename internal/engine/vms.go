@@ -19,38 +19,42 @@ import (
 // moving reports whether a VM has to be seen off the node before any is shut down.
 func moving(vm *plan.VM) bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
 
-// stepVMs returns a hold for every VM that has not left.
+// urgent reports whether a VM must be shut down at once. A taint is about to do
+// that anyway, and would leave no record to bring it back by.
+func urgent(vm *plan.VM) bool { return vm.ShutsDown() && vm.Doomed() }
+
+// stepVMs returns a hold for every VM that has yet to leave in the phase.
 func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.Node) (stage string, holds []loop.Hold) {
 	var moves []move.Move
 	var shutdowns []*plan.VM
 	for _, vm := range n.VMs {
 		switch {
-		case vm.Done:
+		case vm.Done, d.upTo == phaseMigrate && vm.ShutsDown() && !urgent(vm):
 		case vm.Underway:
-			holds = append(holds, d.await(ctx, s, vm))
+			holds = append(holds, unlessCopying(s, vm, d.await(ctx, s, vm)))
 		case vm.ShutsDown():
 			shutdowns = append(shutdowns, vm)
 		case vm.Action == report.VMHandover && !d.session.mayWork(ctx, d.site.Node):
 			holds = append(holds, notBegun(vm.Ref()))
 		case vm.Action == report.VMHandover:
-			holds = append(holds, d.power.HandOver(ctx, vm))
+			holds = append(holds, unlessCopying(s, vm, d.power.HandOver(ctx, vm)))
 		case vm.Action == report.VMMigrate:
 			moves = append(moves, move.Move{VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer, QuotaSlots: vm.QuotaSlots})
 		default:
 			moves = append(moves, move.Move{VMI: vm.VMI, Launcher: vm.Launcher, Barred: &vm.Why})
 		}
 	}
-	holds = append(d.mover.Step(ctx, s, moves), holds...)
+	holds = slices.Concat(d.mover.Step(ctx, s, moves), holds, d.ledger.casualties)
 
 	// A guest goes down only for a drain that can then be finished.
 	stage, waitFor := "Shutting down VMs", ""
-	if slices.ContainsFunc(n.VMs, moving) {
+	if slices.ContainsFunc(n.VMs, moving) || len(d.ledger.casualties) > 0 {
 		stage, waitFor = "Migrating VMs", "until every migration has succeeded"
 	} else if n.Blocked() && len(shutdowns) > 0 {
 		waitFor, holds = "while something else blocks the drain", append(holds, blockers(n)...)
 	}
 	for _, vm := range shutdowns {
-		if waitFor != "" {
+		if waitFor != "" && !urgent(vm) {
 			holds = append(holds, loop.On(vm.Ref(), loop.Queued, report.ReasonQueued, "it is not shut down %s", waitFor))
 		} else if hold, shut := d.budgetHold(n, vm); shut {
 			holds = append(holds, hold)
@@ -61,6 +65,16 @@ func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.No
 		}
 	}
 	return stage, append(holds, d.power.Replacements(s)...)
+}
+
+// unlessCopying exempts from the stall timeout a VM that someone else is copying.
+func unlessCopying(s *cluster.Snapshot, vm *plan.VM, hold loop.Hold) loop.Hold {
+	if vm.VMI != nil && hold.State == loop.Waiting {
+		if migration := s.ActiveMigration(vm.VMI); migration != nil && move.Copying(s, migration) {
+			hold.State = loop.Working
+		}
+	}
+	return hold
 }
 
 func blockers(n *plan.Node) []loop.Hold {
@@ -93,7 +107,8 @@ func (d *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM)
 		return d.power.Revive(ctx, s, vm.Owner)
 	}
 	hold := loop.Explained(vm.Ref(), loop.Waiting, vm.Why)
-	if hold.Routine = vm.Reason == report.ReasonLeaving || down; vm.Launcher != nil {
+	hold.Routine = vm.Reason == report.ReasonLeaving || down
+	if vm.Launcher != nil {
 		hold = hold.Remedied("kubectl describe pod %s -n %s", vm.Launcher.Name, vm.Namespace)
 	}
 	return hold

@@ -55,7 +55,7 @@ func budgetRef(pdb *budget.PDB) report.Object { return loop.Ref(report.KindBudge
 func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node) []loop.Hold {
 	e.settle()
 	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *plan.Pod) bool { return pod.Action == report.PodSkip })
-	volumes := attachedVolumes(s, n.Name)
+	volumes := e.attachedVolumes(s, n.Name)
 	if len(pods) == 0 {
 		return volumes
 	}

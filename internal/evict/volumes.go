@@ -2,17 +2,23 @@ package evict
 
 import (
 	"strings"
+	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+// forcedDetach is when Kubernetes itself stops waiting for a volume.
+const forcedDetach = 6 * time.Minute
+
 // attachedVolumes returns a hold for each volume that is attached to a node where
 // no pod uses it. A reboot now would keep it from its new pod for minutes.
-func attachedVolumes(s *cluster.Snapshot, node string) []loop.Hold {
+func (e *Evictor) attachedVolumes(s *cluster.Snapshot, node string) []loop.Hold {
 	if !cluster.NodeReady(s.Node(node)) {
 		return nil // No kubelet will report them unmounted.
 	}
@@ -30,7 +36,12 @@ func attachedVolumes(s *cluster.Snapshot, node string) []loop.Hold {
 		if attachment.Spec.NodeName != node || volume == nil || used.Has(*volume) {
 			continue
 		}
-		hold := loop.On(report.Object{Kind: report.KindVolume, Name: *volume}, loop.Waiting, report.ReasonAttached, "waiting for it to detach").
+		ref := report.Object{Kind: report.KindVolume, Name: *volume}
+		if leftOver(s, attachment) {
+			e.site.Log.Say(report.EventWarning, ref, "not waited for: its VolumeAttachment %s was stuck before the drain", attachment.Name)
+			continue
+		}
+		hold := loop.On(ref, loop.Waiting, report.ReasonAttached, "waiting for it to detach").
 			Remedied("kubectl describe volumeattachment %s", attachment.Name)
 		if failure := attachment.Status.DetachError; failure != nil {
 			hold.Message += ": " + failure.Message
@@ -40,4 +51,12 @@ func attachedVolumes(s *cluster.Snapshot, node string) []loop.Hold {
 		holds = append(holds, hold)
 	}
 	return holds
+}
+
+// leftOver reports whether an attachment is the debris of something earlier. No
+// pod waits for it, and waiting ourselves would make the node undrainable.
+func leftOver(s *cluster.Snapshot, attachment *storagev1.VolumeAttachment) bool {
+	record, _ := undo.ReadNode(s.Node(attachment.Spec.NodeName))
+	longOverdue := record != nil && cluster.Terminating(attachment) && record.Time.Sub(attachment.DeletionTimestamp.Time) > forcedDetach
+	return longOverdue || s.Volumes.Get("", *attachment.Spec.Source.PersistentVolumeName) == nil
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -46,7 +47,7 @@ func selectorMismatch(selector map[string]string, node *corev1.Node) (objection,
 				names = append(names, name)
 			}
 		}
-		return shortList(names)
+		return words.Some(names)
 	}
 	unsupported := func(reason report.Reason, what, remedy string) objection {
 		return objection{reason: reason, text: "needs " + what, one: "does not support it", many: "do not support it", remedy: remedy}
@@ -117,12 +118,4 @@ func firstSuffix(labels map[string]string, prefix string) string {
 		}
 	}
 	return first
-}
-
-func shortList(names []string) string {
-	const shown = 4
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }

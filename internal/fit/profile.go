@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
 // profile holds the verdicts that depend only on a node's labels and taints. All
@@ -36,7 +38,7 @@ func (m *Model) profileOf(pod *corev1.Pod) *profile {
 
 	p := &profile{
 		pod:             pod,
-		toleratesCordon: tolerates(pod, &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}),
+		toleratesCordon: cluster.ToleratesCordon(pod),
 		nodes:           make([]verdict, len(m.nodes)),
 		mismatches:      map[int]objection{},
 	}

@@ -11,6 +11,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 )
 
 // Quota says how many of some targets, all of one namespace, its ResourceQuotas
@@ -95,7 +96,7 @@ func (l quotaLimit) refusal(target int) string {
 		case q.Sign() <= 0:
 			return "0"
 		case strings.HasSuffix(name, "memory") || strings.HasSuffix(name, "storage") || strings.Contains(name, corev1.ResourceHugePagesPrefix):
-			return formatBytes(q.Value())
+			return words.Size(q.Value())
 		}
 		return q.String()
 	}

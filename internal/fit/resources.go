@@ -3,14 +3,13 @@ package fit
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -144,13 +143,13 @@ func shortage(n need, offered bool) objection {
 			remedy: "move pods off " + theNode + ", or raise its kubelet's maxPods",
 		}
 	case n.name == corev1.ResourceMemory:
-		o.reason, o.text = report.ReasonInsufficientMemory, "needs "+formatBytes(n.amount)+" of memory"
+		o.reason, o.text = report.ReasonInsufficientMemory, "needs "+words.Size(n.amount)+" of memory"
 	case n.name == corev1.ResourceCPU:
 		o.reason, o.text = report.ReasonInsufficientCPU, "needs "+resource.NewMilliQuantity(n.amount, resource.DecimalSI).String()+" CPU"
 	case n.name == corev1.ResourceEphemeralStorage:
-		o.reason, o.text = report.ReasonInsufficientStorage, "needs "+formatBytes(n.amount)+" of ephemeral storage"
+		o.reason, o.text = report.ReasonInsufficientStorage, "needs "+words.Size(n.amount)+" of ephemeral storage"
 	case strings.HasPrefix(string(n.name), corev1.ResourceHugePagesPrefix):
-		o.reason, o.text = report.ReasonHugepages, fmt.Sprintf("needs %s of %s", formatBytes(n.amount), n.name)
+		o.reason, o.text = report.ReasonHugepages, fmt.Sprintf("needs %s of %s", words.Size(n.amount), n.name)
 	default:
 		o.reason, o.text = report.ReasonDevice, fmt.Sprintf("needs %d of device %s", n.amount, n.name)
 	}
@@ -159,15 +158,4 @@ func shortage(n need, offered bool) objection {
 		o.remedy = fmt.Sprintf("add a node that offers %s", n.name)
 	}
 	return o
-}
-
-func formatBytes(bytes int64) string {
-	size, unit := float64(bytes), "B"
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if size < 1024 {
-			break
-		}
-		size, unit = size/1024, next
-	}
-	return strconv.FormatFloat(math.Round(size*10)/10, 'f', -1, 64) + " " + unit
 }

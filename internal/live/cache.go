@@ -32,7 +32,7 @@ type Cache struct {
 type mirror struct {
 	source
 	store
-	// served is false for KubeVirt's kinds in a cluster without it.
+	// served is false for a kind that was not needed, and for KubeVirt's in a cluster without it.
 	served bool
 }
 
@@ -46,7 +46,7 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cache, er
 		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
 	}
 	err := c.forEach(func(m *mirror) error {
-		if m.Kind == cluster.KindConfigMap {
+		if m.need() != nil {
 			return nil
 		}
 		return c.relist(ctx, m)
@@ -54,7 +54,7 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cache, er
 	if err != nil {
 		return nil, err
 	}
-	return c, c.readLeaders(ctx)
+	return c, c.readIfNeeded(ctx)
 }
 
 // forEach visits the kinds side by side. It returns the error of the first in
@@ -72,19 +72,20 @@ func (c *Cache) forEach(visit func(*mirror) error) error {
 	return nil
 }
 
-// readLeaders reads ConfigMaps, which matter only to a budget over unready
-// pods. Few users may list them all, so they are the one optional kind.
-func (c *Cache) readLeaders(ctx context.Context) error {
-	for _, pdb := range c.Snapshot().Budgets {
-		if pdb.Status.DisruptionsAllowed > 0 || pdb.Status.CurrentHealthy >= pdb.Status.ExpectedPods {
+// readIfNeeded reads the kinds that only some clusters need. Few users may list
+// all ConfigMaps, so they are the one kind that a plan will do without.
+func (c *Cache) readIfNeeded(ctx context.Context) error {
+	snapshot := c.Snapshot()
+	for _, m := range c.kinds {
+		if needed := m.need(); needed == nil || !needed(snapshot) {
 			continue
 		}
-		err := c.relist(ctx, c.mirror(cluster.KindConfigMap))
-		if apierrors.IsForbidden(err) {
+		switch err := c.relist(ctx, m); {
+		case m.Kind == cluster.KindConfigMap && apierrors.IsForbidden(err):
 			c.warnings = append(c.warnings, "may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised")
-			return nil
+		case err != nil:
+			return err
 		}
-		return err
 	}
 	return nil
 }

@@ -3,8 +3,10 @@ package live
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,11 +29,31 @@ type source struct {
 // watched reports whether a kind changes in ways that matter during a drain.
 func (s source) watched() bool {
 	switch s.Kind {
-	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService,
+	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService, cluster.KindReplication,
 		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt:
 		return false
 	default:
 		return true
+	}
+}
+
+// need returns the test of whether a kind is worth reading, or nil if it always is.
+func (s source) need() func(*cluster.Snapshot) bool {
+	switch s.Kind {
+	case cluster.KindLease, cluster.KindConfigMap:
+		// Leaders matter only to a budget that unready pods may be keeping shut.
+		return func(s *cluster.Snapshot) bool {
+			return slices.ContainsFunc(s.Budgets, func(pdb *policyv1.PodDisruptionBudget) bool {
+				status := pdb.Status
+				return status.DisruptionsAllowed == 0 && (status.CurrentHealthy < status.ExpectedPods || status.ObservedGeneration < pdb.Generation)
+			})
+		}
+	case cluster.KindReplication:
+		return func(s *cluster.Snapshot) bool {
+			return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return cluster.ControlledBy(pod, cluster.KindReplication) })
+		}
+	default:
+		return nil
 	}
 }
 

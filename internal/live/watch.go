@@ -68,7 +68,8 @@ func (c *Cache) follow(ctx context.Context, m *mirror, opened chan<- error) {
 		if !first {
 			err = c.relist(ctx, m)
 		}
-		if first = false; err == nil {
+		first = false
+		if err == nil {
 			err = c.consume(ctx, m, open)
 		}
 		if err != nil {

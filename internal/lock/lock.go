@@ -52,6 +52,8 @@ type Lock struct {
 	leases       coordinationclient.LeaseInterface
 	node, holder string
 	stop         func()
+	// Since is when the lock was taken by the server's clock, which is the one on other objects.
+	Since metav1.Time
 
 	mu      sync.Mutex
 	lease   *coordinationv1.Lease
@@ -104,7 +106,12 @@ func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
 	if err != nil {
 		return fmt.Errorf("locking node %s: %w", l.node, err)
 	}
-	l.lease = lease
+	l.lease, l.Since = lease, lease.CreationTimestamp
+	for _, entry := range lease.ManagedFields {
+		if l.Since.Before(entry.Time) {
+			l.Since = *entry.Time
+		}
+	}
 	return nil
 }
 

@@ -31,6 +31,12 @@ var (
 	ErrStalled = errors.New("no progress")
 )
 
+// GaveUp reports whether Run ended of its own accord, and not by its context or a step's error.
+func GaveUp(err error) bool { return errors.Is(err, ErrFailed) || errors.Is(err, ErrStalled) }
+
+// NoLimit is the stall timeout that never runs out.
+const NoLimit time.Duration = -1
+
 // Source supplies snapshots.
 type Source interface {
 	Snapshot() *cluster.Snapshot
@@ -41,7 +47,7 @@ type Source interface {
 type Step func(context.Context, *cluster.Snapshot) ([]Hold, error)
 
 // Run repeats a step until it is done, and otherwise returns its last holds. It
-// gives up after stallTimeout without progress, or never if that is negative.
+// gives up after stallTimeout without progress.
 func Run(ctx context.Context, source Source, stallTimeout time.Duration, step Step) ([]Hold, error) {
 	watchdog := newWatchdog(stallTimeout, time.Now())
 	var holds []Hold
@@ -108,7 +114,7 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 	if progress {
 		w.fewest, w.lastProgress = len(holds), now
 	}
-	if !Any(holds, Failed) || Any(holds, Waiting) || Any(holds, Working) {
+	if !anyIn(holds, Failed) || anyIn(holds, Waiting) || anyIn(holds, Working) {
 		w.lastAlive = now
 	}
 	switch {
@@ -121,7 +127,7 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 	return nil
 }
 
-// Any reports whether any of the holds is in a state.
-func Any(holds []Hold, state State) bool {
+// anyIn reports whether any of the holds is in a state.
+func anyIn(holds []Hold, state State) bool {
 	return slices.ContainsFunc(holds, func(h Hold) bool { return h.State == state })
 }

@@ -39,7 +39,7 @@ func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
 func (m *Mover) Cancel(ctx context.Context, s *cluster.Snapshot, migrations []*cluster.Migration) []loop.Hold {
 	var holds []loop.Hold
 	for _, migration := range migrations {
-		ref := report.Object{Kind: report.KindVM, Namespace: migration.Namespace, Name: migration.Spec.VMIName}
+		ref := VMOf(migration)
 		hold := loop.On(ref, loop.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
 		switch {
 		case cluster.Terminating(migration) && s.Now.Sub(migration.DeletionTimestamp.Time) > cancelPatience:
@@ -54,6 +54,7 @@ func (m *Mover) Cancel(ctx context.Context, s *cluster.Snapshot, migrations []*c
 			if tooLate {
 				continue
 			} else if !ok {
+				setback.Object = ref
 				hold = setback
 			}
 		}
@@ -87,7 +88,7 @@ func (m *Mover) delete(ctx context.Context, migration *cluster.Migration) error 
 		return m.site.Client.Virt.VirtualMachineInstanceMigrations(migration.Namespace).Delete(ctx, migration.Name, *options)
 	})
 	if err == nil {
-		m.site.Did(report.Object{Kind: report.KindVM, Namespace: migration.Namespace, Name: migration.Spec.VMIName}, "cancelled migration %s", migration.Name)
+		m.site.Did(VMOf(migration), "cancelled migration %s", migration.Name)
 	}
 	return err
 }
@@ -103,7 +104,7 @@ func (m *Mover) Forgive(ctx context.Context, s *cluster.Snapshot, chosen func(re
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"}}}`, settledLabel)
 	var errs []error
 	for _, migration := range ofNode(s, m.site.Node) {
-		if !countsAsFailure(migration) || !chosen(report.Object{Kind: report.KindVM, Namespace: migration.Namespace, Name: migration.Spec.VMIName}) {
+		if !countsAsFailure(migration) || !chosen(VMOf(migration)) {
 			continue
 		}
 		_, err := kube.Retry(ctx, func(ctx context.Context) (*cluster.Migration, error) {

@@ -32,12 +32,14 @@ type flight struct {
 func (m *Mover) follow(ctx context.Context, s *cluster.Snapshot, move Move, j *journey, migration *cluster.Migration) loop.Hold {
 	if j.flight == nil {
 		j.flight = &flight{}
-		if j.failures = max(j.failures, attemptOf(migration)-1); !isOurs(migration) {
+		j.failures = max(j.failures, attemptOf(migration)-1)
+		if !isOurs(migration) {
 			m.site.Did(move.ref(), "adopted migration %s", migration.Name)
 		}
 	}
 	f, pod := j.flight, s.TargetPod(move.VMI, migration)
-	if f.migration = migration; pod != nil {
+	f.migration = migration
+	if pod != nil {
 		f.target = pod.Spec.NodeName
 	}
 	hold := diagnose(s, move, migration, pod)
@@ -85,7 +87,7 @@ func diagnose(s *cluster.Snapshot, move Move, migration *cluster.Migration, pod 
 	case state.StartTimestamp != nil && !state.Completed && !state.Failed:
 		return loop.On(ref, loop.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
 	case pod == nil:
-		return describe(diagnoseQueue(s, ref, migration))
+		return describe(diagnoseQueue(s, ref, move.VMI.Status.NodeName, migration))
 	}
 	if message, refused := cluster.Unschedulable(pod); refused && pod.Status.NominatedNodeName == "" {
 		return describe(loop.On(ref, loop.Waiting, report.ReasonTargetStuck, "its target pod cannot be scheduled: %s", message))
@@ -97,7 +99,7 @@ func diagnose(s *cluster.Snapshot, move Move, migration *cluster.Migration, pod 
 }
 
 // diagnoseQueue is for a migration that has no target pod yet.
-func diagnoseQueue(s *cluster.Snapshot, ref report.Object, migration *cluster.Migration) loop.Hold {
+func diagnoseQueue(s *cluster.Snapshot, ref report.Object, source string, migration *cluster.Migration) loop.Hold {
 	if condition := heldBy(migration); condition != nil {
 		if condition.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota {
 			return loop.On(ref, loop.Waiting, report.ReasonQuota, "the namespace's quota has no room for its target pod")
@@ -107,17 +109,26 @@ func diagnoseQueue(s *cluster.Snapshot, ref report.Object, migration *cluster.Mi
 	if component := s.KubeVirtDown(); component != "" {
 		return loop.On(ref, loop.Waiting, report.ReasonKubeVirtDown, "no %s pod is Ready", component)
 	}
-	running := 0
-	for _, other := range s.Migrations {
-		if other.Status.Phase == virtv1.MigrationRunning {
-			running++
-		}
-	}
 	// Behind running copies, the wait has their limits.
-	if running >= s.OutboundSlots() {
+	if slotsTaken(s, source) {
 		return loop.On(ref, loop.Working, report.ReasonMigrating, "queued in KubeVirt, behind other migrations").Quiet()
 	}
 	return loop.On(ref, loop.Waiting, report.ReasonMigrating, "KubeVirt has yet to create its target pod").Quiet()
+}
+
+// slotsTaken reports whether running copies leave no slot for one more from a node.
+func slotsTaken(s *cluster.Snapshot, node string) bool {
+	perNode, perCluster := s.MigrationLimits()
+	for _, m := range s.Migrations {
+		// A migration whose VMI has gone can stay in this phase for good.
+		if vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName); m.Status.Phase == virtv1.MigrationRunning && vmi != nil && vmi.IsRunning() {
+			perCluster--
+			if vmi.Status.NodeName == node {
+				perNode--
+			}
+		}
+	}
+	return perNode <= 0 || perCluster <= 0
 }
 
 // heldBy returns the condition for which KubeVirt does not begin a migration, or nil.

@@ -46,24 +46,32 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 		target *corev1.Pod
 		state  *state
 		others int
+		from   string
 		want   loop.State
 		reason report.Reason
 	}{
-		"just created":            {want: loop.Waiting, reason: report.ReasonMigrating},
-		"behind running copies":   {others: 2, want: loop.Working, reason: report.ReasonMigrating},
-		"unschedulable":           {target: fixture.Pod("t", "", refused), want: loop.Waiting, reason: report.ReasonTargetStuck},
-		"preempting":              {target: fixture.Pod("t", "", refused, preempting), want: loop.Waiting, reason: report.ReasonMigrating},
-		"no image":                {target: fixture.Pod("t", "n2", noImage), want: loop.Waiting, reason: report.ReasonTargetStuck},
-		"copying":                 {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "ours", StartTimestamp: &now}, want: loop.Working, reason: report.ReasonMigrating},
-		"with an earlier's state": {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "earlier", StartTimestamp: &now}, want: loop.Waiting, reason: report.ReasonMigrating},
+		"just created":               {want: loop.Waiting, reason: report.ReasonMigrating},
+		"behind running copies":      {others: 2, from: "n1", want: loop.Working, reason: report.ReasonMigrating},
+		"beside other nodes' copies": {others: 4, from: "n2", want: loop.Waiting, reason: report.ReasonMigrating},
+		"at the cluster's limit":     {others: 5, from: "n2", want: loop.Working, reason: report.ReasonMigrating},
+		"behind orphans":             {others: 5, want: loop.Waiting, reason: report.ReasonMigrating},
+		"unschedulable":              {target: fixture.Pod("t", "", refused), want: loop.Waiting, reason: report.ReasonTargetStuck},
+		"preempting":                 {target: fixture.Pod("t", "", refused, preempting), want: loop.Waiting, reason: report.ReasonMigrating},
+		"no image":                   {target: fixture.Pod("t", "n2", noImage), want: loop.Waiting, reason: report.ReasonTargetStuck},
+		"copying":                    {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "ours", StartTimestamp: &now}, want: loop.Working, reason: report.ReasonMigrating},
+		"with an earlier's state":    {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "earlier", StartTimestamp: &now}, want: loop.Waiting, reason: report.ReasonMigrating},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := fixture.VM("a", "n1")
 			g.VMI.Status.MigrationState = tc.state
 			objects := []cluster.Object{g}
 			for i := range tc.others {
-				other := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, "other", string(rune('a'+i)))}
-				other.Status.Phase, objects = virtv1.MigrationRunning, append(objects, other)
+				other := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, string(rune('b'+i)))}
+				other.Spec.VMIName, other.Status.Phase = other.Name, virtv1.MigrationRunning
+				objects = append(objects, other)
+				if tc.from != "" {
+					objects = append(objects, fixture.VM(other.Name, tc.from))
+				}
 			}
 			got := diagnose(fixture.Snapshot(objects...), moveOf(g), &cluster.Migration{ObjectMeta: metav1.ObjectMeta{UID: "ours"}}, tc.target)
 			if got.State != tc.want || got.Reason != tc.reason {

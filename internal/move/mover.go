@@ -193,7 +193,7 @@ func (m *Mover) start(ctx context.Context, s *cluster.Snapshot, move Move, j *jo
 		return m.site.Pacer.Setback(loop.Trouble(move.ref(), "starting a migration", err))
 	}
 	if len(created.Spec.AddedNodeSelector) < len(move.Steer) {
-		m.site.Log.Say(report.EventWarning, loop.NodeRef(m.site.Node), "this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
+		m.site.Log.Say(report.EventWarning, loop.NodeRef(move.VMI.Status.NodeName), "this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
 	}
 	m.site.Cache.Observe(created)
 	if size := words.Size(cluster.GuestMemory(move.VMI)); j.failures == 0 {

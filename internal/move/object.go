@@ -13,6 +13,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // The labels on our migrations, from which a later run picks up the work.
@@ -91,6 +92,21 @@ func stateOf(vmi *cluster.VMI, m *cluster.Migration) *virtv1.VirtualMachineInsta
 func landed(vmi *cluster.VMI) bool {
 	state := vmi.Status.MigrationState
 	return state != nil && state.Completed && !state.Failed && state.TargetNode != "" && state.TargetNode != vmi.Status.NodeName
+}
+
+// AtRisk reports whether a VMI is in post-copy, or has failed in a migration. If it
+// is gone next, and nobody deleted it, the migration has lost the guest.
+func AtRisk(vmi *cluster.VMI) bool {
+	state := vmi.Status.MigrationState
+	if state == nil || state.Completed && !state.Failed && !landed(vmi) {
+		return false
+	}
+	return vmi.Status.Phase == virtv1.Failed || state.Mode == virtv1.MigrationPostCopy && !cluster.Terminating(vmi)
+}
+
+// VMOf names the VM that a migration is for.
+func VMOf(m *cluster.Migration) report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: m.Namespace, Name: m.Spec.VMIName}
 }
 
 func phaseOf(m *cluster.Migration) string {

@@ -9,15 +9,16 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 )
 
 // Homecoming returns the launchers of the VMs that left a node and can migrate
 // back to it once it is restored, largest first, and a warning for each of those that cannot.
-func (p *Planner) Homecoming(node *corev1.Node, record *undo.Node) (launchers []*corev1.Pod, warnings []string) {
+func (p *Planner) Homecoming(node *corev1.Node, record *undo.Node, choice policy.Restore) (launchers []*corev1.Pod, warnings []string) {
 	var scenario fit.Scenario
-	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record.Cordon != nil || p.options.Uncordon) {
+	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record.Cordon != nil || choice.Uncordon) {
 		scenario.Restored = []string{node.Name} // Its taint for the cordon goes a little after the cordon.
 	}
 	var away []*VM

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -91,5 +92,5 @@ func (c snapshotDaemonSets) Get(_ context.Context, name string, _ metav1.GetOpti
 
 // daemonSetExists takes an owner on trust if saved objects leave the kind out.
 func daemonSetExists(s *cluster.Snapshot, namespace, name string) bool {
-	return s.DaemonSets.Get(namespace, name) != nil || len(s.DaemonSets) == 0 && len(s.Warnings) > 0
+	return s.DaemonSets.Get(namespace, name) != nil || slices.Contains(s.Unsaved, cluster.KindDaemonSet)
 }

@@ -40,11 +40,25 @@ func (d *drain) inspectNode(n *Node) {
 	case threat != "":
 		n.warn("%s, past every budget and with no migration; those VMs go first", threat)
 	}
-	if component := d.snapshot.KubeVirtDown(); component != "" && len(present) > 0 {
-		n.warn("no %s pod is Ready, and no VM can move until one is", component)
+	if slices.ContainsFunc(present, func(vm *VM) bool { return vm.Action == "" }) {
+		d.checkKubeVirt(n)
 	}
 	d.checkQuorum(n)
 	warnOfMachineConfig(n)
+}
+
+func (d *drain) checkKubeVirt(n *Node) {
+	switch component := d.snapshot.KubeVirtDown(); {
+	case component == "":
+	case d.snapshot.KubeVirtStuck(component):
+		n.Block(report.Why{
+			Reason:  report.ReasonKubeVirtDown,
+			Message: fmt.Sprintf("every %s pod is failing or unschedulable, so no VM can migrate or be shut down in good order", component),
+			Remedy:  fmt.Sprintf("kubectl describe pods -n %s -l kubevirt.io=%s", d.snapshot.KubeVirts[0].Namespace, component),
+		})
+	default:
+		n.warn("no %s pod is Ready, and no VM can move until one is", component)
+	}
 }
 
 func blockDead(n *Node, vms []*VM, reason report.Reason, state, threat, remedy string) {
@@ -106,7 +120,8 @@ func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time
 	if pod == nil {
 		return when, false
 	}
-	if when = now; taint.TimeAdded != nil {
+	when = now
+	if taint.TimeAdded != nil {
 		when = taint.TimeAdded.Time
 	}
 	for _, toleration := range pod.Spec.Tolerations {
@@ -121,52 +136,27 @@ func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time
 	return when, true
 }
 
-func isControlPlane(node *corev1.Node) bool {
-	_, current := node.Labels["node-role.kubernetes.io/control-plane"]
-	_, legacy := node.Labels["node-role.kubernetes.io/master"]
-	return current || legacy
+// fate says what becomes of a VM whose launcher is deleted from under it.
+func fate(vm *VM) string {
+	if vm.Replicated() {
+		return "its replica set will replace it"
+	}
+	if vm.Owner == nil {
+		return "it has no VirtualMachine, and will be lost"
+	}
+	strategy, _ := vm.Owner.RunStrategy()
+	switch {
+	case slices.Contains([]virtv1.VirtualMachineRunStrategy{virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure}, strategy):
+		return fmt.Sprintf("run strategy %s: it will come back by itself once its pod is gone", strategy)
+	case strategy == virtv1.RunStrategyManual:
+		return "run strategy Manual: it will stay off until someone starts it"
+	}
+	return fmt.Sprintf("run strategy %s: it will stay off", strategy)
 }
 
-func inMaintenance(node *corev1.Node) bool {
-	_, found := node.Annotations[undo.Annotation]
-	return found
-}
-
-func cordonedByUs(node *corev1.Node) bool {
-	record, _ := undo.ReadNode(node)
-	return record != nil && record.Cordon != nil
-}
-
-func (d *drain) checkQuorum(n *Node) {
-	if !isControlPlane(n.object) || !cluster.NodeReady(n.object) {
-		return
-	}
-	members := slices.DeleteFunc(slices.Clone(d.snapshot.Nodes), func(node *corev1.Node) bool { return !isControlPlane(node) })
-	if len(members) < 3 {
-		n.warn("the cluster has only %s, so its API may be down while this one is", words.Count(len(members), "control-plane node"))
-		return
-	}
-	// Some clusters keep all their control-plane nodes cordoned, for good.
-	cordonIsNews := slices.ContainsFunc(members, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || cordonedByUs(node) })
-	var down []string
-	for _, node := range members {
-		switch {
-		case node == n.object:
-		case !cluster.NodeReady(node):
-			down = append(down, node.Name+" is not Ready")
-		case slices.Contains(d.names, node.Name):
-			down = append(down, node.Name+" is being drained too")
-		case inMaintenance(node), node.Spec.Unschedulable && cordonIsNews:
-			down = append(down, node.Name+" is cordoned or in maintenance")
-		}
-	}
-	if up, quorum := len(members)-len(down)-1, len(members)/2+1; up < quorum {
-		n.Block(report.Why{
-			Reason:  report.ReasonQuorum,
-			Message: fmt.Sprintf("only %d of %d control-plane nodes would be up, and the quorum is %d (%s)", up, len(members), quorum, words.Some(down)),
-			Remedy:  "bring the others back first, and take one at a time: kubectl get nodes -l node-role.kubernetes.io/control-plane",
-		})
-	}
+// noExecute returns a node's taints that make Kubernetes delete pods outright.
+func noExecute(node *corev1.Node) []corev1.Taint {
+	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
 }
 
 func warnOfMachineConfig(n *Node) {

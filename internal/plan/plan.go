@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
@@ -159,7 +160,7 @@ func (n *Node) Blocked() bool {
 
 // Report returns the plan as it is shown to users.
 func (n *Node) Report() report.Node {
-	r := report.NewNode(n.Name, report.Drainable)
+	r := blank.Node(n.Name, report.Drainable)
 	if n.Blocked() {
 		r.Result = report.Blocked
 	}
@@ -176,12 +177,13 @@ func (n *Node) Report() report.Node {
 	return r
 }
 
-// Report returns the report of a dry run.
+// Report returns the report of the plans for some nodes.
 func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
-	r := report.New(report.Drainable)
-	r.DryRun, r.Warnings = true, append(r.Warnings, s.Warnings...)
+	r := blank.Report(report.Drainable)
+	r.Warnings = append(r.Warnings, s.Warnings...)
 	for _, n := range nodes {
-		if r.Nodes = append(r.Nodes, n.Report()); n.Blocked() {
+		r.Nodes = append(r.Nodes, n.Report())
+		if n.Blocked() {
 			r.Result = report.Blocked
 		}
 	}

@@ -65,7 +65,7 @@ func (d *drain) decidePods(n *Node) {
 // preselect settles the pods that kubectl's filters would get wrong, or that
 // they would judge by the clock rather than by the snapshot's time.
 func (d *drain) preselect(pod *Pod) {
-	object, limit := pod.Object, d.options.SkipWaitForDeleteTime
+	object, limit := pod.Object, d.options.SkipWaitForDeleteTimeout
 	switch {
 	case cluster.IsLauncher(object):
 		pod.decide(report.PodSkip, report.ReasonFinished, "an ended launcher, which KubeVirt keeps for its logs")

@@ -47,8 +47,8 @@ func TestPodVerdicts(t *testing.T) {
 		"mirror":             {pod{mirror}, policy.Options{Force: true}, report.PodSkip, report.ReasonMirror, ""},
 		"not selected":       {nil, nothing, report.PodSkip, report.ReasonNotSelected, ""},
 		"hotplug":            {pod{scratch, fixture.Labels("kubevirt.io", "hotplug-disk")}, nothing, report.PodEvict, report.ReasonHotplug, ""},
-		"overdue":            {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTime: time.Minute}, report.PodSkip, report.ReasonLongTerminating, ""},
-		"not overdue enough": {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTime: 2 * time.Hour}, report.PodEvict, report.ReasonManaged, ""},
+		"overdue":            {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTimeout: time.Minute}, report.PodSkip, report.ReasonLongTerminating, ""},
+		"not overdue enough": {pod{replica, overdue}, policy.Options{SkipWaitForDeleteTimeout: 2 * time.Hour}, report.PodEvict, report.ReasonManaged, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := &appsv1.DaemonSet{ObjectMeta: fixture.Meta(cluster.KindDaemonSet, fixture.Namespace, "owner")}

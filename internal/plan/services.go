@@ -65,7 +65,8 @@ func findServices(s *cluster.Snapshot) *services {
 	}
 	for _, api := range s.APIServices {
 		backends := backendsOf(s, api.Spec.Service)
-		if found.backends.Insert(backends...); !strings.HasSuffix(api.Spec.Group, virtv1.SchemeGroupVersion.Group) {
+		found.backends.Insert(backends...)
+		if !strings.HasSuffix(api.Spec.Group, virtv1.SchemeGroupVersion.Group) {
 			found.aggregated.Insert(backends...)
 		}
 	}

@@ -2,10 +2,8 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -42,7 +40,8 @@ func (d *drain) decideShutdowns(vms []*VM) {
 			rest = append(rest, vm)
 			continue
 		}
-		if vm.Target = placement.Node; placement.Uncertain != "" {
+		vm.Target = placement.Node
+		if placement.Uncertain != "" {
 			vm.node.warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
 		}
 		shutDown(vm, report.VMRestart, "it is down until it has booted again")
@@ -151,27 +150,4 @@ func shutDown(vm *VM, action report.VMAction, downtime string) {
 	if len(disks) > 0 {
 		vm.node.warn("VM %s loses what it has written to its ephemeral disks (%s)", vm.Ref(), strings.Join(disks, ", "))
 	}
-}
-
-// fate says what becomes of a VM whose launcher is deleted from under it.
-func fate(vm *VM) string {
-	if vm.Replicated() {
-		return "its replica set will replace it"
-	}
-	if vm.Owner == nil {
-		return "it has no VirtualMachine, and will be lost"
-	}
-	strategy, _ := vm.Owner.RunStrategy()
-	switch {
-	case slices.Contains([]virtv1.VirtualMachineRunStrategy{virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure}, strategy):
-		return fmt.Sprintf("run strategy %s: it will come back by itself once its pod is gone", strategy)
-	case strategy == virtv1.RunStrategyManual:
-		return "run strategy Manual: it will stay off until someone starts it"
-	}
-	return fmt.Sprintf("run strategy %s: it will stay off", strategy)
-}
-
-// noExecute returns a node's taints that make Kubernetes delete pods outright.
-func noExecute(node *corev1.Node) []corev1.Taint {
-	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
 }

@@ -73,7 +73,7 @@ func (d *drain) applyStrategy(vm *VM) {
 		return
 	}
 	if migration != nil {
-		vm.consent.migrate = true
+		vm.Borrowed, vm.consent.migrate = !vm.consent.migrate, true
 	}
 	if d.hints.Migrating.Has(vm.UID) {
 		vm.consent = consent{migrate: true, final: true}

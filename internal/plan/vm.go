@@ -27,6 +27,9 @@ type VM struct {
 	// Underway is set if there is nothing to do but wait. Why says for what.
 	Underway bool
 
+	// Borrowed is set if it migrates only because someone else has begun that.
+	Borrowed bool
+
 	// Successor is the pod that is forecast to run the VM on Target.
 	Successor *corev1.Pod
 	// Steer is the node selector to add to a migration, if it needs one.
@@ -44,6 +47,9 @@ type VM struct {
 func (vm *VM) ShutsDown() bool {
 	return !vm.Underway && (vm.Action == report.VMRestart || vm.Action == report.VMStop)
 }
+
+// Doomed reports whether a NoExecute taint will delete the VM's launcher.
+func (vm *VM) Doomed() bool { return !vm.doom.IsZero() }
 
 // Ref names the VM.
 func (vm *VM) Ref() report.Object {
@@ -166,7 +172,7 @@ func (d *drain) describeRecorded(vm *VM, owner *cluster.VM) {
 func sortVMs(vms []*VM) {
 	rank := func(vm *VM) int {
 		switch {
-		case !vm.doom.IsZero():
+		case vm.Doomed():
 			return 0
 		case vm.Reason == report.ReasonBestEffort:
 			return 2

@@ -40,9 +40,26 @@ func (p *page) heading(t tint, format string, args ...any) {
 // command adds a line to copy, which is never wrapped.
 func (p *page) command(lead, command string) {
 	if p.Tool == "oc" {
-		command = strings.NewReplacer("kubectl uncordon ", "oc adm uncordon ", "kubectl taint ", "oc adm taint ", "kubectl ", "oc ").Replace(command)
+		command = forOC(command)
 	}
 	p.WriteString(lead + p.paint(cyan, Clean(command)) + "\n")
+}
+
+// forOC changes the tool of each command in a line, and none of their arguments.
+func forOC(line string) string {
+	if rest, found := strings.CutPrefix(line, "kubectl vmdrain "); found {
+		return "oc vmdrain " + rest // What follows may be the user's own command.
+	}
+	commands := strings.Split(line, " && ")
+	for i, command := range commands {
+		switch rest, found := strings.CutPrefix(command, "kubectl "); {
+		case found && (strings.HasPrefix(rest, "uncordon ") || strings.HasPrefix(rest, "taint ")):
+			commands[i] = "oc adm " + rest
+		case found:
+			commands[i] = "oc " + rest
+		}
+	}
+	return strings.Join(commands, " && ")
 }
 
 // remedy adds each way out, with its command on a line of its own.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -44,7 +45,7 @@ func vmRef(name string) report.Object {
 
 // busyNode has a number of routine VMs, and one of everything else that is no blocker.
 func busyNode(name string, vms int) report.Node {
-	n := report.NewNode(name, report.Drainable)
+	n := blank.Node(name, report.Drainable)
 	n.Warnings = []string{"the replacement of monitoring/prometheus-0 will stay Pending (n2, n3: volume prometheus-data is not reachable from there)"}
 	for i := range vms {
 		n.VMs = append(n.VMs, report.VM{
@@ -97,7 +98,7 @@ func finished(n report.Node, result report.Result) report.Node {
 }
 
 func reportOf(result report.Result, cause string, nodes ...report.Node) *report.Report {
-	r := report.New(result)
+	r := blank.Report(result)
 	r.Error, r.Nodes = cause, nodes
 	return r
 }
@@ -112,7 +113,7 @@ func TestReports(t *testing.T) {
 		ref := report.Object{Kind: report.KindPod, Namespace: pod.Namespace, Name: pod.Name}
 		stuck.Remaining = append(stuck.Remaining, report.Finding{Object: ref, Why: report.Why{Reason: report.ReasonQueued, Message: "no pod goes while a VM is left"}})
 	}
-	half := report.NewNode("n1", report.Incomplete)
+	half := blank.Node("n1", report.Incomplete)
 	half.Undone = []report.Finding{{Object: report.Object{Kind: report.KindNode, Name: "n1"}, Why: report.Why{Message: "taint a:NoExecute removed"}}}
 	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
 		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Remedy: "kubectl vmdrain restore n1 --uncordon",
@@ -124,7 +125,7 @@ func TestReports(t *testing.T) {
 			"plan-large": Drain(reportOf(report.Drainable, "", busyNode("n1", 200)), style, retry),
 			"blocked":    Drain(reportOf(report.Blocked, "", blockedNode()), style, retry),
 			"drained":    Drain(reportOf(report.Drained, "", finished(busyNode("n1", 3), report.Drained)), style, retry),
-			"incomplete": Drain(reportOf(report.Incomplete, "incomplete: gave up on prod/app-2 (MigrationFailed)", stuck), style, retry),
+			"incomplete": Drain(reportOf(report.Incomplete, "gave up on prod/app-2 (MigrationFailed)", stuck), style, retry),
 			"check":      Check(reportOf(report.Blocked, "", blockedNode(), busyNode("worker-2", 20)), style),
 			"roll":       Roll(reportOf(report.Drainable, "", busyNode("n4", 1), busyNode("n1", 8)), style, retry),
 			"restore":    Restore(reportOf(report.Incomplete, "not everything could be put back", half), style),
@@ -166,7 +167,7 @@ func TestStatus(t *testing.T) {
 func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
 	const hostile = "a\x1b[2J\r\n\u009b\u202eb"
 	why := report.Why{Reason: hostile, Message: hostile, Remedy: hostile + ": kubectl " + hostile}
-	n := report.NewNode(hostile, report.Blocked)
+	n := blank.Node(hostile, report.Blocked)
 	n.Warnings = []string{hostile}
 	n.VMs = []report.VM{{Name: hostile, Action: report.VMBlocked, Why: why}, {Name: hostile, Target: hostile, Action: report.VMRestart, Why: why}}
 	event := report.Event{Type: report.EventWarning, Object: vmRef(hostile), Message: hostile}
@@ -187,6 +188,9 @@ func TestStyle(t *testing.T) {
 	r := reportOf(report.Blocked, "", blockedNode())
 	if text := Drain(r, Style{Tool: "oc"}, retry); strings.Contains(text, "kubectl") || !strings.Contains(text, "oc adm uncordon n3") {
 		t.Errorf("the commands are not oc's:\n%s", text)
+	}
+	if got := forOC("kubectl vmdrain roll n1 -- sh -c 'true && kubectl get nodes'"); got != "oc vmdrain roll n1 -- sh -c 'true && kubectl get nodes'" {
+		t.Errorf("the user's own command became %s", got)
 	}
 	if !strings.Contains(Drain(r, Style{Color: true}, retry), "\x1b[1;31mBlockers on n1\x1b[0m") {
 		t.Error("blockers are not red")

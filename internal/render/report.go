@@ -37,7 +37,7 @@ func Drain(r *report.Report, style Style, retry Retry) string {
 		p.heading(green, "%s drained, and safe to reboot: %s.", subject, tally(r.Nodes, true))
 		p.remedy("", "afterwards: kubectl vmdrain restore "+strings.Join(names(r.Nodes), " "))
 	default:
-		p.heading(red, "%s NOT drained: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), cause(r))
+		p.heading(red, "%s NOT drained: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), r.Error)
 		p.textf(plain, "", "So far: %s.", tally(r.Nodes, true))
 		p.remedy("", "to carry on, run the same command again")
 		if !slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Undone) > 0 }) {
@@ -46,8 +46,6 @@ func Drain(r *report.Report, style Style, retry Retry) string {
 	}
 	return p.String()
 }
-
-func cause(r *report.Report) string { return strings.TrimPrefix(r.Error, "incomplete: ") }
 
 // aftermath adds what a reader has to know of a node that has been worked on.
 func (p *page) aftermath(n report.Node) {
@@ -62,7 +60,8 @@ func (p *page) aftermath(n report.Node) {
 		}))
 	}
 	p.warnings(n.Warnings)
-	if p.leftovers(n); len(n.Undone) > 0 {
+	p.leftovers(n)
+	if len(n.Undone) > 0 {
 		p.heading(bold, "Put back on %s", n.Name)
 		p.undone(n.Undone)
 	}
@@ -173,7 +172,7 @@ func Roll(r *report.Report, style Style, retry Retry) string {
 	case report.Restored:
 		p.heading(green, "Rolled %s: %s.", count, tally(r.Nodes, true))
 	default:
-		p.heading(red, "The roll stopped after %d of %s: %s.", len(finished), count, strings.ReplaceAll(r.Error, "incomplete: ", ""))
+		p.heading(red, "The roll stopped after %d of %s: %s.", len(finished), count, r.Error)
 		p.remedy("", "to carry on, run the same command again; only with the same --id does it skip the finished nodes")
 	}
 	return p.String()
@@ -197,7 +196,7 @@ func Restore(r *report.Report, style Style) string {
 	}
 	switch subject := words.Some(names(r.Nodes)); {
 	case r.Result != report.Restored:
-		p.heading(red, "%s NOT restored: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), cause(r))
+		p.heading(red, "%s NOT restored: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), r.Error)
 	case changes == 0:
 		p.heading(green, "%s: nothing to put back.", subject)
 	default:

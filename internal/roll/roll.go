@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
@@ -36,7 +37,7 @@ func Run(ctx context.Context, client *kube.Client, nodes policy.Nodes, drain pol
 		return r, err
 	}
 	todo := make([]string, len(r.Nodes))
-	result := report.New(report.Restored)
+	result := blank.Report(report.Restored)
 	result.Warnings = r.Warnings
 	for i, n := range r.Nodes {
 		todo[i], result.Nodes = n.Name, append(result.Nodes, n)
@@ -69,7 +70,7 @@ func check(ctx context.Context, client *kube.Client, nodes policy.Nodes, drain p
 	todo := order(snapshot, names, options.ID)
 	planned := simulate(snapshot, todo, options.ID, session.Options)
 	r := plan.Report(snapshot, planned)
-	if r.DryRun = options.DryRun; len(todo) < len(names) {
+	if len(todo) < len(names) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", words.Count(len(names)-len(todo), "node"), options.ID))
 	}
 	if r.Result == report.Blocked || options.DryRun {

@@ -62,7 +62,7 @@ func after(s *cluster.Snapshot, n *plan.Node) *cluster.Snapshot {
 		}
 	}
 	next := cluster.New(s.Now, objects...)
-	next.Warnings = s.Warnings
+	next.Warnings, next.Unsaved = s.Warnings, s.Unsaved
 	return next
 }
 

@@ -65,7 +65,8 @@ func (t *turn) take(ctx context.Context, client *kube.Client, drain policy.Optio
 		if err := stage.run(ctx); err != nil {
 			return err
 		}
-		if t.place.Stage = stage.next; stage.next == undo.StageFinished {
+		t.place.Stage = stage.next
+		if stage.next == undo.StageFinished {
 			t.place = &undo.Roll{Header: t.place.Header, ID: t.place.ID, Stage: stage.next, Time: t.place.Time}
 		}
 		if err := t.save(ctx); err != nil {
@@ -122,7 +123,7 @@ func (t *turn) bringBack(ctx context.Context) error {
 
 func (t *turn) restore(ctx context.Context) error {
 	t.session.RestartClock()
-	restored, err := engine.Conclude(t.session.Restore(ctx, []string{t.name}))
+	restored, err := engine.Conclude(t.session.Restore(ctx, []string{t.name}, policy.Restore{}))
 	for _, n := range restored.Nodes {
 		t.result.Undone, t.result.Unrestored, t.result.Remaining = n.Undone, n.Unrestored, n.Remaining
 		t.result.Warnings = append(t.result.Warnings, n.Warnings...)
@@ -169,7 +170,7 @@ func (t *turn) waitFor(ctx context.Context, limit time.Duration, stage string, s
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("not settled after %s", t.options.SettleTimeout))
 		defer cancel()
 	}
-	return t.repeat(ctx, -1, stage, step)
+	return t.repeat(ctx, loop.NoLimit, stage, step)
 }
 
 func (t *turn) repeat(ctx context.Context, stallTimeout time.Duration, stage string, step nodeStep) error {

@@ -4,6 +4,8 @@ package words
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -46,9 +48,12 @@ func Offer(why *report.Why, node, flag, effect string) {
 
 // Size returns a number of bytes as "512 MiB" or "1.5 GiB".
 func Size(bytes int64) string {
-	const mebibyte, gibibyte = 1 << 20, 1 << 30
-	if bytes < gibibyte {
-		return fmt.Sprintf("%d MiB", bytes/mebibyte)
+	size, unit := float64(bytes), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if size < 1024 {
+			break
+		}
+		size, unit = size/1024, next
 	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(bytes)/gibibyte), ".0") + " GiB"
+	return strconv.FormatFloat(math.Round(size*10)/10, 'f', -1, 64) + " " + unit
 }

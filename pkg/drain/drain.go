@@ -25,7 +25,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Test for these with errors.Is. Any other error means that nothing was changed.
+// Test for these with errors.Is. Any other error means that nothing was changed,
+// beyond closing the budgets that an earlier run left open.
 var (
 	// ErrBlocked means that the drain cannot work, and that nothing was changed.
 	ErrBlocked = engine.ErrBlocked
@@ -53,27 +54,33 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return &Client{kube: client}, nil
 }
 
-// Plan reports what Drain would do, and changes nothing.
+// Plan reports what Drain would do, using reads only. It returns ErrBlocked if Drain would.
 func (c *Client) Plan(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
-	return c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
+	return dryRun(c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
+		return plan.Report(snapshot, plan.New(snapshot, s.Options, plan.Hints{}).Drain(names...)), nil
+	}))
+}
+
+// Rehearse is Plan, but also checks the permissions that Drain needs, and has
+// the API server judge the plan's requests as dry runs.
+func (c *Client) Rehearse(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
+	return dryRun(c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
 		planned := plan.New(snapshot, s.Options, plan.Hints{}).Drain(names...)
-		if options.ServerDryRun {
-			if err := s.Rehearse(ctx, snapshot, planned); err != nil {
-				return nil, err
-			}
+		if err := s.Rehearse(ctx, snapshot, planned); err != nil {
+			return nil, err
 		}
 		return plan.Report(snapshot, planned), nil
-	})
+	}))
 }
 
-// Check is Plan for each of the nodes on its own.
+// Check is Plan for each of the nodes on its own. It returns ErrBlocked if any is blocked.
 func (c *Client) Check(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
-	return c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
+	return dryRun(c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
 		return plan.Report(snapshot, plan.New(snapshot, s.Options, plan.Hints{}).Check(names...)), nil
-	})
+	}))
 }
 
-// Drain cordons the nodes and empties them in turn. A nil error means that they are safe to reboot.
+// Drain cordons the nodes and empties them. A nil error means that they are safe to reboot.
 func (c *Client) Drain(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
 	return c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, _ *cluster.Snapshot, names []string) (*report.Report, error) {
 		if err := s.Lock(ctx, names...); err != nil {
@@ -83,21 +90,28 @@ func (c *Client) Drain(ctx context.Context, nodes Nodes, options Options) (*repo
 	})
 }
 
-// PlanRestore reports what Restore would do, and changes nothing.
-func (c *Client) PlanRestore(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
-	return c.run(ctx, nodes, options, engine.ResolveForRestore, func(s *engine.Session, _ *cluster.Snapshot, names []string) (*report.Report, error) {
-		return s.Outstanding(names), nil
-	})
+// PlanRestore reports what Restore would do, using reads only.
+func (c *Client) PlanRestore(ctx context.Context, nodes Nodes, options RestoreOptions) (*report.Report, error) {
+	common, choice := options.split()
+	return dryRun(c.run(ctx, nodes, common, engine.ResolveForRestore, func(s *engine.Session, _ *cluster.Snapshot, names []string) (*report.Report, error) {
+		return s.Outstanding(names, choice), nil
+	}))
 }
 
 // Restore undoes whatever drains have done to the nodes, finished or not.
-func (c *Client) Restore(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
-	return c.run(ctx, nodes, options, engine.ResolveForRestore, func(s *engine.Session, _ *cluster.Snapshot, names []string) (*report.Report, error) {
+func (c *Client) Restore(ctx context.Context, nodes Nodes, options RestoreOptions) (*report.Report, error) {
+	common, choice := options.split()
+	return c.run(ctx, nodes, common, engine.ResolveForRestore, func(s *engine.Session, _ *cluster.Snapshot, names []string) (*report.Report, error) {
 		if err := s.Lock(ctx, names...); err != nil {
 			return nil, err
 		}
-		return s.Restore(ctx, names)
+		return s.Restore(ctx, names, choice)
 	})
+}
+
+func dryRun(r *report.Report, err error) (*report.Report, error) {
+	r.DryRun = true
+	return r, err
 }
 
 type (

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -49,8 +50,8 @@ type Options struct {
 	GracePeriodSeconds *int64
 	// DisableEviction deletes pods, past their budgets. It never applies to VMs.
 	DisableEviction bool
-	// SkipWaitForDeleteTime skips pods whose deletion is overdue by this much. Zero skips none.
-	SkipWaitForDeleteTime time.Duration
+	// SkipWaitForDeleteTimeout skips pods whose deletion is overdue by this much. Zero skips none.
+	SkipWaitForDeleteTimeout time.Duration
 
 	// RelaxOnlyNamed opens no budget but those in RelaxBudgets.
 	RelaxOnlyNamed bool
@@ -63,15 +64,9 @@ type Options struct {
 	Taint *corev1.Taint
 	// Reason is recorded on the node.
 	Reason string
-	// RestoreOnFailure restores the nodes after a failure other than a timeout.
+	// RestoreOnFailure restores the nodes after a failure or ErrInterrupted, but not
+	// after a timeout or any other cancellation.
 	RestoreOnFailure bool
-	// ServerDryRun makes Plan check the permissions too, and send the plan's requests as dry runs.
-	ServerDryRun bool
-
-	// Uncordon makes a restore lift a cordon that is someone else's.
-	Uncordon bool
-	// BringBack makes a restore migrate home the VMs that left.
-	BringBack bool
 
 	// Timeout bounds the work on each node. Zero means no limit.
 	Timeout time.Duration
@@ -81,4 +76,23 @@ type Options struct {
 	ChunkSize int64
 	// OnEvent is told of progress, one event at a time. The work waits for it to return.
 	OnEvent func(report.Event)
+}
+
+// RestoreOptions say what a restore does beyond undoing. Later releases may add fields.
+type RestoreOptions struct {
+	// Uncordon lifts a cordon that is someone else's.
+	Uncordon bool
+	// BringBack migrates home the VMs that left.
+	BringBack bool
+
+	// The rest are as in Options.
+	Parallel, Attempts    int
+	Timeout, StallTimeout time.Duration
+	ChunkSize             int64
+	OnEvent               func(report.Event)
+}
+
+func (o RestoreOptions) split() (Options, policy.Restore) {
+	return Options{Parallel: o.Parallel, Attempts: o.Attempts, Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent},
+		policy.Restore{Uncordon: o.Uncordon, BringBack: o.BringBack}
 }

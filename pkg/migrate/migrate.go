@@ -2,7 +2,8 @@
 // drain does: it keeps the slots full, adopts migrations that others started,
 // frees the slot of a target that is stuck, retries, and explains a failure.
 //
-// It makes no forecast and takes no lock. To empty a node, use package drain.
+// It makes no forecast and takes no lock, but reads the cluster as a drain does
+// and needs the same permissions to list and watch. To empty a node, use package drain.
 package migrate
 
 import (
@@ -22,6 +23,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/work"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
+
+// ErrIncomplete means that some VMs have not moved, and that it is safe to call Run
+// again for those. Any other error means that no migration was started.
+var ErrIncomplete = errors.New("not every VM has moved")
 
 // Move asks for a running VM to leave the node that it is on.
 type Move struct {
@@ -43,7 +48,7 @@ type Options struct {
 }
 
 // Run carries out the moves in order, and waits until each VM has left its node
-// or has ended. With an error, it returns what holds each of the others.
+// or has ended. With ErrIncomplete, it returns what holds each of the others.
 // Cancelling ctx lets the migrations in flight go on.
 func Run(ctx context.Context, config *rest.Config, moves []Move, options Options) ([]report.Finding, error) {
 	settings, err := policy.Options{Parallel: options.Parallel, Attempts: options.Attempts, StallTimeout: options.StallTimeout}.Complete()
@@ -75,10 +80,11 @@ func Run(ctx context.Context, config *rest.Config, moves []Move, options Options
 		site.Log.Progress(report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: len(trips) - len(holds), Total: len(trips)}}, holds)
 		return holds, nil
 	})
-	if err != nil {
-		err = errors.Join(err, mover.Forgive(ctx, cache.Snapshot(), move.Exhausted(holds)))
+	if err == nil {
+		return nil, nil
 	}
-	return loop.Findings(holds), err
+	forgiven := mover.Forgive(context.WithoutCancel(ctx), cache.Snapshot(), move.Exhausted(holds))
+	return loop.Findings(holds), fmt.Errorf("%w: %w", ErrIncomplete, errors.Join(err, forgiven))
 }
 
 func tripsFor(s *cluster.Snapshot, moves []Move) ([]move.Trip, error) {

@@ -29,3 +29,10 @@ const (
 	ReasonInsufficientStorage Reason = "InsufficientStorage"
 	ReasonTooManyPods         Reason = "TooManyPods"
 )
+
+// Rejection is a group of nodes that refuse a VM for the same reason.
+type Rejection struct {
+	Nodes   []string `json:"nodes"`
+	Reason  Reason   `json:"reason"`
+	Message string   `json:"message"`
+}

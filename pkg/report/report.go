@@ -1,8 +1,8 @@
 // Package report defines what vmdrain tells its callers: the Report that ends
 // every command, and the Events on the way there.
 //
-// The JSON form of these types is a contract. Later releases may add fields
-// and values, and never remove or rename one.
+// The JSON form of these types is a contract. Later releases may add fields,
+// reasons and event types, and never remove or rename one.
 package report
 
 // The apiVersion and kind of every Report.
@@ -44,11 +44,6 @@ type Report struct {
 	Nodes []Node `json:"nodes"`
 }
 
-// New returns a Report with no nodes.
-func New(result Result) *Report {
-	return &Report{APIVersion: APIVersion, Kind: Kind, Result: result, Warnings: []string{}, Nodes: []Node{}}
-}
-
 // Node is the part of a Report about one node.
 type Node struct {
 	Name     string   `json:"name"`
@@ -65,11 +60,6 @@ type Node struct {
 	Undone []Finding `json:"undone,omitempty"`
 	// Unrestored lists what could not be put back.
 	Unrestored []Finding `json:"unrestored,omitempty"`
-}
-
-// NewNode returns a Node with nothing on it.
-func NewNode(name string, result Result) Node {
-	return Node{Name: name, Result: result, Warnings: []string{}, VMs: []VM{}, Pods: []Pod{}, Budgets: []Budget{}}
 }
 
 // Object names something in the cluster.
@@ -102,7 +92,8 @@ type Why struct {
 	Message string `json:"message"`
 	// Remedy has one line for each way out.
 	Remedy string `json:"remedy"`
-	// Flag is the command-line flag that would lift a blocker, if one would.
+	// Flag is what to add to the command line to lift a blocker, if anything would.
+	// If that takes two flags, a space parts them.
 	Flag string `json:"flag,omitempty"`
 }
 
@@ -143,13 +134,6 @@ type VM struct {
 	Rejected []Rejection `json:"rejected"`
 	// Done is set once the VM has left the node.
 	Done bool `json:"done,omitempty"`
-}
-
-// Rejection is a group of nodes that refuse a VM for the same reason.
-type Rejection struct {
-	Nodes   []string `json:"nodes"`
-	Reason  Reason   `json:"reason"`
-	Message string   `json:"message"`
 }
 
 // PodAction is what a drain does with a pod that is not part of a VM.

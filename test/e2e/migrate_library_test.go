@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -47,7 +48,7 @@ func TestMigrateLibrary(t *testing.T) {
 	}
 
 	remaining, err = migrate.Run(t.Context(), config, []migrate.Move{move("broken"), move("pinned")}, migrate.Options{Attempts: 1})
-	if err == nil || len(remaining) != 2 {
+	if !errors.Is(err, migrate.ErrIncomplete) || len(remaining) != 2 {
 		t.Errorf("got %v and %+v, want an error and both VMs", err, remaining)
 	}
 	if down := c.Ledger.Shutdowns(); len(down) > 0 {
