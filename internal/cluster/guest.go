@@ -96,3 +96,16 @@ func (s *Snapshot) TargetPod(vmi *VMI, m *Migration) *corev1.Pod {
 	}
 	return nil
 }
+
+// Landed reports whether a VMI that still names its source has in fact been
+// copied. Up to KubeVirt 1.5 a migration succeeds before the VMI's node changes.
+func Landed(vmi *VMI) bool {
+	state := vmi.Status.MigrationState
+	return state != nil && state.Completed && !state.Failed && state.TargetNode != "" && state.TargetNode != vmi.Status.NodeName
+}
+
+// InTransit reports whether a migration has been handed a VMI, and has not ended.
+func InTransit(vmi *VMI) bool {
+	state := vmi.Status.MigrationState
+	return state != nil && state.TargetNode != "" && !state.Completed && !state.Failed && state.EndTimestamp == nil
+}

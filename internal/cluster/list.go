@@ -49,3 +49,11 @@ func listOf[T Object](objects []Object) List[T] {
 	})
 	return list
 }
+
+func (l List[T]) objects() []Object {
+	objects := make([]Object, len(l))
+	for i, o := range l {
+		objects[i] = o
+	}
+	return objects
+}

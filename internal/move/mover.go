@@ -128,7 +128,7 @@ func (m *Mover) review(s *cluster.Snapshot, move Move, j *journey, active *clust
 		switch {
 		case ended != nil && ended.UID == f.migration.UID && ended.Status.Phase == virtv1.MigrationFailed:
 			m.count(s, move, j, ended, f)
-		case (ended == nil || ended.UID != f.migration.UID) && !landed(move.VMI):
+		case (ended == nil || ended.UID != f.migration.UID) && !cluster.Landed(move.VMI):
 			f.trouble = cmp.Or(f.trouble, "migration "+f.migration.Name+" was cancelled by someone else")
 			m.count(s, move, j, f.migration, f)
 		}
@@ -164,7 +164,7 @@ func (m *Mover) readiness(s *cluster.Snapshot, move Move, j *journey) (loop.Hold
 		return migration.Status.Phase == virtv1.MigrationSucceeded && leaves(migration, move.Launcher)
 	})
 	switch {
-	case succeeded || landed(move.VMI):
+	case succeeded || cluster.Landed(move.VMI):
 		return loop.On(move.ref(), loop.Waiting, report.ReasonLeaving, "copied; waiting for KubeVirt to record its new node").Quiet(), false
 	case j.failures >= m.site.Options.Attempts:
 		return exhausted(move, j), false
@@ -212,9 +212,8 @@ func (m *Mover) create(ctx context.Context, move Move, migration *cluster.Migrat
 		if err != nil {
 			return nil, err
 		}
-		state := vmi.Status.MigrationState
-		copying := state != nil && !state.Completed && !state.Failed && state.EndTimestamp == nil && vmi.ResourceVersion != move.VMI.ResourceVersion
-		if vmi.UID != move.VMI.UID || vmi.Status.NodeName != move.VMI.Status.NodeName || !vmi.IsRunning() || cluster.Terminating(vmi) || landed(vmi) || copying {
+		copying := cluster.InTransit(vmi) && vmi.ResourceVersion != move.VMI.ResourceVersion
+		if vmi.UID != move.VMI.UID || vmi.Status.NodeName != move.VMI.Status.NodeName || !vmi.IsRunning() || cluster.Terminating(vmi) || cluster.Landed(vmi) || copying {
 			return nil, errOvertaken
 		}
 		return m.site.Client.Virt.VirtualMachineInstanceMigrations(migration.Namespace).Create(ctx, migration, metav1.CreateOptions{FieldManager: kube.FieldManager})

@@ -87,18 +87,11 @@ func stateOf(vmi *cluster.VMI, m *cluster.Migration) *virtv1.VirtualMachineInsta
 	return &virtv1.VirtualMachineInstanceMigrationState{}
 }
 
-// landed reports whether a VMI that still names its source has in fact been
-// copied. Up to KubeVirt 1.5 a migration succeeds before the VMI's node changes.
-func landed(vmi *cluster.VMI) bool {
-	state := vmi.Status.MigrationState
-	return state != nil && state.Completed && !state.Failed && state.TargetNode != "" && state.TargetNode != vmi.Status.NodeName
-}
-
 // AtRisk reports whether a VMI is in post-copy, or has failed in a migration. If it
 // is gone next, and nobody deleted it, the migration has lost the guest.
 func AtRisk(vmi *cluster.VMI) bool {
 	state := vmi.Status.MigrationState
-	if state == nil || state.Completed && !state.Failed && !landed(vmi) {
+	if state == nil || state.Completed && !state.Failed && !cluster.Landed(vmi) {
 		return false
 	}
 	return vmi.Status.Phase == virtv1.Failed || state.Mode == virtv1.MigrationPostCopy && !cluster.Terminating(vmi)

@@ -56,7 +56,9 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 		d.tryAnyway(vm)
 	}
 	vm.Target = placement.Node
-	if vm.Action == report.VMMigrate && (placement.Steer || d.options.TargetSelector != nil) {
+	// The forecast takes the drain's other nodes to be cordoned, which they then are not yet.
+	othersOpen := d.options.CordonAfterMigration && len(d.names) > 1
+	if vm.Action == report.VMMigrate && (placement.Steer || othersOpen || d.options.TargetSelector != nil) {
 		d.steer(vm)
 	}
 }

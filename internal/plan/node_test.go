@@ -116,3 +116,15 @@ func TestAMachineConfigUpdateIsWarnedOf(t *testing.T) {
 	node := fixture.Node("n1", annotation("machineconfiguration.openshift.io/desiredDrain", "drain-new"))
 	wantWarning(t, planN1(policy.Options{}, node, fixture.Node("n2")), "Machine Config")
 }
+
+func TestAKubeVirtThatCannotComeUpBlocks(t *testing.T) {
+	for name, tc := range map[string]struct {
+		state   fixture.PodOption
+		blocked bool
+	}{"restarting": {fixture.UnreadyFor(time.Second), false}, "crashing": {fixture.CrashLooping(), true}} {
+		controller := managed("c", "n2", fixture.InNamespace("kubevirt"), fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
+		if n := planN1(policy.Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); n.Blocked() != tc.blocked || len(n.Warnings)+len(n.Blockers) != 1 {
+			t.Errorf("%s: got %+v", name, n.Report())
+		}
+	}
+}

@@ -109,3 +109,13 @@ func TestASingleNodeKeepsTheUserIn(t *testing.T) {
 		}
 	}
 }
+
+func TestASingleReplicaOfAReplicationControllerIsRelaxed(t *testing.T) {
+	rc := &corev1.ReplicationController{ObjectMeta: fixture.Meta(cluster.KindReplication, fixture.Namespace, "owner")}
+	rc.Spec.Template = &corev1.PodTemplateSpec{}
+	pod := fixture.Pod("p", "n1", fixture.Labels("app", "old"), ownedBy(cluster.KindReplication))
+	n := planN1(policy.Options{}, twoNodes(rc, pod, fixture.Budget("old", fixture.Covers("app", "old"), fixture.MinAvailable("1")))...)
+	if got := n.Budgets[0].Budget; got.Reason != report.ReasonSingleReplica {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -144,6 +144,9 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 		"being deleted":      {func(g *fixture.Guest) { fixture.Terminating()(g.Launcher) }, report.ReasonShuttingDown},
 		"ended, pod alive":   {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Succeeded }, report.ReasonShuttingDown},
 		"left, pod alive":    {func(g *fixture.Guest) { g.VMI.Status.NodeName = "n2" }, report.ReasonLeaving},
+		"copied, node not yet changed": {func(g *fixture.Guest) {
+			g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: true, TargetNode: "n2"}
+		}, report.ReasonLeaving},
 		"restart requested": {func(g *fixture.Guest) {
 			undo.MarkRestart(g.VM, "n1", g.VMI.UID)
 			g.VM.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StopRequest}}
@@ -173,4 +176,15 @@ func TestLostDisksAreWarnedOf(t *testing.T) {
 		vmi.Spec.Volumes = []virtv1.Volume{{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}}}
 	}
 	wantWarning(t, planN1(policy.Options{}, twoNodes(fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone), scratch))...), "default/a", "scratch")
+}
+
+func TestSomeoneElsesMigrationIsOnlyBorrowed(t *testing.T) {
+	migration := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "theirs")}
+	migration.Spec.VMIName = "a"
+	for s, borrowed := range map[virtv1.EvictionStrategy]bool{virtv1.EvictionStrategyNone: true, virtv1.EvictionStrategyLiveMigrate: false} {
+		vm := planN1(policy.Options{}, twoNodes(migration, fixture.VM("a", "n1", strategy(s)))...).VMs[0]
+		if vm.Reason != report.ReasonAdopted || vm.Borrowed != borrowed {
+			t.Errorf("%s: got %+v, borrowed %t", s, vm.VM, vm.Borrowed)
+		}
+	}
 }

@@ -127,6 +127,8 @@ func (d *drain) describeResident(vm *VM) {
 		vm.await(report.VMStop, report.ReasonShuttingDown, "it is shutting down already")
 	case !vm.VMI.IsRunning():
 		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
+	case cluster.Landed(vm.VMI):
+		vm.await(report.VMMigrate, report.ReasonLeaving, "it has been copied, but its VMI still names this node")
 	case vm.Launcher == nil:
 		vm.await(report.VMMigrate, report.ReasonLeaving, "its pod has ended, but its VMI still names this node")
 	}

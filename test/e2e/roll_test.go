@@ -258,3 +258,10 @@ func TestRestoreBringsVMsBackHome(t *testing.T) {
 	f.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
 	f.wantRolled(4)
 }
+
+func TestRollRestoresAfterAFailedCommandIfAsked(t *testing.T) {
+	f := newFleet(t, 0, 1)
+	wantRollStoppedBy(t, f.roll("exit 7", "--no-reboot", "--restore-on-failure").start().wait(), report.ReasonCommandFailed, "exit status 7")
+	f.wantMaintained("n1")
+	f.wantRolled(0)
+}

@@ -87,12 +87,6 @@ func (b *NodeBuilder) Label(key, value string) *NodeBuilder {
 	return b
 }
 
-// Unlabel removes a label.
-func (b *NodeBuilder) Unlabel(key string) *NodeBuilder {
-	delete(b.node.Labels, key)
-	return b
-}
-
 // Resource sets how much of a resource the node has.
 func (b *NodeBuilder) Resource(name corev1.ResourceName, quantity string) *NodeBuilder {
 	b.node.Status.Capacity[name] = resource.MustParse(quantity)
