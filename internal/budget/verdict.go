@@ -19,7 +19,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// RelaxAnnotation, set to "never", forbids opening a budget whatever the flags.
+// RelaxAnnotation with the value "never" forbids opening a budget whatever the flags.
 const RelaxAnnotation = "vmdrain.io/relax"
 
 // Drain is what the emptying of one node asks of the budgets.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/dump"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
@@ -51,7 +50,7 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 				var r *report.Report
 				switch ctx := cmd.Context(); {
 				case len(values.files) > 0:
-					r, err = a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Drain)
+					r, err = a.planFromFiles(ctx, values.files, nodes, (*plan.Planner).Plan)
 				case values.dryRun.value == "server":
 					r, err = a.call(ctx, nodes, (*drain.Client).Rehearse)
 				case values.isDryRun():
@@ -100,25 +99,4 @@ func (a *app) call(ctx context.Context, nodes drain.Nodes, method method) (*repo
 		return engine.Conclude(nil, err)
 	}
 	return method(client, ctx, nodes, a.options)
-}
-
-func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nodes, method func(*plan.Planner, ...string) []*plan.Node) (*report.Report, error) {
-	options, err := policy.Options(a.options).Complete()
-	if err != nil {
-		return engine.Conclude(nil, err)
-	}
-	if options.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, options.Timeout)
-		defer cancel()
-	}
-	snapshot, err := dump.Load(ctx, files, a.Streams.In)
-	if err != nil {
-		return engine.Conclude(nil, err)
-	}
-	names, err := policy.Nodes(nodes).Resolve(snapshot)
-	if err != nil {
-		return engine.Conclude(nil, err)
-	}
-	return engine.Conclude(plan.Report(snapshot, method(plan.New(snapshot, &options, plan.Hints{}), names...)), nil)
 }

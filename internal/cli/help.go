@@ -70,34 +70,37 @@ func (a *app) usageLine(cmd *cobra.Command) string {
 }
 
 func (a *app) installHelp(root *cobra.Command) {
-	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) {
-		p := cmd.OutOrStdout()
-		fmt.Fprintf(p, "%s\n\nUsage:\n  %s\n", cmp.Or(cmd.Long, cmd.Short), a.usageLine(cmd))
-		if cmd.HasAvailableSubCommands() {
-			fmt.Fprint(p, "\nCommands:\n")
+	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) { cmd.Print(a.help(cmd)) })
+}
+
+func (a *app) help(cmd *cobra.Command) string {
+	p := &strings.Builder{}
+	fmt.Fprintf(p, "%s\n\nUsage:\n  %s\n", cmp.Or(cmd.Long, cmd.Short), a.usageLine(cmd))
+	if cmd.HasAvailableSubCommands() {
+		fmt.Fprint(p, "\nCommands:\n")
+	}
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			fmt.Fprintf(p, "  %-9s %s\n", sub.Name(), sub.Short)
 		}
-		for _, sub := range cmd.Commands() {
-			if sub.IsAvailableCommand() {
-				fmt.Fprintf(p, "  %-9s %s\n", sub.Name(), sub.Short)
-			}
+	}
+	if cmd.HasExample() {
+		fmt.Fprintf(p, "\nExamples:\n%s\n", cmd.Example)
+	}
+	style := a.style(a.Streams.Out)
+	for _, name := range sections() {
+		if flags := flagsIn(cmd, name); flags.HasFlags() {
+			fmt.Fprintf(p, "\n%s:\n", name)
+			flags.VisitAll(func(f *pflag.Flag) {
+				syntax, usage := describeFlag(f)
+				fmt.Fprint(p, style.Definition(syntax, usage))
+			})
 		}
-		if cmd.HasExample() {
-			fmt.Fprintf(p, "\nExamples:\n%s\n", cmd.Example)
-		}
-		style := a.style(a.Streams.Out)
-		for _, name := range sections() {
-			if flags := flagsIn(cmd, name); flags.HasFlags() {
-				fmt.Fprintf(p, "\n%s:\n", name)
-				flags.VisitAll(func(f *pflag.Flag) {
-					syntax, usage := describeFlag(f)
-					fmt.Fprint(p, style.Definition(syntax, usage))
-				})
-			}
-		}
-		var connection []string
-		flagsIn(cmd, sectionConnection).VisitAll(func(f *pflag.Flag) { connection = append(connection, "--"+f.Name) })
-		fmt.Fprintf(p, "\n%s, as in kubectl:\n%s", sectionConnection, style.Definition("", strings.Join(connection, " ")))
-	})
+	}
+	var connection []string
+	flagsIn(cmd, sectionConnection).VisitAll(func(f *pflag.Flag) { connection = append(connection, "--"+f.Name) })
+	fmt.Fprintf(p, "\n%s, as in kubectl:\n%s", sectionConnection, style.Definition("", strings.Join(connection, " ")))
+	return p.String()
 }
 
 // describeFlag returns how a flag is written, and what it does.

@@ -83,7 +83,7 @@ func (a *app) printError(err error) {
 	for i, line := range lines {
 		lines[i] = render.Clean(line)
 	}
-	fmt.Fprintln(a.Streams.ErrOut, "error: "+strings.Join(lines, "\n  "))
+	_, _ = fmt.Fprintln(a.Streams.ErrOut, "error: "+strings.Join(lines, "\n  ")) // There is nowhere else to say it.
 }
 
 // document is something that -o can print.

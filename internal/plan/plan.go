@@ -94,13 +94,17 @@ func (p *Planner) Drain(names ...string) []*Node {
 	return d.nodes
 }
 
-// Check plans each node as if it were the only one to be drained.
-func (p *Planner) Check(names ...string) []*Node {
-	var nodes []*Node
+// Plan reports on the drain of nodes.
+func (p *Planner) Plan(names ...string) *report.Report { return Report(p.snapshot, p.Drain(names...)) }
+
+// Check reports on each node as if it were the only one to be drained.
+func (p *Planner) Check(names ...string) *report.Report {
+	r := Report(p.snapshot, nil)
 	for _, name := range names {
-		nodes = append(nodes, p.Drain(name)...)
+		// One by one, since a plan is far larger than its report.
+		add(r, p.Drain(name)[0])
 	}
-	return nodes
+	return r
 }
 
 func (d *drain) decideBudgets(n *Node) {
@@ -182,10 +186,14 @@ func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
 	r := blank.Report(report.Drainable)
 	r.Warnings = append(r.Warnings, s.Warnings...)
 	for _, n := range nodes {
-		r.Nodes = append(r.Nodes, n.Report())
-		if n.Blocked() {
-			r.Result = report.Blocked
-		}
+		add(r, n)
 	}
 	return r
+}
+
+func add(r *report.Report, n *Node) {
+	r.Nodes = append(r.Nodes, n.Report())
+	if n.Blocked() {
+		r.Result = report.Blocked
+	}
 }

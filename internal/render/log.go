@@ -2,7 +2,6 @@ package render
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"time"
 
@@ -14,6 +13,9 @@ type Display interface {
 	Show(report.Event)
 	Close()
 }
+
+// show drops any error, as a Display must.
+func show(out io.Writer, text string) { _, _ = io.WriteString(out, text) }
 
 // Lines is a Display for a pipe: one line for each change of state.
 type Lines struct {
@@ -27,16 +29,16 @@ func (l Lines) Show(event report.Event) {
 	}
 	stamp := event.Time.Format(time.TimeOnly) + " "
 	if event.Plan == nil {
-		fmt.Fprintln(l.Out, stamp+Clean(describe(event)))
+		show(l.Out, stamp+Clean(describe(event))+"\n")
 		return
 	}
-	fmt.Fprintln(l.Out, stamp+Clean(event.Message+": "+tally(event.Plan.Nodes, false)))
+	show(l.Out, stamp+Clean(event.Message+": "+tally(event.Plan.Nodes, false))+"\n")
 	if event.Type == report.EventRollPlanned {
 		return // Each node's warnings come with its turn.
 	}
 	for _, n := range event.Plan.Nodes {
 		for _, warning := range n.Warnings {
-			fmt.Fprintln(l.Out, stamp+Clean("warning: node "+n.Name+": "+warning))
+			show(l.Out, stamp+Clean("warning: node "+n.Name+": "+warning)+"\n")
 		}
 	}
 }

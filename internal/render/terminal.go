@@ -1,7 +1,6 @@
 package render
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -68,7 +67,7 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 }
 
 func (t *Terminal) flush() {
-	fmt.Fprint(t.out, t.history.String())
+	show(t.out, t.history.String())
 	t.written = t.written || t.history.Len() > 0
 	t.history.Reset()
 }
@@ -78,8 +77,9 @@ func (t *Terminal) Close() {
 	t.spinner.Stop()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.flush(); t.written {
-		fmt.Fprintln(t.out) // It sets the result apart.
+	t.flush()
+	if t.written {
+		show(t.out, "\n") // It sets the result apart.
 	}
 }
 

@@ -40,11 +40,11 @@ type Strategy struct {
 }
 
 func strategyOf(vm *virtv1.VirtualMachine) Strategy {
-	return Strategy{RunStrategy: vm.Spec.RunStrategy, Running: vm.Spec.Running} //nolint:staticcheck // Deprecated, but in use.
+	return Strategy{RunStrategy: vm.Spec.RunStrategy, Running: vm.Spec.Running}
 }
 
 func (s Strategy) set(vm *virtv1.VirtualMachine) {
-	vm.Spec.RunStrategy, vm.Spec.Running = s.RunStrategy, s.Running //nolint:staticcheck // Deprecated, but in use.
+	vm.Spec.RunStrategy, vm.Spec.Running = s.RunStrategy, s.Running
 }
 
 func (s Strategy) String() string {

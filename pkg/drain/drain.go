@@ -57,7 +57,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 // Plan reports what Drain would do, using reads only. It returns ErrBlocked if Drain would.
 func (c *Client) Plan(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
 	return dryRun(c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
-		return plan.Report(snapshot, plan.New(snapshot, s.Options, plan.Hints{}).Drain(names...)), nil
+		return plan.New(snapshot, s.Options, plan.Hints{}).Plan(names...), nil
 	}))
 }
 
@@ -76,7 +76,7 @@ func (c *Client) Rehearse(ctx context.Context, nodes Nodes, options Options) (*r
 // Check is Plan for each of the nodes on its own. It returns ErrBlocked if any is blocked.
 func (c *Client) Check(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
 	return dryRun(c.run(ctx, nodes, options, policy.Nodes.Resolve, func(s *engine.Session, snapshot *cluster.Snapshot, names []string) (*report.Report, error) {
-		return plan.Report(snapshot, plan.New(snapshot, s.Options, plan.Hints{}).Check(names...)), nil
+		return plan.New(snapshot, s.Options, plan.Hints{}).Check(names...), nil
 	}))
 }
 

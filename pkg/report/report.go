@@ -103,6 +103,9 @@ type Finding struct {
 	Why
 }
 
+// String returns "namespace/name: message".
+func (f Finding) String() string { return f.Object.String() + ": " + f.Message }
+
 // VMAction is what a drain does with a virtual machine.
 type VMAction string
 

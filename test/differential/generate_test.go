@@ -256,11 +256,14 @@ func (g *generator) term() corev1.PodAffinityTerm {
 	if g.chance(20) {
 		term.NamespaceSelector = pick(g, &metav1.LabelSelector{}, &metav1.LabelSelector{MatchLabels: map[string]string{"team": pick(g, "0", "1")}})
 	}
-	switch {
-	case term.LabelSelector == nil:
-	case g.chance(20):
+	if term.LabelSelector == nil {
+		return term
+	}
+	if g.chance(20) {
 		term.MatchLabelKeys = []string{"revision"}
-	case g.chance(20):
+		return term
+	}
+	if g.chance(20) {
 		term.MismatchLabelKeys = []string{"revision"}
 	}
 	return term

@@ -73,7 +73,7 @@ func (c *cluster) guest(name string) *virtv1.VirtualMachineInstance {
 type vmActions map[string]report.VMAction
 
 // wantActions checks the VMs of the report's first node.
-func (r *result) wantActions(want vmActions) *result {
+func (r *result) wantActions(want vmActions) {
 	r.t.Helper()
 	got := vmActions{}
 	for _, vm := range r.report().Nodes[0].VMs {
@@ -82,7 +82,6 @@ func (r *result) wantActions(want vmActions) *result {
 	if !maps.Equal(got, want) {
 		r.t.Errorf("%s: the VMs' actions are %v, want %v", r.command, got, want)
 	}
-	return r
 }
 
 // wantCause checks that the report's first node gives a reason for an object:

@@ -22,10 +22,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 )
 
-func (c *cluster) wantUnlocked(node string) {
+func (c *cluster) wantN1Unlocked() {
 	c.t.Helper()
-	if _, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Get(c.t.Context(), "vmdrain-"+node, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-		c.t.Errorf("the lock of %s was not released (%v)", node, err)
+	if _, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Get(c.t.Context(), "vmdrain-n1", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		c.t.Errorf("the lock of n1 was not released (%v)", err)
 	}
 }
 
@@ -54,7 +54,7 @@ func TestInterruptCancelsMigrationsButNotPostCopy(t *testing.T) {
 				t.Errorf("the migration in post-copy was cancelled: %v", write)
 			}
 		}
-		c.wantUnlocked("n1")
+		c.wantN1Unlocked()
 		if state := c.guest("pre").Status.MigrationState; !state.Failed {
 			t.Errorf("the copy was not aborted: %+v", state)
 		}
@@ -93,7 +93,7 @@ func TestTerminationLeavesCopiesForTheNextRun(t *testing.T) {
 	drain.awaitStderr("copying to n2")
 	drain.signal(syscall.SIGTERM)
 	drain.wait().wantExit(exitIncomplete).wantCause("a", report.ReasonMigrating)
-	c.wantUnlocked("n1")
+	c.wantN1Unlocked()
 	c.wantNextRunAdopts()
 }
 
@@ -101,7 +101,7 @@ func TestTimeoutLeavesCopiesForTheNextRun(t *testing.T) {
 	c := newPair(t, lab.Options{}, busyVM("a"))
 
 	c.vmdrain("n1", "--timeout=4s", "--restore-on-failure", "-o", "json").wantExit(exitIncomplete).wantCause("a", report.ReasonMigrating).wantOutput("timed out")
-	if c.wantUnlocked("n1"); !c.node("n1").Spec.Unschedulable {
+	if c.wantN1Unlocked(); !c.node("n1").Spec.Unschedulable {
 		t.Error("a timeout restored the node")
 	}
 	c.wantNextRunAdopts()
@@ -200,7 +200,7 @@ func TestRestoreCancelsAKilledRunsMigration(t *testing.T) {
 	}
 	c.wantHosted("n1", "a")
 	c.wantBaseline(before)
-	c.wantUnlocked("n1")
+	c.wantN1Unlocked()
 }
 
 func TestSecondDrainOfANodeIsTurnedAway(t *testing.T) {
@@ -214,7 +214,7 @@ func TestSecondDrainOfANodeIsTurnedAway(t *testing.T) {
 	}
 	c.letCopyEnd("a")
 	first.wait().wantExit(exitOK)
-	c.wantUnlocked("n1")
+	c.wantN1Unlocked()
 }
 
 func TestRunThatLosesItsLockStopsWorking(t *testing.T) {

@@ -75,14 +75,13 @@ func (r *result) wantVerdicts(want ...string) *result {
 }
 
 // wantPodActions checks the first node's pods, each given as "workload action reason".
-func (r *result) wantPodActions(want ...string) *result {
+func (r *result) wantPodActions(want ...string) {
 	r.t.Helper()
 	var got []string
 	for _, pod := range r.report().Nodes[0].Pods {
 		got = append(got, appOf(pod.Name)+" "+string(pod.Action)+" "+string(pod.Reason))
 	}
 	wantNoDiff(r.t, r.command+": the pods", got, want)
-	return r
 }
 
 // wantHeldBy checks that something remains on the first node for a reason, whose message has a fragment.

@@ -53,7 +53,7 @@ const (
 	HandlerDelay Duration = Prefix + "handler-delay"
 )
 
-// DetachTime, on a PersistentVolume, is how long it stays attached to a node
+// DetachTime is how long a PersistentVolume stays attached to a node
 // after its last pod there has ended.
 const DetachTime Duration = Prefix + "detach-time"
 

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+	"runtime/debug"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/dump"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// planFromFiles is what -f does, for a drain and for a check.
+func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nodes, method func(*plan.Planner, ...string) *report.Report) (*report.Report, error) {
+	options, err := policy.Options(a.options).Complete()
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	if options.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, options.Timeout)
+		defer cancel()
+	}
+	// The heap is mostly the snapshot. By default garbage would be left to grow as large again.
+	const gcPercent = 30
+	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+	snapshot, err := dump.Load(ctx, files, a.Streams.In)
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	names, err := policy.Nodes(nodes).Resolve(snapshot)
+	if err != nil {
+		return engine.Conclude(nil, err)
+	}
+	return engine.Conclude(method(plan.New(snapshot, &options, plan.Hints{}), names...), nil)
+}
