@@ -24,7 +24,7 @@ func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nod
 		defer cancel()
 	}
 	// The heap is mostly the snapshot. By default garbage would be left to grow as large again.
-	const gcPercent = 30
+	const gcPercent = 20
 	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	snapshot, err := dump.Load(ctx, files, a.Streams.In)
 	if err != nil {

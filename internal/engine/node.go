@@ -2,12 +2,12 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -188,12 +188,16 @@ func (d *nodeDrain) refresh(ctx context.Context) error {
 	if selector, err := labels.ValidatedSelectorFromSet(labels.Set{virtv1.NodeNameLabel: name}); err == nil {
 		here.LabelSelector = selector.String()
 	}
-	return errors.Join(
-		cache.Refresh(ctx, cluster.KindNode, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}),
-		cache.Refresh(ctx, cluster.KindPod, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}),
-		cache.Refresh(ctx, cluster.KindVMI, here),
-		cache.Refresh(ctx, cluster.KindBudget, metav1.ListOptions{}),
-	)
+	var reads errgroup.Group
+	for kind, options := range map[cluster.Kind]metav1.ListOptions{
+		cluster.KindNode:   {FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()},
+		cluster.KindPod:    {FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()},
+		cluster.KindVMI:    here,
+		cluster.KindBudget: {},
+	} {
+		reads.Go(func() error { return cache.Refresh(ctx, kind, options) })
+	}
+	return reads.Wait()
 }
 
 func (d *nodeDrain) report() report.Node {
