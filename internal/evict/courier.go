@@ -17,7 +17,7 @@ const (
 	concurrency = 32
 	// headStart keeps evictions under one budget from racing for its status, which
 	// costs the loser half a second, without making each wait out a slow webhook.
-	headStart = 50 * time.Millisecond
+	headStart = 80 * time.Millisecond
 )
 
 // errand is one eviction.

@@ -19,7 +19,7 @@ const (
 	// tick serves the steps' own timers, such as a back-off.
 	tick = 200 * time.Millisecond
 	// A step may have spent its time on a request rather than on work, so its rest has a limit.
-	restFactor, longestRest = 6, 40 * time.Millisecond
+	restFactor, longestRest = 8, 100 * time.Millisecond
 	// doubt is how long a failure must stand. The watches of different kinds are
 	// not in step, so a snapshot can show for a moment what was never so.
 	doubt = 2 * time.Second
