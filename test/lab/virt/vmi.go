@@ -42,7 +42,12 @@ func (s *StandIn) syncVMI(ctx context.Context, key control.Key) error {
 		if err := s.launch(ctx, updated); err != nil {
 			return err
 		}
-	case s.activeLauncher(vmi) == nil, vmi.IsScheduled() && vmi.DeletionTimestamp != nil:
+	case vmi.IsScheduled() && vmi.DeletionTimestamp != nil:
+		setPhase(updated, virtv1.Failed)
+	case s.activeLauncher(vmi) == nil:
+		if lost, err := s.launcherIsLost(ctx, vmi); err != nil || !lost {
+			return err
+		}
 		setPhase(updated, virtv1.Failed)
 	default:
 		updated.Status.ActivePods = map[types.UID]string{}
@@ -91,6 +96,16 @@ func (s *StandIn) launch(ctx context.Context, vmi *instance) error {
 		setPhase(vmi, virtv1.Scheduled)
 	}
 	return nil
+}
+
+// launcherIsLost asks the API server. Under load a whole migration can be over
+// before the cache has seen its target pod.
+func (s *StandIn) launcherIsLost(ctx context.Context, vmi *instance) (bool, error) {
+	pods, err := s.kube.CoreV1().Pods(vmi.Namespace).List(ctx, metav1.ListOptions{
+		LabelSelector: virtv1.CreatedByLabel + "=" + string(vmi.UID),
+		FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + vmi.Status.NodeName,
+	})
+	return err == nil && len(pods.Items) == 0, err
 }
 
 // findPod returns nil only if the API server confirms that there is no such
