@@ -85,7 +85,7 @@ func (c *census) findWorkloads(pdb *PDB) (missing int) {
 			continue
 		}
 		controllers.Insert(controller)
-		if c.selects(pdb, w.Labels) {
+		if c.selects(pdb, w.Template.Labels) {
 			missing += w.Missing
 		}
 		if !slices.ContainsFunc(c.workloads, func(other *cluster.Workload) bool { return other.UID == w.UID }) {

@@ -1,7 +1,6 @@
 package budget
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -9,7 +8,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -84,8 +82,7 @@ func leads(s *cluster.Snapshot, pod *corev1.Pod) bool {
 	return slices.ContainsFunc(s.Leases, func(lease *coordinationv1.Lease) bool {
 		return is(ptr.Deref(lease.Spec.HolderIdentity, ""))
 	}) || slices.ContainsFunc(s.ConfigMaps, func(cm *corev1.ConfigMap) bool {
-		var election resourcelock.LeaderElectionRecord
-		if json.Unmarshal([]byte(cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &election) == nil {
+		if election, found := cluster.Election(cm); found {
 			return is(election.HolderIdentity)
 		}
 		return slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == pod.UID })

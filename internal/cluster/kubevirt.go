@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 )
@@ -18,24 +17,8 @@ func (s *Snapshot) KubeVirtConfig() *virtv1.KubeVirtConfiguration {
 	return &s.KubeVirts[0].Spec.Configuration
 }
 
-// KubeVirtVersion returns the running version. It is nil if that is unknown, or
-// is a vendor's own string that says nothing of the upstream release.
-func (s *Snapshot) KubeVirtVersion() *version.Version {
-	if len(s.KubeVirts) == 0 {
-		return nil
-	}
-	v, err := version.ParseGeneric(s.KubeVirts[0].Status.ObservedKubeVirtVersion)
-	if err != nil || v.Major() != 1 {
-		return nil
-	}
-	return v
-}
-
 // CanSteer reports whether migrations can be given a target, as they can from KubeVirt 1.6.
-func (s *Snapshot) CanSteer() bool {
-	v := s.KubeVirtVersion()
-	return v == nil || v.AtLeast(version.MajorMinor(1, 6))
-}
+func (s *Snapshot) CanSteer() bool { return !s.KubeVirtRelease().Before(1, 6, 0) }
 
 // MigrationLimits returns how many migrations KubeVirt runs at once from one node, and in all.
 func (s *Snapshot) MigrationLimits() (perNode, perCluster int) {

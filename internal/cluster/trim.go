@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -73,7 +72,7 @@ func trimMetadata(o Object) {
 // isElectionRecord knows client-go's annotation, and the "leader for life"
 // ConfigMap that an operator's pod owns.
 func isElectionRecord(cm *corev1.ConfigMap) bool {
-	_, annotated := cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]
+	_, annotated := Election(cm)
 	return annotated || slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		return owner.Kind == string(KindPod)
 	})

@@ -18,8 +18,8 @@ type Workload struct {
 	Deployment *appsv1.Deployment
 	// Missing is how many pods the pod's own controller has yet to create.
 	Missing int
-	// Labels are those that a new pod starts with.
-	Labels map[string]string
+	// Template is what that controller makes a new pod from.
+	Template *corev1.PodTemplateSpec
 }
 
 // WorkloadOf returns the workload behind a pod, or nil if its size is unknown.
@@ -42,7 +42,7 @@ func (s *Snapshot) WorkloadOf(pod *corev1.Pod) *Workload {
 }
 
 func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {
-	w := &Workload{Kind: kind, Name: o.GetName(), UID: o.GetUID(), Replicas: int(ptr.Deref(replicas, 1)), Labels: template.Labels}
+	w := &Workload{Kind: kind, Name: o.GetName(), UID: o.GetUID(), Replicas: int(ptr.Deref(replicas, 1)), Template: template}
 	w.Missing = w.Replicas
 	for _, pod := range s.PodsOf(w.UID) {
 		if w.Missing > 0 && !Finished(pod) && !Terminating(pod) {

@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"encoding/json"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -78,8 +76,7 @@ func (c *clock) seeObject(o cluster.Object) {
 			}
 		}
 	case *corev1.ConfigMap:
-		var record resourcelock.LeaderElectionRecord
-		if json.Unmarshal([]byte(o.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &record) == nil {
+		if record, found := cluster.Election(o); found {
 			c.see(record.AcquireTime, record.RenewTime)
 		}
 	}

@@ -47,7 +47,7 @@ func forecastDrain(s *cluster.Snapshot, m *fit.Model, nodes ...string) {
 	var requests []fit.Request
 	for _, node := range nodes {
 		for _, vmi := range s.VMIsOn(node) {
-			requests = append(requests, fit.Request{Pod: fit.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)})
+			requests = append(requests, fit.Request{Prediction: fit.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)})
 		}
 	}
 	f.Place(requests)
@@ -56,7 +56,7 @@ func forecastDrain(s *cluster.Snapshot, m *fit.Model, nodes ...string) {
 			if !cluster.IsLauncher(pod) && !cluster.ControlledBy(pod, cluster.KindDaemonSet) {
 				f.Remove(pod)
 				next := fit.Replacement(s, pod)
-				f.Assume(next, f.Try(fit.Request{Pod: next}).Node)
+				f.Assume(next.Pod, f.Try(fit.Request{Prediction: next}).Node)
 			}
 		}
 	}

@@ -100,7 +100,7 @@ func (d *diagnosis) doubt(j *job) string {
 		case h == hopeLuck && v.otherVendor:
 			return "it fits only nodes with another vendor's CPU, such as " + name + ", where the migration is likely to fail"
 		case h == hopeLuck:
-			return "it may fit " + name + ": " + j.Pod.Annotations[annotationApproximate]
+			return "it may fit " + name + ": " + j.estimate
 		default:
 			return "it may fit " + name + " " + h.condition()
 		}

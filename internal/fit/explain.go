@@ -73,7 +73,7 @@ func (v view) objection(n int) (objection, bool) {
 	case !verdict.selected && (!verdict.awaitsLabel || v.outlook.hope < hopeWaiting):
 		return j.profile.mismatch(n, node), true
 	case verdict.otherVendor && v.outlook.hope < hopeLuck:
-		return vendorMismatch(j.Pod.Annotations[annotationVendor], node), true
+		return vendorMismatch(j.vendor, node), true
 	}
 	if volume := j.unreachableVolume(n); volume != nil {
 		return v.worded(cause{volume: volume}, volume.objection), true

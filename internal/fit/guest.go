@@ -32,13 +32,8 @@ type guest struct {
 	migrates bool
 }
 
-func (g *guest) pod() *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
-		Namespace:   g.vmi.Namespace,
-		Name:        "virt-launcher-" + g.vmi.Name,
-		Labels:      g.podLabels(),
-		Annotations: map[string]string{annotationOrigin: g.origin()},
-	}}
+func (g *guest) predict() Prediction {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: g.vmi.Namespace, Name: "virt-launcher-" + g.vmi.Name, Labels: g.podLabels()}}
 	if g.launcher != nil {
 		pod.Spec = g.launcher.Spec
 	}
@@ -54,9 +49,7 @@ func (g *guest) pod() *corev1.Pod {
 		g.setPriority(pod)
 	}
 	g.keepReservationsApart(pod)
-	g.setVolumes(pod)
-	g.setSize(pod)
-	return pod
+	return Prediction{Pod: pod, from: g.origin(), live: g.migrates, hotplugged: g.setVolumes(pod), estimate: g.setSize(pod)}
 }
 
 func (g *guest) origin() string {
@@ -159,8 +152,9 @@ func (g *guest) setPriority(pod *corev1.Pod) {
 }
 
 // setVolumes keeps only the claims, since no other volume bears on placement.
-func (g *guest) setVolumes(pod *corev1.Pod) {
-	var mounted, hotplugged []string
+// It returns those that the launcher does not mount itself.
+func (g *guest) setVolumes(pod *corev1.Pod) (hotplugged []string) {
+	var mounted []string
 	for i := range g.spec.Volumes {
 		switch claim, hotplug := claimOf(&g.spec.Volumes[i]); {
 		case hotplug:
@@ -180,9 +174,7 @@ func (g *guest) setVolumes(pod *corev1.Pod) {
 		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: source})
 	}
-	if len(hotplugged) > 0 {
-		pod.Annotations[annotationHotplugged] = strings.Join(hotplugged, " ")
-	}
+	return hotplugged
 }
 
 // keepsState reports whether a launcher's claim holds TPM or EFI state that the new

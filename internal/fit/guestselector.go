@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/version"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -92,8 +91,7 @@ func (g *guest) cpuKeys() []string {
 		keys = append(keys, virtv1.RealtimeLabel)
 	}
 	if cpu.DedicatedCPUPlacement {
-		v := g.snapshot.KubeVirtVersion()
-		if v == nil && g.running()[legacyCPUManager] != "" || v != nil && v.Minor() < 8 {
+		if release := g.snapshot.KubeVirtRelease(); release.Before(1, 8, 0) || !release.Known() && g.running()[legacyCPUManager] != "" {
 			return append(keys, legacyCPUManager)
 		}
 		keys = append(keys, virtv1.CPUManager)
@@ -158,14 +156,15 @@ func (g *guest) selectsMachine() bool {
 	if firstSuffix(g.running(), prefixMachine) != "" {
 		return true
 	}
-	if v := g.snapshot.KubeVirtVersion(); v != nil {
-		return since(v, 5, 1)
+	if release := g.snapshot.KubeVirtRelease(); release.Known() {
+		return release.Since(1, 5, 1)
 	}
 	return g.launcher == nil
 }
 
-// keepSourceCPU adds the keys that only a migration target gets.
-func (g *guest) keepSourceCPU(pod *corev1.Pod) {
+// keepSourceCPU adds the keys that only a migration target gets. It returns the
+// source's CPU vendor if this KubeVirt needs that but does not select it.
+func (g *guest) keepSourceCPU(pod *corev1.Pod) (unselected string) {
 	var source map[string]string
 	if node := g.snapshot.Node(g.origin()); node != nil {
 		source = node.Labels
@@ -177,13 +176,13 @@ func (g *guest) keepSourceCPU(pod *corev1.Pod) {
 
 	vendor := vendorOf(source)
 	if vendor == "" || firstSuffix(selector, prefixVendor) != "" {
-		return
+		return ""
 	}
-	if v := g.snapshot.KubeVirtVersion(); v == nil || since(v, 7, 1) || v.Minor() == 6 && since(v, 6, 4) {
-		selector[prefixVendor+vendor] = "true"
-	} else {
-		pod.Annotations[annotationVendor] = vendor
+	if release := g.snapshot.KubeVirtRelease(); release.Before(1, 6, 4) || release.Since(1, 7, 0) && release.Before(1, 7, 1) {
+		return vendor
 	}
+	selector[prefixVendor+vendor] = "true"
+	return ""
 }
 
 // keepHostModel asks for the CPU of the node that the guest started on. KubeVirt
@@ -205,9 +204,4 @@ func (g *guest) keepHostModel(selector, source map[string]string) {
 			selector[prefixFeature+feature] = value
 		}
 	}
-}
-
-// since reports whether a 1.x version is at least 1.minor.patch.
-func since(v *version.Version, minor, patch uint) bool {
-	return v.Minor() > minor || v.Minor() == minor && v.Patch() >= patch
 }

@@ -11,12 +11,12 @@ import (
 
 // setSize corrects the launcher's resources where the new pod is known to differ.
 // KubeVirt's overhead varies by version, so it is carried over and never computed.
-func (g *guest) setSize(pod *corev1.Pod) {
+// It says why the size is only an estimate, if it is.
+func (g *guest) setSize(pod *corev1.Pod) (estimate string) {
 	if g.launcher == nil || len(pod.Spec.Containers) == 0 {
 		pod.Spec.Containers = []corev1.Container{{Name: "compute"}}
 		g.grow(pod, memoryOf(g.spec), g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)))
-		pod.Annotations[annotationApproximate] = "it has no launcher yet, so its overhead is unknown"
-		return
+		return "it has no launcher yet, so its overhead is unknown"
 	}
 
 	// What the launcher was sized for.
@@ -50,12 +50,13 @@ func (g *guest) setSize(pod *corev1.Pod) {
 	_, outdated := g.vmi.Labels[virtv1.OutdatedLauncherImageLabel]
 	switch {
 	case hotplug:
-		pod.Annotations[annotationApproximate] = "CPU or memory is being hotplugged, so its new size is an estimate"
+		return "CPU or memory is being hotplugged, so its new size is an estimate"
 	case moreMemory != 0 || moreCPU != 0:
-		pod.Annotations[annotationApproximate] = "its template has been resized, so its new size is an estimate"
+		return "its template has been resized, so its new size is an estimate"
 	case outdated:
-		pod.Annotations[annotationApproximate] = "its launcher is outdated, and the new one's overhead may differ"
+		return "its launcher is outdated, and the new one's overhead may differ"
 	}
+	return ""
 }
 
 func (g *guest) hasCondition(kind virtv1.VirtualMachineInstanceConditionType) bool {

@@ -35,11 +35,11 @@ func (f *Forecast) newJob(r Request) *job {
 	j := &job{
 		Request:  r,
 		resident: m.newcomer(r.Pod),
-		profile:  m.profileOf(r.Pod),
-		volumes:  m.confinedVolumes(r.Pod),
+		profile:  m.profileOf(r.Prediction),
+		volumes:  m.confinedVolumes(r.Prediction),
 		leaves:   f.resident(r.Leaves),
-		origin:   m.nodeNamed(r.Pod.Annotations[annotationOrigin]),
-		migrates: r.Leaves != nil || r.Pod.Annotations[annotationMigrates] != "",
+		origin:   m.nodeNamed(r.from),
+		migrates: r.Leaves != nil || r.live,
 	}
 	if r.Leaves != nil {
 		j.origin = m.nodeNamed(r.Leaves.Spec.NodeName)
@@ -124,5 +124,5 @@ func (j *job) caveat() string {
 	case len(j.Pod.Spec.ResourceClaims) > 0:
 		return "it claims devices through dynamic resource allocation, which is not forecast"
 	}
-	return j.Pod.Annotations[annotationApproximate]
+	return j.estimate
 }

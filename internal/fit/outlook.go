@@ -67,7 +67,7 @@ func (o outlook) moves(c constraint, j *job) bool {
 
 // needs returns what a job must find on a node.
 func (o outlook) needs(j *job) []need {
-	if o.hope < hopeLuck || j.Pod.Annotations[annotationApproximate] == "" {
+	if o.hope < hopeLuck || j.estimate == "" {
 		return j.needs
 	}
 	// Estimates are off by a launcher's overhead or a few vCPUs, never by half.

@@ -9,9 +9,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Request asks for a node for a predicted pod. Only Pod is required.
+// Request asks for a node for a predicted pod. Only the Prediction is required.
 type Request struct {
-	Pod *corev1.Pod
+	Prediction
 	// Leaves is a migration's source pod. It is still there while this request
 	// is judged, and gone for later ones.
 	Leaves *corev1.Pod

@@ -148,7 +148,7 @@ func TestGivingUpIsUncertain(t *testing.T) {
 		if i == 0 {
 			size -= 38
 		}
-		requests = append(requests, fit.Request{Pod: fx.Pod(fmt.Sprint("pod", i), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size)))})
+		requests = append(requests, fit.Request{Prediction: fit.Prediction{Pod: fx.Pod(fmt.Sprint("pod", i), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size)))}})
 	}
 	placements := drain(fx.Snapshot(all...)).Place(requests)
 	left := slices.DeleteFunc(placements, func(p fit.Placement) bool { return p.Node != "" })
@@ -178,7 +178,7 @@ func TestScenario(t *testing.T) {
 func TestOverlay(t *testing.T) {
 	big := fx.Requests(corev1.ResourceMemory, "20Gi")
 	old := fx.Pod("old", "n2", big)
-	request := fit.Request{Pod: fx.Pod("new", "", big)}
+	request := fit.Request{Prediction: fit.Prediction{Pod: fx.Pod("new", "", big)}}
 	f := drain(fx.Snapshot(append(spare(1, "32Gi"), fx.Node("n1"), old)...))
 
 	fork := f.Fork()

@@ -10,19 +10,21 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// A predicted pod carries in annotations what the forecast must know and a pod's
-// spec cannot say. They are never written to a cluster.
-const (
-	annotationOrigin      = "forecast.vmdrain.io/origin"      // the node of its predecessor
-	annotationMigrates    = "forecast.vmdrain.io/migrates"    // set on a migration target
-	annotationHotplugged  = "forecast.vmdrain.io/hotplugged"  // claims, separated by spaces
-	annotationVendor      = "forecast.vmdrain.io/cpu-vendor"  // where KubeVirt does not select it
-	annotationApproximate = "forecast.vmdrain.io/approximate" // why its size is an estimate
-)
+// Prediction is a pod that is yet to be created, with what the forecast must know
+// of it and its spec cannot say.
+type Prediction struct {
+	// Pod shares memory with the snapshot: copy it to change it.
+	Pod *corev1.Pod
+
+	from       string   // the node of its predecessor
+	live       bool     // it is a migration's target
+	hotplugged []string // claims that another pod mounts for it
+	vendor     string   // the CPU vendor that it needs, where KubeVirt does not select that
+	estimate   string   // why its size is only an estimate, if it is
+}
 
 // MigrationTarget predicts the pod that KubeVirt would create to receive a VMI.
-// Like every predicted pod it shares memory with the snapshot: copy it to change it.
-func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) *corev1.Pod {
+func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) Prediction {
 	g := guest{snapshot: s, vmi: vmi, launcher: s.Launcher(vmi), spec: &vmi.Spec, labels: vmi.Labels, uid: vmi.UID, migrates: true}
 	if m := vmi.Status.Machine; m != nil {
 		g.machine = m.Type
@@ -30,17 +32,16 @@ func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) *corev1.Pod {
 	if hints := vmi.Status.TopologyHints; hints != nil && hints.TSCFrequency != nil {
 		g.tsc = *hints.TSCFrequency
 	}
-	pod := g.pod()
-	pod.Annotations[annotationMigrates] = "true"
-	g.keepSourceCPU(pod)
-	keepApart(pod, metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}})
-	return pod
+	target := g.predict()
+	target.vendor = g.keepSourceCPU(target.Pod)
+	keepApart(target.Pod, metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}})
+	return target
 }
 
 // ColdStart predicts the first pod of a fresh VMI made from a VM's template. vmi
 // is the running one, whose launcher gives the size; without a VM, or where an
 // instancetype completes the template, it gives the rest as well.
-func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *corev1.Pod {
+func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) Prediction {
 	if vmi == nil {
 		vmi = &cluster.VMI{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name}}
 	}
@@ -51,7 +52,7 @@ func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *corev1.Po
 	if needsTSC(g.spec) && cmp.Or(g.spec.Architecture, "amd64") == "amd64" {
 		g.tsc = freshTSC(s)
 	}
-	return g.pod()
+	return g.predict()
 }
 
 // templateSpec returns a VM's template, completed as far as scheduling goes.
@@ -82,43 +83,24 @@ func templateSpec(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *virtv1
 
 // Replacement predicts the pod that a controller would create for an evicted one.
 // It starts from the pod and not from a template, to keep what admission added.
-func Replacement(s *cluster.Snapshot, pod *corev1.Pod) *corev1.Pod {
+func Replacement(s *cluster.Snapshot, pod *corev1.Pod) Prediction {
 	next := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:       pod.Namespace,
 			Name:            pod.Name,
 			Labels:          pod.Labels,
-			Annotations:     map[string]string{annotationOrigin: pod.Spec.NodeName},
 			OwnerReferences: pod.OwnerReferences,
 		},
 		Spec: pod.Spec,
 	}
 	next.Spec.NodeName = ""
 	// A template that names a node ties every replacement to it.
-	if template := templateOf(s, pod); template != nil && template.Spec.NodeName != "" {
+	if w := s.WorkloadOf(pod); w != nil && w.Template.Spec.NodeName != "" {
 		next.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{template.Spec.NodeName}}},
+				MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{w.Template.Spec.NodeName}}},
 			}}},
 		}}
 	}
-	return next
-}
-
-func templateOf(s *cluster.Snapshot, pod *corev1.Pod) *corev1.PodTemplateSpec {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
-		return nil
-	}
-	if owner.Kind == string(cluster.KindReplicaSet) {
-		if set := s.ReplicaSets.Get(pod.Namespace, owner.Name); set != nil {
-			return &set.Spec.Template
-		}
-	}
-	if owner.Kind == string(cluster.KindStatefulSet) {
-		if set := s.StatefulSets.Get(pod.Namespace, owner.Name); set != nil {
-			return &set.Spec.Template
-		}
-	}
-	return nil
+	return Prediction{Pod: next, from: pod.Spec.NodeName}
 }

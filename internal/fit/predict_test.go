@@ -74,7 +74,7 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := fx.Snapshot(fx.KubeVirt("v1.9.0", "HypervStrictCheck"), fx.Node("n1"), fx.Node("n2", fx.HostCPU("SapphireRapids", "amx-tile")), tt.guest)
-			equal(t, fit.MigrationTarget(s, tt.guest.VMI).Spec.NodeSelector, tt.want)
+			equal(t, fit.MigrationTarget(s, tt.guest.VMI).Pod.Spec.NodeSelector, tt.want)
 		})
 	}
 }
@@ -91,7 +91,7 @@ func TestMigrationTargetAffinity(t *testing.T) {
 		}}
 	}
 	want := fx.Pod("", "", fx.OnNodes(term("a"), term("b")), fx.AwayFrom(fx.Term(corev1.LabelHostname, "kubevirt.io/created-by", string(g.VMI.UID))))
-	equal(t, fit.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI).Spec.Affinity, want.Spec.Affinity)
+	equal(t, fit.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI).Pod.Spec.Affinity, want.Spec.Affinity)
 	equal(t, g.VMI, before)
 }
 
@@ -107,7 +107,7 @@ func TestMigrationTargetByVersion(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			g := fx.VM("vm", "n1", dedicated)
 			g.Launcher.Spec.NodeSelector = selector("cpumanager")
-			equal(t, fit.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Spec.NodeSelector, want)
+			equal(t, fit.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Pod.Spec.NodeSelector, want)
 		})
 	}
 }
@@ -122,22 +122,22 @@ func TestMigrationTargetFollowsTheVMI(t *testing.T) {
 	namespace.Annotations = map[string]string{"openshift.io/node-selector": "injected=true,unapplied=true"}
 
 	target := fit.MigrationTarget(fx.Snapshot(kv, namespace, fx.Node("n1"), g), g.VMI)
-	equal(t, target.Spec.NodeSelector, selector(q35, intel, icelake, vmx, "new", "everywhere", "injected"))
-	equal(t, target.Spec.Tolerations, fx.Pod("", "", fx.Tolerates("new"), fx.Tolerates("admitted")).Spec.Tolerations)
+	equal(t, target.Pod.Spec.NodeSelector, selector(q35, intel, icelake, vmx, "new", "everywhere", "injected"))
+	equal(t, target.Pod.Spec.Tolerations, fx.Pod("", "", fx.Tolerates("new"), fx.Tolerates("admitted")).Spec.Tolerations)
 }
 
 func TestMigrationTargetOfAStartingVMI(t *testing.T) {
 	g := fx.VM("vm", "n1")
 	g.VMI.Status.NodeName = ""
 	s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), g)
-	equal(t, fit.MigrationTarget(s, g.VMI).Spec.NodeSelector, selector(q35, intel, icelake, vmx))
-	equal(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Pod: fit.MigrationTarget(s, g.VMI)}), fit.Placement{Node: "n2"})
+	equal(t, fit.MigrationTarget(s, g.VMI).Pod.Spec.NodeSelector, selector(q35, intel, icelake, vmx))
+	equal(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: fit.MigrationTarget(s, g.VMI)}), fit.Placement{Node: "n2"})
 
 	g.Launcher = nil
 	s = fx.Snapshot(fx.Node("n1"), g)
 	target := fit.MigrationTarget(s, g.VMI)
-	equal(t, memory(target), "2Gi")
-	contains(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Pod: target}).Uncertain, "no launcher yet")
+	equal(t, memory(target.Pod), "2Gi")
+	contains(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: target}).Uncertain, "no launcher yet")
 }
 
 func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
@@ -152,8 +152,8 @@ func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
 		{Type: virtv1.VirtualMachineInstanceVCPUChange, Status: corev1.ConditionTrue},
 	}
 	target := fit.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI)
-	equal(t, memory(target), "6400Mi")
-	equal(t, target.Spec.Containers[0].Resources.Requests.Cpu().String(), "400m")
+	equal(t, memory(target.Pod), "6400Mi")
+	equal(t, target.Pod.Spec.Containers[0].Resources.Requests.Cpu().String(), "400m")
 	equal(t, memory(g.Launcher), "2304Mi")
 }
 
@@ -163,7 +163,7 @@ func TestColdStart(t *testing.T) {
 	}
 	start := func(g *fx.Guest) *corev1.Pod {
 		dead := fx.Node("n3", fx.TSC(2000000000, false), fx.NodeLabels(virtv1.NodeSchedulable, "false"))
-		return fit.ColdStart(fx.Snapshot(fx.Node("n1", fx.TSC(2592000000, false)), fx.Node("n2", fx.TSC(2419200000, false)), dead, g), g.VM, g.VMI)
+		return fit.ColdStart(fx.Snapshot(fx.Node("n1", fx.TSC(2592000000, false)), fx.Node("n2", fx.TSC(2419200000, false)), dead, g), g.VM, g.VMI).Pod
 	}
 
 	t.Run("forgets the source's CPU", func(t *testing.T) {
@@ -199,7 +199,7 @@ func TestReplacement(t *testing.T) {
 	pod.OwnerReferences = fx.Controller("apps/v1", cluster.KindReplicaSet, set)
 	try := func() fit.Placement {
 		s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), set, pod)
-		return drain(s).Try(fit.Request{Pod: fit.Replacement(s, pod)})
+		return drain(s).Try(fit.Request{Prediction: fit.Replacement(s, pod)})
 	}
 	equal(t, try(), fit.Placement{Node: "n2"})
 

@@ -16,6 +16,7 @@ import (
 // pods with the same selector, node affinity and tolerations share one.
 type profile struct {
 	pod             *corev1.Pod // the first of those pods
+	vendor          string
 	toleratesCordon bool
 	nodes           []verdict
 	mismatches      map[int]objection // by node; filled when a failure is explained
@@ -28,23 +29,24 @@ type verdict struct {
 	otherVendor bool // its CPU is not the source's, though nothing tells the scheduler
 }
 
-func (m *Model) profileOf(pod *corev1.Pod) *profile {
+func (m *Model) profileOf(predicted Prediction) *profile {
+	pod, vendor := predicted.Pod, predicted.vendor
 	key := m.keyOf(pod)
 	for _, p := range m.profiles[key] {
-		if p.describes(pod) {
+		if p.vendor == vendor && p.describes(pod) {
 			return p
 		}
 	}
 
 	p := &profile{
 		pod:             pod,
+		vendor:          vendor,
 		toleratesCordon: cluster.ToleratesCordon(pod),
 		nodes:           make([]verdict, len(m.nodes)),
 		mismatches:      map[int]objection{},
 	}
 	required := nodeaffinity.GetRequiredNodeAffinity(pod)
 	hertz, otherwise := withoutTSC(pod)
-	vendor := pod.Annotations[annotationVendor]
 	for n, node := range m.nodes {
 		v := verdict{taintVerdict: judgeTaints(pod, node), selected: selects(required, node)}
 		v.awaitsLabel = !v.selected && hertz > 0 && clockOf(node).serves(hertz) && selects(otherwise, node)
@@ -81,8 +83,7 @@ func (m *Model) keyOf(pod *corev1.Pod) uint64 {
 
 func (p *profile) describes(pod *corev1.Pod) bool {
 	a, b := &p.pod.Spec, &pod.Spec
-	return p.pod.Annotations[annotationVendor] == pod.Annotations[annotationVendor] &&
-		maps.Equal(a.NodeSelector, b.NodeSelector) &&
+	return maps.Equal(a.NodeSelector, b.NodeSelector) &&
 		slices.EqualFunc(a.Tolerations, b.Tolerations, func(x, y corev1.Toleration) bool { return x.MatchToleration(&y) }) &&
 		sameNodes(requiredNodes(a.Affinity), requiredNodes(b.Affinity))
 }

@@ -54,7 +54,7 @@ func newPuzzle(seed uint64) puzzle {
 	}
 	p := puzzle{snapshot: fx.Snapshot(all...)}
 	for _, pod := range sources {
-		p.requests = append(p.requests, fit.Request{Pod: fit.Replacement(p.snapshot, pod), Leaves: pod})
+		p.requests = append(p.requests, fit.Request{Prediction: fit.Replacement(p.snapshot, pod), Leaves: pod})
 	}
 	return p
 }
@@ -175,7 +175,7 @@ func TestPerfectPackingsAreNeverRefused(t *testing.T) {
 			for left := 64; left > 0; {
 				size := min(left, 3+random.IntN(30))
 				left -= size
-				requests = append(requests, fit.Request{Pod: fx.Pod(fmt.Sprint("pod", len(requests)), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi")))})
+				requests = append(requests, fit.Request{Prediction: fit.Prediction{Pod: fx.Pod(fmt.Sprint("pod", len(requests)), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi")))}})
 			}
 		}
 		got := outcomes(drain(fx.Snapshot(spare(nodes, "64Gi")...)).Place(requests))

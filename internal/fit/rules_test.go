@@ -199,7 +199,7 @@ func drain(s *cluster.Snapshot) *fit.Forecast {
 func migrations(s *cluster.Snapshot, guests ...*fx.Guest) []fit.Request {
 	var requests []fit.Request
 	for _, g := range guests {
-		requests = append(requests, fit.Request{Pod: fit.MigrationTarget(s, g.VMI), Leaves: g.Launcher})
+		requests = append(requests, fit.Request{Prediction: fit.MigrationTarget(s, g.VMI), Leaves: g.Launcher})
 	}
 	return requests
 }

@@ -20,7 +20,8 @@ type confinedVolume struct {
 	hotplugged bool
 }
 
-func (m *Model) confinedVolumes(pod *corev1.Pod) []confinedVolume {
+func (m *Model) confinedVolumes(predicted Prediction) []confinedVolume {
+	pod := predicted.Pod
 	var confined []confinedVolume
 	add := func(name string, hotplugged bool) {
 		claim := m.snapshot.Claims.Get(pod.Namespace, name)
@@ -40,7 +41,7 @@ func (m *Model) confinedVolumes(pod *corev1.Pod) []confinedVolume {
 			add(source.ClaimName, false)
 		}
 	}
-	for name := range strings.FieldsSeq(pod.Annotations[annotationHotplugged]) {
+	for _, name := range predicted.hotplugged {
 		add(name, true)
 	}
 	return confined

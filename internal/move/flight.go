@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -146,7 +145,7 @@ func heldBy(migration *cluster.Migration) *virtv1.VirtualMachineInstanceMigratio
 // They still hold their slots, and before 1.9 a migration that finds none free
 // is not looked at again for 5 s. From 1.9 it is woken, so queueing it gains time.
 func (m *Mover) closing(s *cluster.Snapshot) int {
-	if v := s.KubeVirtVersion(); v != nil && v.AtLeast(version.MajorMinor(1, 9)) {
+	if s.KubeVirtRelease().Since(1, 9, 0) {
 		return 0
 	}
 	n := 0

@@ -22,13 +22,13 @@ func (d *drain) placeMigrations(vms []*VM) {
 	for _, vm := range vms {
 		vm.Successor = fit.MigrationTarget(d.snapshot, vm.VMI)
 		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 {
-			vm.Successor.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector, vm.Successor.Spec.NodeSelector)
+			vm.Successor.Pod.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector, vm.Successor.Pod.Spec.NodeSelector)
 		}
 	}
 	vms = d.applyQuotas(vms)
 	requests := make([]fit.Request, len(vms))
 	for i, vm := range vms {
-		requests[i] = fit.Request{Pod: vm.Successor, Leaves: vm.Launcher, Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID]}
+		requests[i] = fit.Request{Prediction: vm.Successor, Leaves: vm.Launcher, Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID]}
 	}
 	for i, placement := range d.forecast.Place(requests) {
 		d.applyPlacement(vms[i], placement)
@@ -73,7 +73,7 @@ func (d *drain) tryAnyway(vm *VM) {
 func (d *drain) steer(vm *VM) {
 	if !d.snapshot.CanSteer() {
 		vm.node.warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
-			d.snapshot.KubeVirtVersion())
+			d.snapshot.KubeVirtRelease())
 		return
 	}
 	if vm.Target != "" {
@@ -121,7 +121,7 @@ func (d *drain) applyQuotas(vms []*VM) []*VM {
 func (d *drain) applyQuota(vms []*VM) {
 	targets := make([]*corev1.Pod, len(vms))
 	for i, vm := range vms {
-		targets[i] = vm.Successor
+		targets[i] = vm.Successor.Pod
 	}
 	atOnce, refusals := fit.Quota(d.snapshot, targets)
 	// Migrations in flight use quota that comes back when they end.

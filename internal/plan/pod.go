@@ -132,9 +132,9 @@ func wantsSuccessor(pod *corev1.Pod) bool {
 
 func (d *drain) placeSuccessor(pod *Pod) {
 	successor := fit.Replacement(d.snapshot, pod.Object)
-	pod.Successor = d.forecast.Try(fit.Request{Pod: successor})
+	pod.Successor = d.forecast.Try(fit.Request{Prediction: successor})
 	pod.Replaced = possible(pod.Successor)
 	if pod.Successor.Node != "" {
-		d.forecast.Assume(successor, pod.Successor.Node)
+		d.forecast.Assume(successor.Pod, pod.Successor.Node)
 	}
 }

@@ -18,14 +18,14 @@ func (d *drain) decideShutdowns(vms []*VM) {
 	var restarts, rest []*VM
 	var requests []fit.Request
 	for _, vm := range vms {
-		vm.Action, vm.Successor = report.VMBlocked, nil
+		vm.Action, vm.Successor = report.VMBlocked, fit.Prediction{}
 		if d.settleWithoutForecast(vm) {
 			continue
 		}
 		vm.Successor = fit.ColdStart(d.snapshot, vm.Owner, vm.VMI)
-		if vm.consent.restart && !cluster.ToleratesCordon(vm.Successor) {
+		if vm.consent.restart && !cluster.ToleratesCordon(vm.Successor.Pod) {
 			d.forecast.Remove(vm.Launcher)
-			restarts, requests = append(restarts, vm), append(requests, fit.Request{Pod: vm.Successor})
+			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor})
 		} else {
 			rest = append(rest, vm)
 		}
@@ -109,8 +109,8 @@ func (vm *VM) Unrecorded() bool { return vm.Replicated() || irrevocable(vm) != "
 func (d *drain) stopOrBlock(vm *VM) {
 	restored := d.model.Forecast(fit.Scenario{Restored: d.names})
 	restored.Remove(vm.Launcher)
-	afterwards := restored.Try(fit.Request{Pod: vm.Successor})
-	if vm.consent.restart && cluster.ToleratesCordon(vm.Successor) {
+	afterwards := restored.Try(fit.Request{Prediction: vm.Successor})
+	if vm.consent.restart && cluster.ToleratesCordon(vm.Successor.Pod) {
 		vm.Message += ", and it tolerates the cordon, so a restart could bring it back here"
 	}
 	switch {
@@ -124,7 +124,7 @@ func (d *drain) stopOrBlock(vm *VM) {
 		shutDown(vm, report.VMStop, "it is down until the node is restored")
 	case !vm.consent.final:
 		d.offerMigration(vm)
-		if !vm.consent.restart && !cluster.ToleratesCordon(vm.Successor) && possible(d.forecast.Try(fit.Request{Pod: vm.Successor})) {
+		if !vm.consent.restart && !cluster.ToleratesCordon(vm.Successor.Pod) && possible(d.forecast.Try(fit.Request{Prediction: vm.Successor})) {
 			words.Offer(&vm.Why, vm.node.Name, "--unmovable=restart", "to reboot it on another node")
 		} else if possible(afterwards) {
 			words.Offer(&vm.Why, vm.node.Name, "--unmovable=stop", "to keep it off until the restore")
@@ -134,7 +134,7 @@ func (d *drain) stopOrBlock(vm *VM) {
 
 func (d *drain) offerMigration(vm *VM) {
 	if vm.Reason == report.ReasonStrategyNone && vm.VMI.IsMigratable() &&
-		possible(d.forecast.Try(fit.Request{Pod: fit.MigrationTarget(d.snapshot, vm.VMI), Leaves: vm.Launcher})) {
+		possible(d.forecast.Try(fit.Request{Prediction: fit.MigrationTarget(d.snapshot, vm.VMI), Leaves: vm.Launcher})) {
 		words.Offer(&vm.Why, vm.node.Name, "--migrate-all", "to live-migrate it all the same")
 	}
 }

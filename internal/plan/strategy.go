@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -90,7 +92,7 @@ func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
 	}
 	switch condition := cluster.Migratable(vm.VMI); {
 	case target != nil && target.Spec.NodeName != "" && !cluster.Finished(target):
-		vm.Target, vm.Successor = target.Spec.NodeName, target
+		vm.Target, vm.Successor = target.Spec.NodeName, fit.Prediction{Pod: target}
 		vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
 		d.forecast.Remove(vm.Launcher)
 	case condition == nil:

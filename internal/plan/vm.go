@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/fit"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -31,7 +33,7 @@ type VM struct {
 	Borrowed bool
 
 	// Successor is the pod that is forecast to run the VM on Target.
-	Successor *corev1.Pod
+	Successor fit.Prediction
 	// Steer is the node selector to add to a migration, if it needs one.
 	Steer map[string]string
 	// QuotaSlots is how many more target pods the namespace's quota admits now.

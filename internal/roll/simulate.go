@@ -35,11 +35,11 @@ func simulate(s *cluster.Snapshot, todo []string, id string, options *policy.Opt
 func after(s *cluster.Snapshot, n *plan.Node) *cluster.Snapshot {
 	changed := map[cluster.Object]cluster.Object{s.Node(n.Name): restored(s.Node(n.Name))}
 	for _, vm := range n.VMs {
-		if vm.Target == "" || vm.Successor == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
+		if vm.Target == "" || vm.Successor.Pod == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
 			continue
 		}
 		vmi, launcher := *vm.VMI, *vm.Launcher
-		vmi.Status.NodeName, launcher.Spec = vm.Target, vm.Successor.Spec
+		vmi.Status.NodeName, launcher.Spec = vm.Target, vm.Successor.Pod.Spec
 		launcher.Spec.NodeName = vm.Target
 		changed[vm.VMI], changed[vm.Launcher] = &vmi, &launcher
 		if active := s.ActiveMigration(vm.VMI); active != nil {

@@ -40,15 +40,16 @@ func TestForecastAgreesWithScheduler(t *testing.T) {
 	for ; total.vms < *cases && !t.Failed(); total.clusters++ {
 		w := generate(*seed, total.clusters)
 		s := create(t, plane.Client(), w)
-		targets := make([]*corev1.Pod, len(w.vmis))
+		requests, targets := make([]fit.Request, len(w.vmis)), make([]*corev1.Pod, len(w.vmis))
 		for i, vmi := range w.vmis {
-			targets[i] = fit.MigrationTarget(s, vmi)
+			requests[i] = fit.Request{Prediction: fit.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)}
+			targets[i] = requests[i].Pod
 			targets[i].Name = "target-" + vmi.Name
 		}
 		verdicts := askScheduler(t, plane, binDir, targets)
 		forecast := fit.NewModel(s).Forecast(fit.Scenario{})
-		for i, vmi := range w.vmis {
-			total.compare(t, forecast, s, fit.Request{Pod: targets[i], Leaves: s.Launcher(vmi)}, verdicts[targets[i].Name])
+		for _, request := range requests {
+			total.compare(t, forecast, s, request, verdicts[request.Pod.Name])
 		}
 		must(t, plane.Prune(t.Context(), empty))
 	}

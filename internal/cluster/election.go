@@ -1,0 +1,14 @@
+package cluster
+
+import (
+	"encoding/json"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// Election returns the leader election that client-go keeps in a ConfigMap, if it keeps one.
+func Election(cm *corev1.ConfigMap) (record resourcelock.LeaderElectionRecord, found bool) {
+	err := json.Unmarshal([]byte(cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &record)
+	return record, err == nil
+}
