@@ -65,5 +65,5 @@ func TestOversizedFileIsRefusedUnread(t *testing.T) {
 	path := filepath.Join(files{"big.json": strings.Repeat(node, 100)}.folder(t), "big.json")
 	check(t, os.Truncate(path, defaultLimits().totalBytes+1))
 	_, err := Load(t.Context(), []string{path}, nil)
-	wantError(t, err, "big.json", "the limit is 2GiB")
+	wantError(t, err, "big.json", "the limit is 2 GiB")
 }

@@ -6,7 +6,7 @@ import (
 	"io"
 	"runtime/metrics"
 
-	"k8s.io/apimachinery/pkg/api/resource"
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 )
 
 const (
@@ -43,18 +43,16 @@ func defaultLimits() limits {
 }
 
 func (l limits) errTotalBytes() error {
-	return fmt.Errorf("%w: the limit is %s of YAML and JSON, after decompression", errOverall, byteSize(l.totalBytes))
+	return fmt.Errorf("%w: the limit is %s of YAML and JSON, after decompression", errOverall, words.Size(l.totalBytes))
 }
 
 func (l limits) errArchiveBytes() error {
-	return fmt.Errorf("%w: the limit for an archive is %s, after decompression; unpack it and name the folder", errOverall, byteSize(l.archiveBytes))
+	return fmt.Errorf("%w: the limit for an archive is %s, after decompression; unpack it and name the folder", errOverall, words.Size(l.archiveBytes))
 }
 
 func (l limits) errObjectBytes() error {
-	return fmt.Errorf("object is too large: the limit is %s", byteSize(l.objectBytes))
+	return fmt.Errorf("object is too large: the limit is %s", words.Size(l.objectBytes))
 }
-
-func byteSize(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() + "B" }
 
 // countValue charges one document or list item to the limit.
 func (l *loader) countValue() error {
@@ -70,7 +68,7 @@ func (l limits) checkHeap() error {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	if int64(live[0].Value.Uint64()) > l.heapBytes {
-		return fmt.Errorf("%w: the limit is %s of memory", errOverall, byteSize(l.heapBytes))
+		return fmt.Errorf("%w: the limit is %s of memory", errOverall, words.Size(l.heapBytes))
 	}
 	return nil
 }

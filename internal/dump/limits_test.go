@@ -20,9 +20,9 @@ func TestLimits(t *testing.T) {
 		nested = list(nested)
 	}
 	tests := map[string]struct{ text, want string }{
-		"total":            {gzipped(t, strings.Repeat(pod, 4900)), "the limit is 1MiB"},
-		"archive":          {gzipped(t, files{"a.log": strings.Repeat(long, 6)}.tar(t)), "the limit for an archive is 2MiB"},
-		"JSON object":      {list(`"` + long + `"`), "line 1: object is too large: the limit is 256KiB"},
+		"total":            {gzipped(t, strings.Repeat(pod, 4900)), "the limit is 1 MiB"},
+		"archive":          {gzipped(t, files{"a.log": strings.Repeat(long, 6)}.tar(t)), "the limit for an archive is 2 MiB"},
+		"JSON object":      {list(`"` + long + `"`), "line 1: object is too large: the limit is 256 KiB"},
 		"JSON white space": {"{" + strings.Repeat(" ", 400<<10), "too large"},
 		"YAML line":        {"a: " + long, "line 1: object is too large"},
 		"YAML object":      {"a:\n" + strings.Repeat("- b\n", 100<<10), "too large"},
@@ -50,7 +50,7 @@ func TestMemoryLimit(t *testing.T) {
 	lim.heapBytes = 1 << 10
 	runtime.GC() // the heap is measured by the collector
 	_, err := loadText(t, list(node, pod), lim)
-	wantError(t, err, "the limit is 1KiB of memory")
+	wantError(t, err, "the limit is 1 KiB of memory")
 }
 
 func TestAListMayBeLargerThanAnObject(t *testing.T) {

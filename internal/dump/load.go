@@ -12,6 +12,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/words"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -139,4 +142,12 @@ func withFile(path string, read func(io.Reader) error) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	return read(file)
+}
+
+// warnOf names the subjects of a warning. It is empty if there are none.
+func warnOf(message string, subjects []string) string {
+	if len(subjects) == 0 {
+		return ""
+	}
+	return message + ": " + words.Some(slices.Compact(slices.Sorted(slices.Values(subjects))))
 }

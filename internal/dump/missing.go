@@ -94,12 +94,12 @@ func missingKinds(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
 		orList(kinds), orList(slices.Compact(subjects)))
 }
 
-func orList(words []string) string {
-	last := len(words) - 1
+func orList(items []string) string {
+	last := len(items) - 1
 	if last == 0 {
-		return words[0]
+		return items[0]
 	}
-	return strings.Join(words[:last], ", ") + " or " + words[last]
+	return strings.Join(items[:last], ", ") + " or " + items[last]
 }
 
 // missingNodes lists the nodes that have pods but were not saved themselves.
