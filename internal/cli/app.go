@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -124,13 +126,13 @@ func (a *app) newRoot() *cobra.Command {
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.configureLogging() }
 
 	flags := root.PersistentFlags()
-	a.connection.AddFlags(flags)
-	markSection(flags, sectionConnection)
-	flags.VarP(&a.output, "output", "o", "Print the report as `json|yaml`")
-	flags.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
-	flags.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
-	flags.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long; 0 means never")
-	markSection(flags, sectionGeneral)
+	sectionConnection.define(flags, a.connection.AddFlags)
+	sectionGeneral.define(flags, func(flags *pflag.FlagSet) {
+		flags.VarP(&a.output, "output", "o", "Print the report as `json|yaml`")
+		flags.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
+		flags.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
+		flags.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long; 0 means never")
+	})
 
 	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newVersionCommand())
 	a.installHelp(root)

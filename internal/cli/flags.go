@@ -40,57 +40,65 @@ func newFlagValues(options *drain.Options) *flagValues {
 }
 
 func (v *flagValues) addSelection(flags *pflag.FlagSet) {
-	flags.VarP(selectorInto(&v.selector), "selector", "l", "Choose the nodes by this label `selector`")
-	flags.Int64Var(&v.chunkSize, "chunk-size", v.chunkSize, "Read lists in pages of this size; 0 reads them whole")
-	markSection(flags, sectionGeneral)
+	sectionGeneral.define(flags, func(flags *pflag.FlagSet) {
+		flags.VarP(selectorInto(&v.selector), "selector", "l", "Choose the nodes by this label `selector`")
+		flags.Int64Var(&v.chunkSize, "chunk-size", v.chunkSize, "Read lists in pages of this size; 0 reads them whole")
+	})
 }
 
 func (v *flagValues) addFiles(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&v.files, "filename", "f", nil, "Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
-	markSection(flags, sectionGeneral)
+	sectionGeneral.define(flags, func(flags *pflag.FlagSet) {
+		flags.StringArrayVarP(&v.files, "filename", "f", nil, "Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
+	})
 }
 
 // addDryRun takes the modes beside "none". A bare --dry-run means "client".
 func (v *flagValues) addDryRun(flags *pflag.FlagSet, usage string, modes ...string) {
 	v.dryRun.allowed = append([]string{"none"}, modes...)
-	flags.Var(&v.dryRun, "dry-run", usage)
-	flags.Lookup("dry-run").NoOptDefVal = "client"
-	markSection(flags, sectionGeneral)
+	sectionGeneral.define(flags, func(flags *pflag.FlagSet) {
+		flags.Var(&v.dryRun, "dry-run", usage)
+		flags.Lookup("dry-run").NoOptDefVal = "client"
+	})
 }
 
 // addConsent adds the flags that bear on a plan.
 func (v *flagValues) addConsent(flags *pflag.FlagSet) {
 	o := v.options
-	flags.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
-		"What may be done to a VM that cannot live-migrate: `restart,stop`. With both, it is restarted if it fits elsewhere")
-	flags.Var(namesInto(&o.DiscardVMs), "discard-vm", "Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
-	flags.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
-	flags.Var(selectorInto(&o.TargetSelector), "target-selector", "Let only the nodes that match this `selector` receive migrations")
-	flags.BoolVar(&o.BestEffort, "best-effort", false, "Try, last, the migrations that the forecast rules out")
-	markSection(flags, sectionVMs)
+	sectionVMs.define(flags, func(flags *pflag.FlagSet) {
+		flags.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
+			"What may be done to a VM that cannot live-migrate: `restart,stop`. With both, it is restarted if it fits elsewhere")
+		flags.Var(namesInto(&o.DiscardVMs), "discard-vm", "Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
+		flags.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
+		flags.Var(selectorInto(&o.TargetSelector), "target-selector", "Let only the nodes that match this `selector` receive migrations")
+		flags.BoolVar(&o.BestEffort, "best-effort", false, "Try, last, the migrations that the forecast rules out")
+	})
 
-	flags.Var(&v.relax, "relax-pdbs", "Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
-	flags.Var(namesInto(&o.RelaxBudgets), "relax-pdb", "Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
-	markSection(flags, sectionBudgets)
+	sectionBudgets.define(flags, func(flags *pflag.FlagSet) {
+		flags.Var(&v.relax, "relax-pdbs", "Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
+		flags.Var(namesInto(&o.RelaxBudgets), "relax-pdb", "Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
+	})
 
-	flags.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
-	flags.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
-	flags.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
-	flags.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets, "Leave the pods of DaemonSets running; if false, they block the drain")
-	flags.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
-	flags.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
-	flags.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0, "Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
-	markSection(flags, sectionPods)
+	sectionPods.define(flags, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
+		flags.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
+		flags.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
+		flags.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets, "Leave the pods of DaemonSets running; if false, they block the drain")
+		flags.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
+		flags.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
+		flags.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0, "Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
+	})
 }
 
 // addPace adds the flags that bear on migrations and waiting.
 func (v *flagValues) addPace(flags *pflag.FlagSet) {
-	flags.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight; 0 means the cluster's outbound limit")
-	flags.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration")
-	markSection(flags, sectionVMs)
-	flags.DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
-		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
-	markSection(flags, sectionGeneral)
+	sectionVMs.define(flags, func(flags *pflag.FlagSet) {
+		flags.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight; 0 means the cluster's outbound limit")
+		flags.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration")
+	})
+	sectionGeneral.define(flags, func(flags *pflag.FlagSet) {
+		flags.DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
+			"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
+	})
 }
 
 // addDrain adds all the flags that a drain and a roll share.
@@ -98,13 +106,15 @@ func (v *flagValues) addDrain(flags *pflag.FlagSet) {
 	v.addSelection(flags)
 	v.addConsent(flags)
 	v.addPace(flags)
-	flags.Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod, "Give each pod this many `seconds` to stop; negative means its own grace period")
-	markSection(flags, sectionPods)
-	flags.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
-	flags.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
-	flags.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
-	flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure or Ctrl-C (not after a timeout or SIGTERM), instead of leaving it cordoned")
-	markSection(flags, sectionNode)
+	sectionPods.define(flags, func(flags *pflag.FlagSet) {
+		flags.Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod, "Give each pod this many `seconds` to stop; negative means its own grace period")
+	})
+	sectionNode.define(flags, func(flags *pflag.FlagSet) {
+		flags.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
+		flags.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
+		flags.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
+		flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure or Ctrl-C (not after a timeout or SIGTERM), instead of leaving it cordoned")
+	})
 }
 
 // complete checks the flags, and finishes the options.

@@ -25,13 +25,12 @@ const (
 
 const sectionAnnotation = "section"
 
-// markSection puts into a section the flags that have been added since the last call.
-func markSection(flags *pflag.FlagSet, name section) {
-	flags.VisitAll(func(f *pflag.Flag) {
-		if f.Annotations == nil {
-			f.Annotations = map[string][]string{sectionAnnotation: {string(name)}}
-		}
-	})
+// define adds flags to a set, under the section's heading.
+func (s section) define(flags *pflag.FlagSet, define func(*pflag.FlagSet)) {
+	defined := pflag.NewFlagSet(string(s), pflag.ContinueOnError)
+	define(defined)
+	defined.VisitAll(func(f *pflag.Flag) { f.Annotations = map[string][]string{sectionAnnotation: {string(s)}} })
+	flags.AddFlagSet(defined)
 }
 
 func sections() []section {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/render"
@@ -42,10 +43,12 @@ drain did, and nothing else. It works from any machine, any number of times.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
-	markSection(flags, sectionNode)
-	flags.BoolVar(&options.BringBack, "bring-back", false, "Also migrate home the VMs that left")
-	markSection(flags, sectionVMs)
+	sectionNode.define(flags, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
+	})
+	sectionVMs.define(flags, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&options.BringBack, "bring-back", false, "Also migrate home the VMs that left")
+	})
 	values.addDryRun(flags, "Only show what is outstanding", "client")
 	values.addSelection(flags)
 	values.addPace(flags)
