@@ -45,24 +45,17 @@ func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budge
 		}) {
 			continue
 		}
-		hold, resting := e.site.Pacer.Resting(closing(ref))
+		hold, resting := e.closings.Resting(ref)
 		if !resting {
 			_, edited, err := e.closeBriefly(ctx, ref)
 			if edited == nil && err == nil {
 				continue
 			}
-			hold = e.site.Pacer.Setback(stillOpen(closing(ref), edited, err))
+			hold = e.closings.Setback(stillOpen(ref, edited, err))
 		}
-		hold.Object = ref
 		holds = append(holds, hold)
 	}
 	return holds
-}
-
-// closing gives the closing of a budget a pace of its own, apart from its opening.
-func closing(ref report.Object) report.Object {
-	ref.Kind += "/close"
-	return ref
 }
 
 func stillOpen(ref report.Object, edited *report.Why, err error) loop.Hold {

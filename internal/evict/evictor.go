@@ -28,6 +28,8 @@ const probeInterval = 5 * time.Second
 type Evictor struct {
 	site    *work.Site
 	courier *courier
+	// closings has a pace of its own: a failure to open a budget must not delay its closing.
+	closings *loop.Pacer
 	// visits has every budget that this run has tried to open.
 	visits   map[report.Object]*visit
 	refusals map[report.Object]refusal
@@ -42,7 +44,7 @@ type refusal struct {
 
 // NewEvictor returns an Evictor that has done nothing.
 func NewEvictor(site *work.Site) *Evictor {
-	e := &Evictor{site: site, visits: map[report.Object]*visit{}, refusals: map[report.Object]refusal{}}
+	e := &Evictor{site: site, closings: loop.NewPacer(), visits: map[report.Object]*visit{}, refusals: map[report.Object]refusal{}}
 	e.courier = newCourier(e.remove)
 	return e
 }
