@@ -68,22 +68,7 @@ func show(event report.Event) {
 
 func explain(node report.Node) {
 	fmt.Printf("%s is %s\n", node.Name, node.Result)
-	for _, vm := range node.VMs {
-		if vm.Action == report.VMBlocked {
-			fmt.Printf("  VM %s/%s: %s\n", vm.Namespace, vm.Name, vm.Message)
-		}
-	}
-	for _, pod := range node.Pods {
-		if pod.Action == report.PodBlocked {
-			fmt.Printf("  pod %s/%s: %s\n", pod.Namespace, pod.Name, pod.Message)
-		}
-	}
-	for _, budget := range node.Budgets {
-		if budget.Action == report.BudgetBlocked {
-			fmt.Printf("  PDB %s/%s: %s\n", budget.Namespace, budget.Name, budget.Message)
-		}
-	}
-	for _, finding := range slices.Concat(node.Blockers, node.Remaining, node.Unrestored) {
+	for _, finding := range slices.Concat(node.AllBlockers(), node.Remaining, node.Unrestored) {
 		fmt.Printf("  %s %s: %s\n", finding.Kind, finding.Object, finding.Message)
 	}
 }

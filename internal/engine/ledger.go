@@ -218,18 +218,19 @@ func (l *ledger) remaining(holds []loop.Hold) []report.Finding {
 	for _, hold := range holds {
 		named[hold.Object] = true
 	}
-	message := "its turn had not come"
 	for _, vm := range l.vms.all() {
 		if !vm.Done && !named[vm.Ref()] {
-			holds = append(holds, loop.On(vm.Ref(), loop.Queued, report.ReasonQueued, "%s", message))
+			holds = append(holds, notBegun(vm.Ref()))
 		}
 	}
-	if slices.ContainsFunc(l.vms.all(), func(vm *plan.VM) bool { return !vm.Done }) {
-		message = "no pod goes while a VM is left"
-	}
+	vmsLeft := slices.ContainsFunc(l.vms.all(), func(vm *plan.VM) bool { return !vm.Done })
 	for _, pod := range l.pods.all() {
-		if !pod.Done && pod.Action != report.PodSkip && !named[pod.Ref()] {
-			holds = append(holds, loop.On(pod.Ref(), loop.Queued, report.ReasonQueued, "%s", message))
+		switch {
+		case pod.Done, pod.Action == report.PodSkip, named[pod.Ref()]:
+		case vmsLeft:
+			holds = append(holds, loop.On(pod.Ref(), loop.Queued, report.ReasonQueued, "no pod goes while a VM is left"))
+		default:
+			holds = append(holds, notBegun(pod.Ref()))
 		}
 	}
 	return loop.Findings(holds)

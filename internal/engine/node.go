@@ -151,11 +151,8 @@ func (d *nodeDrain) act(ctx context.Context, s *cluster.Snapshot, n *plan.Node) 
 	} else {
 		holds = d.evictor.Sweep(ctx, s, n.Budgets)
 	}
-	for _, blocker := range n.Blockers {
-		holds = append(holds, loop.Explained(blocker.Object, loop.Failed, blocker.Why))
-	}
 	if len(n.Blockers) > 0 {
-		return "Blocked", holds
+		return "Blocked", append(holds, loop.Failures(n.Blockers)...)
 	}
 	d.cordonDue = d.cordonDue || !slices.ContainsFunc(n.VMs, moving) || slices.ContainsFunc(n.VMs, urgent)
 	if pending := d.mark(ctx, s, n, nil); len(pending) > 0 {

@@ -116,9 +116,7 @@ func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hol
 	if settled {
 		holds = slices.Concat(holds, r.startVMs(ctx, s), r.takeBack(ctx, s))
 	}
-	for _, finding := range unreadableRecords(s, name, (*undo.UnreadableError).Concerns) {
-		holds = append(holds, loop.Explained(finding.Object, loop.Failed, finding.Why))
-	}
+	holds = append(holds, loop.Failures(unreadableRecords(s, name, (*undo.UnreadableError).Concerns))...)
 	progress := report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
 	if len(holds) == 0 && r.choice.BringBack {
 		holds = r.bringBack(ctx, s)

@@ -50,8 +50,10 @@ func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.No
 	stage, waitFor := "Shutting down VMs", ""
 	if slices.ContainsFunc(n.VMs, moving) || len(d.ledger.casualties) > 0 {
 		stage, waitFor = "Migrating VMs", "until every migration has succeeded"
-	} else if n.Blocked() && len(shutdowns) > 0 {
-		waitFor, holds = "while something else blocks the drain", append(holds, blockers(n)...)
+	} else if len(shutdowns) > 0 {
+		if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
+			waitFor, holds = "while something else blocks the drain", append(holds, loop.Failures(blockers)...)
+		}
 	}
 	for _, vm := range shutdowns {
 		if waitFor != "" && !urgent(vm) {
@@ -75,21 +77,6 @@ func unlessCopying(s *cluster.Snapshot, vm *plan.VM, hold loop.Hold) loop.Hold {
 		}
 	}
 	return hold
-}
-
-func blockers(n *plan.Node) []loop.Hold {
-	var holds []loop.Hold
-	for _, pod := range n.Pods {
-		if pod.Action == report.PodBlocked {
-			holds = append(holds, loop.Explained(pod.Ref(), loop.Failed, pod.Why))
-		}
-	}
-	for _, v := range n.Budgets {
-		if v.Action == report.BudgetBlocked {
-			holds = append(holds, loop.Explained(loop.Ref(report.KindBudget, v.PDB), loop.Failed, v.Why))
-		}
-	}
-	return holds
 }
 
 // await is for a VM whose next move is not ours to make, bar the end of a restart.

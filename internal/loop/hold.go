@@ -108,3 +108,12 @@ func Findings(holds []Hold) []report.Finding {
 	}
 	return findings
 }
+
+// Failures returns a failed hold for each finding.
+func Failures(findings []report.Finding) []Hold {
+	var holds []Hold
+	for _, finding := range findings {
+		holds = append(holds, Hold{Finding: finding, State: Failed})
+	}
+	return holds
+}

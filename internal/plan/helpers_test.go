@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // planN1 plans the drain of n1 in a cluster of the objects and KubeVirt 1.9.
@@ -70,3 +71,5 @@ func wantWarning(t *testing.T, n *Node, words ...string) {
 		t.Errorf("no warning says all of %q: %q", words, n.Warnings)
 	}
 }
+
+func isBlocked(n *Node) bool { return n.Report().Result == report.Blocked }

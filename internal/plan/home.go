@@ -57,7 +57,7 @@ func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *
 	if m := p.snapshot.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, cluster.Hostname(node)) {
 		return "" // On its way already, and perhaps counted on the node.
 	}
-	request := fit.Request{Pod: fit.MigrationTarget(p.snapshot, vm.VMI), Leaves: vm.Launcher, Only: labels.SelectorFromSet(cluster.Hostname(node))}
+	request := fit.Request{Prediction: fit.MigrationTarget(p.snapshot, vm.VMI), Leaves: vm.Launcher, Only: labels.SelectorFromSet(cluster.Hostname(node))}
 	placement := forecast.Place([]fit.Request{request})[0]
 	if possible(placement) {
 		return ""

@@ -75,7 +75,7 @@ func TestQuota(t *testing.T) {
 		return planN1(policy.Options{}, twoNodes(quota, fixture.VM("a", "n1"), fixture.VM("b", "n1"))...)
 	}
 	n := withSpare("3Gi")
-	if wantWarning(t, n, "only 1 migration"); n.Blocked() || n.VMs[0].QuotaSlots != 1 {
+	if wantWarning(t, n, "only 1 migration"); isBlocked(n) || n.VMs[0].QuotaSlots != 1 {
 		t.Errorf("room for one: got %+v with %d slots", n.VMs[0].VM, n.VMs[0].QuotaSlots)
 	}
 	if vm := withSpare("1Gi").VMs[0]; vm.Action != report.VMBlocked || vm.Reason != report.ReasonQuota {

@@ -65,7 +65,7 @@ func TestVMsThatATaintWillKillGoFirst(t *testing.T) {
 	n := planN1(policy.Options{}, fixture.Node("n1", fixture.Taint("doom", "", corev1.TaintEffectNoExecute)), fixture.Node("n2"),
 		fixture.VM("safe", "n1", fixture.Memory("32Gi"), tolerating(nil)), fixture.VM("soon", "n1", tolerating(new(int64(600)))))
 	wantWarning(t, n, "doom:NoExecute", "default/soon at "+fixture.Now().Add(10*time.Minute).UTC().Format("15:04"))
-	if n.Blocked() || n.VMs[0].Name != "soon" {
+	if isBlocked(n) || n.VMs[0].Name != "soon" {
 		t.Errorf("got %+v", n.Report())
 	}
 }
@@ -95,7 +95,7 @@ func TestQuorum(t *testing.T) {
 				objects = append(objects, fixture.Node("n"+string(rune('1'+i)), option, fixture.NodeLabels("node-role.kubernetes.io/control-plane", "")))
 			}
 			n := New(fixture.Snapshot(objects...), &policy.Options{}, Hints{}).Drain(tc.drained...)[0]
-			if n.Blocked() != tc.blocked {
+			if isBlocked(n) != tc.blocked {
 				t.Errorf("got blockers %+v", n.Blockers)
 			}
 			if len(tc.members) < 3 {
@@ -123,7 +123,7 @@ func TestAKubeVirtThatCannotComeUpBlocks(t *testing.T) {
 		blocked bool
 	}{"restarting": {fixture.UnreadyFor(time.Second), false}, "crashing": {fixture.CrashLooping(), true}} {
 		controller := managed("c", "n2", fixture.InNamespace("kubevirt"), fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
-		if n := planN1(policy.Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); n.Blocked() != tc.blocked || len(n.Warnings)+len(n.Blockers) != 1 {
+		if n := planN1(policy.Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); isBlocked(n) != tc.blocked || len(n.Warnings)+len(n.Blockers) != 1 {
 			t.Errorf("%s: got %+v", name, n.Report())
 		}
 	}

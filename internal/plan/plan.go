@@ -109,7 +109,7 @@ func (p *Planner) Check(names ...string) *report.Report {
 
 func (d *drain) decideBudgets(n *Node) {
 	demand := &budget.Drain{Node: n.Name, Options: d.options, Lost: d.lost, Fits: func(pod *corev1.Pod) bool {
-		return possible(d.forecast.Try(fit.Request{Pod: fit.Replacement(d.snapshot, pod)}))
+		return possible(d.forecast.Try(fit.Request{Prediction: fit.Replacement(d.snapshot, pod)}))
 	}}
 	if n.record != nil {
 		demand.Since = n.record.Time.Time
@@ -154,20 +154,9 @@ func (n *Node) Block(why report.Why) {
 	n.Blockers = append(n.Blockers, report.Finding{Object: report.Object{Kind: report.KindNode, Name: n.Name}, Why: why})
 }
 
-// Blocked reports whether anything stands in the way of the drain.
-func (n *Node) Blocked() bool {
-	return len(n.Blockers) > 0 ||
-		slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked }) ||
-		slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action == report.PodBlocked }) ||
-		slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetBlocked })
-}
-
 // Report returns the plan as it is shown to users.
 func (n *Node) Report() report.Node {
 	r := blank.Node(n.Name, report.Drainable)
-	if n.Blocked() {
-		r.Result = report.Blocked
-	}
 	r.Warnings, r.Blockers = append(r.Warnings, n.Warnings...), n.Blockers
 	for _, vm := range n.VMs {
 		r.VMs = append(r.VMs, vm.VM)
@@ -177,6 +166,9 @@ func (n *Node) Report() report.Node {
 	}
 	for _, verdict := range n.Budgets {
 		r.Budgets = append(r.Budgets, verdict.Budget)
+	}
+	if len(r.AllBlockers()) > 0 {
+		r.Result = report.Blocked
 	}
 	return r
 }
@@ -192,8 +184,8 @@ func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
 }
 
 func add(r *report.Report, n *Node) {
-	r.Nodes = append(r.Nodes, n.Report())
-	if n.Blocked() {
+	node := n.Report()
+	if r.Nodes = append(r.Nodes, node); node.Result == report.Blocked {
 		r.Result = report.Blocked
 	}
 }

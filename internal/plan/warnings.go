@@ -12,13 +12,10 @@ import (
 
 // warnOfPods says what the evictions will cost.
 func (d *drain) warnOfPods(n *Node) {
-	var causes, imports, returning []string
+	var causes, imports []string
 	stranded := map[string][]string{}
 	for _, pod := range n.Pods {
 		name := pod.Ref().String()
-		if pod.Reason == report.ReasonReturning {
-			returning = append(returning, name)
-		}
 		if pod.Action == report.PodSkip {
 			continue
 		}
@@ -40,9 +37,6 @@ func (d *drain) warnOfPods(n *Node) {
 	}
 	if len(imports) > 0 {
 		n.warn("a CDI import, upload or clone will start over: %s", words.Some(imports))
-	}
-	if len(returning) > 0 {
-		n.warn("skipped, because the cordon does not keep them away and they keep returning: %s", words.Some(returning))
 	}
 	d.warnOfWebhooks(n)
 	if len(d.snapshot.Nodes) == 1 {

@@ -20,23 +20,10 @@ func problems(findings []report.Finding) []problem {
 }
 
 func blockers(n report.Node) []problem {
-	found := problems(n.Blockers)
-	add := func(kind, namespace, name string, why report.Why, rejected []report.Rejection) {
-		found = append(found, problem{report.Finding{Object: report.Object{Kind: kind, Namespace: namespace, Name: name}, Why: why}, rejected})
-	}
-	for _, vm := range n.VMs {
-		if vm.Action == report.VMBlocked {
-			add(report.KindVM, vm.Namespace, vm.Name, vm.Why, vm.Rejected)
-		}
-	}
-	for _, b := range n.Budgets {
-		if b.Action == report.BudgetBlocked {
-			add(report.KindBudget, b.Namespace, b.Name, b.Why, nil)
-		}
-	}
-	for _, pod := range n.Pods {
-		if pod.Action == report.PodBlocked {
-			add(report.KindPod, pod.Namespace, pod.Name, pod.Why, nil)
+	found := problems(n.AllBlockers())
+	for i, f := range found {
+		if vm := slices.IndexFunc(n.VMs, func(vm report.VM) bool { return vm.Namespace == f.Namespace && vm.Name == f.Name }); vm >= 0 && f.Kind == report.KindVM {
+			found[i].rejected = n.VMs[vm].Rejected
 		}
 	}
 	return found
@@ -72,7 +59,7 @@ func (p *page) problems(t tint, found []problem) {
 func missingFlags(nodes []report.Node) []string {
 	var flags []string
 	for _, n := range nodes {
-		for _, blocker := range blockers(n) {
+		for _, blocker := range n.AllBlockers() {
 			if blocker.Flag == "" {
 				return nil
 			}

@@ -14,10 +14,7 @@ const routineRows = 12
 
 // plan adds what would be done on a node, the blockers first.
 func (p *page) plan(n report.Node) {
-	if found := blockers(n); len(found) > 0 {
-		p.heading(red, "Blockers on %s", n.Name)
-		p.problems(bold, found)
-	}
+	p.blockersOf(n)
 	// What has a cost comes first, since it is what the reader has to agree to.
 	rows := slices.Concat(vmRows(n.VMs), podRows(n.Pods), budgetRows(n.Budgets))
 	switch rows = append(only(rows, isCostly), only(rows, func(r row) bool { return !isCostly(r) })...); {

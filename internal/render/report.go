@@ -70,7 +70,7 @@ func (p *page) aftermath(n report.Node) {
 func (p *page) blocked(r *report.Report, verdict string, retry Retry) {
 	count := 0
 	for _, n := range r.Nodes {
-		count += len(blockers(n))
+		count += len(n.AllBlockers())
 	}
 	p.heading(red, "%s: %s. Nothing was changed.", verdict, words.Count(count, "blocker"))
 	if flags := missingFlags(r.Nodes); len(flags) > 0 {
@@ -83,7 +83,7 @@ func Check(r *report.Report, style Style) string {
 	p := &page{Style: style}
 	p.overview(r.Nodes, false)
 	blocked := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Blocked })
-	p.blockersOf(blocked)
+	p.blockersOf(blocked...)
 	p.warnings(r.Warnings)
 	switch {
 	case len(blocked) > 0:
@@ -97,7 +97,7 @@ func Check(r *report.Report, style Style) string {
 	return p.String()
 }
 
-func (p *page) blockersOf(nodes []report.Node) {
+func (p *page) blockersOf(nodes ...report.Node) {
 	for _, n := range nodes {
 		if found := blockers(n); len(found) > 0 {
 			p.heading(red, "Blockers on %s", n.Name)
@@ -115,7 +115,7 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 			len(only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart || vm.Action == report.VMStop })),
 			len(only(n.Pods, func(pod report.Pod) bool { return pod.Action == report.PodEvict })),
 			len(only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax })),
-			len(blockers(n)),
+			len(n.AllBlockers()),
 			len(n.Warnings),
 		}, strconv.Itoa)...)}
 		if n.Result == report.Blocked || n.Result == report.Incomplete {
@@ -153,13 +153,15 @@ func Roll(r *report.Report, style Style, retry Retry) string {
 	count := words.Count(len(r.Nodes), "node")
 	if r.Result == report.Drainable || r.Result == report.Blocked {
 		p.rollPlan(r)
-		p.blockersOf(r.Nodes)
+		p.blockersOf(r.Nodes...)
 	} else if len(r.Nodes) > 0 {
 		p.overview(r.Nodes, true)
 	}
 	for _, n := range r.Nodes {
 		if n.Result == report.Incomplete {
-			p.blockersOf(only([]report.Node{n}, func(n report.Node) bool { return len(n.Remaining) == 0 }))
+			if len(n.Remaining) == 0 {
+				p.blockersOf(n)
+			}
 			p.aftermath(n)
 		}
 	}

@@ -54,10 +54,8 @@ func ExampleClient_Check() {
 		log.Fatal(err)
 	}
 	for _, node := range result.Nodes {
-		for _, vm := range node.VMs {
-			if vm.Action == report.VMBlocked {
-				fmt.Printf("%s: %s/%s: %s\n", node.Name, vm.Namespace, vm.Name, vm.Message)
-			}
+		for _, blocker := range node.AllBlockers() {
+			fmt.Printf("%s: %s\n", node.Name, blocker)
 		}
 	}
 }

@@ -5,6 +5,10 @@
 // reasons and event types, and never remove or rename one.
 package report
 
+import (
+	"slices"
+)
+
 // The apiVersion and kind of every Report.
 const (
 	APIVersion = "vmdrain.io/v1"
@@ -49,7 +53,8 @@ type Node struct {
 	Name     string   `json:"name"`
 	Result   Result   `json:"result"`
 	Warnings []string `json:"warnings"`
-	// Blockers concern the node itself. VMs, pods and budgets carry their own.
+	// Blockers concern the node itself. VMs, pods and budgets carry their own;
+	// AllBlockers has them together.
 	Blockers []Finding `json:"blockers,omitempty"`
 	VMs      []VM      `json:"vms"`
 	Pods     []Pod     `json:"pods"`
@@ -60,6 +65,27 @@ type Node struct {
 	Undone []Finding `json:"undone,omitempty"`
 	// Unrestored lists what could not be put back.
 	Unrestored []Finding `json:"unrestored,omitempty"`
+}
+
+// AllBlockers returns everything that stands in the way of the node's drain: its
+// own Blockers, and then the blocked VMs, budgets and pods.
+func (n Node) AllBlockers() []Finding {
+	found := slices.Clone(n.Blockers)
+	add := func(blocked bool, kind, namespace, name string, why Why) {
+		if blocked {
+			found = append(found, Finding{Object: Object{Kind: kind, Namespace: namespace, Name: name}, Why: why})
+		}
+	}
+	for _, vm := range n.VMs {
+		add(vm.Action == VMBlocked, KindVM, vm.Namespace, vm.Name, vm.Why)
+	}
+	for _, budget := range n.Budgets {
+		add(budget.Action == BudgetBlocked, KindBudget, budget.Namespace, budget.Name, budget.Why)
+	}
+	for _, pod := range n.Pods {
+		add(pod.Action == PodBlocked, KindPod, pod.Namespace, pod.Name, pod.Why)
+	}
+	return found
 }
 
 // Object names something in the cluster.
