@@ -94,8 +94,7 @@ type row struct {
 	note  string
 }
 
-func (p *page) table(lead string, rows []row) {
-	const roomForNotes = 44
+func columnWidths(rows []row) []int {
 	var widths []int
 	for _, r := range rows {
 		for i, cell := range r.cells {
@@ -105,6 +104,12 @@ func (p *page) table(lead string, rows []row) {
 			widths[i] = max(widths[i], width(Clean(cell)))
 		}
 	}
+	return widths
+}
+
+func (p *page) table(lead string, rows []row) {
+	const roomForNotes = 44
+	widths := columnWidths(rows)
 	for _, r := range rows {
 		var line strings.Builder
 		margin := width(lead)

@@ -161,6 +161,9 @@ func TestStatus(t *testing.T) {
 				t.Fatalf("does not fit %d by 8: %q", columns, lines)
 			}
 		}
+		if columns >= 60 && !strings.HasSuffix(lines[1], "ELAPSED") {
+			t.Fatalf("long names push a column out of %d: %q", columns, lines)
+		}
 	}
 }
 

@@ -18,7 +18,7 @@ func Status(node string, progress report.Progress, began, now time.Time, columns
 	p := &page{Style: Style{Width: columns - 1}}
 	if len(progress.Migrations) > 0 {
 		table := &page{}
-		table.table("  ", migrationRows(progress.Migrations, now, columns))
+		table.table("  ", migrationRows(progress.Migrations, now, p.Width))
 		p.WriteString(table.String())
 	}
 	type sameness struct{ kind, message string }
@@ -61,13 +61,31 @@ func headline(node string, progress report.Progress, elapsed time.Duration) stri
 	return strings.Join(parts, "  ")
 }
 
+// migrationRows shortens the names, so that the other columns are always whole.
 func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
-	const fixedColumns = 45
-	room := max(columns-fixedColumns, 20)
+	const (
+		vm, target = 0, 2
+		gap, least = 2, 12
+	)
 	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
 	for _, m := range migrations {
-		target := clip(cmp.Or(m.Target, "-"), room*2/5)
-		rows = append(rows, row{cells: []string{clip(m.VM.String(), room-max(len(target), 6)), words.Size(m.MemoryBytes), target, m.Phase, clock(now.Sub(m.Since))}})
+		rows = append(rows, row{cells: []string{m.VM.String(), words.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), m.Phase, clock(now.Sub(m.Since))}})
+	}
+	widths := columnWidths(rows)
+	excess := -columns
+	for _, w := range widths {
+		excess += gap + w
+	}
+	// A node's name tends to end in a domain, and a VM's in what tells it from the next.
+	for ; excess > 0 && max(widths[vm], 2*widths[target]) > least; excess-- {
+		if widths[vm] > 2*widths[target] {
+			widths[vm]--
+		} else {
+			widths[target]--
+		}
+	}
+	for _, r := range rows {
+		r.cells[vm], r.cells[target] = clip(r.cells[vm], widths[vm]), clip(r.cells[target], widths[target])
 	}
 	return rows
 }
