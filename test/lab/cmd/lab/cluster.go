@@ -21,6 +21,7 @@ func newClusterCommand(name, summary string, use func(ctx context.Context, l *la
 	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs}
 	pluginDir := cmd.Flags().String("plugin-dir", "bin", "the folder that holds kubectl-vmdrain")
 	legacy := cmd.Flags().Bool("legacy", false, "behave as KubeVirt 1.4 does")
+	moreVMs := cmd.Flags().Uint("more-vms", 0, "add this many small VMs to the four on n1")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
 		dir, err := filepath.Abs(*pluginDir)
@@ -37,7 +38,7 @@ func newClusterCommand(name, summary string, use func(ctx context.Context, l *la
 			return err
 		}
 		defer func() { err = errors.Join(err, l.Stop()) }()
-		if err := populate(ctx, l); err != nil {
+		if err := populate(ctx, l, *moreVMs); err != nil {
 			return err
 		}
 		return use(ctx, l, dir)
@@ -45,7 +46,7 @@ func newClusterCommand(name, summary string, use func(ctx context.Context, l *la
 	return cmd
 }
 
-func populate(ctx context.Context, l *lab.Lab) error {
+func populate(ctx context.Context, l *lab.Lab, moreVMs uint) error {
 	vm := func(name string, gibibytes int) build.Builder {
 		copyTime := time.Second + time.Duration(gibibytes)*125*time.Millisecond
 		return build.VM(name).Memory(fmt.Sprintf("%dGi", gibibytes)).With(knob.CopyTime.To(copyTime))
@@ -54,6 +55,13 @@ func populate(ctx context.Context, l *lab.Lab) error {
 		return err
 	}
 	if err := l.AddOn(ctx, "n2", vm("mail", 4)); err != nil {
+		return err
+	}
+	var desktops []build.Builder
+	for i := range moreVMs {
+		desktops = append(desktops, vm(fmt.Sprintf("desktop-%03d", i), 1))
+	}
+	if err := l.AddOn(ctx, "n1", desktops...); err != nil {
 		return err
 	}
 	return l.AddOn(ctx, "n1",
