@@ -31,8 +31,7 @@ type ledger struct {
 	// atRisk are the VMs last seen where a failure loses the guest.
 	atRisk map[report.Object]bool
 
-	// began and lastMove bound the time that the finished migrations took.
-	began, lastMove time.Time
+	pace pace
 }
 
 // entries is a map that remembers the order in which its keys came.
@@ -118,7 +117,7 @@ func (l *ledger) depart(s *cluster.Snapshot, vm *plan.VM) {
 		if vm.Action != report.VMHandover {
 			vm.Action = report.VMMigrate
 		}
-		l.lastMove = s.Now
+		l.pace.note(departure{at: s.Now, bytes: vm.MemoryBytes})
 		l.site.Log.Say(report.EventDone, vm.Ref(), "migrated from %s to %s", l.site.Node, vm.Target)
 	case vm.Action == report.VMRestart && vm.Target != "":
 		l.site.Log.Say(report.EventDone, vm.Ref(), "restarted on %s", vm.Target)
@@ -165,24 +164,18 @@ func (l *ledger) updatePods(n *plan.Node) {
 }
 
 func (l *ledger) progress(stage string, now time.Time) report.Progress {
-	if l.began.IsZero() {
-		l.began = now
-	}
+	l.pace.begin(now)
 	p := report.Progress{Stage: stage}
 	tally := func(count *report.Count, done bool) {
 		if count.Total++; done {
 			count.Done++
 		}
 	}
-	var moved, toMove float64
+	var toMove int64
 	for _, vm := range l.vms.all() {
 		tally(&p.VMs, vm.Done)
-		switch {
-		case vm.Action != report.VMMigrate:
-		case vm.Done:
-			moved += float64(vm.MemoryBytes)
-		default:
-			toMove += float64(vm.MemoryBytes)
+		if vm.Action == report.VMMigrate && !vm.Done {
+			toMove += vm.MemoryBytes
 		}
 	}
 	for _, pod := range l.pods.all() {
@@ -190,9 +183,7 @@ func (l *ledger) progress(stage string, now time.Time) report.Progress {
 			tally(&p.Pods, pod.Done)
 		}
 	}
-	if moved > 0 && l.lastMove.After(l.began) {
-		p.Estimate = max(time.Duration(float64(l.lastMove.Sub(l.began))*toMove/moved)-now.Sub(l.lastMove), 0)
-	}
+	p.Estimate = l.pace.estimate(toMove, now)
 	return p
 }
 
