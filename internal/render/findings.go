@@ -95,11 +95,19 @@ func (p *page) leftovers(n report.Node) {
 	}
 }
 
+// undone adds a row for each object, or one for many that had the same done to them.
 func (p *page) undone(findings []report.Finding) {
-	var rows []row
+	var each, rows []row
 	for _, group := range groupBy(findings, func(f report.Finding) report.Object { return f.Object }) {
 		messages := collect(group, func(f report.Finding) string { return f.Message })
-		rows = append(rows, row{cells: []string{noun(group[0].Kind), group[0].Object.String()}, note: strings.Join(messages, "; ")})
+		each = append(each, row{cells: []string{noun(group[0].Kind), group[0].Object.String()}, note: strings.Join(messages, "; ")})
+	}
+	for _, same := range groupBy(each, func(r row) [2]string { return [2]string{r.cells[0], r.note} }) {
+		if len(same) > routineRows {
+			same[0].cells[1] += fmt.Sprintf(" and %d more", len(same)-1)
+			same = same[:1]
+		}
+		rows = append(rows, same...)
 	}
 	p.table("  ", rows)
 }

@@ -107,7 +107,7 @@ func TestReports(t *testing.T) {
 	stuck := busyNode("n1", 3)
 	stuck.Result, stuck.VMs[0].Done, stuck.VMs[1].Done = report.Incomplete, true, true
 	stuck.Remaining = []report.Finding{
-		{Object: vmRef("app-2"), Why: report.Why{Reason: report.ReasonMigrationFailed, Message: "it still runs here after 3 failed migrations: connection reset", Remedy: "kubectl describe vmim -n prod"}},
+		{Object: vmRef("app-2"), Why: report.Why{Reason: report.ReasonMigrationFailed, Message: "it still runs on n1 after 3 failed migrations: connection reset", Remedy: "kubectl describe vmim -n prod"}},
 	}
 	for _, pod := range stuck.Pods[:40] {
 		ref := report.Object{Kind: report.KindPod, Namespace: pod.Namespace, Name: pod.Name}
@@ -118,6 +118,12 @@ func TestReports(t *testing.T) {
 	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
 		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Remedy: "kubectl vmdrain restore n1 --uncordon",
 	}}}
+	homing := blank.Node("n1", report.Incomplete)
+	for i := range 200 {
+		from := []string{"n2", "n3"}[i/198]
+		homing.Undone = append(homing.Undone, report.Finding{Object: vmRef(fmt.Sprint("app-", i)), Why: report.Why{Message: "migrated home from " + from}})
+	}
+	homing.Remaining = []report.Finding{{Object: vmRef("db"), Why: report.Why{Reason: report.ReasonMigrating, Message: "copying to n1"}}}
 	for _, columns := range []int{80, 200} {
 		style := Style{Width: columns}
 		for name, text := range map[string]string{
@@ -129,6 +135,7 @@ func TestReports(t *testing.T) {
 			"check":      Check(reportOf(report.Blocked, "", blockedNode(), busyNode("worker-2", 20)), style),
 			"roll":       Roll(reportOf(report.Drainable, "", busyNode("n4", 1), busyNode("n1", 8)), style, retry),
 			"restore":    Restore(reportOf(report.Incomplete, "not everything could be put back", half), style),
+			"bring-back": Restore(reportOf(report.Incomplete, "timed out after 1h0m0s", homing), style),
 		} {
 			golden(t, fmt.Sprint(name, "-", columns), text)
 			for line := range strings.Lines(text) {

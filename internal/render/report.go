@@ -199,6 +199,9 @@ func Restore(r *report.Report, style Style) string {
 	switch subject := words.Some(names(r.Nodes)); {
 	case r.Result != report.Restored:
 		p.heading(red, "%s NOT restored: %s.", words.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), r.Error)
+		if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Remaining) > 0 }) {
+			p.remedy("", "to carry on, run the same command again")
+		}
 	case changes == 0:
 		p.heading(green, "%s: nothing to put back.", subject)
 	default:
