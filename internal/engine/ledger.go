@@ -117,7 +117,6 @@ func (l *ledger) depart(s *cluster.Snapshot, vm *plan.VM) {
 		if vm.Action != report.VMHandover {
 			vm.Action = report.VMMigrate
 		}
-		l.pace.note(departure{at: s.Now, bytes: vm.MemoryBytes})
 		l.site.Log.Say(report.EventDone, vm.Ref(), "migrated from %s to %s", l.site.Node, vm.Target)
 	case vm.Action == report.VMRestart && vm.Target != "":
 		l.site.Log.Say(report.EventDone, vm.Ref(), "restarted on %s", vm.Target)
@@ -164,7 +163,6 @@ func (l *ledger) updatePods(n *plan.Node) {
 }
 
 func (l *ledger) progress(stage string, now time.Time) report.Progress {
-	l.pace.begin(now)
 	p := report.Progress{Stage: stage}
 	tally := func(count *report.Count, done bool) {
 		if count.Total++; done {

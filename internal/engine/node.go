@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -103,9 +104,21 @@ func (d *nodeDrain) within(ctx context.Context, step loop.Step) error {
 	}
 	if err != nil {
 		d.drained, d.remaining = false, holds
-		d.windDown(ctx, err)
+		d.tidyMigrations(ctx, err)
 	}
 	return err
+}
+
+func (d *nodeDrain) tidyMigrations(ctx context.Context, cause error) {
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	s := d.site.Cache.Snapshot()
+	if err := errors.Join(
+		d.mover.Forgive(ctx, s, move.Exhausted(d.remaining)),
+		windDown{site: d.site, mover: d.mover, progress: d.ledger.progress("", s.Now)}.cancel(ctx, cause, d.remaining),
+	); err != nil {
+		d.ledger.warn("could not tidy up the migrations: " + err.Error())
+	}
 }
 
 func (d *nodeDrain) closeBudgets(ctx context.Context) []report.Finding {

@@ -1,43 +1,32 @@
 package engine
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 // paceWindow is how many migrations an estimate goes by. The latest are the best
 // guide: the largest VMs go first, and a small one takes longer for its size.
 const paceWindow = 10
 
-// pace is how fast VMs have lately been leaving a node.
+// pace is how fast VMs have lately been moving.
 type pace struct {
-	// since is when the time that the recent departures took began.
-	since  time.Time
-	recent []departure
+	// marks are the first look at the work, and then the times when it had shrunk.
+	marks []paceMark
 }
 
-type departure struct {
-	at    time.Time
-	bytes int64
+type paceMark struct {
+	at        time.Time
+	bytesLeft int64
 }
 
-func (p *pace) begin(now time.Time) { p.since = cmp.Or(p.since, now) }
-
-func (p *pace) note(d departure) {
-	if p.recent = append(p.recent, d); len(p.recent) > paceWindow {
-		p.since, p.recent = p.recent[0].at, p.recent[1:]
+// estimate takes note of the memory that has yet to move. It returns the time
+// that this needs, or zero if there is no telling.
+func (p *pace) estimate(bytesLeft int64, now time.Time) time.Duration {
+	if len(p.marks) == 0 || bytesLeft < p.marks[len(p.marks)-1].bytesLeft {
+		p.marks = append(p.marks[max(len(p.marks)-paceWindow, 0):], paceMark{at: now, bytesLeft: bytesLeft})
 	}
-}
-
-// estimate returns the time that so many more bytes need, or zero if there is no telling.
-func (p *pace) estimate(bytes int64, now time.Time) time.Duration {
-	var moved int64
-	var last time.Time
-	for _, d := range p.recent {
-		moved, last = moved+d.bytes, d.at
-	}
-	if moved == 0 || !last.After(p.since) {
+	first, last := p.marks[0], p.marks[len(p.marks)-1]
+	if first == last {
 		return 0
 	}
-	return max(time.Duration(float64(last.Sub(p.since))*float64(bytes)/float64(moved))-now.Sub(last), 0)
+	perByte := float64(last.at.Sub(first.at)) / float64(first.bytesLeft-last.bytesLeft)
+	return max(time.Duration(perByte*float64(bytesLeft))-now.Sub(last.at), 0)
 }

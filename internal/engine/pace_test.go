@@ -26,11 +26,14 @@ func TestEstimate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var p pace
-			now := time.Unix(1e9, 0)
+			now, left := time.Unix(1e9, 0), test.gibibytes
 			for _, m := range test.done {
-				p.begin(now)
-				now = now.Add(time.Duration(m.seconds) * time.Second)
-				p.note(departure{at: now, bytes: m.gibibytes << 30})
+				left += m.gibibytes
+			}
+			p.estimate(left<<30, now)
+			for _, m := range test.done {
+				now, left = now.Add(time.Duration(m.seconds)*time.Second), left-m.gibibytes
+				p.estimate(left<<30, now)
 			}
 			if got := p.estimate(test.gibibytes<<30, now.Add(test.idle)); got != test.want {
 				t.Errorf("got %s, want %s", got, test.want)

@@ -12,7 +12,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/move"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -51,6 +50,8 @@ type nodeRestore struct {
 	// takenBack are the VMIs whose handover has been dealt with.
 	takenBack []*cluster.VMI
 	down      int
+	progress  report.Progress
+	pace      pace
 }
 
 func (s *Session) restore(ctx context.Context, name string, choice policy.Restore) (report.Node, error) {
@@ -66,6 +67,11 @@ func (s *Session) restore(ctx context.Context, name string, choice policy.Restor
 	cleanup, cancel := cleanupContext(ctx)
 	defer cancel()
 	r.result.Unrestored = r.evictor.CloseAll(cleanup)
+	if len(r.trips) > 0 {
+		if err := (windDown{site: site, mover: r.mover, progress: r.progress, homeward: true}).cancel(cleanup, err, holds); err != nil {
+			r.result.Warnings = append(r.result.Warnings, "could not tidy up the migrations: "+err.Error())
+		}
+	}
 	if err := r.mover.Forgive(cleanup, s.Cache.Snapshot(), func(report.Object) bool { return true }); err != nil {
 		r.result.Warnings = append(r.result.Warnings, err.Error())
 	}
@@ -117,17 +123,17 @@ func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hol
 		holds = slices.Concat(holds, r.startVMs(ctx, s), r.takeBack(ctx, s))
 	}
 	holds = append(holds, loop.Failures(unreadableRecords(s, name, (*undo.UnreadableError).Concerns))...)
-	progress := report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
+	r.progress = report.Progress{Stage: "Restoring", VMs: report.Count{Done: max(r.down-len(downVMs(s, name)), 0), Total: r.down}}
 	if len(holds) == 0 && r.choice.BringBack {
 		holds = r.bringBack(ctx, s)
-		progress = report.Progress{Stage: "Bringing VMs back", VMs: report.Count{Done: len(r.trips) - len(holds), Total: len(r.trips)}}
+		r.progress = r.tripProgress(s, holds)
 	}
 	if len(holds) == 0 && nodeRecord(s, name) != nil {
 		if hold, ok := r.editNode(ctx, s, "clearing its record", func(node *corev1.Node) { undo.Drop(node) }); !ok {
 			holds = append(holds, hold)
 		}
 	}
-	r.site.Log.Progress(progress, holds)
+	r.site.Log.Progress(r.progress, holds)
 	return holds, nil
 }
 
@@ -211,33 +217,6 @@ func (r *nodeRestore) takeBack(ctx context.Context, s *cluster.Snapshot) []loop.
 			r.result.Warnings = append(r.result.Warnings, "VM "+ref.String()+" stays marked for evacuation: KubeVirt can withdraw that only from 1.7")
 		}
 		r.takenBack = append(r.takenBack, vmi)
-	}
-	return holds
-}
-
-func (r *nodeRestore) bringBack(ctx context.Context, s *cluster.Snapshot) []loop.Hold {
-	record, node := nodeRecord(s, r.site.Node), s.Node(r.site.Node)
-	if record == nil {
-		return nil
-	}
-	if r.trips == nil {
-		launchers, warnings := plan.New(s, r.site.Options, plan.Hints{}).Homecoming(node, record, r.choice)
-		r.result.Warnings, r.result.Undone = append(r.result.Warnings, warnings...), append(r.result.Undone, homecomings(s, launchers)...)
-		r.trips = []move.Trip{}
-		for _, launcher := range launchers {
-			r.trips = append(r.trips, move.Trip{From: launcher, Steer: cluster.Hostname(node)})
-		}
-	}
-	holds := r.mover.Travel(ctx, s, r.trips)
-	for _, trip := range r.trips {
-		// A KubeVirt whose version says nothing may ignore the selector.
-		if vmi := s.VMIOf(trip.From); len(holds) == 0 && (vmi == nil || vmi.Status.NodeName != node.Name) {
-			strayed := func(f report.Finding) bool { return f.Object == trip.VM() }
-			if slices.ContainsFunc(r.result.Undone, strayed) {
-				r.result.Undone = slices.DeleteFunc(r.result.Undone, strayed)
-				r.result.Warnings = append(r.result.Warnings, "VM "+trip.VM().String()+" did not end up on "+node.Name)
-			}
-		}
 	}
 	return holds
 }

@@ -178,7 +178,7 @@ func (m *Mover) readiness(s *cluster.Snapshot, move Move, j *journey) (loop.Hold
 }
 
 func exhausted(move Move, j *journey) loop.Hold {
-	return loop.On(move.ref(), loop.Failed, report.ReasonMigrationFailed, "it still runs here after %s: %s", words.Count(j.failures, "failed migration"), j.lastError).
+	return loop.On(move.ref(), loop.Failed, report.ReasonMigrationFailed, "it still runs on %s after %s: %s", move.VMI.Status.NodeName, words.Count(j.failures, "failed migration"), j.lastError).
 		Remedied("kubectl describe vmim -n %s -l %s=%s", move.VMI.Namespace, virtv1.MigrationSelectorLabel, move.VMI.Name)
 }
 

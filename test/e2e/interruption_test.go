@@ -65,6 +65,25 @@ func TestInterruptCancelsMigrationsButNotPostCopy(t *testing.T) {
 	})
 }
 
+func TestInterruptCancelsTheWayHome(t *testing.T) {
+	c := newPair(t, lab.Options{}, build.VM("a"))
+	c.vmdrain("n1").wantExit(exitOK)
+	c.turnGuest("a", knob.CopyTime.To(time.Hour))
+
+	restore := c.command("restore", "n1", "--bring-back").start()
+	c.awaitCopies(2)
+	restore.signal(os.Interrupt)
+	restore.wait().wantExit(exitIncomplete).wantOutput("cancelled, and it still runs on n2")
+	if state := c.guest("a").Status.MigrationState; !state.Failed {
+		t.Errorf("the copy was not aborted: %+v", state)
+	}
+
+	c.letCopyEnd("a")
+	c.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
+	c.wantHosted("n1", "a")
+	c.wantDowntime()
+}
+
 func TestSecondInterruptExitsAtOnce(t *testing.T) {
 	direct := newPair(t, lab.Options{}, busyVM("a"))
 	c, faults := direct.proxied()
