@@ -41,7 +41,7 @@ func TestGoExample(t *testing.T) {
 	c.add(build.Node("n1"))
 	c.addOn("n1", build.VM("a"))
 
-	c.program(program, "n1").start().wait().wantExit(exitError).wantOutput("n1 is blocked", "VM default/a: ")
+	c.program(program, "n1").start().wait().wantExit(exitError).wantOutput("n1 is blocked", "VirtualMachine default/a: ")
 	c.add(build.Node("n2"))
 	c.program(program, "n1").start().wait().wantExit(exitOK).wantOutput("plan: migrate default/a", "Migrating default/a", "Done default/a", "n1 is drained")
 	if on := c.running()["a"]; on != "n2" {
