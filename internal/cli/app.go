@@ -131,7 +131,7 @@ func (a *app) newRoot() *cobra.Command {
 		flags.VarP(&a.output, "output", "o", "Print the report as `json|yaml`")
 		flags.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
 		flags.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
-		flags.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long; 0 means never")
+		flags.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
 	})
 
 	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newVersionCommand())

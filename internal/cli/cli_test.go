@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -26,12 +27,17 @@ type outcome struct {
 // run runs a command line with an empty kubeconfig, under the program name that it starts with.
 func run(t *testing.T, line string) outcome {
 	t.Helper()
+	return runWith(t, strings.NewReader(""), line)
+}
+
+func runWith(t *testing.T, stdin io.Reader, line string) outcome {
+	t.Helper()
 	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "none"))
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	var stdout, stderr bytes.Buffer
 	code := Run(t.Context(), Process{
 		Args: strings.Fields(line), Getenv: func(string) string { return "" }, Version: "v1.2.3",
-		Streams: genericiooptions.IOStreams{In: strings.NewReader(""), Out: &stdout, ErrOut: &stderr},
+		Streams: genericiooptions.IOStreams{In: stdin, Out: &stdout, ErrOut: &stderr},
 	})
 	return outcome{code, stdout.String(), stderr.String()}
 }
@@ -103,6 +109,22 @@ func TestTheSuggestedCommandWorks(t *testing.T) {
 	_, suggestion, _ := strings.Cut(blocked.stdout[strings.LastIndex(blocked.stdout, "kubectl vmdrain"):], "kubectl vmdrain")
 	if got := run(t, "kubectl-vmdrain "+suggestion); blocked.code != exitBlocked || got.code != exitOK {
 		t.Errorf("got exit %d, and then %+v", blocked.code, got)
+	}
+}
+
+func TestTheSuggestedCommandHasNoCredentials(t *testing.T) {
+	for _, flag := range []string{"--token=hunter2", "--token hunter2"} {
+		if got := run(t, "kubectl-vmdrain n1 "+flag+" -f "+example); strings.Contains(got.stdout+got.stderr, "hunter2") || !strings.Contains(got.stdout, "REDACTED -f") {
+			t.Errorf("with %s: got %+v", flag, got)
+		}
+	}
+}
+
+func TestTimeoutEndsTheWaitForASilentPipe(t *testing.T) {
+	silent, writer := io.Pipe()
+	t.Cleanup(func() { _ = writer.Close() })
+	if got := runWith(t, silent, "kubectl-vmdrain n1 -f - --timeout=10ms"); got.code != exitIncomplete || !strings.Contains(got.stderr, "timed out after 10ms") {
+		t.Errorf("got %+v", got)
 	}
 }
 

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"runtime/debug"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/dump"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -20,13 +22,13 @@ func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nod
 	}
 	if options.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, options.Timeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, options.Timeout, fmt.Errorf("timed out after %s", options.Timeout))
 		defer cancel()
 	}
 	// The heap is mostly the snapshot. By default garbage would be left to grow as large again.
 	const gcPercent = 20
 	defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
-	snapshot, err := dump.Load(ctx, files, a.Streams.In)
+	snapshot, err := a.load(ctx, files)
 	if err != nil {
 		return engine.Conclude(nil, err)
 	}
@@ -35,4 +37,23 @@ func (a *app) planFromFiles(ctx context.Context, files []string, nodes drain.Nod
 		return engine.Conclude(nil, err)
 	}
 	return engine.Conclude(method(plan.New(snapshot, &options, plan.Hints{}), names...), nil)
+}
+
+// load leaves behind a read that nothing can cancel, such as that of a silent pipe.
+func (a *app) load(ctx context.Context, files []string) (*cluster.Snapshot, error) {
+	var snapshot *cluster.Snapshot
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		snapshot, err = dump.Load(ctx, files, a.Streams.In)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if ctx.Err() == nil {
+			return snapshot, err
+		}
+	case <-ctx.Done():
+	}
+	return nil, engine.Incomplete(fmt.Errorf("reading the saved objects: %w", context.Cause(ctx)))
 }

@@ -113,7 +113,7 @@ func (v *flagValues) addDrain(flags *pflag.FlagSet) {
 		flags.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
 		flags.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
 		flags.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
-		flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node after a failure or Ctrl-C (not after a timeout or SIGTERM), instead of leaving it cordoned")
+		flags.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node, instead of leaving it cordoned, if its drain fails or gets Ctrl-C, or roll's command fails; not after a timeout or SIGTERM")
 	})
 }
 

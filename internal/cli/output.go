@@ -122,5 +122,21 @@ func (a *app) retry(flags []string) string {
 	if end < 0 {
 		end = len(args)
 	}
-	return "kubectl vmdrain " + shellquote.Join(slices.Concat(args[:end], flags, args[end:])...)
+	return "kubectl vmdrain " + shellquote.Join(slices.Concat(withoutSecrets(args[:end]), flags, args[end:])...)
+}
+
+// withoutSecrets keeps credentials out of output that may end up in a log.
+func withoutSecrets(args []string) []string {
+	const hidden = "REDACTED"
+	args = slices.Clone(args)
+	for i, arg := range args {
+		switch flag, _, joined := strings.Cut(arg, "="); {
+		case flag != "--token" && flag != "--password":
+		case joined:
+			args[i] = flag + "=" + hidden
+		case i+1 < len(args):
+			args[i+1] = hidden
+		}
+	}
+	return args
 }
