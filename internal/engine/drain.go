@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/blank"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/evict"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/policy"
@@ -81,6 +83,30 @@ func (s *Session) look(ctx context.Context, runs []*nodeDrain) (*report.Report, 
 	return nil, nil
 }
 
+// CloseBudgets is for a run that was refused before it took any lock. It closes what
+// an earlier run left open for the nodes, and notes in them what it could not.
+func (s *Session) CloseBudgets(ctx context.Context, nodes []report.Node) error {
+	snapshot := s.Cache.Snapshot()
+	var names []string
+	for _, n := range nodes {
+		if len(evict.Opened(snapshot, n.Name)) > 0 {
+			names = append(names, n.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	if err := s.Lock(ctx, names...); err != nil {
+		return err
+	}
+	for i, n := range nodes {
+		if slices.Contains(names, n.Name) {
+			nodes[i].Unrestored = newNodeDrain(s, n.Name, nil, nil).closeBudgets(ctx)
+		}
+	}
+	return nil
+}
+
 func requireNodes(s *cluster.Snapshot, names []string) error {
 	for _, name := range names {
 		if s.Node(name) == nil {
@@ -90,30 +116,50 @@ func requireNodes(s *cluster.Snapshot, names []string) error {
 	return nil
 }
 
-func (s *Session) drainAll(ctx context.Context, runs []*nodeDrain) error {
+func (s *Session) drainAll(ctx context.Context, runs []*nodeDrain) (err error) {
+	var begun []*nodeDrain
+	defer func() {
+		var events sync.WaitGroup
+		snapshot := s.Cache.Snapshot()
+		for _, run := range begun {
+			events.Go(func() { run.announceEnd(ctx, snapshot, err) })
+		}
+		events.Wait()
+	}()
 	runs[0].spent = time.Since(s.clock)
 	for _, run := range runs {
 		if err := run.within(ctx, run.begin); err != nil {
 			return err
 		}
+		run.announceStart(ctx)
+		begun = append(begun, run)
 	}
-	phases := []phase{phaseEvict}
-	if len(runs) > 1 {
-		// As on one node: no VM goes down before all have migrated, and no pod goes
-		// while a VM is left. The last round catches what has since landed on an earlier node.
-		phases = []phase{phaseMigrate, phaseShutDown, phaseEvict, phaseEvict}
-	}
-	for round, upTo := range phases {
+	for _, upTo := range rounds(len(runs)) {
 		for i, run := range runs {
-			if len(runs) > 1 {
+			if run.upTo = upTo; len(runs) > 1 {
 				run.site.Log = run.site.Log.Counting(report.Count{Done: i, Total: len(runs)})
 			}
-			if err := run.advance(ctx, upTo, round == 0, round == len(phases)-1); err != nil {
+			if err := run.within(ctx, run.step); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// rounds keep several nodes to the order of one: no VM goes down before all have
+// migrated, no pod goes while a VM is left, and none before those that may need it.
+func rounds(nodes int) []goal {
+	all := goal{phase: phaseVerify, wave: plan.WaveKubeVirt}
+	if nodes == 1 {
+		return []goal{all}
+	}
+	goals := []goal{{phase: phaseMigrate}, {phase: phaseShutDown}}
+	for wave := range plan.WaveKubeVirt {
+		goals = append(goals, goal{phase: phaseEvict, wave: wave})
+	}
+	// The last round catches what has since landed on an earlier node.
+	return append(goals, all, all)
 }
 
 // mayRestore leaves the node as it is after a timeout or SIGTERM, for the next
@@ -128,10 +174,10 @@ func (s *Session) restoreAfterFailure(ctx context.Context, names []string, r *re
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx) // The interrupt is the failure that we are here for.
 	}
-	for i, name := range names {
+	for i, run := range s.newRestores(names, policy.Restore{}) {
 		s.RestartClock()
-		s.Log.For(name).Say(report.EventStep, loop.NodeRef(name), "restoring it, because of --restore-on-failure")
-		restored, _ := s.restore(ctx, name, policy.Restore{}) // What it could not do is in its report.
+		run.site.Log.Say(report.EventStep, loop.NodeRef(names[i]), "restoring it, because of --restore-on-failure")
+		restored, _ := run.restore(ctx) // What it could not do is in its report.
 		n := &r.Nodes[i]
 		n.Result, n.Undone, n.Unrestored = report.Incomplete, restored.Undone, slices.Concat(restored.Unrestored, restored.Remaining)
 		n.Warnings = append(n.Warnings, restored.Warnings...)

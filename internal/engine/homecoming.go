@@ -4,6 +4,9 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/internal/move"
@@ -19,6 +22,9 @@ func (r *nodeRestore) bringBack(ctx context.Context, s *cluster.Snapshot) []loop
 	}
 	if r.trips == nil {
 		launchers, warnings := plan.New(s, r.site.Options, plan.Hints{}).Homecoming(node, record, r.choice)
+		if holds := r.awaitHome(node); len(holds) > 0 && len(launchers)+len(warnings) > 0 {
+			return holds
+		}
 		r.result.Warnings, r.result.Undone = append(r.result.Warnings, warnings...), append(r.result.Undone, homecomings(s, launchers)...)
 		r.trips = []move.Trip{}
 		for _, launcher := range launchers {
@@ -39,6 +45,21 @@ func (r *nodeRestore) bringBack(ctx context.Context, s *cluster.Snapshot) []loop
 	return holds
 }
 
+// awaitHome returns a hold while the node can take no VM at all. To go on would
+// drop the record, and with it the list of the VMs that belong here.
+func (r *nodeRestore) awaitHome(node *corev1.Node) []loop.Hold {
+	hold := loop.On(loop.NodeRef(node.Name), loop.Waiting, report.ReasonSettling, "waiting for it and its virt-handler to be Ready").
+		Remedied("kubectl describe node %s", node.Name)
+	switch {
+	case node.Spec.Unschedulable:
+		hold = loop.On(hold.Object, loop.Failed, report.ReasonForeignCordon, "its VMs cannot come home while someone else's cordon is on it").
+			Remedied("%s --uncordon", r.command())
+	case cluster.NodeReady(node) && node.Labels[virtv1.NodeSchedulable] != "false":
+		return nil
+	}
+	return []loop.Hold{hold}
+}
+
 func (r *nodeRestore) tripProgress(s *cluster.Snapshot, holds []loop.Hold) report.Progress {
 	var toMove int64
 	for _, hold := range holds {
@@ -47,6 +68,6 @@ func (r *nodeRestore) tripProgress(s *cluster.Snapshot, holds []loop.Hold) repor
 		}
 	}
 	return report.Progress{
-		Stage: "Bringing VMs back", VMs: report.Count{Done: len(r.trips) - len(holds), Total: len(r.trips)}, Estimate: r.pace.estimate(toMove, s.Now),
+		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(r.trips)-len(holds), 0), Total: len(r.trips)}, Estimate: r.pace.estimate(toMove, s.Now),
 	}
 }

@@ -127,8 +127,7 @@ func (l *ledger) depart(s *cluster.Snapshot, vm *plan.VM) {
 	case vm.Action == report.VMHandover:
 		l.site.Log.Say(report.EventDone, vm.Ref(), "taken off %s by its controller", l.site.Node)
 	case l.atRisk[vm.Ref()] || vmi != nil && vmi.UID == vm.UID && move.AtRisk(vmi):
-		hold := loop.On(vm.Ref(), loop.Failed, report.ReasonMigrationFailed, "the guest was lost during its migration; only its run strategy can bring it back").
-			Remedied("kubectl describe vm %s -n %s", vm.Name, vm.Namespace)
+		hold := move.Lost(vm.Ref())
 		vm.Action, vm.Why, l.casualties = report.VMStop, hold.Why, append(l.casualties, hold)
 	default:
 		vm.Action, vm.Why = report.VMStop, report.Why{Reason: report.ReasonShuttingDown, Message: "it ended or was deleted before it had migrated, through no request of vmdrain's"}

@@ -31,7 +31,15 @@ const (
 	phaseMigrate phase = iota
 	phaseShutDown
 	phaseEvict
+	phaseVerify
 )
+
+// goal is how far a round takes a node.
+type goal struct {
+	phase phase
+	// wave is the last one to be evicted.
+	wave plan.Wave
+}
 
 // nodeDrain is the drain of one node.
 type nodeDrain struct {
@@ -47,7 +55,7 @@ type nodeDrain struct {
 	ledger  *ledger
 	returns *returns
 
-	upTo phase
+	upTo goal
 	// spent is how much of its timeout the node has used.
 	spent time.Duration
 	// cordonDue is set once the node should be cordoned, and cordoned once it has been.
@@ -69,21 +77,17 @@ func newNodeDrain(s *Session, name string, names []string, hints *plan.Hints) *n
 
 func (d *nodeDrain) ref() report.Object { return loop.NodeRef(d.site.Node) }
 
-// advance takes the node to the end of a phase. Its first and last rounds leave Events.
-func (d *nodeDrain) advance(ctx context.Context, upTo phase, first, last bool) error {
-	announce := func(reason, message string) { d.site.Announce(ctx, d.site.Cache.Snapshot(), reason, "%s", message) }
-	if first {
-		announce("DrainStarted", strings.TrimSuffix("drain started by "+d.session.user+": "+d.site.Options.Reason, ": "))
+func (d *nodeDrain) announceStart(ctx context.Context) {
+	message := strings.TrimSuffix("drain started by "+d.session.user+": "+d.site.Options.Reason, ": ")
+	d.site.Announce(ctx, d.site.Cache.Snapshot(), "DrainStarted", "%s", message)
+}
+
+func (d *nodeDrain) announceEnd(ctx context.Context, s *cluster.Snapshot, err error) {
+	if d.drained {
+		d.site.Announce(ctx, s, "Drained", "drained, and safe to reboot")
+	} else {
+		d.site.Announce(ctx, s, "DrainIncomplete", "drain stopped: %v", err)
 	}
-	d.upTo = upTo
-	err := d.within(ctx, d.step)
-	switch {
-	case err != nil:
-		announce("DrainIncomplete", "drain stopped: "+err.Error())
-	case last:
-		announce("Drained", "drained, and safe to reboot")
-	}
-	return err
 }
 
 // within repeats a step under the node's lock and timeout, and tidies up after it.
@@ -141,7 +145,7 @@ func (d *nodeDrain) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold,
 	stage, holds := d.act(ctx, s, n)
 	if len(holds) > 0 {
 		d.verified = false
-	} else if d.upTo == phaseEvict {
+	} else if d.upTo.phase == phaseVerify {
 		stage, holds = "Verifying", d.finish(ctx, s, n)
 	}
 	d.site.Log.Progress(d.ledger.progress(stage, s.Now), holds)
@@ -171,10 +175,10 @@ func (d *nodeDrain) act(ctx context.Context, s *cluster.Snapshot, n *plan.Node) 
 	if pending := d.mark(ctx, s, n, nil); len(pending) > 0 {
 		return "Cordoning", append(holds, pending...)
 	}
-	if stage, vms := d.stepVMs(ctx, s, n); len(vms) > 0 || d.upTo < phaseEvict {
+	if stage, vms := d.stepVMs(ctx, s, n); len(vms) > 0 || d.upTo.phase < phaseEvict {
 		return stage, append(holds, vms...)
 	}
-	return "Evicting pods", append(holds, d.evictor.Step(ctx, s, n)...)
+	return "Evicting pods", append(holds, d.evictor.Step(ctx, s, n, d.upTo.wave)...)
 }
 
 // finish is for a plan with nothing left in it. That counts only if it comes

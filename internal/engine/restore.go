@@ -27,8 +27,8 @@ func (s *Session) Restore(ctx context.Context, names []string, choice policy.Res
 	}
 	r := blank.Report(report.Restored)
 	var first error
-	for _, name := range names {
-		n, err := s.restore(ctx, name, choice)
+	for _, run := range s.newRestores(names, choice) {
+		n, err := run.restore(ctx)
 		r.Nodes, first = append(r.Nodes, n), cmp.Or(first, err)
 		s.RestartClock()
 	}
@@ -44,6 +44,8 @@ type nodeRestore struct {
 	evictor *evict.Evictor
 	choice  policy.Restore
 	result  report.Node
+	// later are the restores that come after this one.
+	later []*nodeRestore
 
 	// trips is nil until the VMs to bring back have been chosen.
 	trips []move.Trip
@@ -54,15 +56,23 @@ type nodeRestore struct {
 	pace      pace
 }
 
-func (s *Session) restore(ctx context.Context, name string, choice policy.Restore) (report.Node, error) {
-	site, snapshot := s.Site(name), s.Cache.Snapshot()
-	r := &nodeRestore{
-		session: s, site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
-		result: outstanding(snapshot, name, choice), choice: choice, down: len(downVMs(snapshot, name)),
+func (s *Session) newRestores(names []string, choice policy.Restore) []*nodeRestore {
+	runs, snapshot := make([]*nodeRestore, len(names)), s.Cache.Snapshot()
+	for i, name := range names {
+		site := s.Site(name)
+		runs[i] = &nodeRestore{
+			session: s, site: site, mover: move.NewMover(site), power: power.NewSwitch(site), evictor: evict.NewEvictor(site),
+			result: outstanding(snapshot, name, choice), choice: choice, down: len(downVMs(snapshot, name)), later: runs[i+1:],
+		}
 	}
+	return runs
+}
+
+func (r *nodeRestore) restore(ctx context.Context) (report.Node, error) {
+	s, site := r.session, r.site
 	limited, cancel := s.limit(ctx)
 	defer cancel()
-	holds, err := loop.Run(limited, s.Cache, s.Options.StallTimeout, s.Guard(name, r.step, nil))
+	holds, err := loop.Run(limited, s.Cache, s.Options.StallTimeout, s.Guard(site.Node, r.step, nil))
 
 	cleanup, cancel := cleanupContext(ctx)
 	defer cancel()
@@ -77,7 +87,7 @@ func (s *Session) restore(ctx context.Context, name string, choice policy.Restor
 	}
 	r.conclude(holds, err)
 	if r.result.Result == report.Restored && len(r.result.Undone) > 0 {
-		site.Announce(ctx, snapshot, "Restored", "maintenance ended by %s", s.user)
+		site.Announce(ctx, s.Cache.Snapshot(), "Restored", "maintenance ended by %s", s.user)
 	}
 	if len(r.result.Remaining) == 0 && len(r.result.Unrestored) > 0 {
 		err = nil // The findings say it all.
@@ -97,7 +107,7 @@ func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
 		case hold.State == loop.Failed && hold.Remedy != "":
 			n.Unrestored = append(n.Unrestored, hold.Finding)
 		default:
-			hold.Remedy = cmp.Or(hold.Remedy, "mend that") + "\nthen: kubectl vmdrain restore " + n.Name
+			hold.Remedy = cmp.Or(hold.Remedy, "mend that") + "\nthen: " + r.command()
 			n.Unrestored = append(n.Unrestored, hold.Finding)
 		}
 	}
@@ -112,11 +122,26 @@ func (r *nodeRestore) conclude(holds []loop.Hold, err error) {
 	})
 }
 
+// command is for remedies. Without --bring-back it would forget where the VMs belong.
+func (r *nodeRestore) command() string {
+	command := "kubectl vmdrain restore " + r.site.Node
+	if r.choice.BringBack {
+		command += " --bring-back"
+	}
+	return command
+}
+
 // step lets no part wait for an earlier one that it does not need: closing a
 // budget may itself have to wait for a webhook that runs only once the cordon is lifted.
 func (r *nodeRestore) step(ctx context.Context, s *cluster.Snapshot) ([]loop.Hold, error) {
 	name := r.site.Node
 	holds := slices.Concat(r.evictor.Sweep(ctx, s, nil), r.mover.Cancel(ctx, s, toCancel(s, name, r.choice)))
+	// KubeVirt, or one of our VMs, may be able to run only on a later node.
+	for _, later := range r.later {
+		if r.session.mayWork(ctx, later.site.Node) {
+			later.revert(ctx, s) // Its own turn reports what is left.
+		}
+	}
 	pending, settled := r.revert(ctx, s)
 	holds = append(holds, pending...)
 	if settled {
@@ -186,7 +211,7 @@ func (r *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []loop.
 		}
 		if cordoned && homeless {
 			hold = loop.On(hold.Object, loop.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
-				Remedied("kubectl vmdrain restore %s --uncordon", node.Name)
+				Remedied("%s --uncordon", r.command())
 		}
 		holds = append(holds, hold)
 	}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -62,26 +64,39 @@ func (s *Session) Lock(ctx context.Context, nodes ...string) error {
 			return err
 		}
 		s.user = s.Client.User(ctx)
-		host, _ := os.Hostname() // It only helps people to find the run.
-		holder := fmt.Sprintf("%s on %s (pid %d, run %s)", s.user, host, os.Getpid(), rand.String(5))
-		waited := false
-		for _, node := range nodes {
-			held, err := lock.Acquire(ctx, s.Client, node, holder, func(other string) {
-				waited = true
+		return s.acquire(ctx, nodes)
+	})
+}
+
+// acquire takes the locks side by side, since each of a killed run's takes a while.
+func (s *Session) acquire(ctx context.Context, nodes []string) error {
+	host, _ := os.Hostname() // It only helps people to find the run.
+	holder := fmt.Sprintf("%s on %s (pid %d, run %s)", s.user, host, os.Getpid(), rand.String(5))
+	var waited atomic.Bool
+	var bids errgroup.Group
+	locks := make([]*lock.Lock, len(nodes))
+	for i, node := range nodes {
+		bids.Go(func() (err error) {
+			locks[i], err = lock.Acquire(ctx, s.Client, node, holder, func(other string) {
+				waited.Store(true)
 				s.Log.For(node).Say(report.EventWaiting, loop.NodeRef(node), "locked by %s; waiting to see whether that run is alive", other)
 			})
-			if _, contended := errors.AsType[*lock.HeldError](err); contended {
-				return Incomplete(err)
-			} else if err != nil {
-				return err
-			}
-			s.locks[node] = held
+			return err
+		})
+	}
+	err := bids.Wait()
+	for i, held := range locks {
+		if held != nil {
+			s.locks[nodes[i]] = held
 		}
-		if waited {
-			return s.rereadRecords(ctx)
-		}
-		return nil
-	})
+	}
+	if _, contended := errors.AsType[*lock.HeldError](err); contended {
+		return Incomplete(err)
+	}
+	if err != nil || !waited.Load() {
+		return err
+	}
+	return s.rereadRecords(ctx)
 }
 
 // rereadRecords catches up with the last writes of the run that had the lock.

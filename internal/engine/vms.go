@@ -29,7 +29,7 @@ func (d *nodeDrain) stepVMs(ctx context.Context, s *cluster.Snapshot, n *plan.No
 	var shutdowns []*plan.VM
 	for _, vm := range n.VMs {
 		switch {
-		case vm.Done, d.upTo == phaseMigrate && vm.ShutsDown() && !urgent(vm):
+		case vm.Done, d.upTo.phase == phaseMigrate && vm.ShutsDown() && !urgent(vm):
 		case vm.Underway:
 			holds = append(holds, unlessCopying(s, vm, d.await(ctx, s, vm)))
 		case vm.ShutsDown():

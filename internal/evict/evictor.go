@@ -53,10 +53,10 @@ func podRef(pod *corev1.Pod) report.Object { return loop.Ref(report.KindPod, pod
 
 func budgetRef(pdb *budget.PDB) report.Object { return loop.Ref(report.KindBudget, pdb) }
 
-// Step evicts what can go now, and returns a hold for everything that is left.
-func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node) []loop.Hold {
+// Step evicts what can go now, and returns a hold for all that is left, up to the last wave.
+func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, last plan.Wave) []loop.Hold {
 	e.settle()
-	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *plan.Pod) bool { return pod.Action == report.PodSkip })
+	pods := slices.DeleteFunc(slices.Clone(n.Pods), func(pod *plan.Pod) bool { return pod.Action == report.PodSkip || pod.Wave > last })
 	volumes := e.attachedVolumes(s, n.Name)
 	if len(pods) == 0 {
 		return volumes

@@ -59,6 +59,8 @@ type journey struct {
 	// counted are the migrations whose failure is in failures.
 	counted sets.Set[types.UID]
 	flight  *flight
+	// atRisk is AtRisk at the last sight of a VMI on a trip.
+	atRisk bool
 }
 
 // NewMover returns a Mover that has started nothing.

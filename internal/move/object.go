@@ -13,6 +13,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/loop"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -95,6 +96,12 @@ func AtRisk(vmi *cluster.VMI) bool {
 		return false
 	}
 	return vmi.Status.Phase == virtv1.Failed || state.Mode == virtv1.MigrationPostCopy && !cluster.Terminating(vmi)
+}
+
+// Lost returns the hold for a VM that ended while it was at risk.
+func Lost(vm report.Object) loop.Hold {
+	return loop.On(vm, loop.Failed, report.ReasonMigrationFailed, "the guest was lost during its migration; only its run strategy can bring it back").
+		Remedied("kubectl describe vm %s -n %s", vm.Name, vm.Namespace)
 }
 
 // VMOf names the VM that a migration is for.

@@ -30,7 +30,15 @@ func (m *Mover) Travel(ctx context.Context, s *cluster.Snapshot, trips []Trip) [
 	var holds []loop.Hold
 	for _, trip := range trips {
 		vmi, from := s.VMIOf(trip.From), s.Pods.Get(trip.From.Namespace, trip.From.Name)
+		j := m.journey(cluster.ControllerUID(trip.From))
+		if vmi != nil {
+			// A VMI that has ended may no longer show how.
+			j.atRisk = AtRisk(vmi) || j.atRisk && vmi.IsFinal()
+		}
 		if vmi == nil || vmi.IsFinal() {
+			if j.atRisk {
+				holds = append(holds, Lost(trip.VM()))
+			}
 			continue
 		}
 		switch ref := loop.Ref(report.KindVM, vmi); {

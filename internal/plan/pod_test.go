@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -66,13 +67,16 @@ func served(name string) (*corev1.Pod, *corev1.Service, *admissionv1.ServiceRefe
 	return managed(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{Namespace: fixture.Namespace, Name: name}
 }
 
-func TestWavesAndWarnings(t *testing.T) {
-	backend, service, ref := served("policy")
-	hook := &admissionv1.ValidatingWebhookConfiguration{
+func webhookOf(ref *admissionv1.ServiceReference) *admissionv1.ValidatingWebhookConfiguration {
+	return &admissionv1.ValidatingWebhookConfiguration{
 		ObjectMeta: fixture.Meta(cluster.KindValidatingWebhook, "", "gatekeeper"),
 		Webhooks:   []admissionv1.ValidatingWebhook{{ClientConfig: admissionv1.WebhookClientConfig{Service: ref}}},
 	}
-	n := planN1(policy.Options{}, twoNodes(backend, service, hook,
+}
+
+func TestWavesAndWarnings(t *testing.T) {
+	backend, service, ref := served("policy")
+	n := planN1(policy.Options{}, twoNodes(backend, service, webhookOf(ref),
 		managed("import", "n1", fixture.Labels("cdi.kubevirt.io", "importer")),
 		managed("picky", "n1", fixture.Selects("disk", "nvme")),
 		managed("dns", "n1", fixture.Priority(criticalPriority)),
@@ -87,6 +91,17 @@ func TestWavesAndWarnings(t *testing.T) {
 	wantWarning(t, n, "fail-closed", "gatekeeper")
 	wantWarning(t, n, "CDI", "default/import")
 	wantWarning(t, n, "default/picky", "Pending", "disk")
+}
+
+func TestAWebhookIsLostOnlyWithAllItsNodes(t *testing.T) {
+	backend, service, ref := served("policy")
+	snapshot := fixture.Snapshot(twoNodes(fixture.Node("n3"), backend, managed("twin", "n2", fixture.Labels("app", "policy")), service, webhookOf(ref))...)
+	for names, want := range map[string]bool{"n1": false, "n1 n3": false, "n1 n2": true} {
+		n := New(snapshot, &policy.Options{}, Hints{}).Drain(strings.Fields(names)...)[0]
+		if got := strings.Contains(strings.Join(n.Warnings, " "), "fail-closed"); got != want {
+			t.Errorf("a drain of %s warns: %q", names, n.Warnings)
+		}
+	}
 }
 
 func TestASingleNodeKeepsTheUserIn(t *testing.T) {

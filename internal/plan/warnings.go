@@ -51,13 +51,13 @@ func isImport(pod *corev1.Pod) bool {
 func (d *drain) warnOfWebhooks(n *Node) {
 	var names []string
 	for _, hook := range d.services.failClosed {
-		survives := slices.ContainsFunc(hook.backends, func(pod *corev1.Pod) bool { return cluster.Ready(pod) && pod.Spec.NodeName != n.Name })
+		survives := slices.ContainsFunc(hook.backends, func(pod *corev1.Pod) bool { return cluster.Ready(pod) && !slices.Contains(d.names, pod.Spec.NodeName) })
 		evicted := slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip && slices.Contains(hook.backends, pod.Object) })
 		if evicted && !survives && !slices.Contains(names, hook.configuration) {
 			names = append(names, hook.configuration)
 		}
 	}
 	if len(names) > 0 {
-		n.warn("only this node serves the fail-closed webhooks of %s: what they guard is refused until their pods run again", words.Some(names))
+		n.warn("no node outside this drain serves the fail-closed webhooks of %s: what they guard is refused until their pods run again", words.Some(names))
 	}
 }

@@ -118,6 +118,8 @@ func TestReports(t *testing.T) {
 	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
 		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Remedy: "kubectl vmdrain restore n1 --uncordon",
 	}}}
+	rolled := finished(busyNode("n1", 3), report.Restored)
+	rolled.Warnings = []string{"the cordon is someone else's, and stays; to lift it: kubectl vmdrain restore n1 --uncordon"}
 	homing := blank.Node("n1", report.Incomplete)
 	for i := range 200 {
 		from := []string{"n2", "n3"}[i/198]
@@ -134,6 +136,7 @@ func TestReports(t *testing.T) {
 			"incomplete": Drain(reportOf(report.Incomplete, "gave up on prod/app-2 (MigrationFailed)", stuck), style, retry),
 			"check":      Check(reportOf(report.Blocked, "", blockedNode(), busyNode("worker-2", 20)), style),
 			"roll":       Roll(reportOf(report.Drainable, "", busyNode("n4", 1), busyNode("n1", 8)), style, retry),
+			"rolled":     Roll(reportOf(report.Restored, "", rolled), style, retry),
 			"restore":    Restore(reportOf(report.Incomplete, "not everything could be put back", half), style),
 			"bring-back": Restore(reportOf(report.Incomplete, "timed out after 1h0m0s", homing), style),
 		} {

@@ -165,8 +165,13 @@ func Roll(r *report.Report, style Style, retry Retry) string {
 			p.aftermath(n)
 		}
 	}
-	p.warnings(r.Warnings)
-	switch finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored }); r.Result {
+	finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored })
+	warnings := slices.Clone(r.Warnings)
+	for _, n := range finished {
+		warnings = append(warnings, collect(n.Warnings, func(warning string) string { return n.Name + ": " + warning })...)
+	}
+	p.warnings(warnings)
+	switch r.Result {
 	case report.Drainable:
 		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
 	case report.Blocked:

@@ -73,8 +73,12 @@ func check(ctx context.Context, client *kube.Client, nodes policy.Nodes, drain p
 	if len(todo) < len(names) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", words.Count(len(names)-len(todo), "node"), options.ID))
 	}
-	if r.Result == report.Blocked || options.DryRun {
+	switch {
+	case options.DryRun:
 		return r, nil
+	case r.Result == report.Blocked:
+		defer session.Close(ctx)
+		return r, session.CloseBudgets(ctx, r.Nodes)
 	}
 	return r, session.Permitted(ctx, planned)
 }

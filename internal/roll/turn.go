@@ -127,6 +127,9 @@ func (t *turn) restore(ctx context.Context) error {
 	for _, n := range restored.Nodes {
 		t.result.Undone, t.result.Unrestored, t.result.Remaining = n.Undone, n.Unrestored, n.Remaining
 		t.result.Warnings = append(t.result.Warnings, n.Warnings...)
+		for _, warning := range n.Warnings {
+			t.log.Say(report.EventWarning, loop.NodeRef(t.name), "%s", warning)
+		}
 	}
 	return err
 }

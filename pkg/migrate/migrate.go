@@ -48,7 +48,7 @@ type Options struct {
 }
 
 // Run carries out the moves in order, and waits until each VM has left its node
-// or has ended. With ErrIncomplete, it returns what holds each of the others.
+// or has been shut down. With ErrIncomplete, it returns what holds each of the others.
 // Cancelling ctx lets the migrations in flight go on.
 func Run(ctx context.Context, config *rest.Config, moves []Move, options Options) ([]report.Finding, error) {
 	settings, err := policy.Options{Parallel: options.Parallel, Attempts: options.Attempts, StallTimeout: options.StallTimeout}.Complete()

@@ -29,6 +29,13 @@ func newTalkativeCluster(t *testing.T) *cluster {
 	return c
 }
 
+func (c *cluster) eventsOf(node string) []corev1.Event {
+	c.t.Helper()
+	events, err := c.Kube.CoreV1().Events("").List(c.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(c.node(node).UID)})
+	c.must(err)
+	return events.Items
+}
+
 func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
 	c := newTalkativeCluster(t)
 
@@ -49,12 +56,11 @@ func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
 		said = append(said, message)
 	}
 
-	events, err := c.Kube.CoreV1().Events("").List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(c.node("n1").UID)})
-	c.must(err)
+	events := c.eventsOf("n1")
 	for _, want := range []struct{ reason, fragment string }{
 		{"DrainStarted", "new disks"}, {"VMStopped", "default/stuck"}, {"BudgetRelaxed", "default/solo"}, {"Drained", "safe to reboot"},
 	} {
-		if !slices.ContainsFunc(events.Items, func(e corev1.Event) bool {
+		if !slices.ContainsFunc(events, func(e corev1.Event) bool {
 			return e.Reason == want.reason && strings.Contains(e.Message, want.fragment)
 		}) {
 			t.Errorf("the node has no Event %+v", want)

@@ -247,21 +247,24 @@ func TestRollWaitsForBudgetsThatWereHealthy(t *testing.T) {
 	f.wantRolled(1)
 }
 
-func TestRestoreBringsVMsBackHome(t *testing.T) {
-	f := newFleet(t, 2, 1, 0)
-	f.vmdrain("n1").wantExit(exitOK)
-	f.vmdrain("restore", "n1", "--bring-back", "-o", "json").wantExit(exitOK)
-
-	if on := f.running(); on["n1-vm0"] != "n1" || on["n1-vm1"] != "n1" || on["n2-vm0"] != "n2" {
-		t.Errorf("the VMs run on %v", on)
-	}
-	f.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
-	f.wantRolled(4)
-}
-
 func TestRollRestoresAfterAFailedCommandIfAsked(t *testing.T) {
 	f := newFleet(t, 0, 1)
 	wantRollStoppedBy(t, f.roll("exit 7", "--no-reboot", "--restore-on-failure").start().wait(), report.ReasonCommandFailed, "exit status 7")
 	f.wantMaintained("n1")
 	f.wantRolled(0)
+}
+
+func TestRefusedRollClosesAKilledRunsBudget(t *testing.T) {
+	direct := newPair(t, lab.Options{}, build.StatefulSet("solo", 1), build.PDB("solo"))
+	before := direct.baseline()
+	view, evictions := direct.stopAt(evictionResource)
+	killed := view.command("n1").start()
+	evictions.await()
+	killed.kill()
+	killed.wait()
+	direct.shortenLock("n1")
+
+	direct.vmdrain("roll", "n1", "--relax-pdbs=never", "--", "true").wantExit(exitBlocked)
+	direct.wantBudgetsAsIn(before)
+	direct.wantN1Unlocked()
 }

@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/build"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
 )
 
 func TestSeveralNodesGoThroughEachPhaseTogether(t *testing.T) {
@@ -38,4 +43,65 @@ func TestSeveralNodesGoThroughEachPhaseTogether(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSeveralNodesGoThroughEachWaveTogether(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2", "n3"))
+	c.addOn("n1", build.Deployment("operator", 1).In(virt.Namespace), build.Deployment("web", 1))
+	c.addOn("n2", build.Deployment("ceph", 1).In("rook-ceph"), build.Deployment("shop", 1))
+
+	var order []string
+	for _, eviction := range c.vmdrain("n1", "n2").wantExit(exitOK).writes("pods/eviction") {
+		order = append(order, appOf(eviction.Name))
+	}
+	wantNoDiff(t, "the order of eviction", order, []string{"web", "shop", "ceph", "operator"})
+}
+
+func TestEveryNodeOfAnUnfinishedDrainHasItsEvents(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2", "n3", "n4"))
+	c.addOn("n2", build.VM("broken").With(knob.FailedCopies.To(99)))
+
+	c.vmdrain("n1", "n2", "n3", "--retries=0").wantExit(exitIncomplete)
+	for _, node := range []string{"n1", "n2", "n3"} {
+		var reasons []string
+		for _, event := range c.eventsOf(node) {
+			if strings.HasPrefix(event.Reason, "Drain") {
+				reasons = append(reasons, event.Reason)
+			}
+		}
+		wantNoDiff(t, "the Events of "+node, reasons, []string{"DrainStarted", "DrainIncomplete"})
+	}
+}
+
+func TestAKilledRunsLocksAreWaitedForTogether(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.Nodes("n1", "n2", "n3"))
+	c.addOn("n1", busyVM("a"))
+	killed := c.command("n1", "n2").start()
+	c.awaitCopies(1)
+	killed.kill()
+	killed.wait()
+	c.letCopyEnd("a")
+	c.kubectl("patch", "lease", "vmdrain-n1", "-n", corev1.NamespaceNodeLease, "--type=merge", "-p", `{"spec":{"leaseDurationSeconds":3600}}`)
+
+	drain := c.command("n1", "n2").start()
+	drain.awaitStderr("node n1: locked by")
+	drain.awaitStderr("node n2: locked by")
+	c.kubectl("delete", "lease", "vmdrain-n1", "vmdrain-n2", "-n", corev1.NamespaceNodeLease, "--wait=false")
+	drain.wait().wantExit(exitOK)
+}
+
+func TestRestoreOfSeveralNodesDoesNotWaitBehindOurOwnCordon(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(build.PlainNode("cp"), build.KubeVirtComponents())
+	c.add(build.Node("n1").Taint("guests", "only", corev1.TaintEffectNoSchedule))
+	c.add(stoppedByDrain("a").Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+		spec.Tolerations = []corev1.Toleration{{Key: "guests", Operator: corev1.TolerationOpExists}}
+	}))
+
+	c.vmdrain("n1", "cp").wantExit(exitOK)
+	c.vmdrain("restore", "n1", "cp", "--stall-timeout=20s").wantExit(exitOK)
+	c.wantHosted("n1", "a")
 }
