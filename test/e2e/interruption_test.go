@@ -101,7 +101,7 @@ func TestSecondInterruptExitsAtOnce(t *testing.T) {
 	drain.signal(os.Interrupt)
 	drain.wait().wantExit(exitIncomplete).wantOutput("without tidying up")
 
-	direct.shortenLock("n1")
+	direct.shortenLock()
 	direct.wantNextRunAdopts()
 }
 

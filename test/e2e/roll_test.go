@@ -262,7 +262,7 @@ func TestRefusedRollClosesAKilledRunsBudget(t *testing.T) {
 	evictions.await()
 	killed.kill()
 	killed.wait()
-	direct.shortenLock("n1")
+	direct.shortenLock()
 
 	direct.vmdrain("roll", "n1", "--relax-pdbs=never", "--", "true").wantExit(exitBlocked)
 	direct.wantBudgetsAsIn(before)

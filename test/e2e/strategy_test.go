@@ -102,7 +102,7 @@ func TestExternalVMIsHandedOverByOneEviction(t *testing.T) {
 		first := c.command("n1").start()
 		first.awaitStderr("external controller")
 		first.kill()
-		c.shortenLock("n1")
+		c.shortenLock()
 		second := c.command("n1", "-o", "json").start()
 		second.awaitStderr("external controller")
 		if node := c.guest("a").Status.EvacuationNodeName; node != "n1" {

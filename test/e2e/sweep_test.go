@@ -149,18 +149,18 @@ func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) ma
 	}
 	if fault.struck && what != replyLost {
 		ended.wantExit(exitKilled)
-		s.shortenLock("n1")
+		s.shortenLock()
 	} else {
 		ended.wantExit(exitOK)
 	}
 	return fault.landed
 }
 
-// shortenLock spares the next run most of the wait for a dead run's silence.
-func (c *cluster) shortenLock(node string) {
+// shortenLock spares the next run on n1 most of the wait for a dead run's silence.
+func (c *cluster) shortenLock() {
 	c.t.Helper()
 	patch := []byte(`{"spec":{"leaseDurationSeconds":1}}`)
-	_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Patch(c.t.Context(), "vmdrain-"+node, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Patch(c.t.Context(), "vmdrain-n1", types.MergePatchType, patch, metav1.PatchOptions{})
 	if !apierrors.IsNotFound(err) {
 		c.must(err)
 	}
