@@ -3,7 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
+
+	"github.com/kballard/go-shellquote"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
@@ -21,9 +22,7 @@ The lab is up until you press Ctrl-C. In another terminal:
   kubectl vmdrain n1
   kubectl annotate node n1 %s=5s
   kubectl vmdrain restore n1
-`, shellQuote(l.Tester().Kubeconfig), shellQuote(pluginDir+":"+l.BinDir), knob.Reboot)
+`, shellquote.Join(l.Tester().Kubeconfig), shellquote.Join(pluginDir+":"+l.BinDir), knob.Reboot)
 	<-ctx.Done()
 	return nil
 }
-
-func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
