@@ -123,14 +123,6 @@ func (p *Plane) StartAPIServer(ctx context.Context) error {
 	return p.waitUntilReady(ctx)
 }
 
-// RestartAPIServer is StopAPIServer followed by StartAPIServer.
-func (p *Plane) RestartAPIServer(ctx context.Context) error {
-	if err := p.StopAPIServer(); err != nil {
-		return err
-	}
-	return p.StartAPIServer(ctx)
-}
-
 // PauseControllerManager freezes the controller manager: no pod is replaced
 // and no PDB's status changes until ResumeControllerManager.
 func (p *Plane) PauseControllerManager() error { return p.signalControllerManager(syscall.SIGSTOP) }
