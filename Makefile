@@ -7,6 +7,7 @@ BINDIR    ?= $(PREFIX)/bin
 DIST      ?= dist
 PLATFORMS ?=
 MORE_VMS  ?= 0
+SCENE     ?= small
 
 PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
@@ -41,8 +42,8 @@ lab-binary:
 demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
 	exec bin/vmdrain-lab demo --plugin-dir bin
 
-lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node
-	exec bin/vmdrain-lab up --plugin-dir bin --more-vms $(MORE_VMS)
+lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node, and SCENE=window is the manual's
+	exec bin/vmdrain-lab up --plugin-dir bin --scene $(SCENE) --more-vms $(MORE_VMS)
 
 bench: build ## Measure drains in the lab
 	$(GO) run ./test/bench

@@ -7,6 +7,8 @@ exclude k8s.io/kube-openapi v0.31.0
 
 require (
 	github.com/briandowns/spinner v1.23.2
+	github.com/chromedp/cdproto v0.160.1
+	github.com/chromedp/chromedp v0.24.0
 	github.com/fatih/color v1.7.0
 	github.com/go-json-experiment/json v1.27.2
 	github.com/go-logr/logr v1.4.3

@@ -79,7 +79,7 @@ func Run(ctx context.Context, process Process) int {
 	if err != nil && !a.reported {
 		a.salvageOutputFlag(args)
 		r, _ := engine.Conclude(nil, err)
-		err = a.finish(ctx, r, err, nil)
+		err = a.finish(ctx, r, err)
 	}
 	return exitCode(err)
 }
@@ -101,7 +101,7 @@ func exitCode(err error) int {
 func newApp(process Process) *app {
 	a := &app{
 		Process: process, stderr: &spool{out: process.Streams.ErrOut}, connection: genericclioptions.NewConfigFlags(false),
-		output: newChoice("", "json", "yaml"), logFormat: newChoice("text", "text", "json"),
+		output: newChoice("", outputJSON, outputYAML, outputWide, outputCSV, outputHTML), logFormat: newChoice("text", "text", "json"),
 	}
 	// oc runs kubectl's plugins under their own name. A shell leaves the name of what it ran in $_.
 	callers := []string{process.Args[0], process.Getenv("KUBECTL_PATH"), process.Getenv("_")}
@@ -123,6 +123,9 @@ func (a *app) newRoot() *cobra.Command {
 	root.SetOut(a.Streams.Out)
 	root.SetErr(a.Streams.ErrOut)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if before, _, known := inPlaceOf(cmd.Flags().Arg(0)); known && len(before) > 0 && !cmd.HasParent() {
+			return fmt.Errorf("%w; did you mean the command %q?", err, before[0])
+		}
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -135,13 +138,13 @@ func (a *app) newRoot() *cobra.Command {
 	shared := flagSections{}
 	a.connection.AddFlags(shared.in(sectionConnection))
 	general := shared.in(sectionGeneral)
-	general.VarP(&a.output, "output", "o", "Print the report as `json|yaml`")
+	general.VarP(&a.output, "output", "o", "Print the report as `json|yaml|wide|csv|html`: wide names every VM, csv has a row for each VM and opened PDB, and html is a page for a change ticket")
 	general.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
 	general.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
 	general.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
 	shared.addTo(root.PersistentFlags())
 
-	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newVersionCommand())
+	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newShowCommand(), a.newStatusCommand(), a.newVersionCommand())
 	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) { cmd.Print(a.help(cmd)) })
 	a.installCompletion(root)
 	return root

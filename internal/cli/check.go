@@ -5,7 +5,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
-	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -29,7 +28,7 @@ could not. It only reads. It exits with 3 if any node is blocked.`,
 				return err
 			}
 			values.dryRun.value = "client"
-			return a.present(cmd.Context(), render.Check, values, func(e engine.Engine) (*report.Report, error) {
+			return a.present(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
 				return e.Check(cmd.Context(), nodes, a.options)
 			})
 		},

@@ -27,7 +27,9 @@ func (a *app) installCompletion(root *cobra.Command) {
 			case *choice:
 				words = value.allowed
 			case parsed:
-				words = value.suggestions
+				if words = value.suggestions; value.files {
+					return
+				}
 			default:
 				return
 			}

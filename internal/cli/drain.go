@@ -3,18 +3,17 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
-	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 func (a *app) newDrainCommand() *cobra.Command {
 	values := newFlagValues(&a.options)
+	var version bool
 	cmd := &cobra.Command{
 		Use:   "vmdrain (NODE... | -l SELECTOR)",
 		Short: "Empty a node that runs KubeVirt virtual machines",
@@ -29,17 +28,24 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 		Example: a.examples(
 			"See what a drain would do", "n1 --dry-run",
 			"Drain a node, and put it back in service afterwards", "n1", "", "restore n1",
-			"Let VMs that cannot migrate be rebooted elsewhere, or else stopped", "n1 --unmovable=restart,stop",
+			"Let the VMs of one namespace be stopped if they cannot migrate", "n1 --stop-vm='dev/*'",
+			"Save a plan, and later do no more harm than it names", "n1 --dry-run -o json > plan.json", "", "n1 --approved=plan.json",
 			"Plan from a must-gather, with no cluster", "n1 -f must-gather/",
 		),
 		Args:                       cobra.ArbitraryArgs,
 		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if version {
+				return a.printVersion(cmd.Context())
+			}
 			nodes, err := values.parse(args)
+			if errors.Is(err, errNamesAndSelector) {
+				err = a.withMeant(cmd, err)
+			}
 			if err := cmp.Or(err, checkDrain(cmd, args, values)); err != nil {
 				return err
 			}
-			return a.present(cmd.Context(), render.Drain, values, func(e engine.Engine) (*report.Report, error) {
+			return a.present(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
 				run := e.Drain
 				if values.dryRun.value == "server" {
 					run = e.Rehearse
@@ -47,11 +53,12 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 					run = e.Plan
 				}
 				r, err := run(cmd.Context(), nodes, a.options)
-				return suggestCommand(cmd, r, err)
+				return engine.Conclude(r, a.suggestCommand(cmd, err))
 			})
 		},
 	}
 	values.addDryRun("Only print the plan. The default, client, only reads; server also checks the permissions and sends each request as a dry run", "client", "server")
+	values.in(sectionGeneral).BoolVar(&version, "version", false, "Print the version")
 	values.addFiles()
 	values.addDrain()
 	values.addTo(cmd.Flags())
@@ -69,14 +76,4 @@ func checkDrain(cmd *cobra.Command, args []string, values *flagValues) error {
 		return errors.New("write --dry-run=server, with an equals sign; or node/server for a node of that name")
 	}
 	return nil
-}
-
-// suggestCommand improves the error for a "node" that looks like a mistyped command.
-func suggestCommand(cmd *cobra.Command, r *report.Report, err error) (*report.Report, error) {
-	if unknown, ok := errors.AsType[engine.UnknownNodeError](err); ok {
-		if commands := cmd.SuggestionsFor(string(unknown)); len(commands) > 0 {
-			return engine.Conclude(r, fmt.Errorf("%w; did you mean the command %q?", err, commands[0]))
-		}
-	}
-	return r, err
 }

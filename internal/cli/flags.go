@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ type flagValues struct {
 
 	selector         labels.Selector
 	files            []string
+	approved         string
 	dryRun           choice
 	relax, cordon    choice
 	ignoreDaemonSets bool
@@ -63,6 +65,10 @@ func (v *flagValues) addConsent() {
 	vms := v.in(sectionVMs)
 	vms.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
 		"What may be done to a VM that cannot live-migrate: `restart,stop`. With both, it is restarted if it fits elsewhere")
+	vms.Var(namesInto(&o.RestartVMs), "restart-vm", "Let the VM `NS/NAME` be rebooted on another node if it cannot live-migrate; * matches as in a shell; repeatable")
+	vms.Var(namesInto(&o.StopVMs), "stop-vm", "Let the VM `NS/NAME` be stopped until the restore if it cannot move; * matches as in a shell; repeatable")
+	vms.Var(countInto(&o.MaxShutdowns), "max-shutdowns", "Refuse if more than `N` VMs would be restarted or stopped, over the whole run or roll")
+	v.in(sectionGeneral).Var(pathInto(&v.approved), "approved", "Shut down no VM and open no PDB beyond the plan that -o json saved in this `file`; it grants nothing")
 	vms.Var(namesInto(&o.DiscardVMs), "discard-vm", "Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
 	vms.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
 	vms.Var(selectorInto(&o.TargetSelector), "target-selector", "Let only the nodes that match this `selector` receive migrations")
@@ -76,6 +82,7 @@ func (v *flagValues) addConsent() {
 	pods.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
 	pods.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
 	pods.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
+	pods.Var(wordsInto(&o.ExpendableNamespaces), "expendable-namespaces", "Apply --force and --delete-emptydir-data to the namespaces that match `GLOB,...` alone")
 	pods.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets, "Leave the pods of DaemonSets running; if false, they block the drain")
 	pods.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
 	pods.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
@@ -131,6 +138,19 @@ func (v *flagValues) complete() error {
 	return nil
 }
 
+func (v *flagValues) readApproved(stdin io.Reader) (err error) {
+	if v.approved == "" {
+		return nil
+	}
+	if v.options.Approved, err = engine.ReadReport(v.approved, stdin); err != nil {
+		return fmt.Errorf("--approved: %w", err)
+	}
+	if err := plan.CheckPlan(v.options.Approved); err != nil {
+		return fmt.Errorf("--approved: %s: %w", v.approved, err)
+	}
+	return nil
+}
+
 // zeroMeansNone is for the options in which zero would mean the default.
 func zeroMeansNone[T ~int64](value T) T {
 	if value == 0 {
@@ -140,6 +160,8 @@ func zeroMeansNone[T ~int64](value T) T {
 }
 
 func (v *flagValues) isDryRun() bool { return v.dryRun.value != "none" || len(v.files) > 0 }
+
+var errNamesAndSelector = errors.New("name the nodes or give --selector, not both")
 
 // parse completes the options, and reads NAME, node/NAME and "node NAME" as kubectl does.
 func (v *flagValues) parse(args []string) (engine.Nodes, error) {
@@ -166,7 +188,7 @@ func (v *flagValues) parse(args []string) (engine.Nodes, error) {
 	}
 	switch {
 	case len(nodes.Names) > 0 && nodes.Selector != nil:
-		return nodes, errors.New("name the nodes or give --selector, not both")
+		return nodes, errNamesAndSelector
 	case len(nodes.Names) == 0 && nodes.Selector == nil:
 		return nodes, errors.New("name a node, or give --selector; see --help")
 	}

@@ -18,11 +18,14 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// textView words a report for people.
-type textView func(*report.Report, render.Style) string
+// The forms that -o takes.
+const outputJSON, outputYAML, outputWide, outputCSV, outputHTML = "json", "yaml", "wide", "csv", "html"
 
 // present does a command's work under a display of its progress, and prints the outcome.
-func (a *app) present(ctx context.Context, view textView, values *flagValues, work func(engine.Engine) (*report.Report, error)) error {
+func (a *app) present(ctx context.Context, values *flagValues, work func(engine.Engine) (*report.Report, error)) error {
+	if err := values.readApproved(a.Streams.In); err != nil {
+		return err
+	}
 	a.invocation.Plan = values.isDryRun()
 	display := a.newDisplay()
 	a.options.OnEvent = display.Show
@@ -39,7 +42,7 @@ func (a *app) present(ctx context.Context, view textView, values *flagValues, wo
 		display.Close()
 		return a.stderr.flush()
 	})
-	return a.finish(ctx, r, err, view)
+	return a.finish(ctx, r, err)
 }
 
 func (a *app) newDisplay() render.Display {
@@ -58,7 +61,7 @@ func (a *app) terminal(w io.Writer) (*os.File, bool) {
 }
 
 func (a *app) style(w io.Writer) render.Style {
-	style := render.Style{Invocation: a.invocation}
+	style := render.Style{Invocation: a.invocation, Wide: a.output.value == outputWide}
 	if file, ok := a.terminal(w); ok {
 		style.Width, _, _ = term.GetSize(int(file.Fd())) // With no size, nothing is wrapped.
 		style.Color = a.Getenv("NO_COLOR") == ""
@@ -67,23 +70,49 @@ func (a *app) style(w io.Writer) render.Style {
 }
 
 // finish prints an outcome and returns its error. Failing to print a success is an error too.
-func (a *app) finish(ctx context.Context, r *report.Report, outcome error, view textView) error {
+func (a *app) finish(ctx context.Context, r *report.Report, outcome error) error {
 	a.reported = true
 	var err error
-	switch {
-	case a.output.value != "":
-		err = printDocument(ctx, a, r)
-	case outcome == nil || len(r.Nodes) > 0 && r.Result != report.Error:
-		err = a.print(ctx, []byte(view(r, a.style(a.Streams.Out))))
+	if a.wantsDocument() || !render.Failed(r) {
+		err = a.printReport(ctx, r)
 	}
 	if outcome == nil && err != nil {
 		outcome, r.Result = fmt.Errorf("printing the report: %w", err), report.Error
 	}
-	if r.Result == report.Error || outcome != nil && len(r.Nodes) == 0 {
+	switch {
+	case render.Failed(r):
 		a.printError(outcome)
-		_ = a.awaitReader(ctx, a.stderr.flush) // There is nowhere else to say it.
+	case outcome != nil && (a.output.value == outputCSV || a.output.value == outputHTML):
+		// That goes to a file, which nobody may open before the window.
+		a.printError(fmt.Errorf("the report says: %w", outcome))
+	default:
+		return outcome
 	}
+	_ = a.awaitReader(ctx, a.stderr.flush) // There is nowhere else to say it.
 	return outcome
+}
+
+func (a *app) wantsDocument() bool {
+	return a.output.value == outputJSON || a.output.value == outputYAML
+}
+
+func (a *app) printReport(ctx context.Context, r *report.Report) error {
+	var text []byte
+	var err error
+	switch a.output.value {
+	case outputJSON, outputYAML:
+		return printDocument(ctx, a, r)
+	case outputCSV:
+		text, err = render.CSV(r)
+	case outputHTML:
+		text, err = render.HTML(r, a.style(a.Streams.Out))
+	default:
+		text = []byte(render.Text(r, a.style(a.Streams.Out)))
+	}
+	if err != nil {
+		return err
+	}
+	return a.print(ctx, text)
 }
 
 func (a *app) printError(err error) {
@@ -100,12 +129,12 @@ func (a *app) printError(err error) {
 
 // document is something that -o can print.
 type document interface {
-	*report.Report | versionInfo
+	*report.Report | *report.Status | versionInfo
 }
 
 func printDocument[T document](ctx context.Context, a *app, value T) error {
 	encode := render.JSON[T]
-	if a.output.value == "yaml" {
+	if a.output.value == outputYAML {
 		encode = render.YAML[T]
 	}
 	text, err := encode(value)

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
-	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -37,7 +36,7 @@ before. It stops at the first failure.`,
 			if err := cmp.Or(err, options.Check()); err != nil {
 				return err
 			}
-			return a.present(cmd.Context(), render.Roll, values, func(e engine.Engine) (*report.Report, error) {
+			return a.present(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
 				return e.Roll(cmd.Context(), nodes, a.options, options)
 			})
 		},

@@ -64,9 +64,9 @@ func TestSuggestedCommandsKeepTheConnectionAndStayPlans(t *testing.T) {
 		for _, words := range suggestions(t, decode(t, run(t, "kubectl-vmdrain "+command+flags))) {
 			got = append(got, strings.Join(words, " "))
 		}
+		again := "kubectl vmdrain " + command + " --context=prod -n shop -o json -f " + example + " -s https://REDACTED@example.com --token=REDACTED"
 		want := []string{
-			"kubectl uncordon n3 --context=prod -s https://REDACTED@example.com --token=REDACTED",
-			"kubectl vmdrain " + command + " --context=prod -n shop -o json -f " + example + " -s https://REDACTED@example.com --token=REDACTED --unmovable=stop",
+			"kubectl uncordon n3 --context=prod -s https://REDACTED@example.com --token=REDACTED", again + " --stop-vm=win/dc01", again + " --unmovable=stop",
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)

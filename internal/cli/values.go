@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,8 @@ type parsed struct {
 	set func(string) error
 	// suggestions are offered for completion.
 	suggestions []string
+	// files is set if names of files are offered instead.
+	files bool
 }
 
 func (p parsed) String() string         { return "" }
@@ -61,6 +64,39 @@ func namesInto(target *[]types.NamespacedName) parsed {
 				return errors.New("must be NAMESPACE/NAME")
 			}
 			*target = append(*target, types.NamespacedName{Namespace: namespace, Name: name})
+		}
+		return nil
+	}}
+}
+
+func wordsInto(target *[]string) parsed {
+	return parsed{set: func(value string) error {
+		for word := range strings.SplitSeq(value, ",") {
+			if word = strings.TrimSpace(word); word == "" || strings.Contains(word, "/") {
+				return errors.New("must be names or patterns, with commas between them")
+			}
+			*target = append(*target, word)
+		}
+		return nil
+	}}
+}
+
+func countInto(target **int) parsed {
+	return parsed{set: func(value string) error {
+		count, err := strconv.Atoi(value)
+		if err != nil || count < 0 {
+			return errors.New("must be a whole number, 0 or more")
+		}
+		*target = &count
+		return nil
+	}}
+}
+
+// pathInto refuses an empty name: a script's unset variable must not turn a safeguard off.
+func pathInto(target *string) parsed {
+	return parsed{files: true, set: func(value string) error {
+		if *target = value; value == "" {
+			return errors.New("must name a file")
 		}
 		return nil
 	}}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 
@@ -19,13 +20,15 @@ func (a *app) newVersionCommand() *cobra.Command {
 		Short:             "Print the version",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			info := versionInfo{Version: a.Version, GoVersion: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-			if a.output.value != "" {
-				return printDocument(cmd.Context(), a, info)
-			}
-			_, err := fmt.Fprintf(a.Streams.Out, "kubectl-vmdrain %s (%s, %s)\n", info.Version, info.GoVersion, info.Platform)
-			return err
-		},
+		RunE:              func(cmd *cobra.Command, _ []string) error { return a.printVersion(cmd.Context()) },
 	}
+}
+
+func (a *app) printVersion(ctx context.Context) error {
+	info := versionInfo{Version: a.Version, GoVersion: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if a.wantsDocument() {
+		return printDocument(ctx, a, info)
+	}
+	_, err := fmt.Fprintf(a.Streams.Out, "kubectl-vmdrain %s (%s, %s)\n", info.Version, info.GoVersion, info.Platform)
+	return err
 }

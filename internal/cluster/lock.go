@@ -23,9 +23,18 @@ const (
 // LockName returns the name of the Lease that locks a node.
 func LockName(node string) string { return "vmdrain-" + node }
 
+// LockHolder names the live run that holds a node's lock, and says what for. Both are empty if none does.
+func (s *Snapshot) LockHolder(node string) (string, LockPurpose) {
+	lease := s.Leases.Get(corev1.NamespaceNodeLease, LockName(node))
+	if lease == nil || lease.Spec.RenewTime == nil ||
+		s.Now.Sub(lease.Spec.RenewTime.Time) >= time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second {
+		return "", ""
+	}
+	return ptr.Deref(lease.Spec.HolderIdentity, ""), LockPurpose(lease.Labels[LockLabel])
+}
+
 // Draining reports whether a live drain holds a node's lock.
 func (s *Snapshot) Draining(node string) bool {
-	lease := s.Leases.Get(corev1.NamespaceNodeLease, LockName(node))
-	return lease != nil && lease.Labels[LockLabel] == string(LockDrain) && lease.Spec.RenewTime != nil &&
-		s.Now.Sub(lease.Spec.RenewTime.Time) < time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+	_, purpose := s.LockHolder(node)
+	return purpose == LockDrain
 }

@@ -17,14 +17,19 @@ import (
 
 // away returns the VMs that have left the node, if they are to be brought back.
 func (n *nodeRestore) away(s *cluster.Snapshot) []*plan.VM {
-	record := undo.OfNode(s, n.name)
-	if record == nil || !n.choice.BringBack {
+	node := s.Node(n.name)
+	if node == nil || !n.choice.BringBack {
 		return nil
 	}
-	return plan.New(s, n.options, plan.Hints{}).BringBack(s.Node(n.name), record, n.choice)
+	return plan.New(s, n.options, plan.Hints{}).BringBack(node, n.choice)
 }
 
 func (n *nodeRestore) findAway(s *cluster.Snapshot) (changes []change) {
+	if node := s.Node(n.name); node != nil && n.choice.BringBack {
+		if _, unreadable := undo.ReadAway(node); unreadable != nil {
+			changes = append(changes, change{warning: "the VMs that an earlier restore left elsewhere stay there: " + unreadable.Error()})
+		}
+	}
 	for _, vm := range n.away(s) {
 		c := change{Object: vm.Ref(), effect: "migrated home from " + vm.From}
 		if vm.Action == report.VMBlocked {
@@ -35,8 +40,7 @@ func (n *nodeRestore) findAway(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-// canBringBack holds the node up while it can take no VM at all. To go on would
-// drop the record, and with it the list of the VMs that belong here.
+// canBringBack holds the node up while it can take no VM at all.
 func (n *nodeRestore) canBringBack(s *cluster.Snapshot) bool {
 	node := s.Node(n.name)
 	switch {
@@ -72,17 +76,18 @@ func (n *nodeRestore) noteMoves(s *cluster.Snapshot, holds []reconcile.Hold) {
 	if n.Holds = holds; !n.choice.BringBack {
 		return
 	}
-	var toMove int64
+	var left []*plan.VM
 	for _, r := range n.requests {
 		switch vmi := s.VMIOf(r.From); {
 		case vmi != nil && vmi.Status.NodeName == n.name:
 		case len(holds) == 0: // A KubeVirt whose version says nothing may ignore the selector.
 			n.retract(kindAway, r.VM(), "VM "+r.VM().String()+" did not end up on "+n.name)
 		case vmi != nil:
-			toMove += cluster.GuestMemory(vmi)
+			left = append(left, &plan.VM{VM: report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate}, From: vmi.Status.NodeName, VMI: vmi})
 		}
 	}
+	rest, _ := plan.TimeRestore(s, n.options, nil, left)
 	n.progress = report.Progress{
-		Stage: "Bringing VMs back", VMs: report.Count{Done: len(n.requests) - len(holds), Total: len(n.requests)}, Estimate: n.pace.estimate(toMove, s.Now),
+		Stage: "Bringing VMs back", VMs: report.Count{Done: len(n.requests) - len(holds), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
 	}
 }

@@ -30,14 +30,17 @@ type drain struct {
 	nodes    []*nodeDrain
 	hints    plan.Hints
 	migrator *migration.Migrator
+	// planned is the report of the first plan.
+	planned *report.Report
 }
 
 // nodeDrain is one node's part in a drain.
 type nodeDrain struct {
 	*nodeTask
-	power   *power.Manager
-	evictor *eviction.Evictor
-	journal journal
+	power     *power.Manager
+	evictor   *eviction.Evictor
+	journal   journal
+	readiness *readiness
 	// plan is that of the step in hand.
 	plan *plan.Node
 
@@ -48,26 +51,25 @@ type nodeDrain struct {
 	unrestored               []report.Finding
 }
 
-// newDrain sends VMs to the preferred nodes where it can.
-func (w *worker) newDrain(names, prefer []string) *drain {
-	d := &drain{worker: w, names: names, migrator: migration.NewMigrator(w.client, w.options, w.log), hints: plan.Hints{
-		Prefer: prefer, Migrating: sets.New[types.UID](), Returned: sets.New[types.UID](),
-		Respected: sets.New[types.NamespacedName](), Interrupted: sets.New[types.NamespacedName](),
-	}}
+// newDrain takes the hints that a roll has for it: Prefer and Down.
+func (w *worker) newDrain(names []string, hints plan.Hints) *drain {
+	hints.Migrating, hints.Returned = sets.New[types.UID](), sets.New[types.UID]()
+	hints.Respected, hints.Interrupted = sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
+	d := &drain{worker: w, names: names, migrator: migration.NewMigrator(w.client, w.options, w.log), hints: hints}
 	for _, name := range names {
 		n := &nodeDrain{
 			nodeTask: w.newTask(name), cordonDue: !w.options.CordonAfterMigration,
 			power: power.NewManager(name, w.client, w.log), evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
-		n.journal = newJournal(name, n.log)
+		n.journal, n.readiness = newJournal(name, n.log), n.newReadiness(n.journal.warn)
 		d.nodes = append(d.nodes, n)
 	}
 	return d
 }
 
 // drain empties nodes, which must be locked.
-func (s *session) drain(ctx context.Context, names, prefer []string) (*report.Report, error) {
-	d := s.newDrain(names, prefer)
+func (s *session) drain(ctx context.Context, names []string, hints plan.Hints) (*report.Report, error) {
+	d := s.newDrain(names, hints)
 	d.closeBudgets(ctx)
 	snapshot, nodes, err := s.planDrain(ctx, names, d.hints)
 	if err != nil && slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.unrestored) > 0 }) {
@@ -97,6 +99,7 @@ func (s *session) drain(ctx context.Context, names, prefer []string) (*report.Re
 // look takes the first plan, and reports whether the drain ends with it.
 func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.Report, refused bool) {
 	planned = plan.Report(s, nodes)
+	d.planned = planned
 	d.adopt(s, nodes)
 	d.hints.Respect(nodes)
 	for i, n := range d.nodes {
@@ -194,9 +197,14 @@ func (d *drain) tidyMigrations(ctx context.Context, cause error) {
 
 func (d *drain) report(s *cluster.Snapshot) *report.Report {
 	r := plan.NewReport(report.Drained)
-	r.Warnings = append(r.Warnings, s.Warnings...)
-	for _, n := range d.nodes {
+	if r.Warnings = append(r.Warnings, s.Warnings...); d.planned != nil {
+		r.Estimate, r.Memory = d.planned.Estimate, plan.MemoryAfter(d.planned.Memory, s)
+	}
+	for i, n := range d.nodes {
 		node := n.journal.report(s)
+		if node.Timeline = n.timeline.close(); d.planned != nil {
+			node.Estimate, node.InMaintenance = d.planned.Nodes[i].Estimate, d.planned.Nodes[i].InMaintenance
+		}
 		if node.Result, node.Unrestored = report.Drained, n.unrestored; !n.drained {
 			node.Result, node.Remaining = report.Incomplete, n.journal.remaining(n.Holds)
 		}

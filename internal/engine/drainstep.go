@@ -58,7 +58,7 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 	default:
 		d.phase("Verifying", func(n *nodeDrain) []reconcile.Hold { return n.verify(ctx, s) })
 	}
-	d.tally(s)
+	d.tally()
 }
 
 // phase does one part of a step on every node, and reports whether that holds any of them up.
@@ -90,10 +90,11 @@ func (d *drain) adopt(s *cluster.Snapshot, nodes []*plan.Node) {
 	}
 }
 
-func (d *drain) tally(s *cluster.Snapshot) {
+func (d *drain) tally() {
 	nodes := report.Count{Total: len(d.nodes)}
 	for _, n := range d.nodes {
-		if n.progress = n.journal.progress(n.progress.Stage, s.Now); n.progress.VMs.Done+n.progress.Pods.Done == n.progress.VMs.Total+n.progress.Pods.Total {
+		n.timeline.enter(n.stage())
+		if n.progress = n.journal.progress(n.progress.Stage, duration(n.plan.Left())); n.progress.VMs.Done+n.progress.Pods.Done == n.progress.VMs.Total+n.progress.Pods.Total {
 			nodes.Done++
 		}
 	}
@@ -102,6 +103,19 @@ func (d *drain) tally(s *cluster.Snapshot) {
 			n.log = n.log.Counting(nodes)
 		}
 	}
+}
+
+// stage returns what is being done on the node, or "" if it only waits for the others.
+func (n *nodeDrain) stage() report.Stage {
+	switch {
+	case !slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.State != reconcile.Queued && h.Kind != report.KindNode }):
+		return ""
+	case n.migrating():
+		return report.StageMigrate
+	case slices.ContainsFunc(n.plan.VMs, func(vm *plan.VM) bool { return !vm.Done }):
+		return report.StageShutDown
+	}
+	return report.StageEvict
 }
 
 // nextToEvict returns the first node that has a pod of the first wave, which is the order in which
@@ -129,7 +143,7 @@ func (d *drain) stepPods(ctx context.Context, s *cluster.Snapshot, evicting *nod
 	return d.phase(stage, func(n *nodeDrain) []reconcile.Hold {
 		result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool { return n == evicting && pod.Wave == wave && !attached })
 		for _, r := range result.Relaxed {
-			ref := report.Object{Kind: report.KindBudget, Namespace: r.Budget.Namespace, Name: r.Budget.Name}
+			ref := r.Budget.Ref()
 			n.journal.opened.Insert(ref)
 			n.announce(ctx, s, "BudgetRelaxed", "opened PodDisruptionBudget %s to evict %s: %s", ref, r.Pod, r.Budget.Message)
 		}

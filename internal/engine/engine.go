@@ -5,6 +5,9 @@ package engine
 import (
 	"context"
 	"io"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
@@ -25,16 +28,18 @@ type Engine struct {
 
 // Plan reports what Drain would do, using reads only.
 func (e Engine) Plan(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.planWith(ctx, nodes, options, (*plan.Planner).Plan)
+	return e.planWith(ctx, report.CommandDrain, nodes, options, (*plan.Planner).Plan)
 }
 
 // Check is Plan for each of the nodes on its own.
 func (e Engine) Check(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.planWith(ctx, nodes, options, (*plan.Planner).Check)
+	return e.planWith(ctx, report.CommandCheck, nodes, options, (*plan.Planner).Check)
 }
 
-func (e Engine) planWith(ctx context.Context, nodes Nodes, options plan.Options, method func(*plan.Planner, ...string) *report.Report) (*report.Report, error) {
-	return e.dryRun().run(ctx, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+func (e Engine) planWith(
+	ctx context.Context, command report.Command, nodes Nodes, options plan.Options, method func(*plan.Planner, ...string) *report.Report,
+) (*report.Report, error) {
+	return e.dryRun().run(ctx, command, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
 		return s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
 			return blockOnUnreadable(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
 		})
@@ -43,32 +48,32 @@ func (e Engine) planWith(ctx context.Context, nodes Nodes, options plan.Options,
 
 // Rehearse is Plan, with the permissions checked and the requests sent as dry runs.
 func (e Engine) Rehearse(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.dryRun().run(ctx, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandDrain, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
 		return s.rehearse(ctx, names)
 	})
 }
 
 // Drain empties nodes. A nil error means that they are safe to reboot.
 func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.run(ctx, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, cluster.LockDrain, names...); err != nil {
+	return e.run(ctx, report.CommandDrain, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockDrain}, names...); err != nil {
 			return nil, err
 		}
-		return s.drain(ctx, names, nil)
+		return s.drain(ctx, names, plan.Hints{Down: sets.New[report.Object]()})
 	})
 }
 
 // PlanRestore reports what Restore would do, using reads only.
 func (e Engine) PlanRestore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
-	return e.dryRun().run(ctx, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
 		return s.newRestore(names, choice).outstanding(s.client.Snapshot()), nil
 	})
 }
 
 // Restore ends the maintenance of nodes. One that fails does not keep the others out of service.
 func (e Engine) Restore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
-	return e.run(ctx, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, cluster.LockRestore, names...); err != nil {
+	return e.run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
+		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
 			return nil, err
 		}
 		return s.restore(ctx, names, choice)
@@ -82,12 +87,12 @@ func (e Engine) dryRun() Engine {
 
 // run is the frame of every use case: read the cluster, find the nodes, work, and finish the report.
 func (e Engine) run(
-	ctx context.Context, options plan.Options,
+	ctx context.Context, command report.Command, options plan.Options,
 	resolve func(*cluster.Snapshot) ([]string, error), work func(*session, []string) (*report.Report, error),
 ) (r *report.Report, err error) {
 	defer func() {
 		r, err = Conclude(r, err)
-		r.DryRun = e.Invocation.Plan
+		r.Command, r.DryRun = command, e.Invocation.Plan
 		wordReport(e.Invocation, r)
 	}()
 	s, err := e.open(ctx, options)
@@ -95,9 +100,16 @@ func (e Engine) run(
 		return nil, err
 	}
 	defer s.close(ctx)
-	names, err := resolve(s.source.Snapshot())
+	before := s.source.Snapshot()
+	names, err := resolve(before)
+	if err == nil {
+		err = s.options.CheckAgainst(before, names)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return work(s, names)
+	if r, err = work(s, names); r != nil && !e.Invocation.Plan {
+		r.User, r.Period = s.user, period(s.origin, time.Now())
+	}
+	return r, err
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -46,6 +47,10 @@ func (c *fakeCluster) Check(...string) error {
 func (c *fakeCluster) Since(string) metav1.Time { return metav1.NewTime(fixture.Now()) }
 func (c *fakeCluster) Release(context.Context)  {}
 
+func (c *fakeCluster) WhileHeld(ctx context.Context, _ string) (context.Context, context.CancelFunc) {
+	return context.WithCancel(ctx)
+}
+
 func (c *fakeCluster) WithShutdowns(_ context.Context, work func(func() error) error) error {
 	return work(func() error { return nil })
 }
@@ -55,12 +60,12 @@ func (c *fakeCluster) worker() *worker {
 	if err != nil {
 		c.Fatal(err)
 	}
-	return &worker{client: c.Cluster, locks: c, options: &options, log: reconcile.NewLog(nil), user: "admin"}
+	return &worker{client: c.Cluster, locks: c, options: &options, log: reconcile.NewLog(nil), user: "admin", origin: time.Now()}
 }
 
 func (c *fakeCluster) drain(ctx context.Context, names ...string) (*report.Report, error) {
 	c.Helper()
-	d := c.worker().newDrain(names, nil)
+	d := c.worker().newDrain(names, plan.Hints{Down: sets.New[report.Object]()})
 	if planned, refused := d.look(c.Snapshot(), d.plan(c.Snapshot())); refused {
 		c.Fatalf("the drain is refused: %+v", planned.Nodes)
 	}

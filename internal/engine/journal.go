@@ -11,7 +11,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -34,8 +36,17 @@ type journal struct {
 	lost []reconcile.Hold
 	// atRisk are the VMs last seen where a failure loses the guest.
 	atRisk map[report.Object]bool
+	// turns say when each VM's turn came and ended.
+	turns map[report.Object]turn
+}
 
-	pace pace
+// turn is the time in which a VM left.
+type turn struct {
+	// from follows the clock until something has begun, since a request is made in the step that last saw the VM idle.
+	from, to time.Time
+	begun    bool
+	// estimate is that of the first plan.
+	estimate float64
 }
 
 // entries is a map that remembers the order in which its keys came.
@@ -63,7 +74,7 @@ func (e *entries[K, V]) all() []V {
 }
 
 func newJournal(node string, log reconcile.Log) journal {
-	return journal{node: node, log: log, opened: sets.New[report.Object](), atRisk: map[report.Object]bool{}}
+	return journal{node: node, log: log, opened: sets.New[report.Object](), atRisk: map[report.Object]bool{}, turns: map[report.Object]turn{}}
 }
 
 func (j *journal) warn(text string) { j.warnings = appendNew(j.warnings, text) }
@@ -100,6 +111,7 @@ func (j *journal) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 		if vm.VMI != nil {
 			j.atRisk[vm.Ref()] = migration.AtRisk(vm.VMI)
 		}
+		j.time(s, vm)
 		known := j.vms.values[vm.Ref()]
 		// What a VM waits for says less than the decision that led there.
 		same := known != nil && known.Action == vm.Action && (vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
@@ -116,9 +128,22 @@ func (j *journal) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 	}
 }
 
+func (j *journal) time(s *cluster.Snapshot, vm *plan.VM) {
+	t, known := j.turns[vm.Ref()]
+	if !known {
+		t.from, t.estimate = time.Now(), vm.EstimatedSeconds
+	}
+	if t.begun = t.begun || vm.Underway || s.ActiveMigration(vm.VMI) != nil; !t.begun {
+		t.from = time.Now()
+	}
+	j.turns[vm.Ref()] = t
+}
+
 // depart notes what became of a VM that is no longer on the node.
 func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
-	vm.Done, vm.Target = true, ""
+	t := j.turns[vm.Ref()]
+	t.to = time.Now()
+	vm.Done, vm.Target, j.turns[vm.Ref()] = true, "", t
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	if vmi != nil && !vmi.IsFinal() {
 		vm.Target = vmi.Status.NodeName
@@ -172,26 +197,21 @@ func (j *journal) updatePods(n *plan.Node, evicted func(types.UID) bool) {
 	}
 }
 
-func (j *journal) progress(stage string, now time.Time) report.Progress {
-	p := report.Progress{Stage: stage}
+func (j *journal) progress(stage string, left time.Duration) report.Progress {
+	p := report.Progress{Stage: stage, Estimate: left}
 	tally := func(count *report.Count, done bool) {
 		if count.Total++; done {
 			count.Done++
 		}
 	}
-	var toMove int64
 	for _, vm := range j.vms.all() {
 		tally(&p.VMs, vm.Done)
-		if vm.Action == report.VMMigrate && !vm.Done {
-			toMove += vm.MemoryBytes
-		}
 	}
 	for _, pod := range j.pods.all() {
 		if pod.Action != report.PodSkip {
 			tally(&p.Pods, pod.Done)
 		}
 	}
-	p.Estimate = j.pace.estimate(toMove, now)
 	return p
 }
 
@@ -206,6 +226,13 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 	for _, vm := range j.vms.all() {
 		// Others have their successor under another name, or elsewhere.
 		vm.Off = !s.Runs(vm.Namespace, vm.Name) && !vm.Moves() && (vm.Action == report.VMStop || !vm.Replicated())
+		t := j.turns[vm.Ref()]
+		if vm.EstimatedSeconds = t.estimate; vm.Done && !t.to.IsZero() {
+			vm.Period, vm.Seconds = period(t.from, t.to), estimate.Round(t.to.Sub(t.from).Seconds())
+		}
+		if vm.Action != report.VMBlocked && vm.Reason != report.ReasonMigrationFailed {
+			vm.Ways = remedy.List{} // It is too late for another way.
+		}
 		n.VMs = append(n.VMs, vm.VM)
 	}
 	for _, pod := range j.pods.all() {

@@ -14,18 +14,24 @@ func wordFindings(in remedy.Invocation, findings []report.Finding) {
 
 // wordReport fills in every Remedy of a report.
 func wordReport(in remedy.Invocation, r *report.Report) {
+	eachWhy(r, func(why *report.Why) { word(in, why) })
+}
+
+func eachWhy(r *report.Report, visit func(*report.Why)) {
 	for _, n := range r.Nodes {
 		for _, findings := range [][]report.Finding{n.Blockers, n.Remaining, n.Undone, n.Unrestored} {
-			wordFindings(in, findings)
+			for i := range findings {
+				visit(&findings[i].Why)
+			}
 		}
 		for i := range n.VMs {
-			word(in, &n.VMs[i].Why)
+			visit(&n.VMs[i].Why)
 		}
 		for i := range n.Pods {
-			word(in, &n.Pods[i].Why)
+			visit(&n.Pods[i].Why)
 		}
 		for i := range n.Budgets {
-			word(in, &n.Budgets[i].Why)
+			visit(&n.Budgets[i].Why)
 		}
 	}
 }

@@ -43,7 +43,9 @@ type nodeRestore struct {
 	requests []migration.Request
 	// withdrawn are the VMIs whose handover has been dealt with.
 	withdrawn sets.Set[types.UID]
-	pace      pace
+	readiness *readiness
+	// order is that of the step in hand.
+	order startOrder
 	// done is set once nothing holds the node.
 	done bool
 	// err is why the node's part has ended early.
@@ -53,10 +55,12 @@ type nodeRestore struct {
 func (w *worker) newRestore(names []string, choice plan.RestoreOptions) *restore {
 	r := &restore{worker: w, migrator: migration.NewMigrator(w.client, w.options, w.log)}
 	for _, name := range names {
-		r.nodes = append(r.nodes, &nodeRestore{
+		n := &nodeRestore{
 			nodeTask: w.newTask(name), choice: choice, found: map[changeName][]change{}, withdrawn: sets.New[types.UID](),
 			migrator: r.migrator, power: power.NewManager(name, w.client, w.log), evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
-		})
+		}
+		n.readiness = n.newReadiness(func(warning string) { n.warnings = appendNew(n.warnings, warning) })
+		r.nodes = append(r.nodes, n)
 	}
 	return r
 }
@@ -76,8 +80,12 @@ func (s *session) restore(ctx context.Context, names []string, choice plan.Resto
 // outstanding reports what the restore would do.
 func (r *restore) outstanding(s *cluster.Snapshot) *report.Report {
 	result := plan.NewReport(report.Restored)
+	var allDown []*cluster.VM
+	var allAway []*plan.VM
 	for _, n := range r.nodes {
-		node := plan.NewNodeReport(n.name, report.Restored)
+		node, down, away := plan.NewNodeReport(n.name, report.Restored), undo.DownVMs(s, n.name), n.away(s)
+		node.Estimate, node.Timeline = plan.TimeRestore(s, r.options, down, away)
+		allDown, allAway = append(allDown, down...), append(allAway, away...)
 		for _, kind := range changeKinds() {
 			for _, c := range kind.find(n, s) {
 				c.addTo(&node)
@@ -88,6 +96,7 @@ func (r *restore) outstanding(s *cluster.Snapshot) *report.Report {
 		}
 		result.Nodes = append(result.Nodes, node)
 	}
+	result.Estimate, _ = plan.TimeRestore(s, r.options, allDown, allAway)
 	return result
 }
 
@@ -140,6 +149,7 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRestore) error {
 	var ready []*nodeRestore
 	var requests []migration.Request
+	order := orderStarts(s, nodes)
 	for _, n := range nodes {
 		if n.done {
 			continue
@@ -147,7 +157,8 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		n.Holds = nil
+		n.Holds, n.order = nil, order
+		n.timeline.enter(report.StageRestore)
 		if err := r.locks.Check(n.name); err == nil {
 			n.undo(ctx, s)
 		} else if n.err = n.awaitLock(err); n.err != nil {
@@ -159,13 +170,25 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 	}
 	moving := r.migrator.Serve(ctx, s, requests)
 	for _, n := range ready {
-		if n.noteMoves(s, moving.Holds[n.name]); len(n.Holds) == 0 && undo.OfNode(s, n.name) != nil {
+		if n.noteMoves(s, moving.Holds[n.name]); len(n.Holds) == 0 && n.hasRecord(s) {
 			n.warn(leftOff(s, n.name)...)
-			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) { undo.Drop(node) })
+			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) { undo.Finish(s, node) })
 		}
-		n.done = len(n.Holds) == 0
+		if n.done = len(n.Holds) == 0; n.done {
+			n.timeline.close()
+		}
 	}
 	return nil
+}
+
+// hasRecord reports whether the node has a record to drop, or a list of VMs that are now home.
+func (n *nodeRestore) hasRecord(s *cluster.Snapshot) bool {
+	node := s.Node(n.name)
+	if node == nil || !n.choice.BringBack {
+		return undo.OfNode(s, n.name) != nil
+	}
+	list, _ := undo.ReadAway(node)
+	return list != nil || undo.OfNode(s, n.name) != nil
 }
 
 // undo lets no kind of change wait for an earlier one that it does not need: closing a
@@ -205,7 +228,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 		n.warn(err.Error())
 	}
 	node := plan.NewNodeReport(n.name, report.Restored)
-	if node.Unrestored = unclosed; n.err != nil || len(unclosed) > 0 {
+	if node.Timeline, node.Unrestored = n.timeline.close(), unclosed; n.err != nil || len(unclosed) > 0 {
 		node.Result = report.Incomplete
 	}
 	for _, hold := range n.Holds {
@@ -240,7 +263,7 @@ func (n *nodeRestore) isOutstanding(s *cluster.Snapshot, kind changeKind, object
 		object.Kind != report.KindNode && slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == object })
 }
 
-// args are those of a suggested restore. Without --bring-back it would forget where the VMs belong.
+// args are those of a suggested restore. It goes on with what this one was asked to do.
 func (n *nodeRestore) args(flags ...string) []string {
 	args := []string{n.name}
 	if n.choice.BringBack {

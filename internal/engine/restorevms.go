@@ -3,8 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -18,6 +20,9 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 			c.effect, c.obstacle = "started, with "+record.Strategy.Original.String(), record.Resume(vm.DeepCopy())
 		}
 		changes = append(changes, c)
+		if _, err := plan.Order(vm, nil); err != nil {
+			changes = append(changes, change{warning: fmt.Sprintf("VM %s starts with those of order 0: %v", c.Object, err)})
+		}
 	}
 	for _, warning := range leftOff(s, n.name) {
 		changes = append(changes, change{warning: warning})
@@ -28,9 +33,10 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
 	node, component := s.Node(n.name), s.KubeVirtDown()
 	for _, vm := range undo.DownVMs(s, n.name) {
-		var hold reconcile.Hold
 		var noNode bool
+		hold, waits := n.order.mustWait(s, vm)
 		switch {
+		case waits:
 		case !n.mayWork(ctx):
 			hold = notBegun(reconcile.Ref(report.KindVM, vm))
 		case component == "":

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -56,22 +59,26 @@ func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, rol
 		return Conclude(nil, err)
 	}
 	e.Invocation.Plan = roll.DryRun
-	return e.run(ctx, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+	return e.run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
 		planned, err := s.planRoll(ctx, names, roll)
+		if !roll.DryRun {
+			s.user = s.live.User(ctx)
+		}
 		if err != nil || planned.Result == report.Blocked || roll.DryRun {
 			return planned, err
 		}
 		todo, result := make([]string, len(planned.Nodes)), plan.NewReport(report.Restored)
-		result.Warnings, result.Nodes = planned.Warnings, slices.Clone(planned.Nodes)
+		result.Warnings, result.Nodes, result.Estimate, result.Memory = planned.Warnings, slices.Clone(planned.Nodes), planned.Estimate, planned.Memory
 		for i, n := range planned.Nodes {
-			todo[i] = n.Name
+			todo[i], result.Nodes[i].Timeline = n.Name, nil
 		}
+		down := sets.New[report.Object]()
 		s.log.Planned(report.EventRollPlanned, planned, "rolling "+text.Count(len(todo), "node")+": "+text.Some(todo))
 		for i, name := range todo {
 			log := s.log.For(name).Counting(report.Count{Done: i, Total: len(todo)})
 			log.Say(report.EventStep, reconcile.NodeRef(name), "node %d of %d", i+1, len(todo))
-			n := &nodeRoll{later: todo[i:], roll: roll, result: &result.Nodes[i], warnings: &result.Warnings}
-			if err := n.run(ctx, e, options, log); err != nil {
+			n := &nodeRoll{later: todo[i:], roll: roll, total: len(names), down: down, result: &result.Nodes[i], whole: result}
+			if err := n.run(ctx, e, s, log); err != nil {
 				n.result.Result = report.Incomplete
 				return result, incomplete(fmt.Errorf("node %s: %w", name, err))
 			}
@@ -87,7 +94,7 @@ func (s *session) planRoll(ctx context.Context, names []string, roll RollOptions
 	var planned []*plan.Node
 	r, err := s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
 		planned = plan.Roll(snapshot, todo, roll.ID, s.options)
-		return blockOnUnreadable(snapshot, plan.Report(snapshot, planned)), nil
+		return blockOnUnreadable(snapshot, plan.RollReport(snapshot, planned, !roll.NoReboot)), nil
 	})
 	if err != nil {
 		return nil, err
@@ -117,7 +124,7 @@ func (s *session) closeLeftOpen(ctx context.Context, nodes []report.Node) error 
 	if len(names) == 0 {
 		return nil
 	}
-	if err := s.lock(ctx, cluster.LockRestore, names...); err != nil {
+	if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockRestore}, names...); err != nil {
 		return err
 	}
 	for i, n := range nodes {

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -19,11 +22,14 @@ type nodeRoll struct {
 	*nodeTask
 	session *session
 	// later are this node and those after it.
-	later  []string
-	roll   RollOptions
+	later []string
+	roll  RollOptions
+	// total counts the roll's nodes, and down has the VMs that it has shut down.
+	total int
+	down  sets.Set[report.Object]
+	// result is this node's part of whole.
 	result *report.Node
-	// warnings are those of the whole roll.
-	warnings *[]string
+	whole  *report.Report
 
 	place *undo.Roll
 	// waited is how much of the settle timeout has been used.
@@ -31,22 +37,30 @@ type nodeRoll struct {
 }
 
 // run holds the node's lock throughout, so that nobody restores it under the command.
-func (n *nodeRoll) run(ctx context.Context, e Engine, options plan.Options, log reconcile.Log) (err error) {
-	if n.session, err = e.open(ctx, options); err != nil {
+func (n *nodeRoll) run(ctx context.Context, e Engine, first *session, log reconcile.Log) (err error) {
+	if n.session, err = e.open(ctx, *first.options); err != nil {
 		return err
 	}
 	defer n.session.close(ctx)
-	n.session.log = log
+	n.session.log, n.session.origin = log, first.origin
 	n.nodeTask = n.session.newTask(n.later[0])
-	if err := n.session.lock(ctx, cluster.LockDrain, n.name); err != nil {
+	note := fmt.Sprintf("node %d of %d of a roll", n.total-len(n.later)+1, n.total)
+	if err := n.session.lock(ctx, kube.Claim{Purpose: cluster.LockDrain, Note: note}, n.name); err != nil {
 		return err
 	}
+	defer func() {
+		n.result.Timeline = append(n.result.Timeline, n.timeline.close()...)
+		n.whole.Memory = plan.MemoryAfter(n.whole.Memory, n.client.Snapshot())
+	}()
 	snapshot := n.client.Snapshot()
 	if snapshot.Node(n.name) == nil {
 		return errDeleted
 	}
 	if n.place = undo.PlaceIn(snapshot.Node(n.name), n.roll.ID); n.place == nil {
 		n.place = baseline(snapshot, n.name, n.roll.ID)
+	}
+	if n.place.Total = n.total; n.place.Stage != undo.StageMaintain {
+		n.timeline.enter(report.StageMaintain)
 	}
 	for _, stage := range []struct {
 		name, next undo.Stage
@@ -64,7 +78,7 @@ func (n *nodeRoll) run(ctx context.Context, e Engine, options plan.Options, log 
 		}
 		n.place.Stage = stage.next
 		if stage.next == undo.StageFinished {
-			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time}
+			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.total}
 		}
 		if err := n.save(ctx); err != nil {
 			return err
@@ -79,12 +93,13 @@ func (n *nodeRoll) maintain(ctx context.Context) error {
 	if err := n.save(ctx); err != nil {
 		return err
 	}
-	drained, err := n.session.drain(ctx, []string{n.name}, plan.Outside(n.client.Snapshot(), n.later))
+	drained, err := n.session.drain(ctx, []string{n.name}, plan.Hints{Prefer: plan.Outside(n.client.Snapshot(), n.later), Down: n.down})
 	if drained, err = Conclude(drained, err); len(drained.Nodes) > 0 {
-		*n.result = drained.Nodes[0]
-		*n.warnings = appendNew(*n.warnings, drained.Warnings...)
+		drained.Nodes[0].Estimate = n.result.Estimate // That has the reboot too.
+		*n.result, n.whole.Warnings = drained.Nodes[0], appendNew(n.whole.Warnings, drained.Warnings...)
 	}
 	if errors.Is(err, ErrBlocked) {
+		n.result.Timeline = nil // It is only a forecast.
 		return errors.New("the cluster has changed, and its drain is now blocked")
 	} else if err != nil {
 		return err
@@ -96,7 +111,14 @@ func (n *nodeRoll) maintain(ctx context.Context) error {
 	n.place.Boot = bootOf(node)
 	n.log.Say(report.EventStep, n.ref(), "drained; running %s", n.roll.Command)
 	n.log.Progress(report.Progress{Stage: "Running " + n.roll.Command[0]}, nil)
-	if err := n.roll.Command.run(ctx, n.name, n.log); err != nil {
+	n.timeline.enter(report.StageMaintain)
+	held, release := n.locks.WhileHeld(ctx, n.name)
+	defer release()
+	err = n.roll.Command.run(held, n.name, n.log)
+	if lost := context.Cause(held); errors.Is(lost, kube.ErrLockLost) {
+		return lost
+	}
+	if err != nil {
 		failure := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
 		if n.options.RestoreOnFailure && ctx.Err() == nil {
 			err = errors.Join(err, n.restore(ctx))

@@ -32,6 +32,8 @@ type session struct {
 	began     time.Time
 	answers   kube.Answers
 	stopWatch func()
+	// pinged is when the server was last known to answer.
+	pinged time.Time
 }
 
 // saved is a source that has nothing more to look up.
@@ -48,7 +50,7 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*session, error
 		return nil, err
 	}
 	s := &session{began: time.Now(), answers: kube.Answers{}}
-	s.options, s.log = &options, reconcile.NewLog(wordEvents(e.Invocation, options.OnEvent))
+	s.origin, s.options, s.log = s.began, &options, reconcile.NewLog(wordEvents(e.Invocation, options.OnEvent))
 	return s, s.prepare(ctx, func(ctx context.Context) (err error) {
 		if len(e.Files) > 0 {
 			snapshot, err := abandonable(ctx, func() (*cluster.Snapshot, error) { return files.Load(ctx, e.Files, e.Stdin) })
@@ -72,7 +74,7 @@ func (s *session) watch(ctx context.Context, node string) error {
 }
 
 // lock begins to watch the cluster, and takes the locks of the nodes.
-func (s *session) lock(ctx context.Context, purpose cluster.LockPurpose, nodes ...string) error {
+func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) error {
 	if err := s.watch(ctx, nodes[0]); err != nil {
 		return err
 	}
@@ -81,12 +83,16 @@ func (s *session) lock(ctx context.Context, purpose cluster.LockPurpose, nodes .
 	}
 	return s.prepare(ctx, func(ctx context.Context) error {
 		s.user = s.live.User(ctx)
-		locks := s.live.NewLocks(s.user)
+		locks := s.live.NewLocks(s.user, claim)
 		s.locks = locks
+		waiting := "locked by %s; waiting to see whether that run is alive"
+		if claim.TakeOver {
+			waiting = "taking it over from %s; waiting for that run to stop"
+		}
 		var waited atomic.Bool
-		err := locks.Acquire(ctx, purpose, nodes, func(node, holder string) {
+		err := locks.Acquire(ctx, nodes, func(node, holder string) {
 			waited.Store(true)
-			s.log.For(node).Say(report.EventWaiting, reconcile.NodeRef(node), "locked by %s; waiting to see whether that run is alive", holder)
+			s.log.For(node).Say(report.EventWaiting, reconcile.NodeRef(node), waiting, holder)
 		})
 		if _, contended := errors.AsType[*kube.LockHeldError](err); contended {
 			return incomplete(err)

@@ -17,7 +17,9 @@ import (
 
 // precedence is what comes before a node's shutdowns. A guest goes down only for a drain that can then be finished.
 type precedence struct {
-	migrating, blocked, earlierNode bool
+	migrating, blocked bool
+	// replacing is set while a replica set has yet to make up for a restart, which leaves no record.
+	replacing bool
 }
 
 func blocked(plans []*plan.Node) bool {
@@ -32,10 +34,16 @@ func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) 
 		return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down until every migration has succeeded"), true
 	case ahead.blocked:
 		return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down while something else blocks the drain"), true
-	case ahead.earlierNode:
+	case ahead.replacing:
 		return notBegun(vm.Ref()), true
+	case vm.Follows != report.Object{}:
+		return follows(vm, vm.Follows), true
 	}
 	return n.power.MustWait(planned, vm)
+}
+
+func follows(vm *plan.VM, other report.Object) reconcile.Hold {
+	return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it goes down after %s", other)
 }
 
 // shutDown restarts and stops those of a node's VMs that may go now, and returns a hold for each that is to.
@@ -49,8 +57,13 @@ func (d *drain) shutDown(ctx context.Context, n *nodeDrain, ahead precedence) (h
 		if !vm.ShutsDown() {
 			continue
 		}
+		rival := slices.IndexFunc(due, func(other *plan.VM) bool {
+			return other.Namespace == vm.Namespace && other.Action == report.VMRestart && vm.Action == report.VMRestart && !urgent(vm)
+		})
 		if hold, waits := n.mustWait(n.plan, vm, ahead); waits {
 			holds = append(holds, hold)
+		} else if rival >= 0 {
+			holds = append(holds, follows(vm, due[rival].Ref()))
 		} else {
 			due = append(due, vm)
 		}
@@ -98,6 +111,7 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 			var waits bool
 			if hold, waits = n.mustWait(fresh, fresh.VMs[i], ahead); !waits {
 				hold = n.requestShutdown(ctx, s, fresh.VMs[i])
+				d.hints.Down.Insert(planned.Ref()) // Even a request that seems to fail may land.
 			}
 		}
 		holds = append(holds, hold)

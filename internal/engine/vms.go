@@ -18,12 +18,13 @@ import (
 func urgent(vm *plan.VM) bool { return vm.ShutsDown() && vm.Threatened() }
 
 // stepVMs migrates from all the nodes at once. Once that is over, it shuts VMs down
-// node by node, as the plan walks their budgets. It reports whether any VM is left.
+// in the plan's turns. It reports whether any VM is left.
 func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 	holds := d.migrate(ctx, s)
 	migrating := slices.ContainsFunc(d.nodes, (*nodeDrain).migrating)
 	plans := d.plans()
 	ahead := precedence{migrating: migrating, blocked: blocked(plans)}
+	ahead.replacing = slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.power.Replacements(s)) > 0 })
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
 	stage := "Shutting down VMs"
@@ -35,9 +36,7 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 		if explain {
 			left = append(left, reconcile.Failures(n.plan.Report().AllBlockers())...)
 		}
-		left = slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s))
-		ahead.earlierNode = ahead.earlierNode || len(left) > 0
-		return left
+		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s))
 	})
 }
 
@@ -113,6 +112,8 @@ func (n *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM)
 		return reconcile.Ending(vm.Ref(), vm.Launcher, s.Now)
 	case !vm.Moves() && vm.VMI != nil && !vm.VMI.IsFinal():
 		return power.Leaving(s, vm.Ref(), vm.VMI)
+	case vm.Awaited && isBack(s, vm.Owner) && n.readiness.pending(s, vm.Owner):
+		return untilReady(vm.Ref())
 	case vm.Action == report.VMRestart && vm.Launcher == nil:
 		return n.power.Revive(ctx, s, vm.Owner)
 	}

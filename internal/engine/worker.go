@@ -30,6 +30,8 @@ type worker struct {
 	options *plan.Options
 	log     reconcile.Log
 	user    string
+	// origin is when the whole run or roll began.
+	origin time.Time
 }
 
 // client is what the steps ask of a live.Cluster.
@@ -48,6 +50,7 @@ type client interface {
 // locks is what the steps ask of kube.Locks.
 type locks interface {
 	Check(nodes ...string) error
+	WhileHeld(ctx context.Context, node string) (context.Context, context.CancelFunc)
 	Since(node string) metav1.Time
 	WithShutdowns(context.Context, func(held func() error) error) error
 	Release(context.Context)
@@ -62,12 +65,13 @@ type nodeTask struct {
 	log      reconcile.Log
 	backoff  *reconcile.Backoff
 	progress report.Progress
+	timeline timeline
 }
 
 func (w *worker) newTask(node string) *nodeTask {
 	return &nodeTask{
 		worker: w, Task: reconcile.Task{Timeout: w.options.Timeout},
-		name: node, log: w.log.For(node), backoff: reconcile.NewBackoff(),
+		name: node, log: w.log.For(node), backoff: reconcile.NewBackoff(), timeline: timeline{origin: w.origin},
 	}
 }
 

@@ -33,7 +33,7 @@ const (
 
 // The states of a Lock that is not safely held.
 var (
-	ErrLockLost  = errors.New("the node's lock was taken over or removed")
+	ErrLockLost  = errors.New("the node's lock was taken over")
 	ErrLockStale = errors.New("the node's lock cannot be renewed")
 	// ErrUnauthorized is final, since nothing else that the run asks for will be granted either.
 	ErrUnauthorized = errors.New("the API server no longer accepts these credentials (Unauthorized), so log in again")
@@ -43,11 +43,13 @@ var (
 type subject struct {
 	name, noun string
 	purpose    cluster.LockPurpose
+	// takeOver is set if a live holder is to be displaced.
+	takeOver bool
 }
 
 // nodeLock is for the work on one node.
-func nodeLock(name string, purpose cluster.LockPurpose) subject {
-	return subject{name: cluster.LockName(name), noun: "node " + name, purpose: purpose}
+func nodeLock(name string, purpose cluster.LockPurpose, takeOver bool) subject {
+	return subject{name: cluster.LockName(name), noun: "node " + name, purpose: purpose, takeOver: takeOver}
 }
 
 // shutdownLock is the right to shut VMs down, in the whole cluster. No node's lock can have its name.
@@ -62,6 +64,9 @@ type LockHeldError struct {
 }
 
 func (e *LockHeldError) Error() string {
+	if e.subject.purpose == cluster.LockRestore {
+		return fmt.Sprintf("%s is locked by another run: %s; --take-over stops that run", e.subject.noun, e.holder)
+	}
 	return fmt.Sprintf("%s is locked by another run: %s", e.subject.noun, e.holder)
 }
 
@@ -78,7 +83,8 @@ type Lock struct {
 	mu      sync.Mutex
 	lease   *coordinationv1.Lease
 	renewed time.Time
-	lost    bool
+	// lost is closed once failure says who has the lock.
+	lost chan struct{}
 	// failure is that of the last renewal.
 	failure error
 }
@@ -86,12 +92,13 @@ type Lock struct {
 // lock takes a lock, by way of a Lease, for a holder, whose name no other run may have.
 // It calls onWait before it waits to see whether another holder is alive.
 func (c *Client) lock(ctx context.Context, subject subject, holder string, onWait func(holder string)) (*Lock, error) {
-	l := &Lock{leases: c.CoordinationV1().Leases(corev1.NamespaceNodeLease), subject: subject, holder: holder, now: c.Now}
+	l := &Lock{leases: c.CoordinationV1().Leases(corev1.NamespaceNodeLease), subject: subject, holder: holder, now: c.Now, lost: make(chan struct{})}
 	for l.lease == nil {
 		if err := l.contend(ctx, onWait); err != nil {
 			return nil, err
 		}
 	}
+	displaced := metav1.HasAnnotation(l.lease.ObjectMeta, takenFromAnnotation)
 	// The clean-up after a cancellation still needs the lock.
 	renewing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var group sync.WaitGroup
@@ -99,6 +106,12 @@ func (c *Client) lock(ctx context.Context, subject subject, holder string, onWai
 	l.stop = func() {
 		cancel()
 		group.Wait()
+	}
+	if displaced {
+		if err := l.awaitHandover(ctx); err != nil {
+			l.stop() // To release it would let a third run in beside the first.
+			return nil, err
+		}
 	}
 	return l, nil
 }
@@ -112,8 +125,12 @@ func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
 		lease, err = Retry(ctx, l.get)
 		if err == nil && holderOf(lease) != l.holder && holderOf(lease) != "" {
 			onWait(holderOf(lease))
-			if err := l.awaitSilence(ctx, lease); err != nil {
+			if l.subject.takeOver {
+				metav1.SetMetaDataAnnotation(&lease.ObjectMeta, takenFromAnnotation, holderOf(lease))
+			} else if err := l.awaitSilence(ctx, lease); err != nil {
 				return err
+			} else {
+				delete(lease.Annotations, takenFromAnnotation)
 			}
 		}
 		if err == nil {
@@ -213,15 +230,17 @@ func (l *Lock) renew(ctx context.Context) error {
 	patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/holderIdentity","value":%q},{"op":"replace","path":"/spec/renewTime","value":%q}]`,
 		l.holder, l.now().UTC().Format(metav1.RFC3339Micro))
 	lease, err := l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+	if apierrors.IsNotFound(err) || apierrors.IsInvalid(err) {
+		err = l.whyLost(ctx)
+	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch l.failure = err; {
 	case err == nil:
 		l.lease, l.renewed = lease, now
-	case apierrors.IsNotFound(err), apierrors.IsInvalid(err):
-		l.lost = true
-		return ErrLockLost
+	case errors.Is(err, ErrLockLost):
+		close(l.lost)
 	}
 	return err
 }
@@ -231,8 +250,8 @@ func (l *Lock) Check() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.lost:
-		return ErrLockLost
+	case errors.Is(l.failure, ErrLockLost):
+		return l.failure
 	// The wall clock, unlike the monotonic one, goes on while a laptop sleeps.
 	case max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) <= lockValidity:
 		return nil
@@ -251,6 +270,9 @@ func (l *Lock) Release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lockValidity)
 	defer cancel()
 	lease := l.lease
+	if errors.Is(l.failure, ErrLockLost) {
+		lease = nil
+	}
 	_, _ = Retry(ctx, func(ctx context.Context) (_ struct{}, err error) {
 		if lease == nil {
 			if lease, err = l.get(ctx); err != nil {
@@ -260,6 +282,8 @@ func (l *Lock) Release(ctx context.Context) {
 		}
 		if holderOf(lease) == l.holder {
 			err = l.leases.Delete(ctx, l.subject.name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+		} else {
+			err = l.handOver(ctx, lease)
 		}
 		lease = nil
 		return struct{}{}, err

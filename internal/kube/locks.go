@@ -18,23 +18,37 @@ type Locks struct {
 	client *Client
 	// holder names the run to others.
 	holder string
+	claim  Claim
 	nodes  map[string]*Lock
 }
 
+// Claim is what a run wants locks for.
+type Claim struct {
+	Purpose cluster.LockPurpose
+	// TakeOver stops any live run that holds one.
+	TakeOver bool
+	// Note tells people more about the run. It may be empty.
+	Note string
+}
+
 // NewLocks holds none yet.
-func (c *Client) NewLocks(user string) *Locks {
+func (c *Client) NewLocks(user string, claim Claim) *Locks {
 	host, _ := os.Hostname() // It only helps people to find the run.
-	return &Locks{client: c, holder: fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5)), nodes: map[string]*Lock{}}
+	holder := fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5))
+	if claim.Note != "" {
+		holder += ", " + claim.Note
+	}
+	return &Locks{client: c, holder: holder, claim: claim, nodes: map[string]*Lock{}}
 }
 
 // Acquire locks nodes side by side, since each of a killed run's locks takes a while.
 // It calls onWait before it waits to see whether another holder is alive.
-func (l *Locks) Acquire(ctx context.Context, purpose cluster.LockPurpose, nodes []string, onWait func(node, holder string)) error {
+func (l *Locks) Acquire(ctx context.Context, nodes []string, onWait func(node, holder string)) error {
 	var bids errgroup.Group
 	held := make([]*Lock, len(nodes))
 	for i, node := range nodes {
 		bids.Go(func() (err error) {
-			held[i], err = l.client.lock(ctx, nodeLock(node, purpose), l.holder, func(other string) { onWait(node, other) })
+			held[i], err = l.client.lock(ctx, nodeLock(node, l.claim.Purpose, l.claim.TakeOver), l.holder, func(other string) { onWait(node, other) })
 			return err
 		})
 	}
@@ -58,6 +72,19 @@ func (l *Locks) Check(nodes ...string) error {
 		}
 	}
 	return stale
+}
+
+// WhileHeld returns a context that ends when a node's lock is taken over.
+func (l *Locks) WhileHeld(ctx context.Context, node string) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-l.nodes[node].lost:
+			cancel(l.nodes[node].Check())
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // Since returns when a node was locked, by the server's clock.

@@ -38,8 +38,8 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 					patch, _ := action.(clienttesting.PatchAction)
 					return test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load(), nil, test.failure
 				})
-				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin")
-				if err := locks.Acquire(t.Context(), cluster.LockDrain, []string{"n1", "n2"}, nil); err != nil {
+				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin", Claim{Purpose: cluster.LockDrain})
+				if err := locks.Acquire(t.Context(), []string{"n1", "n2"}, nil); err != nil {
 					t.Fatal(err)
 				}
 				wantAfter := func(d time.Duration, want error) {

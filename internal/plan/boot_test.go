@@ -120,7 +120,7 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				}
 				wantWords(t, vm.Message, tc.says)
 				offers := remedyOf(vm.Why)
-				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
+				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--restart-vm") || strings.Contains(offers, "--stop-vm") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
 					t.Errorf("it offers %q", offers)
 				}
 			}
@@ -164,7 +164,7 @@ func TestRestartsShareTheirQuota(t *testing.T) {
 
 func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 	objects := twoNodes(fixture.VM("a", "n1", none(), unmigratable, withHostDisk(false)))
-	if vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]; vm.Action != report.VMBlocked || vm.Flag != "--unmovable=stop" {
+	if vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]; vm.Action != report.VMBlocked || vm.Flag != "--stop-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)
 	}
 	n := planN1(Options{RestartUnmovable: true, StopUnmovable: true}, objects...)

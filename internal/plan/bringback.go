@@ -17,17 +17,14 @@ import (
 
 // BringBack decides, largest first, which of the VMs that left a node can migrate back
 // to it once it is restored. The others are blocked, and their Message says why.
-func (p *Planner) BringBack(node *corev1.Node, record *undo.Node, choice RestoreOptions) []*VM {
+func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
+	record, _ := undo.ReadNode(node)
 	var scenario fit.Scenario
-	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record.Cordon != nil || choice.Uncordon) {
+	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record != nil && record.Cordon != nil || choice.Uncordon) {
 		scenario.Restored = []string{node.Name} // Its taint for the cordon goes a little after the cordon.
 	}
 	var away []*VM
-	for _, resident := range record.VMs {
-		vmi := p.snapshot.VMIs.Get(resident.Namespace, resident.Name)
-		if vmi == nil || !vmi.IsRunning() || vmi.Status.NodeName == node.Name || p.snapshot.Launcher(vmi) == nil {
-			continue
-		}
+	for _, vmi := range undo.AwayFrom(p.snapshot, node) {
 		vm := &VM{From: vmi.Status.NodeName, VMI: vmi, Owner: p.snapshot.VMOf(vmi), Launcher: p.snapshot.Launcher(vmi)}
 		vm.Namespace, vm.Name = vmi.Namespace, vmi.Name
 		away = append(away, vm)

@@ -14,7 +14,7 @@ import (
 )
 
 // decideBudgets judges the budgets in the order in which the drain will act: the VMs
-// of every node, and then each wave of pods, node by node.
+// in their turns, and then each wave of pods, node by node.
 func (d *drain) decideBudgets() {
 	departures := make([][]budget.Departure, len(d.nodes))
 	for i := range d.nodes {
@@ -35,6 +35,7 @@ func (d *drain) decideBudgets() {
 			}
 		}
 		n.Budgets = d.budgets.Judge(demand)
+		d.holdBudgetsToApproval(n.Budgets)
 		if why, found := d.budgets.CephLock(demand, n.Budgets); found {
 			n.Block(why)
 		}
@@ -46,12 +47,12 @@ func (d *drain) departures(i int) []budget.Departure {
 	var leaving []budget.Departure
 	for _, vm := range d.nodes[i].VMs {
 		if vm.ShutsDown() && vm.Launcher != nil {
-			leaving = append(leaving, budget.Departure{Pod: vm.Launcher, Replaced: vm.Action == report.VMRestart, Turn: i})
+			leaving = append(leaving, budget.Departure{Pod: vm.Launcher, Replaced: vm.Action == report.VMRestart, Turn: vm.turn})
 		}
 	}
 	for _, pod := range d.nodes[i].Pods {
 		if pod.Action != report.PodSkip && !d.options.DisableEviction {
-			leaving = append(leaving, budget.Departure{Pod: pod.Object, Replaced: pod.Replaced, Turn: int(pod.Wave+1)*len(d.nodes) + i})
+			leaving = append(leaving, budget.Departure{Pod: pod.Object, Replaced: pod.Replaced, Turn: len(d.turns) + int(pod.Wave)*len(d.nodes) + i})
 		}
 	}
 	return leaving

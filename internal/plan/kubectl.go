@@ -20,17 +20,24 @@ import (
 
 // kubectlChoice returns those of the pods that kubectl drain would evict.
 func (d *drain) kubectlChoice(node string, pods []*corev1.Pod) sets.Set[types.NamespacedName] {
-	helper := kubectldrain.Helper{
-		Client:              snapshotClient{snapshot: d.snapshot, pods: pods},
-		Force:               d.options.Force,
-		IgnoreAllDaemonSets: !d.options.RefuseDaemonSets,
-		DeleteEmptyDirData:  d.options.DeleteEmptyDirData,
+	byConsent := map[podConsent][]*corev1.Pod{}
+	for _, pod := range pods {
+		allowed := d.options.consentIn(pod.Namespace)
+		byConsent[allowed] = append(byConsent[allowed], pod)
 	}
-	// The errors only lump together the pods left out, which the caller explains one by one.
-	list, _ := helper.GetPodsForDeletion(node)
 	chosen := sets.New[types.NamespacedName]()
-	for _, pod := range list.Pods() {
-		chosen.Insert(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+	for allowed, pods := range byConsent {
+		helper := kubectldrain.Helper{
+			Client:              snapshotClient{snapshot: d.snapshot, pods: pods},
+			Force:               allowed.unmanaged,
+			IgnoreAllDaemonSets: !d.options.RefuseDaemonSets,
+			DeleteEmptyDirData:  allowed.emptyDir,
+		}
+		// The errors only lump together the pods left out, which the caller explains one by one.
+		list, _ := helper.GetPodsForDeletion(node)
+		for _, pod := range list.Pods() {
+			chosen.Insert(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name})
+		}
 	}
 	return chosen
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// placeMigrations finds targets for all the VMs together. Those that get none
-// are left open, with the reason.
-func (d *drain) placeMigrations(vms []*VM) {
+// placeMigrations finds targets for all the VMs together, beside the restarts that will
+// follow. Those that get none are left open, with the reason.
+func (d *drain) placeMigrations(vms []*VM, restarts []fit.Request) {
 	for _, vm := range vms {
 		vm.Successor = launcher.MigrationTarget(d.snapshot, vm.VMI)
 		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 {
@@ -29,9 +29,11 @@ func (d *drain) placeMigrations(vms []*VM) {
 	vms = d.applyQuotas(vms)
 	requests := make([]fit.Request, len(vms))
 	for i, vm := range vms {
-		requests[i] = fit.Request{Prediction: vm.Successor, Leaves: vm.Launcher, Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID]}
+		requests[i] = fit.Request{
+			Prediction: vm.Successor, Leaves: vm.Launcher, Rank: d.rank(vm), Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID],
+		}
 	}
-	for i, placement := range d.forecast.Place(requests) {
+	for i, placement := range d.forecast.Place(append(requests, restarts...))[:len(vms)] {
 		d.applyPlacement(vms[i], placement)
 	}
 }
@@ -49,7 +51,7 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 	default:
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Ways: remedy.Of(placement.Remedy)}
-		if placement.Crowded {
+		if vm.crowded = placement.Crowded; vm.crowded {
 			vm.Message = "the nodes that could take it have no room for it beside the other VMs"
 		} else if len(d.snapshot.Nodes) == 1 {
 			vm.Message = "the cluster has no other node"

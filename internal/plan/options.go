@@ -25,17 +25,21 @@ const (
 // Options is converted from drain.Options, which documents each field. The
 // compiler keeps the two alike.
 type Options struct {
-	RestartUnmovable bool
-	StopUnmovable    bool
-	DiscardVMs       []types.NamespacedName
-	MigrateAll       bool
-	TargetSelector   labels.Selector
-	BestEffort       bool
-	Parallel         int
-	Attempts         int
+	RestartUnmovable    bool
+	StopUnmovable       bool
+	RestartVMs, StopVMs []types.NamespacedName
+	MaxShutdowns        *int
+	Approved            *report.Report
+	DiscardVMs          []types.NamespacedName
+	MigrateAll          bool
+	TargetSelector      labels.Selector
+	BestEffort          bool
+	Parallel            int
+	Attempts            int
 
 	Force                    bool
 	DeleteEmptyDirData       bool
+	ExpendableNamespaces     []string
 	RefuseDaemonSets         bool
 	PodSelector              labels.Selector
 	GracePeriodSeconds       *int64
@@ -58,7 +62,7 @@ type Options struct {
 
 // RestoreOptions say what a restore does beyond undoing.
 type RestoreOptions struct {
-	Uncordon, BringBack bool
+	Uncordon, BringBack, TakeOver bool
 }
 
 // longestReason keeps the node's record and its Events small.
@@ -83,11 +87,21 @@ func (o Options) Complete() (Options, error) {
 		return o, errors.New("the parallelism, the attempts and the timeouts must not be negative")
 	case o.GracePeriodSeconds != nil && *o.GracePeriodSeconds < 0:
 		return o, errors.New("the grace period must not be negative")
+	case o.MaxShutdowns != nil && *o.MaxShutdowns < 0:
+		return o, errors.New("the most VMs to shut down must not be negative")
 	case len(o.Reason) > longestReason:
 		return o, fmt.Errorf("the reason must be at most %d bytes long", longestReason)
 	case o.Taint != nil:
 		if err := CheckTaint(o.Taint); err != nil {
 			return o, err
+		}
+	}
+	if err := o.checkPatterns(); err != nil {
+		return o, err
+	}
+	if o.Approved != nil {
+		if err := CheckPlan(o.Approved); err != nil {
+			return o, fmt.Errorf("the approved plan: %w", err)
 		}
 	}
 	o.Attempts = cmp.Or(o.Attempts, DefaultAttempts)

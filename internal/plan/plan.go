@@ -13,6 +13,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -37,6 +38,8 @@ type Hints struct {
 	Respected sets.Set[types.NamespacedName]
 	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
 	Interrupted sets.Set[types.NamespacedName]
+	// Down are the VMs that the run or roll has shut down so far.
+	Down sets.Set[report.Object]
 }
 
 // Respect binds later plans to open no budget that these respect on every node.
@@ -71,8 +74,12 @@ type Node struct {
 	// InQuorum is set if the node is a member of the control plane's quorum.
 	InQuorum bool
 
-	object *corev1.Node
-	record *undo.Node
+	object        *corev1.Node
+	record        *undo.Node
+	inMaintenance bool
+	timing        timing
+	// memory is that of the whole cluster, before and after the whole drain.
+	memory []report.Memory
 }
 
 // Planner makes plans from one snapshot.
@@ -87,12 +94,15 @@ type Planner struct {
 	// restarting are the VMs of every node that have a restart on record.
 	restarting    []*cluster.VM
 	inMaintenance []string
+	approval      approval
+	// history is learnt when it is first needed.
+	history *estimate.Model
 }
 
 // New indexes a snapshot.
 func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 	p := &Planner{
-		snapshot: s, options: options, hints: hints,
+		snapshot: s, options: options, hints: hints, approval: newApproval(options.Approved),
 		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s), recorded: map[string][]*cluster.VM{},
 	}
 	for _, vm := range s.VMs {
@@ -127,6 +137,12 @@ type drain struct {
 	promised []string
 	// unsized names a VM that is between two VMIs, and whose size only its instancetype knows.
 	unsized string
+	// spared are the VMs that are not to be crowded out, whatever their consent.
+	spared sets.Set[report.Object]
+	// turns has the VMs that have yet to go down or to come back, in groups that go one after another.
+	turns [][]*VM
+	// tooMany is set if they are more than the options allow.
+	tooMany bool
 }
 
 // Drain plans the emptying of nodes, in order, with all of them cordoned. Each
@@ -134,7 +150,10 @@ type drain struct {
 func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
 	d.offerFlags()
+	d.estimate()
+	memory := memoryOf(p.snapshot, p.model.Forecast(fit.Scenario{}), d.forecast)
 	for _, n := range d.nodes {
+		n.memory = memory
 		d.warnOfVMs(n)
 		d.warnOfPods(n)
 		d.warnOfStorage(n)
@@ -145,33 +164,30 @@ func (p *Planner) Drain(names ...string) []*Node {
 
 // decide gives every VM, pod and budget its verdict.
 func (p *Planner) decide(names []string) *drain {
-	d := &drain{Planner: p, names: names, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: fit.NewQuotaUse(p.snapshot)}
+	for spared := sets.New[report.Object](); ; {
+		if d := p.decideSparing(names, spared); !d.spareBlocked() {
+			return d
+		}
+	}
+}
+
+func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) *drain {
+	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: fit.NewQuotaUse(p.snapshot)}
 	d.reserveForRestarts()
 	for _, name := range names {
-		n := &Node{Name: name, object: p.snapshot.Node(name)}
+		n := &Node{Name: name, object: p.snapshot.Node(name), inMaintenance: slices.Contains(p.inMaintenance, name)}
 		d.nodes = append(d.nodes, n)
 		d.findVMs(n)
 		d.inspectNode(n)
 	}
 	d.decideVMs()
+	d.orderShutdowns()
+	d.limitShutdowns()
 	for _, n := range d.nodes {
 		d.decidePods(n)
 	}
 	d.decideBudgets()
 	return d
-}
-
-// Plan reports on the drain of nodes.
-func (p *Planner) Plan(names ...string) *report.Report { return Report(p.snapshot, p.Drain(names...)) }
-
-// Check reports on each node as if it were the only one to be drained.
-func (p *Planner) Check(names ...string) *report.Report {
-	r := Report(p.snapshot, nil)
-	for _, name := range names {
-		// One by one, since a plan is far larger than its report.
-		add(r, p.Drain(name)[0])
-	}
-	return r
 }
 
 // possible reports whether a placement is anything but a certain refusal.
@@ -186,50 +202,4 @@ func (n *Node) warn(format string, args ...any) {
 // Block adds a blocker that concerns the node itself.
 func (n *Node) Block(why report.Why) {
 	n.Blockers = append(n.Blockers, report.Finding{Object: report.Object{Kind: report.KindNode, Name: n.Name}, Why: why})
-}
-
-// Report returns the plan as it is shown to users.
-func (n *Node) Report() report.Node {
-	r := NewNodeReport(n.Name, report.Drainable)
-	r.Warnings, r.Blockers = append(r.Warnings, n.Warnings...), n.Blockers
-	for _, vm := range n.VMs {
-		r.VMs = append(r.VMs, vm.VM)
-	}
-	for _, pod := range n.Pods {
-		r.Pods = append(r.Pods, pod.Pod)
-	}
-	for _, verdict := range n.Budgets {
-		r.Budgets = append(r.Budgets, verdict.Budget)
-	}
-	if len(r.AllBlockers()) > 0 {
-		r.Result = report.Blocked
-	}
-	return r
-}
-
-// Report returns the report of the plans for some nodes.
-func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
-	r := NewReport(report.Drainable)
-	r.Warnings = append(r.Warnings, s.Warnings...)
-	for _, n := range nodes {
-		add(r, n)
-	}
-	return r
-}
-
-func add(r *report.Report, n *Node) {
-	node := n.Report()
-	if r.Nodes = append(r.Nodes, node); node.Result == report.Blocked {
-		r.Result = report.Blocked
-	}
-}
-
-// NewReport returns a report with no nodes, whose lists are [] in JSON and not null.
-func NewReport(result report.Result) *report.Report {
-	return &report.Report{APIVersion: report.APIVersion, Kind: report.Kind, Result: result, Warnings: []string{}, Nodes: []report.Node{}}
-}
-
-// NewNodeReport is NewReport for a node with nothing on it.
-func NewNodeReport(name string, result report.Result) report.Node {
-	return report.Node{Name: name, Result: result, Warnings: []string{}, VMs: []report.VM{}, Pods: []report.Pod{}, Budgets: []report.Budget{}}
 }

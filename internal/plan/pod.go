@@ -91,7 +91,7 @@ func (d *drain) explain(pod *Pod, chosen bool) {
 	_, mirror := object.Annotations[corev1.MirrorPodAnnotationKey]
 	daemon := cluster.ControlledBy(object, cluster.KindDaemonSet) && owner.APIVersion == "apps/v1"
 	scratch := slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-	action := report.PodBlocked
+	action, allowed := report.PodBlocked, d.options.consentIn(pod.Namespace)
 	if chosen {
 		action = report.PodEvict
 	}
@@ -108,10 +108,10 @@ func (d *drain) explain(pod *Pod, chosen bool) {
 		}
 		pod.decide(action, report.ReasonDaemonSet, "it belongs to a DaemonSet, which would put it back")
 		flags, effect = []string{"--ignore-daemonsets=true"}, "to leave it running"
-	case daemon && (chosen || !d.options.Force):
+	case daemon && (chosen || !allowed.unmanaged):
 		pod.decide(action, report.ReasonOrphaned, "its DaemonSet is gone, so nothing will replace it")
 		flags, effect = []string{"--force"}, "to evict it all the same"
-	case owner == nil && (chosen || !d.options.Force):
+	case owner == nil && (chosen || !allowed.unmanaged):
 		pod.decide(action, report.ReasonUnmanaged, "it has no controller, so nothing will replace it")
 		flags, effect = []string{"--force"}, "to evict it all the same"
 	case scratch:
@@ -121,10 +121,12 @@ func (d *drain) explain(pod *Pod, chosen bool) {
 		pod.decide(action, report.ReasonManaged, "")
 	}
 	if pod.Action == report.PodBlocked {
-		if slices.Contains(flags, "--force") && scratch && !d.options.DeleteEmptyDirData {
+		if slices.Contains(flags, "--force") && scratch && !allowed.emptyDir {
 			pod.Message, flags = pod.Message+", and what it has in an emptyDir is lost", append(flags, "--delete-emptydir-data")
 		}
-		offer(&pod.Why, effect, flags...)
+		if offer(&pod.Why, effect, flags...); pod.Reason != report.ReasonDaemonSet {
+			offer(&pod.Why, "to allow it in this namespace alone", "--expendable-namespaces="+pod.Namespace)
+		}
 	}
 }
 

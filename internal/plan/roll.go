@@ -5,9 +5,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -15,16 +17,23 @@ import (
 // Roll plans each node's drain on the cluster as the earlier ones will have left it.
 func Roll(s *cluster.Snapshot, todo []string, id string, options *Options) []*Node {
 	var nodes []*Node
+	down, before := sets.New[report.Object](), fit.NewModel(s).Forecast(fit.Scenario{})
 	for i, name := range todo {
 		n := &Node{Name: name}
 		if place := undo.PlaceIn(s.Node(name), id); place == nil || place.Stage == undo.StageMaintain {
-			n = New(s, options, Hints{Prefer: Outside(s, todo[i:]), Rolled: todo[:i]}).Drain(name)[0]
+			n = New(s, options, Hints{Prefer: Outside(s, todo[i:]), Rolled: todo[:i], Down: down}).Drain(name)[0]
 		}
 		if _, unreadable := undo.ReadRoll(s.Node(name)); unreadable != nil && id != "" {
 			n.Block(unreadable.Why("node", s.Node(name)))
 		}
+		down.Insert(goingDown(n)...)
 		nodes, s = append(nodes, n), after(s, n)
 	}
+	memory := memoryOf(s, before, fit.NewModel(s).Forecast(fit.Scenario{}))
+	for _, n := range nodes {
+		n.memory = memory
+	}
+	limitOnce(nodes)
 	return nodes
 }
 

@@ -184,11 +184,11 @@ func TestASuggestedFlagIsEnough(t *testing.T) {
 	}{
 		"room for one restart of two": {[]cluster.Object{
 			fixture.VM("a", "n1", unmigratable, fixture.Memory("200Gi")), fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
-		}, []string{"--unmovable=restart", "--unmovable=stop"}},
+		}, []string{"--restart-vm=default/a", "--stop-vm=default/b"}},
 		"room for a migration or a restart": {[]cluster.Object{
 			fixture.VM("a", "n1", none(), withHostDisk(false), fixture.Memory("200Gi")), fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
-		}, []string{"--migrate-all", "--unmovable=stop"}},
-		"a budget over the VM": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db")}, []string{"--unmovable=restart --relax-pdb=default/db"}},
+		}, []string{"--migrate-all", "--stop-vm=default/b"}},
+		"a budget over the VM": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db")}, []string{"--restart-vm=default/a --relax-pdb=default/db"}},
 		"a budget that no flag opens": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db", func(b *policyv1.PodDisruptionBudget) {
 			b.Annotations = map[string]string{budget.RelaxAnnotation: "never"}
 		})}, []string{""}},

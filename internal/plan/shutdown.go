@@ -32,7 +32,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 			vm.Message += ", and it tolerates the cordon, so a restart could bring it back here"
 		case vm.consent.restart:
 			d.forecast.Remove(vm.Launcher)
-			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor})
+			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm)})
 			continue
 		}
 		rest = append(rest, vm)
@@ -40,7 +40,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 	for i, placement := range d.forecast.Place(requests) {
 		vm := restarts[i]
 		if !possible(placement) {
-			vm.Message += ", and would not start on another node"
+			vm.Message, vm.crowded = vm.Message+", and would not start on another node", vm.crowded || placement.Crowded
 			if len(vm.Rejected) == 0 {
 				vm.Rejected, vm.Ways = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
 			}

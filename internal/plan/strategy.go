@@ -19,26 +19,23 @@ import (
 // OnDrainAnnotation on a VM or VMI overrides its eviction strategy and the flags.
 const OnDrainAnnotation = "vmdrain.io/on-drain"
 
-// consent is what a VM's owner and the user allow.
-type consent struct {
-	migrate, restart, stop bool
-	// final is set if no flag can add to it.
-	final bool
-}
-
-// decideVMs gives every VM that is still open its action. Migrations have first
-// call on the room that there is, and what cannot migrate may then go down.
+// decideVMs gives every VM that is still open its action. The room that there is
+// goes by rank, and what cannot migrate may then go down.
 func (d *drain) decideVMs() {
-	var movers, stayers []*VM
+	var movers, others, stayers []*VM
 	for _, vm := range VMsInOrder(d.nodes) {
-		if vm.Action == "" {
+		if readOrder(vm); vm.Action == "" {
 			d.applyStrategy(vm)
 		}
 		if vm.Action == "" && vm.consent.migrate {
 			movers = append(movers, vm)
+		} else if vm.Action == "" {
+			others = append(others, vm)
 		}
 	}
-	d.placeMigrations(movers)
+	if len(movers) > 0 {
+		d.placeMigrations(movers, d.roomForRestarts(others))
+	}
 	for _, n := range d.nodes {
 		sortVMs(n.VMs)
 		for _, vm := range n.VMs {
@@ -48,13 +45,14 @@ func (d *drain) decideVMs() {
 		}
 	}
 	d.decideShutdowns(stayers)
+	d.holdVMsToApproval(stayers)
 }
 
 // applyStrategy is the table of strategies. It settles a VM, or leaves it with
 // its consent and, if it is not to migrate, with the reason for that.
 func (d *drain) applyStrategy(vm *VM) {
 	strategy, migration := d.snapshot.EvictionStrategy(vm.VMI), d.snapshot.ActiveMigration(vm.VMI)
-	vm.consent = consent{migrate: true, restart: d.options.RestartUnmovable, stop: d.options.StopUnmovable}
+	vm.consent = d.options.consentTo(vm)
 	switch asked := onDrain(vm); {
 	case migration != nil && migration.IsDecentralizedSource() && asked != "block":
 		// No node here is its target, and it need not be migratable, since its disks are copied too.

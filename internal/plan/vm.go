@@ -40,6 +40,10 @@ type VM struct {
 	After string
 	// Behind names a VM that has to take its room before this one is restarted, if there is one.
 	Behind string
+	// Follows is a VM that has to be gone, or back, before this one goes down. It is zero if there is none.
+	Follows report.Object
+	// Awaited is set on a restart under way that has to end with the VM Ready, since another follows it.
+	Awaited bool
 
 	// Successor is the pod that is forecast to run the VM on Target.
 	Successor fit.Prediction
@@ -50,9 +54,13 @@ type VM struct {
 
 	node    *Node
 	consent consent
-	// stays is set if it does not migrate. With the next two, it says which flags are worth trying on a blocked VM.
-	stays, onlyLacksConsent, discardable bool
-	discarded                            bool
+	// stays is set if it does not migrate. With the next three, it says which flags are worth trying.
+	stays, onlyLacksConsent, discardable, restartOffered bool
+	discarded                                            bool
+	// crowded is set if other VMs have got the room that it could have used.
+	crowded bool
+	// turn is its place among the drain's turns, if it goes down.
+	turn int
 	// evictedAt is when a NoExecute taint will delete the launcher, or zero.
 	evictedAt time.Time
 }
@@ -67,11 +75,6 @@ func (vm *VM) Moves() bool { return vm.Action != report.VMRestart && vm.Action !
 
 // Threatened reports whether a NoExecute taint will delete the VM's launcher.
 func (vm *VM) Threatened() bool { return !vm.evictedAt.IsZero() }
-
-// Ref names the VM.
-func (vm *VM) Ref() report.Object {
-	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
-}
 
 // Detached returns a copy that does not keep the rest of its plan, and so its snapshot, in memory.
 func (vm *VM) Detached() *VM {

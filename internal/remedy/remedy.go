@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Way is one way out: prose, and then either flags or commands, if any.
@@ -15,6 +16,8 @@ type Way struct {
 	Flags []string
 	// Commands are to be run in turn.
 	Commands []Command
+	// Verbatim is a line of a saved report, which has been worded already.
+	Verbatim string `json:",omitempty"`
 }
 
 // Command is a program and its arguments, one word each.
@@ -73,6 +76,14 @@ type List struct{ encoded string }
 
 // Of returns a list of ways.
 func Of(ways ...Way) List { return List{}.And(ways...) }
+
+// Worded returns the list that a saved report's remedy was made from, as far as that can be known.
+func Worded(text string) (l List) {
+	for line := range strings.Lines(text) {
+		l = l.And(Way{Verbatim: strings.TrimSpace(line)})
+	}
+	return l
+}
 
 // And returns the list with more ways at its end.
 func (l List) And(ways ...Way) List {

@@ -28,6 +28,8 @@ type Invocation struct {
 func (in Invocation) Line(way Way) string {
 	var commands [][]string
 	switch {
+	case way.Verbatim != "":
+		return text.Clean(way.Verbatim)
 	case len(way.Flags) == 0:
 	case len(in.Args) == 0:
 		commands = append(commands, way.Flags)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -29,19 +30,23 @@ func blockers(n report.Node) []problem {
 	return found
 }
 
-// problems says a thing once, however many objects it is true of.
-func (p *page) problems(t tint, found []problem) {
+// groupProblems lets a thing be said once, however many objects it is true of.
+func groupProblems(found []problem) [][]problem {
 	type sameness struct {
 		kind, rejected string
 		why            report.Why
 	}
-	for _, group := range groupBy(found, func(f problem) sameness { return sameness{f.Kind, fmt.Sprint(f.rejected), f.Why} }) {
+	return groupBy(found, func(f problem) sameness { return sameness{f.Kind, fmt.Sprint(f.rejected), withoutFlags(f.Why)} })
+}
+
+func (p *page) problems(t tint, found []problem) {
+	for _, group := range groupProblems(found) {
 		first := group[0]
 		subject := label(first.Object)
 		if len(group) > 1 {
 			names := collect(group, func(f problem) string { return f.Object.String() })
 			list := strings.Join(names, ", ")
-			if first.Reason == report.ReasonQueued {
+			if first.Reason == report.ReasonQueued && (!p.Wide || first.Kind != report.KindVM) {
 				list = text.Some(names) // They would bury what is really in the way.
 			}
 			subject = text.Count(len(group), noun(first.Kind)) + ": " + list
@@ -51,26 +56,61 @@ func (p *page) problems(t tint, found []problem) {
 		for _, r := range first.rejected {
 			p.textf(plain, "      - ", "%s: %s", text.Some(r.Nodes), r.Message)
 		}
-		p.remedy("    ", first.Ways.All()...)
+		p.remedy("    ", mergeWays(group)...)
 	}
 }
 
-// missingFlags returns the flags that would lift every blocker, or nil if flags alone would not.
-func missingFlags(nodes []report.Node) []string {
-	var flags []string
-	for _, n := range nodes {
-		for _, blocker := range n.AllBlockers() {
-			if blocker.Flag == "" {
-				return nil
-			}
-			for flag := range slices.Values(blocker.Ways.Flags()) {
-				if !slices.Contains(flags, flag) {
-					flags = append(flags, flag)
-				}
-			}
+// withoutFlags is what is the same for objects that differ only in the names that their flags take.
+func withoutFlags(why report.Why) report.Why {
+	ways := why.Ways.All()
+	for i := range ways {
+		ways[i].Flags = nil
+	}
+	return report.Why{Reason: why.Reason, Message: why.Message, Ways: remedy.Of(ways...)}
+}
+
+// mergeWays gives each way of a group the flags for all its members. It drops one that would be too long to read, if another has flags.
+func mergeWays(group []problem) []remedy.Way {
+	ways := group[0].Ways.All()
+	for _, member := range group[1:] {
+		for i, way := range member.Ways.All() {
+			ways[i].Flags = addFlags(ways[i].Flags, way.Flags)
 		}
 	}
-	return flags
+	short := only(ways, func(way remedy.Way) bool { return len(way.Flags) <= routineRows })
+	if slices.ContainsFunc(short, func(way remedy.Way) bool { return len(way.Flags) > 0 }) {
+		return short
+	}
+	return ways
+}
+
+func addFlags(flags, more []string) []string {
+	return append(flags, only(more, func(flag string) bool { return !slices.Contains(flags, flag) })...)
+}
+
+// missingFlags returns the flags that would lift every blocker, or nil if flags alone would not.
+// Past a handful of VMs, it takes the flags that name none.
+func missingFlags(nodes []report.Node) []string {
+	var first, general []string
+	for _, n := range nodes {
+		for _, blocker := range n.AllBlockers() {
+			flags := blocker.Ways.Flags()
+			if blocker.Flag == "" || len(flags) == 0 {
+				return nil
+			}
+			first = addFlags(first, flags)
+			if unnamed := only(blocker.Ways.All(), func(way remedy.Way) bool {
+				return len(way.Flags) > 0 && !strings.HasSuffix(way.Flags[0], "="+blocker.Object.String())
+			}); len(unnamed) > 0 {
+				flags = unnamed[0].Flags
+			}
+			general = addFlags(general, flags)
+		}
+	}
+	if len(first) > routineRows {
+		return general
+	}
+	return first
 }
 
 func (p *page) warnings(warnings []string) {
@@ -82,14 +122,17 @@ func (p *page) warnings(warnings []string) {
 	}
 }
 
+func unfinished(n report.Node) []report.Finding {
+	return only(n.Remaining, func(f report.Finding) bool { return !slices.Contains(n.Unrestored, f) })
+}
+
 // leftovers adds what an unfinished run has to say of a node.
 func (p *page) leftovers(n report.Node) {
 	if len(n.Unrestored) > 0 {
 		p.heading(red, "Could not be put back on %s", n.Name)
 		p.problems(red, problems(n.Unrestored))
 	}
-	remaining := only(n.Remaining, func(f report.Finding) bool { return !slices.Contains(n.Unrestored, f) })
-	if len(remaining) > 0 {
+	if remaining := unfinished(n); len(remaining) > 0 {
 		p.heading(yellow, "Not finished on %s", n.Name)
 		p.problems(bold, problems(remaining))
 	}
@@ -103,7 +146,7 @@ func (p *page) undone(findings []report.Finding) {
 		each = append(each, row{cells: []string{noun(group[0].Kind), group[0].Object.String()}, note: strings.Join(messages, "; ")})
 	}
 	for _, same := range groupBy(each, func(r row) [2]string { return [2]string{r.cells[0], r.note} }) {
-		if len(same) > routineRows {
+		if len(same) > routineRows && !p.Wide {
 			same[0].cells[1] += fmt.Sprintf(" and %d more", len(same)-1)
 			same = same[:1]
 		}

@@ -16,7 +16,7 @@ const routineRows = 12
 func (p *page) plan(n report.Node) {
 	p.blockersOf(n)
 	// What has a cost comes first, since it is what the reader has to agree to.
-	rows := slices.Concat(vmRows(n.VMs), podRows(n.Pods), budgetRows(n.Budgets))
+	rows := slices.Concat(p.vmRows(n.VMs), podRows(n.Pods), budgetRows(n.Budgets))
 	switch rows = append(only(rows, isCostly), only(rows, func(r row) bool { return !isCostly(r) })...); {
 	case len(rows) == 0:
 	case n.Result == report.Blocked:
@@ -29,14 +29,35 @@ func (p *page) plan(n report.Node) {
 	p.warnings(n.Warnings)
 }
 
+// alternatives says how the VMs that are to be restarted could be spared that.
+func (p *page) alternatives(nodes []report.Node) {
+	var spared []report.VM
+	for _, n := range only(nodes, planned) {
+		spared = append(spared, only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && !vm.Ways.Empty() })...)
+	}
+	if len(spared) > 0 {
+		names := collect(spared, func(vm report.VM) string { return vm.Ref().String() })
+		p.heading(plain, "%s need not be restarted.", text.Some(slices.Compact(slices.Sorted(slices.Values(names)))))
+		p.remedy("", spared[0].Ways.All()...)
+	}
+}
+
+// estimate adds how long a plan should take. A report of an earlier release has none.
+func (p *page) estimate(subject string, e report.Estimate) {
+	if e.Basis != "" {
+		p.heading(plain, "%s about %s (%s to %s).", subject, text.Duration(e.Seconds), text.Duration(e.Low), text.Duration(e.High))
+		p.text(faint, "", "Basis: "+e.Basis+".")
+	}
+}
+
 func isCostly(r row) bool { return r.tint == yellow }
 
 func isRoutine(vm report.VM) bool { return vm.Reason == report.ReasonLiveMigratable }
 
-func vmRows(vms []report.VM) []row {
+func (p *page) vmRows(vms []report.VM) []row {
 	var rows []row
 	routine := only(vms, isRoutine)
-	summed := len(routine) > routineRows
+	summed := len(routine) > routineRows && !p.Wide
 	for _, vm := range vms {
 		if vm.Action == report.VMBlocked || summed && isRoutine(vm) {
 			continue
@@ -47,6 +68,14 @@ func vmRows(vms []report.VM) []row {
 		}
 		if vm.Target != "" {
 			r.cells[3] = "to " + vm.Target
+		}
+		if vm.Seconds > 0 {
+			r.cells = append(r.cells, "took "+text.Duration(vm.Seconds))
+		} else if p.Wide && vm.EstimatedSeconds > 0 {
+			r.cells = append(r.cells, "~"+text.Duration(vm.EstimatedSeconds))
+		}
+		if vm.Order != 0 && (vm.Action == report.VMRestart || vm.Action == report.VMStop) {
+			r.note = fmt.Sprintf("order %d; %s", vm.Order, r.note)
 		}
 		if vm.Action != report.VMMigrate {
 			r.tint = yellow

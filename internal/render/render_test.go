@@ -164,7 +164,7 @@ func TestReports(t *testing.T) {
 	}
 }
 
-func TestStatus(t *testing.T) {
+func TestLiveView(t *testing.T) {
 	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: 7, Total: 200}, Pods: report.Count{Total: 250}, Estimate: 42 * time.Minute}
 	for i, name := range []string{"db", "a-very-long-name-such-as-a-generator-would-give-a-machine"} {
 		progress.Migrations = append(progress.Migrations, report.Migration{
@@ -175,11 +175,11 @@ func TestStatus(t *testing.T) {
 		progress.Waiting = append(progress.Waiting, report.Finding{Object: vmRef(fmt.Sprint("w", i)), Why: report.Why{Message: fmt.Sprint("waiting for thing ", min(i, 20))}})
 	}
 	for _, columns := range []int{80, 200} {
-		golden(t, fmt.Sprint("status-", columns), Status([]NodeProgress{{"n1", progress}}, noon(), noon().Add(95*time.Second), columns, 24)+"\n")
+		golden(t, fmt.Sprint("live-", columns), Live([]NodeProgress{{"n1", progress}}, noon(), noon().Add(95*time.Second), columns, 24)+"\n")
 	}
 	// The spinner can erase only what neither wraps nor scrolls.
 	for columns := 10; columns < 130; columns++ {
-		lines := strings.Split(Status([]NodeProgress{{"n1", progress}}, noon(), noon(), columns, 8), "\n")
+		lines := strings.Split(Live([]NodeProgress{{"n1", progress}}, noon(), noon(), columns, 8), "\n")
 		for _, line := range lines {
 			if len(line) >= columns || len(lines) >= 8 {
 				t.Fatalf("does not fit %d by 8: %q", columns, lines)
@@ -191,7 +191,7 @@ func TestStatus(t *testing.T) {
 	}
 }
 
-func TestStatusOfSeveralNodes(t *testing.T) {
+func TestLiveViewOfSeveralNodes(t *testing.T) {
 	terminal := &Terminal{nodes: []NodeProgress{{}}}
 	show := func(node string, done int, vms ...string) string {
 		progress := report.Progress{Stage: "Migrating VMs", Nodes: report.Count{Done: done, Total: 3}, VMs: report.Count{Total: len(vms)}}
@@ -199,11 +199,11 @@ func TestStatusOfSeveralNodes(t *testing.T) {
 			progress.Migrations = append(progress.Migrations, report.Migration{VM: vmRef(name), MemoryBytes: 2 << 30, Target: "n4", Phase: "Running", Since: noon()})
 		}
 		terminal.Show(report.Event{Type: report.EventProgress, Node: node, Progress: &progress})
-		return Status(terminal.nodes, noon(), noon().Add(time.Minute), 80, 24) + "\n"
+		return Live(terminal.nodes, noon(), noon().Add(time.Minute), 80, 24) + "\n"
 	}
 	show("n1", 1)
 	show("n2", 1, "a", "b")
-	golden(t, "status-several", show("n3", 1, "c"))
+	golden(t, "live-several", show("n3", 1, "c"))
 	if next := show("n1", 2); next != "n1: Migrating VMs  nodes 2/3  1m0s\n" {
 		t.Errorf("the next node of a roll shows %q", next)
 	}
@@ -221,7 +221,7 @@ func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
 	progress := report.Progress{Waiting: []report.Finding{{Why: why}}, Migrations: []report.Migration{{VM: vmRef(hostile), Phase: hostile}}}
 	r := reportOf(report.Blocked, "", n)
 	for _, text := range []string{
-		Drain(r, Style{}), Check(r, Style{}), Roll(r, Style{}), History(event, Style{}), log.String(), Status([]NodeProgress{{hostile, progress}, {hostile, progress}}, noon(), noon(), 80, 24),
+		Drain(r, Style{}), Check(r, Style{}), Roll(r, Style{}), History(event, Style{}), log.String(), Live([]NodeProgress{{hostile, progress}, {hostile, progress}}, noon(), noon(), 80, 24),
 	} {
 		if strings.ContainsAny(text, "\x1b\r\u009b\u202e") {
 			t.Errorf("a control character got through: %q", text)

@@ -14,19 +14,58 @@ func names(nodes []report.Node) []string {
 	return collect(nodes, func(n report.Node) string { return n.Name })
 }
 
+// Text returns a report as the command that made it words it.
+func Text(r *report.Report, style Style) string {
+	if Failed(r) {
+		return "error: " + text.Clean(r.Error) + "\n"
+	}
+	switch commandOf(r) {
+	case report.CommandCheck:
+		return Check(r, style)
+	case report.CommandRoll:
+		return Roll(r, style)
+	case report.CommandRestore:
+		return Restore(r, style)
+	default:
+		return Drain(r, style)
+	}
+}
+
+// Failed reports whether a report has nothing to tell but its error.
+func Failed(r *report.Report) bool {
+	return r.Result == report.Error || r.Error != "" && len(r.Nodes) == 0
+}
+
+// commandOf has to guess for a report of an earlier release.
+func commandOf(r *report.Report) report.Command {
+	switch {
+	case r.Command != "":
+		return r.Command
+	case !slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored }):
+		return report.CommandDrain
+	case slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.VMs)+len(n.Pods) > 0 }):
+		return report.CommandRoll
+	}
+	return report.CommandRestore
+}
+
 // Drain returns the text for a drain, or for the plan of one. Its last paragraph is the verdict.
 func Drain(r *report.Report, style Style) string {
 	p := &page{Style: style}
 	subject := text.Some(names(r.Nodes))
 	for _, n := range r.Nodes {
-		if n.Result == report.Drainable || n.Result == report.Blocked {
+		if planned(n) {
 			p.plan(n)
+		} else if p.Wide {
+			p.costs(n)
 		}
 		p.aftermath(n)
 	}
 	p.warnings(r.Warnings)
+	p.alternatives(r.Nodes)
 	switch r.Result {
 	case report.Drainable:
+		p.estimate("It should take", r.Estimate)
 		p.heading(green, "%s can be drained: %s.", subject, tally(r.Nodes, false))
 	case report.Blocked:
 		p.blocked(r, subject+" cannot be drained")
@@ -46,7 +85,7 @@ func Drain(r *report.Report, style Style) string {
 
 // aftermath adds what a reader has to know of a node that has been worked on.
 func (p *page) aftermath(n report.Node) {
-	if n.Result == report.Drainable || n.Result == report.Blocked {
+	if planned(n) {
 		p.leftovers(n)
 		return
 	}
@@ -75,13 +114,20 @@ func (p *page) blocked(r *report.Report, verdict string) {
 	}
 }
 
-// Check returns a row for each node, and then the blockers.
+// Check returns a row for each node, and then the downtime, the waits and the blockers.
 func Check(r *report.Report, style Style) string {
 	p := &page{Style: style}
 	p.overview(r.Nodes, false)
 	blocked := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Blocked })
+	for _, n := range r.Nodes {
+		p.costs(n)
+	}
 	p.blockersOf(blocked...)
 	p.warnings(r.Warnings)
+	p.alternatives(r.Nodes)
+	if len(blocked) == 0 {
+		p.estimate("One after another, and without their reboots, they should take", r.Estimate)
+	}
 	switch {
 	case len(blocked) > 0:
 		p.heading(red, "%d of %s cannot be drained: %s.", len(blocked), text.Count(len(r.Nodes), "node"), text.Some(names(blocked)))
@@ -106,7 +152,7 @@ func (p *page) blockersOf(nodes ...report.Node) {
 }
 
 func (p *page) overview(nodes []report.Node, moves bool) {
-	rows := []row{{tint: faint, cells: []string{"NODE", "RESULT", "MIGRATE", "SHUT DOWN", "EVICT", "RELAX", "BLOCKERS", "WARNINGS"}}}
+	rows := []row{{tint: faint, cells: []string{"NODE", "RESULT", "MIGRATE", "SHUT DOWN", "EVICT", "RELAX", "TIME", "WARNINGS"}}}
 	for _, n := range nodes {
 		migrating := only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMMigrate || vm.Action == report.VMHandover })
 		r := row{cells: append([]string{n.Name, string(n.Result)}, collect([]int{
@@ -114,35 +160,55 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 			len(only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart || vm.Action == report.VMStop })),
 			len(only(n.Pods, func(pod report.Pod) bool { return pod.Action == report.PodEvict })),
 			len(only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax })),
-			len(n.AllBlockers()),
-			len(n.Warnings),
 		}, strconv.Itoa)...)}
+		if r.cells = append(r.cells, timeOf(n), strconv.Itoa(len(n.Warnings))); n.InMaintenance {
+			r.note = "in maintenance"
+		}
 		if n.Result == report.Blocked || n.Result == report.Incomplete {
 			r.tint = red
 		}
 		if moves {
-			r.cells, r.note = r.cells[:6], targets(migrating)
+			r.cells, r.note = r.cells[:7], targets(migrating)
 		}
 		rows = append(rows, r)
 	}
 	if moves {
-		rows[0].cells, rows[0].note = rows[0].cells[:6], "MOVES"
+		rows[0].cells, rows[0].note = rows[0].cells[:7], "MOVES"
 	}
 	p.table("", rows)
+}
+
+// timeOf returns the time that a node should take, or that it took.
+func timeOf(n report.Node) string {
+	switch last := len(n.Timeline) - 1; {
+	case n.Result == report.Drainable && n.Estimate.Basis != "":
+		return text.Duration(n.Estimate.Seconds)
+	case !planned(n) && last >= 0:
+		return text.Duration(n.Timeline[last].End - n.Timeline[0].Start)
+	}
+	return "-"
+}
+
+// costs names the VMs that go down on a node, and the budgets that are opened or waited for. When wide, it names every VM.
+func (p *page) costs(n report.Node, warnings ...string) {
+	rows := only(p.vmRows(n.VMs), func(r row) bool { return p.Wide || isCostly(r) })
+	if planned(n) {
+		rows = append(rows, only(budgetRows(n.Budgets), isCostly)...)
+	}
+	if len(rows)+len(warnings) > 0 {
+		p.heading(bold, "On %s", n.Name)
+		p.table("  ", rows)
+	}
+	for _, warning := range warnings {
+		p.text(plain, "  - ", warning)
+	}
 }
 
 // rollPlan adds the order of a roll, and whatever in it means downtime.
 func (p *page) rollPlan(r *report.Report) {
 	p.overview(r.Nodes, true)
 	for _, n := range r.Nodes {
-		costly := only(slices.Concat(vmRows(n.VMs), budgetRows(n.Budgets)), isCostly)
-		if len(costly)+len(n.Warnings) > 0 {
-			p.heading(bold, "On %s", n.Name)
-			p.table("  ", costly)
-		}
-		for _, warning := range n.Warnings {
-			p.text(plain, "  - ", warning)
-		}
+		p.costs(n, n.Warnings...)
 	}
 }
 
@@ -154,6 +220,9 @@ func Roll(r *report.Report, style Style) string {
 		p.rollPlan(r)
 	} else if len(r.Nodes) > 0 {
 		p.overview(r.Nodes, true)
+		for _, n := range only(r.Nodes, func(n report.Node) bool { return p.Wide && !planned(n) }) {
+			p.costs(n)
+		}
 	}
 	for _, n := range only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }) {
 		if len(n.Remaining) == 0 {
@@ -169,6 +238,8 @@ func Roll(r *report.Report, style Style) string {
 	p.warnings(warnings)
 	switch r.Result {
 	case report.Drainable:
+		p.alternatives(r.Nodes)
+		p.estimate("It should take", r.Estimate)
 		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
 	case report.Blocked:
 		p.blocked(r, "The roll cannot be finished")

@@ -3,119 +3,127 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// NodeProgress is the latest Progress of a node.
-type NodeProgress struct {
-	Node string
-	report.Progress
+// Status returns a row for each node that is out, and then what is going on there.
+func Status(s *report.Status, style Style) string {
+	p := &page{Style: style}
+	if len(s.Nodes) == 0 {
+		p.text(green, "", "No node is out of service.")
+	} else {
+		p.table("", append([]row{{tint: faint, cells: []string{"NODE", "STATE", "FOR", "USER"}}},
+			collect(s.Nodes, func(n report.NodeStatus) row { return statusRow(n, s.Time) })...))
+	}
+	for _, n := range s.Nodes {
+		p.nodeStatus(n, s.Time)
+	}
+	for _, roll := range s.Rolls {
+		p.rollStatus(roll)
+	}
+	p.warnings(s.Warnings)
+	return p.String()
 }
 
-// Status returns the live part of the terminal, to follow the spinner. It fits
-// the screen, because what has scrolled off could not be erased.
-func Status(nodes []NodeProgress, began, now time.Time, columns, rows int) string {
-	const spinnerBytes, mostRows = 5, 16
-	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows)
-	p := &page{Style: Style{Width: columns - 1}}
-	// A node that only waits for the others gets no line.
-	busy := only(nodes, func(n NodeProgress) bool { return len(n.Migrations)+len(n.Waiting) > 0 })
-	if len(busy) == 0 {
-		busy = nodes[:1]
+func statusRow(n report.NodeStatus, now time.Time) row {
+	state, age := string(n.State), "-"
+	if n.Restoring {
+		state = "restoring"
 	}
-	var progress report.Progress
-	for i, n := range busy {
-		progress.Migrations, progress.Waiting = append(progress.Migrations, n.Migrations...), append(progress.Waiting, n.Waiting...)
-		if n.Nodes = (report.Count{}); i > 0 {
-			p.WriteString("  " + text.Clean(headline(n, "")) + "\n")
-		}
+	if !n.Ready {
+		state += ",NotReady"
 	}
-	if len(progress.Migrations) > 0 {
-		table := &page{}
-		table.table("  ", migrationRows(progress.Migrations, now, p.Width))
-		p.WriteString(table.String())
+	if n.Since != nil {
+		age = text.Duration(now.Sub(*n.Since).Seconds())
 	}
-	type sameness struct{ kind, message string }
-	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness { return sameness{f.Kind, f.Message} }) {
-		subject := label(group[0].Object)
-		if len(group) > 1 {
-			subject = text.Count(len(group), noun(group[0].Kind))
-		}
-		for i, line := range p.wrap(text.Clean(subject+": "+group[0].Message), 4) {
-			p.WriteString(strings.Repeat("  ", min(i+1, 2)) + line + "\n")
-		}
+	r := row{cells: []string{n.Name, state, age, cmp.Or(n.User, "-")}}
+	if n.State == report.StateInterrupted || n.State == report.StateForgotten {
+		r.tint = red
 	}
-	lines := []string{clip(text.Clean(headline(busy[0], clock(now.Sub(began)))), columns-spinnerBytes)}
-	for line := range strings.Lines(p.String()) {
-		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
-	}
-	if rows = max(rows, 2); len(lines) > rows {
-		lines = append(lines[:rows-1], clip(fmt.Sprintf("  and %d more lines", len(lines)-rows+1), columns-1))
-	}
-	return strings.Join(lines, "\n")
+	return r
 }
 
-func headline(progress NodeProgress, elapsed string) string {
-	parts := []string{progress.Stage}
-	if progress.Node != "" {
-		parts[0] = progress.Node + ": " + progress.Stage
+func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
+	left := fmt.Sprintf("%s and %s left", text.Count(n.VMsLeft, "VM"), text.Count(n.PodsLeft, "pod"))
+	var ways []remedy.Way
+	switch {
+	case n.Restoring:
+		p.heading(bold, "%s is being restored.", n.Name)
+	case n.State == report.StateDraining:
+		p.heading(bold, "%s has %s.", n.Name, left)
+	case n.State == report.StateInterrupted:
+		p.heading(red, "%s is NOT drained, and no run is at work on it: %s.", n.Name, left)
+		ways = append(ways, remedy.Say("to carry on, run its drain again"), remedy.Say("to call it off").Restore(n.Name))
+	case n.State == report.StateForgotten:
+		p.heading(red, "%s is in service, but its maintenance has not been undone.", n.Name)
+		ways = append(ways, remedy.Restore(n.Name))
+	case n.State == report.StateDrained && n.Holder == "":
+		p.heading(bold, "%s is drained.", n.Name)
+		ways = append(ways, remedy.Say("afterwards").Restore(n.Name))
+	case n.State == report.StateDrained:
+		p.heading(bold, "%s is drained, and a run is still at work on it.", n.Name)
+	default:
+		p.heading(bold, "%s was cordoned by someone else, and has %s.", n.Name, left)
 	}
-	for _, c := range []struct {
-		name  string
-		count report.Count
-	}{{"nodes", progress.Nodes}, {"VMs", progress.VMs}, {"pods", progress.Pods}} {
-		if c.count.Total > 0 {
-			parts = append(parts, fmt.Sprintf("%s %d/%d", c.name, c.count.Done, c.count.Total))
-		}
+	if n.Reason != "" {
+		p.text(plain, "  reason: ", n.Reason)
 	}
-	if elapsed != "" {
-		parts = append(parts, elapsed)
+	if n.Holder != "" {
+		p.text(plain, "  run by: ", n.Holder)
 	}
-	if progress.Estimate >= time.Second {
-		parts = append(parts, "about "+clock(progress.Estimate)+" to go")
+	if n.Holder != "" && !n.Restoring {
+		ways = append(ways, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
 	}
-	return strings.Join(parts, "  ")
+	p.table("  ", slices.Concat(
+		collect(n.Migrations, func(m report.MigrationStatus) row {
+			return row{
+				tint: green, cells: []string{"migrating", "VM " + m.Namespace + "/" + m.Name},
+				note: fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase, text.Duration(now.Sub(m.Since).Seconds())),
+			}
+		}),
+		p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
+	))
+	p.remedy("  ", ways...)
 }
 
-// migrationRows shortens the names, so that the other columns are always whole.
-func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
-	const (
-		vm, target = 0, 2
-		gap, least = 2, 12
-	)
-	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
-	for _, m := range migrations {
-		rows = append(rows, row{cells: []string{m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), m.Phase, clock(now.Sub(m.Since))}})
-	}
-	widths := columnWidths(rows)
-	excess := -columns
-	for _, w := range widths {
-		excess += gap + w
-	}
-	// A node's name tends to end in a domain, and a VM's in what tells it from the next.
-	for ; excess > 0 && max(widths[vm], 2*widths[target]) > least; excess-- {
-		if widths[vm] > 2*widths[target] {
-			widths[vm]--
-		} else {
-			widths[target]--
-		}
-	}
-	for _, r := range rows {
-		r.cells[vm], r.cells[target] = clip(r.cells[vm], widths[vm]), clip(r.cells[target], widths[target])
+func (p *page) findingRows(state string, findings []report.Finding) []row {
+	rows := collect(findings, func(f report.Finding) row {
+		return row{tint: yellow, cells: []string{state, label(f.Object)}, note: f.Message}
+	})
+	if len(rows) > routineRows && !p.Wide {
+		rows = append(rows[:routineRows-1], row{tint: yellow, cells: []string{state, fmt.Sprint(len(rows)-routineRows+1, " more")}, note: "-o wide names them"})
 	}
 	return rows
 }
 
-func clock(d time.Duration) string { return max(d, 0).Truncate(time.Second).String() }
-
-// clip counts bytes, as the spinner does when it works out how many lines to erase.
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+func (p *page) rollStatus(roll report.RollStatus) {
+	progress := text.Count(roll.Finished, "node")
+	if roll.Total > 0 {
+		progress = fmt.Sprintf("%d of %s", roll.Finished, text.Count(roll.Total, "node"))
 	}
-	return strings.ToValidUTF8(text[:max(limit-3, 0)], "") + "..."
+	switch current := strings.Join(roll.Current, ", "); {
+	case roll.Live:
+		p.heading(bold, "Roll %s has finished %s, and is at %s.", roll.ID, progress, current)
+	case current != "":
+		p.heading(red, "Roll %s has finished %s, and stopped at %s.", roll.ID, progress, current)
+	default:
+		p.heading(yellow, "Roll %s has finished %s, and is at no node now.", roll.ID, progress)
+	}
+}
+
+// Screen returns a frame that takes the place of the last one on a terminal, and does not scroll it.
+func Screen(frame string, rows int) string {
+	const home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
+	lines := strings.Split(strings.TrimSuffix(frame, "\n"), "\n")
+	if most := rows - 1; most > 1 && len(lines) > most {
+		lines = append(lines[:most-1], fmt.Sprintf("and %d more lines", len(lines)-most+1))
+	}
+	// Each line is cleared first: clearing after one that fills the screen's width would take its last character.
+	return home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow
 }

@@ -16,6 +16,8 @@ type Style struct {
 	// Width is that of the terminal. Zero means that no line is wrapped.
 	Width int
 	Color bool
+	// Wide names every VM, where many would be summed up.
+	Wide bool
 	// Invocation spells the commands to copy.
 	Invocation remedy.Invocation
 }

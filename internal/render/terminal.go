@@ -69,7 +69,7 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 	if w, h, err := term.GetSize(int(t.out.Fd())); err == nil {
 		t.style.Width, height = w, h
 	}
-	s.Suffix = " " + Status(t.nodes, t.began, time.Now(), t.style.Width, height)
+	s.Suffix = " " + Live(t.nodes, t.began, time.Now(), t.style.Width, height)
 }
 
 // flush writes without the lock, or a stopped terminal would hold up Show and so the

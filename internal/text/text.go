@@ -51,3 +51,20 @@ func Size(bytes int64) string {
 	}
 	return strconv.FormatFloat(math.Round(size*10)/10, 'f', -1, 64) + " " + unit
 }
+
+// Duration returns a number of seconds as "40 s", "4 min" or "2 h 5 min", no more exact than is of use.
+func Duration(seconds float64) string {
+	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	switch minutes := int(math.Round(seconds / minute)); {
+	case seconds < 99.5:
+		return fmt.Sprintf("%.0f s", max(seconds, 1))
+	case minutes < 100:
+		return fmt.Sprintf("%d min", minutes)
+	case seconds >= 2*day:
+		return fmt.Sprintf("%.0f days", seconds/day)
+	case minutes%minute == 0:
+		return fmt.Sprintf("%.0f h", seconds/hour)
+	default:
+		return fmt.Sprintf("%d h %d min", minutes/minute, minutes%minute)
+	}
+}

@@ -31,6 +31,8 @@ type Roll struct {
 	ID    string      `json:"id"`
 	Stage Stage       `json:"stage"`
 	Time  metav1.Time `json:"time"`
+	// Total is how many nodes the roll has.
+	Total int `json:"total,omitempty"`
 	// Boot is the node as it was just before the command ran.
 	Boot Boot `json:"boot,omitzero"`
 	// DaemonSets had a Ready pod on the node.

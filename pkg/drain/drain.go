@@ -1,7 +1,7 @@
 // Package drain empties Kubernetes nodes that run KubeVirt virtual machines. It
 // is the library behind kubectl vmdrain, and keeps the same promises.
 //
-// Every method returns a Report, even with an error. To stop a call, cancel its
+// Every method but Status returns a Report, even with an error. To stop a call, cancel its
 // context: open budgets are closed, and running migrations go on for the next
 // call to adopt. To cancel those too, give ErrInterrupted as the cause.
 //
@@ -82,4 +82,10 @@ func (c *Client) PlanRestore(ctx context.Context, nodes Nodes, options RestoreOp
 func (c *Client) Restore(ctx context.Context, nodes Nodes, options RestoreOptions) (*report.Report, error) {
 	common, choice := options.split()
 	return c.engine.Restore(ctx, engine.Nodes(nodes), common, choice)
+}
+
+// Status says which of the nodes are out of service, and who took them out, using reads only.
+// The zero Nodes means all of them.
+func (c *Client) Status(ctx context.Context, nodes Nodes) (*report.Status, error) {
+	return c.engine.Status(ctx, engine.Nodes(nodes), plan.Options{})
 }

@@ -25,6 +25,13 @@ type Options struct {
 	// StopUnmovable lets such a VM be stopped until the node is restored. With
 	// both set, a VM is restarted if it fits elsewhere.
 	StopUnmovable bool
+	// RestartVMs and StopVMs are RestartUnmovable and StopUnmovable for some VMs alone. A namespace
+	// or a name may be a pattern, as for path.Match. One that matches no VM is an error.
+	RestartVMs, StopVMs []types.NamespacedName
+	// MaxShutdowns blocks a drain that would restart or stop more VMs. Nil means no limit.
+	MaxShutdowns *int
+	// Approved is a plan of these nodes. No VM is shut down and no budget is opened beyond it. It grants nothing.
+	Approved *report.Report
 	// DiscardVMs may be shut down although they can never be started again.
 	DiscardVMs []types.NamespacedName
 	// MigrateAll also live-migrates the VMs whose eviction strategy is None.
@@ -42,6 +49,8 @@ type Options struct {
 	Force bool
 	// DeleteEmptyDirData evicts pods that have an emptyDir.
 	DeleteEmptyDirData bool
+	// ExpendableNamespaces have Force and DeleteEmptyDirData for themselves. Each may be a pattern, as for path.Match.
+	ExpendableNamespaces []string
 	// RefuseDaemonSets makes a DaemonSet's pod a blocker, rather than skipping it.
 	RefuseDaemonSets bool
 	// PodSelector limits the pods to evict. It never applies to VMs.
@@ -84,6 +93,8 @@ type RestoreOptions struct {
 	Uncordon bool
 	// BringBack migrates home the VMs that left.
 	BringBack bool
+	// TakeOver takes the nodes' locks from a live run, which then stops with ErrIncomplete.
+	TakeOver bool
 
 	// The rest are as in Options.
 	Parallel, Attempts    int
@@ -94,5 +105,5 @@ type RestoreOptions struct {
 
 func (o RestoreOptions) split() (plan.Options, plan.RestoreOptions) {
 	return plan.Options{Parallel: o.Parallel, Attempts: o.Attempts, Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent},
-		plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack}
+		plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
 }

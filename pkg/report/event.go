@@ -49,8 +49,7 @@ type Progress struct {
 	Stage string
 	// Nodes, VMs and Pods count what is finished. VMs and Pods are this node's.
 	Nodes, VMs, Pods Count
-	// Estimate is the time that the migrations still need. It is zero until
-	// there is a finished one to judge by.
+	// Estimate is the time that the node still needs, by the same model as a plan's.
 	Estimate   time.Duration
 	Migrations []Migration
 	// Waiting is everything else that is being waited for.

@@ -11,6 +11,7 @@ const (
 	ReasonQuorum           Reason = "Quorum"
 	ReasonUnreadableRecord Reason = "UnreadableRecord"
 	ReasonRefused          Reason = "Refused"
+	ReasonTooManyShutdowns Reason = "TooManyShutdowns"
 )
 
 // Why a VM gets its action.
@@ -39,6 +40,7 @@ const (
 	ReasonVolumeMigration   Reason = "VolumeMigration"
 	ReasonSecondLauncher    Reason = "SecondLauncher"
 	ReasonIOError           Reason = "IOError"
+	ReasonNotApproved       Reason = "NotApproved"
 )
 
 // Why a pod gets its action.

@@ -36,6 +36,17 @@ const (
 	Error Result = "error"
 )
 
+// Command is what a Report comes from.
+type Command string
+
+// The commands that end in a Report.
+const (
+	CommandDrain   Command = "drain"
+	CommandCheck   Command = "check"
+	CommandRoll    Command = "roll"
+	CommandRestore Command = "restore"
+)
+
 // Report is a plan, or the account of what became of one.
 type Report struct {
 	APIVersion string `json:"apiVersion"`
@@ -48,6 +59,25 @@ type Report struct {
 	Warnings []string `json:"warnings"`
 	// Nodes are in the order in which they are drained.
 	Nodes []Node `json:"nodes"`
+
+	// Command is empty if the command line could not be read.
+	Command Command `json:"command,omitempty"`
+	// Estimate is for all the nodes. A run keeps that of its plan.
+	Estimate Estimate `json:"estimate,omitzero"`
+	// User is the one who started a run, by the API server's name.
+	User string `json:"user,omitempty"`
+	Period
+	// Memory has every node of the cluster, since the VMs go to those that are not drained.
+	Memory []Memory `json:"memory,omitempty"`
+}
+
+// Memory is how much of a node's memory its pods request, those of VMs included.
+type Memory struct {
+	Node             string `json:"node"`
+	AllocatableBytes int64  `json:"allocatableBytes"`
+	BeforeBytes      int64  `json:"beforeBytes"`
+	// AfterBytes is, in a check, the most that the drain of any one node leads to.
+	AfterBytes int64 `json:"afterBytes"`
 }
 
 // Node is the part of a Report about one node.
@@ -67,6 +97,12 @@ type Node struct {
 	Undone []Finding `json:"undone,omitempty"`
 	// Unrestored lists what could not be put back.
 	Unrestored []Finding `json:"unrestored,omitempty"`
+
+	// InMaintenance is set if an earlier drain had the node out when the plan was made.
+	InMaintenance bool `json:"inMaintenance,omitempty"`
+	// Estimate runs from the start of the work on this node to its end.
+	Estimate Estimate `json:"estimate,omitzero"`
+	Timeline []Span   `json:"timeline,omitempty"`
 }
 
 // AllBlockers returns everything that stands in the way of the node's drain: its
@@ -169,7 +205,18 @@ type VM struct {
 	Done bool `json:"done,omitempty"`
 	// Off is set if the VM was shut down, and was not running when the run ended.
 	Off bool `json:"off,omitempty"`
+
+	// Order is the VM's vmdrain.io/order annotation.
+	Order int `json:"order,omitempty"`
+	// EstimatedSeconds is how long its migration, restart or shutdown should take once its turn has come.
+	EstimatedSeconds float64 `json:"estimatedSeconds,omitempty"`
+	// Seconds is how long that really took, retries included.
+	Seconds float64 `json:"seconds,omitempty"`
+	Period
 }
+
+// Ref names the VM.
+func (vm VM) Ref() Object { return Object{Kind: KindVM, Namespace: vm.Namespace, Name: vm.Name} }
 
 // PodAction is what a drain does with a pod that is not part of a VM.
 type PodAction string
@@ -217,3 +264,6 @@ type Budget struct {
 	// Opened is set once the run has opened the budget and evicted a pod through it.
 	Opened bool `json:"opened,omitempty"`
 }
+
+// Ref names the budget.
+func (b Budget) Ref() Object { return Object{Kind: KindBudget, Namespace: b.Namespace, Name: b.Name} }

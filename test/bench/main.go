@@ -1,6 +1,7 @@
 // Command bench measures drains in the lab, where a migration is a timer.
 //
 // It drains a busy node with the plugin, and the same node with kubectl drain.
+// Then it compares the plugin's estimates with the real times.
 // With -scale it drains ever larger nodes with the plugin alone.
 package main
 
@@ -29,6 +30,7 @@ func run() (err error) {
 	// KubeVirt's client has put flags of its own on the global set.
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	scale := flags.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
+	estimates := flags.Bool("estimates", false, "only compare the estimates with the real times")
 	seed := flags.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
 	pluginDir := flags.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
 	verbose := flags.Bool("v", false, "print each drain's output when it ends")
@@ -55,7 +57,13 @@ func run() (err error) {
 	if *scale {
 		return b.scale(ctx)
 	}
-	return b.compare(ctx, *seed)
+	if !*estimates {
+		if err := b.compare(ctx, *seed); err != nil {
+			return err
+		}
+		fmt.Println()
+	}
+	return b.estimates(ctx, *seed)
 }
 
 func (b bench) compare(ctx context.Context, seed uint64) error {

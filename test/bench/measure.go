@@ -31,6 +31,7 @@ type cost struct {
 	// requests are counted by the API server.
 	requests int
 	peakRSS  kibibytes
+	stdout   []byte
 }
 
 // measure sets the lab up afresh, and runs a kubectl command that must drain the node.
@@ -61,10 +62,10 @@ func (b bench) setUp(ctx context.Context, load workload) error {
 }
 
 func (b bench) kubectl(ctx context.Context, args []string) (cost, error) {
-	var output bytes.Buffer
+	var stdout, output bytes.Buffer
 	cmd := exec.CommandContext(ctx, b.lab.Kubectl(), args...)
 	cmd.Env = b.lab.Environment(b.lab.Tester().Kubeconfig, b.pluginDir)
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout, cmd.Stderr = &stdout, &output
 	mark, err := b.lab.MarkAudit()
 	if err != nil {
 		return cost{}, err
@@ -76,14 +77,14 @@ func (b bench) kubectl(ctx context.Context, args []string) (cost, error) {
 	}
 	peak := followPeakRSS(cmd.Process.Pid, child.Done())
 	if err := child.Wait(); err != nil {
-		return cost{}, fmt.Errorf("%w\n%s", err, &output)
+		return cost{}, fmt.Errorf("%w\n%s%s", err, &output, &stdout)
 	}
 	wall := time.Since(began)
 	if b.verbose {
-		fmt.Fprint(os.Stderr, &output)
+		fmt.Fprint(os.Stderr, output.String(), stdout.String())
 	}
 	requests, err := b.lab.Requests(mark)
-	return cost{wall: wall, cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), requests: len(requests), peakRSS: peak}, err
+	return cost{wall: wall, cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), requests: len(requests), peakRSS: peak, stdout: stdout.Bytes()}, err
 }
 
 // verify keeps a drain that cut corners from counting.

@@ -27,6 +27,8 @@ type workload struct {
 	copyPerGiB time.Duration
 	// Each Deployment has a budget that lets two of its pods be unavailable.
 	deployments, replicas int
+	// prefix begins every name.
+	prefix string
 }
 
 func busyNode(seed uint64) workload {
@@ -56,10 +58,10 @@ func (w workload) floor() time.Duration {
 func (w workload) objects() []metav1.Object {
 	var objects []metav1.Object
 	for i, gib := range w.guests {
-		objects = append(objects, fixture.VM(fmt.Sprintf("vm%d", i), "", fixture.Memory(fmt.Sprintf("%dGi", gib)), knob.CopyTime.To(w.copyTime(gib)).OnGuest))
+		objects = append(objects, fixture.VM(fmt.Sprint(w.prefix, "vm", i), "", fixture.Memory(fmt.Sprintf("%dGi", gib)), knob.CopyTime.To(w.copyTime(gib)).OnGuest))
 	}
 	for i := range w.deployments {
-		name := fmt.Sprintf("app%d", i)
+		name := fmt.Sprint(w.prefix, "app", i)
 		deployment := fixture.Deployment(name, int32(w.replicas), knob.StartTime.To(podTime).OnPod, knob.StopTime.To(podTime).OnPod)
 		objects = append(objects, deployment, fixture.Budget(name, fixture.MaxUnavailable("2")))
 	}

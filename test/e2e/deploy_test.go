@@ -69,7 +69,7 @@ func TestPlannerRole(t *testing.T) {
 	planner := c.as(user.Kubeconfig)
 	planner.awaitPermission("list", "nodes")
 
-	for _, line := range []string{"n1 --dry-run", "check", "restore n1 --dry-run", "roll n1 n2 --dry-run"} {
+	for _, line := range []string{"n1 --dry-run", "check", "restore n1 --dry-run", "roll n1 n2 --dry-run", "status"} {
 		planner.vmdrain(strings.Fields(line + " -o json")...).wantExit(exitOK).wantNothingForbidden()
 	}
 	for _, line := range []string{"n1", "restore n1", "roll n1 -- true"} {

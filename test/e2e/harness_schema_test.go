@@ -12,21 +12,30 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-const schemaFile = "../../docs/report.schema.json"
+func compileSchemas() (map[string]*jsonschema.Schema, error) {
+	schemas := map[string]*jsonschema.Schema{}
+	for kind, file := range map[string]string{report.Kind: "report", report.KindStatus: "status"} {
+		var err error
+		if schemas[kind], err = jsonschema.NewCompiler().Compile("../../docs/" + file + ".schema.json"); err != nil {
+			return nil, err
+		}
+	}
+	return schemas, nil
+}
 
-// checkAnyReport holds output to the schema if it is a report, in JSON or YAML.
+// checkAnyReport holds output to the schema if it is a report or a status, in JSON or YAML.
 func checkAnyReport(t *testing.T, command, output string) {
 	t.Helper()
 	var header metav1.TypeMeta
-	if yaml.Unmarshal([]byte(output), &header) != nil || header.Kind != report.Kind {
+	if yaml.Unmarshal([]byte(output), &header) != nil || suite.schemas[header.Kind] == nil {
 		return
 	}
-	if err := validateReport(output); err != nil {
+	if err := validate(header.Kind, output); err != nil {
 		t.Errorf("%s: %v", command, err)
 	}
 }
 
-func validateReport(text string) error {
+func validate(kind, text string) error {
 	data, err := yaml.YAMLToJSON([]byte(text))
 	if err != nil {
 		return err
@@ -35,7 +44,7 @@ func validateReport(text string) error {
 	if err != nil {
 		return err
 	}
-	if err := suite.schema.Validate(document); err != nil {
+	if err := suite.schemas[kind].Validate(document); err != nil {
 		return fmt.Errorf("the report breaks its schema: %w", err)
 	}
 	return nil

@@ -1,9 +1,15 @@
 package e2e
 
 import (
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/migrate"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
@@ -49,4 +55,23 @@ func TestAGuestLostOnTheWayHomeIsNoSuccess(t *testing.T) {
 	restore.awaitStderr("post-copy")
 	c.letCopyEnd("lost")
 	restore.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "lost during its migration")
+}
+
+func TestVMsComeHomeAfterAPlainRestoreUnlessTheyHaveMoved(t *testing.T) {
+	c := newPair(t, lab.Options{}, fixture.VM("stayed", ""), fixture.VM("moved", ""), fixture.VM("rebooted", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
+	annotations := c.node("n1").Annotations
+	for range 2 { // A second maintenance does not lose the first one's list.
+		c.vmdrain("n1").wantExit(exitOK)
+		c.vmdrain("restore", "n1").wantExit(exitOK)
+	}
+	c.wantStates("")
+	c.add(fixture.Node("n3"))
+	_, err := migrate.Run(t.Context(), c.Tester().Config(), []migrate.Move{{Namespace: "default", Name: "moved", NodeSelector: map[string]string{corev1.LabelHostname: "n3"}}}, migrate.Options{})
+	c.must(err)
+
+	c.vmdrain("restore", "n1", "--bring-back", "--dry-run").wantExit(exitOK).wantOutput("default/stayed")
+	c.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
+	c.wantHosted("n1", "rebooted", "stayed")
+	c.wantHosted("n3", "moved")
+	wantNoDiff(t, "the node's annotations", slices.Sorted(maps.Keys(c.node("n1").Annotations)), slices.Sorted(maps.Keys(annotations)))
 }

@@ -22,7 +22,8 @@ const (
 var suite struct {
 	labs   *pool
 	plugin *plugin
-	schema *jsonschema.Schema
+	// schemas are by the kind of document.
+	schemas map[string]*jsonschema.Schema
 }
 
 func TestMain(m *testing.M) {
@@ -45,11 +46,11 @@ func runSuite(m *testing.M) error {
 	if err := flag.Set("test.parallel", strconv.Itoa(size)); err != nil {
 		return err
 	}
-	schema, err := jsonschema.NewCompiler().Compile(schemaFile)
+	schemas, err := compileSchemas()
 	if err != nil {
 		return err
 	}
-	suite.labs, suite.plugin, suite.schema = newPool(size), &plugin{}, schema
+	suite.labs, suite.plugin, suite.schemas = newPool(size), &plugin{}, schemas
 	m.Run() // Package testing exits with its result.
 	return errors.Join(suite.labs.stop(), suite.plugin.remove())
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
@@ -13,7 +14,8 @@ import (
 )
 
 func TestSchemaMatchesTheGoTypes(t *testing.T) {
-	compareWithSchema(t, "report", reflect.TypeFor[report.Report](), suite.schema)
+	compareWithSchema(t, "report", reflect.TypeFor[report.Report](), suite.schemas[report.Kind])
+	compareWithSchema(t, "status", reflect.TypeFor[report.Status](), suite.schemas[report.KindStatus])
 }
 
 // compareWithSchema checks that both have the same fields, and that the schema
@@ -26,7 +28,7 @@ func compareWithSchema(t *testing.T, path string, goType reflect.Type, schema *j
 		}
 		compareWithSchema(t, path+"[]", goType.Elem(), schema.Items2020)
 	}
-	if goType.Kind() != reflect.Struct {
+	if goType.Kind() != reflect.Struct || goType == reflect.TypeFor[time.Time]() {
 		return
 	}
 	properties := map[string]*jsonschema.Schema{}
@@ -70,7 +72,7 @@ func TestSchemaIsOpenOnlyToAdditions(t *testing.T) {
 		{"a missing field", "reason: Managed,", "", false},
 		{"null for a list", "vms: []", "vms: null", false},
 	} {
-		if err := validateReport(strings.Replace(sample, test.old, test.new, 1)); (err == nil) != test.valid {
+		if err := validate(report.Kind, strings.Replace(sample, test.old, test.new, 1)); (err == nil) != test.valid {
 			t.Errorf("%s: got %v, want valid=%v", test.name, err, test.valid)
 		}
 	}

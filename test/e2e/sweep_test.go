@@ -53,7 +53,7 @@ type sweptCommand struct {
 
 func sweptDrain() sweptCommand {
 	return sweptCommand{"drain", []string{"n1", "--unmovable=stop", "--taint=maintenance=yes:NoExecute"}, map[string]int{
-		"create leases": 2, "delete leases vmdrain-n1": 1, "delete leases " + shutdownLock: 1, "patch nodes n1": 2, "create events": 8,
+		"create leases": 4, "delete leases vmdrain-n1": 1, "delete leases " + shutdownLock: 3, "patch nodes n1": 2, "create events": 8,
 		"create virtualmachineinstancemigrations": 1,
 		"patch virtualmachines restart-always":    2, "update virtualmachines/restart restart-always": 1,
 		"patch virtualmachines restart-manual": 2, "update virtualmachines/restart restart-manual": 1,
@@ -91,11 +91,15 @@ type saboteur struct {
 }
 
 func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
-	if renewal := request.Resource == "leases" && request.Verb == "patch"; renewal || !request.IsWrite() {
+	if !request.IsWrite() {
 		return proxy.Pass()
 	}
 	kind := strings.TrimSpace(request.Verb + " " + request.Resource + " " + request.Name)
 	return func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if renewal := request.Resource == "leases" && r.Header.Get("Content-Type") == string(types.JSONPatchType); renewal {
+			forward.ServeHTTP(w, r)
+			return
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		due := !s.struck && s.victim == sweptWrite{kind, s.landed[kind] + 1}
@@ -275,7 +279,7 @@ func TestCrashSweepKnowsEveryWrite(t *testing.T) {
 	check := func(command sweptCommand) {
 		landed := s.sabotage(command, sweptWrite{}, replyLost)
 		// A shutdown that meets a conflict is tried again, under the lock.
-		if again := landed["delete leases "+shutdownLock] - 1; again > 0 {
+		if again := landed["delete leases "+shutdownLock] - command.writes["delete leases "+shutdownLock]; again > 0 {
 			landed["delete leases "+shutdownLock] -= again
 			landed["create leases"] -= again
 		}
@@ -311,5 +315,56 @@ func TestCrashSweepOfAWithdrawal(t *testing.T) {
 				s.wantDowntime("hopeless")
 			})
 		}
+	}
+}
+
+// TestCrashSweepOfATakeOver does the same to the taking of a live run's lock, and to that run's word that it has stopped.
+func TestCrashSweepOfATakeOver(t *testing.T) {
+	t.Parallel()
+	takeOver := sweptCommand{name: "restore", args: []string{"restore", "n1", "--take-over"}}
+	for _, write := range []string{"update leases vmdrain-n1", "patch leases vmdrain-n1"} {
+		for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+			t.Run(fmt.Sprint(what, " ", strings.Fields(write)[0]), func(t *testing.T) {
+				c := newPair(t, lab.Options{}, busyVM("busy"))
+				s, victim := sweep{c, c.baseline()}, sweptWrite{write, 1}
+				through, faults := c.proxied()
+				first := &saboteur{mishap: what, run: through.command("n1"), landed: map[string]int{}}
+				if strings.HasPrefix(write, "patch") {
+					first.victim, victim = victim, sweptWrite{}
+				}
+				faults.SetHook(first.hook)
+				first.run.start()
+				c.eventually("the copy has begun", func() bool { return len(c.Ledger.Copies()) > 0 })
+				s.sabotage(takeOver, victim, what)
+				s.finish(takeOver)
+				if code := first.run.wait().code; code != exitIncomplete && code != exitKilled || first.struck != (first.victim.nth > 0) {
+					t.Errorf("the first run exits with %d; struck: %v", code, first.struck)
+				}
+				s.wantBaseline(s.before)
+				s.wantHosted("n1", "busy")
+			})
+		}
+	}
+}
+
+// TestCrashSweepOfAHomecoming does the same to the writing of the list of VMs that are away, and to its removal.
+func TestCrashSweepOfAHomecoming(t *testing.T) {
+	t.Parallel()
+	bringBack := sweptCommand{name: "restore", args: []string{"restore", "n1", "--bring-back"}}
+	for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+		t.Run(string(what), func(t *testing.T) {
+			c := newPair(t, lab.Options{}, fixture.VM("a", ""))
+			s := sweep{c, c.baseline()}
+			s.finish(sweptDrain())
+			s.sabotage(sweptRestore(), sweptWrite{"patch nodes n1", 2}, what)
+			s.finish(sweptRestore())
+			s.sabotage(bringBack, sweptWrite{"patch nodes n1", 1}, what)
+			s.finish(bringBack)
+			s.wantBaseline(s.before)
+			s.wantHosted("n1", "a")
+			if list := c.node("n1").Annotations["vmdrain.io/away"]; list != "" {
+				t.Errorf("the list is left: %s", list)
+			}
+		})
 	}
 }

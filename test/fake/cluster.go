@@ -30,6 +30,8 @@ const Spare = "spare"
 type Cluster struct {
 	// CopyTimes has, by the VM's name, how long a migration takes if that is not CopyTime.
 	CopyTimes map[string]time.Duration
+	// BootTimes has, by the VM's name, how long a new VMI runs before it is Ready.
+	BootTimes map[string]time.Duration
 	// FailedCopies has, by the VM's name, how many migrations fail before one succeeds.
 	FailedCopies map[string]int
 	// Refuse may fail a write, which it knows by its line in Writes.

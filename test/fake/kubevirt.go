@@ -60,8 +60,15 @@ func (c *Cluster) shutDown(vm *cluster.VM) {
 }
 
 func (c *Cluster) boot(vm *cluster.VM) {
-	guest := fixture.VM(vm.Name, Spare, func(vmi *cluster.VMI) { vmi.UID, vmi.Spec = uuid.NewUUID(), vm.Spec.Template.Spec })
+	guest := fixture.VM(vm.Name, Spare, func(vmi *cluster.VMI) {
+		vmi.Namespace, vmi.UID, vmi.CreationTimestamp.Time, vmi.Spec = vm.Namespace, uuid.NewUUID(), c.Now(), vm.Spec.Template.Spec
+	})
 	guest.Launcher.UID = uuid.NewUUID()
+	if delay := c.BootTimes[vm.Name]; delay > 0 {
+		ready := guest.VMI.DeepCopy()
+		cluster.TrueCondition(guest.VMI, virtv1.VirtualMachineInstanceReady).Status = corev1.ConditionFalse
+		time.AfterFunc(delay, func() { c.Put(ready) })
+	}
 	c.Put(guest.VMI, guest.Launcher)
 }
 

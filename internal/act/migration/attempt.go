@@ -94,7 +94,8 @@ func diagnose(s *cluster.Snapshot, move Move, migration *cluster.Migration, pod 
 		return reconcile.On(ref, reconcile.Working, report.ReasonMigrating, "in post-copy to %s, which cannot be cancelled", state.TargetNode)
 	case cluster.Terminating(migration):
 		return describe(cancelling(migration))
-	case state.StartTimestamp != nil && !state.Completed && !state.Failed:
+	// A copy can begin between two steps. One of ours is cancelled all the same.
+	case state.StartTimestamp != nil && !state.Completed && !state.Failed && (!isOurs(migration) || !intoMaintenance(s, pod)):
 		return reconcile.On(ref, reconcile.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
 	case pod == nil:
 		return describe(diagnoseQueue(s, move.VMI, migration, events))

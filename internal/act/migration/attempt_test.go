@@ -13,6 +13,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -97,5 +98,17 @@ func TestATargetThatRunsIsDiagnosedFromTheEventsOfTheVMI(t *testing.T) {
 	got := diagnose(fixture.Snapshot(g), moveOf(g), migration, fixture.Pod("t", "n2"), events)
 	if got.Reason != report.ReasonTargetStuck || !strings.Contains(got.Message, "no such bridge") {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestOurCopyToANodeInMaintenanceIsStuckThoughItHasBegun(t *testing.T) {
+	g, out := fixture.VM("a", "n1"), fixture.Node("n2", fixture.Cordoned())
+	(&undo.Node{Header: undo.For("n2")}).Write(out)
+	g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{StartTimestamp: new(metav1.NewTime(fixture.Now()))}
+	s := fixture.Snapshot(g, out)
+	for want, migration := range map[report.Reason]*cluster.Migration{report.ReasonTargetStuck: New(s, moveOf(g), 1), report.ReasonMigrating: {}} {
+		if got := diagnose(s, moveOf(g), migration, fixture.Pod("t", "n2"), launcher.NoEvents); got.Reason != want {
+			t.Errorf("got %+v, want %s", got, want)
+		}
 	}
 }

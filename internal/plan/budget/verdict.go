@@ -140,3 +140,6 @@ func (v *Verdict) Spare() bool {
 
 // Node returns the node whose drain the verdict is for.
 func (v *Verdict) Node() string { return v.evaluation.drain.Node }
+
+// AtOnce returns how many pods can go before one has to wait for a replacement.
+func (v *Verdict) AtOnce() int { return max(v.evaluation.potential()-v.evaluation.desired, 1) }

@@ -17,12 +17,14 @@ type diagnosis struct {
 	// fit under some assumption.
 	viable, movers []*job
 	crowded        []bool // by item
-	// crowdDoubt says why the viable jobs might fit together after all.
-	crowdDoubt string
+	// proved is set if the search has ruled out a place for all of them as things stand.
+	proved bool
+	// crowdDoubts say why the viable jobs might fit together after all, by the priority of the one left out.
+	crowdDoubts cache[int32, string]
 }
 
 func newDiagnosis(p *problem, plan assignment, proved bool) *diagnosis {
-	d := &diagnosis{strict: p, crowded: make([]bool, len(p.items))}
+	d := &diagnosis{strict: p, crowded: make([]bool, len(p.items)), proved: proved, crowdDoubts: cache[int32, string]{}}
 	var stuck []*job
 	for _, it := range p.items {
 		d.crowded[it.index] = plan[it.index] == noNode && p.firstFit(it) != noNode
@@ -41,7 +43,6 @@ func newDiagnosis(p *problem, plan assignment, proved bool) *diagnosis {
 				d.outcome.commit(it.job, n)
 			}
 		}
-		d.crowdDoubt = d.doubtCrowd(proved)
 	}
 	return d
 }
@@ -66,8 +67,8 @@ func (d *diagnosis) findMovers(stuck []*job) {
 	}
 }
 
-func (d *diagnosis) assuming(level assumption, jobs ...*job) *problem {
-	return d.strict.forecast.newProblem(jobs, newOutlook(level, d.movers, jobs...))
+func (d *diagnosis) assuming(level assumption, j *job) *problem {
+	return d.strict.forecast.newProblem([]*job{j}, newOutlook(level, d.movers, j))
 }
 
 func (d *diagnosis) explain(it *item) Placement {
@@ -75,7 +76,8 @@ func (d *diagnosis) explain(it *item) Placement {
 		j := *it.job
 		j.leaves = d.outcome.placedPodFor(j.Leaves)
 		rejected, way := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
-		return Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), d.crowdDoubt), Rejected: rejected, Remedy: way}
+		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string { return d.doubtCrowd(it.job) })
+		return Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: way}
 	}
 
 	// What stands in the way even at best is what the administrator must hear of.
@@ -110,12 +112,13 @@ func (d *diagnosis) doubt(j *job) string {
 	return ""
 }
 
-// doubtCrowd returns "" if the viable jobs certainly do not fit together.
-func (d *diagnosis) doubtCrowd(proved bool) string {
+// doubtCrowd returns "" if the viable jobs certainly do not fit together. Only the one that is
+// left out may preempt: those that have a place will take it, and push nobody out.
+func (d *diagnosis) doubtCrowd(leftOut *job) string {
 	const gaveUp = "the search for a way to fit all of them together gave up"
 	jobs := cluster.Filter(d.viable, func(j *job) bool { return j.otherScheduler() == "" })
 	packs := func(level assumption) (found, proved bool) {
-		p := d.assuming(level, jobs...)
+		p := d.strict.forecast.newProblem(jobs, newOutlook(level, d.movers, leftOut))
 		items := p.sequence(hardestFirst)
 		a, proved := p.packAll(items)
 		return a != nil && len(items) == len(jobs), proved
@@ -124,7 +127,7 @@ func (d *diagnosis) doubtCrowd(proved bool) string {
 	switch found, provedAtBest := packs(assumeBestCase); {
 	case !found && provedAtBest:
 		return ""
-	case !found || !proved:
+	case !found || !d.proved:
 		return gaveUp
 	case len(jobs) < len(d.viable):
 		return "it competes for room with pods of another scheduler, whose rules are unknown"

@@ -109,3 +109,12 @@ func (f *Forecast) present(placed []*placedPod, c constraint, visit func(*placed
 		}
 	}
 }
+
+// RequestedMemory returns, in the order of the snapshot's nodes, the bytes that the pods on each request.
+func (f *Forecast) RequestedMemory() []int64 {
+	requested := make([]int64, len(f.model.nodes))
+	for n, node := range f.model.nodes {
+		requested[n] = node.Status.Allocatable.Memory().Value() - f.free.row(n)[columnMemory]
+	}
+	return requested
+}

@@ -31,16 +31,14 @@ type outlook struct {
 	priority int32
 }
 
-// newOutlook returns the outlook for placing some jobs.
-func newOutlook(level assumption, movers []*job, jobs ...*job) outlook {
+// newOutlook returns the outlook for placing a job.
+func newOutlook(level assumption, movers []*job, j *job) outlook {
 	o := outlook{assumption: level, priority: math.MinInt32}
 	if level >= assumeOrder {
 		o.movers = movers
 	}
-	for _, j := range jobs {
-		if policy := j.Pod.Spec.PreemptionPolicy; level >= assumePreemption && (policy == nil || *policy != corev1.PreemptNever) {
-			o.priority = max(o.priority, schedulinghelper.PodPriority(j.Pod))
-		}
+	if policy := j.Pod.Spec.PreemptionPolicy; level >= assumePreemption && (policy == nil || *policy != corev1.PreemptNever) {
+		o.priority = schedulinghelper.PodPriority(j.Pod)
 	}
 	return o
 }

@@ -43,35 +43,15 @@ func (c candidate) beats(other candidate) bool {
 	return c.tier < other.tier || c.tier == other.tier && c.score > other.score
 }
 
-// pack places as many items as it can. It reports whether it has ruled out
+// pack places all the items, or else the most that it can. It reports whether it has ruled out
 // placing all those that have options, should it not have done so.
 func (p *problem) pack() (best assignment, proved bool) {
 	items := p.sequence(hardestFirst)
 	if a := p.packWelcome(items); a != nil {
 		return a, true
 	}
-	best = p.greedy(items, emptiestNode)
-	if best.placed() == len(items) {
-		return best, true
-	}
-	a, proved := p.packAll(items)
-	if a != nil {
-		return a, true
-	}
-
-	for _, a := range []assignment{p.greedy(items, fullestNode), p.greedy(p.sequence(smallestFirst), fullestNode)} {
-		if a.placed() > best.placed() {
-			best = a
-		}
-	}
-	// Something is left over either way, so one more is worth less effort.
-	s := p.newSearch(items, searchEffort/8)
-	for skips := len(items) - best.placed() - 1; skips > 0; skips = len(items) - best.placed() - 1 {
-		a := s.run(skips)
-		if a == nil {
-			break
-		}
-		best = a
+	if best, proved = p.packAll(items); best == nil {
+		best = p.packMost(items)
 	}
 	return best, proved
 }
@@ -87,7 +67,7 @@ func (p *problem) packAll(items []*item) (a assignment, proved bool) {
 		return nil, true
 	}
 	s := p.newSearch(items, searchEffort)
-	return s.run(0), s.effort > 0
+	return s.run(nil), s.effort > 0
 }
 
 // packWelcome tries to give every item one of its most welcome nodes, which

@@ -37,6 +37,10 @@ type Request struct {
 	Prefer []string
 	// Avoid names nodes to use only as a last resort. It outranks Prefer.
 	Avoid []string
+	// Rank decides who is left out if not all fit: never one request for the sake of any number of a lower rank.
+	Rank int64
+	// Tentative keeps room for the request, and does not commit it.
+	Tentative bool
 }
 
 // Placement answers a Request.
@@ -58,7 +62,7 @@ type Placement struct {
 }
 
 // Place packs the requests together, to be carried out in their order, and commits
-// those that it places. If not all fit, it places as many as it can.
+// those that it places. If not all fit, it places as many as it can of each rank in turn.
 func (f *Forecast) Place(requests []Request) []Placement {
 	jobs := make([]*job, len(requests))
 	for i, r := range requests {
@@ -79,8 +83,9 @@ func (f *Forecast) Place(requests []Request) []Placement {
 	}
 	for i, j := range jobs {
 		if n := plan[i]; n != noNode {
-			placements[i] = f.placement(j, n, steered[i])
-			f.commit(j, n)
+			if placements[i] = f.placement(j, n, steered[i]); !j.Tentative {
+				f.commit(j, n)
+			}
 		}
 	}
 	return placements

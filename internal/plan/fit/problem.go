@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
@@ -14,12 +16,14 @@ type problem struct {
 	free       resourceTable
 	items      []*item // in request order
 	departures []int32 // by node: how many of the items' departures are from it
+	levels     int     // how many ranks the items have
 }
 
 // item is a job within a problem.
 type item struct {
 	*job
 	index       int
+	level       int // the place of its rank among those of the problem, from the highest
 	demand      []need
 	constraints []constraint
 	// departure is the pod that the item's move removes. It is nil under a
@@ -48,8 +52,14 @@ type link struct {
 
 func (f *Forecast) newProblem(jobs []*job, o outlook) *problem {
 	p := &problem{forecast: f, outlook: o, free: f.room(o), departures: make([]int32, len(f.states))}
+	ranks := sets.New[int64]()
+	for _, j := range jobs {
+		ranks.Insert(-j.Rank)
+	}
+	levels := sets.List(ranks)
+	p.levels = len(levels)
 	for i, j := range jobs {
-		it := &item{job: j, index: i, demand: o.needs(j), constraints: f.constraints(j, jobs, o)}
+		it := &item{job: j, index: i, level: slices.Index(levels, -j.Rank), demand: o.needs(j), constraints: f.constraints(j, jobs, o)}
 		if o.assumption == assumeNothing && j.leaves != nil {
 			it.departure = j.leaves
 			p.departures[j.leaves.node]++

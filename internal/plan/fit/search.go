@@ -15,6 +15,11 @@ type search struct {
 	sequence []*item
 	effort   int
 	current  assignment
+	// skips is how many more items of each rank may be left out, and spare is their sum.
+	skips skips
+	spare int
+	// bySize has the depths of the items, from the least memory to the most.
+	bySize []int
 
 	// Once an item has failed on a node, those interchangeable with it need not try
 	// it. ruledOut counts such failures by depth and node, and those items share a row.
@@ -32,26 +37,30 @@ func (p *problem) newSearch(sequence []*item, effort int) *search {
 		} else {
 			s.ruledOut = append(s.ruledOut, make([]int, len(p.forecast.states)))
 		}
-		s.remaining = append(s.remaining, p.loadOf(sequence[depth:]))
+		s.remaining, s.bySize = append(s.remaining, p.loadOf(sequence[depth:])), append(s.bySize, depth)
 	}
+	slices.SortFunc(s.bySize, func(a, b int) int { return cmp.Compare(sequence[a].memory, sequence[b].memory) })
 	return s
 }
 
 func (it *item) interchangeable(other *item) bool {
-	return !it.ordered && !other.ordered && slices.Equal(it.demand, other.demand) && slices.Equal(it.optionSet, other.optionSet)
+	return !it.ordered && !other.ordered && it.level == other.level && slices.Equal(it.demand, other.demand) && slices.Equal(it.optionSet, other.optionSet)
 }
 
-// run returns an assignment that leaves at most skips items out. It returns nil
+// run returns an assignment that leaves out no more items than allowed. It returns nil
 // if there is none, or if the effort is spent.
-func (s *search) run(skips int) assignment {
-	s.current = s.unassigned()
-	if !s.descend(0, skips) {
+func (s *search) run(allowed skips) assignment {
+	s.current, s.skips, s.spare = s.unassigned(), make(skips, s.levels), 0
+	for level, count := range allowed {
+		s.skips[level], s.spare = count, s.spare+count
+	}
+	if !s.descend(0) {
 		return nil
 	}
 	return s.current
 }
 
-func (s *search) descend(depth, skips int) bool {
+func (s *search) descend(depth int) bool {
 	if depth == len(s.sequence) {
 		return true
 	}
@@ -60,7 +69,7 @@ func (s *search) descend(depth, skips int) bool {
 		return false
 	}
 	// While ordered items are left, a departure may yet make room.
-	if skips == 0 && !it.ordered && s.remaining[depth].exceeds(s.free, s.nodes) {
+	if !it.ordered && s.overflows(depth) {
 		return false
 	}
 
@@ -74,7 +83,7 @@ func (s *search) descend(depth, skips int) bool {
 	for _, c := range s.candidates(it, ruledOut) {
 		if len(failed) == 0 || !s.alike(depth, c.node, failed[len(failed)-1]) {
 			s.move(it, c.node)
-			found := s.descend(depth+1, skips)
+			found := s.descend(depth + 1)
 			s.undo(it, c.node)
 			if found {
 				s.current[it.index] = c.node
@@ -87,7 +96,37 @@ func (s *search) descend(depth, skips int) bool {
 		failed = append(failed, c.node)
 		ruledOut[c.node]++
 	}
-	return skips > 0 && s.descend(depth+1, skips-1)
+	if s.skips[it.level] == 0 {
+		return false
+	}
+	s.skips[it.level], s.spare = s.skips[it.level]-1, s.spare-1
+	found := s.descend(depth + 1)
+	s.skips[it.level], s.spare = s.skips[it.level]+1, s.spare+1
+	return found
+}
+
+// overflows reports whether the items from a depth on need more room than there is, even without the largest that may be left out.
+func (s *search) overflows(depth int) bool {
+	if s.spare == 0 {
+		return s.remaining[depth].exceeds(s.free, s.nodes)
+	}
+	var room int64
+	for _, n := range s.nodes {
+		if free := s.free.row(n)[columnMemory]; free >= s.remaining[depth].smallest[columnMemory] {
+			room += free
+		}
+	}
+	allowed := slices.Clone(s.skips)
+	for _, at := range slices.Backward(s.bySize) {
+		switch it := s.sequence[at]; {
+		case at < depth:
+		case allowed[it.level] > 0:
+			allowed[it.level]--
+		default:
+			room -= it.memory
+		}
+	}
+	return room < 0
 }
 
 func (s *search) candidates(it *item, ruledOut []int) []candidate {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"regexp"
 	"slices"
 
@@ -56,6 +57,19 @@ func decodeText(in *bufio.Reader) *bufio.Reader {
 		unmarked = unicode.UTF16(start[1] == 0, unicode.IgnoreBOM).NewDecoder()
 	}
 	return bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(unmarked)), headSize)
+}
+
+// ReadText returns a file, or with "-" stdin, as UTF-8.
+func ReadText(path string, stdin io.Reader) ([]byte, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }() // It was only read.
+		stdin = file
+	}
+	return io.ReadAll(decodeText(bufio.NewReader(stdin)))
 }
 
 // readNamed reads a stream by its content alone: a name can be anything.

@@ -26,7 +26,7 @@ type source struct {
 	client *kube.Client
 	// namespace is empty for all of them.
 	namespace string
-	// locks narrows Leases down to the locks of drains.
+	// locks narrows Leases down to the locks of nodes.
 	locks bool
 }
 
@@ -72,7 +72,7 @@ func (s source) absent(err error) bool {
 
 func (s source) request(options metav1.ListOptions) *rest.Request {
 	if s.locks {
-		options.LabelSelector = cluster.LockLabel + "=" + string(cluster.LockDrain)
+		options.LabelSelector = fmt.Sprintf("%s in (%s,%s)", cluster.LockLabel, cluster.LockDrain, cluster.LockRestore)
 	} else if s.Kind == cluster.KindLease {
 		// Nodes' heartbeats would be most of the traffic, and say nothing of leaders.
 		options.FieldSelector = "metadata.namespace!=" + corev1.NamespaceNodeLease

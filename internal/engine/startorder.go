@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"math"
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// startOrder says, for one step of a restore, which rank of VMs has its turn on all the nodes.
+type startOrder struct {
+	// current is the highest rank that may start. first is a VM of it, if a higher rank waits.
+	current int
+	first   report.Object
+	// awaited are the VMs that a higher rank waits for.
+	awaited []*cluster.VM
+}
+
+// rankOf takes an order that is no number for 0: nothing keeps a VM from being brought back.
+func rankOf(vm *cluster.VM) int {
+	order, _ := plan.Order(vm, nil)
+	return order
+}
+
+func halted(vm *cluster.VM) bool {
+	record, _ := undo.ReadVM(vm)
+	return record.Intent == undo.Stop
+}
+
+// orderStarts must see the holds of the last step: nobody waits for a VM that has failed.
+func orderStarts(s *cluster.Snapshot, nodes []*nodeRestore) startOrder {
+	nodeOf, last := map[*cluster.VM]*nodeRestore{}, math.MinInt
+	var down []*cluster.VM
+	for _, n := range nodes {
+		for _, vm := range undo.DownVMs(s, n.name) {
+			if nodeOf[vm], down = n, append(down, vm); halted(vm) {
+				last = max(last, rankOf(vm))
+			}
+		}
+	}
+	slices.SortStableFunc(down, func(a, b *cluster.VM) int { return rankOf(a) - rankOf(b) })
+	order := startOrder{current: math.MaxInt}
+	for _, vm := range down {
+		n, ref := nodeOf[vm], reconcile.Ref(report.KindVM, vm)
+		failed := slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == ref && h.State == reconcile.Failed })
+		if rank := rankOf(vm); rank < last && rank <= order.current && !failed && n.readiness.pending(s, vm) {
+			order.current, order.first, order.awaited = rank, ref, append(order.awaited, vm)
+		}
+	}
+	return order
+}
+
+// mustWait returns the hold of a VM that is not to be started, or not to be called finished, now.
+func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Hold, bool) {
+	ref := reconcile.Ref(report.KindVM, vm)
+	if halted(vm) && rankOf(vm) > o.current {
+		// The wait has a limit of its own, so it is no stall.
+		return reconcile.On(ref, reconcile.Working, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
+	}
+	return untilReady(ref), !halted(vm) && isBack(s, vm) && slices.Contains(o.awaited, vm)
+}

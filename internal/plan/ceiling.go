@@ -1,0 +1,133 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// harm orders what can be done to a VM or a budget. To approve one is to approve those below it.
+type harm int
+
+const (
+	harmNone harm = iota
+	// harmBrief is a restart, or the opening of a budget.
+	harmBrief
+	harmStop
+	harmDiscard
+)
+
+func harmTo(vm *report.VM) harm {
+	switch {
+	case vm.Action == report.VMRestart:
+		return harmBrief
+	case vm.Action != report.VMStop, vm.Reason == report.ReasonShuttingDown: // That is its owner's doing.
+		return harmNone
+	case vm.Reason == report.ReasonNotRestartable:
+		return harmDiscard
+	}
+	return harmStop
+}
+
+// approval has the most that a plan does to each object, on whichever node: a VM may have moved since. Nil approves anything.
+type approval map[report.Object]harm
+
+func newApproval(r *report.Report) approval {
+	if r == nil {
+		return nil
+	}
+	a := approval{}
+	for _, n := range r.Nodes {
+		for _, vm := range n.VMs {
+			a[vm.Ref()] = max(a[vm.Ref()], harmTo(&vm))
+		}
+		for _, b := range n.Budgets {
+			if b.Action == report.BudgetRelax {
+				a[b.Ref()] = harmBrief
+			}
+		}
+	}
+	return a
+}
+
+func (a approval) covers(object report.Object, h harm) bool { return a == nil || a[object] >= h }
+
+func approveAnew() remedy.Way { return remedy.Say("have a new plan approved") }
+
+// holdVMsToApproval blocks the shutdowns that go beyond the approved plan.
+func (d *drain) holdVMsToApproval(vms []*VM) {
+	for _, vm := range vms {
+		if !vm.ShutsDown() || d.approval.covers(vm.Ref(), harmTo(&vm.VM)) {
+			continue
+		}
+		has := map[harm]string{harmNone: "does not shut it down", harmBrief: "only restarts it", harmStop: "brings it back"}[d.approval[vm.Ref()]]
+		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s", has, vm.Action, vm.Message)
+		vm.Target, vm.Ways = "", remedy.Of(approveAnew())
+	}
+}
+
+func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
+	for _, v := range verdicts {
+		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), harmBrief) {
+			v.Action, v.Why = report.BudgetBlocked, report.Why{
+				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Ways: remedy.Of(approveAnew()),
+			}
+		}
+	}
+}
+
+// goingDown returns the VMs that the plan shuts down, or finds that an earlier run has.
+func goingDown(nodes ...*Node) (refs []report.Object) {
+	for _, n := range nodes {
+		for _, vm := range n.VMs {
+			if vm.ShutsDown() || vm.Reason == report.ReasonResumed {
+				refs = append(refs, vm.Ref())
+			}
+		}
+	}
+	return refs
+}
+
+// limitShutdowns counts each VM once, however often a roll restarts it.
+func (d *drain) limitShutdowns() {
+	limit := d.options.MaxShutdowns
+	first := slices.IndexFunc(d.nodes, func(n *Node) bool { return slices.ContainsFunc(n.VMs, (*VM).ShutsDown) })
+	if limit == nil || first < 0 {
+		return
+	}
+	names := sets.New[string]()
+	for _, ref := range append(goingDown(d.nodes...), d.hints.Down.UnsortedList()...) {
+		names.Insert(ref.String())
+	}
+	if d.tooMany = len(names) > *limit; d.tooMany {
+		why := report.Why{
+			Reason:  report.ReasonTooManyShutdowns,
+			Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s", text.Count(len(names), "VM"), *limit, text.Some(sets.List(names))),
+		}
+		offer(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
+		d.nodes[first].Block(why)
+	}
+}
+
+// limitOnce is for a roll, whose nodes each count the shutdowns so far. The last has the whole
+// count, which is the only one worth offering, and the first is where the roll would pass the limit.
+func limitOnce(nodes []*Node) {
+	var first *Node
+	var last report.Why
+	for _, n := range nodes {
+		if i := slices.IndexFunc(n.Blockers, func(f report.Finding) bool { return f.Reason == report.ReasonTooManyShutdowns }); i >= 0 {
+			first, last = cmp.Or(first, n), n.Blockers[i].Why
+			n.Blockers = slices.Delete(n.Blockers, i, i+1)
+		}
+	}
+	if first != nil {
+		first.Block(last)
+	}
+}

@@ -1,0 +1,209 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+)
+
+func inNamespace(name string) fixture.GuestOption { return fixture.LikePod(fixture.InNamespace(name)) }
+
+func patterns(texts ...string) (all []types.NamespacedName) {
+	for _, text := range texts {
+		namespace, name, _ := strings.Cut(text, "/")
+		all = append(all, types.NamespacedName{Namespace: namespace, Name: name})
+	}
+	return all
+}
+
+// approving returns a plan for n1 that has some VMs.
+func approving(vms ...report.VM) *report.Report {
+	r := NewReport(report.Drainable)
+	for i := range vms {
+		vms[i].Namespace = fixture.Namespace
+	}
+	r.DryRun, r.Nodes = true, []report.Node{{Name: "n1", VMs: vms}}
+	return r
+}
+
+func TestConsentByName(t *testing.T) {
+	objects := twoNodes(
+		fixture.VM("db", "n1", unmigratable, inNamespace("prod")), fixture.VM("db2", "n1", unmigratable, inNamespace("prod-eu")),
+		fixture.VM("toy", "n1", unmigratable, inNamespace("dev")), fixture.VM("mobile", "n1", inNamespace("dev")),
+		fixture.VM("guarded", "n1", annotated("block"), inNamespace("dev")),
+	)
+	for _, test := range []struct{ restart, stop, want string }{
+		{"prod/db", "none/none", "db2:blocked db:restart guarded:blocked toy:blocked"},
+		{"prod*/db*", "dev/*", "db2:restart db:restart guarded:blocked toy:stop"},
+		{"*/db?", "*/*", "db2:restart db:stop guarded:blocked toy:stop"},
+	} {
+		if got := notMigrating(planN1(Options{RestartVMs: patterns(test.restart), StopVMs: patterns(test.stop)}, objects...)); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}
+
+func TestTheFlagForOneVMIsOfferedBeforeTheBlanketOne(t *testing.T) {
+	wantWords(t, remedyOf(planN1(Options{}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0].Why),
+		"another node: --restart-vm=default/a\nto reboot any VM that cannot migrate: --unmovable=restart")
+}
+
+func TestMigrateAllIsOfferedOnlyWhereItSparesARestart(t *testing.T) {
+	none := strategy(virtv1.EvictionStrategyNone)
+	n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none), fixture.VM("b", "n1", none, unmigratable), fixture.VM("c", "n1", annotated("restart")))...)
+	for _, vm := range n.VMs {
+		if offered := strings.Contains(remedyOf(vm.Why), "--migrate-all"); vm.Action != report.VMRestart || offered != (vm.Name == "a") || vm.Flag != "" {
+			t.Errorf("got %+v", vm.VM)
+		}
+	}
+}
+
+func TestExpendableNamespaces(t *testing.T) {
+	var objects []cluster.Object
+	for _, namespace := range []string{"openshift-dns", "shop"} {
+		objects = append(objects, fixture.Pod("bare", "n1", fixture.InNamespace(namespace)), managed("scratch", "n1", fixture.InNamespace(namespace), fixture.EmptyDir()))
+	}
+	for _, pod := range planN1(Options{ExpendableNamespaces: []string{"openshift-*", "sho"}}, twoNodes(objects...)...).Pods {
+		if blocked := pod.Action == report.PodBlocked; blocked != (pod.Namespace == "shop") || blocked != strings.Contains(remedyOf(pod.Why), "--expendable-namespaces=shop") {
+			t.Errorf("got %+v", pod.Pod)
+		}
+	}
+}
+
+func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
+	node, record := fixture.Node("n1"), undo.Node{Header: undo.For("n1"), VMs: []undo.Resident{{Namespace: "default", Name: "replica-x"}}}
+	record.Write(node)
+	s := fixture.Snapshot(node, fixture.VM("elsewhere", "n2"), fixture.VM("bare", "n2").Bare())
+	ran := approving()
+	ran.DryRun = false
+	for _, test := range []struct {
+		options Options
+		want    string
+	}{
+		{Options{StopVMs: named("else*", "bare", "replica-x"), Approved: approving()}, ""},
+		{Options{StopVMs: named("bare", "typo")}, "--stop-vm=default/typo matches no VM"},
+		{Options{RestartVMs: patterns("dev/*")}, "--restart-vm=dev/* matches no VM"},
+		{Options{RestartVMs: named("a[")}, `"a[": syntax error in pattern`},
+		{Options{ExpendableNamespaces: []string{"["}}, "syntax error in pattern"},
+		{Options{MaxShutdowns: new(-1)}, "negative"},
+		{Options{Approved: ran}, "report of a run"},
+		{Options{Approved: NewReport(report.Error)}, "report of an error"},
+		{Options{Approved: &report.Report{DryRun: true, Command: report.CommandRestore, Nodes: ran.Nodes}}, "about a restore"},
+		{Options{Approved: &report.Report{DryRun: true, Nodes: []report.Node{{Name: "n7"}}}}, "is for n7, and not for n1"},
+	} {
+		options, err := test.options.Complete()
+		if err == nil {
+			err = options.CheckAgainst(s, []string{"n1"})
+		}
+		if (err == nil) != (test.want == "") || !strings.Contains(fmt.Sprint(err), test.want) {
+			t.Errorf("got %v, want %q", err, test.want)
+		}
+	}
+}
+
+func TestAnApprovedPlanIsACeiling(t *testing.T) {
+	restart, stop := report.VM{Name: "a", Action: report.VMRestart}, report.VM{Name: "a", Action: report.VMStop}
+	discard, byOwner := stop, stop
+	discard.Reason, byOwner.Reason = report.ReasonNotRestartable, report.ReasonShuttingDown
+	for name, test := range map[string]struct {
+		guest    *fixture.Guest
+		approved report.VM
+		want     report.VMAction
+	}{
+		"as approved":               {fixture.VM("a", "n1", annotated("restart")), restart, report.VMRestart},
+		"a stop covers a restart":   {fixture.VM("a", "n1", annotated("restart")), stop, report.VMRestart},
+		"a restart covers no stop":  {fixture.VM("a", "n1", annotated("stop")), restart, report.VMBlocked},
+		"a migration covers none":   {fixture.VM("a", "n1", annotated("restart")), report.VM{Name: "a", Action: report.VMMigrate}, report.VMBlocked},
+		"nor does the owner's stop": {fixture.VM("a", "n1", annotated("stop")), byOwner, report.VMBlocked},
+		"a stop covers no discard":  {fixture.VM("a", "n1", unmigratable).Bare(), stop, report.VMBlocked},
+		"a discard as approved":     {fixture.VM("a", "n1", unmigratable).Bare(), discard, report.VMStop},
+		"a newcomer":                {fixture.VM("b", "n1", annotated("restart")), restart, report.VMBlocked},
+		"a newcomer that migrates":  {fixture.VM("b", "n1"), restart, report.VMMigrate},
+	} {
+		vm := planN1(Options{Approved: approving(test.approved), DiscardVMs: named("a")}, twoNodes(test.guest)...).VMs[0]
+		if vm.Action != test.want || (vm.Reason == report.ReasonNotApproved) != (test.want == report.VMBlocked) {
+			t.Errorf("%s: got %s: %+v", name, vm.Action, vm.Why)
+		}
+	}
+	if vm := planN1(Options{Approved: approving(stop)}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0]; vm.Action != report.VMBlocked {
+		t.Errorf("the approval has granted a %s", vm.Action)
+	}
+	if vm := planN1(Options{Approved: approving()}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0]; vm.Flag != "" {
+		t.Errorf("%s is offered, and would not be enough", vm.Flag)
+	}
+}
+
+func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
+	objects := twoNodes()
+	for _, name := range []string{"known", "new"} {
+		objects = append(objects, fixture.All(fixture.DeploymentWith(name, fixture.Pod(name, "n1"))...), fixture.Budget(name))
+	}
+	approved := approving()
+	approved.Nodes[0].Budgets = []report.Budget{
+		{Namespace: fixture.Namespace, Name: "known", Action: report.BudgetRelax}, {Namespace: fixture.Namespace, Name: "new", Action: report.BudgetRespect},
+	}
+	if b := planN1(Options{Approved: approved, RelaxBudgets: named("new")}, objects...).Budgets; b[0].Action != report.BudgetRelax || b[1].Reason != report.ReasonNotApproved {
+		t.Errorf("got %+v and %+v", b[0].Budget, b[1].Budget)
+	}
+}
+
+func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
+	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3", "n4"), fixture.VM("moves", "n1"),
+		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")), fixture.VM("c", "n3", annotated("stop")))
+	earlier := Hints{Down: sets.New(report.Object{Kind: report.KindVM, Namespace: "gone", Name: "x"})}
+	for name, test := range map[string]struct {
+		plan  func(*Options) []*Node
+		count int
+	}{
+		"together":     {func(o *Options) []*Node { return New(s, o, Hints{}).Drain("n1", "n2") }, 2},
+		"after others": {func(o *Options) []*Node { return New(s, o, earlier).Drain("n1") }, 2},
+		"a roll":       {func(o *Options) []*Node { return Roll(s, []string{"n1", "n2", "n3", "n4"}, "", o) }, 3},
+	} {
+		for limit := range test.count + 1 {
+			var flags, want []string
+			for _, n := range test.plan(&Options{MaxShutdowns: &limit}) {
+				for _, blocker := range n.Report().AllBlockers() {
+					flags = append(flags, blocker.Flag)
+				}
+			}
+			if limit < test.count {
+				want = []string{fmt.Sprint("--max-shutdowns=", test.count)}
+			}
+			if !slices.Equal(flags, want) {
+				t.Errorf("%s, with at most %d: got %q, want %q", name, limit, flags, want)
+			}
+		}
+	}
+	if vm := planN1(Options{MaxShutdowns: new(0)}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0]; vm.Flag != "" {
+		t.Errorf("%s is offered, and would not be enough", vm.Flag)
+	}
+}
+
+func TestAnOrderMustBeAWholeNumber(t *testing.T) {
+	for value, want := range map[string]int{"3": 3, " -2 ": -2, "+1": 1, "": 0} {
+		for _, guest := range []*fixture.Guest{
+			fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)).Bare(),
+			fixture.VM("a", "n1").Edit(func(vm *cluster.VM) { vm.Annotations = map[string]string{OrderAnnotation: value} }),
+		} {
+			if vm := planN1(Options{}, twoNodes(guest)...).VMs[0]; vm.Order != want || vm.Action != report.VMMigrate {
+				t.Errorf("%q: got %+v", value, vm.VM)
+			}
+		}
+	}
+	for _, value := range []string{"first", "1.5", "99999999999999999999"} {
+		vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)))...).VMs[0]
+		if wantWords(t, vm.Message, OrderAnnotation+"="+value); vm.Action != report.VMBlocked || vm.Reason != report.ReasonInvalidAnnotation {
+			t.Errorf("%q: got %+v", value, vm.VM)
+		}
+	}
+}

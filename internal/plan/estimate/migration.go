@@ -1,0 +1,142 @@
+package estimate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+)
+
+// What a cluster with no history is taken to do.
+const (
+	assumedBandwidth = 256 << 20
+	assumedOverhead  = 10.0
+)
+
+// recent is how many migrations the cluster's speed is learnt from.
+const recent = 200
+
+// Model predicts the migrations of one cluster: each takes a fixed overhead, and a time for each byte.
+type Model struct {
+	snapshot          *cluster.Snapshot
+	overhead, perByte float64
+	spread            func(float64) Range
+	// Basis says where that comes from.
+	Basis string
+}
+
+// sample is a migration that has succeeded. Its times are whole seconds, so only their sums can be trusted.
+type sample struct {
+	ended                 time.Time
+	bytes, copy, overhead float64
+}
+
+// NewModel learns from a snapshot's finished migrations.
+func NewModel(s *cluster.Snapshot) *Model {
+	var samples []sample
+	for _, vmi := range s.VMIs {
+		samples = append(samples, samplesOf(s, vmi)...)
+	}
+	if len(samples) == 0 {
+		return assume(s)
+	}
+	slices.SortStableFunc(samples, func(a, b sample) int { return b.ended.Compare(a.ended) })
+	samples = samples[:min(len(samples), recent)]
+	m := &Model{snapshot: s, spread: About}
+	m.overhead = trimmedRatio(samples, func(s sample) (float64, float64) { return s.overhead, 1 })
+	m.perByte = trimmedRatio(samples, func(s sample) (float64, float64) { return s.copy, s.bytes })
+	m.Basis = fmt.Sprintf("%s in this cluster ran at about %s/s, plus %.0f s each", text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
+	return m
+}
+
+func assume(s *cluster.Snapshot) *Model {
+	bandwidth, source := int64(assumedBandwidth), "an assumed"
+	if config := s.KubeVirtConfig().MigrationConfiguration; config != nil && config.BandwidthPerMigration != nil && config.BandwidthPerMigration.Value() > 0 {
+		bandwidth, source = config.BandwidthPerMigration.Value(), "KubeVirt's bandwidthPerMigration of"
+	}
+	return &Model{
+		snapshot: s, overhead: assumedOverhead, perByte: 1 / float64(bandwidth), spread: Guess,
+		Basis: fmt.Sprintf("with no earlier migration to learn from, each is taken to run at %s %s/s, plus %.0f s", source, text.Size(bandwidth), assumedOverhead),
+	}
+}
+
+// trimmedRatio divides one sum by another, without the tenth of the samples at each extreme:
+// a guest that would not converge, or an image that had to be pulled, says little of the rest.
+func trimmedRatio(samples []sample, parts func(sample) (seconds, per float64)) float64 {
+	ratio := func(s sample) float64 {
+		seconds, per := parts(s)
+		return seconds / per
+	}
+	sorted := slices.SortedStableFunc(slices.Values(samples), func(a, b sample) int { return cmp.Compare(ratio(a), ratio(b)) })
+	var total, units float64
+	for _, s := range sorted[len(sorted)/10 : len(sorted)-len(sorted)/10] {
+		seconds, per := parts(s)
+		total, units = total+seconds, units+per
+	}
+	const unseen = 0.5 // What took no whole second still took some time.
+	return max(total, unseen) / units
+}
+
+func samplesOf(s *cluster.Snapshot, vmi *cluster.VMI) (samples []sample) {
+	bytes := float64(cluster.CopySize(vmi))
+	add := func(admitted, started, copied, ended time.Time) {
+		if bytes > 0 && !started.IsZero() && !copied.Before(started) {
+			copying := copied.Sub(started).Seconds()
+			samples = append(samples, sample{ended: ended, bytes: bytes, copy: copying, overhead: max(ended.Sub(admitted).Seconds()-copying, 0)})
+		}
+	}
+	for _, m := range s.MigrationsOf(vmi) {
+		if m.Status.Phase != virtv1.MigrationSucceeded {
+			continue
+		}
+		started, copied := entered(m, virtv1.MigrationRunning), entered(m, virtv1.MigrationSucceeded)
+		if state := m.Status.MigrationState; timed(state) {
+			started, copied = state.StartTimestamp.Time, state.EndTimestamp.Time
+		}
+		// A longer wait for the target pod's creation was one for a slot, which the schedule counts by itself.
+		admitted := m.CreationTimestamp.Time
+		if queued := entered(m, virtv1.MigrationScheduling).Add(-time.Second); queued.After(admitted) {
+			admitted = queued
+		}
+		add(cmp.Or(admitted, started), started, copied, cmp.Or(entered(m, virtv1.MigrationSucceeded), copied))
+	}
+	// The VMI remembers its last copy when the migrations have been deleted, or were not saved.
+	if state := vmi.Status.MigrationState; len(samples) == 0 && timed(state) && state.Completed && !state.Failed {
+		add(state.StartTimestamp.Add(-assumedOverhead*time.Second), state.StartTimestamp.Time, state.EndTimestamp.Time, state.EndTimestamp.Time)
+	}
+	return samples
+}
+
+func timed(state *virtv1.VirtualMachineInstanceMigrationState) bool {
+	return state != nil && state.StartTimestamp != nil && state.EndTimestamp != nil
+}
+
+// entered returns when a migration reached a phase, or zero.
+func entered(m *cluster.Migration, phase virtv1.VirtualMachineInstanceMigrationPhase) time.Time {
+	for _, t := range m.Status.PhaseTransitionTimestamps {
+		if t.Phase == phase {
+			return t.PhaseTransitionTimestamp.Time
+		}
+	}
+	return time.Time{}
+}
+
+// Migration returns how much longer a VMI's migration holds a slot, and whether it has one already.
+func (m *Model) Migration(vmi *cluster.VMI) (left Range, begun bool) {
+	whole := m.spread(m.overhead + float64(m.perByte*float64(cluster.CopySize(vmi))))
+	// How much memory a guest uses, and how fast it changes it, is its own.
+	if own := samplesOf(m.snapshot, vmi); len(own) > 0 {
+		whole = About(m.overhead + trimmedRatio(own, func(s sample) (float64, float64) { return s.copy, 1 }))
+	}
+	if active := m.snapshot.ActiveMigration(vmi); active != nil {
+		if target := m.snapshot.TargetPod(vmi, active); target != nil {
+			return whole.after(max(m.snapshot.Now.Sub(target.CreationTimestamp.Time).Seconds(), 0)), true
+		}
+	}
+	return whole, false
+}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Report returns the plan as it is shown to users.
+func (n *Node) Report() report.Node {
+	r := NewNodeReport(n.Name, report.Drainable)
+	r.Warnings, r.Blockers, r.InMaintenance = append(r.Warnings, n.Warnings...), n.Blockers, n.inMaintenance
+	r.Estimate, r.Timeline = n.timing.report(), n.timing.spans
+	for _, vm := range n.VMs {
+		r.VMs = append(r.VMs, vm.VM)
+	}
+	for _, pod := range n.Pods {
+		r.Pods = append(r.Pods, pod.Pod)
+	}
+	for _, verdict := range n.Budgets {
+		r.Budgets = append(r.Budgets, verdict.Budget)
+	}
+	if len(r.AllBlockers()) > 0 {
+		r.Result = report.Blocked
+	}
+	return r
+}
+
+// builder adds the plans of nodes up to a report.
+type builder struct {
+	*report.Report
+	total timing
+}
+
+func newBuilder(s *cluster.Snapshot) *builder {
+	b := &builder{Report: NewReport(report.Drainable)}
+	b.Warnings = append(b.Warnings, s.Warnings...)
+	return b
+}
+
+// add takes a node whose work begins at some time.
+func (b *builder) add(n *Node, start estimate.Range) {
+	node := n.Report()
+	node.Timeline = n.timing.shifted(start)
+	if b.Nodes = append(b.Nodes, node); node.Result == report.Blocked {
+		b.Result = report.Blocked
+	}
+	b.total.end = b.total.end.Beside(start.Plus(n.timing.end))
+	for _, basis := range n.timing.bases {
+		if !slices.Contains(b.total.bases, basis) {
+			b.total.bases = append(b.total.bases, basis)
+		}
+	}
+	b.Estimate = b.total.report()
+}
+
+// addNext takes a node whose work begins when that of the others has ended.
+func (b *builder) addNext(n *Node) {
+	var start estimate.Range
+	if len(b.Nodes) > 0 {
+		start = b.total.end.Plus(estimate.Overhead())
+	}
+	b.add(n, start)
+}
+
+// Report returns the report of the plans for some nodes that are drained together.
+func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
+	b := newBuilder(s)
+	for _, n := range nodes {
+		b.add(n, estimate.Range{})
+		b.Memory = n.memory
+	}
+	return b.Report
+}
+
+// Plan reports on the drain of nodes.
+func (p *Planner) Plan(names ...string) *report.Report { return Report(p.snapshot, p.Drain(names...)) }
+
+// Check reports on each node as if it were the only one to be drained. The estimate is for one after another.
+func (p *Planner) Check(names ...string) *report.Report {
+	b := newBuilder(p.snapshot)
+	for _, name := range names {
+		// One by one, since a plan is far larger than its report.
+		n := p.Drain(name)[0]
+		if b.addNext(n); b.Memory == nil {
+			b.Memory = n.memory
+		}
+		for i, m := range n.memory {
+			b.Memory[i].AfterBytes = max(b.Memory[i].AfterBytes, m.AfterBytes, m.BeforeBytes)
+		}
+	}
+	return b.Report
+}
+
+// RollReport returns the report of the plans for nodes that are drained, and perhaps rebooted, one after another.
+func RollReport(s *cluster.Snapshot, nodes []*Node, reboots bool) *report.Report {
+	b := newBuilder(s)
+	for _, n := range nodes {
+		if t := &n.timing; reboots {
+			t.add(report.StageMaintain, t.end, t.end.Plus(estimate.Reboot()), "the command and the reboot are taken to need 10 minutes on each node")
+		}
+		b.addNext(n)
+		b.Memory = n.memory
+	}
+	return b.Report
+}
+
+func memoryOf(s *cluster.Snapshot, before, after *fit.Forecast) []report.Memory {
+	memory, requested := make([]report.Memory, len(s.Nodes)), after.RequestedMemory()
+	for i, bytes := range before.RequestedMemory() {
+		memory[i] = report.Memory{Node: s.Nodes[i].Name, AllocatableBytes: s.Nodes[i].Status.Allocatable.Memory().Value(), BeforeBytes: bytes, AfterBytes: requested[i]}
+	}
+	return memory
+}
+
+// MemoryAfter returns a plan's figures with those of a later snapshot in place of its forecast.
+func MemoryAfter(planned []report.Memory, s *cluster.Snapshot) []report.Memory {
+	requested := map[string]int64{}
+	for i, bytes := range fit.NewModel(s).Forecast(fit.Scenario{}).RequestedMemory() {
+		requested[s.Nodes[i].Name] = bytes
+	}
+	memory := slices.Clone(planned)
+	for i := range memory {
+		memory[i].AfterBytes = requested[memory[i].Node]
+	}
+	return memory
+}
+
+// NewReport returns a report with no nodes, whose lists are [] in JSON and not null.
+func NewReport(result report.Result) *report.Report {
+	return &report.Report{APIVersion: report.APIVersion, Kind: report.Kind, Result: result, Warnings: []string{}, Nodes: []report.Node{}}
+}
+
+// NewNodeReport is NewReport for a node with nothing on it.
+func NewNodeReport(name string, result report.Result) report.Node {
+	return report.Node{Name: name, Result: result, Warnings: []string{}, VMs: []report.VM{}, Pods: []report.Pod{}, Budgets: []report.Budget{}}
+}

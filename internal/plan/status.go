@@ -1,0 +1,163 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Status says which of the named nodes are out. With no names it looks at all, and at those that only a record still names.
+func Status(s *cluster.Snapshot, names []string) *report.Status {
+	p := New(s, &Options{}, Hints{Begun: true})
+	open := map[string][]report.Finding{}
+	for _, pdb := range s.Budgets {
+		if record, _ := undo.ReadBudget(pdb); record != nil {
+			open[record.Node] = append(open[record.Node], report.Finding{
+				Object: report.Object{Kind: report.KindBudget, Namespace: pdb.Namespace, Name: pdb.Name},
+				Why:    report.Why{Reason: report.ReasonOurChange, Message: "open for pod " + record.Pod + " (it had " + record.Describe() + ")"},
+			})
+		}
+	}
+	if len(names) == 0 {
+		all := sets.KeySet(p.recorded).Union(sets.KeySet(open))
+		for _, node := range s.Nodes {
+			all.Insert(node.Name)
+		}
+		names = sets.List(all)
+	}
+	status := &report.Status{
+		APIVersion: report.APIVersion, Kind: report.KindStatus, Time: s.Now.UTC(), Warnings: []string{}, Nodes: []report.NodeStatus{}, Rolls: rolls(s, names),
+	}
+	for _, name := range names {
+		n := report.NodeStatus{Name: name, Migrations: []report.MigrationStatus{}, Off: p.offVMs(name), OpenBudgets: append([]report.Finding{}, open[name]...)}
+		if warning := p.describeNode(&n); warning != "" {
+			status.Warnings = append(status.Warnings, "node "+name+": "+warning)
+		}
+		if n.State != "" {
+			status.Nodes = append(status.Nodes, n)
+		}
+	}
+	return status
+}
+
+// describeNode leaves the state empty if the node is simply in service.
+func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
+	node, outstanding := p.snapshot.Node(n.Name), len(p.recorded[n.Name])+len(n.OpenBudgets) > 0
+	if node == nil {
+		if outstanding {
+			n.State, warning = report.StateForgotten, "it has been deleted, but not restored"
+		}
+		return warning
+	}
+	record, unreadable := undo.ReadNode(node)
+	holder, purpose := p.snapshot.LockHolder(n.Name)
+	n.Ready, n.Holder, n.Restoring = cluster.NodeReady(node), holder, purpose == cluster.LockRestore
+	if unreadable != nil {
+		warning = unreadable.Error()
+	} else if record != nil {
+		n.User, n.Since, n.Reason = record.User, new(record.Time.UTC()), record.Reason
+	}
+	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
+	if !ours && holder == "" && !node.Spec.Unschedulable {
+		return warning
+	}
+	switch empty := p.countWork(n, record); {
+	case n.Restoring:
+		n.State = report.StateDraining
+	case record != nil && node.Spec.Unschedulable && empty:
+		n.State = report.StateDrained
+	case holder != "":
+		n.State = report.StateDraining
+	case !node.Spec.Unschedulable:
+		n.State = report.StateForgotten
+	case ours:
+		n.State = report.StateInterrupted
+	default:
+		n.State, n.Since = report.StateCordoned, nil
+		if i := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil }); i >= 0 {
+			n.Since = new(node.Spec.Taints[i].TimeAdded.UTC())
+		}
+	}
+	return warning
+}
+
+// countWork fills in what is left on a node, and what is moving. It reports whether a drain has nothing more to do.
+func (p *Planner) countWork(n *report.NodeStatus, record *undo.Node) (empty bool) {
+	planned := p.decide([]string{n.Name}).nodes[0]
+	n.VMsLeft = len(cluster.Filter(planned.VMs, func(vm *VM) bool { return !vm.Done }))
+	n.PodsLeft = len(cluster.Filter(planned.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip }))
+	for _, vmi := range p.snapshot.VMIs {
+		m := p.snapshot.ActiveMigration(vmi)
+		if m == nil {
+			continue
+		}
+		var target string
+		if pod := p.snapshot.TargetPod(vmi, m); pod != nil {
+			target = pod.Spec.NodeName
+		}
+		if vmi.Status.NodeName == n.Name || target == n.Name {
+			n.Migrations = append(n.Migrations, report.MigrationStatus{
+				Namespace: vmi.Namespace, Name: vmi.Name, MemoryBytes: cluster.GuestMemory(vmi), Target: target,
+				Phase: string(cmp.Or(m.Status.Phase, virtv1.MigrationPending)), Since: m.CreationTimestamp.UTC(),
+			})
+		}
+	}
+	// The label goes on when a drain has verified the node, so the pods that are left were skipped by its flags. Version 1 set it at the start.
+	verified := record != nil && record.Version > 1 && record.Label != nil
+	return n.VMsLeft == 0 && len(n.OpenBudgets) == 0 && (verified || n.PodsLeft == 0 && n.Holder == "")
+}
+
+func (p *Planner) offVMs(node string) []report.Finding {
+	off := []report.Finding{}
+	for _, vm := range p.recorded[node] {
+		record, _ := undo.ReadVM(vm)
+		if !p.snapshot.Runs(vm.Namespace, vm.Name) {
+			message := map[undo.Intent]string{undo.Stop: "stopped until the node is restored", undo.Restart: "restarting", undo.Start: "starting"}[record.Intent]
+			off = append(off, report.Finding{
+				Object: report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}, Why: report.Why{Reason: report.ReasonOurChange, Message: message},
+			})
+		}
+	}
+	return off
+}
+
+// rolls returns those that have reached one of the named nodes and are in the middle of any. Between two nodes
+// only the latest roll counts: each takes the place of the last one's records, which then looks unfinished.
+func rolls(s *cluster.Snapshot, names []string) []report.RollStatus {
+	byID, wanted := map[string]*report.RollStatus{}, sets.New[string]()
+	latest := &undo.Roll{}
+	for _, node := range s.Nodes {
+		place, _ := undo.ReadRoll(node)
+		if place == nil {
+			continue
+		}
+		roll := cmp.Or(byID[place.ID], &report.RollStatus{ID: place.ID, Current: []string{}})
+		if byID[place.ID], roll.Total = roll, max(roll.Total, place.Total); place.Stage == undo.StageFinished {
+			roll.Finished++
+		} else {
+			roll.Current, roll.Live = append(roll.Current, node.Name), roll.Live || s.Draining(node.Name)
+		}
+		if slices.Contains(names, node.Name) {
+			wanted.Insert(place.ID)
+		}
+		if !place.Time.Before(&latest.Time) {
+			latest = place
+		}
+	}
+	found := []report.RollStatus{}
+	for _, id := range slices.Sorted(maps.Keys(wanted)) {
+		if roll := byID[id]; len(roll.Current) > 0 || id == latest.ID && roll.Finished < roll.Total {
+			found = append(found, *roll)
+		}
+	}
+	return found
+}

@@ -1,0 +1,164 @@
+package plan
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// timing is when the work on a node is forecast to happen, from the start of the run.
+type timing struct {
+	spans []report.Span
+	end   estimate.Range
+	// bases say what the estimate rests on.
+	bases []string
+}
+
+// add extends the timeline to the end of some work.
+func (t *timing) add(stage report.Stage, start, end estimate.Range, basis string) {
+	t.end = t.end.Beside(end)
+	if last := len(t.spans) - 1; last >= 0 && t.spans[last].Stage == stage {
+		t.spans[last].End = max(t.spans[last].End, end.Seconds())
+		return
+	}
+	t.spans, t.bases = append(t.spans, report.Span{Stage: stage, Start: start.Seconds(), End: end.Seconds()}), append(t.bases, basis)
+}
+
+// shifted returns the timeline of work that begins later.
+func (t *timing) shifted(by estimate.Range) []report.Span {
+	spans := slices.Clone(t.spans)
+	for i, span := range spans {
+		spans[i].Start, spans[i].End = estimate.Round(span.Start+by.Seconds()), estimate.Round(span.End+by.Seconds())
+	}
+	return spans
+}
+
+func (t *timing) report() report.Estimate {
+	return t.end.Plus(estimate.Overhead()).Report(cmp.Or(strings.Join(t.bases, "; "), "nothing has to move"))
+}
+
+// Left returns the likely time until the node's drain ends.
+func (n *Node) Left() float64 { return n.timing.end.Seconds() }
+
+func (p *Planner) migrations() *estimate.Model {
+	if p.history == nil {
+		p.history = estimate.NewModel(p.snapshot)
+	}
+	return p.history
+}
+
+// estimate walks the plan as the drain will: no stage begins on any node before the last has ended on all.
+func (d *drain) estimate() {
+	var now estimate.Range
+	moving := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
+		return vm.VMI != nil && (vm.Action == report.VMMigrate || vm.Action == report.VMHandover) && vm.Reason != report.ReasonLeaving && (!vm.Underway || vm.Target == "")
+	})
+	for i, end := range d.scheduleMoves(moving) {
+		moving[i].node.timing.add(report.StageMigrate, estimate.Range{}, end, d.migrations().Basis)
+		now = now.Beside(end)
+	}
+	for _, turn := range d.turns {
+		end := now.Plus(shutdownTime(turn))
+		turn[0].node.timing.add(report.StageShutDown, now, end, "a VM is taken to shut down, and to boot, in the time that it last took to start")
+		now = end
+	}
+	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
+		for _, n := range d.nodes {
+			if pods := cluster.Filter(n.Pods, func(pod *Pod) bool { return pod.Wave == wave && pod.Action != report.PodSkip }); len(pods) > 0 {
+				end := now.Plus(d.evictionTime(pods, n.Budgets))
+				n.timing.add(report.StageEvict, now, end, "a pod is taken to stop within a second, and to be replaced in the time that it took to start")
+				now = end
+			}
+		}
+	}
+	for _, n := range d.nodes {
+		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked }) {
+			n.timing.bases = append(n.timing.bases, "the VMs that are blocked are left out")
+		}
+		if slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
+			n.timing.bases = append(n.timing.bases, "the wait for a safety lock is left out")
+		}
+	}
+}
+
+// scheduleMoves returns when each VM's migration ends. It sorts those that are under way to the front.
+func (p *Planner) scheduleMoves(vms []*VM) []estimate.Range {
+	var begun, waiting []*VM
+	takes := map[*VM]estimate.Range{}
+	for _, vm := range vms {
+		left, hasSlot := p.migrations().Migration(vm.VMI)
+		if takes[vm], vm.EstimatedSeconds = left, left.Seconds(); hasSlot {
+			begun = append(begun, vm)
+		} else {
+			waiting = append(waiting, vm)
+		}
+	}
+	copy(vms, append(begun, waiting...))
+	moves := make([]estimate.Move, len(vms))
+	for i, vm := range vms {
+		moves[i] = estimate.Move{Node: vm.From, Namespace: vm.Namespace, Takes: takes[vm], QuotaSlots: vm.QuotaSlots}
+	}
+	perNode, perCluster := p.snapshot.MigrationLimits()
+	return estimate.Schedule(moves, estimate.Slots{PerNode: perNode, PerCluster: min(perCluster, cmp.Or(p.options.Parallel, math.MaxInt))})
+}
+
+// shutdownTime is for the VMs of one turn, which go together, but for the restarts within a namespace.
+func shutdownTime(vms []*VM) (all estimate.Range) {
+	restarts := map[string]estimate.Range{}
+	for _, vm := range vms {
+		var takes estimate.Range
+		if vm.VMI != nil {
+			takes = estimate.Shutdown(vm.VMI)
+		}
+		if vm.Action == report.VMRestart {
+			takes = takes.Plus(estimate.Boot(vm.VMI))
+			restarts[vm.Namespace] = restarts[vm.Namespace].Plus(takes)
+		}
+		vm.EstimatedSeconds, all = takes.Seconds(), all.Beside(takes).Beside(restarts[vm.Namespace])
+	}
+	return all
+}
+
+// evictionTime is for one wave of one node. Under a budget the pods go in rounds, each after the last one's replacements are Ready.
+func (d *drain) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Range {
+	var stop estimate.Range
+	for _, pod := range pods {
+		stop = stop.Beside(estimate.PodStop(pod.Object, d.options.GracePeriodSeconds))
+	}
+	lastEviction := estimate.Evictions(len(pods))
+	for _, v := range budgets {
+		covered := cluster.Filter(pods, func(pod *Pod) bool { return pod.Namespace == v.Namespace && slices.Contains(v.Pods, pod.Name) })
+		var starts estimate.Range
+		for _, pod := range covered {
+			starts = starts.Plus(estimate.PodStart(pod.Object))
+		}
+		if waits := (len(covered) - 1) / v.AtOnce(); waits > 0 {
+			lastEviction = lastEviction.Beside(starts.Times(float64(waits) / float64(len(covered))))
+		}
+	}
+	return lastEviction.Plus(stop)
+}
+
+// TimeRestore returns the estimate and the timeline of a restore that starts some VMs, and then migrates others home.
+func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM) (report.Estimate, []report.Span) {
+	p := &Planner{snapshot: s, options: options} // It needs none of the indexes.
+	var t timing
+	var started estimate.Range
+	ranks := map[int]bool{}
+	for _, vm := range down {
+		if order, _ := Order(vm, nil); !ranks[order] {
+			ranks[order], started = true, started.Plus(estimate.Boot(nil))
+			t.add(report.StageRestore, estimate.Range{}, started, "each rank of VMs is taken to start in half a minute")
+		}
+	}
+	for _, end := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {
+		t.add(report.StageMigrate, started, started.Plus(end), p.migrations().Basis)
+	}
+	return t.report(), t.spans
+}

@@ -1,0 +1,121 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// NodeProgress is the latest Progress of a node.
+type NodeProgress struct {
+	Node string
+	report.Progress
+}
+
+// Live returns the live part of the terminal, to follow the spinner. It fits
+// the screen, because what has scrolled off could not be erased.
+func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string {
+	const spinnerBytes, mostRows = 5, 16
+	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows)
+	p := &page{Style: Style{Width: columns - 1}}
+	// A node that only waits for the others gets no line.
+	busy := only(nodes, func(n NodeProgress) bool { return len(n.Migrations)+len(n.Waiting) > 0 })
+	if len(busy) == 0 {
+		busy = nodes[:1]
+	}
+	var progress report.Progress
+	for i, n := range busy {
+		progress.Migrations, progress.Waiting = append(progress.Migrations, n.Migrations...), append(progress.Waiting, n.Waiting...)
+		if n.Nodes = (report.Count{}); i > 0 {
+			p.WriteString("  " + text.Clean(headline(n, "")) + "\n")
+		}
+	}
+	if len(progress.Migrations) > 0 {
+		table := &page{}
+		table.table("  ", migrationRows(progress.Migrations, now, p.Width))
+		p.WriteString(table.String())
+	}
+	type sameness struct{ kind, message string }
+	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness { return sameness{f.Kind, f.Message} }) {
+		subject := label(group[0].Object)
+		if len(group) > 1 {
+			subject = text.Count(len(group), noun(group[0].Kind))
+		}
+		for i, line := range p.wrap(text.Clean(subject+": "+group[0].Message), 4) {
+			p.WriteString(strings.Repeat("  ", min(i+1, 2)) + line + "\n")
+		}
+	}
+	lines := []string{clip(text.Clean(headline(busy[0], clock(now.Sub(began)))), columns-spinnerBytes)}
+	for line := range strings.Lines(p.String()) {
+		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
+	}
+	if rows = max(rows, 2); len(lines) > rows {
+		lines = append(lines[:rows-1], clip(fmt.Sprintf("  and %d more lines", len(lines)-rows+1), columns-1))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func headline(progress NodeProgress, elapsed string) string {
+	parts := []string{progress.Stage}
+	if progress.Node != "" {
+		parts[0] = progress.Node + ": " + progress.Stage
+	}
+	for _, c := range []struct {
+		name  string
+		count report.Count
+	}{{"nodes", progress.Nodes}, {"VMs", progress.VMs}, {"pods", progress.Pods}} {
+		if c.count.Total > 0 {
+			parts = append(parts, fmt.Sprintf("%s %d/%d", c.name, c.count.Done, c.count.Total))
+		}
+	}
+	if elapsed != "" {
+		parts = append(parts, elapsed)
+	}
+	if progress.Estimate >= time.Second {
+		parts = append(parts, "about "+clock(progress.Estimate)+" to go")
+	}
+	return strings.Join(parts, "  ")
+}
+
+// migrationRows shortens the names, so that the other columns are always whole.
+func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
+	const (
+		vm, target = 0, 2
+		gap, least = 2, 12
+	)
+	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
+	for _, m := range migrations {
+		rows = append(rows, row{cells: []string{m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), m.Phase, clock(now.Sub(m.Since))}})
+	}
+	widths := columnWidths(rows)
+	excess := -columns
+	for _, w := range widths {
+		excess += gap + w
+	}
+	// A node's name tends to end in a domain, and a VM's in what tells it from the next.
+	for ; excess > 0 && max(widths[vm], 2*widths[target]) > least; excess-- {
+		if widths[vm] > 2*widths[target] {
+			widths[vm]--
+		} else {
+			widths[target]--
+		}
+	}
+	for _, r := range rows {
+		r.cells[vm], r.cells[target] = clip(r.cells[vm], widths[vm]), clip(r.cells[target], widths[target])
+	}
+	return rows
+}
+
+func clock(d time.Duration) string { return max(d, 0).Truncate(time.Second).String() }
+
+// clip counts bytes, as the spinner does when it works out how many lines to erase.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:max(limit-3, 0)], "") + "..."
+}

@@ -1,0 +1,82 @@
+package report
+
+import "time"
+
+// KindStatus is the kind of every Status. Its apiVersion is that of a Report.
+const KindStatus = "Status"
+
+// Status says which nodes are out of service, whoever took them out.
+type Status struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Time is the API server's, at the reading.
+	Time     time.Time    `json:"time"`
+	Warnings []string     `json:"warnings"`
+	Nodes    []NodeStatus `json:"nodes"`
+	// Rolls are those with an ID that have not finished.
+	Rolls []RollStatus `json:"rolls"`
+}
+
+// State is how a node stands that is not simply in service.
+type State string
+
+// The states of a node.
+const (
+	// StateDraining means that a live run is emptying the node, or restoring it.
+	StateDraining State = "draining"
+	// StateDrained means that a drain has emptied the node.
+	StateDrained State = "drained"
+	// StateInterrupted means that a drain began, and that no run is finishing it.
+	StateInterrupted State = "interrupted"
+	// StateCordoned means that someone else has cordoned the node.
+	StateCordoned State = "cordoned"
+	// StateForgotten means that the node is in service, but has not been restored.
+	StateForgotten State = "forgotten"
+)
+
+// NodeStatus is the part of a Status about one node.
+type NodeStatus struct {
+	Name  string `json:"name"`
+	State State  `json:"state"`
+	// User, Since and Reason say who took the node out, when and why. Each is empty if the cluster does not tell.
+	User   string     `json:"user"`
+	Since  *time.Time `json:"since"`
+	Reason string     `json:"reason"`
+	Ready  bool       `json:"ready"`
+	// Holder names the live run that has the node's lock, if one has. Restoring is set if that is a restore.
+	Holder    string `json:"holder,omitempty"`
+	Restoring bool   `json:"restoring,omitempty"`
+	// VMsLeft and PodsLeft are what a drain with no flags would still have to move.
+	VMsLeft  int `json:"vmsLeft"`
+	PodsLeft int `json:"podsLeft"`
+	// Migrations are those in flight off the node, or back to it in a restore.
+	Migrations []MigrationStatus `json:"migrations"`
+	// Off are the VMs that the node's maintenance has shut down, and that do not run.
+	Off []Finding `json:"off"`
+	// OpenBudgets are the budgets that it has relaxed, and not yet put back.
+	OpenBudgets []Finding `json:"openBudgets"`
+}
+
+// MigrationStatus is a live migration in flight.
+type MigrationStatus struct {
+	Namespace string `json:"namespace"`
+	// Name is that of the VM.
+	Name        string `json:"name"`
+	MemoryBytes int64  `json:"memoryBytes"`
+	// Target is empty until the scheduler has chosen.
+	Target string    `json:"target"`
+	Phase  string    `json:"phase"`
+	Since  time.Time `json:"since"`
+}
+
+// RollStatus is how far a roll has come.
+type RollStatus struct {
+	ID       string `json:"id"`
+	Finished int    `json:"finished"`
+	// Total is zero if the release that ran the roll did not record it.
+	Total int `json:"total"`
+	// Current are the nodes that it has begun and not finished.
+	Current []string `json:"current"`
+	// Live is set if a run holds the lock of one of those.
+	Live bool `json:"live"`
+}
