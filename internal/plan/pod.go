@@ -140,6 +140,7 @@ func (d *drain) placeSuccessor(pod *Pod) {
 	successor := fit.Replacement(d.snapshot, pod.Object)
 	pod.Successor = d.forecast.Try(fit.Request{Prediction: successor})
 	pod.Replaced = possible(pod.Successor)
+	pod.Stranded = !pod.Replaced
 	if pod.Successor.Node != "" {
 		d.forecast.Assume(successor.Pod, pod.Successor.Node)
 	}

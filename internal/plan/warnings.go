@@ -91,7 +91,7 @@ func (d *drain) warnOfPods(n *Node) {
 		if pod.Action == report.PodSkip {
 			continue
 		}
-		if wantsSuccessor(pod.Object) && !pod.Replaced {
+		if pod.Stranded {
 			cause := describeRejections(pod.Successor.Rejected)
 			if stranded[cause] = append(stranded[cause], name); len(stranded[cause]) == 1 {
 				causes = append(causes, cause)

@@ -35,7 +35,7 @@ type ticket struct {
 }
 
 // length is the window's, as forecast or as measured.
-type length struct{ Label, Value, Detail, Basis string }
+type length struct{ Label, Value, Detail, Aside, Basis string }
 
 // note is something that is said of some servers or objects.
 type note struct{ Subject, Text string }
@@ -140,10 +140,10 @@ func lengthOf(r *report.Report) length {
 			Detail: fmt.Sprintf("%s to %s UTC", r.StartedAt.UTC().Format(stamp), clockTime(r, r.FinishedAt)),
 		}
 		if r.User != "" {
-			l.Basis = "Run by " + r.User + ". "
+			l.Aside = "Run by " + r.User + ". "
 		}
 		if e.Basis != "" {
-			l.Basis += "The plan expected about " + text.Duration(e.Seconds) + "."
+			l.Aside += "The plan expected about " + text.Duration(e.Seconds) + "."
 		}
 		return l
 	case e.Basis == "":
@@ -151,7 +151,7 @@ func lengthOf(r *report.Report) length {
 	}
 	l := length{
 		Label: "Expected length", Value: "about " + text.Duration(e.Seconds),
-		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)), Basis: "How this was estimated: " + e.Basis + ".",
+		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)), Basis: "How the times were estimated: " + e.Basis + ".",
 	}
 	if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
 		l.Label, l.Detail = "Expected time to empty", l.Detail+". The work on the servers comes on top."

@@ -88,7 +88,9 @@ func ticks(total float64) (marks []bar) {
 	}
 	for i := 0.0; i <= most && i*step < total*0.92; i++ {
 		label := fmt.Sprintf("%g s", i*step)
-		if step >= hour {
+		if step >= 24*hour {
+			label = fmt.Sprintf("%.3g d", i*step/(24*hour))
+		} else if step >= hour {
 			label = fmt.Sprintf("%g h", i*step/hour)
 		} else if step >= minute {
 			label = fmt.Sprintf("%g min", i*step/minute)

@@ -34,7 +34,11 @@ type namespace struct {
 
 // outage is a row of the table of downtime.
 type outage struct {
-	Name, Kind, Server, What, Tone, When, Why string
+	Name, Kind, What, Tone string
+	// Why is in plain words, and Detail in the plan's.
+	Why, Detail string
+	// Times has more than one entry if a roll comes to the same VM or service again.
+	Times []note
 }
 
 func figuresOf(r *report.Report) []figure {
@@ -65,7 +69,7 @@ func figuresOf(r *report.Report) []figure {
 		{impactNotBegun, "VM", "not moved yet", "warn", false},
 		{impactOff, "VM", "switched off", "bad", true},
 		{impactReboot, "VM", "rebooted", "warn", true},
-		{impactOpened, "service", "briefly interrupted", "warn", true},
+		{impactOpened, "service", "affected", "warn", true},
 		{impactUnknown, "VM", "left to another program", "warn", false},
 		{impactNone, "VM", "moved with no downtime", "good", true},
 	} {
@@ -96,14 +100,11 @@ func newDowntime(r *report.Report) *downtime {
 				in(vm.Namespace).Moved = append(in(vm.Namespace).Moved, vm.Name)
 			case impactBlocked, impactNotBegun: // The sections above name them.
 			default:
-				in(vm.Namespace).Outages = append(in(vm.Namespace).Outages, vmOutage(r, n, vm))
+				in(vm.Namespace).add(vmOutage(r, n, vm))
 			}
 		}
 		for _, b := range openedBudgets(r, n) {
-			in(b.Namespace).Outages = append(in(b.Namespace).Outages, outage{
-				Name: b.Name, Kind: "service", Server: n.Name, What: "Briefly interrupted", Tone: "warn",
-				When: "From " + stageTime(r, n, report.StageEvict) + ", until a new copy has started", Why: "its availability rule (PDB) is opened: " + b.Message,
-			})
+			in(b.Namespace).add(serviceOutage(r, n, b))
 		}
 	}
 	d := &downtime{}
@@ -119,49 +120,98 @@ func newDowntime(r *report.Report) *downtime {
 	return d
 }
 
+func (ns *namespace) add(o outage) {
+	if i := slices.IndexFunc(ns.Outages, func(other outage) bool { return other.Name == o.Name && other.Kind == o.Kind && other.What == o.What }); i >= 0 {
+		ns.Outages[i].Times = append(ns.Outages[i].Times, o.Times...)
+	} else {
+		ns.Outages = append(ns.Outages, o)
+	}
+}
+
+// plainWhy returns "" for a reason that has no plain words.
+func plainWhy(reason report.Reason) string {
+	return map[report.Reason]string{
+		report.ReasonStrategyNone:      "it is set up to be restarted, not moved while it runs",
+		report.ReasonAnnotated:         "its owner has asked for this",
+		report.ReasonNotMigratable:     "it cannot be moved while it runs",
+		report.ReasonNoTargetNode:      "no other server can take it",
+		report.ReasonQuota:             "its namespace has too little quota for a move",
+		report.ReasonNotRestartable:    "it cannot be moved, and has been given up",
+		report.ReasonResumed:           "an earlier run shut it down",
+		report.ReasonExternal:          "another program is in charge of moving it",
+		report.ReasonSingleReplica:     "it has only one copy, so its PDB is opened",
+		report.ReasonSingleNode:        "there is no other server, so its PDB is opened",
+		report.ReasonKubeVirtComponent: "it can run on no other server, so its PDB is opened",
+		report.ReasonActiveStandby:     "a standby copy has to take over, so its PDB is opened",
+		report.ReasonUnhealthyPods:     "it is failing already, so its PDB is opened",
+		report.ReasonNamed:             "the administrator lets its PDB be opened",
+	}[reason]
+}
+
 func vmOutage(r *report.Report, n report.Node, vm report.VM) outage {
-	o := outage{Name: vm.Name, Kind: "VM", Server: n.Name, Tone: "bad", Why: vm.Message}
-	from := stageTime(r, n, report.StageShutDown)
+	o := outage{Name: vm.Name, Kind: "VM", Tone: "bad", Why: cmp.Or(plainWhy(vm.Reason), vm.Message), Detail: vm.Message}
+	when := fromStage(r, n, report.StageShutDown)
 	if !vm.StartedAt.IsZero() {
-		from = clockTime(r, vm.StartedAt)
+		when = "from " + clockTime(r, vm.StartedAt) + " "
 	}
 	switch impactOn(r, vm) {
 	case impactReboot:
-		o.What, o.Tone, o.When = "Rebooted", "warn", "From "+from
+		o.What, o.Tone = "Rebooted", "warn"
 		if seconds := cmp.Or(vm.Seconds, vm.EstimatedSeconds); seconds > 0 {
-			o.When += ", for about " + text.Duration(seconds) + " plus its own start-up"
+			when += "for about " + text.Duration(seconds)
 		}
 	case impactOff:
-		o.What, o.When = "Switched off", "From "+from+" until "+n.Name+" is back in service"
-		if last := len(n.Timeline) - 1; last >= 0 && n.Timeline[last].Stage == report.StageMaintain && !vm.Off {
-			o.When = "From " + from + " until " + timeInto(r, n.Timeline[last].End)
-		}
+		o.What, when = "Switched off", when+untilBack(r, n, vm.Off)
 	case impactGone:
-		o.What, o.When = "Off for good", "From "+from+"; it cannot be started again"
+		o.What, when = "Off for good", when+"with no end"
 	case impactStillOff:
-		o.What, o.When = "Still off", "It was not running when the work ended"
+		o.What, when = "Still off", "it was not running when the work ended"
 	default:
-		o.What, o.Tone, o.When = "Left to another program", "warn", "That program decides whether it goes down"
+		o.What, o.Tone, when = "Handed over", "warn", "that program decides"
 	}
+	o.Times = []note{{n.Name, when}}
 	return o
 }
 
-// stageTime returns when a node's stage begins.
-func stageTime(r *report.Report, n report.Node, stage report.Stage) string {
-	i := slices.IndexFunc(n.Timeline, func(span report.Span) bool { return span.Stage == stage })
-	if i < 0 || commandOf(r) == report.CommandCheck { // That has no order.
-		return "the work on " + n.Name
+func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
+	o := outage{Name: b.Name, Kind: "service", What: "Interrupted", Tone: "warn", Why: cmp.Or(plainWhy(b.Reason), b.Message), Detail: b.Message}
+	if b.Reason == report.ReasonNamed || b.Reason == report.ReasonUnhealthyPods {
+		o.What = "A copy short"
 	}
-	return timeInto(r, n.Timeline[i].Start)
+	until := "until a new copy runs"
+	if slices.ContainsFunc(n.Pods, func(pod report.Pod) bool {
+		return pod.Stranded && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name)
+	}) {
+		o.Tone, until = "bad", untilBack(r, n, n.Result == report.Incomplete)
+	}
+	o.Times = []note{{n.Name, fromStage(r, n, report.StageEvict) + until}}
+	return o
 }
 
-// timeInto returns a moment of the window: by the clock if it has happened.
-func timeInto(r *report.Report, seconds float64) string {
+// fromStage says when a node's stage begins, if that is known. A check has no order.
+func fromStage(r *report.Report, n report.Node, stage report.Stage) string {
+	i := slices.IndexFunc(n.Timeline, func(span report.Span) bool { return span.Stage == stage })
+	if i < 0 || commandOf(r) == report.CommandCheck {
+		return ""
+	}
+	return "from " + moment(r, n.Timeline[i].Start) + " "
+}
+
+// untilBack has a time only for a roll, which puts the node back itself.
+func untilBack(r *report.Report, n report.Node, stillOut bool) string {
+	if last := len(n.Timeline) - 1; last >= 0 && n.Timeline[last].Stage == report.StageMaintain && !stillOut {
+		return "until " + moment(r, n.Timeline[last].End)
+	}
+	return "until the server is back in service"
+}
+
+// moment returns a time in the window: by the clock if it has happened.
+func moment(r *report.Report, seconds float64) string {
 	switch {
 	case !forecast(r) && !r.StartedAt.IsZero():
 		return clockTime(r, r.StartedAt.Add(time.Duration(seconds*float64(time.Second))))
 	case seconds < 1:
 		return "the start"
 	}
-	return text.Duration(seconds) + " after the start"
+	return "+" + text.Duration(seconds)
 }

@@ -236,6 +236,8 @@ type Pod struct {
 	Why
 	// Done is set once the pod has left the node.
 	Done bool `json:"done,omitempty"`
+	// Stranded is set if its replacement has nowhere to run until the node is restored.
+	Stranded bool `json:"stranded,omitempty"`
 }
 
 // BudgetAction is what a drain does about a PodDisruptionBudget.

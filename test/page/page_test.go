@@ -23,9 +23,10 @@ func TestPage(t *testing.T) {
 		mostPages int
 	}{
 		"three": {rollOf(3), map[string]string{
-			"h1": "This maintenance can go ahead", "#length b": "about 41 min", "section h2": "Who will be affected | " + rest,
-			".figures li": "1 VM switched off | 1 VM rebooted | 1 service briefly interrupted | 18 VMs moved with no downtime",
-			"#downtime":   "trainer-0 VM on worker-001 Switched off From 4 min after the start until 15 min after the start",
+			"h1": "This maintenance can go ahead", "#length b": "about 46 min", "section h2": "Who will be affected | " + rest,
+			".figures li": "1 VM switched off | 1 VM rebooted | 1 service affected | 18 VMs moved with no downtime",
+			"#downtime":   "trainer-0 VM Switched off From +2 min until +14 min on worker-001 No other server can take it",
+			".tag":        "Interrupted ×2 | Rebooted ×2",
 		}, 2},
 		"two-hundred": {rollOf(200), map[string]string{"#timeline": "worker-200", "#memory": "worker-200", ".figures li": "20 VMs switched off | 20 VMs rebooted"}, 14},
 		"blocked": {blockedCheck(), map[string]string{
@@ -37,7 +38,7 @@ func TestPage(t *testing.T) {
 		"hostile": {hostileReport(), map[string]string{
 			"#verdict": visible + "W", ".problem h3": visible, ".problem code": visible, "#downtime td": visible, "#undone": visible,
 			"#timeline": visible, "#memory": visible, "#warnings": visible,
-		}, 8},
+		}, 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := open(browser, t, test.report)
