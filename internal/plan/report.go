@@ -100,7 +100,7 @@ func RollReport(s *cluster.Snapshot, nodes []*Node, reboots bool) *report.Report
 	b := newBuilder(s)
 	for _, n := range nodes {
 		if t := &n.timing; reboots {
-			t.add(report.StageMaintain, t.end, t.end.Plus(estimate.Reboot()), "the command and the reboot are taken to need 10 minutes on each node")
+			t.add(report.StageMaintain, t.end, t.end.Plus(estimate.Reboot()), "an assumed 10 min for each node's command and reboot")
 		}
 		b.addNext(n)
 		b.Memory = n.memory

@@ -65,14 +65,14 @@ func (d *drain) estimate() {
 	}
 	for _, turn := range d.turns {
 		end := now.Plus(shutdownTime(turn))
-		turn[0].node.timing.add(report.StageShutDown, now, end, "a VM is taken to shut down, and to boot, in the time that it last took to start")
+		turn[0].node.timing.add(report.StageShutDown, now, end, "VMs stop and boot as fast as they last started")
 		now = end
 	}
 	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
 		for _, n := range d.nodes {
 			if pods := cluster.Filter(n.Pods, func(pod *Pod) bool { return pod.Wave == wave && pod.Action != report.PodSkip }); len(pods) > 0 {
 				end := now.Plus(d.evictionTime(pods, n.Budgets))
-				n.timing.add(report.StageEvict, now, end, "a pod is taken to stop within a second, and to be replaced in the time that it took to start")
+				n.timing.add(report.StageEvict, now, end, "pods stop in 1 s and start as fast as before")
 				now = end
 			}
 		}
@@ -154,7 +154,7 @@ func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away
 	for _, vm := range down {
 		if order, _ := Order(vm, nil); !ranks[order] {
 			ranks[order], started = true, started.Plus(estimate.Boot(nil))
-			t.add(report.StageRestore, estimate.Range{}, started, "each rank of VMs is taken to start in half a minute")
+			t.add(report.StageRestore, estimate.Range{}, started, "an assumed 30 s for each rank of VMs to start")
 		}
 	}
 	for _, end := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {

@@ -151,7 +151,7 @@ func lengthOf(r *report.Report) length {
 	}
 	l := length{
 		Label: "Expected length", Value: "about " + text.Duration(e.Seconds),
-		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)), Basis: "How the times were estimated: " + e.Basis + ".",
+		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)), Basis: "What the times rest on: " + e.Basis + ".",
 	}
 	if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
 		l.Label, l.Detail = "Expected time to empty", l.Detail+". The work on the servers comes on top."

@@ -9,17 +9,21 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// manyRows is the most that a chart has before it is drawn small.
-const manyRows = 24
+// manyRows is the most that a chart has before it is drawn small, and a timeline in parts.
+const manyRows = 25
 
 // gantt is the timeline of the nodes. Positions are in percent of its width.
 type gantt struct {
 	Caption string
 	Dense   bool
 	Legend  []bar
-	// Pages are runs of rows, each under its own axis, so that one is always in sight.
-	Pages [][]ganttRow
+	Parts   []ganttPart
+}
+
+// ganttPart is some rows under an axis of their own. On that of a long roll, each node would be a dot.
+type ganttPart struct {
 	Ticks []bar
+	Rows  []ganttRow
 }
 
 type ganttRow struct {
@@ -46,26 +50,36 @@ func stageLabels() []bar {
 func percent(part, whole float64) float64 { return math.Round(min(max(part/whole, 0), 1)*1e4) / 100 }
 
 func newGantt(r *report.Report) *gantt {
-	var total float64
-	for _, n := range r.Nodes {
-		for _, span := range n.Timeline {
-			total = max(total, span.End)
-		}
-	}
-	if total == 0 {
+	g := &gantt{Caption: "The time from the start, as it was measured.", Dense: len(r.Nodes) > manyRows}
+	if g.Legend = only(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) }); len(g.Legend) == 0 {
 		return nil
 	}
-	g := &gantt{Caption: "The time from the start, as it was measured.", Dense: len(r.Nodes) > manyRows, Ticks: ticks(total)}
 	if commandOf(r) == report.CommandCheck {
 		g.Caption = "The time from the start, if the servers were emptied one after another with no pause."
 	} else if forecast(r) {
 		g.Caption = "The time from the start, as it is expected."
 	}
-	g.Legend = only(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) })
-	rows := collect(r.Nodes, func(n report.Node) ganttRow {
+	g.Parts = collect(slices.Collect(slices.Chunk(r.Nodes, manyRows)), newGanttPart)
+	return g
+}
+
+func newGanttPart(nodes []report.Node) (part ganttPart) {
+	spans := slices.Concat(collect(nodes, func(n report.Node) []report.Span { return n.Timeline })...)
+	var from, to float64
+	if len(spans) > 0 {
+		from, to = slices.Min(collect(spans, func(s report.Span) float64 { return s.Start })), slices.Max(collect(spans, func(s report.Span) float64 { return s.End }))
+	}
+	step, unit, name := tickStep(to - from)
+	from = math.Floor(from/step) * step
+	length := max(to-from, 1)
+	const lastWithRoom = 0.9
+	for i := 0.0; i <= mostTicks && i*step < lastWithRoom*length; i++ {
+		part.Ticks = append(part.Ticks, bar{Label: fmt.Sprintf("%g %s", (from+i*step)/unit, name), Left: percent(i*step, length)})
+	}
+	part.Rows = collect(nodes, func(n report.Node) ganttRow {
 		row := ganttRow{Name: n.Name, Length: "-"}
 		for _, span := range n.Timeline {
-			row.Bars = append(row.Bars, bar{Stage: span.Stage, Left: percent(span.Start, total), Width: percent(span.End-span.Start, total)})
+			row.Bars = append(row.Bars, bar{Stage: span.Stage, Left: percent(span.Start-from, length), Width: percent(span.End-span.Start, length)})
 			row.Length = text.Duration(span.End - n.Timeline[0].Start)
 		}
 		if n.Result == report.Blocked {
@@ -73,31 +87,25 @@ func newGantt(r *report.Report) *gantt {
 		}
 		return row
 	})
-	g.Pages = slices.Collect(slices.Chunk(rows, 50))
-	return g
+	return part
 }
 
-// ticks returns up to five round times.
-func ticks(total float64) (marks []bar) {
-	const most, minute, hour = 4, 60, 3600
-	step := math.Ceil(total/most/(24*hour)) * 24 * hour
-	for _, round := range []float64{12 * hour, 6 * hour, 3 * hour, 2 * hour, hour, 30 * minute, 15 * minute, 10 * minute, 5 * minute, 2 * minute, minute, 30, 15, 10, 5, 2, 1} {
-		if total/round <= most+0.5 {
-			step = round
+const mostTicks = 6
+
+// tickStep returns a round time that divides an axis into a few parts, and the unit in which to write it.
+func tickStep(length float64) (step, unit float64, name string) {
+	for _, u := range []struct {
+		seconds float64
+		name    string
+		steps   []float64
+	}{{1, "s", []float64{1, 2, 5, 10, 15, 30}}, {60, "min", []float64{1, 2, 5, 10, 15, 30}}, {3600, "h", []float64{1, 2, 3, 6, 12, 24}}} {
+		for _, count := range u.steps {
+			if step, unit, name = count*u.seconds, u.seconds, u.name; length/step < mostTicks {
+				return step, unit, name
+			}
 		}
 	}
-	for i := 0.0; i <= most && i*step < total*0.92; i++ {
-		label := fmt.Sprintf("%g s", i*step)
-		if step >= 24*hour {
-			label = fmt.Sprintf("%.3g d", i*step/(24*hour))
-		} else if step >= hour {
-			label = fmt.Sprintf("%g h", i*step/hour)
-		} else if step >= minute {
-			label = fmt.Sprintf("%g min", i*step/minute)
-		}
-		marks = append(marks, bar{Label: label, Left: percent(i*step, total)})
-	}
-	return marks
+	return step * math.Ceil(length/step/mostTicks), unit, name
 }
 
 // memoryChart has each node's memory before and after.

@@ -178,7 +178,7 @@ func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
 	if b.Reason == report.ReasonNamed || b.Reason == report.ReasonUnhealthyPods {
 		o.What = "A copy short"
 	}
-	until := "until a new copy runs"
+	until := "until replaced"
 	if slices.ContainsFunc(n.Pods, func(pod report.Pod) bool {
 		return pod.Stranded && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name)
 	}) {

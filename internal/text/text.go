@@ -60,7 +60,7 @@ func Duration(seconds float64) string {
 		return fmt.Sprintf("%.0f s", max(seconds, 1))
 	case minutes < 100:
 		return fmt.Sprintf("%d min", minutes)
-	case seconds >= 2*day:
+	case seconds >= 4*day:
 		return fmt.Sprintf("%.0f days", seconds/day)
 	case minutes%minute == 0:
 		return fmt.Sprintf("%.0f h", seconds/hour)

@@ -25,10 +25,10 @@ func TestPage(t *testing.T) {
 		"three": {rollOf(3), map[string]string{
 			"h1": "This maintenance can go ahead", "#length b": "about 46 min", "section h2": "Who will be affected | " + rest,
 			".figures li": "1 VM switched off | 1 VM rebooted | 1 service affected | 18 VMs moved with no downtime",
-			"#downtime":   "trainer-0 VM Switched off From +2 min until +14 min on worker-001 No other server can take it",
+			"#downtime":   "trainer-0 VM Switched off From +2 min until +14 min (worker-001) No other server can take it",
 			".tag":        "Interrupted ×2 | Rebooted ×2",
 		}, 2},
-		"two-hundred": {rollOf(200), map[string]string{"#timeline": "worker-200", "#memory": "worker-200", ".figures li": "20 VMs switched off | 20 VMs rebooted"}, 14},
+		"two-hundred": {rollOf(200), map[string]string{"#timeline": "worker-200", "#memory": "worker-200", ".figures li": "20 VMs switched off | 20 VMs rebooted"}, 10},
 		"blocked": {blockedCheck(), map[string]string{
 			"h1": "cannot go ahead yet", "section h2": "What stands in the way | Who will be affected | " + rest, ".problem": "--stop-vm=research/trainer-0",
 		}, 2},

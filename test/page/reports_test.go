@@ -82,7 +82,7 @@ func hostileReport() *report.Report {
 	n := report.Node{
 		Name: hostile, Result: report.Incomplete, Warnings: []string{hostile}, Blockers: findings, Unrestored: findings, Undone: findings,
 		Budgets:  []report.Budget{{Namespace: hostile, Name: hostile, Opened: true, Why: why}},
-		Timeline: []report.Span{{Stage: hostile, Start: -5, End: 1e12}},
+		Timeline: []report.Span{{Stage: report.StageEvict}, {Stage: hostile, Start: -5, End: 1e6}},
 	}
 	for _, action := range []report.VMAction{report.VMMigrate, report.VMRestart, report.VMStop, report.VMBlocked, hostile} {
 		n.VMs = append(n.VMs, report.VM{

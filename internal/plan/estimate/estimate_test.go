@@ -53,7 +53,7 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 		"no history":             {nil, 10 + 32, "an assumed 256 MiB/s"},
 		"a configured bandwidth": {objects{limited}, 10 + 128, "bandwidthPerMigration of 64 MiB/s"},
 		"a failure":              {objects{migrated("a", 0, time.Hour, failed)}, 10 + 32, "no earlier migration"},
-		"others' speed":          {objects{limited, other("b", 4*time.Second)}, 5 + 16, "1 earlier migration in this cluster ran at about 512 MiB/s, plus 5 s each"},
+		"others' speed":          {objects{limited, other("b", 4*time.Second)}, 5 + 16, "1 earlier migration ran at about 512 MiB/s, plus 5 s each"},
 		"its own first":          {objects{other("b", 4*time.Second), migrated("a", 0, 100*time.Second, done)}, 5 + 100, "2 earlier migrations"},
 		"outliers":               {withOutliers, 5 + 16, "10 earlier migrations"},
 		"only a VMI's state":     {objects{remembers}, 10 + 24, "1 earlier migration"},

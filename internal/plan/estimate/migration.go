@@ -50,7 +50,7 @@ func NewModel(s *cluster.Snapshot) *Model {
 	m := &Model{snapshot: s, spread: About}
 	m.overhead = trimmedRatio(samples, func(s sample) (float64, float64) { return s.overhead, 1 })
 	m.perByte = trimmedRatio(samples, func(s sample) (float64, float64) { return s.copy, s.bytes })
-	m.Basis = fmt.Sprintf("%s in this cluster ran at about %s/s, plus %.0f s each", text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
+	m.Basis = fmt.Sprintf("%s ran at about %s/s, plus %.0f s each", text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
 	return m
 }
 
@@ -61,7 +61,7 @@ func assume(s *cluster.Snapshot) *Model {
 	}
 	return &Model{
 		snapshot: s, overhead: assumedOverhead, perByte: 1 / float64(bandwidth), spread: Guess,
-		Basis: fmt.Sprintf("with no earlier migration to learn from, each is taken to run at %s %s/s, plus %.0f s", source, text.Size(bandwidth), assumedOverhead),
+		Basis: fmt.Sprintf("no earlier migration, so %s %s/s, plus %.0f s each", source, text.Size(bandwidth), assumedOverhead),
 	}
 }
 
