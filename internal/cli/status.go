@@ -79,9 +79,7 @@ func (a *app) statusWatcher(ctx context.Context) func(*report.Status) error {
 		default:
 			err = a.printStatus(ctx, status, "--- "+clock+"\n")
 		}
-		if last = *status; ctx.Err() != nil {
-			return nil // That is how a watch ends.
-		}
+		last = *status
 		return err
 	}
 }

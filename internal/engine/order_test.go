@@ -101,13 +101,13 @@ func TestShortRunsAddUpToTheSameWait(t *testing.T) {
 func TestAVMThatCannotBeStartedKeepsNoOtherOff(t *testing.T) {
 	for name, test := range map[string]struct {
 		refusal error
-		minutes time.Duration
-	}{"refused": {apierrors.NewBadRequest("no"), 0}, "always in vain": {apierrors.NewServiceUnavailable("later"), 10}} {
+		after   time.Duration
+	}{"refused": {apierrors.NewBadRequest("no"), 0}, "always in vain": {apierrors.NewServiceUnavailable("later"), 10 * time.Minute}} {
 		withCluster(t, objects(stopped("a", "n1"), stopped("b", "n1").With(ranked("1"))), func(c *fakeCluster) {
 			c.mustDrain("n1")
 			c.Refuse = fake.Refusing("resume a", test.refusal)
 			_, err := c.restore("n1")
-			if resumed := c.Writes("resume"); !errors.Is(err, ErrNotRestored) || len(resumed) != 1 || resumed[0].After.Round(time.Minute) != test.minutes*time.Minute {
+			if resumed := c.Writes("resume"); !errors.Is(err, ErrNotRestored) || len(resumed) != 1 || resumed[0].After.Round(time.Minute) != test.after {
 				c.Errorf("%s: got %v after %v", name, err, resumed)
 			}
 		})

@@ -32,7 +32,7 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 
 func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
 	node, component := s.Node(n.name), s.KubeVirtDown()
-	for _, vm := range undo.DownVMs(s, n.name) {
+	for _, vm := range byRank(undo.DownVMs(s, n.name)) {
 		var noNode bool
 		hold, waits := n.order.mustWait(s, vm)
 		switch {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -26,6 +27,10 @@ func rankOf(vm *cluster.VM) int {
 	return order
 }
 
+func byRank(vms []*cluster.VM) []*cluster.VM {
+	return slices.SortedStableFunc(slices.Values(vms), func(a, b *cluster.VM) int { return cmp.Compare(rankOf(a), rankOf(b)) })
+}
+
 func halted(vm *cluster.VM) bool {
 	record, _ := undo.ReadVM(vm)
 	return record.Intent == undo.Stop
@@ -42,9 +47,8 @@ func orderStarts(s *cluster.Snapshot, nodes []*nodeRestore) startOrder {
 			}
 		}
 	}
-	slices.SortStableFunc(down, func(a, b *cluster.VM) int { return rankOf(a) - rankOf(b) })
 	order := startOrder{current: math.MaxInt}
-	for _, vm := range down {
+	for _, vm := range byRank(down) {
 		n, ref := nodeOf[vm], reconcile.Ref(report.KindVM, vm)
 		failed := slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == ref && h.State == reconcile.Failed })
 		if rank := rankOf(vm); rank < last && rank <= order.current && !failed && n.readiness.pending(s, vm) {

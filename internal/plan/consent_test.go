@@ -190,7 +190,7 @@ func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
 }
 
 func TestAnOrderMustBeAWholeNumber(t *testing.T) {
-	for value, want := range map[string]int{"3": 3, " -2 ": -2, "+1": 1, "": 0} {
+	for value, want := range map[string]int{"3": 3, "-2\n": -2, "+1": 1, "": 0} {
 		for _, guest := range []*fixture.Guest{
 			fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)).Bare(),
 			fixture.VM("a", "n1").Edit(func(vm *cluster.VM) { vm.Annotations = map[string]string{OrderAnnotation: value} }),

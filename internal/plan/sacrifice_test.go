@@ -23,8 +23,8 @@ func sized(name string, gib int, priority int32, options ...fixture.GuestOption)
 	return g
 }
 
-func roomFor(name string, gib int, options ...fixture.NodeOption) *corev1.Node {
-	return fixture.Node(name, append(options, fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(gib, "Gi")))...)
+func roomFor(name string, gib int) *corev1.Node {
+	return fixture.Node(name, fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(gib, "Gi")))
 }
 
 func named(names ...string) (all []types.NamespacedName) {

@@ -156,6 +156,7 @@ func TestVMsStopAndStartInTheirOrder(t *testing.T) {
 		return stoppedByDrain(name).With(fixture.Annotated("vmdrain.io/order", order), knob.ShutdownTime.To(200*time.Millisecond).OnGuest)
 	}
 	c := newPair(t, lab.Options{}, ranked("app", "3"), ranked("dc", "-1"), ranked("sql", "2"))
+	c.Ledger.Clear()
 	c.vmdrain("n1").wantExit(exitOK)
 	c.vmdrain("restore", "n1").wantExit(exitOK)
 	var story []string
