@@ -51,7 +51,7 @@ type nodeDrain struct {
 	unrestored               []report.Finding
 }
 
-// newDrain takes the hints that a roll has for it: Prefer and Down.
+// newDrain takes the hints that a roll has for it.
 func (w *worker) newDrain(names []string, hints plan.Hints) *drain {
 	hints.Migrating, hints.Returned = sets.New[types.UID](), sets.New[types.UID]()
 	hints.Respected, hints.Interrupted = sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()

@@ -7,8 +7,6 @@ import (
 	"io"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -59,7 +57,7 @@ func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*
 		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockDrain}, names...); err != nil {
 			return nil, err
 		}
-		return s.drain(ctx, names, plan.Hints{Down: sets.New[report.Object]()})
+		return s.drain(ctx, names, plan.Hints{})
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -24,6 +23,7 @@ type fakeCluster struct {
 	*fake.Cluster
 	*testing.T
 	options plan.Options
+	hints   plan.Hints
 	// lockError, if set, says how the locks stand.
 	lockError func() error
 }
@@ -65,7 +65,7 @@ func (c *fakeCluster) worker() *worker {
 
 func (c *fakeCluster) drain(ctx context.Context, names ...string) (*report.Report, error) {
 	c.Helper()
-	d := c.worker().newDrain(names, plan.Hints{Down: sets.New[report.Object]()})
+	d := c.worker().newDrain(names, c.hints)
 	if planned, refused := d.look(c.Snapshot(), d.plan(c.Snapshot())); refused {
 		c.Fatalf("the drain is refused: %+v", planned.Nodes)
 	}

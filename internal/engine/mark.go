@@ -75,6 +75,10 @@ func (n *nodeDrain) applyMarks(node *corev1.Node, empty bool) {
 		handover := vm.Action == report.VMHandover && vm.VMI.Status.EvacuationNodeName == ""
 		stop := vm.ShutsDown() && vm.Action == report.VMStop && !vm.Unrecorded()
 		record.AddResident(undo.Resident{Namespace: vm.Namespace, Name: vm.Name, Handover: handover, Stop: stop})
+		if !vm.Underway {
+			record.Resident(vm.Namespace, vm.Name).Down = vm.ShutsDown()
+		}
 	}
+	record.Drained = empty || record.Drained && n.plan.Empty()
 	record.Write(node)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fake"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -128,6 +129,9 @@ func TestACeilingStopsADrainMidway(t *testing.T) {
 			if _, err := c.drain(c.Context(), "n1"); !strings.Contains(fmt.Sprint(err), string(reason)) {
 				c.Errorf("got %v, want %s", err, reason)
 			}
+			if s := c.Snapshot(); plan.Report(s, c.worker().newDrain([]string{"n1"}, c.hints).plan(s)).Result != report.Blocked {
+				c.Errorf("%s: the same command would get further", reason)
+			}
 			c.wantStory("restart known", "restart")
 		})
 	}
@@ -149,6 +153,38 @@ func TestTheReportHasTheRealTimes(t *testing.T) {
 		}
 		if got, want := strings.Join(got, ", "), "a 0+1, b 0+2, c 1+6, d 7+0, migrate 0-7, shutdown 7-7"; got != want {
 			c.Errorf("got  %s\nwant %s", got, want)
+		}
+	})
+}
+
+func TestARestartEndsReadyIfAnythingLaterDependsOnIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		other *fixture.Guest
+		later []report.VM
+		waits bool
+	}{
+		"nothing follows":           {stopped("toy", "n1"), []report.VM{{Namespace: "other", Name: "x", Action: report.VMRestart}}, false},
+		"a stop of a higher order":  {stopped("app", "n1").With(ranked("1")), nil, true},
+		"a restart later in a roll": {stopped("toy", "n1"), []report.VM{{Namespace: fixture.Namespace, Name: "dc2", Action: report.VMRestart}}, true},
+	} {
+		withCluster(t, objects(restarted("dc", "n1"), test.other), func(c *fakeCluster) {
+			c.BootTimes, c.hints.LaterRestarts = map[string]time.Duration{"dc": time.Minute}, test.later
+			if c.mustDrain("n1"); c.Now().Sub(fixture.Now()) >= time.Minute != test.waits {
+				c.Errorf("%s: it ended after %s", name, c.Now().Sub(fixture.Now()))
+			}
+		})
+	}
+}
+
+func TestANodeIsRecordedAsDrainedOnlyUntilThereIsMoreToDo(t *testing.T) {
+	withCluster(t, nil, func(c *fakeCluster) {
+		if c.mustDrain("n1"); !undo.OfNode(c.Snapshot(), "n1").Drained {
+			c.Error("it is not recorded as drained")
+		}
+		c.Put(replica("late", "n1"))
+		c.Refuse = fake.Refusing("evict late", apierrors.NewBadRequest("no"))
+		if _, err := c.drain(c.Context(), "n1"); err == nil || undo.OfNode(c.Snapshot(), "n1").Drained {
+			c.Errorf("got %v, or it is still recorded as drained", err)
 		}
 	})
 }

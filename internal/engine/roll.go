@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
@@ -72,7 +70,7 @@ func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, rol
 		for i, n := range planned.Nodes {
 			todo[i], result.Nodes[i].Timeline = n.Name, nil
 		}
-		down := sets.New[report.Object]()
+		down := plan.DownInRoll(s.client.Snapshot(), roll.ID)
 		s.log.Planned(report.EventRollPlanned, planned, "rolling "+text.Count(len(todo), "node")+": "+text.Some(todo))
 		for i, name := range todo {
 			log := s.log.For(name).Counting(report.Count{Done: i, Total: len(todo)})

@@ -26,7 +26,7 @@ type nodeRoll struct {
 	roll  RollOptions
 	// total counts the roll's nodes, and down has the VMs that it has shut down.
 	total int
-	down  sets.Set[report.Object]
+	down  sets.Set[string]
 	// result is this node's part of whole.
 	result *report.Node
 	whole  *report.Report
@@ -78,7 +78,7 @@ func (n *nodeRoll) run(ctx context.Context, e Engine, first *session, log reconc
 		}
 		n.place.Stage = stage.next
 		if stage.next == undo.StageFinished {
-			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.total}
+			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.total, Down: n.place.Down}
 		}
 		if err := n.save(ctx); err != nil {
 			return err
@@ -89,11 +89,19 @@ func (n *nodeRoll) run(ctx context.Context, e Engine, first *session, log reconc
 
 var errDeleted = errors.New("the node has been deleted")
 
+func (n *nodeRoll) hints() plan.Hints {
+	hints := plan.Hints{Prefer: plan.Outside(n.client.Snapshot(), n.later), Down: n.down}
+	for _, later := range n.whole.Nodes[len(n.whole.Nodes)-len(n.later)+1:] {
+		hints.LaterRestarts = append(hints.LaterRestarts, cluster.Filter(later.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart })...)
+	}
+	return hints
+}
+
 func (n *nodeRoll) maintain(ctx context.Context) error {
 	if err := n.save(ctx); err != nil {
 		return err
 	}
-	drained, err := n.session.drain(ctx, []string{n.name}, plan.Hints{Prefer: plan.Outside(n.client.Snapshot(), n.later), Down: n.down})
+	drained, err := n.session.drain(ctx, []string{n.name}, n.hints())
 	if drained, err = Conclude(drained, err); len(drained.Nodes) > 0 {
 		drained.Nodes[0].Estimate = n.result.Estimate // That has the reboot too.
 		*n.result, n.whole.Warnings = drained.Nodes[0], appendNew(n.whole.Warnings, drained.Warnings...)
@@ -108,7 +116,8 @@ func (n *nodeRoll) maintain(ctx context.Context) error {
 	if node == nil {
 		return errDeleted
 	}
-	n.place.Boot = bootOf(node)
+	n.place.Boot, n.place.Down = bootOf(node), appendNew(n.place.Down, undo.OfNode(n.client.Snapshot(), n.name).DownVMs()...)
+	n.down.Insert(n.place.Down...)
 	n.log.Say(report.EventStep, n.ref(), "drained; running %s", n.roll.Command)
 	n.log.Progress(report.Progress{Stage: "Running " + n.roll.Command[0]}, nil)
 	n.timeline.enter(report.StageMaintain)

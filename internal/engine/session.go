@@ -94,7 +94,7 @@ func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) e
 			waited.Store(true)
 			s.log.For(node).Say(report.EventWaiting, reconcile.NodeRef(node), waiting, holder)
 		})
-		if _, contended := errors.AsType[*kube.LockHeldError](err); contended {
+		if _, contended := errors.AsType[*kube.LockHeldError](err); contended || errors.Is(err, kube.ErrLockLost) {
 			return incomplete(err)
 		}
 		if err != nil || !waited.Load() {

@@ -26,6 +26,10 @@ func blocked(plans []*plan.Node) bool {
 	return slices.ContainsFunc(plans, func(n *plan.Node) bool { return n.Report().Result == report.Blocked })
 }
 
+func (d *drain) replacing(s *cluster.Snapshot) bool {
+	return slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.power.Replacements(s)) > 0 })
+}
+
 // mustWait says why one of a plan's VMs is not shut down now.
 func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) (reconcile.Hold, bool) {
 	switch {
@@ -101,6 +105,7 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 	plans := d.plan(s)
 	fresh := plans[slices.Index(d.nodes, n)]
 	ahead.migrating, ahead.blocked = ahead.migrating || slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).Moves), blocked(plans)
+	ahead.replacing = d.replacing(s)
 	for _, planned := range due {
 		// Where the verdict has changed, the next step says how.
 		hold := reconcile.On(planned.Ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet()
@@ -111,7 +116,6 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 			var waits bool
 			if hold, waits = n.mustWait(fresh, fresh.VMs[i], ahead); !waits {
 				hold = n.requestShutdown(ctx, s, fresh.VMs[i])
-				d.hints.Down.Insert(planned.Ref()) // Even a request that seems to fail may land.
 			}
 		}
 		holds = append(holds, hold)

@@ -23,8 +23,7 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 	holds := d.migrate(ctx, s)
 	migrating := slices.ContainsFunc(d.nodes, (*nodeDrain).migrating)
 	plans := d.plans()
-	ahead := precedence{migrating: migrating, blocked: blocked(plans)}
-	ahead.replacing = slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.power.Replacements(s)) > 0 })
+	ahead := precedence{migrating: migrating, blocked: blocked(plans), replacing: d.replacing(s)}
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
 	stage := "Shutting down VMs"

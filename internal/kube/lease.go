@@ -213,7 +213,8 @@ func (l *Lock) keep(ctx context.Context) {
 		}
 		switch err := l.renew(ctx); {
 		case errors.Is(err, ErrLockLost):
-			return
+			l.sayStopping(ctx)
+			delay = renewInterval / 2
 		case err != nil:
 			delay = retryInterval
 		default:
@@ -236,6 +237,9 @@ func (l *Lock) renew(ctx context.Context) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if errors.Is(l.failure, ErrLockLost) {
+		return l.failure
+	}
 	switch l.failure = err; {
 	case err == nil:
 		l.lease, l.renewed = lease, now

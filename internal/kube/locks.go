@@ -77,6 +77,10 @@ func (l *Locks) Check(nodes ...string) error {
 // WhileHeld returns a context that ends when a node's lock is taken over.
 func (l *Locks) WhileHeld(ctx context.Context, node string) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
+	// The last renewal may be seconds old, and a command that reboots a node must not begin on that.
+	if err := l.nodes[node].renew(ctx); errors.Is(err, ErrLockLost) {
+		cancel(err)
+	}
 	go func() {
 		select {
 		case <-ctx.Done():

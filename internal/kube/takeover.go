@@ -1,8 +1,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -11,18 +14,44 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// takenFromAnnotation names the run that a lock was taken from. That run removes it once it has stopped.
-const takenFromAnnotation = "vmdrain.io/taken-from"
+const (
+	// takenFromAnnotation names the run that a lock was taken from. That run removes it once it has stopped.
+	takenFromAnnotation = "vmdrain.io/taken-from"
+	// stoppingAnnotation is a time that such a run renews until then: a roll may have a command to wait for.
+	stoppingAnnotation = "vmdrain.io/stopping"
+)
 
-// awaitHandover returns nil once the run that the lock was taken from has stopped. One that does
-// not say so is dead, cut off or of an older release, and has stopped after lockDuration all the same.
+// awaitHandover returns nil once the run that the lock was taken from has stopped, or has been
+// silent for lockDuration. Such a run is dead, cut off or of an older release, and starts nothing more.
 func (l *Lock) awaitHandover(ctx context.Context) error {
 	const interval = 250 * time.Millisecond
-	_ = wait.PollUntilContextTimeout(ctx, interval, lockDuration, false, func(ctx context.Context) (bool, error) { // Silence will do.
+	heard, last := time.Now(), ""
+	err := wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) {
+		if err := l.Check(); err != nil && !errors.Is(err, ErrLockStale) {
+			return false, err
+		}
 		lease, err := l.get(ctx)
-		return err == nil && !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation), nil
+		if err != nil || lease.Annotations[stoppingAnnotation] != last {
+			heard = time.Now() // What cannot be read is no silence.
+		}
+		if err == nil {
+			last = lease.Annotations[stoppingAnnotation]
+		}
+		return err == nil && !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) || time.Since(heard) >= lockDuration, nil
 	})
-	return context.Cause(ctx)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// sayStopping tells whoever has taken the lock, and waits, that this run is still at work.
+func (l *Lock) sayStopping(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, renewInterval/2)
+	defer cancel()
+	if lease, err := l.get(ctx); err != nil || !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) {
+		return
+	}
+	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations/%s","value":%q}]`,
+		strings.ReplaceAll(stoppingAnnotation, "/", "~1"), l.now().UTC().Format(metav1.RFC3339Micro))
+	_, _ = l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager}) // The next may get through.
 }
 
 // handOver tells whoever has taken the lock that this run has stopped.

@@ -7,9 +7,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -83,16 +85,28 @@ func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	}
 }
 
-// goingDown returns the VMs that the plan shuts down, or finds that an earlier run has.
-func goingDown(nodes ...*Node) (refs []report.Object) {
-	for _, n := range nodes {
-		for _, vm := range n.VMs {
-			if vm.ShutsDown() || vm.Reason == report.ReasonResumed {
-				refs = append(refs, vm.Ref())
-			}
+// goingDown returns the VMs that the plan shuts down, and those that the node's maintenance has so far.
+func (n *Node) goingDown() sets.Set[string] {
+	down := sets.New(n.record.DownVMs()...)
+	for _, vm := range n.VMs {
+		if name := vm.Ref().String(); vm.ShutsDown() || vm.Reason == report.ReasonResumed {
+			down.Insert(name)
+		} else if !vm.Underway {
+			down.Delete(name) // Its turn never came, and now it has another verdict.
 		}
 	}
-	return refs
+	return down
+}
+
+// DownInRoll returns the VMs that earlier runs of a roll have shut down.
+func DownInRoll(s *cluster.Snapshot, id string) sets.Set[string] {
+	down := sets.New[string]()
+	for _, node := range s.Nodes {
+		if place := undo.PlaceIn(node, id); place != nil {
+			down.Insert(place.Down...)
+		}
+	}
+	return down
 }
 
 // limitShutdowns counts each VM once, however often a roll restarts it.
@@ -102,9 +116,9 @@ func (d *drain) limitShutdowns() {
 	if limit == nil || first < 0 {
 		return
 	}
-	names := sets.New[string]()
-	for _, ref := range append(goingDown(d.nodes...), d.hints.Down.UnsortedList()...) {
-		names.Insert(ref.String())
+	names := d.hints.Down
+	for _, n := range d.nodes {
+		names = names.Union(n.goingDown())
 	}
 	if d.tooMany = len(names) > *limit; d.tooMany {
 		why := report.Why{

@@ -78,12 +78,25 @@ func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 		var approved []string
 		for _, n := range o.Approved.Nodes {
 			approved = append(approved, n.Name)
+			if guarded := guardedPods(n); o.DisableEviction && guarded != "" && slices.Contains(nodes, n.Name) {
+				errs = append(errs, fmt.Errorf("--disable-eviction would delete pods past PDB %s, which the approved plan does not open", guarded))
+			}
 		}
 		if others := cluster.Filter(nodes, func(name string) bool { return !slices.Contains(approved, name) }); len(others) > 0 {
 			errs = append(errs, fmt.Errorf("the approved plan is for %s, and not for %s", text.Some(approved), text.Some(others)))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// guardedPods names a budget that a plan leaves shut over a pod that it evicts, or returns "".
+func guardedPods(n report.Node) string {
+	for _, b := range n.Budgets {
+		if b.Action != report.BudgetRelax && slices.ContainsFunc(n.Pods, func(pod report.Pod) bool { return pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name) }) {
+			return b.Ref().String()
+		}
+	}
+	return ""
 }
 
 // anyVM looks beyond the nodes, so that one command line serves for each of them. It also knows the

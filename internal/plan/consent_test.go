@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -86,6 +87,8 @@ func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
 	s := fixture.Snapshot(node, fixture.VM("elsewhere", "n2"), fixture.VM("bare", "n2").Bare())
 	ran := approving()
 	ran.DryRun = false
+	respectful := approving()
+	respectful.Nodes[0].Pods, respectful.Nodes[0].Budgets = []report.Pod{{Name: "p"}}, []report.Budget{{Name: "web", Action: report.BudgetRespect, Pods: []string{"p"}}}
 	for _, test := range []struct {
 		options Options
 		want    string
@@ -96,6 +99,8 @@ func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
 		{Options{RestartVMs: named("a[")}, `"a[": syntax error in pattern`},
 		{Options{ExpendableNamespaces: []string{"["}}, "syntax error in pattern"},
 		{Options{MaxShutdowns: new(-1)}, "negative"},
+		{Options{Approved: approving(), DisableEviction: true}, ""},
+		{Options{Approved: respectful, DisableEviction: true}, "past PDB web"},
 		{Options{Approved: ran}, "report of a run"},
 		{Options{Approved: NewReport(report.Error)}, "report of an error"},
 		{Options{Approved: &report.Report{DryRun: true, Command: report.CommandRestore, Nodes: ran.Nodes}}, "about a restore"},
@@ -160,7 +165,7 @@ func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
 func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
 	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3", "n4"), fixture.VM("moves", "n1"),
 		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")), fixture.VM("c", "n3", annotated("stop")))
-	earlier := Hints{Down: sets.New(report.Object{Kind: report.KindVM, Namespace: "gone", Name: "x"})}
+	earlier := Hints{Down: sets.New("gone/x")}
 	for name, test := range map[string]struct {
 		plan  func(*Options) []*Node
 		count int
@@ -206,4 +211,45 @@ func TestAnOrderMustBeAWholeNumber(t *testing.T) {
 			t.Errorf("%q: got %+v", value, vm.VM)
 		}
 	}
+}
+
+func TestTheSuggestedFlagsTogetherAreEnough(t *testing.T) {
+	suggested := 0
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		objects, options := []cluster.Object{fixture.Node("n1"), roomFor("n2", 4+random.IntN(12)), roomFor("n3", 2+random.IntN(8))}, Options{}
+		for i := range 2 + random.IntN(5) {
+			kind := [][]fixture.GuestOption{nil, nil, {unmigratable}, {strategy(virtv1.EvictionStrategyNone)}, {pinned()}}[random.IntN(5)]
+			if objects = append(objects, sized(fmt.Sprint(i), 1+random.IntN(8), random.Int32N(3), kind...)); random.IntN(6) == 0 {
+				options.StopVMs = append(options.StopVMs, named(fmt.Sprint(i))...)
+			}
+		}
+		blockers := planN1(options, objects...).Report().AllBlockers()
+		for _, blocker := range blockers {
+			switch flag, value, _ := strings.Cut(blocker.Flag, "="); flag {
+			case "--migrate-all":
+				options.MigrateAll = true
+			case "--restart-vm":
+				options.RestartVMs = append(options.RestartVMs, patterns(value)...)
+			case "--stop-vm":
+				options.StopVMs = append(options.StopVMs, patterns(value)...)
+			case "--unmovable":
+				options.RestartUnmovable, options.StopUnmovable = options.RestartUnmovable || value == "restart", options.StopUnmovable || value == "stop"
+			default:
+				t.Errorf("seed %d: no flag is offered for %v, and a stop would do", seed, blocker)
+			}
+		}
+		if left := planN1(options, objects...).Report().AllBlockers(); len(left) > 0 {
+			t.Errorf("seed %d: %+v leaves %v", seed, options, left)
+		}
+		suggested += min(len(blockers), 1)
+	}
+	if suggested < 250 {
+		t.Errorf("only %d plans were blocked", suggested)
+	}
+}
+
+func TestAnOfferNamesWhoElseWouldGoDown(t *testing.T) {
+	n := planN1(Options{StopVMs: named("db")}, fixture.Node("n1"), roomFor("n2", 8), sized("db", 8, 9), sized("gpu", 4, 0, unmigratable))
+	wantWords(t, remedyOf(n.VMs[1].Why), "which would also take down default/db: --restart-vm=default/gpu")
 }

@@ -8,7 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -68,56 +70,96 @@ func (d *drain) flagOffers() []flagOffer {
 func (d *drain) offerFlags() {
 	together := *d.options
 	for _, c := range d.flagOffers() {
-		d.try(c, *d.options, func(vm *VM) bool { return vm.Flag != "" })
-		together = d.try(c, together, func(vm *VM) bool { return vm.Flag == "" })
+		d.try(c, *d.options, false)
+		together = d.try(c, together, true)
 	}
 }
 
-// try offers a flag to those of the chosen VMs that it gets through. It returns the options with it, if it unblocks any.
-func (d *drain) try(c flagOffer, options Options, chosen func(*VM) bool) Options {
-	planner, granted := *d.Planner, options
-	planner.options = &granted
-	candidates := map[report.Object]*VM{}
-	for _, n := range d.nodes {
-		for _, vm := range n.VMs {
-			if vm.stays && chosen(vm) && c.helps(vm) {
-				candidates[vm.Ref()] = vm
-				c.grant(&granted, vm)
-			}
-		}
-	}
-	if len(candidates) == 0 {
-		return options
-	}
-	trial := planner.decide(d.names)
-	for _, outcome := range VMsInOrder(trial.nodes) {
-		vm := candidates[outcome.Ref()]
-		if vm == nil || outcome.Underway {
+// try offers a flag, as their first or as a further one, to the VMs that it gets through. It returns the options with it, if it unblocks any.
+func (d *drain) try(c flagOffer, options Options, first bool) Options {
+	candidates := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.stays && (vm.Flag == "") == first && c.helps(vm) })
+	// Whoever drops out is in no suggestion, so the rest are tried again without.
+	for len(candidates) > 0 {
+		t := d.newTrial(c, options, candidates)
+		through := cluster.Filter(candidates, t.getsThrough)
+		if len(through) < len(candidates) {
+			candidates = through
 			continue
 		}
-		if outcome.Action == c.action && c.offerTo(vm, outcome, trial) && vm.Action == report.VMBlocked {
-			options = granted
-		} else if outcome.Reason == report.ReasonNotApproved && vm.Reason != outcome.Reason {
-			vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond the approved plan", c.flag(vm)))
+		if t.blocksOthers(first) {
+			break
 		}
+		for _, vm := range through {
+			if t.offerTo(vm) {
+				options = *t.after.options
+			}
+		}
+		break
 	}
 	return options
 }
 
-// offerTo adds the flags of the budgets that would be the next thing in the VM's way. It reports whether flags are enough.
-func (c flagOffer) offerTo(vm, outcome *VM, trial *drain) bool {
-	vm.restartOffered = vm.restartOffered || c.action == report.VMRestart
-	effect, flags := c.effect, []string{c.flag(vm)}
+// trial is the plan with one more flag.
+type trial struct {
+	flagOffer
+	before, after *drain
+	outcomes      map[report.Object]*VM
+	// costs are the VMs that were to migrate, and with the flag go down.
+	costs []string
+}
+
+func (d *drain) newTrial(c flagOffer, options Options, candidates []*VM) trial {
+	for _, vm := range candidates {
+		c.grant(&options, vm)
+	}
+	planner := *d.Planner
+	planner.options = &options
+	t := trial{flagOffer: c, before: d, after: planner.decide(d.names), outcomes: map[report.Object]*VM{}}
+	for _, vm := range VMsInOrder(t.after.nodes) {
+		t.outcomes[vm.Ref()] = vm
+	}
+	for _, vm := range VMsInOrder(d.nodes) {
+		if vm.Action == report.VMMigrate && t.outcomes[vm.Ref()].ShutsDown() {
+			t.costs = append(t.costs, vm.Ref().String())
+		}
+	}
+	return t
+}
+
+// getsThrough tells a VM that a ceiling would hold it.
+func (t trial) getsThrough(vm *VM) bool {
+	switch outcome := t.outcomes[vm.Ref()]; {
+	case outcome.Reason == report.ReasonNotApproved && vm.Reason != outcome.Reason:
+		vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond the approved plan", t.flag(vm)))
+	case outcome.Action != t.action || outcome.Underway:
+	case t.after.tooMany && outcome.ShutsDown():
+		vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond --max-shutdowns", t.flag(vm)))
+	default:
+		return true
+	}
+	return false
+}
+
+// blocksOthers reports whether the flag takes the room of a VM that could go, as it is or with a flag that the trial has too.
+func (t trial) blocksOthers(together bool) bool {
+	return slices.ContainsFunc(VMsInOrder(t.before.nodes), func(vm *VM) bool {
+		return t.outcomes[vm.Ref()].Action == report.VMBlocked && (vm.Action != report.VMBlocked || together && vm.Flag != "")
+	})
+}
+
+// offerTo adds the flags of the budgets that would be the next thing in the VM's way. It reports whether flags unblock the VM.
+func (t trial) offerTo(vm *VM) bool {
+	effect, flags := t.effect, []string{t.flag(vm)}
+	if len(t.costs) > 0 {
+		effect += ", which would also take down " + text.Some(t.costs)
+	}
 	if vm.Action != report.VMBlocked {
 		// A plan that can go ahead does not depend on its command line, and scripts take a Flag for a blocker's.
 		vm.Ways = remedy.Of(remedy.Say("add %s %s", flags[0], effect))
-		return true
-	}
-	if trial.tooMany && outcome.ShutsDown() {
-		vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond --max-shutdowns", flags[0]))
 		return false
 	}
-	for _, v := range blockedBudgets(outcome.node.Budgets, vm) {
+	vm.restartOffered = vm.restartOffered || t.action == report.VMRestart
+	for _, v := range blockedBudgets(t.outcomes[vm.Ref()].node.Budgets, vm) {
 		if len(v.Ways.Flags()) == 0 {
 			vm.Ways = vm.Ways.And(remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
 			return false

@@ -16,7 +16,7 @@ import (
 // OrderAnnotation ranks a VM. The lower starts first, is restarted first and is stopped last.
 const OrderAnnotation = "vmdrain.io/order"
 
-// Order returns the rank of a VM or of its VMI, either of which may be nil. It is 0 with an error.
+// Order returns the rank of a VM or, if that is nil, of a VMI. It is 0 with an error.
 func Order(vm *cluster.VM, vmi *cluster.VMI) (int, error) {
 	var value string
 	switch {
@@ -24,8 +24,7 @@ func Order(vm *cluster.VM, vmi *cluster.VMI) (int, error) {
 		value = vm.Annotations[OrderAnnotation]
 	case vm != nil && vm.Spec.Template != nil: // It holds while the VM is off.
 		value = vm.Spec.Template.ObjectMeta.Annotations[OrderAnnotation]
-	}
-	if value == "" && vmi != nil {
+	case vm == nil && vmi != nil:
 		value = vmi.Annotations[OrderAnnotation]
 	}
 	order, err := strconv.ParseInt(cmp.Or(strings.TrimSpace(value), "0"), 10, 32)
@@ -72,7 +71,7 @@ func (d *drain) orderShutdowns() {
 }
 
 func (d *drain) noteWaits() {
-	var restarts []*VM
+	waiting := slices.Clone(d.hints.LaterRestarts)
 	underway := map[string]report.Object{}
 	for _, vm := range d.restarting {
 		if record, _ := undo.ReadVM(vm); !slices.Contains(d.names, record.Node) && d.snapshot.Draining(record.Node) && record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
@@ -82,15 +81,17 @@ func (d *drain) noteWaits() {
 	for _, vm := range slices.Concat(d.turns...) {
 		if vm.Action == report.VMRestart && vm.Underway {
 			underway[vm.Namespace] = vm.Ref()
-		} else if vm.Action == report.VMRestart {
-			restarts = append(restarts, vm)
+		} else if !vm.Underway {
+			waiting = append(waiting, vm.VM)
 		}
 	}
 	for turn, vms := range d.turns {
 		for _, vm := range vms {
 			switch vm.turn = turn; {
 			case vm.Underway:
-				vm.Awaited = vm.Action == report.VMRestart && slices.ContainsFunc(restarts, func(next *VM) bool { return next.Namespace == vm.Namespace || next.Order > vm.Order })
+				vm.Awaited = vm.Action == report.VMRestart && slices.ContainsFunc(waiting, func(next report.VM) bool {
+					return next.Order > vm.Order || next.Action == report.VMRestart && next.Namespace == vm.Namespace && next.Name != vm.Name
+				})
 			case turn > 0:
 				vm.Follows = d.turns[turn-1][0].Ref()
 			case vm.Action == report.VMRestart:

@@ -38,8 +38,10 @@ type Hints struct {
 	Respected sets.Set[types.NamespacedName]
 	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
 	Interrupted sets.Set[types.NamespacedName]
-	// Down are the VMs that the run or roll has shut down so far.
-	Down sets.Set[report.Object]
+	// Down are the VMs that a roll has shut down on its earlier nodes, as "namespace/name".
+	Down sets.Set[string]
+	// LaterRestarts are the VMs that a roll is to restart on its later nodes.
+	LaterRestarts []report.VM
 }
 
 // Respect binds later plans to open no budget that these respect on every node.
@@ -197,6 +199,11 @@ func (n *Node) warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(n.Warnings, text) {
 		n.Warnings = append(n.Warnings, text)
 	}
+}
+
+// Empty reports whether no VM and no pod has yet to leave the node.
+func (n *Node) Empty() bool {
+	return !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) && !slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip })
 }
 
 // Block adds a blocker that concerns the node itself.

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -17,7 +16,7 @@ import (
 // Roll plans each node's drain on the cluster as the earlier ones will have left it.
 func Roll(s *cluster.Snapshot, todo []string, id string, options *Options) []*Node {
 	var nodes []*Node
-	down, before := sets.New[report.Object](), fit.NewModel(s).Forecast(fit.Scenario{})
+	down, before := DownInRoll(s, id), fit.NewModel(s).Forecast(fit.Scenario{})
 	for i, name := range todo {
 		n := &Node{Name: name}
 		if place := undo.PlaceIn(s.Node(name), id); place == nil || place.Stage == undo.StageMaintain {
@@ -26,7 +25,7 @@ func Roll(s *cluster.Snapshot, todo []string, id string, options *Options) []*No
 		if _, unreadable := undo.ReadRoll(s.Node(name)); unreadable != nil && id != "" {
 			n.Block(unreadable.Why("node", s.Node(name)))
 		}
-		down.Insert(goingDown(n)...)
+		down = down.Union(n.goingDown())
 		nodes, s = append(nodes, n), after(s, n)
 	}
 	memory := memoryOf(s, before, fit.NewModel(s).Forecast(fit.Scenario{}))

@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -63,15 +65,15 @@ func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 // spareBlocked notes the VMs that were crowded out on the strength of a stop, and that turn out
 // not to be able to go down. It reports whether there were any, so that others may be chosen.
 func (d *drain) spareBlocked() (found bool) {
-	for _, n := range d.nodes {
-		for _, vm := range n.VMs {
-			if !vm.crowded || !vm.consent.stop || !d.mayStop(vm) {
-				continue
-			}
-			if vm.Action == report.VMBlocked || len(blockedBudgets(n.Budgets, vm)) > 0 {
-				d.spared.Insert(vm.Ref())
-				found = true
-			}
+	left := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.crowded && vm.consent.stop && d.mayStop(vm) })
+	slices.SortStableFunc(left, func(a, b *VM) int { return cmp.Compare(d.rank(b), d.rank(a)) })
+	// A budget may let some of its VMs go, so they are spared one at a time.
+	relieved := sets.New[*budget.Verdict]()
+	for _, vm := range left {
+		if budgets := blockedBudgets(vm.node.Budgets, vm); vm.Action == report.VMBlocked || !relieved.HasAll(budgets...) {
+			d.spared.Insert(vm.Ref())
+			relieved.Insert(budgets...)
+			found = true
 		}
 	}
 	return found

@@ -64,6 +64,12 @@ func TestTheLeastIsSacrificed(t *testing.T) {
 		"not one that its PDB holds": {
 			stop, objects{sized("big", 8, 1), sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "a"))), fixture.Budget("a")}, "big:stop",
 		},
+		"as many as their PDB lets go": {
+			stop, objects{
+				sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "dev"))), sized("b", 4, -1, fixture.LikePod(fixture.Labels("app", "dev"))), fixture.Budget("dev"),
+				sized("c", 4, 9), sized("d", 4, 8),
+			}, "b:stop d:stop",
+		},
 		"not one whose disk is going": {
 			stop, objects{sized("big", 8, 1), sized("a", 4, 0).Edit(func(vm *cluster.VM) {
 				vm.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}

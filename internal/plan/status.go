@@ -67,13 +67,16 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 		n.User, n.Since, n.Reason = record.User, new(record.Time.UTC()), record.Reason
 	}
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
-	if !ours && holder == "" && !node.Spec.Unschedulable {
+	if !ours && !node.Spec.Unschedulable {
+		if holder != "" { // A run is about to begin there, or a roll waits for the cluster to settle.
+			warning = "it is in service, but locked by " + holder
+		}
 		return warning
 	}
 	switch empty := p.countWork(n, record); {
 	case n.Restoring:
 		n.State = report.StateDraining
-	case record != nil && node.Spec.Unschedulable && empty:
+	case node.Spec.Unschedulable && empty:
 		n.State = report.StateDrained
 	case holder != "":
 		n.State = report.StateDraining
@@ -111,9 +114,8 @@ func (p *Planner) countWork(n *report.NodeStatus, record *undo.Node) (empty bool
 			})
 		}
 	}
-	// The label goes on when a drain has verified the node, so the pods that are left were skipped by its flags. Version 1 set it at the start.
-	verified := record != nil && record.Version > 1 && record.Label != nil
-	return n.VMsLeft == 0 && len(n.OpenBudgets) == 0 && (verified || n.PodsLeft == 0 && n.Holder == "")
+	// After a drain, the pods that are left are those that its flags skipped. Version 1 does not say whether one has ended.
+	return record != nil && n.VMsLeft == 0 && len(n.OpenBudgets) == 0 && (record.Drained || record.Version == 1 && n.PodsLeft == 0 && n.Holder == "")
 }
 
 func (p *Planner) offVMs(node string) []report.Finding {

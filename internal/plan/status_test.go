@@ -32,7 +32,7 @@ func TestTheStateOfANode(t *testing.T) {
 		cordon   = `"node":"n1","user":"ada","time":"2026-03-01T11:00:00Z","cordon":{"original":false,"ours":true}`
 		label    = `,"label":{"original":null,"ours":"true"}}`
 		begun    = `{"version":2,` + cordon + `}`
-		verified = `{"version":2,` + cordon + label
+		verified = `{"version":2,"drained":true,` + cordon + label
 		released = `{"version":1,` + cordon + label
 	)
 	halted := fixture.VM("off", "n1").VM
@@ -45,25 +45,26 @@ func TestTheStateOfANode(t *testing.T) {
 		objects objects
 		want    report.State
 	}{
-		"in service":                 {objects{fixture.Node("n1"), vm}, ""},
-		"restored, with VMs away":    {objects{listed}, ""},
-		"a dead run's lock":          {objects{fixture.Node("n1"), lockOfN1(cluster.LockDrain, time.Minute)}, ""},
-		"cordoned by hand":           {objects{fixture.Node("n1", out)}, report.StateCordoned},
-		"being planned":              {objects{fixture.Node("n1"), lockOfN1(cluster.LockDrain, 0)}, report.StateDraining},
-		"being drained":              {objects{n1(begun, out), vm, lockOfN1(cluster.LockDrain, time.Second)}, report.StateDraining},
-		"empty, but not verified":    {objects{n1(begun, out), lockOfN1(cluster.LockDrain, time.Second)}, report.StateDraining},
-		"killed":                     {objects{n1(begun, out), vm, lockOfN1(cluster.LockDrain, time.Minute)}, report.StateInterrupted},
-		"killed before the pods":     {objects{n1(begun, out), pod}, report.StateInterrupted},
-		"killed in version 1":        {objects{n1(released, out), pod}, report.StateInterrupted},
-		"drained in version 1":       {objects{n1(released, out)}, report.StateDrained},
-		"drained, with skipped pods": {objects{n1(verified, out), pod, halted}, report.StateDrained},
-		"under a roll's command":     {objects{n1(verified, out), lockOfN1(cluster.LockDrain, 0)}, report.StateDrained},
-		"a VM has come since":        {objects{n1(verified, out), vm}, report.StateInterrupted},
-		"being restored":             {objects{n1(verified, out), lockOfN1(cluster.LockRestore, 0)}, report.StateDraining},
-		"uncordoned by hand":         {objects{n1(verified)}, report.StateForgotten},
-		"only a VM's record is left": {objects{fixture.Node("n1"), halted}, report.StateForgotten},
-		"deleted":                    {objects{halted}, report.StateForgotten},
-		"a damaged record":           {objects{n1("{", out)}, report.StateInterrupted},
+		"in service":                    {objects{fixture.Node("n1"), vm}, ""},
+		"restored, with VMs away":       {objects{listed}, ""},
+		"a dead run's lock":             {objects{fixture.Node("n1"), lockOfN1(cluster.LockDrain, time.Minute)}, ""},
+		"cordoned by hand":              {objects{fixture.Node("n1", out)}, report.StateCordoned},
+		"only locked":                   {objects{fixture.Node("n1"), lockOfN1(cluster.LockDrain, 0)}, ""},
+		"killed before it was verified": {objects{n1(begun, out)}, report.StateInterrupted},
+		"being drained":                 {objects{n1(begun, out), vm, lockOfN1(cluster.LockDrain, time.Second)}, report.StateDraining},
+		"empty, but not verified":       {objects{n1(begun, out), lockOfN1(cluster.LockDrain, time.Second)}, report.StateDraining},
+		"killed":                        {objects{n1(begun, out), vm, lockOfN1(cluster.LockDrain, time.Minute)}, report.StateInterrupted},
+		"killed before the pods":        {objects{n1(begun, out), pod}, report.StateInterrupted},
+		"killed in version 1":           {objects{n1(released, out), pod}, report.StateInterrupted},
+		"drained in version 1":          {objects{n1(released, out)}, report.StateDrained},
+		"drained, with skipped pods":    {objects{n1(verified, out), pod, halted}, report.StateDrained},
+		"under a roll's command":        {objects{n1(verified, out), lockOfN1(cluster.LockDrain, 0)}, report.StateDrained},
+		"a VM has come since":           {objects{n1(verified, out), vm}, report.StateInterrupted},
+		"being restored":                {objects{n1(verified, out), lockOfN1(cluster.LockRestore, 0)}, report.StateDraining},
+		"uncordoned by hand":            {objects{n1(verified)}, report.StateForgotten},
+		"only a VM's record is left":    {objects{fixture.Node("n1"), halted}, report.StateForgotten},
+		"deleted":                       {objects{halted}, report.StateForgotten},
+		"a damaged record":              {objects{n1("{", out)}, report.StateInterrupted},
 	} {
 		var got report.State
 		for _, n := range Status(fixture.Snapshot(append(test.objects, fixture.Node("n2"))...), nil).Nodes {

@@ -41,6 +41,8 @@ func commandOf(r *report.Report) report.Command {
 	switch {
 	case r.Command != "":
 		return r.Command
+	case r.DryRun && len(r.Nodes) > 1 && planned(r.Nodes[0]):
+		return report.CommandCheck // That claims the least.
 	case !slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored }):
 		return report.CommandDrain
 	case slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.VMs)+len(n.Pods) > 0 }):

@@ -29,6 +29,8 @@ type Node struct {
 	Taints []Taint          `json:"taints,omitempty"`
 	// VMs are those that were on the node.
 	VMs []Resident `json:"vms,omitempty"`
+	// Drained is set once a drain has verified the node, and until one finds more to do there.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // Taint is a change to the value of a taint. A nil value means no such taint.
@@ -46,6 +48,8 @@ type Resident struct {
 	Handover bool `json:"handover,omitempty"`
 	// Stop is set if the drain is to stop it, so that a restore misses it should its own record be lost.
 	Stop bool `json:"stop,omitempty"`
+	// Down is set if the last verdict on it was a restart or a stop, so that a later run counts it.
+	Down bool `json:"down,omitempty"`
 }
 
 func (r Node) validate() error {
@@ -111,6 +115,16 @@ func (r *Node) Resident(namespace, name string) *Resident {
 		}
 	}
 	return nil
+}
+
+// DownVMs returns "namespace/name" for each resident that is Down. The record may be nil.
+func (r *Node) DownVMs() (names []string) {
+	for i := 0; r != nil && i < len(r.VMs); i++ {
+		if vm := r.VMs[i]; vm.Down {
+			names = append(names, vm.Namespace+"/"+vm.Name)
+		}
+	}
+	return names
 }
 
 // InMaintenance reports whether a node has our record, and is cordoned or locked by a live drain.

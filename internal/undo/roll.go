@@ -33,6 +33,8 @@ type Roll struct {
 	Time  metav1.Time `json:"time"`
 	// Total is how many nodes the roll has.
 	Total int `json:"total,omitempty"`
+	// Down are the VMs that its drain restarted or stopped, as "namespace/name".
+	Down []string `json:"down,omitempty"`
 	// Boot is the node as it was just before the command ran.
 	Boot Boot `json:"boot,omitzero"`
 	// DaemonSets had a Ready pod on the node.

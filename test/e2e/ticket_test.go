@@ -97,7 +97,8 @@ func TestRestoreTakesOverFromALiveDrain(t *testing.T) {
 func TestATakeOverEndsARollsCommand(t *testing.T) {
 	f := newFleet(t, 1, 2)
 	marks := filepath.Join(t.TempDir(), "marks")
-	roll := f.roll(fmt.Sprintf(`trap 'kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks), "--id=may").start()
+	// The command takes longer to stop than a silent run is waited for.
+	roll := f.roll(fmt.Sprintf(`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks), "--id=may").start()
 	f.eventually("the command runs", func() bool { _, err := os.Stat(f.journal); return err == nil })
 	status := f.wantStates("n1 drained")
 	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" || !strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
@@ -164,4 +165,13 @@ func TestVMsStopAndStartInTheirOrder(t *testing.T) {
 		story = append(story, entry.VM)
 	}
 	wantNoDiff(t, "the shutdowns and boots", story, []string{"app", "sql", "dc", "dc", "sql", "app"})
+}
+
+func TestAResumedRollCountsItsEarlierShutdowns(t *testing.T) {
+	f := newFleet(t, 0, 2)
+	f.addOn("n1", stoppedByDrain("a"))
+	f.roll(`test "$VMDRAIN_NODE" = n1`, "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitIncomplete)
+	f.vmdrain("restore", "n2").wantExit(exitOK)
+	f.addOn("n2", fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
+	f.roll("true", "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).wantOutput("default/a, default/b")
 }
