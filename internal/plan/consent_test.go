@@ -213,7 +213,7 @@ func TestAnOrderMustBeAWholeNumber(t *testing.T) {
 	}
 }
 
-func TestTheSuggestedFlagsTogetherAreEnough(t *testing.T) {
+func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 	suggested := 0
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -239,8 +239,11 @@ func TestTheSuggestedFlagsTogetherAreEnough(t *testing.T) {
 				t.Errorf("seed %d: no flag is offered for %v, and a stop would do", seed, blocker)
 			}
 		}
-		if left := planN1(options, objects...).Report().AllBlockers(); len(left) > 0 {
-			t.Errorf("seed %d: %+v leaves %v", seed, options, left)
+		n := planN1(options, objects...)
+		if options.Approved = (&report.Report{Nodes: []report.Node{n.Report()}}); isBlocked(n) {
+			t.Errorf("seed %d: %+v leaves %v", seed, options, n.Report().AllBlockers())
+		} else if again := notMigrating(planN1(options, objects...)); again != notMigrating(n) {
+			t.Errorf("seed %d: %s is approved, and becomes %s", seed, notMigrating(n), again)
 		}
 		suggested += min(len(blockers), 1)
 	}

@@ -46,7 +46,7 @@ func (d *drain) rank(vm *VM) int64 {
 
 // mayStop knows what is quick to know. The rest shows once the VM is left out, and spareBlocked then tries again.
 func (d *drain) mayStop(vm *VM) bool {
-	return !d.spared.Has(vm.Ref()) && d.approval.covers(vm.Ref(), harmStop) && (irrevocable(vm) == "" || givenUp(d.options, vm.VMI))
+	return !d.spared.Has(vm.Ref()) && (irrevocable(vm) == "" || givenUp(d.options, vm.VMI))
 }
 
 // roomForRestarts returns the requests that keep the migrations from taking what the restarts will need.
@@ -67,6 +67,14 @@ func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 func (d *drain) spareBlocked() (found bool) {
 	left := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.crowded && vm.consent.stop && d.mayStop(vm) })
 	slices.SortStableFunc(left, func(a, b *VM) int { return cmp.Compare(d.rank(b), d.rank(a)) })
+	// The approval has a say only now, so that a cluster that has not changed gets the plan that was approved.
+	if slices.ContainsFunc(left, func(vm *VM) bool { return vm.Reason == report.ReasonNotApproved }) {
+		for _, vm := range VMsInOrder(d.nodes) {
+			if !d.approval.covers(vm.Ref(), harmStop) {
+				d.spared.Insert(vm.Ref())
+			}
+		}
+	}
 	// A budget may let some of its VMs go, so they are spared one at a time.
 	relieved := sets.New[*budget.Verdict]()
 	for _, vm := range left {
