@@ -131,9 +131,9 @@ func (ns *namespace) add(o outage) {
 // plainWhy returns "" for a reason that has no plain words.
 func plainWhy(reason report.Reason) string {
 	return map[report.Reason]string{
-		report.ReasonStrategyNone:      "it is set up to be restarted, not moved while it runs",
+		report.ReasonStrategyNone:      "it is set up to reboot, not to move",
 		report.ReasonAnnotated:         "its owner has asked for this",
-		report.ReasonNotMigratable:     "it cannot be moved while it runs",
+		report.ReasonNotMigratable:     "it cannot move while it runs",
 		report.ReasonNoTargetNode:      "no other server can take it",
 		report.ReasonQuota:             "its namespace has too little quota for a move",
 		report.ReasonNotRestartable:    "it cannot be moved, and has been given up",

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 )
 
 func (c *cluster) status() (status report.Status) {
@@ -174,4 +176,20 @@ func TestAResumedRollCountsItsEarlierShutdowns(t *testing.T) {
 	f.vmdrain("restore", "n2").wantExit(exitOK)
 	f.addOn("n2", fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
 	f.roll("true", "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).wantOutput("default/a, default/b")
+}
+
+func TestAWatchSaysWhenItIsOutOfDate(t *testing.T) {
+	c := newPair(t, lab.Options{})
+	through, faults := c.proxied()
+	watch := through.command("status", "-w").start()
+	shown := func(fragment string) {
+		t.Helper()
+		c.eventually("the watch shows "+fragment, func() bool { return strings.Contains(watch.stdout.String(), fragment) })
+	}
+	shown("No node is out")
+	faults.SetHook(func(context.Context, proxy.Request) proxy.Action { return proxy.Drop() })
+	shown("cannot reach the API server")
+	c.kubectl("cordon", "n2")
+	faults.SetHook(func(context.Context, proxy.Request) proxy.Action { return proxy.Pass() })
+	shown("n2 was cordoned")
 }
