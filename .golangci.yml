@@ -45,6 +45,7 @@ linters:
           files: ["**/internal/cli/**", "!$test"]
           deny: *module
           allow:
+            - github.com/vmdrain/kubectl-vmdrain/internal/command
             - github.com/vmdrain/kubectl-vmdrain/internal/render
             - github.com/vmdrain/kubectl-vmdrain/internal/engine
             - github.com/vmdrain/kubectl-vmdrain/internal/plan$
@@ -128,7 +129,7 @@ linters:
             - github.com/vmdrain/kubectl-vmdrain/pkg/report
         base:
           list-mode: lax
-          files: ["**/internal/cluster/**", "**/internal/kube/**", "**/internal/text/**", "**/internal/remedy/**", "**/pkg/report/**", "!$test"]
+          files: ["**/internal/cluster/**", "**/internal/command/**", "**/internal/kube/**", "**/internal/text/**", "**/internal/remedy/**", "**/pkg/report/**", "!$test"]
           deny: *module
           allow:
             - github.com/vmdrain/kubectl-vmdrain/internal/cluster

@@ -17,6 +17,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cli"
+	"github.com/vmdrain/kubectl-vmdrain/internal/command"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
 )
 
@@ -24,6 +25,10 @@ import (
 var version = "devel"
 
 func main() {
+	if command.IsSupervisor(os.Args) {
+		command.Supervise(os.Args)
+		return
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)

@@ -24,6 +24,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 )
 
 // The exit codes. Scripts depend on them.
@@ -54,6 +55,7 @@ type app struct {
 	Process
 	invocation remedy.Invocation
 	stderr     *spool
+	display    render.Display
 
 	connection *genericclioptions.ConfigFlags
 	output     choice

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -114,16 +115,11 @@ func (v *flagValues) addDrain() {
 // complete checks the flags, and finishes the options.
 func (v *flagValues) complete() error {
 	o := v.options
-	for _, f := range []struct {
-		name  string
-		value int64
-	}{
-		{"chunk-size", v.chunkSize}, {"parallel", int64(o.Parallel)}, {"retries", int64(v.retries)},
-		{"skip-wait-for-delete-timeout", int64(v.skipWait)}, {"stall-timeout", int64(v.stallTimeout)}, {"timeout", int64(o.Timeout)},
-	} {
-		if f.value < 0 {
-			return fmt.Errorf("--%s must not be negative", f.name)
-		}
+	if err := cmp.Or(
+		notNegative("chunk-size", v.chunkSize), notNegative("parallel", o.Parallel), notNegative("retries", v.retries),
+		notNegative("skip-wait-for-delete-timeout", v.skipWait), notNegative("stall-timeout", v.stallTimeout), notNegative("timeout", o.Timeout),
+	); err != nil {
+		return err
 	}
 	if len(v.files) > 0 && v.dryRun.value == "server" {
 		return errors.New("--dry-run=server needs a cluster, and -f plans without one")
@@ -147,6 +143,13 @@ func (v *flagValues) readApproved(stdin io.Reader) (err error) {
 	}
 	if err := plan.CheckPlan(v.options.Approved); err != nil {
 		return fmt.Errorf("--approved: %s: %w", v.approved, err)
+	}
+	return nil
+}
+
+func notNegative[T ~int | ~int64](flag string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("--%s must not be negative", flag)
 	}
 	return nil
 }

@@ -27,8 +27,8 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 		return err
 	}
 	a.invocation.Plan = values.isDryRun()
-	display := a.newDisplay()
-	a.options.OnEvent = display.Show
+	a.display = a.newDisplay()
+	a.options.OnEvent = a.display.Show
 	var r *report.Report
 	e, err := a.newEngine(values.files)
 	if err == nil {
@@ -39,7 +39,7 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 	}
 	a.timedOut = errors.Is(err, context.DeadlineExceeded)
 	_ = a.awaitReader(ctx, func() error { // Progress that nobody reads is no failure.
-		display.Close()
+		a.display.Close()
 		return a.stderr.flush()
 	})
 	return a.finish(ctx, r, err)
@@ -61,7 +61,7 @@ func (a *app) terminal(w io.Writer) (*os.File, bool) {
 }
 
 func (a *app) style(w io.Writer) render.Style {
-	style := render.Style{Invocation: a.invocation, Wide: a.output.value == outputWide}
+	style := render.Style{Invocation: a.invocation, Wide: a.output.value == outputWide, Now: time.Now()}
 	if file, ok := a.terminal(w); ok {
 		style.Width, _, _ = term.GetSize(int(file.Fd())) // With no size, nothing is wrapped.
 		style.Color = a.Getenv("NO_COLOR") == ""

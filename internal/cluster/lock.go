@@ -18,6 +18,7 @@ const (
 	LockDrain    LockPurpose = "drain"
 	LockRestore  LockPurpose = "restore"
 	LockShutdown LockPurpose = "shutdown"
+	LockRoll     LockPurpose = "roll"
 )
 
 // LockName returns the name of the Lease that locks a node.

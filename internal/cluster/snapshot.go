@@ -121,5 +121,21 @@ func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.podsByOwner[
 // VMIsOn returns the VMIs whose status names a node, final ones included.
 func (s *Snapshot) VMIsOn(node string) []*VMI { return s.vmisByNode[node] }
 
+// With returns the snapshot with some objects replaced by others of the same name.
+func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
+	if len(changed) == 0 {
+		return s
+	}
+	objects := s.Objects()
+	for i, o := range objects {
+		if replacement, found := changed[o]; found {
+			objects[i] = replacement
+		}
+	}
+	next := New(s.Now, objects...)
+	next.Warnings, next.Unsaved, next.Inventory = s.Warnings, s.Unsaved, s.Inventory
+	return next
+}
+
 // Objects returns what the snapshot was made from, to make another one.
 func (s *Snapshot) Objects() []Object { return slices.Clone(s.objects) }

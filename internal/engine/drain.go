@@ -32,6 +32,17 @@ type drain struct {
 	migrator *migration.Migrator
 	// planned is the report of the first plan.
 	planned *report.Report
+	// roll is nil unless this is the drain of one node of a roll.
+	roll rollLink
+}
+
+// rollLink is what a drain has to do with the other nodes of its roll.
+type rollLink interface {
+	hints() plan.RollHints
+	// update is told of each plan.
+	update(*plan.Node)
+	// returning names the nodes that will be back whatever this one does.
+	returning() []string
 }
 
 // nodeDrain is one node's part in a drain.
@@ -46,13 +57,15 @@ type nodeDrain struct {
 
 	// cordonDue is set once the node should be cordoned, and cordoned once it has been.
 	cordonDue, cordoned bool
+	// pending is set if the node may have a roll's taint, which goes when the cordon comes.
+	pending bool
 	// verified is set while nothing has happened since a fresh read.
 	begun, verified, drained bool
 	unrestored               []report.Finding
 }
 
-// newDrain takes the hints that a roll has for it.
-func (w *worker) newDrain(names []string, hints plan.Hints) *drain {
+func (w *worker) newDrain(names []string) *drain {
+	var hints plan.Hints
 	hints.Migrating, hints.Returned = sets.New[types.UID](), sets.New[types.UID]()
 	hints.Respected, hints.Interrupted = sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
 	d := &drain{worker: w, names: names, migrator: migration.NewMigrator(w.client, w.options, w.log), hints: hints}
@@ -67,11 +80,10 @@ func (w *worker) newDrain(names []string, hints plan.Hints) *drain {
 	return d
 }
 
-// drain empties nodes, which must be locked.
-func (s *session) drain(ctx context.Context, names []string, hints plan.Hints) (*report.Report, error) {
-	d := s.newDrain(names, hints)
+// drain carries out a drain, whose nodes must be locked.
+func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	d.closeBudgets(ctx)
-	snapshot, nodes, err := s.planDrain(ctx, names, d.hints)
+	snapshot, nodes, err := s.planDrain(ctx, d.names, d.currentHints)
 	if err != nil && slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.unrestored) > 0 }) {
 		return d.report(s.client.Snapshot()), err
 	} else if err != nil {
@@ -84,7 +96,7 @@ func (s *session) drain(ctx context.Context, names []string, hints plan.Hints) (
 	if err := s.require(ctx, drainPermissions(snapshot, nodes, s.options)); err != nil {
 		return nil, err
 	}
-	s.log.Planned(report.EventPlanned, planned, "draining "+strings.Join(names, ", "))
+	s.log.Planned(report.EventPlanned, planned, "draining "+strings.Join(d.names, ", "))
 	for _, n := range d.nodes {
 		n.Spent = time.Since(s.began)
 	}
@@ -158,7 +170,7 @@ func (d *drain) run(ctx context.Context) error {
 func (d *drain) repeat(ctx context.Context, step func(context.Context, *cluster.Snapshot)) error {
 	return d.loop(ctx, d.options.StallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range d.nodes {
-			n.Holds, n.drained = nil, false
+			n.Holds, n.Yielding, n.drained = nil, false, false
 		}
 		if err := d.locks.Check(d.names...); err != nil {
 			for _, n := range d.nodes {

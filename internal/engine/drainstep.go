@@ -46,7 +46,8 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 		n.Holds = n.evictor.Sweep(ctx, s, inUse)
 	}
 	switch {
-	case d.phase("Blocked", func(n *nodeDrain) []reconcile.Hold { return reconcile.Failures(n.plan.Blockers) }),
+	case d.awaitOtherNodes(ctx, s),
+		d.phase("Blocked", func(n *nodeDrain) []reconcile.Hold { return reconcile.Failures(n.plan.Blockers) }),
 		d.phase("Cordoning", func(n *nodeDrain) []reconcile.Hold { return n.cordon(ctx, s) }),
 		d.stepVMs(ctx, s),
 		d.stepPods(ctx, s, evicting, wave),
@@ -58,6 +59,7 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 	default:
 		d.phase("Verifying", func(n *nodeDrain) []reconcile.Hold { return n.verify(ctx, s) })
 	}
+	d.yieldToLocks()
 	d.tally()
 }
 
@@ -71,7 +73,15 @@ func (d *drain) phase(stage string, work func(*nodeDrain) []reconcile.Hold) (hel
 }
 
 func (d *drain) plan(s *cluster.Snapshot) []*plan.Node {
-	return plan.New(s, d.options, d.hints).Drain(d.names...)
+	return plan.New(s, d.options, d.currentHints()).Drain(d.names...)
+}
+
+func (d *drain) currentHints() plan.Hints {
+	hints := d.hints
+	if d.roll != nil {
+		hints.RollHints = d.roll.hints()
+	}
+	return hints
 }
 
 // adopt makes a plan the one in hand. It binds the VMs that are to migrate to that, so that no later
@@ -79,7 +89,9 @@ func (d *drain) plan(s *cluster.Snapshot) []*plan.Node {
 func (d *drain) adopt(s *cluster.Snapshot, nodes []*plan.Node) {
 	d.hints.Begun = true
 	for i, n := range d.nodes {
-		n.plan = nodes[i]
+		if n.plan = nodes[i]; d.roll != nil {
+			d.roll.update(n.plan)
+		}
 		n.journal.update(s, n.plan, n.evictor.Evicted)
 		d.hints.Interrupted.Insert(n.plan.Interrupts...)
 		for _, vm := range n.plan.VMs {
@@ -122,7 +134,7 @@ func (n *nodeDrain) stage() report.Stage {
 // the plan walks the budgets. The node is nil if no pod is left, or something has to come first.
 func (d *drain) nextToEvict() (next *nodeDrain, wave plan.Wave) {
 	for _, n := range d.nodes {
-		if len(n.plan.Blockers) > 0 || slices.ContainsFunc(n.plan.VMs, func(vm *plan.VM) bool { return !vm.Done }) {
+		if len(n.plan.Blockers) > 0 || n.plan.Awaits != "" || slices.ContainsFunc(n.plan.VMs, func(vm *plan.VM) bool { return !vm.Done }) {
 			return nil, 0
 		}
 		for _, pod := range n.plan.Pods {

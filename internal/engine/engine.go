@@ -57,14 +57,19 @@ func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*
 		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockDrain}, names...); err != nil {
 			return nil, err
 		}
-		return s.drain(ctx, names, plan.Hints{})
+		return s.drain(ctx, s.newDrain(names))
 	})
 }
 
 // PlanRestore reports what Restore would do, using reads only.
 func (e Engine) PlanRestore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
 	return e.dryRun().run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
-		return s.newRestore(names, choice).outstanding(s.client.Snapshot()), nil
+		r := s.newRestore(names, choice).outstanding(s.client.Snapshot())
+		stale, _ := s.findStaleTaints(ctx)
+		for _, name := range stale {
+			r.Nodes[0].Undone = append(r.Nodes[0].Undone, untainted(name))
+		}
+		return r, nil
 	})
 }
 
@@ -74,7 +79,11 @@ func (e Engine) Restore(ctx context.Context, nodes Nodes, options plan.Options, 
 		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
 			return nil, err
 		}
-		return s.restore(ctx, names, choice)
+		r, err := s.restore(ctx, names, choice)
+		if r != nil {
+			s.dropStaleTaints(ctx, nil, &r.Nodes[0])
+		}
+		return r, err
 	})
 }
 

@@ -23,7 +23,7 @@ type fakeCluster struct {
 	*fake.Cluster
 	*testing.T
 	options plan.Options
-	hints   plan.Hints
+	hints   plan.RollHints
 	// lockError, if set, says how the locks stand.
 	lockError func() error
 }
@@ -60,12 +60,13 @@ func (c *fakeCluster) worker() *worker {
 	if err != nil {
 		c.Fatal(err)
 	}
-	return &worker{client: c.Cluster, locks: c, options: &options, log: reconcile.NewLog(nil), user: "admin", origin: time.Now()}
+	return &worker{client: c.Cluster, steps: reconcile.NewLoop(c.Cluster), locks: c, options: &options, log: reconcile.NewLog(nil), user: "admin", origin: time.Now()}
 }
 
 func (c *fakeCluster) drain(ctx context.Context, names ...string) (*report.Report, error) {
 	c.Helper()
-	d := c.worker().newDrain(names, c.hints)
+	d := c.worker().newDrain(names)
+	d.hints.RollHints = c.hints
 	if planned, refused := d.look(c.Snapshot(), d.plan(c.Snapshot())); refused {
 		c.Fatalf("the drain is refused: %+v", planned.Nodes)
 	}

@@ -48,7 +48,7 @@ func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) [
 		n.log.Did(n.ref(), "cordoned")
 	}
 	n.cordoned = marked.Spec.Unschedulable
-	if !equality.Semantic.DeepEqual(node.Spec.Taints, marked.Spec.Taints) {
+	if n.options.Taint != nil && empty && !equality.Semantic.DeepEqual(node.Spec.Taints, marked.Spec.Taints) {
 		n.log.Did(n.ref(), "tainted %s", n.options.Taint.ToString())
 	}
 	return nil
@@ -64,6 +64,9 @@ func (n *nodeDrain) applyMarks(node *corev1.Node, empty bool) {
 	}
 	if n.cordonDue {
 		record.SetCordon(node)
+	}
+	if n.cordonDue && n.pending {
+		undo.SetPending(node, false)
 	}
 	if empty {
 		record.SetLabel(node) // Any sooner, a node that died with VMs on it would never be fenced.

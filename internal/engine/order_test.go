@@ -129,7 +129,7 @@ func TestACeilingStopsADrainMidway(t *testing.T) {
 			if _, err := c.drain(c.Context(), "n1"); !strings.Contains(fmt.Sprint(err), string(reason)) {
 				c.Errorf("got %v, want %s", err, reason)
 			}
-			if s := c.Snapshot(); plan.Report(s, c.worker().newDrain([]string{"n1"}, c.hints).plan(s)).Result != report.Blocked {
+			if s := c.Snapshot(); plan.Report(s, c.worker().newDrain([]string{"n1"}).plan(s)).Result != report.Blocked {
 				c.Errorf("%s: the same command would get further", reason)
 			}
 			c.wantStory("restart known", "restart")

@@ -22,7 +22,7 @@ import (
 // migrations and evictions as dry runs, and notes in it what the server refuses.
 // It never evicts a launcher: up to KubeVirt 1.3 even a dry run starts an evacuation.
 func (s *session) rehearse(ctx context.Context, names []string) (*report.Report, error) {
-	snapshot, nodes, err := s.planDrain(ctx, names, plan.Hints{})
+	snapshot, nodes, err := s.planDrain(ctx, names, func() plan.Hints { return plan.Hints{} })
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
@@ -17,96 +19,133 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// RollOptions are those of a roll, beyond those of its drains.
-type RollOptions struct {
-	// Command does the maintenance of a drained node.
-	Command Command
-	// Gate has to succeed before the next node is taken. It may be empty.
-	Gate Command
-	// ID, if set, lets a second run carry on from where the first stopped.
-	ID            string
-	NoReboot      bool
-	SettleTimeout time.Duration
-	DryRun        bool
-}
-
-// Check fails now for what would otherwise fail with a node drained.
-func (o RollOptions) Check() error {
-	switch {
-	case o.SettleTimeout < 0:
-		return errors.New("--settle-timeout must not be negative")
-	case o.DryRun:
-		return nil
-	case len(o.Command) == 0:
-		return errors.New("give the command to run on each node after --")
-	}
-	for _, command := range []Command{o.Command, o.Gate} {
-		if len(command) == 0 {
-			continue
+// PlanRoll reports the schedule that Roll would follow, using reads only.
+func (e Engine) PlanRoll(ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+		rules, err := choice.complete(len(names), s.origin)
+		if err != nil {
+			return nil, err
 		}
-		if err := command.Find(); err != nil {
-			return fmt.Errorf("cannot run %s: %w", command, err)
+		planned, err := s.planRoll(ctx, names, rules)
+		if err == nil && planned.Result == report.Incomplete {
+			err = incomplete(errors.New(leftOut(planned.Nodes)))
 		}
-	}
-	return nil
-}
-
-// Roll takes nodes through maintenance one after another. It checks the whole roll first, and stops at the first failure.
-func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, roll RollOptions) (*report.Report, error) {
-	if err := roll.Check(); err != nil {
-		return Conclude(nil, err)
-	}
-	e.Invocation.Plan = roll.DryRun
-	return e.run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		planned, err := s.planRoll(ctx, names, roll)
-		if !roll.DryRun {
-			s.user = s.live.User(ctx)
-		}
-		if err != nil || planned.Result == report.Blocked || roll.DryRun {
-			return planned, err
-		}
-		todo, result := make([]string, len(planned.Nodes)), plan.NewReport(report.Restored)
-		result.Warnings, result.Nodes, result.Estimate, result.Memory = planned.Warnings, slices.Clone(planned.Nodes), planned.Estimate, planned.Memory
-		for i, n := range planned.Nodes {
-			todo[i], result.Nodes[i].Timeline = n.Name, nil
-		}
-		down := plan.DownInRoll(s.client.Snapshot(), roll.ID)
-		s.log.Planned(report.EventRollPlanned, planned, "rolling "+text.Count(len(todo), "node")+": "+text.Some(todo))
-		for i, name := range todo {
-			log := s.log.For(name).Counting(report.Count{Done: i, Total: len(todo)})
-			log.Say(report.EventStep, reconcile.NodeRef(name), "node %d of %d", i+1, len(todo))
-			n := &nodeRoll{later: todo[i:], roll: roll, total: len(names), down: down, result: &result.Nodes[i], whole: result}
-			if err := n.run(ctx, e, s, log); err != nil {
-				n.result.Result = report.Incomplete
-				return result, incomplete(fmt.Errorf("node %s: %w", name, err))
-			}
-			n.result.Result = report.Restored
-			log.Say(report.EventDone, reconcile.NodeRef(name), "finished")
-		}
-		return result, nil
+		return planned.Report, err
 	})
 }
 
-func (s *session) planRoll(ctx context.Context, names []string, roll RollOptions) (*report.Report, error) {
-	todo := plan.RollOrder(s.client.Snapshot(), names, roll.ID)
-	var planned []*plan.Node
-	r, err := s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
-		planned = plan.Roll(snapshot, todo, roll.ID, s.options)
-		return blockOnUnreadable(snapshot, plan.RollReport(snapshot, planned, !roll.NoReboot)), nil
+// Roll takes nodes through maintenance, as many at once as is allowed and safe. It checks the whole roll first.
+func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions) (*report.Report, error) {
+	if choice.Maintain == nil {
+		return Conclude(nil, errors.New("a roll needs a function that maintains a node"))
+	}
+	return e.run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
+		rules, err := choice.complete(len(names), s.origin)
+		if err == nil {
+			err = s.watch(ctx, names[0])
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.user = s.live.User(ctx)
+		dead, err := s.refuseOtherRolls(ctx, names, nil)
+		if err != nil {
+			return nil, err
+		}
+		planned, err := s.planRoll(ctx, names, rules)
+		switch {
+		case err != nil:
+			return nil, err
+		case planned.Result == report.Blocked:
+			return planned.Report, s.closeLeftOpen(ctx, planned.Nodes)
+		}
+		if err := s.require(ctx, planned.needs); err != nil {
+			return nil, err
+		}
+		s.live.ForgetRolls(ctx, dead)
+		return s.newRoll(names, choice, planned).run(ctx)
+	})
+}
+
+// rollPlan is the forecast of a roll, and the schedule that it was made from.
+type rollPlan struct {
+	*report.Report
+	schedule *plan.Roll
+	needs    permissions
+}
+
+func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollRules) (rollPlan, error) {
+	// A plan that has been abandoned may still be at work, so it shares nothing.
+	plans := make(chan rollPlan, 1)
+	var planned rollPlan
+	_, err := s.plan(ctx, func(snapshot *cluster.Snapshot) (_ *report.Report, err error) {
+		if err := requireNodes(snapshot, names); err != nil {
+			return nil, err
+		}
+		p := rollPlan{schedule: plan.NewRoll(snapshot, names, rules, s.options)}
+		p.Report, err = p.schedule.Forecast(ctx, snapshot, func(n *plan.Node) {
+			p.needs = append(p.needs, drainPermissions(snapshot, []*plan.Node{n}, s.options)...)
+		})
+		select {
+		case <-plans:
+		default:
+		}
+		plans <- p
+		return p.Report, err
 	})
 	if err != nil {
-		return nil, err
+		return planned, err
 	}
-	if len(todo) < len(names) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", text.Count(len(names)-len(todo), "node"), roll.ID))
+	planned = <-plans
+	planned.schedule.Expect(planned.Report)
+	if finished := planned.schedule.Finished(); len(finished) > 0 {
+		planned.Warnings = append(planned.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", text.Count(len(finished), "node"), rules.ID))
 	}
-	switch {
-	case roll.DryRun:
-		return r, nil
-	case r.Result == report.Blocked:
-		return r, s.closeLeftOpen(ctx, r.Nodes)
+	return planned, nil
+}
+
+// leftOut names the nodes that a roll does not take, by cause. It returns "" if there is none.
+func leftOut(nodes []report.Node) (words string) {
+	var blocked, late []string
+	for _, n := range nodes {
+		if n.Result == report.Blocked {
+			blocked = append(blocked, n.Name)
+		} else if slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Reason == report.ReasonDeadline }) {
+			late = append(late, n.Name)
+		}
 	}
-	return r, s.require(ctx, drainPermissions(s.client.Snapshot(), planned, s.options))
+	if len(blocked) > 0 {
+		words = "blocked: " + text.Some(blocked)
+	}
+	if len(blocked) > 0 && len(late) > 0 {
+		words += "; "
+	}
+	if len(late) > 0 {
+		words += "no time in the window for " + text.Some(late)
+	}
+	return words
+}
+
+// refuseOtherRolls fails if a live roll has one of the nodes. Otherwise it returns the dead ones that have.
+func (s *session) refuseOtherRolls(ctx context.Context, names []string, own *kube.Lock) (rolls []kube.OtherRoll, err error) {
+	shared := func(roll kube.OtherRoll) []string {
+		return cluster.Filter(roll.Nodes, func(node string) bool { return slices.Contains(names, node) })
+	}
+	err = s.prepare(ctx, func(ctx context.Context) (err error) {
+		rolls, err = s.live.OtherRolls(ctx, names, own, func(roll kube.OtherRoll) {
+			node := shared(roll)[0]
+			s.log.For(node).Say(report.EventWaiting, report.Object{Kind: report.KindNode, Name: node}, "in a roll by %s; waiting to see whether that run is alive", roll.Holder)
+		})
+		return err
+	})
+	if apierrors.IsForbidden(err) {
+		s.log.For(names[0]).WarnOnce(reconcile.NodeRef(names[0]), "another roll would go unnoticed: %v", err)
+		return nil, nil
+	}
+	if i := slices.IndexFunc(rolls, func(roll kube.OtherRoll) bool { return roll.Live }); i >= 0 {
+		return nil, incomplete(fmt.Errorf("another roll is at work on %s: %s", text.Some(shared(rolls[i])), rolls[i].Holder))
+	}
+	return rolls, err
 }
 
 // closeLeftOpen is for a roll that was refused before it took any lock. It closes the budgets
@@ -122,7 +161,7 @@ func (s *session) closeLeftOpen(ctx context.Context, nodes []report.Node) error 
 	if len(names) == 0 {
 		return nil
 	}
-	if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockRestore}, names...); err != nil {
+	if err := s.acquire(ctx, kube.Claim{Purpose: cluster.LockRestore}, names...); err != nil {
 		return err
 	}
 	for i, n := range nodes {
@@ -132,3 +171,6 @@ func (s *session) closeLeftOpen(ctx context.Context, nodes []report.Node) error 
 	}
 	return nil
 }
+
+// elapsed is the roll's clock.
+func (w *worker) elapsed() time.Duration { return time.Since(w.origin) }

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -17,56 +19,60 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// nodeRoll is one node's part in a roll.
+// The ways in which a turn ends early.
+var (
+	errDeleted    = errors.New("the node has been deleted")
+	errNotNow     = errors.New("it may no longer go")
+	errNowBlocked = errors.New("the cluster has changed, and its drain is now blocked")
+	errCalledOff  = errors.New("the roll is stopping")
+	errPrecheck   = errors.New("the precheck has not passed")
+)
+
+// nodeRoll is one node's turn in a roll.
 type nodeRoll struct {
 	*nodeTask
 	session *session
-	// later are this node and those after it.
-	later []string
-	roll  RollOptions
-	// total counts the roll's nodes, and down has the VMs that it has shut down.
-	total int
-	down  sets.Set[string]
-	// result is this node's part of whole.
-	result *report.Node
-	whole  *report.Report
+	roll    *roll
+	// number counts from 1.
+	number  int
+	callOff context.CancelCauseFunc
 
-	place *undo.Roll
+	result   report.Node
+	warnings []string
+	place    *undo.Roll
+	// touched is set once the node may have been changed.
+	touched bool
+	// commandBegan is zero if that was in an earlier run. rebootTime is from then until the node had settled.
+	commandBegan time.Time
+	rebootTime   time.Duration
 	// waited is how much of the settle timeout has been used.
 	waited time.Duration
+
+	// budgets are those over what its drain moves. The roll's mutex guards them.
+	budgets sets.Set[string]
+}
+
+func (r *roll) newTurn(name string, number int) *nodeRoll {
+	s := r.session.fork(r.session.log.For(name).Counting(r.count()), r.begun)
+	n := &nodeRoll{nodeTask: s.newTask(name), session: s, roll: r, number: number, budgets: sets.New[string](), result: plan.NewNodeReport(name, report.Incomplete)}
+	if i := slices.IndexFunc(r.planned.Nodes, func(planned report.Node) bool { return planned.Name == name }); i >= 0 {
+		n.result.Estimate = r.planned.Nodes[i].Estimate
+	}
+	return n
 }
 
 // run holds the node's lock throughout, so that nobody restores it under the command.
-func (n *nodeRoll) run(ctx context.Context, e Engine, first *session, log reconcile.Log) (err error) {
-	if n.session, err = e.open(ctx, *first.options); err != nil {
-		return err
-	}
+func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 	defer n.session.close(ctx)
-	n.session.log, n.session.origin = log, first.origin
-	n.nodeTask = n.session.newTask(n.later[0])
-	note := fmt.Sprintf("node %d of %d of a roll", n.total-len(n.later)+1, n.total)
-	if err := n.session.lock(ctx, kube.Claim{Purpose: cluster.LockDrain, Note: note}, n.name); err != nil {
+	defer func() { n.result.Timeline = append(n.result.Timeline, n.timeline.close()...) }()
+	if err := n.begin(ctx, beforeCommand); err != nil {
 		return err
-	}
-	defer func() {
-		n.result.Timeline = append(n.result.Timeline, n.timeline.close()...)
-		n.whole.Memory = plan.MemoryAfter(n.whole.Memory, n.client.Snapshot())
-	}()
-	snapshot := n.client.Snapshot()
-	if snapshot.Node(n.name) == nil {
-		return errDeleted
-	}
-	if n.place = undo.PlaceIn(snapshot.Node(n.name), n.roll.ID); n.place == nil {
-		n.place = baseline(snapshot, n.name, n.roll.ID)
-	}
-	if n.place.Total = n.total; n.place.Stage != undo.StageMaintain {
-		n.timeline.enter(report.StageMaintain)
 	}
 	for _, stage := range []struct {
 		name, next undo.Stage
 		run        func(context.Context) error
 	}{
-		{undo.StageMaintain, undo.StageReturn, n.maintain},
+		{undo.StageMaintain, undo.StageReturn, func(ctx context.Context) error { return n.maintain(ctx, beforeCommand) }},
 		{undo.StageReturn, undo.StageSettle, n.awaitReturn},
 		{undo.StageSettle, undo.StageFinished, n.settle},
 	} {
@@ -78,83 +84,165 @@ func (n *nodeRoll) run(ctx context.Context, e Engine, first *session, log reconc
 		}
 		n.place.Stage = stage.next
 		if stage.next == undo.StageFinished {
-			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.total, Down: n.place.Down}
+			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.place.Total, Down: n.place.Down}
 		}
 		if err := n.save(ctx); err != nil {
 			return err
 		}
 	}
+	if !n.commandBegan.IsZero() {
+		n.rebootTime = time.Since(n.commandBegan)
+	}
 	return nil
 }
 
-var errDeleted = errors.New("the node has been deleted")
-
-func (n *nodeRoll) hints() plan.Hints {
-	hints := plan.Hints{Prefer: plan.Outside(n.client.Snapshot(), n.later), Down: n.down}
-	for _, later := range n.whole.Nodes[len(n.whole.Nodes)-len(n.later)+1:] {
-		hints.LaterRestarts = append(hints.LaterRestarts, cluster.Filter(later.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart })...)
+// begin runs the precheck, locks the node, and finds its place in the roll.
+func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
+	rules, snapshot := n.roll.schedule.RollRules, n.client.Snapshot()
+	if node := snapshot.Node(n.name); node != nil && rules.Stage(node) == undo.StageMaintain {
+		// A check of the cluster's health might never pass while the node is out.
+		if ctx = beforeCommand; !undo.InMaintenance(snapshot, node) {
+			if err := n.precheck(ctx); err != nil {
+				return err
+			}
+		}
 	}
-	return hints
-}
-
-func (n *nodeRoll) maintain(ctx context.Context) error {
-	if err := n.save(ctx); err != nil {
+	n.inRoll(func(*plan.Roll) { n.roll.underway = true })
+	n.log.Say(report.EventStep, n.ref(), "node %d of %d", n.number, len(n.roll.names))
+	n.session.began = time.Now()
+	note := fmt.Sprintf("node %d of %d of a roll", n.number, len(n.roll.names))
+	if err := n.session.acquire(ctx, kube.Claim{Purpose: cluster.LockDrain, Note: note}, n.name); err != nil {
 		return err
 	}
-	drained, err := n.session.drain(ctx, []string{n.name}, n.hints())
-	if drained, err = Conclude(drained, err); len(drained.Nodes) > 0 {
-		drained.Nodes[0].Estimate = n.result.Estimate // That has the reboot too.
-		*n.result, n.whole.Warnings = drained.Nodes[0], appendNew(n.whole.Warnings, drained.Warnings...)
+	snapshot = n.client.Snapshot()
+	node := snapshot.Node(n.name)
+	if node == nil {
+		return errDeleted
 	}
-	if errors.Is(err, ErrBlocked) {
-		n.result.Timeline = nil // It is only a forecast.
-		return errors.New("the cluster has changed, and its drain is now blocked")
+	n.place = undo.PlaceIn(node, rules.ID)
+	if earlier := n.place; earlier == nil || rules.Stage(node) != earlier.Stage {
+		n.place = baseline(snapshot, n.name, rules.ID)
+		n.place.Down = cmp.Or(earlier, n.place).Down
+	}
+	if n.place.Total = len(n.roll.names); n.place.Stage != undo.StageMaintain {
+		n.touched = true
+		n.timeline.enter(report.StageMaintain)
+	}
+	return nil
+}
+
+func (n *nodeRoll) precheck(ctx context.Context) error {
+	if n.roll.choice.Precheck == nil {
+		return nil
+	}
+	err := n.awaitCheck(ctx, "precheck", report.ReasonPrecheck, n.roll.choice.Precheck)
+	switch n.waited = 0; {
+	case err != nil && ctx.Err() == nil:
+		return fmt.Errorf("%w within %s", errPrecheck, n.roll.choice.SettleTimeout)
+	case err != nil:
+		return err
+	}
+	snapshot, confirmed := n.client.Snapshot(), false
+	if n.inRoll(func(schedule *plan.Roll) { confirmed = schedule.Confirm(snapshot, n.name) }); !confirmed {
+		return errNotNow
+	}
+	return nil
+}
+
+func (n *nodeRoll) maintain(ctx, beforeCommand context.Context) error {
+	wasInService := undo.OfNode(n.client.Snapshot(), n.name) == nil
+	err := n.drain(beforeCommand)
+	n.inRoll(func(schedule *plan.Roll) {
+		// Under the roll's mutex, so that no command begins once the roll has stopped.
+		if err = cmp.Or(err, context.Cause(beforeCommand)); err == nil {
+			schedule.MarkDrained(n.name)
+		}
+	})
+	if errors.Is(err, errCalledOff) && n.touched && ctx.Err() == nil {
+		return n.abandon(ctx, wasInService)
 	} else if err != nil {
 		return err
 	}
+	return n.runCommand(ctx)
+}
+
+func (n *nodeRoll) drain(ctx context.Context) error {
+	if err := n.save(ctx); err != nil {
+		return err
+	}
+	d := n.newDrain([]string{n.name})
+	d.roll, d.migrator, d.nodes[0].pending = n, n.roll.migrator, true
+	drained, err := Conclude(n.session.drain(ctx, d))
+	if n.touched = d.nodes[0].begun; len(drained.Nodes) > 0 {
+		drained.Nodes[0].Estimate = n.result.Estimate // That has the reboot too.
+		n.result, n.warnings = drained.Nodes[0], drained.Warnings
+	}
+	if errors.Is(err, ErrBlocked) {
+		n.result.Timeline = nil // It is only a forecast.
+		return errNowBlocked
+	}
+	for _, vm := range n.result.VMs {
+		if record := undo.OfNode(n.client.Snapshot(), n.name).Resident(vm.Namespace, vm.Name); record != nil && record.Down && vm.Done {
+			n.place.Down = appendNew(n.place.Down, vm.Ref().String())
+		}
+	}
+	if err == nil {
+		n.place.Down = appendNew(n.place.Down, undo.OfNode(n.client.Snapshot(), n.name).DownVMs()...)
+	}
+	n.inRoll(func(schedule *plan.Roll) { schedule.NoteDown(n.place.Down...) })
+	return err
+}
+
+// abandon is for a node that was being drained when the roll stopped. Its command might do what it did to the node that failed.
+func (n *nodeRoll) abandon(ctx context.Context, wasInService bool) error {
+	hold := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCalledOff, "the roll stopped before its command had begun")
+	if n.result.Remaining = nil; wasInService {
+		n.log.Say(report.EventStep, n.ref(), "the roll is stopping; putting it back in service")
+		if err := errors.Join(n.save(ctx), n.restore(ctx)); err != nil {
+			return err
+		}
+	}
+	n.result.Remaining = append(n.result.Remaining, hold.Finding)
+	return errCalledOff
+}
+
+func (n *nodeRoll) runCommand(ctx context.Context) error {
 	node := n.client.Snapshot().Node(n.name)
 	if node == nil {
 		return errDeleted
 	}
-	n.place.Boot, n.place.Down = bootOf(node), appendNew(n.place.Down, undo.OfNode(n.client.Snapshot(), n.name).DownVMs()...)
-	n.down.Insert(n.place.Down...)
-	n.log.Say(report.EventStep, n.ref(), "drained; running %s", n.roll.Command)
-	n.log.Progress(report.Progress{Stage: "Running " + n.roll.Command[0]}, nil)
+	n.place.Boot, n.commandBegan = bootOf(node), time.Now()
+	n.log.Say(report.EventStep, n.ref(), "drained; running the command")
+	n.log.Progress(report.Progress{Stage: "Running the command"}, nil)
 	n.timeline.enter(report.StageMaintain)
 	held, release := n.locks.WhileHeld(ctx, n.name)
 	defer release()
-	err = n.roll.Command.run(held, n.name, n.log)
+	err := context.Cause(held)
+	if err == nil {
+		err = n.roll.choice.Maintain(held, n.name)
+	}
 	if lost := context.Cause(held); errors.Is(lost, kube.ErrLockLost) {
 		return lost
 	}
-	if err != nil {
-		failure := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
-		if n.options.RestoreOnFailure && ctx.Err() == nil {
-			err = errors.Join(err, n.restore(ctx))
-		} else {
-			failure = failure.Remedied(remedy.Say("it stays drained; to call its maintenance off").Restore(n.name))
-		}
-		n.result.Remaining = append(n.result.Remaining, failure.Finding)
-		return err
+	if err == nil {
+		return nil
 	}
-	return nil
-}
-
-func (n *nodeRoll) awaitReturn(ctx context.Context) error {
-	reboot := &reboot{before: n.place.Boot}
-	if err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
-		return n.awaitNode(ctx, s, reboot)
-	}); err != nil {
-		return err
+	err = fmt.Errorf("the command failed: %w", err)
+	failure := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
+	if n.options.RestoreOnFailure && ctx.Err() == nil {
+		err = errors.Join(err, n.restore(ctx))
+	} else {
+		failure = failure.Remedied(remedy.Say("it stays drained; to call its maintenance off").Restore(n.name))
 	}
-	return n.restore(ctx)
+	n.result.Remaining = append(n.result.Remaining, failure.Finding)
+	return err
 }
 
 func (n *nodeRoll) restore(ctx context.Context) error {
 	n.session.began = time.Now()
 	restored, err := Conclude(n.session.restore(ctx, []string{n.name}, plan.RestoreOptions{}))
 	for _, after := range restored.Nodes {
-		addRestore(n.client.Snapshot(), n.result, after)
+		addRestore(n.client.Snapshot(), &n.result, after)
 		n.result.Remaining = after.Remaining
 		for _, warning := range after.Warnings {
 			n.log.Say(report.EventWarning, n.ref(), "%s", warning)
@@ -163,77 +251,35 @@ func (n *nodeRoll) restore(ctx context.Context) error {
 	return err
 }
 
-func (n *nodeRoll) settle(ctx context.Context) error {
-	if err := n.wait(ctx, "Waiting for budgets", n.awaitBudgets); err != nil || len(n.roll.Gate) == 0 {
-		return err
-	}
-	const interval = 2 * time.Second
-	var retryAt time.Time
-	var failure error
-	return n.wait(ctx, "Waiting for the gate", func(ctx context.Context, _ *cluster.Snapshot) []reconcile.Hold {
-		if time.Now().After(retryAt) {
-			// A run that we cut short says less than the one before it.
-			if err := n.roll.Gate.runGate(ctx, n.name); ctx.Err() == nil || failure == nil {
-				failure = err
-			}
-			retryAt = time.Now().Add(interval)
+// fatal reports whether a failure ends the roll, however many are allowed.
+func (n *nodeRoll) fatal(err error) bool {
+	secondCopy := slices.ContainsFunc(n.result.Remaining, func(f report.Finding) bool { return f.Reason == report.ReasonSecondLauncher })
+	return secondCopy || errors.Is(err, errPrecheck) || errors.Is(err, kube.ErrLockLost) || errors.Is(err, kube.ErrUnauthorized)
+}
+
+// inRoll runs something that reads or changes what the turns share.
+func (n *nodeRoll) inRoll(work func(*plan.Roll)) {
+	n.roll.mu.Lock()
+	defer n.roll.mu.Unlock()
+	n.roll.schedule.Advance(n.elapsed())
+	work(n.roll.schedule)
+}
+
+func (n *nodeRoll) hints() (hints plan.RollHints) {
+	n.inRoll(func(schedule *plan.Roll) { hints = schedule.Hints(n.name) })
+	return hints
+}
+
+func (n *nodeRoll) update(planned *plan.Node) {
+	n.inRoll(func(schedule *plan.Roll) {
+		schedule.Update(planned)
+		for _, v := range planned.Budgets {
+			n.budgets.Insert(v.Ref().String())
 		}
-		if failure == nil {
-			return nil
-		}
-		return []reconcile.Hold{reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, "the gate has not passed: %v", failure)}
 	})
 }
 
-type nodeStep func(context.Context, *cluster.Snapshot) []reconcile.Hold
-
-// wait repeats a step within what is left of the settle timeout.
-func (n *nodeRoll) wait(ctx context.Context, stage string, step nodeStep) error {
-	began := time.Now()
-	err := n.waitFor(ctx, n.roll.SettleTimeout-n.waited, stage, step)
-	n.waited += time.Since(began)
-	return err
-}
-
-// waitFor has no stall timeout, since a reboot shows no progress.
-func (n *nodeRoll) waitFor(ctx context.Context, limit time.Duration, stage string, step nodeStep) error {
-	if n.roll.SettleTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("not settled after %s", n.roll.SettleTimeout))
-		defer cancel()
-	}
-	return n.repeat(ctx, reconcile.NoLimit, stage, step)
-}
-
-func (n *nodeRoll) repeat(ctx context.Context, stallTimeout time.Duration, stage string, step nodeStep) error {
-	n.Task = reconcile.Task{} // The timeout is for the drain and the restore.
-	err := n.loop(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
-		n.Holds = nil
-		if err := n.locks.Check(n.name); err != nil {
-			return n.awaitLock(err)
-		}
-		if s.Node(n.name) == nil {
-			return errDeleted
-		}
-		n.Holds, n.progress = step(ctx, s), report.Progress{Stage: stage}
-		return nil
-	}, n.nodeTask)
-	n.result.Remaining = append(n.result.Remaining, reconcile.Findings(n.Holds)...)
-	return err
-}
-
-// save notes on the node how far it has come. It does so even after a signal,
-// and waits for an API server that the command has taken down.
-func (n *nodeRoll) save(ctx context.Context) error {
-	if n.roll.ID == "" {
-		return nil
-	}
-	step := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
-		return n.editNode(ctx, s, "noting its place in the roll", n.place.Write)
-	}
-	if ctx.Err() != nil {
-		const patience = 5 * time.Second
-		return errors.Join(context.Cause(ctx), n.repeat(context.WithoutCancel(ctx), patience, "Stopping", step))
-	}
-	return n.waitFor(ctx, n.roll.SettleTimeout, "Noting progress", step)
+func (n *nodeRoll) returning() (names []string) {
+	n.inRoll(func(schedule *plan.Roll) { names = schedule.Returning(n.name) })
+	return names
 }

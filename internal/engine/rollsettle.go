@@ -1,17 +1,22 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -52,7 +57,8 @@ func bootOf(node *corev1.Node) undo.Boot {
 type reboot struct {
 	before undo.Boot
 	// first is the node as it was first seen with its new boot ID.
-	first *undo.Boot
+	first    *undo.Boot
+	seenDown bool
 }
 
 func (r *reboot) happened(node *corev1.Node) bool {
@@ -75,12 +81,73 @@ func (r *reboot) handlerBack(node *corev1.Node) bool {
 	return fresh && node.Labels[virtv1.NodeSchedulable] != "false"
 }
 
+func (n *nodeRoll) awaitReturn(ctx context.Context) error {
+	reboot := &reboot{before: n.place.Boot}
+	err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold { return n.awaitNode(ctx, s, reboot) })
+	if err == nil {
+		return n.restore(ctx)
+	}
+	if errors.Is(err, errNotSettled) && len(n.Holds) > 0 && n.Holds[0].Reason == report.ReasonNotBack {
+		return errors.New(n.Holds[0].Message)
+	}
+	return err
+}
+
+func (n *nodeRoll) settle(ctx context.Context) error {
+	err := n.wait(ctx, "Waiting for budgets", func(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+		return awaitBudgets(s, n.place, n.others())
+	})
+	if err != nil || n.roll.choice.Gate == nil {
+		return err
+	}
+	held, release := n.locks.WhileHeld(ctx, n.name)
+	defer release()
+	return n.awaitCheck(held, "gate", report.ReasonSettling, n.roll.choice.Gate)
+}
+
+// restOfRoll is what a node's settling has to know of the other nodes.
+type restOfRoll struct {
+	// unfinished is set if any of them has yet to settle.
+	unfinished bool
+	// upset are the budgets that only their drains have touched.
+	upset sets.Set[string]
+}
+
+func (n *nodeRoll) others() restOfRoll {
+	rest := restOfRoll{upset: sets.New[string]()}
+	n.inRoll(func(schedule *plan.Roll) {
+		rest.unfinished = len(schedule.Pending())+len(schedule.Out()) > 1
+		for _, other := range n.roll.turns {
+			if !slices.Contains(schedule.Finished(), other.name) {
+				rest.upset = rest.upset.Union(other.budgets)
+			}
+		}
+		rest.upset = rest.upset.Difference(n.budgets)
+	})
+	return rest
+}
+
+// down is the hold for a node that is not Ready.
+func (n *nodeRoll) down(s *cluster.Snapshot, reboot *reboot) reconcile.Hold {
+	if !reboot.seenDown {
+		reboot.seenDown = true
+		n.log.Say(report.EventWaiting, n.ref(), "it is down; waiting for it to come back")
+	}
+	since := cmp.Or(bootOf(s.Node(n.name)).ReadySince.Time, s.Now)
+	return reconcile.On(n.ref(), reconcile.Waiting, report.ReasonNotBack, "it has not come back, and has been down for %s", text.Duration(s.Now.Sub(since).Seconds())).Quiet().
+		Remedied(remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").Restore(n.name))
+}
+
 func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *reboot) []reconcile.Hold {
 	node := s.Node(n.name)
 	waiting := func(format string, args ...any) reconcile.Hold {
 		return reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, format, args...)
 	}
-	if !n.roll.NoReboot && !reboot.happened(node) {
+	reboots := !n.roll.choice.NoReboot
+	if reboots && !reboot.happened(node) {
+		if !cluster.NodeReady(node) {
+			return []reconcile.Hold{n.down(s, reboot)}
+		}
 		return []reconcile.Hold{waiting("waiting for it to reboot").Remedied(remedy.Say("if the command does not reboot the node").With("--no-reboot"))}
 	}
 	// Our taint would keep the DaemonSets' pods from coming back.
@@ -95,8 +162,8 @@ func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *r
 	}
 	switch {
 	case !cluster.NodeReady(node):
-		return []reconcile.Hold{waiting("waiting for it to be Ready")}
-	case !n.roll.NoReboot && !reboot.handlerBack(node):
+		return []reconcile.Hold{n.down(s, reboot)}
+	case reboots && !reboot.handlerBack(node):
 		return []reconcile.Hold{waiting("waiting for a heartbeat from its virt-handler")}
 	}
 	var holds []reconcile.Hold
@@ -110,17 +177,17 @@ func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *r
 	return holds
 }
 
-func (n *nodeRoll) awaitBudgets(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reconcile.Hold {
 	var holds []reconcile.Hold
 	index := budget.NewIndex(s)
-	for _, osd := range index.MissedOSDs(n.name) {
-		if len(n.later) > 1 { // It would block the next node, even where Rook keeps no budgets.
+	for _, osd := range index.MissedOSDs(place.Node) {
+		if rest.unfinished { // It would block the next node, even where Rook keeps no budgets.
 			holds = append(holds, reconcile.On(reconcile.Ref(report.KindPod, osd), reconcile.Waiting, report.ReasonSettling, "waiting for this OSD to be Ready").
 				Remedied(remedy.Describe("pod", osd.Namespace, osd.Name)))
 		}
 	}
 	// Rook deletes its budgets and makes them anew, so being healthy or new says nothing of them.
-	for _, namespace := range n.place.CephClusters {
+	for _, namespace := range place.CephClusters {
 		if cause := index.CephUnsettled(namespace); cause != "" {
 			ref := report.Object{Kind: report.KindBudget, Namespace: namespace, Name: budget.CephBudget}
 			holds = append(holds, reconcile.On(ref, reconcile.Waiting, report.ReasonSettling, "waiting for Ceph to recover: %s", cause).
@@ -128,8 +195,8 @@ func (n *nodeRoll) awaitBudgets(_ context.Context, s *cluster.Snapshot) []reconc
 		}
 	}
 	for _, pdb := range s.Budgets {
-		if budget.Healthy(pdb) || cluster.ControlledBy(pdb, cluster.KindVMI) ||
-			pdb.CreationTimestamp.After(n.place.Time.Time) || slices.Contains(n.place.UnhealthyBudgets, cluster.Key(pdb)) {
+		if budget.Healthy(pdb) || cluster.ControlledBy(pdb, cluster.KindVMI) || rest.upset.Has(cluster.Key(pdb)) ||
+			pdb.CreationTimestamp.After(place.Time.Time) || slices.Contains(place.UnhealthyBudgets, cluster.Key(pdb)) {
 			continue
 		}
 		holds = append(holds, reconcile.On(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling, "waiting for it to be healthy again").

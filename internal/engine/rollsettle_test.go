@@ -71,7 +71,7 @@ func TestARollWaitsForRooksBudgets(t *testing.T) {
 		return pdb
 	}
 	osd := fixture.Pod("osd", "n1", fixture.Labels("app", "rook-ceph-osd"))
-	turn := &nodeRoll{nodeTask: &nodeTask{}, place: baseline(fixture.Snapshot(fixture.Node("n1"), osd, rook("rook-ceph-osd", 1)), "n1", "may")}
+	place := baseline(fixture.Snapshot(fixture.Node("n1"), osd, rook("rook-ceph-osd", 1)), "n1", "may")
 	for name, tc := range map[string]struct {
 		budgets []cluster.Object
 		waits   bool
@@ -82,7 +82,7 @@ func TestARollWaitsForRooksBudgets(t *testing.T) {
 		"an OSD is down":   {[]cluster.Object{rook("rook-ceph-osd", 0)}, true},
 		"back to normal":   {[]cluster.Object{rook("rook-ceph-osd", 1)}, false},
 	} {
-		if holds := turn.awaitBudgets(t.Context(), fixture.Snapshot(tc.budgets...)); (len(holds) > 0) != tc.waits {
+		if holds := awaitBudgets(fixture.Snapshot(tc.budgets...), place, restOfRoll{}); (len(holds) > 0) != tc.waits {
 			t.Errorf("%s: got %+v", name, holds)
 		}
 	}
@@ -90,8 +90,7 @@ func TestARollWaitsForRooksBudgets(t *testing.T) {
 
 func TestARollWaitsForTheNodesOSD(t *testing.T) {
 	osd := fixture.Pod("osd", "n1", fixture.UnreadyFor(time.Hour), fixture.Labels("app", "rook-ceph-osd"))
-	n := &nodeRoll{nodeTask: &nodeTask{name: "n1"}, later: []string{"n1", "n2"}, place: &undo.Roll{}}
-	if holds := n.awaitBudgets(t.Context(), fixture.Snapshot(fixture.Node("n1"), osd)); len(holds) != 1 {
+	if holds := awaitBudgets(fixture.Snapshot(fixture.Node("n1"), osd), &undo.Roll{Header: undo.For("n1")}, restOfRoll{unfinished: true}); len(holds) != 1 {
 		t.Errorf("got %+v", holds)
 	}
 }

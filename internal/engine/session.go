@@ -30,7 +30,7 @@ type session struct {
 
 	// began is when the timeout began to run.
 	began     time.Time
-	answers   kube.Answers
+	answers   *kube.Answers
 	stopWatch func()
 	// pinged is when the server was last known to answer.
 	pinged time.Time
@@ -49,7 +49,7 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*session, error
 	if err != nil {
 		return nil, err
 	}
-	s := &session{began: time.Now(), answers: kube.Answers{}}
+	s := &session{began: time.Now(), answers: kube.NewAnswers()}
 	s.origin, s.options, s.log = s.began, &options, reconcile.NewLog(wordEvents(e.Invocation, options.OnEvent))
 	return s, s.prepare(ctx, func(ctx context.Context) (err error) {
 		if len(e.Files) > 0 {
@@ -58,7 +58,7 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*session, error
 			return err
 		}
 		if s.live, err = live.Read(ctx, e.Client, options.ChunkSize); err == nil {
-			s.source, s.client = s.live, s.live
+			s.source, s.client, s.steps = s.live, s.live, reconcile.NewLoop(s.live)
 		}
 		return err
 	})
@@ -78,11 +78,18 @@ func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) e
 	if err := s.watch(ctx, nodes[0]); err != nil {
 		return err
 	}
+	return s.acquire(ctx, claim, nodes...)
+}
+
+// acquire takes the locks of nodes in a cluster that is being watched.
+func (s *session) acquire(ctx context.Context, claim kube.Claim, nodes ...string) error {
 	if err := s.require(ctx, lockPermissions()); err != nil {
 		return err
 	}
 	return s.prepare(ctx, func(ctx context.Context) error {
-		s.user = s.live.User(ctx)
+		if s.user == "" {
+			s.user = s.live.User(ctx)
+		}
 		locks := s.live.NewLocks(s.user, claim)
 		s.locks = locks
 		waiting := "locked by %s; waiting to see whether that run is alive"
@@ -108,6 +115,13 @@ func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) e
 		}
 		return nil
 	})
+}
+
+// fork returns a session for one node of a roll. It shares the reading of the cluster, and has locks and a timeout of its own.
+func (s *session) fork(log reconcile.Log, rank int) *session {
+	forked := *s
+	forked.log, forked.rank, forked.locks, forked.stopWatch = log, rank, nil, nil
+	return &forked
 }
 
 // close releases the locks and ends the watches.
@@ -156,14 +170,14 @@ func (s *session) plan(ctx context.Context, makePlan func(*cluster.Snapshot) (*r
 }
 
 // planDrain is plan for a drain. It also returns the snapshot that the plan is made from.
-func (s *session) planDrain(ctx context.Context, names []string, hints plan.Hints) (*cluster.Snapshot, []*plan.Node, error) {
+func (s *session) planDrain(ctx context.Context, names []string, hints func() plan.Hints) (*cluster.Snapshot, []*plan.Node, error) {
 	var snapshot *cluster.Snapshot
 	var nodes []*plan.Node
 	if _, err := s.plan(ctx, func(latest *cluster.Snapshot) (*report.Report, error) {
 		if err := requireNodes(latest, names); err != nil {
 			return nil, err
 		}
-		snapshot, nodes = latest, plan.New(latest, s.options, hints).Drain(names...)
+		snapshot, nodes = latest, plan.New(latest, s.options, hints()).Drain(names...)
 		return plan.Report(snapshot, nodes), nil
 	}); err != nil {
 		return nil, nil, err

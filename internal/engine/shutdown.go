@@ -23,7 +23,7 @@ type precedence struct {
 }
 
 func blocked(plans []*plan.Node) bool {
-	return slices.ContainsFunc(plans, func(n *plan.Node) bool { return n.Report().Result == report.Blocked })
+	return slices.ContainsFunc(plans, func(n *plan.Node) bool { return n.Blocked() || n.Awaits != "" })
 }
 
 func (d *drain) replacing(s *cluster.Snapshot) bool {

@@ -67,7 +67,7 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 		}
 	}
 	result := d.migrator.Step(ctx, s, moves, secondCopy)
-	d.hints.Avoid = result.Avoid
+	d.hints.Avoid, d.nodes[0].Yielding = result.Avoid, result.Starved && d.roll != nil
 	for node, holds := range others {
 		result.Holds[node] = append(result.Holds[node], holds...)
 	}

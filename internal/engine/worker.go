@@ -26,12 +26,15 @@ const cleanupTimeout = 30 * time.Second
 // worker is what the steps of a drain, a restore or a roll work with.
 type worker struct {
 	client  client
+	steps   *reconcile.Loop
 	locks   locks
 	options *plan.Options
 	log     reconcile.Log
 	user    string
 	// origin is when the whole run or roll began.
 	origin time.Time
+	// rank is its place among the nodes of a roll.
+	rank int
 }
 
 // client is what the steps ask of a live.Cluster.
@@ -70,7 +73,7 @@ type nodeTask struct {
 
 func (w *worker) newTask(node string) *nodeTask {
 	return &nodeTask{
-		worker: w, Task: reconcile.Task{Timeout: w.options.Timeout},
+		worker: w, Task: reconcile.Task{Timeout: w.options.Timeout, Rank: w.rank},
 		name: node, log: w.log.For(node), backoff: reconcile.NewBackoff(), timeline: timeline{origin: w.origin},
 	}
 }
@@ -90,7 +93,7 @@ func (w *worker) loop(ctx context.Context, stallTimeout time.Duration, step reco
 	for i, n := range nodes {
 		tasks[i] = &n.Task
 	}
-	return reconcile.Run(ctx, w.client, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
+	return w.steps.Run(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
 		if err := step(ctx, s); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,16 +31,24 @@ func (p Permission) String() string {
 }
 
 // Answers remembers what the server has said about permissions.
-type Answers map[Permission]bool
+type Answers struct {
+	mu      sync.Mutex
+	allowed map[Permission]bool
+}
+
+// NewAnswers returns Answers that are safe for concurrent use.
+func NewAnswers() *Answers { return &Answers{allowed: map[Permission]bool{}} }
 
 // Require fails, naming them all, if the caller lacks any of the permissions.
-func (c *Client) Require(ctx context.Context, answers Answers, needs []Permission) error {
+func (c *Client) Require(ctx context.Context, answers *Answers, needs []Permission) error {
+	answers.mu.Lock()
+	defer answers.mu.Unlock()
 	var missing []string
 	for _, need := range needs {
 		everywhere := need
 		everywhere.Namespace = ""
 		// From wide to narrow, since one answer settles it for most users.
-		allowed, err := c.allowsAny(ctx, answers, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere, need)
+		allowed, err := c.allowsAny(ctx, answers.allowed, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere, need)
 		if err != nil {
 			return fmt.Errorf("checking the permission to %s: %w", need, err)
 		}
@@ -54,7 +63,7 @@ func (c *Client) Require(ctx context.Context, answers Answers, needs []Permissio
 	return fmt.Errorf("missing permission to %s", strings.Join(slices.Compact(missing), ", "))
 }
 
-func (c *Client) allowsAny(ctx context.Context, answers Answers, candidates ...Permission) (bool, error) {
+func (c *Client) allowsAny(ctx context.Context, answers map[Permission]bool, candidates ...Permission) (bool, error) {
 	for _, p := range candidates {
 		if _, asked := answers[p]; !asked {
 			question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{

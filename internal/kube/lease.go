@@ -44,7 +44,8 @@ type subject struct {
 	name, noun string
 	purpose    cluster.LockPurpose
 	// takeOver is set if a live holder is to be displaced.
-	takeOver bool
+	takeOver    bool
+	annotations map[string]string
 }
 
 // nodeLock is for the work on one node.
@@ -120,7 +121,7 @@ func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.
 
 // contend makes one bid. It returns nil without the lease if the bid lost a race.
 func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
-	lease, err := l.write(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.subject.name}})
+	lease, err := l.write(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.subject.name, Annotations: l.subject.annotations}})
 	if apierrors.IsAlreadyExists(err) {
 		lease, err = Retry(ctx, l.get)
 		if err == nil && holderOf(lease) != l.holder && holderOf(lease) != "" {
@@ -178,10 +179,19 @@ func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) (*coordin
 	return written, errors.Join(err, conflict)
 }
 
-// awaitSilence returns nil once the lease is released or has gone unrenewed for
-// its duration. It times that itself, so the two machines' clocks need not agree.
+// silenceLeft returns how much longer a lease has to go unrenewed. Only a labelled one is stamped by the
+// server's clock. Even then there is time for one renewal to show, in case a clock is wrong.
+func silenceLeft(lease *coordinationv1.Lease, now time.Time) time.Duration {
+	whole := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds()))) * time.Second
+	if lease.Spec.RenewTime == nil || lease.Labels[cluster.LockLabel] == "" {
+		return whole
+	}
+	return min(max(whole-now.Sub(lease.Spec.RenewTime.Time), renewInterval+2*retryInterval), whole)
+}
+
+// awaitSilence returns nil once the lease is released or has gone unrenewed for its duration.
 func (l *Lock) awaitSilence(ctx context.Context, lease *coordinationv1.Lease) error {
-	limited, cancel := context.WithTimeout(ctx, time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds())))*time.Second)
+	limited, cancel := context.WithTimeout(ctx, silenceLeft(lease, l.now()))
 	defer cancel()
 	changes := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", l.subject.name).String()

@@ -31,10 +31,14 @@ type Claim struct {
 	Note string
 }
 
+func newHolder(user string) string {
+	host, _ := os.Hostname() // It only helps people to find the run.
+	return fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5))
+}
+
 // NewLocks holds none yet.
 func (c *Client) NewLocks(user string, claim Claim) *Locks {
-	host, _ := os.Hostname() // It only helps people to find the run.
-	holder := fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5))
+	holder := newHolder(user)
 	if claim.Note != "" {
 		holder += ", " + claim.Note
 	}

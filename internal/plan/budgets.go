@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
@@ -23,7 +22,7 @@ func (d *drain) decideBudgets() {
 	restarting := cluster.Filter(d.restarting, d.betweenLaunchers)
 	for i, n := range d.nodes {
 		demand := &budget.Drain{
-			Node: n.Name, Out: d.names, Rolled: d.hints.Rolled, Departures: departures[i], Lost: map[types.UID]int{},
+			Node: n.Name, Out: d.names, Beside: nodesOf(d.hints.Earlier), Rolled: d.hints.Rolled, Departures: departures[i], Lost: d.lostEarlier(),
 			Named: d.options.RelaxBudgets, OnlyNamed: d.options.RelaxOnlyNamed, Respected: d.hints.Respected, Restarting: restarting, Fits: d.replaceable,
 		}
 		if n.record != nil {

@@ -7,11 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -98,17 +96,6 @@ func (n *Node) goingDown() sets.Set[string] {
 	return down
 }
 
-// DownInRoll returns the VMs that earlier runs of a roll have shut down.
-func DownInRoll(s *cluster.Snapshot, id string) sets.Set[string] {
-	down := sets.New[string]()
-	for _, node := range s.Nodes {
-		if place := undo.PlaceIn(node, id); place != nil {
-			down.Insert(place.Down...)
-		}
-	}
-	return down
-}
-
 // limitShutdowns counts each VM once, however often a roll restarts it.
 func (d *drain) limitShutdowns() {
 	limit := d.options.MaxShutdowns
@@ -121,27 +108,30 @@ func (d *drain) limitShutdowns() {
 		names = names.Union(n.goingDown())
 	}
 	if d.tooMany = len(names) > *limit; d.tooMany {
-		why := report.Why{
-			Reason:  report.ReasonTooManyShutdowns,
-			Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s", text.Count(len(names), "VM"), *limit, text.Some(sets.List(names))),
-		}
-		offer(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
-		d.nodes[first].Block(why)
+		d.nodes[first].Block(tooManyShutdowns(names, *limit))
 	}
 }
 
-// limitOnce is for a roll, whose nodes each count the shutdowns so far. The last has the whole
-// count, which is the only one worth offering, and the first is where the roll would pass the limit.
-func limitOnce(nodes []*Node) {
+func tooManyShutdowns(names sets.Set[string], limit int) report.Why {
+	why := report.Why{
+		Reason:  report.ReasonTooManyShutdowns,
+		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s", text.Count(len(names), "VM"), limit, text.Some(sets.List(names))),
+	}
+	offer(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
+	return why
+}
+
+// limitOnce is for the blocked nodes of a roll, each of which has counted only itself and the
+// nodes before. The first gets the whole count, which is the only one worth offering.
+func limitOnce(blocked []*Node, down sets.Set[string], limit *int) {
 	var first *Node
-	var last report.Why
-	for _, n := range nodes {
-		if i := slices.IndexFunc(n.Blockers, func(f report.Finding) bool { return f.Reason == report.ReasonTooManyShutdowns }); i >= 0 {
-			first, last = cmp.Or(first, n), n.Blockers[i].Why
-			n.Blockers = slices.Delete(n.Blockers, i, i+1)
+	for _, n := range blocked {
+		n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool { return f.Reason == report.ReasonTooManyShutdowns })
+		if down = down.Union(n.goingDown()); limit != nil && len(down) > *limit && slices.ContainsFunc(n.VMs, (*VM).ShutsDown) {
+			first = cmp.Or(first, n)
 		}
 	}
 	if first != nil {
-		first.Block(last)
+		first.Block(tooManyShutdowns(down, *limit))
 	}
 }

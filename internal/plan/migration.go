@@ -64,7 +64,9 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 	vm.Target = placement.Node
 	// The forecast takes the drain's other nodes to be cordoned, which they then are not yet.
 	othersOpen := d.options.CordonAfterMigration && len(d.names) > 1
-	if vm.Action == report.VMMigrate && (placement.Steer || othersOpen || d.options.TargetSelector != nil) {
+	// Left to the scheduler, it could take the room that another node of the roll counts on.
+	shared := len(d.hints.Earlier)+len(d.hints.Later) > 0 && d.snapshot.CanSteer()
+	if vm.Action == report.VMMigrate && (placement.Steer || othersOpen || shared || d.options.TargetSelector != nil) {
 		d.steer(vm)
 	}
 }

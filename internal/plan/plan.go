@@ -28,20 +28,13 @@ type Hints struct {
 	Migrating sets.Set[types.UID]
 	// Avoid lists, for a VMI, the nodes that it has failed to reach.
 	Avoid map[types.UID][]string
-	// Prefer lists the nodes that VMs should go to if they can.
-	Prefer []string
 	// Returned are the pods that came back to the node in place of evicted ones.
 	Returned sets.Set[types.UID]
-	// Rolled are the nodes that a roll will have brought back by then, whatever their pods look like now.
-	Rolled []string
 	// Respected are the budgets that the run's first plan said it would not open.
 	Respected sets.Set[types.NamespacedName]
 	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
 	Interrupted sets.Set[types.NamespacedName]
-	// Down are the VMs that a roll has shut down on its earlier nodes, as "namespace/name".
-	Down sets.Set[string]
-	// LaterRestarts are the VMs that a roll is to restart on its later nodes.
-	LaterRestarts []report.VM
+	RollHints
 }
 
 // Respect binds later plans to open no budget that these respect on every node.
@@ -73,6 +66,8 @@ type Node struct {
 	Interrupts []types.NamespacedName
 	// Unserved are the fail-closed webhooks that wait for such a replacement now.
 	Unserved []report.Finding
+	// Awaits says why only migrations may go ahead until the nodes that a roll took earlier are back. It is empty if all may.
+	Awaits string
 	// InQuorum is set if the node is a member of the control plane's quorum.
 	InQuorum bool
 
@@ -97,14 +92,14 @@ type Planner struct {
 	restarting    []*cluster.VM
 	inMaintenance []string
 	approval      approval
-	// history is learnt when it is first needed.
-	history *estimate.Model
+	// migrations learns from the cluster's history when it is first needed.
+	migrations func() *estimate.Model
 }
 
 // New indexes a snapshot.
 func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 	p := &Planner{
-		snapshot: s, options: options, hints: hints, approval: newApproval(options.Approved),
+		snapshot: s, options: options, approval: newApproval(options.Approved), migrations: learnOnce(s),
 		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s), recorded: map[string][]*cluster.VM{},
 	}
 	for _, vm := range s.VMs {
@@ -119,12 +114,24 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 			p.inMaintenance = append(p.inMaintenance, node.Name)
 		}
 	}
-	return p
+	return p.with(hints)
+}
+
+// with returns a Planner that has other hints, and shares the indexes.
+func (p *Planner) with(hints Hints) *Planner {
+	other := *p
+	other.hints = hints
+	return &other
+}
+
+// out returns the nodes that are no target, and that no quorum can count on.
+func (p *Planner) out() []string {
+	return slices.Concat(p.inMaintenance, nodesOf(p.hints.Earlier), nodesOf(p.hints.Later), p.hints.Failed)
 }
 
 // newForecast adds to a scenario that no node in maintenance is a target.
 func (p *Planner) newForecast(scenario fit.Scenario) *fit.Forecast {
-	scenario.InMaintenance = p.inMaintenance
+	scenario.InMaintenance = p.out()
 	return p.model.Forecast(scenario)
 }
 
@@ -175,6 +182,7 @@ func (p *Planner) decide(names []string) *drain {
 
 func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) *drain {
 	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: fit.NewQuotaUse(p.snapshot)}
+	d.reserveForOutages()
 	d.reserveForRestarts()
 	for _, name := range names {
 		n := &Node{Name: name, object: p.snapshot.Node(name), inMaintenance: slices.Contains(p.inMaintenance, name)}
@@ -189,6 +197,9 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 		d.decidePods(n)
 	}
 	d.decideBudgets()
+	for _, n := range d.nodes {
+		d.awaitStorage(n)
+	}
 	return d
 }
 
@@ -205,6 +216,9 @@ func (n *Node) warn(format string, args ...any) {
 func (n *Node) Empty() bool {
 	return !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) && !slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip })
 }
+
+// Blocked reports whether anything stands in the way of the drain.
+func (n *Node) Blocked() bool { return n.Report().Result == report.Blocked }
 
 // Block adds a blocker that concerns the node itself.
 func (n *Node) Block(why report.Why) {

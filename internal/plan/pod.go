@@ -23,6 +23,8 @@ type Pod struct {
 	Replaced bool
 	// Successor is where that is forecast to be, or why there is no such place.
 	Successor fit.Placement
+
+	replacement *corev1.Pod
 }
 
 // Ref names the pod.
@@ -138,8 +140,8 @@ func wantsSuccessor(pod *corev1.Pod) bool {
 
 func (d *drain) placeSuccessor(pod *Pod) {
 	successor := fit.Replacement(d.snapshot, pod.Object)
-	pod.Successor = d.forecast.Try(fit.Request{Prediction: successor})
-	pod.Replaced = possible(pod.Successor)
+	pod.Successor = d.forecast.Try(fit.Request{Prediction: successor, Prefer: d.hints.Prefer})
+	pod.Replaced, pod.replacement = possible(pod.Successor), successor.Pod
 	pod.Stranded = !pod.Replaced
 	if pod.Successor.Node != "" {
 		d.forecast.Assume(successor.Pod, pod.Successor.Node)

@@ -59,6 +59,7 @@ func (d *drain) checkQuorum(n *Node) {
 func (d *drain) downAmong(peers []*corev1.Node, n *Node) (down []string) {
 	// Some clusters keep all their control-plane nodes cordoned, for good.
 	cordonIsNews := slices.ContainsFunc(peers, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || cordonedByUs(node) })
+	out := d.out()
 	for _, node := range peers {
 		switch {
 		case node == n.object:
@@ -66,7 +67,7 @@ func (d *drain) downAmong(peers []*corev1.Node, n *Node) (down []string) {
 			down = append(down, node.Name+" is not Ready")
 		case slices.Contains(d.names, node.Name):
 			down = append(down, node.Name+" is being drained too")
-		case slices.Contains(d.inMaintenance, node.Name), node.Spec.Unschedulable && cordonIsNews:
+		case slices.Contains(out, node.Name), node.Spec.Unschedulable && cordonIsNews:
 			down = append(down, node.Name+" is cordoned or in maintenance")
 		}
 	}

@@ -95,19 +95,6 @@ func (p *Planner) Check(names ...string) *report.Report {
 	return b.Report
 }
 
-// RollReport returns the report of the plans for nodes that are drained, and perhaps rebooted, one after another.
-func RollReport(s *cluster.Snapshot, nodes []*Node, reboots bool) *report.Report {
-	b := newBuilder(s)
-	for _, n := range nodes {
-		if t := &n.timing; reboots {
-			t.add(report.StageMaintain, t.end, t.end.Plus(estimate.Reboot()), "an assumed 10 min for each node's command and reboot")
-		}
-		b.addNext(n)
-		b.Memory = n.memory
-	}
-	return b.Report
-}
-
 func memoryOf(s *cluster.Snapshot, before, after *fit.Forecast) []report.Memory {
 	memory, requested := make([]report.Memory, len(s.Nodes)), after.RequestedMemory()
 	for i, bytes := range before.RequestedMemory() {

@@ -1,96 +1,221 @@
 package plan
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	virtv1 "kubevirt.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Roll plans each node's drain on the cluster as the earlier ones will have left it.
-func Roll(s *cluster.Snapshot, todo []string, id string, options *Options) []*Node {
-	var nodes []*Node
-	down, before := DownInRoll(s, id), fit.NewModel(s).Forecast(fit.Scenario{})
-	for i, name := range todo {
-		n := &Node{Name: name}
-		if place := undo.PlaceIn(s.Node(name), id); place == nil || place.Stage == undo.StageMaintain {
-			n = New(s, options, Hints{Prefer: Outside(s, todo[i:]), Rolled: todo[:i], Down: down}).Drain(name)[0]
-		}
-		if _, unreadable := undo.ReadRoll(s.Node(name)); unreadable != nil && id != "" {
-			n.Block(unreadable.Why("node", s.Node(name)))
-		}
-		down = down.Union(n.goingDown())
-		nodes, s = append(nodes, n), after(s, n)
-	}
-	memory := memoryOf(s, before, fit.NewModel(s).Forecast(fit.Scenario{}))
-	for _, n := range nodes {
-		n.memory = memory
-	}
-	limitOnce(nodes)
-	return nodes
+// RollRules are the limits within which a roll is scheduled.
+type RollRules struct {
+	ID string
+	// Width is the most nodes that may be out at once.
+	Width int
+	// Window is the time from the roll's start by which every node has to be back. Nil means any time.
+	Window *time.Duration
+	// RebootTime is assumed for a node's command, reboot and settling until one has been measured.
+	RebootTime                     time.Duration
+	NoReboot, InOrder, SkipBlocked bool
 }
 
-// after returns the cluster as it will be once a node has been drained and
-// restored. What has no other place comes back to the node, so it stays put.
-func after(s *cluster.Snapshot, n *Node) *cluster.Snapshot {
-	changed := map[cluster.Object]cluster.Object{s.Node(n.Name): restored(s.Node(n.Name))}
-	for _, vm := range n.VMs {
-		if vm.Target == "" || vm.Successor.Pod == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
+// Roll decides which node goes next, from what it is told has happened. It reads no
+// clock and changes no cluster, so a forecast and a real roll can both be run on it.
+type Roll struct {
+	RollRules
+	options *Options
+	// now is the time since the start.
+	now estimate.Range
+
+	// pending are in the order in which they were named.
+	pending []string
+	// deferred are those of them that could not have gone even alone, and so are looked at last.
+	deferred []string
+	// out are in the order in which they were taken.
+	out              []Outage
+	finished, failed []string
+	// assumed are the finished nodes that are back only in a forecast.
+	assumed []string
+
+	down sets.Set[string]
+	// restarts has the VMs that each node was first forecast to restart.
+	restarts map[string][]report.VM
+	// prefer is where VMs should go. Its first group has the nodes that the roll will not touch again.
+	prefer [][]string
+	// reboots are the seconds that the finished nodes took from their command on.
+	reboots []float64
+}
+
+// NewRoll picks a roll up where the nodes' records say that it stands. Those that are past their command are out.
+func NewRoll(s *cluster.Snapshot, names []string, rules RollRules, options *Options) *Roll {
+	r := &Roll{RollRules: rules, options: options, down: sets.New[string](), restarts: map[string][]report.VM{}}
+	for _, node := range s.Nodes {
+		if place := undo.PlaceIn(node, r.ID); place != nil {
+			r.down.Insert(place.Down...)
+		}
+	}
+	for _, name := range names {
+		switch r.Stage(s.Node(name)) {
+		case undo.StageMaintain:
+			r.pending = append(r.pending, name)
+		case undo.StageFinished:
+			r.finished = append(r.finished, name)
+		default:
+			r.out = append(r.out, Outage{Node: name, Drained: true})
+		}
+	}
+	r.prefer = r.preferences(s, r.pending, 0)
+	return r
+}
+
+// Stage returns what the roll has to do next on a node.
+func (r RollRules) Stage(node *corev1.Node) undo.Stage {
+	place := undo.PlaceIn(node, r.ID)
+	if place == nil {
+		return undo.StageMaintain
+	}
+	inService := !node.Spec.Unschedulable || node.Annotations[undo.Annotation] == ""
+	if place.Stage == undo.StageReturn && !r.NoReboot && inService && node.Status.NodeInfo.BootID == place.Boot.ID {
+		return undo.StageMaintain // Its reboot never came, and it may run VMs again.
+	}
+	return place.Stage
+}
+
+// Clone returns a roll that goes on by itself.
+func (r *Roll) Clone() *Roll {
+	c := *r
+	c.pending, c.deferred, c.out = slices.Clone(r.pending), slices.Clone(r.deferred), slices.Clone(r.out)
+	c.finished, c.failed, c.assumed = slices.Clone(r.finished), slices.Clone(r.failed), slices.Clone(r.assumed)
+	c.down, c.restarts, c.reboots = r.down.Clone(), maps.Clone(r.restarts), slices.Clone(r.reboots)
+	return &c
+}
+
+// Pending returns the nodes that are still to be taken.
+func (r *Roll) Pending() []string { return slices.Clone(r.pending) }
+
+// Out returns the nodes that have been taken, and have neither finished nor failed.
+func (r *Roll) Out() []Outage { return slices.Clone(r.out) }
+
+// Finished returns the nodes that are done, in this run or an earlier one.
+func (r *Roll) Finished() []string { return slices.Clone(r.finished) }
+
+// Failed returns the nodes that stay out.
+func (r *Roll) Failed() []string { return slices.Clone(r.failed) }
+
+// Advance sets the time since the start.
+func (r *Roll) Advance(now time.Duration) { r.now = estimate.Exactly(now.Seconds()) }
+
+// Expect takes note of the restarts that a forecast has on the nodes to come.
+func (r *Roll) Expect(forecast *report.Report) {
+	for _, n := range forecast.Nodes {
+		r.restarts[n.Name] = cluster.Filter(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart })
+	}
+}
+
+// Update takes the latest plan of a node that is being drained.
+func (r *Roll) Update(n *Node) {
+	r.out[r.position(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: workOf(n)}
+}
+
+// NoteDown counts VMs that a drain has shut down.
+func (r *Roll) NoteDown(names ...string) { r.down.Insert(names...) }
+
+// MarkDrained notes that a node's command begins.
+func (r *Roll) MarkDrained(node string) {
+	r.out[r.position(node)] = Outage{Node: node, Drained: true, since: r.now}
+}
+
+// Finish notes that a node has settled, so long after its command began. Zero means that that is unknown.
+func (r *Roll) Finish(node string, reboot time.Duration) {
+	r.remove(node)
+	if r.finished = append(r.finished, node); reboot > 0 {
+		r.reboots = append(r.reboots, reboot.Seconds())
+	}
+	// The drains under way may plan again before the next choice, and there may be no next.
+	r.prefer = slices.Concat([][]string{slices.Concat(r.prefer[0], []string{node})}, r.prefer[1:])
+}
+
+// Fail notes that a node stays out. It no longer counts against the width.
+func (r *Roll) Fail(node string) {
+	r.remove(node)
+	r.failed = append(r.failed, node)
+}
+
+// PutBack returns a node on which nothing was done to those that are still to be taken.
+func (r *Roll) PutBack(node string) {
+	r.remove(node)
+	r.pending = slices.Insert(r.pending, 0, node)
+}
+
+func (r *Roll) position(node string) int {
+	return slices.IndexFunc(r.out, func(o Outage) bool { return o.Node == node })
+}
+
+func (r *Roll) remove(node string) {
+	r.out = slices.DeleteFunc(r.out, func(o Outage) bool { return o.Node == node })
+}
+
+// waits reports whether the ith node that is out can go no further until another is back.
+func (r *Roll) waits(i int) bool { return r.out[i].Blocked || r.out[i].awaits && i > 0 }
+
+// Returning names the other nodes that are on their way back into service, and so are worth waiting for.
+func (r *Roll) Returning(node string) (names []string) {
+	for i, o := range r.out {
+		if o.Node != node && !r.waits(i) {
+			names = append(names, o.Node)
+		}
+	}
+	return names
+}
+
+// reboot returns the time from a node's command until it has settled, and what that rests on.
+func (r *Roll) reboot() (estimate.Range, string) {
+	if len(r.reboots) == 0 {
+		return estimate.About(r.RebootTime.Seconds()), fmt.Sprintf("an assumed %s for each node's command and reboot", text.Duration(r.RebootTime.Seconds()))
+	}
+	var mean float64
+	for _, seconds := range r.reboots {
+		mean += seconds / float64(len(r.reboots))
+	}
+	return estimate.About(mean), fmt.Sprintf("a measured %s for each node's command and reboot", text.Duration(mean))
+}
+
+// aged returns an outage as it stands now.
+func (r *Roll) aged(o Outage) Outage {
+	reboot, _ := r.reboot()
+	if o.age = r.now.Minus(o.since); o.Drained {
+		o.left = reboot.After(o.age.Seconds())
+	} else {
+		o.left = o.timing.end.Plus(reboot).Plus(estimate.Overhead()).Minus(o.age)
+	}
+	return o
+}
+
+// Hints returns what the plan of a node has to know. One that is not out is taken to come after all that are.
+func (r *Roll) Hints(node string) RollHints {
+	h := RollHints{Failed: slices.Clone(r.failed), Rolled: slices.Clone(r.assumed), Prefer: r.prefer, Down: r.down.Clone()}
+	side := &h.Earlier
+	for _, o := range r.out {
+		if o.Node == node {
+			side = &h.Later
 			continue
 		}
-		vmi, launcher := *vm.VMI, *vm.Launcher
-		vmi.Status.NodeName, launcher.Spec = vm.Target, vm.Successor.Pod.Spec
-		launcher.Spec.NodeName = vm.Target
-		changed[vm.VMI], changed[vm.Launcher] = &vmi, &launcher
-		if active := s.ActiveMigration(vm.VMI); active != nil {
-			changed[active] = &cluster.Migration{ObjectMeta: active.ObjectMeta, Status: virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded}}
-			if target := s.TargetPod(vm.VMI, active); target != nil {
-				changed[target] = ended(target)
-			}
+		*side, h.LaterRestarts = append(*side, r.aged(o)), append(h.LaterRestarts, o.restarts...)
+		h.Down.Insert(o.goingDown...)
+	}
+	for _, name := range r.pending {
+		if name != node {
+			h.LaterRestarts = append(h.LaterRestarts, r.restarts[name]...)
 		}
 	}
-	for _, pod := range n.Pods {
-		if moved := *pod.Object; pod.Successor.Node != "" {
-			moved.Spec.NodeName = pod.Successor.Node
-			changed[pod.Object] = &moved
-		}
-	}
-	objects := s.Objects()
-	for i, o := range objects {
-		if replacement, found := changed[o]; found {
-			objects[i] = replacement
-		}
-	}
-	next := cluster.New(s.Now, objects...)
-	next.Warnings, next.Unsaved, next.Inventory = s.Warnings, s.Unsaved, s.Inventory
-	return next
-}
-
-func ended(pod *corev1.Pod) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
-}
-
-// restored also mends what a reboot in progress has done to a node that is out.
-func restored(node *corev1.Node) *corev1.Node {
-	record, _ := undo.ReadNode(node)
-	if record == nil {
-		return node
-	}
-	node = node.DeepCopy()
-	record.Revert(node)
-	undo.Drop(node)
-	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable || t.Key == corev1.TaintNodeUnschedulable && !node.Spec.Unschedulable
-	})
-	if _, found := node.Labels[virtv1.NodeSchedulable]; found {
-		node.Labels[virtv1.NodeSchedulable] = "true"
-	}
-	return node
+	return h
 }

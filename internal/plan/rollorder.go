@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
@@ -12,52 +14,84 @@ import (
 type standing int
 
 const (
-	// begun is the node at which an earlier run stopped. It may be down, so no other goes before it.
+	// begun is a node at which an earlier run stopped.
 	begun standing = iota
 	drainedByHand
 	inService
 )
 
-// RollOrder returns the nodes that have yet to be done. Those that are already out
-// come first. Then the emptiest, since only the first node's VMs move twice.
-func RollOrder(s *cluster.Snapshot, names []string, id string) []string {
-	type rank struct {
-		standing    standing
-		vms, memory int64
-	}
-	ranks := map[string]rank{}
-	var todo []string
-	for _, name := range names {
-		r, node := rank{standing: inService}, s.Node(name)
-		switch place := undo.PlaceIn(node, id); {
-		case place != nil && place.Stage == undo.StageFinished:
-			continue
-		case place != nil:
-			r.standing = begun
-		case node.Annotations[undo.Annotation] != "":
-			r.standing = drainedByHand
-		}
-		for _, vmi := range s.VMIsOn(name) {
-			if !vmi.IsFinal() {
-				r.vms, r.memory = r.vms+1, r.memory+cluster.GuestMemory(vmi)
-			}
-		}
-		todo, ranks[name] = append(todo, name), r
-	}
-	slices.SortFunc(todo, func(a, b string) int {
-		x, y := ranks[a], ranks[b]
-		return cmp.Or(cmp.Compare(x.standing, y.standing), cmp.Compare(x.vms, y.vms), cmp.Compare(x.memory, y.memory), cmp.Compare(a, b))
-	})
-	return todo
+// load is what a node's drain has to move.
+type load struct {
+	vms, memory int64
+	seconds     float64
 }
 
-// Outside returns the nodes that the rest of a roll will not touch.
-func Outside(s *cluster.Snapshot, todo []string) []string {
-	var names []string
-	for _, node := range s.Nodes {
-		if !slices.Contains(todo, node.Name) {
-			names = append(names, node.Name)
+func (p *Planner) loadOf(node string) (l load) {
+	for _, vmi := range p.snapshot.VMIsOn(node) {
+		if !vmi.IsFinal() {
+			takes, _ := p.migrations().Migration(vmi)
+			l.vms, l.memory, l.seconds = l.vms+1, l.memory+cluster.GuestMemory(vmi), l.seconds+takes.Seconds()
 		}
 	}
-	return names
+	return l
+}
+
+func (r *Roll) standingOf(s *cluster.Snapshot, name string) standing {
+	switch node := s.Node(name); {
+	case node == nil:
+	case undo.PlaceIn(node, r.ID) != nil:
+		return begun
+	case node.Annotations[undo.Annotation] != "":
+		return drainedByHand
+	}
+	return inService
+}
+
+// queue returns the pending nodes in the order in which they are looked at. Those that are
+// in maintenance already come first. Then the emptiest, since the VMs of the first nodes move
+// twice. Once a node is finished, a wide roll takes the longest first, so that the last ones end together.
+func (r *Roll) queue(p *Planner) []string {
+	type rank struct {
+		load
+		deferred int
+		standing standing
+	}
+	ranks := map[string]rank{}
+	for _, name := range r.pending {
+		ranks[name] = rank{p.loadOf(name), slices.Index(r.deferred, name), r.standingOf(p.snapshot, name)}
+	}
+	return slices.SortedStableFunc(slices.Values(r.pending), func(a, b string) int {
+		x, y := ranks[a], ranks[b]
+		switch first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing)); {
+		case first != 0, r.InOrder:
+			return first
+		case r.Width > 1 && len(r.finished) > 0:
+			return cmp.Or(cmp.Compare(y.seconds, x.seconds), cmp.Compare(a, b))
+		}
+		return cmp.Or(cmp.Compare(x.vms, y.vms), cmp.Compare(x.memory, y.memory), cmp.Compare(a, b))
+	})
+}
+
+// preferences returns where VMs should go, given the nodes that are to come and how many of those could be taken now.
+// Best is a node that the roll will not touch again. Worst is the next in line, which a VM on its way there would hold up.
+func (r *Roll) preferences(s *cluster.Snapshot, queue []string, free int) [][]string {
+	var done []string
+	busy := sets.New(r.pending...).Insert(nodesOf(r.out)...)
+	for _, node := range s.Nodes {
+		if !busy.Has(node.Name) {
+			done = append(done, node.Name)
+		}
+	}
+	next, rest := queue[:min(max(free, 0), len(queue))], queue[min(max(free, 0), len(queue)):]
+	// Where the rest do not divide by the width, some have time to spare. The VMs that
+	// have to move twice go to the fullest of them, which are then the first to be taken.
+	spare := 0
+	if len(r.finished) == 0 && !r.InOrder && len(rest) > r.Width {
+		spare = (r.Width - len(rest)%r.Width) % r.Width
+	}
+	groups := [][]string{done, rest[len(rest)-spare:], rest[:len(rest)-spare]}
+	for _, name := range slices.Backward(next) {
+		groups = append(groups, []string{name})
+	}
+	return groups
 }

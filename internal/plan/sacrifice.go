@@ -56,7 +56,7 @@ func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 			continue
 		}
 		if successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI); !cluster.ToleratesCordon(successor.Pod) {
-			requests = append(requests, fit.Request{Prediction: successor, Leaves: vm.Launcher, Rank: d.rank(vm), Tentative: true})
+			requests = append(requests, fit.Request{Prediction: successor, Leaves: vm.Launcher, Rank: d.rank(vm), Prefer: d.hints.Prefer, Tentative: true})
 		}
 	}
 	return requests

@@ -32,7 +32,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 			vm.Message += ", and it tolerates the cordon, so a restart could bring it back here"
 		case vm.consent.restart:
 			d.forecast.Remove(vm.Launcher)
-			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm)})
+			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm), Prefer: d.hints.Prefer})
 			continue
 		}
 		rest = append(rest, vm)

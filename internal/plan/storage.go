@@ -56,7 +56,8 @@ func (d *drain) warnOfSatellites(n *Node, namespace string) {
 	for _, pod := range d.snapshot.Pods.In(namespace) {
 		node := d.snapshot.Node(pod.Spec.NodeName)
 		if isSatellite(pod) && node != nil && node != n.object &&
-			(!cluster.Ready(pod) || !cluster.NodeReady(node) || slices.Contains(d.names, node.Name) || slices.Contains(d.inMaintenance, node.Name)) {
+			(!cluster.Ready(pod) || !cluster.NodeReady(node) || slices.Contains(d.names, node.Name) || slices.Contains(d.inMaintenance, node.Name)) &&
+			!slices.Contains(nodesOf(d.hints.Earlier), node.Name) { // Those are waited for.
 			down = append(down, node.Name)
 		}
 	}

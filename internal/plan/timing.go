@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
@@ -18,6 +19,15 @@ type timing struct {
 	end   estimate.Range
 	// bases say what the estimate rests on.
 	bases []string
+	// moves are the migrations, in the order in which they begin.
+	moves []timedMove
+	// vmsGone is when the last VM has left.
+	vmsGone estimate.Range
+}
+
+type timedMove struct {
+	estimate.Move
+	end estimate.Range
 }
 
 // add extends the timeline to the end of some work.
@@ -46,11 +56,8 @@ func (t *timing) report() report.Estimate {
 // Left returns the likely time until the node's drain ends.
 func (n *Node) Left() float64 { return n.timing.end.Seconds() }
 
-func (p *Planner) migrations() *estimate.Model {
-	if p.history == nil {
-		p.history = estimate.NewModel(p.snapshot)
-	}
-	return p.history
+func learnOnce(s *cluster.Snapshot) func() *estimate.Model {
+	return sync.OnceValue(func() *estimate.Model { return estimate.NewModel(s) })
 }
 
 // estimate walks the plan as the drain will: no stage begins on any node before the last has ended on all.
@@ -59,14 +66,23 @@ func (d *drain) estimate() {
 	moving := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
 		return vm.VMI != nil && (vm.Action == report.VMMigrate || vm.Action == report.VMHandover) && vm.Reason != report.ReasonLeaving && (!vm.Underway || vm.Target == "")
 	})
-	for i, end := range d.scheduleMoves(moving) {
-		moving[i].node.timing.add(report.StageMigrate, estimate.Range{}, end, d.migrations().Basis)
-		now = now.Beside(end)
+	for i, move := range d.scheduleMoves(moving) {
+		t := &moving[i].node.timing
+		t.add(report.StageMigrate, estimate.Range{}, move.end, d.migrations().Basis)
+		now, t.moves = now.Beside(move.end), append(t.moves, move)
+	}
+	if slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
+		for _, o := range d.hints.Earlier {
+			now = now.Beside(o.left)
+		}
 	}
 	for _, turn := range d.turns {
 		end := now.Plus(shutdownTime(turn))
 		turn[0].node.timing.add(report.StageShutDown, now, end, "VMs stop and boot as fast as they last started")
 		now = end
+	}
+	for _, n := range d.nodes {
+		n.timing.vmsGone = n.timing.end
 	}
 	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
 		for _, n := range d.nodes {
@@ -78,17 +94,21 @@ func (d *drain) estimate() {
 		}
 	}
 	for _, n := range d.nodes {
+		if n.Awaits != "" {
+			n.timing.end = now
+		}
 		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked }) {
 			n.timing.bases = append(n.timing.bases, "the VMs that are blocked are left out")
 		}
-		if slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
+		if n.Awaits == "" && slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
 			n.timing.bases = append(n.timing.bases, "the wait for a safety lock is left out")
 		}
 	}
 }
 
-// scheduleMoves returns when each VM's migration ends. It sorts those that are under way to the front.
-func (p *Planner) scheduleMoves(vms []*VM) []estimate.Range {
+// scheduleMoves says when each VM's migration ends. It sorts those that are under way to the front.
+// The nodes that a roll took earlier have the first call on the slots.
+func (p *Planner) scheduleMoves(vms []*VM) []timedMove {
 	var begun, waiting []*VM
 	takes := map[*VM]estimate.Range{}
 	for _, vm := range vms {
@@ -100,12 +120,24 @@ func (p *Planner) scheduleMoves(vms []*VM) []estimate.Range {
 		}
 	}
 	copy(vms, append(begun, waiting...))
-	moves := make([]estimate.Move, len(vms))
-	for i, vm := range vms {
-		moves[i] = estimate.Move{Node: vm.From, Namespace: vm.Namespace, Takes: takes[vm], QuotaSlots: vm.QuotaSlots}
+	var moves []estimate.Move
+	for _, o := range p.hints.Earlier {
+		moves = append(moves, o.movesLeft()...)
 	}
-	perNode, perCluster := p.snapshot.MigrationLimits()
-	return estimate.Schedule(moves, estimate.Slots{PerNode: perNode, PerCluster: min(perCluster, cmp.Or(p.options.Parallel, math.MaxInt))})
+	ahead := len(moves)
+	for _, vm := range vms {
+		moves = append(moves, estimate.Move{Node: vm.From, Namespace: vm.Namespace, Takes: takes[vm], QuotaSlots: vm.QuotaSlots})
+	}
+	timed := make([]timedMove, len(vms))
+	for i, end := range estimate.Schedule(moves, slotsOf(p.snapshot, p.options))[ahead:] {
+		timed[i] = timedMove{moves[ahead+i], end}
+	}
+	return timed
+}
+
+func slotsOf(s *cluster.Snapshot, options *Options) estimate.Slots {
+	perNode, perCluster := s.MigrationLimits()
+	return estimate.Slots{PerNode: perNode, PerCluster: min(perCluster, cmp.Or(options.Parallel, math.MaxInt))}
 }
 
 // shutdownTime is for the VMs of one turn, which go together, but for the restarts within a namespace.
@@ -147,7 +179,7 @@ func (d *drain) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Ra
 
 // TimeRestore returns the estimate and the timeline of a restore that starts some VMs, and then migrates others home.
 func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM) (report.Estimate, []report.Span) {
-	p := &Planner{snapshot: s, options: options} // It needs none of the indexes.
+	p := &Planner{snapshot: s, options: options, migrations: learnOnce(s)} // It needs none of the indexes.
 	var t timing
 	var started estimate.Range
 	ranks := map[int]bool{}
@@ -157,8 +189,8 @@ func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away
 			t.add(report.StageRestore, estimate.Range{}, started, "an assumed 30 s for each rank of VMs to start")
 		}
 	}
-	for _, end := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {
-		t.add(report.StageMigrate, started, started.Plus(end), p.migrations().Basis)
+	for _, move := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {
+		t.add(report.StageMigrate, started, started.Plus(move.end), p.migrations().Basis)
 	}
 	return t.report(), t.spans
 }

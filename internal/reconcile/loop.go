@@ -3,16 +3,13 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
+	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 const (
@@ -20,22 +17,7 @@ const (
 	tick = 200 * time.Millisecond
 	// A step may have spent its time on a request rather than on work, so its rest has a limit.
 	restFactor, longestRest = 8, 100 * time.Millisecond
-	// confirmAfter is how long a failure must stand. The watches of different kinds are
-	// not in step, so a snapshot can show for a moment what was never so.
-	confirmAfter = 2 * time.Second
 )
-
-// The reasons for giving up. Each is the start of a message.
-var (
-	ErrFailed  = errors.New("gave up on")
-	ErrStalled = errors.New("no progress")
-)
-
-// GaveUp reports whether Run ended of its own accord, and not by its context or a step's error.
-func GaveUp(err error) bool { return errors.Is(err, ErrFailed) || errors.Is(err, ErrStalled) }
-
-// NoLimit is the stall timeout that never runs out.
-const NoLimit time.Duration = -1
 
 // Source supplies snapshots.
 type Source interface {
@@ -46,29 +28,62 @@ type Source interface {
 // Step does what it can without waiting, and sets the Holds of each task.
 type Step func(context.Context, *cluster.Snapshot) error
 
+// Loop serves any number of Runs at once. In each round it takes one snapshot,
+// and gives it to their steps one after another, so no two steps ever overlap.
+type Loop struct {
+	source Source
+	wake   chan struct{}
+
+	mu      sync.Mutex
+	runs    []*run
+	serving bool
+}
+
+type run struct {
+	rank           int
+	snapshots      chan *cluster.Snapshot
+	stepped, ended chan struct{}
+}
+
+// NewLoop does nothing until a Run begins.
+func NewLoop(source Source) *Loop { return &Loop{source: source, wake: make(chan struct{}, 1)} }
+
 // Run repeats a step until no task has a hold. It ends early when any task's
 // timeout runs out, and gives up when none has made progress for stallTimeout.
-func Run(ctx context.Context, source Source, stallTimeout time.Duration, step Step, tasks ...*Task) error {
+func (l *Loop) Run(ctx context.Context, stallTimeout time.Duration, step Step, tasks ...*Task) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	r := &run{snapshots: make(chan *cluster.Snapshot), stepped: make(chan struct{}), ended: make(chan struct{})}
 	for _, task := range tasks {
+		r.rank = task.Rank
 		task.startClock(cancel)
 		defer task.stopClock()
 	}
+	l.join(r)
+	defer l.leave(r)
 	watchdog := newWatchdog(stallTimeout, time.Now())
-	for ctx.Err() == nil {
-		began := time.Now()
-		snapshot := source.Snapshot()
-		cost := time.Since(began)
+	for {
+		var snapshot *cluster.Snapshot
+		select {
+		case snapshot = <-r.snapshots:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		err := step(ctx, snapshot)
+		r.stepped <- struct{}{}
 		var holds []Hold
 		for _, task := range tasks {
 			holds = append(holds, task.Holds...)
 		}
-		if err == nil && len(holds) == 0 {
+		switch {
+		case err != nil:
+		case len(holds) == 0:
 			return nil
-		}
-		if err == nil {
+		case !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.Yielding }):
+			watchdog = newWatchdog(stallTimeout, time.Now())
+		default:
 			err = watchdog.check(holds, time.Now())
 		}
 		if err != nil && ctx.Err() == nil {
@@ -76,76 +91,84 @@ func Run(ctx context.Context, source Source, stallTimeout time.Duration, step St
 		}
 		for _, task := range tasks {
 			// A node does not pay for the time in which it only waits for the others.
-			if len(task.Holds) == 0 || !active(task.Holds) && active(holds) {
+			if task.Yielding || len(task.Holds) == 0 || !active(task.Holds) && active(holds) {
 				task.stopClock()
 			} else {
 				task.startClock(cancel)
 			}
 		}
+	}
+}
+
+// Wake begins the next round at once, for news that is not in the cluster.
+func (l *Loop) Wake() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Loop) join(r *run) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.runs = append(l.runs, r)
+	slices.SortStableFunc(l.runs, func(a, b *run) int { return cmp.Compare(a.rank, b.rank) })
+	if l.Wake(); !l.serving {
+		l.serving = true
+		go l.serve()
+	}
+}
+
+func (l *Loop) leave(r *run) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(r.ended)
+	l.runs = slices.DeleteFunc(l.runs, func(other *run) bool { return other == r })
+	l.Wake()
+}
+
+// nextRound returns the runs to serve. If there is none, serve has to return.
+func (l *Loop) nextRound() []*run {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	select {
+	case <-l.wake:
+	default:
+	}
+	l.serving = len(l.runs) > 0
+	return slices.Clone(l.runs)
+}
+
+func (l *Loop) serve() {
+	for runs := l.nextRound(); len(runs) > 0; runs = l.nextRound() {
+		began := time.Now()
+		snapshot := l.source.Snapshot()
+		cost := time.Since(began)
+		for _, r := range runs {
+			select {
+			case r.snapshots <- snapshot:
+				select {
+				case <-r.stepped:
+				case <-r.ended:
+				}
+			case <-r.ended:
+			}
+		}
 		// A busy cluster changes all the time. Resting in proportion to the work
 		// keeps the loop from taking a whole core, and lets changes add up.
-		pause(ctx, max(2*cost, min(restFactor*time.Since(began), longestRest)), nil)
-		pause(ctx, max(tick, 20*cost), source.Changed())
+		if l.pause(max(2*cost, min(restFactor*time.Since(began), longestRest)), nil) {
+			l.pause(max(tick, 20*cost), l.source.Changed())
+		}
 	}
-	return context.Cause(ctx)
 }
 
-func pause(ctx context.Context, limit time.Duration, wake <-chan struct{}) {
+// pause reports false if the loop was woken.
+func (l *Loop) pause(limit time.Duration, changed <-chan struct{}) bool {
 	select {
-	case <-ctx.Done():
-	case <-wake:
+	case <-l.wake:
+		return false
+	case <-changed:
 	case <-time.After(limit):
 	}
-}
-
-// watchdog decides when to give up.
-type watchdog struct {
-	stallTimeout time.Duration
-	// seen makes going round in circles count as standing still.
-	seen                     sets.Set[milestone]
-	fewest                   int
-	lastProgress, lastActive time.Time
-}
-
-type milestone struct {
-	object report.Object
-	reason report.Reason
-	phase  string
-}
-
-func newWatchdog(stallTimeout time.Duration, now time.Time) *watchdog {
-	return &watchdog{stallTimeout: stallTimeout, seen: sets.New[milestone](), lastProgress: now, lastActive: now}
-}
-
-func (w *watchdog) check(holds []Hold, now time.Time) error {
-	progress := len(holds) < w.fewest
-	for _, hold := range holds {
-		reached := milestone{object: hold.Object, reason: hold.Reason}
-		if hold.Migration != nil {
-			reached.phase = hold.Migration.Phase
-		}
-		progress = progress || hold.State == Working || !w.seen.Has(reached)
-		w.seen.Insert(reached)
-	}
-	if progress {
-		w.fewest, w.lastProgress = len(holds), now
-	}
-	if !anyIn(holds, Failed) || active(holds) {
-		w.lastActive = now
-	}
-	switch {
-	case now.Sub(w.lastActive) >= confirmAfter:
-		first := holds[slices.IndexFunc(holds, func(h Hold) bool { return h.State == Failed })]
-		return fmt.Errorf("%w %s (%s)", ErrFailed, first.Object, first.Reason)
-	case w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout:
-		return fmt.Errorf("%w for %s", ErrStalled, w.stallTimeout)
-	}
-	return nil
-}
-
-// active reports whether anything is still under way, beside what is queued or has failed.
-func active(holds []Hold) bool { return anyIn(holds, Waiting) || anyIn(holds, Working) }
-
-func anyIn(holds []Hold, state State) bool {
-	return slices.ContainsFunc(holds, func(h Hold) bool { return h.State == state })
+	return true
 }

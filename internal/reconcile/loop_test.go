@@ -157,7 +157,7 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 // until is Run for a single task with no timeout. It returns the last holds.
 func until(ctx context.Context, source Source, stallTimeout time.Duration, step func(context.Context, *cluster.Snapshot) ([]Hold, error)) ([]Hold, error) {
 	var task Task
-	err := Run(ctx, source, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) (err error) {
+	err := NewLoop(source).Run(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) (err error) {
 		task.Holds, err = step(ctx, s)
 		return err
 	}, &task)
@@ -181,7 +181,7 @@ func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began, other, own := time.Now(), &Task{}, &Task{Timeout: 2 * minute}
 				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Hold, error){other: play(test.other...), own: play(test.own...)}
-				err := Run(t.Context(), stillSource{}, NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
+				err := NewLoop(stillSource{}).Run(t.Context(), NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
 					for task, step := range steps {
 						task.Holds, _ = step(ctx, s)
 					}

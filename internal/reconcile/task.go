@@ -14,6 +14,10 @@ type Task struct {
 	Spent time.Duration
 	// Holds are those of the last step.
 	Holds []Hold
+	// Yielding is set by a step that only waits for the work of another Run. That is neither a stall nor time spent.
+	Yielding bool
+	// Rank orders the steps of one round. The lower has the first call on what they share.
+	Rank int
 
 	// timer is set while the clock runs.
 	timer   *time.Timer

@@ -26,7 +26,7 @@ func CSV(r *report.Report) ([]byte, error) {
 				started = vm.StartedAt.Format(time.RFC3339)
 			}
 			rows = append(rows, []string{
-				n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, vm)), vm.Target,
+				n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, n, vm)), vm.Target,
 				number(float64(vm.MemoryBytes) / (1 << 30)), number(vm.EstimatedSeconds), number(vm.Seconds), started, string(vm.Reason), vm.Message,
 			})
 		}

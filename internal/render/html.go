@@ -111,6 +111,9 @@ func verdictOf(r *report.Report) (tone, verdict, detail string) {
 	case r.Result == report.Blocked:
 		return "bad", "This maintenance cannot go ahead yet",
 			which(func(result report.Result) bool { return result == report.Blocked }) + " cannot be emptied safely. Nothing has been changed."
+	case r.Result == report.Incomplete && r.DryRun && command == report.CommandRoll:
+		return "bad", "Only part of this maintenance can go ahead", fmt.Sprintf("%d of %s will be emptied and maintained, %s. Left out: %s.",
+			len(scheduled(r)), servers, pace(r), which(func(result report.Result) bool { return result != report.Drainable }))
 	case r.Result == report.Incomplete:
 		return "bad", "This maintenance was not finished",
 			"Not finished: " + which(func(result report.Result) bool { return result != report.Drained && result != report.Restored }) + ". The cause: " + r.Error + "."
@@ -123,11 +126,18 @@ func verdictOf(r *report.Report) (tone, verdict, detail string) {
 	case r.Result == report.Restored:
 		return "good", "This maintenance is finished", "Maintained, and back in service: " + all + "."
 	}
-	how := map[report.Command]string{report.CommandCheck: "can be emptied, each on its own", report.CommandRoll: "will be emptied and maintained, one after another"}[command]
+	how := map[report.Command]string{report.CommandCheck: "can be emptied, each on its own", report.CommandRoll: "will be emptied and maintained, " + pace(r)}[command]
 	if how == "" {
 		how = "will be emptied for maintenance"
 	}
 	return "good", "This maintenance can go ahead", fmt.Sprintf("%s %s: %s.", servers, how, all)
+}
+
+func pace(r *report.Report) string {
+	if r.Schedule != nil && r.Schedule.Peak > 1 {
+		return fmt.Sprintf("up to %d at a time", r.Schedule.Peak)
+	}
+	return "one after another"
 }
 
 func lengthOf(r *report.Report) length {
@@ -217,6 +227,9 @@ func warningNotes(r *report.Report) []note {
 		for _, b := range only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetWait && planned(n) }) {
 			each = append(each, note{n.Name, "the work waits, for a time that is not in the estimate, on the availability rule " + b.Ref().String() + " (" + b.Message + ")"})
 		}
+	}
+	if r.Schedule != nil && forecast(r) {
+		each = append(each, collect(r.Schedule.Narrowed, func(f report.Finding) note { return note{f.Name, "it has to wait for its turn: " + f.Message} })...)
 	}
 	return slices.Concat(
 		collect(r.Warnings, func(warning string) note { return note{Text: warning} }),

@@ -84,6 +84,8 @@ func newGanttPart(nodes []report.Node) (part ganttPart) {
 		}
 		if n.Result == report.Blocked {
 			row.Length = "blocked"
+		} else if late(n) {
+			row.Length = "no time"
 		}
 		return row
 	})

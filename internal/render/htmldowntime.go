@@ -51,7 +51,7 @@ func figuresOf(r *report.Report) []figure {
 	}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
-			count(impactOn(r, vm), vm.Ref())
+			count(impactOn(r, n, vm), vm.Ref())
 		}
 		for _, b := range openedBudgets(r, n) {
 			count(impactOpened, b.Ref())
@@ -95,7 +95,7 @@ func newDowntime(r *report.Report) *downtime {
 	}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
-			switch impactOn(r, vm) {
+			switch impactOn(r, n, vm) {
 			case impactNone:
 				in(vm.Namespace).Moved = append(in(vm.Namespace).Moved, vm.Name)
 			case impactBlocked, impactNotBegun: // The sections above name them.
@@ -154,7 +154,7 @@ func vmOutage(r *report.Report, n report.Node, vm report.VM) outage {
 	if !vm.StartedAt.IsZero() {
 		when = "from " + clockTime(r, vm.StartedAt) + " "
 	}
-	switch impactOn(r, vm) {
+	switch impactOn(r, n, vm) {
 	case impactReboot:
 		o.What, o.Tone = "Rebooted", "warn"
 		if seconds := cmp.Or(vm.Seconds, vm.EstimatedSeconds); seconds > 0 {

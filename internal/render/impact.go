@@ -29,13 +29,18 @@ func planned(n report.Node) bool { return n.Result == report.Drainable || n.Resu
 // forecast reports whether a whole report is one: a dry run, or a run that was refused.
 func forecast(r *report.Report) bool { return r.DryRun || r.Result == report.Blocked }
 
-func impactOn(r *report.Report, vm report.VM) impact {
+// leftOut reports whether a roll goes ahead without a node that is blocked.
+func leftOut(r *report.Report, n report.Node) bool {
+	return n.Result == report.Blocked && r.Result != report.Blocked && r.Schedule != nil
+}
+
+func impactOn(r *report.Report, n report.Node, vm report.VM) impact {
 	switch {
 	case vm.Action == report.VMBlocked:
 		return impactBlocked
 	case vm.Off && vm.Action != report.VMStop:
 		return impactStillOff
-	case !forecast(r) && !vm.Done && !vm.Off:
+	case !forecast(r) && !vm.Done && !vm.Off, leftOut(r, n):
 		return impactNotBegun
 	case vm.Action == report.VMRestart:
 		return impactReboot
@@ -53,5 +58,7 @@ func impactOn(r *report.Report, vm report.VM) impact {
 
 // openedBudgets returns those that a plan would open, or that a run has.
 func openedBudgets(r *report.Report, n report.Node) []report.Budget {
-	return only(n.Budgets, func(b report.Budget) bool { return b.Opened || forecast(r) && b.Action == report.BudgetRelax })
+	return only(n.Budgets, func(b report.Budget) bool {
+		return b.Opened || forecast(r) && !leftOut(r, n) && b.Action == report.BudgetRelax
+	})
 }

@@ -12,6 +12,8 @@ import (
 // Display shows events while a command runs. Failing to write does not stop the work.
 type Display interface {
 	Show(report.Event)
+	// Lend leaves the terminal to a command that may ask for a password, until takeBack is called.
+	Lend() (takeBack func())
 	Close()
 }
 
@@ -33,16 +35,20 @@ func (l Lines) Show(event report.Event) {
 		show(l.Out, stamp+text.Clean(describe(event))+"\n")
 		return
 	}
-	show(l.Out, stamp+text.Clean(event.Message+": "+tally(event.Plan.Nodes, false))+"\n")
+	nodes := only(event.Plan.Nodes, func(n report.Node) bool { return !leftOut(event.Plan, n) })
+	show(l.Out, stamp+text.Clean(event.Message+": "+tally(nodes, false))+"\n")
 	if event.Type == report.EventRollPlanned {
 		return // Each node's warnings come with its turn.
 	}
-	for _, n := range event.Plan.Nodes {
+	for _, n := range nodes {
 		for _, warning := range n.Warnings {
 			show(l.Out, stamp+text.Clean("warning: node "+n.Name+": "+warning)+"\n")
 		}
 	}
 }
+
+// Lend implements Display.
+func (Lines) Lend() func() { return func() {} }
 
 // Close implements Display.
 func (Lines) Close() {}
@@ -70,6 +76,9 @@ func (l JSONLines) Show(event report.Event) {
 		_ = json.NewEncoder(l.Out).Encode(event) // As for any Display.
 	}
 }
+
+// Lend implements Display.
+func (JSONLines) Lend() func() { return func() {} }
 
 // Close implements Display.
 func (JSONLines) Close() {}

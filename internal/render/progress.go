@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,18 +21,14 @@ type NodeProgress struct {
 // the screen, because what has scrolled off could not be erased.
 func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string {
 	const spinnerBytes, mostRows = 5, 16
-	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows)
+	busy := shown(nodes)
+	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows+len(busy)-1)
 	p := &page{Style: Style{Width: columns - 1}}
-	// A node that only waits for the others gets no line.
-	busy := only(nodes, func(n NodeProgress) bool { return len(n.Migrations)+len(n.Waiting) > 0 })
-	if len(busy) == 0 {
-		busy = nodes[:1]
-	}
 	var progress report.Progress
 	for i, n := range busy {
 		progress.Migrations, progress.Waiting = append(progress.Migrations, n.Migrations...), append(progress.Waiting, n.Waiting...)
 		if n.Nodes = (report.Count{}); i > 0 {
-			p.WriteString("  " + text.Clean(headline(n, "")) + "\n")
+			p.WriteString("  " + text.Clean(headline(n, "", now)) + "\n")
 		}
 	}
 	if len(progress.Migrations) > 0 {
@@ -49,7 +46,7 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 			p.WriteString(strings.Repeat("  ", min(i+1, 2)) + line + "\n")
 		}
 	}
-	lines := []string{clip(text.Clean(headline(busy[0], clock(now.Sub(began)))), columns-spinnerBytes)}
+	lines := []string{clip(text.Clean(headline(busy[0], clock(now.Sub(began)), now)), columns-spinnerBytes)}
 	for line := range strings.Lines(p.String()) {
 		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
 	}
@@ -59,7 +56,23 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 	return strings.Join(lines, "\n")
 }
 
-func headline(progress NodeProgress, elapsed string) string {
+// shown returns a roll and each node that it has out. Of a drain's nodes, one that only waits for the others gets no line.
+func shown(nodes []NodeProgress) []NodeProgress {
+	if roll := nodes[0].Roll; roll != nil {
+		return append(nodes[:1:1], collect(roll.Out, func(name string) NodeProgress {
+			if i := slices.IndexFunc(nodes, func(n NodeProgress) bool { return n.Node == name }); i >= 0 {
+				return nodes[i]
+			}
+			return NodeProgress{Node: name, Progress: report.Progress{Stage: "Starting"}}
+		})...)
+	}
+	if busy := only(nodes, func(n NodeProgress) bool { return len(n.Migrations)+len(n.Waiting) > 0 }); len(busy) > 0 {
+		return busy
+	}
+	return nodes[:1]
+}
+
+func headline(progress NodeProgress, elapsed string, now time.Time) string {
 	parts := []string{progress.Stage}
 	if progress.Node != "" {
 		parts[0] = progress.Node + ": " + progress.Stage
@@ -77,6 +90,12 @@ func headline(progress NodeProgress, elapsed string) string {
 	}
 	if progress.Estimate >= time.Second {
 		parts = append(parts, "about "+clock(progress.Estimate)+" to go")
+	}
+	if roll := progress.Roll; roll != nil && len(roll.Failed) > 0 {
+		parts = append(parts, fmt.Sprint(len(roll.Failed), " failed"))
+	}
+	if roll := progress.Roll; roll != nil && roll.End.After(now) {
+		parts = append(parts, fmt.Sprintf("ends at about %s, in %s", timeOfDay(roll.End, now), text.Duration(roll.End.Sub(now).Seconds())))
 	}
 	return strings.Join(parts, "  ")
 }

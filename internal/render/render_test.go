@@ -204,9 +204,18 @@ func TestLiveViewOfSeveralNodes(t *testing.T) {
 	show("n1", 1)
 	show("n2", 1, "a", "b")
 	golden(t, "live-several", show("n3", 1, "c"))
-	if next := show("n1", 2); next != "n1: Migrating VMs  nodes 2/3  1m0s\n" {
-		t.Errorf("the next node of a roll shows %q", next)
+
+	roll := func(done int, out ...string) {
+		terminal.Show(report.Event{Type: report.EventProgress, Progress: &report.Progress{
+			Stage: "Rolling", Nodes: report.Count{Done: done, Total: 8}, Roll: &report.RollProgress{Out: out, Failed: []string{"n8"}, End: noon().Add(time.Hour)},
+		}})
 	}
+	roll(1, "n2", "n3")
+	roll(2, "n5", "n3", "n6")
+	terminal.Show(report.Event{Type: report.EventProgress, Node: "n5", Progress: &report.Progress{Stage: "Waiting for the node", Waiting: []report.Finding{{
+		Object: report.Object{Kind: report.KindNode, Name: "n5"}, Why: report.Why{Message: "it has not come back, and has been down for 4m"},
+	}}}})
+	golden(t, "live-roll", show("n3", 1, "c"))
 }
 
 func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {

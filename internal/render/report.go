@@ -206,54 +206,6 @@ func (p *page) costs(n report.Node, warnings ...string) {
 	}
 }
 
-// rollPlan adds the order of a roll, and whatever in it means downtime.
-func (p *page) rollPlan(r *report.Report) {
-	p.overview(r.Nodes, true)
-	for _, n := range r.Nodes {
-		p.costs(n, n.Warnings...)
-	}
-}
-
-// Roll returns the text for a roll, or for the plan of one.
-func Roll(r *report.Report, style Style) string {
-	p := &page{Style: style}
-	count := text.Count(len(r.Nodes), "node")
-	if r.Result == report.Drainable || r.Result == report.Blocked {
-		p.rollPlan(r)
-	} else if len(r.Nodes) > 0 {
-		p.overview(r.Nodes, true)
-		for _, n := range only(r.Nodes, func(n report.Node) bool { return p.Wide && !planned(n) }) {
-			p.costs(n)
-		}
-	}
-	for _, n := range only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }) {
-		if len(n.Remaining) == 0 {
-			p.blockersOf(n)
-		}
-		p.aftermath(n)
-	}
-	finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored })
-	warnings := slices.Clone(r.Warnings)
-	for _, n := range finished {
-		warnings = append(warnings, collect(n.Warnings, func(warning string) string { return n.Name + ": " + warning })...)
-	}
-	p.warnings(warnings)
-	switch r.Result {
-	case report.Drainable:
-		p.alternatives(r.Nodes)
-		p.estimate("It should take", r.Estimate)
-		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
-	case report.Blocked:
-		p.blocked(r, "The roll cannot be finished")
-	case report.Restored:
-		p.heading(green, "Rolled %s: %s.", count, tally(r.Nodes, true))
-	default:
-		p.heading(red, "The roll stopped after %d of %s: %s.", len(finished), count, r.Error)
-		p.remedy("", remedy.Say("to carry on, run the same command again; only with the same --id does it skip the finished nodes"))
-	}
-	return p.String()
-}
-
 // Restore returns the text for a restore, or for the plan of one.
 func Restore(r *report.Report, style Style) string {
 	p := &page{Style: style}

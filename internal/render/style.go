@@ -3,6 +3,7 @@ package render
 
 import (
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/mitchellh/go-wordwrap"
@@ -18,6 +19,8 @@ type Style struct {
 	Color bool
 	// Wide names every VM, where many would be summed up.
 	Wide bool
+	// Now, if set, lets the plan of a roll say when it would end.
+	Now time.Time
 	// Invocation spells the commands to copy.
 	Invocation remedy.Invocation
 }

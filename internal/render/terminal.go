@@ -26,11 +26,17 @@ type Terminal struct {
 	spinner *spinner.Spinner
 	began   time.Time
 
+	// drawing guards closed, and the starting and stopping of the spinner.
+	drawing sync.Mutex
+	closed  bool
+
 	mu      sync.Mutex
 	history strings.Builder
 	written bool
-	// nodes are those of the work in hand.
+	// nodes are those of the work in hand. The progress of a roll as a whole comes first.
 	nodes []NodeProgress
+	// lent counts the commands that are running.
+	lent int
 }
 
 // NewTerminal starts a display on a terminal.
@@ -51,12 +57,67 @@ func (t *Terminal) Show(event report.Event) {
 		t.history.WriteString(History(event, t.style))
 		return
 	}
-	// The nodes of one step share their count. A roll's next node has another, and takes the place of the last.
-	t.nodes = only(t.nodes, func(n NodeProgress) bool { return n.Node != "" && n.Nodes == event.Progress.Nodes })
-	if i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node }); i >= 0 {
-		t.nodes[i].Progress = *event.Progress
-	} else {
-		t.nodes = append(t.nodes, NodeProgress{Node: event.Node, Progress: *event.Progress})
+	latest := NodeProgress{Node: event.Node, Progress: *event.Progress}
+	switch i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node }); {
+	case latest.Roll != nil:
+		t.nodes = slices.Insert(only(t.nodes, func(n NodeProgress) bool { return slices.Contains(latest.Roll.Out, n.Node) }), 0, latest)
+	case i >= 0:
+		t.nodes[i] = latest
+	default:
+		t.nodes = append(only(t.nodes, func(n NodeProgress) bool { return n.Node != "" || n.Roll != nil }), latest)
+	}
+}
+
+// Lend implements Display. The live status would wipe out a prompt, so it stands still while only one node is out.
+func (t *Terminal) Lend() func() {
+	count := func(change int) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.lent += change
+	}
+	count(1)
+	ready, takenBack := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer t.adjust()
+		t.adjust()
+		close(ready)
+		for {
+			select {
+			case <-takenBack:
+				return
+			case <-time.After(frameInterval):
+				t.adjust()
+			}
+		}
+	}()
+	select {
+	case <-ready:
+	case <-time.After(time.Second): // A stopped terminal must not hold up the work.
+	}
+	return func() {
+		count(-1)
+		close(takenBack)
+	}
+}
+
+// adjust starts or stops the spinner, and does its work on the history while it stands still.
+func (t *Terminal) adjust() {
+	t.drawing.Lock()
+	defer t.drawing.Unlock()
+	t.mu.Lock()
+	roll := t.nodes[0]
+	still := t.lent > 0 && (roll.Roll == nil || len(roll.Roll.Out) <= 1)
+	t.mu.Unlock()
+	switch {
+	case t.closed:
+	case !still:
+		t.spinner.Start()
+	case t.spinner.Active():
+		t.spinner.Stop()
+		t.flush()
+		show(t.out, text.Clean(headline(roll, clock(time.Since(t.began)), time.Now()))+"\n")
+	default:
+		t.flush()
 	}
 }
 
@@ -87,6 +148,9 @@ func (t *Terminal) flush() bool {
 
 // Close implements Display.
 func (t *Terminal) Close() {
+	t.drawing.Lock()
+	defer t.drawing.Unlock()
+	t.closed = true
 	t.spinner.Stop()
 	if t.flush() {
 		show(t.out, "\n") // It sets the result apart.

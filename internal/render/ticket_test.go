@@ -50,7 +50,7 @@ func TestTheImpactOfARunIsWhatHappened(t *testing.T) {
 		impactOff:      {Action: report.VMStop, Done: true, Off: true},
 		impactGone:     {Action: report.VMStop, Done: true, Off: true, Why: report.Why{Reason: report.ReasonNotRestartable}},
 	} {
-		if got := impactOn(r, vm); got != want {
+		if got := impactOn(r, report.Node{}, vm); got != want {
 			t.Errorf("%+v: got %q, want %q", vm, got, want)
 		}
 	}

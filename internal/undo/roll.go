@@ -2,6 +2,7 @@ package undo
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -75,4 +76,23 @@ func PlaceIn(node *corev1.Node, id string) *Roll {
 		return place
 	}
 	return nil
+}
+
+// PendingTaint is on the nodes that a roll has yet to take, so that the scheduler favours the others. It has no record.
+const PendingTaint = "vmdrain.io/pending"
+
+func isPendingTaint(taint corev1.Taint) bool {
+	return taint.Key == PendingTaint && taint.Effect == corev1.TaintEffectPreferNoSchedule
+}
+
+// Pending reports whether a node has that taint.
+func Pending(node *corev1.Node) bool { return slices.ContainsFunc(node.Spec.Taints, isPendingTaint) }
+
+// SetPending adds or removes it.
+func SetPending(node *corev1.Node, pending bool) {
+	if !pending {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isPendingTaint)
+	} else if !Pending(node) {
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: PendingTaint, Effect: corev1.TaintEffectPreferNoSchedule})
+	}
 }

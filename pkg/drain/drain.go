@@ -84,6 +84,18 @@ func (c *Client) Restore(ctx context.Context, nodes Nodes, options RestoreOption
 	return c.engine.Restore(ctx, engine.Nodes(nodes), common, choice)
 }
 
+// PlanRoll reports the schedule that Roll would follow, using reads only. It returns ErrBlocked
+// if Roll would, and ErrIncomplete if the schedule leaves nodes out.
+func (c *Client) PlanRoll(ctx context.Context, nodes Nodes, options Options, roll RollOptions) (*report.Report, error) {
+	return c.engine.PlanRoll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
+}
+
+// Roll drains each of the nodes, calls roll.Maintain, waits for the node to come back, and restores it.
+// It checks the whole roll first. It returns only once every call of roll's functions has.
+func (c *Client) Roll(ctx context.Context, nodes Nodes, options Options, roll RollOptions) (*report.Report, error) {
+	return c.engine.Roll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
+}
+
 // Status says which of the nodes are out of service, and who took them out, using reads only.
 // The zero Nodes means all of them.
 func (c *Client) Status(ctx context.Context, nodes Nodes) (*report.Status, error) {

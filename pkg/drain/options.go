@@ -1,11 +1,13 @@
 package drain
 
 import (
+	"context"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -85,6 +87,37 @@ type Options struct {
 	ChunkSize int64
 	// OnEvent is told of progress, one event at a time. The work waits for it to return.
 	OnEvent func(report.Event)
+}
+
+// RollOptions say how a roll goes from node to node. Later releases may add fields.
+type RollOptions struct {
+	// Maintain patches and reboots a drained node. It need not wait for the reboot. It is called for
+	// several nodes at once, and its context ends with the roll, or if another run takes the node over.
+	Maintain func(ctx context.Context, node string) error
+	// Precheck is called until it returns nil before a node is touched, and Gate once a node is back. Either may be nil.
+	Precheck, Gate func(ctx context.Context, node string) error
+
+	// ID, if set, is noted on the nodes, so that another roll with this ID carries on where this one stopped.
+	ID string
+	// NoReboot says that Maintain does not reboot the node.
+	NoReboot bool
+	// SettleTimeout bounds the precheck, and the wait for a node after Maintain. Zero means an hour, and less means no limit.
+	SettleTimeout time.Duration
+
+	// MaxUnavailable is the most nodes that may be out at once: a number, or a
+	// percentage of the roll's nodes, which is rounded down. It is never less than 1.
+	MaxUnavailable intstr.IntOrString
+	// InOrder takes the nodes in the order in which they are named.
+	InOrder bool
+	// Until, if set, keeps a node from being started that is not expected to be back by then.
+	Until time.Time
+	// RebootTime is assumed for Maintain and the wait after it, until the roll has
+	// measured one. Zero means 10 minutes, or with NoReboot no time.
+	RebootTime time.Duration
+	// SkipBlocked leaves out the nodes that cannot be drained, and ends with ErrIncomplete.
+	SkipBlocked bool
+	// MaxFailures is how many nodes may fail before the roll stops. They stay out, beyond MaxUnavailable.
+	MaxFailures int
 }
 
 // RestoreOptions say what a restore does beyond undoing. Later releases may add fields.

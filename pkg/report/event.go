@@ -54,6 +54,18 @@ type Progress struct {
 	Migrations []Migration
 	// Waiting is everything else that is being waited for.
 	Waiting []Finding
+	// Roll is set, on an Event that has no Node, in the progress of a roll as a whole.
+	Roll *RollProgress
+}
+
+// RollProgress is the state of a roll.
+type RollProgress struct {
+	// Out are the nodes that it is working on, in the order in which it took them.
+	Out []string
+	// Failed are those that it has given up on.
+	Failed []string
+	// End is when it is expected to end.
+	End time.Time
 }
 
 // Count is how many of a number of things are done.

@@ -94,6 +94,11 @@ const (
 	ReasonSnapshot        Reason = "Snapshot"
 	ReasonWebhookDown     Reason = "WebhookDown"
 	ReasonCommandFailed   Reason = "CommandFailed"
+	ReasonOthersOut       Reason = "OthersOut"
+	ReasonPrecheck        Reason = "Precheck"
+	ReasonNotBack         Reason = "NotBack"
+	ReasonDeadline        Reason = "Deadline"
+	ReasonCalledOff       Reason = "CalledOff"
 )
 
 // What a restore puts back, and why it could not.

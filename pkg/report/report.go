@@ -69,6 +69,8 @@ type Report struct {
 	Period
 	// Memory has every node of the cluster, since the VMs go to those that are not drained.
 	Memory []Memory `json:"memory,omitempty"`
+	// Schedule is set for a roll. A run keeps that of its plan.
+	Schedule *Schedule `json:"schedule,omitempty"`
 }
 
 // Memory is how much of a node's memory its pods request, those of VMs included.

@@ -33,6 +33,17 @@ type Span struct {
 	End   float64 `json:"end"`
 }
 
+// Schedule says how many nodes a roll has out at once. When each is out is in its Timeline.
+type Schedule struct {
+	// MaxUnavailable is the most that may be out at once, and Peak the most that are forecast to be.
+	MaxUnavailable int `json:"maxUnavailable"`
+	Peak           int `json:"peak"`
+	// Widest is the MaxUnavailable beyond which the roll would end hardly any sooner.
+	Widest int `json:"widest"`
+	// Narrowed says of each node that has to wait for others, although MaxUnavailable would let it go, why.
+	Narrowed []Finding `json:"narrowed,omitempty"`
+}
+
 // Period is when something really happened. A plan has none.
 type Period struct {
 	StartedAt  time.Time `json:"startedAt,omitzero"`

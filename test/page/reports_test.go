@@ -1,6 +1,7 @@
 package page_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -40,7 +41,8 @@ func fleet(nodes int) (*cluster.Snapshot, []string) {
 
 func rollOf(nodes int) *report.Report {
 	s, names := fleet(nodes)
-	r := plan.RollReport(s, plan.Roll(s, names, "", &plan.Options{StopUnmovable: true}), true)
+	rules := plan.RollRules{Width: 1 + nodes/50, RebootTime: 10 * time.Minute}
+	r, _ := plan.NewRoll(s, names, rules, &plan.Options{StopUnmovable: true}).Forecast(context.Background(), s, func(*plan.Node) {}) // Only a cancellation fails it.
 	r.Command, r.DryRun = report.CommandRoll, true
 	return r
 }

@@ -25,7 +25,9 @@ const stuckLimit = 15 * time.Second
 // attempt is what has been seen of one migration. KubeVirt keeps no reason for a
 // failure before the copy, so it has to be caught while the target pod exists.
 type attempt struct {
-	source     string
+	source string
+	// seen is the time of the last snapshot that a Step had it in. One that it was created from does not show it.
+	seen       time.Time
 	migration  *cluster.Migration
 	target     string
 	failure    string
@@ -42,7 +44,7 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 		}
 	}
 	a, pod := h.current, s.TargetPod(move.VMI, migration)
-	a.migration = migration
+	a.migration, a.seen = migration, s.Now
 	if pod != nil {
 		a.target = pod.Spec.NodeName
 	}

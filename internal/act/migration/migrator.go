@@ -29,6 +29,8 @@ import (
 const (
 	firstBackoff   = time.Second
 	longestBackoff = 30 * time.Second
+	// haltCarry outlasts a round of the loop.
+	haltCarry = 2 * time.Second
 )
 
 // Move is a VMI that has yet to leave its launcher.
@@ -66,11 +68,16 @@ type Result struct {
 	Holds map[string][]reconcile.Hold
 	// Avoid lists, for each VMI, the nodes that it has failed to reach.
 	Avoid map[types.UID][]string
+	// Starved is set if none is in flight, and the moves of other Steps hold the slots.
+	Starved bool
 }
 
 // Migrator follows VMIs, not migration objects, through as many attempts as they get.
-// One serves all the nodes of a run, so that the slots are counted once.
+// One serves all the nodes of a run or a roll, so that the slots are counted once.
 type Migrator struct {
+	// Sources is how many nodes are being drained, if that is by more than one Step.
+	Sources int
+
 	client    Client
 	options   *plan.Options
 	log       reconcile.Log
@@ -78,10 +85,13 @@ type Migrator struct {
 	histories map[types.UID]*history
 	// stuckSince is when each evacuation of another was first seen stuck.
 	stuckSince map[types.UID]time.Time
+	// haltedUntil carries a halt over to the Steps of other nodes.
+	haltedUntil time.Time
 }
 
-// history is what has been tried for one VMI.
+// history is what has been tried to get one VMI off one node.
 type history struct {
+	source    string
 	failures  int
 	lastError string
 	retryAt   time.Time
@@ -111,10 +121,18 @@ func (m *Migrator) events(ctx context.Context) launcher.EventSource {
 // halt is set: whatever left a second copy of one guest behind would leave the next one, too.
 func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
 	holds, slots := make([]reconcile.Hold, len(moves)), m.countSlots(s, moves)
+	result := Result{Holds: map[string][]reconcile.Hold{}, Avoid: map[types.UID][]string{}}
+	if halt {
+		m.haltedUntil = s.Now.Add(haltCarry)
+	}
 	var idle []int
 	awaitingPod := map[string]int{}
 	for i, move := range moves {
+		if source := m.history(move.VMI.UID).source; source != "" && source != move.source() {
+			delete(m.histories, move.VMI.UID)
+		}
 		h, active := m.history(move.VMI.UID), s.ActiveMigration(move.VMI)
+		h.source = move.source()
 		m.review(ctx, s, move, h, active)
 		if active == nil {
 			idle = append(idle, i)
@@ -135,10 +153,11 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		var ready bool
 		switch holds[i], ready = m.readiness(s, move, h); {
 		case !ready:
-		case halt:
+		case s.Now.Before(m.haltedUntil):
 			holds[i] = reconcile.On(move.ref(), reconcile.Queued, report.ReasonQueued, "no migration starts while a guest may be running twice")
 		case !slots.free(move.source()):
 			holds[i] = reconcile.On(move.ref(), reconcile.Queued, report.ReasonQueued, "waiting for a free migration slot")
+			result.Starved = slots.elsewhere > 0
 		case awaitingPod[move.VMI.Namespace] >= move.QuotaSlots:
 			holds[i] = reconcile.On(move.ref(), reconcile.Waiting, report.ReasonQuota, "waiting for quota for its target pod").Quiet().
 				Remedied(remedy.Kubectl("describe", "resourcequota", "-n", move.VMI.Namespace))
@@ -149,12 +168,13 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 			awaitingPod[move.VMI.Namespace]++
 		}
 	}
-	result := Result{Holds: map[string][]reconcile.Hold{}, Avoid: map[types.UID][]string{}}
 	for i, move := range moves {
-		result.Holds[move.Node] = append(result.Holds[move.Node], holds[i])
+		result.Holds[move.Node], result.Starved = append(result.Holds[move.Node], holds[i]), result.Starved && holds[i].Migration == nil
 	}
 	for vmi, h := range m.histories {
-		result.Avoid[vmi] = h.avoid
+		if len(h.avoid) > 0 {
+			result.Avoid[vmi] = h.avoid
+		}
 	}
 	return result
 }

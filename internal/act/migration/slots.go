@@ -3,6 +3,7 @@ package migration
 import (
 	"cmp"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -12,6 +13,8 @@ import (
 type slots struct {
 	perNode, left int
 	taken         map[string]int
+	// elsewhere counts those that the moves of other Steps hold.
+	elsewhere int
 }
 
 func (s *slots) free(node string) bool { return s.left > 0 && s.taken[node] < s.perNode }
@@ -25,29 +28,37 @@ func (s *slots) take(node string) {
 func (m *Migrator) countSlots(s *cluster.Snapshot, moves []Move) *slots {
 	_, perCluster := s.MigrationLimits()
 	count := &slots{perNode: s.OutboundSlots(), left: cmp.Or(m.options.Parallel, max(perCluster, 1)), taken: map[string]int{}}
-	nodes := sets.New[string]()
+	nodes, vmis := sets.New[string](), sets.New[types.UID]()
 	for _, move := range moves {
 		nodes.Insert(move.source())
+		vmis.Insert(move.VMI.UID)
 	}
-	if len(nodes) > 0 {
-		count.perNode = max(count.perNode, (m.options.Parallel+len(nodes)-1)/len(nodes))
+	if sources := max(len(nodes), m.Sources); sources > 0 {
+		count.perNode = max(count.perNode, (m.options.Parallel+sources-1)/sources)
 	}
-	// A migration whose VM has left holds its slot until KubeVirt ends it. Before 1.9, one that finds
-	// none free is not looked at again for 5 s. From 1.9 it is woken, so queueing it gains time.
-	if s.KubeVirtRelease().Since(1, 9, 0) {
-		return count
-	}
-	for _, h := range m.histories {
-		if h.current == nil {
-			continue
-		}
-		last := h.current.migration
-		migration, vmi := s.Migrations.Get(last.Namespace, last.Name), s.VMIs.Get(last.Namespace, last.Spec.VMIName)
-		if migration != nil && vmi != nil && !migration.IsFinal() && stateOf(vmi, migration).TargetNode == vmi.Status.NodeName {
+	for uid, h := range m.histories {
+		if h.current != nil && !vmis.Has(uid) && h.current.holdsSlot(s) {
 			count.take(h.current.source)
+			count.elsewhere++
 		}
 	}
 	return count
+}
+
+// holdsSlot is for an attempt that the Step in hand does not follow.
+func (a *attempt) holdsSlot(s *cluster.Snapshot) bool {
+	migration, vmi := s.Migrations.Get(a.migration.Namespace, a.migration.Name), s.VMIs.Get(a.migration.Namespace, a.migration.Spec.VMIName)
+	switch {
+	case migration == nil:
+		return a.seen.Equal(s.Now)
+	case vmi == nil || vmi.IsFinal() || migration.IsFinal():
+		return false
+	case stateOf(vmi, migration).TargetNode == vmi.Status.NodeName:
+		// One whose VM has left holds its slot until KubeVirt ends it. Before 1.9, one that finds none
+		// free is not looked at again for 5 s. From 1.9 it is woken, so queueing it gains time.
+		return !s.KubeVirtRelease().Since(1, 9, 0)
+	}
+	return takesSlot(s, vmi, migration)
 }
 
 // takesSlot leaves out the migrations that may lie idle for long, or the others would starve.

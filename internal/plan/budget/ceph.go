@@ -135,10 +135,11 @@ func (x *Index) downOSDs(drain *Drain, ours *corev1.Pod) []string {
 	}
 	// A zone that holds the whole cluster is no failure domain.
 	everywhere := x.commonTopology(hosts...)
-	for _, pod := range cluster.Filter(osds, x.missed) {
+	for _, pod := range osds {
 		switch host := x.hostOf(pod); {
+		case !x.missed(pod) && !slices.Contains(drain.Beside, host):
 		case host == drain.Node, slices.Contains(drain.Out, host), slices.Contains(drain.Rolled, host):
-		case !drain.Since.IsZero() && movedByDrain(pod, drain.Since):
+		case !drain.Since.IsZero() && movedByDrain(pod, drain.Since) && !slices.Contains(drain.Beside, host):
 		case key != "" && pod.Labels[key] == ours.Labels[key], key == "" && !everywhere.IsSuperset(x.commonTopology(drain.Node, host)):
 		default:
 			names = append(names, pod.Name)

@@ -34,6 +34,8 @@ type Drain struct {
 	Departures []Departure
 	// Out are all the nodes that the run takes out together, this one included.
 	Out []string
+	// Beside are the nodes that a roll took before this one, and still has out.
+	Beside []string
 	// Rolled are the nodes that a roll will have brought back first.
 	Rolled []string
 	// Lost has the turn of each pod that leaves another of them, and is not replaced.

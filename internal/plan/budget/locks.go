@@ -209,7 +209,7 @@ func (c *evaluation) waitsForItself(l *safetyLock) bool {
 // lostWithOtherNodes names the pods that the drain's other nodes take from a lock
 // before ours can go. Rook lets a whole failure domain go together.
 func (c *evaluation) lostWithOtherNodes() []string {
-	if isOSD(c.leaving[0].Pod) && c.mayBeOneDomain(c.pdb.Namespace, c.drain.Out...) {
+	if isOSD(c.leaving[0].Pod) && c.mayBeOneDomain(c.pdb.Namespace, slices.Concat(c.drain.Out, c.drain.Beside)...) {
 		return nil
 	}
 	return namesOf(cluster.Filter(c.pods, func(pod *corev1.Pod) bool {

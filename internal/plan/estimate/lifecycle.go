@@ -23,9 +23,6 @@ const (
 // Overhead is the reading of the cluster, the cordon and the last check.
 func Overhead() Range { return Range{0.5, 0.2, 5} }
 
-// Reboot is a roll's time for its command, the node's reboot and the waits after it.
-func Reboot() Range { return About((10 * time.Minute).Seconds()) }
-
 func tookToStart(created, started time.Time, assumed float64) Range {
 	if took := started.Sub(created); !created.IsZero() && took >= 0 && took <= longestStart {
 		const unseen = 0.5

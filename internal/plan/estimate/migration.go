@@ -135,7 +135,7 @@ func (m *Model) Migration(vmi *cluster.VMI) (left Range, begun bool) {
 	}
 	if active := m.snapshot.ActiveMigration(vmi); active != nil {
 		if target := m.snapshot.TargetPod(vmi, active); target != nil {
-			return whole.after(max(m.snapshot.Now.Sub(target.CreationTimestamp.Time).Seconds(), 0)), true
+			return whole.After(max(m.snapshot.Now.Sub(target.CreationTimestamp.Time).Seconds(), 0)), true
 		}
 	}
 	return whole, false

@@ -31,11 +31,20 @@ func (r Range) Beside(other Range) Range {
 // Times is the time of one thing, repeated.
 func (r Range) Times(n float64) Range { return Range{r[likely] * n, r[best] * n, r[worst] * n} }
 
-// after returns what is left of work that has been going on for a while. What is overdue is taken to be nearly done.
-func (r Range) after(elapsed float64) Range {
+// Minus is what is left of a time, or nothing, once some has passed.
+func (r Range) Minus(passed Range) Range { return r.Plus(passed.Times(-1)).Beside(Range{}) }
+
+// Exactly returns the range of a time that is known.
+func Exactly(seconds float64) Range { return Range{seconds, seconds, seconds} }
+
+// After returns what is left of work that has been going on for a while. What is overdue is taken to be nearly done.
+func (r Range) After(elapsed float64) Range {
 	const least = 0.05
-	return r.Plus(Range{-elapsed, -elapsed, -elapsed}).Beside(r.Times(least))
+	return r.Minus(Exactly(elapsed)).Beside(r.Times(least))
 }
+
+// Capped returns a time that is nowhere longer than another.
+func (r Range) Capped(limit Range) Range { return r.Minus(r.Minus(limit)) }
 
 // Seconds returns the likely time, as it is reported.
 func (r Range) Seconds() float64 { return Round(r[likely]) }

@@ -21,12 +21,11 @@ type job struct {
 	tiers       []tier // by node; nil if the request has no wishes
 }
 
-// tier orders the nodes that fit by how welcome they are. Lower is better.
-type tier int8
+// tier orders the nodes that fit by how welcome they are. Lower is better, and preferred nodes are below zero.
+type tier int32
 
 const (
-	tierPreferred tier = iota - 1
-	tierOrdinary
+	tierOrdinary tier = iota
 	tierAvoided
 )
 
@@ -48,8 +47,10 @@ func (f *Forecast) newJob(r Request) *job {
 
 	if len(r.Prefer)+len(r.Avoid) > 0 {
 		j.tiers = make([]tier, len(m.nodes))
-		for _, n := range m.nodesNamed(r.Prefer) {
-			j.tiers[n] = tierPreferred
+		for i, group := range r.Prefer {
+			for _, n := range m.nodesNamed(group) {
+				j.tiers[n] = tier(i - len(r.Prefer))
+			}
 		}
 		for _, n := range m.nodesNamed(r.Avoid) {
 			j.tiers[n] = tierAvoided

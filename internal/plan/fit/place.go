@@ -33,8 +33,8 @@ type Request struct {
 	Leaves *corev1.Pod
 	// Only selects the nodes that may be used.
 	Only labels.Selector
-	// Prefer names nodes to use if at all possible.
-	Prefer []string
+	// Prefer has groups of nodes to use if at all possible, the most welcome first.
+	Prefer [][]string
 	// Avoid names nodes to use only as a last resort. It outranks Prefer.
 	Avoid []string
 	// Rank decides who is left out if not all fit: never one request for the sake of any number of a lower rank.
@@ -108,7 +108,7 @@ func (f *Forecast) commit(j *job, n int) {
 func (f *Forecast) Try(r Request) Placement {
 	j := f.newJob(r)
 	constraints := f.constraints(j, nil, outlook{})
-	best, worst, strays := candidate{node: noNode}, tierPreferred, false
+	best, worst, strays := candidate{node: noNode}, tier(-len(r.Prefer)), false
 	for n := range f.states {
 		if !f.schedulable(j, n, outlook{}) || f.free.row(n).lacks(j.needs) || violated(constraints, n) != nil {
 			continue

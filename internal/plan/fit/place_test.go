@@ -95,12 +95,12 @@ func TestPlace(t *testing.T) {
 		"only": {
 			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
 		},
-		"prefer":            {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = []string{"n3"} }, []string{"n3 steered"}},
-		"prefer in vain":    {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = []string{"n1"} }, []string{"n2"}},
+		"prefer":            {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n3"}} }, []string{"n3 steered"}},
+		"prefer in vain":    {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n1"}} }, []string{"n2"}},
 		"avoid":             {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n3 steered"}},
 		"avoid, but no use": {sized(2), spare(1, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n2"}},
 		"prefer needs packing": {
-			sized(15, 15, 10, 10, 10), spare(3, "32Gi"), func(r *fit.Request) { r.Prefer = []string{"n3", "n4"} },
+			sized(15, 15, 10, 10, 10), spare(3, "32Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n3", "n4"}} },
 			[]string{"n3 steered", "n3 steered", "n4 steered", "n4 steered", "n4 steered"},
 		},
 		"tolerates a cordon": {

@@ -40,6 +40,8 @@ type mirror struct {
 	store
 	// served is false for a kind that was not needed, and for KubeVirt's in a cluster without it.
 	served bool
+	// followed is set once a watch keeps it current.
+	followed bool
 }
 
 // Read lists the cluster once. A chunkSize below zero turns paging off.
@@ -63,6 +65,17 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 		return nil, err
 	}
 	return c, c.readIfNeeded(ctx)
+}
+
+// ReadUnwatched lists anew the kinds that no watch keeps current, for a run that lasts for hours.
+func (c *Cluster) ReadUnwatched(ctx context.Context) error {
+	snapshot := c.Snapshot()
+	return c.forEach(func(m *mirror) error {
+		if needed := m.need(); m.followed || needed != nil && !needed(snapshot) {
+			return nil
+		}
+		return c.relist(ctx, m)
+	})
 }
 
 // forEach visits the kinds side by side. It returns the error of the first in

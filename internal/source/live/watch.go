@@ -33,6 +33,7 @@ func (c *Cluster) Watch(ctx context.Context) (stop func(), err error) {
 			return nil
 		}
 		opened := make(chan error, 1)
+		m.followed = true
 		group.Go(func() { c.follow(watching, m, opened) })
 		select {
 		case <-ctx.Done():

@@ -1,0 +1,319 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// staleAfter is how old the kinds that are not watched may be when a node is taken.
+const staleAfter = 5 * time.Minute
+
+// roll starts a turn for each node that its schedule takes. The turns' steps, and then its own, share one loop.
+type roll struct {
+	*nodeTask
+	session  *session
+	choice   RollOptions
+	names    []string
+	planned  *report.Report
+	migrator *migration.Migrator
+	lease    *kube.Lock
+	taints   *pendingTaints
+	outlook  *outlook
+	running  sync.WaitGroup
+	// read is when the kinds that are not watched were last listed.
+	read time.Time
+
+	mu       sync.Mutex // guards all below
+	schedule *plan.Roll
+	// turns are in the order in which they began, without those that came to nothing.
+	turns []*nodeRoll
+	begun int
+	// refused are from the last choice, and chooseAt is when the next is due.
+	refused  []plan.Refusal
+	chooseAt time.Time
+	// putBack has the nodes whose turn has come to nothing once.
+	putBack  []string
+	failures []error
+	// underway is set once a node has passed its precheck, and stopped once no further command may begin.
+	underway, stopped bool
+}
+
+func (s *session) newRoll(names []string, choice RollOptions, planned rollPlan) *roll {
+	r := &roll{
+		nodeTask: s.newTask(""), session: s, choice: choice, names: names, planned: planned.Report, schedule: planned.schedule,
+		migrator: migration.NewMigrator(s.client, s.options, s.log), taints: s.newPendingTaints(), outlook: newOutlook(planned.Estimate), read: s.origin,
+	}
+	r.Task = reconcile.Task{Rank: math.MaxInt} // The timeout is for each node.
+	return r
+}
+
+func (r *roll) run(ctx context.Context) (*report.Report, error) {
+	todo := collectNames(cluster.Filter(r.planned.Nodes, func(n report.Node) bool { return n.Result == report.Drainable }))
+	if len(todo) == 0 {
+		r.dropStaleTaints(ctx, nil)
+		result := r.report()
+		return result, incomplete(r.outcome(ctx, result))
+	}
+	r.dropStaleTaints(ctx, r.names)
+	err := r.session.prepare(ctx, func(ctx context.Context) (err error) {
+		r.lease, err = r.session.live.AnnounceRoll(ctx, r.user, r.names)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer r.lease.Release(ctx)
+	if _, err := r.session.refuseOtherRolls(ctx, r.names, r.lease); err != nil {
+		return nil, err
+	}
+	r.log.Planned(report.EventRollPlanned, r.planned, "rolling "+text.Count(len(todo), "node")+": "+text.Some(todo))
+	r.mu.Lock()
+	for _, o := range r.schedule.Out() {
+		r.start(ctx, o.Node)
+	}
+	r.mu.Unlock()
+	if err := r.loop(ctx, reconcile.NoLimit, r.step, r.nodeTask); err != nil && !reconcile.GaveUp(err) {
+		r.mu.Lock()
+		r.stop(nil)
+		r.mu.Unlock()
+	}
+	leftTainted := r.taints.remove(ctx, r.names)
+	r.running.Wait()
+	r.outlook.stop()
+	result := r.report()
+	for _, left := range leftTainted {
+		n := &result.Nodes[max(slices.Index(collectNames(result.Nodes), left.Name), 0)]
+		n.Unrestored = append(n.Unrestored, left)
+	}
+	return result, incomplete(r.outcome(ctx, result))
+}
+
+func (r *roll) dropStaleTaints(ctx context.Context, except []string) {
+	var tidied report.Node
+	r.session.dropStaleTaints(ctx, except, &tidied)
+	for _, f := range tidied.Undone {
+		r.log.For(f.Name).Did(f.Object, "%s", f.Message)
+	}
+	for _, f := range tidied.Unrestored {
+		r.planned.Warnings = append(r.planned.Warnings, f.String())
+	}
+}
+
+func collectNames(nodes []report.Node) (names []string) {
+	for _, n := range nodes {
+		names = append(names, n.Name)
+	}
+	return names
+}
+
+// step takes the nodes that may go, and holds the roll for as long as any is out.
+func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
+	locked := r.lease.Check()
+	if locked == nil {
+		r.taints.apply(ctx, s, r.names, r.wantsTaint)
+	}
+	if r.choiceDue() && time.Since(r.read) > staleAfter {
+		if err := r.session.live.ReadUnwatched(ctx); err != nil {
+			klog.FromContext(ctx).V(1).Info("Could not list the kinds that are not watched", "err", err)
+		}
+		r.read, s = time.Now(), r.client.Snapshot()
+	}
+	due := r.choiceDue()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch r.schedule.Advance(r.elapsed()); {
+	case locked != nil && !errors.Is(locked, kube.ErrLockStale) && !r.stopped:
+		r.stop(fmt.Errorf("the roll's own lock: %w", locked))
+	case locked == nil && due && !r.stopped:
+		r.choose(ctx, s)
+	}
+	r.Holds = r.holds(locked)
+	r.showProgress(ctx, s)
+	return nil
+}
+
+func (r *roll) choiceDue() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !time.Now().Before(r.chooseAt) && len(r.schedule.Pending()) > 0 && len(r.schedule.Out()) < r.schedule.Width
+}
+
+// wantsTaint says whether a node should have the pending taint. That of one which is being drained is the drain's business.
+func (r *roll) wantsTaint(node string) (wanted, decided bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	draining := slices.ContainsFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == node && !o.Drained })
+	return r.underway && !r.stopped && len(r.names) > 1 && slices.Contains(r.schedule.Pending(), node), !draining
+}
+
+func (r *roll) choose(ctx context.Context, s *cluster.Snapshot) {
+	began := time.Now()
+	choice := r.schedule.Take(s)
+	// A choice that keeps coming to nothing must not take a whole core.
+	const restFactor, leastRest = 10, 250 * time.Millisecond
+	r.refused, r.chooseAt = choice.Refused, time.Now().Add(max(restFactor*time.Since(began), leastRest))
+	for _, n := range choice.Taken {
+		r.start(ctx, n.Name)
+	}
+}
+
+// holds says why the roll goes on, and why it is no wider.
+func (r *roll) holds(locked error) (holds []reconcile.Hold) {
+	out := r.schedule.Out()
+	for _, o := range out {
+		holds = append(holds, reconcile.On(reconcile.NodeRef(o.Node), reconcile.Queued, report.ReasonQueued, "it is out"))
+	}
+	switch {
+	case r.stopped || len(r.schedule.Pending()) == 0 || len(out) >= r.schedule.Width:
+	case locked != nil:
+		holds = append(holds, reconcile.On(reconcile.NodeRef(r.schedule.Pending()[0]), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", locked))
+	case len(r.refused) == 0 && len(out) == 0:
+		holds = append(holds, notBegun(reconcile.NodeRef(r.schedule.Pending()[0])))
+	case len(out) == 0:
+		// The loop gives up on that only once it has stood for a moment, and so on a choice that has been made again.
+		holds = append(holds, reconcile.Explained(r.refused[0].Object, reconcile.Failed, r.refused[0].Why).Quiet())
+	case len(r.refused) > 0:
+		hold := reconcile.Explained(r.refused[0].Object, reconcile.Waiting, r.refused[0].Why)
+		hold.Routine = hold.Reason == report.ReasonArriving || r.refused[0].Late()
+		holds = append(holds, hold)
+	}
+	return holds
+}
+
+func (r *roll) showProgress(ctx context.Context, s *cluster.Snapshot) {
+	progress := &report.RollProgress{Failed: r.schedule.Failed(), End: r.outlook.end(ctx, s, r.schedule)}
+	r.migrator.Sources = 0
+	for _, o := range r.schedule.Out() {
+		if progress.Out = append(progress.Out, o.Node); !o.Drained {
+			r.migrator.Sources++
+		}
+	}
+	r.progress, r.log = report.Progress{Stage: "Rolling", Roll: progress}, r.log.Counting(r.count())
+	if r.stopped {
+		r.progress.Stage = "Stopping"
+	}
+}
+
+func (r *roll) count() report.Count {
+	return report.Count{Done: len(r.schedule.Finished()), Total: len(r.names)}
+}
+
+// start begins the turn of a node that the schedule has out.
+func (r *roll) start(ctx context.Context, name string) {
+	r.begun++
+	number := len(r.schedule.Finished()) + len(r.schedule.Failed()) + 1 + slices.IndexFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == name })
+	n := r.newTurn(name, number)
+	// Until its command begins, a turn can be called off.
+	beforeCommand, callOff := context.WithCancelCause(ctx)
+	n.callOff, r.turns = callOff, append(r.turns, n)
+	r.running.Go(func() {
+		defer callOff(nil)
+		r.end(ctx, n, n.run(ctx, beforeCommand))
+		r.steps.Wake()
+	})
+}
+
+// end takes the outcome of a turn.
+func (r *roll) end(ctx context.Context, n *nodeRoll, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.chooseAt, r.refused = time.Time{}, nil
+	r.outlook.expire()
+	again := errors.Is(err, errNotNow) || errors.Is(err, errNowBlocked) && !slices.Contains(r.putBack, n.name)
+	switch {
+	case err == nil:
+		r.schedule.Finish(n.name, n.rebootTime)
+		n.result.Result = report.Restored
+		n.log.Say(report.EventDone, n.ref(), "finished")
+		return
+	case again, errors.Is(err, errCalledOff) && !n.touched:
+		if errors.Is(err, errNowBlocked) {
+			r.putBack = append(r.putBack, n.name)
+		}
+		r.schedule.PutBack(n.name)
+		r.turns = slices.DeleteFunc(r.turns, func(other *nodeRoll) bool { return other == n })
+		return
+	case errors.Is(err, errCalledOff), !n.touched && n.fatal(err):
+		r.schedule.PutBack(n.name)
+	default:
+		r.schedule.Fail(n.name)
+	}
+	if n.result.Result = report.Incomplete; errors.Is(err, errCalledOff) {
+		return
+	}
+	if r.failures = append(r.failures, fmt.Errorf("node %s: %w", n.name, err)); len(r.failures) > r.choice.MaxFailures || n.fatal(err) || ctx.Err() != nil {
+		r.stop(nil)
+	}
+	if ctx.Err() == nil && (!r.stopped || len(r.schedule.Out()) > 0) {
+		n.log.Say(report.EventWarning, n.ref(), "failed: %v", err)
+	}
+}
+
+// stop lets no further command begin. The cause may be nil. The nodes whose command has begun are seen through.
+func (r *roll) stop(cause error) {
+	if r.stopped = true; cause != nil {
+		r.failures = append(r.failures, cause)
+	}
+	for _, n := range r.turns {
+		n.callOff(errCalledOff)
+	}
+}
+
+// report has the nodes in the order in which they were taken, and then the rest as they were planned.
+func (r *roll) report() *report.Report {
+	result := plan.NewReport(report.Restored)
+	result.Warnings, result.Estimate, result.Schedule = r.planned.Warnings, r.planned.Estimate, r.planned.Schedule
+	result.Memory = plan.MemoryAfter(r.planned.Memory, r.client.Snapshot())
+	for _, n := range r.turns {
+		result.Nodes, result.Warnings = append(result.Nodes, n.result), appendNew(result.Warnings, n.warnings...)
+	}
+	late := len(r.schedule.Out()) == 0 && slices.ContainsFunc(r.refused, plan.Refusal.Late)
+	for _, n := range r.planned.Nodes {
+		if slices.Contains(collectNames(result.Nodes), n.Name) {
+			continue
+		}
+		n.Timeline = nil
+		if i := slices.IndexFunc(r.refused, func(refusal plan.Refusal) bool { return refusal.Name == n.Name }); i >= 0 && !r.stopped {
+			n = r.refused[i].Report()
+		} else if late && !r.stopped {
+			n = plan.Behind(n.Name).Report()
+		}
+		result.Nodes = append(result.Nodes, n)
+	}
+	return result
+}
+
+// outcome says why not every node is finished, if so.
+func (r *roll) outcome(ctx context.Context, result *report.Report) (err error) {
+	causes := slices.Clone(r.failures)
+	if words := leftOut(result.Nodes); words != "" && !r.stopped {
+		causes = append(causes, errors.New(words))
+	}
+	for _, cause := range causes {
+		if err == nil {
+			err = cause
+		} else {
+			err = fmt.Errorf("%w; %w", err, cause)
+		}
+	}
+	if len(r.schedule.Finished()) < len(r.names) {
+		return cmp.Or(err, context.Cause(ctx), errors.New("not every node was taken"))
+	}
+	return err
+}

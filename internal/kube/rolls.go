@@ -1,0 +1,79 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// nodesAnnotation, on the Lease of a roll, has all the roll's nodes, with commas between them.
+const nodesAnnotation = "vmdrain.io/nodes"
+
+// OtherRoll is the Lease of a roll that has not ended, or that was killed.
+type OtherRoll struct {
+	Holder string
+	Nodes  []string
+	Live   bool
+	lease  *coordinationv1.Lease
+}
+
+// OtherRolls finds the rolls that have any of some nodes, by reads alone. It calls onWait
+// before it waits to see whether one is alive. own is the caller's own lock, or nil.
+func (c *Client) OtherRolls(ctx context.Context, nodes []string, own *Lock, onWait func(OtherRoll)) ([]OtherRoll, error) {
+	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	list, err := Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
+		return leases.List(ctx, metav1.ListOptions{LabelSelector: cluster.LockLabel + "=" + string(cluster.LockRoll)})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("looking for other rolls: %w", err)
+	}
+	var rolls []OtherRoll
+	for _, lease := range list.Items {
+		roll := OtherRoll{Holder: holderOf(&lease), Nodes: strings.Split(lease.Annotations[nodesAnnotation], ","), lease: &lease}
+		if (own == nil || lease.Name != own.subject.name) && slices.ContainsFunc(roll.Nodes, func(node string) bool { return slices.Contains(nodes, node) }) {
+			rolls = append(rolls, roll)
+		}
+	}
+	var probes errgroup.Group
+	for i, roll := range rolls {
+		onWait(roll)
+		probes.Go(func() error {
+			err := (&Lock{leases: leases, subject: subject{name: roll.lease.Name}, now: c.Now}).awaitSilence(ctx, roll.lease)
+			if _, rolls[i].Live = errors.AsType[*LockHeldError](err); rolls[i].Live {
+				return nil
+			}
+			return err
+		})
+	}
+	return rolls, probes.Wait()
+}
+
+// ForgetRolls deletes the Leases of those rolls that are not live, unless they have been renewed after all.
+// One that is left only costs the next roll a wait.
+func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
+	for _, roll := range rolls {
+		if !roll.Live {
+			_ = Do(ctx, func(ctx context.Context) error {
+				return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
+			})
+		}
+	}
+}
+
+// AnnounceRoll makes a roll known to others. Of two that do so and then call OtherRolls, at least one sees the other.
+func (c *Client) AnnounceRoll(ctx context.Context, user string, nodes []string) (*Lock, error) {
+	return c.lock(ctx, subject{
+		name: "vmdrain.roll-" + rand.String(8), noun: "the roll", purpose: cluster.LockRoll,
+		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ",")},
+	}, newHolder(user), func(string) {})
+}

@@ -1,0 +1,185 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// RollHints tell the plan of one node about the rest of its roll.
+type RollHints struct {
+	// Earlier and Later are the other nodes that are out, by whether they were taken before this one.
+	Earlier, Later []Outage
+	// Failed are out, and are not expected back.
+	Failed []string
+	// Rolled are the nodes that will be back by then, whatever their pods look like now.
+	Rolled []string
+	// Prefer has groups of nodes for VMs and pods to go to, the most welcome first.
+	Prefer [][]string
+	// Down are the VMs that the other nodes' drains shut down, as "namespace/name".
+	Down sets.Set[string]
+	// LaterRestarts are the VMs that are still to be restarted on the other nodes.
+	LaterRestarts []report.VM
+}
+
+// Outage is a node that a roll has taken, and that has yet to settle.
+type Outage struct {
+	Node string
+	// Drained is set once only the command, the reboot and the settling are left.
+	Drained bool
+	// Blocked is set while its drain can go no further.
+	Blocked bool
+
+	// since is the roll's clock when the node was last planned, or drained.
+	since estimate.Range
+	// age and left are the time from then until now, and from now until it is back.
+	age, left estimate.Range
+	work
+}
+
+// work is what a node's plan asks of the rest of the cluster. It is small, and never changed.
+type work struct {
+	arrivals []arrival
+	// spared are the node's pods that carry on elsewhere.
+	spared   sets.Set[types.UID]
+	restarts []report.VM
+	// goingDown has "namespace/name" for each VM that is, or is to be, shut down.
+	goingDown []string
+	timing    timing
+	awaits    bool
+}
+
+// arrival is a pod that is to take another's place on a target node.
+type arrival struct {
+	leaves, successor *corev1.Pod
+	target            string
+	// vm is empty for an ordinary pod.
+	vm string
+}
+
+func workOf(n *Node) work {
+	w := work{spared: sets.New[types.UID](), goingDown: n.goingDown().UnsortedList(), timing: n.timing, awaits: n.Awaits != ""}
+	for _, vm := range n.VMs {
+		if vm.ShutsDown() && vm.Action == report.VMRestart {
+			w.restarts = append(w.restarts, vm.VM)
+		}
+		if vm.Launcher == nil || vm.Action == report.VMStop {
+			continue
+		}
+		if w.spared.Insert(vm.Launcher.UID); vm.Target != "" && vm.Successor.Pod != nil {
+			w.arrivals = append(w.arrivals, arrival{leaves: vm.Launcher, successor: vm.Successor.Pod, target: vm.Target, vm: vm.Name})
+		}
+	}
+	for _, pod := range n.Pods {
+		if pod.Replaced {
+			w.spared.Insert(pod.Object.UID)
+		}
+		if pod.Successor.Node != "" {
+			w.arrivals = append(w.arrivals, arrival{leaves: pod.Object, successor: pod.replacement, target: pod.Successor.Node})
+		}
+	}
+	return w
+}
+
+func nodesOf(outages []Outage) []string {
+	names := make([]string, len(outages))
+	for i, o := range outages {
+		names[i] = o.Node
+	}
+	return names
+}
+
+func (o Outage) movesLeft() (moves []estimate.Move) {
+	for _, move := range o.timing.moves {
+		if left := move.end.Minus(o.age); left.Seconds() > 0 {
+			move.Takes = move.Takes.Capped(left)
+			moves = append(moves, move.Move)
+		}
+	}
+	return moves
+}
+
+// sending names a VM that has yet to go from this node to another, or returns "".
+func (o Outage) sending(target string) string {
+	i := slices.IndexFunc(o.arrivals, func(a arrival) bool { return a.vm != "" && a.target == target })
+	if i < 0 || o.timing.vmsGone.Minus(o.age).Seconds() == 0 {
+		return ""
+	}
+	return o.arrivals[i].leaves.Namespace + "/" + o.arrivals[i].vm
+}
+
+// reserveForOutages takes from the forecast the room that the roll's other drains count on, and have yet to use.
+func (d *drain) reserveForOutages() {
+	for _, o := range slices.Concat(d.hints.Earlier, d.hints.Later) {
+		for _, a := range o.arrivals {
+			pod := d.snapshot.Pods.Get(a.leaves.Namespace, a.leaves.Name)
+			if pod != nil && pod.UID == a.leaves.UID && pod.Spec.NodeName == o.Node && !d.hasSuccessor(pod) {
+				d.forecast.Remove(pod)
+				d.forecast.Assume(a.successor, a.target)
+			}
+		}
+	}
+}
+
+// hasSuccessor reports whether the forecast already counts what takes a pod's place.
+func (d *drain) hasSuccessor(pod *corev1.Pod) bool {
+	vmi := d.snapshot.VMIOf(pod)
+	if vmi == nil || cluster.Terminating(pod) {
+		return cluster.Terminating(pod)
+	}
+	if migration := d.snapshot.ActiveMigration(vmi); migration != nil {
+		if target := d.snapshot.TargetPod(vmi, migration); target != nil && target.Spec.NodeName != "" {
+			return true
+		}
+	}
+	return vmi.Status.NodeName != pod.Spec.NodeName || slices.Contains(d.restarting, d.snapshot.VMOf(vmi))
+}
+
+// lostEarlier returns the pods that go down with the nodes that were taken earlier. Their turn is before any of ours.
+func (d *drain) lostEarlier() map[types.UID]int {
+	lost := map[types.UID]int{}
+	for _, o := range d.hints.Earlier {
+		for _, pod := range d.snapshot.PodsOn(o.Node) {
+			if !o.spared.Has(pod.UID) {
+				lost[pod.UID] = -1
+			}
+		}
+	}
+	return lost
+}
+
+// awaitStorage turns into a wait what keeps replicated data from losing this node beside the earlier ones.
+func (d *drain) awaitStorage(n *Node) {
+	earlier := nodesOf(d.hints.Earlier)
+	if len(earlier) == 0 {
+		return
+	}
+	n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool {
+		if f.Reason == report.ReasonSafetyLock {
+			n.Awaits = "Ceph cannot spare its OSDs too"
+		}
+		return f.Reason == report.ReasonSafetyLock
+	})
+	for _, v := range n.Budgets {
+		locked := v.Action == report.BudgetBlocked && v.Reason == report.ReasonSafetyLock
+		if locked {
+			v.Action, v.Why = report.BudgetWait, report.Why{Reason: v.Reason, Message: "a safety lock that cannot spare this node while the roll has " + text.Some(earlier) + " out"}
+		}
+		// To name a budget is to consent to the loss of one node's pods, not of several nodes'.
+		if locked || v.Reason == report.ReasonNamed {
+			n.Awaits = cmp.Or(n.Awaits, "budget "+v.Ref().String()+" cannot spare it too")
+		}
+	}
+	hasSatellite := func(node string) bool { return slices.ContainsFunc(d.snapshot.PodsOn(node), isSatellite) }
+	if hasSatellite(n.Name) && slices.ContainsFunc(earlier, hasSatellite) {
+		n.Awaits = cmp.Or(n.Awaits, "a LINSTOR volume could lose its quorum")
+	}
+}

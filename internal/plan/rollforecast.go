@@ -1,0 +1,156 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// forecast runs a roll in which everything goes to plan.
+type forecast struct {
+	*Roll
+	*builder
+	snapshot *cluster.Snapshot
+	start    estimate.Range
+	// ends say when each node that is out will be back.
+	ends     map[string]estimate.Range
+	schedule report.Schedule
+	refused  []Refusal
+	drains   []drainTime
+	visit    func(*Node)
+}
+
+// Forecast returns the schedule of the rest of the roll, with its times from now. The result is
+// Incomplete if nodes are left out. It shows visit each plan, since those are too large to keep.
+func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*Node)) (*report.Report, error) {
+	f := &forecast{Roll: r.Clone(), builder: newBuilder(s), snapshot: s, start: r.now, ends: map[string]estimate.Range{}, visit: visit}
+	for f.resume(); len(f.pending)+len(f.out) > 0; {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		f.choose()
+		f.advance()
+	}
+	f.addLeftOut()
+	f.schedule.MaxUnavailable, f.schedule.Widest = r.Width, r.widest(s, f.drains)
+	f.Schedule, f.Memory = &f.schedule, memoryOf(s, fit.NewModel(s).Forecast(fit.Scenario{}), fit.NewModel(f.snapshot).Forecast(fit.Scenario{}))
+	return f.Report, nil
+}
+
+// resume schedules the nodes that are out already.
+func (f *forecast) resume() {
+	var nodes []*Node
+	for _, o := range f.Out() {
+		n := &Node{Name: o.Node}
+		if !o.Drained && f.snapshot.Node(o.Node) != nil {
+			n = New(f.snapshot, f.options, Hints{RollHints: f.Hints(o.Node), Begun: true}).Drain(o.Node)[0]
+			f.Update(n)
+		}
+		nodes = append(nodes, n)
+	}
+	f.begin(nodes)
+}
+
+func (f *forecast) choose() {
+	choice := f.Take(f.snapshot)
+	f.begin(choice.Taken)
+	for _, n := range choice.Taken {
+		if n.Awaits != "" {
+			// That is what holds it up in the end, whatever did before.
+			f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Name == n.Name }),
+				refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s", text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
+		}
+	}
+	for _, refusal := range choice.Refused {
+		switch known := slices.ContainsFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Object == refusal.Object }); {
+		case len(f.out) == 0:
+			f.drop(refusal.Name)
+			f.refused = append(f.refused, refusal)
+		case refusal.Plan == nil && !refusal.Late() && !known && len(f.out) < f.Width:
+			f.schedule.Narrowed = append(f.schedule.Narrowed, refusal.Finding)
+		}
+	}
+	if len(f.out) == 0 && slices.ContainsFunc(choice.Refused, Refusal.Late) {
+		for _, name := range f.Pending() {
+			f.drop(name)
+			f.refused = append(f.refused, Behind(name))
+		}
+	}
+}
+
+// begin adds nodes that have just been taken to the report, and their moves to the cluster.
+func (f *forecast) begin(nodes []*Node) {
+	for _, n := range nodes {
+		f.visit(n)
+		o := f.aged(f.out[f.position(n.Name)])
+		reboot, basis := f.reboot()
+		if f.drains = append(f.drains, drainTimeOf(n.timing)); o.Drained {
+			reboot = o.left
+		}
+		if t := &n.timing; reboot.Seconds() > 0 {
+			t.add(report.StageMaintain, t.end, t.end.Plus(reboot), basis)
+		}
+		f.add(n, f.now.Minus(f.start))
+		f.ends[n.Name], f.down = f.now.Plus(n.timing.end).Plus(estimate.Overhead()), f.down.Union(n.goingDown())
+	}
+	f.snapshot, f.schedule.Peak = after(f.snapshot, nodes...), max(f.schedule.Peak, len(f.out))
+}
+
+// advance moves the clock to the next moment at which another node might be taken.
+func (f *forecast) advance() {
+	var moments []estimate.Range
+	for _, o := range f.out {
+		moments = append(moments, f.ends[o.Node])
+		if o = f.aged(o); len(f.out) < f.Width && slices.ContainsFunc(f.pending, func(name string) bool { return o.sending(name) != "" }) {
+			moments = append(moments, o.since.Plus(o.timing.vmsGone))
+		}
+	}
+	if len(moments) == 0 {
+		return
+	}
+	f.now = f.now.Beside(slices.MinFunc(moments, func(a, b estimate.Range) int { return cmp.Compare(a.Seconds(), b.Seconds()) }))
+	for _, o := range f.Out() {
+		if f.ends[o.Node].Seconds() <= f.now.Seconds() {
+			f.Finish(o.Node, 0)
+			f.assumed = append(f.assumed, o.Node)
+		}
+	}
+}
+
+// addLeftOut adds the nodes that are blocked or late. They take no time.
+func (f *forecast) addLeftOut() {
+	var blocked []*Node
+	for _, refusal := range f.refused {
+		if refusal.Plan != nil {
+			blocked = append(blocked, refusal.Plan)
+		}
+	}
+	if !f.SkipBlocked {
+		limitOnce(blocked, f.down, f.options.MaxShutdowns)
+	}
+	f.Result = report.Drainable
+	for _, refusal := range f.refused {
+		f.Nodes, f.Result = append(f.Nodes, refusal.Report()), report.Incomplete
+	}
+	if len(blocked) > 0 && !f.SkipBlocked {
+		f.Result = report.Blocked
+	}
+}
+
+// Report returns the part of a report about a node that is left out.
+func (r Refusal) Report() report.Node {
+	if r.Plan == nil {
+		n := NewNodeReport(r.Name, report.Incomplete)
+		n.Remaining = []report.Finding{r.Finding}
+		return n
+	}
+	n := r.Plan.Report()
+	n.Timeline = nil
+	return n
+}

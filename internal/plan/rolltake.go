@@ -1,0 +1,293 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// lookahead bounds the plans that one choice makes in vain while a node is out. Its return will bring another choice.
+const lookahead = 8
+
+// Choice is what a roll does next.
+type Choice struct {
+	// Taken are now out.
+	Taken []*Node
+	// Refused say why no more are. If no node is out, each is blocked or late.
+	Refused []Refusal
+}
+
+// Refusal is why a node is not taken now.
+type Refusal struct {
+	report.Finding
+	// Plan is set if the node is blocked, even with no other node out.
+	Plan *Node
+}
+
+// Late reports whether the node would not be back in time.
+func (r Refusal) Late() bool { return r.Reason == report.ReasonDeadline }
+
+func refuse(node string, reason report.Reason, format string, args ...any) *Refusal {
+	return &Refusal{Finding: report.Finding{
+		Object: report.Object{Kind: report.KindNode, Name: node}, Why: report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)},
+	}}
+}
+
+// Behind is the refusal of a node that has to follow one which is late.
+func Behind(node string) Refusal {
+	return *refuse(node, report.ReasonDeadline, "it comes after a node that does not fit the window")
+}
+
+// admission judges nodes on one snapshot.
+type admission struct {
+	*Roll
+	planner *Planner
+	// allBack plans as if the nodes that are out had returned.
+	allBack func() *Planner
+}
+
+func (r *Roll) newAdmission(s *cluster.Snapshot) admission {
+	a := admission{Roll: r, planner: New(s, r.options, Hints{})}
+	a.allBack = sync.OnceValue(func() *Planner {
+		var nodes []*Node
+		for _, o := range r.out {
+			nodes = append(nodes, &Node{Name: o.Node})
+		}
+		if back := after(s, nodes...); back != s {
+			return New(back, r.options, Hints{})
+		}
+		return a.planner
+	})
+	return a
+}
+
+// Take takes out as many more nodes as the rules and the cluster allow.
+func (r *Roll) Take(s *cluster.Snapshot) (c Choice) {
+	a := r.newAdmission(s)
+	queue := r.queue(a.planner)
+	var waiting *Node
+	for planned, rest := 0, queue; len(rest) > 0 && (len(r.out) == 0 || planned < lookahead); rest = rest[1:] {
+		name := rest[0]
+		if !r.hasRoomFor(s, name) {
+			continue
+		}
+		r.prefer = r.preferences(s, slices.Concat(rest[1:], r.among(queue[:len(queue)-len(rest)])), r.Width-len(r.out)-1)
+		n, refusal := a.admit(name)
+		switch {
+		case refusal != nil:
+			c.Refused = append(c.Refused, *refusal)
+			if n != nil {
+				planned++
+			}
+			if r.InOrder && (refusal.Plan == nil || !r.SkipBlocked || len(r.out) > 0) {
+				rest = rest[len(rest)-1:]
+			} else if refusal.Plan != nil || refusal.Late() {
+				r.deferred = append(slices.DeleteFunc(r.deferred, func(other string) bool { return other == name }), name)
+			}
+		case n.Awaits != "" && !r.InOrder:
+			// It would only move its VMs, so any node that can go all the way comes first.
+			if planned++; waiting == nil {
+				waiting = n
+			}
+		default:
+			c.Taken = append(c.Taken, r.take(n))
+		}
+	}
+	if waiting != nil && r.hasRoomFor(s, waiting.Name) {
+		r.prefer = r.preferences(s, slices.DeleteFunc(r.among(queue), func(name string) bool { return name == waiting.Name }), 0)
+		if n, refusal := a.admit(waiting.Name); refusal == nil {
+			c.Taken = append(c.Taken, r.take(n))
+		}
+	}
+	r.prefer = r.preferences(s, r.among(queue), r.Width-len(r.out))
+	return c
+}
+
+// Confirm judges afresh a node that has been taken, but not touched, and reports whether it may still go.
+func (r *Roll) Confirm(s *cluster.Snapshot, node string) bool {
+	n, refusal := r.newAdmission(s).admit(node)
+	if refusal != nil {
+		return false
+	}
+	r.Update(n)
+	return true
+}
+
+// among returns those of some nodes that are pending.
+func (r *Roll) among(names []string) []string {
+	return cluster.Filter(names, func(name string) bool { return slices.Contains(r.pending, name) })
+}
+
+func (r *Roll) take(n *Node) *Node {
+	r.drop(n.Name)
+	r.out = append(r.out, Outage{Node: n.Name})
+	r.Update(n)
+	return n
+}
+
+func (r *Roll) drop(node string) {
+	is := func(name string) bool { return name == node }
+	r.pending, r.deferred = slices.DeleteFunc(r.pending, is), slices.DeleteFunc(r.deferred, is)
+}
+
+// hasRoomFor counts against the width the pending nodes that are in maintenance already, unless they are being left out.
+func (r *Roll) hasRoomFor(s *cluster.Snapshot, name string) bool {
+	isOut := func(name string) bool { return s.Node(name) != nil && undo.InMaintenance(s, s.Node(name)) }
+	if len(r.out) >= r.Width || isOut(name) {
+		return len(r.out) < r.Width
+	}
+	return len(r.out)+len(cluster.Filter(r.pending, func(other string) bool {
+		return isOut(other) && (!r.SkipBlocked || !slices.Contains(r.deferred, other))
+	})) < r.Width
+}
+
+// admit plans a node, and says why it may not go now, if so. The plan is nil if none was needed to tell.
+func (a admission) admit(name string) (*Node, *Refusal) {
+	if refusal := a.refuseUnplanned(name); refusal != nil {
+		return nil, refusal
+	}
+	hints := a.Hints(name)
+	n := a.plan(a.planner, name, hints)
+	if others := nodesOf(slices.Concat(hints.Earlier, hints.Later)); len(others) > 0 && (n.Blocked() || n.Awaits != "" || len(costsOf(n)) > 0) {
+		hints.Earlier, hints.Later, hints.Rolled = nil, nil, append(hints.Rolled, others...)
+		if alone := a.plan(a.allBack(), name, hints); alone.Blocked() {
+			n = alone
+		} else if worse := worseThan(n, alone); worse != "" {
+			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.Some(others), worse)
+		}
+	}
+	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
+		refusal := refuse(name, blockers[0].Reason, "it is blocked: %s", describe(blockers[0], name))
+		refusal.Plan = n
+		return n, refusal
+	}
+	return n, a.refuseLate(name, n.timing.end)
+}
+
+func (a admission) refuseUnplanned(name string) *Refusal {
+	s := a.planner.snapshot
+	if s.Node(name) == nil {
+		refusal := refuse(name, report.ReasonNodeUnreachable, "it has been deleted")
+		refusal.Plan = &Node{Name: name, Blockers: []report.Finding{refusal.Finding}}
+		return refusal
+	}
+	if refusal := a.refuseLate(name, estimate.Range{}); refusal != nil {
+		return refusal
+	}
+	for i, o := range a.out {
+		switch vm := a.aged(o).sending(name); {
+		case o.Node == name:
+			return nil // It has had its turn at the rest.
+		case a.waits(i):
+			return refuse(name, report.ReasonOthersOut, "%s is out, and waits for other nodes itself", o.Node)
+		case vm != "":
+			return refuse(name, report.ReasonArriving, "VM %s is on its way there", vm)
+		}
+	}
+	// With no node out nothing would bring another choice, so the drain itself waits for such a VM.
+	if vm := arriving(s, name); vm != "" && len(a.out) > 0 {
+		return refuse(name, report.ReasonArriving, "VM %s is on its way there", vm)
+	}
+	return nil
+}
+
+// arriving names a VM that is starting on a node or migrating to it, or returns "".
+func arriving(s *cluster.Snapshot, node string) string {
+	for _, pod := range s.PodsOn(node) {
+		if vmi := s.VMIOf(pod); vmi != nil && cluster.IsLauncher(pod) && !cluster.Finished(pod) && !vmi.IsFinal() {
+			if migration := s.ActiveMigration(vmi); !vmi.IsRunning() || migration != nil && vmi.Status.NodeName != node && s.TargetPod(vmi, migration) == pod {
+				return cluster.Key(vmi)
+			}
+		}
+	}
+	return ""
+}
+
+// refuseLate refuses a node that, with a drain of this length, would not be back in time.
+func (r *Roll) refuseLate(name string, drain estimate.Range) *Refusal {
+	if r.Window == nil {
+		return nil
+	}
+	reboot, _ := r.reboot()
+	switch needs, left := drain.Plus(reboot).Plus(estimate.Overhead()).Seconds(), r.Window.Seconds()-r.now.Seconds(); {
+	case left <= 0:
+		return refuse(name, report.ReasonDeadline, "the window has closed")
+	case needs > left:
+		return refuse(name, report.ReasonDeadline, "it needs %s or more, and the window has %s left", text.Duration(needs), text.Duration(left))
+	}
+	return nil
+}
+
+// plan adds the records at which a node's turn would end.
+func (a admission) plan(p *Planner, name string, hints RollHints) *Node {
+	n, node := p.with(Hints{RollHints: hints}).Drain(name)[0], p.snapshot.Node(name)
+	if _, unreadable := undo.ReadRoll(node); unreadable != nil && a.ID != "" {
+		n.Block(unreadable.Why("node", node))
+	}
+	if !n.Blocked() {
+		n.Blockers = undo.FindUnreadable(p.snapshot, name).Certain
+	}
+	return n
+}
+
+// cost is something that a plan makes a VM, a pod or a budget suffer. The higher level is the worse.
+type cost struct {
+	report.Object
+	level int
+	text  string
+}
+
+func costsOf(n *Node) (costs []cost) {
+	for _, vm := range n.VMs {
+		level := 2 * int(harmTo(&vm.VM))
+		switch {
+		case vm.Underway:
+		case vm.Target == "" && (vm.Action == report.VMMigrate || vm.Action == report.VMRestart):
+			costs = append(costs, cost{vm.Ref(), level + 1, "might find no room"})
+		case level > 0:
+			costs = append(costs, cost{vm.Ref(), level, "would have to " + string(vm.Action)})
+		}
+	}
+	for _, pod := range n.Pods {
+		if pod.Stranded {
+			costs = append(costs, cost{pod.Ref(), 1, "would have nowhere to run"})
+		}
+	}
+	for _, v := range n.Budgets {
+		if v.Action == report.BudgetRelax {
+			costs = append(costs, cost{v.Ref(), 1, "would have to be opened"})
+		}
+	}
+	return costs
+}
+
+// worseThan says how one plan of a node is worse than another, or returns "". Speed is never bought with harm.
+func worseThan(n, alone *Node) string {
+	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
+		return describe(blockers[0], n.Name)
+	}
+	anyway := map[report.Object]int{}
+	for _, c := range costsOf(alone) {
+		anyway[c.Object] = c.level
+	}
+	for _, c := range costsOf(n) {
+		if c.level > anyway[c.Object] {
+			return c.String() + " " + c.text
+		}
+	}
+	return ""
+}
+
+// describe words a node's blocker for a sentence about that node.
+func describe(f report.Finding, node string) string {
+	if f.Kind == report.KindNode && f.Name == node {
+		return f.Message
+	}
+	return f.String()
+}
