@@ -165,19 +165,25 @@ func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
 func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
 	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3", "n4"), fixture.VM("moves", "n1"),
 		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")), fixture.VM("c", "n3", annotated("stop")))
-	earlier := Hints{Down: sets.New("gone/x")}
+	earlier := Hints{RollHints: RollHints{Down: sets.New("gone/x")}}
+	roll := func(width int) func(*Options) *report.Report {
+		return func(o *Options) *report.Report {
+			return forecastOf(t, NewRoll(s, []string{"n1", "n2", "n3", "n4"}, wide(width), o), s)
+		}
+	}
 	for name, test := range map[string]struct {
-		plan  func(*Options) []*Node
+		plan  func(*Options) *report.Report
 		count int
 	}{
-		"together":     {func(o *Options) []*Node { return New(s, o, Hints{}).Drain("n1", "n2") }, 2},
-		"after others": {func(o *Options) []*Node { return New(s, o, earlier).Drain("n1") }, 2},
-		"a roll":       {func(o *Options) []*Node { return Roll(s, []string{"n1", "n2", "n3", "n4"}, "", o) }, 3},
+		"together":     {func(o *Options) *report.Report { return New(s, o, Hints{}).Plan("n1", "n2") }, 2},
+		"after others": {func(o *Options) *report.Report { return New(s, o, earlier).Plan("n1") }, 2},
+		"a roll":       {roll(1), 3},
+		"a wide roll":  {roll(3), 3},
 	} {
 		for limit := range test.count + 1 {
 			var flags, want []string
-			for _, n := range test.plan(&Options{MaxShutdowns: &limit}) {
-				for _, blocker := range n.Report().AllBlockers() {
+			for _, n := range test.plan(&Options{MaxShutdowns: &limit}).Nodes {
+				for _, blocker := range n.AllBlockers() {
 					flags = append(flags, blocker.Flag)
 				}
 			}

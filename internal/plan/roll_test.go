@@ -5,85 +5,124 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
-	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func TestSimulate(t *testing.T) {
-	node, vm := fixture.Node, fixture.VM
-	small, large := fixture.Allocatable(corev1.ResourceMemory, "10Gi"), fixture.Memory("6Gi")
-	silent := func(node *corev1.Node) {
-		node.Labels[virtv1.NodeSchedulable] = "false"
-		node.Annotations[virtv1.VirtHandlerHeartbeat] = fixture.Now().Add(-time.Hour).Format(time.RFC3339)
+func TestResuming(t *testing.T) {
+	awaited := func(boot string) fixture.NodeOption {
+		return func(node *corev1.Node) {
+			(&undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageReturn, Boot: undo.Boot{ID: boot}}).Write(node)
+		}
 	}
-	for _, test := range []struct {
-		name    string
-		objects []cluster.Object
-		todo    []string
-		want    []string
+	const pending, out, finished = "[a] [] []", "[] [a] []", "[] [] [a]"
+	type options = []fixture.NodeOption
+	for name, test := range map[string]struct {
+		node     options
+		noReboot bool
+		want     string
 	}{
-		{
-			name:    "only the first node's VMs move twice",
-			objects: []cluster.Object{node("a"), node("b"), vm("x", "a"), vm("y", "b")},
-			todo:    []string{"a", "b"},
-			want:    []string{"a: migrate x b", "b: migrate x a", "b: migrate y a"},
-		},
-		{
-			name:    "a node outside the roll is preferred",
-			objects: []cluster.Object{node("a"), node("b"), node("c", small), vm("x", "a")},
-			todo:    []string{"a", "b"},
-			want:    []string{"a: migrate x c"},
-		},
-		{
-			name:    "earlier moves use up room",
-			objects: []cluster.Object{node("a", small, fixture.Cordoned()), node("b", small), node("c", small), vm("x", "a", large), vm("y", "b", large)},
-			todo:    []string{"a", "b"},
-			want:    []string{"a: migrate x c", "b: blocked y "},
-		},
-		{
-			name:    "a node that is rebooting will have room",
-			objects: []cluster.Object{node("a", drained, at(rollID, undo.StageReturn), fixture.Unreachable(), silent), node("b"), vm("x", "b")},
-			todo:    []string{"a", "b"},
-			want:    []string{"b: migrate x a"},
-		},
-		{
-			name:    "a node that is past its command is not drained again",
-			objects: []cluster.Object{node("a", drained, at(rollID, undo.StageSettle)), node("b"), vm("x", "a"), vm("y", "b")},
-			todo:    []string{"a", "b"},
-			want:    []string{"b: migrate y a"},
+		"untouched":                    {want: pending},
+		"half drained":                 {node: options{drained, at(rollID, undo.StageMaintain)}, want: pending},
+		"waiting for its reboot":       {node: options{drained, awaited("boot-0")}, want: out},
+		"rebooted, and in service":     {node: options{awaited("an earlier boot")}, want: out},
+		"in service, but not rebooted": {node: options{awaited("boot-0")}, want: pending},
+		"in service, with --no-reboot": {node: options{awaited("boot-0")}, noReboot: true, want: out},
+		"settling":                     {node: options{at(rollID, undo.StageSettle)}, want: out},
+		"finished":                     {node: options{at(rollID, undo.StageFinished)}, want: finished},
+		"finished by another roll":     {node: options{at("april", undo.StageFinished)}, want: pending},
+	} {
+		r := NewRoll(snapshotOf(fixture.Node("a", test.node...)), []string{"a"}, RollRules{ID: rollID, Width: 1, NoReboot: test.noReboot}, &Options{})
+		if got := fmt.Sprint(r.Pending(), nodesOf(r.Out()), r.Finished()); got != test.want {
+			t.Errorf("%s: pending, out and finished are %s, want %s", name, got, test.want)
+		}
+	}
+}
+
+func TestAResumedRollKeepsToItsWidth(t *testing.T) {
+	s := snapshotOf(fixture.Node("a"), fixture.Node("b", drained, at(rollID, undo.StageMaintain)), nodesWith(at(rollID, undo.StageSettle), "c", "d"))
+	r := NewRoll(s, []string{"a", "b", "c", "d"}, wide(2), &Options{})
+	wantChoice(t, r.Take(s), "[] []")
+	r.Finish("c", 0)
+	wantChoice(t, r.Take(s), "[b] []")
+	r.Finish("d", 0)
+	wantChoice(t, r.Take(s), "[a] []")
+}
+
+func TestAFailedNodeStaysOut(t *testing.T) {
+	type objects = []cluster.Object
+	for name, test := range map[string]struct {
+		objects objects
+		want    string
+	}{
+		"beyond the width":   {objects{fixture.Nodes("a", "b")}, "[b] []"},
+		"it is no target":    {objects{fixture.Nodes("a", "b"), fixture.VM("x", "b")}, "[] [b:NoTargetNode]"},
+		"it is in no quorum": {objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")}, "[] [b:Quorum]"},
+		"its OSD is not waited for": {
+			objects{fixture.Nodes("a", "b"), osd("a", "z1", fixture.UnreadyFor(time.Minute)), osd("b", "z2")}, "[] [b:SafetyLock]",
 		},
 	} {
-		t.Run(test.name, func(t *testing.T) {
-			s := fixture.Snapshot(append(test.objects, fixture.KubeVirt("v1.9.0"))...)
-			var got []string
-			for _, n := range Roll(s, test.todo, rollID, &Options{}) {
-				for _, vm := range n.VMs {
-					got = append(got, fmt.Sprintf("%s: %s %s %s", n.Name, vm.Action, vm.Name, vm.Target))
-				}
-			}
-			if diff := cmp.Diff(test.want, got); diff != "" {
-				t.Errorf("-want +got:\n%s", diff)
-			}
+		t.Run(name, func(t *testing.T) {
+			// The node looks well, but nobody knows what its command has done to it.
+			s := snapshotOf(test.objects...)
+			r := NewRoll(s, []string{"a", "b"}, inOrder(1), &Options{})
+			wantChoice(t, r.Take(s), "[a] []")
+			r.MarkDrained("a")
+			r.Fail("a")
+			wantChoice(t, r.Take(s), test.want)
 		})
 	}
 }
 
-func TestTheOSDOfTheNodeThatIsOutDoesNotBlockTheRestOfARoll(t *testing.T) {
-	osd := func(node string, options ...fixture.PodOption) *corev1.Pod {
-		return fixture.Pod("osd-"+node, node, append(options, fixture.Selects(corev1.LabelHostname, node), fixture.Labels("app", "rook-ceph-osd"))...)
+func TestAMeasuredRebootReplacesTheAssumedOne(t *testing.T) {
+	for name, test := range map[string]struct {
+		reboots []time.Duration
+		seconds float64
+		basis   string
+		choice  string
+	}{
+		"unknown":  {[]time.Duration{0, 0}, 600.5, "an assumed 10 min", "[] [c:Deadline]"},
+		"one":      {[]time.Duration{0, time.Minute}, 60.5, "a measured 60 s", "[c] []"},
+		"the mean": {[]time.Duration{time.Minute, 3 * time.Minute}, 120.5, "a measured 2 min", "[c] []"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := snapshotOf(fixture.Nodes("a", "b", "c"))
+			r := NewRoll(s, []string{"a", "b", "c"}, wide(1), &Options{})
+			for _, took := range test.reboots {
+				r.Finish(r.Take(s).Taken[0].Name, took)
+			}
+			r.Advance(time.Hour)
+			e := forecastOf(t, r, s).Estimate
+			if wantWords(t, e.Basis, test.basis); e.Seconds != test.seconds {
+				t.Errorf("got %+v, want %v s", e, test.seconds)
+			}
+			r.Window = new(65 * time.Minute)
+			wantChoice(t, r.Take(s), test.choice)
+		})
 	}
-	s := fixture.Snapshot(fixture.Node("n1", at("may", undo.StageReturn)), fixture.Node("n2"), osd("n1", fixture.UnreadyFor(time.Hour)), osd("n2"))
-	options := &Options{Force: true}
-	if r := Report(s, Roll(s, []string{"n1", "n2"}, "may", options)); r.Result != report.Drainable {
-		t.Errorf("got %+v", r.Nodes)
+}
+
+func TestADrainIsToldOfTheRestOfItsRoll(t *testing.T) {
+	s := snapshotOf(fixture.Nodes("a", "b", "c"), fixture.VM("x", "b"))
+	r := NewRoll(s, []string{"a", "b", "c"}, inOrder(2), &Options{})
+	wantChoice(t, r.Take(s), "[a b] []")
+	target := func() string { return New(s, &Options{}, Hints{RollHints: r.Hints("b")}).Drain("b")[0].VMs[0].Target }
+	if got := target(); got != "c" {
+		t.Errorf("while a is out, the VM goes to %q", got)
 	}
-	if r := Report(s, Roll(s, []string{"n2"}, "may", options)); r.Result != report.Blocked {
-		t.Errorf("without that node: got %+v", r.Nodes)
+	if r.Finish("a", 0); target() != "a" {
+		t.Errorf("once a is back, the VM goes to %q", target())
+	}
+}
+
+func TestOnlyNodesThatCanGoOnAreWaitedFor(t *testing.T) {
+	s := snapshotOf(fixture.Nodes("a", "b"), osd("a", "z1"), osd("b", "z2"))
+	r := NewRoll(s, []string{"a", "b"}, wide(2), &Options{})
+	wantChoice(t, r.Take(s), "[a b(waits)] []")
+	if got := fmt.Sprint(r.Returning("a"), r.Returning("b")); got != "[] [a]" {
+		t.Errorf("a and b may wait for %s", got)
 	}
 }

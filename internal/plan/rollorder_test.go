@@ -4,24 +4,10 @@ import (
 	"slices"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
-
-const rollID = "march"
-
-func at(id string, stage undo.Stage) fixture.NodeOption {
-	return func(node *corev1.Node) { (&undo.Roll{Header: undo.For(node.Name), ID: id, Stage: stage}).Write(node) }
-}
-
-func drained(node *corev1.Node) {
-	record := &undo.Node{Header: undo.For(node.Name)}
-	record.SetCordon(node)
-	record.Write(node)
-}
 
 func TestOrder(t *testing.T) {
 	node, vm := fixture.Node, fixture.VM
@@ -39,7 +25,8 @@ func TestOrder(t *testing.T) {
 		{"another roll's marks", []cluster.Object{node("a", at("april", undo.StageFinished)), node("b", at("april", undo.StageSettle))}, []string{"a", "b"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			if got := RollOrder(fixture.Snapshot(test.objects...), []string{"b", "a"}, rollID); !slices.Equal(got, test.want) {
+			s := snapshotOf(test.objects...)
+			if got := namesIn(forecastOf(t, NewRoll(s, []string{"b", "a"}, wide(1), &Options{}), s)); !slices.Equal(got, test.want) {
 				t.Errorf("got %v, want %v", got, test.want)
 			}
 		})

@@ -56,8 +56,8 @@ func TestTheNodesOfARollOrACheckFollowEachOther(t *testing.T) {
 		seconds float64
 	}{
 		"check":       {New(s, &Options{}, Hints{}).Check(names...), "[{migrate 18.5 36.5}]", 37},
-		"--no-reboot": {RollReport(s, Roll(s, names, "", &Options{}), false), "[{migrate 18.5 36.5}]", 37},
-		"roll":        {RollReport(s, Roll(s, names, "", &Options{}), true), "[{migrate 618.5 636.5} {maintain 636.5 1236.5}]", 1237},
+		"--no-reboot": {forecastOf(t, NewRoll(s, names, RollRules{Width: 1, NoReboot: true}, &Options{}), s), "[{migrate 18.5 36.5}]", 37},
+		"roll":        {forecastOf(t, NewRoll(s, names, wide(1), &Options{}), s), "[{migrate 618.5 636.5} {maintain 636.5 1236.5}]", 1237},
 	} {
 		r := test.report
 		if got := fmt.Sprint(r.Nodes[1].Timeline); got != test.second || r.Estimate.Seconds != test.seconds || r.Nodes[1].Estimate.Seconds != test.seconds/2 {
