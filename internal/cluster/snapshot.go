@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -132,6 +133,10 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 			objects[i] = replacement
 		}
 	}
+	// A roll's forecast makes hundreds, each from the last. Sorting what is in order already costs little.
+	slices.SortFunc(objects, func(a, b Object) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
 	next := New(s.Now, objects...)
 	next.Warnings, next.Unsaved, next.Inventory = s.Warnings, s.Unsaved, s.Inventory
 	return next
