@@ -45,7 +45,7 @@ demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
 lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node, and SCENE=window is the manual's
 	exec bin/vmdrain-lab up --plugin-dir bin --scene $(SCENE) --more-vms $(MORE_VMS)
 
-bench: build ## Measure drains in the lab
+bench: build ## Measure a drain, a window and the estimates in the lab
 	$(GO) run ./test/bench
 
 bench-plan: build ## Measure planning on a large saved cluster

@@ -1,8 +1,11 @@
 // Command bench measures drains in the lab, where a migration is a timer.
 //
-// It drains a busy node with the plugin, and the same node with kubectl drain.
-// Then it compares the plugin's estimates with the real times.
-// With -scale it drains ever larger nodes with the plugin alone.
+// Its arguments name the benchmarks to run, and all but the last are the default:
+//
+//	node       drains a busy node with the plugin, and with kubectl drain
+//	window     patches a cluster with a roll, and with loops of kubectl drain
+//	estimates  compares the plugin's estimates with the real times
+//	scale      drains ever larger nodes with the plugin alone
 package main
 
 import (
@@ -29,13 +32,22 @@ func main() {
 func run() (err error) {
 	// KubeVirt's client has put flags of its own on the global set.
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	scale := flags.Bool("scale", false, "show how the cost grows with the node, instead of comparing with kubectl drain")
-	estimates := flags.Bool("estimates", false, "only compare the estimates with the real times")
-	seed := flags.Uint64("seed", 1, "the seed for the order of the busy node's VMs")
+	seed := flags.Uint64("seed", 1, "the seed for the order and the sizes of the VMs")
 	pluginDir := flags.String("plugin-dir", "bin", "the `folder` that holds kubectl-vmdrain")
 	verbose := flags.Bool("v", false, "print each drain's output when it ends")
 	if err := flags.Parse(os.Args[1:]); err != nil {
 		return err
+	}
+
+	benchmarks := map[string]func(bench, context.Context, uint64) error{"node": bench.compare, "window": bench.window, "estimates": bench.estimates, "scale": bench.scale}
+	names := flags.Args()
+	if len(names) == 0 {
+		names = []string{"node", "window", "estimates"}
+	}
+	for _, name := range names {
+		if benchmarks[name] == nil {
+			return fmt.Errorf("there is no benchmark %q", name)
+		}
 	}
 
 	dir, err := filepath.Abs(*pluginDir)
@@ -54,16 +66,13 @@ func run() (err error) {
 	defer func() { err = errors.Join(err, l.Stop()) }()
 
 	b := bench{lab: l, pluginDir: dir, verbose: *verbose}
-	if *scale {
-		return b.scale(ctx)
-	}
-	if !*estimates {
-		if err := b.compare(ctx, *seed); err != nil {
+	for _, name := range names {
+		if err := benchmarks[name](b, ctx, *seed); err != nil {
 			return err
 		}
 		fmt.Println()
 	}
-	return b.estimates(ctx, *seed)
+	return nil
 }
 
 func (b bench) compare(ctx context.Context, seed uint64) error {
@@ -85,7 +94,7 @@ func (b bench) compare(ctx context.Context, seed uint64) error {
 	return nil
 }
 
-func (b bench) scale(ctx context.Context) error {
+func (b bench) scale(ctx context.Context, _ uint64) error {
 	fmt.Printf("%5s %5s %9s %9s %9s %9s\n", "VMS", "PODS", "TIME", "REQUESTS", "CPU", "PEAK RSS")
 	for _, factor := range []int{1, 5, 10} {
 		load := scaledNode(factor)

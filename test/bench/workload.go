@@ -48,11 +48,14 @@ func (w workload) copyTime(gib int) time.Duration { return time.Duration(gib) * 
 
 // floor is a time that no drain can beat: that of all copies with every slot full, or of the longest.
 func (w workload) floor() time.Duration {
-	var total time.Duration
+	return max(w.totalCopyTime()/slots, w.copyTime(slices.Max(w.guests)))
+}
+
+func (w workload) totalCopyTime() (total time.Duration) {
 	for _, gib := range w.guests {
 		total += w.copyTime(gib)
 	}
-	return max(total/slots, w.copyTime(slices.Max(w.guests)))
+	return total
 }
 
 func (w workload) objects() []metav1.Object {
