@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -65,10 +66,12 @@ func (x *Index) index(namespace string) {
 		return
 	}
 	x.indexed.Insert(namespace)
-	labelled := podsByLabel{}
+	labelled, keys := podsByLabel{}, selectorKeys(budgets)
 	for i, pod := range pods {
 		for key, value := range pod.Labels {
-			labelled[label{key, value}], labelled[label{key, anyValue}] = append(labelled[label{key, value}], i), append(labelled[label{key, anyValue}], i)
+			if keys.Has(key) {
+				labelled[label{key, value}], labelled[label{key, anyValue}] = append(labelled[label{key, value}], i), append(labelled[label{key, anyValue}], i)
+			}
 		}
 		labelled[label{}] = append(labelled[label{}], i)
 	}
@@ -79,6 +82,21 @@ func (x *Index) index(namespace string) {
 			}
 		}
 	}
+}
+
+// selectorKeys returns the keys of the only labels that are worth indexing.
+func selectorKeys(budgets []*PDB) sets.Set[string] {
+	keys := sets.New[string]()
+	for _, pdb := range budgets {
+		selector := ptr.Deref(pdb.Spec.Selector, metav1.LabelSelector{})
+		for key := range selector.MatchLabels {
+			keys.Insert(key)
+		}
+		for _, e := range selector.MatchExpressions {
+			keys.Insert(e.Key)
+		}
+	}
+	return keys
 }
 
 // podsByLabel has the positions of the pods with each label. The zero label stands for every pod.

@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"sort"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -15,8 +17,8 @@ type podIndex struct {
 	byPod     map[*corev1.Pod]*placedPod
 	withPorts []*placedPod
 
-	byLabel cache[string, map[string][]*placedPod] // by key, and then by value
-	matches cache[string, []*placedPod]            // by the signature of a podTerm
+	byLabel cache[scope, map[string][]*placedPod] // and then by value
+	matches cache[string, []*placedPod]           // by the signature of a podTerm
 
 	// Every VM that has ever migrated has an anti-affinity term, so terms are
 	// filed under a label that they demand.
@@ -25,6 +27,9 @@ type podIndex struct {
 }
 
 type label struct{ key, value string }
+
+// scope is a label's key in one namespace, or in metav1.NamespaceAll.
+type scope struct{ namespace, key string }
 
 // antiAffinityTerm is one required anti-affinity term of a placedPod.
 type antiAffinityTerm struct {
@@ -37,7 +42,7 @@ func newPodIndex(s *cluster.Snapshot, placed []placedPod) *podIndex {
 		snapshot:          s,
 		placed:            make([]*placedPod, len(placed)),
 		byPod:             make(map[*corev1.Pod]*placedPod, len(placed)),
-		byLabel:           cache[string, map[string][]*placedPod]{},
+		byLabel:           cache[scope, map[string][]*placedPod]{},
 		matches:           cache[string, []*placedPod]{},
 		antiAffinityTerms: map[label][]antiAffinityTerm{},
 	}
@@ -103,10 +108,15 @@ func (x *podIndex) selectedBy(t podTerm) []*placedPod {
 	// Below this many candidates, matching is cheaper than making a signature.
 	const worthCaching = 32
 
-	candidates := x.placed
+	// Most terms stay in one namespace, and a roll's forecast would index all the others anew for each node.
+	namespace := metav1.NamespaceAll
+	if len(t.namespaces) == 1 && t.namespaceSelector.none {
+		namespace = t.namespaces[0]
+	}
+	candidates := x.placedIn(namespace)
 	for _, req := range t.requirements {
 		if req.Operator == metav1.LabelSelectorOpIn && len(req.Values) == 1 {
-			if labelled := x.labelled(req.Key)[req.Values[0]]; len(labelled) < len(candidates) {
+			if labelled := x.labelled(namespace, req.Key)[req.Values[0]]; len(labelled) < len(candidates) {
 				candidates = labelled
 			}
 		}
@@ -120,10 +130,20 @@ func (x *podIndex) selectedBy(t podTerm) []*placedPod {
 	return x.matches.get(t.signature(), filter)
 }
 
-func (x *podIndex) labelled(key string) map[string][]*placedPod {
-	return x.byLabel.get(key, func() map[string][]*placedPod {
+// placedIn relies on the snapshot's order.
+func (x *podIndex) placedIn(namespace string) []*placedPod {
+	if namespace == metav1.NamespaceAll {
+		return x.placed
+	}
+	from := sort.Search(len(x.placed), func(i int) bool { return x.placed[i].pod.Namespace >= namespace })
+	to := sort.Search(len(x.placed), func(i int) bool { return x.placed[i].pod.Namespace > namespace })
+	return x.placed[from:to]
+}
+
+func (x *podIndex) labelled(namespace, key string) map[string][]*placedPod {
+	return x.byLabel.get(scope{namespace, key}, func() map[string][]*placedPod {
 		byValue := map[string][]*placedPod{}
-		for _, r := range x.placed {
+		for _, r := range x.placedIn(namespace) {
 			if value, ok := r.pod.Labels[key]; ok {
 				byValue[value] = append(byValue[value], r)
 			}
