@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/source/files"
@@ -53,6 +54,26 @@ func BenchmarkPlan(b *testing.B) {
 	b.ReportMetric(check.median()/plan.median(), "check/plan")
 	b.ReportMetric(max(plan.peakBytes, check.peakBytes)/size, "rss/file")
 	b.ReportMetric(plan.median()/small.median(), "full/tenth")
+}
+
+// BenchmarkRoll reports what the dry run of a roll of every node costs beside a check. The target is 10 at most.
+func BenchmarkRoll(b *testing.B) {
+	full, size := generate(b, scale.Full())
+	for _, width := range []string{"1", "10"} {
+		b.Run("max-unavailable="+width, func(b *testing.B) {
+			var check, roll samples
+			for b.Loop() {
+				check.run(b, exec.CommandContext(b.Context(), plugin, "check", "-f", full, "-o", "json"))
+				roll.run(b, exec.CommandContext(b.Context(), plugin, "roll", "-l", corev1.LabelHostname, "--max-unavailable", width, "-f", full, "-o", "json"))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(check.median(), "check-s")
+			b.ReportMetric(roll.median(), "roll-s")
+			b.ReportMetric(roll.median()/check.median(), "roll/check")
+			b.ReportMetric(roll.cpu.Seconds()/check.cpu.Seconds(), "cpu-roll/check")
+			b.ReportMetric(roll.peakBytes/size, "rss/file")
+		})
+	}
 }
 
 // BenchmarkBudgets reports what ten times the PDBs of a namespace cost a check. The target is 15 at most.
@@ -167,6 +188,8 @@ func sizeOf(b *testing.B, path string) float64 {
 type samples struct {
 	seconds   []float64
 	peakBytes float64
+	// cpu is the sum of all the runs.
+	cpu time.Duration
 }
 
 func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
@@ -179,6 +202,7 @@ func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
 		b.Fatalf("%v: %v\n%s", cmd, err, &stderr)
 	}
 	s.seconds = append(s.seconds, time.Since(start).Seconds())
+	s.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 
 	usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage)
 	if !ok {
