@@ -16,12 +16,13 @@ type outlook struct {
 
 	mu       sync.Mutex
 	expected time.Time
-	// due is when the next forecast is, and cancel is set while one is being made.
-	due    time.Time
+	// The next forecast waits for both due and rested, so that forecasts take only a share of a core.
+	due, rested time.Time
+	// cancel is set while one is being made.
 	cancel context.CancelFunc
 }
 
-// outlookInterval is the longest time between two forecasts.
+// outlookInterval is the time between two forecasts while no node finishes.
 const outlookInterval = 30 * time.Second
 
 func newOutlook(first report.Estimate) *outlook {
@@ -32,8 +33,9 @@ func newOutlook(first report.Estimate) *outlook {
 func (o *outlook) end(ctx context.Context, s *cluster.Snapshot, schedule *plan.Roll) time.Time {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if began := time.Now(); o.cancel == nil && !began.Before(o.due) {
+	if began := time.Now(); o.cancel == nil && began.After(o.due) && began.After(o.rested) {
 		ctx, o.cancel = context.WithCancel(ctx)
+		o.due = began.Add(outlookInterval)
 		schedule := schedule.Clone()
 		o.forecasts.Go(func() {
 			forecast, err := schedule.Forecast(ctx, s, func(*plan.Node) {})
@@ -43,13 +45,13 @@ func (o *outlook) end(ctx context.Context, s *cluster.Snapshot, schedule *plan.R
 				o.expected = began.Add(duration(forecast.Estimate.Seconds))
 			}
 			const restFactor = 10
-			o.cancel, o.due = nil, time.Now().Add(max(outlookInterval, restFactor*time.Since(began)))
+			o.cancel, o.rested = nil, time.Now().Add(restFactor*time.Since(began))
 		})
 	}
 	return o.expected
 }
 
-// expire has the next forecast made at once.
+// expire has the next forecast made as soon as may be.
 func (o *outlook) expire() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
