@@ -1,0 +1,248 @@
+package simulation
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+)
+
+const (
+	attempts      = 3
+	settleTimeout = time.Hour
+)
+
+// run does for a Roll what the engine does, to a world. It goes on however many nodes fail.
+type run struct {
+	scenario
+	oracle *oracle
+	roll   *plan.Roll
+	api    api
+	// seen is the world's snapshot, or nil if it has changed since.
+	seen *cluster.Snapshot
+	// drains are in the order in which they began.
+	drains    []*drain
+	incidents sets.Set[incident]
+}
+
+type drain struct {
+	node *node
+	// avoid has the targets of each VM's failed migrations.
+	avoid     map[types.UID][]string
+	restarted []*vm
+	givenUp   bool
+}
+
+// incident is something that happened in a run. They show what the scenarios reach.
+type incident string
+
+const (
+	failedCommand   incident = "a failed command"
+	lostNode        incident = "a node that never came back"
+	failedMigration incident = "a failed migration"
+	failedDrain     incident = "a VM whose every migration failed"
+	stalledDrain    incident = "a drain that needed a failed node"
+	resumption      incident = "a roll that was killed and resumed"
+	narrowing       incident = "a node that could not go beside the others"
+	storageWait     incident = "a node that waited for storage"
+	shutdown        incident = "a VM that was shut down"
+)
+
+func simulate(s scenario) *run {
+	r := &run{scenario: s, oracle: newOracle(s), api: api{}, incidents: sets.New[incident]()}
+	if r.begin(); s.killedAt > 0 {
+		r.after(s.killedAt, r.kill)
+	}
+	r.after(s.forecastAt, r.forecast)
+	for r.step(); r.tick() || r.stall(); r.step() {
+		r.seen = nil
+	}
+	r.oracle.ended()
+	return r
+}
+
+func (r *run) snapshot() *cluster.Snapshot {
+	if r.seen == nil {
+		r.seen = r.api.snapshot(r.world)
+	}
+	return r.seen
+}
+
+func (r *run) begin() {
+	r.roll, r.drains = plan.NewRoll(r.api.snapshot(r.world), r.names, r.rules, &r.options), nil
+	for _, name := range r.roll.Pending() {
+		r.node(name).toCome = !r.node(name).cordoned
+	}
+}
+
+// kill has a new roll pick up from the nodes' records. It would try a failed node again, which is not simulated.
+func (r *run) kill() {
+	if len(r.roll.Failed()) == 0 {
+		r.incidents.Insert(resumption)
+		r.begin()
+	}
+}
+
+// forecast is what the live view asks for, wherever the roll stands.
+func (r *run) forecast() {
+	r.roll.Advance(r.now)
+	schedule, err := r.roll.Forecast(context.Background(), r.snapshot(), func(*plan.Node) {})
+	if err != nil {
+		panic(err) // Only a cancellation ends it early.
+	}
+	r.oracle.forecast(schedule)
+}
+
+// step does all that can be done without waiting.
+func (r *run) step() {
+	r.roll.Advance(r.now)
+	for _, d := range slices.Clone(r.drains) {
+		r.stepDrain(d)
+	}
+	if len(r.roll.Pending()) > 0 && len(r.roll.Out()) < r.rules.Width {
+		r.choose()
+	}
+	r.oracle.check()
+}
+
+func (r *run) choose() {
+	choice, before := r.roll.Take(r.snapshot()), len(r.drains)
+	if slices.ContainsFunc(choice.Refused, func(refusal plan.Refusal) bool { return refusal.Reason == report.ReasonOthersOut }) {
+		r.incidents.Insert(narrowing)
+	}
+	for _, planned := range choice.Taken {
+		n := r.node(planned.Name)
+		r.oracle.taking(n, r.drainingNodes())
+		n.out, n.cordoned, n.toCome, n.stage, r.seen = true, true, false, draining, nil
+		if r.drains = append(r.drains, &drain{node: n, avoid: map[types.UID][]string{}}); planned.Awaits != "" {
+			r.incidents.Insert(storageWait)
+		}
+	}
+	for _, d := range slices.Clone(r.drains[before:]) {
+		r.stepDrain(d)
+	}
+}
+
+func (r *run) drainingNodes() (nodes []*node) {
+	for _, d := range r.drains {
+		nodes = append(nodes, d.node)
+	}
+	return nodes
+}
+
+// stepDrain plans afresh, and acts in a drain's order: migrations, shutdowns, evictions.
+func (r *run) stepDrain(d *drain) {
+	n := plan.New(r.snapshot(), &r.options, plan.Hints{Begun: true, Avoid: d.avoid, RollHints: r.roll.Hints(d.node.name)}).Drain(d.node.name)[0]
+	r.roll.Update(n)
+	switch {
+	case d.givenUp:
+		if !slices.ContainsFunc(r.vms, func(v *vm) bool { return v.node == d.node && v.target != nil }) {
+			r.fail(d.node, failedDrain)
+		}
+	case len(n.Blockers) > 0:
+	case slices.ContainsFunc(n.VMs, (*plan.VM).Moves):
+		r.migrateVMs(d, n)
+	case n.Blocked(), n.Awaits != "", slices.ContainsFunc(d.restarted, func(v *vm) bool { return v.booting }):
+	case len(n.VMs) > 0:
+		r.shutDown(d, n.VMs[0])
+		r.stepDrain(d)
+	case n.Empty():
+		r.maintain(d.node)
+	case r.evictPods(n):
+		r.stepDrain(d)
+	}
+}
+
+func (r *run) migrateVMs(d *drain, n *plan.Node) {
+	for _, planned := range n.VMs {
+		v := r.vm(planned.Name)
+		if planned.Action != report.VMMigrate || planned.Underway || v.target != nil || !r.hasSlot(d.node) {
+			continue
+		}
+		target := r.schedule(v.memory, nil)
+		if planned.Steer != nil {
+			target = r.node(planned.Target)
+		}
+		if !r.oracle.migrating(v, target, r.drainingNodes()) {
+			continue
+		}
+		r.seen = nil
+		r.migrate(v, target, func() {
+			r.incidents.Insert(failedMigration)
+			d.avoid[planned.UID] = append(d.avoid[planned.UID], target.name)
+			d.givenUp = d.givenUp || len(d.avoid[planned.UID]) == attempts
+		})
+	}
+}
+
+func (r *run) shutDown(d *drain, planned *plan.VM) {
+	v := r.vm(planned.Name)
+	v.off, r.seen = true, nil
+	r.roll.NoteDown(fixture.Namespace + "/" + v.name)
+	r.oracle.shutDown(v)
+	r.incidents.Insert(shutdown)
+	if target := r.schedule(v.memory, nil); target != nil && planned.Action == report.VMRestart {
+		r.boot(v, target)
+		d.restarted = append(d.restarted, v)
+	}
+}
+
+func (r *run) evictPods(n *plan.Node) (some bool) {
+	for _, p := range n.Pods {
+		if r.evict(r.pod(p.Name)) {
+			some, r.seen = true, nil
+		}
+	}
+	return some
+}
+
+// maintain runs a node's command, and sees the node through to its fate.
+func (r *run) maintain(n *node) {
+	r.endDrain(n)
+	r.roll.MarkDrained(n.name)
+	r.oracle.maintaining(n)
+	n.stage, n.down, r.seen = rebooting, n.fate != commandFails, nil
+	switch n.fate {
+	case commandFails:
+		r.after(time.Second, func() { r.fail(n, failedCommand) })
+	case neverComesBack:
+		r.after(settleTimeout, func() { r.fail(n, lostNode) })
+	default:
+		r.after(n.reboot, func() {
+			n.stage = settling
+			r.restore(n)
+		})
+		r.after(n.reboot+n.settling, func() {
+			n.stage, n.out = finished, false
+			r.roll.Finish(n.name, n.reboot+n.settling)
+		})
+	}
+}
+
+// stall fails the first drain, if there is one, once nothing more will happen by itself.
+func (r *run) stall() bool {
+	if len(r.drains) == 0 {
+		return false
+	}
+	r.oracle.stalled(r.drains[0].node)
+	r.fail(r.drains[0].node, stalledDrain)
+	return true
+}
+
+func (r *run) fail(n *node, cause incident) {
+	r.endDrain(n)
+	r.roll.Fail(n.name)
+	n.out, n.failed = false, true
+	r.incidents.Insert(cause)
+}
+
+func (r *run) endDrain(n *node) {
+	r.drains = slices.DeleteFunc(r.drains, func(d *drain) bool { return d.node == n })
+}
