@@ -72,7 +72,17 @@ func TestBadInput(t *testing.T) {
 		"roll n1":                                "give the command",
 		"roll n1 -- no-such-program":             "cannot run no-such-program",
 		"roll n1 --gate=no-such-program -- true": "cannot run no-such-program",
-		"n1 -- n2":                               "only roll takes a command",
+		"roll n1 --precheck=no-such-program -- true": "cannot run no-such-program",
+		"roll n1 --precheck= -- true":                "must be a command",
+		"roll n1 --max-unavailable=0 -- true":        "a number from 1",
+		"roll n1 --max-unavailable=-1 -- true":       "a number from 1",
+		"roll n1 --max-unavailable=0% -- true":       "from 1% to 100%",
+		"roll n1 --max-unavailable=101% -- true":     "from 1% to 100%",
+		"roll n1 --max-unavailable=1.5 -- true":      "a number from 1",
+		"roll n1 --max-failures=-1 -- true":          "--max-failures must not be negative",
+		"roll n1 --reboot-time=-1s -- true":          "--reboot-time must not be negative",
+		"roll n1 --until=5am -- true":                "a clock time such as 05:00",
+		"n1 -- n2":                                   "only roll takes a command",
 	} {
 		t.Run(args, func(t *testing.T) {
 			got := run(t, "kubectl-vmdrain "+args)

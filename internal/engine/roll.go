@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -105,8 +106,8 @@ func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollR
 }
 
 // leftOut names the nodes that a roll does not take, by cause. It returns "" if there is none.
-func leftOut(nodes []report.Node) (words string) {
-	var blocked, late []string
+func leftOut(nodes []report.Node) string {
+	var blocked, late, causes []string
 	for _, n := range nodes {
 		if n.Result == report.Blocked {
 			blocked = append(blocked, n.Name)
@@ -115,15 +116,12 @@ func leftOut(nodes []report.Node) (words string) {
 		}
 	}
 	if len(blocked) > 0 {
-		words = "blocked: " + text.Some(blocked)
-	}
-	if len(blocked) > 0 && len(late) > 0 {
-		words += "; "
+		causes = append(causes, text.Some(blocked)+" cannot be drained")
 	}
 	if len(late) > 0 {
-		words += "no time in the window for " + text.Some(late)
+		causes = append(causes, "no time in the window for "+text.Some(late))
 	}
-	return words
+	return strings.Join(causes, "; ")
 }
 
 // refuseOtherRolls fails if a live roll has one of the nodes. Otherwise it returns the dead ones that have.

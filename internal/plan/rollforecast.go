@@ -63,17 +63,20 @@ func (f *forecast) choose() {
 	for _, n := range choice.Taken {
 		if n.Awaits != "" {
 			// That is what holds it up in the end, whatever did before.
-			f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Name == n.Name }),
-				refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s", text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
+			f.narrow(refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s", text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
 		}
 	}
 	for _, refusal := range choice.Refused {
-		switch known := slices.ContainsFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Object == refusal.Object }); {
+		// A VM's arrival is soon over, so it gives way to any other cause.
+		known := slices.ContainsFunc(f.schedule.Narrowed, func(other report.Finding) bool {
+			return other.Object == refusal.Object && (other.Reason != report.ReasonArriving || refusal.Reason == report.ReasonArriving)
+		})
+		switch {
 		case len(f.out) == 0:
 			f.drop(refusal.Name)
 			f.refused = append(f.refused, refusal)
 		case refusal.Plan == nil && !refusal.Late() && !known && len(f.out) < f.Width:
-			f.schedule.Narrowed = append(f.schedule.Narrowed, refusal.Finding)
+			f.narrow(refusal.Finding)
 		}
 	}
 	if len(f.out) == 0 && slices.ContainsFunc(choice.Refused, Refusal.Late) {
@@ -82,6 +85,11 @@ func (f *forecast) choose() {
 			f.refused = append(f.refused, Behind(name))
 		}
 	}
+}
+
+// narrow keeps one cause for each node.
+func (f *forecast) narrow(cause report.Finding) {
+	f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Object == cause.Object }), cause)
 }
 
 // begin adds nodes that have just been taken to the report, and their moves to the cluster.
@@ -126,9 +134,12 @@ func (f *forecast) advance() {
 // addLeftOut adds the nodes that are blocked or late. They take no time.
 func (f *forecast) addLeftOut() {
 	var blocked []*Node
+	planner := New(f.snapshot, f.options, Hints{})
 	for _, refusal := range f.refused {
 		if refusal.Plan != nil {
 			blocked = append(blocked, refusal.Plan)
+		} else { // A wider roll might have time for it.
+			f.drains = append(f.drains, drainTime{copying: planner.loadOf(refusal.Name).seconds})
 		}
 	}
 	if !f.SkipBlocked {

@@ -188,13 +188,23 @@ func TestWidest(t *testing.T) {
 		"storage, with VMs to move early": {[]cluster.Object{six, spare, each(4, "2Gi"), tiedTo("rook-ceph-osd", "1", names...)}, time.Minute, Options{}, 2},
 		"storage":                         {[]cluster.Object{six, tiedTo("rook-ceph-osd", "1", names...)}, 10 * time.Minute, Options{}, 1},
 	} {
-		for _, width := range []int{1, 4} {
+		narrow := RollRules{Width: 1, RebootTime: test.reboot}
+		for _, rules := range []RollRules{narrow, {Width: 4, RebootTime: test.reboot}, narrow.within(test.reboot + time.Minute)} {
 			s := snapshotOf(test.objects...)
-			r := forecastOf(t, NewRoll(s, names, RollRules{Width: width, RebootTime: test.reboot}, &test.options), s)
-			if r.Result != report.Drainable || r.Schedule.Widest != test.want {
-				t.Errorf("%s, at a width of %d: got %s and %+v, want %d", name, width, r.Result, r.Schedule, test.want)
+			r := forecastOf(t, NewRoll(s, names, rules, &test.options), s)
+			if (r.Result == report.Drainable) != (rules.Window == nil) || r.Schedule.Widest != test.want {
+				t.Errorf("%s, with %+v: got %s and %+v, want %d", name, rules, r.Result, r.Schedule, test.want)
 			}
 		}
+	}
+}
+
+func TestAScheduleNamesTheCauseThatLasts(t *testing.T) {
+	// x can go only to b. Once it has arrived, the quorum still keeps b in.
+	s := snapshotOf(nodesWith(fixture.ControlPlane(), "a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")), fixture.Pod("ballast", "c", fixture.Requests(corev1.ResourceMemory, "250Gi")))
+	r := forecastOf(t, NewRoll(s, []string{"a", "b"}, inOrder(2), &Options{}), s)
+	if got := r.Schedule.Narrowed; r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 || !strings.Contains(got[0].Message, "quorum") {
+		t.Errorf("got %v after %v", got, r.Nodes[0].VMs)
 	}
 }
 

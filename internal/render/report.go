@@ -170,7 +170,7 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 			r.tint = red
 		}
 		if moves {
-			r.cells, r.note = r.cells[:7], targets(migrating)
+			r.cells, r.note = r.cells[:7], targets(only(migrating, func(report.VM) bool { return n.Result != report.Blocked }))
 		}
 		rows = append(rows, r)
 	}

@@ -116,6 +116,8 @@ func (p *page) rollOutlook(r *report.Report) {
 	}
 	switch s := r.Schedule; {
 	case s == nil || len(r.Nodes) == 1:
+	case s.Widest > s.MaxUnavailable && slices.ContainsFunc(r.Nodes, late):
+		p.textf(plain, "", "A larger --max-unavailable would fit more nodes in, up to %d.", s.Widest)
 	case s.Widest > s.MaxUnavailable:
 		p.textf(plain, "", "A larger --max-unavailable would shorten it, up to %d.", s.Widest)
 	default:

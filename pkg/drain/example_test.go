@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os/exec"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/rest"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/drain"
@@ -57,6 +59,25 @@ func ExampleClient_Check() {
 		for _, blocker := range node.AllBlockers() {
 			fmt.Printf("%s: %s\n", node.Name, blocker)
 		}
+	}
+}
+
+// The workers are patched three at a time. If the four hours run out, the same call on another night does the rest.
+func ExampleClient_Roll() {
+	workers := drain.Nodes{Selector: labels.SelectorFromSet(labels.Set{"node-role.kubernetes.io/worker": ""})}
+	result, err := newClient().Roll(context.Background(), workers, drain.Options{}, drain.RollOptions{
+		ID:             "march",
+		MaxUnavailable: intstr.FromInt32(3),
+		Until:          time.Now().Add(4 * time.Hour),
+		Maintain: func(ctx context.Context, node string) error {
+			return exec.CommandContext(ctx, "./patch-and-reboot.sh", node).Run()
+		},
+	})
+	for _, node := range result.Nodes {
+		fmt.Println(node.Name, node.Result)
+	}
+	if err != nil {
+		log.Fatal(err)
 	}
 }
 

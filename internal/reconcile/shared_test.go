@@ -1,0 +1,80 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// waitFor is a step that holds its task for a while.
+func waitFor(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step {
+	began := time.Now()
+	return func(_ context.Context, s *cluster.Snapshot) error {
+		if each(s); time.Since(began) < lasts {
+			task.Holds = []Hold{held("a", Waiting)}
+		} else {
+			task.Holds = nil
+		}
+		return nil
+	}
+}
+
+func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop, rounds := NewLoop(stillSource{}), map[*cluster.Snapshot][]int{} // It needs no mutex, since no steps overlap.
+		var runs sync.WaitGroup
+		for _, rank := range []int{2, 0, 1} {
+			task := &Task{Rank: rank}
+			runs.Go(func() {
+				step := waitFor(task, time.Minute, func(s *cluster.Snapshot) { rounds[s] = append(rounds[s], rank) })
+				if err := loop.Run(t.Context(), NoLimit, step, task); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		runs.Wait()
+		whole := 0
+		for _, ranks := range rounds {
+			if !slices.IsSorted(ranks) {
+				t.Fatalf("a round went in the order %v", ranks)
+			} else if len(ranks) == 3 {
+				whole++
+			}
+		}
+		if whole < int(time.Minute/tick)-1 {
+			t.Errorf("only %d of %d rounds served every run", whole, len(rounds))
+		}
+	})
+}
+
+func TestARunEndsAlone(t *testing.T) {
+	const stall, ages = time.Minute, 10 * time.Minute
+	tests := map[string]struct {
+		task  Task
+		want  error
+		after time.Duration
+	}{
+		"it stalls":           {Task{}, ErrStalled, stall},
+		"it times out":        {Task{Timeout: stall / 2}, context.DeadlineExceeded, stall / 2},
+		"it waits for others": {Task{Timeout: stall / 2, Yielding: true}, nil, ages},
+	}
+	synctest.Test(t, func(t *testing.T) {
+		loop, began := NewLoop(stillSource{}), time.Now()
+		var runs sync.WaitGroup
+		for name, test := range tests {
+			runs.Go(func() {
+				err := loop.Run(t.Context(), stall, waitFor(&test.task, ages, func(*cluster.Snapshot) {}), &test.task)
+				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
+					t.Errorf("%s: got %v after %v, want %v after %v", name, err, took, test.want, test.after)
+				}
+			})
+		}
+		runs.Wait()
+	})
+}

@@ -1,0 +1,47 @@
+package render
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+)
+
+func TestSchedules(t *testing.T) {
+	names := []string{"n1", "n2", "n3", "n4", "n5", "n6"}
+	objects := []cluster.Object{fixture.KubeVirt("v1.9.0")}
+	for i, node := range names {
+		if i < 3 {
+			objects = append(objects, fixture.Node(node, fixture.ControlPlane()))
+		} else {
+			objects = append(objects, fixture.Node(node))
+		}
+		for j := range i + 1 {
+			objects = append(objects, fixture.VM(fmt.Sprint(node, "-vm", j), node, fixture.Memory("16Gi")))
+		}
+	}
+	asks := func(action string) cluster.Object {
+		return fixture.VM("fussy", "n1", fixture.Annotated(plan.OnDrainAnnotation, action))
+	}
+	for name, test := range map[string]struct {
+		rules plan.RollRules
+		extra cluster.Object
+		cause string
+	}{
+		"wide":    {plan.RollRules{Width: 3}, asks("restart"), ""},
+		"late":    {plan.RollRules{Width: 1, Window: new(30 * time.Minute)}, asks("migrate"), "no time in the window for n2, n4, n5, n6"},
+		"skipped": {plan.RollRules{Width: 2, SkipBlocked: true}, asks("block"), "n1 cannot be drained"},
+	} {
+		s := fixture.Snapshot(fixture.All(objects...), test.extra)
+		test.rules.RebootTime = 10 * time.Minute
+		r, err := plan.NewRoll(s, names, test.rules, &plan.Options{}).Forecast(t.Context(), s, func(*plan.Node) {})
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.DryRun, r.Error = true, test.cause
+		golden(t, "schedule-"+name, Roll(r, Style{Width: 80, Now: noon(), Invocation: typed("roll", "-l", "pool=a", "--dry-run")}))
+	}
+}
