@@ -126,3 +126,12 @@ func (c *cluster) awaitCopies(count int) {
 	c.t.Helper()
 	c.eventually("the copying has begun", func() bool { return len(c.Ledger.Copies()) >= count })
 }
+
+func (c *cluster) wantNoMigrationLeft() {
+	c.t.Helper()
+	for _, migration := range c.migrations() {
+		if !migration.IsFinal() {
+			c.t.Errorf("migration %s is still %s", migration.Name, migration.Status.Phase)
+		}
+	}
+}

@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +11,6 @@ import (
 
 	"github.com/kballard/go-shellquote"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -22,73 +18,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
-const (
-	rebootScript = `kubectl annotate node "$VMDRAIN_NODE" ` + string(knob.Reboot) + `=300ms`
-	// killScript kills the plugin, whose child it is.
-	killScript = `kill -9 $PPID`
-)
-
-// A fleet is a cluster that remembers on which nodes a roll has run its command.
-type fleet struct {
-	*cluster
-	journal string
-}
-
-// newFleet makes the nodes n1, n2 and so on, with the given numbers of VMs.
-func newFleet(t *testing.T, vms ...int) *fleet {
-	t.Helper()
-	f := &fleet{cluster: newCluster(t, lab.Options{}), journal: filepath.Join(t.TempDir(), "journal")}
-	for i, count := range vms {
-		node := fmt.Sprintf("n%d", i+1)
-		f.add(fixture.Node(node))
-		var guests []metav1.Object
-		for j := range count {
-			guests = append(guests, fixture.VM(fmt.Sprintf("%s-vm%d", node, j), ""))
-		}
-		f.addOn(node, guests...)
-	}
-	return f
-}
-
-// roll prepares a roll of every node, with a shell script as its command.
-func (f *fleet) roll(script string, flags ...string) *run {
-	f.t.Helper()
-	script = `echo "$VMDRAIN_NODE" >>` + shellquote.Join(f.journal) + "; " + script
-	return f.command(slices.Concat([]string{"roll", "-l", corev1.LabelHostname, "-o", "json"}, flags, []string{"--", "sh", "-c", script})...)
-}
-
-func (f *fleet) wantMaintained(nodes ...string) {
-	f.t.Helper()
-	journal, err := os.ReadFile(f.journal)
-	if !errors.Is(err, fs.ErrNotExist) {
-		f.must(err)
-	}
-	if got := strings.Fields(string(journal)); !slices.Equal(got, nodes) {
-		f.t.Errorf("the command ran on %v, want %v", got, nodes)
-	}
-}
-
-// wantRolled checks that the nodes are in service, after so many migrations and no shutdown.
-func (f *fleet) wantRolled(migrations int) {
-	f.t.Helper()
-	if moves, down := f.Ledger.Moves(), f.Ledger.Shutdowns(); len(moves) != migrations || len(down) > 0 {
-		f.t.Errorf("%v moved and %v went down, want %d moves", moves.VMs(), down.VMs(), migrations)
-	}
-	if nodes := f.kubectl("get", "nodes", "-o", "name", "--field-selector", "spec.unschedulable=true"); nodes != "" {
-		f.t.Errorf("still cordoned: %s", nodes)
-	}
-}
-
-func wantRollStoppedBy(t *testing.T, r *result, reason report.Reason, fragment string) {
-	t.Helper()
-	remaining := r.wantExit(exitIncomplete).report().Nodes[0].Remaining
-	if len(remaining) != 1 || remaining[0].Reason != reason || !strings.Contains(remaining[0].Message, fragment) {
-		t.Errorf("remaining: %+v, want %s with %q", remaining, reason, fragment)
-	}
-}
-
 func TestRollMovesEachVMOnce(t *testing.T) {
-	f := newFleet(t, 8, 6, 3, 2, 1)
+	f := newFleet(t, 8, 6, 4, 2, 1)
 	order := []string{"n5", "n4", "n3", "n2", "n1"}
 	wantReport := func(r *result, want report.Result) {
 		t.Helper()
@@ -98,7 +29,7 @@ func TestRollMovesEachVMOnce(t *testing.T) {
 		for _, n := range rep.Nodes {
 			names, moves = append(names, n.Name), moves+len(n.VMs)
 		}
-		if rep.Result != want || !slices.Equal(names, order) || moves != 21 {
+		if rep.Result != want || !slices.Equal(names, order) || moves != 22 {
 			t.Errorf("%s, with %d moves in the order %v", rep.Result, moves, names)
 		}
 	}
@@ -113,7 +44,7 @@ func TestRollMovesEachVMOnce(t *testing.T) {
 	rolled := f.roll(`echo "patched $VMDRAIN_NODE"; printf unfinished >&2`, "--no-reboot").start().wait()
 	wantReport(rolled, report.Restored)
 	f.wantMaintained(order...)
-	f.wantRolled(21)
+	f.wantRolled(22)
 	if !strings.Contains(rolled.stderr, "patched n3") || strings.Contains(rolled.stdout, "patched") {
 		t.Error("the command's output belongs on stderr alone")
 	}
@@ -200,8 +131,8 @@ func TestRollCarriesOn(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			f := newFleet(t, 1, 2)
 			test.stop(f)
-			// This spares the wait for a dead run's lock, which has tests of its own.
-			f.kubectl("delete", "lease", "vmdrain-n1", "-n", corev1.NamespaceNodeLease, "--ignore-not-found")
+			// This spares the wait for a dead run's locks, which has tests of its own.
+			f.kubectl("delete", "leases", "-l", lockLabel, "-n", corev1.NamespaceNodeLease)
 
 			f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK)
 			if writes := f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK).wantOutput("skipping 2 nodes").writes(); len(writes) > 0 {
@@ -211,6 +142,20 @@ func TestRollCarriesOn(t *testing.T) {
 			f.wantRolled(4)
 		})
 	}
+}
+
+func TestRollDrainsAgainANodeThatIsBackWithItsOldBootID(t *testing.T) {
+	f := newFleet(t, 1, 0).over("n1")
+	first := f.roll("true", "--id=a").start()
+	first.awaitStderr("waiting for it to reboot")
+	first.signal(syscall.SIGTERM)
+	first.wait().wantExit(exitIncomplete)
+	f.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
+	f.wantHosted("n1", "n1-vm0")
+
+	f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK)
+	f.wantMaintained("n1", "n1")
+	f.wantRolled(3)
 }
 
 func TestRollSettlesBeforeTheNextNode(t *testing.T) {

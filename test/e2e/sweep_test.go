@@ -42,7 +42,11 @@ type sweptWrite struct {
 // racingStart may not be needed: KubeVirt also starts that VM by itself.
 const racingStart = "update virtualmachines/start stop-rerun"
 
-const shutdownLock = "vmdrain.shutdowns"
+const (
+	shutdownLock = "vmdrain.shutdowns"
+	// rollLock begins the name of a roll's Lease. The rest is random.
+	rollLock = "vmdrain.roll-"
+)
 
 // A sweptCommand is a command, and how many writes of each kind it makes.
 type sweptCommand struct {
@@ -95,6 +99,9 @@ func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
 		return proxy.Pass()
 	}
 	kind := strings.TrimSpace(request.Verb + " " + request.Resource + " " + request.Name)
+	if strings.HasPrefix(request.Name, rollLock) {
+		kind = request.Verb + " leases " + rollLock
+	}
 	return func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
 		if renewal := request.Resource == "leases" && r.Header.Get("Content-Type") == string(types.JSONPatchType); renewal {
 			forward.ServeHTTP(w, r)
@@ -163,11 +170,11 @@ func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) ma
 	return fault.landed
 }
 
-// shortenLock spares the next run on n1 most of the wait for a dead run's silence.
+// shortenLock spares the next run most of the wait for the silence of a dead run's locks.
 func (c *cluster) shortenLock() {
 	c.t.Helper()
 	patch := []byte(`{"spec":{"leaseDurationSeconds":1}}`)
-	for _, name := range []string{"vmdrain-n1", shutdownLock} {
+	for _, name := range c.locks() {
 		_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if !apierrors.IsNotFound(err) {
 			c.must(err)
@@ -202,11 +209,7 @@ func (s sweep) checkRestored() {
 	if copies := s.Ledger.Copies(); len(copies) > 1 {
 		s.t.Errorf("more than one migration: %v", copies)
 	}
-	for _, migration := range s.migrations() {
-		if !migration.IsFinal() {
-			s.t.Errorf("migration %s is still %s", migration.Name, migration.Status.Phase)
-		}
-	}
+	s.wantNoMigrationLeft()
 }
 
 // A sweepCase is a mishap, and the way in which the user then goes on.
@@ -243,9 +246,9 @@ func (k sweepCase) run(t *testing.T) {
 	s.checkRestored()
 }
 
-func sweepCases() []sweepCase {
+func sweepCases(commands ...sweptCommand) []sweepCase {
 	var cases []sweepCase
-	for _, command := range []sweptCommand{sweptDrain(), sweptRestore()} {
+	for _, command := range commands {
 		for _, kind := range slices.Sorted(maps.Keys(command.writes)) {
 			for i := range command.writes[kind] {
 				for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
@@ -264,34 +267,41 @@ func sweepCases() []sweepCase {
 // TestCrashSweep brings every mishap on every write of a drain and of its restore.
 func TestCrashSweep(t *testing.T) {
 	t.Parallel()
-	cases := sweepCases()
-	rand.New(rand.NewPCG(*sweepSeed, 0)).Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
-	if !*sweepAll {
-		cases = cases[:sweepSample]
-	}
-	for _, k := range cases {
+	for _, k := range sample(sweepCases(sweptDrain(), sweptRestore()), sweepSample) {
 		t.Run(k.String(), k.run)
+	}
+}
+
+// sample returns so many of the cases, or with -sweep.all every one.
+func sample(cases []sweepCase, size int) []sweepCase {
+	rand.New(rand.NewPCG(*sweepSeed, 0)).Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
+	if *sweepAll {
+		return cases
+	}
+	return cases[:size]
+}
+
+// wantEveryWriteKnown runs a command with no mishap, and compares its writes with those that are swept.
+func (s sweep) wantEveryWriteKnown(command sweptCommand) {
+	s.t.Helper()
+	landed := s.sabotage(command, sweptWrite{}, replyLost)
+	// A shutdown that meets a conflict is tried again, under the lock.
+	if again := landed["delete leases "+shutdownLock] - command.writes["delete leases "+shutdownLock]; again > 0 {
+		landed["delete leases "+shutdownLock] -= again
+		landed["create leases"] -= again
+	}
+	delete(landed, racingStart)
+	delete(command.writes, racingStart)
+	if !maps.Equal(landed, command.writes) {
+		s.t.Errorf("%s makes the writes\n%v\nbut the sweep covers\n%v", command.name, landed, command.writes)
 	}
 }
 
 func TestCrashSweepKnowsEveryWrite(t *testing.T) {
 	s := newSweep(t)
-	check := func(command sweptCommand) {
-		landed := s.sabotage(command, sweptWrite{}, replyLost)
-		// A shutdown that meets a conflict is tried again, under the lock.
-		if again := landed["delete leases "+shutdownLock] - command.writes["delete leases "+shutdownLock]; again > 0 {
-			landed["delete leases "+shutdownLock] -= again
-			landed["create leases"] -= again
-		}
-		delete(landed, racingStart)
-		delete(command.writes, racingStart)
-		if !maps.Equal(landed, command.writes) {
-			t.Errorf("%s makes the writes\n%v\nbut the sweep covers\n%v", command.name, landed, command.writes)
-		}
-	}
-	check(sweptDrain())
+	s.wantEveryWriteKnown(sweptDrain())
 	s.checkDrained()
-	check(sweptRestore())
+	s.wantEveryWriteKnown(sweptRestore())
 	s.checkRestored()
 }
 

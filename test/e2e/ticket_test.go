@@ -100,7 +100,7 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 	f := newFleet(t, 1, 2)
 	marks := filepath.Join(t.TempDir(), "marks")
 	// The command takes longer to stop than a silent run is waited for.
-	roll := f.roll(fmt.Sprintf(`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks), "--id=may").start()
+	roll := f.roll(fmt.Sprintf(`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks), "--id=may", "--max-failures=1").start()
 	f.eventually("the command runs", func() bool { _, err := os.Stat(f.journal); return err == nil })
 	status := f.wantStates("n1 drained")
 	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" || !strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
@@ -109,6 +109,7 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 
 	f.vmdrain("restore", "n1", "--take-over").wantExit(exitOK)
 	roll.wait().wantExit(exitIncomplete).wantOutput("taken over by")
+	f.wantMaintained("n1") // Whoever takes a node over wants the roll to stop, whatever failures it allows.
 	if cordoned, err := os.ReadFile(marks); string(cordoned) != "true" {
 		t.Errorf("the command did not end before the node was put back: %q, %v", cordoned, err)
 	}

@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
+)
+
+func TestRollGoesOnWithoutANodeThatNeverComesBack(t *testing.T) {
+	f := newFleet(t, 0, 0, 0).over("n1", "n2")
+	f.addOn("n2", fixture.VM("a", "", ignoresCordons(), fixture.LikePod(fixture.Tolerates(corev1.TaintNodeNotReady))))
+	history := f.chronicle()
+
+	script := `if test "$VMDRAIN_NODE" = n1; then kubectl annotate node n1 ` + string(knob.Reboot) + `=1h; else ` + rebootScript + `; fi`
+	r := f.roll(script, "--max-failures=1", "--settle-timeout=12s").start().wait().wantOutcomes("n1 incomplete NotBack", "n2 restored")
+	if wantRollStoppedBy(t, r, report.ReasonNotBack, "has been down for"); strings.Contains(r.stdout, "--no-reboot") {
+		t.Error("a node that is down is taken for one that did not reboot")
+	}
+	wantNoDiff(t, "the most nodes out", history.review().Out, 2)
+	f.wantGuests(ledger.Copy, "a")
+	f.wantHosted("n3", "a")
+	f.wantLeftOut("n1")
+}
+
+func TestRollStopsAtOneFailureTooMany(t *testing.T) {
+	f := newFleet(t, 0, 0, 0)
+	f.roll("exit 7", "--max-failures=1").start().wait().
+		wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CommandFailed", "n3 drainable")
+	f.wantMaintained("n1", "n2")
+	f.wantLeftOut("n1", "n2")
+}
+
+func TestWideRollThatFailsCallsOffDrainsAndSeesCommandsThrough(t *testing.T) {
+	f := newFleet(t, 0, 0, 0, 0, 0).over("n1", "n2", "n3", "n4")
+	f.addOn("n2", busyVM("busy"))
+	roll := f.roll(holdScript+`; test "$VMDRAIN_NODE" != n1`, "--max-unavailable=3", "--in-order", "--no-reboot").start()
+	f.awaitCommands(2)
+	f.awaitCopies(1)
+	f.awaitPending("n4")
+
+	f.release("n1")
+	f.eventually("n2 is back in service", func() bool { return !isOut(f.node("n2")) })
+	f.awaitPending()
+	f.release("n3")
+
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CalledOff", "n3 restored", "n4 drainable")
+	f.wantEachMaintained("n1", "n3")
+	f.wantHosted("n2", "busy")
+	f.wantNoMigrationLeft()
+	f.wantLeftOut("n1")
+}
+
+func TestWideRollThatIsInterruptedCancelsEveryNodesMigrations(t *testing.T) {
+	f := newFleet(t, 0, 0, 0, 0).over("n1", "n2", "n3")
+	f.addOn("n1", busyVM("a"))
+	f.addOn("n2", busyVM("b"))
+	roll := f.roll("true", "--max-unavailable=2", "--in-order").start()
+	f.awaitCopies(2)
+	f.awaitPending("n3")
+
+	roll.signal(os.Interrupt)
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete Cancelling", "n2 incomplete Cancelling", "n3 drainable")
+	f.wantMaintained()
+	f.wantNoMigrationLeft()
+	f.wantLeftOut("n1", "n2")
+}
+
+func TestRollEndsAtASecondCopyWhateverFailuresItAllows(t *testing.T) {
+	f := newFleet(t, 0, 0, 0).over("n1", "n2")
+	f.addOn("n1", fixture.VM("twice", "", knob.SourceLingers.To(time.Hour).OnGuest))
+
+	f.roll("true", "--in-order", "--no-reboot", "--max-failures=2", "--stall-timeout=6s").start().wait().
+		wantExit(exitIncomplete).wantOutcomes("n1 incomplete SecondLauncher", "n2 drainable")
+	f.wantMaintained()
+	f.wantLeftOut("n1")
+}
