@@ -43,6 +43,8 @@ type rollLink interface {
 	update(*plan.Node)
 	// returning names the nodes that will be back whatever this one does.
 	returning() []string
+	// failEarly is told of a failure before the node is restored.
+	failEarly(context.Context, error)
 }
 
 // nodeDrain is one node's part in a drain.
@@ -103,6 +105,9 @@ func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	err = d.run(ctx)
 	r := d.report(s.client.Snapshot())
 	if err != nil && s.options.RestoreOnFailure && d.mayRestore(ctx, err) {
+		if d.roll != nil {
+			d.roll.failEarly(ctx, err)
+		}
 		d.restoreAfterFailure(ctx, r)
 	}
 	return r, incomplete(err)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -58,6 +57,8 @@ func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, cho
 		case err != nil:
 			return nil, err
 		case planned.Result == report.Blocked:
+			s.live.ForgetRolls(ctx, dead)
+			s.tidyTaints(ctx, nil, planned.Report)
 			return planned.Report, s.closeLeftOpen(ctx, planned.Nodes)
 		}
 		if err := s.require(ctx, planned.needs); err != nil {
@@ -103,25 +104,6 @@ func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollR
 		planned.Warnings = append(planned.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", text.Count(len(finished), "node"), rules.ID))
 	}
 	return planned, nil
-}
-
-// leftOut names the nodes that a roll does not take, by cause. It returns "" if there is none.
-func leftOut(nodes []report.Node) string {
-	var blocked, late, causes []string
-	for _, n := range nodes {
-		if n.Result == report.Blocked {
-			blocked = append(blocked, n.Name)
-		} else if slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Reason == report.ReasonDeadline }) {
-			late = append(late, n.Name)
-		}
-	}
-	if len(blocked) > 0 {
-		causes = append(causes, text.Some(blocked)+" cannot be drained")
-	}
-	if len(late) > 0 {
-		causes = append(causes, "no time in the window for "+text.Some(late))
-	}
-	return strings.Join(causes, "; ")
 }
 
 // refuseOtherRolls fails if a live roll has one of the nodes. Otherwise it returns the dead ones that have.

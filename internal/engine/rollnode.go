@@ -48,8 +48,9 @@ type nodeRoll struct {
 	// waited is how much of the settle timeout has been used.
 	waited time.Duration
 
-	// budgets are those over what its drain moves. The roll's mutex guards them.
+	// budgets are those over what its drain moves. The roll's mutex guards them, and failure.
 	budgets sets.Set[string]
+	failure error
 }
 
 func (r *roll) newTurn(name string, number int) *nodeRoll {
@@ -120,8 +121,9 @@ func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
 		return errDeleted
 	}
 	n.place = undo.PlaceIn(node, rules.ID)
-	if earlier := n.place; earlier == nil || rules.Stage(node) != earlier.Stage {
-		n.place = baseline(snapshot, n.name, rules.ID)
+	// A node that has been put back in service begins afresh.
+	if earlier := n.place; earlier == nil || rules.Stage(node) == undo.StageMaintain && (earlier.Stage != undo.StageMaintain || node.Annotations[undo.Annotation] == "") {
+		n.place = n.newPlace(snapshot)
 		n.place.Down = cmp.Or(earlier, n.place).Down
 	}
 	if n.place.Total = len(n.roll.names); n.place.Stage != undo.StageMaintain {
@@ -230,6 +232,7 @@ func (n *nodeRoll) runCommand(ctx context.Context) error {
 	err = fmt.Errorf("the command failed: %w", err)
 	failure := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
 	if n.options.RestoreOnFailure && ctx.Err() == nil {
+		n.failEarly(ctx, err)
 		err = errors.Join(err, n.restore(ctx))
 	} else {
 		failure = failure.Remedied(remedy.Say("it stays drained; to call its maintenance off").Restore(n.name))
@@ -249,6 +252,11 @@ func (n *nodeRoll) restore(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// failEarly comes before the restore after a failure. That may take minutes, in which no other command must begin.
+func (n *nodeRoll) failEarly(ctx context.Context, err error) {
+	n.inRoll(func(*plan.Roll) { n.roll.fail(ctx, n, err) })
 }
 
 // fatal reports whether a failure ends the roll, however many are allowed.

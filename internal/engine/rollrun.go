@@ -1,15 +1,14 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
@@ -48,8 +47,12 @@ type roll struct {
 	refused  []plan.Refusal
 	chooseAt time.Time
 	// putBack has the nodes whose turn has come to nothing once.
-	putBack  []string
-	failures []error
+	putBack []string
+	// failed may have a turn that is still restoring its node.
+	failed   []*nodeRoll
+	lockLost error
+	// wereHealthy are the budgets that have been, at the start of any turn.
+	wereHealthy sets.Set[string]
 	// underway is set once a node has passed its precheck, and stopped once no further command may begin.
 	underway, stopped bool
 }
@@ -58,6 +61,7 @@ func (s *session) newRoll(names []string, choice RollOptions, planned rollPlan) 
 	r := &roll{
 		nodeTask: s.newTask(""), session: s, choice: choice, names: names, planned: planned.Report, schedule: planned.schedule,
 		migrator: migration.NewMigrator(s.client, s.options, s.log), taints: s.newPendingTaints(), outlook: newOutlook(planned.Estimate), read: s.origin,
+		wereHealthy: sets.New[string](),
 	}
 	r.Task = reconcile.Task{Rank: math.MaxInt} // The timeout is for each node.
 	return r
@@ -66,11 +70,11 @@ func (s *session) newRoll(names []string, choice RollOptions, planned rollPlan) 
 func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	todo := collectNames(cluster.Filter(r.planned.Nodes, func(n report.Node) bool { return n.Result == report.Drainable }))
 	if len(todo) == 0 {
-		r.dropStaleTaints(ctx, nil)
+		r.session.tidyTaints(ctx, nil, r.planned)
 		result := r.report()
 		return result, incomplete(r.outcome(ctx, result))
 	}
-	r.dropStaleTaints(ctx, r.names)
+	r.session.tidyTaints(ctx, r.names, r.planned)
 	err := r.session.prepare(ctx, func(ctx context.Context) (err error) {
 		r.lease, err = r.session.live.AnnounceRoll(ctx, r.user, r.names)
 		return err
@@ -90,7 +94,7 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	r.mu.Unlock()
 	if err := r.loop(ctx, reconcile.NoLimit, r.step, r.nodeTask); err != nil && !reconcile.GaveUp(err) {
 		r.mu.Lock()
-		r.stop(nil)
+		r.stop()
 		r.mu.Unlock()
 	}
 	leftTainted := r.taints.remove(ctx, r.names)
@@ -102,17 +106,6 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 		n.Unrestored = append(n.Unrestored, left)
 	}
 	return result, incomplete(r.outcome(ctx, result))
-}
-
-func (r *roll) dropStaleTaints(ctx context.Context, except []string) {
-	var tidied report.Node
-	r.session.dropStaleTaints(ctx, except, &tidied)
-	for _, f := range tidied.Undone {
-		r.log.For(f.Name).Did(f.Object, "%s", f.Message)
-	}
-	for _, f := range tidied.Unrestored {
-		r.planned.Warnings = append(r.planned.Warnings, f.String())
-	}
 }
 
 func collectNames(nodes []report.Node) (names []string) {
@@ -139,7 +132,8 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 	defer r.mu.Unlock()
 	switch r.schedule.Advance(r.elapsed()); {
 	case locked != nil && !errors.Is(locked, kube.ErrLockStale) && !r.stopped:
-		r.stop(fmt.Errorf("the roll's own lock: %w", locked))
+		r.lockLost = locked
+		r.stop()
 	case locked == nil && due && !r.stopped:
 		r.choose(ctx, s)
 	}
@@ -159,7 +153,9 @@ func (r *roll) wantsTaint(node string) (wanted, decided bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	draining := slices.ContainsFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == node && !o.Drained })
-	return r.underway && !r.stopped && len(r.names) > 1 && slices.Contains(r.schedule.Pending(), node), !draining
+	// A node that has failed may be in service, and must not be the scheduler's favourite.
+	unwelcome := slices.Contains(r.schedule.Pending(), node) || slices.Contains(r.schedule.Failed(), node)
+	return r.underway && !r.stopped && len(r.names) > 1 && unwelcome, !draining
 }
 
 func (r *roll) choose(ctx context.Context, s *cluster.Snapshot) {
@@ -254,66 +250,31 @@ func (r *roll) end(ctx context.Context, n *nodeRoll, err error) {
 	default:
 		r.schedule.Fail(n.name)
 	}
-	if n.result.Result = report.Incomplete; errors.Is(err, errCalledOff) {
-		return
+	if n.result.Result = report.Incomplete; !errors.Is(err, errCalledOff) {
+		r.fail(ctx, n, err)
 	}
-	if r.failures = append(r.failures, fmt.Errorf("node %s: %w", n.name, err)); len(r.failures) > r.choice.MaxFailures || n.fatal(err) || ctx.Err() != nil {
-		r.stop(nil)
+}
+
+// fail counts a turn's failure, and stops the roll if it is one too many. A later call only updates the error.
+func (r *roll) fail(ctx context.Context, n *nodeRoll, err error) {
+	news := n.failure == nil
+	if n.failure = err; news {
+		r.failed = append(r.failed, n)
 	}
-	if ctx.Err() == nil && (!r.stopped || len(r.schedule.Out()) > 0) {
+	if len(r.failed) > r.choice.MaxFailures || n.fatal(err) || ctx.Err() != nil {
+		r.stop()
+	}
+	if news && ctx.Err() == nil && (!r.stopped || len(r.schedule.Out()) > 0) {
 		n.log.Say(report.EventWarning, n.ref(), "failed: %v", err)
 	}
 }
 
-// stop lets no further command begin. The cause may be nil. The nodes whose command has begun are seen through.
-func (r *roll) stop(cause error) {
-	if r.stopped = true; cause != nil {
-		r.failures = append(r.failures, cause)
-	}
+// stop lets no further command begin. The nodes whose command has begun are seen through, and so is the restore of one that has failed.
+func (r *roll) stop() {
+	r.stopped = true
 	for _, n := range r.turns {
-		n.callOff(errCalledOff)
-	}
-}
-
-// report has the nodes in the order in which they were taken, and then the rest as they were planned.
-func (r *roll) report() *report.Report {
-	result := plan.NewReport(report.Restored)
-	result.Warnings, result.Estimate, result.Schedule = r.planned.Warnings, r.planned.Estimate, r.planned.Schedule
-	result.Memory = plan.MemoryAfter(r.planned.Memory, r.client.Snapshot())
-	for _, n := range r.turns {
-		result.Nodes, result.Warnings = append(result.Nodes, n.result), appendNew(result.Warnings, n.warnings...)
-	}
-	late := len(r.schedule.Out()) == 0 && slices.ContainsFunc(r.refused, plan.Refusal.Late)
-	for _, n := range r.planned.Nodes {
-		if slices.Contains(collectNames(result.Nodes), n.Name) {
-			continue
-		}
-		n.Timeline = nil
-		if i := slices.IndexFunc(r.refused, func(refusal plan.Refusal) bool { return refusal.Name == n.Name }); i >= 0 && !r.stopped {
-			n = r.refused[i].Report()
-		} else if late && !r.stopped {
-			n = plan.Behind(n.Name).Report()
-		}
-		result.Nodes = append(result.Nodes, n)
-	}
-	return result
-}
-
-// outcome says why not every node is finished, if so.
-func (r *roll) outcome(ctx context.Context, result *report.Report) (err error) {
-	causes := slices.Clone(r.failures)
-	if words := leftOut(result.Nodes); words != "" && !r.stopped {
-		causes = append(causes, errors.New(words))
-	}
-	for _, cause := range causes {
-		if err == nil {
-			err = cause
-		} else {
-			err = fmt.Errorf("%w; %w", err, cause)
+		if n.failure == nil {
+			n.callOff(errCalledOff)
 		}
 	}
-	if len(r.schedule.Finished()) < len(r.names) {
-		return cmp.Or(err, context.Cause(ctx), errors.New("not every node was taken"))
-	}
-	return err
 }

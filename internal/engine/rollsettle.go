@@ -33,6 +33,19 @@ func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 	return place
 }
 
+// newPlace does not excuse a budget that is unhealthy only because of the roll's other nodes.
+func (n *nodeRoll) newPlace(s *cluster.Snapshot) *undo.Roll {
+	place, upset := baseline(s, n.name, n.roll.schedule.ID), n.others().upset
+	n.inRoll(func(*plan.Roll) {
+		for _, pdb := range cluster.Filter(s.Budgets, budget.Healthy) {
+			n.roll.wereHealthy.Insert(cluster.Key(pdb))
+		}
+		place.UnhealthyBudgets = slices.DeleteFunc(place.UnhealthyBudgets, upset.Intersection(n.roll.wereHealthy).Has)
+	})
+	place.Turn = n.number
+	return place
+}
+
 func readyDaemonSets(s *cluster.Snapshot, node string) []string {
 	var keys []string
 	for _, pod := range s.PodsOn(node) {

@@ -111,6 +111,18 @@ func (s *session) dropStaleTaints(ctx context.Context, except []string, n *repor
 	}
 }
 
+// tidyTaints is dropStaleTaints for a roll, to which a taint that stays is only worth a warning.
+func (s *session) tidyTaints(ctx context.Context, except []string, planned *report.Report) {
+	var tidied report.Node
+	s.dropStaleTaints(ctx, except, &tidied)
+	for _, f := range tidied.Undone {
+		s.log.For(f.Name).Did(f.Object, "%s", f.Message)
+	}
+	for _, f := range tidied.Unrestored {
+		planned.Warnings = append(planned.Warnings, f.String())
+	}
+}
+
 func untainted(node string) report.Finding {
 	return report.Finding{Object: reconcile.NodeRef(node), Why: report.Why{Reason: report.ReasonOurChange, Message: "taint " + undo.PendingTaint + " of a killed roll removed"}}
 }

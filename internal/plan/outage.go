@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
-	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -154,32 +152,4 @@ func (d *drain) lostEarlier() map[types.UID]int {
 		}
 	}
 	return lost
-}
-
-// awaitStorage turns into a wait what keeps replicated data from losing this node beside the earlier ones.
-func (d *drain) awaitStorage(n *Node) {
-	earlier := nodesOf(d.hints.Earlier)
-	if len(earlier) == 0 {
-		return
-	}
-	n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool {
-		if f.Reason == report.ReasonSafetyLock {
-			n.Awaits = "Ceph cannot spare its OSDs too"
-		}
-		return f.Reason == report.ReasonSafetyLock
-	})
-	for _, v := range n.Budgets {
-		locked := v.Action == report.BudgetBlocked && v.Reason == report.ReasonSafetyLock
-		if locked {
-			v.Action, v.Why = report.BudgetWait, report.Why{Reason: v.Reason, Message: "a safety lock that cannot spare this node while the roll has " + text.Some(earlier) + " out"}
-		}
-		// To name a budget is to consent to the loss of one node's pods, not of several nodes'.
-		if locked || v.Reason == report.ReasonNamed {
-			n.Awaits = cmp.Or(n.Awaits, "budget "+v.Ref().String()+" cannot spare it too")
-		}
-	}
-	hasSatellite := func(node string) bool { return slices.ContainsFunc(d.snapshot.PodsOn(node), isSatellite) }
-	if hasSatellite(n.Name) && slices.ContainsFunc(earlier, hasSatellite) {
-		n.Awaits = cmp.Or(n.Awaits, "a LINSTOR volume could lose its quorum")
-	}
 }

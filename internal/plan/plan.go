@@ -74,6 +74,8 @@ type Node struct {
 	object        *corev1.Node
 	record        *undo.Node
 	inMaintenance bool
+	// lastOfItsRole is set if no other control-plane node is up, or no other etcd node.
+	lastOfItsRole bool
 	timing        timing
 	// memory is that of the whole cluster, before and after the whole drain.
 	memory []report.Memory
@@ -199,6 +201,7 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 	d.decideBudgets()
 	for _, n := range d.nodes {
 		d.awaitStorage(n)
+		d.blockBesideFailed(n)
 	}
 	return d
 }

@@ -38,7 +38,10 @@ func (d *drain) checkQuorum(n *Node) {
 	if n.InQuorum = slices.Contains(members, n.object); !cluster.NodeReady(n.object) {
 		return
 	}
-	if role == "etcd" && slices.Contains(servers, n.object) && len(members) >= 3 && len(d.downAmong(servers, n)) == len(servers)-1 {
+	isLast := func(peers []*corev1.Node) bool {
+		return slices.Contains(peers, n.object) && len(d.downAmong(peers, n)) == len(peers)-1
+	}
+	if n.lastOfItsRole = isLast(servers) || isLast(members); role == "etcd" && len(members) >= 3 && isLast(servers) {
 		n.warn("no other control-plane node is up, so the cluster's API may be down while this one is")
 	}
 	switch down := d.downAmong(members, n); {
@@ -67,6 +70,8 @@ func (d *drain) downAmong(peers []*corev1.Node, n *Node) (down []string) {
 			down = append(down, node.Name+" is not Ready")
 		case slices.Contains(d.names, node.Name):
 			down = append(down, node.Name+" is being drained too")
+		case slices.Contains(d.hints.Failed, node.Name):
+			down = append(down, node.Name+" has failed in this roll")
 		case slices.Contains(out, node.Name), node.Spec.Unschedulable && cordonIsNews:
 			down = append(down, node.Name+" is cordoned or in maintenance")
 		}

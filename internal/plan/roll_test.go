@@ -52,15 +52,42 @@ func TestAResumedRollKeepsToItsWidth(t *testing.T) {
 	wantChoice(t, r.Take(s), "[a] []")
 }
 
+func TestAResumedRollKeepsWhoWaitsForWhom(t *testing.T) {
+	inTurn := func(turn int) fixture.NodeOption {
+		return func(node *corev1.Node) {
+			(&undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageMaintain, Turn: turn}).Write(node)
+		}
+	}
+	verified := func(node *corev1.Node) {
+		record, _ := undo.ReadNode(node)
+		record.Drained = true
+		record.Write(node)
+	}
+	for name, nodes := range map[string]cluster.Object{
+		"by their turns": fixture.All(fixture.Node("a", drained, inTurn(2)), fixture.Node("b", drained, inTurn(1))),
+		"with no ID":     fixture.All(fixture.Node("a", drained), fixture.Node("b", drained, verified)),
+	} {
+		for _, rules := range []RollRules{wide(2), inOrder(2)} {
+			t.Run(name, func(t *testing.T) {
+				s := snapshotOf(nodes, fixture.Node("spare"), satellite("a"), satellite("b"))
+				wantChoice(t, NewRoll(s, []string{"a", "b"}, rules, &Options{}).Take(s), "[b a(waits)] []")
+			})
+		}
+	}
+}
+
 func TestAFailedNodeStaysOut(t *testing.T) {
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		objects objects
 		want    string
 	}{
-		"beyond the width":   {objects{fixture.Nodes("a", "b")}, "[b] []"},
-		"it is no target":    {objects{fixture.Nodes("a", "b"), fixture.VM("x", "b")}, "[] [b:NoTargetNode]"},
-		"it is in no quorum": {objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")}, "[] [b:Quorum]"},
+		"beyond the width":                {objects{fixture.Nodes("a", "b")}, "[b] []"},
+		"it is no target":                 {objects{fixture.Nodes("a", "b"), fixture.VM("x", "b")}, "[] [b:NoTargetNode]"},
+		"it is in no quorum":              {objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")}, "[] [b:Quorum]"},
+		"LINSTOR has lost it":             {objects{fixture.Node("a", drained), fixture.Node("b"), satellite("a"), satellite("b")}, "[] [b:OthersOut]"},
+		"LINSTOR has it back":             {objects{fixture.Nodes("a", "b"), satellite("a"), satellite("b")}, "[b] []"},
+		"a named budget has lost its pod": {objects{fixture.Node("a", drained), fixture.Node("b"), tiedTo("db", "0", "a", "b")}, "[] [b:OthersOut]"},
 		"its OSD is not waited for": {
 			objects{fixture.Nodes("a", "b"), osd("a", "z1", fixture.UnreadyFor(time.Minute)), osd("b", "z2")}, "[] [b:SafetyLock]",
 		},
@@ -68,7 +95,7 @@ func TestAFailedNodeStaysOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// The node looks well, but nobody knows what its command has done to it.
 			s := snapshotOf(test.objects...)
-			r := NewRoll(s, []string{"a", "b"}, inOrder(1), &Options{})
+			r := NewRoll(s, []string{"a", "b"}, inOrder(1), &Options{RelaxBudgets: named("db")})
 			wantChoice(t, r.Take(s), "[a] []")
 			r.MarkDrained("a")
 			r.Fail("a")

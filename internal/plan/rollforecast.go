@@ -147,7 +147,7 @@ func (f *forecast) addLeftOut() {
 	}
 	f.Result = report.Drainable
 	for _, refusal := range f.refused {
-		f.Nodes, f.Result = append(f.Nodes, refusal.Report()), report.Incomplete
+		f.Nodes, f.Result = append(f.Nodes, refusal.Report(f.snapshot)), report.Incomplete
 	}
 	if len(blocked) > 0 && !f.SkipBlocked {
 		f.Result = report.Blocked
@@ -155,10 +155,10 @@ func (f *forecast) addLeftOut() {
 }
 
 // Report returns the part of a report about a node that is left out.
-func (r Refusal) Report() report.Node {
+func (r Refusal) Report(s *cluster.Snapshot) report.Node {
 	if r.Plan == nil {
 		n := NewNodeReport(r.Name, report.Incomplete)
-		n.Remaining = []report.Finding{r.Finding}
+		n.Remaining, n.InMaintenance = []report.Finding{r.Finding}, inMaintenance(s, r.Name)
 		return n
 	}
 	n := r.Plan.Report()

@@ -50,6 +50,10 @@ func drained(node *corev1.Node) {
 	record.Write(node)
 }
 
+func satellite(node string) cluster.Object {
+	return managed("satellite-"+node, node, fixture.Labels("app.kubernetes.io/component", "linstor-satellite"))
+}
+
 // nodesWith returns nodes that are alike.
 func nodesWith(option fixture.NodeOption, names ...string) cluster.Object {
 	var nodes []cluster.Object

@@ -14,9 +14,11 @@ import (
 type standing int
 
 const (
+	// emptied is a node that a drain has verified. It may be in the middle of a reboot.
+	emptied standing = iota
 	// begun is a node at which an earlier run stopped.
-	begun standing = iota
-	drainedByHand
+	begun
+	begunByHand
 	inService
 )
 
@@ -36,15 +38,20 @@ func (p *Planner) loadOf(node string) (l load) {
 	return l
 }
 
-func (r *Roll) standingOf(s *cluster.Snapshot, name string) standing {
-	switch node := s.Node(name); {
-	case node == nil:
-	case undo.PlaceIn(node, r.ID) != nil:
-		return begun
-	case node.Annotations[undo.Annotation] != "":
-		return drainedByHand
+// standingOf also returns the turn that an earlier run gave the node. One that waited for another's storage must do so again.
+func (r *Roll) standingOf(s *cluster.Snapshot, name string) (_ standing, turn int) {
+	node := s.Node(name)
+	if node == nil || node.Annotations[undo.Annotation] == "" {
+		return inService, 0
 	}
-	return inService
+	stands := begunByHand
+	if place := undo.PlaceIn(node, r.ID); place != nil {
+		stands, turn = begun, place.Turn
+	}
+	if record, _ := undo.ReadNode(node); record != nil && record.Drained && undo.InMaintenance(s, node) {
+		stands = emptied
+	}
+	return stands, turn
 }
 
 // queue returns the pending nodes in the order in which they are looked at. Those that are
@@ -53,16 +60,17 @@ func (r *Roll) standingOf(s *cluster.Snapshot, name string) standing {
 func (r *Roll) queue(p *Planner) []string {
 	type rank struct {
 		load
-		deferred int
-		standing standing
+		deferred, turn int
+		standing       standing
 	}
 	ranks := map[string]rank{}
 	for _, name := range r.pending {
-		ranks[name] = rank{p.loadOf(name), slices.Index(r.deferred, name), r.standingOf(p.snapshot, name)}
+		stands, turn := r.standingOf(p.snapshot, name)
+		ranks[name] = rank{p.loadOf(name), slices.Index(r.deferred, name), turn, stands}
 	}
 	return slices.SortedStableFunc(slices.Values(r.pending), func(a, b string) int {
 		x, y := ranks[a], ranks[b]
-		switch first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing)); {
+		switch first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing), cmp.Compare(x.turn, y.turn)); {
 		case first != 0, r.InOrder:
 			return first
 		case r.Width > 1 && len(r.finished) > 0:

@@ -138,13 +138,16 @@ func (r *Roll) drop(node string) {
 
 // hasRoomFor counts against the width the pending nodes that are in maintenance already, unless they are being left out.
 func (r *Roll) hasRoomFor(s *cluster.Snapshot, name string) bool {
-	isOut := func(name string) bool { return s.Node(name) != nil && undo.InMaintenance(s, s.Node(name)) }
-	if len(r.out) >= r.Width || isOut(name) {
+	if len(r.out) >= r.Width || inMaintenance(s, name) {
 		return len(r.out) < r.Width
 	}
 	return len(r.out)+len(cluster.Filter(r.pending, func(other string) bool {
-		return isOut(other) && (!r.SkipBlocked || !slices.Contains(r.deferred, other))
+		return inMaintenance(s, other) && (!r.SkipBlocked || !slices.Contains(r.deferred, other))
 	})) < r.Width
+}
+
+func inMaintenance(s *cluster.Snapshot, name string) bool {
+	return s.Node(name) != nil && undo.InMaintenance(s, s.Node(name))
 }
 
 // admit plans a node, and says why it may not go now, if so. The plan is nil if none was needed to tell.
@@ -234,54 +237,6 @@ func (a admission) plan(p *Planner, name string, hints RollHints) *Node {
 		n.Blockers = undo.FindUnreadable(p.snapshot, name).Certain
 	}
 	return n
-}
-
-// cost is something that a plan makes a VM, a pod or a budget suffer. The higher level is the worse.
-type cost struct {
-	report.Object
-	level int
-	text  string
-}
-
-func costsOf(n *Node) (costs []cost) {
-	for _, vm := range n.VMs {
-		level := 2 * int(harmTo(&vm.VM))
-		switch {
-		case vm.Underway:
-		case vm.Target == "" && (vm.Action == report.VMMigrate || vm.Action == report.VMRestart):
-			costs = append(costs, cost{vm.Ref(), level + 1, "might find no room"})
-		case level > 0:
-			costs = append(costs, cost{vm.Ref(), level, "would have to " + string(vm.Action)})
-		}
-	}
-	for _, pod := range n.Pods {
-		if pod.Stranded {
-			costs = append(costs, cost{pod.Ref(), 1, "would have nowhere to run"})
-		}
-	}
-	for _, v := range n.Budgets {
-		if v.Action == report.BudgetRelax {
-			costs = append(costs, cost{v.Ref(), 1, "would have to be opened"})
-		}
-	}
-	return costs
-}
-
-// worseThan says how one plan of a node is worse than another, or returns "". Speed is never bought with harm.
-func worseThan(n, alone *Node) string {
-	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
-		return describe(blockers[0], n.Name)
-	}
-	anyway := map[report.Object]int{}
-	for _, c := range costsOf(alone) {
-		anyway[c.Object] = c.level
-	}
-	for _, c := range costsOf(n) {
-		if c.level > anyway[c.Object] {
-			return c.String() + " " + c.text
-		}
-	}
-	return ""
 }
 
 // describe words a node's blocker for a sentence about that node.

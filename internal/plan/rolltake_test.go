@@ -29,9 +29,6 @@ func TestTake(t *testing.T) {
 	// The spare node has room for one of the large VMs.
 	tight := fixture.All(nodesWith(small, "a", "b", "c", "spare"), vm("x", "a", large), vm("z", "c", large))
 	zones := fixture.All(node("a", fixture.Zone("z1")), node("b", fixture.Zone("z2")), node("c", fixture.Zone("z1")))
-	satellite := func(node string) cluster.Object {
-		return managed("satellite-"+node, node, fixture.Labels("app.kubernetes.io/component", "linstor-satellite"))
-	}
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		rules   RollRules
@@ -71,6 +68,13 @@ func TestTake(t *testing.T) {
 		"five etcd nodes": {
 			rules: wide(3), objects: objects{nodesWith(etcd, "a", "b", "c", "d", "e")}, want: "[a b] [c:OthersOut]", says: "only 2 of 5 etcd nodes would be up",
 		},
+		"one API server stays up": {
+			rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), nodesWith(etcd, "e1", "e2", "e3")},
+			want: "[a b] [c:OthersOut]", says: "the cluster's API would go down",
+		},
+		"two control-plane nodes":     {rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b"), node("c")}, want: "[a c] [b:OthersOut]"},
+		"two etcd nodes":              {rules: wide(3), objects: objects{nodesWith(etcd, "a", "b"), node("c")}, want: "[a c] [b:OthersOut]"},
+		"the only control-plane node": {rules: wide(3), objects: objects{node("a"), node("b", fixture.ControlPlane()), node("c")}, want: "[a b c] []"},
 		"a worker overtakes a member": {rules: wide(2), objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")}, want: "[a c] [b:OthersOut]"},
 		"but not in order":            {rules: inOrder(2), objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")}, want: "[a] [b:OthersOut]"},
 		"a member that is down": {

@@ -34,6 +34,7 @@ func Roll(r *report.Report, style Style) string {
 		p.heading(yellow, "No time in the window")
 		p.problems(bold, problems(collect(rest, func(n report.Node) report.Finding { return n.Remaining[0] })))
 	}
+	p.stillOut(r)
 	finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored })
 	warnings := slices.Clone(r.Warnings)
 	for _, n := range finished {
@@ -49,6 +50,8 @@ func Roll(r *report.Report, style Style) string {
 	case r.Result == report.Drainable:
 		p.rollOutlook(r)
 		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
+	case r.DryRun && len(scheduled(r)) == 0:
+		p.heading(red, "No node can be rolled: %s.", r.Error)
 	case r.DryRun:
 		p.rollOutlook(r)
 		p.heading(yellow, "%d of %s can be rolled: %s.", len(scheduled(r)), count, tally(scheduled(r), false))
@@ -56,7 +59,11 @@ func Roll(r *report.Report, style Style) string {
 	case r.Result == report.Restored:
 		p.heading(green, "Rolled %s: %s.", count, tally(r.Nodes, true))
 	default:
-		p.heading(red, "The roll stopped after %d of %s: %s.", len(finished), count, r.Error)
+		verb := "finished only"
+		if len(scheduled(r)) > 0 {
+			verb = "stopped after"
+		}
+		p.heading(red, "The roll %s %d of %s: %s.", verb, len(finished), count, r.Error)
 		p.remedy("", remedy.Say("to carry on, run the same command again; only with the same --id does it skip the finished nodes"))
 	}
 	return p.String()
@@ -70,6 +77,19 @@ func scheduled(r *report.Report) []report.Node {
 // late reports whether a roll has left a node out for want of time.
 func late(n report.Node) bool {
 	return len(n.Unrestored) == 0 && len(n.Remaining) == 1 && n.Remaining[0].Reason == report.ReasonDeadline
+}
+
+// stillOut names the nodes that an earlier run took out of service, and that this one does not take.
+func (p *page) stillOut(r *report.Report) {
+	out := names(only(r.Nodes, func(n report.Node) bool {
+		return n.InMaintenance && (late(n) || n.Result == report.Blocked || n.Result == report.Drainable && !forecast(r) && r.Result != report.Drainable)
+	}))
+	if len(out) > 0 {
+		p.heading(yellow, "Still out of service, from an earlier run: %s", text.Some(out))
+	}
+	for _, name := range out {
+		p.remedy("  ", remedy.Say("to call its maintenance off").Restore(name))
+	}
 }
 
 // rollPlan adds the schedule of a roll, and whatever in it means downtime.
@@ -106,7 +126,7 @@ func (p *page) repeatedReboots(r *report.Report) {
 
 // rollOutlook adds how long a roll should take, and what would shorten it.
 func (p *page) rollOutlook(r *report.Report) {
-	if len(scheduled(r)) == 0 {
+	if len(r.Nodes) == 0 {
 		return
 	}
 	p.alternatives(scheduled(r))

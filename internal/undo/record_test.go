@@ -63,7 +63,7 @@ func TestVersion1RecordsAreReadInFull(t *testing.T) {
 func TestVersion2RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win","name":"dc01","stop":true}]}`)
 	wantLossless[VM](t, `{"version":2,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid"}`)
-	wantLossless[Roll](t, `{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","cephClusters":["rook-ceph"]}`)
+	wantLossless[Roll](t, `{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,"cephClusters":["rook-ceph"]}`)
 }
 
 func TestAVersion1RecordThatGainsAFieldBecomesVersion2(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -81,4 +82,46 @@ func TestRollEndsAtASecondCopyWhateverFailuresItAllows(t *testing.T) {
 		wantExit(exitIncomplete).wantOutcomes("n1 incomplete SecondLauncher", "n2 drainable")
 	f.wantMaintained()
 	f.wantLeftOut("n1")
+}
+
+func TestWideRollBeginsNoCommandWhileItRestoresAFailedNode(t *testing.T) {
+	f := newFleet(t, 0, 0, 0).over("n1", "n2")
+	f.addOn("n1", stoppedByDrain("pinned").With(fixture.LikePod(fixture.Selects(corev1.LabelHostname, "n1"))))
+	f.addOn("n2", busyVM("busy"))
+
+	// The VM cannot start again, so the restore lasts until the mount is mended.
+	script := `kubectl annotate node n1 ` + string(knob.FailedMount) + `=broken; exit 7`
+	roll := f.roll(script, "--max-unavailable=2", "--in-order", "--no-reboot", "--restore-on-failure").start()
+	roll.awaitStderr("failed: the command failed")
+	f.eventually("n2 is back in service", func() bool { return !isOut(f.node("n2")) })
+	f.kubectl("annotate", "node", "n1", string(knob.FailedMount)+"-")
+
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CalledOff")
+	f.wantMaintained("n1")
+	f.wantHosted("n1", "pinned")
+	f.wantLeftOut()
+}
+
+func TestRollTaintsANodeThatHasFailedInService(t *testing.T) {
+	f := newFleet(t, 0, 0)
+	roll := f.roll(`test "$VMDRAIN_NODE" = n1 && exit 7; `+holdScript, "--no-reboot", "--max-failures=1", "--restore-on-failure").start()
+	f.awaitCommands(2)
+	f.awaitPending("n1")
+	f.release("n2")
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 restored")
+	f.wantLeftOut()
+}
+
+func TestWideRollTakesNoNodeWhoseStorageNeedsAFailedOne(t *testing.T) {
+	f := newFleet(t, 0, 0, 0).over("n1", "n2")
+	f.add(replicaOn("n1", "db"), replicaOn("n2", "db"), replicaOn("n3", "db"), fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
+	f.baseline()
+	budget := f.budget(metav1.NamespaceDefault, "db")
+
+	roll := f.roll(holdScript+"; exit 7", "--relax-pdb=default/db", "--max-failures=1", "--max-unavailable=2", "--no-reboot").start()
+	roll.awaitStderr("only its VMs move until n1 is back")
+	f.release("n1")
+	roll.wait().wantExit(exitIncomplete).wantOutput("it cannot go beside n1, which failed")
+	f.wantMaintained("n1")
+	wantNoDiff(t, "the fewest replicas that were up", f.historySince(budget).fewestHealthy(), 2)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestRollTaintsTheNodesToComeUntilItEnds(t *testing.T) {
-	f := newFleet(t, 0, 0).over("n1", "n2", "n3")
+	f := newFleet(t, 0, 1).over("n1", "n2", "n3")
 	f.add(fixture.Node("n3", fixture.Taint("example.com/other", "", corev1.TaintEffectPreferNoSchedule)))
 	before, begun := f.baseline(), 0
 	begin := func(script string) *run {
@@ -44,6 +44,10 @@ func TestRollTaintsTheNodesToComeUntilItEnds(t *testing.T) {
 	kill()
 	f.vmdrain("roll", "n1", "--no-reboot", "--", "true").wantExit(exitOK).wantOutput(pendingTaint)
 	f.wantLeftOut()
+
+	kill()
+	f.vmdrain("roll", "n1", "n2", "n3", "--target-selector=no=match", "--no-reboot", "--", "true").wantExit(exitBlocked)
+	wantNoDiff(t, "the nodes that a refused roll leaves tainted", f.nodesWhere(isPending), nil)
 
 	r := begin(holdScript + "; exit 7")
 	f.release("n1")

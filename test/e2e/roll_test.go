@@ -11,6 +11,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -219,4 +220,16 @@ func TestRefusedRollClosesAKilledRunsBudget(t *testing.T) {
 	direct.vmdrain("roll", "n1", "--relax-pdbs=never", "--", "true").wantExit(exitBlocked)
 	direct.wantBudgetsAsIn(before)
 	direct.wantN1Unlocked()
+}
+
+func TestRollForgetsWhatWasHealthyOnceANodeIsRestored(t *testing.T) {
+	f := newFleet(t, 0, 0).over("n1")
+	f.addOn("n2", fixture.Deployment("app", 1), fixture.Budget("app", fixture.MinAvailable("1")))
+	healthy := func() int32 { return f.budget(metav1.NamespaceDefault, "app").Status.CurrentHealthy }
+	f.eventually("the application is up", func() bool { return healthy() == 1 })
+	f.roll("exit 7", "--id=a", "--restore-on-failure").start().wait().wantExit(exitIncomplete)
+
+	f.kubectl("annotate", "pods", "-l", fixture.AppLabel+"=app", string(knob.NeverReady)+"=true")
+	f.eventually("the application is down", func() bool { return healthy() == 0 })
+	f.roll("true", "--id=a", "--no-reboot", "--settle-timeout=10s").start().wait().wantExit(exitOK)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kballard/go-shellquote"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
 // ignoresCordons leaves it to the plugin alone to keep a VM off the nodes that are out.
@@ -157,4 +159,23 @@ func TestWideRollMovesOnlyVMsWhileItWaitsForStorage(t *testing.T) {
 			f.wantBaseline(before)
 		})
 	}
+}
+
+func TestWideRollWaitsForABudgetThatAnEarlierNodeHadUpset(t *testing.T) {
+	f := newFleet(t, 0, 0, 0).over("n1", "n2")
+	slow := replicaOn("n2", "db")
+	slow.Spec.Template.Annotations = map[string]string{string(knob.StartTime): "3s"}
+	f.add(replicaOn("n1", "db"), slow, replicaOn("n3", "db"), fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
+	healthy := func() int32 { return f.budget(metav1.NamespaceDefault, "db").Status.CurrentHealthy }
+	f.eventually("all are up", func() bool { return healthy() == 3 })
+
+	// The precheck keeps n2 from its turn until n1 has lost its replica.
+	precheck := "--precheck=" + shellquote.Join("sh", "-c", `test "$VMDRAIN_NODE" = n1 || `+releasedScript)
+	roll := f.roll(holdScript, precheck, "--relax-pdb=default/db", "--max-unavailable=2", "--no-reboot").start()
+	f.eventually("n1 has lost its replica", func() bool { return len(f.maintained()) == 1 && healthy() == 2 })
+	f.release("n2")
+	roll.awaitStderr("only its VMs move until n1 is back")
+	f.release("n1")
+	roll.wait().wantExit(exitOK)
+	wantNoDiff(t, "the replicas that are up", healthy(), 3)
 }
