@@ -78,7 +78,7 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstancemigrations, virtualmachineinstances, virtualmachines]
     verbs: [watch]
-  # Cordoning the node, and recording what happens to it.
+  # Cordoning and tainting nodes, and recording what happens to them.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
@@ -121,8 +121,8 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, patch]
 ---
-# For the locks, which are the Leases vmdrain-NODE and vmdrain.shutdowns. RBAC cannot
-# match the start of a name, so this also covers the nodes' own Leases.
+# For the locks, which are the Leases vmdrain-NODE, vmdrain.shutdowns and vmdrain.roll-*.
+# RBAC cannot match the start of a name, so this also covers the nodes' own Leases.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
