@@ -39,9 +39,10 @@ func fleet(nodes int) (*cluster.Snapshot, []string) {
 	return fixture.Snapshot(objects...), names
 }
 
+// rollOf takes the nodes in order, so that what leaves the first is hit again on a later one.
 func rollOf(nodes int) *report.Report {
 	s, names := fleet(nodes)
-	rules := plan.RollRules{Width: 1 + nodes/50, RebootTime: 10 * time.Minute}
+	rules := plan.RollRules{Width: 1 + nodes/50, RebootTime: 10 * time.Minute, InOrder: true}
 	r, _ := plan.NewRoll(s, names, rules, &plan.Options{StopUnmovable: true}).Forecast(context.Background(), s, func(*plan.Node) {}) // Only a cancellation fails it.
 	r.Command, r.DryRun = report.CommandRoll, true
 	return r
