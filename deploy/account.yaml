@@ -29,6 +29,22 @@ subjects:
   - {kind: ServiceAccount, name: vmdrain, namespace: vmdrain}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vmdrain-logs
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vmdrain-logs}
+subjects:
+  - {kind: ServiceAccount, name: vmdrain, namespace: vmdrain}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vmdrain-uptime
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vmdrain-uptime}
+subjects:
+  - {kind: ServiceAccount, name: vmdrain, namespace: vmdrain}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: vmdrain-lock

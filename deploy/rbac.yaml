@@ -34,6 +34,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [kubevirts, virtualmachineinstancemigrations, virtualmachineinstances, virtualmachines]
     verbs: [list]
+  # Whether a killed run has left a temporary policy.
+  - apiGroups: [migrations.kubevirt.io]
+    resources: [migrationpolicies]
+    verbs: [list]
   # Whether what a VM needs to boot still exists. Only metadata is asked for, by name.
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts]
@@ -120,6 +124,34 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, patch]
+---
+# Optional: the progress of migrations. vmdrain reads only the logs of launchers,
+# but RBAC cannot say so: whoever holds this role can read any pod's log.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmdrain-logs
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+# Optional: --surge and --auto-converge. vmdrain patches only labels and annotations,
+# but RBAC cannot say so: whoever holds this role can change any pod's image.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmdrain-uptime
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [patch]
+  - apiGroups: [migrations.kubevirt.io]
+    resources: [migrationpolicies]
+    verbs: [create, delete]
 ---
 # For the locks, which are the Leases vmdrain-NODE, vmdrain.shutdowns and vmdrain.roll-*.
 # RBAC cannot match the start of a name, so this also covers the nodes' own Leases.

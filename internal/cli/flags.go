@@ -78,8 +78,10 @@ func (v *flagValues) addConsent() {
 	budgets := v.in(sectionBudgets)
 	budgets.Var(&v.relax, "relax-pdbs", "Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
 	budgets.Var(namesInto(&o.RelaxBudgets), "relax-pdb", "Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
+	budgets.BoolVar(&o.Surge, "surge", false, "Instead of opening the PDB of a Deployment that can run twice, start the replacement first, so that there is no downtime")
 
 	pods := v.in(sectionPods)
+	pods.BoolVar(&o.Overlap, "overlap", false, "Evict ordinary pods while VMs migrate, unless one needs its PDB opened or could take a VM's room")
 	pods.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
 	pods.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
 	pods.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
@@ -94,7 +96,8 @@ func (v *flagValues) addConsent() {
 func (v *flagValues) addPace() {
 	vms := v.in(sectionVMs)
 	vms.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight, over all the nodes; 0 means KubeVirt's limits")
-	vms.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration")
+	vms.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration; a copy that ran out of time is repeated unchanged only if this is given")
+	vms.DurationVar(&v.options.MigrationTimeout, "migration-timeout", 0, "Cancel a copy that has taken this long, unless it is in post-copy; 0 leaves that to KubeVirt")
 	v.in(sectionGeneral).DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
 		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
 }
@@ -104,6 +107,7 @@ func (v *flagValues) addDrain() {
 	v.addSelection()
 	v.addConsent()
 	v.addPace()
+	v.in(sectionVMs).BoolVar(&v.options.AutoConverge, "auto-converge", false, "Once a copy has run out of time, try again and let KubeVirt slow that guest's CPUs")
 	v.in(sectionPods).Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod, "Give each pod this many `seconds` to stop; negative means its own grace period")
 	node := v.in(sectionNode)
 	node.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
@@ -118,6 +122,7 @@ func (v *flagValues) complete() error {
 	if err := cmp.Or(
 		notNegative("chunk-size", v.chunkSize), notNegative("parallel", o.Parallel), notNegative("retries", v.retries),
 		notNegative("skip-wait-for-delete-timeout", v.skipWait), notNegative("stall-timeout", v.stallTimeout), notNegative("timeout", o.Timeout),
+		notNegative("migration-timeout", o.MigrationTimeout),
 	); err != nil {
 		return err
 	}
@@ -125,7 +130,9 @@ func (v *flagValues) complete() error {
 		return errors.New("--dry-run=server needs a cluster, and -f plans without one")
 	}
 	o.RelaxOnlyNamed, o.CordonAfterMigration = v.relax.value == "never", v.cordon.value == "after-migration"
-	o.RefuseDaemonSets, o.Attempts = !v.ignoreDaemonSets, v.retries+1
+	if o.RefuseDaemonSets = !v.ignoreDaemonSets; v.in(sectionVMs).Changed("retries") {
+		o.Attempts = v.retries + 1
+	}
 	o.SkipWaitForDeleteTimeout = time.Duration(v.skipWait) * time.Second
 	o.ChunkSize, o.StallTimeout = zeroMeansNone(v.chunkSize), zeroMeansNone(v.stallTimeout)
 	if v.gracePeriod >= 0 {

@@ -52,6 +52,7 @@ type Snapshot struct {
 	VMs                List[*VM]
 	VMIs               List[*VMI]
 	Migrations         List[*Migration]
+	Policies           List[*MigrationPolicy]
 
 	objects         []Object
 	podsByNode      map[string][]*corev1.Pod
@@ -87,6 +88,7 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		VMs:                listOf[*VM](objects),
 		VMIs:               listOf[*VMI](objects),
 		Migrations:         listOf[*Migration](objects),
+		Policies:           listOf[*MigrationPolicy](objects),
 
 		objects:         slices.Clone(objects),
 		podsByNode:      map[string][]*corev1.Pod{},

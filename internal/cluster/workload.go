@@ -35,10 +35,18 @@ func (s *Snapshot) WorkloadOf(pod *corev1.Pod) *Workload {
 		return nil
 	}
 	w := s.workload(KindReplicaSet, set, set.Spec.Replicas, &set.Spec.Template)
-	if d := controllerOf(set, s.Deployments); d != nil {
+	if d := s.DeploymentOf(set); d != nil {
 		w.Kind, w.Name, w.UID, w.Replicas, w.Deployment = KindDeployment, d.Name, d.UID, int(ptr.Deref(d.Spec.Replicas, 1)), d
 	}
 	return w
+}
+
+// DeploymentOf returns the Deployment that owns a ReplicaSet. Either may be nil.
+func (s *Snapshot) DeploymentOf(set *appsv1.ReplicaSet) *appsv1.Deployment {
+	if set == nil {
+		return nil
+	}
+	return controllerOf(set, s.Deployments)
 }
 
 func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {

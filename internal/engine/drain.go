@@ -151,7 +151,11 @@ func (d *drain) run(ctx context.Context) error {
 	}
 	d.closeBudgets(ctx)
 	for _, n := range d.nodes {
-		if n.evictor.Wait(); len(n.unrestored) > 0 {
+		n.evictor.Wait()
+	}
+	d.undoTemporary(ctx)
+	for _, n := range d.nodes {
+		if len(n.unrestored) > 0 {
 			n.drained, err = false, cmp.Or(err, fmt.Errorf("%w %s", reconcile.ErrFailed, n.unrestored[0].Object))
 		}
 	}

@@ -220,7 +220,9 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 	n.Warnings = append(n.Warnings, j.warnings...)
 	for _, ref := range j.budgets.keys {
 		b := j.budgets.values[ref]
-		b.Opened = j.opened.Has(ref)
+		if b.Opened = j.opened.Has(ref); b.Opened {
+			b.Ways = remedy.List{} // It is too late for another way.
+		}
 		n.Budgets = append(n.Budgets, b)
 	}
 	for _, vm := range j.vms.all() {
@@ -269,7 +271,7 @@ func (j *journal) remaining(holds []reconcile.Hold) []report.Finding {
 		switch {
 		case pod.Done, pod.Action == report.PodSkip, named[pod.Ref()]:
 		case vmsLeft:
-			holds = append(holds, reconcile.On(pod.Ref(), reconcile.Queued, report.ReasonQueued, "no pod goes while a VM is left"))
+			holds = append(holds, reconcile.On(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the VMs"))
 		default:
 			holds = append(holds, notBegun(pod.Ref()))
 		}

@@ -43,6 +43,18 @@ func (n *permissions) relax(namespace string) {
 	n.add(namespace, policyv1.GroupName, "poddisruptionbudgets", "", "get", "patch")
 }
 
+// surge includes the deletion of a pod whose ReplicaSet has gone meanwhile.
+func (n *permissions) surge(namespace string) {
+	n.add(namespace, corev1.GroupName, "pods", "", "get", "patch", "delete")
+}
+
+func (n *permissions) autoConverge(namespace string) {
+	policies := cluster.PolicyType().Resource
+	n.add("", policies.Group, policies.Resource, "", "list", "create", "delete")
+	n.virt(namespace, "virtualmachineinstances", "patch")
+	n.add(namespace, corev1.GroupName, "pods", "", "patch")
+}
+
 func (n *permissions) withdraw(namespace string) {
 	n.add(namespace, kube.SubresourceGroup, "virtualmachineinstances", "evacuate", "update")
 }
@@ -65,7 +77,9 @@ func drainPermissions(s *cluster.Snapshot, nodes []*plan.Node, options *plan.Opt
 	n.mark("")
 	for _, node := range nodes {
 		for _, vm := range node.VMs {
-			n.forVM(vm)
+			if n.forVM(vm); options.AutoConverge && vm.Action == report.VMMigrate {
+				n.autoConverge(vm.Namespace)
+			}
 		}
 		for _, evacuation := range migration.Evacuations(s, node.Name) {
 			n.migrate(evacuation.Namespace)
@@ -83,6 +97,10 @@ func drainPermissions(s *cluster.Snapshot, nodes []*plan.Node, options *plan.Opt
 		for _, verdict := range node.Budgets {
 			if verdict.Action == report.BudgetRelax {
 				n.relax(verdict.Namespace)
+			}
+			// A later plan may find room for a surge.
+			if verdict.Action == report.BudgetSurge || verdict.Action == report.BudgetRelax && options.Surge {
+				n.surge(verdict.Namespace)
 			}
 		}
 	}

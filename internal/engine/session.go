@@ -108,8 +108,13 @@ func (s *session) acquire(ctx context.Context, claim kube.Claim, nodes ...string
 			return err
 		}
 		// The last writes of the run that had the lock may be later than our lists, and the watches may be behind.
-		for _, kind := range []cluster.Kind{cluster.KindNode, cluster.KindBudget, cluster.KindVM, cluster.KindMigration} {
+		for _, kind := range []cluster.Kind{cluster.KindNode, cluster.KindBudget, cluster.KindVM, cluster.KindMigration, cluster.KindPolicy} {
 			if err := s.live.Refresh(ctx, kind, metav1.ListOptions{}); err != nil {
+				return err
+			}
+		}
+		for _, node := range nodes {
+			if err := s.live.Refresh(ctx, cluster.KindPod, where("spec.nodeName", node)); err != nil {
 				return err
 			}
 		}

@@ -26,6 +26,7 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 	ahead := precedence{migrating: migrating, blocked: blocked(plans), replacing: d.replacing(s)}
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
+	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.journal.lost) > 0 || reconcile.AnyFailed(holds[n.name]) })
 	stage := "Shutting down VMs"
 	if migrating {
 		stage = "Migrating VMs"
@@ -35,8 +36,17 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 		if explain {
 			left = append(left, reconcile.Failures(n.plan.Report().AllBlockers())...)
 		}
-		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s))
+		if migrating && d.options.Overlap {
+			left = append(left, n.overlap(ctx, s, !ahead.blocked && !failing)...)
+		}
+		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s), d.migrator.SweepPolicies(ctx, s, n.name))
 	})
+}
+
+// overlap evicts the pods that need not wait for the VMs, and returns a hold for each that is on its way.
+func (n *nodeDrain) overlap(ctx context.Context, s *cluster.Snapshot, mayBegin bool) []reconcile.Hold {
+	result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool { return pod.Overlaps && mayBegin })
+	return cluster.Filter(result.Holds, func(h reconcile.Hold) bool { return h.State != reconcile.Queued })
 }
 
 // migrate returns, by node, a hold for every VM but those that are still to be shut down.

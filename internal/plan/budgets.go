@@ -24,6 +24,7 @@ func (d *drain) decideBudgets() {
 		demand := &budget.Drain{
 			Node: n.Name, Out: d.names, Beside: nodesOf(d.hints.Earlier), Rolled: d.hints.Rolled, Departures: departures[i], Lost: d.lostEarlier(),
 			Named: d.options.RelaxBudgets, OnlyNamed: d.options.RelaxOnlyNamed, Respected: d.hints.Respected, Restarting: restarting, Fits: d.replaceable,
+			Surge: d.options.Surge, NoRoomBeside: d.noRoomBeside,
 		}
 		if n.record != nil {
 			demand.Since = n.record.Time.Time
@@ -57,8 +58,23 @@ func (d *drain) departures(i int) []budget.Departure {
 	return leaving
 }
 
+func (n *Node) surges(pod *Pod) bool {
+	return slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetSurge && v.Covers(pod.Object) })
+}
+
 func (d *drain) replaceable(pod *corev1.Pod) bool {
 	return possible(d.forecast.Try(fit.Request{Prediction: fit.Replacement(d.snapshot, pod)}))
+}
+
+func (d *drain) noRoomBeside(pod *corev1.Pod) string {
+	next := fit.Replacement(d.snapshot, pod)
+	if placement := d.afterVMs.Try(fit.Request{Prediction: next}); !possible(placement) {
+		return "no node can take a second pod beside the first (" + describeRejections(placement.Rejected) + ")"
+	}
+	if _, refusals := fit.Quota(d.snapshot, []*corev1.Pod{next.Pod}); refusals[0] != "" {
+		return "a second pod " + refusals[0]
+	}
+	return ""
 }
 
 // betweenLaunchers reports whether a VM's recorded restart has begun, and has made no new pod yet.

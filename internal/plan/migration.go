@@ -64,8 +64,8 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 	vm.Target = placement.Node
 	// The forecast takes the drain's other nodes to be cordoned, which they then are not yet.
 	othersOpen := d.options.CordonAfterMigration && len(d.names) > 1
-	// Left to the scheduler, it could take the room that another node of the roll counts on.
-	shared := len(d.hints.Earlier)+len(d.hints.Later) > 0 && d.snapshot.CanSteer()
+	// Left to the scheduler, it could take room that is counted on for another node of the roll, or for overlapping pods.
+	shared := (len(d.hints.Earlier)+len(d.hints.Later) > 0 || d.options.Overlap) && d.snapshot.CanSteer()
 	if vm.Action == report.VMMigrate && (placement.Steer || othersOpen || shared || d.options.TargetSelector != nil) {
 		d.steer(vm)
 	}

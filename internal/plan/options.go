@@ -36,6 +36,8 @@ type Options struct {
 	BestEffort          bool
 	Parallel            int
 	Attempts            int
+	MigrationTimeout    time.Duration
+	AutoConverge        bool
 
 	Force                    bool
 	DeleteEmptyDirData       bool
@@ -45,9 +47,11 @@ type Options struct {
 	GracePeriodSeconds       *int64
 	DisableEviction          bool
 	SkipWaitForDeleteTimeout time.Duration
+	Overlap                  bool
 
 	RelaxOnlyNamed bool
 	RelaxBudgets   []types.NamespacedName
+	Surge          bool
 
 	CordonAfterMigration bool
 	Taint                *corev1.Taint
@@ -80,15 +84,20 @@ func CheckTaint(taint *corev1.Taint) error {
 	return nil
 }
 
+// MostAttempts returns how often a VM's migration may be tried. Attempts stays zero, to show that nobody chose it.
+func (o *Options) MostAttempts() int { return cmp.Or(o.Attempts, DefaultAttempts) }
+
 // Complete checks the options and fills in their defaults.
 func (o Options) Complete() (Options, error) {
 	switch {
-	case o.Parallel < 0, o.Attempts < 0, o.Timeout < 0, o.SkipWaitForDeleteTimeout < 0:
+	case o.Parallel < 0, o.Attempts < 0, o.Timeout < 0, o.MigrationTimeout < 0, o.SkipWaitForDeleteTimeout < 0:
 		return o, errors.New("the parallelism, the attempts and the timeouts must not be negative")
 	case o.GracePeriodSeconds != nil && *o.GracePeriodSeconds < 0:
 		return o, errors.New("the grace period must not be negative")
 	case o.MaxShutdowns != nil && *o.MaxShutdowns < 0:
 		return o, errors.New("the most VMs to shut down must not be negative")
+	case o.Overlap && o.CordonAfterMigration:
+		return o, errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
 	case len(o.Reason) > longestReason:
 		return o, fmt.Errorf("the reason must be at most %d bytes long", longestReason)
 	case o.Taint != nil:
@@ -104,7 +113,6 @@ func (o Options) Complete() (Options, error) {
 			return o, fmt.Errorf("the approved plan: %w", err)
 		}
 	}
-	o.Attempts = cmp.Or(o.Attempts, DefaultAttempts)
 	o.StallTimeout = cmp.Or(o.StallTimeout, DefaultStallTimeout)
 	o.ChunkSize = cmp.Or(o.ChunkSize, DefaultChunkSize)
 	return o, nil

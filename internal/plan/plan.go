@@ -37,13 +37,13 @@ type Hints struct {
 	RollHints
 }
 
-// Respect binds later plans to open no budget that these respect on every node.
+// Respect binds later plans to open no budget that these leave alone on every node.
 func (h *Hints) Respect(nodes []*Node) {
 	respected, others := sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
 	for _, n := range nodes {
 		for _, v := range n.Budgets {
 			key := types.NamespacedName{Namespace: v.Namespace, Name: v.Name}
-			if v.Action == report.BudgetRespect {
+			if v.Action == report.BudgetRespect || v.Action == report.BudgetSurge {
 				respected.Insert(key)
 			} else {
 				others.Insert(key)
@@ -143,6 +143,8 @@ type drain struct {
 	names    []string
 	nodes    []*Node
 	forecast *fit.Forecast
+	// afterVMs is the forecast with the VMs placed, and the pods still where they are.
+	afterVMs *fit.Forecast
 	quotas   *fit.QuotaUse
 	// promised names the VMs of other runs for which room is kept.
 	promised []string
@@ -161,6 +163,7 @@ type drain struct {
 func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
 	d.offerFlags()
+	d.chooseOverlap()
 	d.estimate()
 	memory := memoryOf(p.snapshot, p.model.Forecast(fit.Scenario{}), d.forecast)
 	for _, n := range d.nodes {
@@ -195,6 +198,7 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 	d.decideVMs()
 	d.orderShutdowns()
 	d.limitShutdowns()
+	d.afterVMs = d.forecast.Fork()
 	for _, n := range d.nodes {
 		d.decidePods(n)
 	}

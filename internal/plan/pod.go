@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -58,7 +59,9 @@ func (d *drain) decidePods(n *Node) {
 		}
 	}
 	for _, pod := range n.Pods {
-		if pod.Action != report.PodSkip && wantsSuccessor(pod.Object) {
+		if pod.Reason == report.ReasonSurged {
+			pod.Replaced = true // Its replacement has been asked for already.
+		} else if pod.Action != report.PodSkip && wantsSuccessor(pod.Object) {
 			d.placeSuccessor(pod)
 		}
 	}
@@ -80,6 +83,8 @@ func (d *drain) preselect(pod *Pod) {
 		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
 	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:
 		pod.decide(report.PodSkip, report.ReasonLongTerminating, "it has been terminating for longer than --skip-wait-for-delete-timeout")
+	case undo.Surged(object):
+		pod.decide(report.PodEvict, report.ReasonSurged, "a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
 	case d.hints.Returned.Has(object.UID) && !cluster.ControlledBy(object, cluster.KindDaemonSet):
 		pod.decide(report.PodSkip, report.ReasonReturning, "it comes back whenever it is evicted, since the cordon does not keep it away")
 	case len(d.snapshot.Nodes) == 1 && !cluster.ControlledBy(object, cluster.KindDaemonSet) && d.services.givesAccess(object):

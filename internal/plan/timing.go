@@ -87,7 +87,8 @@ func (d *drain) estimate() {
 	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
 		for _, n := range d.nodes {
 			if pods := cluster.Filter(n.Pods, func(pod *Pod) bool { return pod.Wave == wave && pod.Action != report.PodSkip }); len(pods) > 0 {
-				end := now.Plus(d.evictionTime(pods, n.Budgets))
+				early := d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool { return pod.Overlaps }), n.Budgets)
+				end := now.Beside(early).Plus(d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool { return !pod.Overlaps }), n.Budgets))
 				n.timing.add(report.StageEvict, now, end, "pods stop in 1 s and start as fast as before")
 				now = end
 			}
@@ -165,12 +166,14 @@ func (d *drain) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Ra
 	}
 	lastEviction := estimate.Evictions(len(pods))
 	for _, v := range budgets {
-		covered := cluster.Filter(pods, func(pod *Pod) bool { return pod.Namespace == v.Namespace && slices.Contains(v.Pods, pod.Name) })
+		covered := cluster.Filter(pods, func(pod *Pod) bool { return v.Covers(pod.Object) })
 		var starts estimate.Range
 		for _, pod := range covered {
 			starts = starts.Plus(estimate.PodStart(pod.Object))
 		}
-		if waits := (len(covered) - 1) / v.AtOnce(); waits > 0 {
+		if v.Action == report.BudgetSurge {
+			lastEviction = lastEviction.Beside(starts)
+		} else if waits := (len(covered) - 1) / v.AtOnce(); waits > 0 {
 			lastEviction = lastEviction.Beside(starts.Times(float64(waits) / float64(len(covered))))
 		}
 	}

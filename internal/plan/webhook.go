@@ -23,7 +23,7 @@ func (d *drain) followWebhooks(n *Node) {
 			continue
 		}
 		for _, pod := range n.Pods {
-			if pod.Action == report.PodSkip || !slices.Contains(hook.backends, pod.Object) {
+			if pod.Action == report.PodSkip || !slices.Contains(hook.backends, pod.Object) || n.surges(pod) {
 				continue
 			}
 			if !slices.Contains(names, hook.configuration) {

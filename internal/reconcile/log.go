@@ -94,10 +94,26 @@ func (l Log) Progress(progress report.Progress, holds []Hold) {
 			events = append(events, report.Event{Type: kind, Object: hold.Object, Message: hold.Message})
 		}
 	}
+	progress.Estimate = estimate(progress)
 	for _, event := range l.news(events) {
 		l.emit(event)
 	}
 	l.emit(report.Event{Type: report.EventProgress, Progress: &progress})
+}
+
+// estimate lets what is known of the running copies correct the model's figure.
+func estimate(progress report.Progress) time.Duration {
+	left := progress.Estimate
+	for _, m := range progress.Migrations {
+		switch {
+		case m.Copy == nil:
+		case m.Copy.Diverging:
+			return 0
+		default:
+			left = max(left, m.Copy.Left)
+		}
+	}
+	return left
 }
 
 // news returns those of the events that the node's last Progress did not have.

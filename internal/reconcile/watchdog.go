@@ -59,7 +59,7 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 	if progress {
 		w.fewest, w.lastProgress = len(holds), now
 	}
-	if !anyIn(holds, Failed) || active(holds) {
+	if !AnyFailed(holds) || active(holds) {
 		w.lastActive = now
 	}
 	switch {
@@ -74,6 +74,9 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 
 // active reports whether anything is still under way, beside what is queued or has failed.
 func active(holds []Hold) bool { return anyIn(holds, Waiting) || anyIn(holds, Working) }
+
+// AnyFailed reports whether any of the objects will get no further.
+func AnyFailed(holds []Hold) bool { return anyIn(holds, Failed) }
 
 func anyIn(holds []Hold, state State) bool {
 	return slices.ContainsFunc(holds, func(h Hold) bool { return h.State == state })

@@ -29,16 +29,23 @@ func (p *page) plan(n report.Node) {
 	p.warnings(n.Warnings)
 }
 
-// alternatives says how the VMs that are to be restarted could be spared that.
+// alternatives says how the VMs that are to be restarted, and the services whose budget is to be opened, could be spared that.
 func (p *page) alternatives(nodes []report.Node) {
 	var spared []report.VM
+	var surgeable []report.Budget
 	for _, n := range only(nodes, planned) {
 		spared = append(spared, only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && !vm.Ways.Empty() })...)
+		surgeable = append(surgeable, only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax && !b.Ways.Empty() })...)
 	}
 	if len(spared) > 0 {
 		names := collect(spared, func(vm report.VM) string { return vm.Ref().String() })
 		p.heading(plain, "%s need not be restarted.", text.Some(slices.Compact(slices.Sorted(slices.Values(names)))))
 		p.remedy("", spared[0].Ways.All()...)
+	}
+	if len(surgeable) > 0 {
+		names := collect(surgeable, func(b report.Budget) string { return b.Ref().String() })
+		p.heading(plain, "PDB %s need not be opened.", text.Some(slices.Compact(slices.Sorted(slices.Values(names)))))
+		p.remedy("", surgeable[0].Ways.All()...)
 	}
 }
 
@@ -113,6 +120,8 @@ func budgetRows(budgets []report.Budget) []row {
 			rows = append(rows, row{tint: yellow, cells: []string{"wait", "PDB " + name}, note: b.Message + " (--relax-pdb=" + name + " overrides it)"})
 		case report.BudgetRelax:
 			rows = append(rows, row{tint: yellow, cells: []string{"relax", "PDB " + name}, note: b.Message})
+		case report.BudgetSurge:
+			rows = append(rows, row{tint: green, cells: []string{"surge", "PDB " + name}, note: b.Message})
 		case report.BudgetBlocked:
 		}
 	}
@@ -142,6 +151,9 @@ func podRows(pods []report.Pod) []row {
 			r.note = routineNote(first.Reason)
 		default:
 			r.tint, r.note = yellow, names+": "+first.Message
+		}
+		if early := len(only(group, func(pod report.Pod) bool { return pod.Overlaps })); early > 0 {
+			r.note += fmt.Sprintf("; %d while the VMs migrate", early)
 		}
 		rows = append(rows, r)
 	}
@@ -180,6 +192,9 @@ func tally(nodes []report.Node, done bool) string {
 			}
 		}
 		for _, b := range n.Budgets {
+			counts["surge"] += len(only(n.Pods, func(pod report.Pod) bool {
+				return b.Action == report.BudgetSurge && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name) && (pod.Done || !done)
+			}))
 			if !done && b.Action == report.BudgetRelax || b.Opened && !slices.ContainsFunc(n.Unrestored, func(f report.Finding) bool {
 				return f.Object == report.Object{Kind: report.KindBudget, Namespace: b.Namespace, Name: b.Name}
 			}) {
@@ -195,6 +210,7 @@ func tally(nodes []report.Node, done bool) string {
 		{"off", "VM", "", "shut down and still off"},
 		{"handover", "VM", "to hand over", "handed over"},
 		{"evict", "pod", "to evict", "evicted"},
+		{"surge", "pod", "to surge", "surged"},
 		{"skip", "pod", "", "left running"},
 		{"relax", "PDB", "to relax", "relaxed and put back"},
 	} {

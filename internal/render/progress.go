@@ -32,9 +32,8 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 		}
 	}
 	if len(progress.Migrations) > 0 {
-		table := &page{}
-		table.table("  ", migrationRows(progress.Migrations, now, p.Width))
-		p.WriteString(table.String())
+		// The figures of every copy get a line if there is room, and those of a diverging one always.
+		p.migrations(progress.Migrations, now, 2*len(progress.Migrations)+len(busy)+len(progress.Waiting) < rows)
 	}
 	type sameness struct{ kind, message string }
 	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness { return sameness{f.Kind, f.Message} }) {
@@ -100,6 +99,32 @@ func headline(progress NodeProgress, elapsed string, now time.Time) string {
 	return strings.Join(parts, "  ")
 }
 
+func (p *page) migrations(migrations []report.Migration, now time.Time, roomy bool) {
+	table := &page{}
+	table.table("  ", migrationRows(migrations, now, p.Width))
+	for i, line := range slices.Collect(strings.Lines(table.String())) {
+		if p.WriteString(line); i == 0 {
+			continue
+		}
+		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging) {
+			fmt.Fprintf(p, "    pass %d: %s left, copying %s/s, guest writes %s/s\n", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond), text.Size(c.DirtyBytesPerSecond))
+		}
+	}
+}
+
+// phase puts a copy's outlook in place of the word Running, which says nothing.
+func phase(m report.Migration) string {
+	switch {
+	case m.Copy == nil || m.Phase != "Running":
+		return m.Phase
+	case m.Copy.Diverging:
+		return "NOT CONVERGING"
+	case m.Copy.Left > 0:
+		return "done in ~" + clock(max(m.Copy.Left, time.Second))
+	}
+	return m.Phase
+}
+
 // migrationRows shortens the names, so that the other columns are always whole.
 func migrationRows(migrations []report.Migration, now time.Time, columns int) []row {
 	const (
@@ -108,7 +133,7 @@ func migrationRows(migrations []report.Migration, now time.Time, columns int) []
 	)
 	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
 	for _, m := range migrations {
-		rows = append(rows, row{cells: []string{m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), m.Phase, clock(now.Sub(m.Since))}})
+		rows = append(rows, row{cells: []string{m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), phase(m), clock(now.Sub(m.Since))}})
 	}
 	widths := columnWidths(rows)
 	excess := -columns

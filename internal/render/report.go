@@ -77,7 +77,13 @@ func Drain(r *report.Report, style Style) string {
 	default:
 		p.heading(red, "%s NOT drained: %s.", text.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), r.Error)
 		p.textf(plain, "", "So far: %s.", tally(r.Nodes, true))
-		p.remedy("", remedy.Say("to carry on, run the same command again"))
+		if slices.ContainsFunc(r.Nodes, func(n report.Node) bool {
+			return slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Flag != "" })
+		}) {
+			p.remedy("", remedy.Say("to carry on, take one of the ways above"))
+		} else {
+			p.remedy("", remedy.Say("to carry on, run the same command again"))
+		}
 		if !slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Undone) > 0 }) {
 			p.remedy("", remedy.Say("to call it off").Restore(names(r.Nodes)...))
 		}

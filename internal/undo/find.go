@@ -73,5 +73,14 @@ func FindUnreadable(s *cluster.Snapshot, name string) (u Unreadable) {
 		_, problem := ReadVM(vm)
 		note(report.KindVM, "vm", vm, problem)
 	}
+	for _, pod := range s.PodsOn(name) {
+		if _, problem := ReadPod(pod); !cluster.Terminating(pod) {
+			note(report.KindPod, "pod", pod, problem)
+		}
+	}
+	for _, policy := range s.Policies {
+		_, problem := ReadPolicy(policy)
+		note(string(cluster.KindPolicy), "migrationpolicy", policy, problem)
+	}
 	return u
 }

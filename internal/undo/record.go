@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// Annotation holds the undo record of a node, a budget or a VM.
+	// Annotation holds the undo record of a node, a budget, a VM, a pod or a MigrationPolicy.
 	Annotation = "vmdrain.io/undo"
 	// Version is the format that this release writes. A new field needs a new
 	// version: an older release must not act on a record that it half understands.

@@ -44,8 +44,12 @@ type Options struct {
 	BestEffort bool
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.
 	Parallel int
-	// Attempts is how often a VM's migration is tried. Zero means 3.
+	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is not repeated unchanged.
 	Attempts int
+	// MigrationTimeout cancels a copy that has taken longer, unless it is in post-copy. Zero leaves that to KubeVirt.
+	MigrationTimeout time.Duration
+	// AutoConverge lets KubeVirt throttle a guest whose copy has run out of time before.
+	AutoConverge bool
 
 	// Force evicts pods that have no controller.
 	Force bool
@@ -63,11 +67,15 @@ type Options struct {
 	DisableEviction bool
 	// SkipWaitForDeleteTimeout skips pods whose deletion is overdue by this much. Zero skips none.
 	SkipWaitForDeleteTimeout time.Duration
+	// Overlap evicts ordinary pods while VMs migrate, where that can cost no VM its room.
+	Overlap bool
 
 	// RelaxOnlyNamed opens no budget but those in RelaxBudgets.
 	RelaxOnlyNamed bool
 	// RelaxBudgets may be opened, even if they are safety locks.
 	RelaxBudgets []types.NamespacedName
+	// Surge starts a pod's replacement first, instead of opening its budget, if its Deployment can run twice.
+	Surge bool
 
 	// CordonAfterMigration leaves the node open until its VMs have migrated.
 	CordonAfterMigration bool
@@ -132,11 +140,14 @@ type RestoreOptions struct {
 	// The rest are as in Options.
 	Parallel, Attempts    int
 	Timeout, StallTimeout time.Duration
+	MigrationTimeout      time.Duration
 	ChunkSize             int64
 	OnEvent               func(report.Event)
 }
 
 func (o RestoreOptions) split() (plan.Options, plan.RestoreOptions) {
-	return plan.Options{Parallel: o.Parallel, Attempts: o.Attempts, Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent},
-		plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
+	return plan.Options{
+		Parallel: o.Parallel, Attempts: o.Attempts, MigrationTimeout: o.MigrationTimeout,
+		Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent,
+	}, plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
 }

@@ -49,7 +49,7 @@ type Progress struct {
 	Stage string
 	// Nodes, VMs and Pods count what is finished. VMs and Pods are this node's.
 	Nodes, VMs, Pods Count
-	// Estimate is the time that the node still needs, by the same model as a plan's.
+	// Estimate is the time that the node still needs, by the same model as a plan's. It is zero while a copy diverges.
 	Estimate   time.Duration
 	Migrations []Migration
 	// Waiting is everything else that is being waited for.
@@ -81,4 +81,20 @@ type Migration struct {
 	Target string
 	Phase  string
 	Since  time.Time
+	// Copy is nil until the launcher's log has told of it, and if the log cannot be read.
+	Copy *Copy
+}
+
+// Copy is how far a migration has come. Each pass copies what the guest has written during the one before.
+type Copy struct {
+	// Pass counts from 1.
+	Pass int
+	// RemainingBytes are those of this pass, so the figure rises when the next begins.
+	RemainingBytes int64
+	// BytesPerSecond is the speed of the copy, and DirtyBytesPerSecond that at which the guest writes to its memory.
+	BytesPerSecond, DirtyBytesPerSecond int64
+	// Left is how long the copy would take at those speeds. It is zero if it would not end.
+	Left time.Duration
+	// Diverging is set while the guest writes about as fast as the copy goes, or faster.
+	Diverging bool
 }

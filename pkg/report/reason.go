@@ -58,6 +58,7 @@ const (
 	ReasonClusterAccess   Reason = "ClusterAccess"
 	ReasonRenamedLauncher Reason = "RenamedLauncher"
 	ReasonReturning       Reason = "Returning"
+	ReasonSurged          Reason = "Surged"
 )
 
 // Why a budget gets its action.

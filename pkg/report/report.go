@@ -240,6 +240,8 @@ type Pod struct {
 	Done bool `json:"done,omitempty"`
 	// Stranded is set if its replacement has nowhere to run until the node is restored.
 	Stranded bool `json:"stranded,omitempty"`
+	// Overlaps is set if the plan lets it go while VMs still migrate.
+	Overlaps bool `json:"overlaps,omitempty"`
 }
 
 // BudgetAction is what a drain does about a PodDisruptionBudget.
@@ -253,6 +255,8 @@ const (
 	BudgetWait BudgetAction = "wait"
 	// BudgetRelax opens the budget for one eviction at a time.
 	BudgetRelax BudgetAction = "relax"
+	// BudgetSurge leaves the budget alone, and starts each pod's replacement before evicting it.
+	BudgetSurge BudgetAction = "surge"
 	// BudgetBlocked means that the budget stands in the way of the drain.
 	BudgetBlocked BudgetAction = "blocked"
 )

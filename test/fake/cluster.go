@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -34,6 +35,10 @@ type Cluster struct {
 	BootTimes map[string]time.Duration
 	// FailedCopies has, by the VM's name, how many migrations fail before one succeeds.
 	FailedCopies map[string]int
+	// Busy has the VMs whose copies run out of time unless a policy lets them be throttled.
+	Busy map[string]bool
+	// Log, if set, supplies the log of a VMI's launcher.
+	Log func(*cluster.VMI) (string, error)
 	// Refuse may fail a write, which it knows by its line in Writes.
 	Refuse func(write string) error
 
@@ -153,6 +158,20 @@ func (c *Cluster) EditNode(_ context.Context, node *corev1.Node, edit func(*core
 // Evict writes "evict". The pod goes at once, and nothing replaces it.
 func (c *Cluster) Evict(_ context.Context, pod *corev1.Pod, _ metav1.DeleteOptions) error {
 	return c.write("evict", pod.Name, func() { c.Delete(pod) })
+}
+
+// GetPod reads a pod.
+func (c *Cluster) GetPod(_ context.Context, namespace, name string) (*corev1.Pod, error) {
+	return get(c.Snapshot().Pods, namespace, name)
+}
+
+// EditPod writes "surge" or "return". Nothing replaces the pod.
+func (c *Cluster) EditPod(_ context.Context, pod *corev1.Pod, edit func(*corev1.Pod)) error {
+	edited, verb := pod.DeepCopy(), "return"
+	if edit(edited); undo.Surged(edited) {
+		verb = "surge"
+	}
+	return c.write(verb, pod.Name, func() { c.Put(edited) })
 }
 
 // DeletePod writes "delete". A launcher takes its VMI with it.

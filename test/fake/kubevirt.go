@@ -11,11 +11,15 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
 // CopyTime is how long a migration takes.
 const CopyTime = 2 * time.Second
+
+// aborted is said both of a copy that was cancelled and of one that ran out of time.
+const aborted = "Live migration has been aborted"
 
 // GetVM reads a VM.
 func (c *Cluster) GetVM(_ context.Context, namespace, name string) (*cluster.VM, error) {
@@ -86,12 +90,17 @@ func (c *Cluster) CreateMigration(_ context.Context, m *cluster.Migration) (*clu
 			MigrationUID: m.UID, SourceNode: vmi.Status.NodeName, TargetNode: pod.Spec.NodeName, StartTimestamp: &m.CreationTimestamp,
 		}
 		c.Put(m, pod, vmi)
-		fails := len(c.Snapshot().MigrationsOf(vmi)) <= c.FailedCopies[vmi.Name]
-		time.AfterFunc(cmp.Or(c.CopyTimes[vmi.Name], CopyTime), func() { c.endCopy(m, fails) })
+		var failure string
+		if len(c.Snapshot().MigrationsOf(vmi)) <= c.FailedCopies[vmi.Name] {
+			failure = "the link went down"
+		} else if c.Busy[vmi.Name] && vmi.Labels[undo.PolicyLabel] == "" {
+			failure = aborted
+		}
+		time.AfterFunc(cmp.Or(c.CopyTimes[vmi.Name], CopyTime), func() { c.endCopy(m, failure, false) })
 	})
 }
 
-func (c *Cluster) endCopy(m *cluster.Migration, fails bool) {
+func (c *Cluster) endCopy(m *cluster.Migration, failure string, cancelled bool) {
 	s := c.Snapshot()
 	m, vmi := s.Migrations.Get(m.Namespace, m.Name).DeepCopy(), s.VMIs.Get(m.Namespace, m.Spec.VMIName).DeepCopy()
 	if m == nil || vmi == nil {
@@ -99,8 +108,8 @@ func (c *Cluster) endCopy(m *cluster.Migration, fails bool) {
 	}
 	var ended *corev1.Pod
 	state := vmi.Status.MigrationState
-	if state.Completed, state.Failed = true, fails; fails {
-		ended, m.Status.Phase, state.FailureReason = s.TargetPod(vmi, m), virtv1.MigrationFailed, "the link went down"
+	if state.Completed, state.Failed, state.AbortRequested = true, failure != "", cancelled; state.Failed {
+		ended, m.Status.Phase, state.FailureReason = s.TargetPod(vmi, m), virtv1.MigrationFailed, failure
 	} else {
 		ended, m.Status.Phase = s.Launcher(vmi), virtv1.MigrationSucceeded
 		vmi.Status.NodeName = state.TargetNode
@@ -111,7 +120,7 @@ func (c *Cluster) endCopy(m *cluster.Migration, fails bool) {
 // DeleteMigration writes "cancel".
 func (c *Cluster) DeleteMigration(_ context.Context, m *cluster.Migration) error {
 	return c.write("cancel", m.Spec.VMIName, func() {
-		c.endCopy(m, true)
+		c.endCopy(m, aborted, true)
 		c.Delete(m)
 	})
 }

@@ -79,7 +79,7 @@ func (e *Evictor) possiblyOpen(s *cluster.Snapshot, unsure bool) []report.Object
 			refs[ref] = true
 		}
 	}
-	return slices.SortedFunc(maps.Keys(refs), func(a, b report.Object) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.SortedFunc(maps.Keys(refs), byName)
 }
 
 func (e *Evictor) closeBriefly(ctx context.Context, ref report.Object) (reverted bool, edited *report.Why, err error) {

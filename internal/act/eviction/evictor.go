@@ -1,8 +1,9 @@
 // Package eviction removes a node's pods, wave by wave and as fast as their budgets
-// allow. It opens and closes the budgets that the plan says to relax.
+// allow. It opens and closes the budgets that the plan says to relax, and surges past others.
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -28,6 +29,9 @@ const probeInterval = 5 * time.Second
 type Client interface {
 	Evict(context.Context, *corev1.Pod, metav1.DeleteOptions) error
 	DeletePod(context.Context, *corev1.Pod, metav1.DeleteOptions) error
+	GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error)
+	EditPod(context.Context, *corev1.Pod, func(*corev1.Pod)) error
+	Events(context.Context, cluster.Object) []corev1.Event
 	GetBudget(ctx context.Context, namespace, name string) (*budget.PDB, error)
 	EditBudget(context.Context, *budget.PDB, func(*budget.PDB)) error
 	Now() time.Time
@@ -59,6 +63,8 @@ type Evictor struct {
 	// openings has every budget that this run has tried to open.
 	openings map[report.Object]*opening
 	refusals map[report.Object]refusal
+	// surged are the pods that may be out of their ReplicaSet.
+	surged sets.Set[report.Object]
 	// evicted are the pods whose eviction is on its way, or has been accepted.
 	evicted sets.Set[types.UID]
 	returns returns
@@ -77,7 +83,7 @@ type refusal struct {
 func NewEvictor(node string, client Client, options *plan.Options, log reconcile.Log) *Evictor {
 	e := &Evictor{
 		node: node, client: client, options: options, log: log.For(node), backoff: reconcile.NewBackoff(), closings: reconcile.NewBackoff(),
-		openings: map[report.Object]*opening{}, refusals: map[report.Object]refusal{}, evicted: sets.New[types.UID](),
+		openings: map[report.Object]*opening{}, refusals: map[report.Object]refusal{}, evicted: sets.New[types.UID](), surged: sets.New[report.Object](),
 	}
 	e.sender = newSender(e.remove)
 	e.ForgetReturns()
@@ -88,6 +94,8 @@ func NewEvictor(node string, client Client, options *plan.Options, log reconcile
 func (e *Evictor) Evicted(pod types.UID) bool { return e.evicted.Has(pod) }
 
 func podRef(pod *corev1.Pod) report.Object { return reconcile.Ref(report.KindPod, pod) }
+
+func byName(a, b report.Object) int { return cmp.Compare(a.String(), b.String()) }
 
 func budgetRef(pdb *budget.PDB) report.Object { return reconcile.Ref(report.KindBudget, pdb) }
 
@@ -156,14 +164,20 @@ func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *pl
 		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
 			continue
 		}
-		if sent := e.admit(ctx, s, v, queue); !sent && v.Action == report.BudgetRelax {
-			hold := e.relax(ctx, s, v, queue[0])
-			for _, pod := range queue {
-				holds[pod.UID] = reconcile.On(podRef(pod), reconcile.Queued, report.ReasonQueued, "budget %s is opened for one pod at a time", v.Name)
-			}
-			hold.Object = podRef(queue[0])
-			holds[queue[0].UID] = hold
+		var hold reconcile.Hold
+		switch {
+		case v.Action == report.BudgetSurge:
+			hold = e.surge(ctx, s, v, queue[0])
+		case !e.admit(ctx, s, v, queue) && v.Action == report.BudgetRelax:
+			hold = e.relax(ctx, s, v, queue[0])
+		default:
+			continue
 		}
+		for _, pod := range queue {
+			holds[pod.UID] = reconcile.On(podRef(pod), reconcile.Queued, report.ReasonQueued, "the pods of budget %s go one at a time", v.Name)
+		}
+		hold.Object = podRef(queue[0])
+		holds[queue[0].UID] = hold
 	}
 }
 

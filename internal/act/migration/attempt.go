@@ -32,9 +32,18 @@ type attempt struct {
 	target     string
 	failure    string
 	stuckSince time.Time
+
+	// state is the last that was seen of the copy.
+	state     *copyState
+	copyBegan time.Time
+	progress  progress
+	// timedOut is set once we have cancelled the copy for taking too long.
+	timedOut bool
+	// throttled is set if it was started with a policy of ours.
+	throttled bool
 }
 
-// follow says how an unfinished migration stands, and cancels one of ours that is stuck.
+// follow says how an unfinished migration stands, and cancels it if it is ours and stuck, or takes too long.
 func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration) reconcile.Hold {
 	if h.current == nil {
 		h.current = &attempt{source: move.source()}
@@ -44,8 +53,9 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 		}
 	}
 	a, pod := h.current, s.TargetPod(move.VMI, migration)
-	a.migration, a.seen = migration, s.Now
-	if pod != nil {
+	a.migration = migration
+	a.noteCopy(s.Now, stateOf(move.VMI, migration))
+	if a.seen = s.Now; pod != nil {
 		a.target = pod.Spec.NodeName
 	}
 	hold := diagnose(s, move, migration, pod, m.events(ctx))
@@ -65,16 +75,23 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 	case pod != nil && !cluster.Terminating(migration) && !cluster.Terminating(pod):
 		a.failure, a.stuckSince = "", time.Time{}
 	}
-	if !isOurs(migration) && h.failures >= m.options.Attempts && hold.State != reconcile.Working {
-		// KubeVirt's own evacuations would go on failing for ever.
-		return exhausted(move, h)
+	// KubeVirt's own evacuations would go on failing for ever.
+	if !isOurs(migration) && m.spent(move, h) && (hold.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
+		return m.exhausted(move, h)
+	}
+	running := hold.State == reconcile.Working && copying(a.state)
+	if running {
+		hold = m.enforceTimeout(ctx, s, move, a, hold)
 	}
 	hold.Migration = &report.Migration{
 		VM: move.ref(), MemoryBytes: cluster.GuestMemory(move.VMI), Target: a.target, Phase: phaseOf(migration),
 		Since: time.Now().Add(migration.CreationTimestamp.Sub(s.Now)), // By the reader's clock.
 	}
-	if mode := stateOf(move.VMI, migration).Mode; mode == virtv1.MigrationPostCopy || mode == virtv1.MigrationPaused {
-		hold.Migration.Phase = string(mode)
+	if !preCopy(a.state) {
+		hold.Migration.Phase = string(a.state.Mode)
+	}
+	if running {
+		m.addProgress(ctx, s, move, a, &hold)
 	}
 	return hold
 }
@@ -97,7 +114,7 @@ func diagnose(s *cluster.Snapshot, move Move, migration *cluster.Migration, pod 
 	case cluster.Terminating(migration):
 		return describe(cancelling(migration))
 	// A copy can begin between two steps. One of ours is cancelled all the same.
-	case state.StartTimestamp != nil && !state.Completed && !state.Failed && (!isOurs(migration) || !intoMaintenance(s, pod)):
+	case copying(state) && (!isOurs(migration) || !intoMaintenance(s, pod)):
 		return reconcile.On(ref, reconcile.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
 	case pod == nil:
 		return describe(diagnoseQueue(s, move.VMI, migration, events))

@@ -15,13 +15,17 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+func isEvacuation(m *cluster.Migration) bool {
+	return metav1.HasAnnotation(m.ObjectMeta, virtv1.EvacuationMigrationAnnotation)
+}
+
 // Evacuations returns the migrations off a node that KubeVirt began for someone
 // else's eviction, and whose target pod has yet to start.
 func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 	var found []*cluster.Migration
 	for _, vmi := range s.VMIsOn(node) {
 		m := s.ActiveMigration(vmi)
-		if m == nil || !metav1.HasAnnotation(m.ObjectMeta, virtv1.EvacuationMigrationAnnotation) || cluster.Terminating(m) {
+		if m == nil || !isEvacuation(m) || cluster.Terminating(m) {
 			continue
 		}
 		if target := s.TargetPod(vmi, m); target != nil && target.Status.Phase == corev1.PodPending {

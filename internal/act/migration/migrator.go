@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -45,6 +46,9 @@ type Move struct {
 	QuotaSlots int
 	// Barred says why no further attempt may start. One in flight is still followed.
 	Barred *report.Why
+
+	// requested is set for the move of a Request.
+	requested bool
 }
 
 func (m Move) ref() report.Object { return reconcile.Ref(report.KindVM, m.VMI) }
@@ -60,6 +64,13 @@ type Client interface {
 	CancelEvacuation(ctx context.Context, vmi metav1.Object, node string) (bool, error)
 	Events(context.Context, cluster.Object) []corev1.Event
 	Recheck(context.Context, []cluster.Reference)
+	FollowLauncherLog(context.Context, *corev1.Pod) (io.ReadCloser, error)
+
+	ListPolicies(context.Context) ([]*cluster.MigrationPolicy, error)
+	CreatePolicy(context.Context, *cluster.MigrationPolicy) error
+	DeletePolicy(context.Context, *cluster.MigrationPolicy) error
+	LabelVMI(ctx context.Context, namespace, name, key string, value *string) error
+	UnlabelPods(ctx context.Context, namespace, key, value string) error
 }
 
 // Result is how the moves stand after a step.
@@ -87,6 +98,12 @@ type Migrator struct {
 	stuckSince map[types.UID]time.Time
 	// haltedUntil carries a halt over to the Steps of other nodes.
 	haltedUntil time.Time
+	// logsDenied are the namespaces whose logs are not asked for again.
+	logsDenied sets.Set[string]
+	// unsure are the nodes that may have a policy which no snapshot shows.
+	unsure sets.Set[string]
+	// removals has a pace of its own: a failure to migrate must not delay the removal of a policy.
+	removals *reconcile.Backoff
 }
 
 // history is what has been tried to get one VMI off one node.
@@ -99,6 +116,11 @@ type history struct {
 	// counted are the migrations whose failure is in failures.
 	counted sets.Set[types.UID]
 	current *attempt
+	// overrun is set if the last attempt ran out of time, and hardToMove if any ever has.
+	overrun    *overrun
+	hardToMove bool
+	// autoConverge is set once the VMI's attempts get a policy of their own.
+	autoConverge bool
 	// atRisk is AtRisk at the last sight of a VMI that has a Request.
 	atRisk bool
 	// arrived is set once the end of a Request has been reported.
@@ -110,6 +132,7 @@ func NewMigrator(client Client, options *plan.Options, log reconcile.Log) *Migra
 	return &Migrator{
 		client: client, options: options, log: log, backoff: reconcile.NewBackoff(),
 		histories: map[types.UID]*history{}, stuckSince: map[types.UID]time.Time{},
+		logsDenied: sets.New[string](), unsure: sets.New[string](), removals: reconcile.NewBackoff(),
 	}
 }
 
@@ -134,6 +157,8 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		h, active := m.history(move.VMI.UID), s.ActiveMigration(move.VMI)
 		h.source = move.source()
 		m.review(ctx, s, move, h, active)
+		h.hardToMove = h.hardToMove || hardToMove(s, move.VMI)
+		h.autoConverge = h.hardToMove && m.mayThrottle(move) && (active != nil || !m.spent(move, h))
 		if active == nil {
 			idle = append(idle, i)
 			continue
@@ -190,6 +215,7 @@ func (m *Migrator) history(vmi types.UID) *history {
 func (m *Migrator) review(ctx context.Context, s *cluster.Snapshot, move Move, h *history, active *cluster.Migration) {
 	if a := h.current; a != nil && (active == nil || active.UID != a.migration.UID) {
 		h.current = nil
+		a.progress.close()
 		ended := s.Migrations.Get(a.migration.Namespace, a.migration.Name)
 		switch {
 		case ended != nil && ended.UID == a.migration.UID && ended.Status.Phase == virtv1.MigrationFailed:
@@ -222,7 +248,7 @@ func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h 
 		}
 		a.target = pod.Spec.NodeName
 	}
-	if h.lastError = cmp.Or(a.failure, state.FailureReason); h.lastError == "" {
+	if h.lastError = cmp.Or(m.noteOverrun(h, a, state), a.failure, state.FailureReason); h.lastError == "" {
 		h.lastError = cmp.Or(launcher.Failure(failed.CreationTimestamp, m.events(ctx), failed), "KubeVirt gives no reason for migration "+failed.Name)
 	}
 	where := ""
@@ -240,8 +266,8 @@ func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconc
 	switch {
 	case succeeded || cluster.Landed(move.VMI):
 		return reconcile.On(move.ref(), reconcile.Waiting, report.ReasonLeaving, "copied; waiting for KubeVirt to record its new node").Quiet(), false
-	case h.failures >= m.options.Attempts:
-		return exhausted(move, h), false
+	case m.spent(move, h):
+		return m.exhausted(move, h), false
 	case move.Barred != nil:
 		return reconcile.Explained(move.ref(), reconcile.Failed, *move.Barred), false
 	case s.Now.Before(h.retryAt):
@@ -251,14 +277,14 @@ func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconc
 	return hold, !resting
 }
 
-func exhausted(move Move, h *history) reconcile.Hold {
-	return reconcile.On(move.ref(), reconcile.Failed, report.ReasonMigrationFailed, "it still runs on %s after %s: %s", move.VMI.Status.NodeName, text.Count(h.failures, "failed migration"), h.lastError).
-		Remedied(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
-}
-
 var errOvertaken = errors.New("overtaken by events")
 
 func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h *history) reconcile.Hold {
+	if h.autoConverge {
+		if err := m.allowAutoConverge(ctx, s, move); err != nil {
+			return m.backoff.Delay(reconcile.Trouble(move.ref(), "allowing auto-converge", err))
+		}
+	}
 	created, err := m.create(ctx, move, New(s, move, h.failures+1))
 	switch {
 	case errors.Is(err, errOvertaken), apierrors.IsAlreadyExists(err), apierrors.IsBadRequest(err) && isPassing(err):
@@ -272,9 +298,11 @@ func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h 
 	if size := text.Size(cluster.GuestMemory(move.VMI)); h.failures == 0 {
 		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s", size, move.VMI.Status.NodeName)
 	} else {
-		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, h.failures+1, m.options.Attempts)
+		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, h.failures+1, m.options.MostAttempts())
 	}
-	return m.follow(ctx, s, move, h, created)
+	hold := m.follow(ctx, s, move, h, created)
+	h.current.throttled = h.autoConverge
+	return hold
 }
 
 // create looks at the VMI afresh first. A migration names no source node, so one

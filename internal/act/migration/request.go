@@ -44,7 +44,7 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 				left[r.Node] = append(left[r.Node], Lost(r.VM()))
 			}
 		case vmi.Status.NodeName == r.From.Spec.NodeName:
-			moves = append(moves, Move{Node: r.Node, VMI: vmi, Launcher: r.From, Steer: r.Steer, QuotaSlots: math.MaxInt})
+			moves = append(moves, Move{Node: r.Node, VMI: vmi, Launcher: r.From, Steer: r.Steer, QuotaSlots: math.MaxInt, requested: true})
 		case from != nil && !cluster.Finished(from):
 			why, alarm := launcher.NotEnded(s, vmi, from, m.options.StallTimeout)
 			hold := reconcile.Explained(r.VM(), reconcile.Waiting, why).Quiet()

@@ -29,6 +29,8 @@ type Drain struct {
 	// Named are the budgets that the user lets be opened. With OnlyNamed, no other may be.
 	Named     []types.NamespacedName
 	OnlyNamed bool
+	// Surge lets a replacement start first, where otherwise a budget would be opened.
+	Surge bool
 	// Since is when the node's maintenance began, or zero if it has not.
 	Since      time.Time
 	Departures []Departure
@@ -46,6 +48,8 @@ type Drain struct {
 	Restarting []*cluster.VM
 	// Fits reports whether a pod that has no node yet could get one.
 	Fits func(*corev1.Pod) bool
+	// NoRoomBeside says why a pod's replacement could not start while the pod runs, or returns "".
+	NoRoomBeside func(*corev1.Pod) string
 }
 
 func (d *Drain) names(pdb *PDB) bool {
@@ -114,6 +118,9 @@ func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 			return report.BudgetBlocked, why
 		}
 	}
+	if slices.ContainsFunc(c.leaving, func(d Departure) bool { return undo.Surged(d.Pod) }) {
+		return report.BudgetSurge, c.why(report.ReasonSurged, surging)
+	}
 	if c.canPass() {
 		return report.BudgetRespect, c.why(report.ReasonSatisfiable, "pods go as fast as it allows")
 	}
@@ -123,11 +130,20 @@ func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 		return report.BudgetBlocked, why
 	}
 	if c.drain.names(c.pdb) {
-		return report.BudgetRelax, c.why(report.ReasonNamed, "named by --relax-pdb; it is one pod short until each replacement is Ready")
+		return c.preferSurge(report.BudgetRelax, c.why(report.ReasonNamed, "named by --relax-pdb; it is one pod short until each replacement is Ready"))
 	}
 	if l := c.findLock(); l != nil {
 		return c.decideLock(l)
 	}
+	action, why := c.decideHopeless()
+	if why.Reason == report.ReasonSingleReplica {
+		return c.preferSurge(action, why)
+	}
+	return action, why
+}
+
+// decideHopeless is for a budget that can never pass, and that is no safety lock.
+func (c *evaluation) decideHopeless() (report.BudgetAction, report.Why) {
 	why, safeToRelax := c.safeToRelax()
 	switch {
 	case !safeToRelax:

@@ -29,10 +29,13 @@ type Verdict struct {
 }
 
 // Queue returns the leaving pods in the order that gets them all through:
-// unready ones cost nothing, and one with no replacement costs for good.
+// a surged one has begun, unready ones cost nothing, and one with no replacement costs for good.
 func (v *Verdict) Queue() []*corev1.Pod {
 	cost := func(d Departure) int {
-		if !cluster.Ready(d.Pod) {
+		switch {
+		case undo.Surged(d.Pod):
+			return -2
+		case !cluster.Ready(d.Pod):
 			return -1
 		}
 		return d.cost()
@@ -42,6 +45,11 @@ func (v *Verdict) Queue() []*corev1.Pod {
 		pods = append(pods, d.Pod)
 	}
 	return pods
+}
+
+// Covers reports whether a pod is one of those that leave past the budget.
+func (v *Verdict) Covers(pod *corev1.Pod) bool {
+	return pod.Namespace == v.Namespace && slices.Contains(v.Pods, pod.Name)
 }
 
 // Unseen counts the budget's pods that have been told to go, but that the

@@ -50,7 +50,7 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 		return nil, err
 	}
 	c := &Cluster{Client: client, chunkSize: max(chunkSize, 0), changed: make(chan struct{}, 1), lookups: newLookups()}
-	for _, t := range cluster.Types() {
+	for _, t := range append(cluster.Types(), cluster.PolicyType()) {
 		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
 	}
 	locks := source{Type: c.mirror(cluster.KindLease).Type, client: client, namespace: corev1.NamespaceNodeLease, locks: true}

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"fmt"
+	"io"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -41,6 +42,24 @@ func (c *Cluster) GetVMI(ctx context.Context, namespace, name string) (*cluster.
 func (c *Cluster) GetBudget(ctx context.Context, namespace, name string) (*policyv1.PodDisruptionBudget, error) {
 	pdb, err := c.PolicyV1().PodDisruptionBudgets(namespace).Get(ctx, name, metav1.GetOptions{})
 	return observed(c, pdb, err)
+}
+
+// GetPod reads a pod afresh.
+func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
+	return kube.Call(ctx, func(ctx context.Context) (*corev1.Pod, error) {
+		pod, err := c.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+		return observed(c, pod, err)
+	})
+}
+
+// FollowLauncherLog streams the end of a launcher's log, and all that is added to it.
+func (c *Cluster) FollowLauncherLog(ctx context.Context, pod *corev1.Pod) (io.ReadCloser, error) {
+	return c.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "compute", Follow: true, TailLines: new(int64(50))}).Stream(ctx)
+}
+
+// EditPod is kube.Edit for a pod.
+func (c *Cluster) EditPod(ctx context.Context, pod *corev1.Pod, change func(*corev1.Pod)) error {
+	return edit(ctx, c, c.CoreV1().Pods(pod.Namespace), pod, change)
 }
 
 // EditNode is kube.Edit for a node.

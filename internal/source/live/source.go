@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -34,7 +35,7 @@ type source struct {
 func (s source) watched() bool {
 	switch s.Kind {
 	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService, cluster.KindReplication,
-		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt:
+		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt, cluster.KindPolicy:
 		return false
 	default:
 		return true
@@ -65,9 +66,10 @@ func (s source) need() func(*cluster.Snapshot) bool {
 }
 
 // absent reports whether an error only means that KubeVirt is not installed, or
-// that the user may not see other runs' locks.
+// that the user may not see other runs' locks, or the policies that only --auto-converge needs.
 func (s source) absent(err error) bool {
-	return s.Resource.Group == virtv1.SchemeGroupVersion.Group && apierrors.IsNotFound(err) || s.locks && apierrors.IsForbidden(err)
+	return strings.HasSuffix(s.Resource.Group, virtv1.SchemeGroupVersion.Group) && apierrors.IsNotFound(err) ||
+		(s.locks || s.Kind == cluster.KindPolicy) && apierrors.IsForbidden(err)
 }
 
 func (s source) request(options metav1.ListOptions) *rest.Request {
@@ -97,7 +99,7 @@ func (s source) page(ctx context.Context, options metav1.ListOptions) (runtime.O
 	case cluster.KindConfigMap:
 		// Leader election shows in the metadata. The data is large, and none of our business.
 		return s.client.Metadata.Resource(s.Resource).List(ctx, options)
-	case cluster.KindAPIService:
+	case cluster.KindAPIService, cluster.KindPolicy:
 		return s.client.Dynamic.Resource(s.Resource).List(ctx, options)
 	}
 	return s.request(options).Do(ctx).Get()

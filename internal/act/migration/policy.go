@@ -1,0 +1,81 @@
+package migration
+
+import (
+	"context"
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// mayThrottle is false for a Request: a VM that stays where it is then holds up no maintenance.
+func (m *Migrator) mayThrottle(move Move) bool { return m.options.AutoConverge && !move.requested }
+
+// allowAutoConverge gives a VMI a policy of its own. That holds the record, so it comes before the label that it selects.
+func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, move Move) error {
+	policies, err := m.client.ListPolicies(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(policies, func(p *cluster.MigrationPolicy) bool { return p.Name == undo.PolicyName(move.VMI) }) {
+		policy, err := undo.AutoConverge(move.Node, move.VMI, cluster.PolicyFor(policies, move.VMI, s.Namespaces.Get("", move.VMI.Namespace)))
+		if err != nil {
+			return err
+		}
+		m.unsure.Insert(move.Node)
+		if err := m.client.CreatePolicy(ctx, policy); err != nil {
+			return err
+		}
+		m.log.For(move.Node).Did(move.ref(), "auto-converge allowed, by the temporary MigrationPolicy %s", policy.Name)
+	}
+	return m.client.LabelVMI(ctx, move.VMI.Namespace, move.VMI.Name, undo.PolicyLabel, new(string(move.VMI.UID)))
+}
+
+// SweepPolicies removes those of a node's policies that no move needs any more. It returns a hold for each that stays.
+func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Hold {
+	return m.removePolicies(ctx, node, slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
+		record, _ := undo.ReadPolicy(policy)
+		h, vmi := m.histories[record.VMI], s.VMIs.Get(record.Namespace, record.Name)
+		return h != nil && h.autoConverge && vmi != nil && vmi.UID == record.VMI && vmi.Status.NodeName == h.source
+	}))
+}
+
+// RemovePolicies removes them all. A copy that is under way keeps the settings that it began with.
+func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Hold {
+	policies := []*cluster.MigrationPolicy(s.Policies)
+	if m.unsure.Has(node) {
+		if hold, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies", func() (err error) {
+			policies, err = m.client.ListPolicies(ctx)
+			return err
+		}); !ok {
+			return []reconcile.Hold{hold}
+		}
+	}
+	return m.removePolicies(ctx, node, undo.Policies(policies, node))
+}
+
+func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*cluster.MigrationPolicy) (holds []reconcile.Hold) {
+	for _, policy := range policies {
+		record, _ := undo.ReadPolicy(policy)
+		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
+		if hold, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, policy, record) }); !ok {
+			holds = append(holds, hold)
+			continue
+		}
+		m.log.For(node).Did(vm, "temporary MigrationPolicy removed")
+	}
+	return holds
+}
+
+func (m *Migrator) removePolicy(ctx context.Context, policy *cluster.MigrationPolicy, record *undo.Policy) error {
+	if err := m.client.LabelVMI(ctx, record.Namespace, record.Name, undo.PolicyLabel, nil); err != nil {
+		return err
+	}
+	// KubeVirt copies a VMI's labels to each target pod.
+	if err := m.client.UnlabelPods(ctx, record.Namespace, undo.PolicyLabel, string(record.VMI)); err != nil {
+		return err
+	}
+	return m.client.DeletePolicy(ctx, policy)
+}
