@@ -66,6 +66,9 @@ func (l *Lab) Create(ctx context.Context, objects ...metav1.Object) error {
 }
 
 func (l *Lab) create(ctx context.Context, object metav1.Object) error {
+	if node, ok := object.(*corev1.Node); ok {
+		object = l.podLogs.Advertise(node)
+	}
 	client, content, err := l.clientFor(object)
 	if err != nil {
 		return err

@@ -55,6 +55,7 @@ type Lab struct {
 	empty    controlplane.Checkpoint
 	log      *os.File
 	placer   *placer
+	podLogs  *kubelet.Logs
 	virtAPI  *virt.API
 	standIns *control.Manager
 }
@@ -92,6 +93,9 @@ func (l *Lab) install(ctx context.Context, options Options) error {
 			return err
 		}
 	}
+	if l.podLogs, err = kubelet.ServeLogs(l.Plane); err != nil {
+		return err
+	}
 	if l.placer, err = startPlacer(ctx, l.Plane); err != nil {
 		return err
 	}
@@ -121,6 +125,7 @@ func (l *Lab) Reset(ctx context.Context, options Options) error {
 		return fmt.Errorf("emptying the cluster: %w", err)
 	}
 	l.Ledger.Clear()
+	l.podLogs.Clear()
 	return l.startStandIns(ctx, options)
 }
 
@@ -149,6 +154,9 @@ func (l *Lab) Stop() error {
 	}
 	if l.placer != nil {
 		l.placer.server.Close()
+	}
+	if l.podLogs != nil {
+		l.podLogs.Close()
 	}
 	if l.log != nil {
 		err = errors.Join(err, l.log.Close())
@@ -182,7 +190,7 @@ func (l *Lab) startStandIns(ctx context.Context, options Options) error {
 			return err
 		}
 		l.virtAPI.Serve(virt.Register(l.standIns, virt.Config{
-			Profile: profile, Kube: l.Kube, Virt: l.Virt, Nodes: nodes, Pods: pods, Ledger: l.Ledger,
+			Profile: profile, Kube: l.Kube, Virt: l.Virt, Nodes: nodes, Pods: pods, Ledger: l.Ledger, Logs: l.podLogs,
 		}))
 	}
 	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(l.log)))

@@ -56,6 +56,7 @@ func (p *Plane) controllerManagerFlags() []string {
 		"daemonset-controller",
 		"deployment-controller",
 		"disruption-controller",
+		"endpointslice-controller",
 		"garbage-collector-controller",
 		"job-controller",
 		"namespace-controller",

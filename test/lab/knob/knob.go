@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 )
@@ -22,6 +23,9 @@ type Flag string
 
 // A Count is an annotation whose value is a whole number.
 type Count string
+
+// An Amount is an annotation whose value is like "512Mi".
+type Amount string
 
 // A Text is an annotation with a free-form value.
 type Text string
@@ -64,8 +68,10 @@ const DetachTime Duration = Prefix + "detach-time"
 
 // Knobs on a VirtualMachineInstance.
 const (
-	// CopyTime is how long each migration copies memory.
+	// CopyTime is how long one pass over all of the memory takes. So it sets the bandwidth.
 	CopyTime Duration = Prefix + "copy-time"
+	// DirtyRate is how much memory the guest writes to in a second, which further passes must copy again.
+	DirtyRate Amount = Prefix + "dirty-rate"
 	// FailedCopies is how many of the VM's copies fail before one succeeds.
 	FailedCopies Count = Prefix + "failed-copies"
 	// NotMigratable is the reason of a false LiveMigratable condition. It is read at boot.
@@ -98,6 +104,14 @@ func (k Count) Of(object metav1.Object) int {
 	return 0
 }
 
+// Of returns the knob's value, or zero if it is absent or malformed.
+func (k Amount) Of(object metav1.Object) int64 {
+	if value, err := resource.ParseQuantity(Text(k).Of(object)); err == nil {
+		return value.Value()
+	}
+	return 0
+}
+
 // Of returns the knob's value.
 func (k Text) Of(object metav1.Object) string { return object.GetAnnotations()[string(k)] }
 
@@ -117,6 +131,9 @@ func (k Count) To(value int) Setting { return Setting{string(k), strconv.Itoa(va
 
 // To gives the knob a value.
 func (k Text) To(value string) Setting { return Setting{string(k), value} }
+
+// To gives the knob a value.
+func (k Amount) To(value string) Setting { return Setting{string(k), value} }
 
 // Apply puts the setting on an object.
 func (s Setting) Apply(meta *metav1.ObjectMeta) {

@@ -53,7 +53,7 @@ func WaitUntilServed(ctx context.Context, plane *controlplane.Plane) error {
 	client := plane.Client().Discovery().RESTClient()
 	for _, path := range []string{
 		group + "kubevirts", group + "virtualmachines", group + "virtualmachineinstances", group + "virtualmachineinstancemigrations",
-		"/apis/" + subresourceAPI,
+		policiesPath, "/apis/" + subresourceAPI,
 	} {
 		var last error
 		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {

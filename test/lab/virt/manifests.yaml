@@ -72,6 +72,22 @@ spec:
     - {name: Phase, type: string, jsonPath: .status.phase}
     - {name: VMI, type: string, jsonPath: .spec.vmiName}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: migrationpolicies.migrations.kubevirt.io
+spec:
+  group: migrations.kubevirt.io
+  scope: Cluster
+  names: {kind: MigrationPolicy, plural: migrationpolicies}
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    schema:
+      openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
 apiVersion: v1
 kind: Namespace
 metadata:

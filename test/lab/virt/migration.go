@@ -137,6 +137,9 @@ func (s *StandIn) handOff(ctx context.Context, m *migration, vmi *instance, targ
 		TargetNode:   target.Spec.NodeName,
 		TargetPod:    target.Name,
 	}
+	if err := s.configure(ctx, updated); err != nil {
+		return err
+	}
 	return s.saveVMI(ctx, vmi, updated)
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/kubelet"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
@@ -46,6 +47,7 @@ type Config struct {
 	Nodes   *control.Cache[*corev1.Node]
 	Pods    *control.Cache[*corev1.Pod]
 	Ledger  *ledger.Ledger
+	Logs    *kubelet.Logs
 }
 
 // A StandIn is one run of KubeVirt's controllers, from one reset to the next.
@@ -54,6 +56,7 @@ type StandIn struct {
 	kube    kubernetes.Interface
 	virt    virtclient.KubevirtV1Interface
 	ledger  *ledger.Ledger
+	logs    *kubelet.Logs
 	timers  control.Timers
 	// deployed has the components that have ever had a pod, so that one stays
 	// down between the end of its last pod and the creation of the next.
@@ -89,6 +92,7 @@ func Register(m *control.Manager, config Config) *StandIn {
 		kube:       config.Kube,
 		virt:       config.Virt,
 		ledger:     config.Ledger,
+		logs:       config.Logs,
 		slots:      slots{},
 		copies:     copyCounter{},
 		nodes:      config.Nodes,

@@ -2,6 +2,7 @@ package virt
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -14,11 +15,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
-const (
-	defaultCopyTime = 100 * time.Millisecond
-	// legacyLag is how long after its migration succeeds a VMI names its new node.
-	legacyLag = 250 * time.Millisecond
-)
+// legacyLag is how long after its migration succeeds a VMI names its new node.
+const legacyLag = 250 * time.Millisecond
 
 // copyCounter lists, for each VMI, the migrations that have copied to the end.
 type copyCounter map[types.UID][]types.UID
@@ -53,18 +51,41 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 			arrive(updated)
 		}
 	case state.AbortRequested && state.Mode == virtv1.MigrationPreCopy:
-		state.AbortStatus = virtv1.MigrationAbortSucceeded
-		if s.profile == Legacy {
-			failTransfer(updated, "Live migration aborted")
-		} else {
-			failTransfer(updated, "Live migration has been aborted")
-		}
+		s.abort(updated, "Live migration aborted")
 	case state.AbortRequested && state.AbortStatus == "":
 		state.AbortStatus = virtv1.MigrationAbortFailed
-	case s.transferLoop.Reached(key, s.timers.Began(state.MigrationUID, "copy").Add(knob.CopyTime.Of(vmi, defaultCopyTime))):
-		s.finishCopy(updated)
+	default:
+		s.copyOn(updated)
 	}
 	return s.saveVMI(ctx, vmi, updated)
+}
+
+// copyOn ends a copy whose time has come, and otherwise logs its progress.
+func (s *StandIn) copyOn(vmi *instance) {
+	state, c := vmi.Status.MigrationState, copyOf(vmi)
+	elapsed := time.Since(s.timers.Began(state.MigrationUID, "copy"))
+	allowed := time.Duration(float64(ptr.Deref(settingsOf(vmi).CompletionTimeoutPerGiB, defaultTimeout)) * c.memory / (1 << 30) * float64(time.Second))
+	switch p, copying := c.at(elapsed); {
+	case !copying:
+		s.finishCopy(vmi)
+	case elapsed > allowed && state.Mode == virtv1.MigrationPreCopy:
+		s.abort(vmi, fmt.Sprintf("Live migration is not completed after %.0f seconds and has been aborted", allowed.Seconds()))
+	default:
+		if time.Since(s.timers.Began(state.MigrationUID, "log")) >= logInterval {
+			s.timers.Reset(state.MigrationUID, "log")
+			s.logs.Append(control.Key{Namespace: vmi.Namespace, Name: state.SourcePod}, c.logLine(vmi, elapsed, p))
+		}
+		s.transferLoop.AddAfter(control.KeyOf(vmi), min(p.ends-elapsed, logInterval-time.Since(s.timers.Began(state.MigrationUID, "log"))))
+	}
+}
+
+// abort fails a copy. Only the older generation says why.
+func (s *StandIn) abort(vmi *instance, reason string) {
+	if s.profile == Current {
+		reason = "Live migration has been aborted"
+	}
+	vmi.Status.MigrationState.AbortStatus = virtv1.MigrationAbortSucceeded
+	failTransfer(vmi, reason)
 }
 
 func (s *StandIn) finishCopy(vmi *instance) {

@@ -27,7 +27,7 @@ func populateSmall(ctx context.Context, l *lab.Lab) error {
 		return err
 	}
 	return l.AddOn(ctx, "n1",
-		vm("database", 32), vm("files", 16), vm("build-agent", 8), vm("dns", 2),
+		vm("database", 32, knob.DirtyRate.To("2Gi").OnGuest), vm("files", 16), vm("build-agent", 8), vm("dns", 2),
 		fixture.Deployment("web", 3, knob.StartTime.To(500*time.Millisecond).OnPod), fixture.Budget("web", fixture.MaxUnavailable("1")),
 		fixture.Deployment("license-server", 1), fixture.Budget("license-server"),
 	)

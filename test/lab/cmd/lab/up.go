@@ -22,7 +22,11 @@ The lab is up until you press Ctrl-C. In another terminal:
   kubectl vmdrain n1
   kubectl annotate node n1 %s=5s
   kubectl vmdrain restore n1
-`, shellquote.Join(l.Tester().Kubeconfig), shellquote.Join(pluginDir+":"+l.BinDir), knob.Reboot)
+
+To see a copy that does not converge, begin with:
+
+  kubectl annotate vmi database --overwrite %s=8Gi
+`, shellquote.Join(l.Tester().Kubeconfig), shellquote.Join(pluginDir+":"+l.BinDir), knob.Reboot, knob.DirtyRate)
 	<-ctx.Done()
 	return nil
 }

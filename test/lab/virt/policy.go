@@ -1,0 +1,72 @@
+package virt
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	migrationsv1 "kubevirt.io/api/migrations/v1alpha1"
+)
+
+const (
+	policiesPath = "/apis/migrations.kubevirt.io/v1alpha1/migrationpolicies"
+	// defaultTimeout is in seconds, both for each GiB and for any progress.
+	defaultTimeout int64 = 150
+)
+
+func settingsOf(vmi *instance) *virtv1.VMIMConfigurationOptions {
+	return cmp.Or(vmi.Status.MigrationState.VMIMConfigurationOptions, &virtv1.VMIMConfigurationOptions{})
+}
+
+// configure notes in a VMI the settings of its migration: the cluster's, overridden by one policy.
+func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
+	policy, err := s.policyFor(ctx, vmi)
+	if err != nil {
+		return err
+	}
+	state, site, own := vmi.Status.MigrationState, ptr.Deref(s.configuration().MigrationConfiguration, virtv1.MigrationConfiguration{}), policy.Spec
+	if policy.Name != "" {
+		state.MigrationPolicyName = &policy.Name
+	}
+	state.VMIMConfigurationOptions = &virtv1.VMIMConfigurationOptions{
+		AllowAutoConverge:       cmp.Or(own.AllowAutoConverge, site.AllowAutoConverge, new(false)),
+		BandwidthPerMigration:   cmp.Or(own.BandwidthPerMigration, site.BandwidthPerMigration),
+		CompletionTimeoutPerGiB: cmp.Or(own.CompletionTimeoutPerGiB, site.CompletionTimeoutPerGiB, new(defaultTimeout)),
+		ProgressTimeout:         cmp.Or(site.ProgressTimeout, new(defaultTimeout)),
+	}
+	return nil
+}
+
+// policyFor returns the matching policy with the most labels, then with the most
+// of the VMI's, then the first by name. It is empty if none matches.
+func (s *StandIn) policyFor(ctx context.Context, vmi *instance) (best migrationsv1.MigrationPolicy, _ error) {
+	var policies migrationsv1.MigrationPolicyList
+	body, err := s.kube.Discovery().RESTClient().Get().AbsPath(policiesPath).SetHeader("Accept", "application/json").DoRaw(ctx)
+	if err = cmp.Or(err, json.Unmarshal(body, &policies)); err != nil || len(policies.Items) == 0 {
+		return best, err
+	}
+	namespace, err := s.kube.CoreV1().Namespaces().Get(ctx, vmi.Namespace, metav1.GetOptions{})
+	if err != nil {
+		return best, err
+	}
+	mostInAll, mostOfVMI := -1, -1
+	for _, policy := range policies.Items { // They are listed by name.
+		wants := policy.Spec.Selectors
+		if wants == nil || !hasAll(vmi, wants.VirtualMachineInstanceSelector) || !hasAll(namespace, wants.NamespaceSelector) {
+			continue
+		}
+		ofVMI := len(wants.VirtualMachineInstanceSelector)
+		if inAll := ofVMI + len(wants.NamespaceSelector); inAll > mostInAll || inAll == mostInAll && ofVMI > mostOfVMI {
+			best, mostInAll, mostOfVMI = policy, inAll, ofVMI
+		}
+	}
+	return best, nil
+}
+
+func hasAll(object metav1.Object, wanted migrationsv1.LabelSelector) bool {
+	return labels.SelectorFromValidatedSet(labels.Set(wanted)).Matches(labels.Set(object.GetLabels()))
+}
