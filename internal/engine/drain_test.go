@@ -161,3 +161,42 @@ func TestASignalEndsAStepBetweenTwoNodes(t *testing.T) {
 		c.wantStory("cordon n1")
 	})
 }
+
+func TestOverlap(t *testing.T) {
+	for name, test := range map[string]struct {
+		overlap bool
+		evicted time.Duration
+	}{"without": {false, fake.CopyTime}, "with": {true, 0}} {
+		t.Run(name, func(t *testing.T) {
+			withCluster(t, objects(fixture.VM("a", "n1"), replica("web", "n1"), replica("dns", "n1", fixture.Priority(2000000000))), func(c *fakeCluster) {
+				c.options.Overlap = test.overlap
+				c.mustDrain("n1")
+				c.wantStory("evict web, evict dns", "evict")
+				if w := c.Writes("evict"); w[0].After.Truncate(fake.CopyTime) != test.evicted || w[1].After < fake.CopyTime {
+					c.Errorf("got %v", w)
+				}
+			})
+		})
+	}
+}
+
+func TestATemporaryPolicyGoesAsSoonAsItsVMHasLeft(t *testing.T) {
+	withCluster(t, objects(fixture.VM("busy", "n1"), fixture.VM("slow", "n1")), func(c *fakeCluster) {
+		c.Busy, c.CopyTimes, c.options.AutoConverge = map[string]bool{"busy": true}, map[string]time.Duration{"slow": time.Hour}, true
+		c.mustDrain("n1")
+		c.wantStory("allow auto-converge, label busy, unlabel busy, forbid auto-converge", "allow", "label", "unlabel", "forbid")
+		if removed := c.Writes("forbid")[0].After; removed > time.Minute {
+			c.Errorf("it stayed for %v", removed)
+		}
+	})
+}
+
+func TestAPodThatCannotBePutBackIsReported(t *testing.T) {
+	withCluster(t, objects(replica("web", "n1"), fixture.Budget("web")), func(c *fakeCluster) {
+		c.Refuse, c.options.Surge = fake.Refusing("return web", errors.New("the webhook is down")), true
+		if r, err := c.drain(c.Context(), "n1"); err == nil || len(r.Nodes[0].Unrestored) != 1 || r.Nodes[0].Unrestored[0].Name != "web" {
+			c.Errorf("got %v: %+v", err, r.Nodes)
+		}
+		c.wantStory("surge web", "surge", "evict", "open")
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -125,7 +126,7 @@ func TestReports(t *testing.T) {
 	}
 	for _, pod := range stuck.Pods[:40] {
 		ref := report.Object{Kind: report.KindPod, Namespace: pod.Namespace, Name: pod.Name}
-		stuck.Remaining = append(stuck.Remaining, report.Finding{Object: ref, Why: report.Why{Reason: report.ReasonQueued, Message: "no pod goes while a VM is left"}})
+		stuck.Remaining = append(stuck.Remaining, report.Finding{Object: ref, Why: report.Why{Reason: report.ReasonQueued, Message: "it goes after the VMs"}})
 	}
 	half := plan.NewNodeReport("n1", report.Incomplete)
 	half.Undone = []report.Finding{{Object: report.Object{Kind: report.KindNode, Name: "n1"}, Why: report.Why{Message: "taint a:NoExecute removed"}}}
@@ -189,6 +190,22 @@ func TestLiveView(t *testing.T) {
 			t.Fatalf("long names push a column out of %d: %q", columns, lines)
 		}
 	}
+}
+
+func TestLiveViewOfProgress(t *testing.T) {
+	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Total: 3}}
+	for name, c := range map[string]report.Copy{
+		"files": {Pass: 2, RemainingBytes: 1800 << 20, BytesPerSecond: 120 << 20, DirtyBytesPerSecond: 20 << 20, Left: 18 * time.Second},
+		"db":    {Pass: 112, RemainingBytes: 1023 << 20, BytesPerSecond: 1000 << 20, DirtyBytesPerSecond: 1010 << 20, Diverging: true},
+	} {
+		progress.Migrations = append(progress.Migrations, report.Migration{VM: vmRef(name), MemoryBytes: 16 << 30, Target: "n2", Phase: "Running", Since: noon(), Copy: &c})
+	}
+	slices.SortFunc(progress.Migrations, func(a, b report.Migration) int { return a.Copy.Pass - b.Copy.Pass })
+	var views string
+	for _, rows := range []int{24, 7} {
+		views += Live([]NodeProgress{{"n1", progress}}, noon(), noon().Add(95*time.Second), 80, rows) + "\n"
+	}
+	golden(t, "live-progress", views)
 }
 
 func TestLiveViewOfSeveralNodes(t *testing.T) {

@@ -44,8 +44,7 @@ const racingStart = "update virtualmachines/start stop-rerun"
 
 const (
 	shutdownLock = "vmdrain.shutdowns"
-	// rollLock begins the name of a roll's Lease. The rest is random.
-	rollLock = "vmdrain.roll-"
+	rollLock     = "vmdrain.roll-*"
 )
 
 // A sweptCommand is a command, and how many writes of each kind it makes.
@@ -94,14 +93,23 @@ type saboteur struct {
 	struck bool
 }
 
+// kindOf puts a star for the random end of a name.
+func kindOf(write proxy.Request) string {
+	for resource, prefixes := range map[string][]string{"leases": {rollLock}, "migrationpolicies": {"vmdrain-"}, "pods": {"web-", "virt-launcher-writer-"}} {
+		for _, prefix := range prefixes {
+			if strings.HasPrefix(write.Resource, resource) && strings.HasPrefix(write.Name, prefix) {
+				write.Name = prefix + "*"
+			}
+		}
+	}
+	return strings.TrimSpace(write.Verb + " " + write.Resource + " " + write.Name)
+}
+
 func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
 	if !request.IsWrite() {
 		return proxy.Pass()
 	}
-	kind := strings.TrimSpace(request.Verb + " " + request.Resource + " " + request.Name)
-	if strings.HasPrefix(request.Name, rollLock) {
-		kind = request.Verb + " leases " + rollLock
-	}
+	kind := kindOf(request)
 	return func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
 		if renewal := request.Resource == "leases" && r.Header.Get("Content-Type") == string(types.JSONPatchType); renewal {
 			forward.ServeHTTP(w, r)

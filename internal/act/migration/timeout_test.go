@@ -1,0 +1,128 @@
+package migration
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+func TestATimeoutIsToldFromACancellation(t *testing.T) {
+	for _, test := range []struct {
+		reason           string
+		requested, wants bool
+	}{
+		{"Live migration is not completed after 300 seconds and has been aborted", false, true},
+		{"Live migration stuck for 150 seconds and has been aborted", false, true},
+		{"Live migration aborted ", true, false},
+		{"Live migration has been aborted", false, true},
+		{"Live migration has been aborted", true, false},
+		{"Live migration failed: connection reset", false, false},
+		{"", false, false},
+	} {
+		if got := ranOutOfTime(&copyState{Failed: true, FailureReason: test.reason, AbortRequested: test.requested}); got != test.wants {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
+func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
+	const throttled = "allow auto-converge, label a, migrate a"
+	for name, test := range map[string]struct {
+		options     plan.Options
+		endless     bool
+		story, flag string
+	}{
+		"nothing":                  {plan.Options{}, false, "migrate a", "--auto-converge"},
+		"retries, if asked for":    {plan.Options{Attempts: 2}, false, "migrate a, migrate a", "--auto-converge"},
+		"auto-converge":            {plan.Options{AutoConverge: true}, false, "migrate a, " + throttled, ""},
+		"no attempt left for that": {plan.Options{AutoConverge: true, Attempts: 1}, false, "migrate a", "--auto-converge"},
+		"our own timeout":          {plan.Options{MigrationTimeout: time.Minute}, true, "migrate a, cancel a", "--auto-converge"},
+		"throttled only once":      {plan.Options{MigrationTimeout: time.Minute, AutoConverge: true}, true, "migrate a, cancel a, " + throttled + ", cancel a", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withMigrator(t, func(m *migrating) {
+				m.Delete(m.Snapshot().VMIs[1])
+				if *m.options, m.Busy = test.options, map[string]bool{"a": true}; test.endless {
+					m.CopyTimes = map[string]time.Duration{"a": 24 * time.Hour}
+				}
+				var flag string
+				if holds := m.stepFor(5 * time.Minute).Holds["n1"]; len(holds) > 0 {
+					if flag = holds[0].Flag; holds[0].State != reconcile.Failed || !strings.Contains(holds[0].Message, "ran out of time") {
+						m.Errorf("got %+v", holds[0])
+					}
+				}
+				if m.wantStory(test.story); flag != test.flag {
+					m.Errorf("it offers %q, want %q", flag, test.flag)
+				}
+			})
+		})
+	}
+}
+
+func TestAnyOtherFailureIsNoCauseToThrottle(t *testing.T) {
+	withMigrator(t, func(m *migrating) {
+		m.FailedCopies, m.options.AutoConverge = map[string]int{"a": 1}, true
+		m.stepFor(time.Minute)
+		m.wantStory("migrate a, migrate b, migrate a")
+	})
+}
+
+func TestTheTimeoutSparesPostCopy(t *testing.T) {
+	withMigrator(t, func(m *migrating) {
+		m.CopyTimes, m.options.MigrationTimeout = map[string]time.Duration{"a": time.Hour}, time.Minute
+		m.stepFor(0)
+		a := m.Snapshot().VMIs[0].DeepCopy()
+		a.Status.MigrationState.Mode = virtv1.MigrationPostCopy
+		m.Put(a)
+		m.stepFor(5 * time.Minute)
+		m.wantStory("migrate a, migrate b")
+	})
+}
+
+func TestTheLogOnlyInforms(t *testing.T) {
+	diverging := func(vmi *cluster.VMI) (string, error) {
+		return strings.Repeat(logLine(string(vmi.Status.MigrationState.MigrationUID), 4, 100, 800, 900), 2), nil
+	}
+	failing := func(err error) func(*cluster.VMI) (string, error) {
+		return func(*cluster.VMI) (string, error) { return "", err }
+	}
+	for name, test := range map[string]struct {
+		log      func(*cluster.VMI) (string, error)
+		warnings []string
+	}{
+		"a diverging copy":  {diverging, []string{"not converging", "not converging"}},
+		"no permission":     {failing(apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))), []string{"may not get pods/log"}},
+		"no way to kubelet": {failing(errors.New("no route to host")), nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withMigrator(t, func(m *migrating) {
+				var warnings []string
+				m.log = reconcile.NewLog(func(e report.Event) {
+					if e.Type == report.EventWarning {
+						warnings = append(warnings, e.Message)
+					}
+				})
+				m.Log, m.CopyTimes = test.log, map[string]time.Duration{"a": time.Minute, "b": time.Minute}
+				if holds := m.stepFor(2 * time.Minute).Holds["n1"]; len(holds) > 0 || len(warnings) != len(test.warnings) {
+					m.Fatalf("got the holds %+v, and the warnings %q", holds, warnings)
+				}
+				for i, words := range test.warnings {
+					if !strings.Contains(warnings[i], words) {
+						m.Errorf("%q does not say %q", warnings[i], words)
+					}
+				}
+				m.wantStory("migrate a, migrate b")
+			})
+		})
+	}
+}
