@@ -36,8 +36,9 @@ func changeKinds() []changeKind {
 	type r = *nodeRestore
 	return []changeKind{
 		{name: "budget", find: r.findBudgets, needs: (*permissions).relax, undo: r.closeBudgets},
-		{name: "surge", find: r.findSurgedPods, needs: (*permissions).surge, undo: r.putPodsBack},
-		{name: "policy", find: r.findPolicies, needs: (*permissions).autoConverge, undo: r.removePolicies},
+		// These need an optional role. A user who lacks it still gets all the rest.
+		{name: "surge", find: r.findSurgedPods, undo: r.putPodsBack},
+		{name: "policy", find: r.findPolicies, undo: r.removePolicies},
 		{name: "migration", find: r.findMigrations, needs: (*permissions).migrate, undo: r.cancelUnwanted},
 		{name: "node", find: r.findMarks, needs: (*permissions).mark, undo: r.removeMarks},
 		{name: "power", find: r.findDownVMs, needs: (*permissions).power, ready: r.unmarked, undo: r.startVMs},

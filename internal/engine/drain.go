@@ -93,6 +93,10 @@ func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	}
 	planned, refused := d.look(snapshot, nodes)
 	if refused {
+		d.undoTemporary(ctx)
+		for i, n := range d.nodes {
+			planned.Nodes[i].Unrestored = n.unrestored
+		}
 		return planned, nil
 	}
 	if err := s.require(ctx, drainPermissions(snapshot, nodes, s.options)); err != nil {

@@ -25,7 +25,10 @@ func (d *drain) undoTemporary(ctx context.Context) {
 		}
 		return nil
 	}
-	_ = d.loop(ctx, reconcile.NoLimit, step, tasks...) // The holds say what is left.
+	// The first step does not wait for its turn in the loop, which might never come.
+	if _ = step(ctx, d.client.Snapshot()); slices.ContainsFunc(tasks, func(task *nodeTask) bool { return len(task.Holds) > 0 }) {
+		_ = d.loop(ctx, reconcile.NoLimit, step, tasks...) // The holds say what is left.
+	}
 	for i, n := range d.nodes {
 		for _, hold := range tasks[i].Holds {
 			if hold.Ways.Empty() {
@@ -57,6 +60,11 @@ func (n *nodeRestore) findPolicies(s *cluster.Snapshot) (changes []change) {
 		record, _ := undo.ReadPolicy(policy)
 		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
 		changes = append(changes, change{Object: vm, effect: "without its temporary MigrationPolicy"})
+	}
+	for _, vmi := range s.VMIs {
+		if vmi.Labels[undo.PolicyLabel] != "" && len(s.Policies) == 0 && undo.OfNode(s, n.name).Resident(vmi.Namespace, vmi.Name) != nil {
+			changes = append(changes, change{warning: "VM " + cluster.Key(vmi) + " may keep a temporary MigrationPolicy: have someone who may list those restore the node again"})
+		}
 	}
 	return changes
 }

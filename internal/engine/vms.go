@@ -39,7 +39,8 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 		if migrating && d.options.Overlap {
 			left = append(left, n.overlap(ctx, s, !ahead.blocked && !failing)...)
 		}
-		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s), d.migrator.SweepPolicies(ctx, s, n.name))
+		d.migrator.SweepPolicies(ctx, s, n.name)
+		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s))
 	})
 }
 

@@ -77,7 +77,7 @@ func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	for _, v := range verdicts {
 		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), harmBrief) {
 			v.Action, v.Why = report.BudgetBlocked, report.Why{
-				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Ways: remedy.Of(approveAnew()),
+				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Ways: v.Ways.And(approveAnew()),
 			}
 		}
 	}

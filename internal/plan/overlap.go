@@ -12,8 +12,11 @@ import (
 // chooseOverlap marks the pods that may go while VMs still migrate.
 func (d *drain) chooseOverlap() {
 	vms := VMsInOrder(d.nodes)
-	// A VM with no target yet may need any room.
-	if !d.options.Overlap || !slices.ContainsFunc(vms, (*VM).Moves) || slices.ContainsFunc(vms, func(vm *VM) bool { return vm.Moves() && vm.Target == "" }) ||
+	// A VM with no target yet, or no known size, may need any room.
+	unplaced := func(vm *VM) bool {
+		return vm.Target == "" && (vm.Moves() || vm.ShutsDown() && vm.Action == report.VMRestart)
+	}
+	if !d.options.Overlap || !slices.ContainsFunc(vms, (*VM).Moves) || slices.ContainsFunc(vms, unplaced) || d.unsized != "" ||
 		slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
 		return
 	}

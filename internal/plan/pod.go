@@ -79,12 +79,12 @@ func (d *drain) preselect(pod *Pod) {
 		pod.Ways = remedy.Of(remedy.Say("move the VM with that platform's own tools"))
 	case cluster.IsHotplug(object):
 		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
-	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
-		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
 	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:
 		pod.decide(report.PodSkip, report.ReasonLongTerminating, "it has been terminating for longer than --skip-wait-for-delete-timeout")
 	case undo.Surged(object):
 		pod.decide(report.PodEvict, report.ReasonSurged, "a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
+	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
+		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
 	case d.hints.Returned.Has(object.UID) && !cluster.ControlledBy(object, cluster.KindDaemonSet):
 		pod.decide(report.PodSkip, report.ReasonReturning, "it comes back whenever it is evicted, since the cordon does not keep it away")
 	case len(d.snapshot.Nodes) == 1 && !cluster.ControlledBy(object, cluster.KindDaemonSet) && d.services.givesAccess(object):

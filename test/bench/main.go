@@ -82,15 +82,22 @@ func (b bench) compare(ctx context.Context, seed uint64) error {
 	if err != nil {
 		return err
 	}
+	overlapped, err := b.measure(ctx, load, "vmdrain", drainedNode, "--overlap")
+	if err != nil {
+		return err
+	}
 	theirs, err := b.measure(ctx, load, "drain", drainedNode, "--ignore-daemonsets", "--delete-emptydir-data")
 	if err != nil {
 		return err
 	}
-	const row = "%-16s %7.1f s %9.2f %9d\n"
-	fmt.Printf("%-16s %9s %9s %9s\n", "", "TIME", "x FLOOR", "REQUESTS")
-	fmt.Printf(row, "kubectl vmdrain", ours.wall.Seconds(), ours.wall.Seconds()/load.floor().Seconds(), ours.requests)
-	fmt.Printf(row, "kubectl drain", theirs.wall.Seconds(), theirs.wall.Seconds()/load.floor().Seconds(), theirs.requests)
-	fmt.Printf("%-16s %9.2f %9s %9.2f\n", "ratio", ours.wall.Seconds()/theirs.wall.Seconds(), "", float64(ours.requests)/float64(theirs.requests))
+	fmt.Printf("%-16s %9s %9s %9s %9s\n", "", "TIME", "x FLOOR", "x KUBECTL", "REQUESTS")
+	row := func(tool string, c cost) {
+		seconds := c.wall.Seconds()
+		fmt.Printf("%-16s %7.1f s %9.2f %9.2f %9d\n", tool, seconds, seconds/load.floor().Seconds(), seconds/theirs.wall.Seconds(), c.requests)
+	}
+	row("kubectl vmdrain", ours)
+	row("with --overlap", overlapped)
+	row("kubectl drain", theirs)
 	return nil
 }
 

@@ -133,3 +133,12 @@ func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
 	wantNoDiff(t, "the evictions", drain.wait().wantExit(exitOK).evictedApps(), []string{"web", "web", "solo"})
 	c.wantRebootable("n1")
 }
+
+func TestKubeVirtsOwnEvacuationIsThrottledToo(t *testing.T) {
+	c := newPair(t, impatient(lab.Options{}), writingVM("writer"))
+	c.plainKubectl("drain", "n1", "--delete-emptydir-data").start()
+	c.awaitCopies(1)
+	c.vmdrain("n1", "--auto-converge").wantExit(exitOK)
+	c.wantNothingTemporary()
+	c.wantDowntime()
+}

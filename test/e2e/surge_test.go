@@ -139,3 +139,16 @@ func TestRestoreLeavesNoOrphanOfADeletedDeployment(t *testing.T) {
 	c.vmdrain("restore", "n1").wantExit(exitOK)
 	c.eventually("no pod is left", func() bool { return len(c.podsOn("n1")) == 0 })
 }
+
+func TestReleasedRolesRestoreAllButASurgedPod(t *testing.T) {
+	c := newPair(t, lab.Options{}, served("web", time.Hour), fixture.Budget("web"), fixture.Pod("bare", ""))
+	drain := c.command("n1", "--surge", "--pod-selector=pod-template-hash").start()
+	drain.awaitStderr("it stays, since its replacement")
+	drain.kill()
+	c.shortenLock()
+	c.asAccountWith("testdata/released-rbac.yaml").vmdrain("restore", "n1").wantExit(exitUnrestored).wantOutput("putting it back in its ReplicaSet", "uncordoned")
+
+	// Even a drain that is refused tidies up.
+	c.vmdrain("n1").wantExit(exitBlocked)
+	c.wantOnePod("web")
+}

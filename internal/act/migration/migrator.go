@@ -24,6 +24,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -164,6 +165,12 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 			continue
 		}
 		holds[i] = m.follow(ctx, s, move, h, active)
+		// KubeVirt follows a failed evacuation with another, which takes its settings when it is handed off.
+		if h.autoConverge && stateOf(move.VMI, active).MigrationUID == "" && move.VMI.Labels[undo.PolicyLabel] == "" {
+			if setback, ok := m.backoff.Try(move.ref(), "allowing auto-converge", func() error { return m.allowAutoConverge(ctx, s, move) }); !ok {
+				holds[i] = setback
+			}
+		}
 		if takesSlot(s, move.VMI, active) {
 			slots.take(move.source())
 		}

@@ -33,9 +33,9 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 	return m.client.LabelVMI(ctx, move.VMI.Namespace, move.VMI.Name, undo.PolicyLabel, new(string(move.VMI.UID)))
 }
 
-// SweepPolicies removes those of a node's policies that no move needs any more. It returns a hold for each that stays.
-func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Hold {
-	return m.removePolicies(ctx, node, slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
+// SweepPolicies removes those of a node's policies that no move needs any more. One that stays holds nothing up: RemovePolicies reports it.
+func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
+	m.removePolicies(ctx, node, slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
 		record, _ := undo.ReadPolicy(policy)
 		h, vmi := m.histories[record.VMI], s.VMIs.Get(record.Namespace, record.Name)
 		return h != nil && h.autoConverge && vmi != nil && vmi.UID == record.VMI && vmi.Status.NodeName == h.source

@@ -147,7 +147,7 @@ func (m *Migrator) exhausted(move Move, h *history) reconcile.Hold {
 	if h.overrun == nil {
 		return hold.Remedied(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
 	}
-	if !h.overrun.throttled && !move.requested {
+	if !h.overrun.throttled && !move.requested && !m.options.AutoConverge {
 		hold.Flag = "--auto-converge"
 		hold.Ways = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(hold.Flag))
 	}

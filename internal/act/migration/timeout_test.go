@@ -45,7 +45,7 @@ func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
 		"nothing":                  {plan.Options{}, false, "migrate a", "--auto-converge"},
 		"retries, if asked for":    {plan.Options{Attempts: 2}, false, "migrate a, migrate a", "--auto-converge"},
 		"auto-converge":            {plan.Options{AutoConverge: true}, false, "migrate a, " + throttled, ""},
-		"no attempt left for that": {plan.Options{AutoConverge: true, Attempts: 1}, false, "migrate a", "--auto-converge"},
+		"no attempt left for that": {plan.Options{AutoConverge: true, Attempts: 1}, false, "migrate a", ""},
 		"our own timeout":          {plan.Options{MigrationTimeout: time.Minute}, true, "migrate a, cancel a", "--auto-converge"},
 		"throttled only once":      {plan.Options{MigrationTimeout: time.Minute, AutoConverge: true}, true, "migrate a, cancel a, " + throttled + ", cancel a", ""},
 	} {

@@ -51,7 +51,7 @@ func (c *evaluation) obstacleToSurge() string {
 		if !d.Replaced {
 			return "no other node can take it"
 		}
-		if obstacle := c.drain.NoRoomBeside(d.Pod); obstacle != "" {
+		if obstacle := c.drain.NoRoomBeside(d.Pod); obstacle != "" && !c.freeingRoom() {
 			return obstacle
 		}
 	}
@@ -59,6 +59,13 @@ func (c *evaluation) obstacleToSurge() string {
 		return "one more pod would not satisfy the budget"
 	}
 	return ""
+}
+
+// freeingRoom reports whether a pod that was surged earlier is ending, and so still holds the quota that the next needs.
+func (c *evaluation) freeingRoom() bool {
+	return slices.ContainsFunc(c.snapshot.PodsOn(c.drain.Node), func(pod *corev1.Pod) bool {
+		return pod.Namespace == c.pdb.Namespace && cluster.Terminating(pod) && undo.Surged(pod)
+	})
 }
 
 // runsOnce says why two copies of a pod must not run. A rolling update that surges is its owner's consent to that.
