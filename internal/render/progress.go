@@ -107,7 +107,11 @@ func (p *page) migrations(migrations []report.Migration, now time.Time, roomy bo
 			continue
 		}
 		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging) {
-			fmt.Fprintf(p, "    pass %d: %s left, copying %s/s, guest writes %s/s\n", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond), text.Size(c.DirtyBytesPerSecond))
+			fmt.Fprintf(p, "    pass %d: %s left, copying %s/s", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
+			if c.Pass > 1 || c.DirtyBytesPerSecond > 0 {
+				fmt.Fprintf(p, ", guest writes %s/s", text.Size(c.DirtyBytesPerSecond))
+			}
+			p.WriteString("\n")
 		}
 	}
 }
@@ -119,6 +123,8 @@ func phase(m report.Migration) string {
 		return m.Phase
 	case m.Copy.Diverging:
 		return "NOT CONVERGING"
+	case m.Copy.Left > 0 && m.Copy.Pass == 1: // Only the second shows whether the guest keeps up.
+		return "pass 1: ~" + clock(max(m.Copy.Left, time.Second))
 	case m.Copy.Left > 0:
 		return "done in ~" + clock(max(m.Copy.Left, time.Second))
 	}

@@ -118,6 +118,9 @@ func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Mo
 }
 
 func rates(c report.Copy) string {
+	if c.Pass == 1 && c.DirtyBytesPerSecond == 0 { // It has yet to be measured.
+		return fmt.Sprintf("the copy sends %s/s", text.Size(c.BytesPerSecond))
+	}
 	return fmt.Sprintf("the guest writes %s/s, and the copy sends %s/s", text.Size(c.DirtyBytesPerSecond), text.Size(c.BytesPerSecond))
 }
 
@@ -126,6 +129,8 @@ func describeCopy(c report.Copy) string {
 	switch {
 	case c.Diverging:
 		return words + "; not converging"
+	case c.Left > 0 && c.Pass == 1:
+		return words + "; at least " + text.Duration(c.Left.Seconds()) + " to go"
 	case c.Left > 0:
 		return words + "; about " + text.Duration(c.Left.Seconds()) + " to go"
 	}
