@@ -146,7 +146,10 @@ func (a *app) newRoot() *cobra.Command {
 	general.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
 	shared.addTo(root.PersistentFlags())
 
-	root.AddCommand(a.newCheckCommand(), a.newRestoreCommand(), a.newRollCommand(), a.newShowCommand(), a.newStatusCommand(), a.newVersionCommand())
+	root.AddCommand(
+		a.newAssistCommand(), a.newCheckCommand(), a.newRecoverCommand(), a.newRestoreCommand(),
+		a.newRollCommand(), a.newShowCommand(), a.newStatusCommand(), a.newVersionCommand(),
+	)
 	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) { cmd.Print(a.help(cmd)) })
 	a.installCompletion(root)
 	return root

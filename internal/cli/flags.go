@@ -98,11 +98,15 @@ func (v *flagValues) addPace() {
 	vms.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight, over all the nodes; 0 means KubeVirt's limits")
 	vms.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration; a copy that ran out of time is repeated unchanged only if this is given")
 	vms.DurationVar(&v.options.MigrationTimeout, "migration-timeout", 0, "Cancel a copy that has taken this long, unless it is in post-copy; 0 leaves that to KubeVirt")
+	v.addStallTimeout()
+}
+
+func (v *flagValues) addStallTimeout() {
 	v.in(sectionGeneral).DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
 		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
 }
 
-// addDrain adds all the flags that a drain and a roll share.
+// addDrain adds all the flags that a drain, a roll and assist share.
 func (v *flagValues) addDrain() {
 	v.addSelection()
 	v.addConsent()

@@ -18,7 +18,7 @@ func (a *app) noteInvocation(cmd *cobra.Command) error {
 	err := flags.ParseAll(a.Args[1:], func(f *pflag.Flag, value string) error {
 		words := spellFlag(f, withoutSecret(f.Name, value))
 		switch given = append(given, words...); {
-		case f.Name == "namespace", f.Name == "selector": // They choose objects, as a suggested command does for itself.
+		case f.Name == "namespace", f.Name == "selector", f.Name == "on-cordon": // They choose objects, as a suggested command does for itself.
 		case sectionConnection.has(f):
 			in.Connection = append(in.Connection, words...)
 		default:

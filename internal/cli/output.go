@@ -46,11 +46,15 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 }
 
 func (a *app) newDisplay() render.Display {
-	switch file, ok := a.terminal(a.Streams.ErrOut); {
-	case a.logFormat.value == "json":
-		return render.JSONLines{Out: a.stderr}
-	case ok && a.verbosity == 0:
+	if file, ok := a.terminal(a.Streams.ErrOut); ok && a.verbosity == 0 && a.logFormat.value != "json" {
 		return render.NewTerminal(file, a.style(file))
+	}
+	return a.newLog()
+}
+
+func (a *app) newLog() render.Display {
+	if a.logFormat.value == "json" {
+		return render.JSONLines{Out: a.stderr}
 	}
 	return render.Lines{Out: a.stderr}
 }

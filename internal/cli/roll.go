@@ -81,12 +81,7 @@ func (r *rollFlags) add(values *flagValues) {
 		r.gate, err = shellquote.Split(value)
 		return err
 	}}, "gate", "Once a node is back, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
-	flags.Var(parsed{set: func(value string) (err error) {
-		if r.precheck, err = shellquote.Split(value); err == nil && len(r.precheck) == 0 {
-			return errors.New("must be a command")
-		}
-		return err
-	}}, "precheck", "Like --gate, but repeat this `command` before each node is touched, the first included")
+	flags.Var(commandInto(&r.precheck), "precheck", "Like --gate, but repeat this `command` before each node is touched, the first included")
 }
 
 // check fails now for what would otherwise fail with a node drained.
@@ -111,12 +106,7 @@ func (r *rollFlags) check(dryRun bool) error {
 func (r *rollFlags) withCommands(display render.Display) engine.RollOptions {
 	options := r.RollOptions
 	options.SettleTimeout = zeroMeansNone(options.SettleTimeout)
-	options.Maintain = func(ctx context.Context, node string) error {
-		defer display.Lend()()
-		return r.maintain.Run(ctx, node, func(line string) {
-			display.Show(report.Event{Time: time.Now(), Type: report.EventOutput, Node: node, Object: report.Object{Kind: report.KindNode, Name: node}, Message: line})
-		})
-	}
+	options.Maintain = shown(r.maintain, display)
 	if len(r.precheck) > 0 {
 		options.Precheck = r.precheck.Check
 	}
@@ -124,6 +114,25 @@ func (r *rollFlags) withCommands(display render.Display) engine.RollOptions {
 		options.Gate = r.gate.Check
 	}
 	return options
+}
+
+// shown runs a command with its output on the display.
+func shown(c command.Command, display render.Display) func(context.Context, string) error {
+	return func(ctx context.Context, node string) error {
+		defer display.Lend()()
+		return c.Run(ctx, node, func(line string) {
+			display.Show(report.Event{Time: time.Now(), Type: report.EventOutput, Node: node, Object: report.Object{Kind: report.KindNode, Name: node}, Message: line})
+		})
+	}
+}
+
+func commandInto(target *command.Command) parsed {
+	return parsed{set: func(value string) (err error) {
+		if *target, err = shellquote.Split(value); err == nil && len(*target) == 0 {
+			return errors.New("must be a command")
+		}
+		return err
+	}}
 }
 
 func widthInto(target *intstr.IntOrString) parsed {

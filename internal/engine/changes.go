@@ -30,7 +30,7 @@ type changeKind struct {
 type changeName string
 
 // The kinds whose outcome can differ from what was found.
-const kindHandover, kindAway changeName = "handover", "away"
+const kindHandover, kindAway, kindFence changeName = "handover", "away", "fence"
 
 func changeKinds() []changeKind {
 	type r = *nodeRestore
@@ -40,8 +40,9 @@ func changeKinds() []changeKind {
 		{name: "surge", find: r.findSurgedPods, undo: r.putPodsBack},
 		{name: "policy", find: r.findPolicies, undo: r.removePolicies},
 		{name: "migration", find: r.findMigrations, needs: (*permissions).migrate, undo: r.cancelUnwanted},
-		{name: "node", find: r.findMarks, needs: (*permissions).mark, undo: r.removeMarks},
-		{name: "power", find: r.findDownVMs, needs: (*permissions).power, ready: r.unmarked, undo: r.startVMs},
+		{name: "node", find: r.findMarks, needs: (*permissions).mark, ready: r.unfenced, undo: r.removeMarks},
+		{name: kindFence, find: r.findFence, undo: r.awaitBoot},
+		{name: "power", find: r.findDownVMs, needs: (*permissions).power, ready: r.inService, undo: r.startVMs},
 		// A user who may not withdraw a handover still gets all the rest.
 		{name: kindHandover, find: r.findHandovers, ready: r.unmarked, undo: r.withdrawHandovers},
 		{name: "unreadable", find: r.findUnreadable, undo: r.reportUnreadable},
@@ -105,6 +106,9 @@ func (n *nodeRestore) revert(node *corev1.Node) (undone []string, left []report.
 		return nil, nil
 	}
 	if record, _ := undo.ReadNode(node); record != nil {
+		if n.beside {
+			record.Cordon = nil // It has been lifted, so any that is there now is another's.
+		}
 		undone, left = record.Revert(node)
 		record.Write(node)
 	}
@@ -154,6 +158,8 @@ func (n *nodeRestore) unmarked(s *cluster.Snapshot) bool {
 	undone, _ := n.revert(s.Node(n.name).DeepCopy())
 	return len(undone) == 0
 }
+
+func (n *nodeRestore) inService(s *cluster.Snapshot) bool { return n.unmarked(s) && !n.fenced(s) }
 
 func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
 	records := undo.FindUnreadable(s, n.name)

@@ -62,7 +62,7 @@ func (n *nodeDrain) applyMarks(node *corev1.Node, empty bool) {
 	if reason := n.options.Reason; reason != "" && reason != record.Reason {
 		record.Reason, record.User = reason, n.user
 	}
-	if n.cordonDue {
+	if n.cordonDue && !n.beside {
 		record.SetCordon(node)
 	}
 	if n.cordonDue && n.pending {

@@ -48,7 +48,7 @@ func (n Nodes) resolve(s *cluster.Snapshot) ([]string, error) {
 func (n Nodes) resolveForRestore(s *cluster.Snapshot) ([]string, error) {
 	var deleted []string
 	n.Names = slices.DeleteFunc(slices.Clone(n.Names), func(name string) bool {
-		r := &nodeRestore{nodeTask: &nodeTask{name: name}}
+		r := &nodeRestore{starter: &starter{nodeTask: &nodeTask{worker: &worker{}, name: name}}}
 		found := s.Node(name) == nil && slices.ContainsFunc(changeKinds(), func(kind changeKind) bool {
 			return slices.ContainsFunc(kind.find(r, s), func(c change) bool { return c.warning == "" })
 		})

@@ -12,7 +12,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
-	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
@@ -30,20 +29,17 @@ type restore struct {
 
 // nodeRestore is one node's part in a restore.
 type nodeRestore struct {
-	*nodeTask
+	*starter
 	choice   plan.RestoreOptions
 	migrator *migration.Migrator
-	power    *power.Manager
 	evictor  *eviction.Evictor
 
 	// found has, by the name of its kind, what was outstanding when the work on that kind began.
-	found    map[changeName][]change
-	warnings []string
+	found map[changeName][]change
 	// requests are for the VMs to bring back.
 	requests []migration.Request
 	// withdrawn are the VMIs whose handover has been dealt with.
 	withdrawn sets.Set[types.UID]
-	readiness *readiness
 	// order is that of the step in hand.
 	order startOrder
 	// done is set once nothing holds the node.
@@ -56,10 +52,9 @@ func (w *worker) newRestore(names []string, choice plan.RestoreOptions) *restore
 	r := &restore{worker: w, migrator: migration.NewMigrator(w.client, w.options, w.log)}
 	for _, name := range names {
 		n := &nodeRestore{
-			nodeTask: w.newTask(name), choice: choice, found: map[changeName][]change{}, withdrawn: sets.New[types.UID](),
-			migrator: r.migrator, power: power.NewManager(name, w.client, w.log), evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
+			starter: w.newStarter(name), choice: choice, found: map[changeName][]change{}, withdrawn: sets.New[types.UID](),
+			migrator: r.migrator, evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
-		n.readiness = n.newReadiness(func(warning string) { n.warnings = appendNew(n.warnings, warning) })
 		r.nodes = append(r.nodes, n)
 	}
 	return r
@@ -149,7 +144,13 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRestore) error {
 	var ready []*nodeRestore
 	var requests []migration.Request
-	order := orderStarts(s, nodes)
+	down := map[*starter][]*cluster.VM{}
+	for _, n := range nodes {
+		if !n.fenced(s) {
+			down[n.starter] = undo.DownVMs(s, n.name)
+		}
+	}
+	order := orderStarts(s, down)
 	for _, n := range nodes {
 		if n.done {
 			continue
@@ -172,7 +173,11 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 	for _, n := range ready {
 		if n.noteMoves(s, moving.Holds[n.name]); len(n.Holds) == 0 && n.hasRecord(s) {
 			n.warn(leftOff(s, n.name)...)
-			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) { undo.Finish(s, node) })
+			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) {
+				if undo.Finish(s, node); !n.beside {
+					undo.DropNote(node)
+				}
+			})
 		}
 		if n.done = len(n.Holds) == 0; n.done {
 			n.timeline.close()
@@ -181,9 +186,12 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 	return nil
 }
 
-// hasRecord reports whether the node has a record to drop, or a list of VMs that are now home.
+// hasRecord reports whether the node has a record or a note to drop, or a list of VMs that are now home.
 func (n *nodeRestore) hasRecord(s *cluster.Snapshot) bool {
 	node := s.Node(n.name)
+	if note, _ := undo.ReadNote(node); note != nil && !n.beside {
+		return true
+	}
 	if node == nil || !n.choice.BringBack {
 		return undo.OfNode(s, n.name) != nil
 	}
@@ -235,7 +243,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 		moving := slices.ContainsFunc(n.requests, func(r migration.Request) bool { return r.VM() == hold.Object })
 		switch {
 		case slices.ContainsFunc(unclosed, func(f report.Finding) bool { return f.Object == hold.Object }):
-		case moving || !reconcile.GaveUp(n.err) && hold.State != reconcile.Failed:
+		case moving || hold.Reason == report.ReasonFenced || !reconcile.GaveUp(n.err) && hold.State != reconcile.Failed:
 			node.Remaining = append(node.Remaining, hold.Finding)
 		default:
 			if hold.State != reconcile.Failed || hold.Ways.Empty() {

@@ -24,6 +24,11 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 			changes = append(changes, change{warning: fmt.Sprintf("VM %s starts with those of order 0: %v", c.Object, err)})
 		}
 	}
+	for _, noted := range undo.Noted(s, n.name) {
+		if !n.beside && plan.FateOf(s, n.name, noted, nil) == plan.Lost {
+			changes = append(changes, change{Object: notedRef(noted), effect: "running again"})
+		}
+	}
 	for _, warning := range leftOff(s, n.name) {
 		changes = append(changes, change{warning: warning})
 	}
@@ -31,22 +36,12 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 }
 
 func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
-	node, component := s.Node(n.name), s.KubeVirtDown()
+	node := s.Node(n.name)
+	if !n.beside {
+		holds = n.keepNote(ctx, s)
+	}
 	for _, vm := range byRank(undo.DownVMs(s, n.name)) {
-		var noNode bool
-		hold, waits := n.order.mustWait(s, vm)
-		switch {
-		case waits:
-		case !n.mayWork(ctx):
-			hold = notBegun(reconcile.Ref(report.KindVM, vm))
-		case component == "":
-			hold = n.power.Revive(ctx, s, vm)
-			noNode = hold.Reason == report.ReasonNoTargetNode
-		default:
-			hold = reconcile.On(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
-				Remedied(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
-			noNode = s.KubeVirtStuck(component)
-		}
+		hold, noNode := n.start(ctx, s, vm, n.order)
 		if noNode && node != nil && node.Spec.Unschedulable {
 			hold = reconcile.On(hold.Object, reconcile.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
 				Remedied(remedy.Restore(n.args("--uncordon")...))

@@ -122,7 +122,7 @@ func (s *session) acquire(ctx context.Context, claim kube.Claim, nodes ...string
 	})
 }
 
-// fork returns a session for one node of a roll. It shares the reading of the cluster, and has locks and a timeout of its own.
+// fork returns a session for one node of a roll, or of assist. It shares the reading of the cluster, and has locks and a timeout of its own.
 func (s *session) fork(log reconcile.Log, rank int) *session {
 	forked := *s
 	forked.log, forked.rank, forked.locks, forked.stopWatch = log, rank, nil, nil

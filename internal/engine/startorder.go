@@ -2,8 +2,11 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
+
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -12,7 +15,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// startOrder says, for one step of a restore, which rank of VMs has its turn on all the nodes.
+// startOrder says, for one step, which rank of VMs has its turn on all the nodes.
 type startOrder struct {
 	// current is the highest rank that may start. first is a VM of it, if a higher rank waits.
 	current int
@@ -36,13 +39,22 @@ func halted(vm *cluster.VM) bool {
 	return record.Intent == undo.Stop
 }
 
+// unstarted reports whether a VM with a record waits for us to start it.
+func unstarted(s *cluster.Snapshot, vm *cluster.VM) bool {
+	record, _ := undo.ReadVM(vm)
+	strategy, _ := vm.RunStrategy()
+	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+	return halted(vm) || record.Intent == undo.Start && strategy != virtv1.RunStrategyAlways && len(vm.Status.StateChangeRequests) == 0 &&
+		(vmi == nil || vmi.UID == record.VMI && vmi.IsFinal())
+}
+
 // orderStarts must see the holds of the last step: nobody waits for a VM that has failed.
-func orderStarts(s *cluster.Snapshot, nodes []*nodeRestore) startOrder {
-	nodeOf, last := map[*cluster.VM]*nodeRestore{}, math.MinInt
+func orderStarts(s *cluster.Snapshot, vms map[*starter][]*cluster.VM) startOrder {
+	nodeOf, last := map[*cluster.VM]*starter{}, math.MinInt
 	var down []*cluster.VM
-	for _, n := range nodes {
-		for _, vm := range undo.DownVMs(s, n.name) {
-			if nodeOf[vm], down = n, append(down, vm); halted(vm) {
+	for _, n := range slices.SortedFunc(maps.Keys(vms), func(a, b *starter) int { return cmp.Compare(a.name, b.name) }) {
+		for _, vm := range vms[n] {
+			if nodeOf[vm], down = n, append(down, vm); unstarted(s, vm) {
 				last = max(last, rankOf(vm))
 			}
 		}
@@ -61,7 +73,7 @@ func orderStarts(s *cluster.Snapshot, nodes []*nodeRestore) startOrder {
 // mustWait returns the hold of a VM that is not to be started, or not to be called finished, now.
 func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Hold, bool) {
 	ref := reconcile.Ref(report.KindVM, vm)
-	if halted(vm) && rankOf(vm) > o.current {
+	if unstarted(s, vm) && rankOf(vm) > o.current {
 		// The wait has a limit of its own, so it is no stall.
 		return reconcile.On(ref, reconcile.Working, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
 	}

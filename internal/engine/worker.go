@@ -25,8 +25,9 @@ const cleanupTimeout = 30 * time.Second
 
 // worker is what the steps of a drain, a restore or a roll work with.
 type worker struct {
-	client  client
-	steps   *reconcile.Loop
+	client client
+	steps  *reconcile.Loop
+	// locks is nil for work that needs none.
 	locks   locks
 	options *plan.Options
 	log     reconcile.Log
@@ -35,6 +36,8 @@ type worker struct {
 	origin time.Time
 	// rank is its place among the nodes of a roll.
 	rank int
+	// beside is set if another tool has the node. The cordon and the note are then left alone.
+	beside bool
 }
 
 // client is what the steps ask of a live.Cluster.
@@ -119,7 +122,7 @@ func (n *nodeTask) awaitLock(cause error) error {
 // mayWork reports whether a step may begin on one more object. Requests outlive
 // a cancellation, so a step over many VMs would otherwise go on to the last.
 func (n *nodeTask) mayWork(ctx context.Context) bool {
-	return ctx.Err() == nil && n.locks.Check(n.name) == nil
+	return ctx.Err() == nil && (n.locks == nil || n.locks.Check(n.name) == nil)
 }
 
 // editNode returns no hold if the edit has been made.

@@ -117,6 +117,8 @@ func CheckPlan(r *report.Report) error {
 		return errors.New("it is the report of an error, and no plan")
 	case r.Command == report.CommandRestore || r.Result == report.Restored && r.DryRun:
 		return errors.New("it is about a restore, and no plan of a drain")
+	case r.Command == report.CommandRecover:
+		return errors.New("it is about a recovery, and no plan of a drain")
 	case !r.DryRun:
 		return errors.New("it is the report of a run, and no plan; save one with --dry-run -o json")
 	}

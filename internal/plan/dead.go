@@ -5,6 +5,7 @@ import (
 
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -18,21 +19,26 @@ func (d *drain) blockDead(n *Node, vms []*VM, reason report.Reason, state, threa
 		message += "; " + threat
 	}
 	n.Block(report.Why{Reason: reason, Message: message, Ways: remedy.Of(ways...)})
+	d.forecastLoss(vms)
+	for _, vm := range vms {
+		vm.Action, vm.Reason, vm.Target, vm.Underway = report.VMBlocked, reason, "", false
+	}
+}
 
+// forecastLoss says of each VM whether it could restart elsewhere once its launcher is lost, or would stay off.
+func (d *drain) forecastLoss(vms []*VM) {
 	var returning []*VM
 	var requests []fit.Request
 	for _, vm := range vms {
-		vm.Underway = false
-		vm.decide(report.VMBlocked, reason, "%s", afterPodLoss(vm))
-		if vm.VMI == nil || irrevocable(vm) != "" {
+		if vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", afterPodLoss(vm)); vm.VMI == nil || irrevocable(vm) != "" {
 			continue
 		}
 		successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
 		switch o, disk := d.obstacleToBoot(vm, successor.Pod), hostDisk(vm); {
 		case o != nil:
-			vm.Message, vm.Ways = "it could not boot again: "+o.text, remedy.Of(o.way)
+			vm.Why = report.Why{Reason: o.reason, Message: "it could not boot again: " + o.text, Ways: remedy.Of(o.way)}
 		case disk != "":
-			vm.Message = "its hostDisk " + disk + " is a file on this node: on any other it would start without it"
+			vm.Reason, vm.Message = report.ReasonNoTargetNode, "its hostDisk "+disk+" is a file on this node: on any other it would start without it"
 		default:
 			d.forecast.Remove(vm.Launcher)
 			d.quotas.Swap(vm.Launcher, successor.Pod)
@@ -40,26 +46,26 @@ func (d *drain) blockDead(n *Node, vms []*VM, reason report.Reason, state, threa
 		}
 	}
 	for i, placement := range d.forecast.Place(requests) {
-		switch vm := returning[i]; {
-		case !possible(placement):
-			vm.Message = "no node can take it, so once started again it will stay Pending"
-			vm.Rejected, vm.Ways = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
-		case runStrategy(vm) == virtv1.RunStrategyManual:
-			vm.Ways = remedy.Of(remedy.Say("after fencing").Run(remedy.ProgramVirtctl, "start", vm.Name, "-n", vm.Namespace))
+		if vm := returning[i]; possible(placement) {
+			vm.Action, vm.Reason, vm.Target = report.VMRestart, report.ReasonNodeUnreachable, placement.Node
+		} else {
+			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Ways: remedy.Of(placement.Remedy)}
+			vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		}
 	}
 }
 
-func runStrategy(vm *VM) (strategy virtv1.VirtualMachineRunStrategy) {
-	if vm.Owner != nil {
-		strategy, _ = vm.Owner.RunStrategy() // It fails only for a VM that the server would refuse.
+// strategyOf returns "" for a VM that is nil.
+func strategyOf(vm *cluster.VM) (strategy virtv1.VirtualMachineRunStrategy) {
+	if vm != nil {
+		strategy, _ = vm.RunStrategy() // It fails only for a VM that the server would refuse.
 	}
 	return strategy
 }
 
 // afterPodLoss says what KubeVirt will try for a VM whose launcher is deleted from under it.
 func afterPodLoss(vm *VM) string {
-	switch strategy := runStrategy(vm); {
+	switch strategy := strategyOf(vm.Owner); {
 	case vm.Replicated():
 		return "its replica set will replace it"
 	case vm.Owner == nil:
@@ -67,7 +73,7 @@ func afterPodLoss(vm *VM) string {
 	case strategy == virtv1.RunStrategyAlways, strategy == virtv1.RunStrategyRerunOnFailure:
 		return fmt.Sprintf("run strategy %s: it will come back by itself once its pod is gone", strategy)
 	case strategy == virtv1.RunStrategyManual:
-		return "run strategy Manual: it will stay off until someone starts it"
+		return "run strategy Manual: it will stay off until someone starts it, as recover does"
 	default:
 		return fmt.Sprintf("run strategy %s: it will stay off", strategy)
 	}

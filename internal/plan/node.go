@@ -30,8 +30,8 @@ func (d *drain) inspectNode(n *Node) {
 	switch alive := cluster.NodeReady(n.object); {
 	case len(present) > 0 && !alive:
 		d.blockDead(n, present, report.ReasonNodeUnreachable, "the node is unreachable or not Ready", threat,
-			remedy.Say("bring the node back or, once it is certainly powered off, fence it").
-				Kubectl("taint", "node", n.Name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute"),
+			remedy.Say("bring the node back or, once it is certainly powered off, fence it with the out-of-service taint and start its VMs elsewhere").
+				Run(remedy.ProgramVMDrain, "recover", n.Name),
 			remedy.Say("fencing a node that still runs lets two guests write to one disk"))
 	case len(present) > 0 && d.handlerDead(n.object):
 		d.blockDead(n, present, report.ReasonHandlerDown, "the node's virt-handler is dead", threat,
@@ -123,7 +123,7 @@ func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time
 }
 
 func warnOfMachineConfig(n *Node) {
-	value := func(name string) string { return n.object.Annotations["machineconfiguration.openshift.io/"+name] }
+	value := func(name string) string { return machineConfig(n.object, name) }
 	if value("currentConfig") != value("desiredConfig") || value("desiredDrain") != value("lastAppliedDrain") || value("state") == "Working" {
 		n.warn("a Machine Config update is under way: the operator drains the node too, then reboots and uncordons it")
 	}

@@ -110,7 +110,7 @@ func irrevocable(vm *VM) string {
 	case vm.Owner == nil:
 		return "it has no VirtualMachine"
 	}
-	if strategy := runStrategy(vm); strategy == virtv1.RunStrategyOnce || strategy == virtv1.RunStrategyWaitAsReceiver {
+	if strategy := strategyOf(vm.Owner); strategy == virtv1.RunStrategyOnce || strategy == virtv1.RunStrategyWaitAsReceiver {
 		return "its run strategy is " + string(strategy)
 	}
 	return ""

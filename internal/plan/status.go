@@ -73,14 +73,14 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 		}
 		return warning
 	}
-	switch empty := p.countWork(n, record); {
+	switch empty, fenced := p.countWork(n, record), record.Fenced(node); {
 	case n.Restoring:
 		n.State = report.StateDraining
-	case node.Spec.Unschedulable && empty:
+	case node.Spec.Unschedulable && empty, fenced && n.VMsLeft == 0 && holder == "":
 		n.State = report.StateDrained
 	case holder != "":
 		n.State = report.StateDraining
-	case !node.Spec.Unschedulable:
+	case !node.Spec.Unschedulable && !fenced:
 		n.State = report.StateForgotten
 	case ours:
 		n.State = report.StateInterrupted

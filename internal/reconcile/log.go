@@ -34,6 +34,11 @@ func NewLog(deliver func(report.Event)) Log {
 	return Log{shared: &sink{deliver: deliver, once: sets.New[report.Event](), standing: map[string]sets.Set[report.Event]{}}}
 }
 
+// Fork returns a Log that delivers to the same place, and remembers nothing that this one has said.
+func (l Log) Fork() Log {
+	return NewLog(func(event report.Event) { l.For(event.Node).emit(event) }).For(l.node)
+}
+
 // For returns a Log for the work on a node.
 func (l Log) For(node string) Log {
 	l.node = node

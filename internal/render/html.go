@@ -108,6 +108,12 @@ func verdictOf(r *report.Report) (tone, verdict, detail string) {
 	switch {
 	case Failed(r):
 		return "bad", "This could not be run", r.Error
+	case command == report.CommandRecover && r.Result == report.Recovered:
+		return "good", "The VMs of a failed server run again", all + "."
+	case command == report.CommandRecover && r.Result == report.Drainable:
+		return "good", "The VMs of a failed server can be started elsewhere", all + "."
+	case command == report.CommandRecover:
+		return "bad", "The VMs of a failed server do not all run again", all + "."
 	case r.Result == report.Blocked:
 		return "bad", "This maintenance cannot go ahead yet",
 			which(func(result report.Result) bool { return result == report.Blocked }) + " cannot be emptied safely. Nothing has been changed."

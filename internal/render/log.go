@@ -54,13 +54,17 @@ func (Lines) Lend() func() { return func() {} }
 func (Lines) Close() {}
 
 func describe(event report.Event) string {
+	news := event.Message
+	if event.Object.Name != "" {
+		news = label(event.Object) + ": " + news
+	}
 	switch event.Type {
 	case report.EventOutput:
 		return event.Node + " | " + event.Message
 	case report.EventWarning:
-		return "warning: " + label(event.Object) + ": " + event.Message
+		return "warning: " + news
 	default:
-		return label(event.Object) + ": " + event.Message
+		return news
 	}
 }
 

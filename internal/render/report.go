@@ -26,6 +26,8 @@ func Text(r *report.Report, style Style) string {
 		return Roll(r, style)
 	case report.CommandRestore:
 		return Restore(r, style)
+	case report.CommandRecover:
+		return Recover(r, style)
 	default:
 		return Drain(r, style)
 	}

@@ -31,6 +31,8 @@ type Node struct {
 	VMs []Resident `json:"vms,omitempty"`
 	// Drained is set once a drain has verified the node, and until one finds more to do there.
 	Drained bool `json:"drained,omitempty"`
+	// Fence is set by a recovery.
+	Fence *Fence `json:"fence,omitempty"`
 }
 
 // Taint is a change to the value of a taint. A nil value means no such taint.
@@ -136,6 +138,9 @@ func InMaintenance(s *cluster.Snapshot, node *corev1.Node) bool {
 // it did, and what it left because someone else had edited it.
 func (r *Node) RevertTaints(node *corev1.Node) (undone []string, left []report.Why) {
 	r.Taints = slices.DeleteFunc(r.Taints, func(t Taint) bool {
+		if t.matches(*OutOfService()) && r.Fenced(node) {
+			return false
+		}
 		name := (&corev1.Taint{Key: t.Key, Effect: t.Effect}).ToString()
 		value, ok := t.Revert(t.value(node))
 		if !ok {

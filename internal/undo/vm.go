@@ -21,7 +21,7 @@ const (
 	Restart Intent = "restart"
 	// Stop lasts until the node is restored, and then turns into Start.
 	Stop Intent = "stop"
-	// Start means that the run strategy is back, but the VM does not run yet.
+	// Start means that the VM has its own run strategy and should run, but does not yet.
 	Start Intent = "start"
 )
 
@@ -91,6 +91,11 @@ func MarkRestart(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
 	write(&vm.ObjectMeta, Annotation, VM{Header: For(node), Intent: Restart, UID: vm.UID, VMI: vmi})
 }
 
+// MarkStart records that something else has taken a VM's VMI down, and that the VM is to be brought back.
+func MarkStart(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
+	write(&vm.ObjectMeta, Annotation, VM{Header: For(node), Intent: Start, UID: vm.UID, VMI: vmi})
+}
+
 // Halt stops a VM by its run strategy. Unlike KubeVirt's stop request, this
 // makes the change and its record one write, whatever the strategy was.
 func Halt(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
@@ -111,7 +116,7 @@ func (r *VM) Resume(vm *virtv1.VirtualMachine) *report.Why {
 		return edited("vm", vm, r.Node, what, `{"spec":`+encode(r.Strategy.Original)+`}`)
 	}
 	strategy.set(vm)
-	write(&vm.ObjectMeta, Annotation, VM{Header: For(r.Node), Intent: Start, UID: vm.UID, VMI: r.VMI})
+	MarkStart(vm, r.Node, r.VMI)
 	return nil
 }
 

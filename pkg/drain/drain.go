@@ -1,7 +1,7 @@
 // Package drain empties Kubernetes nodes that run KubeVirt virtual machines. It
 // is the library behind kubectl vmdrain, and keeps the same promises.
 //
-// Every method but Status returns a Report, even with an error. To stop a call, cancel its
+// Every method but Status and Assist returns a Report, even with an error. To stop a call, cancel its
 // context: open budgets are closed, and running migrations go on for the next
 // call to adopt. To cancel those too, give ErrInterrupted as the cause.
 //
@@ -94,6 +94,25 @@ func (c *Client) PlanRoll(ctx context.Context, nodes Nodes, options Options, rol
 // It checks the whole roll first. It returns only once every call of roll's functions has.
 func (c *Client) Roll(ctx context.Context, nodes Nodes, options Options, roll RollOptions) (*report.Report, error) {
 	return c.engine.Roll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
+}
+
+// PlanRecover reports what Recover would do, using reads only. It does not call recovery.Fence.
+func (c *Client) PlanRecover(ctx context.Context, node string, recovery RecoverOptions) (*report.Report, error) {
+	common, choice := recovery.split()
+	return c.engine.PlanRecover(ctx, node, common, choice)
+}
+
+// Recover starts a dead node's VMs elsewhere. It returns ErrBlocked for a node that shows a sign
+// of life, or that nothing says is off, and ErrIncomplete if the fence fails or a VM does not run.
+func (c *Client) Recover(ctx context.Context, node string, recovery RecoverOptions) (*report.Report, error) {
+	common, choice := recovery.split()
+	return c.engine.Recover(ctx, node, common, choice)
+}
+
+// Assist drains beside the other tools that drain nodes, and restores after them. It tells
+// options.OnEvent of blockers, and returns nil once the context has ended.
+func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptions) error {
+	return c.engine.Assist(ctx, plan.Options(options), plan.AssistOptions(assist))
 }
 
 // Status says which of the nodes are out of service, and who took them out, using reads only.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -150,4 +151,30 @@ func (o RestoreOptions) split() (plan.Options, plan.RestoreOptions) {
 		Parallel: o.Parallel, Attempts: o.Attempts, MigrationTimeout: o.MigrationTimeout,
 		Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent,
 	}, plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
+}
+
+// AssistOptions say whose drains are assisted. Later releases may add fields.
+type AssistOptions struct {
+	// Selector chooses the nodes. Nil means all of them.
+	Selector labels.Selector
+	// OnCordon takes any cordon but vmdrain's own for the start of a drain, and not only that of a known tool.
+	OnCordon bool
+}
+
+// RecoverOptions say how a node is known to be off. Later releases may add fields.
+type RecoverOptions struct {
+	// PoweredOff is the caller's word for it.
+	PoweredOff bool
+	// Fence, if set, must power the node off and return nil. Only a sign of life after that counts.
+	Fence func(ctx context.Context, node string) error
+
+	// The rest are as in Options.
+	Timeout, StallTimeout time.Duration
+	ChunkSize             int64
+	OnEvent               func(report.Event)
+}
+
+func (o RecoverOptions) split() (plan.Options, engine.RecoverOptions) {
+	return plan.Options{Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent},
+		engine.RecoverOptions{PoweredOff: o.PoweredOff, Fence: o.Fence}
 }

@@ -102,6 +102,14 @@ const (
 	ReasonCalledOff       Reason = "CalledOff"
 )
 
+// What stands in the way of a dead node's recovery, and of its restore.
+const (
+	ReasonNodeAlive      Reason = "NodeAlive"
+	ReasonNotFenced      Reason = "NotFenced"
+	ReasonTaintTolerated Reason = "TaintTolerated"
+	ReasonFenced         Reason = "Fenced"
+)
+
 // What a restore puts back, and why it could not.
 const (
 	ReasonOurChange     Reason = "OurChange"

@@ -32,6 +32,8 @@ const (
 	Incomplete Result = "incomplete"
 	// Restored means that every change was put back.
 	Restored Result = "restored"
+	// Recovered means that every VM of a dead node runs elsewhere.
+	Recovered Result = "recovered"
 	// Error means bad options or input, no connection, or a missing permission.
 	Error Result = "error"
 )
@@ -45,6 +47,7 @@ const (
 	CommandCheck   Command = "check"
 	CommandRoll    Command = "roll"
 	CommandRestore Command = "restore"
+	CommandRecover Command = "recover"
 )
 
 // Report is a plan, or the account of what became of one.

@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
-// recordKey is the annotation of an undo record, restated because it is a contract.
-const recordKey = "vmdrain.io/undo"
+// The annotations of an undo record and of a note, restated because they are a contract.
+const recordKey, noteKey = "vmdrain.io/undo", "vmdrain.io/noted"
 
 // A baseline is all that a drain may edit, and that a restore must therefore put back.
 type baseline struct {
@@ -27,7 +27,7 @@ type editable struct {
 }
 
 func editableOf(meta metav1.ObjectMeta, spec any) editable {
-	return editable{Labels: meta.Labels, Record: meta.Annotations[recordKey], Spec: spec}
+	return editable{Labels: meta.Labels, Record: meta.Annotations[recordKey] + meta.Annotations[noteKey], Spec: spec}
 }
 
 // baseline reads the cluster, and starts the ledger afresh.

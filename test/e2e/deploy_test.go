@@ -30,7 +30,12 @@ func (c *cluster) asShippedAccount() *cluster {
 func (c *cluster) asAccountWith(roles string) *cluster {
 	c.t.Helper()
 	c.kubectl("apply", "-f", roles, "-f", deployDir+"account.yaml")
-	account, err := c.ServiceAccount("vmdrain", "vmdrain")
+	return c.asAccount("vmdrain")
+}
+
+func (c *cluster) asAccount(name string) *cluster {
+	c.t.Helper()
+	account, err := c.ServiceAccount("vmdrain", name)
 	c.must(err)
 	view := c.as(account.Kubeconfig)
 	view.awaitPermission("list", "nodes")

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -50,6 +51,19 @@ func nextFor(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) next {
 		return abandon
 	}
 	return start
+}
+
+// Claim gives a record to a VM whose VMI something else has taken down, so that any run can bring it back.
+func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Hold {
+	ref := reconcile.Ref(report.KindVM, vm)
+	hold, ok := m.backoff.Try(ref, "recording that it is to run", func() error {
+		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) { undo.MarkStart(vm, m.node, vmi) })
+	})
+	if !ok {
+		return hold
+	}
+	m.log.Did(ref, "it went down on %s, and is to be brought back", m.node)
+	return waitingToRun(ref)
 }
 
 // Revive takes a VM that has a record one step towards running, and drops the record when it does.

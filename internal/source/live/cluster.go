@@ -25,6 +25,8 @@ type Cluster struct {
 	*kube.Client
 	// OnWarning, if set before the cluster is watched, is told what a step may not look up.
 	OnWarning func(string)
+	// OnPod, likewise, is shown each version of a pod that the watch brings, before any snapshot is.
+	OnPod func(*corev1.Pod)
 
 	kinds     []*mirror
 	chunkSize int64

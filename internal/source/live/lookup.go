@@ -44,6 +44,13 @@ func newLookups() lookups {
 	}
 }
 
+// ForgetLookups drops every answer, for a run that has no end. No work may be under way.
+func (c *Cluster) ForgetLookups() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lookups = newLookups()
+}
+
 // LookUp finds out, for later snapshots, whether objects exist. An answer serves
 // if it is newer than since. It reports whether a plan could now differ.
 func (c *Cluster) LookUp(ctx context.Context, refs []cluster.Reference, since time.Time) (news bool, err error) {

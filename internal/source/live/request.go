@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -42,6 +44,20 @@ func (c *Cluster) GetVMI(ctx context.Context, namespace, name string) (*cluster.
 func (c *Cluster) GetBudget(ctx context.Context, namespace, name string) (*policyv1.PodDisruptionBudget, error) {
 	pdb, err := c.PolicyV1().PodDisruptionBudgets(namespace).Get(ctx, name, metav1.GetOptions{})
 	return observed(c, pdb, err)
+}
+
+// NodeLeaseRenewed returns when a node's kubelet last renewed its Lease, or zero. It lists, since a planner may not get.
+func (c *Cluster) NodeLeaseRenewed(ctx context.Context, node string) (time.Time, error) {
+	leases, err := kube.Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
+		return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: node}))
+	})
+	if err != nil {
+		return time.Time{}, fmt.Errorf("reading the Lease of %s: %w", node, err)
+	}
+	if len(leases.Items) == 0 || leases.Items[0].Spec.RenewTime == nil {
+		return time.Time{}, nil
+	}
+	return leases.Items[0].Spec.RenewTime.Time, nil
 }
 
 // GetPod reads a pod afresh.

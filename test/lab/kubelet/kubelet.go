@@ -1,9 +1,11 @@
 // Package kubelet stands in for the kubelet of every node, and for the node
-// lifecycle and volume attachment controllers. No container runs: a pod's life
+// lifecycle and volume attachment controllers and the pods' garbage collector. No container runs: a pod's life
 // is a few timers, which package knob steers.
 package kubelet
 
 import (
+	"slices"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -63,7 +65,7 @@ func (k *kubelet) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	k.nodeLoop.Add(control.KeyOf(after))
-	if before == nil || isDown(before) != isDown(after) {
+	if before == nil || isDown(before) != isDown(after) || isOutOfService(before) != isOutOfService(after) {
 		for _, pod := range k.podsOn(after.Name) {
 			k.podLoop.Add(control.KeyOf(pod))
 		}
@@ -90,3 +92,7 @@ func isRebooting(node *corev1.Node) bool { return knob.Text(knob.Reboot).Of(node
 
 // isDown reports whether a node's pods are out of service.
 func isDown(node *corev1.Node) bool { return knob.Dead.Of(node) || isRebooting(node) }
+
+func isOutOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}

@@ -24,6 +24,8 @@ func (k *kubelet) syncPod(ctx context.Context, key control.Key) error {
 	switch {
 	case node == nil:
 		return nil
+	case isDown(node) && pod.DeletionTimestamp != nil && isOutOfService(node):
+		return k.remove(ctx, pod) // The real garbage collector looks only every 20 s.
 	case isDown(node):
 		return k.interrupt(ctx, pod, node)
 	case pod.DeletionTimestamp != nil:
@@ -75,6 +77,10 @@ func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 		// The object will outlast the containers, so it must show their end.
 		return k.setStatus(ctx, pod, corev1.PodFailed, false)
 	}
+	return k.remove(ctx, pod)
+}
+
+func (k *kubelet) remove(ctx context.Context, pod *corev1.Pod) error {
 	options := control.Exactly(pod)
 	options.GracePeriodSeconds = ptr.To[int64](0)
 	return control.IgnoreNotFound(k.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options))

@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// spared are the pods that an assisted drain leaves to the other tool: assist's own, and system-upgrade-controller's.
+const spared = "!vmdrain.io/assist,!upgrade.cattle.io/controller"
+
+// Assist drains beside other tools, and restores after them, until the context ends.
+func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.AssistOptions) error {
+	if options.CordonAfterMigration || options.RestoreOnFailure {
+		return errors.New("assist never cordons or uncordons a node, so it takes neither --cordon=after-migration nor --restore-on-failure")
+	}
+	a, err := e.newAssistant(ctx, options, choice)
+	if a != nil {
+		defer a.close(ctx)
+	}
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // To be stopped is its normal end.
+	} else if err != nil {
+		return err
+	}
+	a.jobs.Go(func() { a.watchServer(ctx) })
+	// It has no end but the context's, and so always a hold.
+	_ = a.steps.Run(ctx, reconcile.NoLimit, func(_ context.Context, s *cluster.Snapshot) error {
+		a.step(ctx, s)
+		return nil
+	}, &reconcile.Task{Holds: []reconcile.Hold{{}}})
+	a.jobs.Wait()
+	for _, n := range a.nodes {
+		if n.collect(); n.unrestored {
+			return fmt.Errorf("%w on %s", ErrNotRestored, n.name)
+		}
+	}
+	return nil
+}
+
+// assistant follows the nodes that other tools work on. Its step takes no lock, and makes only writes that a second copy may repeat.
+type assistant struct {
+	*session
+	invocation remedy.Invocation
+	choice     plan.AssistOptions
+	nodes      map[string]*assisted
+	// previous is the snapshot of the step before, for a tool that evicts in the instant in which it marks.
+	previous  *cluster.Snapshot
+	launchers launcherEnds
+	jobs      sync.WaitGroup
+
+	reading sync.Mutex // guards read
+	read    time.Time
+}
+
+func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice plan.AssistOptions) (*assistant, error) {
+	others, err := labels.ParseToRequirements(spared)
+	if err != nil {
+		return nil, err
+	}
+	options.PodSelector = orEverything(options.PodSelector).Add(others...)
+	s, err := e.open(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	a := &assistant{session: s, invocation: e.Invocation, choice: choice, nodes: map[string]*assisted{}, previous: s.live.Snapshot()}
+	s.live.OnPod = a.launchers.observe
+	names, err := Nodes{Selector: orEverything(choice.Selector)}.resolve(a.previous)
+	if err != nil {
+		return a, err
+	}
+	needs := lockPermissions()
+	needs.mark("")
+	needs.power("")
+	if err := errors.Join(s.options.CheckAgainst(a.previous, names), s.require(ctx, needs)); err != nil {
+		return a, err
+	}
+	if err := s.watch(ctx, ""); err != nil {
+		return a, err
+	}
+	s.user = s.live.User(ctx)
+	s.log.Say(report.EventStep, report.Object{}, "watching %s for other tools' drains", text.Count(len(names), "node"))
+	return a, nil
+}
+
+func orEverything(selector labels.Selector) labels.Selector {
+	if selector == nil {
+		return labels.Everything()
+	}
+	return selector
+}
+
+// watchServer tells of an outage, of which the watches say nothing.
+func (a *assistant) watchServer(ctx context.Context) {
+	const interval = 5 * time.Second
+	down := false
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		switch err := a.live.Ping(ctx); {
+		case ctx.Err() != nil, down == (err != nil):
+		case down:
+			down = false
+			a.log.Say(report.EventStep, report.Object{}, "the API server answers again")
+		default:
+			down = true
+			a.log.Say(report.EventWarning, report.Object{}, "%v; nothing is seen or done until it answers", err)
+		}
+	}, interval)
+}
+
+func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
+	stopped, busy := a.launchers.stopped(s, a.previous), false
+	for _, name := range sets.List(a.candidates(s)) {
+		duty, n := a.choice.DutyOn(s, name), a.nodes[name]
+		if n == nil && duty == plan.DutyNone {
+			continue
+		} else if n == nil {
+			n = a.newAssisted(name)
+			a.nodes[name] = n
+		}
+		if n.step(ctx, s, duty, stopped); duty == plan.DutyNone && n.job == nil {
+			delete(a.nodes, name)
+		}
+		busy = busy || n.job != nil
+	}
+	if a.previous = s; !busy {
+		a.live.ForgetLookups()
+	}
+}
+
+// candidates include the nodes that have been deleted with something outstanding, unless those may not have matched the selector.
+func (a *assistant) candidates(s *cluster.Snapshot) sets.Set[string] {
+	names := sets.KeySet(a.nodes)
+	for _, node := range s.Nodes {
+		names.Insert(node.Name)
+	}
+	for _, vm := range s.VMs {
+		if record, _ := undo.ReadVM(vm); record != nil && a.choice.Selector == nil {
+			names.Insert(record.Node)
+		}
+	}
+	return names
+}
+
+// readUnwatched brings up to date what no watch follows, if that is older than some age.
+func (a *assistant) readUnwatched(ctx context.Context, age time.Duration) error {
+	a.reading.Lock()
+	defer a.reading.Unlock()
+	if time.Since(a.read) < age {
+		return nil
+	}
+	a.read = time.Now()
+	return a.live.ReadUnwatched(ctx)
+}
+
+// launcherEnds remembers how each launcher was first seen to end. It hears from the watch, since a snapshot can miss that moment.
+type launcherEnds struct {
+	mu      sync.Mutex
+	byOwner map[types.UID]bool
+}
+
+func (l *launcherEnds) observe(pod *corev1.Pod) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, known := l.byOwner[pod.UID]
+	if ends, byOwner := plan.Ends(pod); ends && !known {
+		if l.byOwner == nil {
+			l.byOwner = map[types.UID]bool{}
+		}
+		l.byOwner[pod.UID] = byOwner
+	}
+}
+
+// stopped returns those that their owner has ended. It forgets those of which no snapshot and no note knows any more.
+func (l *launcherEnds) stopped(snapshots ...*cluster.Snapshot) sets.Set[types.UID] {
+	wanted, stopped := sets.New[types.UID](), sets.New[types.UID]()
+	for _, s := range snapshots {
+		for _, pod := range cluster.Filter(s.Pods, cluster.IsLauncher) {
+			l.observe(pod)
+			wanted.Insert(pod.UID)
+		}
+		for _, node := range s.Nodes {
+			for _, vm := range undo.Noted(s, node.Name) {
+				wanted.Insert(vm.Pod)
+			}
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.byOwner, func(pod types.UID, _ bool) bool { return !wanted.Has(pod) })
+	for pod, byOwner := range l.byOwner {
+		if byOwner {
+			stopped.Insert(pod)
+		}
+	}
+	return stopped
+}

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// assisted is a node from another tool's mark until its restore. All that is remembered of it goes with it.
+type assisted struct {
+	*starter
+	assistant *assistant
+	attempts
+}
+
+func (a *assistant) newAssisted(name string) *assisted {
+	return &assisted{starter: a.fork(a.log.Fork().For(name), 0).newStarter(name), assistant: a, attempts: attempts{told: sets.New[string]()}}
+}
+
+func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty, stopped sets.Set[types.UID]) {
+	var holds []reconcile.Hold
+	if node := s.Node(n.name); duty != plan.DutyNone && node != nil {
+		holds = n.note(ctx, s, node, duty, stopped)
+	}
+	if duty == plan.DutyDrain {
+		holds = append(holds, n.startElsewhere(ctx, s, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
+			record, _ := undo.ReadVM(vm)
+			return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
+		}))...)
+	}
+	n.Holds = holds
+	n.log.Progress(report.Progress{Stage: "Assisting"}, holds)
+	n.attempt(ctx, s, duty)
+}
+
+// note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has taken down.
+func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.Duty, stopped sets.Set[types.UID]) []reconcile.Hold {
+	note, unreadable := undo.ReadNote(node)
+	if unreadable != nil {
+		return []reconcile.Hold{reconcile.Explained(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
+	}
+	updater, noted := n.assistant.choice.Updater(node), undo.Noted(s, n.name)
+	if note == nil && updater == "" {
+		return nil
+	} else if note == nil {
+		noted = plan.AtStake(n.assistant.previous, n.name)
+	}
+	for _, vm := range plan.AtStake(s, n.name) {
+		if !slices.ContainsFunc(noted, func(other undo.NotedVM) bool { return other.VMI == vm.VMI }) {
+			noted = append(noted, vm)
+		}
+	}
+	kept, holds := n.claimLost(ctx, s, noted, stopped)
+	over := duty == plan.DutyWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
+		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm, stopped) != plan.Running })
+	switch {
+	case over:
+		return append(holds, n.editNode(ctx, s, "dropping its note", undo.DropNote)...)
+	case note != nil && slices.Equal(kept, note.VMs):
+		return holds
+	}
+	failure := n.editNode(ctx, s, "noting what runs on it", func(node *corev1.Node) { undo.WriteNote(node, kept) })
+	if note == nil && len(failure) == 0 {
+		n.log.Did(n.ref(), "marked by %s; noted what runs on it", updater)
+		n.warnOfEarlierLosses(s, node, kept)
+	}
+	return append(holds, failure...)
+}
+
+// warnOfEarlierLosses is for a drain that was under way before assist began.
+func (n *assisted) warnOfEarlierLosses(s *cluster.Snapshot, node *corev1.Node, noted []undo.NotedVM) {
+	for _, vmi := range s.VMIsOn(n.name) {
+		vm := s.VMOf(vmi)
+		if !node.Spec.Unschedulable || vm == nil || !vmi.IsFinal() || slices.ContainsFunc(noted, func(vm undo.NotedVM) bool { return vm.VMI == vmi.UID }) {
+			continue
+		}
+		if strategy, _ := vm.RunStrategy(); strategy == virtv1.RunStrategyManual && vm.Annotations[undo.Annotation] == "" {
+			start := remedy.Of(remedy.Say("if it should run").Run(remedy.ProgramVirtctl, "start", vm.Name, "-n", vm.Namespace))
+			n.log.Say(report.EventWarning, reconcile.Ref(report.KindVM, vm), "it was off before assist saw it, and is left so; %s", n.assistant.invocation.Text(start))
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// starter brings back the VMs that have a record of one node's maintenance.
+type starter struct {
+	*nodeTask
+	power     *power.Manager
+	readiness *readiness
+	warnings  []string
+}
+
+func (w *worker) newStarter(name string) *starter {
+	n := &starter{nodeTask: w.newTask(name), power: power.NewManager(name, w.client, w.log)}
+	n.readiness = n.newReadiness(func(warning string) { n.warnings = appendNew(n.warnings, warning) })
+	return n
+}
+
+// start takes one VM a step further. It also reports whether that is held up for want of a node.
+func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, order startOrder) (hold reconcile.Hold, noNode bool) {
+	hold, waits := order.mustWait(s, vm)
+	switch component := s.KubeVirtDown(); {
+	case waits:
+	case !n.mayWork(ctx):
+		hold = notBegun(reconcile.Ref(report.KindVM, vm))
+	case component == "":
+		hold = n.power.Revive(ctx, s, vm)
+		noNode = hold.Reason == report.ReasonNoTargetNode
+	default:
+		hold = reconcile.On(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
+			Remedied(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
+		noNode = s.KubeVirtStuck(component)
+	}
+	return hold, noNode
+}
+
+// startElsewhere is for a node that stays out. A VM that finds no other has failed for now, and holds up none.
+func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, vms []*cluster.VM) (holds []reconcile.Hold) {
+	order := orderStarts(s, map[*starter][]*cluster.VM{n: vms})
+	for _, vm := range byRank(vms) {
+		hold, noNode := n.start(ctx, s, vm, order)
+		if noNode {
+			hold.State = reconcile.Failed
+		}
+		holds = append(holds, hold)
+	}
+	return holds
+}
+
+// claimLost gives a record to each noted VM that has been lost. It returns those that have to stay on the note.
+func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM, stopped sets.Set[types.UID]) (kept []undo.NotedVM, holds []reconcile.Hold) {
+	for _, entry := range noted {
+		switch fate := plan.FateOf(s, n.name, entry, stopped); {
+		case fate == plan.Settled && entry.VM != "":
+			continue
+		case fate == plan.Lost && !n.mayWork(ctx):
+			holds = append(holds, notBegun(notedRef(entry)))
+		case fate == plan.Lost:
+			holds = append(holds, n.power.Claim(ctx, s.VMs.Get(entry.Namespace, entry.Name), entry.VMI))
+		}
+		kept = append(kept, entry)
+	}
+	return kept, holds
+}
+
+// keepNote is claimLost for the node's own note, which it brings up to date.
+func (n *starter) keepNote(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+	noted := undo.Noted(s, n.name)
+	kept, holds := n.claimLost(ctx, s, noted, nil)
+	if len(kept) < len(noted) {
+		holds = append(holds, n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
+	}
+	return holds
+}
+
+func notedRef(vm undo.NotedVM) report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
+}

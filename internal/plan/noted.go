@@ -1,0 +1,103 @@
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+)
+
+// Fate is what has become of a VM that is on a node's note.
+type Fate int
+
+const (
+	// Running means that it still runs on the node, as far as the cluster knows.
+	Running Fate = iota
+	// Ending means that it is on its way down.
+	Ending
+	// Lost means that it went down against its owner's wish, and needs a record to be brought back by.
+	Lost
+	// Settled means that it has moved, has been stopped by its owner, or has that record.
+	Settled
+)
+
+// FateOf judges a noted VM. stopped has the launchers that are known to have ended by their owner's wish.
+func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM, stopped sets.Set[types.UID]) Fate {
+	vm, vmi := s.VMs.Get(noted.Namespace, noted.Name), s.VMIs.Get(noted.Namespace, noted.Name)
+	pod := podByUID(s.PodsOn(node), noted.Pod)
+	same := vmi != nil && vmi.UID == noted.VMI
+	switch {
+	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(vm, node, noted), same && vmi.Status.NodeName != node:
+		return Settled
+	case same && vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
+		return Lost // An owner's stop would have deleted it.
+	case stopped.Has(noted.Pod), vmi != nil && !same && cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil:
+		return Settled
+	case same && !vmi.IsFinal() && pod != nil && !cluster.Terminating(pod):
+		return Running
+	// Until the pod ends too, nothing tells an eviction from a guest that has shut itself down.
+	case same && !vmi.IsFinal(), pod != nil && !cluster.Terminating(pod) && !cluster.Finished(pod):
+		return Ending
+	case strategyOf(vm) == virtv1.RunStrategyManual && (vmi == nil || cluster.Terminating(vmi)) && len(vm.Status.StateChangeRequests) == 0:
+		return Settled // KubeVirt keeps the VMI of such a VM until it is asked to stop it.
+	}
+	return Lost
+}
+
+func podByUID(pods []*corev1.Pod, uid types.UID) *corev1.Pod {
+	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid }); i >= 0 {
+		return pods[i]
+	}
+	return nil
+}
+
+func wantedOff(vm *cluster.VM) bool {
+	requests := vm.Status.StateChangeRequests
+	return cluster.Terminating(vm) || strategyOf(vm) == virtv1.RunStrategyHalted || len(requests) > 0 && requests[len(requests)-1].Action == virtv1.StopRequest
+}
+
+// hasOwnRecord does not count a restart of ours, which the other tool's eviction may have overtaken.
+func hasOwnRecord(vm *cluster.VM, node string, noted undo.NotedVM) bool {
+	record, unreadable := undo.ReadVM(vm)
+	return unreadable != nil || record != nil && (record.Node != node || record.Intent == undo.Stop || record.Intent == undo.Start && record.VMI == noted.VMI)
+}
+
+// Ends reports whether a pod is a launcher that is ending, and whether that is by its owner's wish. The second
+// holds only for the first sight of that: an eviction marks a pod as disrupted even if it was ending already.
+func Ends(pod *corev1.Pod) (ends, byOwner bool) {
+	disruption := cluster.PodCondition(pod, corev1.DisruptionTarget)
+	return cluster.IsLauncher(pod) && (cluster.Terminating(pod) || cluster.Finished(pod)),
+		pod.Status.Phase != corev1.PodFailed && (disruption == nil || disruption.Status != corev1.ConditionTrue)
+}
+
+// AtStake returns those of a node's VMs that another tool's drain could leave off.
+func AtStake(s *cluster.Snapshot, node string) (noted []undo.NotedVM) {
+	for _, vmi := range s.VMIsOn(node) {
+		vm, pod := s.VMOf(vmi), s.Launcher(vmi)
+		if vm == nil || pod == nil || vmi.IsFinal() || cluster.Terminating(vmi) {
+			continue
+		}
+		onEviction := s.EvictionStrategy(vmi)
+		evictable := onEviction == virtv1.EvictionStrategyNone || onEviction == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
+		if strategy := strategyOf(vm); strategy == virtv1.RunStrategyManual || strategy == virtv1.RunStrategyRerunOnFailure && evictable {
+			noted = append(noted, undo.NotedVM{Namespace: vmi.Namespace, Name: vmi.Name, VM: vm.UID, VMI: vmi.UID, Pod: pod.UID})
+		}
+	}
+	return noted
+}
+
+// StartsElsewhere reports whether a VM may be started while its node is out.
+func StartsElsewhere(vm *cluster.VM) bool {
+	return hostDisk(&VM{Owner: vm}) == ""
+}
+
+// StartsBesideCordon is StartsElsewhere for a node that is about to be rebooted, and has only a cordon to keep VMs away.
+func StartsBesideCordon(s *cluster.Snapshot, vm *cluster.VM) bool {
+	return StartsElsewhere(vm) && vm.Annotations[OnDrainAnnotation] != "stop" && !cluster.ToleratesCordon(launcher.ColdStart(s, vm, nil).Pod)
+}

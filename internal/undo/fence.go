@@ -1,0 +1,35 @@
+package undo
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// Fence says that a node's out-of-service taint stands for its having been powered off.
+type Fence struct {
+	// BootID is the one that the node died with.
+	BootID string `json:"bootID"`
+}
+
+// OutOfService is the taint that makes Kubernetes give up a dead node's pods and volumes.
+func OutOfService() *corev1.Taint {
+	return &corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}
+}
+
+func isOutOfService(taint corev1.Taint) bool { return OutOfService().MatchTaint(&taint) }
+
+// SetFence taints the node, unless someone has done that already.
+func (r *Node) SetFence(node *corev1.Node) {
+	if r.Fence = (&Fence{BootID: node.Status.NodeInfo.BootID}); !slices.ContainsFunc(node.Spec.Taints, isOutOfService) {
+		r.SetTaint(node, *OutOfService())
+	}
+}
+
+// Fenced reports whether the taint is on a node and has to stay: only a new boot proves that its old guests are gone. The record may be nil.
+func (r *Node) Fenced(node *corev1.Node) bool {
+	return r != nil && r.Fence != nil && slices.ContainsFunc(node.Spec.Taints, isOutOfService) &&
+		(!cluster.NodeReady(node) || node.Status.NodeInfo.BootID == r.Fence.BootID)
+}

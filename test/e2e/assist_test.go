@@ -1,0 +1,252 @@
+package e2e
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/updater"
+)
+
+const kuredMark = "weave.works/kured-reboot-in-progress=now"
+
+// evictableVM begins a VM that another tool's drain powers off.
+func evictableVM(name string, strategy virtv1.VirtualMachineRunStrategy) *fixture.Guest {
+	return fixture.VM(name, "", fixture.Eviction(virtv1.EvictionStrategyNone)).RunStrategy(strategy)
+}
+
+func standbyPair(name string) *fixture.Group {
+	return fixture.All(fixture.Deployment(name, 2, knob.LeaderLease.To(name).OnPod), fixture.Budget(name))
+}
+
+// assist starts it, and waits until it watches.
+func (c *cluster) assist(args ...string) *run {
+	c.t.Helper()
+	r := c.command(append([]string{"assist"}, args...)...).start()
+	r.awaitStderr("for other tools' drains")
+	return r
+}
+
+func (r *run) stop() *result {
+	r.c.t.Helper()
+	r.signal(syscall.SIGTERM)
+	return r.wait().wantExit(exitOK)
+}
+
+// update starts the Machine Config Operator's stand-in, and returns it and the wait for its end.
+func (c *cluster) update(nodes ...string) (*updater.Updater, func()) {
+	u, ended := &updater.Updater{Client: c.Kube}, make(chan error, 1)
+	ctx, cancel := context.WithTimeout(c.t.Context(), runLimit)
+	c.t.Cleanup(cancel)
+	go func() { ended <- u.Update(ctx, "new", nodes...) }()
+	return u, func() {
+		c.t.Helper()
+		c.must(<-ended)
+	}
+}
+
+// awaitAllPutRight waits until every VM runs and no record or note is left.
+func (c *cluster) awaitAllPutRight(before baseline) {
+	c.t.Helper()
+	c.eventually("all is put right", func() bool {
+		return len(c.running()) == len(before.VMs) && equality.Semantic.DeepEqual(before, c.editables())
+	})
+}
+
+func (c *cluster) awaitNote(node string, vms ...string) {
+	c.t.Helper()
+	c.eventually("the VMs are noted", func() bool {
+		note := c.node(node).Annotations[noteKey]
+		return note != "" && strings.Count(note, "namespace") == len(vms) && !slices.ContainsFunc(vms, func(vm string) bool { return !strings.Contains(note, vm) })
+	})
+}
+
+func (c *cluster) evictLauncher(vm string) {
+	c.t.Helper()
+	for _, pod := range c.podsOn("n1") {
+		if pod.Annotations[virtv1.DomainAnnotation] == vm {
+			c.must(c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(c.t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}))
+		}
+	}
+}
+
+func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(fixture.Nodes("n1", "n2", "n3"), fixture.KubeVirtComponents())
+	c.addOn("n1", fixture.VM("live", ""), standbyPair("operator"))
+	c.addOn("n2", evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
+	c.addOn("n3", evictableVM("always", virtv1.RunStrategyAlways), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	before := c.baseline()
+
+	u, awaitEnd := c.update("n1", "n2", "n3")
+	c.eventually("the drain has timed out twice", func() bool { return u.FailedDrains.Load() >= 2 })
+	c.wantDrainedBut("n1", "operator")
+
+	assist := c.assist()
+	awaitEnd()
+	c.awaitAllPutRight(before)
+	for _, write := range assist.stop().wantOutput("marked by the Machine Config Operator", "node n3: restored").writes("pods") {
+		t.Errorf("it wrote %v", write)
+	}
+	c.wantGuests(ledger.Crash)
+	if slices.Contains(c.Ledger.Shutdowns().VMs(), "live") {
+		t.Error("the migratable VM went down")
+	}
+}
+
+// The lab runs no containers, so this runs what the Deployment's pod would, as its user, and only while it has one.
+func TestTheShippedDeploymentGetsASingleNodeThroughAnUpdate(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(fixture.Node("n1"), fixture.KubeVirtComponents())
+	c.add(fixture.VM("live", ""), evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure), standbyPair("operator"))
+	c.kubectl("apply", "--validate=strict", "-f", deployDir+"rbac.yaml", "-f", deployDir+"assist.yaml")
+	account, before := c.asAccount("assist"), c.baseline()
+	deployment, err := c.Kube.AppsV1().Deployments("vmdrain").Get(t.Context(), "assist", metav1.GetOptions{})
+	c.must(err)
+
+	pod, assist := c.runAsPodOf(deployment, account)
+	u, awaitEnd := c.update("n1")
+	for u.Drains.Load() == 0 {
+		c.eventually("its pod is evicted, or the node drained", func() bool { return u.Drains.Load() > 0 || !c.isReady(pod) })
+		for _, write := range assist.stop().writes(evictionResource) {
+			if write.Namespace == "vmdrain" {
+				t.Errorf("it evicted itself: %v", write)
+			}
+		}
+		pod, assist = c.runAsPodOf(deployment, account)
+	}
+	awaitEnd()
+	c.awaitAllPutRight(before)
+	assist.stop()
+	c.wantDowntime("live", "manual", "rerun")
+}
+
+func (c *cluster) isReady(pod *corev1.Pod) bool {
+	current, err := c.Kube.CoreV1().Pods(pod.Namespace).Get(c.t.Context(), pod.Name, metav1.GetOptions{})
+	return err == nil && current.DeletionTimestamp == nil && current.Status.Phase == corev1.PodRunning
+}
+
+func (c *cluster) runAsPodOf(deployment *appsv1.Deployment, account *cluster) (pod *corev1.Pod, r *run) {
+	c.t.Helper()
+	c.eventually("the Deployment has a pod that runs", func() bool {
+		pods, err := c.Kube.CoreV1().Pods(deployment.Namespace).List(c.t.Context(), metav1.ListOptions{})
+		c.must(err)
+		i := slices.IndexFunc(pods.Items, func(p corev1.Pod) bool { return c.isReady(&p) })
+		if i >= 0 {
+			pod = &pods.Items[i]
+		}
+		return i >= 0
+	})
+	return pod, account.assist(append(pod.Spec.Containers[0].Args[1:], "--unmovable=stop")...)
+}
+
+func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
+	const manual, rerun = virtv1.RunStrategyManual, virtv1.RunStrategyRerunOnFailure
+	c := newPair(t, lab.Options{}, unmovableVM("gpu"), evictableVM("evicted-manual", manual), evictableVM("evicted-rerun", rerun),
+		evictableVM("stopped-manual", manual), evictableVM("stopped-rerun", rerun), evictableVM("quit-manual", manual), evictableVM("quit-rerun", rerun))
+	first, second := c.assist(), c.assist()
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	c.awaitNote("n1", "evicted-manual", "evicted-rerun", "stopped-manual", "stopped-rerun", "quit-manual", "quit-rerun")
+	if status := c.vmdrain("status").wantExit(exitOK); strings.Contains(status.stdout, "n1") {
+		t.Errorf("a node that is only marked is out:\n%s", status.stdout)
+	}
+	c.kubectl("cordon", "n1")
+	first.awaitStderr("kubectl vmdrain n1 --restart-vm=default/gpu")
+	second.stop()
+
+	c.Ledger.Clear()
+	for _, strategy := range []string{"manual", "rerun"} {
+		c.evictLauncher("evicted-" + strategy)
+		c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "stopped-"+strategy, &virtv1.StopOptions{}))
+		c.kubectl("patch", "vmi", "quit-"+strategy, "--type=merge", "-p", `{"status":{"phase":"Succeeded"}}`)
+	}
+	c.awaitNote("n1")
+	c.eventually("the evicted run again", func() bool { return len(c.running()) == 3 })
+
+	// Once the blocker is gone, it goes on by itself.
+	c.kubectl("annotate", "vm", "gpu", onDrain+"=stop")
+	first.awaitStderr("node n1: drained")
+	c.wantRebootable("n1")
+	c.kubectl("uncordon", "n1")
+	first.awaitStderr("node n1: restored")
+	if log := first.stop().stderr; strings.Count(log, "it holds up n1") != 1 {
+		t.Error("the blocker is not reported just once")
+	}
+	c.wantGuests(ledger.Boot, "evicted-manual", "evicted-rerun", "gpu")
+	if events := c.kubectl("get", "events", "--field-selector=reason=DrainBlocked", "-o", "jsonpath={.items[*].message}"); !strings.Contains(events, "default/gpu") {
+		t.Errorf("the Events say %q", events)
+	}
+}
+
+func TestWhatWasEvictedWhileAssistWasDeadComesBack(t *testing.T) {
+	t.Parallel()
+	for name, goOn := range map[string]func(*cluster){
+		"assist":  func(c *cluster) { c.assist() },
+		"restore": func(c *cluster) { c.vmdrain("restore", "n1").wantExit(exitOK) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
+			before, assist := c.baseline(), c.assist()
+			c.kubectl("annotate", "node", "n1", "sriovnetwork.openshift.io/state=Drain_Required")
+			c.awaitNote("n1", "manual", "rerun")
+			assist.kill()
+			c.kubectl("drain", "n1", "--delete-emptydir-data")
+			c.kubectl("annotate", "node", "n1", "sriovnetwork.openshift.io/state=Idle", "--overwrite")
+			c.kubectl("uncordon", "n1")
+			goOn(c)
+			c.awaitAllPutRight(before)
+			c.wantGuests(ledger.Boot, "manual", "rerun")
+		})
+	}
+}
+
+func TestAssistLeavesAloneWhatIsNotItsBusiness(t *testing.T) {
+	c := newCluster(t, lab.Options{})
+	c.add(fixture.Nodes("plain", "ours", "spare"), fixture.Node("other", fixture.NodeLabels("pool", "b")), fixture.Node("helped"))
+	c.addOn("helped", fixture.Deployment("solo", 1), fixture.Budget("solo"), evictableVM("manual", virtv1.RunStrategyManual))
+	c.vmdrain("ours").wantExit(exitOK)
+	c.kubectl("cordon", "plain")
+	marked := c.assist("-l", "pool!=b")
+	c.kubectl("annotate", "node", "other", "ours", "spare", kuredMark)
+	c.kubectl("cordon", "other")
+	c.awaitNote("spare")
+	for _, write := range marked.stop().writes() {
+		wantNoDiff(t, "what it wrote to", write.Name, "spare")
+	}
+
+	c.kubectl("uncordon", "plain")
+	onCordon := c.assist("--on-cordon")
+	c.kubectl("drain", "helped", "--delete-emptydir-data", "--timeout=1m")
+	c.eventually("the VM runs again", func() bool { return len(c.running()) == 1 })
+	onCordon.signal(os.Interrupt)
+	onCordon.wait().wantExit(exitOK)
+	if !c.node("helped").Spec.Unschedulable || !c.node("ours").Spec.Unschedulable {
+		t.Error("a cordon was lifted")
+	}
+}
+
+func TestAnUncordonCallsAnAssistedDrainOff(t *testing.T) {
+	c := newPair(t, lab.Options{}, busyVM("busy"))
+	before, assist := c.baseline(), c.assist("--on-cordon")
+	c.kubectl("cordon", "n1")
+	c.awaitCopies(1)
+	c.kubectl("uncordon", "n1")
+	c.awaitAllPutRight(before)
+	c.wantNoMigrationLeft()
+	c.wantHosted("n1", "busy")
+	assist.stop()
+}
