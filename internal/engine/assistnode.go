@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +23,10 @@ type assisted struct {
 	*starter
 	assistant *assistant
 	attempts
+	// noted are the VMs that belong on its note, whether or not that could be written.
+	noted []undo.NotedVM
+	// retried is when its refused requests were last given another chance.
+	retried time.Time
 }
 
 func (a *assistant) newAssisted(name string) *assisted {
@@ -29,18 +34,33 @@ func (a *assistant) newAssisted(name string) *assisted {
 }
 
 func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty, stopped sets.Set[types.UID]) {
+	// A refusal is final for a run, but this one has no end.
+	const patience = 30 * time.Second
+	if time.Since(n.retried) > patience && slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Reason == report.ReasonRefused }) {
+		n.starter, n.retried = n.newStarter(n.name), time.Now()
+	}
 	var holds []reconcile.Hold
 	if node := s.Node(n.name); duty != plan.DutyNone && node != nil {
 		holds = n.note(ctx, s, node, duty, stopped)
 	}
 	if duty == plan.DutyDrain {
-		holds = append(holds, n.startElsewhere(ctx, s, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
+		var coming []*cluster.VM
+		for _, vm := range n.noted {
+			if fate := plan.FateOf(s, n.name, vm, stopped); fate == plan.Ending || fate == plan.Lost {
+				coming = append(coming, s.VMs.Get(vm.Namespace, vm.Name))
+			}
+		}
+		holds = append(holds, n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
 			record, _ := undo.ReadVM(vm)
 			return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
 		}))...)
 	}
 	n.Holds = holds
 	n.log.Progress(report.Progress{Stage: "Assisting"}, holds)
+	// The note comes first, since it is what says that a drain was assist's.
+	if duty == plan.DutyDrain && s.Node(n.name).Annotations[undo.NoteAnnotation] == "" {
+		duty = plan.DutyWatch
+	}
 	n.attempt(ctx, s, duty)
 }
 
@@ -53,19 +73,19 @@ func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.N
 	updater, noted := n.assistant.choice.Updater(node), undo.Noted(s, n.name)
 	if note == nil && updater == "" {
 		return nil
-	} else if note == nil {
-		noted = plan.AtStake(n.assistant.previous, n.name)
 	}
-	for _, vm := range plan.AtStake(s, n.name) {
+	for _, vm := range slices.Concat(n.noted, plan.AtStake(n.assistant.previous, n.name), plan.AtStake(s, n.name)) {
 		if !slices.ContainsFunc(noted, func(other undo.NotedVM) bool { return other.VMI == vm.VMI }) {
 			noted = append(noted, vm)
 		}
 	}
 	kept, holds := n.claimLost(ctx, s, noted, stopped)
+	n.noted = kept
 	over := duty == plan.DutyWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
 		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm, stopped) != plan.Running })
 	switch {
 	case over:
+		n.noted = nil
 		return append(holds, n.editNode(ctx, s, "dropping its note", undo.DropNote)...)
 	case note != nil && slices.Equal(kept, note.VMs):
 		return holds

@@ -133,7 +133,13 @@ func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 	if !r.fenced {
 		return r.taint(ctx, s)
 	}
-	holds := slices.Concat(r.keepNote(ctx, s), r.startElsewhere(ctx, s, cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool {
+	var coming []*cluster.VM
+	for _, vm := range r.plan.VMs {
+		if vm.Action == report.VMRestart && r.isNoted(s, vm) {
+			coming = append(coming, vm.Owner)
+		}
+	}
+	holds := slices.Concat(r.keepNote(ctx, s), r.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool {
 		return !halted(vm) && plan.StartsElsewhere(vm)
 	})))
 	r.Holds, r.progress = nil, report.Progress{Stage: "Starting VMs elsewhere", VMs: report.Count{Total: len(r.plan.VMs)}}
@@ -200,8 +206,13 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 		hopeless.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "it has a hostDisk on this node, and is started when that is restored"}
 		return hopeless, !s.Runs(vm.Namespace, vm.Name)
 	}
-	return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(),
-		slices.ContainsFunc(undo.Noted(s, r.name), func(noted undo.NotedVM) bool { return notedRef(noted) == vm.Ref() })
+	return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), r.isNoted(s, vm)
+}
+
+func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {
+	return slices.ContainsFunc(undo.Noted(s, r.name), func(noted undo.NotedVM) bool {
+		return notedRef(noted) == vm.Ref() && plan.FateOf(s, r.name, noted, nil) != plan.Settled
+	})
 }
 
 func (r *recovery) awaitReplica(s *cluster.Snapshot, vm *plan.VM) (reconcile.Hold, bool) {

@@ -49,8 +49,14 @@ func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM
 }
 
 // startElsewhere is for a node that stays out. A VM that finds no other has failed for now, and holds up none.
-func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, vms []*cluster.VM) (holds []reconcile.Hold) {
+// The coming VMs have yet to get their records, and those of a higher order wait for them.
+func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, coming, vms []*cluster.VM) (holds []reconcile.Hold) {
 	order := orderStarts(s, map[*starter][]*cluster.VM{n: vms})
+	for _, vm := range coming {
+		if rankOf(vm) < order.current {
+			order.current, order.first = rankOf(vm), reconcile.Ref(report.KindVM, vm)
+		}
+	}
 	for _, vm := range byRank(vms) {
 		hold, noNode := n.start(ctx, s, vm, order)
 		if noNode {

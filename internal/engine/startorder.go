@@ -74,8 +74,11 @@ func orderStarts(s *cluster.Snapshot, vms map[*starter][]*cluster.VM) startOrder
 func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Hold, bool) {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if unstarted(s, vm) && rankOf(vm) > o.current {
-		// The wait has a limit of its own, so it is no stall.
-		return reconcile.On(ref, reconcile.Working, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
+		state := reconcile.Queued
+		if len(o.awaited) > 0 {
+			state = reconcile.Working // The wait has a limit of its own, so it is no stall.
+		}
+		return reconcile.On(ref, state, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
 	}
 	return untilReady(ref), !halted(vm) && isBack(s, vm) && slices.Contains(o.awaited, vm)
 }

@@ -94,7 +94,7 @@ func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
 
 	u, awaitEnd := c.update("n1", "n2", "n3")
 	c.eventually("the drain has timed out twice", func() bool { return u.FailedDrains.Load() >= 2 })
-	c.wantDrainedBut("n1", "operator")
+	c.wantDrainedBut("n1", "operator", "virt-handler")
 
 	assist := c.assist()
 	awaitEnd()

@@ -27,7 +27,11 @@ var suite struct {
 }
 
 func TestMain(m *testing.M) {
-	if err := runSuite(m); err != nil {
+	run := func() error { return runSuite(m) }
+	if os.Getenv(envMeasured) != "" {
+		run = runMeasured
+	}
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

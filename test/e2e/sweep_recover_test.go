@@ -68,7 +68,7 @@ func TestCrashSweepKnowsEveryWriteOfARecovery(t *testing.T) {
 
 // sweptAssist lists the writes that only assist makes, in a drain that has nothing else to do.
 func sweptAssist() sweptCommand {
-	return sweptCommand{"assist", []string{"assist"}, map[string]int{"patch nodes n1": 6, "patch virtualmachines manual": 2, "update virtualmachines/start manual": 1}}
+	return sweptCommand{"assist", []string{"assist"}, map[string]int{"patch nodes n1": 7, "patch virtualmachines manual": 2, "update virtualmachines/start manual": 1}}
 }
 
 // TestCrashSweepOfAssist kills it, or loses a reply, while another tool evicts a VM. A second copy carries on.
@@ -81,20 +81,15 @@ func TestCrashSweepOfAssist(t *testing.T) {
 
 func TestCrashSweepKnowsEveryWriteOfAssist(t *testing.T) {
 	landed := runAssisted(t, sweptWrite{}, replyLost)
-	maps.DeleteFunc(landed, func(kind string, _ int) bool { return sweptDrain().writes[kind] > 0 && kind != "patch nodes n1" })
-	// The note may be brought up to date in the same write as the drain's record is not: one more is possible, never one less.
-	if extra := landed["patch nodes n1"] - sweptAssist().writes["patch nodes n1"]; extra < 0 {
-		t.Errorf("the sweep waits for %d writes to the node that never come", -extra)
+	for _, kind := range []string{"create leases", "delete leases vmdrain-n1", "create events"} {
+		delete(landed, kind) // They are those of any drain and restore.
 	}
-	delete(landed, "patch nodes n1")
-	want := sweptAssist().writes
-	delete(want, "patch nodes n1")
-	wantNoDiff(t, "the writes", landed, want)
+	wantNoDiff(t, "the writes", landed, sweptAssist().writes)
 }
 
 func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
 	t.Helper()
-	c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual))
+	c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual), fixture.Pod("blocker", ""))
 	before := c.baseline()
 	through, faults := c.proxied()
 	fault := &saboteur{victim: victim, mishap: what, run: through.command("assist"), landed: map[string]int{}}
@@ -114,13 +109,14 @@ func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
 	}
 	c.kubectl("annotate", "node", "n1", kuredMark)
 	await("the VM is noted", func() bool { return c.node("n1").Annotations[noteKey] != "" })
-	c.evictLauncher("manual")
 	c.kubectl("cordon", "n1")
+	c.evictLauncher("manual")
+	await("the VM runs again", func() bool { return c.running()["manual"] == "n2" && c.vm("manual").Annotations[recordKey] == "" })
+	c.kubectl("delete", "pod", "blocker")
 	await("the node is drained", func() bool {
-		return c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"] != "" && c.running()["manual"] == "n2" && c.vm("manual").Annotations[recordKey] == ""
+		return c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"] != ""
 	})
-	c.kubectl("uncordon", "n1")
-	c.kubectl("annotate", "node", "n1", "weave.works/kured-reboot-in-progress-")
+	c.kubectl("patch", "node", "n1", "-p", `{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
 	await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" && len(c.locks()) == 0 })
 	c.wantBaseline(before)
 	c.wantGuests(ledger.Boot, "manual")

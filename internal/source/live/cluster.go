@@ -76,7 +76,7 @@ func (c *Cluster) ReadUnwatched(ctx context.Context) error {
 		if needed := m.need(); m.followed || needed != nil && !needed(snapshot) {
 			return nil
 		}
-		return c.relist(ctx, m)
+		return c.relistIfAllowed(ctx, m)
 	})
 }
 
@@ -92,22 +92,28 @@ func (c *Cluster) forEach(visit func(*mirror) error) error {
 	return cmp.Or(errs...)
 }
 
-// readIfNeeded reads the kinds that only some clusters need. Few users may list
-// all ConfigMaps, so they are the one kind that a plan will do without.
+// readIfNeeded reads the kinds that only some clusters need.
 func (c *Cluster) readIfNeeded(ctx context.Context) error {
 	snapshot := c.Snapshot()
 	for _, m := range c.kinds {
 		if needed := m.need(); needed == nil || !needed(snapshot) {
 			continue
 		}
-		switch err := c.relist(ctx, m); {
-		case m.Kind == cluster.KindConfigMap && apierrors.IsForbidden(err):
-			c.warn("may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised")
-		case err != nil:
+		if err := c.relistIfAllowed(ctx, m); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// relistIfAllowed does without ConfigMaps, all of which few users may list.
+func (c *Cluster) relistIfAllowed(ctx context.Context, m *mirror) error {
+	err := c.relist(ctx, m)
+	if m.Kind == cluster.KindConfigMap && apierrors.IsForbidden(err) {
+		c.warn("may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised")
+		return nil
+	}
+	return err
 }
 
 func (c *Cluster) mirror(kind cluster.Kind) *mirror {

@@ -65,7 +65,7 @@ func (k *kubelet) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	k.nodeLoop.Add(control.KeyOf(after))
-	if before == nil || isDown(before) != isDown(after) || isOutOfService(before) != isOutOfService(after) {
+	if before == nil || isDown(before) != isDown(after) || isRebooting(before) != isRebooting(after) || isOutOfService(before) != isOutOfService(after) {
 		for _, pod := range k.podsOn(after.Name) {
 			k.podLoop.Add(control.KeyOf(pod))
 		}

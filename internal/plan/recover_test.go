@@ -1,0 +1,67 @@
+package plan
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+)
+
+func TestSignsOfLife(t *testing.T) {
+	ago := func(seconds int) time.Time { return fixture.Now().Add(-time.Duration(seconds) * time.Second) }
+	for name, test := range map[string]struct {
+		notReady time.Time
+		pulse    Pulse
+		alive    bool
+	}{
+		"none ever":                 {ago(10), Pulse{}, false},
+		"both before the NotReady":  {ago(10), Pulse{ago(50), ago(10)}, false},
+		"a Lease after it":          {ago(100), Pulse{Lease: ago(99)}, true},
+		"a heartbeat after it":      {ago(600), Pulse{Heartbeat: ago(179)}, true},
+		"after it, but long ago":    {ago(600), Pulse{ago(181), ago(180)}, false},
+		"a NotReady with no time":   {time.Time{}, Pulse{Lease: ago(60)}, true},
+		"by a clock that runs fast": {ago(10), Pulse{Lease: ago(-600)}, true},
+	} {
+		node := fixture.Node("n1", fixture.Unreachable())
+		node.Status.Conditions[0].LastTransitionTime.Time = test.notReady
+		if why := Alive(node, test.pulse.After(Silence(node, fixture.Now()))); (why != nil) != test.alive {
+			t.Errorf("%s: got %+v", name, why)
+		}
+	}
+	if Alive(fixture.Node("n1"), "") == nil {
+		t.Error("a node that is Ready is taken for dead")
+	}
+}
+
+func TestWhatARecoveryBringsBack(t *testing.T) {
+	dead := fixture.Node("n1", fixture.Unreachable())
+	dead.Status.Conditions[0].LastTransitionTime.Time = fixture.Now().Add(-time.Hour)
+	failed := func(name string, ago time.Duration) *fixture.Guest {
+		g := fixture.VM(name, "n1").RunStrategy(virtv1.RunStrategyManual)
+		g.Launcher, g.VMI.Status.Phase = nil, virtv1.Failed
+		g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{{Phase: virtv1.Failed, PhaseTransitionTimestamp: metav1.NewTime(fixture.Now().Add(-ago))}}
+		return g
+	}
+	replica := fixture.VM("replica", "n1").Bare()
+	replica.VMI.OwnerReferences = fixture.Controller("kubevirt.io/v1", "VirtualMachineInstanceReplicaSet", replica.VMI)
+	s := fixture.Snapshot(dead, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable()), fixture.KubeVirt("v1.9.0"), replica,
+		failed("died-with-it", time.Minute), failed("died-before", 2*time.Hour), fixture.VM("halted", "n1").RunStrategy(virtv1.RunStrategyHalted),
+		fixture.VM("receiver", "n1").RunStrategy(virtv1.RunStrategyWaitAsReceiver), fixture.VM("huge", "n1", fixture.Memory("1Ti")))
+	n := New(s, &Options{}, Hints{}).Recover("n1")
+	got := map[string]string{}
+	for _, vm := range n.VMs {
+		got[vm.Name] = fmt.Sprint(vm.Action, " ", vm.Reason, " ", vm.Target)
+	}
+	if diff := cmp.Diff(map[string]string{
+		"died-with-it": "restart NodeUnreachable n2", "replica": "restart NodeUnreachable n2",
+		"halted": "stop ShuttingDown ", "receiver": "stop NotRestartable ", "huge": "stop NoTargetNode ",
+	}, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	wantWarning(t, n, "n3", "suspect the network")
+}
