@@ -99,7 +99,8 @@ func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
 	assist := c.assist()
 	awaitEnd()
 	c.awaitAllPutRight(before)
-	for _, write := range assist.stop().wantOutput("marked by the Machine Config Operator", "node n3: restored").writes("pods") {
+	assist.awaitStderr("node n3: restored")
+	for _, write := range assist.stop().wantOutput("marked by the Machine Config Operator").writes("pods") {
 		t.Errorf("it wrote %v", write)
 	}
 	c.wantGuests(ledger.Crash)
