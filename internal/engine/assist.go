@@ -36,7 +36,7 @@ func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.As
 		defer a.close(ctx)
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // To be stopped is its normal end.
+		return nil // To be stopped is its normal end.
 	} else if err != nil {
 		return err
 	}

@@ -175,10 +175,10 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 		if troubles = append(troubles, node.Unrestored...); j.err != nil {
 			troubles = append(troubles, cluster.Filter(node.Remaining, func(f report.Finding) bool { return f.Reason != report.ReasonQueued })...)
 		}
-		switch {
-		case node.Result == report.Drained:
+		if node.Result == report.Drained {
 			n.log.Say(report.EventDone, n.ref(), "drained; the rest is up to the other tool")
-		case node.Result == report.Restored:
+		}
+		if node.Result == report.Restored {
 			for _, warning := range node.Warnings {
 				n.log.Say(report.EventWarning, n.ref(), "%s", warning)
 			}

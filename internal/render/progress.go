@@ -107,11 +107,11 @@ func (p *page) migrations(migrations []report.Migration, now time.Time, roomy bo
 			continue
 		}
 		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging) {
-			fmt.Fprintf(p, "    pass %d: %s left, copying %s/s", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
+			figures := fmt.Sprintf("pass %d: %s left, copying %s/s", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
 			if c.Pass > 1 || c.DirtyBytesPerSecond > 0 {
-				fmt.Fprintf(p, ", guest writes %s/s", text.Size(c.DirtyBytesPerSecond))
+				figures += ", guest writes " + text.Size(c.DirtyBytesPerSecond) + "/s"
 			}
-			p.WriteString("\n")
+			p.WriteString("    " + figures + "\n")
 		}
 	}
 }

@@ -195,7 +195,7 @@ func TestLiveView(t *testing.T) {
 func TestLiveViewOfProgress(t *testing.T) {
 	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Total: 3}}
 	for name, c := range map[string]report.Copy{
-		"mail": {Pass: 1, RemainingBytes: 9 << 30, BytesPerSecond: 120 << 20, Left: 77 * time.Second},
+		"mail":  {Pass: 1, RemainingBytes: 9 << 30, BytesPerSecond: 120 << 20, Left: 77 * time.Second},
 		"files": {Pass: 2, RemainingBytes: 1800 << 20, BytesPerSecond: 120 << 20, DirtyBytesPerSecond: 20 << 20, Left: 18 * time.Second},
 		"db":    {Pass: 112, RemainingBytes: 1023 << 20, BytesPerSecond: 1000 << 20, DirtyBytesPerSecond: 1010 << 20, Diverging: true},
 	} {

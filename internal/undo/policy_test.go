@@ -2,6 +2,7 @@ package undo
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,7 +37,7 @@ func TestATemporaryPolicyKeepsTheSitesValuesAndWins(t *testing.T) {
 	if got := string(ours.Spec.Raw); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
-	all := append(site, ours)
+	all := append(slices.Clip(site), ours)
 	if got := cluster.PolicyFor(all, vmi, namespace); got.Name != "by-vm" {
 		t.Errorf("without the label, %s applies", got.Name)
 	}

@@ -18,10 +18,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
-// writingVM begins a VM that writes to its memory as fast as that is copied. KubeVirt
+// writingVM begins the VM "writer", which writes to its memory as fast as that is copied. KubeVirt
 // gives it up after a second for each of completionTimeoutPerGiB.
-func writingVM(name string) *fixture.Guest {
-	return fixture.VM(name, "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest, knob.DirtyRate.To("5Gi").OnGuest)
+func writingVM() *fixture.Guest {
+	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest, knob.DirtyRate.To("5Gi").OnGuest)
 }
 
 func impatient(options lab.Options) lab.Options {
@@ -38,7 +38,7 @@ func (c *cluster) wantNothingTemporary() {
 }
 
 func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM("writer"), busyVM("large"))
+	c := newPair(t, lab.Options{}, writingVM(), busyVM("large"))
 	drain := c.asShippedAccount().command("n1").start()
 	drain.awaitStderr("its copy is not converging: the guest writes 5 GiB/s, and the copy sends 5 GiB/s")
 	drain.awaitStderr("pass 1, 2 GiB left")
@@ -51,7 +51,7 @@ func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
 }
 
 func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM("writer"), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	c := newPair(t, lab.Options{}, writingVM(), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	drainer := c.asAccountWith("testdata/released-rbac.yaml")
 	for flag, lacking := range map[string]string{"--surge": "patch pods", "--auto-converge": "create migrationpolicies"} {
 		drainer.vmdrain("n1", flag).wantExit(exitError).wantOutput(lacking).wantOnlyLocking()
@@ -67,7 +67,7 @@ func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
 func TestABusyGuestIsCopiedOnceAndThenThrottled(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
-		c := newPair(t, options, writingVM("writer").With(fixture.LikePod(fixture.Labels("tier", "db"))))
+		c := newPair(t, options, writingVM().With(fixture.LikePod(fixture.Labels("tier", "db"))))
 		limit := resource.MustParse("5Gi")
 		c.add(&migrationsv1.MigrationPolicy{ObjectMeta: metav1.ObjectMeta{Name: "site"}, Spec: migrationsv1.MigrationPolicySpec{
 			Selectors:               &migrationsv1.Selectors{VirtualMachineInstanceSelector: migrationsv1.LabelSelector{"tier": "db"}},
@@ -104,7 +104,7 @@ func TestSomeoneElsesCancellationIsNoTimeout(t *testing.T) {
 }
 
 func TestMigrationTimeoutCancelsACopy(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM("writer"), fixture.VM("late", "", knob.CopyTime.To(3*time.Second).OnGuest, knob.PostCopy.To(true).OnGuest))
+	c := newPair(t, lab.Options{}, writingVM(), fixture.VM("late", "", knob.CopyTime.To(3*time.Second).OnGuest, knob.PostCopy.To(true).OnGuest))
 	c.vmdrain("n1", "--migration-timeout=1s", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "at the --migration-timeout of 1s")
 	c.wantGuests(ledger.Copy, "writer", "late")
 	c.wantHosted("n1", "writer")
@@ -113,7 +113,7 @@ func TestMigrationTimeoutCancelsACopy(t *testing.T) {
 }
 
 func TestCtrlCRemovesTheTemporaryPolicy(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM("writer"))
+	c := newPair(t, impatient(lab.Options{}), writingVM())
 	through, gate := c.stopAt("virtualmachineinstances")
 	drain := through.command("n1", "--auto-converge").start()
 	gate.await()
@@ -135,7 +135,7 @@ func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
 }
 
 func TestKubeVirtsOwnEvacuationIsThrottledToo(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM("writer"))
+	c := newPair(t, impatient(lab.Options{}), writingVM())
 	c.plainKubectl("drain", "n1", "--delete-emptydir-data").start()
 	c.awaitCopies(1)
 	c.vmdrain("n1", "--auto-converge").wantExit(exitOK)
