@@ -170,3 +170,9 @@ func InTransit(vmi *VMI) bool {
 	state := vmi.Status.MigrationState
 	return state != nil && state.TargetNode != "" && !state.Completed && !state.Failed && state.EndTimestamp == nil
 }
+
+// AskedToStop reports whether a VM has a request to stop, and none to start after that.
+func AskedToStop(vm *VM) bool {
+	requests := vm.Status.StateChangeRequests
+	return len(requests) > 0 && requests[len(requests)-1].Action == virtv1.StopRequest
+}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,14 +83,15 @@ func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice p
 	}
 	a := &assistant{session: s, invocation: e.Invocation, choice: choice, nodes: map[string]*assisted{}, previous: s.live.Snapshot()}
 	s.live.OnPod = a.launchers.observe
-	names, err := Nodes{Selector: orEverything(choice.Selector)}.resolve(a.previous)
-	if err != nil {
-		return a, err
+	// These are no errors here, or the deletion of a VM or a node would keep it from starting again.
+	names, noNode := Nodes{Selector: orEverything(choice.Selector)}.resolve(a.previous)
+	if err := cmp.Or(noNode, s.options.CheckAgainst(a.previous, names)); err != nil {
+		s.log.Say(report.EventWarning, report.Object{}, "%v", err)
 	}
 	needs := lockPermissions()
 	needs.mark("")
 	needs.power("")
-	if err := errors.Join(s.options.CheckAgainst(a.previous, names), s.require(ctx, needs)); err != nil {
+	if err := s.require(ctx, needs); err != nil {
 		return a, err
 	}
 	if err := s.watch(ctx, ""); err != nil {

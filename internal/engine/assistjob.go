@@ -199,7 +199,9 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 			message := strings.Join(slices.Concat([]string{f.Message + " [" + string(f.Reason) + "]"}, slices.Collect(strings.Lines(byHand.Text(f.Ways)))), " > ")
 			message = strings.ReplaceAll(message, "\n", "")
 			n.log.Say(report.EventWarning, f.Object, "it holds up %s: %s", n.name, message)
-			n.announce(ctx, s, "DrainBlocked", "%s %s: %s", f.Kind, f.Object, message)
+			if node := s.Node(n.name); node != nil {
+				_ = n.assistant.live.RecordWarning(ctx, node, "DrainBlocked", f.Kind+" "+f.Object.String()+": "+message) // The log has it too.
+			}
 		}
 	}
 }

@@ -34,7 +34,7 @@ func (s *session) takePulse(ctx context.Context, name string) (node *corev1.Node
 		return nil, pulse, err
 	}
 	node = snapshot.Node(name)
-	pulse.Heartbeat = cluster.Heartbeat(node)
+	pulse.Heartbeat, s.judged = cluster.Heartbeat(node), node
 	return node, pulse, nil
 }
 
@@ -97,11 +97,14 @@ func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconc
 		n.found[kindFence] = nil
 		return nil
 	}
-	hold := reconcile.On(n.ref(), reconcile.Waiting, report.ReasonFenced, "it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
-		Remedied(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).Restore(n.name))
 	if cluster.NodeReady(s.Node(n.name)) {
-		hold = reconcile.On(n.ref(), reconcile.Waiting, report.ReasonFenced, "it is Ready but has not rebooted, so it never was off and its old guests may still run; the out-of-service taint stays").
-			Remedied(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
+		return []reconcile.Hold{neverOff(n.ref(), reconcile.Waiting)}
 	}
-	return []reconcile.Hold{hold}
+	return []reconcile.Hold{reconcile.On(n.ref(), reconcile.Waiting, report.ReasonFenced, "it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
+		Remedied(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).Restore(n.name))}
+}
+
+func neverOff(node report.Object, state reconcile.State) reconcile.Hold {
+	return reconcile.On(node, state, report.ReasonFenced, "it is Ready but has not rebooted, so it never was off and its old guests may still run; the out-of-service taint stays").
+		Remedied(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
 }

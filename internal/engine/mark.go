@@ -28,7 +28,7 @@ func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) [
 	if _, unreadable := undo.ReadNode(node); unreadable != nil {
 		return []reconcile.Hold{reconcile.Explained(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
 	}
-	edit := func(node *corev1.Node) { n.applyMarks(node, empty) }
+	edit := func(node *corev1.Node) { n.applyMarks(s, node, empty) }
 	marked := node.DeepCopy()
 	if edit(marked); !equality.Semantic.DeepEqual(node, marked) {
 		if holds := n.editNode(ctx, s, "marking it for maintenance", edit); len(holds) > 0 {
@@ -54,7 +54,7 @@ func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) [
 	return nil
 }
 
-func (n *nodeDrain) applyMarks(node *corev1.Node, empty bool) {
+func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty bool) {
 	record, _ := undo.ReadNode(node)
 	if record == nil {
 		record = &undo.Node{Header: undo.For(node.Name), User: n.user, Time: n.locks.Since(n.name)}
@@ -65,11 +65,16 @@ func (n *nodeDrain) applyMarks(node *corev1.Node, empty bool) {
 	if n.cordonDue && !n.beside {
 		record.SetCordon(node)
 	}
+	record.CordonPending = !n.cordonDue && !node.Spec.Unschedulable
 	if n.cordonDue && n.pending {
 		undo.SetPending(node, false)
 	}
 	if empty {
 		record.SetLabel(node) // Any sooner, a node that died with VMs on it would never be fenced.
+	}
+	// A VM that has left may be stopped by its owner before the restore, with no assist to see that.
+	if note, _ := undo.ReadNote(node); note != nil && empty && !n.beside {
+		undo.WriteNote(node, cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm, nil) != plan.Settled }))
 	}
 	if taint := n.options.Taint; empty && taint != nil {
 		record.SetTaint(node, *taint)

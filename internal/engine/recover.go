@@ -108,7 +108,7 @@ func (s *session) recover(ctx context.Context, name string, choice RecoverOption
 			return recoveryReport(s.client.Snapshot(), n), nil
 		}
 	}
-	r.Spent, r.heartbeat = time.Since(s.began), cluster.Heartbeat(s.client.Snapshot().Node(name))
+	r.Spent, r.heartbeat = time.Since(s.began), cluster.Heartbeat(s.judged)
 	err = s.loop(ctx, s.options.StallTimeout, r.step, r.nodeTask)
 	return r.report(s.client.Snapshot(), err), incomplete(err)
 }
@@ -132,6 +132,10 @@ func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 	}
 	if !r.fenced {
 		return r.taint(ctx, s)
+	}
+	if node := s.Node(r.name); cluster.NodeReady(node) && undo.OfNode(s, r.name).Fenced(node) {
+		r.Holds = []reconcile.Hold{neverOff(r.ref(), reconcile.Failed)}
+		return nil
 	}
 	var coming []*cluster.VM
 	for _, vm := range r.plan.VMs {
@@ -200,13 +204,16 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 		return starting[i], true
 	case vm.Replicated():
 		return r.awaitReplica(s, vm)
-	case vm.Reason == report.ReasonNotRestartable:
-		return hopeless, !s.Runs(vm.Namespace, vm.Name)
+	case vm.Irrevocable():
+		hopeless.Why = report.Why{Reason: report.ReasonNotRestartable, Message: "it was lost with the node, and can never be started again"}
 	case slices.ContainsFunc(undo.DownVMs(s, r.name), func(down *cluster.VM) bool { return down.UID == vm.Owner.UID && !halted(down) }):
 		hopeless.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "it has a hostDisk on this node, and is started when that is restored"}
-		return hopeless, !s.Runs(vm.Namespace, vm.Name)
+	case r.isNoted(s, vm):
+		return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), true
+	default:
+		hopeless.Why = report.Why{Reason: report.ReasonShuttingDown, Message: "it is off: someone has stopped or deleted it meanwhile, or another node's maintenance has it"}
 	}
-	return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), r.isNoted(s, vm)
+	return hopeless, !s.Runs(vm.Namespace, vm.Name)
 }
 
 func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {

@@ -13,6 +13,18 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+// ownsNote is false for a restore of assist's, which keeps the note itself and knows more of who stopped what.
+func (n *nodeRestore) ownsNote(*cluster.Snapshot) bool { return !n.beside }
+
+func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
+	for _, noted := range undo.Noted(s, n.name) {
+		if fate := plan.FateOf(s, n.name, noted, nil); fate == plan.Ending || fate == plan.Lost {
+			changes = append(changes, change{Object: notedRef(noted), effect: "set to run, having gone down with the node's drain or its death"})
+		}
+	}
+	return changes
+}
+
 func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 	for _, vm := range undo.DownVMs(s, n.name) {
 		c := change{Object: reconcile.Ref(report.KindVM, vm), effect: "running again"}
@@ -24,11 +36,6 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 			changes = append(changes, change{warning: fmt.Sprintf("VM %s starts with those of order 0: %v", c.Object, err)})
 		}
 	}
-	for _, noted := range undo.Noted(s, n.name) {
-		if !n.beside && plan.FateOf(s, n.name, noted, nil) == plan.Lost {
-			changes = append(changes, change{Object: notedRef(noted), effect: "running again"})
-		}
-	}
 	for _, warning := range leftOff(s, n.name) {
 		changes = append(changes, change{warning: warning})
 	}
@@ -37,9 +44,6 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 
 func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
 	node := s.Node(n.name)
-	if !n.beside {
-		holds = n.keepNote(ctx, s)
-	}
 	for _, vm := range byRank(undo.DownVMs(s, n.name)) {
 		hold, noNode := n.start(ctx, s, vm, n.order)
 		if noNode && node != nil && node.Spec.Unschedulable {

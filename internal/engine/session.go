@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -34,6 +35,8 @@ type session struct {
 	stopWatch func()
 	// pinged is when the server was last known to answer.
 	pinged time.Time
+	// judged is the node as a recovery last saw it, when it looked for signs of life.
+	judged *corev1.Node
 }
 
 // saved is a source that has nothing more to look up.

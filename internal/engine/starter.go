@@ -71,8 +71,10 @@ func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, comin
 func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM, stopped sets.Set[types.UID]) (kept []undo.NotedVM, holds []reconcile.Hold) {
 	for _, entry := range noted {
 		switch fate := plan.FateOf(s, n.name, entry, stopped); {
-		case fate == plan.Settled && entry.VM != "":
-			continue
+		case fate == plan.Settled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
+			continue // One that is lost for good stays for as long as a recovery may have to name it.
+		case fate == plan.Ending:
+			holds = append(holds, reconcile.On(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown, "it is going down, and is then brought back").Quiet())
 		case fate == plan.Lost && !n.mayWork(ctx):
 			holds = append(holds, notBegun(notedRef(entry)))
 		case fate == plan.Lost:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
@@ -117,11 +118,20 @@ func (c *Client) CancelEvacuation(ctx context.Context, vmi metav1.Object, node s
 
 // RecordEvent leaves an Event on a node.
 func (c *Client) RecordEvent(ctx context.Context, node *corev1.Node, reason, message string) error {
+	return c.record(ctx, node, c.Now().UnixNano(), corev1.EventTypeNormal, reason, message)
+}
+
+// RecordWarning names its Event by what it says, so that a second run that says the same adds none.
+func (c *Client) RecordWarning(ctx context.Context, node *corev1.Node, reason, message string) error {
+	return c.record(ctx, node, int64(crc32.ChecksumIEEE([]byte(reason+message))), corev1.EventTypeWarning, reason, message)
+}
+
+func (c *Client) record(ctx context.Context, node *corev1.Node, id int64, eventType, reason, message string) error {
 	now := metav1.NewTime(c.Now())
 	event := &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%.200s.%x", node.Name, now.UnixNano())},
+		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%.200s.%x", node.Name, id)},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID},
-		Type:           corev1.EventTypeNormal,
+		Type:           eventType,
 		Reason:         reason,
 		Message:        message,
 		Source:         corev1.EventSource{Component: FieldManager},

@@ -71,7 +71,7 @@ const (
 	DutyRestore
 )
 
-// DutyOn leaves a node that vmdrain has cordoned or fenced to whoever did that.
+// DutyOn leaves the drain of a node that vmdrain has cordoned or fenced to whoever did that.
 func (o AssistOptions) DutyOn(s *cluster.Snapshot, name string) Duty {
 	node, record := s.Node(name), undo.OfNode(s, name)
 	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
@@ -81,17 +81,16 @@ func (o AssistOptions) DutyOn(s *cluster.Snapshot, name string) Duty {
 		}
 		return DutyNone
 	}
-	involved := o.Updater(node) != "" || metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
-	// A drain with --cordon=after-migration has a record, and no cordon yet.
-	unbegun := record != nil && record.Cordon == nil && !record.Drained && !involved
+	noted, marked := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation), o.Updater(node) != ""
+	ours := record != nil && (record.Cordon != nil || record.Fence != nil)
 	switch cordoned := node.Spec.Unschedulable; {
-	case o.Selector != nil && !o.Selector.Matches(labels.Set(node.Labels)), record.Fenced(node), cordoned && record != nil && record.Cordon != nil:
+	case o.Selector != nil && !o.Selector.Matches(labels.Set(node.Labels)), record.Fenced(node):
 		return DutyNone
-	case cordoned && involved:
+	case cordoned && !ours && (marked || noted):
 		return DutyDrain
-	case !cordoned && outstanding && !unbegun && cluster.NodeReady(node):
+	case !cordoned && outstanding && (record == nil || !record.CordonPending) && cluster.NodeReady(node):
 		return DutyRestore
-	case involved:
+	case noted, marked && !cordoned:
 		return DutyWatch
 	}
 	return DutyNone

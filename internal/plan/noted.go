@@ -30,20 +30,22 @@ const (
 // FateOf judges a noted VM. stopped has the launchers that are known to have ended by their owner's wish.
 func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM, stopped sets.Set[types.UID]) Fate {
 	vm, vmi := s.VMs.Get(noted.Namespace, noted.Name), s.VMIs.Get(noted.Namespace, noted.Name)
-	pod := podByUID(s.PodsOn(node), noted.Pod)
+	pod, record := podByUID(s.PodsOn(node), noted.Pod), undo.OfNode(s, node)
 	same := vmi != nil && vmi.UID == noted.VMI
 	switch {
 	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(vm, node, noted), same && vmi.Status.NodeName != node:
 		return Settled
 	case same && vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return Lost // An owner's stop would have deleted it.
-	case stopped.Has(noted.Pod), vmi != nil && !same && cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil:
+	case stopped.Has(noted.Pod), vmi != nil && !same && (vmi.IsFinal() || cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil):
 		return Settled
 	case same && !vmi.IsFinal() && pod != nil && !cluster.Terminating(pod):
 		return Running
 	// Until the pod ends too, nothing tells an eviction from a guest that has shut itself down.
 	case same && !vmi.IsFinal(), pod != nil && !cluster.Terminating(pod) && !cluster.Finished(pod):
 		return Ending
+	case record != nil && record.Fence != nil:
+		return Lost // On a dead node, people delete a VMI to get its VM going.
 	case strategyOf(vm) == virtv1.RunStrategyManual && (vmi == nil || cluster.Terminating(vmi)) && len(vm.Status.StateChangeRequests) == 0:
 		return Settled // KubeVirt keeps the VMI of such a VM until it is asked to stop it.
 	}
@@ -58,8 +60,7 @@ func podByUID(pods []*corev1.Pod, uid types.UID) *corev1.Pod {
 }
 
 func wantedOff(vm *cluster.VM) bool {
-	requests := vm.Status.StateChangeRequests
-	return cluster.Terminating(vm) || strategyOf(vm) == virtv1.RunStrategyHalted || len(requests) > 0 && requests[len(requests)-1].Action == virtv1.StopRequest
+	return cluster.Terminating(vm) || strategyOf(vm) == virtv1.RunStrategyHalted || cluster.AskedToStop(vm)
 }
 
 // hasOwnRecord does not count a restart of ours, which the other tool's eviction may have overtaken.

@@ -160,6 +160,9 @@ func (p *Planner) warnOfOtherDeaths(n *Node) {
 	}
 }
 
+// Irrevocable reports whether a VM can never be started again.
+func (vm *VM) Irrevocable() bool { return irrevocable(vm) != "" }
+
 // ToNote returns the entries for the VMs that a recovery finds on its node. A replica set needs none.
 func (n *Node) ToNote() (noted []undo.NotedVM) {
 	for _, vm := range n.VMs {
@@ -167,7 +170,7 @@ func (n *Node) ToNote() (noted []undo.NotedVM) {
 			continue
 		}
 		entry := undo.NotedVM{Namespace: vm.Namespace, Name: vm.Name, VMI: vm.UID}
-		if irrevocable(vm) == "" {
+		if !vm.Irrevocable() {
 			entry.VM = vm.Owner.UID
 		}
 		if vm.Launcher != nil {

@@ -73,10 +73,15 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 		}
 		return warning
 	}
-	switch empty, fenced := p.countWork(n, record), record.Fenced(node); {
+	fenced := record.Fenced(node)
+	if fenced && n.Ready {
+		warning = "it was fenced, but is Ready with its old boot ID: its old guests may still run, so power it off"
+	}
+	recovered := fenced && !n.Ready && holder == "" && !slices.ContainsFunc(undo.Noted(p.snapshot, n.Name), func(vm undo.NotedVM) bool { return vm.VM != "" })
+	switch empty := p.countWork(n, record); {
 	case n.Restoring:
 		n.State = report.StateDraining
-	case node.Spec.Unschedulable && empty, fenced && n.VMsLeft == 0 && holder == "":
+	case node.Spec.Unschedulable && empty, recovered && n.VMsLeft == 0:
 		n.State = report.StateDrained
 	case holder != "":
 		n.State = report.StateDraining

@@ -21,11 +21,14 @@ func OutOfService() *corev1.Taint {
 
 func isOutOfService(taint corev1.Taint) bool { return OutOfService().MatchTaint(&taint) }
 
-// SetFence taints the node, unless someone has done that already.
+// SetFence taints the node. A taint that is there already is taken over, so that a restore removes it.
 func (r *Node) SetFence(node *corev1.Node) {
-	if r.Fence = (&Fence{BootID: node.Status.NodeInfo.BootID}); !slices.ContainsFunc(node.Spec.Taints, isOutOfService) {
-		r.SetTaint(node, *OutOfService())
+	r.Fence, r.CordonPending = &Fence{BootID: node.Status.NodeInfo.BootID}, false
+	taint := *OutOfService()
+	if i := slices.IndexFunc(node.Spec.Taints, isOutOfService); i >= 0 {
+		taint, node.Spec.Taints = node.Spec.Taints[i], slices.Delete(slices.Clone(node.Spec.Taints), i, i+1)
 	}
+	r.SetTaint(node, taint)
 }
 
 // Fenced reports whether the taint is on a node and has to stay: only a new boot proves that its old guests are gone. The record may be nil.

@@ -24,9 +24,11 @@ type Node struct {
 	Reason string      `json:"reason,omitempty"`
 
 	// Cordon is nil if the node was cordoned already.
-	Cordon *Change[bool]    `json:"cordon,omitempty"`
-	Label  *Change[*string] `json:"label,omitempty"`
-	Taints []Taint          `json:"taints,omitempty"`
+	Cordon *Change[bool] `json:"cordon,omitempty"`
+	// CordonPending is set while a drain leaves the node open for its VMs to migrate first.
+	CordonPending bool             `json:"cordonPending,omitempty"`
+	Label         *Change[*string] `json:"label,omitempty"`
+	Taints        []Taint          `json:"taints,omitempty"`
 	// VMs are those that were on the node.
 	VMs []Resident `json:"vms,omitempty"`
 	// Drained is set once a drain has verified the node, and until one finds more to do there.

@@ -62,7 +62,7 @@ func TestVersion1RecordsAreReadInFull(t *testing.T) {
 
 func TestVersion2RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win","name":"dc01","stop":true}]}`)
-	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","drained":true,"fence":{"bootID":"b1"}}`)
+	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordonPending":true,"drained":true,"fence":{"bootID":"b1"}}`)
 	wantLossless[Note](t, `{"version":2,"node":"n1","vms":[{"namespace":"win","name":"dc01","vm":"vm-uid","vmi":"uid","pod":"pod-uid"}]}`)
 	wantLossless[Pod](t, `{"version":2,"node":"n1","pod":"uid","replicaSet":"set-uid","label":{"original":"5d4f","ours":null}}`)
 	wantLossless[Policy](t, `{"version":2,"node":"n1","namespace":"win","name":"dc01","vmi":"uid"}`)

@@ -126,3 +126,17 @@ func TestEditedTaintIsLeftAloneWhileTheRestReverts(t *testing.T) {
 	wantEdited(t, &left[0], "repair:NoExecute-")
 	wantSame(t, node.Spec, corev1.NodeSpec{Taints: []corev1.Taint{repair("theirs")}})
 }
+
+func TestAFenceTakesOverATaintThatIsThere(t *testing.T) {
+	node, record := &corev1.Node{}, &Node{}
+	node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "by-hand", Effect: corev1.TaintEffectNoExecute}}
+	record.SetFence(node)
+	record.SetFence(node)
+	if record.Revert(node); len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "by-hand" {
+		t.Fatalf("before the reboot it has %v", node.Spec.Taints)
+	}
+	node.Status.NodeInfo.BootID, node.Status.Conditions = "new", []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	if _, left := record.Revert(node); len(node.Spec.Taints)+len(left) > 0 {
+		t.Errorf("after it, it has %v", node.Spec.Taints)
+	}
+}

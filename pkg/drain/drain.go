@@ -110,7 +110,8 @@ func (c *Client) Recover(ctx context.Context, node string, recovery RecoverOptio
 }
 
 // Assist drains beside the other tools that drain nodes, and restores after them. It tells
-// options.OnEvent of blockers, and returns nil once the context has ended.
+// options.OnEvent of blockers. Once the context has ended it returns nil, or ErrNotRestored if it leaves a
+// budget open. It never cordons or uncordons, and so refuses CordonAfterMigration and RestoreOnFailure.
 func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptions) error {
 	return c.engine.Assist(ctx, plan.Options(options), plan.AssistOptions(assist))
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -167,6 +168,7 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	}
 	c.kubectl("cordon", "n1")
 	first.awaitStderr("kubectl vmdrain n1 --restart-vm=default/gpu")
+	second.awaitStderr("it holds up n1")
 	second.stop()
 
 	c.Ledger.Clear()
@@ -188,7 +190,7 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 		t.Error("the blocker is not reported just once")
 	}
 	c.wantGuests(ledger.Boot, "evicted-manual", "evicted-rerun", "gpu")
-	if events := c.kubectl("get", "events", "--field-selector=reason=DrainBlocked", "-o", "jsonpath={.items[*].message}"); !strings.Contains(events, "default/gpu") {
+	if events := c.kubectl("get", "events", "--field-selector=reason=DrainBlocked", "-o", "jsonpath={.items[*].message}"); strings.Count(events, "VirtualMachine default/gpu") != 1 {
 		t.Errorf("the Events say %q", events)
 	}
 }
@@ -250,4 +252,28 @@ func TestAnUncordonCallsAnAssistedDrainOff(t *testing.T) {
 	c.wantNoMigrationLeft()
 	c.wantHosted("n1", "busy")
 	assist.stop()
+}
+
+func TestRestoreWaitsForAVMThatIsBeingEvicted(t *testing.T) {
+	c := newPair(t, lab.Options{}, evictableVM("slow", virtv1.RunStrategyManual).With(knob.ShutdownTime.To(3*time.Second).OnGuest))
+	before, assist := c.baseline(), c.assist()
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	c.awaitNote("n1", "slow")
+	assist.kill()
+	c.evictLauncher("slow")
+	c.vmdrain("restore", "n1").wantExit(exitOK)
+	c.wantGuests(ledger.Boot, "slow")
+	c.wantBaseline(before)
+}
+
+func TestAStaleNoteStartsNoVMThatADrainHasMoved(t *testing.T) {
+	c := newPair(t, lab.Options{}, evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
+	assist := c.assist()
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	c.awaitNote("n1", "rerun")
+	assist.stop()
+	c.vmdrain("n1").wantExit(exitOK)
+	c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "rerun", &virtv1.StopOptions{}))
+	c.must(c.Settle(t.Context()))
+	c.vmdrain("restore", "n1").wantExit(exitOK).wantNoWritesTo("virtualmachines", "virtualmachines/start")
 }

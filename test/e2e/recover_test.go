@@ -146,3 +146,19 @@ func TestRecoverRefusesANodeThatMayBeAlive(t *testing.T) {
 	c.vmdrain("recover", "n1", "--fence=true").wantExit(exitOK).wantOutput("it was alive before the fence")
 	c.wantHosted("n2", "a")
 }
+
+func TestRecoverAfterSomeoneHasTriedByHand(t *testing.T) {
+	c := newPair(t, lab.Options{}, manualVM("deleted"), fixture.VM("bare", "").Bare())
+	before := c.baseline()
+	c.powerOff()
+	c.kubectl("delete", "vmi", "deleted", "--wait=false")
+	c.eventually("the VMI is being deleted", func() bool { return c.guest("deleted").DeletionTimestamp != nil })
+	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitIncomplete).wantCause("bare", report.ReasonNotRestartable)
+	c.wantHosted("n2", "deleted")
+
+	// assist restores it, and leaves no note by which a later cordon would be taken for an updater's.
+	assist := c.assist()
+	c.powerOn()
+	c.awaitAllPutRight(before)
+	assist.stop()
+}

@@ -42,7 +42,7 @@ func nextFor(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) next {
 		return resume
 	case vmi != nil && vmi.IsRunning() && !cluster.Terminating(vmi):
 		return finish
-	case strategy == virtv1.RunStrategyHalted:
+	case strategy == virtv1.RunStrategyHalted, !old && cluster.AskedToStop(vm):
 		return abandon
 	case vmi != nil && (!vmi.IsFinal() || cluster.Terminating(vmi)), len(vm.Status.StateChangeRequests) > 0, strategy == virtv1.RunStrategyAlways:
 		return awaitBoot
