@@ -21,6 +21,9 @@ import (
 
 const deployDir = checkout + "/deploy/"
 
+// unreleasedList is the one list that every run makes, and that the released roles do not allow.
+const unreleasedList = "migrationpolicies"
+
 // asShippedAccount installs the shipped roles, and returns a view of the cluster as the Job's user.
 func (c *cluster) asShippedAccount() *cluster {
 	c.t.Helper()
@@ -52,11 +55,12 @@ func (c *cluster) awaitPermission(request ...string) {
 	})
 }
 
-// wantNothingForbidden also catches the requests whose failure a run tolerates.
-func (r *result) wantNothingForbidden() *result {
+// wantNothingForbidden also catches the requests whose failure a run tolerates, but for the lists that a role is known to lack.
+func (r *result) wantNothingForbidden(lists ...string) *result {
 	r.t.Helper()
+	lists = append(lists, "configmaps")
 	for _, request := range r.requests {
-		if request.Code == http.StatusForbidden && (request.Resource != "configmaps" || request.Verb != "list") {
+		if request.Code == http.StatusForbidden && (!slices.Contains(lists, request.Resource) || request.Verb != "list") {
 			r.t.Errorf("%s: %v", r.command, request)
 		}
 	}

@@ -44,7 +44,8 @@ const racingStart = "update virtualmachines/start stop-rerun"
 
 const (
 	shutdownLock = "vmdrain.shutdowns"
-	rollLock     = "vmdrain.roll-*"
+	// rollLock begins the name of a roll's Lease. The rest is random.
+	rollLock = "vmdrain.roll-"
 )
 
 // A sweptCommand is a command, and how many writes of each kind it makes.
