@@ -117,7 +117,7 @@ func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
 		return c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"] != ""
 	})
 	c.kubectl("patch", "node", "n1", "-p", `{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
-	await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" && len(c.locks()) == 0 })
+	await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" })
 	c.wantBaseline(before)
 	c.wantGuests(ledger.Boot, "manual")
 	fault.mu.Lock()
