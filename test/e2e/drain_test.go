@@ -71,7 +71,7 @@ func TestPodsGoInWavesAfterTheVMs(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
 	slow := knob.StopTime.To(300 * time.Millisecond)
-	c.addOn("n1", fixture.VM("a", "", knob.CopyTime.To(500*time.Millisecond).OnGuest, knob.SourceLingers.To(500*time.Millisecond).OnGuest),
+	c.addOn("n1", fixture.VM("a", "", knob.CopyTime.To(500*time.Millisecond).OnGuest, knob.LauncherLingers.To(500*time.Millisecond).OnGuest),
 		fixture.Deployment("operator", 1, fixture.InNamespace(virt.Namespace), slow.OnPod),
 		fixture.Deployment("ceph", 1, fixture.InNamespace("rook-ceph"), slow.OnPod),
 		fixture.Deployment("dns", 1, fixture.InNamespace(metav1.NamespaceSystem), slow.OnPod,

@@ -157,7 +157,7 @@ func TestVMDeletedMidwayDoesNotHoldTheDrain(t *testing.T) {
 func TestSourcePodThatOutlivesItsMigrationIsAwaited(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
-		c := newPair(t, options, fixture.VM("a", "", knob.SourceLingers.To(2*time.Second).OnGuest))
+		c := newPair(t, options, fixture.VM("a", "", knob.LauncherLingers.To(2*time.Second).OnGuest))
 
 		if writes := c.vmdrain("n1", "--force", "--disable-eviction").wantExit(exitOK).writes("pods", "pods/eviction"); len(writes) > 0 {
 			t.Errorf("the source pod was not left alone: %v", writes)

@@ -76,7 +76,7 @@ func TestWideRollThatIsInterruptedCancelsEveryNodesMigrations(t *testing.T) {
 
 func TestRollEndsAtASecondCopyWhateverFailuresItAllows(t *testing.T) {
 	f := newFleet(t, 0, 0, 0).over("n1", "n2")
-	f.addOn("n1", fixture.VM("twice", "", knob.SourceLingers.To(time.Hour).OnGuest))
+	f.addOn("n1", fixture.VM("twice", "", knob.LauncherLingers.To(time.Hour).OnGuest))
 
 	f.roll("true", "--in-order", "--no-reboot", "--max-failures=2", "--stall-timeout=6s").start().wait().
 		wantExit(exitIncomplete).wantOutcomes("n1 incomplete SecondLauncher", "n2 drainable")

@@ -39,7 +39,7 @@ func TestVMsWhoseSecretIsGoneStarveNobody(t *testing.T) {
 }
 
 func TestASourceThatNeverEndsStopsTheMigrations(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("twice", "", fixture.Memory("8Gi"), knob.SourceLingers.To(time.Hour).OnGuest), busyVM("second").With(fixture.Memory("4Gi")), fixture.VM("third", ""))
+	c := newPair(t, lab.Options{}, fixture.VM("twice", "", fixture.Memory("8Gi"), knob.LauncherLingers.To(time.Hour).OnGuest), busyVM("second").With(fixture.Memory("4Gi")), fixture.VM("third", ""))
 
 	drain := c.command("n1", "--parallel=1", "--stall-timeout=5s", "-o", "json").start()
 	drain.awaitStderr("a second copy of the guest may be writing to its disks")

@@ -60,6 +60,14 @@ const (
 	// FailedMount keeps new pods in ContainerCreating, with this text in an Event.
 	// A pod whose Secret is missing does that on any node.
 	FailedMount Text = Prefix + "failed-mount"
+	// FailedBoot makes every guest fail to boot, with this text in its VMI's condition and in an Event.
+	FailedBoot Text = Prefix + "failed-boot"
+	// HandlerStuck keeps virt-handler from preparing any migration's target, while it still reports.
+	HandlerStuck Flag = Prefix + "handler-stuck"
+	// NetworkStalled lets no copy to the node move any data.
+	NetworkStalled Flag = Prefix + "network-stalled"
+	// StorageUnreachable pauses each guest that migrates to the node, with an I/O error.
+	StorageUnreachable Flag = Prefix + "storage-unreachable"
 )
 
 // DetachTime is how long a PersistentVolume stays attached to a node
@@ -78,8 +86,30 @@ const (
 	NotMigratable Text = Prefix + "not-migratable"
 	// PostCopy makes migrations run in post-copy mode, which cannot be aborted.
 	PostCopy Flag = Prefix + "post-copy"
-	// SourceLingers is how long the source pod, with its guest, outlives a migration.
-	SourceLingers Duration = Prefix + "source-lingers"
+	// LauncherLingers is how long a launcher outlives its guest, or its part in a migration.
+	LauncherLingers Duration = Prefix + "launcher-lingers"
+	// NoTargetPod makes virt-controller create no target pod, and say nothing.
+	NoTargetPod Flag = Prefix + "no-target-pod"
+	// TargetStartTime is how long a target launcher takes to open its socket.
+	TargetStartTime Duration = Prefix + "target-start-time"
+	// TargetHangsUp makes libvirt give "client socket is closed" as the reason of an abort.
+	TargetHangsUp Flag = Prefix + "target-hangs-up"
+	// Downtime is the freeze at the switch-over that the launcher logs.
+	Downtime Duration = Prefix + "downtime"
+	// SwitchOverTime is how long the guest runs on the target before its VMI names that node.
+	SwitchOverTime Duration = Prefix + "switch-over-time"
+	// FinalizeTime is how long after that the migration is completed.
+	FinalizeTime Duration = Prefix + "finalize-time"
+	// DiesInTransit makes the guest die on the target before its VMI has moved.
+	DiesInTransit Flag = Prefix + "dies-in-transit"
+	// CrashOnArrival makes the guest crash once a migration has completed.
+	CrashOnArrival Flag = Prefix + "crash-on-arrival"
+	// Crash makes the guest crash at once.
+	Crash Flag = Prefix + "crash"
+	// PowerOff makes the guest shut itself down at once.
+	PowerOff Flag = Prefix + "power-off"
+	// ShutdownFails makes the VMI of a guest that shuts down in time end as Failed, as real ones sometimes do.
+	ShutdownFails Flag = Prefix + "shutdown-fails"
 	// ShutdownTime is how long the guest takes to shut down. It is killed if
 	// its grace period is shorter.
 	ShutdownTime Duration = Prefix + "shutdown-time"

@@ -41,7 +41,7 @@ func containerStatus(pod *corev1.Pod, container corev1.Container, ready bool) co
 	crashed := &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error"}
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded:
-		status.State.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed"}
+		status.State.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: metav1.Now()}
 	case pod.Status.Phase == corev1.PodFailed:
 		status.State.Terminated = crashed
 	case knob.CrashLoop.Of(pod):

@@ -66,13 +66,13 @@ func (c memoryCopy) at(elapsed time.Duration) (pass, bool) {
 }
 
 // logLine is what a source launcher logs of a copy.
-func (c memoryCopy) logLine(vmi *instance, elapsed time.Duration, p pass) string {
+func (c memoryCopy) logLine(vmi *instance, elapsed time.Duration, p pass, downtime string) string {
 	mebibytes := func(bytes float64) float64 { return math.Floor(bytes / (1 << 20)) }
 	megabits := func(bytes float64) float64 { return math.Floor(bytes * 8 / 1e6) }
 	amounts := func(of string) string {
 		return fmt.Sprintf("%[1]sProcessed:%.0[2]fMiB %[1]sRemaining:%.0[3]fMiB %[1]sTotal:%.0[4]fMiB", of, mebibytes(c.bandwidth*elapsed.Seconds()), mebibytes(p.remaining), mebibytes(c.memory))
 	}
 	return fmt.Sprintf(`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:%dms %s %s MemoryBandwidth:%.0fMbps DirtyRate:%.0fMbps `+
-		`Iteration:%d PostcopyRequests:0 ExpectedDowntime:300ms DiskMbps:0","name":%q}`,
-		vmi.Status.MigrationState.MigrationUID, elapsed.Milliseconds(), amounts("Data"), amounts("Memory"), megabits(c.bandwidth), megabits(p.dirtyRate), p.number, vmi.Name)
+		`Iteration:%d PostcopyRequests:0 %s DiskMbps:0","name":%q}`,
+		vmi.Status.MigrationState.MigrationUID, elapsed.Milliseconds(), amounts("Data"), amounts("Memory"), megabits(c.bandwidth), megabits(p.dirtyRate), p.number, downtime, vmi.Name)
 }

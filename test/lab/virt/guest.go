@@ -39,13 +39,40 @@ func (s *StandIn) syncGuest(ctx context.Context, key control.Key) error {
 		if err := s.boot(ctx, updated); err != nil {
 			return err
 		}
-	case vmi.IsRunning() && ending:
+	case vmi.IsRunning() && ending && !finalizing(vmi):
 		s.shutDown(updated)
+	case vmi.IsRunning() && knob.PowerOff.Of(vmi):
+		setPhase(updated, virtv1.Succeeded)
+	case vmi.IsRunning() && (knob.Crash.Of(vmi) || knob.CrashOnArrival.Of(vmi) && hasMigrated(vmi)):
+		setPhase(updated, virtv1.Failed)
 	}
 	return s.saveVMI(ctx, vmi, updated)
 }
 
+func hasMigrated(vmi *instance) bool {
+	state := vmi.Status.MigrationState
+	return state != nil && state.Completed && state.TargetNode == vmi.Status.NodeName
+}
+
+func finalizing(vmi *instance) bool {
+	state := vmi.Status.MigrationState
+	return state != nil && !state.Completed && state.TargetNode == vmi.Status.NodeName
+}
+
+// failBoot reports the cause for a moment, and then ends the VMI.
+func (s *StandIn) failBoot(ctx context.Context, vmi *instance, cause string) error {
+	const moment = 500 * time.Millisecond
+	setCondition(vmi, condition{Type: virtv1.VirtualMachineInstanceSynchronized, Status: corev1.ConditionFalse, Message: cause})
+	if s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "boot").Add(moment)) {
+		setPhase(vmi, virtv1.Failed)
+	}
+	return s.syncFailed(ctx, "failed-boot."+string(vmi.UID), vmi, cause)
+}
+
 func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
+	if cause := knob.FailedBoot.Of(s.nodes.Get(control.Key{Name: vmi.Status.NodeName})); cause != "" {
+		return s.failBoot(ctx, vmi, cause)
+	}
 	reason, message, err := s.obstacle(ctx, vmi)
 	if err != nil {
 		return err
@@ -97,7 +124,7 @@ func (s *StandIn) shutDown(vmi *instance) {
 	if !s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "shutdown").Add(min(needed, grace))) {
 		return
 	}
-	if needed > grace && grace > 0 {
+	if needed > grace && grace > 0 || knob.ShutdownFails.Of(vmi) {
 		setPhase(vmi, virtv1.Failed)
 	} else {
 		setPhase(vmi, virtv1.Succeeded)

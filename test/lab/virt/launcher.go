@@ -3,6 +3,7 @@ package virt
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,20 +37,30 @@ func (s *StandIn) syncLauncher(ctx context.Context, key control.Key) error {
 	return s.pods.Wrote(s.kube.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, completed, metav1.UpdateOptions{}))
 }
 
+// defaultLinger stands for the 8 s by which every real launcher outlives its guest.
+const defaultLinger = 50 * time.Millisecond
+
+// shouldExit reports whether a launcher has had no guest for long enough. Deleting the pod does not hasten that.
 func (s *StandIn) shouldExit(pod *corev1.Pod, vmi *instance) bool {
+	if !isDone(pod, vmi) {
+		return false
+	}
+	linger := knob.LauncherLingers.Of(vmi, defaultLinger)
+	return s.launcherLoop.Reached(control.KeyOf(pod), s.timers.Began(pod.UID, "linger").Add(linger))
+}
+
+// isDone reports whether a launcher has no guest, and expects none.
+func isDone(pod *corev1.Pod, vmi *instance) bool {
 	state := ptr.Deref(vmi.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
 	switch {
-	case vmi.IsFinal():
+	case vmi.IsFinal(), pod.Name == state.SourcePod && hasDiedInTransit(vmi):
 		return true
 	case vmi.IsRunning() && pod.Spec.NodeName == vmi.Status.NodeName:
 		return false
-	case pod.DeletionTimestamp != nil:
-		return true
-	case pod.Name == state.SourcePod:
-		return s.launcherLoop.Reached(control.KeyOf(pod), s.timers.Began(pod.UID, "linger").Add(knob.SourceLingers.Of(vmi, 0)))
-	default:
-		return pod.Name == state.TargetPod && state.Failed
+	case pod.Name == state.TargetPod && state.StartTimestamp != nil:
+		return state.Failed // A copy goes on into a pod that has been deleted.
 	}
+	return pod.DeletionTimestamp != nil || pod.Name == state.SourcePod || pod.Name == state.TargetPod && state.Failed
 }
 
 func (s *StandIn) attachHotplugVolumes(ctx context.Context, launcher *corev1.Pod, vmi *instance) error {

@@ -15,6 +15,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
 // syncMigration is virt-controller's part in a migration. It goes one phase a pass.
@@ -62,7 +63,10 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 		return s.fail(ctx, m, "VMI is not eligible for migration because another migration job is in progress")
 	case phase == virtv1.MigrationPhaseUnset:
 		setMigrationPhase(m, virtv1.MigrationPending)
+	case phase == virtv1.MigrationPending && target == nil && (backingUp(vmi) || knob.NoTargetPod.Of(vmi)):
+		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationBlockedByBackup, backingUp(vmi))
 	case phase == virtv1.MigrationPending && target == nil:
+		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationBlockedByBackup, false)
 		return s.createTarget(ctx, m, vmi)
 	case target == nil:
 		return s.fail(ctx, m, "Migration failed because the target pod was removed")
@@ -78,6 +82,11 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 		return s.handOff(ctx, m, vmi, target)
 	}
 	return nil
+}
+
+func backingUp(vmi *instance) bool {
+	tracking := vmi.Status.ChangedBlockTracking
+	return tracking != nil && tracking.BackupStatus != nil && !tracking.BackupStatus.Completed
 }
 
 // findTarget returns a migration's target pod, or nil. One without a slot has
@@ -172,16 +181,7 @@ func (s *StandIn) followTransfer(ctx context.Context, m *migration, vmi *instanc
 // fail fails a migration. As in KubeVirt, only an Event tells why.
 func (s *StandIn) fail(ctx context.Context, m *migration, message string) error {
 	setMigrationPhase(m, virtv1.MigrationFailed)
-	kind := virtv1.VirtualMachineInstanceMigrationGroupVersionKind
-	_, err := s.kube.CoreV1().Events(m.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "failed-migration." + string(m.UID)},
-		InvolvedObject: corev1.ObjectReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Namespace: m.Namespace, Name: m.Name, UID: m.UID},
-		Type:           corev1.EventTypeWarning,
-		Reason:         "FailedMigration",
-		Message:        message,
-		LastTimestamp:  metav1.Now(),
-	}, metav1.CreateOptions{})
-	return control.IgnoreAlreadyExists(err)
+	return s.warn(ctx, "failed-migration."+string(m.UID), m, virtv1.VirtualMachineInstanceMigrationGroupVersionKind, "FailedMigration", message)
 }
 
 // finalize copies the state to a finished migration, lets it be deleted, and collects garbage.

@@ -34,6 +34,7 @@ func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
 	}
 	state.VMIMConfigurationOptions = &virtv1.VMIMConfigurationOptions{
 		AllowAutoConverge:       cmp.Or(own.AllowAutoConverge, site.AllowAutoConverge, new(false)),
+		AllowWorkloadDisruption: cmp.Or(own.AllowWorkloadDisruption, site.AllowWorkloadDisruption),
 		BandwidthPerMigration:   cmp.Or(own.BandwidthPerMigration, site.BandwidthPerMigration),
 		CompletionTimeoutPerGiB: cmp.Or(own.CompletionTimeoutPerGiB, site.CompletionTimeoutPerGiB, new(defaultTimeout)),
 		ProgressTimeout:         cmp.Or(site.ProgressTimeout, new(defaultTimeout)),

@@ -3,6 +3,7 @@ package virt
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -14,9 +15,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
-
-// legacyLag is how long after its migration succeeds a VMI names its new node.
-const legacyLag = 250 * time.Millisecond
 
 // copyCounter lists, for each VMI, the migrations that have copied to the end.
 type copyCounter map[types.UID][]types.UID
@@ -37,18 +35,22 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 	}
 	updated := vmi.DeepCopy()
 	switch state := updated.Status.MigrationState; {
-	case state.Failed || vmi.Status.NodeName == state.TargetNode || !s.handlerIsUp(state.TargetNode):
+	case state.Failed, state.Completed && vmi.Status.NodeName == state.TargetNode, !s.handlerIsUp(state.TargetNode):
 	case state.TargetNodeAddress == "":
-		state.TargetNodeAddress = "127.0.0.1"
+		if err := s.prepareTarget(ctx, updated); err != nil {
+			return err
+		}
+	case state.TargetNodeDomainReadyTimestamp != nil:
+		s.takeOver(updated)
+	case hasDiedInTransit(vmi):
+		s.noticeDeath(updated)
 	case !s.handlerIsUp(state.SourceNode):
 	case state.StartTimestamp == nil:
-		state.StartTimestamp, state.Mode = ptr.To(metav1.Now()), virtv1.MigrationPreCopy
+		state.StartTimestamp = new(metav1.Now())
+		state.TargetNodeDomainDetected = true // This marks the start of a copy, and not its end.
+		state.Mode = virtv1.MigrationPreCopy
 		if knob.PostCopy.Of(vmi) {
 			state.Mode = virtv1.MigrationPostCopy
-		}
-	case state.Completed:
-		if s.transferLoop.Reached(key, s.timers.Began(state.MigrationUID, "lag").Add(legacyLag)) {
-			arrive(updated)
 		}
 	case state.AbortRequested && state.Mode == virtv1.MigrationPreCopy:
 		s.abort(updated, "Live migration aborted")
@@ -60,51 +62,71 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 	return s.saveVMI(ctx, vmi, updated)
 }
 
+// prepareTarget complains, as the real virt-handler does in nearly every migration, until the launcher has opened its socket.
+func (s *StandIn) prepareTarget(ctx context.Context, vmi *instance) error {
+	state := vmi.Status.MigrationState
+	if knob.HandlerStuck.Of(s.nodes.Get(control.Key{Name: state.TargetNode})) {
+		return nil
+	}
+	complaint := "unable to create virt-launcher client connection: No command socket found for vmi " + string(vmi.UID)
+	if err := s.syncFailed(ctx, "no-socket."+string(state.MigrationUID), vmi, complaint); err != nil {
+		return err
+	}
+	if s.transferLoop.Reached(control.KeyOf(vmi), s.timers.Began(state.MigrationUID, "socket").Add(knob.TargetStartTime.Of(vmi, 0))) {
+		state.TargetNodeAddress = "127.0.0.1"
+	}
+	return nil
+}
+
 // copyOn ends a copy whose time has come, and otherwise logs its progress.
 func (s *StandIn) copyOn(vmi *instance) {
-	state, c := vmi.Status.MigrationState, copyOf(vmi)
+	state, c, settings := vmi.Status.MigrationState, copyOf(vmi), settingsOf(vmi)
 	elapsed := time.Since(s.timers.Began(state.MigrationUID, "copy"))
-	allowed := time.Duration(float64(ptr.Deref(settingsOf(vmi).CompletionTimeoutPerGiB, defaultTimeout)) * c.memory / (1 << 30) * float64(time.Second))
-	switch p, copying := c.at(elapsed); {
-	case !copying:
-		s.finishCopy(vmi)
-	case elapsed > allowed && state.Mode == virtv1.MigrationPreCopy:
+	// Despite its name, the limit is for each decimal gigabyte that is begun.
+	allowed := time.Duration(ptr.Deref(settings.CompletionTimeoutPerGiB, defaultTimeout)*int64(math.Ceil(c.memory/1e9))) * time.Second
+	patience := time.Duration(ptr.Deref(settings.ProgressTimeout, defaultTimeout)) * time.Second
+	overdue := elapsed > allowed && state.Mode == virtv1.MigrationPreCopy
+
+	p, copying := c.at(elapsed)
+	stalled := knob.NetworkStalled.Of(s.nodes.Get(control.Key{Name: state.TargetNode}))
+	if stalled {
+		c.bandwidth = 0
+		p, copying = pass{number: 1, ends: elapsed + logInterval}, true
+	}
+	switch {
+	case !copying, state.Mode == virtv1.MigrationPaused:
+		s.finishCopy(vmi, c, elapsed)
+	case stalled && elapsed > patience:
+		stuck := fmt.Sprintf("stuck for %.0f seconds", patience.Seconds())
+		s.logCopy(vmi, fmt.Sprintf(`{"component":"virt-launcher","level":"warning","msg":"Aborting migration: %s"}`, stuck))
+		s.abort(vmi, "Live migration "+stuck+" and has been aborted")
+	case overdue && ptr.Deref(settings.AllowWorkloadDisruption, false):
+		state.Mode = virtv1.MigrationPaused // The VMI gets no Paused condition, and the mode outlasts the migration.
+	case overdue:
 		s.abort(vmi, fmt.Sprintf("Live migration is not completed after %.0f seconds and has been aborted", allowed.Seconds()))
 	default:
 		if time.Since(s.timers.Began(state.MigrationUID, "log")) >= logInterval {
 			s.timers.Reset(state.MigrationUID, "log")
-			s.logs.Append(control.Key{Namespace: vmi.Namespace, Name: state.SourcePod}, c.logLine(vmi, elapsed, p))
+			s.logCopy(vmi, c.logLine(vmi, elapsed, p, "ExpectedDowntime:300ms"))
 		}
 		s.transferLoop.AddAfter(control.KeyOf(vmi), min(p.ends-elapsed, logInterval-time.Since(s.timers.Began(state.MigrationUID, "log"))))
 	}
 }
 
+func (s *StandIn) logCopy(vmi *instance, line string) {
+	s.logs.Append(control.Key{Namespace: vmi.Namespace, Name: vmi.Status.MigrationState.SourcePod}, line)
+}
+
 // abort fails a copy. Only the older generation says why.
 func (s *StandIn) abort(vmi *instance, reason string) {
-	if s.profile == Current {
+	switch {
+	case knob.TargetHangsUp.Of(vmi):
+		reason = "virError(Code=1, Domain=7, Message='internal error: client socket is closed')"
+	case s.profile == Current:
 		reason = "Live migration has been aborted"
 	}
 	vmi.Status.MigrationState.AbortStatus = virtv1.MigrationAbortSucceeded
 	failTransfer(vmi, reason)
-}
-
-func (s *StandIn) finishCopy(vmi *instance) {
-	state := vmi.Status.MigrationState
-	if s.copies.ordinal(vmi.UID, state.MigrationUID) <= knob.FailedCopies.Of(vmi) {
-		failTransfer(vmi, "Live migration failed: connection to the target was reset")
-		return
-	}
-	now := ptr.To(metav1.Now())
-	state.Completed, state.EndTimestamp = true, now
-	state.TargetNodeDomainDetected, state.TargetNodeDomainReadyTimestamp = true, now
-	if s.profile == Current {
-		arrive(vmi)
-	}
-}
-
-func arrive(vmi *instance) {
-	setNode(vmi, vmi.Status.MigrationState.TargetNode)
-	vmi.Status.EvacuationNodeName = ""
 }
 
 func failTransfer(vmi *instance, reason string) {

@@ -27,7 +27,8 @@ func (s *StandIn) syncVMI(ctx context.Context, key control.Key) error {
 	if vmi == nil {
 		return nil
 	}
-	if vmi.DeletionTimestamp != nil || vmi.IsFinal() {
+	// Only the older generation deletes the pods of a guest that has ended by itself.
+	if vmi.DeletionTimestamp != nil || vmi.IsFinal() && s.profile == Legacy {
 		if err := s.deletePods(ctx, s.launchers(vmi)...); err != nil {
 			return err
 		}
@@ -44,6 +45,7 @@ func (s *StandIn) syncVMI(ctx context.Context, key control.Key) error {
 		}
 	case vmi.IsScheduled() && vmi.DeletionTimestamp != nil:
 		setPhase(updated, virtv1.Failed)
+	case hasDiedInTransit(vmi) && !vmi.Status.MigrationState.Failed:
 	case s.activeLauncher(vmi) == nil:
 		if lost, err := s.launcherIsLost(ctx, vmi); err != nil || !lost {
 			return err

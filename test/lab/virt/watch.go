@@ -76,7 +76,7 @@ func (s *StandIn) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	if kubeletIsUp(before) != kubeletIsUp(after) || knob.HandlerDead.Of(before) != knob.HandlerDead.Of(after) ||
-		!equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
+		knob.HandlerStuck.Of(before) != knob.HandlerStuck.Of(after) || !equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
 		s.queueEverything()
 	}
 }
