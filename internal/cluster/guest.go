@@ -3,6 +3,8 @@ package cluster
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -175,4 +177,77 @@ func InTransit(vmi *VMI) bool {
 func AskedToStop(vm *VM) bool {
 	requests := vm.Status.StateChangeRequests
 	return len(requests) > 0 && requests[len(requests)-1].Action == virtv1.StopRequest
+}
+
+// GuestContainer is the container of a launcher in which the guest runs.
+const GuestContainer = "compute"
+
+// GuestContainerEnded reports whether a launcher can no longer run a guest. A sidecar may keep the pod itself alive.
+func GuestContainerEnded(launcher *corev1.Pod) bool {
+	return Finished(launcher) || guestContainerEnd(launcher) != nil
+}
+
+// GuestContainerEndedAt returns when that was, by the node's clock, or zero.
+func GuestContainerEndedAt(launcher *corev1.Pod) time.Time {
+	if end := guestContainerEnd(launcher); end != nil {
+		return end.FinishedAt.Time
+	}
+	return time.Time{}
+}
+
+func guestContainerEnd(launcher *corev1.Pod) *corev1.ContainerStateTerminated {
+	for _, c := range launcher.Status.ContainerStatuses {
+		if c.Name == GuestContainer {
+			return c.State.Terminated
+		}
+	}
+	return nil
+}
+
+// Finalizing reports whether a VMI names the target of a migration that has yet to complete.
+// From KubeVirt 1.6, the target's virt-handler writes the one a moment before the other.
+func Finalizing(vmi *VMI) bool {
+	state := vmi.Status.MigrationState
+	return state != nil && state.TargetNode == vmi.Status.NodeName && !state.Completed && !state.Failed
+}
+
+// PausedByError returns the condition of a guest that an error has paused, or nil.
+func PausedByError(vmi *VMI) *virtv1.VirtualMachineInstanceCondition {
+	paused := TrueCondition(vmi, virtv1.VirtualMachineInstancePaused)
+	if paused == nil || !strings.HasSuffix(paused.Reason, "Error") {
+		return nil
+	}
+	return paused
+}
+
+// BackupInProgress names the backup that a VMI is in, or returns "". KubeVirt begins no migration meanwhile.
+func BackupInProgress(vmi *VMI) string {
+	tracking := vmi.Status.ChangedBlockTracking
+	if tracking == nil || tracking.BackupStatus == nil || tracking.BackupStatus.Completed {
+		return ""
+	}
+	return tracking.BackupStatus.BackupName
+}
+
+// PhaseEntered returns when a VMI reached a phase, or zero.
+func PhaseEntered(vmi *VMI, phase virtv1.VirtualMachineInstancePhase) time.Time {
+	for _, t := range vmi.Status.PhaseTransitionTimestamps {
+		if t.Phase == phase {
+			return t.PhaseTransitionTimestamp.Time
+		}
+	}
+	return time.Time{}
+}
+
+// SyncFailure returns KubeVirt's word on why it cannot bring a VMI into line with its spec, or "".
+func SyncFailure(vmi *VMI) string {
+	if c := condition(vmi, virtv1.VirtualMachineInstanceSynchronized); c != nil && c.Status == corev1.ConditionFalse {
+		return cmp.Or(c.Message, c.Reason)
+	}
+	return ""
+}
+
+// GracePeriod returns how long a guest may take to shut down before it is killed.
+func GracePeriod(vmi *VMI) time.Duration {
+	return time.Duration(ptr.Deref(vmi.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds)) * time.Second
 }

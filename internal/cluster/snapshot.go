@@ -28,6 +28,8 @@ type Snapshot struct {
 	Unsaved []Kind
 	// Inventory says which of the objects that launchers refer to exist.
 	Inventory Inventory
+	// Endings is what has been seen of how guests ended. Saved objects have none.
+	Endings Endings
 
 	Nodes              List[*corev1.Node]
 	Namespaces         List[*corev1.Namespace]
@@ -141,6 +143,7 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 	})
 	next := New(s.Now, objects...)
 	next.Warnings, next.Unsaved, next.Inventory = s.Warnings, s.Unsaved, s.Inventory
+	next.Endings = s.Endings
 	return next
 }
 

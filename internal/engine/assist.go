@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -63,9 +60,8 @@ type assistant struct {
 	choice     plan.AssistOptions
 	nodes      map[string]*assisted
 	// previous is the snapshot of the step before, for a tool that evicts in the instant in which it marks.
-	previous  *cluster.Snapshot
-	launchers launcherEnds
-	jobs      sync.WaitGroup
+	previous *cluster.Snapshot
+	jobs     sync.WaitGroup
 
 	reading sync.Mutex // guards read
 	read    time.Time
@@ -82,7 +78,6 @@ func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice p
 		return nil, err
 	}
 	a := &assistant{session: s, invocation: e.Invocation, choice: choice, nodes: map[string]*assisted{}, previous: s.live.Snapshot()}
-	s.live.OnPod = a.launchers.observe
 	// These are no errors here, or the deletion of a VM or a node would keep it from starting again.
 	names, noNode := Nodes{Selector: orEverything(choice.Selector)}.resolve(a.previous)
 	if err := cmp.Or(noNode, s.options.CheckAgainst(a.previous, names)); err != nil {
@@ -127,7 +122,7 @@ func (a *assistant) watchServer(ctx context.Context) {
 }
 
 func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
-	stopped, busy := a.launchers.stopped(s, a.previous), false
+	busy := false
 	for _, name := range sets.List(a.candidates(s)) {
 		duty, n := a.choice.DutyOn(s, name), a.nodes[name]
 		if n == nil && duty == plan.DutyNone {
@@ -136,7 +131,8 @@ func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
 			n = a.newAssisted(name)
 			a.nodes[name] = n
 		}
-		if n.step(ctx, s, duty, stopped); duty == plan.DutyNone && n.job == nil {
+		n.step(ctx, s, duty)
+		if duty == plan.DutyNone && n.job == nil {
 			delete(a.nodes, name)
 		}
 		busy = busy || n.job != nil
@@ -169,47 +165,4 @@ func (a *assistant) readUnwatched(ctx context.Context, age time.Duration) error 
 	}
 	a.read = time.Now()
 	return a.live.ReadUnwatched(ctx)
-}
-
-// launcherEnds remembers how each launcher was first seen to end. It hears from the watch, since a snapshot can miss that moment.
-type launcherEnds struct {
-	mu      sync.Mutex
-	byOwner map[types.UID]bool
-}
-
-func (l *launcherEnds) observe(pod *corev1.Pod) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	_, known := l.byOwner[pod.UID]
-	if ends, byOwner := plan.Ends(pod); ends && !known {
-		if l.byOwner == nil {
-			l.byOwner = map[types.UID]bool{}
-		}
-		l.byOwner[pod.UID] = byOwner
-	}
-}
-
-// stopped returns those that their owner has ended. It forgets those of which no snapshot and no note knows any more.
-func (l *launcherEnds) stopped(snapshots ...*cluster.Snapshot) sets.Set[types.UID] {
-	wanted, stopped := sets.New[types.UID](), sets.New[types.UID]()
-	for _, s := range snapshots {
-		for _, pod := range cluster.Filter(s.Pods, cluster.IsLauncher) {
-			l.observe(pod)
-			wanted.Insert(pod.UID)
-		}
-		for _, node := range s.Nodes {
-			for _, vm := range undo.Noted(s, node.Name) {
-				wanted.Insert(vm.Pod)
-			}
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.byOwner, func(pod types.UID, _ bool) bool { return !wanted.Has(pod) })
-	for pod, byOwner := range l.byOwner {
-		if byOwner {
-			stopped.Insert(pod)
-		}
-	}
-	return stopped
 }

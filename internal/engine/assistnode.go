@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -33,7 +32,7 @@ func (a *assistant) newAssisted(name string) *assisted {
 	return &assisted{starter: a.fork(a.log.Fork().For(name), 0).newStarter(name), assistant: a, attempts: attempts{told: sets.New[string]()}}
 }
 
-func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty, stopped sets.Set[types.UID]) {
+func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty) {
 	// A refusal is final for a run, but this one has no end.
 	const patience = 30 * time.Second
 	if time.Since(n.retried) > patience && slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Reason == report.ReasonRefused }) {
@@ -41,12 +40,12 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty
 	}
 	var holds []reconcile.Hold
 	if node := s.Node(n.name); duty != plan.DutyNone && node != nil {
-		holds = n.note(ctx, s, node, duty, stopped)
+		holds = n.note(ctx, s, node, duty)
 	}
 	if duty == plan.DutyDrain {
 		var coming []*cluster.VM
 		for _, vm := range n.noted {
-			if fate := plan.FateOf(s, n.name, vm, stopped); fate == plan.Ending || fate == plan.Lost {
+			if fate := plan.FateOf(s, n.name, vm); fate == plan.Ending || fate == plan.Lost {
 				coming = append(coming, s.VMs.Get(vm.Namespace, vm.Name))
 			}
 		}
@@ -65,7 +64,7 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty
 }
 
 // note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has taken down.
-func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.Duty, stopped sets.Set[types.UID]) []reconcile.Hold {
+func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.Duty) []reconcile.Hold {
 	note, unreadable := undo.ReadNote(node)
 	if unreadable != nil {
 		return []reconcile.Hold{reconcile.Explained(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
@@ -79,10 +78,10 @@ func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.N
 			noted = append(noted, vm)
 		}
 	}
-	kept, holds := n.claimLost(ctx, s, noted, stopped)
+	kept, holds := n.claimLost(ctx, s, noted)
 	n.noted = kept
 	over := duty == plan.DutyWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
-		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm, stopped) != plan.Running })
+		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Running })
 	switch {
 	case over:
 		n.noted = nil

@@ -66,6 +66,7 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 	for _, vm := range n.away(s) {
 		if vm.Action == report.VMMigrate {
 			n.requests = append(n.requests, migration.Request{Node: n.name, From: vm.Launcher, Steer: cluster.Hostname(s.Node(n.name))})
+			n.guests.follow(vm.VMI, vm.From)
 		}
 	}
 	return nil
@@ -88,6 +89,20 @@ func (n *nodeRestore) noteMoves(s *cluster.Snapshot, holds []reconcile.Hold) {
 	}
 	rest, _ := plan.TimeRestore(s, n.options, nil, left)
 	n.progress = report.Progress{
-		Stage: "Bringing VMs back", VMs: report.Count{Done: len(n.requests) - len(holds), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
+		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(n.requests)-len(holds), 0), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
+	}
+}
+
+// lookOnceMore brings up to date the holds of nodes whose VMs were on their way back when the restore was cut short.
+func (r *restore) lookOnceMore(ctx context.Context, nodes []*nodeRestore) {
+	if len(nodes) == 0 {
+		return
+	}
+	s := r.readMigratingVMs(ctx, tasksOf(nodes))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadTimeout)
+	defer cancel()
+	for _, n := range nodes {
+		n.updateMigrationHolds(s, n.err, inbound)
+		n.Holds = n.guests.update(ctx, s, n.Holds)
 	}
 }

@@ -86,7 +86,10 @@ func (n *nodeRestore) closeBudgets(ctx context.Context, s *cluster.Snapshot) []r
 // unwantedMigrations spares those that are bringing VMs home, if that is still wanted.
 func (n *nodeRestore) unwantedMigrations(s *cluster.Snapshot) []*cluster.Migration {
 	return slices.DeleteFunc(migration.Unfinished(s, n.name), func(m *cluster.Migration) bool {
-		return n.choice.BringBack && s.VMIs.Get(m.Namespace, m.Spec.VMIName).Status.NodeName != n.name
+		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName)
+		// The VMI names this node a moment before the migration that brings it back has completed.
+		homeward := vmi.Status.NodeName != n.name || migration.TargetOf(vmi, m) == n.name
+		return n.choice.BringBack && homeward
 	})
 }
 

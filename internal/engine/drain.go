@@ -54,6 +54,7 @@ type nodeDrain struct {
 	evictor   *eviction.Evictor
 	journal   journal
 	readiness *readiness
+	guests    *guestMonitor
 	// plan is that of the step in hand.
 	plan *plan.Node
 
@@ -77,6 +78,8 @@ func (w *worker) newDrain(names []string) *drain {
 			power: power.NewManager(name, w.client, w.log), evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
 		n.journal, n.readiness = newJournal(name, n.log), n.newReadiness(n.journal.warn)
+		n.guests = n.newGuestMonitor(n.power, d.migrator, n.journal.warn)
+		n.journal.endOf = n.guests.endOf
 		d.nodes = append(d.nodes, n)
 	}
 	return d
@@ -124,6 +127,8 @@ func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.R
 	d.adopt(s, nodes)
 	d.hints.Respect(nodes)
 	for i, n := range d.nodes {
+		n.followGuests(s)
+		n.adoptEarlierLosses(s)
 		unreadable := undo.FindUnreadable(s, n.name)
 		if planned.Result != report.Blocked {
 			// Such a record may stand for an open budget or an unfinished restart.
@@ -165,10 +170,12 @@ func (d *drain) run(ctx context.Context) error {
 	}
 	if err != nil {
 		d.tidyMigrations(ctx, err)
+		d.lookOnceMore(ctx, err)
 	}
 	var events sync.WaitGroup
 	snapshot := d.client.Snapshot()
 	for _, n := range d.nodes {
+		n.guests.conclude()
 		if n.drained {
 			events.Go(func() { n.announce(ctx, snapshot, "Drained", "drained, and safe to reboot") })
 		} else if n.begun {
@@ -215,8 +222,37 @@ func (d *drain) tidyMigrations(ctx context.Context, cause error) {
 	for _, n := range d.nodes {
 		errs = append(errs, d.migrator.ResetAttempts(ctx, d.client.Snapshot(), n.name, migration.Exhausted(n.Holds)))
 	}
-	if err := errors.Join(append(errs, d.cancelMigrations(ctx, d.migrator, cause, tasksOf(d.nodes), outbound))...); err != nil {
+	if err := errors.Join(append(errs, d.cancelMigrations(ctx, d.migrator, cause, tasksOf(d.nodes)))...); err != nil {
 		d.nodes[0].journal.warn("could not tidy up the migrations: " + err.Error())
+	}
+}
+
+// lookOnceMore brings the account of a drain that has been cut short up to date. A guest that turns out to be lost
+// gets its record, so that the next run or a restore starts it.
+func (d *drain) lookOnceMore(ctx context.Context, cause error) {
+	s := d.readMigratingVMs(ctx, tasksOf(d.nodes))
+	if requireNodes(s, d.names) != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadTimeout)
+	defer cancel()
+	plans := d.plan(s)
+	for i, n := range d.nodes {
+		n.updateMigrationHolds(s, cause, outbound)
+		n.Holds = n.guests.update(ctx, s, n.Holds)
+		n.journal.update(s, plans[i], n.evictor.Evicted)
+		d.offerShutdowns(s, n, plans[i])
+	}
+}
+
+// offerShutdowns adds the last way out to the hold of each VM whose migrations have all failed.
+func (d *drain) offerShutdowns(s *cluster.Snapshot, n *nodeDrain, planned *plan.Node) {
+	for _, vm := range planned.VMs {
+		i := slices.IndexFunc(n.Holds, func(h reconcile.Hold) bool { return migration.Exhausted([]reconcile.Hold{h})(vm.Ref()) })
+		if i >= 0 && vm.VMI != nil {
+			mayRestart := !d.migrator.TargetNeverStarted(vm.UID)
+			n.Holds[i].Ways = n.Holds[i].Ways.And(plan.ShutdownWays(s, d.options, d.names, vm, mayRestart)...)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -35,6 +36,8 @@ func (d *drain) begin(ctx context.Context, s *cluster.Snapshot) {
 func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 	for _, n := range d.nodes {
 		d.hints.Returned.Insert(n.evictor.Returned(s)...)
+		n.followGuests(s)
+		n.guests.step(ctx, s)
 	}
 	d.adopt(s, d.plan(s))
 	evicting, wave := d.nextToEvict()
@@ -43,7 +46,7 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 		if n == evicting {
 			inUse = n.plan.Budgets
 		}
-		n.Holds = n.evictor.Sweep(ctx, s, inUse)
+		n.Holds = slices.Concat(n.evictor.Sweep(ctx, s, inUse), n.guests.holds)
 	}
 	switch {
 	case d.awaitOtherNodes(ctx, s),
@@ -183,8 +186,9 @@ func (n *nodeDrain) verify(ctx context.Context, s *cluster.Snapshot) []reconcile
 
 func (n *nodeDrain) refresh(ctx context.Context) error {
 	var here metav1.ListOptions
-	if selector, err := labels.ValidatedSelectorFromSet(labels.Set{virtv1.NodeNameLabel: n.name}); err == nil {
-		here.LabelSelector = selector.String()
+	// The guests that have left are read too, since one may have died or frozen on its new node.
+	if onNodes, err := labels.NewRequirement(virtv1.NodeNameLabel, selection.In, n.guests.nodes(n.name)); err == nil {
+		here.LabelSelector = onNodes.String()
 	}
 	nodes := where("metadata.name", n.name)
 	if n.plan.InQuorum {

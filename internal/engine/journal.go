@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
@@ -32,10 +31,8 @@ type journal struct {
 
 	// opened are the budgets that a pod was evicted through.
 	opened sets.Set[report.Object]
-	// lost are the VMs that a failed migration has taken down.
-	lost []reconcile.Hold
-	// atRisk are the VMs last seen where a failure loses the guest.
-	atRisk map[report.Object]bool
+	// endOf says what has been found of a VMI that has ended.
+	endOf func(types.UID) (plan.GuestEnd, bool)
 	// turns say when each VM's turn came and ended.
 	turns map[report.Object]turn
 }
@@ -74,7 +71,7 @@ func (e *entries[K, V]) all() []V {
 }
 
 func newJournal(node string, log reconcile.Log) journal {
-	return journal{node: node, log: log, opened: sets.New[report.Object](), atRisk: map[report.Object]bool{}, turns: map[report.Object]turn{}}
+	return journal{node: node, log: log, opened: sets.New[report.Object](), turns: map[report.Object]turn{}}
 }
 
 func (j *journal) warn(text string) { j.warnings = appendNew(j.warnings, text) }
@@ -107,17 +104,15 @@ func (j *journal) update(s *cluster.Snapshot, n *plan.Node, evicted func(types.U
 func (j *journal) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 	here := map[report.Object]bool{}
 	for _, vm := range n.VMs {
-		here[vm.Ref()] = !vm.Done
-		if vm.VMI != nil {
-			j.atRisk[vm.Ref()] = migration.AtRisk(vm.VMI)
-		}
+		// A VM has left once it has arrived, though the drain still waits for its old pod.
+		here[vm.Ref()] = !vm.Done && !vm.Arrived()
 		j.time(s, vm)
 		known := j.vms.values[vm.Ref()]
 		// What a VM waits for says less than the decision that led there.
 		same := known != nil && known.Action == vm.Action && (vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
 		if known == nil || !vm.Underway && !same || vm.Exported {
 			j.vms.set(vm.Ref(), vm.Detached())
-		} else if !vm.Done {
+		} else if here[vm.Ref()] {
 			known.Done = false
 		}
 	}
@@ -141,6 +136,10 @@ func (j *journal) time(s *cluster.Snapshot, vm *plan.VM) {
 
 // depart notes what became of a VM that is no longer on the node.
 func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
+	end, ended := j.endOf(vm.UID)
+	if ended && end.Verdict == plan.VerdictOpen {
+		return
+	}
 	t := j.turns[vm.Ref()]
 	t.to = time.Now()
 	vm.Done, vm.Target, j.turns[vm.Ref()] = true, "", t
@@ -149,6 +148,8 @@ func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
 		vm.Target = vmi.Status.NodeName
 	}
 	switch {
+	case end.Reason != "" && !vm.Exported:
+		// It has been told of, and the report says what has become of it by then.
 	case vm.Target != "" && vmi.UID == vm.UID:
 		if vm.Action != report.VMHandover {
 			vm.Action = report.VMMigrate
@@ -164,9 +165,6 @@ func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
 		j.log.Say(report.EventDone, vm.Ref(), "migrated from %s to another cluster or namespace", j.node)
 	case vm.Action == report.VMHandover:
 		j.log.Say(report.EventDone, vm.Ref(), "taken off %s by its controller", j.node)
-	case j.atRisk[vm.Ref()] || vmi != nil && vmi.UID == vm.UID && migration.AtRisk(vmi):
-		hold := migration.Lost(vm.Ref())
-		vm.Action, vm.Why, j.lost = report.VMStop, hold.Why, append(j.lost, hold)
 	default:
 		vm.Action, vm.Why = report.VMStop, report.Why{Reason: report.ReasonShuttingDown, Message: "it ended or was deleted before it had migrated, through no request of vmdrain's"}
 		j.log.Say(report.EventWarning, vm.Ref(), "%s", vm.Message)
@@ -226,13 +224,14 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 		n.Budgets = append(n.Budgets, b)
 	}
 	for _, vm := range j.vms.all() {
+		j.noteUnplannedEnd(s, vm)
 		// Others have their successor under another name, or elsewhere.
 		vm.Off = !s.Runs(vm.Namespace, vm.Name) && !vm.Moves() && (vm.Action == report.VMStop || !vm.Replicated())
 		t := j.turns[vm.Ref()]
 		if vm.EstimatedSeconds = t.estimate; vm.Done && !t.to.IsZero() {
 			vm.Period, vm.Seconds = period(t.from, t.to), estimate.Round(t.to.Sub(t.from).Seconds())
 		}
-		if vm.Action != report.VMBlocked && vm.Reason != report.ReasonMigrationFailed {
+		if vm.Action != report.VMBlocked {
 			vm.Ways = remedy.List{} // It is too late for another way.
 		}
 		n.VMs = append(n.VMs, vm.VM)
@@ -243,6 +242,21 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 		}
 	}
 	return n
+}
+
+// noteUnplannedEnd puts what has become of a guest that went down by no plan of ours in place of what was planned.
+func (j *journal) noteUnplannedEnd(s *cluster.Snapshot, vm *plan.VM) {
+	end, _ := j.endOf(vm.UID)
+	if end.Reason == "" || vm.Exported {
+		return
+	}
+	vm.Why = end.Why
+	vm.Action = report.VMStop
+	vm.Target = ""
+	if s.Runs(vm.Namespace, vm.Name) {
+		vm.Action = report.VMRestart
+		vm.Target = s.VMIs.Get(vm.Namespace, vm.Name).Status.NodeName
+	}
 }
 
 // addRestore adds to a drain's report of a node what a restore has done since.

@@ -74,7 +74,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 	}
 	// A VM that has left may be stopped by its owner before the restore, with no assist to see that.
 	if note, _ := undo.ReadNote(node); note != nil && empty && !n.beside {
-		undo.WriteNote(node, cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm, nil) != plan.Settled }))
+		undo.WriteNote(node, cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Settled }))
 	}
 	if taint := n.options.Taint; empty && taint != nil {
 		record.SetTaint(node, *taint)

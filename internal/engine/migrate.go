@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
@@ -33,9 +34,13 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 		return nil, err
 	}
 	task, migrator := s.newTask(""), migration.NewMigrator(s.client, s.options, s.log)
+	monitors := monitorRequests(s.client.Snapshot(), task, migrator, requests)
 	if err = s.loop(ctx, s.options.StallTimeout, func(ctx context.Context, snapshot *cluster.Snapshot) error {
 		task.Holds = migrator.Serve(ctx, snapshot, requests).Holds[task.name]
 		task.progress = report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: len(requests) - len(task.Holds), Total: len(requests)}}
+		for _, monitor := range monitors {
+			task.Holds = append(task.Holds, monitor.step(ctx, snapshot)...)
+		}
 		return nil
 	}, task); err == nil {
 		return nil, nil
@@ -46,6 +51,22 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 	findings := reconcile.Findings(task.Holds)
 	wordFindings(e.Invocation, findings)
 	return findings, incomplete(errors.Join(err, reset))
+}
+
+// monitorRequests returns a monitor for each node that VMs are to leave, since the record of a lost VM names a node.
+func monitorRequests(s *cluster.Snapshot, task *nodeTask, migrator *migration.Migrator, requests []migration.Request) []*guestMonitor {
+	var monitors entries[string, *guestMonitor]
+	for _, r := range requests {
+		node := r.From.Spec.NodeName
+		if monitors.values[node] == nil {
+			// There is no report to put warnings in, and each is an Event too.
+			monitors.set(node, task.newGuestMonitor(power.NewManager(node, task.client, task.log), migrator, func(string) {}))
+		}
+		if vmi := s.VMIOf(r.From); vmi != nil {
+			monitors.values[node].follow(vmi, node)
+		}
+	}
+	return monitors.all()
 }
 
 func requestsFor(s *cluster.Snapshot, moves []Move) ([]migration.Request, error) {

@@ -48,11 +48,11 @@ func (n *permissions) surge(namespace string) {
 	n.add(namespace, corev1.GroupName, "pods", "", "get", "patch", "delete")
 }
 
+// autoConverge leaves out the patch that takes the label off a pod, which a run can do without.
 func (n *permissions) autoConverge(namespace string) {
 	policies := cluster.PolicyType().Resource
 	n.add("", policies.Group, policies.Resource, "", "list", "create", "delete")
 	n.virt(namespace, "virtualmachineinstances", "patch")
-	n.add(namespace, corev1.GroupName, "pods", "", "patch")
 }
 
 func (n *permissions) withdraw(namespace string) {
@@ -111,6 +111,10 @@ func (n *permissions) forVM(vm *plan.VM) {
 	switch {
 	case vm.Action == report.VMMigrate:
 		n.migrate(vm.Namespace)
+		// Should the guest be lost on the way, it has to be started.
+		if plan.NeedsStart(vm.Owner) {
+			n.power(vm.Namespace)
+		}
 	case vm.Action == report.VMHandover:
 		n.virt(vm.Namespace, "virtualmachineinstances", "get")
 		n.add(vm.Namespace, corev1.GroupName, "pods", "eviction", "create")

@@ -218,7 +218,7 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 
 func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {
 	return slices.ContainsFunc(undo.Noted(s, r.name), func(noted undo.NotedVM) bool {
-		return notedRef(noted) == vm.Ref() && plan.FateOf(s, r.name, noted, nil) != plan.Settled
+		return notedRef(noted) == vm.Ref() && plan.FateOf(s, r.name, noted) != plan.Settled
 	})
 }
 

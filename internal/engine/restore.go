@@ -33,6 +33,8 @@ type nodeRestore struct {
 	choice   plan.RestoreOptions
 	migrator *migration.Migrator
 	evictor  *eviction.Evictor
+	// guests follows the VMs that are being brought back.
+	guests *guestMonitor
 
 	// found has, by the name of its kind, what was outstanding when the work on that kind began.
 	found map[changeName][]change
@@ -55,6 +57,7 @@ func (w *worker) newRestore(names []string, choice plan.RestoreOptions) *restore
 			starter: w.newStarter(name), choice: choice, found: map[changeName][]change{}, withdrawn: sets.New[types.UID](),
 			migrator: r.migrator, evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
+		n.guests = n.newGuestMonitor(n.power, r.migrator, func(warning string) { n.warn(warning) })
 		r.nodes = append(r.nodes, n)
 	}
 	return r
@@ -127,9 +130,10 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 		unclosed[i] = n.closeAll(ctx, n.evictor)
 	}
 	bringing := cluster.Filter(r.nodes, func(n *nodeRestore) bool { return len(n.requests) > 0 })
-	if err := r.cancelMigrations(ctx, r.migrator, err, tasksOf(bringing), inbound); err != nil {
+	if err := r.cancelMigrations(ctx, r.migrator, err, tasksOf(bringing)); err != nil {
 		bringing[0].warn("could not tidy up the migrations: " + err.Error())
 	}
+	r.lookOnceMore(ctx, cluster.Filter(bringing, func(n *nodeRestore) bool { return !n.done }))
 	result, first := plan.NewReport(report.Restored), error(nil)
 	for i, n := range r.nodes {
 		node := n.finish(ctx, unclosed[i])
@@ -171,7 +175,8 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 	}
 	moving := r.migrator.Serve(ctx, s, requests)
 	for _, n := range ready {
-		if n.noteMoves(s, moving.Holds[n.name]); len(n.Holds) == 0 && n.hasRecord(s) {
+		n.noteMoves(s, slices.Concat(n.guests.step(ctx, s), moving.Holds[n.name]))
+		if len(n.Holds) == 0 && n.hasRecord(s) {
 			n.warn(leftOff(s, n.name)...)
 			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) {
 				if undo.Finish(s, node); !n.beside {
@@ -235,6 +240,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 	if err := n.migrator.ResetAttempts(ctx, s, n.name, func(report.Object) bool { return true }); err != nil {
 		n.warn(err.Error())
 	}
+	n.guests.conclude()
 	node := plan.NewNodeReport(n.name, report.Restored)
 	if node.Timeline, node.Unrestored = n.timeline.close(), unclosed; n.err != nil || len(unclosed) > 0 {
 		node.Result = report.Incomplete

@@ -18,7 +18,7 @@ func (n *nodeRestore) ownsNote(*cluster.Snapshot) bool { return !n.beside }
 
 func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 	for _, noted := range undo.Noted(s, n.name) {
-		if fate := plan.FateOf(s, n.name, noted, nil); fate == plan.Ending || fate == plan.Lost {
+		if fate := plan.FateOf(s, n.name, noted); fate == plan.Ending || fate == plan.Lost {
 			changes = append(changes, change{Object: notedRef(noted), effect: "set to run, having gone down with the node's drain or its death"})
 		}
 	}

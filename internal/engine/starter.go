@@ -4,8 +4,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -68,9 +66,9 @@ func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, comin
 }
 
 // claimLost gives a record to each noted VM that has been lost. It returns those that have to stay on the note.
-func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM, stopped sets.Set[types.UID]) (kept []undo.NotedVM, holds []reconcile.Hold) {
+func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM) (kept []undo.NotedVM, holds []reconcile.Hold) {
 	for _, entry := range noted {
-		switch fate := plan.FateOf(s, n.name, entry, stopped); {
+		switch fate := plan.FateOf(s, n.name, entry); {
 		case fate == plan.Settled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
 			continue // One that is lost for good stays for as long as a recovery may have to name it.
 		case fate == plan.Ending:
@@ -88,7 +86,7 @@ func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []un
 // keepNote is claimLost for the node's own note, which it brings up to date.
 func (n *starter) keepNote(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
 	noted := undo.Noted(s, n.name)
-	kept, holds := n.claimLost(ctx, s, noted, nil)
+	kept, holds := n.claimLost(ctx, s, noted)
 	if len(kept) < len(noted) {
 		holds = append(holds, n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
 	}

@@ -26,13 +26,13 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 	ahead := precedence{migrating: migrating, blocked: blocked(plans), replacing: d.replacing(s)}
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
-	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.journal.lost) > 0 || reconcile.AnyFailed(holds[n.name]) })
+	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.guests.holds) > 0 || reconcile.AnyFailed(holds[n.name]) })
 	stage := "Shutting down VMs"
 	if migrating {
 		stage = "Migrating VMs"
 	}
-	return d.phase(stage, func(n *nodeDrain) []reconcile.Hold {
-		left := slices.Concat(holds[n.name], n.journal.lost)
+	held := d.phase(stage, func(n *nodeDrain) []reconcile.Hold {
+		left := holds[n.name]
 		if explain {
 			left = append(left, reconcile.Failures(n.plan.Report().AllBlockers())...)
 		}
@@ -42,6 +42,7 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 		d.migrator.SweepPolicies(ctx, s, n.name)
 		return slices.Concat(left, d.shutDown(ctx, n, ahead), n.power.Replacements(s))
 	})
+	return held || migrating
 }
 
 // overlap evicts the pods that need not wait for the VMs, and returns a hold for each that is on its way.
@@ -58,7 +59,7 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 		n := d.nodes[slices.Index(d.names, vm.From)]
 		missing = missing || vm.Reason == report.ReasonMissingObject
 		switch {
-		case vm.Done, vm.ShutsDown():
+		case vm.Done, vm.ShutsDown(), vm.Underway && !vm.Moves() && n.guests.holding(vm.Ref()):
 		case vm.Underway:
 			secondCopy = secondCopy || vm.Reason == report.ReasonSecondLauncher
 			others[n.name] = append(others[n.name], unlessCopying(s, vm, n.await(ctx, s, vm)))
@@ -67,7 +68,10 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 		case vm.Action == report.VMHandover:
 			others[n.name] = append(others[n.name], unlessCopying(s, vm, n.power.HandOver(ctx, vm)))
 		case vm.Action == report.VMMigrate:
-			moves = append(moves, migration.Move{Node: n.name, VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer, QuotaSlots: vm.QuotaSlots})
+			moves = append(moves, migration.Move{
+				Node: n.name, VMI: vm.VMI, Launcher: vm.Launcher,
+				Target: vm.Target, Steer: vm.Steer, QuotaSlots: vm.QuotaSlots,
+			})
 		default:
 			moves = append(moves, migration.Move{Node: n.name, VMI: vm.VMI, Launcher: vm.Launcher, Barred: &vm.Why})
 		}
@@ -99,13 +103,14 @@ func (d *drain) bootReferences(s *cluster.Snapshot) []cluster.Reference {
 	return plan.Needs(s, plan.Report(s, d.plans()), d.options)
 }
 
+// migrating is also true while a guest is lost, paused or in doubt: nothing else is disturbed then.
 func (n *nodeDrain) migrating() bool {
-	return slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || len(n.journal.lost) > 0
+	return slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || len(n.guests.holds) > 0
 }
 
 // unlessCopying exempts from the stall timeout a VM that someone else is copying.
 func unlessCopying(s *cluster.Snapshot, vm *plan.VM, hold reconcile.Hold) reconcile.Hold {
-	if vm.VMI != nil && hold.State == reconcile.Waiting {
+	if vm.VMI != nil && hold.State == reconcile.Waiting && vm.Reason != report.ReasonLeaving {
 		if active := s.ActiveMigration(vm.VMI); active != nil && migration.Copying(s, active) {
 			hold.State = reconcile.Working
 		}

@@ -5,8 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -69,6 +67,7 @@ func TestTheFateOfANotedVM(t *testing.T) {
 	ended := func(phase virtv1.VirtualMachineInstancePhase) func(guest) {
 		return func(g guest) { g.VMI.Status.Phase, g.Launcher = phase, nil }
 	}
+	poweredOff := []fixture.Happening{fixture.GuestEnds, fixture.PodEnds}
 	gone := func(g guest) { g.VMI.Name, g.Launcher = "another", nil }
 	asks := func(actions ...virtv1.StateChangeRequestAction) func(guest) {
 		return func(g guest) {
@@ -79,35 +78,41 @@ func TestTheFateOfANotedVM(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		edit          func(guest)
-		stopped       bool
+		seen          []fixture.Happening
 		manual, rerun Fate
 	}{
-		"untouched":                   {func(guest) {}, false, Running, Running},
-		"migrated":                    {func(g guest) { g.VMI.Status.NodeName = "n2" }, false, Settled, Settled},
-		"being evicted":               {func(g guest) { fixture.Terminating()(g.Launcher) }, false, Ending, Ending},
-		"evicted":                     {ended(virtv1.Succeeded), false, Lost, Lost},
-		"ended ahead of its pod":      {func(g guest) { g.VMI.Status.Phase = virtv1.Succeeded }, false, Ending, Ending},
-		"shut down from inside":       {ended(virtv1.Succeeded), true, Settled, Settled},
-		"killed":                      {ended(virtv1.Failed), true, Lost, Lost},
-		"gone, with nobody watching":  {gone, false, Settled, Lost},
-		"gone by its owner's wish":    {gone, true, Settled, Settled},
-		"asked to stop":               {asks(virtv1.StopRequest), false, Settled, Settled},
-		"asked to restart":            {asks(virtv1.StopRequest, virtv1.StartRequest), false, Running, Running},
-		"halted":                      {func(g guest) { ended(virtv1.Failed)(g); g.RunStrategy(virtv1.RunStrategyHalted) }, false, Settled, Settled},
-		"deleted":                     {func(g guest) { g.VM.DeletionTimestamp = &metav1.Time{} }, false, Settled, Settled},
-		"replaced by one of its name": {func(g guest) { ended(virtv1.Failed)(g); g.VM.UID = "copy" }, false, Settled, Settled},
-		"shut down after a restart":   {func(g guest) { ended(virtv1.Succeeded)(g); g.VMI.UID, g.VMI.Status.Conditions = "next", nil }, false, Settled, Settled},
-		"running anew":                {func(g guest) { g.VMI.UID = "next" }, false, Settled, Settled},
-		"recorded":                    {func(g guest) { ended(virtv1.Failed)(g); undo.MarkStart(g.VM, "n1", g.VMI.UID) }, false, Settled, Settled},
-		"our restart was overtaken":   {func(g guest) { ended(virtv1.Succeeded)(g); undo.MarkRestart(g.VM, "n1", g.VMI.UID) }, false, Lost, Lost},
+		"untouched":                   {func(guest) {}, nil, Running, Running},
+		"migrated":                    {func(g guest) { g.VMI.Status.NodeName = "n2" }, nil, Settled, Settled},
+		"being evicted":               {func(g guest) { fixture.Terminating()(g.Launcher) }, nil, Ending, Ending},
+		"evicted":                     {ended(virtv1.Succeeded), nil, Lost, Lost},
+		"ended ahead of its pod":      {func(g guest) { g.VMI.Status.Phase = virtv1.Succeeded }, nil, Ending, Ending},
+		"shut down from inside":       {ended(virtv1.Succeeded), poweredOff, Settled, Settled},
+		"shut down, and then evicted": {ended(virtv1.Succeeded), []fixture.Happening{fixture.GuestEnds, fixture.PodEvicted}, Settled, Settled},
+		"its pod was deleted":         {ended(virtv1.Succeeded), []fixture.Happening{fixture.PodDeleted, fixture.GuestEnds}, Lost, Lost},
+		"killed":                      {ended(virtv1.Failed), []fixture.Happening{fixture.GuestFails, fixture.PodEnds}, Lost, Lost},
+		"gone, with nobody watching":  {gone, nil, Settled, Lost},
+		"gone by its owner's wish":    {gone, []fixture.Happening{fixture.VMIDeleted}, Settled, Settled},
+		"asked to stop":               {asks(virtv1.StopRequest), nil, Settled, Settled},
+		"asked to restart":            {asks(virtv1.StopRequest, virtv1.StartRequest), nil, Running, Running},
+		"halted":                      {func(g guest) { ended(virtv1.Failed)(g); g.RunStrategy(virtv1.RunStrategyHalted) }, nil, Settled, Settled},
+		"deleted":                     {func(g guest) { g.VM.DeletionTimestamp = &metav1.Time{} }, nil, Settled, Settled},
+		"replaced by one of its name": {func(g guest) { ended(virtv1.Failed)(g); g.VM.UID = "copy" }, nil, Settled, Settled},
+		"shut down after a restart":   {func(g guest) { ended(virtv1.Succeeded)(g); g.VMI.UID, g.VMI.Status.Conditions = "next", nil }, nil, Settled, Settled},
+		"running anew":                {func(g guest) { g.VMI.UID = "next" }, nil, Settled, Settled},
+		"recorded":                    {func(g guest) { ended(virtv1.Failed)(g); undo.MarkStart(g.VM, "n1", g.VMI.UID) }, nil, Settled, Settled},
+		"our restart was overtaken":   {func(g guest) { ended(virtv1.Succeeded)(g); undo.MarkRestart(g.VM, "n1", g.VMI.UID) }, nil, Lost, Lost},
 	} {
 		for runStrategy, want := range map[virtv1.VirtualMachineRunStrategy]Fate{virtv1.RunStrategyManual: test.manual, virtv1.RunStrategyRerunOnFailure: test.rerun} {
 			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone)).RunStrategy(runStrategy)
-			noted, stopped := AtStake(fixture.Snapshot(g), "n1")[0], sets.New[types.UID]()
-			if test.edit(g); test.stopped {
-				stopped.Insert(noted.Pod)
+			noted := AtStake(fixture.Snapshot(g), "n1")[0]
+			var seen cluster.Endings
+			if test.seen != nil {
+				seen = fixture.Witness(g, test.seen...)
 			}
-			if got := FateOf(fixture.Snapshot(g), "n1", noted, stopped); got != want {
+			test.edit(g)
+			s := fixture.Snapshot(g)
+			s.Endings = seen
+			if got := FateOf(s, "n1", noted); got != want {
 				t.Errorf("%s, %s: got %d, want %d", name, runStrategy, got, want)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -27,25 +26,29 @@ const (
 	Settled
 )
 
-// FateOf judges a noted VM. stopped has the launchers that are known to have ended by their owner's wish.
-func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM, stopped sets.Set[types.UID]) Fate {
+// FateOf judges a noted VM.
+func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM) Fate {
 	vm, vmi := s.VMs.Get(noted.Namespace, noted.Name), s.VMIs.Get(noted.Namespace, noted.Name)
 	pod, record := podByUID(s.PodsOn(node), noted.Pod), undo.OfNode(s, node)
 	same := vmi != nil && vmi.UID == noted.VMI
+	fenced := record != nil && record.Fence != nil
+	cause := s.EndingOf(noted.VMI).Cause
+	// On a dead node, people delete a VMI to get its VM going.
+	byOwner := !fenced && (cause == cluster.EndStopped || cause == cluster.EndPoweredOff)
 	switch {
 	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(vm, node, noted), same && vmi.Status.NodeName != node:
 		return Settled
 	case same && vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return Lost // An owner's stop would have deleted it.
-	case stopped.Has(noted.Pod), vmi != nil && !same && (vmi.IsFinal() || cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil):
+	case byOwner, vmi != nil && !same && (vmi.IsFinal() || cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil):
 		return Settled
 	case same && !vmi.IsFinal() && pod != nil && !cluster.Terminating(pod):
 		return Running
 	// Until the pod ends too, nothing tells an eviction from a guest that has shut itself down.
-	case same && !vmi.IsFinal(), pod != nil && !cluster.Terminating(pod) && !cluster.Finished(pod):
+	case same && !vmi.IsFinal(), pod != nil && !cluster.Terminating(pod) && !cluster.GuestContainerEnded(pod):
 		return Ending
-	case record != nil && record.Fence != nil:
-		return Lost // On a dead node, people delete a VMI to get its VM going.
+	case fenced:
+		return Lost
 	case strategyOf(vm) == virtv1.RunStrategyManual && (vmi == nil || cluster.Terminating(vmi)) && len(vm.Status.StateChangeRequests) == 0:
 		return Settled // KubeVirt keeps the VMI of such a VM until it is asked to stop it.
 	}
@@ -69,14 +72,6 @@ func hasOwnRecord(vm *cluster.VM, node string, noted undo.NotedVM) bool {
 	return unreadable != nil || record != nil && (record.Node != node || record.Intent == undo.Stop || record.Intent == undo.Start && record.VMI == noted.VMI)
 }
 
-// Ends reports whether a pod is a launcher that is ending, and whether that is by its owner's wish. The second
-// holds only for the first sight of that: an eviction marks a pod as disrupted even if it was ending already.
-func Ends(pod *corev1.Pod) (ends, byOwner bool) {
-	disruption := cluster.PodCondition(pod, corev1.DisruptionTarget)
-	return cluster.IsLauncher(pod) && (cluster.Terminating(pod) || cluster.Finished(pod)),
-		pod.Status.Phase != corev1.PodFailed && (disruption == nil || disruption.Status != corev1.ConditionTrue)
-}
-
 // AtStake returns those of a node's VMs that another tool's drain could leave off.
 func AtStake(s *cluster.Snapshot, node string) (noted []undo.NotedVM) {
 	for _, vmi := range s.VMIsOn(node) {
@@ -84,9 +79,7 @@ func AtStake(s *cluster.Snapshot, node string) (noted []undo.NotedVM) {
 		if vm == nil || pod == nil || vmi.IsFinal() || cluster.Terminating(vmi) {
 			continue
 		}
-		onEviction := s.EvictionStrategy(vmi)
-		evictable := onEviction == virtv1.EvictionStrategyNone || onEviction == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
-		if strategy := strategyOf(vm); strategy == virtv1.RunStrategyManual || strategy == virtv1.RunStrategyRerunOnFailure && evictable {
+		if strategy := strategyOf(vm); strategy == virtv1.RunStrategyManual || strategy == virtv1.RunStrategyRerunOnFailure && shutsDownOnEviction(s, vmi) {
 			noted = append(noted, undo.NotedVM{Namespace: vmi.Namespace, Name: vmi.Name, VM: vm.UID, VMI: vmi.UID, Pod: pod.UID})
 		}
 	}

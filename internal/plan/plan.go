@@ -15,6 +15,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -94,6 +95,10 @@ type Planner struct {
 	restarting    []*cluster.VM
 	inMaintenance []string
 	approval      approval
+	// exiting are the launchers that a migration has left behind, and that end by themselves within seconds.
+	exiting []*corev1.Pod
+	// pausedGuests names, by node, a guest that an error paused as it arrived.
+	pausedGuests map[string]string
 	// migrations learns from the cluster's history when it is first needed.
 	migrations func() *estimate.Model
 }
@@ -103,6 +108,7 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 	p := &Planner{
 		snapshot: s, options: options, approval: newApproval(options.Approved), migrations: learnOnce(s),
 		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s), recorded: map[string][]*cluster.VM{},
+		exiting: launcher.Exiting(s), pausedGuests: pausedGuestNames(s),
 	}
 	for _, vm := range s.VMs {
 		if record, _ := undo.ReadVM(vm); record != nil {
@@ -131,10 +137,15 @@ func (p *Planner) out() []string {
 	return slices.Concat(p.inMaintenance, nodesOf(p.hints.Earlier), nodesOf(p.hints.Later), p.hints.Failed)
 }
 
-// newForecast adds to a scenario that no node in maintenance is a target.
+// newForecast adds to a scenario the nodes that are no target, and takes out the pods that are about to end.
 func (p *Planner) newForecast(scenario fit.Scenario) *fit.Forecast {
 	scenario.InMaintenance = p.out()
-	return p.model.Forecast(scenario)
+	scenario.PausedGuests = p.pausedGuests
+	forecast := p.model.Forecast(scenario)
+	for _, pod := range p.exiting {
+		forecast.Remove(pod)
+	}
+	return forecast
 }
 
 // drain is one plan in the making.
@@ -204,6 +215,8 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 	}
 	d.decideBudgets()
 	for _, n := range d.nodes {
+		d.foreseeBackups(n)
+		d.awaitRoom(n)
 		d.awaitStorage(n)
 		d.blockBesideFailed(n)
 	}

@@ -136,7 +136,7 @@ func (d *drain) findCasualties(n *Node) {
 	for _, noted := range undo.Noted(d.snapshot, n.Name) {
 		if noted.VM == "" {
 			add(noted.Namespace, noted.Name, nil).decide(report.VMStop, report.ReasonNotRestartable, "it was lost with the node, and can never be started again")
-		} else if FateOf(d.snapshot, n.Name, noted, nil) != Settled {
+		} else if FateOf(d.snapshot, n.Name, noted) != Settled {
 			add(noted.Namespace, noted.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
 		}
 	}

@@ -68,8 +68,10 @@ func (d *drain) estimate() {
 	})
 	for i, move := range d.scheduleMoves(moving) {
 		t := &moving[i].node.timing
-		t.add(report.StageMigrate, estimate.Range{}, move.end, d.migrations().Basis)
-		now, t.moves = now.Beside(move.end), append(t.moves, move)
+		sourceEnds := move.end.Plus(d.migrations().Linger())
+		t.add(report.StageMigrate, estimate.Range{}, sourceEnds, d.migrations().Basis)
+		t.moves = append(t.moves, move)
+		now = now.Beside(sourceEnds)
 	}
 	if slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
 		for _, o := range d.hints.Earlier {
@@ -193,7 +195,7 @@ func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away
 		}
 	}
 	for _, move := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {
-		t.add(report.StageMigrate, started, started.Plus(move.end), p.migrations().Basis)
+		t.add(report.StageMigrate, started, started.Plus(move.end).Plus(p.migrations().Linger()), p.migrations().Basis)
 	}
 	return t.report(), t.spans
 }

@@ -36,8 +36,10 @@ type VM struct {
 	AdoptedOnly bool
 	// Exported is set if that migration is to another cluster or namespace.
 	Exported bool
-	// After names the snapshot or restore that has to end before a shutdown, if there is one.
+	// After names the snapshot, restore or backup that has to end before a shutdown, if there is one.
 	After string
+	// AfterPod names a pod that has to end, and free its room, before a restart. It is empty if there is none.
+	AfterPod string
 	// Behind names a VM that has to take its room before this one is restarted, if there is one.
 	Behind string
 	// Follows is a VM that has to be gone, or back, before this one goes down. It is zero if there is none.
@@ -72,6 +74,14 @@ func (vm *VM) ShutsDown() bool {
 
 // Moves reports whether the VM has to be seen off the node before any is shut down.
 func (vm *VM) Moves() bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
+
+// Migrates reports whether the VM is to be live-migrated.
+func (vm *VM) Migrates() bool { return vm.Action == report.VMMigrate }
+
+// Arrived reports whether the VM's migration has completed, so that only its old pod is left on the node.
+func (vm *VM) Arrived() bool {
+	return vm.Reason == report.ReasonLeaving && vm.VMI.Status.NodeName != vm.From && !cluster.Finalizing(vm.VMI)
+}
 
 // Threatened reports whether a NoExecute taint will delete the VM's launcher.
 func (vm *VM) Threatened() bool { return !vm.evictedAt.IsZero() }
@@ -124,6 +134,12 @@ func (d *drain) findVMs(n *Node) {
 			d.describeOtherLauncher(vm)
 		}
 	}
+	for _, vmi := range finalizingFrom(d.snapshot, n.Name) {
+		if vm := add(vmi.Namespace, vmi.Name, vmi, nil); vm != nil {
+			vm.await(report.VMMigrate, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+			vm.Target = vmi.Status.NodeName
+		}
+	}
 	for _, owner := range d.recorded[n.Name] {
 		add(owner.Namespace, owner.Name, nil, nil)
 		d.describeRecorded(byName[report.Object{Kind: report.KindVM, Namespace: owner.Namespace, Name: owner.Name}], owner)
@@ -138,6 +154,8 @@ func (d *drain) describeResident(vm *VM) {
 		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
 	case cluster.Landed(vm.VMI):
 		vm.await(report.VMMigrate, report.ReasonLeaving, "it has been copied, but its VMI still names this node")
+	case launcher.NoGuestAtEitherEnd(d.snapshot, vm.VMI):
+		vm.await(report.VMMigrate, report.ReasonLeaving, "%s", launcher.DescribeNoGuest(vm.VMI))
 	case vm.Launcher == nil:
 		vm.await(report.VMMigrate, report.ReasonLeaving, "its pod has ended, but its VMI still names this node")
 	case !cluster.InTransit(vm.VMI):
@@ -147,7 +165,7 @@ func (d *drain) describeResident(vm *VM) {
 
 // checkHealth blocks a VM that could neither migrate nor shut down in good order.
 func (d *drain) checkHealth(vm *VM) {
-	if paused := cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstancePaused); paused != nil && paused.Reason == "PausedIOError" {
+	if cluster.PausedByError(vm.VMI) != nil {
 		vm.decide(report.VMBlocked, report.ReasonIOError, "it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
 		vm.Ways = remedy.Of(remedy.Say("mend its storage, then").Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
 	}

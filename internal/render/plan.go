@@ -180,6 +180,8 @@ func tally(nodes []report.Node, done bool) string {
 	for _, n := range nodes {
 		for _, vm := range n.VMs {
 			switch {
+			case vm.Reason == report.ReasonGuestLost:
+				counts["lost"]++
 			case vm.Off && (vm.Action != report.VMStop || !vm.Done):
 				counts["off"]++
 			case vm.Done || !done:
@@ -208,6 +210,7 @@ func tally(nodes []report.Node, done bool) string {
 		{"restart", "VM", "to restart", "restarted"},
 		{"stop", "VM", "to stop", "stopped"},
 		{"off", "VM", "", "shut down and still off"},
+		{"lost", "VM", "lost", "lost"},
 		{"handover", "VM", "to hand over", "handed over"},
 		{"evict", "pod", "to evict", "evicted"},
 		{"surge", "pod", "to surge", "surged"},

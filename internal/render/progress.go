@@ -106,7 +106,7 @@ func (p *page) migrations(migrations []report.Migration, now time.Time, roomy bo
 		if p.WriteString(line); i == 0 {
 			continue
 		}
-		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging) {
+		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging || c.Stalled) {
 			figures := fmt.Sprintf("pass %d: %s left, copying %s/s", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
 			if c.Pass > 1 || c.DirtyBytesPerSecond > 0 {
 				figures += ", guest writes " + text.Size(c.DirtyBytesPerSecond) + "/s"
@@ -123,8 +123,8 @@ func phase(m report.Migration) string {
 		return m.Phase
 	case m.Copy.Diverging:
 		return "NOT CONVERGING"
-	case m.Copy.Left > 0 && m.Copy.Pass == 1: // Only the second shows whether the guest keeps up.
-		return "pass 1: ~" + clock(max(m.Copy.Left, time.Second))
+	case m.Copy.Stalled:
+		return "STALLED"
 	case m.Copy.Left > 0:
 		return "done in ~" + clock(max(m.Copy.Left, time.Second))
 	}

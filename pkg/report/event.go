@@ -93,8 +93,11 @@ type Copy struct {
 	RemainingBytes int64
 	// BytesPerSecond is the speed of the copy, and DirtyBytesPerSecond that at which the guest writes to its memory.
 	BytesPerSecond, DirtyBytesPerSecond int64
-	// Left is how long the copy would take at those speeds. It is zero if it would not end.
+	// Left is how long the copy would take at those speeds. It is zero if it would not end, and in the first pass,
+	// which counts memory that the guest has never used and cannot know how fast the guest writes.
 	Left time.Duration
 	// Diverging is set while the guest writes about as fast as the copy goes, or faster.
 	Diverging bool
+	// Stalled is set while the copy moves no data.
+	Stalled bool
 }

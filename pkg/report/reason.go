@@ -41,6 +41,8 @@ const (
 	ReasonSecondLauncher    Reason = "SecondLauncher"
 	ReasonIOError           Reason = "IOError"
 	ReasonNotApproved       Reason = "NotApproved"
+	ReasonGuestLost         Reason = "GuestLost"
+	ReasonEvicted           Reason = "Evicted"
 )
 
 // Why a pod gets its action.
@@ -93,6 +95,7 @@ const (
 	ReasonKubeVirtDown    Reason = "KubeVirtDown"
 	ReasonSettling        Reason = "Settling"
 	ReasonSnapshot        Reason = "Snapshot"
+	ReasonBackup          Reason = "Backup"
 	ReasonWebhookDown     Reason = "WebhookDown"
 	ReasonCommandFailed   Reason = "CommandFailed"
 	ReasonOthersOut       Reason = "OthersOut"

@@ -5,6 +5,7 @@ const (
 	ReasonDraining            Reason = "Draining"
 	ReasonInMaintenance       Reason = "InMaintenance"
 	ReasonCordoned            Reason = "Cordoned"
+	ReasonGuestPaused         Reason = "GuestPaused"
 	ReasonNodeNotReady        Reason = "NodeNotReady"
 	ReasonTargetSelector      Reason = "TargetSelector"
 	ReasonTaint               Reason = "Taint"

@@ -46,6 +46,7 @@ type Cluster struct {
 	began   time.Time
 	objects []cluster.Object
 	version int
+	endings cluster.Endings
 	writes  []Write
 	changed chan struct{}
 }
@@ -69,7 +70,9 @@ func (c *Cluster) Now() time.Time { return fixture.Now().Add(time.Since(c.began)
 func (c *Cluster) Snapshot() *cluster.Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return cluster.New(c.Now(), c.objects...)
+	s := cluster.New(c.Now(), c.objects...)
+	s.Endings = c.endings.Clone()
+	return s
 }
 
 // Changed signals that the next snapshot differs.
@@ -84,15 +87,21 @@ func (c *Cluster) Delete(objects ...cluster.Object) { c.replace(objects, nil) }
 func (c *Cluster) replace(before, after []cluster.Object) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, gone := range fixture.Flatten(before...) {
-		c.objects = slices.DeleteFunc(c.objects, func(o cluster.Object) bool {
-			return reflect.TypeOf(o) == reflect.TypeOf(gone) && cluster.Key(o) == cluster.Key(gone)
-		})
+	after = fixture.Flatten(after...)
+	for _, old := range fixture.Flatten(before...) {
+		same := func(o cluster.Object) bool {
+			return reflect.TypeOf(o) == reflect.TypeOf(old) && cluster.Key(o) == cluster.Key(old)
+		}
+		c.objects = slices.DeleteFunc(c.objects, same)
+		if !slices.ContainsFunc(after, same) {
+			c.endings.Observe(old, cluster.Deleted, c.Now())
+		}
 	}
-	for _, o := range fixture.Flatten(after...) {
+	for _, o := range after {
 		c.version++
 		o.SetResourceVersion(strconv.Itoa(c.version))
 		c.objects = append(c.objects, o)
+		c.endings.Observe(o, cluster.Watched, c.Now())
 	}
 	select {
 	case c.changed <- struct{}{}:

@@ -4,6 +4,7 @@ import (
 	"math"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/fake"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -33,7 +35,7 @@ func TestAMigrationsNameFollowsFromTheSnapshot(t *testing.T) {
 	if second := New(fixture.Snapshot(g, first), move, 2); second.Name == first.Name {
 		t.Error("a second attempt has the name of the first")
 	}
-	if problems := append(validation.IsDNS1123Label(first.Name), validation.IsValidLabelValue(first.Labels[NodeLabel])...); len(problems) > 0 {
+	if problems := append(validation.IsDNS1123Label(first.Name), validation.IsValidLabelValue(first.Labels[undo.NodeLabel])...); len(problems) > 0 {
 		t.Error(problems)
 	}
 }
@@ -57,9 +59,9 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 		reason report.Reason
 	}{
 		"just created":               {want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"behind running copies":      {others: 2, from: "n1", want: reconcile.Working, reason: report.ReasonMigrating},
+		"behind running copies":      {others: 2, from: "n1", want: reconcile.Working, reason: report.ReasonQueued},
 		"beside other nodes' copies": {others: 4, from: "n2", want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"at the cluster's limit":     {others: 5, from: "n2", want: reconcile.Working, reason: report.ReasonMigrating},
+		"at the cluster's limit":     {others: 5, from: "n2", want: reconcile.Working, reason: report.ReasonQueued},
 		"behind orphans":             {others: 5, want: reconcile.Waiting, reason: report.ReasonMigrating},
 		"unschedulable":              {target: fixture.Pod("t", "", refused), want: reconcile.Waiting, reason: report.ReasonTargetStuck},
 		"preempting":                 {target: fixture.Pod("t", "", refused, preempting), want: reconcile.Waiting, reason: report.ReasonMigrating},
@@ -79,7 +81,10 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 					objects = append(objects, fixture.VM(other.Name, tc.from))
 				}
 			}
-			got := diagnose(fixture.Snapshot(objects...), moveOf(g), &cluster.Migration{ObjectMeta: metav1.ObjectMeta{UID: "ours"}}, tc.target, launcher.NoEvents)
+			got := subject{
+				snapshot: fixture.Snapshot(objects...), vmi: g.VMI, target: tc.target, events: launcher.NoEvents,
+				migration: &cluster.Migration{ObjectMeta: metav1.ObjectMeta{UID: "ours"}},
+			}.diagnose()
 			if got.State != tc.want || got.Reason != tc.reason {
 				t.Errorf("got %+v, want state %d for reason %s", got, tc.want, tc.reason)
 			}
@@ -87,28 +92,83 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 	}
 }
 
-func TestATargetThatRunsIsDiagnosedFromTheEventsOfTheVMI(t *testing.T) {
-	g, migration := fixture.VM("a", "n1"), &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "ours")}
-	events := func(o cluster.Object) []corev1.Event {
-		if o != g.VMI {
-			return nil
+func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
+	now := metav1.NewTime(fixture.Now())
+	pending := fixture.Phase(corev1.PodPending)
+	for name, test := range map[string]struct {
+		target *corev1.Pod
+		state  copyState
+		says   string
+		reason report.Reason
+	}{
+		"no pod":        {nil, copyState{}, "virt-controller has yet to create its target pod", report.ReasonTargetStuck},
+		"no node":       {fixture.Pod("t", "", pending), copyState{}, "the scheduler default-scheduler has yet to place", report.ReasonTargetStuck},
+		"not started":   {fixture.Pod("t", "n2", pending), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
+		"no hand-off":   {fixture.Pod("t", "n2"), copyState{}, "virt-controller has yet to hand", report.ReasonTargetStuck},
+		"not prepared":  {fixture.Pod("t", "n2"), copyState{TargetNode: "n2"}, "the virt-handler on n2 has yet to prepare", report.ReasonTargetStuck},
+		"no copy":       {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeAddress: "a"}, "the virt-handler on n1 has yet to begin", report.ReasonHandlerDown},
+		"switched over": {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeDomainReadyTimestamp: &now}, "the virt-handler on n2 has yet to take", report.ReasonHandlerDown},
+	} {
+		g := fixture.VM("a", "n1")
+		migration := fixture.Migration("ours", "a")
+		test.state.MigrationUID = migration.UID
+		g.VMI.Status.MigrationState = &test.state
+		c := subject{snapshot: fixture.Snapshot(g), vmi: g.VMI, migration: migration, target: test.target, events: launcher.NoEvents}
+
+		first := c.diagnose()
+		if !first.Routine || first.Reason != report.ReasonMigrating {
+			t.Errorf("%s: at first it is %+v", name, first)
 		}
-		return []corev1.Event{{Type: corev1.EventTypeWarning, Reason: "SyncFailed", Message: "no such bridge", LastTimestamp: metav1.NewTime(fixture.Now())}}
-	}
-	got := diagnose(fixture.Snapshot(g), moveOf(g), migration, fixture.Pod("t", "n2"), events)
-	if got.Reason != report.ReasonTargetStuck || !strings.Contains(got.Message, "no such bridge") {
-		t.Errorf("got %+v", got)
+		late := c.overdue(first.step)
+		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) || late.Ways.Empty() {
+			t.Errorf("%s: once overdue it is %+v", name, late)
+		}
 	}
 }
 
-func TestOurCopyToANodeInMaintenanceIsStuckThoughItHasBegun(t *testing.T) {
-	g, out := fixture.VM("a", "n1"), fixture.Node("n2", fixture.Cordoned())
-	(&undo.Node{Header: undo.For("n2")}).Write(out)
-	g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{StartTimestamp: new(metav1.NewTime(fixture.Now()))}
-	s := fixture.Snapshot(g, out)
-	for want, migration := range map[report.Reason]*cluster.Migration{report.ReasonTargetStuck: New(s, moveOf(g), 1), report.ReasonMigrating: {}} {
-		if got := diagnose(s, moveOf(g), migration, fixture.Pod("t", "n2"), launcher.NoEvents); got.Reason != want {
-			t.Errorf("got %+v, want %s", got, want)
+func TestWhatTheWarningsOfAVMIMeanForItsTarget(t *testing.T) {
+	for name, test := range map[string]struct {
+		reason, message string
+		// atOnce and overdue say whether the message is passed on.
+		atOnce, overdue bool
+	}{
+		"a failure":                 {"SyncFailed", "no such bridge", true, true},
+		"a launcher that is slow":   {"SyncFailed", "unable to create virt-launcher client connection: No command socket found for vmi 1", false, false},
+		"a launcher that has ended": {"SyncFailed", "grpc: the client connection is closing", false, false},
+		"one that nobody foresaw":   {"Unheard", "of", false, true},
+	} {
+		g := fixture.VM("a", "n1")
+		migration := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "ours")}
+		g.VMI.Status.MigrationState = &copyState{MigrationUID: migration.UID, TargetNode: "n2"}
+		events := func(o cluster.Object) []corev1.Event {
+			if o != g.VMI {
+				return nil
+			}
+			return []corev1.Event{{Type: corev1.EventTypeWarning, Reason: test.reason, Message: test.message, LastTimestamp: metav1.NewTime(fixture.Now())}}
+		}
+		c := subject{snapshot: fixture.Snapshot(g), vmi: g.VMI, migration: migration, target: fixture.Pod("t", "n2"), events: events}
+
+		words := test.reason + ": " + test.message
+		if got := c.diagnose(); strings.Contains(got.Message, words) != test.atOnce || (got.Reason == report.ReasonTargetStuck) != test.atOnce {
+			t.Errorf("%s: at first it is %+v", name, got)
+		}
+		if got := c.overdue(stepPrepareTarget); strings.Contains(got.Message, words) != test.overdue {
+			t.Errorf("%s: once overdue it is %+v", name, got)
 		}
 	}
+}
+
+func TestOnlyOurCopyToANodeInMaintenanceIsCancelled(t *testing.T) {
+	withMigrator(t, func(m *migrating) {
+		m.CopyTimes = map[string]time.Duration{"a": time.Hour, "b": time.Hour}
+		if _, err := m.CreateMigration(m.Context(), fixture.Migration("theirs", "b")); err != nil {
+			m.Fatal(err)
+		}
+		m.stepFor(0)
+		out := fixture.Node(fake.Spare, fixture.Cordoned())
+		(&undo.Node{Header: undo.For(fake.Spare)}).Write(out)
+		m.Put(out)
+		m.stepFor(0)
+		m.wantStory("migrate b, migrate a, cancel a")
+	})
 }

@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -28,7 +30,7 @@ func Unfinished(s *cluster.Snapshot, node string) []*cluster.Migration {
 
 func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
 	value := nodeLabelValue(node)
-	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool { return isOurs(m) && m.Labels[NodeLabel] == value })
+	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool { return isOurs(m) && m.Labels[undo.NodeLabel] == value })
 }
 
 // Cancel calls off those of the migrations that can safely be called off. It
@@ -36,36 +38,47 @@ func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
 func (m *Migrator) Cancel(ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration) []reconcile.Hold {
 	var holds []reconcile.Hold
 	for _, migration := range migrations {
-		ref := VMOf(migration)
-		hold := cancelling(migration)
-		switch {
-		case cluster.Terminating(migration) && s.Now.Sub(migration.DeletionTimestamp.Time) > cancelTimeout:
-			m.log.For(node).WarnOnce(ref, "KubeVirt has yet to act on the cancellation of migration %s", migration.Name)
-			continue
-		case !cluster.Terminating(migration):
-			var tooLate bool
-			setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it", func() (err error) {
-				tooLate, err = m.cancel(ctx, node, migration)
-				return err
-			})
-			if tooLate {
-				continue
-			} else if !ok {
-				setback.Object = ref
-				hold = setback
-			}
+		if hold, waits := m.callOff(ctx, s, node, migration); waits {
+			holds = append(holds, hold)
 		}
-		holds = append(holds, hold)
 	}
 	return holds
 }
 
-func cancelling(migration *cluster.Migration) reconcile.Hold {
-	return reconcile.On(VMOf(migration), reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
+func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration) (reconcile.Hold, bool) {
+	ref := VMOf(migration)
+	vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
+	state := stateOf(vmi, migration)
+	cancelling := reconcile.On(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
+
+	if switchedOver(vmi, state) && !state.Failed && state.Mode != virtv1.MigrationPostCopy {
+		m.finishing[migration.UID] = cmp.Or(m.finishing[migration.UID], s.Now)
+		finishing := reconcile.On(ref, reconcile.Waiting, report.ReasonLeaving, "it runs on %s already, so its migration is left to finish", state.TargetNode)
+		return finishing.Quiet(), s.Now.Sub(m.finishing[migration.UID]) <= cancelTimeout
+	}
+	if cluster.Terminating(migration) {
+		_, unprepared := m.unprepared[state.TargetNode]
+		if s.Now.Sub(migration.DeletionTimestamp.Time) <= cancelTimeout && (!unprepared || !awaitsHandlers(state)) {
+			return cancelling, true
+		}
+		m.log.For(node).WarnOnce(ref, "KubeVirt has yet to act on the cancellation of migration %s", migration.Name)
+		return reconcile.Hold{}, false
+	}
+	var tooLate bool
+	setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it", func() (err error) {
+		tooLate, err = m.cancel(ctx, node, migration)
+		return err
+	})
+	if !ok {
+		setback.Object = ref
+		return setback, true
+	}
+	// Post-copy has no limit, so it is not waited for. Nor is a copy that has ended already.
+	return cancelling, !tooLate || state.Mode != virtv1.MigrationPostCopy && !state.Completed
 }
 
-// cancel reads the VMI afresh: in post-copy the guest is split between two nodes,
-// and anything but letting it finish could lose it.
+// cancel reads the VMI afresh. A guest that has switched over has all but arrived. In post-copy
+// it is split between two nodes, and anything but letting the migration finish could lose it.
 func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.Migration) (tooLate bool, err error) {
 	vmi, err := m.client.GetVMI(ctx, migration.Namespace, migration.Spec.VMIName)
 	if err != nil {
@@ -76,6 +89,8 @@ func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.M
 		return true, nil
 	case state.Mode == virtv1.MigrationPostCopy:
 		m.log.For(node).WarnOnce(VMOf(migration), "left to finish: it is in post-copy to %s", state.TargetNode)
+		return true, nil
+	case switchedOver(vmi, state):
 		return true, nil
 	}
 	if err = m.client.DeleteMigration(ctx, migration); err == nil {
@@ -97,7 +112,7 @@ func (m *Migrator) ResetAttempts(ctx context.Context, s *cluster.Snapshot, node 
 		if !countsAsFailure(migration) || !chosen(VMOf(migration)) {
 			continue
 		}
-		if err := m.client.LabelMigration(ctx, migration, settledLabel); err != nil && !apierrors.IsNotFound(err) {
+		if err := m.client.LabelMigration(ctx, migration, undo.SettledLabel); err != nil && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("marking migration %s as settled: %w", cluster.Key(migration), err))
 		}
 	}

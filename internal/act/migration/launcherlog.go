@@ -37,48 +37,86 @@ func newLauncherLog(migration types.UID, release cluster.Release) launcherLog {
 	return launcherLog{migration, megabit}
 }
 
+// logEntry is one line of progress.
+type logEntry struct {
+	report.Copy
+	elapsed        time.Duration
+	processedBytes int64
+	// downtime is how long the guest was frozen at the switch-over. Only the line that follows a success has it.
+	downtime time.Duration
+	// stuck is set, and nothing else, if the launcher has found that the copy makes no progress.
+	stuck bool
+}
+
 // scan reports each line of progress, until the log ends.
-func (l launcherLog) scan(log io.Reader, found func(report.Copy)) {
+func (l launcherLog) scan(log io.Reader, found func(logEntry)) {
 	lines := bufio.NewReaderSize(log, longestLine)
-	for inLongLine := false; ; {
+	inLongLine := false
+	// A line about being stuck names no migration, so it counts only after a line of this one.
+	begun := false
+	for {
 		line, more, err := lines.ReadLine()
 		if err != nil {
 			return
 		}
-		if sample, ok := l.parse(line); ok && !more && !inLongLine {
-			found(sample)
-		}
+		whole := !more && !inLongLine
 		inLongLine = more
+		var parsed struct {
+			Message string `json:"msg"`
+		}
+		if !whole || json.Unmarshal(line, &parsed) != nil {
+			continue
+		}
+		if entry, ok := l.parse(parsed.Message); ok {
+			begun = true
+			found(entry)
+		} else if begun && strings.Contains(parsed.Message, "stuck for") {
+			found(logEntry{stuck: true})
+		}
 	}
 }
 
-func (l launcherLog) parse(line []byte) (report.Copy, bool) {
-	var entry struct {
-		Message string `json:"msg"`
-	}
-	if json.Unmarshal(line, &entry) != nil {
-		return report.Copy{}, false
-	}
-	pairs, ok := strings.CutPrefix(entry.Message, "Migration info for "+string(l.migration)+":")
-	figure := func(key, unit string) int64 {
+func (l launcherLog) parse(message string) (logEntry, bool) {
+	pairs, ok := strings.CutPrefix(message, "Migration info for "+string(l.migration)+":")
+	lookUp := func(key, unit string) (int64, bool) {
 		_, rest, _ := strings.Cut(pairs, " "+key+":")
 		word, _, _ := strings.Cut(rest, " ")
 		digits, hasUnit := strings.CutSuffix(word, unit)
 		n, err := strconv.ParseUint(digits, 10, 30) // No real figure is larger, and no product of one overflows.
-		ok = ok && hasUnit && err == nil
-		return int64(n)
+		return int64(n), hasUnit && err == nil
 	}
-	sample := report.Copy{
-		Pass:                int(max(figure("Iteration", ""), 1)),
-		RemainingBytes:      figure("DataRemaining", "MiB") * mebibyte,
-		BytesPerSecond:      (figure("MemoryBandwidth", "Mbps") + figure("DiskMbps", "")) * l.rateUnit,
-		DirtyBytesPerSecond: figure("DirtyRate", "Mbps") * l.rateUnit,
+	figure := func(key, unit string) int64 {
+		n, found := lookUp(key, unit)
+		ok = ok && found
+		return n
 	}
-	if gain := sample.BytesPerSecond - sample.DirtyBytesPerSecond; gain > 0 && !outpaced(sample) {
-		const never = 30 * 24 * time.Hour
-		sample.Left = time.Duration(min(float64(sample.RemainingBytes)/float64(gain), never.Seconds()) * float64(time.Second))
+	entry := logEntry{
+		Copy: report.Copy{
+			Pass:                int(max(figure("Iteration", ""), 1)),
+			RemainingBytes:      figure("DataRemaining", "MiB") * mebibyte,
+			BytesPerSecond:      (figure("MemoryBandwidth", "Mbps") + figure("DiskMbps", "")) * l.rateUnit,
+			DirtyBytesPerSecond: figure("DirtyRate", "Mbps") * l.rateUnit,
+		},
+		elapsed:        time.Duration(figure("TimeElapsed", "ms")) * time.Millisecond,
+		processedBytes: figure("DataProcessed", "MiB") * mebibyte,
 	}
-	return sample, ok
+	if downtime, found := lookUp("Downtime", "ms"); found {
+		entry.downtime = time.Duration(downtime) * time.Millisecond
+	}
+	entry.Left = timeLeft(entry.Copy)
+	return entry, ok
+}
+
+// timeLeft is zero in the first pass, which is no guide either way. It counts the pages that the guest
+// has never touched, which cost almost nothing, and the rate at which the guest writes has yet to be measured.
+func timeLeft(sample report.Copy) time.Duration {
+	const never = 30 * 24 * time.Hour
+	gain := sample.BytesPerSecond - sample.DirtyBytesPerSecond
+	if sample.Pass == 1 || gain <= 0 || outpaced(sample) {
+		return 0
+	}
+	seconds := min(float64(sample.RemainingBytes)/float64(gain), never.Seconds())
+	return time.Duration(seconds * float64(time.Second))
 }
 
 // outpaced allows a margin. A guest that rewrites the same pages all the time is measured to

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -21,7 +22,11 @@ func logLine(migration string, pass, remaining, bandwidth, dirtyRate int) string
 
 func samples(version, log string) (found []report.Copy) {
 	release := fixture.Snapshot(fixture.KubeVirt(version)).KubeVirtRelease()
-	newLauncherLog("ours", release).scan(strings.NewReader(log), func(sample report.Copy) { found = append(found, sample) })
+	newLauncherLog("ours", release).scan(strings.NewReader(log), func(entry logEntry) {
+		if !entry.stuck {
+			found = append(found, entry.Copy)
+		}
+	})
 	return found
 }
 
@@ -38,6 +43,7 @@ func TestWhatALineOfProgressSays(t *testing.T) {
 		"with CRLF":               {"v1.9.0", strings.Replace(line, "\n", "\r\n", 1), usual},
 		"rates 64 times too low":  {"v1.2.0", logLine("ours", 1, 0, 2, 1), report.Copy{Pass: 1, BytesPerSecond: 16e6, DirtyBytesPerSecond: 8e6}},
 		"a disk is being copied":  {"v1.9.0", strings.Replace(logLine("ours", 0, 0, 0, 0), "DiskMbps:0", "DiskMbps:8", 1), report.Copy{Pass: 1, BytesPerSecond: 1e6}},
+		"a first pass":            {"v1.9.0", logLine("ours", 1, 97, 42, 0), report.Copy{Pass: 1, RemainingBytes: 97 << 20, BytesPerSecond: 5.25e6}},
 		"nothing is being sent":   {"v1.9.0", logLine("ours", 1, 1, 0, 0), report.Copy{Pass: 1, RemainingBytes: 1 << 20}},
 		"the guest keeps up":      {"v1.9.0", logLine("ours", 2, 1, 80, 72), report.Copy{Pass: 2, RemainingBytes: 1 << 20, BytesPerSecond: 10e6, DirtyBytesPerSecond: 9e6}},
 	} {
@@ -100,10 +106,38 @@ func TestOneSampleDoesNotChangeTheVerdict(t *testing.T) {
 	var p progress
 	var got strings.Builder
 	for _, dirtyRate := range []int64{1, 9, 1, 9, 9, 1, 9, 1, 1} {
-		p.note(report.Copy{Pass: 2, BytesPerSecond: 5, DirtyBytesPerSecond: dirtyRate})
+		p.note(logEntry{Copy: report.Copy{Pass: 2, BytesPerSecond: 5, DirtyBytesPerSecond: dirtyRate}})
 		got.WriteString(map[bool]string{false: "-", true: "D"}[p.latest.Diverging])
 	}
 	if want := "----DDDD-"; got.String() != want {
 		t.Errorf("got %s, want %s", &got, want)
+	}
+}
+
+func TestWhatAWholeLogSays(t *testing.T) {
+	at := func(elapsed string, remaining int) string {
+		return strings.Replace(logLine("ours", 1, remaining, 0, 0), "4000ms", elapsed, 1)
+	}
+	const stuck = `{"msg":"Aborting migration: stuck for 150 seconds"}` + "\n"
+	for name, test := range map[string]struct {
+		log             string
+		blamed, stalled bool
+		downtime        time.Duration
+	}{
+		"pages that cost nothing":      {log: at("4000ms", 900) + at("8000ms", 500) + at("16000ms", 100)},
+		"two lines at a pass's end":    {log: at("4000ms", 9) + at("4010ms", 9)},
+		"a short standstill":           {log: at("4000ms", 9) + at("8000ms", 9), blamed: true},
+		"a long one":                   {log: at("4000ms", 9) + at("16000ms", 9), blamed: true, stalled: true},
+		"one that has passed":          {log: at("4000ms", 9) + at("16000ms", 9) + stuck + at("20000ms", 5)},
+		"the launcher's own word":      {log: at("4000ms", 9) + stuck, blamed: true},
+		"its word on an earlier one":   {log: stuck + at("4000ms", 9)},
+		"a log that was opened again":  {log: at("4000ms", 9) + at("16000ms", 9) + at("4000ms", 9), blamed: true, stalled: true},
+		"the line that follows a copy": {log: strings.Replace(at("9000ms", 0), "ExpectedDowntime:300ms", "Downtime:7338ms DowntimeNet:7300ms", 1), downtime: 7338 * time.Millisecond},
+	} {
+		var p progress
+		newLauncherLog("ours", cluster.Release{}).scan(strings.NewReader(test.log), p.note)
+		if p.stalled() != test.blamed || p.latest.Stalled != test.stalled || p.downtime() != test.downtime {
+			t.Errorf("%s: blamed %v, stalled %v, downtime %s", name, p.stalled(), p.latest.Stalled, p.downtime())
+		}
 	}
 }

@@ -3,7 +3,6 @@
 package migration
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -41,6 +40,8 @@ type Move struct {
 	Node     string
 	VMI      *cluster.VMI
 	Launcher *corev1.Pod
+	// Target is the node that it is expected to go to, or empty if that is not known.
+	Target string
 	// Steer is added to the target pod's node selector.
 	Steer map[string]string
 	// QuotaSlots is how many more target pods the namespace's quota admits.
@@ -105,25 +106,32 @@ type Migrator struct {
 	unsure sets.Set[string]
 	// removals has a pace of its own: a failure to migrate must not delay the removal of a policy.
 	removals *reconcile.Backoff
+	// paused has, by node, a guest that an error paused as it arrived there.
+	paused map[string]*cluster.VMI
+	// unprepared has when a node's virt-handler was last seen to leave a target unprepared for too long.
+	unprepared map[string]time.Time
+	// finishing is when a migration that could no longer be cancelled was first waited for.
+	finishing map[types.UID]time.Time
 }
 
 // history is what has been tried to get one VMI off one node.
 type history struct {
-	source    string
-	failures  int
-	lastError string
-	retryAt   time.Time
-	avoid     []string
+	source   string
+	failures int
+	last     failure
+	retryAt  time.Time
+	avoid    []string
 	// counted are the migrations whose failure is in failures.
 	counted sets.Set[types.UID]
-	current *attempt
+	// stalled are those of them whose copy moved no data.
+	stalled sets.Set[types.UID]
+	// current is nil between attempts, and latest only before the first.
+	current, latest *attempt
 	// overrun is set if the last attempt ran out of time, and hardToMove if any ever has.
 	overrun    *overrun
 	hardToMove bool
 	// autoConverge is set once the VMI's attempts get a policy of their own.
 	autoConverge bool
-	// atRisk is AtRisk at the last sight of a VMI that has a Request.
-	atRisk bool
 	// arrived is set once the end of a Request has been reported.
 	arrived bool
 }
@@ -134,6 +142,7 @@ func NewMigrator(client Client, options *plan.Options, log reconcile.Log) *Migra
 		client: client, options: options, log: log, backoff: reconcile.NewBackoff(),
 		histories: map[types.UID]*history{}, stuckSince: map[types.UID]time.Time{},
 		logsDenied: sets.New[string](), unsure: sets.New[string](), removals: reconcile.NewBackoff(),
+		unprepared: map[string]time.Time{}, finishing: map[types.UID]time.Time{},
 	}
 }
 
@@ -145,7 +154,8 @@ func (m *Migrator) events(ctx context.Context) launcher.EventSource {
 // halt is set: whatever left a second copy of one guest behind would leave the next one, too.
 func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
 	holds, slots := make([]reconcile.Hold, len(moves)), m.countSlots(s, moves)
-	result := Result{Holds: map[string][]reconcile.Hold{}, Avoid: map[types.UID][]string{}}
+	result := Result{Holds: map[string][]reconcile.Hold{}}
+	m.reviewTargets(s)
 	if halt {
 		m.haltedUntil = s.Now.Add(haltCarry)
 	}
@@ -158,8 +168,8 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		h, active := m.history(move.VMI.UID), s.ActiveMigration(move.VMI)
 		h.source = move.source()
 		m.review(ctx, s, move, h, active)
-		h.hardToMove = h.hardToMove || hardToMove(s, move.VMI)
-		h.autoConverge = h.hardToMove && m.mayThrottle(move) && (active != nil || !m.spent(move, h))
+		h.hardToMove = h.hardToMove || h.ranOutBefore(s, move.VMI)
+		h.autoConverge = h.hardToMove && h.last.kind != failedStalled && m.mayThrottle(move) && (active != nil || !m.spent(move, h))
 		if active == nil {
 			idle = append(idle, i)
 			continue
@@ -203,66 +213,15 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 	for i, move := range moves {
 		result.Holds[move.Node], result.Starved = append(result.Holds[move.Node], holds[i]), result.Starved && holds[i].Migration == nil
 	}
-	for vmi, h := range m.histories {
-		if len(h.avoid) > 0 {
-			result.Avoid[vmi] = h.avoid
-		}
-	}
+	result.Avoid = m.avoid()
 	return result
 }
 
 func (m *Migrator) history(vmi types.UID) *history {
 	if m.histories[vmi] == nil {
-		m.histories[vmi] = &history{counted: sets.New[types.UID]()}
+		m.histories[vmi] = &history{counted: sets.New[types.UID](), stalled: sets.New[types.UID]()}
 	}
 	return m.histories[vmi]
-}
-
-// review counts the attempts that have failed since the last step, or in an earlier run.
-func (m *Migrator) review(ctx context.Context, s *cluster.Snapshot, move Move, h *history, active *cluster.Migration) {
-	if a := h.current; a != nil && (active == nil || active.UID != a.migration.UID) {
-		h.current = nil
-		a.progress.close()
-		ended := s.Migrations.Get(a.migration.Namespace, a.migration.Name)
-		switch {
-		case ended != nil && ended.UID == a.migration.UID && ended.Status.Phase == virtv1.MigrationFailed:
-			m.count(ctx, s, move, h, ended, a)
-		case (ended == nil || ended.UID != a.migration.UID) && !cluster.Landed(move.VMI):
-			a.failure = cmp.Or(a.failure, "migration "+a.migration.Name+" was cancelled by someone else")
-			m.count(ctx, s, move, h, a.migration, a)
-		}
-	}
-	earlier := cluster.Filter(s.MigrationsOf(move.VMI), func(migration *cluster.Migration) bool {
-		return leaves(migration, move.Launcher) && countsAsFailure(migration)
-	})
-	slices.SortFunc(earlier, func(a, b *cluster.Migration) int { return cmp.Compare(attemptOf(a), attemptOf(b)) })
-	for _, migration := range earlier {
-		m.count(ctx, s, move, h, migration, &attempt{})
-	}
-}
-
-func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt) {
-	if h.counted.Has(failed.UID) {
-		return
-	}
-	h.counted.Insert(failed.UID)
-	h.failures = max(h.failures+1, attemptOf(failed))
-	h.retryAt = s.Now.Add(min(firstBackoff<<min(h.failures-1, 10), longestBackoff))
-	state := stateOf(move.VMI, failed)
-	if pod := s.TargetPod(move.VMI, failed); pod != nil {
-		if cause := launcher.NotStarted(s, pod, launcher.NoEvents); cause.Stuck && state.StartTimestamp == nil {
-			a.failure = "its target pod " + cause.Text
-		}
-		a.target = pod.Spec.NodeName
-	}
-	if h.lastError = cmp.Or(m.noteOverrun(h, a, state), a.failure, state.FailureReason); h.lastError == "" {
-		h.lastError = cmp.Or(launcher.Failure(failed.CreationTimestamp, m.events(ctx), failed), "KubeVirt gives no reason for migration "+failed.Name)
-	}
-	where := ""
-	if target := cmp.Or(state.TargetNode, a.target); target != "" {
-		h.avoid, where = append(h.avoid, target), " to "+target
-	}
-	m.log.For(move.Node).Say(report.EventWarning, move.ref(), "attempt %d%s failed: %s", h.failures, where, h.lastError)
 }
 
 // readiness reports whether a VMI with no migration in flight may get one.
@@ -278,7 +237,14 @@ func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconc
 	case move.Barred != nil:
 		return reconcile.Explained(move.ref(), reconcile.Failed, *move.Barred), false
 	case s.Now.Before(h.retryAt):
-		return reconcile.On(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed, "about to try again after: %s", h.lastError).Quiet(), false
+		return reconcile.On(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed, "about to try again after: %s", h.last.text).Quiet(), false
+	}
+	if hold, barred := m.barredByTarget(s, move); barred {
+		return hold, false
+	}
+	// KubeVirt would wait for that pod too, while the migration took one of our slots.
+	if exiting := launcher.ExitingOf(s, move.VMI); len(exiting) > 0 {
+		return awaitExit(move.VMI, exiting[0]), false
 	}
 	hold, resting := m.backoff.Delayed(move.ref())
 	return hold, !resting

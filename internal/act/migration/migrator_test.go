@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -128,4 +129,25 @@ func TestPostCopyIsNeverCancelled(t *testing.T) {
 		m.Cancel(m.Context(), behind, "n1", Unfinished(behind, "n1"))
 		m.wantStory("migrate a, migrate b, cancel b")
 	})
+}
+
+func TestAGuestThatHasSwitchedOverIsNeverCancelled(t *testing.T) {
+	for name, switchOver := range map[string]func(*virtv1.VirtualMachineInstance){
+		"it runs on the target": func(vmi *virtv1.VirtualMachineInstance) {
+			vmi.Status.MigrationState.TargetNodeDomainReadyTimestamp = new(metav1.Now())
+		},
+		"its VMI names the target": func(vmi *virtv1.VirtualMachineInstance) { vmi.Status.NodeName = fake.Spare },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withMigrator(t, func(m *migrating) {
+				m.stepFor(0)
+				behind := m.Snapshot()
+				a := behind.VMIs[0].DeepCopy()
+				switchOver(a)
+				m.Put(a)
+				m.Cancel(m.Context(), behind, "n1", Unfinished(behind, "n1"))
+				m.wantStory("migrate a, migrate b, cancel b")
+			})
+		})
+	}
 }

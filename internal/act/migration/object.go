@@ -13,21 +13,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
-)
-
-// The labels on our migrations, from which a later run picks up the work.
-const (
-	// NodeLabel names the node whose maintenance made the migration.
-	NodeLabel = "vmdrain.io/node"
-	// sourceLabel is the UID of the pod that the VM is to leave.
-	sourceLabel = "vmdrain.io/source-pod"
-	// attemptLabel counts from 1.
-	attemptLabel = "vmdrain.io/attempt"
-	// settledLabel marks a failure that no longer counts against the VM.
-	settledLabel = "vmdrain.io/settled"
 )
 
 // orphanTimeout, in seconds, frees the slot of an unschedulable target if we are no longer there to do it.
@@ -53,29 +40,33 @@ func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
 	}
 	return &cluster.Migration{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   move.VMI.Namespace,
-			Name:        name,
-			Labels:      map[string]string{NodeLabel: nodeLabelValue(move.Node), sourceLabel: string(move.Launcher.UID), attemptLabel: strconv.Itoa(attempt)},
+			Namespace: move.VMI.Namespace,
+			Name:      name,
+			Labels: map[string]string{
+				undo.NodeLabel:      nodeLabelValue(move.Node),
+				undo.SourcePodLabel: string(move.Launcher.UID),
+				undo.AttemptLabel:   strconv.Itoa(attempt),
+			},
 			Annotations: map[string]string{virtv1.MigrationUnschedulablePodTimeoutSecondsAnnotation: orphanTimeout},
 		},
 		Spec: virtv1.VirtualMachineInstanceMigrationSpec{VMIName: move.VMI.Name, AddedNodeSelector: move.Steer},
 	}
 }
 
-func isOurs(m *cluster.Migration) bool { return m.Labels[sourceLabel] != "" }
+func isOurs(m *cluster.Migration) bool { return m.Labels[undo.SourcePodLabel] != "" }
 
 // leaves reports whether a migration is one of ours out of a launcher.
 func leaves(m *cluster.Migration, launcher *corev1.Pod) bool {
-	return m.Labels[sourceLabel] == string(launcher.UID)
+	return m.Labels[undo.SourcePodLabel] == string(launcher.UID)
 }
 
 func attemptOf(m *cluster.Migration) int {
-	n, _ := strconv.Atoi(m.Labels[attemptLabel]) // Others' migrations have none, and count as 0.
+	n, _ := strconv.Atoi(m.Labels[undo.AttemptLabel]) // Others' migrations have none, and count as 0.
 	return n
 }
 
 func countsAsFailure(m *cluster.Migration) bool {
-	return m.Status.Phase == virtv1.MigrationFailed && m.Labels[settledLabel] == ""
+	return m.Status.Phase == virtv1.MigrationFailed && m.Labels[undo.SettledLabel] == ""
 }
 
 // stateOf returns what is known of a migration's copy. The VMI has the live
@@ -89,21 +80,22 @@ func stateOf(vmi *cluster.VMI, m *cluster.Migration) *virtv1.VirtualMachineInsta
 	return &virtv1.VirtualMachineInstanceMigrationState{}
 }
 
-// AtRisk reports whether a VMI is in post-copy, or has failed in a migration. If it
-// is gone next, and nobody deleted it, the migration has lost the guest.
-func AtRisk(vmi *cluster.VMI) bool {
-	state := vmi.Status.MigrationState
-	if state == nil || state.Completed && !state.Failed && !cluster.Landed(vmi) {
-		return false
-	}
-	return vmi.Status.Phase == virtv1.Failed || state.Mode == virtv1.MigrationPostCopy && !cluster.Terminating(vmi)
+// handedOff reports whether virt-controller has given a migration to the nodes' handlers.
+func handedOff(state *copyState) bool { return state.TargetNode != "" }
+
+// awaitsHandlers reports whether the handlers have a migration, and have yet to begin its copy.
+func awaitsHandlers(state *copyState) bool {
+	return handedOff(state) && state.StartTimestamp == nil && !state.Completed && !state.Failed
 }
 
-// Lost returns the hold for a VM that ended while it was at risk.
-func Lost(vm report.Object) reconcile.Hold {
-	return reconcile.On(vm, reconcile.Failed, report.ReasonMigrationFailed, "the guest was lost during its migration; only its run strategy can bring it back").
-		Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
+// switchedOver reports whether a guest has begun to run on a migration's target. The VMI
+// names that node only a moment later, and the migration completes later still.
+func switchedOver(vmi *cluster.VMI, state *copyState) bool {
+	return state.TargetNodeDomainReadyTimestamp != nil || handedOff(state) && state.TargetNode == vmi.Status.NodeName
 }
+
+// TargetOf returns the node to which the handlers are moving a migration's guest, or "".
+func TargetOf(vmi *cluster.VMI, m *cluster.Migration) string { return stateOf(vmi, m).TargetNode }
 
 // VMOf names the VM that a migration is for.
 func VMOf(m *cluster.Migration) report.Object {

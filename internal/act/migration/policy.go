@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -60,7 +62,7 @@ func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*
 	for _, policy := range policies {
 		record, _ := undo.ReadPolicy(policy)
 		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		if hold, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, policy, record) }); !ok {
+		if hold, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, node, policy, record) }); !ok {
 			holds = append(holds, hold)
 			continue
 		}
@@ -69,12 +71,18 @@ func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*
 	return holds
 }
 
-func (m *Migrator) removePolicy(ctx context.Context, policy *cluster.MigrationPolicy, record *undo.Policy) error {
+func (m *Migrator) removePolicy(ctx context.Context, node string, policy *cluster.MigrationPolicy, record *undo.Policy) error {
 	if err := m.client.LabelVMI(ctx, record.Namespace, record.Name, undo.PolicyLabel, nil); err != nil {
 		return err
 	}
-	// KubeVirt copies a VMI's labels to each target pod.
-	if err := m.client.UnlabelPods(ctx, record.Namespace, undo.PolicyLabel, string(record.VMI)); err != nil {
+	// KubeVirt copies a VMI's labels to each target pod. Nothing reads it there, and
+	// OpenShift's SCCs let few users patch a launcher, so a refusal keeps nothing else in place.
+	err := m.client.UnlabelPods(ctx, record.Namespace, undo.PolicyLabel, string(record.VMI))
+	switch {
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
+		m.log.For(node).WarnOnce(vm, "its pod may not be patched, and keeps the label %s, which has no effect", undo.PolicyLabel)
+	case err != nil:
 		return err
 	}
 	return m.client.DeletePolicy(ctx, policy)

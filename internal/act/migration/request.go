@@ -15,7 +15,7 @@ import (
 
 // Request is a move that is fixed in advance, with no plan behind it.
 type Request struct {
-	// Node is the one whose maintenance asks for it, if any does.
+	// Node is the one whose maintenance asks for it, and to which the VM goes, if there is one.
 	Node string
 	// From is the launcher that the VM is to leave.
 	From  *corev1.Pod
@@ -27,24 +27,22 @@ func (r Request) VM() report.Object {
 	return report.Object{Kind: report.KindVM, Namespace: r.From.Namespace, Name: metav1.GetControllerOfNoCopy(r.From).Name}
 }
 
-// Serve is Step for requests. It has no hold for those that are over.
+// Serve is Step for requests. It has no hold for those that are over, nor for a guest that has ended.
 func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
 	var moves []Move
 	left, halt := map[string][]reconcile.Hold{}, false
 	for _, r := range requests {
 		vmi, from := s.VMIOf(r.From), s.Pods.Get(r.From.Namespace, r.From.Name)
 		h := m.history(cluster.ControllerUID(r.From))
-		if vmi != nil {
-			// A VMI that has ended may no longer show how.
-			h.atRisk = AtRisk(vmi) || h.atRisk && vmi.IsFinal()
-		}
 		switch {
 		case vmi == nil || vmi.IsFinal():
-			if h.atRisk {
-				left[r.Node] = append(left[r.Node], Lost(r.VM()))
-			}
 		case vmi.Status.NodeName == r.From.Spec.NodeName:
-			moves = append(moves, Move{Node: r.Node, VMI: vmi, Launcher: r.From, Steer: r.Steer, QuotaSlots: math.MaxInt, requested: true})
+			moves = append(moves, Move{
+				Node: r.Node, VMI: vmi, Launcher: r.From, Target: r.Node, Steer: r.Steer, QuotaSlots: math.MaxInt, requested: true,
+			})
+		case cluster.Finalizing(vmi):
+			hold := reconcile.On(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+			left[r.Node] = append(left[r.Node], hold.Quiet())
 		case from != nil && !cluster.Finished(from):
 			why, alarm := launcher.NotEnded(s, vmi, from, m.options.StallTimeout)
 			hold := reconcile.Explained(r.VM(), reconcile.Waiting, why).Quiet()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
 func TestATimeoutIsToldFromACancellation(t *testing.T) {
@@ -29,10 +31,77 @@ func TestATimeoutIsToldFromACancellation(t *testing.T) {
 		{"Live migration failed: connection reset", false, false},
 		{"", false, false},
 	} {
-		if got := ranOutOfTime(&copyState{Failed: true, FailureReason: test.reason, AbortRequested: test.requested}); got != test.wants {
+		if got := abortedByKubeVirt(&copyState{Failed: true, FailureReason: test.reason, AbortRequested: test.requested}); got != test.wants {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
+	for requested, want := range map[bool]bool{false: true, true: false} {
+		hungUp := &copyState{Failed: true, FailureReason: "client socket is closed", AbortStatus: virtv1.MigrationAbortSucceeded, AbortRequested: requested}
+		if got := abortedByKubeVirt(hungUp); got != want {
+			t.Errorf("%+v: got %v", hungUp, got)
+		}
+	}
+}
+
+func TestTheTimeLimitIsForEachDecimalGigabyteBegun(t *testing.T) {
+	state := &copyState{VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(30))}}
+	for bytes, want := range map[int64]time.Duration{128 << 20: 30 * time.Second, 1e9: 30 * time.Second, 1 << 30: time.Minute, 16 << 30: 9 * time.Minute} {
+		if got := timeLimit(bytes, state); got != want {
+			t.Errorf("%d bytes get %s, want %s", bytes, got, want)
+		}
+	}
+}
+
+func TestAStallIsToldFromABusyGuestWithoutTheLog(t *testing.T) {
+	const aborted = "Live migration has been aborted"
+	vmi := fixture.VM("a", "n1").VMI // Its 2 GiB are allowed 450 s.
+	for _, test := range []struct {
+		reason string
+		took   time.Duration
+		want   bool
+	}{
+		{"Live migration stuck for 150 seconds and has been aborted", 0, true},
+		{aborted, 151 * time.Second, true},
+		{aborted, 451 * time.Second, false},
+		{aborted, 20 * time.Second, false},
+		{"connection reset", 151 * time.Second, false},
+	} {
+		state := &copyState{
+			Failed: true, FailureReason: test.reason,
+			StartTimestamp: new(metav1.NewTime(fixture.Now())), EndTimestamp: new(metav1.NewTime(fixture.Now().Add(test.took))),
+			VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(150))},
+		}
+		if got := stalledCopy(vmi, state); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
+func TestACopyThatMovesNoDataIsNeverThrottled(t *testing.T) {
+	withMigrator(t, func(m *migrating) {
+		m.Delete(m.Snapshot().VMIs[1])
+		m.options.AutoConverge = true
+		m.Busy = map[string]bool{"a": true}
+		m.CopyTimes = map[string]time.Duration{"a": time.Minute}
+		m.Log = func(vmi *cluster.VMI) (string, error) {
+			line := logLine(string(vmi.Status.MigrationState.MigrationUID), 1, 2047, 0, 0)
+			return line + strings.Replace(line, "4000ms", "8000ms", 1), nil
+		}
+		holds := m.stepFor(5 * time.Minute).Holds["n1"]
+		if len(holds) != 1 || holds[0].Flag != "" || !strings.Contains(holds[0].Message, "network") {
+			m.Errorf("got %+v", holds)
+		}
+
+		// The next run has no log to go by.
+		if err := m.ResetAttempts(m.Context(), m.Snapshot(), "n1", func(report.Object) bool { return true }); err != nil {
+			m.Fatal(err)
+		}
+		m.Migrator = NewMigrator(m.Cluster, m.options, m.log)
+		m.stepFor(0)
+		if got, want := m.Story("migrate", "allow"), "migrate a, migrate a, migrate a"; got != want {
+			m.Errorf("got the writes %q, want %q", got, want)
+		}
+	})
 }
 
 func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
@@ -89,7 +158,7 @@ func TestTheTimeoutSparesPostCopy(t *testing.T) {
 	})
 }
 
-func TestTheLogOnlyInforms(t *testing.T) {
+func TestADrainNeedsNoLog(t *testing.T) {
 	diverging := func(vmi *cluster.VMI) (string, error) {
 		return strings.Repeat(logLine(string(vmi.Status.MigrationState.MigrationUID), 4, 100, 800, 900), 2), nil
 	}

@@ -48,6 +48,8 @@ type Manager struct {
 	restarted     map[report.Object]types.UID
 	halts, starts map[report.Object]int
 	replacements  map[types.UID]replaced
+	// bootErrors has why each VM's boot last failed.
+	bootErrors map[report.Object]string
 }
 
 // NewManager returns a Manager that has done nothing.
@@ -56,8 +58,12 @@ func NewManager(node string, client Client, log reconcile.Log) *Manager {
 		node: node, client: client, log: log.For(node), backoff: reconcile.NewBackoff(),
 		requested: sets.New[types.UID](), restarted: map[report.Object]types.UID{},
 		halts: map[report.Object]int{}, starts: map[report.Object]int{}, replacements: map[types.UID]replaced{},
+		bootErrors: map[report.Object]string{},
 	}
 }
+
+// Node names the node whose maintenance the Manager's records are of.
+func (m *Manager) Node() string { return m.node }
 
 // errStale means that a fresh read shows there is nothing to do after all.
 var errStale = errors.New("the snapshot is behind")
@@ -75,9 +81,11 @@ func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Hold, bool) {
 			Remedied(remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields")), true
 	case vm.Behind != "":
 		return reconcile.On(ref, reconcile.Waiting, report.ReasonQueued, "waiting for the restart of %s to show how much room it takes", vm.Behind), true
+	case vm.AfterPod != "":
+		return reconcile.On(ref, reconcile.Waiting, report.ReasonTerminating, "waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
 	case vm.After != "":
 		return reconcile.On(ref, reconcile.Waiting, report.ReasonSnapshot, "waiting for its %s to end before shutting it down", vm.After).
-			Remedied(remedy.Kubectl("get", "vmsnapshot,vmrestore", "-n", vm.Namespace)), true
+			Remedied(remedy.Describe("vm", vm.Namespace, vm.Name)), true
 	}
 	if hold, delayed := m.backoff.Delayed(ref); delayed {
 		return hold, true

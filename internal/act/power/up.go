@@ -4,12 +4,10 @@ import (
 	"context"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -62,7 +60,7 @@ func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reco
 	if !ok {
 		return hold
 	}
-	m.log.Did(ref, "it went down on %s, and is to be brought back", m.node)
+	m.log.Did(ref, "it is down, and is to be brought back")
 	return waitingToRun(ref)
 }
 
@@ -75,9 +73,10 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	case step == awaitShutdown:
 		return Leaving(s, ref, vmi)
 	case step == awaitBoot:
-		return m.booting(ctx, s, vm, vmi)
+		return m.Booting(ctx, s, vm)
 	case step == start && m.starts[ref] >= tries:
-		return reconcile.On(ref, reconcile.Failed, report.ReasonStarting, "it does not stay running").Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
+		return reconcile.On(ref, reconcile.Failed, report.ReasonStarting, "its boot has failed %d times%s", tries, m.lastBootError(ref)).
+			Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
 	case step == resume:
 		if why := record.Resume(vm.DeepCopy()); why != nil {
 			return reconcile.Explained(ref, reconcile.Failed, *why)
@@ -137,32 +136,4 @@ func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile
 
 func waitingToRun(vm report.Object) reconcile.Hold {
 	return reconcile.On(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
-}
-
-// booting says what keeps a VM from running. Its VMI may be nil.
-func (m *Manager) booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) reconcile.Hold {
-	hold := waitingToRun(reconcile.Ref(report.KindVM, vm))
-	events := func(o cluster.Object) []corev1.Event { return m.client.Events(ctx, o) }
-	switch {
-	case vmi == nil:
-		for _, c := range vm.Status.Conditions {
-			if c.Type == virtv1.VirtualMachineFailure && c.Status == corev1.ConditionTrue {
-				hold.Message, hold.Routine = "KubeVirt cannot start it: "+c.Message, false
-			}
-		}
-	case vmi.IsFinal():
-	case s.Launcher(vmi) == nil:
-		if failure := launcher.Overdue(s, events, vmi); failure != "" {
-			hold.Message, hold.Routine = "its new pod cannot be created: "+failure, false
-		}
-	default:
-		cause := launcher.NotStarted(s, s.Launcher(vmi), events)
-		if cause.Text != "" {
-			hold.Message, hold.Routine = "its new pod "+cause.Text, false
-		}
-		if cause.Unschedulable {
-			hold.Reason = report.ReasonNoTargetNode
-		}
-	}
-	return hold
 }

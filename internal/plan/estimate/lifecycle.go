@@ -45,7 +45,7 @@ func Boot(vmi *cluster.VMI) Range {
 
 // Shutdown leaves no trace to learn from. It is taken to be as quick as the boot, and at worst to use the whole grace period.
 func Shutdown(vmi *cluster.VMI) Range {
-	grace := float64(ptr.Deref(vmi.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds))
+	grace := cluster.GracePeriod(vmi).Seconds()
 	boot := Boot(vmi)
 	return Range{min(boot[likely], grace), min(boot[best], grace), grace}
 }

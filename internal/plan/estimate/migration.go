@@ -25,14 +25,17 @@ const recent = 200
 type Model struct {
 	snapshot          *cluster.Snapshot
 	overhead, perByte float64
-	spread            func(float64) Range
+	// linger is how long a source pod outlives its migration. It holds no slot meanwhile, but the drain waits for it.
+	linger float64
+	spread func(float64) Range
 	// Basis says where that comes from.
 	Basis string
 }
 
 // sample is a migration that has succeeded. Its times are whole seconds, so only their sums can be trusted.
 type sample struct {
-	ended                 time.Time
+	// sourceEnded is zero if the source pod is gone, or has yet to end.
+	ended, sourceEnded    time.Time
 	bytes, copy, overhead float64
 }
 
@@ -51,8 +54,24 @@ func NewModel(s *cluster.Snapshot) *Model {
 	m.overhead = trimmedRatio(samples, func(s sample) (float64, float64) { return s.overhead, 1 })
 	m.perByte = trimmedRatio(samples, func(s sample) (float64, float64) { return s.copy, s.bytes })
 	m.Basis = fmt.Sprintf("%s ran at about %s/s, plus %.0f s each", text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
+	m.linger = usualLinger(samples)
+	if m.linger >= 1 {
+		m.Basis += fmt.Sprintf(", and a source pod took %.0f s more to end", m.linger)
+	}
 	return m
 }
+
+// usualLinger is zero if no source pod is left to tell.
+func usualLinger(samples []sample) float64 {
+	known := cluster.Filter(samples, func(s sample) bool { return !s.sourceEnded.IsZero() })
+	if len(known) == 0 {
+		return 0
+	}
+	return trimmedRatio(known, func(s sample) (float64, float64) { return max(s.sourceEnded.Sub(s.ended).Seconds(), 0), 1 })
+}
+
+// Linger is the time from the end of a migration until its source pod has ended.
+func (m *Model) Linger() Range { return About(m.linger) }
 
 func assume(s *cluster.Snapshot) *Model {
 	bandwidth, source := int64(assumedBandwidth), "an assumed"
@@ -84,14 +103,25 @@ func trimmedRatio(samples []sample, parts func(sample) (seconds, per float64)) f
 
 func samplesOf(s *cluster.Snapshot, vmi *cluster.VMI) (samples []sample) {
 	bytes := float64(cluster.CopySize(vmi))
-	add := func(admitted, started, copied, ended time.Time) {
-		if bytes > 0 && !started.IsZero() && !copied.Before(started) {
-			copying := copied.Sub(started).Seconds()
-			samples = append(samples, sample{ended: ended, bytes: bytes, copy: copying, overhead: max(ended.Sub(admitted).Seconds()-copying, 0)})
+	add := func(state *virtv1.VirtualMachineInstanceMigrationState, admitted, started, copied, ended time.Time) {
+		if bytes <= 0 || started.IsZero() || copied.Before(started) {
+			return
 		}
+		copying := copied.Sub(started).Seconds()
+		samples = append(samples, sample{
+			ended:       ended,
+			sourceEnded: sourceEnded(s, vmi, state),
+			bytes:       bytes,
+			copy:        copying,
+			overhead:    max(ended.Sub(admitted).Seconds()-copying, 0),
+		})
 	}
+	last := vmi.Status.MigrationState
 	for _, m := range s.MigrationsOf(vmi) {
-		if m.Status.Phase != virtv1.MigrationSucceeded {
+		if copiesDisks(m) && last != nil && last.MigrationUID == m.UID {
+			last = nil
+		}
+		if m.Status.Phase != virtv1.MigrationSucceeded || copiesDisks(m) {
 			continue
 		}
 		started, copied := entered(m, virtv1.MigrationRunning), entered(m, virtv1.MigrationSucceeded)
@@ -103,13 +133,31 @@ func samplesOf(s *cluster.Snapshot, vmi *cluster.VMI) (samples []sample) {
 		if queued := entered(m, virtv1.MigrationScheduling).Add(-time.Second); queued.After(admitted) {
 			admitted = queued
 		}
-		add(cmp.Or(admitted, started), started, copied, cmp.Or(entered(m, virtv1.MigrationSucceeded), copied))
+		add(m.Status.MigrationState, cmp.Or(admitted, started), started, copied, cmp.Or(entered(m, virtv1.MigrationSucceeded), copied))
 	}
 	// The VMI remembers its last copy when the migrations have been deleted, or were not saved.
-	if state := vmi.Status.MigrationState; len(samples) == 0 && timed(state) && state.Completed && !state.Failed {
-		add(state.StartTimestamp.Add(-assumedOverhead*time.Second), state.StartTimestamp.Time, state.EndTimestamp.Time, state.EndTimestamp.Time)
+	if len(samples) == 0 && timed(last) && last.Completed && !last.Failed {
+		started, ended := last.StartTimestamp.Time, last.EndTimestamp.Time
+		add(last, started.Add(-assumedOverhead*time.Second), started, ended, ended)
 	}
 	return samples
+}
+
+// copiesDisks reports whether a migration moves a VM's volumes too, which says nothing of how long memory takes.
+func copiesDisks(m *cluster.Migration) bool {
+	_, updatesVolumes := m.Labels[virtv1.VolumesUpdateMigration]
+	return updatesVolumes || m.IsDecentralized()
+}
+
+func sourceEnded(s *cluster.Snapshot, vmi *cluster.VMI, state *virtv1.VirtualMachineInstanceMigrationState) time.Time {
+	if state == nil {
+		return time.Time{}
+	}
+	pod := s.Pods.Get(vmi.Namespace, state.SourcePod)
+	if pod == nil {
+		return time.Time{}
+	}
+	return cluster.GuestContainerEndedAt(pod)
 }
 
 func timed(state *virtv1.VirtualMachineInstanceMigrationState) bool {

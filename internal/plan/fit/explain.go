@@ -95,6 +95,14 @@ func (v view) objection(n int) (objection, bool) {
 		return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Way {
 			return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
 		}}, true
+	case j.migrates && state.pausedGuest != "":
+		return objection{
+			reason: report.ReasonGuestPaused,
+			text:   "an I/O error paused VM " + state.pausedGuest + " as it arrived there",
+			remedy: func(node string) remedy.Way {
+				return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, state.pausedGuest)
+			},
+		}, true
 	case !verdict.selected && (!verdict.awaitsLabel || v.outlook.assumption < assumeWaiting):
 		return j.profile.mismatch(n, node), true
 	case verdict.otherVendor && v.outlook.assumption < assumeBestCase:
@@ -188,7 +196,7 @@ func rejections(views ...view) ([]report.Rejection, remedy.Way) {
 // difficulty ranks reasons by how far their nodes are from being of use.
 func difficulty(reason report.Reason) int {
 	return slices.Index([]report.Reason{
-		report.ReasonCordoned, report.ReasonInMaintenance,
+		report.ReasonCordoned, report.ReasonInMaintenance, report.ReasonGuestPaused,
 		report.ReasonInsufficientMemory, report.ReasonInsufficientCPU, report.ReasonInsufficientStorage, report.ReasonTooManyPods,
 		report.ReasonTopologySpread, report.ReasonPodAntiAffinity, report.ReasonPodAffinity, report.ReasonHostPort,
 		report.ReasonHugepages, report.ReasonDevice,

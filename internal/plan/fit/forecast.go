@@ -15,6 +15,8 @@ type Scenario struct {
 	InMaintenance []string
 	// Restored are nodes to treat as Ready and uncordoned. Draining outranks it.
 	Restored []string
+	// PausedGuests names, by node, a guest that an error paused as it arrived. No migration is sent there.
+	PausedGuests map[string]string
 }
 
 // Forecast is a snapshot under a scenario, with some pods gone and others added.
@@ -30,6 +32,7 @@ type Forecast struct {
 // nodeState is the part of a node that a scenario can change.
 type nodeState struct {
 	cordoned, ready, draining, inMaintenance, restored bool
+	pausedGuest                                        string
 }
 
 // Forecast starts a forecast. Names of unknown nodes are ignored.
@@ -40,6 +43,11 @@ func (m *Model) Forecast(s Scenario) *Forecast {
 	}
 	for _, n := range m.nodesNamed(s.Restored) {
 		states[n] = nodeState{ready: true, restored: true}
+	}
+	for node, guest := range s.PausedGuests {
+		if n := m.nodeNamed(node); n != noNode {
+			states[n].pausedGuest = guest
+		}
 	}
 	for _, n := range m.nodesNamed(s.Draining) {
 		states[n].draining, states[n].cordoned = true, true

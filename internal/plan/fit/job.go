@@ -89,6 +89,9 @@ func (f *Forecast) acceptable(j *job, n int, o outlook) bool {
 	if state := f.states[n]; state.draining || state.inMaintenance || !state.ready || j.migrates && n == j.origin {
 		return false
 	}
+	if j.migrates && f.states[n].pausedGuest != "" {
+		return false
+	}
 	if j.profile.nodes[n].otherVendor && o.assumption < assumeBestCase {
 		return false
 	}

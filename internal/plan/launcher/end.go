@@ -18,13 +18,18 @@ import (
 // SourceGrace is how long a launcher may outlive its part in a migration.
 const SourceGrace = 30 * time.Second
 
-// Lingers reports whether a launcher of a running VMI is alive, for longer than
-// a grace, although it neither runs the guest nor is receiving it.
-func Lingers(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, grace time.Duration) bool {
+// leftBehind reports whether a launcher of a running VMI is alive, although it neither runs the guest nor is receiving it.
+func leftBehind(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod) bool {
 	if cluster.Finished(pod) || !vmi.IsRunning() || pod == s.Launcher(vmi) {
 		return false
 	}
-	if m := s.ActiveMigration(vmi); m != nil && s.TargetPod(vmi, m) == pod {
+	m := s.ActiveMigration(vmi)
+	return m == nil || s.TargetPod(vmi, m) != pod
+}
+
+// Lingers reports whether a launcher has been left behind for longer than a grace.
+func Lingers(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, grace time.Duration) bool {
+	if !leftBehind(s, vmi, pod) {
 		return false
 	}
 	since := []time.Time{pod.CreationTimestamp.Time, ptr.Deref(pod.DeletionTimestamp, metav1.Time{}).Time}
@@ -35,6 +40,45 @@ func Lingers(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, grace time.
 		since = append(since, state.EndTimestamp.Time)
 	}
 	return s.Now.Sub(slices.MaxFunc(since, time.Time.Compare)) > grace
+}
+
+// Exiting returns the launchers that a migration has left behind, and that are about to end by themselves: a source
+// whose guest has moved, or the target of a copy that has failed. Each outlives its guest by some 8 s.
+func Exiting(s *cluster.Snapshot) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, vmi := range s.VMIs {
+		pods = append(pods, ExitingOf(s, vmi)...)
+	}
+	return pods
+}
+
+// ExitingOf is Exiting for one VMI.
+func ExitingOf(s *cluster.Snapshot, vmi *cluster.VMI) []*corev1.Pod {
+	pods := s.PodsOf(vmi.UID)
+	if len(pods) < 2 {
+		return nil
+	}
+	return cluster.Filter(pods, func(pod *corev1.Pod) bool { return leftBehind(s, vmi, pod) && !Lingers(s, vmi, pod, SourceGrace) })
+}
+
+// NotFinalized describes a VMI that names the target of a migration which has yet to complete.
+func NotFinalized(vmi *cluster.VMI) string {
+	return "it has moved to " + vmi.Status.NodeName + "; waiting for the virt-handler there to complete the migration"
+}
+
+// NoGuestAtEitherEnd reports whether the source pod of a migration has ended, and no guest has been seen on its target.
+func NoGuestAtEitherEnd(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+	if !vmi.IsRunning() || !cluster.InTransit(vmi) || vmi.Status.MigrationState.TargetNode == vmi.Status.NodeName {
+		return false
+	}
+	source := s.Launcher(vmi)
+	return source == nil || cluster.GuestContainerEnded(source)
+}
+
+// DescribeNoGuest words that.
+func DescribeNoGuest(vmi *cluster.VMI) string {
+	return fmt.Sprintf("no guest is known to run at either end of its migration: its pod on %s has ended, and it has not "+
+		"arrived on %s. If it has died, KubeVirt takes about a minute to notice", vmi.Status.NodeName, vmi.Status.MigrationState.TargetNode)
 }
 
 // NotEnded explains a launcher that its guest has left. It raises the alarm if the
@@ -50,24 +94,24 @@ func NotEnded(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeo
 		Ways:    remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
 	}
 	switch sidecars, guest := running(pod); {
+	case cluster.Finalizing(vmi):
+		why.Message = NotFinalized(vmi)
 	case !guest && len(sidecars) > 0:
 		why.Message += ": only the sidecar " + strings.Join(sidecars, ", ") + " is left in it"
 	case guest && Lingers(s, vmi, pod, grace):
 		why.Reason, alarm = report.ReasonSecondLauncher, true
 		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: a second copy of the guest may be writing to its disks",
 			vmi.Status.NodeName, pod.Name, pod.Spec.NodeName)
-		why.Ways = remedy.Of(remedy.Say("see whether the guest still runs there").Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", guestContainer))
+		why.Ways = remedy.Of(remedy.Say("see whether the guest still runs there").Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
 	}
 	return why, alarm
 }
-
-const guestContainer = "compute"
 
 // running names the sidecars that run, and reports whether the guest's container may.
 func running(pod *corev1.Pod) (sidecars []string, guest bool) {
 	guest = pod.Status.Phase != corev1.PodPending
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if c.Name == guestContainer {
+		if c.Name == cluster.GuestContainer {
 			guest = c.State.Running != nil
 		} else if c.State.Running != nil {
 			sidecars = append(sidecars, c.Name)

@@ -18,7 +18,7 @@ import (
 // It says why the size is only an estimate, if it is.
 func (g *guest) setSize(pod *corev1.Pod) (estimate string) {
 	if len(g.launcher.Spec.Containers) == 0 {
-		pod.Spec.Containers = []corev1.Container{{Name: guestContainer}}
+		pod.Spec.Containers = []corev1.Container{{Name: cluster.GuestContainer}}
 		g.grow(pod, memoryOf(g.spec), g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)))
 		return "it has no launcher yet, so its overhead is unknown"
 	}
@@ -151,7 +151,7 @@ func (g *guest) memoryLimitRatio() float64 {
 // ownResources returns those of the container that runs the guest, no longer shared with the snapshot.
 func ownResources(pod *corev1.Pod) *corev1.ResourceRequirements {
 	pod.Spec.Containers = slices.Clone(pod.Spec.Containers)
-	i := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == guestContainer }))
+	i := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == cluster.GuestContainer }))
 	shared := pod.Spec.Containers[i].Resources.DeepCopy()
 	own := &pod.Spec.Containers[i].Resources
 	own.Requests, own.Limits = corev1.ResourceList{}, corev1.ResourceList{}

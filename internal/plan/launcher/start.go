@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -82,17 +83,34 @@ func notStarted(s *cluster.Snapshot, pod *corev1.Pod, events EventSource) Cause 
 // Failure returns the latest failure that KubeVirt has reported of some objects
 // since a time, or "". That is all there is to go by when no pod is at fault.
 func Failure(since metav1.Time, events EventSource, objects ...cluster.Object) string {
+	return lastWarning(since, events, objects, func(e *corev1.Event) bool {
+		return strings.HasPrefix(e.Reason, "Failed") || e.Reason == virtv1.SyncFailed.String()
+	})
+}
+
+// AnyWarning is Failure for a warning of any kind, which may have nothing to do with the matter.
+func AnyWarning(since metav1.Time, events EventSource, objects ...cluster.Object) string {
+	return lastWarning(since, events, objects, func(*corev1.Event) bool { return true })
+}
+
+func lastWarning(since metav1.Time, events EventSource, objects []cluster.Object, wanted func(*corev1.Event) bool) string {
 	var all []corev1.Event
 	for _, o := range objects {
 		all = append(all, events(o)...)
 	}
 	last := latest(all, func(e *corev1.Event) bool {
-		return e.Type == corev1.EventTypeWarning && (strings.HasPrefix(e.Reason, "Failed") || e.Reason == "SyncFailed") && !lastSeen(e).Before(since.Time)
+		return e.Type == corev1.EventTypeWarning && wanted(e) && !Routine(e.Message) && !lastSeen(e).Before(since.Time)
 	})
 	if last == nil {
 		return ""
 	}
 	return sentence(last.Reason, last.Message)
+}
+
+// Routine reports whether a virt-handler's complaint is one that healthy migrations and boots draw too:
+// a launcher has yet to open its socket, or has just closed it.
+func Routine(complaint string) bool {
+	return strings.Contains(complaint, "No command socket found") || strings.Contains(complaint, "the client connection is closing")
 }
 
 // Overdue is Failure since the first of some objects was created, once that is longer ago than usual.

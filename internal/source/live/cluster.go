@@ -25,8 +25,6 @@ type Cluster struct {
 	*kube.Client
 	// OnWarning, if set before the cluster is watched, is told what a step may not look up.
 	OnWarning func(string)
-	// OnPod, likewise, is shown each version of a pod that the watch brings, before any snapshot is.
-	OnPod func(*corev1.Pod)
 
 	kinds     []*mirror
 	chunkSize int64
@@ -35,6 +33,8 @@ type Cluster struct {
 	mu       sync.Mutex // guards the stores, and all below
 	warnings []string
 	lookups  lookups
+	// endings hears only from the watches and their lists, since a fresh read may skip the versions in between.
+	endings cluster.Endings
 }
 
 type mirror struct {
@@ -131,7 +131,13 @@ func (c *Cluster) relist(ctx context.Context, m *mirror) error {
 	if !m.served { // Later lists run beside its readers.
 		m.served = true
 	}
-	c.update(func() { m.replace(objects, version) })
+	c.update(func() {
+		m.replace(objects, version)
+		now := c.Now()
+		for _, o := range objects {
+			c.endings.Observe(o, cluster.Listed, now)
+		}
+	})
 	return nil
 }
 
@@ -156,9 +162,11 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 		objects = slices.AppendSeq(objects, maps.Values(m.objects))
 	}
 	warnings, exists := slices.Clone(c.warnings), maps.Clone(c.lookups.exists)
+	endings := c.endings.Clone()
 	c.mu.Unlock()
 	s := cluster.New(c.Now(), objects...)
 	s.Warnings, s.Inventory = warnings, cluster.Inventory{Exists: exists, AllClaims: true}
+	s.Endings = endings
 	return s
 }
 

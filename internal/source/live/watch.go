@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
@@ -96,10 +95,14 @@ func (c *Cluster) consume(ctx context.Context, m *mirror, open cache.WatchFuncWi
 			break
 		}
 		cluster.Trim(o)
-		if pod, ok := o.(*corev1.Pod); ok && c.OnPod != nil {
-			c.OnPod(pod)
+		sighting := cluster.Watched
+		if event.Type == watch.Deleted {
+			sighting = cluster.Deleted
 		}
-		c.update(func() { m.apply(o, event.Type == watch.Deleted) })
+		c.update(func() {
+			m.apply(o, event.Type == watch.Deleted)
+			c.endings.Observe(o, sighting, c.Now())
+		})
 	}
 	return nil
 }

@@ -1,0 +1,121 @@
+package migration
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// diagnoseQueue is for a migration that has no target pod yet.
+func (c subject) diagnoseQueue() diagnosis {
+	if backup := cluster.BackupInProgress(c.vmi); backup != "" {
+		found := c.hold(reconcile.Waiting, report.ReasonBackup, "waiting for its backup %s to end, since KubeVirt begins no migration until then", backup)
+		found.Ways = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
+		return found
+	}
+	if condition := heldBy(c.migration); condition != nil {
+		if condition.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota {
+			return c.hold(reconcile.Waiting, report.ReasonQuota, "the namespace's quota has no room for its target pod")
+		}
+		return c.hold(reconcile.Waiting, report.ReasonQueued, "KubeVirt holds its migration back: %s", cmp.Or(condition.Message, string(condition.Type)))
+	}
+	if component := c.snapshot.KubeVirtDown(); component != "" {
+		return c.hold(reconcile.Waiting, report.ReasonKubeVirtDown, "no %s pod is Ready", component)
+	}
+	if exiting := launcher.ExitingOf(c.snapshot, c.vmi); len(exiting) > 0 {
+		return diagnosis{Hold: awaitExit(c.vmi, exiting[0])}
+	}
+	if holders := slotHolders(c.snapshot, c.vmi.Status.NodeName); len(holders) > 0 {
+		return c.queuedBehind(holders)
+	}
+	return c.unlessWarned(stepCreatePod)
+}
+
+func awaitExit(vmi *cluster.VMI, pod *corev1.Pod) reconcile.Hold {
+	return reconcile.On(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonTerminating,
+		"waiting for pod %s, which its last migration left behind, to end", pod.Name).
+		Quiet().
+		Remedied(remedy.Describe("pod", pod.Namespace, pod.Name))
+}
+
+// queuedBehind names those of the migrations in the slots that are not ours. It leaves them alone.
+func (c subject) queuedBehind(holders []*cluster.Migration) diagnosis {
+	var others, stuck []string
+	for _, m := range holders {
+		if isOurs(m) && m.Labels[undo.NodeLabel] == c.migration.Labels[undo.NodeLabel] {
+			continue
+		}
+		others = append(others, fmt.Sprintf("%s (of VM %s)", cluster.Key(m), m.Spec.VMIName))
+		target := c.snapshot.TargetPod(c.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName), m)
+		if target != nil && launcher.NotStarted(c.snapshot, target, c.events).Stuck {
+			stuck = append(stuck, cluster.Key(m))
+		}
+	}
+	var found diagnosis
+	switch {
+	case len(stuck) > 0:
+		found = c.hold(reconcile.Waiting, report.ReasonQueued, "queued in KubeVirt, behind others' migrations whose targets cannot start: %s", text.Some(stuck))
+	case len(others) > 0:
+		found = c.hold(reconcile.Waiting, report.ReasonQueued, "queued in KubeVirt, whose migration slots are held by %s", text.Some(others))
+		// A roll's nodes queue behind each other all the time.
+		found.Routine = !slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return !isOurs(m) })
+	default:
+		found = c.hold(reconcile.Waiting, report.ReasonMigrating, "queued in KubeVirt, behind other migrations")
+		found.Routine = true
+	}
+	found.Ways = remedy.Of(remedy.Say("let those end, or have their owners cancel them").Kubectl("get", "vmim", "-A"))
+	// Behind a running copy, the wait has that copy's limit.
+	if len(stuck) == 0 && slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return m.Status.Phase == virtv1.MigrationRunning }) {
+		found.State = reconcile.Working
+	}
+	return found
+}
+
+// slotHolders returns the migrations that leave no slot for one more from a node, or nil if there is a slot.
+func slotHolders(s *cluster.Snapshot, node string) []*cluster.Migration {
+	var all, fromNode []*cluster.Migration
+	for _, m := range s.Migrations {
+		if m.IsFinal() {
+			continue
+		}
+		// A migration whose VMI has gone can stay unfinished for good.
+		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName)
+		if vmi == nil || !vmi.IsRunning() || !m.IsRunning() && s.TargetPod(vmi, m) == nil {
+			continue
+		}
+		all = append(all, m)
+		if vmi.Status.NodeName == node || stateOf(vmi, m).SourceNode == node {
+			fromNode = append(fromNode, m)
+		}
+	}
+	perNode, perCluster := s.MigrationLimits()
+	switch {
+	case len(fromNode) >= perNode:
+		return fromNode
+	case len(all) >= perCluster:
+		return all
+	}
+	return nil
+}
+
+// heldBy returns the condition for which KubeVirt does not begin a migration, or nil.
+func heldBy(migration *cluster.Migration) *virtv1.VirtualMachineInstanceMigrationCondition {
+	i := slices.IndexFunc(migration.Status.Conditions, func(c virtv1.VirtualMachineInstanceMigrationCondition) bool {
+		return c.Status == corev1.ConditionTrue && c.Type != virtv1.VirtualMachineInstanceMigrationAbortRequested
+	})
+	if i < 0 {
+		return nil
+	}
+	return &migration.Status.Conditions[i]
+}

@@ -1,0 +1,111 @@
+package cluster_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+)
+
+type story = []fixture.Happening
+
+// Each story must give one cause, whichever of the two watches is ahead.
+func TestHowAGuestEnded(t *testing.T) {
+	for name, test := range map[string]struct {
+		story story
+		want  cluster.EndCause
+	}{
+		"it still runs":                     {nil, cluster.EndUnknown},
+		"its pod is only being deleted":     {story{fixture.PodDeleted}, cluster.EndUnknown},
+		"it powers off, and lingers":        {story{fixture.GuestEnds}, cluster.EndUndecided},
+		"it powers off":                     {story{fixture.GuestEnds, fixture.PodEnds}, cluster.EndPoweredOff},
+		"and is evicted as it lingers":      {story{fixture.GuestEnds, fixture.PodEvicted}, cluster.EndPoweredOff},
+		"and KubeVirt clears it away":       {story{fixture.GuestEnds, fixture.VMIDeleted, fixture.PodDeleted}, cluster.EndPoweredOff},
+		"it is stopped":                     {story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestEnds}, cluster.EndStopped},
+		"it is stopped, and ends as Failed": {story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestFails}, cluster.EndStopped},
+		"it is evicted":                     {story{fixture.PodEvicted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndEvicted},
+		"its pod is deleted":                {story{fixture.PodDeleted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndPodRemoved},
+		"and evicted afterwards":            {story{fixture.PodDeleted, fixture.PodEvicted, fixture.GuestEnds}, cluster.EndPodRemoved},
+		"it is preempted":                   {story{fixture.PodPreempted, fixture.GuestEnds}, cluster.EndPodRemoved},
+		"its kubelet shuts it down":         {story{fixture.GuestEnds, fixture.PodEndedByKubelet}, cluster.EndPodRemoved},
+		"it crashes":                        {story{fixture.GuestFails, fixture.PodEnds}, cluster.EndCrashed},
+		"and is evicted afterwards":         {story{fixture.GuestFails, fixture.PodEvicted}, cluster.EndCrashed},
+	} {
+		g := fixture.VM("a", "n1")
+		versions := fixture.Versions(g, test.story...)
+		pods := cluster.Filter(versions, func(o cluster.Object) bool { return cluster.ControlledBy(o, cluster.KindVMI) })
+		vmis := cluster.Filter(versions, func(o cluster.Object) bool { return !slices.Contains(pods, o) })
+		for order, seen := range map[string][]cluster.Object{"in order": versions, "pods first": slices.Concat(pods, vmis), "VMIs first": slices.Concat(vmis, pods)} {
+			s := fixture.Snapshot(g)
+			for _, version := range seen {
+				s.Endings.Observe(version, cluster.Watched, fixture.Now())
+			}
+			if got := s.EndingOf(g.VMI.UID).Cause; got != test.want {
+				t.Errorf("%s, %s: got cause %d, want %d", name, order, got, test.want)
+			}
+		}
+	}
+}
+
+func TestAnOlderPodOnTheSameNodeIsNotTheGuests(t *testing.T) {
+	g := fixture.VM("a", "n1")
+	older := g.Launcher.DeepCopy()
+	older.Name = "older"
+	older.UID = "older"
+	older.ResourceVersion = "1"
+	older.Status.Phase = corev1.PodSucceeded
+	s := fixture.Snapshot(g, older)
+	s.Endings.Observe(older, cluster.Listed, fixture.Now())
+	for _, version := range fixture.Versions(g, fixture.PodEnds, fixture.PodDeleted, fixture.GuestEnds)[1:] {
+		s.Endings.Observe(version, cluster.Watched, fixture.Now())
+	}
+	if got := s.EndingOf(g.VMI.UID).Cause; got != cluster.EndPodRemoved {
+		t.Errorf("got cause %d", got)
+	}
+}
+
+func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
+	for name, test := range map[string]struct {
+		story story
+		took  time.Duration
+		how   cluster.Sighting
+		want  bool
+	}{
+		"stopped, and killed":         {story{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true},
+		"evicted, and killed":         {story{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true},
+		"obeyed, and ended as Failed": {story{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false},
+		"obeyed at the last moment":   {story{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false},
+		"ended at an unknown time":    {story{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false},
+	} {
+		g := fixture.VM("a", "n1", fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.TerminationGracePeriodSeconds = new(int64(30)) }))
+		s := fixture.Snapshot(g)
+		versions := fixture.Versions(g, test.story...)
+		s.Endings.Observe(versions[0], cluster.Watched, fixture.Now())
+		s.Endings.Observe(versions[1], test.how, fixture.Now().Add(test.took))
+		if got := s.EndingOf(g.VMI.UID).Killed; got != test.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
+	first, second := fixture.VM("a", "n1").VMI, fixture.VM("b", "n1").VMI
+	s := fixture.Snapshot()
+	s.Endings.Observe(first, cluster.Deleted, fixture.Now())
+	earlier := fixture.Snapshot()
+	earlier.Endings = s.Endings.Clone()
+
+	s.Endings.Observe(second, cluster.Deleted, fixture.Now().Add(time.Hour))
+
+	if s.EndingOf(first.UID).Cause != cluster.EndUnknown || s.EndingOf(second.UID).Cause != cluster.EndStopped {
+		t.Errorf("got %+v and %+v", s.EndingOf(first.UID), s.EndingOf(second.UID))
+	}
+	if earlier.EndingOf(first.UID).Cause != cluster.EndStopped {
+		t.Error("an earlier snapshot has changed")
+	}
+}

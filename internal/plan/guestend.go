@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// EndVerdict says what the end of a guest means for a run.
+type EndVerdict int
+
+const (
+	// VerdictOpen means that the cluster has yet to show why the guest ended.
+	VerdictOpen EndVerdict = iota
+	// VerdictStopped means that it is off by its owner's wish or by ours, and stays so.
+	VerdictStopped
+	// VerdictEvicted means that another tool took it down, as it was allowed to. It is brought back.
+	VerdictEvicted
+	// VerdictLost means that it went down with nobody's consent. It is brought back, and the run fails.
+	VerdictLost
+)
+
+// GuestEnd is the verdict on a guest that has ended.
+type GuestEnd struct {
+	Verdict EndVerdict
+	// Why is zero for an ordinary stop or restart.
+	report.Why
+}
+
+// JudgeEnd judges a VMI that has ended or gone. vmi is the last version of it that was seen.
+func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd {
+	ending := s.EndingOf(vmi.UID)
+	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
+	dueToGoDown := resident != nil && resident.Down
+	evictable := shutsDownOnEviction(s, vmi)
+	external := s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal
+	podRemoved := ending.Cause == cluster.EndEvicted || ending.Cause == cluster.EndPodRemoved
+
+	switch {
+	case ending.Cause == cluster.EndStopped:
+		return GuestEnd{Verdict: VerdictStopped}
+	case ending.Cause == cluster.EndPoweredOff:
+		return verdictOn(VerdictStopped, report.ReasonShuttingDown, "its guest shut itself down on %s", ending.Node)
+	case podRemoved && external, podRemoved && dueToGoDown && (replicated(vmi) || givenUp(options, vmi)):
+		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
+	case podRemoved && dueToGoDown:
+		return verdictOn(VerdictEvicted, report.ReasonEvicted, "it was due to go down, and something else removed its pod on %s first", ending.Node)
+	case ending.Cause == cluster.EndEvicted && evictable:
+		return verdictOn(VerdictEvicted, report.ReasonEvicted, "another tool evicted it from %s, as its eviction strategy allows", ending.Node)
+	case podRemoved:
+		return lost(vmi, "its pod on %s was deleted", ending.Node)
+	case ending.Cause == cluster.EndUndecided && (!ending.Failed || evictable || external || dueToGoDown):
+		return GuestEnd{}
+	case ending.Failed && ending.Cause != cluster.EndUnknown:
+		return lost(vmi, "it crashed on %s", ending.Node)
+	case ending.Cause == cluster.EndCrashed:
+		return lost(vmi, "its pod on %s failed", ending.Node)
+	case podWentAtArrival(s, vmi):
+		return lost(vmi, "its pod on %s was deleted", vmi.Status.NodeName)
+	}
+	return GuestEnd{}
+}
+
+// JudgeUnseenEnd is for a VMI whose end left no trace, as during an outage of the API server.
+func JudgeUnseenEnd(vmi *cluster.VMI) GuestEnd {
+	if vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi) {
+		return lost(vmi, "it crashed on %s", vmi.Status.NodeName)
+	}
+	return GuestEnd{Verdict: VerdictStopped}
+}
+
+func verdictOn(verdict EndVerdict, reason report.Reason, format string, args ...any) GuestEnd {
+	return GuestEnd{Verdict: verdict, Why: report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}}
+}
+
+func lost(vmi *cluster.VMI, format, node string) GuestEnd {
+	cause := fmt.Sprintf(format, node)
+	switch state := vmi.Status.MigrationState; {
+	case state != nil && state.Failed && state.Mode == virtv1.MigrationPostCopy:
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration to %s, which failed in post-copy", state.TargetNode)
+	case state == nil, !endedAtSwitchOver(vmi):
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost: %s", cause)
+	case state.TargetNode == node:
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost as it arrived from %s: %s", state.SourceNode, cause)
+	default:
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration from %s to %s", state.SourceNode, state.TargetNode)
+	}
+}
+
+// endedAtSwitchOver reports whether a VMI ended during a migration, or within moments of one.
+func endedAtSwitchOver(vmi *cluster.VMI) bool {
+	// This allows for the default grace period, which a guest whose pod is deleted may use up.
+	const moments = time.Minute
+	state := vmi.Status.MigrationState
+	if state == nil || state.StartTimestamp == nil {
+		return false
+	}
+	return state.EndTimestamp == nil || EndedAt(vmi).Sub(state.EndTimestamp.Time) <= moments
+}
+
+// podWentAtArrival is for an end that no run saw. A guest that shuts itself down leaves its pod behind.
+func podWentAtArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+	if !vmi.IsFinal() || cluster.Terminating(vmi) || !endedAtSwitchOver(vmi) {
+		return false
+	}
+	state := vmi.Status.MigrationState
+	return state.TargetNode == vmi.Status.NodeName && s.Pods.Get(vmi.Namespace, state.TargetPod) == nil
+}
+
+// EndedAt returns when a VMI became final, or zero.
+func EndedAt(vmi *cluster.VMI) time.Time {
+	if !vmi.IsFinal() {
+		return time.Time{}
+	}
+	return cluster.PhaseEntered(vmi, vmi.Status.Phase)
+}
+
+// DiedSince reports whether a VMI has run, has ended since a moment, and has not been deleted.
+func DiedSince(vmi *cluster.VMI, moment time.Time) bool {
+	ran := !cluster.PhaseEntered(vmi, virtv1.Running).IsZero()
+	return ran && vmi.IsFinal() && !cluster.Terminating(vmi) && !EndedAt(vmi).Before(moment)
+}
+
+// shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
+func shutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+	strategy := s.EvictionStrategy(vmi)
+	return strategy == virtv1.EvictionStrategyNone || strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
+}
+
+func replicated(vmi *cluster.VMI) bool { return (&VM{VMI: vmi}).Replicated() }
+
+// NeedsStart reports whether a VM, which may be nil, can be started again and may not do so by itself.
+func NeedsStart(vm *cluster.VM) bool {
+	strategy := strategyOf(vm)
+	return strategy == virtv1.RunStrategyManual || strategy == virtv1.RunStrategyRerunOnFailure
+}
+
+// ObstacleToStart says why a guest that has gone down is not to be brought back, or returns "". vm may be nil.
+func ObstacleToStart(vm *cluster.VM, vmi *cluster.VMI) string {
+	switch finality := irrevocable(&VM{Owner: vm, VMI: vmi}); {
+	case replicated(vmi):
+		return "its replica set runs another in its place"
+	case finality != "":
+		return finality + ", so it cannot be started again"
+	case wantedOff(vm):
+		return "its owner has since stopped it"
+	}
+	return ""
+}
