@@ -91,9 +91,9 @@ func (d *document) finish(rest value) error {
 		// This is the one sign that a list in YAML was cut off between two lines.
 		err = errors.New("the list that starts here has no kind: the file is cut short")
 	case meta.Kind == "" && d.decoder.versions.Has(meta.APIVersion):
-		err = errors.New("the object that starts here has no kind; is the file cut short?")
+		return d.strays.judge(rest, errors.New("the object that starts here has no kind; is the file cut short?"))
 	case meta.APIVersion == "" && d.decoder.knowsKind(meta.Kind):
-		err = fmt.Errorf("%s has no apiVersion", meta.Kind)
+		return d.strays.judge(rest, fmt.Errorf("%s has no apiVersion", meta.Kind))
 	case meta.Kind == "" || meta.APIVersion == "":
 		return nil
 	default:

@@ -58,7 +58,18 @@ func (l *loader) readFound(ctx context.Context, name string, r io.Reader, size i
 		return nil
 	}
 	before := l.objectsRead
+	seenBefore := l.objectsSeen
+	l.strays = strays{tolerated: true}
 	seen, err := l.readText(ctx, in, size)
+	stray := l.strays.first
+	l.strays = strays{}
+	if err == nil && stray != nil {
+		if l.objectsSeen > seenBefore {
+			return explain(name, seen, stray) // Among objects, it is one that is broken.
+		}
+		l.skipped = append(l.skipped, name)
+		return nil
+	}
 	_, unreadable := in.Peek(1)
 	if err == nil || l.objectsRead > before || errors.Is(err, errOverall) || ctx.Err() != nil || l.mayHoldObjects(seen) || unreadable != nil && !errors.Is(unreadable, io.EOF) {
 		return explain(name, seen, err)

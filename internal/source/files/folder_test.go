@@ -67,3 +67,36 @@ func TestOversizedFileIsRefusedUnread(t *testing.T) {
 	_, err := Load(t.Context(), []string{path}, nil)
 	wantError(t, err, "big.json", "the limit is 2 GiB")
 }
+
+func TestAFileWithNoObjectIsSkippedOnlyInAFolder(t *testing.T) {
+	for name, text := range (files{
+		"Chart.yaml":    "apiVersion: v1\nname: shop\nversion: 1.0.0\n",
+		"settings.yaml": "apiVersion: v1\nmetadata: {name: lab}\nregion: north\n",
+		"settings.json": `{"apiVersion":"apps/v1","region":"north"}`,
+		"target.yaml":   "kind: Deployment\nname: web\n",
+	}) {
+		root := files{"all.json": list(node, pod), name: text}.folder(t)
+		s, err := Load(t.Context(), []string{root}, nil)
+		check(t, err)
+		if !slices.ContainsFunc(s.Warnings, func(w string) bool { return strings.Contains(w, name) }) {
+			t.Errorf("warnings %q do not name %s", s.Warnings, name)
+		}
+		_, err = Load(t.Context(), []string{root, filepath.Join(root, name)}, nil)
+		wantError(t, err, name+": line 1")
+	}
+}
+
+func TestWhatMayBeCutShortIsNotSkipped(t *testing.T) {
+	const settings = "apiVersion: v1\ndata: {region: north}\n"
+	for name, text := range (files{
+		"first-line.yaml":     "apiVersion: v1\n",
+		"no-items-yet.yaml":   "apiVersion: v1\nitems:\n",
+		"untyped-items.yaml":  "apiVersion: v1\nitems:\n- metadata: {name: a}\n",
+		"after-objects.yaml":  asYAML(t, pod) + "---\n" + settings,
+		"before-objects.yaml": settings + "---\n" + asYAML(t, pod),
+		"no-version.yaml":     "kind: Pod\nmetadata: {name: a}\n",
+	}) {
+		_, err := Load(t.Context(), []string{files{"all.json": list(node, pod), name: text}.folder(t)}, nil)
+		wantError(t, err, name+": line ")
+	}
+}

@@ -34,6 +34,7 @@ type loader struct {
 	decoder *objectDecoder
 	store   *store
 	clock   clock
+	strays  strays
 
 	bytesRead   int64    // of YAML and JSON, after decompression
 	valuesRead  int      // documents and list items
@@ -66,6 +67,7 @@ func load(ctx context.Context, paths []string, stdin io.Reader, lim limits) (*cl
 	}
 	for _, warning := range []string{
 		missingKinds(snapshot, l.store.present),
+		oneNamespace(l.store.namespaces),
 		warnOf("these nodes run KubeVirt, and none of its kinds was saved, so any VMs on them are not seen", unseenHosts(snapshot, l.store.present)),
 		warnOf("pods run on nodes that were not saved, so these cannot be judged as targets", missingNodes(snapshot)),
 		warnOf("saved more than once with different contents and no newer resourceVersion, so one copy was picked", conflicts),

@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -66,6 +67,16 @@ func unseenHosts(s *cluster.Snapshot, present map[cluster.Kind]bool) (names []st
 		}
 	}
 	return names
+}
+
+// oneNamespace words the warning about a dump that may have been made without -A. Such a
+// dump is whole in itself, so nothing else shows that the nodes run more than it has.
+func oneNamespace(namespaces sets.Set[string]) string {
+	if namespaces.Len() != 1 {
+		return ""
+	}
+	return fmt.Sprintf("the saved objects are all of namespace %s; if they were saved without -A, "+
+		"the plan misses the VMs and pods of every other, and the room that those take", sets.List(namespaces)[0])
 }
 
 // saveCommand returns the command that makes a complete dump.

@@ -33,6 +33,8 @@ func TestMissingKindWarnings(t *testing.T) {
 	const admission = "admissionregistration.k8s.io/v1"
 	base := node + typedList("v1", "Service") + typedList("apiregistration.k8s.io/v1", "APIService") +
 		typedList(admission, "ValidatingWebhookConfiguration") + typedList(admission, "MutatingWebhookConfiguration")
+	// An object of a second namespace shows that the dump was made with -A.
+	base += `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"other","namespace":"other"}}`
 	budgets := typedList("policy/v1", "PodDisruptionBudget")
 	podWith := func(from, to string) string { return strings.Replace(pod, from, to, 1) }
 	tests := map[string]struct{ text, want string }{
@@ -113,6 +115,25 @@ func TestNodesThatRunKubeVirtWithNoneOfItsKinds(t *testing.T) {
 	} {
 		if warnings := strings.Join(mustLoad(t, text).Warnings, "\n"); strings.Contains(warnings, "are not seen: n1") != want {
 			t.Errorf("%s: warnings = %q", text, warnings)
+		}
+	}
+}
+
+func TestADumpOfOneNamespaceIsSuspect(t *testing.T) {
+	elsewhere := strings.Replace(pod, `"namespace":"ns"`, `"namespace":"other"`, 1)
+	namespace := `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"other"}}`
+	for name, tt := range map[string]struct {
+		text string
+		want bool
+	}{
+		"one":                       {list(node, pod), true},
+		"one, and other Namespaces": {list(node, pod, namespace), true},
+		"two":                       {list(node, pod, elsewhere), false},
+		"none":                      {node + typedList("v1", "Pod"), false},
+	} {
+		warnings := strings.Join(mustLoad(t, tt.text).Warnings, "\n")
+		if strings.Contains(warnings, "all of namespace ns; if they were saved without -A") != tt.want {
+			t.Errorf("%s: warnings = %q", name, warnings)
 		}
 	}
 }

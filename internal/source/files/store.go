@@ -28,6 +28,8 @@ type store struct {
 	inventory cluster.Inventory
 	// referenced are the kinds whose names go into the inventory.
 	referenced sets.Set[cluster.Kind]
+	// namespaces are those of the objects.
+	namespaces sets.Set[string]
 }
 
 func newStore() *store {
@@ -37,7 +39,8 @@ func newStore() *store {
 	}
 	return &store{
 		referenced: referenced, index: map[cluster.Reference]int{}, present: map[cluster.Kind]bool{},
-		inventory: cluster.Inventory{Exists: map[cluster.Reference]bool{}, Listed: sets.New[cluster.Reference]()},
+		namespaces: sets.New[string](),
+		inventory:  cluster.Inventory{Exists: map[cluster.Reference]bool{}, Listed: sets.New[cluster.Reference]()},
 	}
 }
 
@@ -45,6 +48,9 @@ func newStore() *store {
 func (s *store) add(kind cluster.Kind, o cluster.Object) bool {
 	s.present[kind] = true
 	id := cluster.Reference{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}
+	if id.Namespace != "" {
+		s.namespaces.Insert(id.Namespace)
+	}
 	if s.referenced.Has(kind) {
 		s.inventory.Exists[id] = true
 		s.inventory.Listed.Insert(cluster.Reference{Kind: kind, Namespace: id.Namespace})
