@@ -27,6 +27,7 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 		return err
 	}
 	a.invocation.Plan = values.isDryRun()
+	a.invocation.FromFiles = len(values.files) > 0
 	a.display = a.newDisplay()
 	a.options.OnEvent = a.display.Show
 	var r *report.Report

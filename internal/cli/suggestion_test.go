@@ -65,12 +65,25 @@ func TestSuggestedCommandsKeepTheConnectionAndStayPlans(t *testing.T) {
 			got = append(got, strings.Join(words, " "))
 		}
 		again := "kubectl vmdrain " + command + " --context=prod -n shop -o json -f " + example + " -s https://REDACTED@example.com --token=REDACTED"
-		want := []string{
-			"kubectl uncordon n3 --context=prod -s https://REDACTED@example.com --token=REDACTED", again + " --stop-vm=win/dc01", again + " --unmovable=stop",
-		}
+		want := []string{again + " --stop-vm=win/dc01", again + " --unmovable=stop"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
 		}
+	}
+}
+
+func TestAfterFilesAChangeIsDescribedAndALookIsSpelled(t *testing.T) {
+	for _, form := range []string{"", "-o wide", "-o json", "-o yaml", "-o html"} {
+		got := run(t, "kubectl-vmdrain n1 -f "+example+" "+form).stdout
+		if !strings.Contains(got, "uncordon node n3") || strings.Contains(got, "kubectl uncordon") {
+			t.Errorf("%q: got %s", form, got)
+		}
+	}
+
+	objects := fixture.Flatten(fixture.Node("n1"), fixture.Node("n2", fixture.Unreachable()), fixture.VM("a", "n1"))
+	got := runWith(t, saved(t, objects), "kubectl-vmdrain n1 -f - --context=prod --token=hunter2").stdout
+	if !strings.Contains(got, "kubectl describe node n2 --context=prod --token=REDACTED") {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -163,13 +176,21 @@ func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 				t.Errorf("seed %d: the owner's text is in %q", seed, vm.Remedy)
 			}
 		}
+		discard := strings.Fields("kubectl vmdrain n1 -f - -o json --discard-vm=default/claim")
+		if !slices.ContainsFunc(commands, func(words []string) bool { return slices.Equal(words, discard) }) {
+			t.Errorf("seed %d: %q is not among %q", seed, discard, commands)
+		}
+		for _, words := range commands {
+			if !slices.Contains([]string{"vmdrain", "get", "describe"}, words[1]) {
+				t.Errorf("seed %d: %q could change the current cluster", seed, words)
+			}
+		}
 		for _, want := range []string{
-			"kubectl vmdrain n1 -f - -o json --discard-vm=default/claim",
-			"kubectl annotate vm record-node -n default vmdrain.io/undo-",
-			"kubectl edit vm selector-value -n default",
+			"remove the annotation vmdrain.io/undo from vm default/record-node",
+			"edit vm default/selector-value",
 		} {
-			if !slices.ContainsFunc(commands, func(words []string) bool { return slices.Equal(words, strings.Fields(want)) }) {
-				t.Errorf("seed %d: %q is not among %q", seed, want, commands)
+			if !strings.Contains(asJSON.stdout, want) {
+				t.Errorf("seed %d: no remedy says %q", seed, want)
 			}
 		}
 	}

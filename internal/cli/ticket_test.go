@@ -37,7 +37,7 @@ func TestShowKeepsTheRemediesOfABlockedPlan(t *testing.T) {
 	blocked := run(t, "kubectl-vmdrain n1 -o yaml -f "+example)
 	for _, form := range []string{"", " -o html"} {
 		got := runWith(t, strings.NewReader(blocked.stdout), "kubectl-vmdrain show -"+form)
-		if got.code != exitOK || !strings.Contains(got.stdout, "kubectl uncordon n3") || !strings.Contains(got.stdout, "--stop-vm=win/dc01") {
+		if got.code != exitOK || !strings.Contains(got.stdout, "uncordon node n3") || !strings.Contains(got.stdout, "--stop-vm=win/dc01") {
 			t.Errorf("got %+v", got)
 		}
 	}

@@ -52,4 +52,7 @@ func wordEvents(in remedy.Invocation, deliver func(report.Event)) func(report.Ev
 	}
 }
 
-func word(in remedy.Invocation, why *report.Why) { why.Remedy = in.Text(why.Ways) }
+func word(in remedy.Invocation, why *report.Why) {
+	why.Ways = in.ForInput(why.Ways)
+	why.Remedy = in.Text(why.Ways)
+}

@@ -15,6 +15,8 @@ type Invocation struct {
 	OC bool
 	// Plan is set if the call only planned. What it suggests then only plans too.
 	Plan bool
+	// FromFiles is set if it planned from saved objects. It then spells no command that changes a cluster.
+	FromFiles bool
 	// Args are the subcommand, the nodes and the flags. Command is what follows "--".
 	Args, Command []string
 	// Connection are the flags that choose the cluster and the user.
@@ -26,6 +28,9 @@ type Invocation struct {
 // Line returns what to type for a way, or "" if there is nothing. A command that
 // would hold a character that cannot be shown is left out.
 func (in Invocation) Line(way Way) string {
+	if in.FromFiles {
+		way = way.described()
+	}
 	var commands [][]string
 	switch {
 	case way.Verbatim != "":
@@ -92,7 +97,7 @@ func join(command []string) string {
 // Text returns one line for each way.
 func (in Invocation) Text(ways List) string {
 	var lines []string
-	for _, way := range ways.All() {
+	for _, way := range in.ForInput(ways).All() {
 		parts := slices.DeleteFunc([]string{text.Clean(way.Prose), in.Line(way)}, func(part string) bool { return part == "" })
 		if len(parts) > 0 {
 			lines = append(lines, strings.Join(parts, ": "))

@@ -1,0 +1,166 @@
+package remedy
+
+import (
+	"slices"
+	"strings"
+)
+
+// ForInput returns the ways as they may be shown. A plan from saved objects may be of any cluster, while
+// a pasted command goes to the current one, so there each command that makes a change is put into words.
+func (in Invocation) ForInput(ways List) List {
+	if !in.FromFiles {
+		return ways
+	}
+	all := ways.All()
+	for i, way := range all {
+		all[i] = way.described()
+	}
+	return Of(all...)
+}
+
+// Together returns one way made of several, all of which have to be taken.
+func Together(ways ...Way) Way {
+	if len(ways) == 1 {
+		return ways[0]
+	}
+	var together Way
+	var steps []string
+	for _, way := range ways {
+		// A command at the end of the line would seem to be all that there is to do.
+		way = way.described()
+		steps = append(steps, way.Prose)
+		together.Commands = append(together.Commands, way.Commands...)
+	}
+	together.Prose = strings.Join(steps, "; also ")
+	return together
+}
+
+// described moves the commands that make a change into the prose.
+func (w Way) described() Way {
+	var steps []string
+	var kept []Command
+	for _, command := range w.Commands {
+		if command.mayChangeCluster() {
+			steps = append(steps, command.describe())
+		} else {
+			kept = append(kept, command)
+		}
+	}
+	if len(steps) == 0 {
+		return w
+	}
+	if w.Prose != "" {
+		w.Prose += ": "
+	}
+	w.Prose += strings.Join(steps, ", then ")
+	if len(kept) > 0 {
+		w.Prose += ", then"
+	}
+	w.Commands = kept
+	return w
+}
+
+// mayChangeCluster is true of every command that is not known to be harmless.
+func (c Command) mayChangeCluster() bool {
+	switch c.Program {
+	case ProgramVMDrain:
+		return false // What a plan suggests only plans too.
+	case ProgramKubectl:
+		return !slices.Contains([]string{"get", "describe", "logs", "events", "top"}, c.Args[0])
+	default:
+		return true
+	}
+}
+
+// describe says what a command does to which object, in words that no shell would run.
+func (c Command) describe() string {
+	verb := c.Args[0]
+	args := parseArguments(c.Args[1:])
+	switch verb {
+	case "cordon", "uncordon":
+		return verb + " node " + strings.Join(args.words, ", ")
+	case "start", "stop", "restart", "migrate":
+		return verb + " " + args.objects("VM", args.words)
+	}
+	if len(args.words) == 0 {
+		return strings.Join(c.Args, " ")
+	}
+
+	resource, rest := args.words[0], args.words[1:]
+	noun, marks := markNoun(verb)
+	switch {
+	case marks && len(rest) > 1:
+		return describeMarks(noun, rest[1:], args.objects(resource, rest[:1]))
+	case verb == "patch":
+		return "patch " + args.objects(resource, rest) + " with " + args.patch
+	case slices.Contains([]string{"edit", "delete", "pause", "unpause"}, verb):
+		return verb + " " + args.objects(resource, rest)
+	default:
+		// The flags of an unknown verb may be the point of it.
+		return strings.Join(c.Args, " ")
+	}
+}
+
+// markNoun names what a verb puts on an object, if it is one of those that take KEY=VALUE and KEY-.
+func markNoun(verb string) (noun string, found bool) {
+	switch verb {
+	case "annotate":
+		return "annotation", true
+	case "label", "taint":
+		return verb, true
+	default:
+		return "", false
+	}
+}
+
+func describeMarks(noun string, marks []string, object string) string {
+	steps := make([]string, len(marks))
+	for i, mark := range marks {
+		key, removed := strings.CutSuffix(mark, "-")
+		if removed {
+			steps[i] = "remove the " + noun + " " + key + " from " + object
+		} else {
+			steps[i] = "put the " + noun + " " + mark + " on " + object
+		}
+	}
+	return strings.Join(steps, " and ")
+}
+
+// arguments are those that follow a command's verb.
+type arguments struct {
+	// words are the ones that are no flag, nor the value of one.
+	words     []string
+	namespace string
+	patch     string
+}
+
+func parseArguments(args []string) arguments {
+	var parsed arguments
+	previous := ""
+	for _, arg := range args {
+		switch {
+		case previous == "-n":
+			parsed.namespace = arg
+		case previous == "-p":
+			parsed.patch = arg
+		case !strings.HasPrefix(arg, "-"):
+			parsed.words = append(parsed.words, arg)
+		}
+		previous = arg
+	}
+	return parsed
+}
+
+func (a arguments) objects(resource string, names []string) string {
+	list := strings.Join(names, ", ")
+	switch {
+	case a.namespace == "":
+		return resource + " " + list
+	case len(names) == 0:
+		return "the " + resource + " of namespace " + a.namespace
+	case len(names) == 1:
+		return resource + " " + a.namespace + "/" + list
+	default:
+		return resource + " " + list + " in namespace " + a.namespace
+	}
+}

@@ -1,0 +1,60 @@
+package remedy
+
+import "testing"
+
+func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
+	tests := []struct {
+		way  Way
+		want string
+	}{
+		{Kubectl("uncordon", "n3"), "uncordon node n3"},
+		{Kubectl("label", "node", "n2", "disk=ssd", "--overwrite"), "put the label disk=ssd on node n2"},
+		{Kubectl("taint", "node", "n2", "gpu:NoSchedule-"), "remove the taint gpu:NoSchedule from node n2"},
+		{
+			Say("if its owner agrees").Kubectl("annotate", "vm", "db", "-n", "shop", "vmdrain.io/on-drain-"),
+			"if its owner agrees: remove the annotation vmdrain.io/on-drain from vm shop/db",
+		},
+		{Kubectl("edit", "resourcequota", "-n", "shop"), "edit the resourcequota of namespace shop"},
+		{Kubectl("edit", "pdb", "-n", "shop", "a", "b"), "edit pdb a, b in namespace shop"},
+		{Kubectl("delete", "pod", "web", "-n", "shop", "--wait=false"), "delete pod shop/web"},
+		{
+			Kubectl("patch", "pdb", "web", "-n", "shop", "--type=merge", "-p", `{"spec":{}}`).Restore("n1"),
+			`patch pdb shop/web with {"spec":{}}, then: kubectl vmdrain restore n1 --dry-run`,
+		},
+		{Way{}.Run(ProgramVirtctl, "unpause", "vmi", "db", "-n", "shop"), "unpause vmi shop/db"},
+		{Way{}.Run(ProgramVirtctl, "start", "db", "-n", "shop"), "start VM shop/db"},
+		{Kubectl("scale", "deployment", "web", "--replicas=2"), "scale deployment web --replicas=2"},
+
+		{Describe("pvc", "shop", "data"), "kubectl describe pvc data -n shop"},
+		{Say("look").Kubectl("get", "pods"), "look: kubectl get pods"},
+		{Say("to stop it").With("--unmovable=stop"), "to stop it: --unmovable=stop"},
+	}
+	in := Invocation{Plan: true, FromFiles: true}
+	for _, tt := range tests {
+		if got := in.Text(Of(tt.way)); got != tt.want {
+			t.Errorf("got %q, want %q", got, tt.want)
+		}
+		// The engine describes the ways, and whoever prints them may do so again.
+		if got := in.Text(in.ForInput(Of(tt.way))); got != tt.want {
+			t.Errorf("described twice: got %q, want %q", got, tt.want)
+		}
+	}
+}
+
+func TestLineNeverSpellsAChangeAfterFiles(t *testing.T) {
+	way := Kubectl("uncordon", "n3")
+	if got := (Invocation{FromFiles: true}).Line(way); got != "" {
+		t.Errorf("from files: got %q", got)
+	}
+	if got := (Invocation{Plan: true}).Line(way); got != "kubectl uncordon n3" {
+		t.Errorf("in a dry run on a cluster: got %q", got)
+	}
+}
+
+func TestTogether(t *testing.T) {
+	way := Together(Say("free up memory on n2"), Kubectl("uncordon", "n2"))
+	const want = "free up memory on n2; also uncordon node n2"
+	if got := (Invocation{}).Text(Of(way)); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
