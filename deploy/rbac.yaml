@@ -23,7 +23,10 @@ rules:
     resources: [leases]
     verbs: [list]
   - apiGroups: [storage.k8s.io]
-    resources: [volumeattachments]
+    resources: [csinodes, volumeattachments]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
     verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -42,9 +45,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts]
     verbs: [get]
+  # The same, and which networks take their addresses from whereabouts.
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
-    verbs: [get]
+    verbs: [get, list]
 ---
 # Optional: whether a VM's Secrets still exist. vmdrain asks only for their metadata,
 # but RBAC cannot say so: whoever holds this role can read any Secret by its name.

@@ -6,6 +6,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -58,6 +59,8 @@ const (
 	KindBudget            Kind = "PodDisruptionBudget"
 	KindLease             Kind = "Lease"
 	KindAttachment        Kind = "VolumeAttachment"
+	KindCSINode           Kind = "CSINode"
+	KindDeviceClass       Kind = "DeviceClass"
 	KindValidatingWebhook Kind = "ValidatingWebhookConfiguration"
 	KindMutatingWebhook   Kind = "MutatingWebhookConfiguration"
 	KindAPIService        Kind = "APIService"
@@ -74,7 +77,7 @@ type Type struct {
 	New      func() Object
 }
 
-// Types lists every kind that a Snapshot holds.
+// Types lists the kinds that a Snapshot holds, and that every cluster with KubeVirt serves.
 func Types() []Type {
 	core, apps := corev1.SchemeGroupVersion, appsv1.SchemeGroupVersion
 	admission, virt := admissionv1.SchemeGroupVersion, virtv1.SchemeGroupVersion
@@ -96,6 +99,7 @@ func Types() []Type {
 		typeOf[policyv1.PodDisruptionBudget](KindBudget, policyv1.SchemeGroupVersion, "poddisruptionbudgets"),
 		typeOf[coordinationv1.Lease](KindLease, coordinationv1.SchemeGroupVersion, "leases"),
 		typeOf[storagev1.VolumeAttachment](KindAttachment, storagev1.SchemeGroupVersion, "volumeattachments"),
+		typeOf[storagev1.CSINode](KindCSINode, storagev1.SchemeGroupVersion, "csinodes"),
 		typeOf[admissionv1.ValidatingWebhookConfiguration](KindValidatingWebhook, admission, "validatingwebhookconfigurations"),
 		typeOf[admissionv1.MutatingWebhookConfiguration](KindMutatingWebhook, admission, "mutatingwebhookconfigurations"),
 		typeOf[APIService](KindAPIService, registration, "apiservices"),
@@ -103,6 +107,15 @@ func Types() []Type {
 		typeOf[VM](KindVM, virt, "virtualmachines"),
 		typeOf[VMI](KindVMI, virt, "virtualmachineinstances"),
 		typeOf[Migration](KindMigration, virt, "virtualmachineinstancemigrations"),
+	}
+}
+
+// OptionalTypes lists the kinds that a Snapshot holds, and that a cluster need not serve.
+func OptionalTypes() []Type {
+	multus := schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"}
+	return []Type{
+		typeOf[resourcev1.DeviceClass](KindDeviceClass, resourcev1.SchemeGroupVersion, "deviceclasses"),
+		typeOf[Network](KindNetwork, multus, "network-attachment-definitions"),
 	}
 }
 

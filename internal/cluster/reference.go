@@ -15,14 +15,14 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// The kinds of which only the existence matters, beside KindConfigMap.
+// The kinds whose existence is looked up by name, beside KindConfigMap.
 const (
 	KindSecret         Kind = "Secret"
 	KindServiceAccount Kind = "ServiceAccount"
 	KindNetwork        Kind = "NetworkAttachmentDefinition"
 )
 
-// ReferencedTypes lists the kinds that References returns. Only their metadata is ever read.
+// ReferencedTypes lists the kinds that References returns. A look-up reads only their metadata.
 func ReferencedTypes() []Type {
 	core := corev1.SchemeGroupVersion
 	return []Type{

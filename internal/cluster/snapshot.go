@@ -12,6 +12,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -47,6 +48,9 @@ type Snapshot struct {
 	Budgets            List[*policyv1.PodDisruptionBudget]
 	Leases             List[*coordinationv1.Lease]
 	Attachments        List[*storagev1.VolumeAttachment]
+	CSINodes           List[*storagev1.CSINode]
+	DeviceClasses      List[*resourcev1.DeviceClass]
+	Networks           List[*Network]
 	ValidatingWebhooks List[*admissionv1.ValidatingWebhookConfiguration]
 	MutatingWebhooks   List[*admissionv1.MutatingWebhookConfiguration]
 	APIServices        List[*APIService]
@@ -83,6 +87,9 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		Budgets:            listOf[*policyv1.PodDisruptionBudget](objects),
 		Leases:             listOf[*coordinationv1.Lease](objects),
 		Attachments:        listOf[*storagev1.VolumeAttachment](objects),
+		CSINodes:           listOf[*storagev1.CSINode](objects),
+		DeviceClasses:      listOf[*resourcev1.DeviceClass](objects),
+		Networks:           listOf[*Network](objects),
 		ValidatingWebhooks: listOf[*admissionv1.ValidatingWebhookConfiguration](objects),
 		MutatingWebhooks:   listOf[*admissionv1.MutatingWebhookConfiguration](objects),
 		APIServices:        listOf[*APIService](objects),
@@ -125,6 +132,11 @@ func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.podsByOwner[
 
 // VMIsOn returns the VMIs whose status names a node, final ones included.
 func (s *Snapshot) VMIsOn(node string) []*VMI { return s.vmisByNode[node] }
+
+// HasCSIVolumes reports whether any volume could count against an attach limit.
+func (s *Snapshot) HasCSIVolumes() bool {
+	return slices.ContainsFunc(s.Volumes, func(pv *corev1.PersistentVolume) bool { return pv.Spec.CSI != nil })
+}
 
 // With returns the snapshot with some objects replaced by others of the same name.
 func (s *Snapshot) With(changed map[Object]Object) *Snapshot {

@@ -110,6 +110,8 @@ func needs(s *cluster.Snapshot) []need {
 		when(anyControlledBy(s.Pods, cluster.KindReplication), owners, cluster.KindReplication),
 		when(anyControlledBy(s.Pods, cluster.KindDaemonSet), owners, cluster.KindDaemonSet),
 		when(anyPod(usesClaim), "volume topology", cluster.KindClaim, cluster.KindVolume),
+		when(s.HasCSIVolumes(), "attach limits", cluster.KindCSINode),
+		when(s.HasAddressedNetworks(), "whereabouts addresses", cluster.KindNetwork),
 		when(hasVMs, "KubeVirt's settings", cluster.KindKubeVirt),
 		when(hasVMs, "migrations under way", cluster.KindMigration),
 		when(hasVMs, "quota", cluster.KindQuota),

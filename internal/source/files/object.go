@@ -37,7 +37,7 @@ func newObjectDecoder() *objectDecoder {
 	)
 	d.withQuotedNulls = json.JoinUnmarshalers(json.UnmarshalFromFunc(skipQuotedNull), d.unmarshalers)
 	// A kind that is in both is decoded in full.
-	for _, typ := range slices.Concat(cluster.ReferencedTypes(), cluster.Types()) {
+	for _, typ := range slices.Concat(cluster.ReferencedTypes(), cluster.Types(), cluster.OptionalTypes()) {
 		d.types[string(typ.Kind)] = typ
 		d.versions.Insert(typ.Resource.GroupVersion().String())
 	}

@@ -52,7 +52,7 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 		return nil, err
 	}
 	c := &Cluster{Client: client, chunkSize: max(chunkSize, 0), changed: make(chan struct{}, 1), lookups: newLookups()}
-	for _, t := range append(cluster.Types(), cluster.PolicyType()) {
+	for _, t := range slices.Concat(cluster.Types(), cluster.OptionalTypes(), []cluster.Type{cluster.PolicyType()}) {
 		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
 	}
 	locks := source{Type: c.mirror(cluster.KindLease).Type, client: client, namespace: corev1.NamespaceNodeLease, locks: true}
@@ -106,14 +106,19 @@ func (c *Cluster) readIfNeeded(ctx context.Context) error {
 	return nil
 }
 
-// relistIfAllowed does without ConfigMaps, all of which few users may list.
+// relistIfAllowed does without the kinds that only improve a plan, if they are forbidden or not served.
 func (c *Cluster) relistIfAllowed(ctx context.Context, m *mirror) error {
 	err := c.relist(ctx, m)
-	if m.Kind == cluster.KindConfigMap && apierrors.IsForbidden(err) {
-		c.warn("may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised")
+	warning := m.forbiddenWarning()
+	switch {
+	case apierrors.IsForbidden(err) && warning != "":
+		c.warn(warning)
 		return nil
+	case apierrors.IsNotFound(err) && m.mayBeUnserved():
+		return nil
+	default:
+		return err
 	}
-	return err
 }
 
 func (c *Cluster) mirror(kind cluster.Kind) *mirror {

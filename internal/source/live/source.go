@@ -35,7 +35,8 @@ type source struct {
 func (s source) watched() bool {
 	switch s.Kind {
 	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService, cluster.KindReplication,
-		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt, cluster.KindPolicy:
+		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt, cluster.KindPolicy,
+		cluster.KindCSINode, cluster.KindDeviceClass, cluster.KindNetwork:
 		return false
 	default:
 		return true
@@ -60,6 +61,12 @@ func (s source) need() func(*cluster.Snapshot) bool {
 		return func(s *cluster.Snapshot) bool {
 			return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return cluster.ControlledBy(pod, cluster.KindReplication) })
 		}
+	case cluster.KindCSINode:
+		return (*cluster.Snapshot).HasCSIVolumes
+	case cluster.KindDeviceClass:
+		return needsDeviceClasses
+	case cluster.KindNetwork:
+		return (*cluster.Snapshot).HasAddressedNetworks
 	default:
 		return nil
 	}
@@ -99,7 +106,7 @@ func (s source) page(ctx context.Context, options metav1.ListOptions) (runtime.O
 	case cluster.KindConfigMap:
 		// Leader election shows in the metadata. The data is large, and none of our business.
 		return s.client.Metadata.Resource(s.Resource).List(ctx, options)
-	case cluster.KindAPIService, cluster.KindPolicy:
+	case cluster.KindAPIService, cluster.KindPolicy, cluster.KindNetwork:
 		return s.client.Dynamic.Resource(s.Resource).List(ctx, options)
 	}
 	return s.request(options).Do(ctx).Get()
