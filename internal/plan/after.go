@@ -33,6 +33,12 @@ func noteChanges(s *cluster.Snapshot, n *Node, changed map[cluster.Object]cluste
 		vmi, launcher := *vm.VMI, *vm.Launcher
 		vmi.Status.NodeName, launcher.Spec = vm.Target, vm.Successor.Pod.Spec
 		launcher.Spec.NodeName = vm.Target
+		vmi.Status.Conditions = cluster.Filter(vmi.Status.Conditions, outlastsMove)
+		for _, attachment := range cluster.Filter(s.PodsOf(vm.Launcher.UID), cluster.IsHotplug) {
+			moved := *attachment
+			moved.Spec.NodeName = vm.Target
+			changed[attachment] = &moved
+		}
 		changed[vm.VMI], changed[vm.Launcher] = &vmi, &launcher
 		if active := s.ActiveMigration(vm.VMI); active != nil {
 			changed[active] = &cluster.Migration{ObjectMeta: active.ObjectMeta, Status: virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded}}
@@ -47,6 +53,11 @@ func noteChanges(s *cluster.Snapshot, n *Node, changed map[cluster.Object]cluste
 			changed[pod.Object] = &moved
 		}
 	}
+}
+
+// outlastsMove is false for a pending hot-plug, which the new launcher has been sized for.
+func outlastsMove(c virtv1.VirtualMachineInstanceCondition) bool {
+	return c.Type != virtv1.VirtualMachineInstanceVCPUChange && c.Type != virtv1.VirtualMachineInstanceMemoryChange
 }
 
 func ended(pod *corev1.Pod) *corev1.Pod {

@@ -71,7 +71,7 @@ func (d *drain) noRoomBeside(pod *corev1.Pod) string {
 	if placement := d.afterVMs.Try(fit.Request{Prediction: next}); !possible(placement) {
 		return "no node can take a second pod beside the first (" + describeRejections(placement.Rejected) + ")"
 	}
-	if _, refusals := fit.Quota(d.snapshot, []*corev1.Pod{next.Pod}); refusals[0] != "" {
+	if _, refusals := fit.Quota(d.snapshot, []fit.Prediction{next}); refusals[0] != "" {
 		return "a second pod " + refusals[0]
 	}
 	return ""

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 
@@ -120,9 +119,9 @@ func (d *drain) applyQuotas(vms []*VM) []*VM {
 }
 
 func (d *drain) applyQuota(vms []*VM) {
-	targets := make([]*corev1.Pod, len(vms))
+	targets := make([]fit.Prediction, len(vms))
 	for i, vm := range vms {
-		targets[i] = vm.Successor.Pod
+		targets[i] = vm.Successor
 	}
 	atOnce, refusals := fit.Quota(d.snapshot, targets)
 	// Migrations in flight use quota that comes back when they end.

@@ -103,6 +103,8 @@ func (d *diagnosis) doubt(j *job) string {
 			return "it fits " + name + " once virt-controller has labelled that node for its TSC frequency"
 		case level == assumeBestCase && v.otherVendor:
 			return "it fits only nodes with another vendor's CPU, such as " + name + ", where the migration is likely to fail"
+		case level == assumeBestCase && !j.mayBeSmaller():
+			return "it may fit " + name + ": it is over an attach limit there only by volumes that are shared, or yet to be made"
 		case level == assumeBestCase:
 			return "it may fit " + name + ": " + j.Estimate
 		default:
@@ -150,6 +152,6 @@ func (level assumption) condition() string {
 	case assumePreemption:
 		return "if the scheduler preempts pods of lower priority, which may be VMs"
 	default:
-		return "if their sizes are overestimated, or another vendor's CPU will do"
+		return "if their sizes or their volumes are overestimated, or another vendor's CPU will do"
 	}
 }

@@ -1,7 +1,7 @@
 package fit
 
 import (
-	"cmp"
+	"iter"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -28,12 +28,12 @@ func nameOr[T ~string](word T, otherwise string) string {
 
 // adviseLabel offers the command only for a valid label. The VM's owner chose the
 // words, and kubectl would take a key such as --server for a flag.
-func adviseLabel(prose, key, value string) advice {
+func adviseLabel(prose, key, value string, more ...string) advice {
 	if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
 		return advise("correct the VM's template, since no node can have such a label")
 	}
 	return func(node string) remedy.Way {
-		return remedy.Say("%s", prose).Kubectl("label", "node", node, key+"="+value)
+		return remedy.Say("%s", prose).Kubectl(append([]string{"label", "node", node, key + "=" + value}, more...)...)
 	}
 }
 
@@ -45,6 +45,8 @@ type objection struct {
 	// which one is the singular and many the plural.
 	text, one, many string
 	remedy          advice
+	// tooSmall is set on a shortage that moving pods away would not end.
+	tooSmall bool
 }
 
 func (o objection) readsLike(other objection) bool {
@@ -70,89 +72,163 @@ type view struct {
 
 // cause identifies an objection that many nodes are likely to share.
 type cause struct {
-	need    *need
-	offered bool
-	volume  *confinedVolume
-	rule    *antiAffinity
+	need   need
+	supply supply
+	volume *confinedVolume
+	rule   *antiAffinity
 }
 
 func (p *problem) view(index int) view { return view{p, p.items[index], cache[cause, objection]{}} }
 
-// objection returns a node's most lasting objection, or false if it has none. The
-// cordon comes last, so that it is named only where lifting it would help.
-func (v view) objection(n int) (objection, bool) {
-	f, j := v.forecast, v.item.job
-	node, state, verdict := f.model.nodes[n], f.states[n], j.profile.nodes[n]
-	switch {
-	case state.draining:
-		return objection{reason: report.ReasonDraining, text: "being drained too", remedy: advise("drain fewer nodes at a time")}, true
-	case !f.targeted(j, n):
-		return objection{
-			reason: report.ReasonTargetSelector, text: "outside the target selector " + j.Only.String(),
-			remedy: advise("widen --target-selector"),
-		}, true
-	case !state.ready || verdict.unreadyTaint && !state.restored:
-		return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Way {
-			return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
-		}}, true
-	case j.migrates && state.pausedGuest != "":
-		return objection{
-			reason: report.ReasonGuestPaused,
-			text:   "an I/O error paused VM " + state.pausedGuest + " as it arrived there",
-			remedy: func(node string) remedy.Way {
-				return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, state.pausedGuest)
-			},
-		}, true
-	case !verdict.selected && (!verdict.awaitsLabel || v.outlook.assumption < assumeWaiting):
-		return j.profile.mismatch(n, node), true
-	case verdict.otherVendor && v.outlook.assumption < assumeBestCase:
-		return vendorMismatch(j.Vendor, node), true
-	}
-	if volume := j.unreachableVolume(n); volume != nil {
-		return v.known.get(cause{volume: volume}, volume.objection), true
-	}
-	if verdict.taint != nil && !state.inMaintenance { // There it is likely to be ours.
-		return taintObjection(verdict.taint), true
-	}
-	if o, short := v.shortage(n); short {
-		return o, true
-	}
-	if c := violated(v.item.constraints, n); c != nil {
-		if r, ok := c.(*antiAffinity); ok {
-			return v.known.get(cause{rule: r}, r.why), true
+// objections yields a node's objections, the most lasting first. The cordon
+// comes last, so that it is reported only where lifting it would help.
+func (v view) objections(n int) iter.Seq[objection] {
+	return func(yield func(objection) bool) {
+		for _, rule := range []func(int) (objection, bool){
+			v.beingDrained, v.outsideTargets, v.notReady, v.pausesGuests, v.unselected, v.unreachableVolume,
+			v.tainted, v.shortage, v.violatedConstraint, v.outOfService,
+		} {
+			o, refuses := rule(n)
+			if refuses && !yield(o) {
+				return
+			}
 		}
-		return c.objection(n), true
 	}
-	if state.inMaintenance {
-		return objection{reason: report.ReasonInMaintenance, text: "in maintenance", remedy: func(node string) remedy.Way {
-			return remedy.Say("wait until the maintenance of %s has ended", node)
-		}}, true
-	}
-	if j.profile.cordonedOff(n, state) {
-		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Way {
-			return remedy.Kubectl("uncordon", node)
-		}}, true
+}
+
+// objection returns the first of a node's objections, or false if it has none.
+func (v view) objection(n int) (objection, bool) {
+	for o := range v.objections(n) {
+		return o, true
 	}
 	return objection{}, false
 }
 
-// shortage prefers a resource that the node does not offer to one that is used up.
-func (v view) shortage(n int) (objection, bool) {
-	var c cause
-	row, allocatable := v.free.row(n), v.forecast.model.nodes[n].Status.Allocatable
-	for i, d := range v.item.demand {
-		if d.amount <= row[d.column] {
-			continue
-		}
-		quantity := allocatable[d.name]
-		if offered := !quantity.IsZero(); c.need == nil || c.offered && !offered {
-			c = cause{need: &v.item.needs[i], offered: offered}
-		}
-	}
-	if c.need == nil {
+func (v view) beingDrained(n int) (objection, bool) {
+	if !v.forecast.states[n].draining {
 		return objection{}, false
 	}
-	return v.known.get(c, func() objection { return shortage(*c.need, c.offered) }), true
+	return objection{reason: report.ReasonDraining, text: "being drained too", remedy: advise("drain fewer nodes at a time")}, true
+}
+
+func (v view) outsideTargets(n int) (objection, bool) {
+	if v.forecast.targeted(v.item.job, n) {
+		return objection{}, false
+	}
+	return objection{
+		reason: report.ReasonTargetSelector, text: "outside the target selector " + v.item.Only.String(),
+		remedy: advise("widen --target-selector"),
+	}, true
+}
+
+func (v view) isDown(n int) bool {
+	state := v.forecast.states[n]
+	return !state.ready || v.item.profile.nodes[n].unreadyTaint && !state.restored
+}
+
+func (v view) notReady(n int) (objection, bool) {
+	if !v.isDown(n) {
+		return objection{}, false
+	}
+	return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Way {
+		return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
+	}}, true
+}
+
+func (v view) pausesGuests(n int) (objection, bool) {
+	guest := v.forecast.states[n].pausedGuest
+	if guest == "" || !v.item.migrates {
+		return objection{}, false
+	}
+	return objection{
+		reason: report.ReasonGuestPaused,
+		text:   "an I/O error paused VM " + guest + " as it arrived there",
+		remedy: func(node string) remedy.Way {
+			return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, guest)
+		},
+	}, true
+}
+
+func (v view) unselected(n int) (objection, bool) {
+	j := v.item.job
+	node, verdict := v.forecast.model.nodes[n], j.profile.nodes[n]
+	willBeLabelled := verdict.awaitsLabel && v.outlook.assumption >= assumeWaiting
+	switch {
+	case !verdict.selected && !willBeLabelled:
+		o := j.profile.mismatch(n, node)
+		handlerIsDownToo := o.reason == report.ReasonNoVirtualization && v.isDown(n)
+		return o, !handlerIsDownToo
+	case verdict.otherVendor && v.outlook.assumption < assumeBestCase:
+		return vendorMismatch(j.Vendor, node), true
+	default:
+		return objection{}, false
+	}
+}
+
+func (v view) unreachableVolume(n int) (objection, bool) {
+	volume := v.item.unreachableVolume(n)
+	if volume == nil {
+		return objection{}, false
+	}
+	return v.known.get(cause{volume: volume}, volume.objection), true
+}
+
+func (v view) tainted(n int) (objection, bool) {
+	taint := v.item.profile.nodes[n].taint
+	if taint == nil || v.forecast.states[n].inMaintenance { // There it is likely to be ours.
+		return objection{}, false
+	}
+	return taintObjection(taint), true
+}
+
+// shortage picks the need that the node is furthest from meeting.
+func (v view) shortage(n int) (objection, bool) {
+	var worst cause
+	free := v.free.row(n)
+	for _, d := range v.item.demand {
+		if d.amount <= free[d.column] {
+			continue
+		}
+		// The demand may be less than the need, under a favourable outlook.
+		d.amount = amounts(v.item.needs).of(d.name)
+		s := v.forecast.model.supplyOf(n, d)
+		if worst.need.name == "" || s > worst.supply {
+			worst = cause{need: d, supply: s}
+		}
+	}
+	if worst.need.name == "" {
+		return objection{}, false
+	}
+	return v.known.get(worst, func() objection { return shortage(worst.need, worst.supply) }), true
+}
+
+func (v view) violatedConstraint(n int) (objection, bool) {
+	switch c := violated(v.item.constraints, n).(type) {
+	case nil:
+		return objection{}, false
+	case *antiAffinity:
+		return v.known.get(cause{rule: c}, c.why), true
+	default:
+		return c.objection(n), true
+	}
+}
+
+func (v view) outOfService(n int) (objection, bool) {
+	state := v.forecast.states[n]
+	switch {
+	case state.draining:
+		return objection{}, false // The cordon is this drain's own.
+	case state.inMaintenance:
+		return objection{reason: report.ReasonInMaintenance, text: "in maintenance", remedy: func(node string) remedy.Way {
+			return remedy.Say("wait until the maintenance of %s has ended", node)
+		}}, true
+	case v.item.profile.cordonedOff(n, state):
+		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Way {
+			return remedy.Kubectl("uncordon", node)
+		}}, true
+	default:
+		return objection{}, false
+	}
 }
 
 // rejections groups the nodes by their objection in the first view that has one,
@@ -163,6 +239,7 @@ func rejections(views ...view) ([]report.Rejection, remedy.Way) {
 		nodes []string
 	}
 	var groups []group
+	var refusing []refusingNode
 	f, j := views[0].forecast, views[0].item.job
 	for n, node := range f.model.nodes {
 		if n == j.origin && (j.migrates || f.states[n].draining) {
@@ -175,9 +252,11 @@ func rejections(views ...view) ([]report.Rejection, remedy.Way) {
 			}
 			i := slices.IndexFunc(groups, func(g group) bool { return g.readsLike(o) })
 			if i < 0 {
-				i, groups = len(groups), append(groups, group{objection: o})
+				i = len(groups)
+				groups = append(groups, group{objection: o})
 			}
 			groups[i].nodes = append(groups[i].nodes, node.Name)
+			refusing = append(refusing, refusingNode{view: v, node: n, difficulty: o.difficulty()})
 			break
 		}
 	}
@@ -189,21 +268,5 @@ func rejections(views ...view) ([]report.Rejection, remedy.Way) {
 	for i, g := range groups {
 		rejected[i] = report.Rejection{Nodes: g.nodes, Reason: g.reason, Message: g.message(g.nodes)}
 	}
-	easiest := slices.MinFunc(groups, func(a, b group) int { return cmp.Compare(difficulty(a.reason), difficulty(b.reason)) })
-	return rejected, easiest.remedy(easiest.nodes[0])
-}
-
-// difficulty ranks reasons by how far their nodes are from being of use.
-func difficulty(reason report.Reason) int {
-	return slices.Index([]report.Reason{
-		report.ReasonCordoned, report.ReasonInMaintenance, report.ReasonGuestPaused,
-		report.ReasonInsufficientMemory, report.ReasonInsufficientCPU, report.ReasonInsufficientStorage, report.ReasonTooManyPods,
-		report.ReasonTopologySpread, report.ReasonPodAntiAffinity, report.ReasonPodAffinity, report.ReasonHostPort,
-		report.ReasonHugepages, report.ReasonDevice,
-		report.ReasonDraining, report.ReasonTargetSelector, report.ReasonNodeNotReady, report.ReasonTaint,
-		report.ReasonVolumeTopology, report.ReasonNodeAffinity, report.ReasonNodeSelector,
-		report.ReasonTSCFrequency, report.ReasonMachineType, report.ReasonHyperV,
-		report.ReasonCPUFeature, report.ReasonCPUModel, report.ReasonCPUVendor,
-		report.ReasonNoVirtualization, report.ReasonArchitecture,
-	}, reason)
+	return rejected, easiestRemedy(refusing)
 }

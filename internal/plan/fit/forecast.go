@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
 // Scenario says how the nodes differ from the snapshot.
@@ -67,7 +69,7 @@ func (f *Forecast) Fork() *Forecast {
 	}
 }
 
-// Remove takes a pod of the snapshot away. It ignores one that holds no room.
+// Remove takes a pod of the snapshot away, and with a launcher its attachment pod. It ignores one that holds no room.
 func (f *Forecast) Remove(pod *corev1.Pod) {
 	r := f.placedPodFor(pod)
 	if r == nil {
@@ -76,6 +78,9 @@ func (f *Forecast) Remove(pod *corev1.Pod) {
 	f.gone.set(r.id)
 	f.removed = append(f.removed, r)
 	f.free.row(r.node).give(r.needs)
+	for _, attachment := range cluster.Filter(f.model.snapshot.PodsOf(pod.UID), cluster.IsHotplug) {
+		f.Remove(attachment)
+	}
 }
 
 // Assume counts a predicted pod as placed on a node, whether or not it fits.

@@ -19,6 +19,13 @@ type job struct {
 	migrates    bool       // the origin is out of bounds
 	memory, cpu int64
 	tiers       []tier // by node; nil if the request has no wishes
+
+	// visibleNeeds are those that the scheduler knows of when it picks the node. hidesVolumes is
+	// set if there are more: an attachment pod asks for the hot-plugged volumes only afterwards.
+	visibleNeeds []need
+	hidesVolumes bool
+	// doubtfulVolumes are among the needs, but may take no place under an attach limit.
+	doubtfulVolumes []csiVolume
 }
 
 // tier orders the nodes that fit by how welcome they are. Lower is better, and preferred nodes are below zero.
@@ -43,6 +50,7 @@ func (f *Forecast) newJob(r Request) *job {
 	if r.Leaves != nil {
 		j.origin = m.nodeNamed(r.Leaves.Spec.NodeName)
 	}
+	m.addVolumeNeeds(j)
 	j.memory, j.cpu = amounts(j.needs).of(corev1.ResourceMemory), amounts(j.needs).of(corev1.ResourceCPU)
 
 	if len(r.Prefer)+len(r.Avoid) > 0 {
@@ -98,6 +106,11 @@ func (f *Forecast) acceptable(j *job, n int, o outlook) bool {
 	return f.targeted(j, n) && (j.volumes == nil || j.unreachableVolume(n) == nil)
 }
 
+// misleadsScheduler reports whether a node that lacks room for a job has all that the scheduler looks for.
+func (j *job) misleadsScheduler(free resourceRow) bool {
+	return j.hidesVolumes && !free.lacks(j.visibleNeeds)
+}
+
 func (f *Forecast) targeted(j *job, n int) bool {
 	return j.Only == nil || j.Only.Matches(labels.Set(f.model.nodes[n].Labels))
 }
@@ -118,11 +131,11 @@ func (j *job) otherScheduler() string {
 }
 
 // caveat says why a node that passes every rule may still not take a job, or returns "".
-func (j *job) caveat() string {
+func (m *Model) caveat(j *job, node int) string {
 	switch {
 	case j.otherScheduler() != "":
 		return j.otherScheduler()
-	case len(j.Pod.Spec.ResourceClaims) > 0:
+	case m.usesDRA(j, node):
 		return "it claims devices through dynamic resource allocation, which is not forecast"
 	}
 	return j.Estimate

@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -19,9 +20,14 @@ type Model struct {
 	nodeIndex map[string]int
 	states    []nodeState
 
-	columns map[corev1.ResourceName]int
-	free    resourceTable
-	scales  []scale
+	columns     map[corev1.ResourceName]int
+	allocatable resourceTable
+	free        resourceTable
+	scales      []scale
+
+	attachLimits map[corev1.ResourceName]map[string]int64 // and then by the node's name
+	volumeUsers  map[csiVolume][]int                      // the node of each pod that uses it
+	draResources sets.Set[corev1.ResourceName]
 
 	pods *podIndex
 
@@ -30,6 +36,7 @@ type Model struct {
 	volumeNodes cache[string, []bool]
 	topologies  cache[string, *topology]
 	reclaimable cache[int32, resourceTable]
+	emptied     cache[int, resourceRow]
 }
 
 // cache computes each value when it is first asked for.
@@ -55,6 +62,11 @@ func NewModel(s *cluster.Snapshot) *Model {
 		volumeNodes: cache[string, []bool]{},
 		topologies:  cache[string, *topology]{},
 		reclaimable: cache[int32, resourceTable]{},
+		emptied:     cache[int, resourceRow]{},
+
+		attachLimits: attachLimits(s),
+		volumeUsers:  map[csiVolume][]int{},
+		draResources: draResources(s),
 	}
 	for n, node := range m.nodes {
 		m.nodeIndex[node.Name] = n
@@ -68,7 +80,8 @@ func NewModel(s *cluster.Snapshot) *Model {
 		if n == noNode || cluster.Finished(pod) {
 			continue
 		}
-		r := placedPod{pod: pod, node: n, id: len(placed), needs: m.needsOf(pod)}
+		attached := m.attach(pod, n)
+		r := placedPod{pod: pod, node: n, id: len(placed), needs: m.withVolumes(m.needsOf(pod), attached)}
 		m.free.row(n).take(r.needs)
 		placed = append(placed, r)
 	}
@@ -105,7 +118,12 @@ type placedPod struct {
 
 // predicted reads a predicted pod.
 func (m *Model) predicted(pod *corev1.Pod) placedPod {
-	return placedPod{pod: pod, node: noNode, needs: m.needsOf(pod), excludes: predictedTerms(m.snapshot, pod, antiAffinityTerms(pod))}
+	return placedPod{
+		pod:      pod,
+		node:     noNode,
+		needs:    m.withVolumes(m.needsOf(pod), m.mountedVolumes(pod)),
+		excludes: predictedTerms(m.snapshot, pod, antiAffinityTerms(pod)),
+	}
 }
 
 // topology divides the nodes into domains by the value of one label.

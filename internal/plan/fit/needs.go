@@ -26,8 +26,12 @@ func (m *Model) needsOf(pod *corev1.Pod) []need {
 			needs = append(needs, need{n.name, m.columns[n.name], n.amount})
 		}
 	}
-	slices.SortFunc(needs, func(a, b need) int { return cmp.Or(a.column-b.column, cmp.Compare(a.name, b.name)) })
+	sortNeeds(needs)
 	return needs
+}
+
+func sortNeeds(needs []need) {
+	slices.SortFunc(needs, func(a, b need) int { return cmp.Or(a.column-b.column, cmp.Compare(a.name, b.name)) })
 }
 
 // plainlySized reports whether a pod's containers alone decide its size. Adding

@@ -63,7 +63,7 @@ func formatAlternatives(requirements []corev1.NodeSelectorRequirement) string {
 
 func nodeAffinityMismatch(required *corev1.NodeSelector, node *corev1.Node) objection {
 	if required == nil {
-		return objection{reason: report.ReasonNodeSelector, text: "has a node selector that is not valid"}
+		return objection{reason: report.ReasonNodeSelector, text: "has a node selector that is not valid", remedy: advise("correct its node selector")}
 	}
 	unmet := unmetRequirements(required, node)
 	// KubeVirt adds these two to every term, and the owner has never seen them.

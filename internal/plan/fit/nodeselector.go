@@ -73,10 +73,36 @@ func selectorMismatch(selector map[string]string, node *corev1.Node) (objection,
 		return objection{
 			reason: report.ReasonNodeSelector, text: "needs the node label " + pair,
 			one: "lacks it", many: "lack it",
-			remedy: adviseLabel("change its node selector, or label a node that suits it", missing[i], selector[missing[i]]),
+			remedy: adviseSelectedLabel(node, missing[i], selector[missing[i]]),
 		}, true
 	}
 	return tscMismatch(tscIn(missing[0]), node), true
+}
+
+// adviseSelectedLabel offers to label a node only where that would last, and would tell no lie about its hardware.
+func adviseSelectedLabel(node *corev1.Node, key, value string) advice {
+	const prose = "change its node selector, or label a node that suits it"
+	_, hasOtherValue := node.Labels[key]
+	switch {
+	case key == corev1.LabelHostname:
+		return advise("take %s out of its node selector", key)
+	case isDiscoveredLabel(key):
+		return advise("change its node selector, or add a node that has what %s stands for", nameOr(key, "the label"))
+	case hasOtherValue:
+		return adviseLabel(prose, key, value, "--overwrite")
+	default:
+		return adviseLabel(prose, key, value)
+	}
+}
+
+// isDiscoveredLabel knows the labels that the kubelet, virt-handler and node feature discovery set from what they find.
+func isDiscoveredLabel(key string) bool {
+	discovered := []string{
+		corev1.LabelOSStable, corev1.LabelInstanceTypeStable,
+		virtv1.CPUManager, virtv1.DeprecatedCPUManager, virtv1.RealtimeLabel, virtv1.SEVLabel, virtv1.SEVESLabel,
+	}
+	domain, _, _ := strings.Cut(key, "/")
+	return slices.Contains(discovered, key) || strings.HasSuffix(domain, "node.kubevirt.io") || domain == "feature.node.kubernetes.io"
 }
 
 func vendorMismatch(vendor string, node *corev1.Node) objection {

@@ -18,7 +18,7 @@ const (
 	assumeWaiting               // terminating pods end, and late TSC labels arrive
 	assumeOrder                 // the other requests move in whatever way suits best
 	assumePreemption            // pods of lower priority make way
-	assumeBestCase              // estimated sizes are too high, and another vendor's CPU will do
+	assumeBestCase              // estimated sizes are too high, shared volumes are attached already, and another vendor's CPU will do
 )
 
 // outlook loosens the rules. The zero value takes things as they stand. The others
@@ -65,11 +65,15 @@ func (o outlook) moves(c constraint, j *job) bool {
 
 // needs returns what a job must find on a node.
 func (o outlook) needs(j *job) []need {
-	if o.assumption < assumeBestCase || j.Estimate == "" {
+	if o.assumption < assumeBestCase {
 		return j.needs
 	}
+	needs := withoutVolumes(j.needs, j.doubtfulVolumes)
+	if !j.mayBeSmaller() {
+		return needs
+	}
 	// Estimates are off by a launcher's overhead or a few vCPUs, never by half.
-	needs := slices.Clone(j.needs)
+	needs = slices.Clone(needs)
 	for i, n := range needs {
 		if n.column == columnMemory || n.column == columnCPU {
 			needs[i].amount = (n.amount + 1) / 2
@@ -77,6 +81,8 @@ func (o outlook) needs(j *job) []need {
 	}
 	return needs
 }
+
+func (j *job) mayBeSmaller() bool { return j.Estimate != "" && !j.AtLeast }
 
 // room returns a copy of what is free on each node under an outlook.
 func (f *Forecast) room(o outlook) resourceTable {

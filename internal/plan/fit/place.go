@@ -23,6 +23,13 @@ type Prediction struct {
 	Hotplugged []string // claims that another pod mounts for it
 	Vendor     string   // the CPU vendor that it needs, where KubeVirt does not select that
 	Estimate   string   // why its size is only an estimate, if it is
+	// AtLeast is set if that estimate can only be too low.
+	AtLeast bool
+
+	// Attachment is the pod that a migration runs beside its target, for the Hotplugged claims.
+	Attachment *corev1.Pod
+	// CopiedClaim is the claim that a migration creates. It has the name of the one that it replaces.
+	CopiedClaim *corev1.PersistentVolumeClaim
 }
 
 // Request asks for a node for a predicted pod. Only the Prediction is required.
@@ -92,7 +99,7 @@ func (f *Forecast) Place(requests []Request) []Placement {
 }
 
 func (f *Forecast) placement(j *job, n int, steer bool) Placement {
-	p := Placement{Node: f.model.nodes[n].Name, Uncertain: j.caveat(), Steer: steer}
+	p := Placement{Node: f.model.nodes[n].Name, Uncertain: f.model.caveat(j, n), Steer: steer}
 	if steer && p.Uncertain == "" && slices.ContainsFunc(j.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains) {
 		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, so the scheduler may refuse"
 	}
@@ -110,10 +117,12 @@ func (f *Forecast) Try(r Request) Placement {
 	constraints := f.constraints(j, nil, outlook{})
 	best, worst, strays := candidate{node: noNode}, tier(-len(r.Prefer)), false
 	for n := range f.states {
-		if !f.schedulable(j, n, outlook{}) || f.free.row(n).lacks(j.needs) || violated(constraints, n) != nil {
+		free := f.free.row(n)
+		short := free.lacks(j.needs)
+		if !f.schedulable(j, n, outlook{}) || short && !j.misleadsScheduler(free) || violated(constraints, n) != nil {
 			continue
 		}
-		if !f.acceptable(j, n, outlook{}) {
+		if short || !f.acceptable(j, n, outlook{}) {
 			strays = true
 			continue
 		}

@@ -104,11 +104,13 @@ func (p *problem) findOptions(it *item) {
 	it.reach, it.optionSet = newBitset(len(f.states)), newBitset(len(f.states))
 	it.options = make([]int, 0, len(f.states))
 	for n := range f.states {
-		if !f.schedulable(it.job, n, p.outlook) || !p.vacatedFor(it, n) && p.free.row(n).lacks(it.demand) || violated(fixed, n) != nil {
+		free := p.free.row(n)
+		short := !p.vacatedFor(it, n) && free.lacks(it.demand)
+		if !f.schedulable(it.job, n, p.outlook) || short && !it.misleadsScheduler(free) || violated(fixed, n) != nil {
 			continue
 		}
 		it.reach.set(n)
-		if f.acceptable(it.job, n, p.outlook) {
+		if !short && f.acceptable(it.job, n, p.outlook) {
 			it.options = append(it.options, n)
 			it.optionSet.set(n)
 		}

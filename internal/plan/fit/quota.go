@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -17,13 +18,14 @@ import (
 // Quota says how many of some targets, all of one namespace, its ResourceQuotas
 // admit at once beside what is used, whichever those are. For each target that
 // does not fit even alone it says why, to follow "its pod"; such targets do not lower the count.
+// A target is charged for its attachment pod and its copied claim too.
 // atOnce is len(targets) if quota is no limit, and 0 only if none fits.
-func Quota(s *cluster.Snapshot, targets []*corev1.Pod) (atOnce int, refusals []string) {
+func Quota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []string) {
 	refusals = make([]string, len(targets))
 	if len(targets) == 0 {
 		return 0, refusals
 	}
-	limits := quotaLimits(s, targets[0].Namespace, targets...)
+	limits := quotaLimits(s, targets[0].Pod.Namespace, targets...)
 
 	atOnce = len(targets)
 	for i := range targets {
@@ -70,7 +72,7 @@ func NewQuotaUse(s *cluster.Snapshot) *QuotaUse {
 // Refusal says, as Quota does, why a pod would be refused once an old one, which
 // may be nil, has gone. It returns "" if the pod would be admitted.
 func (u *QuotaUse) Refusal(old, next *corev1.Pod) string {
-	for _, l := range quotaLimits(u.snapshot, next.Namespace, old, next) {
+	for _, l := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
 		l.left.Sub(u.added[l.quotaLine])
 		if l.left.Add(l.charges[0]); l.refuses(l.charges[1]) {
 			return l.refusal(1)
@@ -81,7 +83,7 @@ func (u *QuotaUse) Refusal(old, next *corev1.Pod) string {
 
 // Swap counts a pod in place of an old one, which may be nil.
 func (u *QuotaUse) Swap(old, next *corev1.Pod) {
-	for _, l := range quotaLimits(u.snapshot, next.Namespace, old, next) {
+	for _, l := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
 		sum := u.added[l.quotaLine]
 		sum.Sub(l.charges[0])
 		sum.Add(l.charges[1])
@@ -93,18 +95,17 @@ func (u *QuotaUse) Swap(old, next *corev1.Pod) {
 type quotaLimit struct {
 	quotaLine
 	hard, left resource.Quantity
+	targets    []Prediction
 	charges    []resource.Quantity // by target
 }
 
-// quotaLimits returns the lines of a namespace's quotas. A nil target is charged nothing.
-func quotaLimits(s *cluster.Snapshot, namespace string, targets ...*corev1.Pod) []quotaLimit {
+// quotaLimits returns the lines of a namespace's quotas. A target with no pod is charged nothing.
+func quotaLimits(s *cluster.Snapshot, namespace string, targets ...Prediction) []quotaLimit {
 	var limits []quotaLimit
 	for _, quota := range s.Quotas.In(namespace) {
 		usage := make([]corev1.ResourceList, len(targets))
-		for i, pod := range targets {
-			if pod != nil && inScope(quota, pod) {
-				usage[i] = quotaUsage(pod)
-			}
+		for i, target := range targets {
+			usage[i] = chargesOf(quota, target)
 		}
 		// Admission goes by the status, which soon follows the spec.
 		hard := quota.Spec.Hard
@@ -112,7 +113,7 @@ func quotaLimits(s *cluster.Snapshot, namespace string, targets ...*corev1.Pod) 
 			hard = quota.Status.Hard
 		}
 		for _, name := range slices.Sorted(maps.Keys(hard)) {
-			l := quotaLimit{quotaLine: quotaLine{quota, name}, hard: hard[name], left: hard[name].DeepCopy()}
+			l := quotaLimit{quotaLine: quotaLine{quota, name}, hard: hard[name], left: hard[name].DeepCopy(), targets: targets}
 			l.left.Sub(quota.Status.Used[name])
 			for _, u := range usage {
 				l.charges = append(l.charges, u[name])
@@ -137,8 +138,63 @@ func (l quotaLimit) refusal(target int) string {
 		}
 		return q.String()
 	}
-	return fmt.Sprintf("needs %s of %s, and ResourceQuota %s has %s of %s left",
-		format(l.charges[target]), l.name, cluster.Key(l.quota), format(l.left), format(l.hard))
+	return fmt.Sprintf("needs %s of %s%s, and ResourceQuota %s has %s of %s left",
+		format(l.charges[target]), l.name, l.beyondPod(l.targets[target]), cluster.Key(l.quota), format(l.left), format(l.hard))
+}
+
+// beyondPod says what part of a charge is not for the target's own pod, or returns "".
+func (l quotaLimit) beyondPod(target Prediction) string {
+	charged := func(part Prediction) bool {
+		charge := chargesOf(l.quota, part)[l.name]
+		return charge.Sign() > 0
+	}
+	switch {
+	case charged(Prediction{CopiedClaim: target.CopiedClaim}):
+		return " for a new copy of its TPM or EFI state"
+	case charged(Prediction{Attachment: target.Attachment}):
+		return " with the pod that attaches its hot-plugged disks"
+	default:
+		return ""
+	}
+}
+
+// chargesOf returns what one quota charges for all that a target brings with it.
+func chargesOf(quota *corev1.ResourceQuota, target Prediction) corev1.ResourceList {
+	total := corev1.ResourceList{}
+	add := func(usage corev1.ResourceList) {
+		for name, quantity := range usage {
+			sum := total[name]
+			sum.Add(quantity)
+			total[name] = sum
+		}
+	}
+	for _, pod := range []*corev1.Pod{target.Pod, target.Attachment} {
+		if pod != nil && inScope(quota, pod) {
+			add(quotaUsage(pod))
+		}
+	}
+	// No scope selects a claim that has no VolumeAttributesClass.
+	if target.CopiedClaim != nil && len(scopesOf(quota)) == 0 {
+		add(claimUsage(target.CopiedClaim))
+	}
+	return total
+}
+
+// claimUsage is quotaUsage for a claim.
+func claimUsage(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
+	one := *resource.NewQuantity(1, resource.DecimalSI)
+	size := *claim.Spec.Resources.Requests.Storage()
+	usage := corev1.ResourceList{
+		corev1.ResourcePersistentVolumeClaims: one,
+		"count/persistentvolumeclaims":        one,
+		corev1.ResourceRequestsStorage:        size,
+	}
+	if class := ptr.Deref(claim.Spec.StorageClassName, ""); class != "" {
+		ofClass := corev1.ResourceName(class + ".storageclass.storage.k8s.io/")
+		usage[ofClass+corev1.ResourcePersistentVolumeClaims] = one
+		usage[ofClass+corev1.ResourceRequestsStorage] = size
+	}
+	return usage
 }
 
 // quotaUsage returns what a pod is charged, under every name that a quota may use.
@@ -158,7 +214,7 @@ func quotaUsage(pod *corev1.Pod) corev1.ResourceList {
 	return usage
 }
 
-func inScope(quota *corev1.ResourceQuota, pod *corev1.Pod) bool {
+func scopesOf(quota *corev1.ResourceQuota) []corev1.ScopedResourceSelectorRequirement {
 	var scopes []corev1.ScopedResourceSelectorRequirement
 	for _, scope := range quota.Spec.Scopes {
 		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
@@ -166,7 +222,13 @@ func inScope(quota *corev1.ResourceQuota, pod *corev1.Pod) bool {
 	if quota.Spec.ScopeSelector != nil {
 		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
 	}
-	return !slices.ContainsFunc(scopes, func(scope corev1.ScopedResourceSelectorRequirement) bool { return !matchesScope(scope, pod) })
+	return scopes
+}
+
+func inScope(quota *corev1.ResourceQuota, pod *corev1.Pod) bool {
+	return !slices.ContainsFunc(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
+		return !matchesScope(scope, pod)
+	})
 }
 
 func matchesScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.Pod) bool {

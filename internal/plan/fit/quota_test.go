@@ -22,10 +22,14 @@ func TestQuota(t *testing.T) {
 	scope := func(name corev1.ResourceQuotaScope, op corev1.ScopeSelectorOperator, values ...string) corev1.ScopedResourceSelectorRequirement {
 		return corev1.ScopedResourceSelectorRequirement{ScopeName: name, Operator: op, Values: values}
 	}
-	targets := []*corev1.Pod{
+	pods := []*corev1.Pod{
 		fx.Pod("small", "", fx.Requests(corev1.ResourceMemory, "2Gi"), fx.Limits(fx.DeviceKVM, "1")),
 		fx.Pod("large", "", fx.Limits(corev1.ResourceMemory, "8Gi"), fx.Limits(fx.DeviceKVM, "1"), func(p *corev1.Pod) { p.Spec.PriorityClassName = "gold" }),
 		fx.Pod("medium", "", fx.Requests(corev1.ResourceMemory, "4Gi"), fx.Limits(fx.DeviceKVM, "1")),
+	}
+	var targets []fit.Prediction
+	for _, pod := range pods {
+		targets = append(targets, fit.Prediction{Pod: pod})
 	}
 	for name, tt := range map[string]struct {
 		quota        *corev1.ResourceQuota

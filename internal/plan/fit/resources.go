@@ -1,18 +1,16 @@
 package fit
 
 import (
-	"fmt"
+	"math"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
-	"github.com/vmdrain/kubectl-vmdrain/internal/text"
-	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
+
+// unlimited is what a node has of a resource that is not counted there. Sums of it do not overflow.
+const unlimited = math.MaxInt32
 
 // The columns that every resourceTable has. Those of other resources follow.
 const (
@@ -75,29 +73,41 @@ func (m *Model) indexResources() {
 		corev1.ResourceEphemeralStorage: columnStorage,
 		corev1.ResourcePods:             columnPods,
 	}
-	others := sets.New[corev1.ResourceName]()
+	others := sets.KeySet(m.attachLimits).Union(m.draResources)
 	for _, node := range m.nodes {
 		for name := range node.Status.Allocatable {
-			if m.columns[name] == columnAbsent {
-				others.Insert(name)
-			}
+			others.Insert(name)
 		}
 	}
+	others = others.Difference(sets.KeySet(m.columns))
 	for i, name := range sets.List(others) {
 		m.columns[name] = fixedColumns + i
 	}
 
-	m.free = newResourceTable(len(m.nodes), fixedColumns+len(others))
+	m.allocatable = newResourceTable(len(m.nodes), fixedColumns+len(others))
 	for n, node := range m.nodes {
-		row := m.free.row(n)
+		row := m.allocatable.row(n)
 		for name, quantity := range node.Status.Allocatable {
 			row[m.columns[name]] = amountOf(name, quantity)
+		}
+		for name, limits := range m.attachLimits {
+			limit, limited := limits[node.Name]
+			if !limited {
+				limit = unlimited
+			}
+			row[m.columns[name]] = limit
+		}
+		for name := range m.draResources {
+			if row[m.columns[name]] == 0 { // Where a device plugin lists it, the scheduler counts as usual.
+				row[m.columns[name]] = unlimited
+			}
 		}
 		m.scales = append(m.scales, scale{
 			memory: 1 / float64(max(row[columnMemory], 1)),
 			cpu:    1 / float64(max(row[columnCPU], 1)),
 		})
 	}
+	m.free = m.allocatable.clone()
 }
 
 func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {
@@ -113,40 +123,4 @@ func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {
 func (m *Model) roomLeft(free resourceTable, node int, memory, cpu int64) float64 {
 	row, s := free.row(node), m.scales[node]
 	return float64(float64(row[columnMemory]-memory)*s.memory) + float64(float64(row[columnCPU]-cpu)*s.cpu)
-}
-
-// shortage explains an unmet need. It leaves out how much the node has free, so
-// that all the nodes that are short of one thing make one group.
-func shortage(n need, offered bool) objection {
-	o := objection{one: "has less free", many: "have less free"}
-	if !offered {
-		o.one, o.many = "has none", "have none"
-	}
-	switch {
-	case n.name == corev1.ResourcePods:
-		return objection{
-			reason: report.ReasonTooManyPods, text: "needs room for one more pod",
-			one: "is at its limit", many: "are at their limit",
-			remedy: func(node string) remedy.Way {
-				return remedy.Say("move pods off %s, or raise its kubelet's maxPods", node)
-			},
-		}
-	case n.name == corev1.ResourceMemory:
-		o.reason, o.text = report.ReasonInsufficientMemory, "needs "+text.Size(n.amount)+" of memory"
-	case n.name == corev1.ResourceCPU:
-		o.reason, o.text = report.ReasonInsufficientCPU, "needs "+resource.NewMilliQuantity(n.amount, resource.DecimalSI).String()+" CPU"
-	case n.name == corev1.ResourceEphemeralStorage:
-		o.reason, o.text = report.ReasonInsufficientStorage, "needs "+text.Size(n.amount)+" of ephemeral storage"
-	case strings.HasPrefix(string(n.name), corev1.ResourceHugePagesPrefix):
-		o.reason, o.text = report.ReasonHugepages, fmt.Sprintf("needs %s of %s", text.Size(n.amount), n.name)
-	default:
-		o.reason, o.text = report.ReasonDevice, fmt.Sprintf("needs %d of device %s", n.amount, n.name)
-	}
-	o.remedy = func(node string) remedy.Way {
-		return remedy.Say("free up %s on %s, or add a node that has enough", nameOr(n.name, "that"), node)
-	}
-	if !offered {
-		o.remedy = advise("add a node that offers %s", nameOr(n.name, "that"))
-	}
-	return o
 }

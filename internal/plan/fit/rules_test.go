@@ -94,13 +94,14 @@ func TestRefusalsAreExplained(t *testing.T) {
 				fx.Node("n6", fx.Allocatable(fx.DeviceKVM, "0"), fx.Allocatable(corev1.ResourceMemory, "1Gi")), fx.Node("n7", fx.Allocatable(corev1.ResourceEphemeralStorage, "1M")),
 			},
 			[]string{
-				"n2,n3 InsufficientMemory: needs 2.3 GiB of memory; they have less free",
-				"n4 InsufficientCPU: needs 100m CPU; n4 has less free",
+				"n2 InsufficientMemory: needs 2.3 GiB of memory; n2 has less even when empty",
+				"n3 InsufficientMemory: needs 2.3 GiB of memory; n3 has less free",
+				"n4 InsufficientCPU: needs 100m CPU; n4 has less even when empty",
 				"n5 TooManyPods: needs room for one more pod; n5 is at its limit",
 				"n6 Device: needs 1 of device devices.kubevirt.io/kvm; n6 has none",
-				"n7 InsufficientStorage: needs 47.7 MiB of ephemeral storage; n7 has less free",
+				"n7 InsufficientStorage: needs 47.7 MiB of ephemeral storage; n7 has less even when empty",
 			},
-			"free up memory on n2",
+			"free up memory on n3",
 		},
 		"a resource that no node offers": {
 			launched(fx.VM("vm", "n1"), fx.Limits("hugepages-1Gi", "2Gi")), objects{fx.Node("n2")},

@@ -45,8 +45,28 @@ func (p *problem) steer(plan assignment) []bool {
 // mayStray reports whether the scheduler might choose a less welcome node than the plan did.
 func (s *steering) mayStray(it *item) bool {
 	f := s.forecast
+	if it.hidesVolumes && len(it.options) > 1 && s.contendsForAttachments(it) {
+		return true // Others may take the places that the scheduler does not know it needs.
+	}
 	planned := f.tier(it.job, s.plan[it.index])
 	return !it.reach.within(it.optionSet) || slices.ContainsFunc(it.options, func(n int) bool { return f.tier(it.job, n) > planned })
+}
+
+// contendsForAttachments reports whether the other items' volumes could leave an item too few places on any of its options.
+func (s *steering) contendsForAttachments(it *item) bool {
+	for _, d := range it.demand {
+		if _, attaches := attachDriver(d.name); !attaches {
+			continue
+		}
+		var total int64
+		for _, other := range s.items {
+			total += amounts(other.demand).of(d.name)
+		}
+		if slices.ContainsFunc(it.options, func(n int) bool { return s.free.row(n)[d.column] < total }) {
+			return true
+		}
+	}
+	return false
 }
 
 // guard steers whatever might spoil an item's planned node, and reports whether

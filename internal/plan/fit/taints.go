@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
@@ -55,7 +57,17 @@ func taintObjection(taint *corev1.Taint) objection {
 		reason: report.ReasonTaint,
 		text:   "does not tolerate the taint " + taint.ToString(),
 		remedy: func(node string) remedy.Way {
+			if followsCondition(taint) {
+				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).Kubectl("describe", "node", node)
+			}
 			return remedy.Say("add a toleration, or remove the taint").Kubectl("taint", "node", node, taint.ToString()+"-")
 		},
 	}
+}
+
+// followsCondition reports whether the node controller would put a taint straight back.
+func followsCondition(taint *corev1.Taint) bool {
+	return slices.Contains([]string{
+		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
+	}, taint.Key)
 }

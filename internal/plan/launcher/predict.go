@@ -25,6 +25,10 @@ func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) fit.Prediction {
 	}
 	target := g.predict()
 	target.Vendor = g.keepSourceCPU(target.Pod)
+	target.CopiedClaim = g.copiedStateClaim()
+	if len(target.Hotplugged) > 0 {
+		target.Attachment = g.attachmentPod()
+	}
 	keepApart(target.Pod, metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}})
 	return target
 }

@@ -58,7 +58,9 @@ func (g *guest) predict() fit.Prediction {
 		g.setPriority(pod)
 	}
 	keepReservationsApart(pod)
-	predicted := fit.Prediction{Pod: pod, From: g.origin(), Live: g.migrates, Hotplugged: g.setVolumes(pod), Estimate: g.setSize(pod)}
+	predicted := fit.Prediction{Pod: pod, From: g.origin(), Live: g.migrates}
+	predicted.Hotplugged = g.setVolumes(pod)
+	predicted.Estimate, predicted.AtLeast = g.setSize(pod)
 	g.addAutomaticLimits(pod)
 	return predicted
 }
@@ -181,7 +183,7 @@ func (g *guest) setVolumes(pod *corev1.Pod) (hotplugged []string) {
 // keepsState reports whether a launcher's claim holds TPM or EFI state that the new
 // pod mounts too. A migration copies that state to a new claim unless it is shared.
 func (g *guest) keepsState(name string) bool {
-	if !strings.HasPrefix(name, "persistent-state-for-") {
+	if !strings.HasPrefix(name, stateClaimPrefix) {
 		return false
 	}
 	claim := g.snapshot.Claims.Get(g.vmi.Namespace, name)

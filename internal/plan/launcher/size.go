@@ -15,34 +15,22 @@ import (
 
 // setSize corrects the launcher's resources where the new pod is known to differ.
 // KubeVirt's overhead varies by version, so it is carried over and never computed.
-// It says why the size is only an estimate, if it is.
-func (g *guest) setSize(pod *corev1.Pod) (estimate string) {
+// It says why the size is only an estimate, if it is, and whether the pod can only be larger.
+func (g *guest) setSize(pod *corev1.Pod) (estimate string, atLeast bool) {
 	if len(g.launcher.Spec.Containers) == 0 {
 		pod.Spec.Containers = []corev1.Container{{Name: cluster.GuestContainer}}
 		g.grow(pod, memoryOf(g.spec), g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)))
-		return "it has no launcher yet, so its overhead is unknown"
+		return "it has no launcher yet, so its overhead is unknown", false
 	}
 
-	memoryHotplug := cluster.TrueCondition(g.vmi, virtv1.VirtualMachineInstanceMemoryChange) != nil
-	cpuHotplug := cluster.TrueCondition(g.vmi, virtv1.VirtualMachineInstanceVCPUChange) != nil
-
-	// What the launcher was sized for.
-	memory, cpus := memoryOf(&g.vmi.Spec), vCPUs(g.vmi.Spec.Domain.CPU)
-	status, wanted := g.vmi.Status.Memory, g.vmi.Spec.Domain.Memory
-	if memoryHotplug && status != nil && status.GuestRequested != nil && wanted != nil && wanted.Guest != nil {
-		memory -= wanted.Guest.Value() - status.GuestRequested.Value()
-	}
-	if t := g.vmi.Status.CurrentCPUTopology; cpuHotplug && t != nil {
-		cpus = vCPUs(&virtv1.CPU{Sockets: t.Sockets, Cores: t.Cores, Threads: t.Threads})
-	}
-
+	memory := g.launchedMemory()
 	var moreMemory, moreCPU int64
 	if next := memoryOf(g.spec); next > 0 && memory > 0 {
 		moreMemory = next - memory
 	}
 	// A request that only the VMI has came from a default, which will apply again.
 	if _, defaulted := g.vmi.Spec.Domain.Resources.Requests[corev1.ResourceCPU]; !defaulted || !g.spec.Domain.Resources.Requests.Cpu().IsZero() {
-		moreCPU = g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)) - g.cpuOf(&g.vmi.Spec, cpus)
+		moreCPU = g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)) - g.launchedCPU()
 	}
 	if moreMemory != 0 || moreCPU != 0 {
 		g.grow(pod, moreMemory, moreCPU)
@@ -50,14 +38,16 @@ func (g *guest) setSize(pod *corev1.Pod) (estimate string) {
 
 	_, outdated := g.vmi.Labels[virtv1.OutdatedLauncherImageLabel]
 	switch {
-	case memoryHotplug || cpuHotplug:
-		return "CPU or memory is being hotplugged, so its new size is an estimate"
+	case g.plugsMemory() || g.plugsCPU():
+		// What is added is known, and the overhead grows with it.
+		onlyGrows := g.migrates && !outdated && moreMemory >= 0 && moreCPU >= 0
+		return "CPU or memory is being hotplugged, so its new size is an estimate", onlyGrows
 	case moreMemory != 0 || moreCPU != 0:
-		return "its template has been resized, so its new size is an estimate"
+		return "its template has been resized, so its new size is an estimate", false
 	case outdated:
-		return "its launcher is outdated, and the new one's overhead may differ"
+		return "its launcher is outdated, and the new one's overhead may differ", false
 	}
-	return ""
+	return "", false
 }
 
 // grow adds bytes and millicores to the container that runs the guest.
@@ -72,12 +62,16 @@ func (g *guest) grow(pod *corev1.Pod, memory, cpu int64) {
 			resources.Limits[name] = limit
 		}
 	}
-	name := corev1.ResourceMemory
-	if m := g.spec.Domain.Memory; m != nil && m.Hugepages != nil {
-		name = corev1.ResourceName(corev1.ResourceHugePagesPrefix + m.Hugepages.PageSize)
-	}
-	add(name, resource.NewQuantity(memory, resource.BinarySI))
+	add(memoryResource(g.spec), resource.NewQuantity(memory, resource.BinarySI))
 	add(corev1.ResourceCPU, resource.NewMilliQuantity(cpu, resource.DecimalSI))
+}
+
+// memoryResource names the resource that a guest's memory is taken from.
+func memoryResource(spec *virtv1.VirtualMachineInstanceSpec) corev1.ResourceName {
+	if m := spec.Domain.Memory; m != nil && m.Hugepages != nil {
+		return corev1.ResourceName(corev1.ResourceHugePagesPrefix + m.Hugepages.PageSize)
+	}
+	return corev1.ResourceMemory
 }
 
 // memoryOf returns the bytes that a spec asks for, before overhead.
@@ -128,10 +122,14 @@ func (g *guest) addAutomaticLimits(pod *corev1.Pod) {
 			_, found := q.Spec.Hard["limits."+name]
 			return found
 		})
-		if _, limited := resources.Limits[name]; !counted || limited {
+		_, limited := resources.Limits[name]
+		own, hasOwn := g.spec.Domain.Resources.Limits[name]
+		// An automatic limit follows the size, and does not grow by the same amount as the request.
+		outgrown := (g.plugsCPU() || g.plugsMemory()) && !hasOwn && !g.vmi.IsCPUDedicated()
+		if !counted || limited && !outgrown {
 			continue
 		}
-		if own, found := g.spec.Domain.Resources.Limits[name]; found {
+		if hasOwn {
 			limit = &own
 		}
 		resources.Limits[name] = *limit
@@ -151,11 +149,15 @@ func (g *guest) memoryLimitRatio() float64 {
 // ownResources returns those of the container that runs the guest, no longer shared with the snapshot.
 func ownResources(pod *corev1.Pod) *corev1.ResourceRequirements {
 	pod.Spec.Containers = slices.Clone(pod.Spec.Containers)
-	i := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == cluster.GuestContainer }))
+	i := guestContainerIndex(pod)
 	shared := pod.Spec.Containers[i].Resources.DeepCopy()
 	own := &pod.Spec.Containers[i].Resources
 	own.Requests, own.Limits = corev1.ResourceList{}, corev1.ResourceList{}
 	maps.Copy(own.Requests, shared.Requests)
 	maps.Copy(own.Limits, shared.Limits)
 	return own
+}
+
+func guestContainerIndex(pod *corev1.Pod) int {
+	return max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == cluster.GuestContainer }))
 }
