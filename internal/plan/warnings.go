@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -31,9 +33,35 @@ func (d *drain) warnOfVMs(n *Node) {
 		if vm.Action == report.VMMigrate && links != "" {
 			n.warn("VM %s loses its SR-IOV link (%s) for the length of its migration", vm.Ref(), links)
 		}
+		d.warnOfLeasedAddress(vm)
 		if vm.ShutsDown() && !vm.discarded {
 			d.warnOfShutdown(vm)
 		}
+	}
+}
+
+// warnOfLeasedAddress is for an address that belongs to the launcher, and so ends with it.
+func (d *drain) warnOfLeasedAddress(vm *VM) {
+	if len(d.snapshot.Networks) == 0 {
+		return
+	}
+	var names []string
+	for _, ref := range d.snapshot.AddressedNetworks(vm.VMI) {
+		network := d.snapshot.Networks.Get(ref.Namespace, ref.Name)
+		if network != nil && network.UsesWhereabouts() {
+			names = append(names, cluster.Key(network))
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	const leased = "VM %s has an IP address that whereabouts leases to its pod (network %s): "
+	switch {
+	case vm.Action == report.VMMigrate || vm.Action == report.VMHandover:
+		vm.node.warn(leased+"the guest keeps using it after the migration, while the pool may give it to another",
+			vm.Ref(), text.Some(names))
+	case vm.ShutsDown() && !vm.discarded:
+		vm.node.warn(leased+"it may come back with another", vm.Ref(), text.Some(names))
 	}
 }
 
@@ -57,9 +85,18 @@ func (d *drain) warnOfShutdown(vm *VM) {
 	warn("is bridged to the pod network (%s), so it may come back with another IP address", interfaces(vm.VMI, func(i virtv1.Interface) bool {
 		return i.Bridge != nil && slices.ContainsFunc(vm.VMI.Spec.Networks, func(n virtv1.Network) bool { return n.Name == i.Name && n.Pod != nil })
 	}))
+	if hasVolatileTPM(vm.VMI) {
+		vm.node.warn("VM %s has a TPM that is not persistent, and comes back with it empty: "+
+			"a guest that keeps its disk key there will ask for the recovery key", vm.Ref())
+	}
 	if disk := hostDisk(vm); disk != "" && possible(d.forecast.Try(fit.Request{Prediction: vm.Successor})) {
 		warn("may start on another node at the restore, without its hostDisk %s: give it a node selector first", disk)
 	}
+}
+
+func hasVolatileTPM(vmi *cluster.VMI) bool {
+	tpm := vmi.Spec.Domain.Devices.TPM
+	return tpm != nil && ptr.Deref(tpm.Enabled, true) && !ptr.Deref(tpm.Persistent, false)
 }
 
 func volumes(vmi *cluster.VMI, wanted func(virtv1.Volume) bool) string {
@@ -84,7 +121,7 @@ func interfaces(vmi *cluster.VMI, wanted func(virtv1.Interface) bool) string {
 
 // warnOfPods says what the evictions will cost.
 func (d *drain) warnOfPods(n *Node) {
-	var causes, imports []string
+	var causes, imports, exports []string
 	stranded := map[string][]string{}
 	for _, pod := range n.Pods {
 		name := pod.Ref().String()
@@ -103,12 +140,18 @@ func (d *drain) warnOfPods(n *Node) {
 		if isImport(pod.Object) {
 			imports = append(imports, name)
 		}
+		if export := exportServedBy(pod.Object); export != "" {
+			exports = append(exports, export)
+		}
 	}
 	for _, cause := range causes {
 		n.warn("the replacement of %s will stay Pending (%s)", text.Some(stranded[cause]), cause)
 	}
 	if len(imports) > 0 {
 		n.warn("a CDI import, upload or clone will start over: %s", text.Some(imports))
+	}
+	if len(exports) > 0 {
+		n.warn("any download from a VM export will break off when its pod is evicted: %s", text.Some(exports))
 	}
 	if len(d.snapshot.Nodes) == 1 {
 		n.warn("this is the only node: if it reboots while cordoned, logging in may not work, and the restore needs a kubeconfig with a client certificate")
@@ -117,6 +160,14 @@ func (d *drain) warnOfPods(n *Node) {
 
 func isImport(pod *corev1.Pod) bool {
 	return !cluster.Finished(pod) && slices.Contains([]string{"importer", "cdi-upload-server", "cdi-clone-source"}, pod.Labels["cdi.kubevirt.io"])
+}
+
+// exportServedBy names the VirtualMachineExport whose disks a pod is serving, or returns "".
+func exportServedBy(pod *corev1.Pod) string {
+	if pod.Status.Phase != corev1.PodRunning || !cluster.ControlledBy(pod, "VirtualMachineExport") {
+		return ""
+	}
+	return pod.Namespace + "/" + metav1.GetControllerOfNoCopy(pod).Name
 }
 
 // describeRejections says in one line why nodes refuse a pod.
