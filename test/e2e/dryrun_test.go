@@ -17,7 +17,7 @@ import (
 )
 
 const dumpedKinds = "nodes,namespaces,pods,pvc,pv,resourcequotas,services,configmaps,deployments,replicasets,statefulsets,daemonsets,pdb," +
-	"leases,volumeattachments,validatingwebhookconfigurations,mutatingwebhookconfigurations,apiservices," +
+	"leases,volumeattachments,csinodes,validatingwebhookconfigurations,mutatingwebhookconfigurations,apiservices," +
 	"kubevirts,virtualmachines,virtualmachineinstances,virtualmachineinstancemigrations"
 
 func TestDryRunsChangeNothingAndAgree(t *testing.T) {
