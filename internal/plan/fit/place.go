@@ -117,9 +117,12 @@ func (f *Forecast) Try(r Request) Placement {
 	constraints := f.constraints(j, nil, outlook{})
 	best, worst, strays := candidate{node: noNode}, tier(-len(r.Prefer)), false
 	for n := range f.states {
+		if !f.schedulable(j, n, outlook{}) {
+			continue
+		}
 		free := f.free.row(n)
 		short := free.lacks(j.needs)
-		if !f.schedulable(j, n, outlook{}) || short && !j.misleadsScheduler(free) || violated(constraints, n) != nil {
+		if short && !j.misleadsScheduler(free) || violated(constraints, n) != nil {
 			continue
 		}
 		if short || !f.acceptable(j, n, outlook{}) {

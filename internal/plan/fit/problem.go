@@ -104,9 +104,12 @@ func (p *problem) findOptions(it *item) {
 	it.reach, it.optionSet = newBitset(len(f.states)), newBitset(len(f.states))
 	it.options = make([]int, 0, len(f.states))
 	for n := range f.states {
+		if !f.schedulable(it.job, n, p.outlook) {
+			continue
+		}
 		free := p.free.row(n)
 		short := !p.vacatedFor(it, n) && free.lacks(it.demand)
-		if !f.schedulable(it.job, n, p.outlook) || short && !it.misleadsScheduler(free) || violated(fixed, n) != nil {
+		if short && !it.misleadsScheduler(free) || violated(fixed, n) != nil {
 			continue
 		}
 		it.reach.set(n)
