@@ -3,8 +3,6 @@ package plan
 import (
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
@@ -67,14 +65,17 @@ func finalizingFrom(s *cluster.Snapshot, node string) []*cluster.VMI {
 	return vmis
 }
 
-// awaitRoom holds back the restarts that count on the room of a launcher which is about to end, in case it never does.
+// awaitRoom holds back the restarts that may count on the room or the quota of a launcher which is about to end, in case it never does.
 func (d *drain) awaitRoom(n *Node) {
 	for _, vm := range n.VMs {
 		if !vm.ShutsDown() || vm.Target == "" {
 			continue
 		}
-		if onTarget := cluster.Filter(d.exiting, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == vm.Target }); len(onTarget) > 0 {
-			vm.AfterPod = cluster.Key(onTarget[0])
+		hasQuota := len(d.snapshot.Quotas.In(vm.Namespace)) > 0
+		for _, pod := range d.exiting {
+			if pod.Spec.NodeName == vm.Target || hasQuota && pod.Namespace == vm.Namespace {
+				vm.AfterPod = cluster.Key(pod)
+			}
 		}
 	}
 }
@@ -89,7 +90,7 @@ func (d *drain) foreseeBackups(n *Node) {
 		switch {
 		case backup == "":
 		case vm.Migrates():
-			n.warn("VM %s is being backed up (%s), and KubeVirt begins no migration until that has ended", vm.Ref(), backup)
+			n.warn("VM %s has to wait for its backup %s: KubeVirt begins no migration until that has ended", vm.Ref(), backup)
 		case vm.ShutsDown() && vm.After == "" && !vm.Threatened():
 			vm.After = "backup " + backup
 			vm.Message += "; the drain first waits for its " + vm.After

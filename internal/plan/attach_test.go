@@ -9,7 +9,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -62,7 +61,7 @@ func TestAttachLimits(t *testing.T) {
 				return
 			}
 			wantWords(t, vm.Rejected[0].Message, "2 volumes", fixture.CSIDriver)
-			if vm.Rejected[0].Reason != fit.ReasonAttachLimit {
+			if vm.Rejected[0].Reason != report.ReasonAttachLimit {
 				t.Errorf("n2 refuses it for %s", vm.Rejected[0].Reason)
 			}
 			if !isBlocked(planN1(Options{RestartUnmovable: true}, all...)) {

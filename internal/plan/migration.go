@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 
@@ -129,6 +130,8 @@ func (d *drain) applyQuota(vms []*VM) {
 		vmi := d.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
 		return vmi != nil && !m.IsFinal() && d.snapshot.TargetPod(vmi, m) != nil
 	})
+	// So do the pods that those have left behind.
+	busy = busy || slices.ContainsFunc(d.exiting, func(pod *corev1.Pod) bool { return pod.Namespace == vms[0].Namespace })
 	for i, vm := range vms {
 		switch {
 		case refusals[i] == "":

@@ -148,6 +148,15 @@ func (p *Planner) newForecast(scenario fit.Scenario) *fit.Forecast {
 	return forecast
 }
 
+// newQuotaUse leaves out the pods that are about to end, as newForecast does.
+func (p *Planner) newQuotaUse() *fit.QuotaUse {
+	use := fit.NewQuotaUse(p.snapshot)
+	for _, pod := range p.exiting {
+		use.Release(pod)
+	}
+	return use
+}
+
 // drain is one plan in the making.
 type drain struct {
 	*Planner
@@ -197,7 +206,7 @@ func (p *Planner) decide(names []string) *drain {
 }
 
 func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) *drain {
-	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: fit.NewQuotaUse(p.snapshot)}
+	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: p.newQuotaUse()}
 	d.reserveForOutages()
 	d.reserveForRestarts()
 	for _, name := range names {

@@ -75,7 +75,7 @@ func NotFenced() report.Why {
 
 // Recover plans the starting of a dead node's VMs elsewhere. It leaves to the caller whether the node is dead.
 func (p *Planner) Recover(name string) *Node {
-	d := &drain{Planner: p, names: []string{name}, forecast: p.newForecast(fit.Scenario{Draining: []string{name}}), quotas: fit.NewQuotaUse(p.snapshot)}
+	d := &drain{Planner: p, names: []string{name}, forecast: p.newForecast(fit.Scenario{Draining: []string{name}}), quotas: p.newQuotaUse()}
 	d.reserveForRestarts()
 	n := &Node{Name: name, object: p.snapshot.Node(name)}
 	_, noRecord := undo.ReadNode(n.object)

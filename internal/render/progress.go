@@ -125,6 +125,8 @@ func phase(m report.Migration) string {
 		return "NOT CONVERGING"
 	case m.Copy.Stalled:
 		return "STALLED"
+	case m.Copy.Pass == 1:
+		return "first pass"
 	case m.Copy.Left > 0:
 		return "done in ~" + clock(max(m.Copy.Left, time.Second))
 	}

@@ -193,17 +193,18 @@ func TestLiveView(t *testing.T) {
 }
 
 func TestLiveViewOfProgress(t *testing.T) {
-	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Total: 3}}
+	progress := report.Progress{Stage: "Migrating VMs", VMs: report.Count{Total: 4}}
 	for name, c := range map[string]report.Copy{
-		"mail":  {Pass: 1, RemainingBytes: 9 << 30, BytesPerSecond: 120 << 20, Left: 77 * time.Second},
+		"mail":  {Pass: 1, RemainingBytes: 9 << 30, BytesPerSecond: 120 << 20},
 		"files": {Pass: 2, RemainingBytes: 1800 << 20, BytesPerSecond: 120 << 20, DirtyBytesPerSecond: 20 << 20, Left: 18 * time.Second},
+		"idle":  {Pass: 3, RemainingBytes: 2 << 30, Stalled: true},
 		"db":    {Pass: 112, RemainingBytes: 1023 << 20, BytesPerSecond: 1000 << 20, DirtyBytesPerSecond: 1010 << 20, Diverging: true},
 	} {
 		progress.Migrations = append(progress.Migrations, report.Migration{VM: vmRef(name), MemoryBytes: 16 << 30, Target: "n2", Phase: "Running", Since: noon(), Copy: &c})
 	}
 	slices.SortFunc(progress.Migrations, func(a, b report.Migration) int { return a.Copy.Pass - b.Copy.Pass })
 	var views string
-	for _, rows := range []int{24, 8} {
+	for _, rows := range []int{24, 10} {
 		views += Live([]NodeProgress{{"n1", progress}}, noon(), noon().Add(95*time.Second), 80, rows) + "\n"
 	}
 	golden(t, "live-progress", views)

@@ -29,6 +29,7 @@ const (
 	ReasonInsufficientCPU     Reason = "InsufficientCPU"
 	ReasonInsufficientMemory  Reason = "InsufficientMemory"
 	ReasonInsufficientStorage Reason = "InsufficientStorage"
+	ReasonAttachLimit         Reason = "AttachLimit"
 	ReasonTooManyPods         Reason = "TooManyPods"
 )
 

@@ -28,11 +28,9 @@ type attempt struct {
 	// step is the one that it waits for, since stepSince.
 	step      step
 	stepSince time.Time
-	// failure is why it is stuck, since stuckSince.
-	failure    string
+	// failure is why it is stuck, since stuckSince. It is zero if it is not.
+	failure    failure
 	stuckSince time.Time
-	// podAtFault is set if that is because its target pod does not start.
-	podAtFault bool
 
 	// state is the last that was seen of the copy.
 	state     *copyState
@@ -112,13 +110,18 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 		if !cluster.Terminating(a.migration) && (pod == nil || !cluster.Terminating(pod)) {
 			a.stuckSince = time.Time{}
 			if pod != nil {
-				a.failure = ""
+				a.failure = failure{}
 			}
 		}
 		return found.Hold
 	}
-	a.failure = found.Message
-	a.podAtFault = pod != nil && pod.Status.Phase != corev1.PodRunning && inFlight.unfit == ""
+	a.failure = failure{text: found.Message}
+	if found.step != stepNone {
+		a.failure.ways = found.Ways
+	}
+	if pod != nil && pod.Status.Phase != corev1.PodRunning && inFlight.unfit == "" {
+		a.failure.kind = failedToStart
+	}
 	a.stuckSince = cmp.Or(a.stuckSince, s.Now)
 	// If something that it needs is gone, the next plan says so and spares it further attempts.
 	m.client.Recheck(ctx, cluster.References(move.VMI))

@@ -84,7 +84,8 @@ func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.M
 	if err != nil {
 		return false, err
 	}
-	switch state := stateOf(vmi, migration); {
+	state := stateOf(vmi, migration)
+	switch {
 	case state.Completed:
 		return true, nil
 	case state.Mode == virtv1.MigrationPostCopy:
@@ -93,10 +94,15 @@ func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.M
 	case switchedOver(vmi, state):
 		return true, nil
 	}
-	if err = m.client.DeleteMigration(ctx, migration); err == nil {
+	if err := m.client.DeleteMigration(ctx, migration); err != nil {
+		return false, err
+	}
+	if awaitsHandlers(state) {
+		m.log.For(node).Did(VMOf(migration), "cancelled migration %s, which takes effect once its copy begins", migration.Name)
+	} else {
 		m.log.For(node).Did(VMOf(migration), "cancelled migration %s", migration.Name)
 	}
-	return false, err
+	return false, nil
 }
 
 // Copying reports whether a migration has begun to move memory.

@@ -36,6 +36,8 @@ const (
 type failure struct {
 	kind failureKind
 	text string
+	// ways say where to look, if one program is to blame.
+	ways remedy.List
 }
 
 // review counts the attempts that have failed since the last step, or in an earlier run.
@@ -61,8 +63,8 @@ func (m *Migrator) review(ctx context.Context, s *cluster.Snapshot, move Move, h
 	}
 }
 
-func cancelledByOther(migration *cluster.Migration) string {
-	return "migration " + migration.Name + " was cancelled by someone else"
+func cancelledByOther(migration *cluster.Migration) failure {
+	return failure{text: "migration " + migration.Name + " was cancelled by someone else"}
 }
 
 func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt) {
@@ -114,7 +116,7 @@ func (m *Migrator) explainFailure(ctx context.Context, s *cluster.Snapshot, vmi 
 		if a.timedOut {
 			ender = "--migration-timeout ended it"
 		}
-		return failure{failedStalled, "its copy moved no data, and " + ender + ": the migration network has stalled"}
+		return failure{kind: failedStalled, text: "its copy moved no data, and " + ender + ": the migration network has stalled"}
 	case a.timedOut:
 		return overrunFailure(a, fmt.Sprintf("its copy ran out of time, at the --migration-timeout of %s", m.options.MigrationTimeout))
 	case ranOut:
@@ -122,16 +124,14 @@ func (m *Migrator) explainFailure(ctx context.Context, s *cluster.Snapshot, vmi 
 	}
 	if pod := s.TargetPod(vmi, failed); pod != nil && state.StartTimestamp == nil {
 		if cause := launcher.NotStarted(s, pod, launcher.NoEvents); cause.Stuck {
-			return failure{failedToStart, "its target pod " + cause.Text}
+			return failure{kind: failedToStart, text: "its target pod " + cause.Text}
 		}
 	}
 	switch {
-	case a.failure != "" && a.podAtFault:
-		return failure{failedToStart, a.failure}
-	case a.failure != "":
-		return failure{text: a.failure}
+	case a.failure.text != "":
+		return a.failure
 	case state.AbortRequested:
-		return failure{text: cancelledByOther(failed)}
+		return cancelledByOther(failed)
 	case state.FailureReason != "":
 		return failure{text: state.FailureReason}
 	}
@@ -143,7 +143,7 @@ func overrunFailure(a *attempt, message string) failure {
 	if last, _ := a.progress.current(); last != nil {
 		message += fmt.Sprintf("; in pass %d %s", last.Pass, rates(*last))
 	}
-	return failure{failedOverrun, message}
+	return failure{kind: failedOverrun, text: message}
 }
 
 // abortedByKubeVirt reports whether KubeVirt itself gave a copy up. From 1.9 it words
@@ -210,6 +210,9 @@ func (m *Migrator) exhausted(move Move, h *history) reconcile.Hold {
 	case h.last.kind == failedStalled:
 		return hold.Remedied(remedy.Say("check the network between the virt-handlers on %s and %s, and that both run",
 			move.source(), text.Some(slices.Compact(slices.Sorted(slices.Values(h.avoid))))))
+	case !h.last.ways.Empty():
+		hold.Ways = h.last.ways
+		return hold
 	case h.overrun == nil:
 		return hold.Remedied(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
 	case !h.overrun.throttled && !move.requested && !m.options.AutoConverge:

@@ -24,7 +24,8 @@ func (c subject) diagnoseQueue() diagnosis {
 		found.Ways = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
 		return found
 	}
-	if condition := heldBy(c.migration); condition != nil {
+	// The condition that blames a backup outlasts it by a moment.
+	if condition := heldBy(c.migration); condition != nil && condition.Type != virtv1.VirtualMachineInstanceMigrationBlockedByBackup {
 		if condition.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota {
 			return c.hold(reconcile.Waiting, report.ReasonQuota, "the namespace's quota has no room for its target pod")
 		}

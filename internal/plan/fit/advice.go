@@ -75,7 +75,7 @@ func difficulty(reason report.Reason) int {
 	return slices.Index([]report.Reason{
 		report.ReasonCordoned, report.ReasonInMaintenance, report.ReasonGuestPaused,
 		report.ReasonInsufficientMemory, report.ReasonInsufficientCPU, report.ReasonInsufficientStorage,
-		report.ReasonTooManyPods, ReasonAttachLimit,
+		report.ReasonTooManyPods, report.ReasonAttachLimit,
 		report.ReasonTopologySpread, report.ReasonPodAntiAffinity, report.ReasonPodAffinity, report.ReasonHostPort,
 		report.ReasonHugepages, report.ReasonDevice,
 		report.ReasonDraining, report.ReasonTargetSelector, report.ReasonNodeNotReady, report.ReasonTaint,

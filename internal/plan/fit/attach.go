@@ -13,9 +13,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// ReasonAttachLimit is given by a node that can attach no more of a CSI driver's volumes.
-const ReasonAttachLimit report.Reason = "AttachLimit"
-
 // attachPrefix makes a resource of a CSI driver's limit, so that volumes are packed as memory
 // is. No real resource has a colon in its name.
 const attachPrefix = "attach:"
@@ -148,7 +145,7 @@ func withoutVolumes(needs []need, volumes []csiVolume) []need {
 
 func attachShortage(driver string, volumes int64, s supply) objection {
 	o := objection{
-		reason: ReasonAttachLimit,
+		reason: report.ReasonAttachLimit,
 		text:   fmt.Sprintf("needs %s of the CSI driver %s attached", text.Count(int(volumes), "volume"), driver),
 	}
 	name := nameOr(driver, "that driver")

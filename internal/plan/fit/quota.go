@@ -91,6 +91,15 @@ func (u *QuotaUse) Swap(old, next *corev1.Pod) {
 	}
 }
 
+// Release counts a pod as gone.
+func (u *QuotaUse) Release(pod *corev1.Pod) {
+	for _, l := range quotaLimits(u.snapshot, pod.Namespace, Prediction{Pod: pod}) {
+		sum := u.added[l.quotaLine]
+		sum.Sub(l.charges[0])
+		u.added[l.quotaLine] = sum
+	}
+}
+
 // quotaLimit is one line of one quota.
 type quotaLimit struct {
 	quotaLine

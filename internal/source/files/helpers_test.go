@@ -74,7 +74,7 @@ func wantError(t testing.TB, err error, parts ...string) {
 
 func wantSame(t testing.TB, want, got *cluster.Snapshot) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(cluster.Snapshot{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(cluster.Snapshot{}, cluster.Endings{})); diff != "" {
 		t.Errorf("snapshot (-want +got):\n%s", diff)
 	}
 }
