@@ -43,6 +43,7 @@ func changeKinds() []changeKind {
 		{name: "node", find: r.findMarks, needs: (*permissions).mark, ready: r.unfenced, undo: r.removeMarks},
 		{name: kindFence, find: r.findFence, undo: r.awaitBoot},
 		{name: "note", find: r.findLostVMs, needs: (*permissions).power, ready: r.ownsNote, undo: r.keepNote},
+		{name: "loss", find: r.findUnnoticedLosses, needs: (*permissions).power, undo: r.claimUnnoticedLosses},
 		{name: "power", find: r.findDownVMs, needs: (*permissions).power, ready: r.inService, undo: r.startVMs},
 		// A user who may not withdraw a handover still gets all the rest.
 		{name: kindHandover, find: r.findHandovers, ready: r.unmarked, undo: r.withdrawHandovers},

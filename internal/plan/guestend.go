@@ -97,10 +97,10 @@ func endedAtSwitchOver(vmi *cluster.VMI) bool {
 	// This allows for the default grace period, which a guest whose pod is deleted may use up.
 	const moments = time.Minute
 	state := vmi.Status.MigrationState
-	if state == nil || state.StartTimestamp == nil {
+	if state == nil || state.StartTimestamp == nil || !vmi.IsFinal() {
 		return false
 	}
-	return state.EndTimestamp == nil || EndedAt(vmi).Sub(state.EndTimestamp.Time) <= moments
+	return state.EndTimestamp == nil || endedAt(vmi).Sub(state.EndTimestamp.Time) <= moments
 }
 
 // podWentAtArrival is for an end that no run saw. A guest that shuts itself down leaves its pod behind.
@@ -112,19 +112,8 @@ func podWentAtArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	return state.TargetNode == vmi.Status.NodeName && s.Pods.Get(vmi.Namespace, state.TargetPod) == nil
 }
 
-// EndedAt returns when a VMI became final, or zero.
-func EndedAt(vmi *cluster.VMI) time.Time {
-	if !vmi.IsFinal() {
-		return time.Time{}
-	}
-	return cluster.PhaseEntered(vmi, vmi.Status.Phase)
-}
-
-// DiedSince reports whether a VMI has run, has ended since a moment, and has not been deleted.
-func DiedSince(vmi *cluster.VMI, moment time.Time) bool {
-	ran := !cluster.PhaseEntered(vmi, virtv1.Running).IsZero()
-	return ran && vmi.IsFinal() && !cluster.Terminating(vmi) && !EndedAt(vmi).Before(moment)
-}
+// endedAt is for a VMI that is final.
+func endedAt(vmi *cluster.VMI) time.Time { return cluster.PhaseEntered(vmi, vmi.Status.Phase) }
 
 // shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
 func shutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {

@@ -195,6 +195,25 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	}
 }
 
+func TestAssistLeavesAGuestThatShutItselfDownBeforeItsEviction(t *testing.T) {
+	lingers := knob.LauncherLingers.To(time.Second).OnGuest
+	c := newPair(t, lab.Options{}, evictableVM("quit", virtv1.RunStrategyManual).With(lingers), evictableVM("evicted", virtv1.RunStrategyManual).With(lingers))
+	assist := c.assist()
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	c.awaitNote("n1", "quit", "evicted")
+	c.Ledger.Clear()
+
+	c.turnGuest("quit", knob.PowerOff.To(true))
+	c.eventually("the guest is off", func() bool { return c.guest("quit").IsFinal() })
+	c.evictLauncher("quit")
+	c.evictLauncher("evicted")
+
+	c.awaitNote("n1")
+	assist.awaitStderr("node n1: restored")
+	assist.stop()
+	c.wantGuests(ledger.Boot, "evicted")
+}
+
 func TestWhatWasEvictedWhileAssistWasDeadComesBack(t *testing.T) {
 	t.Parallel()
 	for name, goOn := range map[string]func(*cluster){

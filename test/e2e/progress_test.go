@@ -19,7 +19,7 @@ import (
 )
 
 // writingVM begins the VM "writer", which writes to its memory as fast as that is copied. KubeVirt
-// gives it up after a second for each of completionTimeoutPerGiB.
+// gives it up after twice completionTimeoutPerGiB, since 1 GiB is the beginning of a second GB.
 func writingVM() *fixture.Guest {
 	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest, knob.DirtyRate.To("5Gi").OnGuest)
 }

@@ -20,7 +20,7 @@ func TestAGuestLostInPostCopyIsNoSuccess(t *testing.T) {
 	drain.awaitStderr("post-copy")
 	c.letCopyEnd("lost")
 
-	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "lost during its migration").wantNoWritesTo("pods/eviction")
+	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonGuestLost, "lost during its migration").wantNoWritesTo("pods/eviction")
 	c.vmdrain("n1").wantExit(exitOK)
 }
 

@@ -19,7 +19,7 @@ import (
 
 func TestATargetThatCannotMountIsTriedOnAnotherNode(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("a", ""))
-	c.add(fixture.Node("n3", fixture.Allocatable(corev1.ResourceMemory, "8Gi"), fixture.Allocatable(corev1.ResourceCPU, "2"))) // The scheduler prefers n2.
+	c.add(smallNode("n3"))
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 
 	c.vmdrain("n1", "--stall-timeout=10s").wantExit(exitOK).wantOutput("cannot start on n2: FailedMount: the portal is unreachable")
@@ -94,7 +94,7 @@ func TestATargetThatLandsOnANodeInMaintenanceIsCancelled(t *testing.T) {
 	c.vmdrain("n1", "-o", "json").wantRefusal().wantOutput("wait until the maintenance of n2 has ended")
 
 	// This KubeVirt cannot be steered, and the scheduler prefers the larger node.
-	c.add(fixture.Node("n3", fixture.Allocatable(corev1.ResourceMemory, "8Gi"), fixture.Allocatable(corev1.ResourceCPU, "2")))
+	c.add(smallNode("n3"))
 	c.turnGuest("router", knob.CopyTime.To(time.Hour))
 	c.vmdrain("n1", "--retries=0").wantExit(exitIncomplete).wantOutput("n2, which is in maintenance")
 	c.wantHosted("n1", "router")

@@ -96,7 +96,12 @@ type saboteur struct {
 
 // kindOf puts a star for the random end of a name.
 func kindOf(write proxy.Request) string {
-	for resource, prefixes := range map[string][]string{"leases": {rollLock}, "migrationpolicies": {"vmdrain-"}, "pods": {"web-", "virt-launcher-writer-"}} {
+	for resource, prefixes := range map[string][]string{
+		"leases":                           {rollLock},
+		"migrationpolicies":                {"vmdrain-"},
+		"pods":                             {"web-", "virt-launcher-writer-"},
+		"virtualmachineinstancemigrations": {"vmdrain-idle-"},
+	} {
 		for _, prefix := range prefixes {
 			if strings.HasPrefix(write.Resource, resource) && strings.HasPrefix(write.Name, prefix) {
 				write.Name = prefix + "*"
@@ -160,6 +165,12 @@ func newSweep(t *testing.T) sweep {
 // sabotage runs a command with a mishap, and returns the writes that landed.
 func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) map[string]int {
 	s.t.Helper()
+	return s.sabotageRunThatExits(exitOK, command, victim, what)
+}
+
+// sabotageRunThatExits is sabotage for a command that has another exit code if it survives.
+func (s sweep) sabotageRunThatExits(code int, command sweptCommand, victim sweptWrite, what mishap) map[string]int {
+	s.t.Helper()
 	through, faults := s.proxied()
 	fault := &saboteur{victim: victim, mishap: what, run: through.command(command.args...), landed: map[string]int{}}
 	faults.SetHook(fault.hook)
@@ -174,7 +185,7 @@ func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) ma
 		ended.wantExit(exitKilled)
 		s.shortenLock()
 	} else {
-		ended.wantExit(exitOK)
+		ended.wantExit(code)
 	}
 	return fault.landed
 }

@@ -62,6 +62,9 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 	}
 
 	hold := m.examine(ctx, s, move, a, pod)
+	if pod == nil && isOurs(migration) && !cluster.Terminating(migration) && m.headsForUnfitNode(s, move, migration) {
+		hold = m.reroute(ctx, move, h, hold)
+	}
 	// KubeVirt's own evacuations would go on failing for ever.
 	if !isOurs(migration) && m.spent(move, h) && (hold.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
 		return m.exhausted(move, h)
@@ -80,6 +83,23 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 	if running {
 		m.addProgress(ctx, s, move, a, &hold)
 	}
+	return hold
+}
+
+// reroute cancels a migration that has yet to begin, so that the next can be steered elsewhere. That is no failure.
+func (m *Migrator) reroute(ctx context.Context, move Move, h *history, hold reconcile.Hold) reconcile.Hold {
+	migration := h.current.migration
+	if h.counted.Has(migration.UID) {
+		return hold
+	}
+	setback, ok := m.backoff.Try(move.ref(), "cancelling a migration to steer it elsewhere", func() error {
+		_, err := m.cancel(ctx, move.Node, migration)
+		return err
+	})
+	if !ok {
+		return setback
+	}
+	h.counted.Insert(migration.UID)
 	return hold
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -38,6 +39,22 @@ func (m *Migrator) unfitTarget(s *cluster.Snapshot, name string, state *copyStat
 		return "whose virt-handler has left another migration unprepared"
 	}
 	return ""
+}
+
+// headsForUnfitNode reports whether a migration that has no target pod yet may get one on a node that has become unfit
+// since it was created. KubeVirt hands a target over within moments, so to wait and see would be too late.
+func (m *Migrator) headsForUnfitNode(s *cluster.Snapshot, move Move, migration *cluster.Migration) bool {
+	unfit := slices.Concat(slices.Collect(maps.Keys(m.unprepared)), slices.Collect(maps.Keys(m.paused)))
+	if len(unfit) == 0 {
+		return false
+	}
+	hostname, steered := migration.Spec.AddedNodeSelector[corev1.LabelHostname]
+	if !steered {
+		return move.Steer[corev1.LabelHostname] != "" && s.CanSteer()
+	}
+	return slices.ContainsFunc(unfit, func(name string) bool {
+		return s.Node(name) != nil && s.Node(name).Labels[corev1.LabelHostname] == hostname
+	})
 }
 
 // barredByTarget returns the hold of a move that would, or might, take its guest to a node that is to get no more.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -44,6 +45,8 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 	remembers := fixture.VM("b", "n2")
 	remembers.VMI.Status.MigrationState = migrated("b", 0, 6*time.Second, done).Status.MigrationState
 	remembers.VMI.Status.MigrationState.Completed = true
+	movedDisks := migrated("a", 0, 4*time.Hour, done)
+	movedDisks.Labels = map[string]string{virtv1.VolumesUpdateMigration: "a"}
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		objects objects
@@ -53,6 +56,7 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 		"no history":             {nil, 10 + 32, "an assumed 256 MiB/s"},
 		"a configured bandwidth": {objects{limited}, 10 + 128, "bandwidthPerMigration of 64 MiB/s"},
 		"a failure":              {objects{migrated("a", 0, time.Hour, failed)}, 10 + 32, "no earlier migration"},
+		"a storage migration":    {objects{movedDisks}, 10 + 32, "no earlier migration"},
 		"others' speed":          {objects{limited, other("b", 4*time.Second)}, 5 + 16, "1 earlier migration ran at about 512 MiB/s, plus 5 s each"},
 		"its own first":          {objects{other("b", 4*time.Second), migrated("a", 0, 100*time.Second, done)}, 5 + 100, "2 earlier migrations"},
 		"outliers":               {withOutliers, 5 + 16, "10 earlier migrations"},
@@ -105,5 +109,21 @@ func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 				t.Fatalf("seed %d: at %v, move %d waits beside a free slot", seed, now, waiting[i])
 			}
 		}
+	}
+}
+
+func TestTheTimeForWhichSourcePodsLingeredIsLearnt(t *testing.T) {
+	migration := migrated("a", 0, 4*time.Second, virtv1.MigrationSucceeded)
+	migration.Status.MigrationState.SourcePod = "source"
+	source := fixture.Pod("source", "n2", fixture.Phase(corev1.PodSucceeded))
+	source.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: cluster.GuestContainer, State: corev1.ContainerState{
+		Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(entered(migration, virtv1.MigrationSucceeded).Add(8 * time.Second))},
+	}}}
+
+	if got := NewModel(fixture.Snapshot(fixture.VM("a", "n1"), migration, source)).Linger().Seconds(); got != 8 {
+		t.Errorf("got %v s", got)
+	}
+	if got := NewModel(fixture.Snapshot(fixture.VM("a", "n1"), migration)).Linger().Seconds(); got != 0 {
+		t.Errorf("with the pod gone: got %v s", got)
 	}
 }
