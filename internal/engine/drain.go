@@ -241,6 +241,12 @@ func (d *drain) lookOnceMore(ctx context.Context, cause error) {
 		n.updateMigrationHolds(s, cause, outbound)
 		n.Holds = n.guests.update(ctx, s, n.Holds)
 		n.journal.update(s, plans[i], n.evictor.Evicted)
+		for _, vm := range plans[i].VMs {
+			named := slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == vm.Ref() })
+			if vm.Reason == report.ReasonLeaving && !named {
+				n.Holds = append(n.Holds, reconcile.Explained(vm.Ref(), reconcile.Waiting, vm.Why))
+			}
+		}
 		d.offerShutdowns(s, n, plans[i])
 	}
 }

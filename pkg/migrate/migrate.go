@@ -1,6 +1,8 @@
 // Package migrate live-migrates KubeVirt virtual machines, in the way that a
 // drain does: it keeps the slots full, adopts migrations that others started,
 // frees the slot of a target that is stuck, retries, and explains a failure.
+// A guest that dies on the way is reported with the reason GuestLost, and is
+// started again if its run strategy will not do that.
 //
 // It makes no forecast and takes no lock, but reads the cluster as a drain does
 // and needs the same permissions to list and watch. To empty a node, use package drain.

@@ -43,16 +43,16 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 		case cluster.Finalizing(vmi):
 			hold := reconcile.On(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
 			left[r.Node] = append(left[r.Node], hold.Quiet())
-		case from != nil && !cluster.Finished(from):
-			why, alarm := launcher.NotEnded(s, vmi, from, m.options.StallTimeout)
-			hold := reconcile.Explained(r.VM(), reconcile.Waiting, why).Quiet()
-			if alarm {
-				hold, halt = reconcile.Explained(r.VM(), reconcile.Failed, why), true
+		default:
+			if !h.arrived {
+				h.arrived = true
+				m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s", r.From.Spec.NodeName, vmi.Status.NodeName)
 			}
-			left[r.Node] = append(left[r.Node], hold)
-		case !h.arrived:
-			h.arrived = true
-			m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s", r.From.Spec.NodeName, vmi.Status.NodeName)
+			if from != nil && !cluster.Finished(from) {
+				hold := m.awaitSource(s, vmi, from)
+				left[r.Node] = append(left[r.Node], hold)
+				halt = halt || hold.State == reconcile.Failed
+			}
 		}
 	}
 	result := m.Step(ctx, s, moves, halt)
@@ -60,4 +60,14 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 		result.Holds[node] = append(result.Holds[node], holds...)
 	}
 	return result
+}
+
+// awaitSource returns the hold for the pod that a guest has left. It is a failure if the guest may still run there too.
+func (m *Migrator) awaitSource(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Hold {
+	ref := reconcile.Ref(report.KindVM, vmi)
+	why, alarm := launcher.NotEnded(s, vmi, source, m.options.StallTimeout)
+	if alarm {
+		return reconcile.Explained(ref, reconcile.Failed, why)
+	}
+	return reconcile.Explained(ref, reconcile.Waiting, why).Quiet()
 }
