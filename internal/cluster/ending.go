@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 )
@@ -39,13 +40,15 @@ type Ending struct {
 	Cause EndCause
 	// Node is where the VMI was at its end.
 	Node string
-	// Final is set once the guest is down, and not only on its way. Failed is set if that is its VMI's phase.
-	Final, Failed bool
+	// Seen is set once a watch, or its list, has shown a sign of the end.
+	Seen bool
+	// Failed is set if that is the VMI's phase.
+	Failed bool
 	// Killed is set if the guest was told to shut down, and was still running at the end of its grace period.
 	Killed bool
 }
 
-// endingsKept is how long the end of an object is remembered after the object has gone.
+// endingsKept is how long an end is remembered, at the least.
 const endingsKept = 10 * time.Minute
 
 // Endings remembers the first sign of the end of each VMI and launcher. The objects do not keep that: within moments
@@ -62,10 +65,13 @@ type vmiEnd struct {
 	version string
 	// stopped is set if its deletion came first, and ambiguous if nobody saw which of deletion and end did.
 	stopped, ambiguous bool
-	// deletedAt, finalAt and goneAt are zero until then. finalAt also is if the moment was missed.
-	deletedAt, finalAt, goneAt time.Time
-	phase                      virtv1.VirtualMachineInstancePhase
-	grace                      time.Duration
+	// deletedAt and finalAt are zero until then. finalAt also is if the moment was missed.
+	deletedAt, finalAt time.Time
+	// phase is the final one, and phaseAt its timestamp by the node's clock.
+	phase   virtv1.VirtualMachineInstancePhase
+	phaseAt time.Time
+	grace   time.Duration
+	seenAt  time.Time
 }
 
 type podEnd struct {
@@ -78,7 +84,7 @@ type podEnd struct {
 	// disruption is the reason of its DisruptionTarget condition.
 	disruption string
 	failed     bool
-	goneAt     time.Time
+	seenAt     time.Time
 }
 
 // Sighting says how a version of an object came to be seen.
@@ -130,17 +136,13 @@ func (e *Endings) observeVMI(vmi *VMI, how Sighting, now time.Time) {
 	}
 	if vmi.IsFinal() && end.phase == "" {
 		end.phase = vmi.Status.Phase
+		end.phaseAt = PhaseEntered(vmi, end.phase)
 		if how != Listed {
 			end.finalAt = now
 		}
 	}
-	if how == Deleted {
-		end.goneAt = now
-	}
+	end.seenAt = now
 	e.vmis[vmi.UID] = end
-	if how == Deleted {
-		e.forget(now)
-	}
 }
 
 func (e *Endings) observeLauncher(pod *corev1.Pod, how Sighting, now time.Time) {
@@ -154,9 +156,7 @@ func (e *Endings) observeLauncher(pod *corev1.Pod, how Sighting, now time.Time) 
 		i = len(ends)
 		ends = append(ends, newPodEnd(pod, how, now))
 	}
-	if how == Deleted {
-		ends[i].goneAt = now
-	}
+	ends[i].seenAt = now
 	e.pods[vmi] = ends
 }
 
@@ -182,13 +182,20 @@ func newPodEnd(pod *corev1.Pod, how Sighting, now time.Time) podEnd {
 	return end
 }
 
-// forget bounds the memory of a run that lasts for weeks.
-func (e *Endings) forget(now time.Time) {
-	expired := func(goneAt time.Time) bool { return !goneAt.IsZero() && now.Sub(goneAt) > endingsKept }
-	maps.DeleteFunc(e.vmis, func(_ types.UID, end vmiEnd) bool { return expired(end.goneAt) })
-	maps.DeleteFunc(e.pods, func(_ types.UID, ends []podEnd) bool {
-		return !slices.ContainsFunc(ends, func(end podEnd) bool { return !expired(end.goneAt) })
-	})
+// Forget drops the ends of the objects that have long been gone, to bound the memory of a run that lasts for weeks.
+func (e *Endings) Forget(existing []Object, now time.Time) {
+	exists := sets.New[types.UID]()
+	for _, o := range existing {
+		exists.Insert(o.GetUID())
+	}
+	needed := func(uid types.UID, seenAt time.Time) bool { return exists.Has(uid) || now.Sub(seenAt) <= endingsKept }
+	maps.DeleteFunc(e.vmis, func(uid types.UID, end vmiEnd) bool { return !needed(uid, end.seenAt) })
+	for vmi, ends := range e.pods {
+		e.pods[vmi] = Filter(ends, func(end podEnd) bool { return needed(end.uid, end.seenAt) })
+		if len(e.pods[vmi]) == 0 {
+			delete(e.pods, vmi)
+		}
+	}
 }
 
 // Clone returns a copy that later observations do not change.
@@ -203,7 +210,7 @@ func (s *Snapshot) EndingOf(uid types.UID) Ending {
 		return Ending{}
 	}
 	pod, alive := s.lastLauncherEnd(uid, vmi.node)
-	ending := Ending{Node: vmi.node, Final: vmi.phase != "" || !vmi.goneAt.IsZero(), Failed: vmi.phase == virtv1.Failed}
+	ending := Ending{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
 	switch {
 	case vmi.stopped:
 		ending.Cause = EndStopped
@@ -251,7 +258,16 @@ func (p *podEnd) tookDown(vmi vmiEnd) bool {
 	if p.disruption == corev1.PodReasonTerminationByKubelet {
 		return true // A kubelet says so only afterwards.
 	}
-	return !p.deletedAt.IsZero() && (p.listed || writtenBefore(p.version, vmi.version))
+	if p.deletedAt.IsZero() {
+		return false
+	}
+	if !p.listed {
+		return writtenBefore(p.version, vmi.version)
+	}
+	// Only timestamps are left, of two clocks. They clear the pod if it was deleted while it outlived its guest.
+	const clockError, longestLinger = time.Second, 15 * time.Second
+	afterGuest := p.deletedAt.Sub(vmi.phaseAt)
+	return afterGuest <= clockError || afterGuest > longestLinger
 }
 
 // outlastedGrace goes by the time that a shutdown took, since a guest that obeys may end as Failed too.

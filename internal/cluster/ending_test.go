@@ -93,19 +93,39 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 	}
 }
 
+func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
+	// The happenings are a second apart.
+	wait := fixture.Happening(func(vmi *cluster.VMI, _ *corev1.Pod, _ time.Time) cluster.Object { return vmi })
+	for want, happenings := range map[cluster.EndCause]story{
+		cluster.EndEvicted:    {fixture.PodEvicted, fixture.GuestEnds},
+		cluster.EndPoweredOff: {fixture.GuestEnds, wait, wait, fixture.PodEvicted},
+	} {
+		g := fixture.VM("a", "n1")
+		s := fixture.Snapshot(g)
+		for _, version := range fixture.Versions(g, happenings...) {
+			s.Endings.Observe(version, cluster.Listed, fixture.Now())
+		}
+		if got := s.EndingOf(g.VMI.UID).Cause; got != want {
+			t.Errorf("got cause %d, want %d", got, want)
+		}
+	}
+}
+
 func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
-	first, second := fixture.VM("a", "n1").VMI, fixture.VM("b", "n1").VMI
-	s := fixture.Snapshot()
-	s.Endings.Observe(first, cluster.Deleted, fixture.Now())
-	earlier := fixture.Snapshot()
+	gone, left, recent := fixture.VM("a", "n1").VMI, fixture.VM("b", "n1").VMI, fixture.VM("c", "n1").VMI
+	later := fixture.Now().Add(time.Hour)
+	s, earlier := fixture.Snapshot(), fixture.Snapshot()
+	s.Endings.Observe(gone, cluster.Deleted, fixture.Now())
+	s.Endings.Observe(fixture.GuestEnds(left, nil, fixture.Now()), cluster.Watched, fixture.Now())
+	s.Endings.Observe(recent, cluster.Deleted, later)
 	earlier.Endings = s.Endings.Clone()
 
-	s.Endings.Observe(second, cluster.Deleted, fixture.Now().Add(time.Hour))
+	s.Endings.Forget([]cluster.Object{left}, later)
 
-	if s.EndingOf(first.UID).Cause != cluster.EndUnknown || s.EndingOf(second.UID).Cause != cluster.EndStopped {
-		t.Errorf("got %+v and %+v", s.EndingOf(first.UID), s.EndingOf(second.UID))
+	if s.EndingOf(gone.UID).Seen || !s.EndingOf(left.UID).Seen || !s.EndingOf(recent.UID).Seen {
+		t.Errorf("got %+v", s.Endings)
 	}
-	if earlier.EndingOf(first.UID).Cause != cluster.EndStopped {
+	if !earlier.EndingOf(gone.UID).Seen {
 		t.Error("an earlier snapshot has changed")
 	}
 }

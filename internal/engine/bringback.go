@@ -63,6 +63,10 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 		return nil
 	}
 	n.requests = []migration.Request{}
+	// One that an earlier run brought back may still be paused.
+	if vmi := plan.PausedArrivals(s)[n.name]; vmi != nil && n.choice.BringBack {
+		n.guests.follow(vmi, vmi.Status.MigrationState.SourceNode)
+	}
 	for _, vm := range n.away(s) {
 		if vm.Action == report.VMMigrate {
 			n.requests = append(n.requests, migration.Request{Node: n.name, From: vm.Launcher, Steer: cluster.Hostname(s.Node(n.name))})
@@ -90,19 +94,5 @@ func (n *nodeRestore) noteMoves(s *cluster.Snapshot, holds []reconcile.Hold) {
 	rest, _ := plan.TimeRestore(s, n.options, nil, left)
 	n.progress = report.Progress{
 		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(n.requests)-len(holds), 0), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
-	}
-}
-
-// lookOnceMore brings up to date the holds of nodes whose VMs were on their way back when the restore was cut short.
-func (r *restore) lookOnceMore(ctx context.Context, nodes []*nodeRestore) {
-	if len(nodes) == 0 {
-		return
-	}
-	s := r.readMigratingVMs(ctx, tasksOf(nodes))
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadTimeout)
-	defer cancel()
-	for _, n := range nodes {
-		n.updateMigrationHolds(s, n.err, inbound)
-		n.Holds = n.guests.update(ctx, s, n.Holds)
 	}
 }

@@ -170,7 +170,7 @@ func (d *drain) run(ctx context.Context) error {
 	}
 	if err != nil {
 		d.tidyMigrations(ctx, err)
-		d.lookOnceMore(ctx, err)
+		d.updateAccount(ctx, err)
 	}
 	var events sync.WaitGroup
 	snapshot := d.client.Snapshot()
@@ -224,41 +224,6 @@ func (d *drain) tidyMigrations(ctx context.Context, cause error) {
 	}
 	if err := errors.Join(append(errs, d.cancelMigrations(ctx, d.migrator, cause, tasksOf(d.nodes)))...); err != nil {
 		d.nodes[0].journal.warn("could not tidy up the migrations: " + err.Error())
-	}
-}
-
-// lookOnceMore brings the account of a drain that has been cut short up to date. A guest that turns out to be lost
-// gets its record, so that the next run or a restore starts it.
-func (d *drain) lookOnceMore(ctx context.Context, cause error) {
-	s := d.readMigratingVMs(ctx, tasksOf(d.nodes))
-	if requireNodes(s, d.names) != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadTimeout)
-	defer cancel()
-	plans := d.plan(s)
-	for i, n := range d.nodes {
-		n.updateMigrationHolds(s, cause, outbound)
-		n.Holds = n.guests.update(ctx, s, n.Holds)
-		n.journal.update(s, plans[i], n.evictor.Evicted)
-		for _, vm := range plans[i].VMs {
-			named := slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == vm.Ref() })
-			if vm.Reason == report.ReasonLeaving && !named {
-				n.Holds = append(n.Holds, reconcile.Explained(vm.Ref(), reconcile.Waiting, vm.Why))
-			}
-		}
-		d.offerShutdowns(s, n, plans[i])
-	}
-}
-
-// offerShutdowns adds the last way out to the hold of each VM whose migrations have all failed.
-func (d *drain) offerShutdowns(s *cluster.Snapshot, n *nodeDrain, planned *plan.Node) {
-	for _, vm := range planned.VMs {
-		i := slices.IndexFunc(n.Holds, func(h reconcile.Hold) bool { return migration.Exhausted([]reconcile.Hold{h})(vm.Ref()) })
-		if i >= 0 && vm.VMI != nil {
-			mayRestart := !d.migrator.TargetNeverStarted(vm.UID)
-			n.Holds[i].Ways = n.Holds[i].Ways.And(plan.ShutdownWays(s, d.options, d.names, vm, mayRestart)...)
-		}
 	}
 }
 

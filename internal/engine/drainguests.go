@@ -20,12 +20,16 @@ func (n *nodeDrain) followGuests(s *cluster.Snapshot) {
 // adoptEarlierLosses takes over the guests that died while no run was watching, and those that a killed run had yet to start.
 func (n *nodeDrain) adoptEarlierLosses(s *cluster.Snapshot) {
 	for _, loss := range plan.UnnoticedLosses(s, n.options, n.name) {
-		if plan.NeedsStart(s.VMOf(loss.VMI)) {
+		switch {
+		case loss.Startable, loss.Verdict == plan.VerdictOpen:
 			n.guests.follow(loss.VMI, n.name)
-			continue
+		default:
+			// Nothing can be done for it, and to fail for it in every run would leave no way to finish the drain.
+			n.journal.warn("VM " + cluster.Key(loss.VMI) + ": before this run, " + loss.Message)
 		}
-		// Nothing can be done for it, and to fail for it in every run would leave no way to finish the drain.
-		n.journal.warn("VM " + cluster.Key(loss.VMI) + ": before this run, " + loss.Message)
+	}
+	for _, warning := range plan.WarnOfMissingResidents(s, n.name) {
+		n.journal.warn(warning)
 	}
 	if n.beside {
 		return
@@ -34,7 +38,7 @@ func (n *nodeDrain) adoptEarlierLosses(s *cluster.Snapshot) {
 		record, _ := undo.ReadVM(vm)
 		wasHere := undo.OfNode(s, n.name).Resident(vm.Namespace, vm.Name) != nil
 		if record.Intent == undo.Start && wasHere && !n.guests.waitsForRestore(s, vm) {
-			n.guests.resume(vm, record.VMI, n.name)
+			n.guests.resume(s, vm, record.VMI, n.name)
 		}
 	}
 }

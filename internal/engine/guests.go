@@ -6,10 +6,8 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
@@ -18,7 +16,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -31,8 +28,9 @@ type guestMonitor struct {
 	task     *nodeTask
 	power    *power.Manager
 	migrator *migration.Migrator
-	warn     func(string)
-	guests   entries[types.UID, *guest]
+	// warn adds a warning to the report.
+	warn   func(string)
+	guests entries[types.UID, *guest]
 	// holds are those of the last step.
 	holds []reconcile.Hold
 }
@@ -43,18 +41,16 @@ type guest struct {
 	vmi *cluster.VMI
 	// from is the node that it is to leave.
 	from string
-	// doubtSince is when it was first found to have ended, or to run nowhere.
-	doubtSince time.Time
-	// ended is set once it no longer runs. end stays open until that has been judged.
-	ended bool
-	end   plan.GuestEnd
+	// missingSince is when it was first found to run at neither end of its migration, and endedAt when to have ended.
+	missingSince, endedAt time.Time
+	// end stays open until its end has been judged.
+	end plan.GuestEnd
 	// recorded is set once its VM has been given a record to be started by.
 	recorded bool
-	// settled is set once nothing more is done to bring it back. outcome says how that ended.
-	settled bool
+	// outcome is set once there is nothing more to do to bring it back, and says why.
 	outcome string
-	// told is set once its freeze, or its kill, has been looked for.
-	told bool
+
+	toldFreeze, toldKill bool
 }
 
 func (g *guest) ref() report.Object { return reconcile.Ref(report.KindVM, g.vmi) }
@@ -71,20 +67,6 @@ func (m *guestMonitor) follow(vmi *cluster.VMI, from string) *guest {
 	return m.guests.values[vmi.UID]
 }
 
-// resume adds a VM that an earlier run was bringing back. That run has told of its end, so it is no failure of this one.
-func (m *guestMonitor) resume(vm *cluster.VM, ended types.UID, from string) {
-	vmi := &cluster.VMI{ObjectMeta: metav1.ObjectMeta{
-		Namespace:       vm.Namespace,
-		Name:            vm.Name,
-		UID:             ended,
-		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)},
-	}}
-	m.follow(vmi, from).end = plan.GuestEnd{
-		Verdict: plan.VerdictEvicted,
-		Why:     report.Why{Reason: report.ReasonResumed, Message: "it went down before this run"},
-	}
-}
-
 // step returns a hold for each guest that is lost, paused, in doubt, or being brought back.
 func (m *guestMonitor) step(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
 	m.holds = nil
@@ -98,12 +80,10 @@ func (m *guestMonitor) step(ctx context.Context, s *cluster.Snapshot) []reconcil
 
 // update is step for a run that has ended. It returns the run's last holds, with its own in place of any on the same VMs.
 func (m *guestMonitor) update(ctx context.Context, s *cluster.Snapshot, last []reconcile.Hold) []reconcile.Hold {
-	before := m.holds
-	stale := slices.Concat(before, m.step(ctx, s))
-	kept := cluster.Filter(last, func(hold reconcile.Hold) bool {
-		return !slices.ContainsFunc(stale, func(other reconcile.Hold) bool { return other.Object == hold.Object })
-	})
-	return slices.Concat(m.holds, kept)
+	notOurs := func(hold reconcile.Hold) bool { return !m.holding(hold.Object) }
+	kept := cluster.Filter(last, notOurs)
+	m.step(ctx, s)
+	return slices.Concat(m.holds, cluster.Filter(kept, notOurs))
 }
 
 func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
@@ -116,30 +96,29 @@ func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest)
 		if exists && !current.IsFinal() && !cluster.Terminating(current) {
 			return m.checkRunning(s, g)
 		}
-		g.ended = true
-		m.judge(s, g)
+		m.judge(s, g, exists)
 	}
 	m.tellKill(s, g)
 	switch g.end.Verdict {
 	case plan.VerdictOpen:
-		return reconcile.On(g.ref(), reconcile.Waiting, report.ReasonShuttingDown, "its guest has stopped; waiting for its pod to show why").
-			Quiet().
-			Remedied(remedy.Describe("vmi", g.vmi.Namespace, g.vmi.Name)), true
+		return awaitVerdict(g.vmi), true
 	case plan.VerdictStopped:
 		return reconcile.Hold{}, false
 	}
 	return m.bringBack(ctx, s, g)
 }
 
+func awaitVerdict(vmi *cluster.VMI) reconcile.Hold {
+	ref := reconcile.Ref(report.KindVM, vmi)
+	return reconcile.On(ref, reconcile.Waiting, report.ReasonShuttingDown, "its guest has stopped; waiting for its pod to show why").
+		Quiet().
+		Remedied(remedy.Describe("vmi", vmi.Namespace, vmi.Name))
+}
+
 func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
-	vmi, node := g.vmi, g.vmi.Status.NodeName
-	if launcher.NoGuestAtEitherEnd(s, vmi) {
-		if m.doubted(s, g) {
-			m.task.log.WarnOnce(g.ref(), "%s", launcher.DescribeNoGuest(vmi))
-		}
-		return reconcile.Hold{}, false
-	}
-	g.doubtSince = time.Time{}
+	vmi := g.vmi
+	node := vmi.Status.NodeName
+	m.tellMissing(s, g)
 	if node == g.from {
 		return reconcile.Hold{}, false
 	}
@@ -147,9 +126,12 @@ func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Ho
 	if len(launcher.ExitingOf(s, vmi)) == 0 {
 		m.tellFreeze(g)
 	}
-	if paused := cluster.PausedByError(vmi); paused != nil {
-		return reconcile.On(g.ref(), reconcile.Failed, report.ReasonIOError,
-			"it has arrived on %s, and an I/O error has paused it there; no more VMs are sent to %s", node, node).
+	if cluster.PausedByError(vmi) != nil {
+		message := "it has arrived on " + node + ", and an I/O error has paused it there"
+		if plan.PausedArrivals(s)[node] != nil {
+			message += "; no more VMs are sent to " + node
+		}
+		return reconcile.On(g.ref(), reconcile.Failed, report.ReasonIOError, "%s", message).
 			Remedied(remedy.Say("see whether %s reaches its storage, mend that, and then", node).
 				Run(remedy.ProgramVirtctl, "unpause", "vmi", vmi.Name, "-n", vmi.Namespace)), true
 	}
@@ -162,22 +144,25 @@ func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Ho
 	return reconcile.Hold{}, false
 }
 
-// doubted reports whether a guest has been in doubt for longer than a lagging watch explains.
-func (m *guestMonitor) doubted(s *cluster.Snapshot, g *guest) bool {
-	if g.doubtSince.IsZero() {
-		g.doubtSince = s.Now
+func (m *guestMonitor) judge(s *cluster.Snapshot, g *guest, exists bool) {
+	if g.endedAt.IsZero() {
+		g.endedAt = s.Now
 	}
-	return s.Now.Sub(g.doubtSince) >= watchLag
-}
-
-func (m *guestMonitor) judge(s *cluster.Snapshot, g *guest) {
+	ending := s.EndingOf(g.vmi.UID)
+	if exists && !ending.Seen {
+		return // A fresh read is ahead of the watch, which will bring the versions in between.
+	}
 	g.end = plan.JudgeEnd(s, m.task.options, g.vmi)
-	noTrace := g.end.Verdict == plan.VerdictOpen && s.EndingOf(g.vmi.UID).Cause == cluster.EndUnknown
-	if noTrace && m.doubted(s, g) {
-		g.end = plan.JudgeUnseenEnd(g.vmi)
+	noTrace := g.end.Verdict == plan.VerdictOpen && ending.Cause == cluster.EndUnknown
+	if noTrace && s.Now.Sub(g.endedAt) >= watchLag {
+		g.end = plan.JudgeUnseenEnd(s, g.vmi)
 	}
-	if g.end.Message != "" {
-		m.task.log.Say(report.EventWarning, g.ref(), "%s", g.end.Message)
+	if g.end.Message == "" {
+		return
+	}
+	m.task.log.Say(report.EventWarning, g.ref(), "%s", g.end.Message)
+	if g.end.Verdict == plan.VerdictStopped {
+		m.warn(fmt.Sprintf("VM %s: %s", g.ref(), g.end.Message))
 	}
 }
 
@@ -186,99 +171,45 @@ func (m *guestMonitor) tell(g *guest, news string) {
 	m.warn(fmt.Sprintf("VM %s %s", g.ref(), news))
 }
 
+func (m *guestMonitor) tellMissing(s *cluster.Snapshot, g *guest) {
+	switch {
+	case !launcher.NoGuestAtEitherEnd(s, g.vmi):
+		g.missingSince = time.Time{}
+	case g.missingSince.IsZero():
+		g.missingSince = s.Now
+	case s.Now.Sub(g.missingSince) >= watchLag:
+		m.task.log.WarnOnce(g.ref(), "%s", launcher.DescribeNoGuest(g.vmi))
+	}
+}
+
 func (m *guestMonitor) tellFreeze(g *guest) {
 	state := g.vmi.Status.MigrationState
-	if g.told || state == nil || state.SourceNode != g.from {
+	if g.toldFreeze || state == nil || state.SourceNode != g.from {
 		return
 	}
 	if freeze := m.migrator.Freeze(g.vmi); freeze != "" {
-		g.told = true
+		g.toldFreeze = true
 		m.tell(g, freeze)
 	}
 }
 
 func (m *guestMonitor) tellKill(s *cluster.Snapshot, g *guest) {
 	ending := s.EndingOf(g.vmi.UID)
-	if g.told || !ending.Killed || ending.Node != g.from {
+	if g.toldKill || !ending.Killed || ending.Node != g.from {
 		return
 	}
-	g.told = true
-	m.tell(g, fmt.Sprintf("did not shut down when asked, and was killed at the end of its grace period of %s; its file systems may need a check",
-		cluster.GracePeriod(g.vmi)))
+	g.toldKill = true
+	m.tell(g, fmt.Sprintf("did not shut down when asked, and was killed at the end of its grace period of %s; "+
+		"its file systems may need a check", cluster.GracePeriod(g.vmi)))
 }
 
-// bringBack is for a guest that was lost or evicted. A lost one keeps a hold for good, so that the run fails.
-func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
-	var starting reconcile.Hold
-	if !g.settled {
-		starting, g.outcome = m.start(ctx, s, g)
-		g.settled = g.outcome != ""
-		if g.settled && g.end.Verdict == plan.VerdictEvicted {
-			m.warn(fmt.Sprintf("VM %s: %s; %s", g.ref(), g.end.Message, g.outcome))
+// conclude tells of the freezes whose source pod had yet to end when the work did.
+func (m *guestMonitor) conclude() {
+	for _, g := range m.guests.all() {
+		if g.vmi.IsRunning() && g.vmi.Status.NodeName != g.from {
+			m.tellFreeze(g)
 		}
 	}
-	switch {
-	case g.end.Verdict == plan.VerdictEvicted:
-		return starting, !g.settled
-	case g.settled:
-		return reconcile.On(g.ref(), reconcile.Failed, report.ReasonGuestLost, "%s; %s", g.end.Message, g.outcome).
-			Quiet().
-			Remedied(remedy.Say("tell its owner, and see what happened").
-				Kubectl("get", "events", "-n", g.vmi.Namespace, "--field-selector", "involvedObject.name="+g.vmi.Name)), true
-	}
-	starting.Reason = report.ReasonGuestLost
-	starting.Message = g.end.Message + "; " + starting.Message
-	return starting, true
-}
-
-// start takes a VM one step towards running. It returns either the hold for that or, once there is no more to do, the outcome.
-func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest) (hold reconcile.Hold, outcome string) {
-	vm := s.VMOf(g.vmi)
-	if obstacle := plan.ObstacleToStart(vm, g.vmi); obstacle != "" {
-		return hold, obstacle
-	}
-	successor := s.VMIs.Get(vm.Namespace, vm.Name)
-	replaced := successor != nil && successor.UID != g.vmi.UID
-	record, unreadable := undo.ReadVM(vm)
-	ours := record != nil && record.Node == m.power.Node()
-	// A restart of ours that the guest's end has overtaken would never be carried out.
-	free := unreadable == nil && (record == nil || ours && record.Intent == undo.Restart && record.VMI == g.vmi.UID)
-	g.recorded = g.recorded || ours && record.Intent == undo.Start
-
-	switch {
-	case !m.task.mayWork(ctx):
-		return notBegun(g.ref()), ""
-	case free && !g.recorded && !replaced && plan.NeedsStart(vm):
-		hold = m.power.Claim(ctx, vm, g.vmi.UID)
-	case record == nil && replaced && successor.IsRunning():
-		return hold, "it has booted again on " + successor.Status.NodeName
-	case unreadable != nil, record != nil && (!ours || record.Intent == undo.Stop):
-		return hold, "it is off until a restore starts it"
-	case record == nil && g.recorded && !replaced:
-		return hold, "someone else has stopped it since"
-	case m.task.beside:
-		return hold, "it is being started again" // By assist, in its order.
-	case ours && m.waitsForRestore(s, vm):
-		return hold, "it is off until the node is restored"
-	case ours:
-		hold = m.power.Revive(ctx, s, vm)
-	default:
-		hold = m.power.Booting(ctx, s, vm)
-	}
-	if hold.State == reconcile.Failed || hold.Reason == report.ReasonNoTargetNode {
-		return hold, "it is still off: " + hold.Message
-	}
-	return hold, ""
-}
-
-// waitsForRestore reports whether a VM was to be stopped anyway, or could only come back to the node that is being emptied.
-func (m *guestMonitor) waitsForRestore(s *cluster.Snapshot, vm *cluster.VM) bool {
-	node := s.Node(m.power.Node())
-	if node == nil || !undo.InMaintenance(s, node) {
-		return false
-	}
-	resident := undo.OfNode(s, node.Name).Resident(vm.Namespace, vm.Name)
-	return resident != nil && resident.Stop || !plan.StartsBesideCordon(s, vm)
 }
 
 // endOf returns the verdict on a VMI that has ended, and false for one that still runs or is not followed.
@@ -287,21 +218,12 @@ func (m *guestMonitor) endOf(vmi types.UID) (plan.GuestEnd, bool) {
 	if g == nil {
 		return plan.GuestEnd{}, false
 	}
-	return g.end, g.end.Verdict != plan.VerdictOpen || g.ended
+	return g.end, !g.endedAt.IsZero()
 }
 
 // holding reports whether the last step had a hold on a VM.
 func (m *guestMonitor) holding(vm report.Object) bool {
 	return slices.ContainsFunc(m.holds, func(h reconcile.Hold) bool { return h.Object == vm })
-}
-
-// conclude says what there is left to say when the work ends.
-func (m *guestMonitor) conclude() {
-	for _, g := range m.guests.all() {
-		if g.vmi.Status.Phase == virtv1.Running && g.vmi.Status.NodeName != g.from {
-			m.tellFreeze(g)
-		}
-	}
 }
 
 // nodes lists a node, and those that the guests have gone to.

@@ -18,6 +18,7 @@ import (
 // cordon is mark for a node that may have been left open until its VMs have migrated.
 func (n *nodeDrain) cordon(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
 	n.cordonDue = n.cordonDue || !slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || slices.ContainsFunc(n.plan.VMs, urgent)
+	n.cordonDue = n.cordonDue || n.guests.anyDown()
 	return n.mark(ctx, s, false)
 }
 

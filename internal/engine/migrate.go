@@ -45,6 +45,7 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 	}, task); err == nil {
 		return nil, nil
 	}
+	task.lookOnceMore(ctx, err, monitors...)
 	tidying, cancel := cleanupContext(ctx)
 	defer cancel()
 	reset := migrator.ResetAttempts(tidying, s.client.Snapshot(), task.name, migration.Exhausted(task.Holds))

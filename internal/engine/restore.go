@@ -133,7 +133,11 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 	if err := r.cancelMigrations(ctx, r.migrator, err, tasksOf(bringing)); err != nil {
 		bringing[0].warn("could not tidy up the migrations: " + err.Error())
 	}
-	r.lookOnceMore(ctx, cluster.Filter(bringing, func(n *nodeRestore) bool { return !n.done }))
+	for _, n := range bringing {
+		if !n.done {
+			n.lookOnceMore(ctx, n.err, n.guests)
+		}
+	}
 	result, first := plan.NewReport(report.Restored), error(nil)
 	for i, n := range r.nodes {
 		node := n.finish(ctx, unclosed[i])
@@ -246,7 +250,8 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 		node.Result = report.Incomplete
 	}
 	for _, hold := range n.Holds {
-		moving := slices.ContainsFunc(n.requests, func(r migration.Request) bool { return r.VM() == hold.Object })
+		moving := slices.ContainsFunc(n.requests, func(r migration.Request) bool { return r.VM() == hold.Object }) ||
+			n.guests.holding(hold.Object)
 		switch {
 		case slices.ContainsFunc(unclosed, func(f report.Finding) bool { return f.Object == hold.Object }):
 		case moving || hold.Reason == report.ReasonFenced || !reconcile.GaveUp(n.err) && hold.State != reconcile.Failed:

@@ -27,26 +27,31 @@ func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 
 // startableLosses returns the guests that died in a drain with no run to notice, and that will not start by themselves.
 func (n *nodeRestore) startableLosses(s *cluster.Snapshot) []plan.Loss {
-	return cluster.Filter(plan.UnnoticedLosses(s, n.options, n.name), func(loss plan.Loss) bool {
-		vm := s.VMOf(loss.VMI)
-		return plan.NeedsStart(vm) && plan.ObstacleToStart(vm, loss.VMI) == ""
-	})
+	return cluster.Filter(plan.UnnoticedLosses(s, n.options, n.name), func(loss plan.Loss) bool { return loss.Startable })
 }
 
 func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) (changes []change) {
 	for _, loss := range n.startableLosses(s) {
-		changes = append(changes, change{Object: reconcile.Ref(report.KindVM, loss.VMI), effect: "set to run, since " + loss.Message})
+		if loss.Verdict != plan.VerdictOpen {
+			changes = append(changes, change{Object: reconcile.Ref(report.KindVM, loss.VMI), effect: "set to run, since " + loss.Message})
+		}
+	}
+	for _, warning := range plan.WarnOfMissingResidents(s, n.name) {
+		changes = append(changes, change{warning: warning})
 	}
 	return changes
 }
 
 func (n *nodeRestore) claimUnnoticedLosses(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
 	for _, loss := range n.startableLosses(s) {
-		hold := notBegun(reconcile.Ref(report.KindVM, loss.VMI))
-		if n.mayWork(ctx) {
-			hold = n.power.Claim(ctx, s.VMOf(loss.VMI), loss.VMI.UID)
+		switch {
+		case loss.Verdict == plan.VerdictOpen:
+			holds = append(holds, awaitVerdict(loss.VMI))
+		case !n.mayWork(ctx):
+			holds = append(holds, notBegun(reconcile.Ref(report.KindVM, loss.VMI)))
+		default:
+			holds = append(holds, n.power.Claim(ctx, s.VMOf(loss.VMI), loss.VMI.UID))
 		}
-		holds = append(holds, hold)
 	}
 	return holds
 }

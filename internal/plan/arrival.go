@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -34,12 +35,14 @@ func pausedOnArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	if state.EndTimestamp != nil && paused.LastTransitionTime.Sub(state.EndTimestamp.Time) > arrivalWindow {
 		return false
 	}
-	for _, m := range s.MigrationsOf(vmi) {
-		if m.UID == state.MigrationUID && m.Labels[undo.SourcePodLabel] != "" {
-			return true
-		}
-	}
-	return undo.OfNode(s, state.SourceNode).Resident(vmi.Namespace, vmi.Name) != nil
+	return movedByUs(s, vmi) || undo.OfNode(s, state.SourceNode).Resident(vmi.Namespace, vmi.Name) != nil
+}
+
+// movedByUs reports whether the last migration of a VMI that has had one is one of ours.
+func movedByUs(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+	return slices.ContainsFunc(s.MigrationsOf(vmi), func(m *cluster.Migration) bool {
+		return m.UID == vmi.Status.MigrationState.MigrationUID && m.Labels[undo.SourcePodLabel] != ""
+	})
 }
 
 func pausedGuestNames(s *cluster.Snapshot) map[string]string {

@@ -19,8 +19,8 @@ const (
 	VerdictOpen EndVerdict = iota
 	// VerdictStopped means that it is off by its owner's wish or by ours, and stays so.
 	VerdictStopped
-	// VerdictEvicted means that another tool took it down, as it was allowed to. It is brought back.
-	VerdictEvicted
+	// VerdictRestart means that it is to be brought back, and that its end is no failure of this run: another tool was allowed to take it down.
+	VerdictRestart
 	// VerdictLost means that it went down with nobody's consent. It is brought back, and the run fails.
 	VerdictLost
 )
@@ -38,7 +38,7 @@ func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd 
 	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
 	dueToGoDown := resident != nil && resident.Down
 	evictable := shutsDownOnEviction(s, vmi)
-	external := s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal
+	handedOver := resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal
 	podRemoved := ending.Cause == cluster.EndEvicted || ending.Cause == cluster.EndPodRemoved
 
 	switch {
@@ -46,15 +46,15 @@ func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd 
 		return GuestEnd{Verdict: VerdictStopped}
 	case ending.Cause == cluster.EndPoweredOff:
 		return verdictOn(VerdictStopped, report.ReasonShuttingDown, "its guest shut itself down on %s", ending.Node)
-	case podRemoved && external, podRemoved && dueToGoDown && (replicated(vmi) || givenUp(options, vmi)):
+	case podRemoved && handedOver, podRemoved && dueToGoDown && (replicated(vmi) || givenUp(options, vmi)):
 		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
 	case podRemoved && dueToGoDown:
-		return verdictOn(VerdictEvicted, report.ReasonEvicted, "it was due to go down, and something else removed its pod on %s first", ending.Node)
+		return verdictOn(VerdictRestart, report.ReasonEvicted, "it was due to go down, and something else removed its pod on %s first", ending.Node)
 	case ending.Cause == cluster.EndEvicted && evictable:
-		return verdictOn(VerdictEvicted, report.ReasonEvicted, "another tool evicted it from %s, as its eviction strategy allows", ending.Node)
+		return verdictOn(VerdictRestart, report.ReasonEvicted, "another tool evicted it from %s, as its eviction strategy allows", ending.Node)
 	case podRemoved:
 		return lost(vmi, "its pod on %s was deleted", ending.Node)
-	case ending.Cause == cluster.EndUndecided && (!ending.Failed || evictable || external || dueToGoDown):
+	case ending.Cause == cluster.EndUndecided && (!ending.Failed || evictable || handedOver || dueToGoDown):
 		return GuestEnd{}
 	case ending.Failed && ending.Cause != cluster.EndUnknown:
 		return lost(vmi, "it crashed on %s", ending.Node)
@@ -67,12 +67,17 @@ func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd 
 }
 
 // JudgeUnseenEnd is for a VMI whose end left no trace, as during an outage of the API server.
-func JudgeUnseenEnd(vmi *cluster.VMI) GuestEnd {
-	if vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi) {
+func JudgeUnseenEnd(s *cluster.Snapshot, vmi *cluster.VMI) GuestEnd {
+	switch vm := s.VMOf(vmi); {
+	case vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return lost(vmi, "it crashed on %s", vmi.Status.NodeName)
+	case vm == nil, wantedOff(vm), hasRecord(vm):
+		return GuestEnd{Verdict: VerdictStopped}
 	}
-	return GuestEnd{Verdict: VerdictStopped}
+	return verdictOn(VerdictStopped, report.ReasonShuttingDown, unseenEnd)
 }
+
+const unseenEnd = "its guest has stopped, and nothing shows whether that was its owner's wish; ask, and start it if not"
 
 func verdictOn(verdict EndVerdict, reason report.Reason, format string, args ...any) GuestEnd {
 	return GuestEnd{Verdict: verdict, Why: report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}}
@@ -140,4 +145,9 @@ func ObstacleToStart(vm *cluster.VM, vmi *cluster.VMI) string {
 		return "its owner has since stopped it"
 	}
 	return ""
+}
+
+// MayStayOff reports whether the flags or its annotation allow a VM to be off until the restore.
+func (o *Options) MayStayOff(vm *cluster.VM) bool {
+	return vm.Annotations[OnDrainAnnotation] == "stop" || o.consentTo(&VM{VM: report.VM{Namespace: vm.Namespace, Name: vm.Name}}).stop
 }

@@ -101,16 +101,20 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 		says   string
 		reason report.Reason
 	}{
-		"no pod":        {nil, copyState{}, "virt-controller has yet to create its target pod", report.ReasonTargetStuck},
-		"no node":       {fixture.Pod("t", "", pending), copyState{}, "the scheduler default-scheduler has yet to place", report.ReasonTargetStuck},
-		"not started":   {fixture.Pod("t", "n2", pending), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
-		"no hand-off":   {fixture.Pod("t", "n2"), copyState{}, "virt-controller has yet to hand", report.ReasonTargetStuck},
-		"not prepared":  {fixture.Pod("t", "n2"), copyState{TargetNode: "n2"}, "the virt-handler on n2 has yet to prepare", report.ReasonTargetStuck},
-		"no copy":       {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeAddress: "a"}, "the virt-handler on n1 has yet to begin", report.ReasonHandlerDown},
-		"switched over": {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeDomainReadyTimestamp: &now}, "the virt-handler on n2 has yet to take", report.ReasonHandlerDown},
+		"no pod":         {nil, copyState{}, "virt-controller has yet to create its target pod", report.ReasonTargetStuck},
+		"no node":        {fixture.Pod("t", "", pending), copyState{}, "the scheduler default-scheduler has yet to place", report.ReasonTargetStuck},
+		"not started":    {fixture.Pod("t", "n2", pending), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
+		"no volumes yet": {fixture.Pod("t", "n2"), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
+		"no hand-off":    {fixture.Pod("t", "n2"), copyState{}, "virt-controller has yet to hand", report.ReasonTargetStuck},
+		"not prepared":   {fixture.Pod("t", "n2"), copyState{TargetNode: "n2"}, "the virt-handler on n2 has yet to prepare", report.ReasonTargetStuck},
+		"no copy":        {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeAddress: "a"}, "the virt-handler on n1 has yet to begin", report.ReasonHandlerDown},
+		"switched over":  {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeDomainReadyTimestamp: &now}, "the virt-handler on n2 has yet to take", report.ReasonHandlerDown},
 	} {
 		g := fixture.VM("a", "n1")
 		migration := fixture.Migration("ours", "a")
+		if name == "no hand-off" {
+			migration.Status.Phase = virtv1.MigrationScheduled
+		}
 		test.state.MigrationUID = migration.UID
 		g.VMI.Status.MigrationState = &test.state
 		c := subject{snapshot: fixture.Snapshot(g), vmi: g.VMI, migration: migration, target: test.target, events: launcher.NoEvents}

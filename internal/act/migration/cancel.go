@@ -128,8 +128,11 @@ func (m *Migrator) ResetAttempts(ctx context.Context, s *cluster.Snapshot, node 
 // Exhausted returns a test for the VMs that holds report as having failed for good.
 func Exhausted(holds []reconcile.Hold) func(report.Object) bool {
 	return func(vm report.Object) bool {
-		return slices.ContainsFunc(holds, func(h reconcile.Hold) bool {
-			return h.Object == vm && h.State == reconcile.Failed && h.Reason == report.ReasonMigrationFailed
-		})
+		return slices.ContainsFunc(holds, func(h reconcile.Hold) bool { return h.Object == vm && IsExhausted(h) })
 	}
+}
+
+// IsExhausted reports whether a hold is that of a VM whose migrations have all failed.
+func IsExhausted(h reconcile.Hold) bool {
+	return h.State == reconcile.Failed && h.Reason == report.ReasonMigrationFailed
 }

@@ -88,6 +88,9 @@ func (c subject) diagnose() diagnosis {
 		return c.awaiting(stepSchedulePod)
 	case c.target.Status.Phase != corev1.PodRunning:
 		return c.awaiting(stepStartPod)
+	case !handedOff(state) && c.migration.Status.Phase != virtv1.MigrationScheduled:
+		// Its containers have yet to be ready, or its hot-plugged volumes to be attached.
+		return c.unlessWarned(stepStartPod)
 	case !handedOff(state):
 		return c.unlessWarned(stepHandOff)
 	case state.TargetNodeAddress == "":
@@ -122,10 +125,16 @@ func (c subject) overdue(next step) diagnosis {
 	if c.target != nil {
 		objects = append(objects, c.target)
 	}
+	message := fmt.Sprintf("%s has yet to %s, and gives no reason", who, what)
 	if warning := launcher.AnyWarning(c.migration.CreationTimestamp, c.events, objects...); warning != "" {
-		return c.inTrouble(next, fmt.Sprintf("%s has yet to %s (last warning: %s)", who, what, warning))
+		message = fmt.Sprintf("%s has yet to %s (last warning: %s)", who, what, warning)
 	}
-	return c.inTrouble(next, fmt.Sprintf("%s has yet to %s, and gives no reason", who, what))
+	found := c.inTrouble(next, message)
+	// A volume may take minutes to attach, and would take as long for the next pod. So the migration keeps its slot.
+	if next == stepStartPod {
+		found.Reason = report.ReasonMigrating
+	}
+	return found
 }
 
 func (c subject) inTrouble(next step, message string) diagnosis {
@@ -134,11 +143,7 @@ func (c subject) inTrouble(next step, message string) diagnosis {
 	switch next {
 	case stepCreatePod, stepHandOff:
 		way = c.controllerLog()
-	case stepSchedulePod:
-		way = remedy.Describe("pod", c.target.Namespace, c.target.Name)
-	case stepStartPod:
-		// A volume may take minutes to attach, and would take as long for the next pod. So it keeps its slot.
-		reason = report.ReasonMigrating
+	case stepSchedulePod, stepStartPod:
 		way = remedy.Describe("pod", c.target.Namespace, c.target.Name)
 	case stepPrepareTarget:
 		message += "; KubeVirt cannot cancel a migration at this point"
@@ -164,7 +169,7 @@ func (c subject) describe(next step) (who, what string) {
 	case stepSchedulePod:
 		return "the scheduler " + cmp.Or(c.target.Spec.SchedulerName, corev1.DefaultSchedulerName), "place its target pod"
 	case stepStartPod:
-		return "the kubelet on " + c.targetNode(), "start its target pod"
+		return "the kubelet on " + c.targetNode(), "start its target pod and attach its volumes"
 	case stepHandOff:
 		return "virt-controller", "hand its migration to the nodes"
 	case stepPrepareTarget:

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,7 +35,8 @@ type Cluster struct {
 	warnings []string
 	lookups  lookups
 	// endings hears only from the watches and their lists, since a fresh read may skip the versions in between.
-	endings cluster.Endings
+	endings       cluster.Endings
+	endingsPruned time.Time
 }
 
 type mirror struct {
@@ -167,6 +169,10 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 		objects = slices.AppendSeq(objects, maps.Values(m.objects))
 	}
 	warnings, exists := slices.Clone(c.warnings), maps.Clone(c.lookups.exists)
+	if time.Since(c.endingsPruned) > time.Minute {
+		c.endings.Forget(objects, c.Now())
+		c.endingsPruned = time.Now()
+	}
 	endings := c.endings.Clone()
 	c.mu.Unlock()
 	s := cluster.New(c.Now(), objects...)
