@@ -19,18 +19,18 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-// manual is a guest that has run for a day, and that nothing starts again by itself.
-func manual(name, node string, options ...fixture.GuestOption) *fixture.Guest {
-	g := fixture.VM(name, node, options...).RunStrategy(virtv1.RunStrategyManual)
+// manual is the guest "a" on n1, which has run for a day, and which nothing starts again by itself.
+func manual(options ...fixture.GuestOption) *fixture.Guest {
+	g := fixture.VM("a", "n1", options...).RunStrategy(virtv1.RunStrategyManual)
 	g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{{Phase: virtv1.Running}}
 	g.VMI.Status.PhaseTransitionTimestamps[0].PhaseTransitionTimestamp.Time = fixture.Now().Add(-24 * time.Hour)
 	return g
 }
 
-// happen makes each of the writes on a guest's way down.
-func (c *fakeCluster) happen(name string, happenings ...fixture.Happening) {
+// happen makes each of the writes on the way down of the guest "a".
+func (c *fakeCluster) happen(happenings ...fixture.Happening) {
 	s := c.Snapshot()
-	vmi := s.VMIs.Get(fixture.Namespace, name)
+	vmi := s.VMIs.Get(fixture.Namespace, "a")
 	pod := s.Launcher(vmi)
 	for _, happen := range happenings {
 		vmi, pod = vmi.DeepCopy(), pod.DeepCopy()
@@ -65,15 +65,15 @@ func TestALostGuestIsStartedOnlyIfItCanAndShouldBe(t *testing.T) {
 		guest       *fixture.Guest
 		story, says string
 	}{
-		"a Manual VM":            {manual("a", "n1"), "start a", "it has booted again on spare"},
-		"a bare VMI":             {manual("a", "n1").Bare(), "", "cannot be started again"},
-		"one that runs Once":     {manual("a", "n1").RunStrategy(virtv1.RunStrategyOnce), "", "cannot be started again"},
-		"one that was to stop":   {manual("a", "n1", fixture.Annotated(plan.OnDrainAnnotation, "stop")), "", "off until the node is restored"},
-		"one that would be back": {manual("a", "n1", fixture.LikePod(fixture.Tolerates("node.kubernetes.io/unschedulable"))), "", "off until the node is restored"},
+		"a Manual VM":            {manual(), "start a", "it has booted again on spare"},
+		"a bare VMI":             {manual().Bare(), "", "cannot be started again"},
+		"one that runs Once":     {manual().RunStrategy(virtv1.RunStrategyOnce), "", "cannot be started again"},
+		"one that was to stop":   {manual(fixture.Annotated(plan.OnDrainAnnotation, "stop")), "", "off until the node is restored"},
+		"one that would be back": {manual(fixture.LikePod(fixture.Tolerates("node.kubernetes.io/unschedulable"))), "", "off until the node is restored"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withSlowDrain(t, test.guest, func(c *fakeCluster) {
-				time.AfterFunc(10*time.Second, func() { c.happen("a", fixture.GuestFails, fixture.PodEnds) })
+				time.AfterFunc(10*time.Second, func() { c.happen(fixture.GuestFails, fixture.PodEnds) })
 				r, err := c.drain(c.Context(), "n1")
 				if !errors.Is(err, reconcile.ErrFailed) {
 					c.Errorf("got %v", err)
@@ -86,9 +86,9 @@ func TestALostGuestIsStartedOnlyIfItCanAndShouldBe(t *testing.T) {
 }
 
 func TestAVMThatCannotBeBroughtBackFailsEveryRunUntilItMayStayOff(t *testing.T) {
-	withSlowDrain(t, manual("a", "n1"), func(c *fakeCluster) {
+	withSlowDrain(t, manual(), func(c *fakeCluster) {
 		c.Refuse = fake.Refusing("start a", apierrors.NewBadRequest("denied by policy"))
-		time.AfterFunc(10*time.Second, func() { c.happen("a", fixture.GuestFails, fixture.PodEnds) })
+		time.AfterFunc(10*time.Second, func() { c.happen(fixture.GuestFails, fixture.PodEnds) })
 		for _, reason := range []report.Reason{report.ReasonGuestLost, report.ReasonRefused} {
 			r, _ := c.drain(c.Context(), "n1")
 			wantRemaining(c.T, r, reason, "it is still off")
@@ -99,9 +99,9 @@ func TestAVMThatCannotBeBroughtBackFailsEveryRunUntilItMayStayOff(t *testing.T) 
 }
 
 func TestAGuestWhoseEndIsUndecidedIsTakenUpByTheNextRun(t *testing.T) {
-	withSlowDrain(t, manual("a", "n1", fixture.Eviction(virtv1.EvictionStrategyNone)), func(c *fakeCluster) {
-		time.AfterFunc(time.Second, func() { c.happen("a", fixture.GuestFails) })
-		time.AfterFunc(9*time.Second, func() { c.happen("a", fixture.PodEnds) })
+	withSlowDrain(t, manual(fixture.Eviction(virtv1.EvictionStrategyNone)), func(c *fakeCluster) {
+		time.AfterFunc(time.Second, func() { c.happen(fixture.GuestFails) })
+		time.AfterFunc(9*time.Second, func() { c.happen(fixture.PodEnds) })
 		first, _ := c.drainFor(5 * time.Second)
 		wantRemaining(c.T, first, report.ReasonShuttingDown, "waiting for its pod")
 
@@ -124,16 +124,16 @@ func TestAVMThatVanishesBetweenTwoRunsIsNamed(t *testing.T) {
 }
 
 func TestALostGuestIsNotStartedWhileItsNodeIsOpen(t *testing.T) {
-	withSlowDrain(t, manual("a", "n1"), func(c *fakeCluster) {
+	withSlowDrain(t, manual(), func(c *fakeCluster) {
 		c.options.CordonAfterMigration = true
-		time.AfterFunc(10*time.Second, func() { c.happen("a", fixture.GuestFails, fixture.PodEnds) })
+		time.AfterFunc(10*time.Second, func() { c.happen(fixture.GuestFails, fixture.PodEnds) })
 		_, _ = c.drain(c.Context(), "n1")
 		c.wantStory("cordon n1, start a", "cordon", "start")
 	})
 }
 
 func TestAGuestThatDiesComingHomeIsStartedByTheNextRestore(t *testing.T) {
-	withCluster(t, objects(manual("a", "n1")), func(c *fakeCluster) {
+	withCluster(t, objects(manual()), func(c *fakeCluster) {
 		c.mustDrain("n1")
 		bringBack := plan.RestoreOptions{BringBack: true}
 		ctx, cancel := context.WithTimeout(c.Context(), fake.CopyTime/2)
@@ -142,7 +142,7 @@ func TestAGuestThatDiesComingHomeIsStartedByTheNextRestore(t *testing.T) {
 			c.Fatal("the first restore did not time out")
 		}
 		time.Sleep(fake.CopyTime)
-		c.happen("a", fixture.GuestFails, fixture.PodEnds)
+		c.happen(fixture.GuestFails, fixture.PodEnds)
 
 		r, err := c.worker().newRestore([]string{"n1"}, plan.RestoreOptions{}).run(c.Context())
 

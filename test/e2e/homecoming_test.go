@@ -54,7 +54,7 @@ func TestAGuestLostOnTheWayHomeIsNoSuccess(t *testing.T) {
 	restore := c.command("restore", "n1", "--bring-back", "-o", "json").start()
 	restore.awaitStderr("post-copy")
 	c.letCopyEnd("lost")
-	restore.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "lost during its migration")
+	restore.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonGuestLost, "lost during its migration")
 }
 
 func TestVMsComeHomeAfterAPlainRestoreUnlessTheyHaveMoved(t *testing.T) {

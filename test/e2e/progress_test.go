@@ -24,7 +24,9 @@ func writingVM() *fixture.Guest {
 	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest, knob.DirtyRate.To("5Gi").OnGuest)
 }
 
-func impatient(options lab.Options) lab.Options {
+// impatient gives a copy one second for each GiB.
+func impatient() lab.Options {
+	var options lab.Options
 	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{CompletionTimeoutPerGiB: new(int64(1))}
 	return options
 }
@@ -113,7 +115,7 @@ func TestMigrationTimeoutCancelsACopy(t *testing.T) {
 }
 
 func TestCtrlCRemovesTheTemporaryPolicy(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM())
+	c := newPair(t, impatient(), writingVM())
 	through, gate := c.stopAt("virtualmachineinstances")
 	drain := through.command("n1", "--auto-converge").start()
 	gate.await()
@@ -135,7 +137,7 @@ func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
 }
 
 func TestKubeVirtsOwnEvacuationIsThrottledToo(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM())
+	c := newPair(t, impatient(), writingVM())
 	c.plainKubectl("drain", "n1", "--delete-emptydir-data").start()
 	c.awaitCopies(1)
 	c.vmdrain("n1", "--auto-converge").wantExit(exitOK)

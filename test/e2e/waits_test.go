@@ -140,7 +140,7 @@ func TestABootThatKeepsFailingIsNamed(t *testing.T) {
 }
 
 func TestACopyThatRanOutOfTimeIsCalledThatWhateverLibvirtSays(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM().With(knob.TargetHangsUp.To(true).OnGuest))
+	c := newPair(t, impatient(), writingVM().With(knob.TargetHangsUp.To(true).OnGuest))
 
 	ended := c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "ran out of time")
 
@@ -176,7 +176,7 @@ func TestAStalledNetworkIsNoBusyGuest(t *testing.T) {
 }
 
 func TestAutoConvergeTidiesUpWhereLaunchersMayNotBePatched(t *testing.T) {
-	c := newPair(t, impatient(lab.Options{}), writingVM())
+	c := newPair(t, impatient(), writingVM())
 	through, faults := c.proxied()
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
 		if request.IsWrite() && request.Resource == "pods" {

@@ -135,7 +135,7 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 		}
 		return found.Hold
 	}
-	a.failure = failure{text: found.Message}
+	a.failure = failure{kind: failedOtherwise, text: found.Message}
 	if found.step != stepNone {
 		a.failure.ways = found.Ways
 	}

@@ -64,7 +64,7 @@ func (m *Migrator) review(ctx context.Context, s *cluster.Snapshot, move Move, h
 }
 
 func cancelledByOther(migration *cluster.Migration) failure {
-	return failure{text: "migration " + migration.Name + " was cancelled by someone else"}
+	return failure{kind: failedOtherwise, text: "migration " + migration.Name + " was cancelled by someone else"}
 }
 
 func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt) {
@@ -133,10 +133,10 @@ func (m *Migrator) explainFailure(ctx context.Context, s *cluster.Snapshot, vmi 
 	case state.AbortRequested:
 		return cancelledByOther(failed)
 	case state.FailureReason != "":
-		return failure{text: state.FailureReason}
+		return failure{kind: failedOtherwise, text: state.FailureReason}
 	}
 	warning := launcher.Failure(failed.CreationTimestamp, m.events(ctx), failed)
-	return failure{text: cmp.Or(warning, "KubeVirt gives no reason for migration "+failed.Name)}
+	return failure{kind: failedOtherwise, text: cmp.Or(warning, "KubeVirt gives no reason for migration "+failed.Name)}
 }
 
 func overrunFailure(a *attempt, message string) failure {

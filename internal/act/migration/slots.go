@@ -37,7 +37,7 @@ func (m *Migrator) countSlots(s *cluster.Snapshot, moves []Move) *slots {
 		count.perNode = max(count.perNode, (m.options.Parallel+sources-1)/sources)
 	}
 	for uid, h := range m.histories {
-		if h.current != nil && !vmis.Has(uid) && h.current.holdsSlot(s) {
+		if h.current != nil && !vmis.Has(uid) && m.holdsSlot(s, h.current) {
 			count.take(h.current.source)
 			count.elsewhere++
 		}
@@ -46,7 +46,7 @@ func (m *Migrator) countSlots(s *cluster.Snapshot, moves []Move) *slots {
 }
 
 // holdsSlot is for an attempt that the Step in hand does not follow.
-func (a *attempt) holdsSlot(s *cluster.Snapshot) bool {
+func (m *Migrator) holdsSlot(s *cluster.Snapshot, a *attempt) bool {
 	migration, vmi := s.Migrations.Get(a.migration.Namespace, a.migration.Name), s.VMIs.Get(a.migration.Namespace, a.migration.Spec.VMIName)
 	switch {
 	case migration == nil:
@@ -56,7 +56,8 @@ func (a *attempt) holdsSlot(s *cluster.Snapshot) bool {
 	case stateOf(vmi, migration).TargetNode == vmi.Status.NodeName:
 		// One whose VM has left holds its slot until KubeVirt ends it. Before 1.9, one that finds none
 		// free is not looked at again for 5 s. From 1.9 it is woken, so queueing it gains time.
-		return !s.KubeVirtRelease().Since(1, 9, 0)
+		// KubeVirt knows nothing of the user's own limit, though, and would not queue it for that.
+		return m.options.Parallel > 0 || !s.KubeVirtRelease().Since(1, 9, 0)
 	}
 	return takesSlot(s, vmi, migration)
 }
