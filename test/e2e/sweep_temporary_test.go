@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
-	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 )
 
 // newTemporarySweep is a node whose drain surges a pod and throttles a guest.
