@@ -125,6 +125,7 @@ func (a *app) newRoot() *cobra.Command {
 	root.SetOut(a.Streams.Out)
 	root.SetErr(a.Streams.ErrOut)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		err = withoutCommand(err)
 		if before, _, known := inPlaceOf(cmd.Flags().Arg(0)); known && len(before) > 0 && !cmd.HasParent() {
 			return fmt.Errorf("%w; did you mean the command %q?", err, before[0])
 		}

@@ -32,11 +32,16 @@ func run(t *testing.T, line string) outcome {
 
 func runWith(t *testing.T, stdin io.Reader, line string) outcome {
 	t.Helper()
+	return runArgs(t, stdin, strings.Fields(line))
+}
+
+func runArgs(t *testing.T, stdin io.Reader, args []string) outcome {
+	t.Helper()
 	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "none"))
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	var stdout, stderr bytes.Buffer
 	code := Run(t.Context(), Process{
-		Args: strings.Fields(line), Getenv: func(string) string { return "" }, Version: "v1.2.3",
+		Args: args, Getenv: func(string) string { return "" }, Version: "v1.2.3",
 		Streams: genericiooptions.IOStreams{In: stdin, Out: &stdout, ErrOut: &stderr},
 	})
 	return outcome{code, stdout.String(), stderr.String()}

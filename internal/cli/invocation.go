@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/command"
 )
 
 // noteInvocation reads the command line once more, flag by flag, for the commands that we suggest.
@@ -28,7 +32,8 @@ func (a *app) noteInvocation(cmd *cobra.Command) error {
 	})
 	args := flags.Args()
 	if dash := flags.ArgsLenAtDash(); dash >= 0 && cmd.Name() == "roll" {
-		args, in.Command = args[:dash], args[dash:]
+		in.Command = command.Command(args[dash:]).Redact()
+		args = args[:dash]
 	}
 	in.Args = slices.Concat(args, given)
 	return err
@@ -47,8 +52,14 @@ func spellFlag(f *pflag.Flag, value string) []string {
 // withoutSecret keeps credentials out of output that may end up in a log. The flag
 // stays, so that the pasted command fails rather than runs as somebody else.
 func withoutSecret(flag, value string) string {
-	const hidden = "REDACTED"
+	const hidden = command.Redacted
 	switch {
+	case takesCommand(flag):
+		words, err := command.Parse(value)
+		if err != nil {
+			return hidden
+		}
+		return words.String()
 	case flag == "token", flag == "password":
 		return hidden
 	case (flag == "server" || flag == "proxy-url") && strings.Contains(value, "@"):
@@ -60,4 +71,15 @@ func withoutSecret(flag, value string) string {
 		return address.String()
 	}
 	return value
+}
+
+func takesCommand(flag string) bool { return flag == "gate" || flag == "precheck" || flag == "fence" }
+
+// withoutCommand rewords the error about a flag whose value is a command, since pflag's repeats the value.
+func withoutCommand(err error) error {
+	invalid, ok := errors.AsType[*pflag.InvalidValueError](err)
+	if !ok || !takesCommand(invalid.GetFlag().Name) {
+		return err
+	}
+	return fmt.Errorf("invalid argument for --%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
 }

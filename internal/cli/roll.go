@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -78,7 +77,7 @@ func (r *rollFlags) add(values *flagValues) {
 	flags.DurationVar(&r.SettleTimeout, "settle-timeout", engine.DefaultSettleTimeout,
 		"Give up if a node has not come back and settled this long after the command, or its precheck has not passed; 0 means never")
 	flags.Var(parsed{set: func(value string) (err error) {
-		r.gate, err = shellquote.Split(value)
+		r.gate, err = command.Parse(value)
 		return err
 	}}, "gate", "Once a node is back, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
 	flags.Var(commandInto(&r.precheck), "precheck", "Like --gate, but repeat this `command` before each node is touched, the first included")
@@ -128,7 +127,7 @@ func shown(c command.Command, display render.Display) func(context.Context, stri
 
 func commandInto(target *command.Command) parsed {
 	return parsed{set: func(value string) (err error) {
-		if *target, err = shellquote.Split(value); err == nil && len(*target) == 0 {
+		if *target, err = command.Parse(value); err == nil && len(*target) == 0 {
 			return errors.New("must be a command")
 		}
 		return err

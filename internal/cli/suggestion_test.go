@@ -195,3 +195,24 @@ func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 		}
 	}
 }
+
+func TestNoOutputRepeatsTheArgumentsOfACommand(t *testing.T) {
+	const roll = "kubectl-vmdrain roll n1 -f " + example
+	for _, form := range []string{"wide", "json", "html", "csv"} {
+		args := append(strings.Fields(roll), "-o", form, "--gate=./gate --token hunter2", "--precheck", "TOKEN=hunter2 ./check", "--", "./patch", "hunter2")
+		got := runArgs(t, nil, args)
+		if got.code != exitBlocked || strings.Contains(got.stdout+got.stderr, "hunter2") {
+			t.Errorf("as %s: got %+v", form, got)
+		}
+		if form == "json" && !strings.Contains(got.stdout, "--stop-vm=win/dc01 -- ./patch REDACTED") {
+			t.Errorf("the remedy has gone: %s", got.stdout)
+		}
+	}
+	for _, line := range []string{
+		"roll n1 -o json --gate='hunter2 -- true", "recover n1 -o json --fence='hunter2", "roll n1 -o json -- ./missing hunter2",
+	} {
+		if got := run(t, "kubectl-vmdrain "+line); got.code != exitError || strings.Contains(got.stdout+got.stderr, "hunter2") {
+			t.Errorf("%s: got %+v", line, got)
+		}
+	}
+}

@@ -12,24 +12,36 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
-
-	"github.com/kballard/go-shellquote"
 )
 
 // Command is a program and its arguments. No shell is involved.
 type Command []string
 
-func (c Command) String() string { return shellquote.Join(c...) }
-
-// Find fails if there is no such program.
+// Find fails if there is no such program, or if the command was pasted from output without its arguments.
 func (c Command) Find() error {
-	if _, err := exec.LookPath(c[0]); err != nil {
-		return fmt.Errorf("cannot run %s: %w", c, err)
+	if slices.Contains(c, Redacted) {
+		return fmt.Errorf("cannot run %s: put your own words in place of %s", c.program(), Redacted)
 	}
-	return nil
+	_, err := exec.LookPath(c[0])
+	if err == nil {
+		return nil
+	}
+	// Both wrappers repeat the whole first word.
+	if lookup, ok := errors.AsType[*exec.Error](err); ok {
+		err = lookup.Err
+	}
+	if path, ok := errors.AsType[*fs.PathError](err); ok {
+		err = path.Err
+	}
+	if c.program() != c[0] {
+		return fmt.Errorf("cannot run %s: %w; no shell runs the command, so its first word has to be the program alone", c.program(), err)
+	}
+	return fmt.Errorf("cannot run %s: %w", c.program(), err)
 }
 
 // Run hands on each line of output. A cancellation reaches the command and its descendants as SIGTERM,
@@ -44,7 +56,7 @@ func (c Command) Check(ctx context.Context, node string) error {
 	var last string
 	err := c.run(ctx, node, keepLeftovers, func(line string) { last = line })
 	if err != nil && last != "" {
-		return fmt.Errorf("%w: %s", err, last)
+		return fmt.Errorf("%w: %s", err, c.scrub(last))
 	}
 	return err
 }

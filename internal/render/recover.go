@@ -8,7 +8,14 @@ import (
 
 // Recover returns the text for the recovery of a dead node, or for the plan of one.
 func Recover(r *report.Report, style Style) string {
-	p, n := &page{Style: style}, r.Nodes[0]
+	p := &page{Style: style}
+	for _, n := range r.Nodes {
+		p.recovery(r, n)
+	}
+	return p.String()
+}
+
+func (p *page) recovery(r *report.Report, n report.Node) {
 	back := only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && !vm.Off })
 	if planned(n) {
 		p.casualties(n, back)
@@ -38,7 +45,6 @@ func Recover(r *report.Report, style Style) string {
 		p.textf(plain, "", "So far: %d of %s running again.", len(back), count)
 		p.remedy("", remedy.Say("to carry on, run the same command again"), remedy.Say("once it has booted again").Restore(n.Name))
 	}
-	return p.String()
 }
 
 // casualties adds what would become of a dead node's VMs.

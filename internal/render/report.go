@@ -19,6 +19,13 @@ func Text(r *report.Report, style Style) string {
 	if Failed(r) {
 		return "error: " + text.Clean(r.Error) + "\n"
 	}
+	// A roll that is run again once it has finished has no nodes either, and words that itself.
+	if len(r.Nodes) == 0 && commandOf(r) != report.CommandRoll {
+		p := &page{Style: style}
+		p.warnings(r.Warnings)
+		p.heading(bold, "The report lists no node. Its result is: %s.", r.Result)
+		return p.String()
+	}
 	switch commandOf(r) {
 	case report.CommandCheck:
 		return Check(r, style)

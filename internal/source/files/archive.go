@@ -60,13 +60,11 @@ func (l *loader) readZip(ctx context.Context, name string, r io.Reader) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	directory.left = math.MaxInt64
-	left := uint64(l.limits.archiveBytes)
+	if err := l.checkZipSizes(archive); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
 	for _, member := range archive.File {
-		// The library holds each to its declared size.
-		if member.UncompressedSize64 > left {
-			return fmt.Errorf("%s: %w", name, l.limits.errArchiveBytes())
-		}
-		if left -= member.UncompressedSize64; !member.Mode().IsRegular() || isClutter(member.Name) {
+		if !member.Mode().IsRegular() || isClutter(member.Name) {
 			continue
 		}
 		content, err := member.Open()

@@ -2,6 +2,7 @@ package files
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -67,5 +68,20 @@ func TestAListMayBeLargerThanAnObject(t *testing.T) {
 		if len(s.Pods) != 2000 {
 			t.Errorf("got %d pods", len(s.Pods))
 		}
+	}
+}
+
+func TestSizesThatAddUpToTooMuchAreRefusedBeforeAnyReading(t *testing.T) {
+	lim := defaultLimits()
+	lim.totalBytes = 1000
+	// To read the first would give another error.
+	content := files{"a.yaml": "kind: Pod\napiVersion: v1\nspec: [" + strings.Repeat(" ", 600), "b.json": strings.Repeat(" ", 600)}
+	folder := content.folder(t)
+	zipped := files{"all.zip": content.zip(t, honest)}.folder(t)
+	for _, paths := range [][]string{
+		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {filepath.Join(zipped, "all.zip")},
+	} {
+		_, err := load(t.Context(), paths, nil, lim)
+		wantError(t, err, "too large")
 	}
 }

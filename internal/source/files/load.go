@@ -45,10 +45,16 @@ type loader struct {
 
 func load(ctx context.Context, paths []string, stdin io.Reader, lim limits) (*cluster.Snapshot, error) {
 	l := &loader{limits: lim, decoder: newObjectDecoder(), store: newStore()}
-	for i, path := range paths {
-		if slices.Contains(paths[:i], path) {
-			continue
+	var distinct []string
+	for _, path := range paths {
+		if !slices.Contains(distinct, path) {
+			distinct = append(distinct, path)
 		}
+	}
+	if err := l.checkSizes(ctx, distinct); err != nil {
+		return nil, err
+	}
+	for _, path := range distinct {
 		if err := l.readPath(ctx, path, stdin); err != nil {
 			return nil, err
 		}

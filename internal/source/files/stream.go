@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 )
 
 const (
@@ -26,8 +28,8 @@ const (
 // jsonStart tells JSON from YAML, whose flow style starts with the same brackets.
 var jsonStart = regexp.MustCompile(`^\s*[\[{][\s\[{]*(["\]}]|$)`)
 
-func startsWith(text []byte, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(text, []byte(prefix)) })
+func startsWith(data []byte, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) })
 }
 
 // head returns the start of a stream. An error shows again when the stream is read.
@@ -59,17 +61,23 @@ func decodeText(in *bufio.Reader) *bufio.Reader {
 	return bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(unmarked)), headSize)
 }
 
-// ReadText returns a file, or with "-" stdin, as UTF-8.
-func ReadText(path string, stdin io.Reader) ([]byte, error) {
-	if path != "-" {
+// ReadText returns a file, or with "-" stdin, as UTF-8. It fails for one of more bytes than a limit.
+func ReadText(path string, stdin io.Reader, limit int64) ([]byte, error) {
+	in := stdin
+	if path != Stdin {
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }() // It was only read.
-		stdin = file
+		in = file
 	}
-	return io.ReadAll(decodeText(bufio.NewReader(stdin)))
+	tooLarge := fmt.Errorf("%s is too large: the limit is %s", path, text.Size(limit))
+	if sizeOf(in) > limit {
+		return nil, tooLarge
+	}
+	metered := &meter{r: in, total: new(int64), limit: limit, tooLarge: tooLarge, canceled: func() error { return nil }}
+	return io.ReadAll(decodeText(bufio.NewReader(metered)))
 }
 
 // readNamed reads a stream by its content alone: a name can be anything.
@@ -111,7 +119,7 @@ func (l *loader) readText(ctx context.Context, in *bufio.Reader, size int64) (se
 	switch at := bytes.IndexByte(start, 0); {
 	case at >= 0:
 		err = fmt.Errorf("binary data at offset %d; expected YAML or JSON in UTF-8 or UTF-16", at)
-	case size > l.limits.totalBytes:
+	case size > l.limits.totalBytes-l.bytesRead:
 		err = l.limits.errTotalBytes()
 	case jsonStart.Match(start):
 		err = l.readJSON(metered, 1, 0)

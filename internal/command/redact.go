@@ -1,0 +1,59 @@
+package command
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+)
+
+// Redacted stands in output for what may be a secret.
+const Redacted = "REDACTED"
+
+// Redact returns what may be repeated of a command: the program's name. Any other word may hold a password.
+func (c Command) Redact() Command {
+	switch {
+	case len(c) == 0:
+		return nil
+	case len(c) == 1 && c.program() == c[0], c.program() == Redacted:
+		return Command{c.program()}
+	}
+	return Command{c.program(), Redacted}
+}
+
+// String returns the redacted command, so that no message can give the rest away.
+func (c Command) String() string { return shellquote.Join(c.Redact()...) }
+
+// program allows for a first word that was meant for a shell: a whole command line, or the setting of a variable.
+func (c Command) program() string {
+	words := strings.Fields(c[0])
+	if len(words) == 0 {
+		return c[0]
+	}
+	if strings.Contains(words[0], "=") {
+		return Redacted
+	}
+	return words[0]
+}
+
+// scrub takes the command's arguments out of a line that it has printed, as a message about a bad option may.
+func (c Command) scrub(line string) string {
+	// Shorter words would be found within ordinary ones.
+	const shortest = 4
+	var secrets []string
+	for _, word := range c[1:] {
+		_, value, _ := strings.Cut(word, "=")
+		secrets = append(secrets, word, value)
+	}
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	for _, secret := range secrets {
+		if len(secret) >= shortest {
+			line = strings.ReplaceAll(line, secret, Redacted)
+		}
+	}
+	return line
+}
+
+// Parse splits a line into words, as a shell would. Its error does not repeat the line.
+func Parse(line string) (Command, error) { return shellquote.Split(line) }
