@@ -11,7 +11,7 @@ metadata:
   name: vmdrain-planner
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, resourcequotas, services]
+    resources: [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, resourcequotas, services]
     verbs: [list]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, replicasets, statefulsets]
@@ -45,7 +45,20 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts]
     verbs: [get]
-  # The same, and which networks take their addresses from whereabouts.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
+  # What a VM's instancetype makes of its template.
+  - apiGroups: [subresources.kubevirt.io]
+    resources: [virtualmachines/expand-spec]
+    verbs: [get]
+  # Whether a VM's networks still exist, and which take their addresses from whereabouts.
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
     verbs: [get, list]
@@ -60,6 +73,17 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+---
+# Optional: whether the API server would admit a VM's next pod. vmdrain creates pods only as a dry run,
+# but RBAC cannot say so: whoever holds this role can run any pod, with any service account, in any namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmdrain-admission
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
 ---
 # For a drain, roll and restore, together with vmdrain-planner and vmdrain-lock.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -389,6 +389,7 @@ items:
 - {apiVersion: v1, kind: ConfigMapList, items: []}
 - {apiVersion: v1, kind: PersistentVolumeList, items: []}
 - {apiVersion: v1, kind: PersistentVolumeClaimList, items: []}
+- {apiVersion: v1, kind: LimitRangeList, items: []}
 - {apiVersion: v1, kind: ResourceQuotaList, items: []}
 - {apiVersion: v1, kind: ServiceList, items: []}
 - {apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfigurationList, items: []}

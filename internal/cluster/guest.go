@@ -251,3 +251,16 @@ func SyncFailure(vmi *VMI) string {
 func GracePeriod(vmi *VMI) time.Duration {
 	return time.Duration(ptr.Deref(vmi.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds)) * time.Second
 }
+
+// GuestReady reports whether a guest is Ready, which it is as soon as it runs unless it has a readiness probe.
+func GuestReady(vmi *VMI) bool { return TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil }
+
+// StartRefusal returns KubeVirt's word on why it cannot create a VM's VMI, or "".
+func StartRefusal(vm *VM) string {
+	for _, c := range vm.Status.Conditions {
+		if c.Type == virtv1.VirtualMachineFailure && c.Status == corev1.ConditionTrue {
+			return cmp.Or(c.Message, c.Reason)
+		}
+	}
+	return ""
+}

@@ -49,6 +49,7 @@ const (
 	KindClaim             Kind = "PersistentVolumeClaim"
 	KindVolume            Kind = "PersistentVolume"
 	KindQuota             Kind = "ResourceQuota"
+	KindLimitRange        Kind = "LimitRange"
 	KindService           Kind = "Service"
 	KindConfigMap         Kind = "ConfigMap"
 	KindDeployment        Kind = "Deployment"
@@ -89,6 +90,7 @@ func Types() []Type {
 		typeOf[corev1.PersistentVolumeClaim](KindClaim, core, "persistentvolumeclaims"),
 		typeOf[corev1.PersistentVolume](KindVolume, core, "persistentvolumes"),
 		typeOf[corev1.ResourceQuota](KindQuota, core, "resourcequotas"),
+		typeOf[corev1.LimitRange](KindLimitRange, core, "limitranges"),
 		typeOf[corev1.Service](KindService, core, "services"),
 		typeOf[corev1.ConfigMap](KindConfigMap, core, "configmaps"),
 		typeOf[corev1.ReplicationController](KindReplication, core, "replicationcontrollers"),

@@ -30,13 +30,3 @@ func Hostname(node *corev1.Node) map[string]string {
 	}
 	return nil
 }
-
-// ReadinessChanged returns when a node last became Ready, or ceased to be. It is zero if that is not known.
-func ReadinessChanged(node *corev1.Node) time.Time {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c.LastTransitionTime.Time
-		}
-	}
-	return time.Time{}
-}

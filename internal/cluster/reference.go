@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -20,6 +22,10 @@ const (
 	KindSecret         Kind = "Secret"
 	KindServiceAccount Kind = "ServiceAccount"
 	KindNetwork        Kind = "NetworkAttachmentDefinition"
+	KindPriorityClass  Kind = "PriorityClass"
+	KindRuntimeClass   Kind = "RuntimeClass"
+	KindResourceClaim  Kind = "ResourceClaim"
+	KindClaimTemplate  Kind = "ResourceClaimTemplate"
 )
 
 // ReferencedTypes lists the kinds that References returns. A look-up reads only their metadata.
@@ -30,6 +36,10 @@ func ReferencedTypes() []Type {
 		typeOf[metav1.PartialObjectMetadata](KindConfigMap, core, "configmaps"),
 		typeOf[metav1.PartialObjectMetadata](KindServiceAccount, core, "serviceaccounts"),
 		typeOf[metav1.PartialObjectMetadata](KindNetwork, schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"}, "network-attachment-definitions"),
+		typeOf[metav1.PartialObjectMetadata](KindPriorityClass, schedulingv1.SchemeGroupVersion, "priorityclasses"),
+		typeOf[metav1.PartialObjectMetadata](KindRuntimeClass, nodev1.SchemeGroupVersion, "runtimeclasses"),
+		typeOf[metav1.PartialObjectMetadata](KindResourceClaim, resourcev1.SchemeGroupVersion, "resourceclaims"),
+		typeOf[metav1.PartialObjectMetadata](KindClaimTemplate, resourcev1.SchemeGroupVersion, "resourceclaimtemplates"),
 	}
 }
 
@@ -39,27 +49,11 @@ type Reference struct {
 	Namespace, Name string
 }
 
-func (r Reference) String() string { return string(r.Kind) + " " + r.Namespace + "/" + r.Name }
-
-// Inventory is what is known of which objects exist. The zero value knows nothing.
-type Inventory struct {
-	// Exists has the objects that were saved, or were asked for by name.
-	Exists map[Reference]bool
-	// Listed has, with no Name, each kind and namespace of which any object was saved.
-	Listed sets.Set[Reference]
-	// AllClaims is set if the snapshot has every claim of the cluster.
-	AllClaims bool
-}
-
-// Missing reports whether an object certainly does not exist.
-func (s *Snapshot) Missing(ref Reference) bool {
-	if ref.Kind == KindClaim {
-		return s.Claims.Get(ref.Namespace, ref.Name) == nil && (s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0)
+func (r Reference) String() string {
+	if r.Namespace == "" {
+		return string(r.Kind) + " " + r.Name
 	}
-	if exists, known := s.Inventory.Exists[ref]; known {
-		return !exists
-	}
-	return s.Inventory.Listed.Has(Reference{Kind: ref.Kind, Namespace: ref.Namespace})
+	return string(r.Kind) + " " + r.Namespace + "/" + r.Name
 }
 
 // NextBoot returns what a VM's next VMI will be made from. Either may be nil, but not both.
@@ -73,8 +67,14 @@ func NextBoot(vm *VM, vmi *VMI) *VMI {
 }
 
 // References returns what a VMI's launcher needs, beside its claims.
-func References(vmi *VMI) []Reference {
-	refs := &references{namespace: vmi.Namespace}
+func (s *Snapshot) References(vmi *VMI) []Reference {
+	refs := &references{namespace: vmi.Namespace, ownDefaultNetwork: s.controllerReadsNetworks()}
+	refs.addClass(KindPriorityClass, vmi.Spec.PriorityClassName)
+	refs.addClass(KindRuntimeClass, s.KubeVirtConfig().DefaultRuntimeClass)
+	for _, claim := range vmi.Spec.ResourceClaims {
+		refs.add(KindResourceClaim, ptr.Deref(claim.ResourceClaimName, ""))
+		refs.add(KindClaimTemplate, ptr.Deref(claim.ResourceClaimTemplateName, ""))
+	}
 	for i := range vmi.Spec.Volumes {
 		refs.addVolume(&vmi.Spec.Volumes[i].VolumeSource)
 	}
@@ -96,9 +96,30 @@ func References(vmi *VMI) []Reference {
 	return refs.found
 }
 
+// controllerReadsNetworks reports whether virt-controller is known to read each network definition before it makes a pod.
+// A feature gate ends that, and is on by default from KubeVirt 1.9.
+func (s *Snapshot) controllerReadsNetworks() bool {
+	const gate = "ExternalNetResourceInjection"
+	config := ptr.Deref(s.KubeVirtConfig().DeveloperConfiguration, virtv1.DeveloperConfiguration{})
+	if slices.Contains(config.FeatureGates, gate) {
+		return false
+	}
+	return slices.Contains(config.DisabledFeatureGates, gate) || s.KubeVirtRelease().Before(1, 9, 0)
+}
+
 type references struct {
 	namespace string
-	found     []Reference
+	// ownDefaultNetwork is set if a default network that is named without a namespace has to be in the VM's.
+	// Multus itself has a namespace of its own for those.
+	ownDefaultNetwork bool
+	found             []Reference
+}
+
+// addClass is for a kind that is in no namespace.
+func (r *references) addClass(kind Kind, name string) {
+	if len(validation.IsDNS1123Subdomain(name)) == 0 {
+		r.found = append(r.found, Reference{Kind: kind, Name: name})
+	}
 }
 
 func (r *references) add(kind Kind, name string) { r.addIn(kind, r.namespace, name) }
@@ -146,7 +167,7 @@ func (r *references) addNetworks(spec *virtv1.VirtualMachineInstanceSpec) {
 		}
 		if namespace, name, found := strings.Cut(network.Multus.NetworkName, "/"); found {
 			r.addIn(KindNetwork, namespace, name)
-		} else if !network.Multus.Default { // Multus has a namespace of its own for a default network.
+		} else if !network.Multus.Default || r.ownDefaultNetwork {
 			r.add(KindNetwork, network.Multus.NetworkName)
 		}
 	}

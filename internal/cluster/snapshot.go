@@ -27,7 +27,7 @@ type Snapshot struct {
 	Warnings []string
 	// Unsaved are the kinds that saved objects leave out.
 	Unsaved []Kind
-	// Inventory says which of the objects that launchers refer to exist.
+	// Inventory is what has been looked up about the VMs' next launchers.
 	Inventory Inventory
 	// Endings is what has been seen of how guests ended. Saved objects have none.
 	Endings Endings
@@ -38,6 +38,7 @@ type Snapshot struct {
 	Claims             List[*corev1.PersistentVolumeClaim]
 	Volumes            List[*corev1.PersistentVolume]
 	Quotas             List[*corev1.ResourceQuota]
+	LimitRanges        List[*corev1.LimitRange]
 	Services           List[*corev1.Service]
 	ConfigMaps         List[*corev1.ConfigMap]
 	Replications       List[*corev1.ReplicationController]
@@ -77,6 +78,7 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		Claims:             listOf[*corev1.PersistentVolumeClaim](objects),
 		Volumes:            listOf[*corev1.PersistentVolume](objects),
 		Quotas:             listOf[*corev1.ResourceQuota](objects),
+		LimitRanges:        listOf[*corev1.LimitRange](objects),
 		Services:           listOf[*corev1.Service](objects),
 		ConfigMaps:         listOf[*corev1.ConfigMap](objects),
 		Replications:       listOf[*corev1.ReplicationController](objects),

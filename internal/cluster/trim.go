@@ -21,6 +21,9 @@ func Trim(o Object) (keep bool) {
 	switch o := o.(type) {
 	case *corev1.Pod:
 		trimPodSpec(&o.Spec)
+		if !IsLauncher(o) { // Pod Security will judge the next launcher by the same.
+			dropSecurityContexts(&o.Spec)
+		}
 		trimPodStatus(&o.Status)
 	case *metav1.PartialObjectMetadata:
 		return false // That it exists is all that matters.
@@ -30,13 +33,13 @@ func Trim(o Object) (keep bool) {
 		o.Data, o.BinaryData = nil, nil
 		return isElectionRecord(o)
 	case *appsv1.Deployment:
-		trimPodSpec(&o.Spec.Template.Spec)
+		trimTemplate(&o.Spec.Template)
 	case *appsv1.ReplicaSet:
-		trimPodSpec(&o.Spec.Template.Spec)
+		trimTemplate(&o.Spec.Template)
 	case *appsv1.StatefulSet:
-		trimPodSpec(&o.Spec.Template.Spec)
+		trimTemplate(&o.Spec.Template)
 	case *appsv1.DaemonSet:
-		trimPodSpec(&o.Spec.Template.Spec)
+		trimTemplate(&o.Spec.Template)
 	case *admissionv1.ValidatingWebhookConfiguration:
 		for i := range o.Webhooks {
 			o.Webhooks[i].ClientConfig.CABundle = nil
@@ -88,19 +91,34 @@ func trimPodSpec(spec *corev1.PodSpec) {
 		return v.EmptyDir != nil || v.HostPath != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
 	})
 	spec.EphemeralContainers = nil
-	spec.SecurityContext = nil
 	spec.ImagePullSecrets = nil
 	spec.HostAliases = nil
 	spec.DNSConfig = nil
+}
+
+func trimTemplate(template *corev1.PodTemplateSpec) {
+	trimPodSpec(&template.Spec)
+	dropSecurityContexts(&template.Spec)
+}
+
+func dropSecurityContexts(spec *corev1.PodSpec) {
+	spec.SecurityContext = nil
+	for i := range spec.InitContainers {
+		spec.InitContainers[i].SecurityContext = nil
+	}
+	for i := range spec.Containers {
+		spec.Containers[i].SecurityContext = nil
+	}
 }
 
 func trimContainers(containers []corev1.Container, hostNetwork bool) {
 	for i := range containers {
 		c := &containers[i]
 		*c = corev1.Container{
-			Name:          c.Name,
-			Resources:     c.Resources,
-			RestartPolicy: c.RestartPolicy,
+			Name:            c.Name,
+			Resources:       c.Resources,
+			RestartPolicy:   c.RestartPolicy,
+			SecurityContext: c.SecurityContext,
 			// On the host's network every port is a host port, though a template need not say so.
 			Ports: only(c.Ports, func(p *corev1.ContainerPort) bool { return hostNetwork || p.HostPort != 0 }),
 		}

@@ -148,12 +148,10 @@ func (a *assistant) candidates(s *cluster.Snapshot) sets.Set[string] {
 	for _, node := range s.Nodes {
 		names.Insert(node.Name)
 	}
-	for _, vm := range s.VMs {
-		if record, _ := undo.ReadVM(vm); record != nil && a.choice.Selector == nil {
-			names.Insert(record.Node)
-		}
+	if a.choice.Selector != nil {
+		return names
 	}
-	return names
+	return names.Union(undo.NodesOnRecord(s))
 }
 
 // readUnwatched brings up to date what no watch follows, if that is older than some age.

@@ -144,7 +144,7 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 // look reports whether a drain is due. If it is blocked instead, it returns the plan.
 func (a *assistant) look(ctx context.Context, s *session, name string, age time.Duration) (blocked *report.Report, due bool, err error) {
 	names, snapshot := []string{name}, s.live.Snapshot()
-	if len(undo.OpenBudgets(snapshot, name))+len(undo.SurgedPods(snapshot, name)) > 0 {
+	if undo.TemporaryChanges(snapshot, name).Any() {
 		return nil, true, nil // A killed run has left them, and even a drain that is refused puts them back.
 	}
 	if err := requireNodes(snapshot, names); err != nil || plan.New(snapshot, s.options, plan.Hints{}).Drain(name)[0].StaysDrained() {

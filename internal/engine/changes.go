@@ -167,7 +167,7 @@ func (n *nodeRestore) unmarked(s *cluster.Snapshot) bool {
 func (n *nodeRestore) inService(s *cluster.Snapshot) bool { return n.unmarked(s) && !n.fenced(s) }
 
 func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
-	records := undo.FindUnreadable(s, n.name)
+	records := undo.FindProblems(s, n.name)
 	for _, finding := range records.Ours() {
 		changes = append(changes, change{Object: finding.Object, obstacle: &finding.Why})
 	}
@@ -178,7 +178,7 @@ func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
 }
 
 func (n *nodeRestore) reportUnreadable(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
-	return reconcile.Failures(undo.FindUnreadable(s, n.name).Ours())
+	return reconcile.Failures(undo.FindProblems(s, n.name).Ours())
 }
 
 func asWarning(finding report.Finding) string { return finding.Kind + " " + finding.String() }

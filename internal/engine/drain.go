@@ -89,10 +89,8 @@ func (w *worker) newDrain(names []string) *drain {
 func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	d.closeBudgets(ctx)
 	snapshot, nodes, err := s.planDrain(ctx, d.names, d.currentHints)
-	if err != nil && slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.unrestored) > 0 }) {
-		return d.report(s.client.Snapshot()), err
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return d.giveUp(ctx), err
 	}
 	planned, refused := d.look(snapshot, nodes)
 	if refused {
@@ -103,7 +101,7 @@ func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 		return planned, nil
 	}
 	if err := s.require(ctx, drainPermissions(snapshot, nodes, s.options)); err != nil {
-		return nil, err
+		return d.giveUp(ctx), err
 	}
 	s.log.Planned(report.EventPlanned, planned, "draining "+strings.Join(d.names, ", "))
 	for _, n := range d.nodes {
@@ -120,6 +118,15 @@ func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	return r, incomplete(err)
 }
 
+// giveUp is for a drain that cannot begin. It undoes what a killed run has left, and returns nil unless some of that remains.
+func (d *drain) giveUp(ctx context.Context) *report.Report {
+	d.undoTemporary(ctx)
+	if !slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.unrestored) > 0 }) {
+		return nil
+	}
+	return d.report(d.client.Snapshot())
+}
+
 // look takes the first plan, and reports whether the drain ends with it.
 func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.Report, refused bool) {
 	planned = plan.Report(s, nodes)
@@ -129,12 +136,12 @@ func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.R
 	for i, n := range d.nodes {
 		n.followGuests(s)
 		n.adoptEarlierLosses(s)
-		unreadable := undo.FindUnreadable(s, n.name)
+		problems := undo.FindProblems(s, n.name)
 		if planned.Result != report.Blocked {
 			// Such a record may stand for an open budget or an unfinished restart.
-			n.unrestored = append(n.unrestored, unreadable.Certain...)
+			n.unrestored = append(n.unrestored, problems.Certain...)
 		}
-		for _, finding := range slices.Concat(unreadable.Likely, unreadable.Stray) {
+		for _, finding := range slices.Concat(problems.Likely, problems.Stray) {
 			n.journal.warn(asWarning(finding))
 		}
 		planned.Nodes[i].Unrestored, refused = n.unrestored, refused || len(n.unrestored) > 0
@@ -142,11 +149,18 @@ func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.R
 	return planned, refused || planned.Result == report.Blocked
 }
 
-// blockOnUnreadable makes a plan name the records at which look would end the drain.
-func blockOnUnreadable(s *cluster.Snapshot, r *report.Report) *report.Report {
-	for i, n := range r.Nodes {
-		if found := undo.FindUnreadable(s, n.Name).Certain; len(found) > 0 && n.Result != report.Blocked {
-			r.Nodes[i].Blockers, r.Nodes[i].Result, r.Result = found, report.Blocked, report.Blocked
+// addRecordProblems makes a plan name the records at which look would end the drain, and those of which it would warn.
+func addRecordProblems(s *cluster.Snapshot, r *report.Report) *report.Report {
+	for i := range r.Nodes {
+		n := &r.Nodes[i]
+		problems := undo.FindProblems(s, n.Name)
+		if len(problems.Certain) > 0 && n.Result != report.Blocked {
+			n.Blockers = problems.Certain
+			n.Result = report.Blocked
+			r.Result = report.Blocked
+		}
+		for _, finding := range slices.Concat(problems.Likely, problems.Stray) {
+			n.Warnings = append(n.Warnings, asWarning(finding))
 		}
 	}
 	return r

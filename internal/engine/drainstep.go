@@ -97,6 +97,7 @@ func (d *drain) adopt(s *cluster.Snapshot, nodes []*plan.Node) {
 		}
 		n.journal.update(s, n.plan, n.evictor.Evicted)
 		d.hints.Interrupted.Insert(n.plan.Interrupts...)
+		d.hints.TrialPassed = d.hints.TrialPassed || n.plan.PassesTrial()
 		for _, vm := range n.plan.VMs {
 			if vm.Action == report.VMMigrate && !vm.Underway && !vm.AdoptedOnly {
 				d.hints.Migrating.Insert(vm.UID)

@@ -39,7 +39,7 @@ func (e Engine) planWith(
 ) (*report.Report, error) {
 	return e.dryRun().run(ctx, command, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
 		return s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
-			return blockOnUnreadable(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
+			return addRecordProblems(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
 		})
 	})
 }

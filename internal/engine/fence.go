@@ -18,28 +18,57 @@ import (
 // fenceWatch outlasts the 10 s in which a live kubelet renews its Lease.
 const fenceWatch = 15 * time.Second
 
-// takePulse reads a node and its Lease afresh.
-func (s *session) takePulse(ctx context.Context, name string) (node *corev1.Node, pulse plan.Pulse, err error) {
-	err = s.prepare(ctx, func(ctx context.Context) (err error) {
-		if pulse.Lease, err = s.live.NodeLeaseRenewed(ctx, name); err != nil {
-			return err
-		}
-		return s.live.Refresh(ctx, cluster.KindNode, where("metadata.name", name))
-	})
-	if err != nil {
-		return nil, pulse, err
-	}
-	snapshot := s.live.Snapshot()
-	if err := requireNodes(snapshot, []string{name}); err != nil {
-		return nil, pulse, err
-	}
-	node = snapshot.Node(name)
-	pulse.Heartbeat, s.judged = cluster.Heartbeat(node), node
-	return node, pulse, nil
+// nodeReading is a node as a fresh read has shown it.
+type nodeReading struct {
+	// node is nil if it has been deleted.
+	node  *corev1.Node
+	signs cluster.LifeSigns
 }
 
-// fence powers a node off. If that had shown life, it watches for more, and returns the blocker for any.
-func (s *session) fence(ctx context.Context, name string, powerOff func(context.Context, string) error) (*report.Why, error) {
+func (s *session) readNode(ctx context.Context, name string) (nodeReading, error) {
+	var reading nodeReading
+	err := s.prepare(ctx, func(ctx context.Context) (err error) {
+		reading.signs, err = s.live.ReadLifeSigns(ctx, name)
+		return err
+	})
+	reading.node = s.live.Snapshot().Node(name)
+	return reading, err
+}
+
+// watchForLife reads a node again and again for a while, or until it shows life. It returns the last reading, and that sign or "".
+func (s *session) watchForLife(ctx context.Context, name string, first nodeReading) (last nodeReading, sign string, err error) {
+	last = first
+	for end := time.Now().Add(fenceWatch); plan.Alive(last.node, sign) == nil && time.Now().Before(end); {
+		select {
+		case <-ctx.Done():
+			return last, "", incomplete(context.Cause(ctx))
+		case <-time.After(time.Second):
+		}
+		last, err = s.readNode(ctx, name)
+		if err != nil {
+			return last, "", err
+		}
+		sign = plan.LifeBetween(first.signs, last.signs)
+	}
+	return last, sign, nil
+}
+
+// lookForLife returns a fresh reading of a node, and the sign that it is not dead or "".
+func (s *session) lookForLife(ctx context.Context, name string) (nodeReading, string, error) {
+	reading, err := s.readNode(ctx, name)
+	if err != nil {
+		return reading, "", err
+	}
+	sign := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, s.live.Now()))
+	if plan.Alive(reading.node, sign) != nil || !plan.Undated(reading.signs) {
+		return reading, sign, nil
+	}
+	s.log.For(name).Say(report.EventWaiting, reconcile.NodeRef(name), "watching for %s whether its kubelet is alive", fenceWatch)
+	return s.watchForLife(ctx, name, reading)
+}
+
+// fence powers a node off. If that had shown life, it watches for more. It returns the last reading, and the blocker for any life.
+func (s *session) fence(ctx context.Context, name string, powerOff func(context.Context, string) error) (nodeReading, *report.Why, error) {
 	log := s.log.For(name)
 	log.Say(report.EventStep, reconcile.NodeRef(name), "fencing it")
 	if err := s.prepare(ctx, func(ctx context.Context) error {
@@ -47,36 +76,29 @@ func (s *session) fence(ctx context.Context, name string, powerOff func(context.
 		defer cancel()
 		return powerOff(ctx, name)
 	}); err != nil {
-		return nil, fmt.Errorf("the fence failed: %w", err)
+		return nodeReading{}, nil, fmt.Errorf("the fence failed: %w", err)
 	}
 	fenced := s.live.Now()
-	node, first, err := s.takePulse(ctx, name)
+	reading, err := s.readNode(ctx, name)
 	if err != nil {
-		return nil, err
+		return reading, nil, err
 	}
-	// The server's clock is known to a second. A later change counts whatever the node's clock says.
-	sign, watch := first.After(plan.Pulse{}.NoSooner(fenced.Add(time.Second))), time.Duration(0)
-	if sign == "" && first.After(plan.Silence(node, fenced)) != "" {
-		watch = fenceWatch
-		log.Say(report.EventWaiting, reconcile.NodeRef(name), "it was alive before the fence; watching for %s whether it still is", watch)
-	}
-	for end := time.Now().Add(watch); plan.Alive(node, sign) == nil && time.Now().Before(end); {
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(time.Second):
+	// The server's clock is known to a second.
+	sign := plan.LifeSince(reading.signs, fenced.Add(time.Second))
+	wasAlive := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, fenced)) != "" || plan.Undated(reading.signs)
+	if sign == "" && wasAlive {
+		log.Say(report.EventWaiting, reconcile.NodeRef(name), "it was alive before the fence; watching for %s whether it still is", fenceWatch)
+		reading, sign, err = s.watchForLife(ctx, name, reading)
+		if err != nil {
+			return reading, nil, err
 		}
-		var pulse plan.Pulse
-		if node, pulse, err = s.takePulse(ctx, name); err != nil {
-			return nil, err
-		}
-		sign = pulse.After(first)
 	}
-	alive := plan.Alive(node, sign)
+	alive := plan.Alive(reading.node, sign)
 	if alive != nil {
-		alive.Message, alive.Ways = "after the fence, "+alive.Message, remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))
+		alive.Message = "after the fence, " + alive.Message
+		alive.Ways = remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))
 	}
-	return alive, nil
+	return reading, alive, nil
 }
 
 func (n *nodeRestore) fenced(s *cluster.Snapshot) bool {

@@ -76,6 +76,9 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 	replaced := successor != nil && successor.UID != g.vmi.UID
 	record, unreadable := undo.ReadVM(vm)
 	ours := record != nil && record.Node == m.power.Node()
+	if record != nil && !ours && !undo.VoucherOf(s, record.Node).Vouches(vm) {
+		record = nil
+	}
 	// A restart of ours that the guest's end has overtaken would never be carried out.
 	overtaken := ours && record.Intent == undo.Restart && record.VMI == g.vmi.UID
 	mayRecord := unreadable == nil && (record == nil || overtaken)
@@ -130,11 +133,7 @@ func (m *guestMonitor) cannotStart(s *cluster.Snapshot, vm *cluster.VM, cause re
 
 // waitsForRestore reports whether a VM was to be stopped anyway, or could come back only to the node that is being emptied.
 func (m *guestMonitor) waitsForRestore(s *cluster.Snapshot, vm *cluster.VM) bool {
-	if !m.nodeIsOut(s) {
-		return false
-	}
-	resident := undo.OfNode(s, m.power.Node()).Resident(vm.Namespace, vm.Name)
-	return resident != nil && resident.Stop || !plan.StartsBesideCordon(s, vm)
+	return m.nodeIsOut(s) && plan.WaitsForRestore(s, vm, m.power.Node())
 }
 
 func (m *guestMonitor) nodeIsOut(s *cluster.Snapshot) bool {

@@ -60,9 +60,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 	if record == nil {
 		record = &undo.Node{Header: undo.For(node.Name), User: n.user, Time: n.locks.Since(n.name)}
 	}
-	if reason := n.options.Reason; reason != "" && reason != record.Reason {
-		record.Reason, record.User = reason, n.user
-	}
+	record.SetReason(n.options.Reason, n.user)
 	if n.cordonDue && !n.beside {
 		record.SetCordon(node)
 	}
@@ -80,14 +78,44 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 	if taint := n.options.Taint; empty && taint != nil {
 		record.SetTaint(node, *taint)
 	}
+	n.listVMs(s, record)
+	n.listBudgets(record)
+	record.Drained = empty || record.Drained && n.plan.Empty()
+	record.Write(node)
+}
+
+// listVMs notes in the node's record what is to become of each VM, before anything does.
+func (n *nodeDrain) listVMs(s *cluster.Snapshot, record *undo.Node) {
+	for i, resident := range record.VMs {
+		if !plan.AwaitsReplacement(s, resident) {
+			record.VMs[i].Replicas = undo.Replicas{}
+		}
+	}
 	for _, vm := range n.plan.VMs {
 		handover := vm.Action == report.VMHandover && vm.VMI.Status.EvacuationNodeName == ""
 		stop := vm.ShutsDown() && vm.Action == report.VMStop && !vm.Unrecorded()
 		record.AddResident(undo.Resident{Namespace: vm.Namespace, Name: vm.Name, Handover: handover, Stop: stop})
-		if !vm.Underway {
-			record.Resident(vm.Namespace, vm.Name).Down = vm.ShutsDown()
+		if vm.Underway {
+			continue
+		}
+		resident := record.Resident(vm.Namespace, vm.Name)
+		resident.Down = vm.ShutsDown()
+		if vm.Action == report.VMRestart && vm.Replicated() {
+			resident.Replicas = plan.ReplicasOf(s, vm.Namespace, cluster.ControllerUID(vm.VMI))
 		}
 	}
-	record.Drained = empty || record.Drained && n.plan.Empty()
-	record.Write(node)
+}
+
+// listBudgets makes the node's record vouch for the budgets that are to be opened, and the pods that are to be surged.
+func (n *nodeDrain) listBudgets(record *undo.Node) {
+	for _, verdict := range n.plan.Budgets {
+		switch verdict.Action {
+		case report.BudgetRelax:
+			record.AddBudget(cluster.Key(verdict.PDB))
+		case report.BudgetSurge:
+			for _, pod := range verdict.Queue() {
+				record.AddPod(cluster.Key(pod))
+			}
+		}
+	}
 }

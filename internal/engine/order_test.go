@@ -57,9 +57,10 @@ func TestRestartsWaitForTheirNamespaceAndForLowerRanks(t *testing.T) {
 	withCluster(t, objects(
 		restarted("dc1", "n1", in("ad")), restarted("dc2", "n1", in("ad")), restarted("dns", "n1", in("net")), restarted("app", "n1", in("shop"), ranked("1")), stopped("toy", "n1"),
 	), func(c *fakeCluster) {
-		c.BootTimes = map[string]time.Duration{"dc1": time.Minute, "dc2": 2 * time.Minute, "app": time.Hour}
+		c.BootTimes = map[string]time.Duration{"dc1": time.Minute, "dc2": 2 * time.Minute, "dns": time.Minute, "app": time.Minute}
 		c.mustDrain("n1")
-		c.wantMinutes("restart dc1 0, restart dns 0, restart dc2 1, restart app 3, halt toy 3", "restart", "halt")
+		// The first is the trial, and after it the namespaces go side by side.
+		c.wantMinutes("restart dc1 0, restart dns 1, restart dc2 1, restart app 3, halt toy 4", "restart", "halt")
 	})
 }
 
@@ -71,7 +72,7 @@ func TestTheWaitForAVMThatIsNeverReadyEndsWithAWarning(t *testing.T) {
 		}
 	}
 	never := map[string]time.Duration{"a": 24 * time.Hour}
-	withCluster(t, objects(restarted("a", "n1"), restarted("b", "n1")), func(c *fakeCluster) {
+	withCluster(t, objects(restarted("a", "n1", unready), restarted("b", "n1")), func(c *fakeCluster) {
 		c.BootTimes = never
 		r, err := c.drain(c.Context(), "n1")
 		wantWarning(c, r, err)
@@ -87,7 +88,7 @@ func TestTheWaitForAVMThatIsNeverReadyEndsWithAWarning(t *testing.T) {
 }
 
 func TestShortRunsAddUpToTheSameWait(t *testing.T) {
-	withCluster(t, objects(restarted("a", "n1"), restarted("b", "n1")), func(c *fakeCluster) {
+	withCluster(t, objects(restarted("a", "n1", unready), restarted("b", "n1")), func(c *fakeCluster) {
 		c.BootTimes, c.options.Timeout = map[string]time.Duration{"a": 24 * time.Hour}, 3*time.Minute
 		for range 3 {
 			if _, err := c.drain(c.Context(), "n1"); !errors.Is(err, reconcile.TimeoutError(c.options.Timeout)) {
@@ -157,7 +158,7 @@ func TestTheReportHasTheRealTimes(t *testing.T) {
 	})
 }
 
-func TestARestartEndsReadyIfAnythingLaterDependsOnIt(t *testing.T) {
+func TestAVMThatWasNotReadyIsWaitedForOnlyIfAnythingLaterDependsOnIt(t *testing.T) {
 	for name, test := range map[string]struct {
 		other *fixture.Guest
 		later []report.VM
@@ -167,7 +168,7 @@ func TestARestartEndsReadyIfAnythingLaterDependsOnIt(t *testing.T) {
 		"a stop of a higher order":  {stopped("app", "n1").With(ranked("1")), nil, true},
 		"a restart later in a roll": {stopped("toy", "n1"), []report.VM{{Namespace: fixture.Namespace, Name: "dc2", Action: report.VMRestart}}, true},
 	} {
-		withCluster(t, objects(restarted("dc", "n1"), test.other), func(c *fakeCluster) {
+		withCluster(t, objects(restarted("dc", "n1", unready), test.other), func(c *fakeCluster) {
 			c.BootTimes, c.hints.LaterRestarts = map[string]time.Duration{"dc": time.Minute}, test.later
 			if c.mustDrain("n1"); c.Now().Sub(fixture.Now()) >= time.Minute != test.waits {
 				c.Errorf("%s: it ended after %s", name, c.Now().Sub(fixture.Now()))

@@ -42,7 +42,7 @@ func (s *session) rehearse(ctx context.Context, names []string) (*report.Report,
 	}); err != nil {
 		return nil, err
 	}
-	return blockOnUnreadable(snapshot, plan.Report(snapshot, nodes)), nil
+	return addRecordProblems(snapshot, plan.Report(snapshot, nodes)), nil
 }
 
 func (s *session) rehearseNode(ctx context.Context, snapshot *cluster.Snapshot, n *plan.Node) error {

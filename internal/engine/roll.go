@@ -9,13 +9,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -52,21 +50,33 @@ func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, cho
 		if err != nil {
 			return nil, err
 		}
-		planned, err := s.planRoll(ctx, names, rules)
-		switch {
-		case err != nil:
-			return nil, err
-		case planned.Result == report.Blocked:
-			s.live.ForgetRolls(ctx, dead)
-			s.tidyTaints(ctx, nil, planned.Report)
-			return planned.Report, s.closeLeftOpen(ctx, planned.Nodes)
-		}
-		if err := s.require(ctx, planned.needs); err != nil {
+		unrestored, err := s.undoLeftovers(ctx, names)
+		if err != nil {
 			return nil, err
 		}
-		s.live.ForgetRolls(ctx, dead)
-		return s.newRoll(names, choice, planned).run(ctx)
+		r, err := s.planAndRoll(ctx, names, rules, choice, dead)
+		addUnrestored(s.client.Snapshot(), r, unrestored)
+		return r, err
 	})
+}
+
+func (s *session) planAndRoll(
+	ctx context.Context, names []string, rules plan.RollRules, choice RollOptions, dead []kube.OtherRoll,
+) (*report.Report, error) {
+	planned, err := s.planRoll(ctx, names, rules)
+	if err != nil {
+		return nil, err
+	}
+	if planned.Result == report.Blocked {
+		s.live.ForgetRolls(ctx, dead)
+		s.tidyTaints(ctx, nil, planned.Report)
+		return planned.Report, nil
+	}
+	if err := s.require(ctx, planned.needs); err != nil {
+		return nil, err
+	}
+	s.live.ForgetRolls(ctx, dead)
+	return s.newRoll(names, choice, planned).run(ctx)
 }
 
 // rollPlan is the forecast of a roll, and the schedule that it was made from.
@@ -126,30 +136,6 @@ func (s *session) refuseOtherRolls(ctx context.Context, names []string, own *kub
 		return nil, incomplete(fmt.Errorf("another roll is at work on %s: %s", text.Some(shared(rolls[i])), rolls[i].Holder))
 	}
 	return rolls, err
-}
-
-// closeLeftOpen is for a roll that was refused before it took any lock. It closes the budgets
-// that an earlier run left open for the nodes, and notes in them what it could not.
-func (s *session) closeLeftOpen(ctx context.Context, nodes []report.Node) error {
-	snapshot := s.client.Snapshot()
-	var names []string
-	for _, n := range nodes {
-		if len(undo.OpenBudgets(snapshot, n.Name)) > 0 {
-			names = append(names, n.Name)
-		}
-	}
-	if len(names) == 0 {
-		return nil
-	}
-	if err := s.acquire(ctx, kube.Claim{Purpose: cluster.LockRestore}, names...); err != nil {
-		return err
-	}
-	for i, n := range nodes {
-		if slices.Contains(names, n.Name) {
-			nodes[i].Unrestored = s.closeAll(ctx, eviction.NewEvictor(n.Name, s.client, s.options, s.log))
-		}
-	}
-	return nil
 }
 
 // elapsed is the roll's clock.

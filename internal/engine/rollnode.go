@@ -120,6 +120,10 @@ func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
 	if node == nil {
 		return errDeleted
 	}
+	// The choice was made before the lock was ours.
+	if rules.Stage(node) == undo.StageMaintain && n.roll.schedule.DrainedByOther(node) != nil {
+		return errNotNow
+	}
 	n.place = undo.PlaceIn(node, rules.ID)
 	// A node that has been put back in service begins afresh.
 	if earlier := n.place; earlier == nil || rules.Stage(node) == undo.StageMaintain && (earlier.Stage != undo.StageMaintain || node.Annotations[undo.Annotation] == "") {

@@ -25,11 +25,17 @@ import (
 func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 	place := &undo.Roll{Header: undo.For(node), ID: id, Stage: undo.StageMaintain, Time: metav1.NewTime(s.Now), DaemonSets: readyDaemonSets(s, node)}
 	place.CephClusters = budget.NewIndex(s).CephClusters(node)
+	var idle []string
 	for _, pdb := range s.Budgets {
-		if !budget.Healthy(pdb) {
+		switch {
+		case budget.Healthy(pdb):
+		case pdb.Status.ExpectedPods == 0:
+			idle = append(idle, cluster.Key(pdb))
+		default:
 			place.UnhealthyBudgets = append(place.UnhealthyBudgets, cluster.Key(pdb))
 		}
 	}
+	place.UnhealthyBudgets = append(place.UnhealthyBudgets, idle...)
 	return place
 }
 
@@ -207,9 +213,14 @@ func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reco
 				Remedied(remedy.Kubectl("get", "pdb", "-n", namespace)))
 		}
 	}
+	excused := rest.upset.Clone().Insert(place.UnhealthyBudgets...)
 	for _, pdb := range s.Budgets {
-		if budget.Healthy(pdb) || cluster.ControlledBy(pdb, cluster.KindVMI) || rest.upset.Has(cluster.Key(pdb)) ||
-			pdb.CreationTimestamp.After(place.Time.Time) || slices.Contains(place.UnhealthyBudgets, cluster.Key(pdb)) {
+		isNew := pdb.CreationTimestamp.After(place.Time.Time)
+		mayBeUnlisted := place.CutShort && pdb.Status.ExpectedPods == 0
+		switch {
+		case budget.Healthy(pdb), cluster.ControlledBy(pdb, cluster.KindVMI):
+			continue
+		case excused.Has(cluster.Key(pdb)), isNew, mayBeUnlisted, index.HasAllWantedPods(pdb):
 			continue
 		}
 		holds = append(holds, reconcile.On(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling, "waiting for it to be healthy again").

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -25,7 +24,7 @@ type session struct {
 	// source is the cluster, or saved objects. With those, live and the worker's client are nil.
 	source interface {
 		Snapshot() *cluster.Snapshot
-		LookUp(context.Context, []cluster.Reference, time.Time) (bool, error)
+		LookUp(context.Context, cluster.Query, time.Time) (bool, error)
 	}
 	live *live.Cluster
 
@@ -35,8 +34,6 @@ type session struct {
 	stopWatch func()
 	// pinged is when the server was last known to answer.
 	pinged time.Time
-	// judged is the node as a recovery last saw it, when it looked for signs of life.
-	judged *corev1.Node
 }
 
 // saved is a source that has nothing more to look up.
@@ -44,7 +41,7 @@ type saved struct{ snapshot *cluster.Snapshot }
 
 func (s saved) Snapshot() *cluster.Snapshot { return s.snapshot }
 
-func (saved) LookUp(context.Context, []cluster.Reference, time.Time) (bool, error) { return false, nil }
+func (saved) LookUp(context.Context, cluster.Query, time.Time) (bool, error) { return false, nil }
 
 // open reads the cluster. Close the session when done with it.
 func (e Engine) open(ctx context.Context, options plan.Options) (*session, error) {
@@ -69,6 +66,9 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*session, error
 
 // watch keeps the session's view current. Warnings about the connection go under the name of a node.
 func (s *session) watch(ctx context.Context, node string) error {
+	if s.stopWatch != nil {
+		return nil
+	}
 	s.live.OnWarning = func(text string) { s.log.For(node).Say(report.EventWarning, reconcile.NodeRef(node), "%s", text) }
 	return s.prepare(ctx, func(ctx context.Context) (err error) {
 		s.stopWatch, err = s.live.Watch(ctx)

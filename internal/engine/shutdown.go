@@ -18,7 +18,7 @@ import (
 // precedence is what comes before a node's shutdowns. A guest goes down only for a drain that can then be finished.
 type precedence struct {
 	migrating, blocked bool
-	// replacing is set while a replica set has yet to make up for a restart, which leaves no record.
+	// replacing is set while a replica set has yet to make up for a restart.
 	replacing bool
 }
 
@@ -50,6 +50,14 @@ func follows(vm *plan.VM, other report.Object) reconcile.Hold {
 	return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it goes down after %s", other)
 }
 
+// restartsAfter reports whether a VM may not be restarted together with another: the two are of one namespace, or the other is the trial.
+func (d *drain) restartsAfter(vm, other *plan.VM) bool {
+	if vm.Action != report.VMRestart || other.Action != report.VMRestart || urgent(vm) {
+		return false
+	}
+	return vm.Namespace == other.Namespace || !d.currentHints().TrialPassed
+}
+
 // shutDown restarts and stops those of a node's VMs that may go now, and returns a hold for each that is to.
 //
 // No eviction is involved, so the API server counts nothing. Instead one run at a time
@@ -61,9 +69,7 @@ func (d *drain) shutDown(ctx context.Context, n *nodeDrain, ahead precedence) (h
 		if !vm.ShutsDown() {
 			continue
 		}
-		rival := slices.IndexFunc(due, func(other *plan.VM) bool {
-			return other.Namespace == vm.Namespace && other.Action == report.VMRestart && vm.Action == report.VMRestart && !urgent(vm)
-		})
+		rival := slices.IndexFunc(due, func(other *plan.VM) bool { return d.restartsAfter(vm, other) })
 		if hold, waits := n.mustWait(n.plan, vm, ahead); waits {
 			holds = append(holds, hold)
 		} else if rival >= 0 {
@@ -124,7 +130,7 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 }
 
 func (n *nodeDrain) requestShutdown(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Hold {
-	result := n.power.ShutDown(ctx, s, vm)
+	result := n.power.ShutDown(ctx, vm)
 	switch {
 	case result.Requested && vm.Action == report.VMRestart:
 		n.announce(ctx, s, "VMRestarted", "restarting VM %s: %s", vm.Ref(), vm.Message)
@@ -147,18 +153,37 @@ func (d *drain) reload(ctx context.Context, vms []*plan.VM, targets sets.Set[str
 	const concurrency = 8
 	var reads errgroup.Group
 	reads.SetLimit(concurrency)
-	reads.Go(func() error { return d.client.Reload(ctx, cluster.KindNode, metav1.NamespaceAll) })
+	for _, kind := range []cluster.Kind{cluster.KindNode, cluster.KindNamespace, cluster.KindKubeVirt} {
+		reads.Go(func() error { return d.client.Reload(ctx, kind, metav1.NamespaceAll) })
+	}
 	for target := range targets.Clone().Delete("") {
 		reads.Go(func() error { return d.client.Refresh(ctx, cluster.KindPod, where("spec.nodeName", target)) })
 	}
 	for namespace := range namespaces {
-		for _, kind := range []cluster.Kind{cluster.KindVMI, cluster.KindPod, cluster.KindBudget, cluster.KindClaim, cluster.KindQuota} {
+		for _, kind := range []cluster.Kind{cluster.KindVMI, cluster.KindPod, cluster.KindBudget, cluster.KindClaim, cluster.KindQuota, cluster.KindLimitRange} {
 			reads.Go(func() error { return d.client.Reload(ctx, kind, namespace) })
 		}
 	}
 	if err := reads.Wait(); err != nil {
 		return err
 	}
-	_, err := d.client.LookUp(ctx, d.bootReferences(d.client.Snapshot()), time.Now())
-	return err
+	return d.askAboutBoots(ctx, vms)
+}
+
+// askAboutBoots takes no earlier answer for granted.
+func (d *drain) askAboutBoots(ctx context.Context, vms []*plan.VM) error {
+	began := time.Now()
+	for {
+		s := d.client.Snapshot()
+		var query cluster.Query
+		for _, vm := range vms {
+			if vmi := s.VMIs.Get(vm.Namespace, vm.Name); vmi != nil {
+				plan.AskAboutBoot(&query, s, vmi)
+			}
+		}
+		news, err := d.client.LookUp(ctx, query, began)
+		if err != nil || !news {
+			return err
+		}
+	}
 }

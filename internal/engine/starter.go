@@ -73,7 +73,7 @@ func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []un
 			continue // One that is lost for good stays for as long as a recovery may have to name it.
 		case fate == plan.Ending:
 			holds = append(holds, reconcile.On(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown, "it is going down, and is then brought back").Quiet())
-		case fate == plan.Lost && !n.mayWork(ctx):
+		case fate == plan.Lost && !n.mayClaim(ctx, s, entry):
 			holds = append(holds, notBegun(notedRef(entry)))
 		case fate == plan.Lost:
 			holds = append(holds, n.power.Claim(ctx, s.VMs.Get(entry.Namespace, entry.Name), entry.VMI))
@@ -81,6 +81,11 @@ func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []un
 		kept = append(kept, entry)
 	}
 	return kept, holds
+}
+
+// mayClaim waits until the node's note has a VM, since nothing else might vouch for its record.
+func (n *starter) mayClaim(ctx context.Context, s *cluster.Snapshot, entry undo.NotedVM) bool {
+	return n.mayWork(ctx) && undo.VoucherOf(s, n.name).Owes(s.VMs.Get(entry.Namespace, entry.Name))
 }
 
 // keepNote is claimLost for the node's own note, which it brings up to date.

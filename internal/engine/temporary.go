@@ -2,9 +2,13 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -35,6 +39,61 @@ func (d *drain) undoTemporary(ctx context.Context) {
 				hold = hold.Remedied(remedy.Restore(n.name))
 			}
 			n.unrestored = append(n.unrestored, hold.Finding)
+		}
+	}
+}
+
+// undoLeftovers comes first in a roll or a recovery, which may end without ever locking a node. It undoes the temporary
+// changes that a killed run has left, and returns by node what it could not. A node that a live run has is left to that.
+func (s *session) undoLeftovers(ctx context.Context, names []string) (map[string][]report.Finding, error) {
+	snapshot := s.client.Snapshot()
+	names = cluster.Filter(names, func(name string) bool { return undo.TemporaryChanges(snapshot, name).Any() })
+	if len(names) == 0 {
+		return nil, nil
+	}
+	if err := s.watch(ctx, names[0]); err != nil {
+		return nil, err
+	}
+	left := make([][]report.Finding, len(names))
+	var nodes errgroup.Group
+	for i, name := range names {
+		nodes.Go(func() (err error) {
+			left[i], err = s.fork(s.log.Fork().For(name), i).undoLeftoversOn(ctx, name)
+			return err
+		})
+	}
+	err := nodes.Wait()
+	unrestored := map[string][]report.Finding{}
+	for i, name := range names {
+		unrestored[name] = left[i]
+	}
+	return unrestored, err
+}
+
+func (s *session) undoLeftoversOn(ctx context.Context, name string) ([]report.Finding, error) {
+	defer s.close(ctx)
+	err := s.acquire(ctx, kube.Claim{Purpose: cluster.LockRestore, Note: "tidying up after a killed run"}, name)
+	if _, inUse := errors.AsType[*kube.LockHeldError](err); inUse {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := s.newDrain([]string{name})
+	d.closeBudgets(ctx)
+	d.undoTemporary(ctx)
+	return d.nodes[0].unrestored, nil
+}
+
+// addUnrestored adds the outcome of undoLeftovers to a report, which may be nil. What is still outstanding by then counts.
+func addUnrestored(s *cluster.Snapshot, r *report.Report, unrestored map[string][]report.Finding) {
+	if r == nil {
+		return
+	}
+	for i := range r.Nodes {
+		n := &r.Nodes[i]
+		if len(n.Unrestored) == 0 && len(unrestored[n.Name]) > 0 && undo.TemporaryChanges(s, n.Name).Any() {
+			n.Unrestored = unrestored[n.Name]
 		}
 	}
 }

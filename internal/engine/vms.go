@@ -57,7 +57,7 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 	others, secondCopy, missing := map[string][]reconcile.Hold{}, false, false
 	for _, vm := range plan.VMsInOrder(d.plans()) {
 		n := d.nodes[slices.Index(d.names, vm.From)]
-		missing = missing || vm.Reason == report.ReasonMissingObject
+		missing = missing || vm.Reason == report.ReasonMissingObject || vm.Reason == report.ReasonNotAdmitted
 		switch {
 		case vm.Done, vm.ShutsDown(), vm.Underway && !vm.Moves() && n.guests.holding(vm.Ref()):
 		case vm.Underway:
@@ -87,7 +87,7 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 		result.Holds[node] = append(result.Holds[node], holds...)
 	}
 	if missing {
-		d.client.Recheck(ctx, d.bootReferences(s)) // It may have been put back.
+		d.client.Recheck(ctx, plan.Needs(s, plan.Report(s, d.plans()), d.options)) // It may have been put back.
 	}
 	return result.Holds
 }
@@ -97,10 +97,6 @@ func (d *drain) plans() (plans []*plan.Node) {
 		plans = append(plans, n.plan)
 	}
 	return plans
-}
-
-func (d *drain) bootReferences(s *cluster.Snapshot) []cluster.Reference {
-	return plan.Needs(s, plan.Report(s, d.plans()), d.options)
 }
 
 // migrating is also true while a guest is lost, paused or in doubt: nothing else is disturbed then.
@@ -127,6 +123,8 @@ func (n *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM)
 		return reconcile.Ending(vm.Ref(), vm.Launcher, s.Now)
 	case !vm.Moves() && vm.VMI != nil && !vm.VMI.IsFinal():
 		return power.Leaving(s, vm.Ref(), vm.VMI)
+	case vm.Comeback == plan.ComebackUnready:
+		return n.readiness.require(s, vm.Owner)
 	case vm.Awaited && isBack(s, vm.Owner) && n.readiness.pending(s, vm.Owner):
 		return untilReady(vm.Ref())
 	case vm.Action == report.VMRestart && vm.Launcher == nil:

@@ -50,7 +50,7 @@ type client interface {
 	RecordEvent(ctx context.Context, node *corev1.Node, reason, message string) error
 	Refresh(context.Context, cluster.Kind, metav1.ListOptions) error
 	Reload(ctx context.Context, kind cluster.Kind, namespace string) error
-	LookUp(context.Context, []cluster.Reference, time.Time) (bool, error)
+	LookUp(context.Context, cluster.Query, time.Time) (bool, error)
 }
 
 // locks is what the steps ask of kube.Locks.

@@ -76,7 +76,7 @@ func (o AssistOptions) DutyOn(s *cluster.Snapshot, name string) Duty {
 	node, record := s.Node(name), undo.OfNode(s, name)
 	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	if node == nil {
-		if outstanding {
+		if outstanding || undo.TemporaryChanges(s, name).Any() {
 			return DutyRestore
 		}
 		return DutyNone

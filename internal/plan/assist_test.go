@@ -100,7 +100,7 @@ func TestTheFateOfANotedVM(t *testing.T) {
 		"shut down after a restart":   {func(g guest) { ended(virtv1.Succeeded)(g); g.VMI.UID, g.VMI.Status.Conditions = "next", nil }, nil, Settled, Settled},
 		"running anew":                {func(g guest) { g.VMI.UID = "next" }, nil, Settled, Settled},
 		"recorded":                    {func(g guest) { ended(virtv1.Failed)(g); undo.MarkStart(g.VM, "n1", g.VMI.UID) }, nil, Settled, Settled},
-		"our restart was overtaken":   {func(g guest) { ended(virtv1.Succeeded)(g); undo.MarkRestart(g.VM, "n1", g.VMI.UID) }, nil, Lost, Lost},
+		"our restart was overtaken":   {func(g guest) { ended(virtv1.Succeeded)(g); undo.MarkRestart(g.VM, "n1", g.VMI.UID, false) }, nil, Lost, Lost},
 	} {
 		for runStrategy, want := range map[virtv1.VirtualMachineRunStrategy]Fate{virtv1.RunStrategyManual: test.manual, virtv1.RunStrategyRerunOnFailure: test.rerun} {
 			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone)).RunStrategy(runStrategy)
@@ -110,7 +110,7 @@ func TestTheFateOfANotedVM(t *testing.T) {
 				seen = fixture.Witness(g, test.seen...)
 			}
 			test.edit(g)
-			s := fixture.Snapshot(g)
+			s := fixture.Snapshot(g, fixture.Node("n1"))
 			s.Endings = seen
 			if got := FateOf(s, "n1", noted); got != want {
 				t.Errorf("%s, %s: got %d, want %d", name, runStrategy, got, want)

@@ -5,14 +5,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -25,14 +22,17 @@ type obstacle struct {
 
 // forGood reports whether the user may give the VM up with --discard-vm. The other obstacles pass.
 func (o *obstacle) forGood() bool {
-	return o.reason == report.ReasonClaimLost || o.reason == report.ReasonMissingObject
+	return o.reason == report.ReasonClaimLost || o.reason == report.ReasonMissingObject || o.reason == report.ReasonNotAdmitted
 }
 
 // obstacleToBoot is the one check of whether a VM that goes down can boot again, and is
 // nil if it can. The plan, the shutdown and what is said of a dead node all come from it.
 func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
 	next := cluster.NextBoot(vm.Owner, vm.VMI)
-	if o := cmp.Or(volumeMigration(vm), d.lostClaim(vm, cluster.DisksOf(next)...), d.missingObject(next)); o != nil {
+	if o := cmp.Or(volumeMigration(vm), d.lostClaim(vm, cluster.DisksOf(next)...), d.missingObject(next), d.missingInstancetype(vm)); o != nil {
+		return o
+	}
+	if o := notAdmitted(launcher.BootRefusal(d.snapshot, vm.Owner, vm.VMI)); o != nil {
 		return o
 	}
 	if refusal := d.quotas.Refusal(vm.Launcher, successor); refusal != "" {
@@ -43,7 +43,28 @@ func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
 
 // obstacleToTarget is obstacleToBoot for a migration, whose pod is made from the VMI and not from the template.
 func (d *drain) obstacleToTarget(vm *VM) *obstacle {
-	return cmp.Or(d.lostClaim(vm), d.missingObject(vm.VMI))
+	return cmp.Or(d.lostClaim(vm), d.missingObject(vm.VMI), notAdmitted(launcher.TargetRefusal(d.snapshot, vm.VMI)))
+}
+
+func notAdmitted(refusal *launcher.Refusal) *obstacle {
+	if refusal == nil {
+		return nil
+	}
+	return &obstacle{report.ReasonNotAdmitted, refusal.Text, refusal.Way}
+}
+
+func (d *drain) missingInstancetype(vm *VM) *obstacle {
+	if vm.Owner == nil {
+		return nil
+	}
+	expansion, _ := d.snapshot.ExpansionOf(vm.Owner)
+	if expansion.Missing == "" {
+		return nil
+	}
+	return &obstacle{
+		report.ReasonMissingObject, "its instancetype or preference is missing (" + expansion.Missing + ")",
+		remedy.Say("create it, or give the VM another"),
+	}
 }
 
 func raiseQuota(namespace string) remedy.Way {
@@ -87,7 +108,7 @@ func recreates(vm *cluster.VM, claim string) bool {
 }
 
 func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
-	for _, ref := range cluster.References(vmi) {
+	for _, ref := range d.snapshot.References(vmi) {
 		if d.snapshot.Missing(ref) {
 			return &obstacle{report.ReasonMissingObject, "its " + ref.String() + " does not exist", remedy.Say("create the %s, or take it out of the VM", ref.Kind)}
 		}
@@ -111,16 +132,6 @@ func volumeMigration(vm *VM) *obstacle {
 	return nil
 }
 
-// hostDisk names a disk that is a file on the VM's node, of which the scheduler knows nothing.
-func hostDisk(vm *VM) string {
-	for _, volume := range cluster.NextBoot(vm.Owner, vm.VMI).Spec.Volumes {
-		if disk := volume.HostDisk; disk != nil && !ptr.Deref(disk.Shared, false) {
-			return volume.Name
-		}
-	}
-	return ""
-}
-
 // snapshotInProgress names the snapshot or restore that a shutdown would spoil, or returns "".
 func snapshotInProgress(vm *cluster.VM) string {
 	switch {
@@ -131,56 +142,4 @@ func snapshotInProgress(vm *cluster.VM) string {
 		return "restore " + *vm.Status.RestoreInProgress
 	}
 	return ""
-}
-
-// willRestart reports whether a VM with a restart on record is still to come back. Someone may have stopped it since.
-func willRestart(s *cluster.Snapshot, vm *cluster.VM) bool {
-	strategy, _ := vm.RunStrategy()
-	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	return strategy != virtv1.RunStrategyHalted && !cluster.Terminating(vm) &&
-		(strategy == virtv1.RunStrategyAlways || len(vm.Status.StateChangeRequests) > 0 || vmi != nil && !vmi.IsFinal())
-}
-
-// reserveForRestarts takes from the forecast the room and the quota that the
-// recorded restarts of any run are about to need.
-func (d *drain) reserveForRestarts() {
-	var requests []fit.Request
-	for _, vm := range d.restarting {
-		record, _ := undo.ReadVM(vm)
-		vmi := d.snapshot.VMIs.Get(vm.Namespace, vm.Name)
-		var pod *corev1.Pod
-		if vmi != nil {
-			pod = d.snapshot.Launcher(vmi)
-		}
-		placed := pod != nil && vmi.UID != record.VMI && pod.Spec.NodeName != ""
-		if undecided := slices.Contains(d.names, record.Node) && !record.Begun(vm, vmi); placed || undecided {
-			continue
-		}
-		if !slices.Contains(d.names, record.Node) {
-			d.promised = append(d.promised, cluster.Key(vm))
-		}
-		if vmi == nil && vm.Spec.Instancetype != nil {
-			d.unsized = cluster.Key(vm)
-		}
-		successor := launcher.ColdStart(d.snapshot, vm, vmi)
-		d.forecast.Remove(pod)
-		d.quotas.Swap(pod, successor.Pod)
-		requests = append(requests, fit.Request{Prediction: successor})
-	}
-	d.forecast.Place(requests)
-}
-
-// Needs returns the objects whose existence a plan has to know, for the VMs that
-// it does not migrate or that the user has given up. A live cluster is asked for them by name, and for no others.
-func Needs(s *cluster.Snapshot, r *report.Report, options *Options) []cluster.Reference {
-	var refs []cluster.Reference
-	for _, n := range r.Nodes {
-		for _, vm := range n.VMs {
-			moves := vm.Action == report.VMMigrate || vm.Action == report.VMHandover
-			if vmi := s.VMIs.Get(vm.Namespace, vm.Name); vmi != nil && (!moves || givenUp(options, vmi)) {
-				refs = slices.Concat(refs, cluster.References(vmi), cluster.References(cluster.NextBoot(s.VMOf(vmi), vmi)))
-			}
-		}
-	}
-	return refs
 }

@@ -171,7 +171,7 @@ func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 	if n.VMs[0].Action != report.VMStop {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
-	wantWarning(t, n, "without its hostDisk data")
+	wantWords(t, n.VMs[0].Message, "its hostDisk data is a file on this node")
 }
 
 func TestAShutdownWaitsForASnapshot(t *testing.T) {
@@ -187,10 +187,10 @@ func TestRoomThatARestartIsPromisedIsNotFree(t *testing.T) {
 	for _, recorded := range []bool{false, true} {
 		theirs := fixture.VM("theirs", "n2", none(), fixture.Memory("30Gi"))
 		if recorded {
-			undo.MarkRestart(theirs.VM, "n2", theirs.VMI.UID)
+			undo.MarkRestart(theirs.VM, "n2", theirs.VMI.UID, false)
 		}
 		n := planN1(Options{}, fixture.VM("ours", "n1", none(), fixture.Memory("30Gi")), theirs,
-			fixture.Node("n1", small), fixture.Node("n2", small, fixture.Cordoned()), fixture.Node("n3", small))
+			fixture.Node("n1", small), fixture.Node("n2", small, fixture.Cordoned(), fixture.OnRecord("theirs")), fixture.Node("n3", small))
 		if isBlocked(n) != recorded {
 			t.Errorf("recorded %v: got %+v", recorded, n.VMs[0].VM)
 		}
@@ -209,7 +209,7 @@ func TestOnlyVMsThatMayGoDownHaveTheirNeedsLookedUp(t *testing.T) {
 	s := fixture.Snapshot(twoNodes(fixture.VM("moves", "n1", withSecret("unread")), fixture.VM("restarts", "n1", none(), withSecret("keys")),
 		fixture.VM("given-up", "n1", withSecret("gone")))...)
 	options := discarding("given-up")
-	if got := fmt.Sprint(slices.Compact(Needs(s, New(s, &options, Hints{}).Plan("n1"), &options))); got != "[Secret default/gone Secret default/keys]" {
+	if got := fmt.Sprint(slices.Compact(Needs(s, New(s, &options, Hints{}).Plan("n1"), &options).References)); got != "[Secret default/gone Secret default/keys]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -231,9 +231,10 @@ func TestNoStrategyGetsPastALossOfData(t *testing.T) {
 func TestARestartOfAVMThatHasNoVMI(t *testing.T) {
 	planBeside := func(edit func(*cluster.VM)) *VM {
 		theirs := fixture.VM("theirs", "n3", fixture.Memory("200Gi")).VM
-		undo.MarkRestart(theirs, "n3", "gone")
+		undo.MarkRestart(theirs, "n3", "gone", false)
 		edit(theirs)
-		return planN1(Options{}, twoNodes(fixture.VM("ours", "n1", none(), fixture.Memory("200Gi")), theirs)...).VMs[0]
+		return planN1(Options{}, twoNodes(fixture.VM("ours", "n1", none(), fixture.Memory("200Gi")), theirs,
+			fixture.Node("n3", fixture.Cordoned(), fixture.OnRecord("theirs")))...).VMs[0]
 	}
 	if vm := planBeside(func(*cluster.VM) {}); vm.Action != report.VMBlocked {
 		t.Errorf("its room is given away: %+v", vm.VM)

@@ -38,7 +38,7 @@ func (d *drain) forecastLoss(vms []*VM) {
 		case o != nil:
 			vm.Why = report.Why{Reason: o.reason, Message: "it could not boot again: " + o.text, Ways: remedy.Of(o.way)}
 		case disk != "":
-			vm.Reason, vm.Message = report.ReasonNoTargetNode, "its hostDisk "+disk+" is a file on this node: on any other it would start without it"
+			vm.Reason, vm.Message = report.ReasonNoTargetNode, "its hostDisk "+disk+" is a file on this node, so recover keeps it off until the node is back"
 		default:
 			d.forecast.Remove(vm.Launcher)
 			d.quotas.Swap(vm.Launcher, successor.Pod)
@@ -48,6 +48,8 @@ func (d *drain) forecastLoss(vms []*VM) {
 	for i, placement := range d.forecast.Place(requests) {
 		if vm := returning[i]; possible(placement) {
 			vm.Action, vm.Reason, vm.Target = report.VMRestart, report.ReasonNodeUnreachable, placement.Node
+		} else if placement.Preemption != nil {
+			vm.Why = d.preempts("once started again, it", placement.Preemption)
 		} else {
 			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Ways: remedy.Of(placement.Remedy)}
 			vm.Rejected = append(vm.Rejected, placement.Rejected...)

@@ -48,6 +48,10 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil {
 			vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
 		}
+	case placement.Preemption != nil: // Not even --best-effort tries that.
+		vm.Rejected = append(vm.Rejected, placement.Rejected...)
+		vm.Why = d.preempts("it", placement.Preemption)
+		vm.crowded = placement.Crowded
 	default:
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Ways: remedy.Of(placement.Remedy)}

@@ -31,12 +31,13 @@ func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM) Fate {
 	vm, vmi := s.VMs.Get(noted.Namespace, noted.Name), s.VMIs.Get(noted.Namespace, noted.Name)
 	pod, record := podByUID(s.PodsOn(node), noted.Pod), undo.OfNode(s, node)
 	same := vmi != nil && vmi.UID == noted.VMI
-	fenced := record != nil && record.Fence != nil
+	// Only a recovery asks about a node that has been deleted.
+	fenced := s.Node(node) == nil || record != nil && record.Fence != nil
 	cause := s.EndingOf(noted.VMI).Cause
 	// On a dead node, people delete a VMI to get its VM going.
 	byOwner := !fenced && (cause == cluster.EndStopped || cause == cluster.EndPoweredOff)
 	switch {
-	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(vm, node, noted), same && vmi.Status.NodeName != node:
+	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(s, vm, node, noted), same && vmi.Status.NodeName != node:
 		return Settled
 	case same && vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return Lost // An owner's stop would have deleted it.
@@ -67,9 +68,15 @@ func wantedOff(vm *cluster.VM) bool {
 }
 
 // hasOwnRecord does not count a restart of ours, which the other tool's eviction may have overtaken.
-func hasOwnRecord(vm *cluster.VM, node string, noted undo.NotedVM) bool {
+func hasOwnRecord(s *cluster.Snapshot, vm *cluster.VM, node string, noted undo.NotedVM) bool {
 	record, unreadable := undo.ReadVM(vm)
-	return unreadable != nil || record != nil && (record.Node != node || record.Intent == undo.Stop || record.Intent == undo.Start && record.VMI == noted.VMI)
+	switch {
+	case record == nil:
+		return unreadable != nil
+	case record.Node != node:
+		return undo.VoucherOf(s, record.Node).Owes(vm)
+	}
+	return record.Intent == undo.Stop || record.Intent == undo.Start && record.VMI == noted.VMI
 }
 
 // AtStake returns those of a node's VMs that another tool's drain could leave off.
@@ -84,11 +91,6 @@ func AtStake(s *cluster.Snapshot, node string) (noted []undo.NotedVM) {
 		}
 	}
 	return noted
-}
-
-// StartsElsewhere reports whether a VM may be started while its node is out.
-func StartsElsewhere(vm *cluster.VM) bool {
-	return hostDisk(&VM{Owner: vm}) == ""
 }
 
 // StartsBesideCordon is StartsElsewhere for a node that is about to be rebooted, and has only a cordon to keep VMs away.

@@ -43,7 +43,7 @@ func (d *drain) flagOffers() []flagOffer {
 		// That also spares a VM its restart, which is worth saying only beforehand.
 		helps: func(vm *VM) bool {
 			return (vm.Action == report.VMBlocked || vm.Action == report.VMRestart && !d.hints.Begun && vm.VMI.IsMigratable()) &&
-				!vm.consent.final && !d.options.MigrateAll && d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
+				!vm.consent.final && !d.options.MigrateAll && !d.hasNoStrategy(vm) && d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
 		},
 		grant: func(o *Options, _ *VM) { o.MigrateAll = true },
 	}, {

@@ -85,6 +85,7 @@ func (d *drain) noteWaits() {
 			waiting = append(waiting, vm.VM)
 		}
 	}
+	awaited := d.restartToAwait()
 	for turn, vms := range d.turns {
 		for _, vm := range vms {
 			switch vm.turn = turn; {
@@ -95,7 +96,7 @@ func (d *drain) noteWaits() {
 			case turn > 0:
 				vm.Follows = d.turns[turn-1][0].Ref()
 			case vm.Action == report.VMRestart:
-				vm.Follows = underway[vm.Namespace]
+				vm.Follows = cmp.Or(underway[vm.Namespace], awaited)
 			}
 		}
 	}

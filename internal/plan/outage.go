@@ -26,6 +26,8 @@ type RollHints struct {
 	Down sets.Set[string]
 	// LaterRestarts are the VMs that are still to be restarted on the other nodes.
 	LaterRestarts []report.VM
+	// TrialPassed is set once a VM that the run has restarted has come back, on whichever node.
+	TrialPassed bool
 }
 
 // Outage is a node that a roll has taken, and that has yet to settle.

@@ -90,7 +90,10 @@ type Planner struct {
 	model    *fit.Model
 	budgets  *budget.Index
 	services *services
+	// recorded has, by node, the VMs whose records it vouches for.
 	recorded map[string][]*cluster.VM
+	// dueToBoot are the VMs that any run has down, and is bringing back.
+	dueToBoot []downVM
 	// restarting are the VMs of every node that have a restart on record.
 	restarting    []*cluster.VM
 	inMaintenance []string
@@ -110,19 +113,35 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s), recorded: map[string][]*cluster.VM{},
 		exiting: launcher.Exiting(s), pausedGuests: pausedGuestNames(s),
 	}
-	for _, vm := range s.VMs {
-		if record, _ := undo.ReadVM(vm); record != nil {
-			if p.recorded[record.Node] = append(p.recorded[record.Node], vm); record.Intent == undo.Restart && willRestart(s, vm) {
-				p.restarting = append(p.restarting, vm)
-			}
-		}
-	}
 	for _, node := range s.Nodes {
 		if undo.InMaintenance(s, node) {
 			p.inMaintenance = append(p.inMaintenance, node.Name)
 		}
 	}
+	p.readVMRecords()
+	p.dueToBoot = p.findDueToBoot()
 	return p.with(hints)
+}
+
+// readVMRecords leaves out the records that their node does not vouch for.
+func (p *Planner) readVMRecords() {
+	vouchers := map[string]undo.Voucher{}
+	for _, vm := range p.snapshot.VMs {
+		record, _ := undo.ReadVM(vm)
+		if record == nil {
+			continue
+		}
+		if _, known := vouchers[record.Node]; !known {
+			vouchers[record.Node] = undo.VoucherOf(p.snapshot, record.Node)
+		}
+		if !vouchers[record.Node].Vouches(vm) {
+			continue
+		}
+		p.recorded[record.Node] = append(p.recorded[record.Node], vm)
+		if record.Intent == undo.Restart && willRestart(p.snapshot, vm) {
+			p.restarting = append(p.restarting, vm)
+		}
+	}
 }
 
 // with returns a Planner that has other hints, and shares the indexes.
@@ -208,14 +227,16 @@ func (p *Planner) decide(names []string) *drain {
 func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) *drain {
 	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: p.newQuotaUse()}
 	d.reserveForOutages()
-	d.reserveForRestarts()
+	homeless := d.reserveForDownVMs()
 	for _, name := range names {
 		n := &Node{Name: name, object: p.snapshot.Node(name), inMaintenance: slices.Contains(p.inMaintenance, name)}
 		d.nodes = append(d.nodes, n)
 		d.findVMs(n)
 		d.inspectNode(n)
 	}
+	d.blockForDownVMs(homeless)
 	d.decideVMs()
+	d.blockRestartsAfterFailure()
 	d.orderShutdowns()
 	d.limitShutdowns()
 	d.afterVMs = d.forecast.Fork()

@@ -81,7 +81,7 @@ func (d *drain) preselect(pod *Pod) {
 		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
 	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:
 		pod.decide(report.PodSkip, report.ReasonLongTerminating, "it has been terminating for longer than --skip-wait-for-delete-timeout")
-	case undo.Surged(object):
+	case undo.Surged(d.snapshot, object):
 		pod.decide(report.PodEvict, report.ReasonSurged, "a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
 	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
 		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
@@ -150,5 +150,10 @@ func (d *drain) placeSuccessor(pod *Pod) {
 	pod.Stranded = !pod.Replaced
 	if pod.Successor.Node != "" {
 		d.forecast.Assume(successor.Pod, pod.Successor.Node)
+	}
+	if preemption := pod.Successor.Preemption; preemption != nil && pod.Action == report.PodEvict {
+		pod.Action = report.PodBlocked
+		pod.Why = d.preempts("its replacement", preemption)
+		pod.Stranded = false
 	}
 }

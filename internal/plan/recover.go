@@ -17,71 +17,19 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// recentLife is how long a sign of life counts. virt-handler's heartbeats can be over two minutes apart.
-const recentLife = 3 * time.Minute
-
-// Pulse is when a node's kubelet and its virt-handler were last heard from. Either may be zero.
-type Pulse struct {
-	Lease, Heartbeat time.Time
-}
-
-// After says what has been heard since another pulse, or returns "".
-func (p Pulse) After(other Pulse) string {
-	switch {
-	case p.Lease.After(other.Lease):
-		return "its kubelet renewed its Lease at " + p.Lease.UTC().Format("15:04:05 MST")
-	case p.Heartbeat.After(other.Heartbeat):
-		return "its virt-handler reported at " + p.Heartbeat.UTC().Format("15:04:05 MST")
-	}
-	return ""
-}
-
-// NoSooner returns a pulse with neither of its times before a moment.
-func (p Pulse) NoSooner(moment time.Time) Pulse {
-	return Pulse{slices.MaxFunc([]time.Time{p.Lease, moment}, time.Time.Compare), slices.MaxFunc([]time.Time{p.Heartbeat, moment}, time.Time.Compare)}
-}
-
-// Silence returns the latest pulse that a dead node could have.
-func Silence(node *corev1.Node, now time.Time) Pulse {
-	return Pulse{}.NoSooner(cluster.ReadinessChanged(node)).NoSooner(now.Add(-recentLife))
-}
-
-// Alive returns the blocker for a node that is Ready, or for which there is a sign of life. Otherwise it is nil.
-func Alive(node *corev1.Node, sign string) *report.Why {
-	switch {
-	case cluster.NodeReady(node):
-		return &report.Why{
-			Reason: report.ReasonNodeAlive, Message: "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
-			Ways: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
-		}
-	case sign != "":
-		return &report.Why{
-			Reason: report.ReasonNodeAlive, Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
-			Ways: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off", text.Duration(recentLife.Seconds()))),
-		}
-	}
-	return nil
-}
-
-// NotFenced is the blocker for a recovery with nobody's word that the node is off.
-func NotFenced() report.Why {
-	return report.Why{
-		Reason: report.ReasonNotFenced, Flag: "--powered-off",
-		Message: "nothing proves that the node is off: if only its network is down, its guests still write to their disks",
-		Ways: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
-			remedy.Say("or give --fence a command that powers it off")),
-	}
-}
-
 // Recover plans the starting of a dead node's VMs elsewhere. It leaves to the caller whether the node is dead.
 func (p *Planner) Recover(name string) *Node {
 	d := &drain{Planner: p, names: []string{name}, forecast: p.newForecast(fit.Scenario{Draining: []string{name}}), quotas: p.newQuotaUse()}
-	d.reserveForRestarts()
+	d.reserveForDownVMs()
 	n := &Node{Name: name, object: p.snapshot.Node(name)}
-	_, noRecord := undo.ReadNode(n.object)
-	_, noNote := undo.ReadNote(n.object)
-	if unreadable := cmp.Or(noRecord, noNote); unreadable != nil {
-		n.Block(unreadable.Why("node", n.object))
+	if n.object == nil {
+		n.warn("the node has been deleted, so nothing can show whether it still runs")
+	} else {
+		_, noRecord := undo.ReadNode(n.object)
+		_, noNote := undo.ReadNote(n.object)
+		if unreadable := cmp.Or(noRecord, noNote); unreadable != nil {
+			n.Block(unreadable.Why("node", n.object))
+		}
 	}
 	d.findCasualties(n)
 	var open []*VM
@@ -96,7 +44,7 @@ func (p *Planner) Recover(name string) *Node {
 		if vm.Action == report.VMRestart && strategyOf(vm.Owner) == virtv1.RunStrategyManual {
 			vm.Message = "run strategy Manual: it is started once its pod is gone"
 		}
-		if _, ever := deletionTime(vm.Launcher, *undo.OutOfService(), p.snapshot.Now); !ever && vm.Launcher != nil && !cluster.Terminating(vm.Launcher) {
+		if n.object != nil && outlastsFence(vm.Launcher, p.snapshot.Now) {
 			vm.decide(report.VMStop, report.ReasonTaintTolerated, "its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
 			vm.Target, vm.Ways = "", remedy.Of(remedy.Say("once the node is tainted").Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
 		}
@@ -104,6 +52,34 @@ func (p *Planner) Recover(name string) *Node {
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
 	p.warnOfOtherDeaths(n)
 	return n
+}
+
+// outlastsFence reports whether a launcher, which may be nil, tolerates the out-of-service taint for ever.
+func outlastsFence(launcher *corev1.Pod, now time.Time) bool {
+	_, deleted := deletionTime(launcher, *undo.OutOfService(), now)
+	return launcher != nil && !cluster.Terminating(launcher) && !deleted
+}
+
+// RanAtDeath returns the VMIs that were running on a node when it died, whether or not it has been deleted since.
+func RanAtDeath(s *cluster.Snapshot, name string) []*cluster.VMI {
+	// A node is called unreachable some 50 s after it has died, and someone may have deleted its pods in between.
+	const unnoticed = time.Minute
+	died := s.Now.Add(-lossWindow)
+	if node := s.Node(name); node != nil && !cluster.UnreachableSince(node).IsZero() {
+		died = cluster.UnreachableSince(node).Add(-unnoticed)
+	}
+	return cluster.Filter(s.VMIsOn(name), func(vmi *cluster.VMI) bool {
+		if !vmi.IsFinal() {
+			return true
+		}
+		// A kubelet that has seen a launcher end has outlived its guest.
+		endedBefore := slices.ContainsFunc(s.PodsOf(vmi.UID), func(pod *corev1.Pod) bool {
+			removed := cluster.Terminating(pod) || cluster.PodCondition(pod, corev1.DisruptionTarget) != nil
+			return pod.Spec.NodeName == name && cluster.Finished(pod) && !removed
+		})
+		failedAt := endedAt(vmi)
+		return vmi.Status.Phase == virtv1.Failed && !endedBefore && (failedAt.IsZero() || !failedAt.Before(died))
+	})
 }
 
 // findCasualties lists the VMs that went down with a node, and those that an earlier run has yet to bring back.
@@ -118,15 +94,12 @@ func (d *drain) findCasualties(n *Node) {
 		}
 		return vm
 	}
-	for _, vmi := range d.snapshot.VMIsOn(n.Name) {
-		if vmi.IsFinal() && !failedSince(vmi, cluster.ReadinessChanged(n.object)) {
-			continue
-		}
+	for _, vmi := range RanAtDeath(d.snapshot, n.Name) {
 		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && wantedOff(vm.Owner) || vm.Owner == nil && cluster.Terminating(vmi) {
 			vm.await(report.VMStop, report.ReasonShuttingDown, "it was being stopped, and stays off")
 		}
 	}
-	for _, owner := range d.recorded[n.Name] {
+	for _, owner := range undo.DownVMs(d.snapshot, n.Name) {
 		if record, _ := undo.ReadVM(owner); record.Intent == undo.Stop {
 			add(owner.Namespace, owner.Name, nil).await(report.VMStop, report.ReasonResumed, "a drain has stopped it until the node is restored")
 		} else {
@@ -140,12 +113,6 @@ func (d *drain) findCasualties(n *Node) {
 			add(noted.Namespace, noted.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
 		}
 	}
-}
-
-func failedSince(vmi *cluster.VMI, moment time.Time) bool {
-	return slices.ContainsFunc(vmi.Status.PhaseTransitionTimestamps, func(t virtv1.VirtualMachineInstancePhaseTransitionTimestamp) bool {
-		return t.Phase == virtv1.Failed && !t.PhaseTransitionTimestamp.Time.Before(moment)
-	})
 }
 
 func (p *Planner) warnOfOtherDeaths(n *Node) {

@@ -13,6 +13,7 @@ import (
 func (n *Node) Report() report.Node {
 	r := NewNodeReport(n.Name, report.Drainable)
 	r.Warnings, r.Blockers, r.InMaintenance = append(r.Warnings, n.Warnings...), n.Blockers, n.inMaintenance
+	r.NotReady = n.object != nil && !cluster.NodeReady(n.object)
 	r.Estimate, r.Timeline = n.timing.report(), n.timing.spans
 	for _, vm := range n.VMs {
 		r.VMs = append(r.VMs, vm.VM)

@@ -53,6 +53,10 @@ type Roll struct {
 	prefer [][]string
 	// reboots are the seconds that the finished nodes took from their command on.
 	reboots []float64
+	// trialPassed is set once a restarted VM has come back.
+	trialPassed bool
+	// outBefore has the undo record of each pending node that was in maintenance before the roll began. It never changes.
+	outBefore map[string]string
 }
 
 // NewRoll picks a roll up where the nodes' records say that it stands. Those that are past their command are out.
@@ -73,6 +77,7 @@ func NewRoll(s *cluster.Snapshot, names []string, rules RollRules, options *Opti
 			r.out = append(r.out, Outage{Node: name, Drained: true})
 		}
 	}
+	r.outBefore = r.findOutBefore(s)
 	r.prefer = r.preferences(s, r.pending, 0)
 	return r
 }
@@ -124,6 +129,7 @@ func (r *Roll) Expect(forecast *report.Report) {
 // Update takes the latest plan of a node that is being drained.
 func (r *Roll) Update(n *Node) {
 	r.out[r.position(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: workOf(n)}
+	r.trialPassed = r.trialPassed || n.PassesTrial()
 }
 
 // NoteDown counts VMs that a drain has shut down.
@@ -203,6 +209,7 @@ func (r *Roll) aged(o Outage) Outage {
 // Hints returns what the plan of a node has to know. One that is not out is taken to come after all that are.
 func (r *Roll) Hints(node string) RollHints {
 	h := RollHints{Failed: slices.Clone(r.failed), Rolled: slices.Clone(r.assumed), Prefer: r.prefer, Down: r.down.Clone()}
+	h.TrialPassed = r.trialPassed
 	side := &h.Earlier
 	for _, o := range r.out {
 		if o.Node == node {

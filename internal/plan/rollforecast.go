@@ -127,6 +127,7 @@ func (f *forecast) advance() {
 		if f.ends[o.Node].Seconds() <= f.now.Seconds() {
 			f.Finish(o.Node, 0)
 			f.assumed = append(f.assumed, o.Node)
+			f.trialPassed = f.trialPassed || len(o.restarts) > 0
 		}
 	}
 }

@@ -180,6 +180,12 @@ func (a admission) refuseUnplanned(name string) *Refusal {
 		refusal.Plan = &Node{Name: name, Blockers: []report.Finding{refusal.Finding}}
 		return refusal
 	}
+	if why := a.DrainedByOther(s.Node(name)); why != nil {
+		refusal := refuse(name, why.Reason, "%s", why.Message)
+		refusal.Ways = why.Ways
+		refusal.Plan = &Node{Name: name, Blockers: []report.Finding{refusal.Finding}, inMaintenance: true}
+		return refusal
+	}
 	if refusal := a.refuseLate(name, estimate.Range{}); refusal != nil {
 		return refusal
 	}
@@ -233,8 +239,9 @@ func (a admission) plan(p *Planner, name string, hints RollHints) *Node {
 	if _, unreadable := undo.ReadRoll(node); unreadable != nil && a.ID != "" {
 		n.Block(unreadable.Why("node", node))
 	}
+	a.warnOfEarlierMaintenance(n)
 	if !n.Blocked() {
-		n.Blockers = undo.FindUnreadable(p.snapshot, name).Certain
+		n.Blockers = undo.FindProblems(p.snapshot, name).Certain
 	}
 	return n
 }

@@ -44,6 +44,9 @@ func (d *drain) decideShutdowns(vms []*VM) {
 			if len(vm.Rejected) == 0 {
 				vm.Rejected, vm.Ways = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
 			}
+			if placement.Preemption != nil {
+				vm.Why = d.preempts("it", placement.Preemption)
+			}
 			rest = append(rest, vm)
 			continue
 		}
@@ -60,7 +63,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 
 // settleWithoutForecast deals with the VMs for which it does not matter where they could start.
 func (d *drain) settleWithoutForecast(vm *VM) bool {
-	if vm.consent.final && !vm.consent.restart && !vm.consent.stop || blockedByRecord(vm) {
+	if vm.consent.final && !vm.consent.restart && !vm.consent.stop || d.blockedByRecord(vm) {
 		return true
 	}
 	finality := irrevocable(vm)
@@ -85,11 +88,18 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 	return true
 }
 
-func blockedByRecord(vm *VM) bool {
+func (d *drain) blockedByRecord(vm *VM) bool {
 	if vm.Owner == nil {
 		return false
 	}
-	switch record, unreadable := undo.ReadVM(vm.Owner); {
+	// This node will vouch for its own VMs once the drain has begun.
+	isStray := func(node string) bool {
+		return node != "" && node != vm.node.Name && !undo.VoucherOf(d.snapshot, node).Vouches(vm.Owner)
+	}
+	record, unreadable := undo.ReadVM(vm.Owner)
+	switch {
+	case record != nil && isStray(record.Node), unreadable != nil && isStray(unreadable.Node):
+		return false
 	case unreadable != nil:
 		vm.Why = unreadable.Why("vm", vm.Owner)
 	// A second record would take the place of the one that knows the original.

@@ -18,17 +18,8 @@ import (
 // Status says which of the named nodes are out. With no names it looks at all, and at those that only a record still names.
 func Status(s *cluster.Snapshot, names []string) *report.Status {
 	p := New(s, &Options{}, Hints{Begun: true})
-	open := map[string][]report.Finding{}
-	for _, pdb := range s.Budgets {
-		if record, _ := undo.ReadBudget(pdb); record != nil {
-			open[record.Node] = append(open[record.Node], report.Finding{
-				Object: report.Object{Kind: report.KindBudget, Namespace: pdb.Namespace, Name: pdb.Name},
-				Why:    report.Why{Reason: report.ReasonOurChange, Message: "open for pod " + record.Pod + " (it had " + record.Describe() + ")"},
-			})
-		}
-	}
 	if len(names) == 0 {
-		all := sets.KeySet(p.recorded).Union(sets.KeySet(open))
+		all := undo.NodesOnRecord(s)
 		for _, node := range s.Nodes {
 			all.Insert(node.Name)
 		}
@@ -38,7 +29,13 @@ func Status(s *cluster.Snapshot, names []string) *report.Status {
 		APIVersion: report.APIVersion, Kind: report.KindStatus, Time: s.Now.UTC(), Warnings: []string{}, Nodes: []report.NodeStatus{}, Rolls: rolls(s, names),
 	}
 	for _, name := range names {
-		n := report.NodeStatus{Name: name, Migrations: []report.MigrationStatus{}, Off: p.offVMs(name), OpenBudgets: append([]report.Finding{}, open[name]...)}
+		n := report.NodeStatus{Name: name, Migrations: []report.MigrationStatus{}, Off: offVMs(s, name), VMs: []report.Finding{}}
+		listTemporary(&n, undo.TemporaryChanges(s, name))
+		for _, stray := range undo.FindProblems(s, name).Stray {
+			if warning := stray.Kind + " " + stray.String(); !slices.Contains(status.Warnings, warning) {
+				status.Warnings = append(status.Warnings, warning)
+			}
+		}
 		if warning := p.describeNode(&n); warning != "" {
 			status.Warnings = append(status.Warnings, "node "+name+": "+warning)
 		}
@@ -49,9 +46,51 @@ func Status(s *cluster.Snapshot, names []string) *report.Status {
 	return status
 }
 
+func ourChange(kind, namespace, name, message string) report.Finding {
+	return report.Finding{
+		Object: report.Object{Kind: kind, Namespace: namespace, Name: name},
+		Why:    report.Why{Reason: report.ReasonOurChange, Message: message},
+	}
+}
+
+func listTemporary(n *report.NodeStatus, changes undo.Temporary) {
+	n.OpenBudgets = []report.Finding{}
+	for _, pdb := range changes.Budgets {
+		record, _ := undo.ReadBudget(pdb)
+		message := "open for pod " + record.Pod + " (it had " + record.Describe() + ")"
+		n.OpenBudgets = append(n.OpenBudgets, ourChange(report.KindBudget, pdb.Namespace, pdb.Name, message))
+	}
+	n.SurgedPods = []report.Finding{}
+	for _, pod := range changes.Pods {
+		n.SurgedPods = append(n.SurgedPods, ourChange(report.KindPod, pod.Namespace, pod.Name, "taken out of its ReplicaSet by --surge"))
+	}
+	n.Policies = []report.Finding{}
+	for _, policy := range changes.Policies {
+		record, _ := undo.ReadPolicy(policy)
+		message := "it has the temporary MigrationPolicy " + policy.Name
+		n.Policies = append(n.Policies, ourChange(report.KindVM, record.Namespace, record.Name, message))
+	}
+}
+
+// describeDown is for a node that is not Ready, and that has no record of ours.
+func (p *Planner) describeDown(n *report.NodeStatus) {
+	n.State = report.StateDown
+	if since := cluster.UnreachableSince(p.snapshot.Node(n.Name)); !since.IsZero() {
+		n.Since = new(since.UTC())
+	}
+	for _, vmi := range RanAtDeath(p.snapshot, n.Name) {
+		n.VMs = append(n.VMs, report.Finding{
+			Object: report.Object{Kind: report.KindVM, Namespace: vmi.Namespace, Name: vmi.Name},
+			Why:    report.Why{Reason: report.ReasonNodeUnreachable, Message: afterPodLoss(&VM{VMI: vmi, Owner: p.snapshot.VMOf(vmi)})},
+		})
+	}
+	p.countWork(n, nil)
+}
+
 // describeNode leaves the state empty if the node is simply in service.
 func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
-	node, outstanding := p.snapshot.Node(n.Name), len(p.recorded[n.Name])+len(n.OpenBudgets) > 0
+	node := p.snapshot.Node(n.Name)
+	outstanding := len(undo.DownVMs(p.snapshot, n.Name))+len(n.OpenBudgets)+len(n.SurgedPods)+len(n.Policies) > 0
 	if node == nil {
 		if outstanding {
 			n.State, warning = report.StateForgotten, "it has been deleted, but not restored"
@@ -67,6 +106,10 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 		n.User, n.Since, n.Reason = record.User, new(record.Time.UTC()), record.Reason
 	}
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
+	if !ours && !n.Ready && !metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation) {
+		p.describeDown(n)
+		return warning
+	}
 	if !ours && !node.Spec.Unschedulable {
 		if holder != "" { // A run is about to begin there, or a roll waits for the cluster to settle.
 			warning = "it is in service, but locked by " + holder
@@ -123,15 +166,13 @@ func (p *Planner) countWork(n *report.NodeStatus, record *undo.Node) (empty bool
 	return record != nil && n.VMsLeft == 0 && len(n.OpenBudgets) == 0 && (record.Drained || record.Version == 1 && n.PodsLeft == 0 && n.Holder == "")
 }
 
-func (p *Planner) offVMs(node string) []report.Finding {
+func offVMs(s *cluster.Snapshot, node string) []report.Finding {
+	messages := map[undo.Intent]string{undo.Stop: "stopped until the node is restored", undo.Restart: "restarting", undo.Start: "starting"}
 	off := []report.Finding{}
-	for _, vm := range p.recorded[node] {
+	for _, vm := range undo.DownVMs(s, node) {
 		record, _ := undo.ReadVM(vm)
-		if !p.snapshot.Runs(vm.Namespace, vm.Name) {
-			message := map[undo.Intent]string{undo.Stop: "stopped until the node is restored", undo.Restart: "restarting", undo.Start: "starting"}[record.Intent]
-			off = append(off, report.Finding{
-				Object: report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}, Why: report.Why{Reason: report.ReasonOurChange, Message: message},
-			})
+		if !s.Runs(vm.Namespace, vm.Name) {
+			off = append(off, ourChange(report.KindVM, vm.Namespace, vm.Name, messages[record.Intent]))
 		}
 	}
 	return off

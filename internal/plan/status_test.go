@@ -62,7 +62,10 @@ func TestTheStateOfANode(t *testing.T) {
 		"a VM has come since":           {objects{n1(verified, out), vm}, report.StateInterrupted},
 		"being restored":                {objects{n1(verified, out), lockOfN1(cluster.LockRestore, 0)}, report.StateDraining},
 		"uncordoned by hand":            {objects{n1(verified)}, report.StateForgotten},
-		"only a VM's record is left":    {objects{fixture.Node("n1"), halted}, report.StateForgotten},
+		"only a tenant's record":        {objects{fixture.Node("n1"), halted}, ""},
+		"dead":                          {objects{fixture.Node("n1", fixture.Unreachable()), vm}, report.StateDown},
+		"dead, and cordoned by hand":    {objects{fixture.Node("n1", out, fixture.Unreachable())}, report.StateDown},
+		"rebooting after a drain":       {objects{n1(verified, out, fixture.Unreachable())}, report.StateDrained},
 		"deleted":                       {objects{halted}, report.StateForgotten},
 		"a damaged record":              {objects{n1("{", out)}, report.StateInterrupted},
 	} {

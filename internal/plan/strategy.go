@@ -62,6 +62,9 @@ func (d *drain) applyStrategy(vm *VM) {
 		d.applyAnnotation(vm, asked)
 	case strategy == virtv1.EvictionStrategyExternal && d.lostClaim(vm) == nil: // Its controller would not look.
 		vm.decide(report.VMHandover, report.ReasonExternal, "its eviction strategy is External: its own controller is asked to move it")
+	case d.hasNoStrategy(vm):
+		vm.consent.migrate = true
+		vm.consent.restart = true
 	case strategy == virtv1.EvictionStrategyNone:
 		vm.consent.migrate, vm.consent.restart = d.options.MigrateAll, true
 		vm.Why = report.Why{Reason: report.ReasonStrategyNone, Message: "its eviction strategy is None"}
@@ -80,6 +83,15 @@ func (d *drain) applyStrategy(vm *VM) {
 	if vm.consent.migrate {
 		d.checkMigratable(vm, migration)
 	}
+}
+
+// hasNoStrategy reports whether a VMI's None is only what KubeVirt writes where neither the VM nor the cluster names a strategy.
+// Nobody has then asked for a reboot. Without a VM, nothing tells that from an explicit None.
+func (d *drain) hasNoStrategy(vm *VM) bool {
+	if vm.Owner == nil || vm.Owner.Spec.Template == nil || d.snapshot.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone {
+		return false
+	}
+	return vm.Owner.Spec.Template.Spec.EvictionStrategy == nil && d.snapshot.KubeVirtConfig().EvictionStrategy == nil
 }
 
 func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {

@@ -127,7 +127,7 @@ func TestARecordIsNeverOverwritten(t *testing.T) {
 	g := fixture.VM("a", "n1", unmigratable)
 	undo.Halt(g.VM, "n2", "an-earlier-vmi")
 	g.VM.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
-	vm := planN1(Options{StopUnmovable: true}, twoNodes(g)...).VMs[0]
+	vm := planN1(Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.OnRecord("a"))).VMs[0]
 	if vm.Reason != report.ReasonOtherMaintenance || remedyOf(vm.Why) != "kubectl vmdrain restore n2" {
 		t.Errorf("got %s %+v", vm.Action, vm.Why)
 	}
@@ -148,14 +148,14 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 			g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: true, TargetNode: "n2"}
 		}, report.ReasonLeaving},
 		"restart requested": {func(g *fixture.Guest) {
-			undo.MarkRestart(g.VM, "n1", g.VMI.UID)
+			undo.MarkRestart(g.VM, "n1", g.VMI.UID, false)
 			g.VM.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StopRequest}}
 		}, report.ReasonResumed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyLiveMigrateIfPossible))
 			tc.change(g)
-			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, twoNodes(g)...)
+			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, g, fixture.Node("n1", fixture.OnRecord("a")), fixture.Node("n2"))
 			if len(n.VMs) != 1 || !n.VMs[0].Underway || n.VMs[0].Done || n.VMs[0].Reason != tc.reason || len(n.Pods) != 0 {
 				t.Errorf("got %+v, want one VM that is waited for as %s, and no pod", n.Report(), tc.reason)
 			}

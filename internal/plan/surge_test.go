@@ -65,6 +65,7 @@ func TestWhatIsSurged(t *testing.T) {
 		"by a run that was killed": func(r *singleReplica) {
 			undo.Surge(r.pod)
 			r.pod.OwnerReferences, r.options.Surge = nil, false
+			r.others = []cluster.Object{fixture.Node("n1", fixture.VouchesForAll()), fixture.Node("n2")}
 		},
 	} {
 		if n := planSingleReplica(edit); n.Budgets[0].Action != "surge" || isBlocked(n) {

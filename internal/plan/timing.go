@@ -78,8 +78,11 @@ func (d *drain) estimate() {
 			now = now.Beside(o.left)
 		}
 	}
-	for _, turn := range d.turns {
+	for i, turn := range d.turns {
 		end := now.Plus(shutdownTime(turn))
+		if i == 0 && turn[0].Action == report.VMRestart && !d.hints.TrialPassed {
+			end = now.Plus(shutdownTime(turn[:1])).Plus(shutdownTime(turn[1:]))
+		}
 		turn[0].node.timing.add(report.StageShutDown, now, end, "VMs stop and boot as fast as they last started")
 		now = end
 	}

@@ -46,6 +46,8 @@ type VM struct {
 	Follows report.Object
 	// Awaited is set on a restart under way that has to end with the VM Ready, since another follows it.
 	Awaited bool
+	// Comeback says how far a restart under way has come.
+	Comeback Comeback
 
 	// Successor is the pod that is forecast to run the VM on Target.
 	Successor fit.Prediction
@@ -213,6 +215,9 @@ func (d *drain) describeRecorded(vm *VM, owner *cluster.VM) {
 		return
 	}
 	vm.await(report.VMRestart, report.ReasonResumed, "it is restarting")
+	if record.Intent == undo.Restart {
+		vm.Comeback = comebackOf(d.snapshot, owner, record)
+	}
 	// A start that an interrupted restore left waiting is none of a drain's business.
 	vm.Done = record.Intent == undo.Start && !present
 }

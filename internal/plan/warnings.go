@@ -11,7 +11,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -19,7 +18,7 @@ import (
 // warnOfVMs says what the migrations and shutdowns will cost.
 func (d *drain) warnOfVMs(n *Node) {
 	if len(d.promised) > 0 && len(n.VMs) > 0 {
-		n.warn("room is kept for the restart of %s, which another run has begun", text.Some(d.promised))
+		n.warn("room is kept for %s, which another run is bringing back", text.Some(d.promised))
 	}
 	for _, vm := range n.VMs {
 		if vm.VMI == nil || vm.Launcher == nil || vm.Underway {
@@ -88,9 +87,6 @@ func (d *drain) warnOfShutdown(vm *VM) {
 	if hasVolatileTPM(vm.VMI) {
 		vm.node.warn("VM %s has a TPM that is not persistent, and comes back with it empty: "+
 			"a guest that keeps its disk key there will ask for the recovery key", vm.Ref())
-	}
-	if disk := hostDisk(vm); disk != "" && possible(d.forecast.Try(fit.Request{Prediction: vm.Successor})) {
-		warn("may start on another node at the restore, without its hostDisk %s: give it a node selector first", disk)
 	}
 }
 

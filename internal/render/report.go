@@ -140,6 +140,9 @@ func Check(r *report.Report, style Style) string {
 		p.costs(n)
 	}
 	p.blockersOf(blocked...)
+	if down := only(r.Nodes, func(n report.Node) bool { return n.NotReady && !n.InMaintenance }); len(down) > 0 {
+		p.heading(red, "Not Ready, and so dead or cut off: %s.", text.Some(names(down)))
+	}
 	p.warnings(r.Warnings)
 	p.alternatives(r.Nodes)
 	if len(blocked) == 0 {
@@ -180,6 +183,8 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 		}, strconv.Itoa)...)}
 		if r.cells = append(r.cells, timeOf(n), strconv.Itoa(len(n.Warnings))); n.InMaintenance {
 			r.note = "in maintenance"
+		} else if n.NotReady {
+			r.note = "down"
 		}
 		if n.Result == report.Blocked || n.Result == report.Incomplete {
 			r.tint = red

@@ -36,14 +36,14 @@ func statusRow(n report.NodeStatus, now time.Time) row {
 	if n.Restoring {
 		state = "restoring"
 	}
-	if !n.Ready {
+	if !n.Ready && n.State != report.StateDown {
 		state += ",NotReady"
 	}
 	if n.Since != nil {
 		age = text.Duration(now.Sub(*n.Since).Seconds())
 	}
 	r := row{cells: []string{n.Name, state, age, cmp.Or(n.User, "-")}}
-	if n.State == report.StateInterrupted || n.State == report.StateForgotten {
+	if n.State == report.StateInterrupted || n.State == report.StateForgotten || n.State == report.StateDown {
 		r.tint = red
 	}
 	return r
@@ -55,6 +55,11 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 	switch {
 	case n.Restoring:
 		p.heading(bold, "%s is being restored.", n.Name)
+	case n.State == report.StateDown:
+		p.heading(red, "%s is not Ready, and had %s.", n.Name, text.Count(len(n.VMs), "VM"))
+		if len(n.VMs) > 0 {
+			ways = append(ways, remedy.Say("if it is dead, see how its VMs can be started elsewhere").Run(remedy.ProgramVMDrain, "recover", n.Name))
+		}
 	case n.State == report.StateDraining:
 		p.heading(bold, "%s has %s.", n.Name, left)
 	case n.State == report.StateInterrupted:
@@ -87,7 +92,8 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 				note: fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase, text.Duration(now.Sub(m.Since).Seconds())),
 			}
 		}),
-		p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
+		p.findingRows("down", n.VMs), p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
+		p.findingRows("surged", n.SurgedPods), p.findingRows("policy", n.Policies),
 	))
 	p.remedy("  ", ways...)
 }

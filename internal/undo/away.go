@@ -56,6 +56,6 @@ func Finish(s *cluster.Snapshot, node *corev1.Node) {
 		return
 	}
 	if delete(node.Annotations, AwayAnnotation); len(list.VMs) > 0 {
-		write(&node.ObjectMeta, AwayAnnotation, list)
+		writeOnNode(node, AwayAnnotation, list)
 	}
 }

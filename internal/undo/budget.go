@@ -60,8 +60,11 @@ func ReadBudget(pdb *policyv1.PodDisruptionBudget) (*Budget, *UnreadableError) {
 	return read[Budget](pdb, Annotation)
 }
 
-// Open makes the recorded change to a budget, and stores the record on it.
+// Open makes the recorded change to a budget, and stores the record on it. It first undoes any record that is in its place.
 func (r *Budget) Open(pdb *policyv1.PodDisruptionBudget) {
+	if old, _ := ReadBudget(pdb); old != nil {
+		old.Close(pdb)
+	}
 	if r.Threshold != nil {
 		r.Threshold.Ours.set(&pdb.Spec)
 	}
@@ -74,6 +77,7 @@ func (r *Budget) Open(pdb *policyv1.PodDisruptionBudget) {
 // InEffect reports whether a budget still has the values that we gave it.
 func (r *Budget) InEffect(pdb *policyv1.PodDisruptionBudget) bool {
 	opened := pdb.DeepCopy()
+	Drop(opened)
 	r.Open(opened)
 	return equality.Semantic.DeepEqual(opened.Spec, pdb.Spec)
 }

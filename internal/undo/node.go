@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -35,6 +36,12 @@ type Node struct {
 	Drained bool `json:"drained,omitempty"`
 	// Fence is set by a recovery.
 	Fence *Fence `json:"fence,omitempty"`
+
+	// Budgets and Pods are those that a drain may open or surge, as "namespace/name". With VMs, they are what the record vouches for.
+	Budgets []string `json:"budgets,omitempty"`
+	Pods    []string `json:"pods,omitempty"`
+	// VouchesForAll is set if the record began in a version without those lists.
+	VouchesForAll bool `json:"vouchesForAll,omitempty"`
 }
 
 // Taint is a change to the value of a taint. A nil value means no such taint.
@@ -54,6 +61,15 @@ type Resident struct {
 	Stop bool `json:"stop,omitempty"`
 	// Down is set if the last verdict on it was a restart or a stop, so that a later run counts it.
 	Down bool `json:"down,omitempty"`
+	// Replicas is set for a VMI of a replica set, from just before its restart until it has been replaced.
+	Replicas Replicas `json:"replicas,omitzero"`
+}
+
+// Replicas is how many VMIs of a replica set run, and how many of those are Ready.
+type Replicas struct {
+	Set     types.UID `json:"set"`
+	Running int       `json:"running"`
+	Ready   int       `json:"ready"`
 }
 
 func (r Node) validate() error {
@@ -68,8 +84,18 @@ func ReadNode(node *corev1.Node) (*Node, *UnreadableError) { return read[Node](n
 
 // Write stores the record on the node, in the present format.
 func (r *Node) Write(node *corev1.Node) {
+	r.VouchesForAll = r.VouchesForAll || r.predatesVouching()
 	r.Version = Version
-	write(&node.ObjectMeta, Annotation, r)
+	r.Reason = shortened(r.Reason)
+	writeOnNode(node, Annotation, r)
+}
+
+// SetReason notes why the node is out, and on whose word, unless that is the reason already.
+func (r *Node) SetReason(reason, user string) {
+	if reason != "" && shortened(reason) != r.Reason {
+		r.Reason = reason
+		r.User = user
+	}
 }
 
 // SetCordon cordons the node, and notes it unless the cordon is someone else's.

@@ -17,6 +17,14 @@ const NoteAnnotation = "vmdrain.io/noted"
 type Note struct {
 	Header
 	VMs []NotedVM `json:"vms"`
+	// Former are the VMs that have left the list, as "namespace/name". The note still vouches for their records.
+	Former []string `json:"former,omitempty"`
+	// VouchesForAll is set if the note began in a version without that list.
+	VouchesForAll bool `json:"vouchesForAll,omitempty"`
+}
+
+func (r *Note) lists(key string) bool {
+	return slices.ContainsFunc(r.VMs, func(vm NotedVM) bool { return vm.key() == key })
 }
 
 // NotedVM is one run of a VM.
@@ -29,6 +37,8 @@ type NotedVM struct {
 	// Pod is empty if the launcher had ended.
 	Pod types.UID `json:"pod,omitempty"`
 }
+
+func (vm NotedVM) key() string { return vm.Namespace + "/" + vm.Name }
 
 func (r Note) validate() error {
 	if slices.ContainsFunc(r.VMs, func(vm NotedVM) bool { return vm.Name == "" || vm.VMI == "" }) {
@@ -61,7 +71,16 @@ func WriteNote(node *corev1.Node, vms []NotedVM) {
 			note.VMs = append(note.VMs, vm)
 		}
 	}
-	write(&node.ObjectMeta, NoteAnnotation, note)
+	if old, _ := ReadNote(node); old != nil {
+		note.VouchesForAll = old.VouchesForAll || old.predatesVouching()
+		note.Former = old.Former
+		for _, vm := range old.VMs {
+			if !note.lists(vm.key()) {
+				note.Former = appendNew(note.Former, vm.key())
+			}
+		}
+	}
+	writeOnNode(node, NoteAnnotation, note)
 }
 
 // DropNote leaves one that it cannot read.

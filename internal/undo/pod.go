@@ -44,15 +44,15 @@ func ReadPod(pod *corev1.Pod) (*Pod, *UnreadableError) {
 	return record, unreadable
 }
 
-// Surged reports whether a pod has a record.
-func Surged(pod *corev1.Pod) bool {
+// Surged reports whether the maintenance of a pod's node has taken it out of its ReplicaSet.
+func Surged(s *cluster.Snapshot, pod *corev1.Pod) bool {
 	record, _ := ReadPod(pod)
-	return record != nil
+	return record != nil && VoucherOf(s, pod.Spec.NodeName).Owes(pod)
 }
 
 // SurgedPods returns those of a node that have not been told to go.
 func SurgedPods(s *cluster.Snapshot, node string) []*corev1.Pod {
-	return cluster.Filter(s.PodsOn(node), func(pod *corev1.Pod) bool { return !cluster.Terminating(pod) && Surged(pod) })
+	return cluster.Filter(s.PodsOn(node), func(pod *corev1.Pod) bool { return !cluster.Terminating(pod) && Surged(s, pod) })
 }
 
 // Surge takes a pod out of its ReplicaSet, and stores the record on it.

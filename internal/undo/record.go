@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +21,7 @@ const (
 	Annotation = "vmdrain.io/undo"
 	// Version is the format that this release writes. A new field needs a new
 	// version: an older release must not act on a record that it half understands.
-	Version = 2
+	Version = 3
 )
 
 // Header starts every record, in every version.
@@ -122,17 +121,27 @@ func read[T record](o metav1.Object, annotation string) (*T, *UnreadableError) {
 	case header.Version < 1 || header.Node == "":
 		problem.cause = errors.New("no version, or no valid name of a node")
 	default:
-		var r T
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if problem.cause = decoder.Decode(&r); problem.cause == nil {
-			problem.cause = r.validate()
-		}
+		var r *T
+		r, problem.cause = decode[T](o, text)
 		if problem.cause == nil {
-			return &r, nil
+			return r, nil
 		}
 	}
 	return nil, problem
+}
+
+func decode[T record](o metav1.Object, text string) (*T, error) {
+	content, err := unpack(o, text)
+	if err != nil {
+		return nil, err
+	}
+	var r T
+	decoder := json.NewDecoder(content)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&r); err != nil {
+		return nil, err
+	}
+	return &r, r.validate()
 }
 
 func write(o *metav1.ObjectMeta, annotation string, r record) {

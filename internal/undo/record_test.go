@@ -70,11 +70,26 @@ func TestVersion2RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Roll](t, `{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,"cephClusters":["rook-ceph"]}`)
 }
 
-func TestAVersion1RecordThatGainsAFieldBecomesVersion2(t *testing.T) {
+func TestVersion3RecordsAreReadInFull(t *testing.T) {
+	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`+
+		`"vms":[{"namespace":"net","name":"dns-x","down":true,"replicas":{"set":"set-uid","running":2,"ready":1}}],`+
+		`"budgets":["shop/db"],"pods":["shop/web-0"],"vouchesForAll":true}`)
+	wantLossless[Note](t, `{"version":3,"node":"n1","vms":[],"former":["win/dc01"],"vouchesForAll":true}`)
+	wantLossless[VM](t, `{"version":3,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid","wasReady":true}`,
+		`{"version":3,"node":"n1","intent":"start","vm":"vm-uid","vmi":"uid","pinned":true}`)
+	wantLossless[Roll](t, `{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","unhealthyBudgets":["a/b"],"cutShort":true}`)
+
+	node := &corev1.Node{ObjectMeta: recorded(`{"version":3,"node":"n1","gzip":"H4sIAAAAAAACA6tWKkstKs7Mz1OyMtZRystPSVWyUsozVNJRKi1OLQKyE1MSlWoBi1ptGyYAAAA="}`)}
+	if record, unreadable := ReadNode(node); unreadable != nil || record.User != "ada" {
+		t.Errorf("a packed record is read as %+v, %v", record, unreadable)
+	}
+}
+
+func TestAVersion1RecordThatGainsAFieldBecomesTheLatest(t *testing.T) {
 	node, record := &corev1.Node{}, mustRead[Node](t, nodeV1)
 	record.AddResident(Resident{Namespace: "win", Name: "dc01", Stop: true})
 	record.Write(node)
-	want := strings.NewReplacer(`"version":1`, `"version":2`, `"dc01"`, `"dc01","stop":true`).Replace(nodeV1)
+	want := strings.NewReplacer(`"version":1`, `"version":3`, `"dc01"`, `"dc01","stop":true`, `true}]}`, `true}],"vouchesForAll":true}`).Replace(nodeV1)
 	if got := node.Annotations[Annotation]; got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
@@ -129,6 +144,8 @@ func TestUnreadableRecords(t *testing.T) {
 		"no strategy":         {asVM, `{"version":1,"node":"n1","intent":"stop","vmi":"uid"}`, "damaged", "n1"},
 		"no node's name":      {asVM, `{"version":1,"node":"--server=x","intent":"restart","vmi":"uid"}`, "damaged", ""},
 		"no run strategy":     {asVM, strings.Replace(stopV1, "Manual", "$(reboot)", 1), "damaged", "n1"},
+		"bad packing":         {asNode, `{"version":3,"node":"n1","gzip":"AAAA"}`, "damaged", "n1"},
+		"packed on a VM":      {asVM, `{"version":3,"node":"n1","gzip":"AAAA"}`, "unknown field", "n1"},
 		"no change":           {asBudget, `{"version":1,"node":"n1","pod":"p"}`, "damaged", "n1"},
 		"another kind's text": {asBudget, stopV1, "damaged", "n1"},
 	} {

@@ -61,16 +61,16 @@ func TestEditedBudgetIsLeftAlone(t *testing.T) {
 func TestHaltAndResumeKeepTheFieldInUse(t *testing.T) {
 	for text, original := range map[string]Strategy{stopV1: {RunStrategy: new(virtv1.RunStrategyManual)}, stopRunningV1: {Running: new(true)}} {
 		vm := &virtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{UID: "vm-uid"}}
-		asV2 := strings.NewReplacer(`"version":1`, `"version":2`, `"vmi":`, `"vm":"vm-uid","vmi":`).Replace
+		asLatest := strings.NewReplacer(`"version":1`, `"version":3`, `"vmi":`, `"vm":"vm-uid","vmi":`).Replace
 		original.set(vm)
 		Halt(vm, "n1", "uid")
-		wantSame(t, vm.Annotations[Annotation], asV2(text))
+		wantSame(t, vm.Annotations[Annotation], asLatest(text))
 		if strategy, err := vm.RunStrategy(); err != nil || strategy != virtv1.RunStrategyHalted {
 			t.Errorf("the run strategy is %s (%v)", strategy, err)
 		}
 		wantSame(t, mustRead[VM](t, text).Resume(vm), nil)
 		wantSame(t, strategyOf(vm), original)
-		wantSame(t, vm.Annotations[Annotation], asV2(startV1))
+		wantSame(t, vm.Annotations[Annotation], asLatest(startV1))
 	}
 }
 

@@ -42,8 +42,10 @@ type Roll struct {
 	Boot Boot `json:"boot,omitzero"`
 	// DaemonSets had a Ready pod on the node.
 	DaemonSets []string `json:"daemonSets,omitempty"`
-	// UnhealthyBudgets are not waited for. There are far fewer of them than of the others.
+	// UnhealthyBudgets are not waited for. Those that have pods come first.
 	UnhealthyBudgets []string `json:"unhealthyBudgets,omitempty"`
+	// CutShort is set if the record had no room for all of those.
+	CutShort bool `json:"cutShort,omitempty"`
 	// CephClusters are the namespaces whose Rook budgets have to be back to normal.
 	CephClusters []string `json:"cephClusters,omitempty"`
 }
@@ -68,8 +70,11 @@ func ReadRoll(node *corev1.Node) (*Roll, *UnreadableError) { return read[Roll](n
 
 // Write stores the record on the node, in the present format.
 func (r *Roll) Write(node *corev1.Node) {
-	r.Version = Version
-	write(&node.ObjectMeta, RollAnnotation, r)
+	stored := *r
+	stored.Version = Version
+	stored.UnhealthyBudgets = firstThatFit(r.UnhealthyBudgets)
+	stored.CutShort = r.CutShort || len(stored.UnhealthyBudgets) < len(r.UnhealthyBudgets)
+	writeOnNode(node, RollAnnotation, stored)
 }
 
 // PlaceIn returns a node's place in the roll with an ID, or nil if it has none.

@@ -35,6 +35,10 @@ type VM struct {
 	VMI types.UID `json:"vmi"`
 	// Strategy is set for Stop.
 	Strategy *Change[Strategy] `json:"strategy,omitempty"`
+	// WasReady is set for the Restart of a VM that was Ready. It has not come back until it is Ready again.
+	WasReady bool `json:"wasReady,omitempty"`
+	// Pinned is set while we tie the VM's template to the node.
+	Pinned bool `json:"pinned,omitempty"`
 }
 
 // Strategy is a VM's run strategy, in whichever of the two fields it uses.
@@ -87,13 +91,32 @@ func ReadVM(vm *virtv1.VirtualMachine) (*VM, *UnreadableError) {
 }
 
 // MarkRestart records that a VM's VMI is about to be restarted.
-func MarkRestart(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
-	write(&vm.ObjectMeta, Annotation, VM{Header: For(node), Intent: Restart, UID: vm.UID, VMI: vmi})
+func MarkRestart(vm *virtv1.VirtualMachine, node string, vmi types.UID, wasReady bool) {
+	writeVM(vm, VM{Header: For(node), Intent: Restart, VMI: vmi, WasReady: wasReady})
+}
+
+// writeVM replaces a VM's record. A pin of the same node's maintenance stays.
+func writeVM(vm *virtv1.VirtualMachine, record VM) {
+	if old, _ := ReadVM(vm); old != nil && old.Node == record.Node {
+		record.Pinned = old.Pinned
+	} else {
+		DropVM(vm)
+	}
+	record.UID = vm.UID
+	write(&vm.ObjectMeta, Annotation, record)
+}
+
+// DropVM removes a VM's record, and the pin that goes with it.
+func DropVM(vm *virtv1.VirtualMachine) {
+	if record, _ := ReadVM(vm); record != nil && record.Pinned {
+		unpin(vm, record.Node)
+	}
+	Drop(vm)
 }
 
 // MarkStart records that something else has taken a VM's VMI down, and that the VM is to be brought back.
 func MarkStart(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
-	write(&vm.ObjectMeta, Annotation, VM{Header: For(node), Intent: Start, UID: vm.UID, VMI: vmi})
+	writeVM(vm, VM{Header: For(node), Intent: Start, VMI: vmi})
 }
 
 // Halt stops a VM by its run strategy. Unlike KubeVirt's stop request, this
@@ -104,7 +127,7 @@ func Halt(vm *virtv1.VirtualMachine, node string, vmi types.UID) {
 		change.Ours = Strategy{RunStrategy: new(virtv1.RunStrategyHalted)}
 	}
 	change.Ours.set(vm)
-	write(&vm.ObjectMeta, Annotation, VM{Header: For(node), Intent: Stop, UID: vm.UID, VMI: vmi, Strategy: change})
+	writeVM(vm, VM{Header: For(node), Intent: Stop, VMI: vmi, Strategy: change})
 }
 
 // Resume gives a halted VM its run strategy back, and records that it has yet to

@@ -10,6 +10,8 @@ const (
 	ReasonHandlerDown      Reason = "HandlerDown"
 	ReasonQuorum           Reason = "Quorum"
 	ReasonUnreadableRecord Reason = "UnreadableRecord"
+	ReasonStrayRecord      Reason = "StrayRecord"
+	ReasonNeededByVM       Reason = "NeededByVM"
 	ReasonRefused          Reason = "Refused"
 	ReasonTooManyShutdowns Reason = "TooManyShutdowns"
 )
@@ -41,6 +43,9 @@ const (
 	ReasonSecondLauncher    Reason = "SecondLauncher"
 	ReasonIOError           Reason = "IOError"
 	ReasonNotApproved       Reason = "NotApproved"
+	ReasonNotAdmitted       Reason = "NotAdmitted"
+	ReasonPreemption        Reason = "Preemption"
+	ReasonRestartFailed     Reason = "RestartFailed"
 	ReasonGuestLost         Reason = "GuestLost"
 	ReasonEvicted           Reason = "Evicted"
 )

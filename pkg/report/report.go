@@ -105,6 +105,8 @@ type Node struct {
 
 	// InMaintenance is set if an earlier drain had the node out when the plan was made.
 	InMaintenance bool `json:"inMaintenance,omitempty"`
+	// NotReady is set if the node was not Ready when the plan was made.
+	NotReady bool `json:"notReady,omitempty"`
 	// Estimate runs from the start of the work on this node to its end.
 	Estimate Estimate `json:"estimate,omitzero"`
 	Timeline []Span   `json:"timeline,omitempty"`

@@ -32,6 +32,8 @@ const (
 	StateCordoned State = "cordoned"
 	// StateForgotten means that the node is in service, but has not been restored.
 	StateForgotten State = "forgotten"
+	// StateDown means that the node is not Ready, and that vmdrain has not taken it out.
+	StateDown State = "down"
 )
 
 // NodeStatus is the part of a Status about one node.
@@ -55,6 +57,12 @@ type NodeStatus struct {
 	Off []Finding `json:"off"`
 	// OpenBudgets are the budgets that it has relaxed, and not yet put back.
 	OpenBudgets []Finding `json:"openBudgets"`
+	// SurgedPods are those that it has taken out of their ReplicaSets, and not yet evicted or put back.
+	SurgedPods []Finding `json:"surgedPods"`
+	// Policies are the VMs for which it has made a temporary MigrationPolicy, and not yet removed it.
+	Policies []Finding `json:"policies"`
+	// VMs are those that ran on a node that is down. It is empty in any other state.
+	VMs []Finding `json:"vms"`
 }
 
 // MigrationStatus is a live migration in flight.

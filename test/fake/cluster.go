@@ -177,7 +177,8 @@ func (c *Cluster) GetPod(_ context.Context, namespace, name string) (*corev1.Pod
 // EditPod writes "surge" or "return". Nothing replaces the pod.
 func (c *Cluster) EditPod(_ context.Context, pod *corev1.Pod, edit func(*corev1.Pod)) error {
 	edited, verb := pod.DeepCopy(), "return"
-	if edit(edited); undo.Surged(edited) {
+	edit(edited)
+	if record, _ := undo.ReadPod(edited); record != nil {
 		verb = "surge"
 	}
 	return c.write(verb, pod.Name, func() { c.Put(edited) })
@@ -206,10 +207,10 @@ func (*Cluster) Refresh(context.Context, cluster.Kind, metav1.ListOptions) error
 func (*Cluster) Reload(context.Context, cluster.Kind, string) error { return nil }
 
 // Recheck has nothing to catch up with.
-func (*Cluster) Recheck(context.Context, []cluster.Reference) {}
+func (*Cluster) Recheck(context.Context, cluster.Query) {}
 
 // LookUp finds nothing new.
-func (*Cluster) LookUp(context.Context, []cluster.Reference, time.Time) (bool, error) {
+func (*Cluster) LookUp(context.Context, cluster.Query, time.Time) (bool, error) {
 	return false, nil
 }
 

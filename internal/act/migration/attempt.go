@@ -144,7 +144,7 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 	}
 	a.stuckSince = cmp.Or(a.stuckSince, s.Now)
 	// If something that it needs is gone, the next plan says so and spares it further attempts.
-	m.client.Recheck(ctx, cluster.References(move.VMI))
+	m.client.Recheck(ctx, cluster.Query{References: s.References(move.VMI)})
 	// Once the handlers have a migration, KubeVirt heeds its deletion only when the copy has begun.
 	losesSlot := s.Now.Sub(a.stuckSince) >= m.stuckLimit() && !handedOff(a.state)
 	if !isOurs(a.migration) || cluster.Terminating(a.migration) || !losesSlot && inFlight.unfit == "" {

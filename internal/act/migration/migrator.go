@@ -65,7 +65,7 @@ type Client interface {
 	LabelMigration(ctx context.Context, m *cluster.Migration, key string) error
 	CancelEvacuation(ctx context.Context, vmi metav1.Object, node string) (bool, error)
 	Events(context.Context, cluster.Object) []corev1.Event
-	Recheck(context.Context, []cluster.Reference)
+	Recheck(context.Context, cluster.Query)
 	FollowLauncherLog(context.Context, *corev1.Pod) (io.ReadCloser, error)
 
 	ListPolicies(context.Context) ([]*cluster.MigrationPolicy, error)

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
@@ -37,10 +36,8 @@ func (m *Manager) bootProblem(ctx context.Context, s *cluster.Snapshot, vm *clus
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	switch {
 	case vmi == nil:
-		for _, c := range vm.Status.Conditions {
-			if c.Type == virtv1.VirtualMachineFailure && c.Status == corev1.ConditionTrue {
-				return "KubeVirt cannot start it: " + c.Message, false
-			}
+		if refusal := cluster.StartRefusal(vm); refusal != "" {
+			return "KubeVirt cannot start it: " + refusal, false
 		}
 		return "", false
 	case vmi.IsFinal():

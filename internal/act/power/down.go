@@ -47,7 +47,7 @@ type Manager struct {
 	// restarted maps a VM to the one VMI of it that this run may restart.
 	restarted     map[report.Object]types.UID
 	halts, starts map[report.Object]int
-	replacements  map[types.UID]replaced
+	pins          map[report.Object]int
 	// bootErrors has why each VM's boot last failed.
 	bootErrors map[report.Object]string
 }
@@ -57,7 +57,7 @@ func NewManager(node string, client Client, log reconcile.Log) *Manager {
 	return &Manager{
 		node: node, client: client, log: log.For(node), backoff: reconcile.NewBackoff(),
 		requested: sets.New[types.UID](), restarted: map[report.Object]types.UID{},
-		halts: map[report.Object]int{}, starts: map[report.Object]int{}, replacements: map[types.UID]replaced{},
+		halts: map[report.Object]int{}, starts: map[report.Object]int{}, pins: map[report.Object]int{},
 		bootErrors: map[report.Object]string{},
 	}
 }
@@ -123,7 +123,7 @@ type Result struct {
 }
 
 // ShutDown restarts or stops a VM that need not wait, as planned. The guest gets its whole grace period.
-func (m *Manager) ShutDown(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) Result {
+func (m *Manager) ShutDown(ctx context.Context, vm *plan.VM) Result {
 	ref := vm.Ref()
 	request, doing := m.stop, "stopping"
 	if vm.Action == report.VMRestart {
@@ -131,7 +131,6 @@ func (m *Manager) ShutDown(ctx context.Context, s *cluster.Snapshot, vm *plan.VM
 	}
 	if vm.Unrecorded() {
 		request = m.deleteLauncher
-		m.expectReplacement(s, vm)
 	}
 	// Even a request that seems to fail may land, so the pod counts as gone from here on.
 	m.requested.Insert(vm.Launcher.UID)
@@ -184,7 +183,8 @@ func (m *Manager) restart(ctx context.Context, planned *plan.VM) error {
 	if err != nil {
 		return err
 	}
-	if err := m.client.EditVM(ctx, vm, func(vm *cluster.VM) { undo.MarkRestart(vm, m.node, planned.UID) }); err != nil {
+	record := func(vm *cluster.VM) { undo.MarkRestart(vm, m.node, planned.UID, cluster.GuestReady(planned.VMI)) }
+	if err := m.client.EditVM(ctx, vm, record); err != nil {
 		return err
 	}
 	m.restarted[planned.Ref()] = planned.UID

@@ -26,7 +26,7 @@ func guest(name, onDrain string) *fixture.Guest {
 func TestShutDownRecordsFirst(t *testing.T) {
 	for onDrain, want := range map[string]string{"restart": "record a, restart a", "stop": "halt a"} {
 		c, m, n := planFor(guest("a", onDrain))
-		if result := m.ShutDown(t.Context(), c.Snapshot(), n.VMs[0]); !result.Requested || c.Story() != want {
+		if result := m.ShutDown(t.Context(), n.VMs[0]); !result.Requested || c.Story() != want {
 			t.Errorf("%s: got %+v after the writes %q, want %q", onDrain, result, c.Story(), want)
 		}
 	}
@@ -49,7 +49,7 @@ func TestShutDownLeavesAVMThatHasChangedSinceThePlan(t *testing.T) {
 			changed := guest("a", onDrain)
 			change(changed)
 			c.Put(changed)
-			if result := m.ShutDown(t.Context(), c.Snapshot(), n.VMs[0]); result.Requested || c.Story() != "" {
+			if result := m.ShutDown(t.Context(), n.VMs[0]); result.Requested || c.Story() != "" {
 				t.Errorf("%s, %s: got %+v after the writes %q", name, onDrain, result, c.Story())
 			}
 		}
@@ -59,19 +59,19 @@ func TestShutDownLeavesAVMThatHasChangedSinceThePlan(t *testing.T) {
 func TestABudgetCountsAShutdownThatTheSnapshotDoesNotShow(t *testing.T) {
 	pdb := fixture.Budget("db", fixture.Covers("tier", "db"))
 	pdb.Status = policyv1.PodDisruptionBudgetStatus{CurrentHealthy: 2, DesiredHealthy: 1, DisruptionsAllowed: 1}
-	c, m, n := planFor(guest("a", "restart"), guest("b", "restart"), pdb)
+	_, m, n := planFor(guest("a", "restart"), guest("b", "restart"), pdb)
 	if hold, waits := m.MustWait(n, n.VMs[1]); waits {
 		t.Fatalf("with none down, it waits: %+v", hold)
 	}
-	m.ShutDown(t.Context(), c.Snapshot(), n.VMs[0])
+	m.ShutDown(t.Context(), n.VMs[0])
 	if hold, waits := m.MustWait(n, n.VMs[1]); !waits || hold.Reason != report.ReasonBudgetShut {
 		t.Errorf("with one down, got %+v", hold)
 	}
 }
 
 func TestAVMIsRestartedOnlyOnce(t *testing.T) {
-	c, m, n := planFor(guest("a", "restart"))
-	m.ShutDown(t.Context(), c.Snapshot(), n.VMs[0])
+	_, m, n := planFor(guest("a", "restart"))
+	m.ShutDown(t.Context(), n.VMs[0])
 	n.VMs[0].UID = "back again"
 	if hold, waits := m.MustWait(n, n.VMs[0]); !waits || hold.State != reconcile.Failed || hold.Reason != report.ReasonReturning {
 		t.Errorf("got %+v", hold)

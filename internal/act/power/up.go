@@ -8,6 +8,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -69,9 +70,14 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	ref, vmi := reconcile.Ref(report.KindVM, vm), s.VMIs.Get(vm.Namespace, vm.Name)
 	record, _ := undo.ReadVM(vm)
 	step := nextFor(record, vm, vmi)
+	boots := step == resume || step == start || step == awaitBoot
 	switch {
 	case step == awaitShutdown:
 		return Leaving(s, ref, vmi)
+	case boots && s.Node(m.node) == nil && !plan.StartsElsewhere(vm):
+		return m.hostDiskLost(vm)
+	case step == start && plan.NeedsPin(s, vm, m.node):
+		return m.Pin(ctx, vm, record.VMI)
 	case step == awaitBoot:
 		return m.Booting(ctx, s, vm)
 	case step == start && m.starts[ref] >= tries:
@@ -82,7 +88,7 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 			return reconcile.Explained(ref, reconcile.Failed, *why)
 		}
 	}
-	hold, ok := m.backoff.Try(ref, "bringing it back", func() error { return m.advance(ctx, ref, vm, step) })
+	hold, ok := m.backoff.Try(ref, "bringing it back", func() error { return m.advance(ctx, s, vm, step) })
 	if !ok {
 		return hold
 	}
@@ -90,19 +96,26 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 }
 
 // advance acts only if a fresh read agrees with the snapshot, whose VMs and VMIs need not be in step.
-func (m *Manager) advance(ctx context.Context, ref report.Object, cached *cluster.VM, step next) error {
+func (m *Manager) advance(ctx context.Context, s *cluster.Snapshot, cached *cluster.VM, step next) error {
+	ref := reconcile.Ref(report.KindVM, cached)
 	vm, vmi, err := m.read(ctx, ref)
 	if err != nil || vm.Annotations[undo.Annotation] != cached.Annotations[undo.Annotation] {
 		return err
 	}
 	record, _ := undo.ReadVM(vm)
-	if nextFor(record, vm, vmi) != step {
+	needsPin := plan.NeedsPin(s, vm, m.node)
+	if nextFor(record, vm, vmi) != step || step == start && needsPin {
 		return nil
 	}
-	drop := func(vm *cluster.VM) { undo.Drop(vm) }
 	switch step {
 	case resume:
-		if err = m.client.EditVM(ctx, vm, func(vm *cluster.VM) { record.Resume(vm) }); err == nil {
+		// Some run strategies boot the VM at once, so the pin has to be in the same write.
+		err = m.client.EditVM(ctx, vm, func(vm *cluster.VM) {
+			if record.Resume(vm) == nil && needsPin {
+				undo.Pin(vm)
+			}
+		})
+		if err == nil {
 			m.log.Did(ref, "starting, with %s as before", record.Strategy.Original)
 		}
 	case start:
@@ -111,11 +124,11 @@ func (m *Manager) advance(ctx context.Context, ref report.Object, cached *cluste
 			m.backoff.Delay(waitingToRun(ref)) // Until the watch shows the request.
 		}
 	case abandon:
-		if err = m.client.EditVM(ctx, vm, drop); err == nil {
+		if err = m.client.EditVM(ctx, vm, undo.DropVM); err == nil {
 			m.log.Say(report.EventWarning, ref, "left off: someone else has stopped it")
 		}
 	default:
-		if err = m.client.EditVM(ctx, vm, drop); err == nil && record.Intent == undo.Start {
+		if err = m.client.EditVM(ctx, vm, undo.DropVM); err == nil && record.Intent == undo.Start {
 			m.log.Say(report.EventDone, ref, "running on %s", vmi.Status.NodeName)
 		}
 	}

@@ -55,7 +55,7 @@ type evaluation struct {
 
 func (x *Index) count(drain *Drain, pdb, original *PDB, leaving []Departure) *evaluation {
 	c := &evaluation{Index: x, drain: drain, pdb: original, leaving: leaving, pods: x.under(pdb), health: map[*corev1.Pod]health{}}
-	missing := c.findWorkloads(pdb)
+	missing := max(c.findWorkloads(pdb)-c.stuckOnDeadNodes(), 0)
 	for _, pod := range c.pods {
 		c.health[pod] = c.assess(pod)
 	}

@@ -34,7 +34,7 @@ type scene struct {
 
 func (s scene) verdict(t *testing.T) *budget.Verdict {
 	t.Helper()
-	objects := append(slices.Clone(s.objects), s.pdb, fixture.Node(here))
+	objects := append(slices.Clone(s.objects), s.pdb, fixture.Node(here, fixture.VouchesForAll()))
 	if !s.singleNode {
 		objects = append(objects, fixture.Node(there))
 	}

@@ -90,19 +90,27 @@ func (x *Index) judge(drain *Drain, pdb *PDB, leaving []Departure) *Verdict {
 	record, unreadable := undo.ReadBudget(pdb)
 	if record != nil {
 		// Judged by what it was, unless someone has since made it something else.
-		v.OpenFor, original = record.Node, pdb.DeepCopy()
+		original = pdb.DeepCopy()
 		record.Close(original)
+		if x.vouchedBy(record.Node, pdb) {
+			v.OpenFor = record.Node
+		}
 	}
 	v.evaluation = x.count(drain, pdb, original, leaving)
 	for _, d := range leaving {
 		v.Pods = append(v.Pods, d.Pod.Name)
 	}
-	if unreadable != nil {
-		v.Action, v.Why = report.BudgetBlocked, unreadable.Why("pdb", pdb)
-	} else {
-		v.Action, v.Why = v.evaluation.decide()
+	v.Action, v.Why = v.evaluation.decide()
+	// To open the budget would overwrite the record.
+	if unreadable != nil && (v.Action == report.BudgetRelax || x.vouchedBy(unreadable.Node, pdb)) {
+		v.Action = report.BudgetBlocked
+		v.Why = unreadable.Why("pdb", pdb)
 	}
 	return v
+}
+
+func (x *Index) vouchedBy(node string, pdb *PDB) bool {
+	return undo.VoucherOf(x.snapshot, node).Vouches(pdb)
 }
 
 // decide is the table of verdicts. The first row that fits decides.
@@ -118,7 +126,7 @@ func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 			return report.BudgetBlocked, why
 		}
 	}
-	if slices.ContainsFunc(c.leaving, func(d Departure) bool { return undo.Surged(d.Pod) }) {
+	if slices.ContainsFunc(c.leaving, func(d Departure) bool { return undo.Surged(c.snapshot, d.Pod) }) {
 		return report.BudgetSurge, c.why(report.ReasonSurged, surging)
 	}
 	if c.canPass() {
@@ -258,6 +266,7 @@ func (c *evaluation) shortfall() string {
 	if broken := namesOf(c.with(sick)); len(broken) > 0 {
 		cause += " (not working: " + text.Some(broken) + ")"
 	}
+	cause += c.describeDeadNodes()
 	if len(c.pods) == 1 && usesHostPath(c.pods[0]) {
 		cause += "; the pod keeps data on this node in a hostPath"
 	}

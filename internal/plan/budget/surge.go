@@ -64,7 +64,7 @@ func (c *evaluation) obstacleToSurge() string {
 // freeingRoom reports whether a pod that was surged earlier is ending, and so still holds the quota that the next needs.
 func (c *evaluation) freeingRoom() bool {
 	return slices.ContainsFunc(c.snapshot.PodsOn(c.drain.Node), func(pod *corev1.Pod) bool {
-		return pod.Namespace == c.pdb.Namespace && cluster.Terminating(pod) && undo.Surged(pod)
+		return pod.Namespace == c.pdb.Namespace && cluster.Terminating(pod) && undo.Surged(c.snapshot, pod)
 	})
 }
 
@@ -142,7 +142,7 @@ func (v *Verdict) SurgeOf(pod *corev1.Pod, record *undo.Pod) (surge Surge) {
 	lacking, minReady := ptr.Deref(deployment.Spec.Replicas, 1), time.Duration(deployment.Spec.MinReadySeconds)*time.Second
 	for _, other := range c.snapshot.Pods.In(pod.Namespace) {
 		switch w := c.snapshot.WorkloadOf(other); {
-		case w == nil, w.Deployment != deployment, undo.Surged(other), cluster.Terminating(other), cluster.Finished(other):
+		case w == nil, w.Deployment != deployment, undo.Surged(c.snapshot, other), cluster.Terminating(other), cluster.Finished(other):
 		case cluster.Ready(other) && (minReady == 0 || c.snapshot.Now.Sub(unreadySince(other)) >= minReady):
 			lacking--
 		case surge.Starting == nil || surge.Sick:

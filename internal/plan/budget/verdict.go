@@ -33,7 +33,7 @@ type Verdict struct {
 func (v *Verdict) Queue() []*corev1.Pod {
 	cost := func(d Departure) int {
 		switch {
-		case undo.Surged(d.Pod):
+		case undo.Surged(v.evaluation.snapshot, d.Pod):
 			return -2
 		case !cluster.Ready(d.Pod):
 			return -1
@@ -95,8 +95,8 @@ func (v *Verdict) Awaits(pod *corev1.Pod) string {
 	case !cluster.Ready(pod):
 	case c.canFailOver() && !c.standbyRunsElsewhere():
 		return "a standby to run on another node"
-	case c.potential() > c.ready:
-		return text.Count(c.potential()-c.ready, "replacement") + " to become Ready"
+	case c.replacements() > 0:
+		return text.Count(c.replacements(), "replacement") + " to become Ready"
 	}
 	return ""
 }
@@ -116,6 +116,7 @@ func (v *Verdict) Standing() report.Why {
 	if names := namesOf(v.evaluation.with(starting)); len(names) > 0 {
 		why.Message += "; starting: " + text.Some(names)
 	}
+	why.Message += v.evaluation.describeDeadNodes()
 	return why
 }
 
@@ -126,17 +127,17 @@ func (v *Verdict) Opening(pod *corev1.Pod) *undo.Budget {
 	if !cluster.Ready(pod) {
 		// No threshold frees an unready pod while none is healthy.
 		record.Policy = &undo.Change[*policyv1.UnhealthyPodEvictionPolicyType]{
-			Original: v.PDB.Spec.UnhealthyPodEvictionPolicy, Ours: new(policyv1.AlwaysAllow),
+			Original: c.pdb.Spec.UnhealthyPodEvictionPolicy, Ours: new(policyv1.AlwaysAllow),
 		}
 		return record
 	}
 	// The field in use is kept where it works: an owner that applies its own
 	// field again would otherwise end up with both, and be refused.
 	ours := undo.Threshold{MinAvailable: new(intstr.FromInt(c.ready - 1))}
-	if v.PDB.Spec.MaxUnavailable != nil && c.uncountable == "" {
+	if c.pdb.Spec.MaxUnavailable != nil && c.uncountable == "" {
 		ours = undo.Threshold{MaxUnavailable: new(intstr.FromInt(max(c.expected-(c.ready-1), 0)))}
 	}
-	record.Threshold = &undo.Change[undo.Threshold]{Original: undo.ThresholdOf(&v.PDB.Spec), Ours: ours}
+	record.Threshold = &undo.Change[undo.Threshold]{Original: undo.ThresholdOf(&c.pdb.Spec), Ours: ours}
 	return record
 }
 

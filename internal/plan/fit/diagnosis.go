@@ -77,17 +77,37 @@ func (d *diagnosis) explain(it *item) Placement {
 		j.leaves = d.outcome.placedPodFor(j.Leaves)
 		rejected, way := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
 		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string { return d.doubtCrowd(it.job) })
-		return Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: way}
+		placement := Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: way}
+		if placement.Uncertain == "" {
+			placement.Preemption = d.outcome.preemption(&j, nil)
+		}
+		return placement
 	}
 
 	// What stands in the way even at best is what the administrator must hear of.
 	best := d.assuming(assumeBestCase, it.job)
 	rejected, way := rejections(best.view(0), d.strict.view(it.index))
-	placement := Placement{Uncertain: it.otherScheduler(), Rejected: rejected, Remedy: way}
-	if placement.Uncertain == "" && best.firstFit(best.items[0]) != noNode {
+	placement := Placement{Rejected: rejected, Remedy: way}
+	switch {
+	case it.otherScheduler() != "" && d.strict.forecast.fitsAnEmptyNode(it.job):
+		placement.Uncertain = it.otherScheduler()
+	case best.firstFit(best.items[0]) != noNode:
 		placement.Uncertain = d.doubt(it.job)
+	default:
+		placement.Preemption = d.strict.forecast.preemption(it.job, d.movers)
 	}
 	return placement
+}
+
+// fitsAnEmptyNode reports whether any kubelet could admit a job, whichever scheduler sends it there.
+func (f *Forecast) fitsAnEmptyNode(j *job) bool {
+	needs := outlook{assumption: assumeBestCase}.needs(j)
+	for n, state := range f.states {
+		if !state.draining && !f.model.allocatable.row(n).lacks(needs) {
+			return true
+		}
+	}
+	return false
 }
 
 // doubt names the least assumption under which a job fits.
@@ -150,7 +170,7 @@ func (level assumption) condition() string {
 	case assumeOrder:
 		return "depending on the order of the moves"
 	case assumePreemption:
-		return "if the scheduler preempts pods of lower priority, which may be VMs"
+		return "if the scheduler preempts pods of lower priority"
 	default:
 		return "if their sizes or their volumes are overestimated, or another vendor's CPU will do"
 	}

@@ -8,6 +8,7 @@
 // refused for certain only if it also fails under the most favourable outlook, in
 // which terminating pods have gone, lesser pods are preempted and the other
 // requests have moved in the best order. Whatever lies between is uncertain.
+// No outlook counts on the preemption of a VM.
 //
 // The package reads no clock and depends on no map order: the same objects always
 // give the same answer.

@@ -2,9 +2,11 @@ package fit
 
 import (
 	"hash/maphash"
+	"math"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -30,12 +32,14 @@ type Model struct {
 	draResources sets.Set[corev1.ResourceName]
 
 	pods *podIndex
+	// lowestVMPriority is that of the launcher which is the easiest to preempt.
+	lowestVMPriority int32
 
 	seed        maphash.Seed // random, but it decides only how profiles are filed
 	profiles    map[uint64][]*profile
 	volumeNodes cache[string, []bool]
 	topologies  cache[string, *topology]
-	reclaimable cache[int32, resourceTable]
+	reclaimable cache[preemption, resourceTable]
 	emptied     cache[int, resourceRow]
 }
 
@@ -61,12 +65,14 @@ func NewModel(s *cluster.Snapshot) *Model {
 		profiles:    map[uint64][]*profile{},
 		volumeNodes: cache[string, []bool]{},
 		topologies:  cache[string, *topology]{},
-		reclaimable: cache[int32, resourceTable]{},
+		reclaimable: cache[preemption, resourceTable]{},
 		emptied:     cache[int, resourceRow]{},
 
 		attachLimits: attachLimits(s),
 		volumeUsers:  map[csiVolume][]int{},
 		draResources: draResources(s),
+
+		lowestVMPriority: math.MaxInt32,
 	}
 	for n, node := range m.nodes {
 		m.nodeIndex[node.Name] = n
@@ -84,6 +90,9 @@ func NewModel(s *cluster.Snapshot) *Model {
 		r := placedPod{pod: pod, node: n, id: len(placed), needs: m.withVolumes(m.needsOf(pod), attached)}
 		m.free.row(n).take(r.needs)
 		placed = append(placed, r)
+		if cluster.IsLauncher(pod) {
+			m.lowestVMPriority = min(m.lowestVMPriority, schedulinghelper.PodPriority(pod))
+		}
 	}
 	m.pods = newPodIndex(s, placed)
 	return m

@@ -17,7 +17,7 @@ const (
 	assumeNothing    assumption = iota
 	assumeWaiting               // terminating pods end, and late TSC labels arrive
 	assumeOrder                 // the other requests move in whatever way suits best
-	assumePreemption            // pods of lower priority make way
+	assumePreemption            // pods of lower priority make way, unless they run VMs
 	assumeBestCase              // estimated sizes are too high, shared volumes are attached already, and another vendor's CPU will do
 )
 
@@ -29,6 +29,8 @@ type outlook struct {
 	movers []*job
 	// priority is that below which pods may be preempted.
 	priority int32
+	// preemptsVMs is set only to find out whom a pod would push out, and never to place it.
+	preemptsVMs bool
 }
 
 // newOutlook returns the outlook for placing a job.
@@ -45,7 +47,11 @@ func newOutlook(level assumption, movers []*job, j *job) outlook {
 
 // yields reports whether a pod gives up its room without being asked to by the drain.
 func (o outlook) yields(r *placedPod) bool {
-	return o.assumption >= assumeWaiting && (cluster.Terminating(r.pod) || schedulinghelper.PodPriority(r.pod) < o.priority)
+	return o.assumption >= assumeWaiting && (cluster.Terminating(r.pod) || o.preempts(r))
+}
+
+func (o outlook) preempts(r *placedPod) bool {
+	return schedulinghelper.PodPriority(r.pod) < o.priority && (o.preemptsVMs || !cluster.IsLauncher(r.pod))
 }
 
 // mayGo reports whether a pod may be gone by the time that a job is scheduled.
@@ -111,9 +117,15 @@ func (f *Forecast) room(o outlook) resourceTable {
 	return free
 }
 
+// preemption is the part of an outlook that says which pods yield.
+type preemption struct {
+	priority int32
+	ofVMs    bool
+}
+
 // yielded returns the room of the snapshot's pods that yield under a favourable outlook.
 func (m *Model) yielded(o outlook) resourceTable {
-	return m.reclaimable.get(o.priority, func() resourceTable {
+	return m.reclaimable.get(preemption{o.priority, o.preemptsVMs}, func() resourceTable {
 		room := newResourceTable(len(m.nodes), m.free.width)
 		for _, r := range m.pods.placed {
 			if o.yields(r) {

@@ -66,6 +66,8 @@ type Placement struct {
 	Rejected []report.Rejection
 	// Remedy is, if there is no Node, the most useful thing to do about it.
 	Remedy remedy.Way
+	// Preemption is set if there is no place, unless the scheduler preempts VMs to make one.
+	Preemption *Preemption
 }
 
 // Place packs the requests together, to be carried out in their order, and commits

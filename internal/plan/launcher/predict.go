@@ -15,14 +15,7 @@ import (
 
 // MigrationTarget predicts the pod that KubeVirt would create to receive a VMI.
 func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) fit.Prediction {
-	g := newGuest(s, vmi, vmi.UID)
-	g.migrates = true
-	if m := vmi.Status.Machine; m != nil {
-		g.machine = m.Type
-	}
-	if hints := vmi.Status.TopologyHints; hints != nil && hints.TSCFrequency != nil {
-		g.tsc = *hints.TSCFrequency
-	}
+	g := migratingGuest(s, vmi)
 	target := g.predict()
 	target.Vendor = g.keepSourceCPU(target.Pod)
 	target.CopiedClaim = g.copiedStateClaim()
@@ -33,10 +26,46 @@ func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) fit.Prediction {
 	return target
 }
 
-// ColdStart predicts the first pod of a fresh VMI made from a VM's template. vmi
-// is the running one, whose launcher gives the size; without a VM, or where an
-// instancetype completes the template, it gives the rest as well.
+func migratingGuest(s *cluster.Snapshot, vmi *cluster.VMI) guest {
+	g := newGuest(s, vmi, vmi.UID)
+	g.migrates = true
+	if m := vmi.Status.Machine; m != nil {
+		g.machine = m.Type
+	}
+	if hints := vmi.Status.TopologyHints; hints != nil && hints.TSCFrequency != nil {
+		g.tsc = *hints.TSCFrequency
+	}
+	return g
+}
+
+// ColdStart predicts the first pod of a fresh VMI made from a VM's template. vmi is the running one, whose
+// launcher gives the overhead. Without a VM, or where an instancetype has not been expanded, it gives the rest as well.
 func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) fit.Prediction {
+	g := bootingGuest(s, vm, vmi)
+	predicted := g.predict()
+	if vm != nil && vmi != nil && isUnexpanded(s, vm) && hasOtherInstancetype(vmi, vm.Spec.Instancetype.Name) {
+		predicted.Estimate = "its instancetype has changed since it booted, so its new size is unknown"
+		predicted.AtLeast = false
+	}
+	return predicted
+}
+
+// SizeIsUnknown reports whether a VM has no VMI, and only its instancetype knows how large it is.
+func SizeIsUnknown(s *cluster.Snapshot, vm *cluster.VM) bool {
+	return isUnexpanded(s, vm) && s.VMIs.Get(vm.Namespace, vm.Name) == nil
+}
+
+func isUnexpanded(s *cluster.Snapshot, vm *cluster.VM) bool {
+	expansion, _ := s.ExpansionOf(vm)
+	return vm.Spec.Instancetype != nil && expansion.Template == nil
+}
+
+func hasOtherInstancetype(vmi *cluster.VMI, name string) bool {
+	booted := cmp.Or(vmi.Annotations[virtv1.InstancetypeAnnotation], vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
+	return booted != "" && booted != name
+}
+
+func bootingGuest(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) guest {
 	if vmi == nil {
 		vmi = &cluster.VMI{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name}}
 	}
@@ -47,15 +76,16 @@ func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) fit.Predic
 	if needsTSC(g.spec) && cmp.Or(g.spec.Architecture, "amd64") == "amd64" {
 		g.tsc = freshTSC(s)
 	}
-	return g.predict()
+	return g
 }
 
 // templateSpec returns a VM's template, completed as far as scheduling goes.
 func templateSpec(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *virtv1.VirtualMachineInstanceSpec {
-	spec := vm.Spec.Template.Spec
+	expansion, _ := s.ExpansionOf(vm)
+	spec := cmp.Or(expansion.Template, vm.Spec.Template).Spec
 	spec.Architecture = cmp.Or(spec.Architecture, vmi.Spec.Architecture)
 	spec.Domain.Machine = cmp.Or(spec.Domain.Machine, vmi.Spec.Domain.Machine)
-	if vm.Spec.Instancetype != nil {
+	if isUnexpanded(s, vm) {
 		// An instancetype owns the domain, and these fields unless the template has them.
 		spec.Domain = vmi.Spec.Domain
 		spec.SchedulerName = cmp.Or(spec.SchedulerName, vmi.Spec.SchedulerName)
@@ -64,7 +94,7 @@ func templateSpec(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *virtv1
 		}
 		return &spec
 	}
-	if vm.Spec.Preference != nil {
+	if vm.Spec.Preference != nil && expansion.Template == nil {
 		spec.Domain.Features = cmp.Or(spec.Domain.Features, vmi.Spec.Domain.Features)
 	}
 	cpu := ptr.Deref(spec.Domain.CPU, virtv1.CPU{})

@@ -61,6 +61,7 @@ func (g *guest) predict() fit.Prediction {
 	predicted := fit.Prediction{Pod: pod, From: g.origin(), Live: g.migrates}
 	predicted.Hotplugged = g.setVolumes(pod)
 	predicted.Estimate, predicted.AtLeast = g.setSize(pod)
+	g.setDevices(pod)
 	g.addAutomaticLimits(pod)
 	return predicted
 }

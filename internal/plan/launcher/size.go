@@ -24,6 +24,7 @@ func (g *guest) setSize(pod *corev1.Pod) (estimate string, atLeast bool) {
 	}
 
 	memory := g.launchedMemory()
+	g.moveMemory(pod, memory)
 	var moreMemory, moreCPU int64
 	if next := memoryOf(g.spec); next > 0 && memory > 0 {
 		moreMemory = next - memory
@@ -53,17 +54,40 @@ func (g *guest) setSize(pod *corev1.Pod) (estimate string, atLeast bool) {
 // grow adds bytes and millicores to the container that runs the guest.
 func (g *guest) grow(pod *corev1.Pod, memory, cpu int64) {
 	resources := ownResources(pod)
-	add := func(name corev1.ResourceName, amount *resource.Quantity) {
-		sum := resources.Requests[name]
-		sum.Add(*amount)
-		resources.Requests[name] = sum
-		if limit, ok := resources.Limits[name]; ok {
-			limit.Add(*amount)
+	addResource(resources, memoryResource(g.spec), *resource.NewQuantity(memory, resource.BinarySI))
+	addResource(resources, corev1.ResourceCPU, *resource.NewMilliQuantity(cpu, resource.DecimalSI))
+}
+
+// moveMemory is for a template that has gained or lost huge pages, or has others.
+func (g *guest) moveMemory(pod *corev1.Pod, bytes int64) {
+	from, to := memoryResource(&g.vmi.Spec), memoryResource(g.spec)
+	if from == to {
+		return
+	}
+	resources := ownResources(pod)
+	addResource(resources, from, *resource.NewQuantity(-bytes, resource.BinarySI))
+	addResource(resources, to, *resource.NewQuantity(bytes, resource.BinarySI))
+}
+
+// addResource changes a request, and the limit that goes with it. Only CPU and memory can do without one.
+func addResource(resources *corev1.ResourceRequirements, name corev1.ResourceName, amount resource.Quantity) {
+	request := resources.Requests[name]
+	request.Add(amount)
+	limit, limited := resources.Limits[name]
+	limit.Add(amount)
+	switch {
+	case name == corev1.ResourceCPU, name == corev1.ResourceMemory:
+		resources.Requests[name] = request
+		if limited {
 			resources.Limits[name] = limit
 		}
+	case request.Sign() > 0:
+		resources.Requests[name] = request
+		resources.Limits[name] = request
+	default:
+		delete(resources.Requests, name)
+		delete(resources.Limits, name)
 	}
-	add(memoryResource(g.spec), resource.NewQuantity(memory, resource.BinarySI))
-	add(corev1.ResourceCPU, resource.NewMilliQuantity(cpu, resource.DecimalSI))
 }
 
 // memoryResource names the resource that a guest's memory is taken from.
@@ -118,10 +142,7 @@ func (g *guest) addAutomaticLimits(pod *corev1.Pod) {
 		corev1.ResourceMemory: resource.NewQuantity(memory, resource.BinarySI),
 		corev1.ResourceCPU:    resource.NewQuantity(vCPUs(g.spec.Domain.CPU), resource.DecimalSI),
 	} {
-		counted := slices.ContainsFunc(quotas, func(q *corev1.ResourceQuota) bool {
-			_, found := q.Spec.Hard["limits."+name]
-			return found
-		})
+		counted := g.quotaCountsLimits(name)
 		_, limited := resources.Limits[name]
 		own, hasOwn := g.spec.Domain.Resources.Limits[name]
 		// An automatic limit follows the size, and does not grow by the same amount as the request.
@@ -134,6 +155,13 @@ func (g *guest) addAutomaticLimits(pod *corev1.Pod) {
 		}
 		resources.Limits[name] = *limit
 	}
+}
+
+func (g *guest) quotaCountsLimits(name corev1.ResourceName) bool {
+	return slices.ContainsFunc(g.snapshot.Quotas.In(g.vmi.Namespace), func(q *corev1.ResourceQuota) bool {
+		_, found := q.Spec.Hard["limits."+name]
+		return found
+	})
 }
 
 func (g *guest) memoryLimitRatio() float64 {

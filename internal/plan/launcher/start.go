@@ -147,3 +147,24 @@ func lastSeen(e *corev1.Event) time.Time {
 	}
 	return cmp.Or(e.LastTimestamp.Time, e.EventTime.Time, e.CreationTimestamp.Time)
 }
+
+// BootFails reports whether the objects of a VM that is to run show that its boot has met trouble.
+func BootFails(s *cluster.Snapshot, vm *cluster.VM) bool {
+	if failures := vm.Status.StartFailure; failures != nil && failures.ConsecutiveFailCount > 0 {
+		return true
+	}
+	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+	if vmi == nil {
+		return cluster.StartRefusal(vm) != ""
+	}
+	complaint := cluster.SyncFailure(vmi)
+	if vmi.IsFinal() || complaint != "" && !Routine(complaint) {
+		return true
+	}
+	pod := s.Launcher(vmi)
+	if pod == nil {
+		return false
+	}
+	_, unschedulable := cluster.Unschedulable(pod)
+	return unschedulable || cluster.Failing(pod) != nil
+}

@@ -77,9 +77,8 @@ func TestSizesThatAddUpToTooMuchAreRefusedBeforeAnyReading(t *testing.T) {
 	// To read the first would give another error.
 	content := files{"a.yaml": "kind: Pod\napiVersion: v1\nspec: [" + strings.Repeat(" ", 600), "b.json": strings.Repeat(" ", 600)}
 	folder := content.folder(t)
-	zipped := files{"all.zip": content.zip(t, honest)}.folder(t)
 	for _, paths := range [][]string{
-		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {filepath.Join(zipped, "all.zip")},
+		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {content.zip(t, honest)},
 	} {
 		_, err := load(t.Context(), paths, nil, lim)
 		wantError(t, err, "too large")

@@ -115,6 +115,7 @@ func needs(s *cluster.Snapshot) []need {
 		when(hasVMs, "KubeVirt's settings", cluster.KindKubeVirt),
 		when(hasVMs, "migrations under way", cluster.KindMigration),
 		when(hasVMs, "quota", cluster.KindQuota),
+		when(hasVMs, "the limits on a VM's next pod", cluster.KindLimitRange),
 		when(hasVMs || anyPod(selectsNamespaces), "namespace selectors", cluster.KindNamespace),
 		when(len(s.Budgets) > 0 && anyPod(mayStandBy), "leader elections", cluster.KindLease, cluster.KindConfigMap),
 		when(hasPods, webhooks, cluster.KindService, cluster.KindValidatingWebhook, cluster.KindMutatingWebhook),

@@ -168,7 +168,8 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 	for _, m := range c.kinds {
 		objects = slices.AppendSeq(objects, maps.Values(m.objects))
 	}
-	warnings, exists := slices.Clone(c.warnings), maps.Clone(c.lookups.exists)
+	warnings := slices.Clone(c.warnings)
+	inventory := c.lookups.inventory()
 	if time.Since(c.endingsPruned) > time.Minute {
 		c.endings.Forget(objects, c.Now())
 		c.endingsPruned = time.Now()
@@ -176,7 +177,8 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 	endings := c.endings.Clone()
 	c.mu.Unlock()
 	s := cluster.New(c.Now(), objects...)
-	s.Warnings, s.Inventory = warnings, cluster.Inventory{Exists: exists, AllClaims: true}
+	s.Warnings = warnings
+	s.Inventory = inventory
 	s.Endings = endings
 	return s
 }
@@ -241,6 +243,9 @@ func (c *Cluster) Reload(ctx context.Context, kind cluster.Kind, namespace strin
 	scoped := m.source
 	scoped.namespace = namespace
 	objects, version, err := scoped.list(ctx, metav1.ListOptions{Limit: c.chunkSize})
+	if apierrors.IsForbidden(err) && m.forbiddenWarning() != "" {
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("reading afresh: %w", err)
 	}

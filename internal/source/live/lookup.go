@@ -2,13 +2,17 @@ package live
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -28,6 +32,13 @@ type lookups struct {
 	exists map[cluster.Reference]bool
 	asked  map[cluster.Reference]time.Time
 	events map[types.UID]eventList
+
+	expansions map[types.UID]cluster.Expansion
+	refusals   map[cluster.Boot]string
+	// expanded and judged say when each of those was last asked for.
+	expanded map[types.UID]time.Time
+	judged   map[cluster.Boot]time.Time
+
 	// denied has, with no Name, the kinds and namespaces that are not asked for again.
 	denied sets.Set[cluster.Reference]
 }
@@ -41,6 +52,14 @@ func newLookups() lookups {
 	return lookups{
 		exists: map[cluster.Reference]bool{}, asked: map[cluster.Reference]time.Time{},
 		events: map[types.UID]eventList{}, denied: sets.New[cluster.Reference](),
+		expansions: map[types.UID]cluster.Expansion{}, expanded: map[types.UID]time.Time{},
+		refusals: map[cluster.Boot]string{}, judged: map[cluster.Boot]time.Time{},
+	}
+}
+
+func (l *lookups) inventory() cluster.Inventory {
+	return cluster.Inventory{
+		Exists: maps.Clone(l.exists), Expansions: maps.Clone(l.expansions), Refusals: maps.Clone(l.refusals), AllClaims: true,
 	}
 }
 
@@ -51,54 +70,83 @@ func (c *Cluster) ForgetLookups() {
 	c.lookups = newLookups()
 }
 
-// LookUp finds out, for later snapshots, whether objects exist. An answer serves
-// if it is newer than since. It reports whether a plan could now differ.
-func (c *Cluster) LookUp(ctx context.Context, refs []cluster.Reference, since time.Time) (news bool, err error) {
+// LookUp answers a query, for later snapshots. An earlier answer serves if it
+// is newer than since. It reports whether a plan could now differ.
+func (c *Cluster) LookUp(ctx context.Context, query cluster.Query, since time.Time) (news bool, err error) {
 	const concurrency = 8
 	var changed atomic.Bool
 	var reads errgroup.Group
 	reads.SetLimit(concurrency)
-	for ref := range sets.New(refs...) {
-		c.mu.Lock()
-		skip := c.lookups.asked[ref].After(since) || c.lookups.denied.Has(cluster.Reference{Kind: ref.Kind, Namespace: ref.Namespace})
-		c.mu.Unlock()
-		if !skip {
-			reads.Go(func() error { return c.lookUp(ctx, ref, &changed) })
-		}
+	ask := func(question func() (bool, error)) {
+		reads.Go(func() error {
+			news, err := question()
+			if news {
+				changed.Store(true)
+			}
+			return err
+		})
+	}
+	for ref := range sets.New(query.References...) {
+		ask(func() (bool, error) { return c.lookUp(ctx, ref, since) })
+	}
+	for _, vm := range query.Expansions {
+		ask(func() (bool, error) { return c.expand(ctx, vm, since) })
+	}
+	for _, next := range query.NextPods {
+		ask(func() (bool, error) { return c.judge(ctx, next, since) })
 	}
 	err = reads.Wait()
 	return changed.Load(), err
 }
 
 // Recheck is LookUp for a step, which repeats it. Should it fail, what was known stands.
-func (c *Cluster) Recheck(ctx context.Context, refs []cluster.Reference) {
-	_, _ = c.LookUp(ctx, refs, time.Now().Add(-lookupAge))
+func (c *Cluster) Recheck(ctx context.Context, query cluster.Query) {
+	_, _ = c.LookUp(ctx, query, time.Now().Add(-lookupAge))
 }
 
-func (c *Cluster) lookUp(ctx context.Context, ref cluster.Reference, changed *atomic.Bool) error {
+// lookUp finds out whether an object exists, and reports whether that is news.
+func (c *Cluster) lookUp(ctx context.Context, ref cluster.Reference, since time.Time) (news bool, err error) {
+	scope := cluster.Reference{Kind: ref.Kind, Namespace: ref.Namespace}
+	c.mu.Lock()
+	skip := c.lookups.asked[ref].After(since) || c.lookups.denied.Has(scope)
+	c.mu.Unlock()
+	if skip {
+		return false, nil
+	}
 	known := cluster.ReferencedTypes()
 	resource := known[slices.IndexFunc(known, func(t cluster.Type) bool { return t.Kind == ref.Kind })].Resource
-	_, err := kube.Retry(ctx, func(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
+	_, err = kube.Retry(ctx, func(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
 		return c.Metadata.Resource(resource).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 	})
 	switch {
 	case apierrors.IsForbidden(err):
-		c.update(func() { c.lookups.denied.Insert(cluster.Reference{Kind: ref.Kind, Namespace: ref.Namespace}) })
-		if c.warn(fmt.Sprintf("may not get %ss: a VM could be shut down although one that it needs to boot is missing", ref.Kind)) {
-			changed.Store(true)
-		}
-	case err == nil, apierrors.IsNotFound(err):
-		c.update(func() {
-			existed, known := c.lookups.exists[ref]
-			if exists := err == nil; exists != (existed || !known) {
-				changed.Store(true)
-			}
-			c.lookups.exists[ref], c.lookups.asked[ref] = err == nil, time.Now()
-		})
-	default:
-		return fmt.Errorf("looking for %s: %w", ref, err)
+		c.update(func() { c.lookups.denied.Insert(scope) })
+		return c.warn(fmt.Sprintf("may not get %s: a VM could be shut down although one that it needs to boot is missing", plural(ref.Kind))), nil
+	case err != nil && !apierrors.IsNotFound(err):
+		return false, fmt.Errorf("looking for %s: %w", ref, err)
 	}
-	return nil
+	// Before Kubernetes 1.34, dynamic resource allocation is served under other versions.
+	exists := err == nil || resource.Group == resourcev1.GroupName && !namesObject(err)
+	c.update(func() {
+		existed, known := c.lookups.exists[ref]
+		news = exists != (existed || !known)
+		c.lookups.exists[ref] = exists
+		c.lookups.asked[ref] = time.Now()
+	})
+	return news, nil
+}
+
+// namesObject tells the error for an object that does not exist from that for an API that does not.
+func namesObject(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != "" && !apierrors.IsUnexpectedServerError(err)
+}
+
+func plural(kind cluster.Kind) string {
+	if strings.HasSuffix(string(kind), "s") {
+		return string(kind) + "es"
+	}
+	return string(kind) + "s"
 }
 
 // Events returns the Events of an object. They only explain, so a failure gives none.

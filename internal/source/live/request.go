@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -46,18 +45,34 @@ func (c *Cluster) GetBudget(ctx context.Context, namespace, name string) (*polic
 	return observed(c, pdb, err)
 }
 
-// NodeLeaseRenewed returns when a node's kubelet last renewed its Lease, or zero. It lists, since a planner may not get.
-func (c *Cluster) NodeLeaseRenewed(ctx context.Context, node string) (time.Time, error) {
+// ReadLifeSigns reads a node and its Lease afresh. It lists them, since a planner may not get.
+func (c *Cluster) ReadLifeSigns(ctx context.Context, name string) (cluster.LifeSigns, error) {
+	named := metav1.SingleObject(metav1.ObjectMeta{Name: name})
 	leases, err := kube.Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
-		return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: node}))
+		return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, named)
 	})
 	if err != nil {
-		return time.Time{}, fmt.Errorf("reading the Lease of %s: %w", node, err)
+		return cluster.LifeSigns{}, fmt.Errorf("reading the Lease of %s: %w", name, err)
 	}
-	if len(leases.Items) == 0 || leases.Items[0].Spec.RenewTime == nil {
-		return time.Time{}, nil
+	nodes, err := kube.Retry(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
+		return c.CoreV1().Nodes().List(ctx, named)
+	})
+	if err != nil {
+		return cluster.LifeSigns{}, fmt.Errorf("reading node %s: %w", name, err)
 	}
-	return leases.Items[0].Spec.RenewTime.Time, nil
+	node := firstOf(nodes.Items)
+	signs := cluster.LifeSignsOf(node, firstOf(leases.Items))
+	if node != nil {
+		c.observe(node)
+	}
+	return signs, nil
+}
+
+func firstOf[T any](items []T) *T {
+	if len(items) == 0 {
+		return nil
+	}
+	return &items[0]
 }
 
 // GetPod reads a pod afresh.

@@ -36,7 +36,7 @@ func (s source) watched() bool {
 	switch s.Kind {
 	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService, cluster.KindReplication,
 		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt, cluster.KindPolicy,
-		cluster.KindCSINode, cluster.KindDeviceClass, cluster.KindNetwork:
+		cluster.KindCSINode, cluster.KindDeviceClass, cluster.KindNetwork, cluster.KindLimitRange:
 		return false
 	default:
 		return true
@@ -61,6 +61,8 @@ func (s source) need() func(*cluster.Snapshot) bool {
 		return func(s *cluster.Snapshot) bool {
 			return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return cluster.ControlledBy(pod, cluster.KindReplication) })
 		}
+	case cluster.KindLimitRange:
+		return func(s *cluster.Snapshot) bool { return len(s.VMIs) > 0 }
 	case cluster.KindCSINode:
 		return (*cluster.Snapshot).HasCSIVolumes
 	case cluster.KindDeviceClass:

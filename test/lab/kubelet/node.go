@@ -58,13 +58,21 @@ func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 		wanted.ObjectMeta, wanted.Spec = node.ObjectMeta, node.Spec
 		return k.nodes.Wrote(nodes.UpdateStatus(ctx, wanted, metav1.UpdateOptions{}))
 	case !equality.Semantic.DeepEqual(node, wanted):
-		return k.nodes.Wrote(nodes.Update(ctx, wanted, metav1.UpdateOptions{}))
+		return k.nodes.Wrote(nodes.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: writerOf(node, wanted)}))
 	case ready == corev1.ConditionTrue:
 		lease := control.Key{Namespace: corev1.NamespaceNodeLease, Name: node.Name}
 		return control.IgnoreAlreadyExists(k.hold(ctx, lease, k.leases.Get(lease), node.Name))
 	default:
 		return nil
 	}
+}
+
+// writerOf names the program that makes a change in a real cluster. The API server keeps the time of each one's last write.
+func writerOf(before, after *corev1.Node) string {
+	if before.Annotations[virtv1.VirtHandlerHeartbeat] != after.Annotations[virtv1.VirtHandlerHeartbeat] {
+		return "virt-handler"
+	}
+	return "kube-controller-manager"
 }
 
 // reboot takes a node to the stage of its reboot that is due, and returns its readiness.

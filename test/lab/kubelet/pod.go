@@ -77,7 +77,31 @@ func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 		// The object will outlast the containers, so it must show their end.
 		return k.setStatus(ctx, pod, corev1.PodFailed, false)
 	}
+	if waits, err := k.awaitsBudget(ctx, pod); waits || err != nil {
+		return err
+	}
 	return k.remove(ctx, pod)
+}
+
+// awaitsBudget keeps an evicted pod of a StatefulSet until the disruption controller has seen it go, as the seconds that a real pod
+// takes to end would. Otherwise a busy controller takes its successor, which has the same name, for it, and ignores that for 2 minutes.
+func (k *kubelet) awaitsBudget(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	const patience, interval = 5 * time.Second, 50 * time.Millisecond
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "StatefulSet" || time.Since(k.timers.Began(pod.UID, "stop")) > patience {
+		return false, nil
+	}
+	budgets, err := k.client.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return false, err
+	}
+	for _, pdb := range budgets.Items {
+		if _, listed := pdb.Status.DisruptedPods[pod.Name]; listed {
+			k.podLoop.AddAfter(control.KeyOf(pod), interval)
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 func (k *kubelet) remove(ctx context.Context, pod *corev1.Pod) error {

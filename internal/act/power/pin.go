@@ -1,0 +1,47 @@
+package power
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Pin records that a VM is to run again, and ties it to the node that has its hostDisk. vmi is the instance that has gone down, or will.
+func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Hold {
+	ref := reconcile.Ref(report.KindVM, vm)
+	if m.pins[ref] >= tries {
+		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted,
+			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool", m.node).
+			Remedied(remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields"))
+	}
+	hold, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {
+		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) {
+			undo.MarkStart(vm, m.node, vmi)
+			undo.Pin(vm)
+		})
+	})
+	if !ok {
+		return hold
+	}
+	m.pins[ref]++
+	m.log.Did(ref, "tied to %s, which has its hostDisk, until it runs again", m.node)
+	return waitingToRun(ref)
+}
+
+// hostDiskLost is the hold of a VM whose node has been deleted.
+func (m *Manager) hostDiskLost(vm *cluster.VM) reconcile.Hold {
+	return reconcile.On(reconcile.Ref(report.KindVM, vm), reconcile.Failed, report.ReasonNoTargetNode,
+		"its hostDisk was on %s, which has been deleted, and on any other node it would start without it", m.node).
+		Remedied(
+			remedy.Say("if the node will be back under that name, restore it then"),
+			remedy.Say("otherwise put its disks, run strategy and node affinity right, and drop the record").
+				Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace).
+				Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
+		)
+}

@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// Query is what a plan wants to know of a live cluster, beyond the objects that a Snapshot lists.
+type Query struct {
+	// References are the objects whose existence matters.
+	References []Reference
+	// Expansions are the VMs whose template has to be completed from their instancetype and preference.
+	Expansions []*VM
+	// NextPods are for the API server to judge, in a dry run.
+	NextPods []NextPod
+}
+
+// NextPod is the launcher in which a VM would boot again.
+type NextPod struct {
+	Boot
+	// Launcher is the running one, and Pod is what it would become. Both are trimmed.
+	Launcher, Pod *corev1.Pod
+}
+
+// Boot names the next boot of a running VM, as its template stands.
+type Boot struct {
+	VMI types.UID
+	// Generation is that of the VM, or zero if there is none.
+	Generation int64
+}
+
+// BootAfter returns the boot that would follow a VMI. vm may be nil.
+func BootAfter(vm *VM, vmi *VMI) Boot {
+	if vm == nil {
+		return Boot{VMI: vmi.UID}
+	}
+	return Boot{VMI: vmi.UID, Generation: vm.Generation}
+}
+
+// Inventory has the answers to queries. The zero value knows nothing.
+type Inventory struct {
+	// Exists has the objects that were saved, or were asked for by name.
+	Exists map[Reference]bool
+	// Listed has, with no Name, each kind and namespace of which any object was saved.
+	Listed sets.Set[Reference]
+	// AllClaims is set if the snapshot has every claim of the cluster.
+	AllClaims bool
+	// Expansions are by the UID of their VM.
+	Expansions map[types.UID]Expansion
+	// Refusals has the API server's objection to each next pod that it has judged, or "" if it has none.
+	Refusals map[Boot]string
+}
+
+// Expansion is KubeVirt's answer for one generation of a VM.
+type Expansion struct {
+	Generation int64
+	// Template is nil if there is no answer.
+	Template *virtv1.VirtualMachineInstanceTemplateSpec
+	// Missing is set, in KubeVirt's words, if the instancetype or the preference no longer exists.
+	Missing string
+}
+
+// ExpansionOf reports false if KubeVirt has not been asked about a VM as it is now.
+func (s *Snapshot) ExpansionOf(vm *VM) (Expansion, bool) {
+	expansion, found := s.Inventory.Expansions[vm.UID]
+	if !found || expansion.Generation != vm.Generation {
+		return Expansion{}, false
+	}
+	return expansion, true
+}
+
+// Missing reports whether an object certainly does not exist.
+func (s *Snapshot) Missing(ref Reference) bool {
+	if ref.Kind == KindClaim {
+		return s.Claims.Get(ref.Namespace, ref.Name) == nil && (s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0)
+	}
+	if exists, known := s.Inventory.Exists[ref]; known {
+		return !exists
+	}
+	return s.Inventory.Listed.Has(Reference{Kind: ref.Kind, Namespace: ref.Namespace})
+}

@@ -1,0 +1,118 @@
+package undo
+
+import (
+	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Problems are the records that a run cannot act on, by whether they are of a node's maintenance.
+type Problems struct {
+	// Certain cannot be read, name the node, and are vouched for by it.
+	Certain []report.Finding
+	// Likely cannot be read and name no node, but are vouched for by this one.
+	Likely []report.Finding
+	// Stray name this node or none, and are not vouched for by it. They only earn a warning.
+	Stray []report.Finding
+}
+
+// Ours are those that a restore cannot pass over.
+func (p Problems) Ours() []report.Finding { return slices.Concat(p.Certain, p.Likely) }
+
+// FindProblems finds them for one node.
+func FindProblems(s *cluster.Snapshot, node string) Problems {
+	f := &problemFinder{snapshot: s, node: node, voucher: VoucherOf(s, node)}
+	if object := s.Node(node); object != nil {
+		if _, problem := ReadNode(object); problem != nil {
+			f.Certain = append(f.Certain, finding(report.KindNode, object, problem.Why("node", object)))
+		}
+	}
+	for _, pdb := range s.Budgets {
+		record, problem := ReadBudget(pdb)
+		f.addUnreadable(report.KindBudget, "pdb", pdb, problem)
+		if record != nil && f.isStray(pdb, record.Header) {
+			f.addStray(report.KindBudget, "pdb", pdb)
+		}
+	}
+	for _, vm := range s.VMs {
+		record, problem := ReadVM(vm)
+		f.addUnreadable(report.KindVM, "vm", vm, problem)
+		if record != nil && f.isStray(vm, record.Header) {
+			f.addStray(report.KindVM, "vm", vm, record.byHand(vm)...)
+		}
+	}
+	for _, pod := range s.PodsOn(node) {
+		if cluster.Terminating(pod) {
+			continue
+		}
+		record, problem := ReadPod(pod)
+		f.addUnreadable(report.KindPod, "pod", pod, problem)
+		if record != nil && f.isStray(pod, record.Header) {
+			f.addStray(report.KindPod, "pod", pod)
+		}
+	}
+	for _, policy := range s.Policies {
+		_, problem := ReadPolicy(policy)
+		f.addUnreadable(string(cluster.KindPolicy), "migrationpolicy", policy, problem)
+	}
+	return f.Problems
+}
+
+type problemFinder struct {
+	Problems
+	snapshot *cluster.Snapshot
+	node     string
+	voucher  Voucher
+}
+
+func finding(kind string, o cluster.Object, why report.Why) report.Finding {
+	return report.Finding{Object: report.Object{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}, Why: why}
+}
+
+func (f *problemFinder) addUnreadable(kind, resource string, o cluster.Object, problem *UnreadableError) {
+	if problem == nil || problem.Node != "" && problem.Node != f.node {
+		return
+	}
+	found := finding(kind, o, problem.Why(resource, o))
+	vm, isVM := o.(*cluster.VM)
+	switch {
+	case isVM && f.isUnharmed(vm):
+		f.Stray = append(f.Stray, found)
+	case problem.Node == f.node && (f.voucher.node == nil || f.voucher.Vouches(o)):
+		f.Certain = append(f.Certain, found)
+	case isVM && f.voucher.listsVM(vm):
+		f.Likely = append(f.Likely, found)
+	default:
+		f.Stray = append(f.Stray, found)
+	}
+}
+
+// isUnharmed reports whether a VM runs, and the node's record shows that no drain has shut it down. No record of ours can be on it.
+func (f *problemFinder) isUnharmed(vm *cluster.VM) bool {
+	resident := f.voucher.record.Resident(vm.Namespace, vm.Name)
+	return !f.voucher.all && resident != nil && !resident.Down && !resident.Stop && f.snapshot.Runs(vm.Namespace, vm.Name)
+}
+
+func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
+	return record.Node == f.node && !f.voucher.Owes(o)
+}
+
+func (f *problemFinder) addStray(kind, resource string, o cluster.Object, ways ...remedy.Way) {
+	ways = append(ways, remedy.Say("to drop the record").Kubectl(about("annotate", resource, o, Annotation+"-")...))
+	f.Stray = append(f.Stray, finding(kind, o, report.Why{
+		Reason:  report.ReasonStrayRecord,
+		Message: "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored",
+		Ways:    remedy.Of(ways...),
+	}))
+}
+
+// byHand says how to undo a record without vmdrain.
+func (r *VM) byHand(vm *cluster.VM) []remedy.Way {
+	if r.Intent != Stop {
+		return nil
+	}
+	patch := `{"spec":` + encode(r.Strategy.Original) + `}`
+	return []remedy.Way{remedy.Say("if a drain did stop it").Kubectl(about("patch", "vm", vm, "--type=merge", "-p", patch)...)}
+}

@@ -1,0 +1,104 @@
+package undo
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// A tenant can write any annotation in their own namespace, and none on a node. So the record of a VM,
+// a budget or a pod counts only if the node that it names vouches for it, by listing that object.
+
+// predatesVouching reports whether a record is of a version that did not list all that it should vouch for.
+func (h Header) predatesVouching() bool { return h.Version < 3 }
+
+// Voucher is what one node's own records vouch for.
+type Voucher struct {
+	// node is nil if it has been deleted.
+	node   *corev1.Node
+	record *Node
+	note   *Note
+	away   *Away
+	// all is set if the node's records cannot tell.
+	all bool
+}
+
+// VoucherOf reads the records of a node.
+func VoucherOf(s *cluster.Snapshot, name string) Voucher {
+	v := Voucher{node: s.Node(name)}
+	if v.node == nil {
+		return v
+	}
+	var badRecord, badNote *UnreadableError
+	v.record, badRecord = ReadNode(v.node)
+	v.note, badNote = ReadNote(v.node)
+	v.away, _ = ReadAway(v.node)
+	v.all = badRecord != nil || badNote != nil ||
+		v.record != nil && (v.record.VouchesForAll || v.record.predatesVouching()) ||
+		v.note != nil && (v.note.VouchesForAll || v.note.predatesVouching())
+	return v
+}
+
+// Vouches reports whether the node bears out that its maintenance may have changed an object.
+func (v Voucher) Vouches(o cluster.Object) bool {
+	if v.all {
+		return true
+	}
+	switch o := o.(type) {
+	case *cluster.VM:
+		return v.listsVM(o)
+	case *policyv1.PodDisruptionBudget:
+		return v.record != nil && slices.Contains(v.record.Budgets, cluster.Key(o))
+	case *corev1.Pod:
+		return v.record != nil && slices.Contains(v.record.Pods, cluster.Key(o))
+	default:
+		return true // It is in no namespace, and so no tenant's.
+	}
+}
+
+func (v Voucher) listsVM(vm *cluster.VM) bool {
+	if v.record.Resident(vm.Namespace, vm.Name) != nil {
+		return true
+	}
+	if v.note != nil && (v.note.lists(cluster.Key(vm)) || slices.Contains(v.note.Former, cluster.Key(vm))) {
+		return true
+	}
+	// A guest can be lost on its way back to a node that has been restored.
+	return v.away != nil && slices.ContainsFunc(v.away.VMs, func(away Absentee) bool {
+		return away.Namespace == vm.Namespace && away.Name == vm.Name
+	})
+}
+
+// Owes reports whether the record of an object is to be undone with the node's maintenance: the node vouches for
+// it, or has been deleted with all that it vouched for. A node that is younger than the object may be a replacement.
+func (v Voucher) Owes(o cluster.Object) bool {
+	if v.node == nil || v.Vouches(o) {
+		return true
+	}
+	return v.record == nil && o.GetCreationTimestamp().Time.Before(v.node.CreationTimestamp.Time)
+}
+
+// owed returns those of some objects whose records are to be undone with a node's maintenance.
+func owed[T cluster.Object](s *cluster.Snapshot, node string, objects []T) []T {
+	if len(objects) == 0 {
+		return nil
+	}
+	voucher := VoucherOf(s, node)
+	return cluster.Filter(objects, func(o T) bool { return voucher.Owes(o) })
+}
+
+// AddBudget vouches for a budget that is about to be opened.
+func (r *Node) AddBudget(key string) { r.Budgets = appendNew(r.Budgets, key) }
+
+// AddPod vouches for a pod that is about to be surged.
+func (r *Node) AddPod(key string) { r.Pods = appendNew(r.Pods, key) }
+
+func appendNew(keys []string, key string) []string {
+	if slices.Contains(keys, key) {
+		return keys
+	}
+	return append(keys, key)
+}
