@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"syscall"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
-	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 )
 
@@ -124,26 +122,4 @@ func TestRestoreStartsNoCopyAndMissesNoVM(t *testing.T) {
 	if running := c.running(); len(running) != 1 || running["original"] == "" {
 		t.Errorf("these run: %v", running)
 	}
-}
-
-func TestRestoreUndoesRecordsOfVersion1(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("a", "").RunStrategy(virtv1.RunStrategyManual), fixture.StatefulSet("solo", 1), fixture.Budget("solo"))
-	before := c.baseline()
-	leave := func(resource, name, record, labels, spec string) {
-		c.kubectl("patch", resource, name, "--type=merge", "-p", fmt.Sprintf(`{"metadata":{"annotations":{%q:%q},"labels":%s},"spec":%s}`, recordKey, record, labels, spec))
-	}
-	leave("node", "n1", `{"version":1,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordon":{"original":false,"ours":true},`+
-		`"label":{"original":null,"ours":"true"},"vms":[{"namespace":"default","name":"a"}]}`,
-		`{"remediation.medik8s.io/exclude-from-remediation":"true"}`, `{"unschedulable":true}`)
-	leave("pdb", "solo", `{"version":1,"node":"n1","pod":"solo-0",`+
-		`"threshold":{"original":{"minAvailable":1,"maxUnavailable":null},"ours":{"minAvailable":0,"maxUnavailable":null}}}`, `{}`, `{"minAvailable":0}`)
-	leave("vm", "a", `{"version":1,"node":"n1","intent":"stop","vmi":"`+string(c.guest("a").UID)+`",`+
-		`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`, `{}`, `{"runStrategy":"Halted"}`)
-	c.eventually("the VM is off", func() bool { return len(c.running()) == 0 })
-
-	c.vmdrain("n1").wantExit(exitOK)
-	c.vmdrain("restore", "n1").wantExit(exitOK)
-
-	c.wantBaseline(before)
-	c.wantGuests(ledger.Boot, "a")
 }

@@ -24,13 +24,21 @@ func manualVM(name string, options ...fixture.GuestOption) *fixture.Guest {
 	return fixture.VM(name, "", options...).RunStrategy(virtv1.RunStrategyManual)
 }
 
-// powerOff waits until n1 is not Ready, and dates its last signs of life before that.
+// powerOff waits until n1 is not Ready.
 func (c *cluster) powerOff() {
 	c.t.Helper()
 	c.must(c.TurnNode(c.t.Context(), "n1", knob.Dead.To(true)))
 	c.eventually("n1 is unreachable", func() bool { return c.hasTaint(corev1.TaintNodeUnreachable) })
-	c.kubectl(renewLease(time.Now().Add(-time.Minute))...)
-	c.kubectl(heartbeat(time.Now().Add(-time.Minute))...)
+}
+
+// loseContact makes n1 unreachable, and returns once the API server would stamp a sign of life as later than that.
+func (c *cluster) loseContact() {
+	c.t.Helper()
+	c.must(c.TurnNode(c.t.Context(), "n1", knob.Dead.To(false)))
+	c.eventually("n1 is back", func() bool { return !c.hasTaint(corev1.TaintNodeUnreachable) })
+	c.powerOff()
+	lost := time.Now().Unix()
+	c.eventually("the next second has begun", func() bool { return time.Now().Unix() > lost })
 }
 
 func (c *cluster) powerOn() {
@@ -90,11 +98,8 @@ func TestRecoverStartsEveryVMThatCanRun(t *testing.T) {
 }
 
 func TestRecoverNamesEachVMThatCannotRun(t *testing.T) {
-	hostDisk := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Volumes = []virtv1.Volume{{Name: "local", VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: "/disk"}}}}
-	})
 	c := newPair(t, lab.Options{}, manualVM("fine", fixture.Annotated("vmdrain.io/order", "1")), manualVM("tied", fixture.Spec(tiedToN1)), fixture.VM("tied-always", "", fixture.Spec(tiedToN1)),
-		manualVM("local", hostDisk), fixture.VM("once", "").RunStrategy(virtv1.RunStrategyOnce), fixture.VM("bare", "").Bare(),
+		manualVM("local", fixture.Spec(withHostDisk)), fixture.VM("once", "").RunStrategy(virtv1.RunStrategyOnce), fixture.VM("bare", "").Bare(),
 		manualVM("stubborn", fixture.LikePod(fixture.Tolerates(corev1.TaintNodeOutOfService))))
 	c.powerOff()
 	for range 2 {
@@ -111,7 +116,7 @@ func TestRecoverNamesEachVMThatCannotRun(t *testing.T) {
 	c.powerOn()
 	c.eventually("n1 is back", func() bool { return knob.Text(knob.Reboot).Of(c.node("n1")) == "" && c.running()["stubborn"] == "" })
 	c.vmdrain("restore", "n1").wantExit(exitOK)
-	if running := c.running(); running["tied"] != "n1" || running["tied-always"] != "n1" || running["local"] == "" || running["stubborn"] == "" {
+	if running := c.running(); running["tied"] != "n1" || running["tied-always"] != "n1" || running["local"] != "n1" || running["stubborn"] == "" {
 		t.Errorf("the VMs run on %v", running)
 	}
 }
@@ -127,17 +132,19 @@ func TestRecoverRefusesANodeThatMayBeAlive(t *testing.T) {
 	if _, err := os.Stat(ran); err == nil {
 		t.Error("it fenced a node that is Ready")
 	}
+	// By its own clock, which is an hour slow, the node has long been silent.
+	slowClock := time.Now().Add(-time.Hour)
 	for words, sign := range map[string]func(time.Time) []string{"renewed its Lease": renewLease, "its virt-handler reported": heartbeat} {
-		c.powerOff()
-		c.kubectl(sign(time.Now().Add(time.Second))...)
+		c.loseContact()
+		c.kubectl(sign(slowClock)...)
 		refused(words, "--powered-off")
 
 		fence := c.command("recover", "n1", "--fence=true").start()
 		fence.awaitStderr("it was alive before the fence")
-		c.kubectl(sign(time.Now().Add(time.Minute))...)
+		c.kubectl(sign(slowClock.Add(time.Minute))...)
 		fence.wait().wantRefusal().wantOutput("after the fence", words)
 	}
-	c.powerOff()
+	c.loseContact()
 	c.vmdrain("recover", "n1", "--fence=sh -c 'echo no BMC for $VMDRAIN_NODE; exit 1'", "-o", "json").wantExit(exitIncomplete).wantOnlyLocking().
 		wantCause("n1", report.ReasonCommandFailed).wantOutput("n1 | no BMC for n1")
 	c.wantHosted("n1", "a")
@@ -161,4 +168,48 @@ func TestRecoverAfterSomeoneHasTriedByHand(t *testing.T) {
 	c.powerOn()
 	c.awaitAllPutRight(before)
 	assist.stop()
+}
+
+func TestRecoverTakesNoFastClockForLife(t *testing.T) {
+	c := newPair(t, lab.Options{}, manualVM("a"))
+	c.kubectl(heartbeat(time.Now().Add(time.Hour))...)
+	c.powerOff()
+	c.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
+	c.wantHosted("n2", "a")
+}
+
+func TestRecoverStartsAVMWhosePodIsGone(t *testing.T) {
+	c := newPair(t, lab.Options{}, manualVM("a"), manualVM("stopped"))
+	c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "stopped", &virtv1.StopOptions{}))
+	c.must(c.Settle(t.Context()))
+	c.loseContact()
+	c.kubectl("delete", "pods", "--field-selector=spec.nodeName=n1", "--force", "--grace-period=0", "--wait=false")
+	c.eventually("the VMI has ended", func() bool { return c.guest("a").IsFinal() })
+
+	c.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
+	c.wantHosted("n2", "a")
+}
+
+func TestRecoverGoesOnWhenTheNodeIsDeleted(t *testing.T) {
+	c := newPair(t, lab.Options{}, manualVM("first", fixture.Annotated("vmdrain.io/order", "1")), manualVM("second", fixture.Annotated("vmdrain.io/order", "2")))
+	c.powerOff()
+	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("not yet")))
+	recovery := c.command("recover", "n1", "--powered-off").start()
+	recovery.awaitStderr("FailedMount")
+	c.kubectl("delete", "node", "n1")
+	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("")))
+
+	recovery.wait().wantExit(exitOK)
+	c.wantHosted("n2", "first", "second")
+}
+
+func TestStatusAndCheckNameADeadNode(t *testing.T) {
+	c := newPair(t, lab.Options{}, manualVM("a"))
+	c.powerOff()
+	if vms := c.wantStates("n1 down").Nodes[0].VMs; len(vms) != 1 || vms[0].Name != "a" {
+		t.Errorf("its VMs are %v", vms)
+	}
+	c.vmdrain("status").wantOutput("default/a", "recover n1")
+	c.vmdrain("check").wantOutput("recover n1")
+	c.vmdrain("n2").wantExit(exitOK)
 }

@@ -80,6 +80,7 @@ func (a *API) handler() http.Handler {
 	// would go on refusing requests until its next probe, after a reset too.
 	mux.HandleFunc("GET /apis/"+subresourceAPI, serveDiscovery)
 	mux.HandleFunc("GET /apis/"+subresourceAPI+"/version", a.whileUp(serveVersion))
+	mux.HandleFunc("GET /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/expand-spec", a.whileUp(serveExpansion))
 	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/{verb}", a.whileUp(servePower))
 	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachineinstances/{name}/evacuate/cancel", a.whileUp(serveEvacuateCancel))
 	return mux

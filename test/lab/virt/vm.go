@@ -47,8 +47,12 @@ func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 
 	switch decide(vm, vmi) {
 	case createVMI:
-		var err error
-		if vmi, err = s.virt.VirtualMachineInstances(key.Namespace).Create(ctx, newVMI(vm), metav1.CreateOptions{}); err != nil {
+		template, err := expandTemplate(vm)
+		if err != nil {
+			return err
+		}
+		vmi, err = s.virt.VirtualMachineInstances(key.Namespace).Create(ctx, newVMI(vm, template), metav1.CreateOptions{})
+		if err != nil {
 			return err
 		}
 	case deleteVMI:
@@ -163,8 +167,7 @@ func isFulfilled(request changeRequest, vmi *instance) bool {
 	}
 }
 
-func newVMI(vm *virtv1.VirtualMachine) *instance {
-	template := vm.Spec.Template.DeepCopy()
+func newVMI(vm *virtv1.VirtualMachine, template *virtv1.VirtualMachineInstanceTemplateSpec) *instance {
 	return &instance{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:       vm.Namespace,
