@@ -14,7 +14,7 @@ func (a *app) newCheckCommand() *cobra.Command {
 		Use:   "check [NODE... | -l SELECTOR]",
 		Short: "Say whether each node could be drained on its own",
 		Long: `Say whether each node could be drained on its own, and what blocks those that
-could not. It only reads. It exits with 3 if any node is blocked.`,
+could not. It changes nothing. It exits with 3 if any node is blocked.`,
 		Example: a.examples(
 			"Check the whole cluster, a week ahead of the window", "check",
 			"Check the workers, given the flags that you will drain with", "check -l node-role.kubernetes.io/worker --delete-emptydir-data",

@@ -57,7 +57,7 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 			})
 		},
 	}
-	values.addDryRun("Only print the plan. The default, client, only reads; server also checks the permissions and sends each request as a dry run", "client", "server")
+	values.addDryRun("Only print the plan. The default, client, changes nothing; server also checks the permissions and sends each request as a dry run", "client", "server")
 	values.in(sectionGeneral).BoolVar(&version, "version", false, "Print the version")
 	values.addFiles()
 	values.addDrain()

@@ -106,7 +106,7 @@ func ownersCluster(text func() string) []cluster.Object {
 	}
 	busy := guest("snapshot", func(*cluster.VMI) {})
 	busy.VM.Status.SnapshotInProgress = new(text())
-	return fixture.Snapshot(fixture.Node("n1"), fixture.Node("n2"), fixture.Claim("other"), fixture.KubeVirt("v1.9.0"), busy,
+	return fixture.Snapshot(fixture.Node("n1", fixture.VouchesForAll()), fixture.Node("n2"), fixture.Claim("other"), fixture.KubeVirt("v1.9.0"), busy,
 		guest("selector-key", func(vmi *cluster.VMI) { vmi.Spec.NodeSelector = map[string]string{text(): "v"} }),
 		guest("selector-value", func(vmi *cluster.VMI) { vmi.Spec.NodeSelector = map[string]string{"k": text()} }),
 		guest("spread", fixture.LikePod(fixture.Spread(fixture.Term(text(), "k", text())))),

@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,6 +38,9 @@ func (c Command) program() string {
 	return words[0]
 }
 
+// valueInScript finds what may be a password within one word, such as the script of sh -c: whatever follows an option, "=" or ":".
+var valueInScript = regexp.MustCompile(`(?:\s--?[\w-]+\s+|[=:])["']?([^\s"'=:;&|@/-][^\s"'=:;&|@]*)`)
+
 // scrub takes the command's arguments out of a line that it has printed, as a message about a bad option may.
 func (c Command) scrub(line string) string {
 	// Shorter words would be found within ordinary ones.
@@ -45,6 +49,9 @@ func (c Command) scrub(line string) string {
 	for _, word := range c[1:] {
 		_, value, _ := strings.Cut(word, "=")
 		secrets = append(secrets, word, value)
+		for _, match := range valueInScript.FindAllStringSubmatch(word, -1) {
+			secrets = append(secrets, match[1])
+		}
 	}
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, secret := range secrets {

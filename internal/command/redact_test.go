@@ -38,3 +38,17 @@ func TestAnArgumentThatIsPrintedBackIsScrubbed(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestAValueInAScriptIsScrubbed(t *testing.T) {
+	for _, script := range []string{
+		`check "https://host/health?token=hunter2&v=1"`,
+		`check https://admin:hunter2@host/`,
+		`check -v --password 'hunter2' host`,
+		`check -u admin:hunter2`,
+		`TOKEN=hunter2 check`,
+	} {
+		if got := (Command{"sh", "-c", script}).scrub("check refuses hunter2"); got != "check refuses REDACTED" {
+			t.Errorf("%s: got %q", script, got)
+		}
+	}
+}

@@ -70,6 +70,7 @@ type nodeDrain struct {
 func (w *worker) newDrain(names []string) *drain {
 	var hints plan.Hints
 	hints.Migrating, hints.Returned = sets.New[types.UID](), sets.New[types.UID]()
+	hints.StrayRecords = sets.New[types.UID]()
 	hints.Respected, hints.Interrupted = sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
 	d := &drain{worker: w, names: names, migrator: migration.NewMigrator(w.client, w.options, w.log), hints: hints}
 	for _, name := range names {

@@ -102,6 +102,9 @@ func (d *drain) adopt(s *cluster.Snapshot, nodes []*plan.Node) {
 			if vm.Action == report.VMMigrate && !vm.Underway && !vm.AdoptedOnly {
 				d.hints.Migrating.Insert(vm.UID)
 			}
+			if vm.StrayRecord {
+				d.hints.StrayRecords.Insert(vm.UID)
+			}
 		}
 	}
 }

@@ -24,7 +24,7 @@ type Engine struct {
 	Invocation remedy.Invocation
 }
 
-// Plan reports what Drain would do, using reads only.
+// Plan reports what Drain would do, and changes nothing.
 func (e Engine) Plan(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
 	return e.planWith(ctx, report.CommandDrain, nodes, options, (*plan.Planner).Plan)
 }

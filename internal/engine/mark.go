@@ -91,6 +91,8 @@ func (n *nodeDrain) listVMs(s *cluster.Snapshot, record *undo.Node) {
 			record.VMs[i].Replicas = undo.Replicas{}
 		}
 	}
+	// A set may well be scaled down while the migrations last.
+	restartsAreDue := !slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves)
 	for _, vm := range n.plan.VMs {
 		handover := vm.Action == report.VMHandover && vm.VMI.Status.EvacuationNodeName == ""
 		stop := vm.ShutsDown() && vm.Action == report.VMStop && !vm.Unrecorded()
@@ -100,7 +102,7 @@ func (n *nodeDrain) listVMs(s *cluster.Snapshot, record *undo.Node) {
 		}
 		resident := record.Resident(vm.Namespace, vm.Name)
 		resident.Down = vm.ShutsDown()
-		if vm.Action == report.VMRestart && vm.Replicated() {
+		if vm.Action == report.VMRestart && vm.Replicated() && (restartsAreDue || urgent(vm)) {
 			resident.Replicas = plan.ReplicasOf(s, vm.Namespace, cluster.ControllerUID(vm.VMI))
 		}
 	}

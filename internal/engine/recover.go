@@ -18,7 +18,7 @@ type RecoverOptions struct {
 	Fence      func(ctx context.Context, node string) error
 }
 
-// PlanRecover reports what Recover would do, using reads only.
+// PlanRecover reports what Recover would do, and changes nothing.
 func (e Engine) PlanRecover(ctx context.Context, node string, options plan.Options, choice RecoverOptions) (*report.Report, error) {
 	return e.dryRun().run(ctx, report.CommandRecover, options, resolveDead(node), func(s *session, _ []string) (*report.Report, error) {
 		planned, err := s.planRecovery(ctx, node, choice)

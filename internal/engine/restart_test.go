@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -55,6 +56,38 @@ func TestNoVMIsRestartedWhileAnotherFailsToBoot(t *testing.T) {
 		}
 		c.wantStory("restart a, restart c, restart b", "restart")
 	})
+}
+
+func TestNoVMIsRestartedOnceAnotherIsOverdue(t *testing.T) {
+	guests := objects(restarted("a", "n1", in("red")), restarted("b", "n1", in("red")))
+	for _, name := range []string{"c", "d", "e"} {
+		guests = append(guests, restarted(name, "n1", in("white")))
+	}
+	withCluster(t, guests, func(c *fakeCluster) {
+		c.options.StallTimeout = 5 * time.Minute
+		c.BootTimes = map[string]time.Duration{"b": 24 * time.Hour, "c": 4 * time.Minute, "d": 4 * time.Minute}
+		if _, err := c.drain(c.Context(), "n1"); err == nil {
+			c.Error("the drain succeeds")
+		}
+		c.wantStory("restart a, restart c, restart b, restart d", "restart")
+	})
+}
+
+func TestAStrayRecordKeepsNoVMFromGoingDown(t *testing.T) {
+	const forged = `{"version":3,"node":"n1","intent":"stop","vmi":"x","strategy":{"original":{"runStrategy":"Manual"},"ours":{"runStrategy":"Halted"}}}`
+	for _, record := range []string{"x", `{"version":99,"node":"n1"}`, forged} {
+		guests := []*fixture.Guest{restarted("a", "n1"), stopped("b", "n1"), fixture.VM("c", "n1")}
+		for _, g := range guests {
+			metav1.SetMetaDataAnnotation(&g.VM.ObjectMeta, undo.Annotation, record)
+		}
+		withCluster(t, objects(guests[0], guests[1], guests[2]), func(c *fakeCluster) {
+			c.mustDrain("n1")
+			if _, err := c.restore("n1"); err != nil {
+				c.Errorf("%s: got %v", record, err)
+			}
+			c.wantStory("restart a, halt b, resume b", "restart", "halt", "resume")
+		})
+	}
 }
 
 func TestARollRestartsNoVMAfterAFailedNodeHasLostOne(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// PlanRoll reports the schedule that Roll would follow, using reads only.
+// PlanRoll reports the schedule that Roll would follow, and changes nothing.
 func (e Engine) PlanRoll(ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions) (*report.Report, error) {
 	return e.dryRun().run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
 		rules, err := choice.complete(len(names), s.origin)
@@ -46,11 +46,11 @@ func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, cho
 			return nil, err
 		}
 		s.user = s.live.User(ctx)
-		dead, err := s.refuseOtherRolls(ctx, names, nil)
+		unrestored, err := s.undoLeftovers(ctx, names)
 		if err != nil {
 			return nil, err
 		}
-		unrestored, err := s.undoLeftovers(ctx, names)
+		dead, err := s.refuseOtherRolls(ctx, names, nil)
 		if err != nil {
 			return nil, err
 		}

@@ -18,11 +18,8 @@ type obstacle struct {
 	reason report.Reason
 	text   string
 	way    remedy.Way
-}
-
-// forGood reports whether the user may give the VM up with --discard-vm. The other obstacles pass.
-func (o *obstacle) forGood() bool {
-	return o.reason == report.ReasonClaimLost || o.reason == report.ReasonMissingObject || o.reason == report.ReasonNotAdmitted
+	// forGood is set if the user may give the VM up with --discard-vm. The other obstacles pass.
+	forGood bool
 }
 
 // obstacleToBoot is the one check of whether a VM that goes down can boot again, and is
@@ -36,7 +33,7 @@ func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
 		return o
 	}
 	if refusal := d.quotas.Refusal(vm.Launcher, successor); refusal != "" {
-		return &obstacle{report.ReasonQuota, "even once the old pod has gone, its new one " + refusal, raiseQuota(vm.Namespace)}
+		return &obstacle{reason: report.ReasonQuota, text: "even once the old pod has gone, its new one " + refusal, way: raiseQuota(vm.Namespace)}
 	}
 	return nil
 }
@@ -50,7 +47,7 @@ func notAdmitted(refusal *launcher.Refusal) *obstacle {
 	if refusal == nil {
 		return nil
 	}
-	return &obstacle{report.ReasonNotAdmitted, refusal.Text, refusal.Way}
+	return &obstacle{reason: report.ReasonNotAdmitted, text: refusal.Text, way: refusal.Way, forGood: !refusal.Passing}
 }
 
 func (d *drain) missingInstancetype(vm *VM) *obstacle {
@@ -62,8 +59,10 @@ func (d *drain) missingInstancetype(vm *VM) *obstacle {
 		return nil
 	}
 	return &obstacle{
-		report.ReasonMissingObject, "its instancetype or preference is missing (" + expansion.Missing + ")",
-		remedy.Say("create it, or give the VM another"),
+		reason:  report.ReasonMissingObject,
+		text:    "its instancetype or preference is missing (" + expansion.Missing + ")",
+		way:     remedy.Say("create it, or give the VM another"),
+		forGood: true,
 	}
 }
 
@@ -79,7 +78,7 @@ func (d *drain) lostClaim(vm *VM, more ...string) *obstacle {
 	}
 	for _, name := range append(names, more...) {
 		lost := func(text string, way remedy.Way) *obstacle {
-			return &obstacle{report.ReasonClaimLost, "its claim " + name + " " + text, way}
+			return &obstacle{reason: report.ReasonClaimLost, text: "its claim " + name + " " + text, way: way, forGood: true}
 		}
 		switch claim := d.snapshot.Claims.Get(vm.Namespace, name); {
 		case claim != nil && cluster.Terminating(claim):
@@ -110,7 +109,12 @@ func recreates(vm *cluster.VM, claim string) bool {
 func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
 	for _, ref := range d.snapshot.References(vmi) {
 		if d.snapshot.Missing(ref) {
-			return &obstacle{report.ReasonMissingObject, "its " + ref.String() + " does not exist", remedy.Say("create the %s, or take it out of the VM", ref.Kind)}
+			return &obstacle{
+				reason:  report.ReasonMissingObject,
+				text:    "its " + ref.String() + " does not exist",
+				way:     remedy.Say("create the %s, or take it out of the VM", ref.Kind),
+				forGood: true,
+			}
 		}
 	}
 	return nil
@@ -124,10 +128,10 @@ func volumeMigration(vm *VM) *obstacle {
 		return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
 	}):
 		look.Prose = "put its volumes right"
-		return &obstacle{report.ReasonVolumeMigration, "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)", look}
+		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)", way: look}
 	case cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil, len(vm.VMI.Status.MigratedVolumes) > 0:
 		look.Prose = "wait until that is over"
-		return &obstacle{report.ReasonVolumeMigration, "a volume migration is under way, and its new disks are incomplete", look}
+		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration is under way, and its new disks are incomplete", way: look}
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (d *drain) forecastLoss(vms []*VM) {
 		if vm := returning[i]; possible(placement) {
 			vm.Action, vm.Reason, vm.Target = report.VMRestart, report.ReasonNodeUnreachable, placement.Node
 		} else if placement.Preemption != nil {
-			vm.Why = d.preempts("once started again, it", placement.Preemption)
+			vm.Why = d.preempts("its next pod", placement.Preemption)
 		} else {
 			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Ways: remedy.Of(placement.Remedy)}
 			vm.Rejected = append(vm.Rejected, placement.Rejected...)
@@ -72,6 +72,8 @@ func afterPodLoss(vm *VM) string {
 		return "its replica set will replace it"
 	case vm.Owner == nil:
 		return "it has no VirtualMachine, and will be lost"
+	case irrevocable(vm) == "" && hostDisk(vm) != "":
+		return "its hostDisk is a file on this node: recover keeps it off until the node is back"
 	case strategy == virtv1.RunStrategyAlways, strategy == virtv1.RunStrategyRerunOnFailure:
 		return fmt.Sprintf("run strategy %s: it will come back by itself once its pod is gone", strategy)
 	case strategy == virtv1.RunStrategyManual:

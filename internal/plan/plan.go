@@ -35,6 +35,8 @@ type Hints struct {
 	Respected sets.Set[types.NamespacedName]
 	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
 	Interrupted sets.Set[types.NamespacedName]
+	// StrayRecords are the VMIs whose VMs had a stray record before the run's own record came to vouch for them.
+	StrayRecords sets.Set[types.UID]
 	RollHints
 }
 

@@ -61,6 +61,27 @@ func TestARecordCountsOnlyIfItsNodeVouchesForIt(t *testing.T) {
 	}
 }
 
+func TestANodeThatHasJoinedAgainInheritsOnlyWhatCanBeUndone(t *testing.T) {
+	younger := func(node *corev1.Node) { node.CreationTimestamp.Time = fixture.Now().Add(-time.Minute) }
+	stopped, edited := fixture.VM("stopped", "n1").VM, fixture.VM("edited", "n1").VM
+	undo.Halt(stopped, "n1", "gone")
+	undo.Halt(edited, "n1", "gone")
+	edited.Spec.RunStrategy = new(virtv1.RunStrategyManual)
+	budget := func(name, ours string) cluster.Object {
+		record := `{"version":2,"node":"n1","pod":"x","threshold":{"original":{"minAvailable":7},"ours":{"minAvailable":` + ours + `}}}`
+		return fixture.Budget(name, fixture.MinAvailable("0"), fixture.BudgetAnnotated(undo.Annotation, record))
+	}
+	for _, node := range []*corev1.Node{fixture.Node("n1", younger), fixture.Node("n1", younger, fixture.OnRecord())} {
+		if down := undo.DownVMs(fixture.Snapshot(node, stopped, edited), "n1"); len(down) != 1 || down[0].Name != "stopped" {
+			t.Errorf("got %d VMs to start", len(down))
+		}
+	}
+	open := undo.OpenBudgets(fixture.Snapshot(fixture.Node("n1", younger), budget("open", "0"), budget("edited", "6")), "n1")
+	if len(open) != 1 || open[0].Name != "open" {
+		t.Errorf("got %d budgets to close", len(open))
+	}
+}
+
 func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
 	objects := twoNodes(fixture.VM("ours", "n1", fixture.Memory("200Gi")), offVM("stray", "gone", fixture.Memory("200Gi")))
 	if n := planN1(Options{}, objects...); isBlocked(n) {
@@ -113,13 +134,13 @@ func TestAVMThatIsDownKeepsItsRoom(t *testing.T) {
 		record.Write(node)
 		undo.WriteNote(node, []undo.NotedVM{{Namespace: fixture.Namespace, Name: "theirs", VM: dying.VM.UID, VMI: dying.VMI.UID, Pod: dying.Launcher.UID}})
 	}
-	listed := fixture.OnRecord("theirs")
+	listed, halted := fixture.OnRecord("theirs"), fixture.StoppedOnRecord("theirs")
 	for name, test := range map[string]struct {
 		objects []cluster.Object
 		keeps   bool
 	}{
-		"its restore has begun":    {[]cluster.Object{stopped, fixture.Node("n2", listed)}, true},
-		"its node is still out":    {[]cluster.Object{stopped, fixture.Node("n2", listed, fixture.Cordoned()), fixture.Node("n3")}, false},
+		"its restore has begun":    {[]cluster.Object{stopped, fixture.Node("n2", halted)}, true},
+		"its node is still out":    {[]cluster.Object{stopped, fixture.Node("n2", halted, fixture.Cordoned()), fixture.Node("n3")}, false},
 		"it is to start elsewhere": {[]cluster.Object{starting, fixture.Node("n2"), fixture.Node("n3", listed, fixture.Cordoned())}, true},
 		"its node is fenced":       {[]cluster.Object{dying, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable(), listed, fenced)}, true},
 	} {

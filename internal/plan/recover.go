@@ -50,8 +50,25 @@ func (p *Planner) Recover(name string) *Node {
 		}
 	}
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
+	p.blockPreemption(n)
 	p.warnOfOtherDeaths(n)
 	return n
+}
+
+// blockPreemption withholds the taint if KubeVirt would then start a VM by itself, and so push another out.
+func (p *Planner) blockPreemption(n *Node) {
+	if n.object == nil || undo.OfNode(p.snapshot, n.Name).Fenced(n.object) {
+		return
+	}
+	for _, vm := range n.VMs {
+		if vm.Reason != report.ReasonPreemption || strategyOf(vm.Owner) == virtv1.RunStrategyManual {
+			continue
+		}
+		why := vm.Why
+		why.Message = fmt.Sprintf("VM %s would be started by KubeVirt, and %s", vm.Ref(), why.Message)
+		why.Ways = why.Ways.And(remedy.Say("or stop VM %s, so that it stays off", vm.Ref()))
+		n.Block(why)
+	}
 }
 
 // outlastsFence reports whether a launcher, which may be nil, tolerates the out-of-service taint for ever.

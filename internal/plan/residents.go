@@ -51,7 +51,7 @@ func UnnoticedLosses(s *cluster.Snapshot, options *Options, node string) []Loss 
 	})
 	diedComingHome := cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
 		return diedLately(s, vmi) && endedAtSwitchOver(vmi) && vmi.Status.MigrationState.TargetNode == node &&
-			movedByUs(s, vmi) && !hasRecord(s.VMOf(vmi)) && !slices.Contains(diedInDrain, vmi)
+			movedByUs(s, vmi) && !hasRecord(s.VMOf(vmi)) && !slices.Contains(diedInDrain, vmi) && belongsOn(s, vmi, node)
 	})
 	var losses []Loss
 	for _, vmi := range slices.Concat(diedInDrain, diedComingHome) {
@@ -63,6 +63,12 @@ func UnnoticedLosses(s *cluster.Snapshot, options *Options, node string) []Loss 
 		}
 	}
 	return losses
+}
+
+// belongsOn tells a guest that was coming home from one that another node's drain was sending here.
+func belongsOn(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
+	vm := s.VMOf(vmi)
+	return vm == nil || undo.VoucherOf(s, node).Vouches(vm)
 }
 
 func diedLately(s *cluster.Snapshot, vmi *cluster.VMI) bool {

@@ -50,24 +50,33 @@ func (n *Node) PassesTrial() bool {
 }
 
 // unfinishedRestart returns a VM that some nodes' drains have restarted, and that has come no further than a test allows. It may be nil.
-func (d *drain) unfinishedRestart(nodes []string, counts func(Comeback) bool) *cluster.VM {
+func (d *drain) unfinishedRestart(nodes []string, counts func(*cluster.VM, Comeback) bool) *cluster.VM {
 	for _, vm := range d.restarting {
 		record, _ := undo.ReadVM(vm)
 		begun := record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name))
-		if begun && slices.Contains(nodes, record.Node) && counts(comebackOf(d.snapshot, vm, record)) {
+		if begun && slices.Contains(nodes, record.Node) && counts(vm, comebackOf(d.snapshot, vm, record)) {
 			return vm
 		}
 	}
 	return nil
 }
 
-func notBack(c Comeback) bool { return c != ComebackComplete }
+func notBack(_ *cluster.VM, c Comeback) bool { return c != ComebackComplete }
+
+// hasFailed reports whether a VM's boot has met trouble, or it has had its time to become Ready.
+func (d *drain) hasFailed(vm *cluster.VM, c Comeback) bool {
+	if c != ComebackUnready {
+		return c == ComebackFailing
+	}
+	age := d.snapshot.Now.Sub(d.snapshot.VMIs.Get(vm.Namespace, vm.Name).CreationTimestamp.Time)
+	return d.options.StallTimeout > 0 && age >= d.options.StallTimeout
+}
 
 // restartToAwait returns the restart that every other of this run has to wait for. It is zero if there is none.
 func (d *drain) restartToAwait() report.Object {
 	counts := notBack
 	if d.hints.TrialPassed {
-		counts = func(c Comeback) bool { return c == ComebackFailing }
+		counts = d.hasFailed
 	}
 	vm := d.unfinishedRestart(slices.Concat(d.names, nodesOf(d.hints.Earlier), nodesOf(d.hints.Later)), counts)
 	if vm == nil {

@@ -88,6 +88,10 @@ func (r RollRules) Stage(node *corev1.Node) undo.Stage {
 	if place == nil {
 		return undo.StageMaintain
 	}
+	record, _ := undo.ReadNode(node)
+	if place.Stage == undo.StageReturn && record != nil && !place.Owns(record) {
+		return undo.StageMaintain // It has been restored and drained again, and is refused until that is over.
+	}
 	inService := !node.Spec.Unschedulable || node.Annotations[undo.Annotation] == ""
 	if place.Stage == undo.StageReturn && !r.NoReboot && inService && node.Status.NodeInfo.BootID == place.Boot.ID {
 		return undo.StageMaintain // Its reboot never came, and it may run VMs again.

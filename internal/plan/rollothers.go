@@ -22,8 +22,9 @@ func (r *Roll) findOutBefore(s *cluster.Snapshot) map[string]string {
 	for _, name := range r.pending {
 		node := s.Node(name)
 		record := undo.OfNode(s, name)
+		place := undo.PlaceIn(node, r.ID)
 		isNewer := record != nil && !began.IsZero() && !record.Time.Time.Before(began)
-		if !isNewer || undo.PlaceIn(node, r.ID) != nil {
+		if !isNewer || place != nil && place.Owns(record) {
 			records[name] = node.Annotations[undo.Annotation]
 		}
 	}

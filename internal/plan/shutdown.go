@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 
 	virtv1 "kubevirt.io/api/core/v1"
@@ -19,6 +20,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 	var requests []fit.Request
 	for _, vm := range vms {
 		vm.Action, vm.stays, vm.Successor = report.VMBlocked, true, launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
+		vm.StrayRecord = d.hasStrayRecord(vm)
 		if d.settleWithoutForecast(vm) {
 			continue
 		}
@@ -69,16 +71,16 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 	finality := irrevocable(vm)
 	o := d.obstacleToBoot(vm, vm.Successor.Pod)
 	copying := o != nil && o.reason == report.ReasonVolumeMigration
-	switch vm.discardable = !copying && (finality != "" || o != nil && o.forGood()); {
+	switch vm.discardable = !copying && (finality != "" || o != nil && o.forGood); {
 	case vm.discardable && givenUp(d.options, vm.VMI):
-		if o != nil && o.forGood() && o.reason != vm.Reason {
+		if o != nil && o.forGood && o.reason != vm.Reason {
 			vm.Message += ", and " + o.text
 		}
 		shutDown(vm, report.VMStop, "it is discarded for good")
 		vm.Reason, vm.discarded = report.ReasonNotRestartable, true
 	case o != nil && o.reason == vm.Reason:
 		vm.Message, vm.Ways = "it can neither migrate nor boot again: "+o.text, remedy.Of(o.way)
-	case o != nil && (finality == "" || o.forGood() || copying):
+	case o != nil && (finality == "" || o.forGood || copying):
 		vm.Reason, vm.Message, vm.Ways = o.reason, vm.Message+", and it could not boot again: "+o.text, vm.Ways.And(o.way)
 	case finality != "":
 		vm.Reason, vm.Message = report.ReasonNotRestartable, fmt.Sprintf("%s, and %s, so it could never be started again", vm.Message, finality)
@@ -88,18 +90,30 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 	return true
 }
 
-func (d *drain) blockedByRecord(vm *VM) bool {
+// hasStrayRecord reports whether a VM has a record that its node does not vouch for, and that may thus be overwritten.
+func (d *drain) hasStrayRecord(vm *VM) bool {
 	if vm.Owner == nil {
 		return false
 	}
-	// This node will vouch for its own VMs once the drain has begun.
-	isStray := func(node string) bool {
-		return node != "" && node != vm.node.Name && !undo.VoucherOf(d.snapshot, node).Vouches(vm.Owner)
+	var node string
+	record, unreadable := undo.ReadVM(vm.Owner)
+	switch {
+	case record != nil:
+		node = record.Node
+	case unreadable != nil:
+		node = cmp.Or(unreadable.Node, vm.node.Name)
+	default:
+		return false
+	}
+	return d.hints.StrayRecords.Has(vm.UID) || !undo.VoucherOf(d.snapshot, node).Vouches(vm.Owner)
+}
+
+func (d *drain) blockedByRecord(vm *VM) bool {
+	if vm.Owner == nil || vm.StrayRecord {
+		return false
 	}
 	record, unreadable := undo.ReadVM(vm.Owner)
 	switch {
-	case record != nil && isStray(record.Node), unreadable != nil && isStray(unreadable.Node):
-		return false
 	case unreadable != nil:
 		vm.Why = unreadable.Why("vm", vm.Owner)
 	// A second record would take the place of the one that knows the original.

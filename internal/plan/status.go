@@ -106,7 +106,8 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 		n.User, n.Since, n.Reason = record.User, new(record.Time.UTC()), record.Reason
 	}
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
-	if !ours && !n.Ready && !metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation) {
+	updaterHasIt := node.Spec.Unschedulable && metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
+	if !ours && !n.Ready && !updaterHasIt {
 		p.describeDown(n)
 		return warning
 	}

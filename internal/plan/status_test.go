@@ -64,6 +64,7 @@ func TestTheStateOfANode(t *testing.T) {
 		"uncordoned by hand":            {objects{n1(verified)}, report.StateForgotten},
 		"only a tenant's record":        {objects{fixture.Node("n1"), halted}, ""},
 		"dead":                          {objects{fixture.Node("n1", fixture.Unreachable()), vm}, report.StateDown},
+		"dead, with assist's note":      {objects{fixture.Node("n1", withRecord(undo.NoteAnnotation, `{"version":3,"node":"n1","vms":[]}`), fixture.Unreachable())}, report.StateDown},
 		"dead, and cordoned by hand":    {objects{fixture.Node("n1", out, fixture.Unreachable())}, report.StateDown},
 		"rebooting after a drain":       {objects{n1(verified, out, fixture.Unreachable())}, report.StateDrained},
 		"deleted":                       {objects{halted}, report.StateForgotten},

@@ -127,7 +127,7 @@ func TestARecordIsNeverOverwritten(t *testing.T) {
 	g := fixture.VM("a", "n1", unmigratable)
 	undo.Halt(g.VM, "n2", "an-earlier-vmi")
 	g.VM.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
-	vm := planN1(Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.OnRecord("a"))).VMs[0]
+	vm := planN1(Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.StoppedOnRecord("a"))).VMs[0]
 	if vm.Reason != report.ReasonOtherMaintenance || remedyOf(vm.Why) != "kubectl vmdrain restore n2" {
 		t.Errorf("got %s %+v", vm.Action, vm.Why)
 	}

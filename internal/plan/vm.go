@@ -48,6 +48,8 @@ type VM struct {
 	Awaited bool
 	// Comeback says how far a restart under way has come.
 	Comeback Comeback
+	// StrayRecord is set if it does not migrate, and has a record that no node vouches for.
+	StrayRecord bool
 
 	// Successor is the pod that is forecast to run the VM on Target.
 	Successor fit.Prediction

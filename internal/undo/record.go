@@ -71,8 +71,15 @@ func (e *UnreadableError) Error() string {
 // Why explains the error, for an object of the given kubectl resource name.
 func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
 	why := report.Why{Reason: report.ReasonUnreadableRecord, Message: e.Error() + ", and is left alone", Ways: remedy.Of(remedy.Say("upgrade vmdrain"))}
-	if !e.newer {
-		why.Ways = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(about("annotate", resource, o, e.annotation+"-")...))
+	drop := about("annotate", resource, o, e.annotation+"-")
+	switch {
+	case e.newer:
+	case resource == "node" && e.annotation == Annotation:
+		// Without its record, the node no longer vouches for those of its VMs.
+		first := remedy.Say("once the node may go back in service, restore what can be, and only then drop the record")
+		why.Ways = remedy.Of(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
+	default:
+		why.Ways = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(drop...))
 	}
 	return why
 }

@@ -3,6 +3,7 @@ package undo
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -83,6 +84,13 @@ func PlaceIn(node *corev1.Node, id string) *Roll {
 		return place
 	}
 	return nil
+}
+
+// Owns reports whether a node's record is that of this turn, or one that the turn took over. A place outlives
+// a restore, so a later record is someone else's.
+func (r *Roll) Owns(record *Node) bool {
+	// The server's clock is known to a second.
+	return !record.Time.After(r.Time.Add(time.Second))
 }
 
 // PendingTaint is on the nodes that a roll has yet to take, so that the scheduler favours the others. It has no record.

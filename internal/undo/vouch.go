@@ -49,7 +49,11 @@ func (v Voucher) Vouches(o cluster.Object) bool {
 	}
 	switch o := o.(type) {
 	case *cluster.VM:
-		return v.listsVM(o)
+		if !isStopped(o) {
+			return v.listsVM(o)
+		}
+		resident := v.record.Resident(o.Namespace, o.Name)
+		return resident != nil && resident.Stop
 	case *policyv1.PodDisruptionBudget:
 		return v.record != nil && slices.Contains(v.record.Budgets, cluster.Key(o))
 	case *corev1.Pod:
@@ -57,6 +61,11 @@ func (v Voucher) Vouches(o cluster.Object) bool {
 	default:
 		return true // It is in no namespace, and so no tenant's.
 	}
+}
+
+func isStopped(vm *cluster.VM) bool {
+	record, _ := ReadVM(vm)
+	return record != nil && record.Intent == Stop
 }
 
 func (v Voucher) listsVM(vm *cluster.VM) bool {
@@ -73,12 +82,31 @@ func (v Voucher) listsVM(vm *cluster.VM) bool {
 }
 
 // Owes reports whether the record of an object is to be undone with the node's maintenance: the node vouches for
-// it, or has been deleted with all that it vouched for. A node that is younger than the object may be a replacement.
+// it, or has been deleted with all that it vouched for.
 func (v Voucher) Owes(o cluster.Object) bool {
-	if v.node == nil || v.Vouches(o) {
-		return true
+	return v.node == nil || v.Vouches(o) || v.mayInherit(o)
+}
+
+// mayInherit allows for a node that has been deleted and has joined again under its name. Since nothing bears
+// such a record out, it is passed over if it would get in the way of a run.
+func (v Voucher) mayInherit(o cluster.Object) bool {
+	if !o.GetCreationTimestamp().Time.Before(v.node.CreationTimestamp.Time) {
+		return false
 	}
-	return v.record == nil && o.GetCreationTimestamp().Time.Before(v.node.CreationTimestamp.Time)
+	switch o := o.(type) {
+	case *cluster.VM:
+		// A stopped VM is still owed after the new node's own drain, or it would never start.
+		record, _ := ReadVM(o)
+		if record != nil && record.Intent == Stop {
+			return record.Resume(o.DeepCopy()) == nil
+		}
+	case *policyv1.PodDisruptionBudget:
+		record, _ := ReadBudget(o)
+		if record != nil && record.Close(o.DeepCopy()) != nil {
+			return false
+		}
+	}
+	return v.record == nil
 }
 
 // owed returns those of some objects whose records are to be undone with a node's maintenance.

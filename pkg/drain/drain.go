@@ -51,7 +51,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return &Client{engine: &engine.Engine{Client: client}}, nil
 }
 
-// Plan reports what Drain would do, using reads only. It returns ErrBlocked if Drain would.
+// Plan reports what Drain would do, and changes nothing. It returns ErrBlocked if Drain would.
 func (c *Client) Plan(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
 	return c.engine.Plan(ctx, engine.Nodes(nodes), plan.Options(options))
 }
@@ -84,7 +84,7 @@ func (c *Client) Restore(ctx context.Context, nodes Nodes, options RestoreOption
 	return c.engine.Restore(ctx, engine.Nodes(nodes), common, choice)
 }
 
-// PlanRoll reports the schedule that Roll would follow, using reads only. It returns ErrBlocked
+// PlanRoll reports the schedule that Roll would follow, and changes nothing. It returns ErrBlocked
 // if Roll would, and ErrIncomplete if the schedule leaves nodes out.
 func (c *Client) PlanRoll(ctx context.Context, nodes Nodes, options Options, roll RollOptions) (*report.Report, error) {
 	return c.engine.PlanRoll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
@@ -96,7 +96,7 @@ func (c *Client) Roll(ctx context.Context, nodes Nodes, options Options, roll Ro
 	return c.engine.Roll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
 }
 
-// PlanRecover reports what Recover would do, using reads only. It does not call recovery.Fence.
+// PlanRecover reports what Recover would do, and changes nothing. It does not call recovery.Fence.
 func (c *Client) PlanRecover(ctx context.Context, node string, recovery RecoverOptions) (*report.Report, error) {
 	common, choice := recovery.split()
 	return c.engine.PlanRecover(ctx, node, common, choice)

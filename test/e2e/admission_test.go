@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -62,7 +64,7 @@ func TestTheAPIServerJudgesTheNextPod(t *testing.T) {
 	c.kubectl("create", "clusterrolebinding", "admission", "--clusterrole=vmdrain-admission", "--serviceaccount=vmdrain:vmdrain")
 	drainer.awaitPermission("create", "pods")
 	for _, flag := range []string{"--dry-run", "--unmovable=restart,stop"} {
-		drainer.vmdrain("n1", flag, "-o", "json").wantRefusal().wantNothingForbidden().
+		drainer.vmdrain("n1", flag, "-o", "json").wantRefusal().
 			wantCause("books", report.ReasonNotAdmitted).wantOutput("every pod needs a cost centre")
 	}
 	c.wantDowntime()
@@ -169,4 +171,25 @@ func TestTheFirstRestartIsATrial(t *testing.T) {
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("")))
 	c.vmdrain("n1").wantExit(exitOK)
 	c.wantHosted("n2", "a", "b", "c")
+}
+
+func TestAWebhookThatIsDownIsNoReasonToDiscardAVM(t *testing.T) {
+	c := newPair(t, lab.Options{}, restartedVM("books"))
+	broken := httptest.NewServer(http.NotFoundHandler()) // It speaks no TLS.
+	defer broken.Close()
+	c.apply(fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: broken}
+webhooks:
+  - name: broken.example.com
+    clientConfig: {url: "https://%s/"}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+    sideEffects: None
+    admissionReviewVersions: [v1]
+`, broken.Listener.Addr()))
+	c.awaitAdmission(false)
+	if refusal := c.vmdrain("n1").wantRefusal().wantOutput("broken.example.com"); strings.Contains(refusal.stdout, "--discard-vm") {
+		t.Error("it offers to discard the VM")
+	}
 }

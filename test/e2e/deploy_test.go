@@ -16,13 +16,14 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/controlplane"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
 const deployDir = checkout + "/deploy/"
 
-// unreleasedList is the one list that every run makes, and that the released roles do not allow.
-const unreleasedList = "migrationpolicies"
+// unreleasedLists are the lists that every run makes, and that the released roles do not allow.
+func unreleasedLists() []string { return []string{"migrationpolicies", "limitranges"} }
 
 // asShippedAccount installs the shipped roles, and returns a view of the cluster as the Job's user.
 func (c *cluster) asShippedAccount() *cluster {
@@ -55,12 +56,18 @@ func (c *cluster) awaitPermission(request ...string) {
 	})
 }
 
-// wantNothingForbidden also catches the requests whose failure a run tolerates, but for the lists that a role is known to lack.
+// isTrialOfAPod reports whether a request is the dry run of a VM's next pod, which needs a role that the shipped account lacks.
+func isTrialOfAPod(request controlplane.Request) bool {
+	return request.Verb == "create" && request.Resource == "pods" && !request.IsWrite()
+}
+
+// wantNothingForbidden also catches the requests whose failure a run tolerates, but for those that a role is known to lack.
 func (r *result) wantNothingForbidden(lists ...string) *result {
 	r.t.Helper()
 	lists = append(lists, "configmaps")
 	for _, request := range r.requests {
-		if request.Code == http.StatusForbidden && (!slices.Contains(lists, request.Resource) || request.Verb != "list") {
+		lacksList := request.Verb == "list" && slices.Contains(lists, request.Resource)
+		if request.Code == http.StatusForbidden && !lacksList && !isTrialOfAPod(request) {
 			r.t.Errorf("%s: %v", r.command, request)
 		}
 	}

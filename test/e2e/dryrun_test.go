@@ -35,7 +35,7 @@ func TestDryRunsChangeNothingAndAgree(t *testing.T) {
 		t.Errorf("the plan has dryRun %v and the result %s", plan.DryRun, plan.Result)
 	}
 	for _, request := range client.requests {
-		if !slices.Contains([]string{"get", "list", "watch"}, request.Verb) {
+		if !slices.Contains([]string{"get", "list", "watch"}, request.Verb) && !isTrialOfAPod(request) {
 			t.Errorf("a dry run sent %s", request)
 		}
 	}

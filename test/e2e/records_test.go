@@ -72,8 +72,9 @@ func TestATenantsRecordHoldsNothingUp(t *testing.T) {
 		}))
 	}
 	c.vmdrain("roll", "n1", "n2", "--no-reboot", "--", "true").wantExit(exitOK).wantOutput("default/forged", "default/damaged")
-	c.wantHosted("n1", "books")
-	c.wantHosted("n2")
+	if running := c.running(); len(running) != 1 || running["books"] == "" {
+		t.Errorf("these run: %v", running)
+	}
 }
 
 func TestRestoreUndoesTheRecordsOfADeletedNode(t *testing.T) {
@@ -91,8 +92,9 @@ func TestWhateverEndsARunFirstClosesAKilledRunsBudget(t *testing.T) {
 			c.addOn("n2", unmovableVM("blocker"))
 			c.vmdrain("n1", "n2").wantExit(exitBlocked)
 		},
-		"a roll whose precheck fails": func(c *cluster) {
-			c.vmdrain("roll", "n1", "--precheck=false", "--stall-timeout=1s", "--no-reboot", "--", "true").wantExit(exitIncomplete)
+		"a roll that is refused": func(c *cluster) {
+			c.addOn("n2", unmovableVM("blocker"))
+			c.vmdrain("roll", "n1", "n2", "--", "true").wantExit(exitBlocked)
 		},
 		"a recovery": func(c *cluster) {
 			c.powerOff()

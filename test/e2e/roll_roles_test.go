@@ -16,15 +16,15 @@ func TestWideRollNeedsNoMoreThanTheRoles(t *testing.T) {
 			f.cluster = f.asAccountWith(roles)
 			flags := []string{"--id=a", "--max-unavailable=2", "--in-order", "--no-reboot"}
 
-			lacking := map[string]string{"released": unreleasedList}[name]
+			lacking := map[string][]string{"released": unreleasedLists()}[name]
 			// The second run has also to tidy up after the first.
 			killed := f.roll(holdScript, flags...).start()
 			f.awaitCommands(2)
 			f.awaitPending("n3")
 			killed.kill()
-			killed.wait().wantNothingForbidden(lacking)
+			killed.wait().wantNothingForbidden(lacking...)
 			f.shortenLock()
-			f.roll("true", flags...).start().wait().wantExit(exitOK).wantNothingForbidden(lacking)
+			f.roll("true", flags...).start().wait().wantExit(exitOK).wantNothingForbidden(lacking...)
 			f.wantBaseline(before)
 			f.wantLeftOut()
 		})

@@ -88,7 +88,7 @@ func TestRestoreTakesOverFromALiveDrain(t *testing.T) {
 	c.eventually("the copy has begun", func() bool { return len(c.Ledger.Copies()) > 0 })
 
 	c.vmdrain("restore", "n1").wantExit(exitIncomplete).wantOutput("--take-over")
-	colleague.vmdrain("restore", "n1", "--take-over").wantExit(exitOK).wantNothingForbidden(unreleasedList)
+	colleague.vmdrain("restore", "n1", "--take-over").wantExit(exitOK).wantNothingForbidden(unreleasedLists()...)
 	first.wait().wantExit(exitIncomplete).wantOutput("taken over by system:serviceaccount:vmdrain:vmdrain on")
 	c.wantBaseline(before)
 	c.wantHosted("n1", "busy", "tied")

@@ -58,7 +58,9 @@ func (x *Index) wantedLaunchers(vm *cluster.VM) int32 {
 	strategy, _ := vm.RunStrategy()
 	vmi := x.snapshot.VMIs.Get(vm.Namespace, vm.Name)
 	hasGuest := vmi != nil && !vmi.IsFinal()
-	isComingBack := vm.Annotations[undo.Annotation] != "" || len(vm.Status.StateChangeRequests) > 0
+	record, _ := undo.ReadVM(vm)
+	isOnRecord := record != nil && undo.VoucherOf(x.snapshot, record.Node).Vouches(vm)
+	isComingBack := isOnRecord || len(vm.Status.StateChangeRequests) > 0
 	if strategy == virtv1.RunStrategyAlways || hasGuest || isComingBack {
 		return 1
 	}

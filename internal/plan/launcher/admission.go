@@ -3,6 +3,7 @@ package launcher
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -18,6 +19,8 @@ type Refusal struct {
 	// Text is a whole clause.
 	Text string
 	Way  remedy.Way
+	// Passing is set if it comes of an outage.
+	Passing bool
 }
 
 // BootRefusal says why KubeVirt or the API server would refuse the pod of a VM's next boot, or returns nil. vm may be nil.
@@ -31,8 +34,10 @@ func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal
 	switch {
 	case !judged:
 		return cmp.Or(g.limitRefusal(), g.securityRefusal())
+	case strings.Contains(answer, "failed calling webhook"):
+		return &Refusal{Text: "no pod can be created for it just now: " + answer, Way: remedy.Say("get that webhook to answer"), Passing: true}
 	case answer != "":
-		return &Refusal{"the API server refuses its next pod: " + answer, remedy.Say("change the VM, or the rule that refuses it")}
+		return &Refusal{Text: "the API server refuses its next pod: " + answer, Way: remedy.Say("change the VM, or the rule that refuses it")}
 	}
 	return nil
 }
