@@ -74,16 +74,8 @@ func (r *recovery) startVMs(ctx context.Context, s *cluster.Snapshot) []reconcil
 			coming = append(coming, vm.Owner)
 		}
 	}
-	due := cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool {
-		return !halted(vm) && plan.StartsElsewhere(vm) && !r.wouldPreempt(vm)
-	})
+	due := cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool { return !halted(vm) && plan.StartsElsewhere(vm) })
 	return r.startElsewhere(ctx, s, coming, due)
-}
-
-func (r *recovery) wouldPreempt(vm *cluster.VM) bool {
-	return slices.ContainsFunc(r.plan.VMs, func(planned *plan.VM) bool {
-		return planned.Reason == report.ReasonPreemption && planned.Ref() == reconcile.Ref(report.KindVM, vm)
-	})
 }
 
 // begin pins the VMs that have a hostDisk, which KubeVirt would otherwise start elsewhere, and then taints the node.
@@ -169,7 +161,6 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 		return starting[i], true
 	case vm.Replicated():
 		return r.awaitReplica(s, vm)
-	case vm.Reason == report.ReasonPreemption: // It is left off, as the plan says.
 	case vm.Irrevocable():
 		hopeless.Why = report.Why{Reason: report.ReasonNotRestartable, Message: "it was lost with the node, and can never be started again"}
 	case slices.ContainsFunc(undo.DownVMs(s, r.name), func(down *cluster.VM) bool { return down.UID == vm.Owner.UID && !halted(down) }):

@@ -50,22 +50,19 @@ func (p *Planner) Recover(name string) *Node {
 		}
 	}
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
-	p.blockPreemption(n)
+	blockPreemption(n)
 	p.warnOfOtherDeaths(n)
 	return n
 }
 
-// blockPreemption withholds the taint if KubeVirt would then start a VM by itself, and so push another out.
-func (p *Planner) blockPreemption(n *Node) {
-	if n.object == nil || undo.OfNode(p.snapshot, n.Name).Fenced(n.object) {
-		return
-	}
+// blockPreemption refuses a recovery that would push another VM out. Once the node is tainted, KubeVirt starts most VMs by itself.
+func blockPreemption(n *Node) {
 	for _, vm := range n.VMs {
-		if vm.Reason != report.ReasonPreemption || strategyOf(vm.Owner) == virtv1.RunStrategyManual {
+		if vm.Reason != report.ReasonPreemption {
 			continue
 		}
 		why := vm.Why
-		why.Message = fmt.Sprintf("VM %s would be started by KubeVirt, and %s", vm.Ref(), why.Message)
+		why.Message = fmt.Sprintf("VM %s would be started again, and %s", vm.Ref(), why.Message)
 		why.Ways = why.Ways.And(remedy.Say("or stop VM %s, so that it stays off", vm.Ref()))
 		n.Block(why)
 	}

@@ -13,38 +13,29 @@ import (
 )
 
 // newRivals has the VM vip on n1, and on n2 a VM that the scheduler would preempt for it.
-func newRivals(t *testing.T, strategy virtv1.VirtualMachineRunStrategy) *cluster {
+func newRivals(t *testing.T) *cluster {
 	t.Helper()
 	c := newCluster(t, lab.Options{})
 	c.add(smallNode("n1"), smallNode("n2"))
 	c.kubectl("create", "priorityclass", "gold", "--value=10")
 	gold := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.PriorityClassName = "gold" })
-	c.addOn("n1", fixture.VM("vip", "", fixture.Memory("5Gi"), gold).RunStrategy(strategy))
+	c.addOn("n1", fixture.VM("vip", "", fixture.Memory("5Gi"), gold))
 	c.addOn("n2", fixture.VM("humble", "", fixture.Memory("5Gi")))
 	return c
 }
 
 func TestRecoverPreemptsNoVM(t *testing.T) {
-	t.Parallel()
-	// The taint alone would start the first, so it is withheld.
-	for strategy, code := range map[virtv1.VirtualMachineRunStrategy]int{virtv1.RunStrategyAlways: exitBlocked, virtv1.RunStrategyManual: exitIncomplete} {
-		t.Run(string(strategy), func(t *testing.T) {
-			c := newRivals(t, strategy)
-			c.powerOff()
-			for range 2 {
-				c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(code).wantCause("vip", report.ReasonPreemption).wantOutput("default/humble")
-			}
-			c.wantHosted("n2", "humble")
+	c := newRivals(t)
+	c.powerOff()
+	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).wantOutput("default/humble")
 
-			c.kubectl("delete", "vm", "humble", "--cascade=foreground")
-			c.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
-			c.wantHosted("n2", "vip")
-		})
-	}
+	c.kubectl("delete", "vm", "humble", "--cascade=foreground")
+	c.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
+	c.wantHosted("n2", "vip")
 }
 
 func TestAMigrationPreemptsAPodButNoVM(t *testing.T) {
-	c := newRivals(t, virtv1.RunStrategyAlways)
+	c := newRivals(t)
 	c.vmdrain("n1", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).wantOutput("default/humble")
 
 	c.kubectl("delete", "vm", "humble", "--cascade=foreground")
