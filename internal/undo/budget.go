@@ -71,7 +71,7 @@ func (r *Budget) Open(pdb *policyv1.PodDisruptionBudget) {
 	if r.Policy != nil {
 		pdb.Spec.UnhealthyPodEvictionPolicy = r.Policy.Ours
 	}
-	write(&pdb.ObjectMeta, Annotation, r)
+	write(&pdb.ObjectMeta, r)
 }
 
 // InEffect reports whether a budget still has the values that we gave it.

@@ -70,7 +70,7 @@ func Pin(vm *cluster.VM) {
 	spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = required
 	record.Version = Version
 	record.Pinned = true
-	write(&vm.ObjectMeta, Annotation, record)
+	write(&vm.ObjectMeta, record)
 }
 
 // unpin takes out only what Pin has put in, so that it keeps the edits that others have made since.

@@ -60,7 +60,7 @@ func Surge(pod *corev1.Pod) {
 	record := Pod{Header: For(pod.Spec.NodeName), UID: pod.UID, ReplicaSet: cluster.ControllerUID(pod)}
 	record.Label.Original = new(pod.Labels[SurgeLabel])
 	delete(pod.Labels, SurgeLabel)
-	write(&pod.ObjectMeta, Annotation, record)
+	write(&pod.ObjectMeta, record)
 }
 
 // Owner returns the ReplicaSet that a pod was taken from, or nil if that is gone.

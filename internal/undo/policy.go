@@ -71,6 +71,6 @@ func AutoConverge(node string, vmi *cluster.VMI, inForce *cluster.MigrationPolic
 	policy := &cluster.MigrationPolicy{}
 	policy.SetGroupVersionKind(migrationsv1.MigrationPolicyKind)
 	policy.Name, policy.Spec.Raw = PolicyName(vmi), spec
-	write(&policy.ObjectMeta, Annotation, Policy{Header: For(node), Namespace: vmi.Namespace, Name: vmi.Name, VMI: vmi.UID})
+	write(&policy.ObjectMeta, Policy{Header: For(node), Namespace: vmi.Namespace, Name: vmi.Name, VMI: vmi.UID})
 	return policy, nil
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -33,14 +32,14 @@ func FindProblems(s *cluster.Snapshot, node string) Problems {
 		record, problem := ReadBudget(pdb)
 		f.addUnreadable(report.KindBudget, "pdb", pdb, problem)
 		if record != nil && f.isStray(pdb, record.Header) {
-			f.addStray(report.KindBudget, "pdb", pdb)
+			f.addStray(report.KindBudget, pdb, "if a drain did open it, give it "+record.Describe()+" again, and ")
 		}
 	}
 	for _, vm := range s.VMs {
 		record, problem := ReadVM(vm)
 		f.addUnreadable(report.KindVM, "vm", vm, problem)
 		if record != nil && f.isStray(vm, record.Header) {
-			f.addStray(report.KindVM, "vm", vm, record.byHand(vm)...)
+			f.addStray(report.KindVM, vm, record.repair())
 		}
 	}
 	for _, pod := range s.PodsOn(node) {
@@ -50,7 +49,7 @@ func FindProblems(s *cluster.Snapshot, node string) Problems {
 		record, problem := ReadPod(pod)
 		f.addUnreadable(report.KindPod, "pod", pod, problem)
 		if record != nil && f.isStray(pod, record.Header) {
-			f.addStray(report.KindPod, "pod", pod)
+			f.addStray(report.KindPod, pod, "")
 		}
 	}
 	for _, policy := range s.Policies {
@@ -99,20 +98,16 @@ func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
 	return record.Node == f.node && !f.voucher.Owes(o)
 }
 
-func (f *problemFinder) addStray(kind, resource string, o cluster.Object, ways ...remedy.Way) {
-	ways = append(ways, remedy.Say("to drop the record").Kubectl(about("annotate", resource, o, Annotation+"-")...))
-	f.Stray = append(f.Stray, finding(kind, o, report.Why{
-		Reason:  report.ReasonStrayRecord,
-		Message: "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored",
-		Ways:    remedy.Of(ways...),
-	}))
+// addStray puts the remedy into the message, which is all that a warning shows.
+func (f *problemFinder) addStray(kind string, o cluster.Object, repair string) {
+	message := "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored; " + repair + "remove that annotation"
+	f.Stray = append(f.Stray, finding(kind, o, report.Why{Reason: report.ReasonStrayRecord, Message: message}))
 }
 
-// byHand says how to undo a record without vmdrain.
-func (r *VM) byHand(vm *cluster.VM) []remedy.Way {
-	if r.Intent != Stop {
-		return nil
+// repair says what has to be done by hand, should a stray record be genuine.
+func (r *VM) repair() string {
+	if r.Intent == Stop {
+		return "if a drain did stop it, give it " + r.Strategy.Original.String() + " again, and "
 	}
-	patch := `{"spec":` + encode(r.Strategy.Original) + `}`
-	return []remedy.Way{remedy.Say("if a drain did stop it").Kubectl(about("patch", "vm", vm, "--type=merge", "-p", patch)...)}
+	return "start it if it should run, and "
 }

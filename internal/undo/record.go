@@ -151,8 +151,8 @@ func decode[T record](o metav1.Object, text string) (*T, error) {
 	return &r, r.validate()
 }
 
-func write(o *metav1.ObjectMeta, annotation string, r record) {
-	metav1.SetMetaDataAnnotation(o, annotation, encode(r))
+func write(o *metav1.ObjectMeta, r record) {
+	metav1.SetMetaDataAnnotation(o, Annotation, encode(r))
 }
 
 // encode is for this package's own types, which always marshal.

@@ -103,7 +103,7 @@ func writeVM(vm *virtv1.VirtualMachine, record VM) {
 		DropVM(vm)
 	}
 	record.UID = vm.UID
-	write(&vm.ObjectMeta, Annotation, record)
+	write(&vm.ObjectMeta, record)
 }
 
 // DropVM removes a VM's record, and the pin that goes with it.

@@ -71,7 +71,7 @@ func TestATenantsRecordHoldsNothingUp(t *testing.T) {
 			vm.Annotations = map[string]string{recordKey: record}
 		}))
 	}
-	c.vmdrain("roll", "n1", "n2", "--no-reboot", "--", "true").wantExit(exitOK).wantOutput("default/forged", "default/damaged")
+	c.vmdrain("roll", "n1", "n2", "--no-reboot", "--", "true").wantExit(exitOK).wantOutput("default/forged", "remove that annotation", "default/damaged")
 	if running := c.running(); len(running) != 1 || running["books"] == "" {
 		t.Errorf("these run: %v", running)
 	}
