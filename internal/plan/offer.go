@@ -42,6 +42,9 @@ func (d *drain) flagOffers() []flagOffer {
 		effect: "to live-migrate it all the same", action: report.VMMigrate, flag: blanket("--migrate-all"),
 		// That also spares a VM its restart, which is worth saying only beforehand.
 		helps: func(vm *VM) bool {
+			if vm.Reason == report.ReasonNotAdmitted {
+				return false // Its target pod would meet the same rules.
+			}
 			return (vm.Action == report.VMBlocked || vm.Action == report.VMRestart && !d.hints.Begun && vm.VMI.IsMigratable()) &&
 				!vm.consent.final && !d.options.MigrateAll && !d.hasNoStrategy(vm) && d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
 		},

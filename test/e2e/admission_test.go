@@ -124,7 +124,10 @@ func TestARuleThatCameAfterTheBootKeepsAVMUp(t *testing.T) {
 
 			rule.impose(c)
 			for _, user := range []*cluster{c, reader} {
-				user.vmdrain("n1", "-o", "json").wantRefusal().wantCause("books", rule.reason)
+				refusal := user.vmdrain("n1", "-o", "json").wantRefusal().wantCause("books", rule.reason)
+				if strings.Contains(refusal.stdout, "--migrate-all") {
+					t.Error("it offers a migration, whose pod would be refused too")
+				}
 			}
 			rule.ease(c)
 			reader.vmdrain("n1", "--dry-run").wantExit(exitOK)
