@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -213,8 +214,11 @@ func TestRestoreCancelsAKilledRunsMigration(t *testing.T) {
 	drain.kill()
 
 	// This is the one test that leaves a dead run's lock as it is.
-	if restore := c.vmdrain("restore", "n1").wantExit(exitOK).wantOutput("locked by"); restore.duration < 15*time.Second {
-		t.Errorf("the lock was taken over after only %v", restore.duration)
+	lock, err := c.Kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(t.Context(), "vmdrain-n1", metav1.GetOptions{})
+	c.must(err)
+	c.vmdrain("restore", "n1").wantExit(exitOK).wantOutput("locked by")
+	if silence := time.Since(lock.Spec.RenewTime.Time); silence < 15*time.Second {
+		t.Errorf("the lock was taken over only %v after its last renewal", silence)
 	}
 	if state := c.guest("a").Status.MigrationState; !state.Failed {
 		t.Errorf("the copy was not aborted: %+v", state)
