@@ -172,7 +172,7 @@ func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
 		changes = append(changes, change{Object: finding.Object, obstacle: &finding.Why})
 	}
 	for _, finding := range records.Stray {
-		changes = append(changes, change{warning: asWarning(finding)})
+		changes = append(changes, change{warning: undo.AsWarning(finding)})
 	}
 	return changes
 }
@@ -180,5 +180,3 @@ func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
 func (n *nodeRestore) reportUnreadable(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
 	return reconcile.Failures(undo.FindProblems(s, n.name).Ours())
 }
-
-func asWarning(finding report.Finding) string { return finding.Kind + " " + finding.String() }

@@ -143,7 +143,7 @@ func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.R
 			n.unrestored = append(n.unrestored, problems.Certain...)
 		}
 		for _, finding := range slices.Concat(problems.Likely, problems.Stray) {
-			n.journal.warn(asWarning(finding))
+			n.journal.warn(undo.AsWarning(finding))
 		}
 		planned.Nodes[i].Unrestored, refused = n.unrestored, refused || len(n.unrestored) > 0
 	}
@@ -161,7 +161,7 @@ func addRecordProblems(s *cluster.Snapshot, r *report.Report) *report.Report {
 			r.Result = report.Blocked
 		}
 		for _, finding := range slices.Concat(problems.Likely, problems.Stray) {
-			n.Warnings = append(n.Warnings, asWarning(finding))
+			n.Warnings = append(n.Warnings, undo.AsWarning(finding))
 		}
 	}
 	return r

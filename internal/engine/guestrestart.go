@@ -76,8 +76,8 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 	replaced := successor != nil && successor.UID != g.vmi.UID
 	record, unreadable := undo.ReadVM(vm)
 	ours := record != nil && record.Node == m.power.Node()
-	if record != nil && !ours && !undo.VoucherOf(s, record.Node).Vouches(vm) {
-		record = nil
+	if !ours {
+		record = undo.VouchedVM(s, vm)
 	}
 	// A restart of ours that the guest's end has overtaken would never be carried out.
 	overtaken := ours && record.Intent == undo.Restart && record.VMI == g.vmi.UID

@@ -30,8 +30,7 @@ func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Quer
 	}
 	// Room is kept for the VMs that are down, so their size matters too.
 	for _, vm := range s.VMs {
-		record, _ := undo.ReadVM(vm)
-		if record != nil && launcher.SizeIsUnknown(s, vm) && undo.VoucherOf(s, record.Node).Vouches(vm) {
+		if launcher.SizeIsUnknown(s, vm) && undo.VouchedVM(s, vm) != nil {
 			query.Expansions = append(query.Expansions, vm)
 		}
 	}

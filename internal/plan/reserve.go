@@ -53,8 +53,11 @@ func (p *Planner) findDueToBoot() []downVM {
 				add(asStarted(s, vm, node.Name), node.Name, record.VMI, nil)
 			}
 		}
+		if cluster.NodeReady(node) || !undo.OfNode(s, node.Name).Fenced(node) {
+			continue
+		}
 		for _, noted := range undo.Noted(s, node.Name) {
-			if !cluster.NodeReady(node) && undo.OfNode(s, node.Name).Fenced(node) && FateOf(s, node.Name, noted) != Settled {
+			if FateOf(s, node.Name, noted) != Settled {
 				add(s.VMs.Get(noted.Namespace, noted.Name), node.Name, noted.VMI, nil)
 			}
 		}

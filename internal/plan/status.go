@@ -32,7 +32,7 @@ func Status(s *cluster.Snapshot, names []string) *report.Status {
 		n := report.NodeStatus{Name: name, Migrations: []report.MigrationStatus{}, Off: offVMs(s, name), VMs: []report.Finding{}}
 		listTemporary(&n, undo.TemporaryChanges(s, name))
 		for _, stray := range undo.FindProblems(s, name).Stray {
-			if warning := stray.Kind + " " + stray.String(); !slices.Contains(status.Warnings, warning) {
+			if warning := undo.AsWarning(stray); !slices.Contains(status.Warnings, warning) {
 				status.Warnings = append(status.Warnings, warning)
 			}
 		}

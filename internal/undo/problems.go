@@ -20,6 +20,9 @@ type Problems struct {
 // Ours are those that a restore cannot pass over.
 func (p Problems) Ours() []report.Finding { return slices.Concat(p.Certain, p.Likely) }
 
+// AsWarning words a problem that holds nothing up.
+func AsWarning(problem report.Finding) string { return problem.Kind + " " + problem.String() }
+
 // FindProblems finds them for one node.
 func FindProblems(s *cluster.Snapshot, node string) Problems {
 	f := &problemFinder{snapshot: s, node: node, voucher: VoucherOf(s, node)}

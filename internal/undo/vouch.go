@@ -63,6 +63,15 @@ func (v Voucher) Vouches(o cluster.Object) bool {
 	}
 }
 
+// VouchedVM returns a VM's record, or nil if it has none that can be read and that its node vouches for.
+func VouchedVM(s *cluster.Snapshot, vm *cluster.VM) *VM {
+	record, _ := ReadVM(vm)
+	if record == nil || !VoucherOf(s, record.Node).Vouches(vm) {
+		return nil
+	}
+	return record
+}
+
 func isStopped(vm *cluster.VM) bool {
 	record, _ := ReadVM(vm)
 	return record != nil && record.Intent == Stop

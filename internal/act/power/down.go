@@ -78,7 +78,7 @@ func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Hold, bool) {
 		return reconcile.On(ref, reconcile.Failed, report.ReasonReturning, "it was restarted, and came back to this node"), true
 	case vm.Action == report.VMStop && m.halts[ref] >= tries:
 		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted, "something keeps putting its run strategy back, perhaps a GitOps tool").
-			Remedied(remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields")), true
+			Remedied(showEditors(ref)), true
 	case vm.Behind != "":
 		return reconcile.On(ref, reconcile.Waiting, report.ReasonQueued, "waiting for the restart of %s to show how much room it takes", vm.Behind), true
 	case vm.AfterPod != "":
@@ -143,6 +143,11 @@ func (m *Manager) ShutDown(ctx context.Context, vm *plan.VM) Result {
 	}
 	m.log.Did(ref, "%s: %s", doing, vm.Message)
 	return Result{Hold: shuttingDown(ref), Requested: true}
+}
+
+// showEditors is the remedy for a VM whose edit something keeps reverting.
+func showEditors(vm report.Object) remedy.Way {
+	return remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields")
 }
 
 func shuttingDown(vm report.Object) reconcile.Hold {

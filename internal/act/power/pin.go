@@ -18,7 +18,7 @@ func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconc
 	if m.pins[ref] >= tries {
 		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted,
 			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool", m.node).
-			Remedied(remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields"))
+			Remedied(showEditors(ref))
 	}
 	hold, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {
 		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) {

@@ -58,9 +58,7 @@ func (x *Index) wantedLaunchers(vm *cluster.VM) int32 {
 	strategy, _ := vm.RunStrategy()
 	vmi := x.snapshot.VMIs.Get(vm.Namespace, vm.Name)
 	hasGuest := vmi != nil && !vmi.IsFinal()
-	record, _ := undo.ReadVM(vm)
-	isOnRecord := record != nil && undo.VoucherOf(x.snapshot, record.Node).Vouches(vm)
-	isComingBack := isOnRecord || len(vm.Status.StateChangeRequests) > 0
+	isComingBack := undo.VouchedVM(x.snapshot, vm) != nil || len(vm.Status.StateChangeRequests) > 0
 	if strategy == virtv1.RunStrategyAlways || hasGuest || isComingBack {
 		return 1
 	}
