@@ -133,8 +133,8 @@ linters:
           deny: *module
           allow:
             - github.com/vmdrain/kubectl-vmdrain/internal/cluster
-            - github.com/vmdrain/kubectl-vmdrain/internal/remedy
             - github.com/vmdrain/kubectl-vmdrain/internal/text
+            - github.com/vmdrain/kubectl-vmdrain/pkg/report
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -43,7 +43,7 @@ func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.As
 	_ = a.steps.Run(ctx, reconcile.NoLimit, func(_ context.Context, s *cluster.Snapshot) error {
 		a.step(ctx, s)
 		return nil
-	}, &reconcile.Task{Holds: []reconcile.Hold{{}}})
+	}, &reconcile.Task{Waits: []reconcile.Wait{{}}})
 	a.jobs.Wait()
 	for _, n := range a.nodes {
 		if n.collect(); n.unrestored {
@@ -124,15 +124,15 @@ func (a *assistant) watchServer(ctx context.Context) {
 func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
 	busy := false
 	for _, name := range sets.List(a.candidates(s)) {
-		duty, n := a.choice.DutyOn(s, name), a.nodes[name]
-		if n == nil && duty == plan.DutyNone {
+		duty, n := a.choice.ActionFor(s, name), a.nodes[name]
+		if n == nil && duty == plan.AssistNothing {
 			continue
 		} else if n == nil {
 			n = a.newAssisted(name)
 			a.nodes[name] = n
 		}
 		n.step(ctx, s, duty)
-		if duty == plan.DutyNone && n.job == nil {
+		if duty == plan.AssistNothing && n.job == nil {
 			delete(a.nodes, name)
 		}
 		busy = busy || n.job != nil

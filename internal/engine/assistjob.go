@@ -29,7 +29,7 @@ var errDutyChanged = errors.New("the other tool has cordoned or uncordoned the n
 
 // attempts are the drains and restores of one assisted node. One runs at a time, under the node's lock.
 type attempts struct {
-	duty plan.Duty
+	duty plan.AssistAction
 	job  *job
 	// next is the earliest time for another, and delay what was last waited after work.
 	next  time.Time
@@ -41,7 +41,7 @@ type attempts struct {
 
 // job is one attempt. Its other fields may be read once done is closed.
 type job struct {
-	duty   plan.Duty
+	duty   plan.AssistAction
 	cancel context.CancelCauseFunc
 	done   chan struct{}
 
@@ -52,7 +52,7 @@ type job struct {
 }
 
 // attempt begins a drain or a restore if one is due, and calls off one that no longer is.
-func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.Duty) {
+func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.AssistAction) {
 	if ended := n.collect(); ended != nil {
 		n.tell(ctx, s, ended)
 	}
@@ -61,12 +61,12 @@ func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.D
 	}
 	if n.job != nil {
 		// A restore ends its own duty, by dropping the record.
-		if duty != n.job.duty && (n.job.duty == plan.DutyDrain || duty == plan.DutyDrain) {
+		if duty != n.job.duty && (n.job.duty == plan.AssistDrain || duty == plan.AssistDrain) {
 			n.job.cancel(errDutyChanged)
 		}
 		return
 	}
-	if holder, _ := s.LockHolder(n.name); holder != "" || duty < plan.DutyDrain || time.Now().Before(n.next) {
+	if holder, _ := s.LockHolder(n.name); holder != "" || duty < plan.AssistDrain || time.Now().Before(n.next) {
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -100,7 +100,7 @@ func (n *attempts) collect() *job {
 		n.next, n.delay = time.Time{}, 0
 	}
 	if j.worked && j.report != nil {
-		n.unrestored = len(j.report.Nodes[0].Unrestored) > 0 && j.duty == plan.DutyDrain
+		n.unrestored = len(j.report.Nodes[0].Unrestored) > 0 && j.duty == plan.AssistDrain
 	}
 	return j
 }
@@ -115,7 +115,7 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 		age = 0
 	}
 	names, purpose := []string{name}, cluster.LockRestore
-	if j.duty == plan.DutyDrain {
+	if j.duty == plan.AssistDrain {
 		purpose = cluster.LockDrain
 		if planned, due, err := a.look(ctx, s, name, age); !due {
 			return planned, err
@@ -123,16 +123,16 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 	} else if err := a.readUnwatched(ctx, age); err != nil {
 		return nil, err
 	}
-	if err := s.acquire(ctx, kube.Claim{Purpose: purpose, Note: "assisting"}, name); errors.Is(err, ErrIncomplete) {
+	if err := s.acquire(ctx, kube.LockRequest{Purpose: purpose, Note: "assisting"}, name); errors.Is(err, ErrIncomplete) {
 		return nil, nil // Another run has it.
 	} else if err != nil {
 		return nil, err
 	}
 	// After an outage the watch may be far behind.
-	if err := s.live.Refresh(ctx, cluster.KindNode, where("metadata.name", name)); err != nil || a.choice.DutyOn(s.live.Snapshot(), name) != j.duty {
+	if err := s.live.Refresh(ctx, cluster.KindNode, where("metadata.name", name)); err != nil || a.choice.ActionFor(s.live.Snapshot(), name) != j.duty {
 		return nil, err
 	}
-	if j.worked, s.beside = true, true; j.duty == plan.DutyRestore {
+	if j.worked, s.beside = true, true; j.duty == plan.AssistRestore {
 		return s.restore(ctx, names, plan.RestoreOptions{})
 	}
 	if node := s.live.Snapshot().Node(name); options.Reason == "" && node != nil && a.choice.Updater(node) != "" {
@@ -186,7 +186,7 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 		}
 	}
 	if j.err != nil && len(troubles) == 0 {
-		troubles = reconcile.Findings([]reconcile.Hold{reconcile.On(n.ref(), reconcile.Failed, report.ReasonAPIError, "%v", j.err)})
+		troubles = reconcile.Findings([]reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonAPIError, "%v", j.err)})
 	}
 	// A flag is offered for a drain of this node by hand, which assist waits for.
 	byHand := n.assistant.invocation
@@ -196,7 +196,7 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 	for _, f := range troubles {
 		if !n.told.Has(troubleKey(f)) {
 			n.told.Insert(troubleKey(f))
-			message := strings.Join(slices.Concat([]string{f.Message + " [" + string(f.Reason) + "]"}, slices.Collect(strings.Lines(byHand.Text(f.Ways)))), " > ")
+			message := strings.Join(slices.Concat([]string{f.Message + " [" + string(f.Reason) + "]"}, slices.Collect(strings.Lines(byHand.Text(f.Remedies)))), " > ")
 			message = strings.ReplaceAll(message, "\n", "")
 			n.log.Say(report.EventWarning, f.Object, "it holds up %s: %s", n.name, message)
 			if node := s.Node(n.name); node != nil {

@@ -32,42 +32,42 @@ func (a *assistant) newAssisted(name string) *assisted {
 	return &assisted{starter: a.fork(a.log.Fork().For(name), 0).newStarter(name), assistant: a, attempts: attempts{told: sets.New[string]()}}
 }
 
-func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Duty) {
+func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.AssistAction) {
 	// A refusal is final for a run, but this one has no end.
 	const patience = 30 * time.Second
-	if time.Since(n.retried) > patience && slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Reason == report.ReasonRefused }) {
+	if time.Since(n.retried) > patience && slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonRefused }) {
 		n.starter, n.retried = n.newStarter(n.name), time.Now()
 	}
-	var holds []reconcile.Hold
-	if node := s.Node(n.name); duty != plan.DutyNone && node != nil {
-		holds = n.note(ctx, s, node, duty)
+	var waits []reconcile.Wait
+	if node := s.Node(n.name); duty != plan.AssistNothing && node != nil {
+		waits = n.note(ctx, s, node, duty)
 	}
-	if duty == plan.DutyDrain {
+	if duty == plan.AssistDrain {
 		var coming []*cluster.VM
 		for _, vm := range n.noted {
 			if fate := plan.FateOf(s, n.name, vm); fate == plan.Ending || fate == plan.Lost {
 				coming = append(coming, s.VMs.Get(vm.Namespace, vm.Name))
 			}
 		}
-		holds = append(holds, n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
+		waits = append(waits, n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
 			record, _ := undo.ReadVM(vm)
 			return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
 		}))...)
 	}
-	n.Holds = holds
-	n.log.Progress(report.Progress{Stage: "Assisting"}, holds)
+	n.Waits = waits
+	n.log.Progress(report.Progress{Stage: "Assisting"}, waits)
 	// The note comes first, since it is what says that a drain was assist's.
-	if duty == plan.DutyDrain && s.Node(n.name).Annotations[undo.NoteAnnotation] == "" {
-		duty = plan.DutyWatch
+	if duty == plan.AssistDrain && s.Node(n.name).Annotations[undo.NoteAnnotation] == "" {
+		duty = plan.AssistWatch
 	}
 	n.attempt(ctx, s, duty)
 }
 
 // note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has taken down.
-func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.Duty) []reconcile.Hold {
+func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.AssistAction) []reconcile.Wait {
 	note, unreadable := undo.ReadNote(node)
 	if unreadable != nil {
-		return []reconcile.Hold{reconcile.Explained(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
+		return []reconcile.Wait{reconcile.WaitBecause(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
 	}
 	updater, noted := n.assistant.choice.Updater(node), undo.Noted(s, n.name)
 	if note == nil && updater == "" {
@@ -78,23 +78,23 @@ func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.N
 			noted = append(noted, vm)
 		}
 	}
-	kept, holds := n.claimLost(ctx, s, noted)
+	kept, waits := n.claimLost(ctx, s, noted)
 	n.noted = kept
-	over := duty == plan.DutyWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
+	over := duty == plan.AssistWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
 		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Running })
 	switch {
 	case over:
 		n.noted = nil
-		return append(holds, n.editNode(ctx, s, "dropping its note", undo.DropNote)...)
+		return append(waits, n.editNode(ctx, s, "dropping its note", undo.DropNote)...)
 	case note != nil && slices.Equal(kept, note.VMs):
-		return holds
+		return waits
 	}
 	failure := n.editNode(ctx, s, "noting what runs on it", func(node *corev1.Node) { undo.WriteNote(node, kept) })
 	if note == nil && len(failure) == 0 {
 		n.log.Did(n.ref(), "marked by %s; noted what runs on it", updater)
 		n.warnOfEarlierLosses(s, node, kept)
 	}
-	return append(holds, failure...)
+	return append(waits, failure...)
 }
 
 // warnOfEarlierLosses is for a drain that was under way before assist began.

@@ -44,21 +44,21 @@ func (n *nodeRestore) findAway(s *cluster.Snapshot) (changes []change) {
 func (n *nodeRestore) canBringBack(s *cluster.Snapshot) bool {
 	node := s.Node(n.name)
 	switch {
-	case len(n.Holds) > 0:
+	case len(n.Waits) > 0:
 	case n.requests != nil, node == nil, !node.Spec.Unschedulable && cluster.NodeReady(node) && node.Labels[virtv1.NodeSchedulable] != "false", len(n.away(s)) == 0:
 		return true
 	case node.Spec.Unschedulable:
-		n.Holds = append(n.Holds, reconcile.On(n.ref(), reconcile.Failed, report.ReasonForeignCordon, "its VMs cannot come home while someone else's cordon is on it").
-			Remedied(remedy.Restore(n.args("--uncordon")...)))
+		n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonForeignCordon, "its VMs cannot come home while someone else's cordon is on it").
+			WithRemedy(remedy.Restore(n.args("--uncordon")...)))
 	default:
-		n.Holds = append(n.Holds, reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, "waiting for it and its virt-handler to be Ready").
-			Remedied(remedy.Kubectl("describe", "node", n.name)))
+		n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "waiting for it and its virt-handler to be Ready").
+			WithRemedy(remedy.Kubectl("describe", "node", n.name)))
 	}
 	return false
 }
 
 // requestAway only chooses the VMs, once. The step moves those of all the nodes together.
-func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	if n.requests != nil {
 		return nil
 	}
@@ -77,15 +77,15 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 }
 
 // noteMoves takes the holds of the VMs that are still on their way back.
-func (n *nodeRestore) noteMoves(s *cluster.Snapshot, holds []reconcile.Hold) {
-	if n.Holds = holds; !n.choice.BringBack {
+func (n *nodeRestore) noteMoves(s *cluster.Snapshot, waits []reconcile.Wait) {
+	if n.Waits = waits; !n.choice.BringBack {
 		return
 	}
 	var left []*plan.VM
 	for _, r := range n.requests {
 		switch vmi := s.VMIOf(r.From); {
 		case vmi != nil && vmi.Status.NodeName == n.name:
-		case len(holds) == 0: // A KubeVirt whose version says nothing may ignore the selector.
+		case len(waits) == 0: // A KubeVirt whose version says nothing may ignore the selector.
 			n.retract(kindAway, r.VM(), "VM "+r.VM().String()+" did not end up on "+n.name)
 		case vmi != nil:
 			left = append(left, &plan.VM{VM: report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate}, From: vmi.Status.NodeName, VMI: vmi})
@@ -93,6 +93,6 @@ func (n *nodeRestore) noteMoves(s *cluster.Snapshot, holds []reconcile.Hold) {
 	}
 	rest, _ := plan.TimeRestore(s, n.options, nil, left)
 	n.progress = report.Progress{
-		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(n.requests)-len(holds), 0), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
+		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(n.requests)-len(waits), 0), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
 	}
 }

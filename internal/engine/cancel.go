@@ -33,7 +33,7 @@ func (w *worker) cancelMigrations(ctx context.Context, migrator *migration.Migra
 	return w.loop(ctx, reconcile.NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range tasks {
 			unwanted := slices.DeleteFunc(migration.Unfinished(s, n.name), func(m *cluster.Migration) bool { return !interrupted && migration.Copying(s, m) })
-			n.Holds = migrator.Cancel(ctx, s, n.name, unwanted)
+			n.Waits = migrator.Cancel(ctx, s, n.name, unwanted)
 		}
 		return nil
 	}, tasks...)

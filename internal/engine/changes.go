@@ -24,7 +24,7 @@ type changeKind struct {
 	// ready reports whether the kind's turn has come. If it is nil, that is at once.
 	ready func(*nodeRestore, *cluster.Snapshot) bool
 	// undo does what it can without waiting, and returns a hold for the rest.
-	undo func(*nodeRestore, context.Context, *cluster.Snapshot) []reconcile.Hold
+	undo func(*nodeRestore, context.Context, *cluster.Snapshot) []reconcile.Wait
 }
 
 type changeName string
@@ -80,7 +80,7 @@ func (n *nodeRestore) findBudgets(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) closeBudgets(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) closeBudgets(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return n.evictor.Sweep(ctx, s, nil)
 }
 
@@ -101,7 +101,7 @@ func (n *nodeRestore) findMigrations(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) cancelUnwanted(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) cancelUnwanted(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return n.migrator.Cancel(ctx, s, n.name, n.unwantedMigrations(s))
 }
 
@@ -141,21 +141,21 @@ func (n *nodeRestore) findMarks(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) removeMarks(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
+func (n *nodeRestore) removeMarks(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	undone, left := n.revert(s.Node(n.name).DeepCopy())
 	for _, why := range left {
-		holds = append(holds, reconcile.Explained(n.ref(), reconcile.Failed, why))
+		waits = append(waits, reconcile.WaitBecause(n.ref(), reconcile.Failed, why))
 	}
 	if len(undone) == 0 {
-		return holds
+		return waits
 	}
 	if failure := n.editNode(ctx, s, "putting it back", func(node *corev1.Node) { n.revert(node) }); len(failure) > 0 {
-		return append(holds, failure...)
+		return append(waits, failure...)
 	}
 	for _, effect := range undone {
 		n.log.Did(n.ref(), "%s", effect)
 	}
-	return append(holds, reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, "putting it back").Quiet())
+	return append(waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "putting it back").Quiet())
 }
 
 // unmarked reports whether the snapshot shows the node as far back as it will go.
@@ -177,6 +177,6 @@ func (n *nodeRestore) findUnreadable(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) reportUnreadable(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) reportUnreadable(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return reconcile.Failures(undo.FindProblems(s, n.name).Ours())
 }

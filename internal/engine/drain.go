@@ -205,14 +205,14 @@ func (d *drain) run(ctx context.Context) error {
 func (d *drain) repeat(ctx context.Context, step func(context.Context, *cluster.Snapshot)) error {
 	return d.loop(ctx, d.options.StallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range d.nodes {
-			n.Holds, n.Yielding, n.drained = nil, false, false
+			n.Waits, n.Yielding, n.drained = nil, false, false
 		}
 		if err := d.locks.Check(d.names...); err != nil {
 			for _, n := range d.nodes {
 				if err := n.awaitLock(err); err != nil {
 					return err
 				}
-				n.Holds, n.verified = append(n.evictor.Sweep(ctx, s, nil), n.Holds...), false
+				n.Waits, n.verified = append(n.evictor.Sweep(ctx, s, nil), n.Waits...), false
 			}
 			return nil
 		}
@@ -235,7 +235,7 @@ func (d *drain) tidyMigrations(ctx context.Context, cause error) {
 	defer cancel()
 	var errs []error
 	for _, n := range d.nodes {
-		errs = append(errs, d.migrator.ResetAttempts(ctx, d.client.Snapshot(), n.name, migration.Exhausted(n.Holds)))
+		errs = append(errs, d.migrator.ResetAttempts(ctx, d.client.Snapshot(), n.name, migration.Exhausted(n.Waits)))
 	}
 	if err := errors.Join(append(errs, d.cancelMigrations(ctx, d.migrator, cause, tasksOf(d.nodes)))...); err != nil {
 		d.nodes[0].journal.warn("could not tidy up the migrations: " + err.Error())
@@ -253,7 +253,7 @@ func (d *drain) report(s *cluster.Snapshot) *report.Report {
 			node.Estimate, node.InMaintenance = d.planned.Nodes[i].Estimate, d.planned.Nodes[i].InMaintenance
 		}
 		if node.Result, node.Unrestored = report.Drained, n.unrestored; !n.drained {
-			node.Result, node.Remaining = report.Incomplete, n.journal.remaining(n.Holds)
+			node.Result, node.Remaining = report.Incomplete, n.journal.remaining(n.Waits)
 		}
 		r.Nodes = append(r.Nodes, node)
 	}

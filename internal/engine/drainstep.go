@@ -21,13 +21,13 @@ import (
 
 // begin is the step that puts every node into maintenance before any is emptied.
 func (d *drain) begin(ctx context.Context, s *cluster.Snapshot) {
-	d.phase("Cordoning", func(n *nodeDrain) []reconcile.Hold {
-		holds := n.mark(ctx, s, false)
-		if len(holds) == 0 && !n.begun {
+	d.phase("Cordoning", func(n *nodeDrain) []reconcile.Wait {
+		waits := n.mark(ctx, s, false)
+		if len(waits) == 0 && !n.begun {
 			n.begun = true
 			n.announce(ctx, s, "DrainStarted", "%s", strings.TrimSuffix("drain started by "+d.user+": "+d.options.Reason, ": "))
 		}
-		return holds
+		return waits
 	})
 }
 
@@ -46,31 +46,31 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 		if n == evicting {
 			inUse = n.plan.Budgets
 		}
-		n.Holds = slices.Concat(n.evictor.Sweep(ctx, s, inUse), n.guests.holds)
+		n.Waits = slices.Concat(n.evictor.Sweep(ctx, s, inUse), n.guests.waits)
 	}
 	switch {
 	case d.awaitOtherNodes(ctx, s),
-		d.phase("Blocked", func(n *nodeDrain) []reconcile.Hold { return reconcile.Failures(n.plan.Blockers) }),
-		d.phase("Cordoning", func(n *nodeDrain) []reconcile.Hold { return n.cordon(ctx, s) }),
+		d.phase("Blocked", func(n *nodeDrain) []reconcile.Wait { return reconcile.Failures(n.plan.Blockers) }),
+		d.phase("Cordoning", func(n *nodeDrain) []reconcile.Wait { return n.cordon(ctx, s) }),
 		d.stepVMs(ctx, s),
 		d.stepPods(ctx, s, evicting, wave),
-		slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.Holds) > 0 }),
-		d.phase("Verifying", func(n *nodeDrain) []reconcile.Hold { return reconcile.Holds(n.plan.Unserved, reconcile.Waiting) }):
+		slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.Waits) > 0 }),
+		d.phase("Verifying", func(n *nodeDrain) []reconcile.Wait { return reconcile.Waits(n.plan.Unserved, reconcile.Waiting) }):
 		for _, n := range d.nodes {
 			n.verified = false
 		}
 	default:
-		d.phase("Verifying", func(n *nodeDrain) []reconcile.Hold { return n.verify(ctx, s) })
+		d.phase("Verifying", func(n *nodeDrain) []reconcile.Wait { return n.verify(ctx, s) })
 	}
 	d.yieldToLocks()
 	d.tally()
 }
 
 // phase does one part of a step on every node, and reports whether that holds any of them up.
-func (d *drain) phase(stage string, work func(*nodeDrain) []reconcile.Hold) (held bool) {
+func (d *drain) phase(stage string, work func(*nodeDrain) []reconcile.Wait) (held bool) {
 	for _, n := range d.nodes {
-		holds := work(n)
-		n.progress.Stage, n.Holds, held = stage, append(n.Holds, holds...), held || len(holds) > 0
+		waits := work(n)
+		n.progress.Stage, n.Waits, held = stage, append(n.Waits, waits...), held || len(waits) > 0
 	}
 	return held
 }
@@ -127,7 +127,7 @@ func (d *drain) tally() {
 // stage returns what is being done on the node, or "" if it only waits for the others.
 func (n *nodeDrain) stage() report.Stage {
 	switch {
-	case !slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.State != reconcile.Queued && h.Kind != report.KindNode }):
+	case !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.State != reconcile.Queued && h.Kind != report.KindNode }):
 		return ""
 	case n.migrating():
 		return report.StageMigrate
@@ -158,34 +158,34 @@ func (d *drain) stepPods(ctx context.Context, s *cluster.Snapshot, evicting *nod
 	const stage = "Evicting pods"
 	// Volumes are waited for before the storage pods go, since detaching needs them, and at the end.
 	attached := (evicting == nil || wave >= plan.WaveInfrastructure) &&
-		d.phase(stage, func(n *nodeDrain) []reconcile.Hold { return n.evictor.AttachedVolumes(s) })
-	return d.phase(stage, func(n *nodeDrain) []reconcile.Hold {
+		d.phase(stage, func(n *nodeDrain) []reconcile.Wait { return n.evictor.AttachedVolumes(s) })
+	return d.phase(stage, func(n *nodeDrain) []reconcile.Wait {
 		result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool { return n == evicting && pod.Wave == wave && !attached })
 		for _, r := range result.Relaxed {
 			ref := r.Budget.Ref()
 			n.journal.opened.Insert(ref)
 			n.announce(ctx, s, "BudgetRelaxed", "opened PodDisruptionBudget %s to evict %s: %s", ref, r.Pod, r.Budget.Message)
 		}
-		return result.Holds
+		return result.Waits
 	}) || attached
 }
 
 // verify is for a plan with nothing left in it. That counts only if it comes
 // straight after a fresh read, and only then is it safe to label and taint the node.
-func (n *nodeDrain) verify(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeDrain) verify(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	if !n.mayWork(ctx) {
-		return []reconcile.Hold{notBegun(n.ref())}
+		return []reconcile.Wait{notBegun(n.ref())}
 	}
 	if !n.verified {
-		hold, ok := n.backoff.Try(n.ref(), "verifying it", func() error { return n.refresh(ctx) })
+		wait, ok := n.backoff.Try(n.ref(), "verifying it", func() error { return n.refresh(ctx) })
 		if n.verified = ok; ok {
-			hold = reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, "verifying it").Quiet()
+			wait = reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "verifying it").Quiet()
 		}
-		return []reconcile.Hold{hold}
+		return []reconcile.Wait{wait}
 	}
-	holds := n.mark(ctx, s, true)
-	n.verified, n.drained = len(holds) == 0, len(holds) == 0
-	return holds
+	waits := n.mark(ctx, s, true)
+	n.verified, n.drained = len(waits) == 0, len(waits) == 0
+	return waits
 }
 
 func (n *nodeDrain) refresh(ctx context.Context) error {

@@ -54,7 +54,7 @@ func (e Engine) Rehearse(ctx context.Context, nodes Nodes, options plan.Options)
 // Drain empties nodes. A nil error means that they are safe to reboot.
 func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
 	return e.run(ctx, report.CommandDrain, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockDrain}, names...); err != nil {
+		if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockDrain}, names...); err != nil {
 			return nil, err
 		}
 		return s.drain(ctx, s.newDrain(names))
@@ -76,7 +76,7 @@ func (e Engine) PlanRestore(ctx context.Context, nodes Nodes, options plan.Optio
 // Restore ends the maintenance of nodes. One that fails does not keep the others out of service.
 func (e Engine) Restore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
 	return e.run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
+		if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
 			return nil, err
 		}
 		r, err := s.restore(ctx, names, choice)

@@ -96,7 +96,7 @@ func (s *session) fence(ctx context.Context, name string, powerOff func(context.
 	alive := plan.Alive(reading.node, sign)
 	if alive != nil {
 		alive.Message = "after the fence, " + alive.Message
-		alive.Ways = remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))
+		alive.Remedies = remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))
 	}
 	return reading, alive, nil
 }
@@ -114,19 +114,19 @@ func (n *nodeRestore) findFence(s *cluster.Snapshot) []change {
 	return []change{{warning: "the node was fenced: the restore waits until it is Ready with a new boot ID, and then removes the taint"}}
 }
 
-func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	if !n.fenced(s) {
 		n.found[kindFence] = nil
 		return nil
 	}
 	if cluster.NodeReady(s.Node(n.name)) {
-		return []reconcile.Hold{neverOff(n.ref(), reconcile.Waiting)}
+		return []reconcile.Wait{neverOff(n.ref(), reconcile.Waiting)}
 	}
-	return []reconcile.Hold{reconcile.On(n.ref(), reconcile.Waiting, report.ReasonFenced, "it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
-		Remedied(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).Restore(n.name))}
+	return []reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonFenced, "it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
+		WithRemedy(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).Restore(n.name))}
 }
 
-func neverOff(node report.Object, state reconcile.State) reconcile.Hold {
-	return reconcile.On(node, state, report.ReasonFenced, "it is Ready but has not rebooted, so it never was off and its old guests may still run; the out-of-service taint stays").
-		Remedied(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
+func neverOff(node report.Object, state reconcile.State) reconcile.Wait {
+	return reconcile.WaitFor(node, state, report.ReasonFenced, "it is Ready but has not rebooted, so it never was off and its old guests may still run; the out-of-service taint stays").
+		WithRemedy(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
 }

@@ -41,16 +41,16 @@ func (m *guestMonitor) anyDown() bool {
 }
 
 // bringBack is for a guest that is to run again. A lost one keeps a hold for good, so that the run fails.
-func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
+func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Wait, bool) {
 	lost := g.end.Verdict == plan.VerdictLost
 	if g.outcome == "" {
-		hold, outcome := m.start(ctx, s, g)
+		wait, outcome := m.start(ctx, s, g)
 		if outcome == "" {
-			hold.Message = g.end.Message + "; " + hold.Message
+			wait.Message = g.end.Message + "; " + wait.Message
 			if lost {
-				hold.Reason = report.ReasonGuestLost
+				wait.Reason = report.ReasonGuestLost
 			}
-			return hold, true
+			return wait, true
 		}
 		g.outcome = outcome
 		if !lost {
@@ -58,19 +58,19 @@ func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *gu
 		}
 	}
 	if !lost {
-		return reconcile.Hold{}, false
+		return reconcile.Wait{}, false
 	}
-	return reconcile.On(g.ref(), reconcile.Failed, report.ReasonGuestLost, "%s; %s", g.end.Message, g.outcome).
+	return reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonGuestLost, "%s; %s", g.end.Message, g.outcome).
 		Quiet().
-		Remedied(remedy.Say("tell its owner, and see what happened").
+		WithRemedy(remedy.Say("tell its owner, and see what happened").
 			Kubectl("get", "events", "-n", g.vmi.Namespace, "--field-selector", "involvedObject.name="+g.vmi.Name)), true
 }
 
 // start takes a VM one step towards running. It returns the hold for that or, once there is no more to do, the outcome.
-func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest) (hold reconcile.Hold, outcome string) {
+func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest) (wait reconcile.Wait, outcome string) {
 	vm := s.VMOf(g.vmi)
 	if obstacle := plan.ObstacleToStart(vm, g.vmi); obstacle != "" {
-		return hold, obstacle
+		return wait, obstacle
 	}
 	successor := s.VMIs.Get(vm.Namespace, vm.Name)
 	replaced := successor != nil && successor.UID != g.vmi.UID
@@ -91,44 +91,44 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 	case mayRecord && !g.recorded && !replaced && plan.NeedsStart(vm):
 		return m.power.Claim(ctx, vm, g.vmi.UID), ""
 	case record == nil && replaced && successor.IsRunning():
-		return hold, "it has booted again on " + successor.Status.NodeName
+		return wait, "it has booted again on " + successor.Status.NodeName
 	case unreadable != nil, record != nil && !ours:
-		return hold, "another node's maintenance has a record of it, and is left to start it"
+		return wait, "another node's maintenance has a record of it, and is left to start it"
 	case record == nil && g.recorded && !replaced:
-		return hold, "someone else has stopped it since"
+		return wait, "someone else has stopped it since"
 	case m.task.beside:
-		return hold, "assist starts it again"
+		return wait, "assist starts it again"
 	case ours && (record.Intent == undo.Stop || m.waitsForRestore(s, vm)):
-		return hold, offUntilRestore
+		return wait, offUntilRestore
 	case ours && node != nil && node.CordonPending:
-		return reconcile.On(g.ref(), reconcile.Waiting, report.ReasonStarting, "it is started once the node is cordoned").Quiet(), ""
+		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonStarting, "it is started once the node is cordoned").Quiet(), ""
 	case ours:
-		hold = m.power.Revive(ctx, s, vm)
+		wait = m.power.Revive(ctx, s, vm)
 	default:
-		hold = m.power.Booting(ctx, s, vm)
+		wait = m.power.Booting(ctx, s, vm)
 	}
-	if hold.State != reconcile.Failed && hold.Reason != report.ReasonNoTargetNode {
-		return hold, ""
+	if wait.State != reconcile.Failed && wait.Reason != report.ReasonNoTargetNode {
+		return wait, ""
 	}
-	return m.cannotStart(s, vm, hold)
+	return m.cannotStart(s, vm, wait)
 }
 
 const offUntilRestore = "it is off until the node is restored"
 
 // cannotStart fails the run for a VM that stays off, unless it may.
-func (m *guestMonitor) cannotStart(s *cluster.Snapshot, vm *cluster.VM, cause reconcile.Hold) (hold reconcile.Hold, outcome string) {
-	hold = cause
-	hold.State = reconcile.Failed
-	hold.Message = "it is still off: " + cause.Message
+func (m *guestMonitor) cannotStart(s *cluster.Snapshot, vm *cluster.VM, cause reconcile.Wait) (wait reconcile.Wait, outcome string) {
+	wait = cause
+	wait.State = reconcile.Failed
+	wait.Message = "it is still off: " + cause.Message
 	if !m.nodeIsOut(s) {
-		return hold, ""
+		return wait, ""
 	}
 	if m.task.options.MayStayOff(vm) {
-		return hold, offUntilRestore
+		return wait, offUntilRestore
 	}
-	hold.Flag = "--stop-vm=" + cluster.Key(vm)
-	hold.Ways = hold.Ways.And(remedy.Say("to go on without it until the restore").With(hold.Flag))
-	return hold, ""
+	wait.Flag = "--stop-vm=" + cluster.Key(vm)
+	wait.Remedies = remedy.Append(wait.Remedies, remedy.Say("to go on without it until the restore").With(wait.Flag))
+	return wait, ""
 }
 
 // waitsForRestore reports whether a VM was to be stopped anyway, or could come back only to the node that is being emptied.

@@ -31,8 +31,8 @@ type guestMonitor struct {
 	// warn adds a warning to the report.
 	warn   func(string)
 	guests entries[types.UID, *guest]
-	// holds are those of the last step.
-	holds []reconcile.Hold
+	// waits are those of the last step.
+	waits []reconcile.Wait
 }
 
 // guest is one run of a VM.
@@ -68,25 +68,25 @@ func (m *guestMonitor) follow(vmi *cluster.VMI, from string) *guest {
 }
 
 // step returns a hold for each guest that is lost, paused, in doubt, or being brought back.
-func (m *guestMonitor) step(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
-	m.holds = nil
+func (m *guestMonitor) step(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
+	m.waits = nil
 	for _, g := range m.guests.all() {
-		if hold, held := m.check(ctx, s, g); held {
-			m.holds = append(m.holds, hold)
+		if wait, held := m.check(ctx, s, g); held {
+			m.waits = append(m.waits, wait)
 		}
 	}
-	return m.holds
+	return m.waits
 }
 
 // update is step for a run that has ended. It returns the run's last holds, with its own in place of any on the same VMs.
-func (m *guestMonitor) update(ctx context.Context, s *cluster.Snapshot, last []reconcile.Hold) []reconcile.Hold {
-	notOurs := func(hold reconcile.Hold) bool { return !m.holding(hold.Object) }
+func (m *guestMonitor) update(ctx context.Context, s *cluster.Snapshot, last []reconcile.Wait) []reconcile.Wait {
+	notOurs := func(wait reconcile.Wait) bool { return !m.holding(wait.Object) }
 	kept := cluster.Filter(last, notOurs)
 	m.step(ctx, s)
-	return slices.Concat(m.holds, cluster.Filter(kept, notOurs))
+	return slices.Concat(m.waits, cluster.Filter(kept, notOurs))
 }
 
-func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
+func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Wait, bool) {
 	current := s.VMIs.Get(g.vmi.Namespace, g.vmi.Name)
 	exists := current != nil && current.UID == g.vmi.UID
 	if exists {
@@ -103,24 +103,24 @@ func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest)
 	case plan.VerdictOpen:
 		return awaitVerdict(g.vmi), true
 	case plan.VerdictStopped:
-		return reconcile.Hold{}, false
+		return reconcile.Wait{}, false
 	}
 	return m.bringBack(ctx, s, g)
 }
 
-func awaitVerdict(vmi *cluster.VMI) reconcile.Hold {
+func awaitVerdict(vmi *cluster.VMI) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vmi)
-	return reconcile.On(ref, reconcile.Waiting, report.ReasonShuttingDown, "its guest has stopped; waiting for its pod to show why").
+	return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonShuttingDown, "its guest has stopped; waiting for its pod to show why").
 		Quiet().
-		Remedied(remedy.Describe("vmi", vmi.Namespace, vmi.Name))
+		WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name))
 }
 
-func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Hold, bool) {
+func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Wait, bool) {
 	vmi := g.vmi
 	node := vmi.Status.NodeName
 	m.tellMissing(s, g)
 	if node == g.from {
-		return reconcile.Hold{}, false
+		return reconcile.Wait{}, false
 	}
 	// The source's log tells of a freeze, and is complete once that pod has ended.
 	if len(launcher.ExitingOf(s, vmi)) == 0 {
@@ -131,17 +131,17 @@ func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Ho
 		if plan.PausedArrivals(s)[node] != nil {
 			message += "; no more VMs are sent to " + node
 		}
-		return reconcile.On(g.ref(), reconcile.Failed, report.ReasonIOError, "%s", message).
-			Remedied(remedy.Say("see whether %s reaches its storage, mend that, and then", node).
+		return reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonIOError, "%s", message).
+			WithRemedy(remedy.Say("see whether %s reaches its storage, mend that, and then", node).
 				Run(remedy.ProgramVirtctl, "unpause", "vmi", vmi.Name, "-n", vmi.Namespace)), true
 	}
 	// Its guest shuts down when that pod goes, however well the migration went.
 	if pod := s.Launcher(vmi); pod == nil || cluster.Terminating(pod) {
-		return reconcile.On(g.ref(), reconcile.Waiting, report.ReasonTerminating, "it has arrived on %s, but its pod there is ending", node).
+		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonTerminating, "it has arrived on %s, but its pod there is ending", node).
 			Quiet().
-			Remedied(remedy.Describe("vmi", vmi.Namespace, vmi.Name)), true
+			WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name)), true
 	}
-	return reconcile.Hold{}, false
+	return reconcile.Wait{}, false
 }
 
 func (m *guestMonitor) judge(s *cluster.Snapshot, g *guest, exists bool) {
@@ -223,7 +223,7 @@ func (m *guestMonitor) endOf(vmi types.UID) (plan.GuestEnd, bool) {
 
 // holding reports whether the last step had a hold on a VM.
 func (m *guestMonitor) holding(vm report.Object) bool {
-	return slices.ContainsFunc(m.holds, func(h reconcile.Hold) bool { return h.Object == vm })
+	return slices.ContainsFunc(m.waits, func(h reconcile.Wait) bool { return h.Object == vm })
 }
 
 // nodes lists a node, and those that the guests have gone to.

@@ -12,7 +12,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -219,7 +218,7 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 	for _, ref := range j.budgets.keys {
 		b := j.budgets.values[ref]
 		if b.Opened = j.opened.Has(ref); b.Opened {
-			b.Ways = remedy.List{} // It is too late for another way.
+			b.Remedies = "" // It is too late for another way.
 		}
 		n.Budgets = append(n.Budgets, b)
 	}
@@ -232,7 +231,7 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 			vm.Period, vm.Seconds = period(t.from, t.to), estimate.Round(t.to.Sub(t.from).Seconds())
 		}
 		if vm.Action != report.VMBlocked {
-			vm.Ways = remedy.List{} // It is too late for another way.
+			vm.Remedies = "" // It is too late for another way.
 		}
 		n.VMs = append(n.VMs, vm.VM)
 	}
@@ -268,16 +267,16 @@ func addRestore(s *cluster.Snapshot, n *report.Node, restored report.Node) {
 }
 
 // remaining completes the last holds, so that every VM and pod still there has one.
-func (j *journal) remaining(holds []reconcile.Hold) []report.Finding {
-	holds = slices.Clone(holds)
-	slices.SortStableFunc(holds, func(a, b reconcile.Hold) int { return int(b.State - a.State) })
+func (j *journal) remaining(waits []reconcile.Wait) []report.Finding {
+	waits = slices.Clone(waits)
+	slices.SortStableFunc(waits, func(a, b reconcile.Wait) int { return int(b.State - a.State) })
 	named := map[report.Object]bool{}
-	for _, hold := range holds {
-		named[hold.Object] = true
+	for _, wait := range waits {
+		named[wait.Object] = true
 	}
 	for _, vm := range j.vms.all() {
 		if !vm.Done && !named[vm.Ref()] {
-			holds = append(holds, notBegun(vm.Ref()))
+			waits = append(waits, notBegun(vm.Ref()))
 		}
 	}
 	vmsLeft := slices.ContainsFunc(j.vms.all(), func(vm *plan.VM) bool { return !vm.Done })
@@ -285,10 +284,10 @@ func (j *journal) remaining(holds []reconcile.Hold) []report.Finding {
 		switch {
 		case pod.Done, pod.Action == report.PodSkip, named[pod.Ref()]:
 		case vmsLeft:
-			holds = append(holds, reconcile.On(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the VMs"))
+			waits = append(waits, reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the VMs"))
 		default:
-			holds = append(holds, notBegun(pod.Ref()))
+			waits = append(waits, notBegun(pod.Ref()))
 		}
 	}
-	return reconcile.Findings(holds)
+	return reconcile.Findings(waits)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -24,10 +25,10 @@ func (n *nodeTask) lookOnceMore(ctx context.Context, cause error, monitors ...*g
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
 	defer cancel()
 	var reads errgroup.Group
-	for _, hold := range n.Holds {
-		if hold.Migration != nil {
+	for _, wait := range n.Waits {
+		if wait.Migration != nil {
 			reads.Go(func() error {
-				_, err := n.client.GetVMI(ctx, hold.Namespace, hold.Name)
+				_, err := n.client.GetVMI(ctx, wait.Namespace, wait.Name)
 				return err
 			})
 		}
@@ -35,34 +36,34 @@ func (n *nodeTask) lookOnceMore(ctx context.Context, cause error, monitors ...*g
 	_ = reads.Wait() // Failing that, the summary has what the watches last showed.
 
 	s := n.client.Snapshot()
-	n.Holds = updateMigrationHolds(s, n.Holds, errors.Is(cause, ErrInterrupted))
+	n.Waits = updateMigrationWaits(s, n.Waits, errors.Is(cause, ErrInterrupted))
 	for _, monitor := range monitors {
-		n.Holds = monitor.update(ctx, s, n.Holds)
+		n.Waits = monitor.update(ctx, s, n.Waits)
 	}
 }
 
-func updateMigrationHolds(s *cluster.Snapshot, last []reconcile.Hold, interrupted bool) []reconcile.Hold {
-	var holds []reconcile.Hold
-	for _, hold := range last {
-		vmi := s.VMIs.Get(hold.Namespace, hold.Name)
-		if hold.Migration == nil || vmi == nil {
-			holds = append(holds, hold)
+func updateMigrationWaits(s *cluster.Snapshot, last []reconcile.Wait, interrupted bool) []reconcile.Wait {
+	var waits []reconcile.Wait
+	for _, wait := range last {
+		vmi := s.VMIs.Get(wait.Namespace, wait.Name)
+		if wait.Migration == nil || vmi == nil {
+			waits = append(waits, wait)
 			continue
 		}
 		switch active := s.ActiveMigration(vmi); {
-		case vmi.Status.NodeName == hold.Migration.Target, vmi.IsFinal():
+		case vmi.Status.NodeName == wait.Migration.Target, vmi.IsFinal():
 			continue
 		case !interrupted:
 		case active == nil:
-			hold = reconcile.On(hold.Object, reconcile.Waiting, report.ReasonCancelling,
+			wait = reconcile.WaitFor(wait.Object, reconcile.Waiting, report.ReasonCancelling,
 				"its migration was cancelled, and it still runs on %s", vmi.Status.NodeName)
 		case cluster.Terminating(active):
-			hold = reconcile.On(hold.Object, reconcile.Waiting, report.ReasonCancelling,
+			wait = reconcile.WaitFor(wait.Object, reconcile.Waiting, report.ReasonCancelling,
 				"KubeVirt has yet to act on the cancellation of migration %s, so it may still move", active.Name)
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
 // updateAccount brings the holds and the journals of a drain that has been cut short up to date.
@@ -84,14 +85,14 @@ func (d *drain) updateAccount(ctx context.Context, cause error) {
 }
 
 func (d *drain) updateHold(s *cluster.Snapshot, n *nodeDrain, vm *plan.VM) {
-	i := slices.IndexFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == vm.Ref() })
+	i := slices.IndexFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == vm.Ref() })
 	switch {
 	case vm.Reason == report.ReasonLeaving && i < 0:
-		n.Holds = append(n.Holds, reconcile.Explained(vm.Ref(), reconcile.Waiting, vm.Why))
-	case vm.Reason == report.ReasonLeaving && n.Holds[i].Reason == report.ReasonCancelling:
-		n.Holds[i] = reconcile.Explained(vm.Ref(), reconcile.Waiting, vm.Why)
-	case i >= 0 && vm.VMI != nil && migration.IsExhausted(n.Holds[i]):
+		n.Waits = append(n.Waits, reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why))
+	case vm.Reason == report.ReasonLeaving && n.Waits[i].Reason == report.ReasonCancelling:
+		n.Waits[i] = reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why)
+	case i >= 0 && vm.VMI != nil && migration.IsExhausted(n.Waits[i]):
 		mayRestart := !d.migrator.TargetNeverStarted(vm.UID)
-		n.Holds[i].Ways = n.Holds[i].Ways.And(plan.ShutdownWays(s, d.options, d.names, vm, mayRestart)...)
+		n.Waits[i].Remedies = remedy.Append(n.Waits[i].Remedies, plan.ShutdownRemedies(s, d.options, d.names, vm, mayRestart)...)
 	}
 }

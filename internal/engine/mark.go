@@ -16,7 +16,7 @@ import (
 )
 
 // cordon is mark for a node that may have been left open until its VMs have migrated.
-func (n *nodeDrain) cordon(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeDrain) cordon(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	n.cordonDue = n.cordonDue || !slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || slices.ContainsFunc(n.plan.VMs, urgent)
 	n.cordonDue = n.cordonDue || n.guests.anyDown()
 	return n.mark(ctx, s, false)
@@ -24,16 +24,16 @@ func (n *nodeDrain) cordon(ctx context.Context, s *cluster.Snapshot) []reconcile
 
 // mark brings the node and its record up to date, in one write. kubectl's own
 // cordon helper cannot carry the record along. It returns no holds if all is in place.
-func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) []reconcile.Hold {
+func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) []reconcile.Wait {
 	node := s.Node(n.name)
 	if _, unreadable := undo.ReadNode(node); unreadable != nil {
-		return []reconcile.Hold{reconcile.Explained(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
+		return []reconcile.Wait{reconcile.WaitBecause(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
 	}
 	edit := func(node *corev1.Node) { n.applyMarks(s, node, empty) }
 	marked := node.DeepCopy()
 	if edit(marked); !equality.Semantic.DeepEqual(node, marked) {
-		if holds := n.editNode(ctx, s, "marking it for maintenance", edit); len(holds) > 0 {
-			return holds
+		if waits := n.editNode(ctx, s, "marking it for maintenance", edit); len(waits) > 0 {
+			return waits
 		}
 		if n.plan.InQuorum && !empty {
 			// Better to meet another run's cordon now than after the work. Verifying reads them again.

@@ -36,10 +36,10 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 	task, migrator := s.newTask(""), migration.NewMigrator(s.client, s.options, s.log)
 	monitors := monitorRequests(s.client.Snapshot(), task, migrator, requests)
 	if err = s.loop(ctx, s.options.StallTimeout, func(ctx context.Context, snapshot *cluster.Snapshot) error {
-		task.Holds = migrator.Serve(ctx, snapshot, requests).Holds[task.name]
-		task.progress = report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: len(requests) - len(task.Holds), Total: len(requests)}}
+		task.Waits = migrator.Serve(ctx, snapshot, requests).Waits[task.name]
+		task.progress = report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: len(requests) - len(task.Waits), Total: len(requests)}}
 		for _, monitor := range monitors {
-			task.Holds = append(task.Holds, monitor.step(ctx, snapshot)...)
+			task.Waits = append(task.Waits, monitor.step(ctx, snapshot)...)
 		}
 		return nil
 	}, task); err == nil {
@@ -48,8 +48,8 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 	task.lookOnceMore(ctx, err, monitors...)
 	tidying, cancel := cleanupContext(ctx)
 	defer cancel()
-	reset := migrator.ResetAttempts(tidying, s.client.Snapshot(), task.name, migration.Exhausted(task.Holds))
-	findings := reconcile.Findings(task.Holds)
+	reset := migrator.ResetAttempts(tidying, s.client.Snapshot(), task.name, migration.Exhausted(task.Waits))
+	findings := reconcile.Findings(task.Waits)
 	wordFindings(e.Invocation, findings)
 	return findings, incomplete(errors.Join(err, reset))
 }

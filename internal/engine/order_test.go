@@ -145,7 +145,7 @@ func TestTheReportHasTheRealTimes(t *testing.T) {
 		var got []string
 		for _, vm := range n.VMs {
 			got = append(got, fmt.Sprintf("%s %.0f+%.0f", vm.Name, vm.StartedAt.Sub(n.VMs[0].StartedAt).Minutes(), vm.Seconds/60))
-			if vm.EstimatedSeconds == 0 || vm.Remedy != "" || !vm.Ways.Empty() {
+			if vm.EstimatedSeconds == 0 || vm.Remedy != "" || vm.Remedies != "" {
 				c.Errorf("got %+v", vm)
 			}
 		}

@@ -41,14 +41,14 @@ func (r *readiness) pending(s *cluster.Snapshot, vm *cluster.VM) bool {
 }
 
 // require returns the hold of a restarted VM that runs, was Ready before, and has to be so again.
-func (r *readiness) require(s *cluster.Snapshot, vm *cluster.VM) reconcile.Hold {
+func (r *readiness) require(s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if !r.overdue(s, vm) {
-		return reconcile.On(ref, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready, as it was before")
+		return reconcile.WaitFor(ref, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready, as it was before")
 	}
-	return reconcile.On(ref, reconcile.Failed, report.ReasonRestartFailed,
+	return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonRestartFailed,
 		"it was Ready before its restart, and runs on %s but is not Ready after %s", newVMI(s, vm).Status.NodeName, r.limit).
-		Remedied(
+		WithRemedy(
 			remedy.Describe("vmi", vm.Namespace, vm.Name),
 			remedy.Say("if it is only slow, run the command again with a longer --stall-timeout"),
 			remedy.Say("to accept it as it is, and go on").Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
@@ -79,8 +79,8 @@ func newVMI(s *cluster.Snapshot, vm *cluster.VM) *cluster.VMI {
 }
 
 // untilReady has a limit of its own, so it is no stall.
-func untilReady(vm report.Object) reconcile.Hold {
-	return reconcile.On(vm, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready before the next VM")
+func untilReady(vm report.Object) reconcile.Wait {
+	return reconcile.WaitFor(vm, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready before the next VM")
 }
 
 // isBack reports whether a VM with a record runs, and no longer as the VMI that was to go.

@@ -97,7 +97,7 @@ func (s *session) lockAndRecover(ctx context.Context, name string, choice Recove
 	if err != nil || planned.Result == report.Blocked {
 		return planned.Report, err
 	}
-	if err := s.lock(ctx, kube.Claim{Purpose: cluster.LockDrain, Note: "recovering it"}, name); err != nil {
+	if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockDrain, Note: "recovering it"}, name); err != nil {
 		return nil, err
 	}
 	planned, err = s.planRecovery(ctx, name, choice)
@@ -113,7 +113,7 @@ func (s *session) lockAndRecover(ctx context.Context, name string, choice Recove
 	if choice.Fence != nil {
 		reading, alive, err := s.fence(ctx, name, choice.Fence)
 		if err != nil {
-			r.Holds = []reconcile.Hold{reconcile.On(r.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v; the node may still run, so nothing was changed", err)}
+			r.Waits = []reconcile.Wait{reconcile.WaitFor(r.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v; the node may still run, so nothing was changed", err)}
 			return r.report(s.client.Snapshot(), err), incomplete(err)
 		}
 		if alive != nil {

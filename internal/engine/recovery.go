@@ -34,7 +34,7 @@ func (w *worker) newRecovery(n *plan.Node) *recovery {
 
 func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 	if err := r.locks.Check(r.name); err != nil {
-		r.Holds = nil
+		r.Waits = nil
 		return r.awaitLock(err)
 	}
 	if !r.fenced {
@@ -42,32 +42,32 @@ func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 	}
 	node := s.Node(r.name)
 	if node != nil && cluster.NodeReady(node) && undo.OfNode(s, r.name).Fenced(node) {
-		r.Holds = []reconcile.Hold{neverOff(r.ref(), reconcile.Failed)}
+		r.Waits = []reconcile.Wait{neverOff(r.ref(), reconcile.Failed)}
 		return nil
 	}
-	var holds []reconcile.Hold
+	var waits []reconcile.Wait
 	if node == nil {
-		_, holds = r.claimLost(ctx, s, r.noted)
+		_, waits = r.claimLost(ctx, s, r.noted)
 	} else {
 		r.noted = undo.Noted(s, r.name)
-		holds = r.keepNote(ctx, s)
+		waits = r.keepNote(ctx, s)
 	}
-	holds = append(holds, r.startVMs(ctx, s)...)
+	waits = append(waits, r.startVMs(ctx, s)...)
 
-	r.Holds = nil
+	r.Waits = nil
 	r.progress = report.Progress{Stage: "Starting VMs elsewhere", VMs: report.Count{Total: len(r.plan.VMs)}}
 	for _, vm := range r.plan.VMs {
-		if hold, held := r.holdOf(s, vm, holds); held {
-			r.Holds = append(r.Holds, hold)
+		if wait, held := r.holdOf(s, vm, waits); held {
+			r.Waits = append(r.Waits, wait)
 		} else {
 			r.progress.VMs.Done++
 		}
 	}
-	r.Holds = append(r.Holds, cluster.Filter(holds, func(h reconcile.Hold) bool { return h.Kind == report.KindNode })...)
+	r.Waits = append(r.Waits, cluster.Filter(waits, func(h reconcile.Wait) bool { return h.Kind == report.KindNode })...)
 	return nil
 }
 
-func (r *recovery) startVMs(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (r *recovery) startVMs(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	var coming []*cluster.VM
 	for _, vm := range r.plan.VMs {
 		if vm.Action == report.VMRestart && r.isNoted(s, vm) {
@@ -84,27 +84,27 @@ func (r *recovery) begin(ctx context.Context, s *cluster.Snapshot) error {
 	if node != nil && (cluster.NodeReady(node) || !cluster.Heartbeat(node).Equal(r.judged.Heartbeat.Value)) {
 		return errors.New("the node has come back to life, and was not fenced")
 	}
-	r.Holds = r.pinHostDisks(ctx, s)
-	if len(r.Holds) > 0 {
+	r.Waits = r.pinHostDisks(ctx, s)
+	if len(r.Waits) > 0 {
 		return nil
 	}
 	// Kubernetes gives up the pods of a deleted node by itself.
 	if node != nil {
 		// The patch fails if the node has changed, so it cannot have come back.
-		r.Holds = r.editNode(ctx, s, "tainting it", func(node *corev1.Node) {
+		r.Waits = r.editNode(ctx, s, "tainting it", func(node *corev1.Node) {
 			record := r.recordOf(node)
 			record.SetFence(node)
 			record.Write(node)
 			undo.WriteNote(node, slices.Concat(r.plan.ToNote(), undo.Noted(s, r.name)))
 		})
-		if len(r.Holds) > 0 {
+		if len(r.Waits) > 0 {
 			return nil
 		}
 		r.log.Did(r.ref(), "tainted %s", undo.OutOfService().ToString())
 		r.announce(ctx, s, "Fenced", "declared powered off by %s; its VMs are started elsewhere", r.user)
 	}
 	r.fenced = true
-	r.Holds = []reconcile.Hold{notBegun(r.ref())}
+	r.Waits = []reconcile.Wait{notBegun(r.ref())}
 	return nil
 }
 
@@ -122,7 +122,7 @@ func (r *recovery) recordOf(node *corev1.Node) *undo.Node {
 }
 
 // pinHostDisks returns no hold once every VM that needs a pin has one.
-func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
+func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, planned := range r.plan.VMs {
 		vm := s.VMs.Get(planned.Namespace, planned.Name)
 		if vm == nil || planned.Underway || planned.Irrevocable() || !plan.NeedsPin(s, vm, r.name) {
@@ -130,31 +130,31 @@ func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) (holds
 		}
 		switch {
 		case !r.mayWork(ctx):
-			holds = append(holds, notBegun(planned.Ref()))
+			waits = append(waits, notBegun(planned.Ref()))
 		case s.Node(r.name) != nil && undo.OfNode(s, r.name).Resident(vm.Namespace, vm.Name) == nil:
 			failure := r.editNode(ctx, s, "noting what ran on it", func(node *corev1.Node) { r.recordOf(node).Write(node) })
 			return append(failure, notBegun(planned.Ref()))
 		default:
-			holds = append(holds, r.power.Pin(ctx, vm, planned.UID))
+			waits = append(waits, r.power.Pin(ctx, vm, planned.UID))
 		}
 	}
-	return holds
+	return waits
 }
 
 // holdOf says what keeps a VM from running elsewhere, given the holds of those that are being started.
-func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile.Hold) (reconcile.Hold, bool) {
-	hopeless := reconcile.Explained(vm.Ref(), reconcile.Failed, vm.Why)
+func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile.Wait) (reconcile.Wait, bool) {
+	hopeless := reconcile.WaitBecause(vm.Ref(), reconcile.Failed, vm.Why)
 	old := s.VMIs.Get(vm.Namespace, vm.Name)
 	stuck := old != nil && old.UID == vm.UID && !old.IsFinal()
-	i := slices.IndexFunc(starting, func(h reconcile.Hold) bool { return h.Object == vm.Ref() })
+	i := slices.IndexFunc(starting, func(h reconcile.Wait) bool { return h.Object == vm.Ref() })
 	switch {
 	case vm.Underway && vm.Action == report.VMStop:
-		return reconcile.Hold{}, false
+		return reconcile.Wait{}, false
 	case stuck && vm.Reason == report.ReasonTaintTolerated && s.Launcher(old) != nil && !cluster.Terminating(s.Launcher(old)):
 		return hopeless, true
 	case stuck:
-		return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for Kubernetes to give its pod up, which can take a minute").Quiet().
-			Remedied(remedy.Kubectl("get", "pods", "-n", vm.Namespace, "--field-selector", "spec.nodeName="+r.name)), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for Kubernetes to give its pod up, which can take a minute").Quiet().
+			WithRemedy(remedy.Kubectl("get", "pods", "-n", vm.Namespace, "--field-selector", "spec.nodeName="+r.name)), true
 	case i >= 0 && vm.Action == report.VMStop && !starting[i].Routine && starting[i].State == reconcile.Waiting:
 		return hopeless, true // It has been tried, and is held up as the plan foresaw.
 	case i >= 0:
@@ -166,7 +166,7 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 	case slices.ContainsFunc(undo.DownVMs(s, r.name), func(down *cluster.VM) bool { return down.UID == vm.Owner.UID && !halted(down) }):
 		hopeless.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "it has a hostDisk on this node, and is started when that is restored"}
 	case r.isNoted(s, vm):
-		return reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), true
 	default:
 		hopeless.Why = report.Why{Reason: report.ReasonShuttingDown, Message: "it is off: someone has stopped or deleted it meanwhile, or another node's maintenance has it"}
 	}
@@ -179,9 +179,9 @@ func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {
 	})
 }
 
-func (r *recovery) awaitReplica(s *cluster.Snapshot, vm *plan.VM) (reconcile.Hold, bool) {
-	hold := reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
-	return hold.Remedied(remedy.Kubectl("get", "vmi", "-n", vm.Namespace)), slices.ContainsFunc(s.VMIs.In(vm.Namespace), func(vmi *cluster.VMI) bool {
+func (r *recovery) awaitReplica(s *cluster.Snapshot, vm *plan.VM) (reconcile.Wait, bool) {
+	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
+	return wait.WithRemedy(remedy.Kubectl("get", "vmi", "-n", vm.Namespace)), slices.ContainsFunc(s.VMIs.In(vm.Namespace), func(vmi *cluster.VMI) bool {
 		return cluster.ControllerUID(vmi) == cluster.ControllerUID(vm.VMI) && !vmi.IsRunning()
 	})
 }
@@ -189,12 +189,12 @@ func (r *recovery) awaitReplica(s *cluster.Snapshot, vm *plan.VM) (reconcile.Hol
 func (r *recovery) report(s *cluster.Snapshot, err error) *report.Report {
 	result, n := plan.NewReport(report.Recovered), plan.NewNodeReport(r.name, report.Recovered)
 	if n.Warnings = appendNew(append(n.Warnings, r.plan.Warnings...), r.warnings...); err != nil {
-		n.Result, n.Remaining = report.Incomplete, reconcile.Findings(r.Holds)
+		n.Result, n.Remaining = report.Incomplete, reconcile.Findings(r.Waits)
 	}
 	for _, planned := range r.plan.VMs {
 		vm, vmi := planned.VM, s.VMIs.Get(planned.Namespace, planned.Name)
 		held := slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Object == vm.Ref() })
-		if vm.Target, vm.Off, vm.Ways = "", held || !r.fenced || !planned.Replicated(), (remedy.List{}); s.Runs(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.name {
+		if vm.Target, vm.Off, vm.Remedies = "", held || !r.fenced || !planned.Replicated(), ""; s.Runs(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.name {
 			vm.Action, vm.Target, vm.Off = report.VMRestart, vmi.Status.NodeName, false
 			vm.Why = report.Why{Reason: report.ReasonNodeUnreachable, Message: fmt.Sprintf("it went down with %s, and has booted again", r.name)}
 		}

@@ -53,6 +53,6 @@ func wordEvents(in remedy.Invocation, deliver func(report.Event)) func(report.Ev
 }
 
 func word(in remedy.Invocation, why *report.Why) {
-	why.Ways = in.ForInput(why.Ways)
-	why.Remedy = in.Text(why.Ways)
+	why.Remedies = in.ForInput(why.Remedies)
+	why.Remedy = in.Text(why.Remedies)
 }

@@ -166,29 +166,29 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		n.Holds, n.order = nil, order
+		n.Waits, n.order = nil, order
 		n.timeline.enter(report.StageRestore)
 		if err := r.locks.Check(n.name); err == nil {
 			n.undo(ctx, s)
 		} else if n.err = n.awaitLock(err); n.err != nil {
 			return n.err
 		}
-		if len(n.Holds) == 0 {
+		if len(n.Waits) == 0 {
 			ready, requests = append(ready, n), append(requests, n.requests...)
 		}
 	}
 	moving := r.migrator.Serve(ctx, s, requests)
 	for _, n := range ready {
-		n.noteMoves(s, slices.Concat(n.guests.step(ctx, s), moving.Holds[n.name]))
-		if len(n.Holds) == 0 && n.hasRecord(s) {
+		n.noteMoves(s, slices.Concat(n.guests.step(ctx, s), moving.Waits[n.name]))
+		if len(n.Waits) == 0 && n.hasRecord(s) {
 			n.warn(leftOff(s, n.name)...)
-			n.Holds = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) {
+			n.Waits = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) {
 				if undo.Finish(s, node); !n.beside {
 					undo.DropNote(node)
 				}
 			})
 		}
-		if n.done = len(n.Holds) == 0; n.done {
+		if n.done = len(n.Waits) == 0; n.done {
 			n.timeline.close()
 		}
 	}
@@ -218,7 +218,7 @@ func (n *nodeRestore) undo(ctx context.Context, s *cluster.Snapshot) {
 		if _, begun := n.found[kind.name]; !begun {
 			n.found[kind.name] = kind.find(n, s)
 		}
-		n.Holds = append(n.Holds, kind.undo(n, ctx, s)...)
+		n.Waits = append(n.Waits, kind.undo(n, ctx, s)...)
 	}
 	down := len(undo.DownVMs(s, n.name))
 	total := max(n.progress.VMs.Total, down)
@@ -249,18 +249,18 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 	if node.Timeline, node.Unrestored = n.timeline.close(), unclosed; n.err != nil || len(unclosed) > 0 {
 		node.Result = report.Incomplete
 	}
-	for _, hold := range n.Holds {
-		moving := slices.ContainsFunc(n.requests, func(r migration.Request) bool { return r.VM() == hold.Object }) ||
-			n.guests.holding(hold.Object)
+	for _, wait := range n.Waits {
+		moving := slices.ContainsFunc(n.requests, func(r migration.Request) bool { return r.VM() == wait.Object }) ||
+			n.guests.holding(wait.Object)
 		switch {
-		case slices.ContainsFunc(unclosed, func(f report.Finding) bool { return f.Object == hold.Object }):
-		case moving || hold.Reason == report.ReasonFenced || !reconcile.GaveUp(n.err) && hold.State != reconcile.Failed:
-			node.Remaining = append(node.Remaining, hold.Finding)
+		case slices.ContainsFunc(unclosed, func(f report.Finding) bool { return f.Object == wait.Object }):
+		case moving || wait.Reason == report.ReasonFenced || !reconcile.GaveUp(n.err) && wait.State != reconcile.Failed:
+			node.Remaining = append(node.Remaining, wait.Finding)
 		default:
-			if hold.State != reconcile.Failed || hold.Ways.Empty() {
-				hold.Ways = hold.Ways.And(remedy.Say("once that is mended").Restore(n.args()...))
+			if wait.State != reconcile.Failed || wait.Remedies == "" {
+				wait.Remedies = remedy.Append(wait.Remedies, remedy.Say("once that is mended").Restore(n.args()...))
 			}
-			node.Unrestored = append(node.Unrestored, hold.Finding)
+			node.Unrestored = append(node.Unrestored, wait.Finding)
 		}
 	}
 	for _, kind := range changeKinds() {
@@ -279,7 +279,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 
 func (n *nodeRestore) isOutstanding(s *cluster.Snapshot, kind changeKind, object report.Object) bool {
 	return slices.ContainsFunc(kind.find(n, s), func(c change) bool { return c.Object == object && c.effect != "" }) ||
-		object.Kind != report.KindNode && slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == object })
+		object.Kind != report.KindNode && slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == object })
 }
 
 // args are those of a suggested restore. It goes on with what this one was asked to do.

@@ -42,18 +42,18 @@ func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) (changes []change
 	return changes
 }
 
-func (n *nodeRestore) claimUnnoticedLosses(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
+func (n *nodeRestore) claimUnnoticedLosses(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, loss := range n.startableLosses(s) {
 		switch {
 		case loss.Verdict == plan.VerdictOpen:
-			holds = append(holds, awaitVerdict(loss.VMI))
+			waits = append(waits, awaitVerdict(loss.VMI))
 		case !n.mayWork(ctx):
-			holds = append(holds, notBegun(reconcile.Ref(report.KindVM, loss.VMI)))
+			waits = append(waits, notBegun(reconcile.Ref(report.KindVM, loss.VMI)))
 		default:
-			holds = append(holds, n.power.Claim(ctx, s.VMOf(loss.VMI), loss.VMI.UID))
+			waits = append(waits, n.power.Claim(ctx, s.VMOf(loss.VMI), loss.VMI.UID))
 		}
 	}
-	return holds
+	return waits
 }
 
 func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
@@ -73,17 +73,17 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
+func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	node := s.Node(n.name)
 	for _, vm := range byRank(undo.DownVMs(s, n.name)) {
-		hold, noNode := n.start(ctx, s, vm, n.order)
+		wait, noNode := n.start(ctx, s, vm, n.order)
 		if noNode && node != nil && node.Spec.Unschedulable {
-			hold = reconcile.On(hold.Object, reconcile.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
-				Remedied(remedy.Restore(n.args("--uncordon")...))
+			wait = reconcile.WaitFor(wait.Object, reconcile.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
+				WithRemedy(remedy.Restore(n.args("--uncordon")...))
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
 // leftOff warns of the VMs that a drain stopped, and that have no record to start them by.
@@ -127,19 +127,19 @@ func staysMarked(vm report.Object) string {
 	return "VM " + vm.String() + " stays marked for evacuation: KubeVirt can withdraw that only from 1.7"
 }
 
-func (n *nodeRestore) withdrawHandovers(ctx context.Context, s *cluster.Snapshot) (holds []reconcile.Hold) {
+func (n *nodeRestore) withdrawHandovers(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, vmi := range n.handedOver(s) {
 		ref, withdrawn := reconcile.Ref(report.KindVM, vmi), false
-		if hold, ok := n.backoff.Try(ref, "withdrawing its evacuation", func() (err error) {
+		if wait, ok := n.backoff.Try(ref, "withdrawing its evacuation", func() (err error) {
 			withdrawn, err = n.client.CancelEvacuation(ctx, vmi, n.name)
 			return err
 		}); !ok {
-			holds = append(holds, hold)
+			waits = append(waits, wait)
 			continue
 		}
 		if n.withdrawn.Insert(vmi.UID); !withdrawn {
 			n.retract(kindHandover, ref, staysMarked(ref))
 		}
 	}
-	return holds
+	return waits
 }

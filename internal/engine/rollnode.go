@@ -112,7 +112,7 @@ func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
 	n.log.Say(report.EventStep, n.ref(), "node %d of %d", n.number, len(n.roll.names))
 	n.session.began = time.Now()
 	note := fmt.Sprintf("node %d of %d of a roll", n.number, len(n.roll.names))
-	if err := n.session.acquire(ctx, kube.Claim{Purpose: cluster.LockDrain, Note: note}, n.name); err != nil {
+	if err := n.session.acquire(ctx, kube.LockRequest{Purpose: cluster.LockDrain, Note: note}, n.name); err != nil {
 		return err
 	}
 	snapshot = n.client.Snapshot()
@@ -201,14 +201,14 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 
 // abandon is for a node that was being drained when the roll stopped. Its command might do what it did to the node that failed.
 func (n *nodeRoll) abandon(ctx context.Context, wasInService bool) error {
-	hold := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCalledOff, "the roll stopped before its command had begun")
+	wait := reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonCalledOff, "the roll stopped before its command had begun")
 	if n.result.Remaining = nil; wasInService {
 		n.log.Say(report.EventStep, n.ref(), "the roll is stopping; putting it back in service")
 		if err := errors.Join(n.save(ctx), n.restore(ctx)); err != nil {
 			return err
 		}
 	}
-	n.result.Remaining = append(n.result.Remaining, hold.Finding)
+	n.result.Remaining = append(n.result.Remaining, wait.Finding)
 	return errCalledOff
 }
 
@@ -234,12 +234,12 @@ func (n *nodeRoll) runCommand(ctx context.Context) error {
 		return nil
 	}
 	err = fmt.Errorf("the command failed: %w", err)
-	failure := reconcile.On(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
+	failure := reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v", err)
 	if n.options.RestoreOnFailure && ctx.Err() == nil {
 		n.failEarly(ctx, err)
 		err = errors.Join(err, n.restore(ctx))
 	} else {
-		failure = failure.Remedied(remedy.Say("it stays drained; to call its maintenance off").Restore(n.name))
+		failure = failure.WithRemedy(remedy.Say("it stays drained; to call its maintenance off").Restore(n.name))
 	}
 	n.result.Remaining = append(n.result.Remaining, failure.Finding)
 	return err

@@ -137,7 +137,7 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 	case locked == nil && due && !r.stopped:
 		r.choose(ctx, s)
 	}
-	r.Holds = r.holds(locked)
+	r.Waits = r.waits(locked)
 	r.showProgress(ctx, s)
 	return nil
 }
@@ -169,27 +169,27 @@ func (r *roll) choose(ctx context.Context, s *cluster.Snapshot) {
 	}
 }
 
-// holds says why the roll goes on, and why it is no wider.
-func (r *roll) holds(locked error) (holds []reconcile.Hold) {
+// waits says why the roll goes on, and why it is no wider.
+func (r *roll) waits(locked error) (waits []reconcile.Wait) {
 	out := r.schedule.Out()
 	for _, o := range out {
-		holds = append(holds, reconcile.On(reconcile.NodeRef(o.Node), reconcile.Queued, report.ReasonQueued, "it is out"))
+		waits = append(waits, reconcile.WaitFor(reconcile.NodeRef(o.Node), reconcile.Queued, report.ReasonQueued, "it is out"))
 	}
 	switch {
 	case r.stopped || len(r.schedule.Pending()) == 0 || len(out) >= r.schedule.Width:
 	case locked != nil:
-		holds = append(holds, reconcile.On(reconcile.NodeRef(r.schedule.Pending()[0]), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", locked))
+		waits = append(waits, reconcile.WaitFor(reconcile.NodeRef(r.schedule.Pending()[0]), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", locked))
 	case len(r.refused) == 0 && len(out) == 0:
-		holds = append(holds, notBegun(reconcile.NodeRef(r.schedule.Pending()[0])))
+		waits = append(waits, notBegun(reconcile.NodeRef(r.schedule.Pending()[0])))
 	case len(out) == 0:
 		// The loop gives up on that only once it has stood for a moment, and so on a choice that has been made again.
-		holds = append(holds, reconcile.Explained(r.refused[0].Object, reconcile.Failed, r.refused[0].Why).Quiet())
+		waits = append(waits, reconcile.WaitBecause(r.refused[0].Object, reconcile.Failed, r.refused[0].Why).Quiet())
 	case len(r.refused) > 0:
-		hold := reconcile.Explained(r.refused[0].Object, reconcile.Waiting, r.refused[0].Why)
-		hold.Routine = hold.Reason == report.ReasonArriving || r.refused[0].Late()
-		holds = append(holds, hold)
+		wait := reconcile.WaitBecause(r.refused[0].Object, reconcile.Waiting, r.refused[0].Why)
+		wait.Routine = wait.Reason == report.ReasonArriving || r.refused[0].Late()
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
 func (r *roll) showProgress(ctx context.Context, s *cluster.Snapshot) {

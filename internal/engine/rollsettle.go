@@ -102,18 +102,18 @@ func (r *reboot) handlerBack(node *corev1.Node) bool {
 
 func (n *nodeRoll) awaitReturn(ctx context.Context) error {
 	reboot := &reboot{before: n.place.Boot}
-	err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold { return n.awaitNode(ctx, s, reboot) })
+	err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait { return n.awaitNode(ctx, s, reboot) })
 	if err == nil {
 		return n.restore(ctx)
 	}
-	if errors.Is(err, errNotSettled) && len(n.Holds) > 0 && n.Holds[0].Reason == report.ReasonNotBack {
-		return errors.New(n.Holds[0].Message)
+	if errors.Is(err, errNotSettled) && len(n.Waits) > 0 && n.Waits[0].Reason == report.ReasonNotBack {
+		return errors.New(n.Waits[0].Message)
 	}
 	return err
 }
 
 func (n *nodeRoll) settle(ctx context.Context) error {
-	err := n.wait(ctx, "Waiting for budgets", func(_ context.Context, s *cluster.Snapshot) []reconcile.Hold {
+	err := n.wait(ctx, "Waiting for budgets", func(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 		return awaitBudgets(s, n.place, n.others())
 	})
 	if err != nil || n.roll.choice.Gate == nil {
@@ -147,27 +147,27 @@ func (n *nodeRoll) others() restOfRoll {
 }
 
 // down is the hold for a node that is not Ready.
-func (n *nodeRoll) down(s *cluster.Snapshot, reboot *reboot) reconcile.Hold {
+func (n *nodeRoll) down(s *cluster.Snapshot, reboot *reboot) reconcile.Wait {
 	if !reboot.seenDown {
 		reboot.seenDown = true
 		n.log.Say(report.EventWaiting, n.ref(), "it is down; waiting for it to come back")
 	}
 	since := cmp.Or(bootOf(s.Node(n.name)).ReadySince.Time, s.Now)
-	return reconcile.On(n.ref(), reconcile.Waiting, report.ReasonNotBack, "it has not come back, and has been down for %s", text.Duration(s.Now.Sub(since).Seconds())).Quiet().
-		Remedied(remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").Restore(n.name))
+	return reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonNotBack, "it has not come back, and has been down for %s", text.Duration(s.Now.Sub(since).Seconds())).Quiet().
+		WithRemedy(remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").Restore(n.name))
 }
 
-func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *reboot) []reconcile.Hold {
+func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *reboot) []reconcile.Wait {
 	node := s.Node(n.name)
-	waiting := func(format string, args ...any) reconcile.Hold {
-		return reconcile.On(n.ref(), reconcile.Waiting, report.ReasonSettling, format, args...)
+	waiting := func(format string, args ...any) reconcile.Wait {
+		return reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, format, args...)
 	}
 	reboots := !n.roll.choice.NoReboot
 	if reboots && !reboot.happened(node) {
 		if !cluster.NodeReady(node) {
-			return []reconcile.Hold{n.down(s, reboot)}
+			return []reconcile.Wait{n.down(s, reboot)}
 		}
-		return []reconcile.Hold{waiting("waiting for it to reboot").Remedied(remedy.Say("if the command does not reboot the node").With("--no-reboot"))}
+		return []reconcile.Wait{waiting("waiting for it to reboot").WithRemedy(remedy.Say("if the command does not reboot the node").With("--no-reboot"))}
 	}
 	// Our taint would keep the DaemonSets' pods from coming back.
 	if record, _ := undo.ReadNode(node); record != nil {
@@ -181,36 +181,36 @@ func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *r
 	}
 	switch {
 	case !cluster.NodeReady(node):
-		return []reconcile.Hold{n.down(s, reboot)}
+		return []reconcile.Wait{n.down(s, reboot)}
 	case reboots && !reboot.handlerBack(node):
-		return []reconcile.Hold{waiting("waiting for a heartbeat from its virt-handler")}
+		return []reconcile.Wait{waiting("waiting for a heartbeat from its virt-handler")}
 	}
-	var holds []reconcile.Hold
+	var waits []reconcile.Wait
 	ready := readyDaemonSets(s, n.name)
 	for _, set := range s.DaemonSets {
 		if key := cluster.Key(set); slices.Contains(n.place.DaemonSets, key) && !slices.Contains(ready, key) {
-			holds = append(holds, waiting("waiting for its pod of DaemonSet %s to be Ready", key).
-				Remedied(remedy.Kubectl("get", "pods", "-n", set.Namespace, "--field-selector", "spec.nodeName="+n.name)))
+			waits = append(waits, waiting("waiting for its pod of DaemonSet %s to be Ready", key).
+				WithRemedy(remedy.Kubectl("get", "pods", "-n", set.Namespace, "--field-selector", "spec.nodeName="+n.name)))
 		}
 	}
-	return holds
+	return waits
 }
 
-func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reconcile.Hold {
-	var holds []reconcile.Hold
+func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reconcile.Wait {
+	var waits []reconcile.Wait
 	index := budget.NewIndex(s)
 	for _, osd := range index.MissedOSDs(place.Node) {
 		if rest.unfinished { // It would block the next node, even where Rook keeps no budgets.
-			holds = append(holds, reconcile.On(reconcile.Ref(report.KindPod, osd), reconcile.Waiting, report.ReasonSettling, "waiting for this OSD to be Ready").
-				Remedied(remedy.Describe("pod", osd.Namespace, osd.Name)))
+			waits = append(waits, reconcile.WaitFor(reconcile.Ref(report.KindPod, osd), reconcile.Waiting, report.ReasonSettling, "waiting for this OSD to be Ready").
+				WithRemedy(remedy.Describe("pod", osd.Namespace, osd.Name)))
 		}
 	}
 	// Rook deletes its budgets and makes them anew, so being healthy or new says nothing of them.
 	for _, namespace := range place.CephClusters {
 		if cause := index.CephUnsettled(namespace); cause != "" {
 			ref := report.Object{Kind: report.KindBudget, Namespace: namespace, Name: budget.CephBudget}
-			holds = append(holds, reconcile.On(ref, reconcile.Waiting, report.ReasonSettling, "waiting for Ceph to recover: %s", cause).
-				Remedied(remedy.Kubectl("get", "pdb", "-n", namespace)))
+			waits = append(waits, reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSettling, "waiting for Ceph to recover: %s", cause).
+				WithRemedy(remedy.Kubectl("get", "pdb", "-n", namespace)))
 		}
 	}
 	excused := rest.upset.Clone().Insert(place.UnhealthyBudgets...)
@@ -223,8 +223,8 @@ func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reco
 		case excused.Has(cluster.Key(pdb)), isNew, mayBeUnlisted, index.HasAllWantedPods(pdb):
 			continue
 		}
-		holds = append(holds, reconcile.On(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling, "waiting for it to be healthy again").
-			Remedied(remedy.Describe("pdb", pdb.Namespace, pdb.Name)))
+		waits = append(waits, reconcile.WaitFor(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling, "waiting for it to be healthy again").
+			WithRemedy(remedy.Describe("pdb", pdb.Namespace, pdb.Name)))
 	}
-	return holds
+	return waits
 }

@@ -82,15 +82,15 @@ func TestARollWaitsForRooksBudgets(t *testing.T) {
 		"an OSD is down":   {[]cluster.Object{rook("rook-ceph-osd", 0)}, true},
 		"back to normal":   {[]cluster.Object{rook("rook-ceph-osd", 1)}, false},
 	} {
-		if holds := awaitBudgets(fixture.Snapshot(tc.budgets...), place, restOfRoll{}); (len(holds) > 0) != tc.waits {
-			t.Errorf("%s: got %+v", name, holds)
+		if waits := awaitBudgets(fixture.Snapshot(tc.budgets...), place, restOfRoll{}); (len(waits) > 0) != tc.waits {
+			t.Errorf("%s: got %+v", name, waits)
 		}
 	}
 }
 
 func TestARollWaitsForTheNodesOSD(t *testing.T) {
 	osd := fixture.Pod("osd", "n1", fixture.UnreadyFor(time.Hour), fixture.Labels("app", "rook-ceph-osd"))
-	if holds := awaitBudgets(fixture.Snapshot(fixture.Node("n1"), osd), &undo.Roll{Header: undo.For("n1")}, restOfRoll{unfinished: true}); len(holds) != 1 {
-		t.Errorf("got %+v", holds)
+	if waits := awaitBudgets(fixture.Snapshot(fixture.Node("n1"), osd), &undo.Roll{Header: undo.For("n1")}, restOfRoll{unfinished: true}); len(waits) != 1 {
+		t.Errorf("got %+v", waits)
 	}
 }

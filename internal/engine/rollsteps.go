@@ -16,7 +16,7 @@ const checkInterval = 2 * time.Second
 
 var errNotSettled = errors.New("not settled")
 
-type nodeStep func(context.Context, *cluster.Snapshot) []reconcile.Hold
+type nodeStep func(context.Context, *cluster.Snapshot) []reconcile.Wait
 
 // withinSettleTimeout runs some waiting within what is left of that timeout.
 func (n *nodeRoll) withinSettleTimeout(ctx context.Context, wait func(context.Context) error) error {
@@ -44,16 +44,16 @@ func (n *nodeRoll) wait(ctx context.Context, stage string, step nodeStep) error 
 func (n *nodeRoll) awaitCheck(ctx context.Context, name string, reason report.Reason, check func(context.Context, string) error) error {
 	progress := report.Progress{Stage: "Waiting for the " + name}
 	n.log.Progress(progress, nil)
-	var holds []reconcile.Hold
+	var waits []reconcile.Wait
 	err := n.withinSettleTimeout(ctx, func(ctx context.Context) error {
 		for {
 			failure := check(ctx, n.name)
 			if failure == nil {
 				return nil
 			}
-			if ctx.Err() == nil || holds == nil { // A run that we cut short says less than the one before it.
-				holds = []reconcile.Hold{reconcile.On(n.ref(), reconcile.Waiting, reason, "the %s has not passed: %v", name, failure)}
-				n.log.Progress(progress, holds)
+			if ctx.Err() == nil || waits == nil { // A run that we cut short says less than the one before it.
+				waits = []reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Waiting, reason, "the %s has not passed: %v", name, failure)}
+				n.log.Progress(progress, waits)
 			}
 			select {
 			case <-ctx.Done():
@@ -63,7 +63,7 @@ func (n *nodeRoll) awaitCheck(ctx context.Context, name string, reason report.Re
 		}
 	})
 	if err != nil {
-		n.result.Remaining = append(n.result.Remaining, reconcile.Findings(holds)...)
+		n.result.Remaining = append(n.result.Remaining, reconcile.Findings(waits)...)
 	}
 	return err
 }
@@ -71,17 +71,17 @@ func (n *nodeRoll) awaitCheck(ctx context.Context, name string, reason report.Re
 func (n *nodeRoll) repeat(ctx context.Context, stallTimeout time.Duration, stage string, step nodeStep) error {
 	n.Task = reconcile.Task{Rank: n.rank} // The timeout is for the drain and the restore.
 	err := n.loop(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
-		n.Holds = nil
+		n.Waits = nil
 		if err := n.locks.Check(n.name); err != nil {
 			return n.awaitLock(err)
 		}
 		if s.Node(n.name) == nil {
 			return errDeleted
 		}
-		n.Holds, n.progress = step(ctx, s), report.Progress{Stage: stage}
+		n.Waits, n.progress = step(ctx, s), report.Progress{Stage: stage}
 		return nil
 	}, n.nodeTask)
-	n.result.Remaining = append(n.result.Remaining, reconcile.Findings(n.Holds)...)
+	n.result.Remaining = append(n.result.Remaining, reconcile.Findings(n.Waits)...)
 	return err
 }
 
@@ -91,7 +91,7 @@ func (n *nodeRoll) save(ctx context.Context) error {
 	if n.place.ID == "" {
 		return nil
 	}
-	step := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+	step := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 		return n.editNode(ctx, s, "noting its place in the roll", n.place.Write)
 	}
 	limited, cancel := n.limit(ctx, n.roll.choice.SettleTimeout)

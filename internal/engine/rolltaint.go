@@ -26,7 +26,7 @@ func (w *worker) newPendingTaints() *pendingTaints {
 }
 
 // apply returns a hold for each node that is not yet as wanted. The roll does not wait for those: the taint only saves moves.
-func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []string, want func(string) (wanted, decided bool)) (holds []reconcile.Hold) {
+func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []string, want func(string) (wanted, decided bool)) (waits []reconcile.Wait) {
 	const concurrency = 8
 	var edits errgroup.Group
 	edits.SetLimit(concurrency)
@@ -37,8 +37,8 @@ func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []
 		if node == nil || !decided || wanted == undo.Pending(node) || wanted && node.Spec.Unschedulable {
 			continue
 		}
-		if hold, delayed := p.backoff.Delayed(reconcile.NodeRef(name)); delayed {
-			holds = append(holds, hold)
+		if wait, delayed := p.backoff.Delayed(reconcile.NodeRef(name)); delayed {
+			waits = append(waits, wait)
 			continue
 		}
 		edits.Go(func() error {
@@ -51,13 +51,13 @@ func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []
 	_ = edits.Wait() // Each has its own error.
 	for i, err := range errs {
 		if err != nil {
-			hold := p.backoff.Delay(reconcile.Trouble(reconcile.NodeRef(names[i]), "changing the taint "+undo.PendingTaint, err))
-			if holds = append(holds, hold); hold.State == reconcile.Failed {
-				p.log.For(names[i]).WarnOnce(hold.Object, "%s", hold.Message)
+			wait := p.backoff.Delay(reconcile.RequestFailed(reconcile.NodeRef(names[i]), "changing the taint "+undo.PendingTaint, err))
+			if waits = append(waits, wait); wait.State == reconcile.Failed {
+				p.log.For(names[i]).WarnOnce(wait.Object, "%s", wait.Message)
 			}
 		}
 	}
-	return holds
+	return waits
 }
 
 // remove takes the taint off some nodes, even after a cancellation. It returns those on which it is left.
@@ -67,13 +67,13 @@ func (p *pendingTaints) remove(ctx context.Context, names []string) []report.Fin
 	p.backoff = reconcile.NewBackoff()
 	var task reconcile.Task
 	_ = p.steps.Run(ctx, reconcile.NoLimit, func(ctx context.Context, s *cluster.Snapshot) error { // The holds say why it has ended.
-		task.Holds = p.apply(ctx, s, names, func(string) (bool, bool) { return false, true })
+		task.Waits = p.apply(ctx, s, names, func(string) (bool, bool) { return false, true })
 		return nil
 	}, &task)
-	for i, hold := range task.Holds {
-		task.Holds[i] = hold.Remedied(remedy.Kubectl("taint", "node", hold.Name, undo.PendingTaint+"-"))
+	for i, wait := range task.Waits {
+		task.Waits[i] = wait.WithRemedy(remedy.Kubectl("taint", "node", wait.Name, undo.PendingTaint+"-"))
 	}
-	return reconcile.Findings(task.Holds)
+	return reconcile.Findings(task.Waits)
 }
 
 // findStaleTaints returns the nodes that have the taint and that no live roll has, and the rolls that left them so.

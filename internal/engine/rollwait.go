@@ -28,18 +28,18 @@ func (d *drain) awaitOtherNodes(ctx context.Context, s *cluster.Snapshot) bool {
 	if len(n.plan.Blockers) == 0 {
 		d.stepVMs(ctx, s)
 	}
-	if !slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Migration != nil }) {
+	if !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Migration != nil }) {
 		n.progress.Stage, n.Yielding = "Waiting for other nodes", len(others) > 0
 	}
-	n.Holds = append(n.Holds, reconcile.On(n.ref(), reconcile.Waiting, report.ReasonOthersOut, "only its VMs move until %s is back: %s", cmp.Or(text.Some(others), "another node"), cause))
+	n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonOthersOut, "only its VMs move until %s is back: %s", cmp.Or(text.Some(others), "another node"), cause))
 	return true
 }
 
 // yieldToLocks keeps a drain from stalling on a safety lock whose owner may only be waiting for an earlier node of the roll.
 func (d *drain) yieldToLocks() {
 	n := d.nodes[0]
-	if d.roll == nil || n.Yielding || !slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Reason == report.ReasonSafetyLock }) {
+	if d.roll == nil || n.Yielding || !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonSafetyLock }) {
 		return
 	}
-	n.Yielding = len(d.roll.hints().Earlier) > 0 && !slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.State == reconcile.Failed })
+	n.Yielding = len(d.roll.hints().Earlier) > 0 && !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.State == reconcile.Failed })
 }

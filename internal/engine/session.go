@@ -77,7 +77,7 @@ func (s *session) watch(ctx context.Context, node string) error {
 }
 
 // lock begins to watch the cluster, and takes the locks of the nodes.
-func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) error {
+func (s *session) lock(ctx context.Context, claim kube.LockRequest, nodes ...string) error {
 	if err := s.watch(ctx, nodes[0]); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (s *session) lock(ctx context.Context, claim kube.Claim, nodes ...string) e
 }
 
 // acquire takes the locks of nodes in a cluster that is being watched.
-func (s *session) acquire(ctx context.Context, claim kube.Claim, nodes ...string) error {
+func (s *session) acquire(ctx context.Context, claim kube.LockRequest, nodes ...string) error {
 	if err := s.require(ctx, lockPermissions()); err != nil {
 		return err
 	}

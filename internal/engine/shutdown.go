@@ -31,13 +31,13 @@ func (d *drain) replacing(s *cluster.Snapshot) bool {
 }
 
 // mustWait says why one of a plan's VMs is not shut down now.
-func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) (reconcile.Hold, bool) {
+func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) (reconcile.Wait, bool) {
 	switch {
 	case urgent(vm):
 	case ahead.migrating:
-		return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down until every migration has succeeded"), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down until every migration has succeeded"), true
 	case ahead.blocked:
-		return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down while something else blocks the drain"), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down while something else blocks the drain"), true
 	case ahead.replacing:
 		return notBegun(vm.Ref()), true
 	case vm.Follows != report.Object{}:
@@ -46,8 +46,8 @@ func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) 
 	return n.power.MustWait(planned, vm)
 }
 
-func follows(vm *plan.VM, other report.Object) reconcile.Hold {
-	return reconcile.On(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it goes down after %s", other)
+func follows(vm *plan.VM, other report.Object) reconcile.Wait {
+	return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it goes down after %s", other)
 }
 
 // restartsAfter reports whether a VM may not be restarted together with another: the two are of one namespace, or the other is the trial.
@@ -63,40 +63,40 @@ func (d *drain) restartsAfter(vm, other *plan.VM) bool {
 // No eviction is involved, so the API server counts nothing. Instead one run at a time
 // holds the lock on shutdowns, reads afresh, plans again and acts on that plan: what
 // another run has shut down, or anyone has deleted, is then known.
-func (d *drain) shutDown(ctx context.Context, n *nodeDrain, ahead precedence) (holds []reconcile.Hold) {
+func (d *drain) shutDown(ctx context.Context, n *nodeDrain, ahead precedence) (waits []reconcile.Wait) {
 	var due []*plan.VM
 	for _, vm := range n.plan.VMs {
 		if !vm.ShutsDown() {
 			continue
 		}
 		rival := slices.IndexFunc(due, func(other *plan.VM) bool { return d.restartsAfter(vm, other) })
-		if hold, waits := n.mustWait(n.plan, vm, ahead); waits {
-			holds = append(holds, hold)
+		if wait, waiting := n.mustWait(n.plan, vm, ahead); waiting {
+			waits = append(waits, wait)
 		} else if rival >= 0 {
-			holds = append(holds, follows(vm, due[rival].Ref()))
+			waits = append(waits, follows(vm, due[rival].Ref()))
 		} else {
 			due = append(due, vm)
 		}
 	}
 	if len(due) == 0 {
-		return holds
+		return waits
 	}
 	failure, ok := n.backoff.Try(report.Object{Kind: string(cluster.KindLease)}, "checking that it can come back", func() error {
 		return d.locks.WithShutdowns(ctx, func(held func() error) error {
 			done, err := d.shutDownAfresh(ctx, n, due, ahead, held)
-			holds = append(holds, done...)
+			waits = append(waits, done...)
 			return err
 		})
 	})
 	for _, vm := range due {
 		if failure.Object = vm.Ref(); !ok {
-			holds = append(holds, failure)
+			waits = append(waits, failure)
 		}
 	}
-	return holds
+	return waits
 }
 
-func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM, ahead precedence, held func() error) (holds []reconcile.Hold, err error) {
+func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM, ahead precedence, held func() error) (waits []reconcile.Wait, err error) {
 	targets := sets.New("") // A VM that is stopped has none.
 	for _, vm := range due {
 		targets.Insert(vm.Target)
@@ -114,22 +114,22 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 	ahead.replacing = d.replacing(s)
 	for _, planned := range due {
 		// Where the verdict has changed, the next step says how.
-		hold := reconcile.On(planned.Ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet()
+		wait := reconcile.WaitFor(planned.Ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet()
 		i := slices.IndexFunc(fresh.VMs, func(vm *plan.VM) bool {
 			return vm.UID == planned.UID && vm.ShutsDown() && vm.Action == planned.Action && targets.Has(vm.Target)
 		})
 		if i >= 0 && n.mayWork(ctx) && held() == nil {
 			var waits bool
-			if hold, waits = n.mustWait(fresh, fresh.VMs[i], ahead); !waits {
-				hold = n.requestShutdown(ctx, s, fresh.VMs[i])
+			if wait, waits = n.mustWait(fresh, fresh.VMs[i], ahead); !waits {
+				wait = n.requestShutdown(ctx, s, fresh.VMs[i])
 			}
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds, nil
+	return waits, nil
 }
 
-func (n *nodeDrain) requestShutdown(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Hold {
+func (n *nodeDrain) requestShutdown(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Wait {
 	result := n.power.ShutDown(ctx, vm)
 	switch {
 	case result.Requested && vm.Action == report.VMRestart:
@@ -137,7 +137,7 @@ func (n *nodeDrain) requestShutdown(ctx context.Context, s *cluster.Snapshot, vm
 	case result.Requested:
 		n.announce(ctx, s, "VMStopped", "stopping VM %s: %s", vm.Ref(), vm.Message)
 	}
-	return result.Hold
+	return result.Wait
 }
 
 // reload reads afresh what decides whether some VMs can come back, and may go.

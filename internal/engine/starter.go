@@ -29,26 +29,26 @@ func (w *worker) newStarter(name string) *starter {
 }
 
 // start takes one VM a step further. It also reports whether that is held up for want of a node.
-func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, order startOrder) (hold reconcile.Hold, noNode bool) {
-	hold, waits := order.mustWait(s, vm)
+func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, order startOrder) (wait reconcile.Wait, noNode bool) {
+	wait, waits := order.mustWait(s, vm)
 	switch component := s.KubeVirtDown(); {
 	case waits:
 	case !n.mayWork(ctx):
-		hold = notBegun(reconcile.Ref(report.KindVM, vm))
+		wait = notBegun(reconcile.Ref(report.KindVM, vm))
 	case component == "":
-		hold = n.power.Revive(ctx, s, vm)
-		noNode = hold.Reason == report.ReasonNoTargetNode
+		wait = n.power.Revive(ctx, s, vm)
+		noNode = wait.Reason == report.ReasonNoTargetNode
 	default:
-		hold = reconcile.On(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
-			Remedied(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
+		wait = reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
+			WithRemedy(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
 		noNode = s.KubeVirtStuck(component)
 	}
-	return hold, noNode
+	return wait, noNode
 }
 
 // startElsewhere is for a node that stays out. A VM that finds no other has failed for now, and holds up none.
 // The coming VMs have yet to get their records, and those of a higher order wait for them.
-func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, coming, vms []*cluster.VM) (holds []reconcile.Hold) {
+func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, coming, vms []*cluster.VM) (waits []reconcile.Wait) {
 	order := orderStarts(s, map[*starter][]*cluster.VM{n: vms})
 	for _, vm := range coming {
 		if rankOf(vm) < order.current {
@@ -56,31 +56,31 @@ func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, comin
 		}
 	}
 	for _, vm := range byRank(vms) {
-		hold, noNode := n.start(ctx, s, vm, order)
+		wait, noNode := n.start(ctx, s, vm, order)
 		if noNode {
-			hold.State = reconcile.Failed
+			wait.State = reconcile.Failed
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
 // claimLost gives a record to each noted VM that has been lost. It returns those that have to stay on the note.
-func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM) (kept []undo.NotedVM, holds []reconcile.Hold) {
+func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM) (kept []undo.NotedVM, waits []reconcile.Wait) {
 	for _, entry := range noted {
 		switch fate := plan.FateOf(s, n.name, entry); {
 		case fate == plan.Settled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
 			continue // One that is lost for good stays for as long as a recovery may have to name it.
 		case fate == plan.Ending:
-			holds = append(holds, reconcile.On(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown, "it is going down, and is then brought back").Quiet())
+			waits = append(waits, reconcile.WaitFor(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown, "it is going down, and is then brought back").Quiet())
 		case fate == plan.Lost && !n.mayClaim(ctx, s, entry):
-			holds = append(holds, notBegun(notedRef(entry)))
+			waits = append(waits, notBegun(notedRef(entry)))
 		case fate == plan.Lost:
-			holds = append(holds, n.power.Claim(ctx, s.VMs.Get(entry.Namespace, entry.Name), entry.VMI))
+			waits = append(waits, n.power.Claim(ctx, s.VMs.Get(entry.Namespace, entry.Name), entry.VMI))
 		}
 		kept = append(kept, entry)
 	}
-	return kept, holds
+	return kept, waits
 }
 
 // mayClaim waits until the node's note has a VM, since nothing else might vouch for its record.
@@ -89,13 +89,13 @@ func (n *starter) mayClaim(ctx context.Context, s *cluster.Snapshot, entry undo.
 }
 
 // keepNote is claimLost for the node's own note, which it brings up to date.
-func (n *starter) keepNote(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *starter) keepNote(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	noted := undo.Noted(s, n.name)
-	kept, holds := n.claimLost(ctx, s, noted)
+	kept, waits := n.claimLost(ctx, s, noted)
 	if len(kept) < len(noted) {
-		holds = append(holds, n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
+		waits = append(waits, n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
 	}
-	return holds
+	return waits
 }
 
 func notedRef(vm undo.NotedVM) report.Object {

@@ -62,7 +62,7 @@ func orderStarts(s *cluster.Snapshot, vms map[*starter][]*cluster.VM) startOrder
 	order := startOrder{current: math.MaxInt}
 	for _, vm := range byRank(down) {
 		n, ref := nodeOf[vm], reconcile.Ref(report.KindVM, vm)
-		failed := slices.ContainsFunc(n.Holds, func(h reconcile.Hold) bool { return h.Object == ref && h.State == reconcile.Failed })
+		failed := slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == ref && h.State == reconcile.Failed })
 		if rank := rankOf(vm); rank < last && rank <= order.current && !failed && n.readiness.pending(s, vm) {
 			order.current, order.first, order.awaited = rank, ref, append(order.awaited, vm)
 		}
@@ -71,14 +71,14 @@ func orderStarts(s *cluster.Snapshot, vms map[*starter][]*cluster.VM) startOrder
 }
 
 // mustWait returns the hold of a VM that is not to be started, or not to be called finished, now.
-func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Hold, bool) {
+func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Wait, bool) {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if unstarted(s, vm) && rankOf(vm) > o.current {
 		state := reconcile.Queued
 		if len(o.awaited) > 0 {
 			state = reconcile.Working // The wait has a limit of its own, so it is no stall.
 		}
-		return reconcile.On(ref, state, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
+		return reconcile.WaitFor(ref, state, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
 	}
 	return untilReady(ref), !halted(vm) && isBack(s, vm) && slices.Contains(o.awaited, vm)
 }

@@ -25,20 +25,20 @@ func (d *drain) undoTemporary(ctx context.Context) {
 	}
 	step := func(ctx context.Context, s *cluster.Snapshot) error {
 		for i, n := range d.nodes {
-			tasks[i].Holds = slices.Concat(n.evictor.PutBack(ctx, s), d.migrator.RemovePolicies(ctx, s, n.name))
+			tasks[i].Waits = slices.Concat(n.evictor.PutBack(ctx, s), d.migrator.RemovePolicies(ctx, s, n.name))
 		}
 		return nil
 	}
 	// The first step does not wait for its turn in the loop, which might never come.
-	if _ = step(ctx, d.client.Snapshot()); slices.ContainsFunc(tasks, func(task *nodeTask) bool { return len(task.Holds) > 0 }) {
+	if _ = step(ctx, d.client.Snapshot()); slices.ContainsFunc(tasks, func(task *nodeTask) bool { return len(task.Waits) > 0 }) {
 		_ = d.loop(ctx, reconcile.NoLimit, step, tasks...) // The holds say what is left.
 	}
 	for i, n := range d.nodes {
-		for _, hold := range tasks[i].Holds {
-			if hold.Ways.Empty() {
-				hold = hold.Remedied(remedy.Restore(n.name))
+		for _, wait := range tasks[i].Waits {
+			if wait.Remedies == "" {
+				wait = wait.WithRemedy(remedy.Restore(n.name))
 			}
-			n.unrestored = append(n.unrestored, hold.Finding)
+			n.unrestored = append(n.unrestored, wait.Finding)
 		}
 	}
 }
@@ -72,7 +72,7 @@ func (s *session) undoLeftovers(ctx context.Context, names []string) (map[string
 
 func (s *session) undoLeftoversOn(ctx context.Context, name string) ([]report.Finding, error) {
 	defer s.close(ctx)
-	err := s.acquire(ctx, kube.Claim{Purpose: cluster.LockRestore, Note: "tidying up after a killed run"}, name)
+	err := s.acquire(ctx, kube.LockRequest{Purpose: cluster.LockRestore, Note: "tidying up after a killed run"}, name)
 	if _, inUse := errors.AsType[*kube.LockHeldError](err); inUse {
 		return nil, nil
 	}
@@ -110,7 +110,7 @@ func (n *nodeRestore) findSurgedPods(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) putPodsBack(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) putPodsBack(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return n.evictor.PutBack(ctx, s)
 }
 
@@ -128,6 +128,6 @@ func (n *nodeRestore) findPolicies(s *cluster.Snapshot) (changes []change) {
 	return changes
 }
 
-func (n *nodeRestore) removePolicies(ctx context.Context, s *cluster.Snapshot) []reconcile.Hold {
+func (n *nodeRestore) removePolicies(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return n.migrator.RemovePolicies(ctx, s, n.name)
 }

@@ -20,19 +20,19 @@ func urgent(vm *plan.VM) bool { return vm.ShutsDown() && vm.Threatened() }
 // stepVMs migrates from all the nodes at once. Once that is over, it shuts VMs down
 // in the plan's turns. It reports whether any VM is left.
 func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
-	holds := d.migrate(ctx, s)
+	waits := d.migrate(ctx, s)
 	migrating := slices.ContainsFunc(d.nodes, (*nodeDrain).migrating)
 	plans := d.plans()
 	ahead := precedence{migrating: migrating, blocked: blocked(plans), replacing: d.replacing(s)}
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
-	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.guests.holds) > 0 || reconcile.AnyFailed(holds[n.name]) })
+	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.guests.waits) > 0 || reconcile.AnyFailed(waits[n.name]) })
 	stage := "Shutting down VMs"
 	if migrating {
 		stage = "Migrating VMs"
 	}
-	held := d.phase(stage, func(n *nodeDrain) []reconcile.Hold {
-		left := holds[n.name]
+	held := d.phase(stage, func(n *nodeDrain) []reconcile.Wait {
+		left := waits[n.name]
 		if explain {
 			left = append(left, reconcile.Failures(n.plan.Report().AllBlockers())...)
 		}
@@ -46,15 +46,15 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 }
 
 // overlap evicts the pods that need not wait for the VMs, and returns a hold for each that is on its way.
-func (n *nodeDrain) overlap(ctx context.Context, s *cluster.Snapshot, mayBegin bool) []reconcile.Hold {
+func (n *nodeDrain) overlap(ctx context.Context, s *cluster.Snapshot, mayBegin bool) []reconcile.Wait {
 	result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool { return pod.Overlaps && mayBegin })
-	return cluster.Filter(result.Holds, func(h reconcile.Hold) bool { return h.State != reconcile.Queued })
+	return cluster.Filter(result.Waits, func(h reconcile.Wait) bool { return h.State != reconcile.Queued })
 }
 
 // migrate returns, by node, a hold for every VM but those that are still to be shut down.
-func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]reconcile.Hold {
+func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]reconcile.Wait {
 	var moves []migration.Move
-	others, secondCopy, missing := map[string][]reconcile.Hold{}, false, false
+	others, secondCopy, missing := map[string][]reconcile.Wait{}, false, false
 	for _, vm := range plan.VMsInOrder(d.plans()) {
 		n := d.nodes[slices.Index(d.names, vm.From)]
 		missing = missing || vm.Reason == report.ReasonMissingObject || vm.Reason == report.ReasonNotAdmitted
@@ -83,13 +83,13 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 	}
 	result := d.migrator.Step(ctx, s, moves, secondCopy)
 	d.hints.Avoid, d.nodes[0].Yielding = result.Avoid, result.Starved && d.roll != nil
-	for node, holds := range others {
-		result.Holds[node] = append(result.Holds[node], holds...)
+	for node, waits := range others {
+		result.Waits[node] = append(result.Waits[node], waits...)
 	}
 	if missing {
 		d.client.Recheck(ctx, plan.Needs(s, plan.Report(s, d.plans()), d.options)) // It may have been put back.
 	}
-	return result.Holds
+	return result.Waits
 }
 
 func (d *drain) plans() (plans []*plan.Node) {
@@ -101,26 +101,26 @@ func (d *drain) plans() (plans []*plan.Node) {
 
 // migrating is also true while a guest is lost, paused or in doubt: nothing else is disturbed then.
 func (n *nodeDrain) migrating() bool {
-	return slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || len(n.guests.holds) > 0
+	return slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || len(n.guests.waits) > 0
 }
 
 // unlessCopying exempts from the stall timeout a VM that someone else is copying.
-func unlessCopying(s *cluster.Snapshot, vm *plan.VM, hold reconcile.Hold) reconcile.Hold {
-	if vm.VMI != nil && hold.State == reconcile.Waiting && vm.Reason != report.ReasonLeaving {
+func unlessCopying(s *cluster.Snapshot, vm *plan.VM, wait reconcile.Wait) reconcile.Wait {
+	if vm.VMI != nil && wait.State == reconcile.Waiting && vm.Reason != report.ReasonLeaving {
 		if active := s.ActiveMigration(vm.VMI); active != nil && migration.Copying(s, active) {
-			hold.State = reconcile.Working
+			wait.State = reconcile.Working
 		}
 	}
-	return hold
+	return wait
 }
 
 // await is for a VM whose next move is not ours to make, bar the end of a restart.
-func (n *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Hold {
+func (n *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Wait {
 	switch {
 	case vm.Reason == report.ReasonSecondLauncher:
-		return reconcile.Explained(vm.Ref(), reconcile.Failed, vm.Why)
+		return reconcile.WaitBecause(vm.Ref(), reconcile.Failed, vm.Why)
 	case vm.Launcher != nil && cluster.Terminating(vm.Launcher):
-		return reconcile.Ending(vm.Ref(), vm.Launcher, s.Now)
+		return reconcile.WaitForDeletion(vm.Ref(), vm.Launcher, s.Now)
 	case !vm.Moves() && vm.VMI != nil && !vm.VMI.IsFinal():
 		return power.Leaving(s, vm.Ref(), vm.VMI)
 	case vm.Comeback == plan.ComebackUnready:
@@ -130,10 +130,10 @@ func (n *nodeDrain) await(ctx context.Context, s *cluster.Snapshot, vm *plan.VM)
 	case vm.Action == report.VMRestart && vm.Launcher == nil:
 		return n.power.Revive(ctx, s, vm.Owner)
 	}
-	hold := reconcile.Explained(vm.Ref(), reconcile.Waiting, vm.Why)
-	hold.Routine = vm.Reason == report.ReasonLeaving || !vm.Moves()
+	wait := reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why)
+	wait.Routine = vm.Reason == report.ReasonLeaving || !vm.Moves()
 	if vm.Launcher != nil {
-		hold = hold.Remedied(remedy.Describe("pod", vm.Namespace, vm.Launcher.Name))
+		wait = wait.WithRemedy(remedy.Describe("pod", vm.Namespace, vm.Launcher.Name))
 	}
-	return hold
+	return wait
 }

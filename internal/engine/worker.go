@@ -101,7 +101,7 @@ func (w *worker) loop(ctx context.Context, stallTimeout time.Duration, step reco
 			return err
 		}
 		for _, n := range nodes {
-			n.log.Progress(n.progress, n.Holds)
+			n.log.Progress(n.progress, n.Waits)
 		}
 		return nil
 	}, tasks...)
@@ -115,7 +115,7 @@ func (n *nodeTask) awaitLock(cause error) error {
 		return cause
 	}
 	n.progress = report.Progress{Stage: "Waiting for the API server"}
-	n.Holds = append(n.Holds, reconcile.On(n.ref(), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", cause))
+	n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", cause))
 	return nil
 }
 
@@ -126,12 +126,12 @@ func (n *nodeTask) mayWork(ctx context.Context) bool {
 }
 
 // editNode returns no hold if the edit has been made.
-func (n *nodeTask) editNode(ctx context.Context, s *cluster.Snapshot, doing string, edit func(*corev1.Node)) []reconcile.Hold {
+func (n *nodeTask) editNode(ctx context.Context, s *cluster.Snapshot, doing string, edit func(*corev1.Node)) []reconcile.Wait {
 	if !n.mayWork(ctx) {
-		return []reconcile.Hold{notBegun(n.ref())}
+		return []reconcile.Wait{notBegun(n.ref())}
 	}
-	if hold, ok := n.backoff.Try(n.ref(), doing, func() error { return n.client.EditNode(ctx, s.Node(n.name), edit) }); !ok {
-		return []reconcile.Hold{hold}
+	if wait, ok := n.backoff.Try(n.ref(), doing, func() error { return n.client.EditNode(ctx, s.Node(n.name), edit) }); !ok {
+		return []reconcile.Wait{wait}
 	}
 	return nil
 }
@@ -154,8 +154,8 @@ func (w *worker) closeAll(ctx context.Context, evictor *eviction.Evictor) []repo
 	return evictor.CloseAll(ctx, w.client.Snapshot())
 }
 
-func notBegun(object report.Object) reconcile.Hold {
-	return reconcile.On(object, reconcile.Queued, report.ReasonQueued, "its turn had not come")
+func notBegun(object report.Object) reconcile.Wait {
+	return reconcile.WaitFor(object, reconcile.Queued, report.ReasonQueued, "its turn had not come")
 }
 
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {

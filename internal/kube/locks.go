@@ -18,12 +18,12 @@ type Locks struct {
 	client *Client
 	// holder names the run to others.
 	holder string
-	claim  Claim
+	claim  LockRequest
 	nodes  map[string]*Lock
 }
 
-// Claim is what a run wants locks for.
-type Claim struct {
+// LockRequest is what a run wants locks for.
+type LockRequest struct {
 	Purpose cluster.LockPurpose
 	// TakeOver stops any live run that holds one.
 	TakeOver bool
@@ -37,7 +37,7 @@ func newHolder(user string) string {
 }
 
 // NewLocks holds none yet.
-func (c *Client) NewLocks(user string, claim Claim) *Locks {
+func (c *Client) NewLocks(user string, claim LockRequest) *Locks {
 	holder := newHolder(user)
 	if claim.Note != "" {
 		holder += ", " + claim.Note

@@ -38,7 +38,7 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 					patch, _ := action.(clienttesting.PatchAction)
 					return test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load(), nil, test.failure
 				})
-				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin", Claim{Purpose: cluster.LockDrain})
+				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin", LockRequest{Purpose: cluster.LockDrain})
 				if err := locks.Acquire(t.Context(), []string{"n1", "n2"}, nil); err != nil {
 					t.Fatal(err)
 				}

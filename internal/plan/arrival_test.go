@@ -113,8 +113,8 @@ func TestTheWayOutOfFailingMigrationsIsOneThatWorks(t *testing.T) {
 		s := fixture.Snapshot(twoNodes(test.guest, fixture.KubeVirt("v1.9.0"))...)
 		vm := New(s, &Options{}, Hints{}).Drain("n1")[0].VMs[0]
 		got := ""
-		for _, way := range ShutdownWays(s, &Options{}, []string{"n1"}, vm, test.mayRestart) {
-			got += remedy.Invocation{}.Line(way)
+		for _, fix := range ShutdownRemedies(s, &Options{}, []string{"n1"}, vm, test.mayRestart) {
+			got += remedy.Invocation{}.Line(fix)
 		}
 		if got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)

@@ -60,40 +60,40 @@ func (o AssistOptions) Updater(node *corev1.Node) string {
 	return ""
 }
 
-// Duty is what assist has to do for a node.
-type Duty int
+// AssistAction is what assist has to do for a node.
+type AssistAction int
 
 // The duties. Each but the first includes the keeping of the node's note.
 const (
-	DutyNone Duty = iota
-	DutyWatch
-	DutyDrain
-	DutyRestore
+	AssistNothing AssistAction = iota
+	AssistWatch
+	AssistDrain
+	AssistRestore
 )
 
-// DutyOn leaves the drain of a node that vmdrain has cordoned or fenced to whoever did that.
-func (o AssistOptions) DutyOn(s *cluster.Snapshot, name string) Duty {
+// ActionFor leaves the drain of a node that vmdrain has cordoned or fenced to whoever did that.
+func (o AssistOptions) ActionFor(s *cluster.Snapshot, name string) AssistAction {
 	node, record := s.Node(name), undo.OfNode(s, name)
 	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	if node == nil {
 		if outstanding || undo.TemporaryChanges(s, name).Any() {
-			return DutyRestore
+			return AssistRestore
 		}
-		return DutyNone
+		return AssistNothing
 	}
 	noted, marked := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation), o.Updater(node) != ""
 	ours := record != nil && (record.Cordon != nil || record.Fence != nil)
 	switch cordoned := node.Spec.Unschedulable; {
 	case o.Selector != nil && !o.Selector.Matches(labels.Set(node.Labels)), record.Fenced(node):
-		return DutyNone
+		return AssistNothing
 	case cordoned && !ours && (marked || noted):
-		return DutyDrain
+		return AssistDrain
 	case !cordoned && outstanding && (record == nil || !record.CordonPending) && cluster.NodeReady(node):
-		return DutyRestore
+		return AssistRestore
 	case noted, marked && !cordoned:
-		return DutyWatch
+		return AssistWatch
 	}
-	return DutyNone
+	return AssistNothing
 }
 
 // StaysDrained reports whether a drain has been through a node, and nothing has come since but what would only come back.

@@ -32,31 +32,31 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 	cordoned, kured, ours := fixture.Cordoned(), annotation("weave.works/kured-reboot-in-progress", "now"), &undo.Change[bool]{Ours: true}
 	for name, test := range map[string]struct {
 		node           node
-		want, onCordon Duty
+		want, onCordon AssistAction
 	}{
-		"in service":                   {node{mco("desiredDrain", "uncordon-a"), mco("desiredConfig", "a"), mco("currentConfig", "a")}, DutyNone, DutyNone},
-		"cordoned by hand":             {node{cordoned}, DutyNone, DutyDrain},
-		"picked by the operator":       {node{mco("desiredConfig", "b"), mco("currentConfig", "a")}, DutyWatch, DutyWatch},
-		"being drained by it":          {node{mco("desiredDrain", "drain-b"), cordoned}, DutyDrain, DutyDrain},
-		"rebooting for it":             {node{mco("desiredDrain", "drain-b"), cordoned, fixture.Unreachable(), record(undo.Node{Drained: true})}, DutyDrain, DutyDrain},
-		"kured waits for its turn":     {node{kured}, DutyWatch, DutyWatch},
-		"SR-IOV is idle":               {node{annotation("sriovnetwork.openshift.io/state", "Idle"), cordoned}, DutyNone, DutyDrain},
-		"SR-IOV wants a reboot":        {node{annotation("sriovnetwork.openshift.io/state", "Reboot_Required"), cordoned}, DutyDrain, DutyDrain},
-		"medik8s":                      {node{fixture.Taint("medik8s.io/drain", "", corev1.TaintEffectNoSchedule), cordoned}, DutyDrain, DutyDrain},
-		"the mark has gone first":      {node{noted, cordoned}, DutyDrain, DutyDrain},
-		"cordoned by vmdrain":          {node{kured, cordoned, record(undo.Node{Cordon: ours})}, DutyNone, DutyNone},
-		"to be cordoned by it":         {node{kured, record(undo.Node{CordonPending: true})}, DutyWatch, DutyWatch},
-		"noted, then cordoned by it":   {node{kured, noted, cordoned, record(undo.Node{Cordon: ours})}, DutyWatch, DutyWatch},
-		"fenced, rebooted, cordoned":   {node{noted, fenced("boot-1"), cordoned}, DutyWatch, DutyWatch},
-		"uncordoned after its drain":   {node{record(undo.Node{Cordon: ours})}, DutyRestore, DutyRestore},
-		"uncordoned in mid-assist":     {node{noted, record(undo.Node{})}, DutyRestore, DutyRestore},
-		"uncordoned, but not yet back": {node{noted, record(undo.Node{Drained: true}), fixture.Unreachable()}, DutyWatch, DutyWatch},
-		"fenced, and down":             {node{noted, fenced("boot-0"), fixture.Unreachable()}, DutyNone, DutyNone},
-		"fenced, and never off":        {node{noted, fenced("boot-0")}, DutyNone, DutyNone},
-		"fenced, and rebooted":         {node{noted, fenced("boot-1")}, DutyRestore, DutyRestore},
+		"in service":                   {node{mco("desiredDrain", "uncordon-a"), mco("desiredConfig", "a"), mco("currentConfig", "a")}, AssistNothing, AssistNothing},
+		"cordoned by hand":             {node{cordoned}, AssistNothing, AssistDrain},
+		"picked by the operator":       {node{mco("desiredConfig", "b"), mco("currentConfig", "a")}, AssistWatch, AssistWatch},
+		"being drained by it":          {node{mco("desiredDrain", "drain-b"), cordoned}, AssistDrain, AssistDrain},
+		"rebooting for it":             {node{mco("desiredDrain", "drain-b"), cordoned, fixture.Unreachable(), record(undo.Node{Drained: true})}, AssistDrain, AssistDrain},
+		"kured waits for its turn":     {node{kured}, AssistWatch, AssistWatch},
+		"SR-IOV is idle":               {node{annotation("sriovnetwork.openshift.io/state", "Idle"), cordoned}, AssistNothing, AssistDrain},
+		"SR-IOV wants a reboot":        {node{annotation("sriovnetwork.openshift.io/state", "Reboot_Required"), cordoned}, AssistDrain, AssistDrain},
+		"medik8s":                      {node{fixture.Taint("medik8s.io/drain", "", corev1.TaintEffectNoSchedule), cordoned}, AssistDrain, AssistDrain},
+		"the mark has gone first":      {node{noted, cordoned}, AssistDrain, AssistDrain},
+		"cordoned by vmdrain":          {node{kured, cordoned, record(undo.Node{Cordon: ours})}, AssistNothing, AssistNothing},
+		"to be cordoned by it":         {node{kured, record(undo.Node{CordonPending: true})}, AssistWatch, AssistWatch},
+		"noted, then cordoned by it":   {node{kured, noted, cordoned, record(undo.Node{Cordon: ours})}, AssistWatch, AssistWatch},
+		"fenced, rebooted, cordoned":   {node{noted, fenced("boot-1"), cordoned}, AssistWatch, AssistWatch},
+		"uncordoned after its drain":   {node{record(undo.Node{Cordon: ours})}, AssistRestore, AssistRestore},
+		"uncordoned in mid-assist":     {node{noted, record(undo.Node{})}, AssistRestore, AssistRestore},
+		"uncordoned, but not yet back": {node{noted, record(undo.Node{Drained: true}), fixture.Unreachable()}, AssistWatch, AssistWatch},
+		"fenced, and down":             {node{noted, fenced("boot-0"), fixture.Unreachable()}, AssistNothing, AssistNothing},
+		"fenced, and never off":        {node{noted, fenced("boot-0")}, AssistNothing, AssistNothing},
+		"fenced, and rebooted":         {node{noted, fenced("boot-1")}, AssistRestore, AssistRestore},
 	} {
 		s := fixture.Snapshot(fixture.Node("n1", test.node...))
-		if got, onCordon := (AssistOptions{}).DutyOn(s, "n1"), (AssistOptions{OnCordon: true}).DutyOn(s, "n1"); got != test.want || onCordon != test.onCordon {
+		if got, onCordon := (AssistOptions{}).ActionFor(s, "n1"), (AssistOptions{OnCordon: true}).ActionFor(s, "n1"); got != test.want || onCordon != test.onCordon {
 			t.Errorf("%s: got %d, and %d on any cordon", name, got, onCordon)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 type obstacle struct {
 	reason report.Reason
 	text   string
-	way    remedy.Way
+	fix    remedy.Remedy
 	// forGood is set if the user may give the VM up with --discard-vm. The other obstacles pass.
 	forGood bool
 }
@@ -33,7 +33,7 @@ func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
 		return o
 	}
 	if refusal := d.quotas.Refusal(vm.Launcher, successor); refusal != "" {
-		return &obstacle{reason: report.ReasonQuota, text: "even once the old pod has gone, its new one " + refusal, way: raiseQuota(vm.Namespace)}
+		return &obstacle{reason: report.ReasonQuota, text: "even once the old pod has gone, its new one " + refusal, fix: raiseQuota(vm.Namespace)}
 	}
 	return nil
 }
@@ -47,7 +47,7 @@ func notAdmitted(refusal *launcher.Refusal) *obstacle {
 	if refusal == nil {
 		return nil
 	}
-	return &obstacle{reason: report.ReasonNotAdmitted, text: refusal.Text, way: refusal.Way, forGood: !refusal.Passing}
+	return &obstacle{reason: report.ReasonNotAdmitted, text: refusal.Text, fix: refusal.Remedy, forGood: !refusal.Passing}
 }
 
 func (d *drain) missingInstancetype(vm *VM) *obstacle {
@@ -61,12 +61,12 @@ func (d *drain) missingInstancetype(vm *VM) *obstacle {
 	return &obstacle{
 		reason:  report.ReasonMissingObject,
 		text:    "its instancetype or preference is missing (" + expansion.Missing + ")",
-		way:     remedy.Say("create it, or give the VM another"),
+		fix:     remedy.Say("create it, or give the VM another"),
 		forGood: true,
 	}
 }
 
-func raiseQuota(namespace string) remedy.Way {
+func raiseQuota(namespace string) remedy.Remedy {
 	return remedy.Say("raise the quota").Kubectl("edit", "resourcequota", "-n", namespace)
 }
 
@@ -77,8 +77,8 @@ func (d *drain) lostClaim(vm *VM, more ...string) *obstacle {
 		names = append(names, cluster.ClaimsOf(vm.Launcher)...) // Such as the state of its TPM.
 	}
 	for _, name := range append(names, more...) {
-		lost := func(text string, way remedy.Way) *obstacle {
-			return &obstacle{reason: report.ReasonClaimLost, text: "its claim " + name + " " + text, way: way, forGood: true}
+		lost := func(text string, fix remedy.Remedy) *obstacle {
+			return &obstacle{reason: report.ReasonClaimLost, text: "its claim " + name + " " + text, fix: fix, forGood: true}
 		}
 		switch claim := d.snapshot.Claims.Get(vm.Namespace, name); {
 		case claim != nil && cluster.Terminating(claim):
@@ -92,7 +92,7 @@ func (d *drain) lostClaim(vm *VM, more ...string) *obstacle {
 	return nil
 }
 
-func (d *drain) rescue(claim *corev1.PersistentVolumeClaim) remedy.Way {
+func (d *drain) rescue(claim *corev1.PersistentVolumeClaim) remedy.Remedy {
 	volume := d.snapshot.Volumes.Get("", claim.Spec.VolumeName)
 	if volume == nil || volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
 		return remedy.Say("have its owner shut the VM down, and bind a new claim to the volume")
@@ -112,7 +112,7 @@ func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
 			return &obstacle{
 				reason:  report.ReasonMissingObject,
 				text:    "its " + ref.String() + " does not exist",
-				way:     remedy.Say("create the %s, or take it out of the VM", ref.Kind),
+				fix:     remedy.Say("create the %s, or take it out of the VM", ref.Kind),
 				forGood: true,
 			}
 		}
@@ -128,10 +128,10 @@ func volumeMigration(vm *VM) *obstacle {
 		return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
 	}):
 		look.Prose = "put its volumes right"
-		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)", way: look}
+		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)", fix: look}
 	case cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil, len(vm.VMI.Status.MigratedVolumes) > 0:
 		look.Prose = "wait until that is over"
-		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration is under way, and its new disks are incomplete", way: look}
+		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration is under way, and its new disks are incomplete", fix: look}
 	}
 	return nil
 }

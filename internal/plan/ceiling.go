@@ -59,7 +59,7 @@ func newApproval(r *report.Report) approval {
 
 func (a approval) covers(object report.Object, h harm) bool { return a == nil || a[object] >= h }
 
-func approveAnew() remedy.Way { return remedy.Say("have a new plan approved") }
+func approveAnew() remedy.Remedy { return remedy.Say("have a new plan approved") }
 
 // holdVMsToApproval blocks the shutdowns that go beyond the approved plan.
 func (d *drain) holdVMsToApproval(vms []*VM) {
@@ -69,7 +69,7 @@ func (d *drain) holdVMsToApproval(vms []*VM) {
 		}
 		has := map[harm]string{harmNone: "does not shut it down", harmBrief: "only restarts it", harmStop: "brings it back"}[d.approval[vm.Ref()]]
 		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s", has, vm.Action, vm.Message)
-		vm.Target, vm.Ways = "", remedy.Of(approveAnew())
+		vm.Target, vm.Remedies = "", remedy.Of(approveAnew())
 	}
 }
 
@@ -77,7 +77,7 @@ func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	for _, v := range verdicts {
 		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), harmBrief) {
 			v.Action, v.Why = report.BudgetBlocked, report.Why{
-				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Ways: v.Ways.And(approveAnew()),
+				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Remedies: remedy.Append(v.Remedies, approveAnew()),
 			}
 		}
 	}

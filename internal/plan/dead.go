@@ -13,12 +13,12 @@ import (
 )
 
 // blockDead blocks a node that can no longer act on its VMs, and says what becomes of each.
-func (d *drain) blockDead(n *Node, vms []*VM, reason report.Reason, state, threat string, ways ...remedy.Way) {
+func (d *drain) blockDead(n *Node, vms []*VM, reason report.Reason, state, threat string, remedies ...remedy.Remedy) {
 	message := fmt.Sprintf("%s, so none of its VMs can migrate or shut down", state)
 	if threat != "" {
 		message += "; " + threat
 	}
-	n.Block(report.Why{Reason: reason, Message: message, Ways: remedy.Of(ways...)})
+	n.Block(report.Why{Reason: reason, Message: message, Remedies: remedy.Of(remedies...)})
 	d.forecastLoss(vms)
 	for _, vm := range vms {
 		vm.Action, vm.Reason, vm.Target, vm.Underway = report.VMBlocked, reason, "", false
@@ -36,7 +36,7 @@ func (d *drain) forecastLoss(vms []*VM) {
 		successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
 		switch o, disk := d.obstacleToBoot(vm, successor.Pod), hostDisk(vm); {
 		case o != nil:
-			vm.Why = report.Why{Reason: o.reason, Message: "it could not boot again: " + o.text, Ways: remedy.Of(o.way)}
+			vm.Why = report.Why{Reason: o.reason, Message: "it could not boot again: " + o.text, Remedies: remedy.Of(o.fix)}
 		case disk != "":
 			vm.Reason, vm.Message = report.ReasonNoTargetNode, "its hostDisk "+disk+" is a file on this node, so recover keeps it off until the node is back"
 		default:
@@ -51,7 +51,7 @@ func (d *drain) forecastLoss(vms []*VM) {
 		} else if placement.Preemption != nil {
 			vm.Why = d.preempts("its next pod", placement.Preemption)
 		} else {
-			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Ways: remedy.Of(placement.Remedy)}
+			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Remedies: remedy.Of(placement.Remedy)}
 			vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		}
 	}

@@ -74,4 +74,4 @@ func wantWarning(t *testing.T, n *Node, words ...string) {
 
 func isBlocked(n *Node) bool { return n.Report().Result == report.Blocked }
 
-func remedyOf(why report.Why) string { return remedy.Invocation{}.Text(why.Ways) }
+func remedyOf(why report.Why) string { return remedy.Invocation{}.Text(why.Remedies) }

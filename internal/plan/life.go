@@ -60,12 +60,12 @@ func Alive(node *corev1.Node, sign string) *report.Why {
 	case node != nil && cluster.NodeReady(node):
 		return &report.Why{
 			Reason: report.ReasonNodeAlive, Message: "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
-			Ways: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
+			Remedies: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
 		}
 	case sign != "":
 		return &report.Why{
 			Reason: report.ReasonNodeAlive, Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
-			Ways: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off", text.Duration(recentLife.Seconds()))),
+			Remedies: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off", text.Duration(recentLife.Seconds()))),
 		}
 	}
 	return nil
@@ -76,7 +76,7 @@ func NotFenced() report.Why {
 	return report.Why{
 		Reason: report.ReasonNotFenced, Flag: "--powered-off",
 		Message: "nothing proves that the node is off: if only its network is down, its guests still write to their disks",
-		Ways: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
+		Remedies: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
 			remedy.Say("or give --fence a command that powers it off")),
 	}
 }

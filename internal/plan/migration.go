@@ -54,7 +54,7 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 		vm.crowded = placement.Crowded
 	default:
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
-		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Ways: remedy.Of(placement.Remedy)}
+		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Remedies: remedy.Of(placement.Remedy)}
 		if vm.crowded = placement.Crowded; vm.crowded {
 			vm.Message = "the nodes that could take it have no room for it beside the other VMs"
 		} else if len(d.snapshot.Nodes) == 1 {
@@ -90,7 +90,7 @@ func (d *drain) steer(vm *VM) {
 	// With no forecast to go by, the selector itself must keep the VM within bounds.
 	if vm.Steer = equalities(d.options.TargetSelector); vm.Steer == nil {
 		vm.decide(report.VMBlocked, report.ReasonNoTargetNode, "no node is forecast to take it, and KubeVirt cannot be given the selector %q", d.options.TargetSelector)
-		vm.Ways = remedy.Of(remedy.Say("use a --target-selector of the form KEY=VALUE"))
+		vm.Remedies = remedy.Of(remedy.Say("use a --target-selector of the form KEY=VALUE"))
 	}
 }
 
@@ -152,9 +152,9 @@ func (d *drain) applyQuota(vms []*VM) {
 			vm.node.warn("VM %s is tried because of --best-effort, though its target pod %s", vm.Ref(), refusals[i])
 		default:
 			vm.Why = report.Why{
-				Reason:  report.ReasonQuota,
-				Message: "a migration runs a second pod beside the first, and that " + refusals[i],
-				Ways:    remedy.Of(raiseQuota(vm.Namespace)),
+				Reason:   report.ReasonQuota,
+				Message:  "a migration runs a second pod beside the first, and that " + refusals[i],
+				Remedies: remedy.Of(raiseQuota(vm.Namespace)),
 			}
 		}
 	}

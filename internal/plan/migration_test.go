@@ -114,7 +114,7 @@ func TestPlanProperties(t *testing.T) {
 			switch {
 			case vm.Action == report.VMStop && !options.StopUnmovable, vm.Action == report.VMRestart && !options.RestartUnmovable && !ownerAllows:
 				t.Errorf("seed %d: %s of %s without consent", seed, vm.Action, vm.Name)
-			case vm.Action == report.VMBlocked && vm.Ways.Empty(), vm.Target == "n1":
+			case vm.Action == report.VMBlocked && vm.Remedies == "", vm.Target == "n1":
 				t.Errorf("seed %d: %+v", seed, vm.VM)
 			}
 		}

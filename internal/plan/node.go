@@ -54,9 +54,9 @@ func (d *drain) checkKubeVirt(n *Node) {
 	case component == "":
 	case d.snapshot.KubeVirtStuck(component):
 		n.Block(report.Why{
-			Reason:  report.ReasonKubeVirtDown,
-			Message: fmt.Sprintf("every %s pod is failing or unschedulable, so no VM can migrate or be shut down in good order", component),
-			Ways:    remedy.Of(remedy.Kubectl("describe", "pods", "-n", d.snapshot.KubeVirts[0].Namespace, "-l", "kubevirt.io="+component)),
+			Reason:   report.ReasonKubeVirtDown,
+			Message:  fmt.Sprintf("every %s pod is failing or unschedulable, so no VM can migrate or be shut down in good order", component),
+			Remedies: remedy.Of(remedy.Kubectl("describe", "pods", "-n", d.snapshot.KubeVirts[0].Namespace, "-l", "kubevirt.io="+component)),
 		})
 	default:
 		n.warn("no %s pod is Ready, and no VM can move until one is", component)

@@ -133,10 +133,10 @@ func (d *drain) newTrial(c flagOffer, options Options, candidates []*VM) trial {
 func (t trial) getsThrough(vm *VM) bool {
 	switch outcome := t.outcomes[vm.Ref()]; {
 	case outcome.Reason == report.ReasonNotApproved && vm.Reason != outcome.Reason:
-		vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond the approved plan", t.flag(vm)))
+		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond the approved plan", t.flag(vm)))
 	case outcome.Action != t.action || outcome.Underway:
 	case t.after.tooMany && outcome.ShutsDown():
-		vm.Ways = vm.Ways.And(remedy.Say("%s would go beyond --max-shutdowns", t.flag(vm)))
+		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond --max-shutdowns", t.flag(vm)))
 	default:
 		return true
 	}
@@ -158,16 +158,16 @@ func (t trial) offerTo(vm *VM) bool {
 	}
 	if vm.Action != report.VMBlocked {
 		// A plan that can go ahead does not depend on its command line, and scripts take a Flag for a blocker's.
-		vm.Ways = remedy.Of(remedy.Say("add %s %s", flags[0], effect))
+		vm.Remedies = remedy.Of(remedy.Say("add %s %s", flags[0], effect))
 		return false
 	}
 	vm.restartOffered = vm.restartOffered || t.action == report.VMRestart
 	for _, v := range blockedBudgets(t.outcomes[vm.Ref()].node.Budgets, vm) {
-		if len(v.Ways.Flags()) == 0 {
-			vm.Ways = vm.Ways.And(remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
+		if len(remedy.FlagsOf(v.Remedies)) == 0 {
+			vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
 			return false
 		}
-		effect, flags = effect+", past budget "+v.Name, append(flags, v.Ways.Flags()...)
+		effect, flags = effect+", past budget "+v.Name, append(flags, remedy.FlagsOf(v.Remedies)...)
 	}
 	offer(&vm.Why, effect, flags...)
 	return true
@@ -175,6 +175,6 @@ func (t trial) offerTo(vm *VM) bool {
 
 // offer adds a way out of a blocker: to run the command again with more flags, to some effect.
 func offer(why *report.Why, effect string, flags ...string) {
-	why.Ways = why.Ways.And(remedy.Say("%s", effect).With(flags...))
+	why.Remedies = remedy.Append(why.Remedies, remedy.Say("%s", effect).With(flags...))
 	why.Flag = cmp.Or(why.Flag, strings.Join(flags, " "))
 }

@@ -45,7 +45,7 @@ func readOrder(vm *VM) {
 		resource = "vmi"
 	}
 	vm.decide(report.VMBlocked, report.ReasonInvalidAnnotation, "%v", err)
-	vm.Ways = remedy.Of(remedy.Say("give it a number, such as").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
+	vm.Remedies = remedy.Of(remedy.Say("give it a number, such as").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
 }
 
 // orderShutdowns gives each VM that goes down its turn, and says what it waits for. Restarts come

@@ -76,7 +76,7 @@ func (d *drain) preselect(pod *Pod) {
 		pod.decide(report.PodSkip, report.ReasonFinished, "an ended launcher, which KubeVirt keeps for its logs")
 	case cluster.IsRenamedLauncher(object) && !cluster.Finished(object):
 		pod.decide(report.PodBlocked, report.ReasonRenamedLauncher, "it looks like the launcher of a VM under a renamed KubeVirt, such as Deckhouse's: removing it could power the VM off")
-		pod.Ways = remedy.Of(remedy.Say("move the VM with that platform's own tools"))
+		pod.Remedies = remedy.Of(remedy.Say("move the VM with that platform's own tools"))
 	case cluster.IsHotplug(object):
 		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
 	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:

@@ -25,6 +25,6 @@ func (d *drain) preempts(subject string, preemption *fit.Preemption) report.Why 
 		Reason: report.ReasonPreemption,
 		Message: fmt.Sprintf("%s fits only if the scheduler preempts VM %s on %s, which has a lower priority and would be powered off",
 			subject, text.Some(names), preemption.Node),
-		Ways: remedy.Of(remedy.Say("make room on %s, or have the owner of VM %s stop it", preemption.Node, text.Some(names))),
+		Remedies: remedy.Of(remedy.Say("make room on %s, or have the owner of VM %s stop it", preemption.Node, text.Some(names))),
 	}
 }

@@ -53,7 +53,7 @@ func (d *drain) checkQuorum(n *Node) {
 			Reason: report.ReasonQuorum,
 			Message: fmt.Sprintf("only %d of %d %s nodes would be up, and the quorum is %d (%s)",
 				len(members)-len(down)-1, len(members), role, len(members)/2+1, text.Some(down)),
-			Ways: remedy.Of(remedy.Say("bring the others back first, and take one at a time").Kubectl("get", "nodes", "-l", rolePrefix+role)),
+			Remedies: remedy.Of(remedy.Say("bring the others back first, and take one at a time").Kubectl("get", "nodes", "-l", rolePrefix+role)),
 		})
 	}
 }

@@ -88,7 +88,7 @@ func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
 	s := fixture.Snapshot(objects...)
-	if len(undo.DownVMs(s, "gone")) != 1 || (AssistOptions{}).DutyOn(s, "gone") != DutyRestore {
+	if len(undo.DownVMs(s, "gone")) != 1 || (AssistOptions{}).ActionFor(s, "gone") != AssistRestore {
 		t.Error("nothing would undo it")
 	}
 }

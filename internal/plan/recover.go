@@ -46,7 +46,7 @@ func (p *Planner) Recover(name string) *Node {
 		}
 		if n.object != nil && outlastsFence(vm.Launcher, p.snapshot.Now) {
 			vm.decide(report.VMStop, report.ReasonTaintTolerated, "its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
-			vm.Target, vm.Ways = "", remedy.Of(remedy.Say("once the node is tainted").Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
+			vm.Target, vm.Remedies = "", remedy.Of(remedy.Say("once the node is tainted").Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
 		}
 	}
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
@@ -63,7 +63,7 @@ func blockPreemption(n *Node) {
 		}
 		why := vm.Why
 		why.Message = fmt.Sprintf("VM %s would be started again, and %s", vm.Ref(), why.Message)
-		why.Ways = why.Ways.And(remedy.Say("or stop VM %s, so that it stays off", vm.Ref()))
+		why.Remedies = remedy.Append(why.Remedies, remedy.Say("or stop VM %s, so that it stays off", vm.Ref()))
 		n.Block(why)
 	}
 }

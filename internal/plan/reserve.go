@@ -163,14 +163,14 @@ func (d *drain) blockForDownVMs(homeless []downVM) {
 	if savedVM == nil || neededNode == nil {
 		return
 	}
-	ways := remedy.Of(remedy.Say("wait until that VM runs, or finish its maintenance").Restore(savedVM.node))
+	remedies := remedy.Of(remedy.Say("wait until that VM runs, or finish its maintenance").Restore(savedVM.node))
 	if neededNode.inMaintenance {
-		ways = remedy.Of(remedy.Say("to let that VM boot here").Restore(neededNode.Name))
+		remedies = remedy.Of(remedy.Say("to let that VM boot here").Restore(neededNode.Name))
 	}
 	neededNode.Block(report.Why{
 		Reason: report.ReasonNeededByVM,
 		Message: fmt.Sprintf("VM %s is down for the maintenance of %s, and without this node it has nowhere to boot",
 			cluster.Key(savedVM.vm), savedVM.node),
-		Ways: ways,
+		Remedies: remedies,
 	})
 }

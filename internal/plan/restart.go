@@ -95,7 +95,7 @@ func (d *drain) blockRestartsAfterFailure() {
 		if vm.ShutsDown() && vm.Action == report.VMRestart && !vm.Threatened() {
 			vm.decide(report.VMBlocked, report.ReasonRestartFailed, "it is not restarted, since VM %s has not come back from its restart", cluster.Key(failed))
 			vm.Target = ""
-			vm.Ways = remedy.Of(remedy.Describe("vm", failed.Namespace, failed.Name))
+			vm.Remedies = remedy.Of(remedy.Describe("vm", failed.Namespace, failed.Name))
 		}
 	}
 }

@@ -50,9 +50,9 @@ func (r *Roll) DrainedByOther(node *corev1.Node) *report.Why {
 		return nil
 	}
 	return &report.Why{
-		Reason:  report.ReasonOtherMaintenance,
-		Message: fmt.Sprintf("%s since the roll began, and the roll would put it back in service", describeMaintenance(record)),
-		Ways:    remedy.Of(remedy.Say("once that work is over, run the roll again after").Restore(node.Name)),
+		Reason:   report.ReasonOtherMaintenance,
+		Message:  fmt.Sprintf("%s since the roll began, and the roll would put it back in service", describeMaintenance(record)),
+		Remedies: remedy.Of(remedy.Say("once that work is over, run the roll again after").Restore(node.Name)),
 	}
 }
 

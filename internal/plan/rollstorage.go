@@ -41,7 +41,7 @@ func (d *drain) blockBesideFailed(n *Node) {
 	if cause := d.unguardedLoss(n, failed); cause != "" {
 		n.Block(report.Why{
 			Reason: report.ReasonOthersOut, Message: fmt.Sprintf("it cannot go beside %s, which failed: %s", text.Some(failed), cause),
-			Ways: remedy.Of(remedy.Say("mend what failed, and run the roll again with the same --id")),
+			Remedies: remedy.Of(remedy.Say("mend what failed, and run the roll again with the same --id")),
 		})
 	}
 }

@@ -182,7 +182,7 @@ func (a admission) refuseUnplanned(name string) *Refusal {
 	}
 	if why := a.DrainedByOther(s.Node(name)); why != nil {
 		refusal := refuse(name, why.Reason, "%s", why.Message)
-		refusal.Ways = why.Ways
+		refusal.Remedies = why.Remedies
 		refusal.Plan = &Node{Name: name, Blockers: []report.Finding{refusal.Finding}, inMaintenance: true}
 		return refusal
 	}

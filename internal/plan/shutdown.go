@@ -44,7 +44,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 		if !possible(placement) {
 			vm.Message, vm.crowded = vm.Message+", and would not start on another node", vm.crowded || placement.Crowded
 			if len(vm.Rejected) == 0 {
-				vm.Rejected, vm.Ways = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
+				vm.Rejected, vm.Remedies = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
 			}
 			if placement.Preemption != nil {
 				vm.Why = d.preempts("it", placement.Preemption)
@@ -79,9 +79,9 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 		shutDown(vm, report.VMStop, "it is discarded for good")
 		vm.Reason, vm.discarded = report.ReasonNotRestartable, true
 	case o != nil && o.reason == vm.Reason:
-		vm.Message, vm.Ways = "it can neither migrate nor boot again: "+o.text, remedy.Of(o.way)
+		vm.Message, vm.Remedies = "it can neither migrate nor boot again: "+o.text, remedy.Of(o.fix)
 	case o != nil && (finality == "" || o.forGood || copying):
-		vm.Reason, vm.Message, vm.Ways = o.reason, vm.Message+", and it could not boot again: "+o.text, vm.Ways.And(o.way)
+		vm.Reason, vm.Message, vm.Remedies = o.reason, vm.Message+", and it could not boot again: "+o.text, remedy.Append(vm.Remedies, o.fix)
 	case finality != "":
 		vm.Reason, vm.Message = report.ReasonNotRestartable, fmt.Sprintf("%s, and %s, so it could never be started again", vm.Message, finality)
 	default:
@@ -119,7 +119,7 @@ func (d *drain) blockedByRecord(vm *VM) bool {
 	// A second record would take the place of the one that knows the original.
 	case record != nil && (record.Node != vm.node.Name || record.Intent == undo.Stop && record.VMI != vm.UID):
 		vm.decide(report.VMBlocked, report.ReasonOtherMaintenance, "%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node)
-		vm.Ways = remedy.Of(remedy.Restore(record.Node))
+		vm.Remedies = remedy.Of(remedy.Restore(record.Node))
 	default:
 		return false
 	}
@@ -156,7 +156,7 @@ func (d *drain) stopOrBlock(vm *VM) {
 	case !possible(afterwards) && (vm.consent.stop || vm.consent.restart):
 		vm.Reason, vm.Rejected = report.ReasonNoColdStart, append([]report.Rejection{}, afterwards.Rejected...)
 		vm.Message += "; as its template stands it would start nowhere, not even here after the restore"
-		vm.Ways = vm.Ways.And(remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace))
+		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace))
 	case vm.consent.stop:
 		d.forecast.Remove(vm.Launcher)
 		shutDown(vm, report.VMStop, "it is down until the node is restored")

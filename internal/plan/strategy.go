@@ -106,7 +106,7 @@ func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
 		d.forecast.Remove(vm.Launcher)
 	case o != nil:
 		vm.consent.migrate = false
-		vm.Why = report.Why{Reason: o.reason, Message: "no target pod could start, since " + o.text, Ways: remedy.Of(o.way)}
+		vm.Why = report.Why{Reason: o.reason, Message: "no target pod could start, since " + o.text, Remedies: remedy.Of(o.fix)}
 	case condition == nil:
 		vm.await(report.VMMigrate, report.ReasonStarting, "KubeVirt has yet to say whether it can migrate")
 	case condition.Status != corev1.ConditionTrue:
@@ -116,7 +116,7 @@ func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
 			Message: fmt.Sprintf("it cannot live-migrate (%s)", cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)),
 		}
 		if prose := lastingRemedy(condition.Reason); prose != "" {
-			vm.Ways = remedy.Of(remedy.Say("%s", prose))
+			vm.Remedies = remedy.Of(remedy.Say("%s", prose))
 		}
 	}
 }
@@ -144,7 +144,7 @@ func (d *drain) applyAnnotation(vm *VM, asked string) {
 	if vm.Owner != nil && vm.Owner.Annotations[OnDrainAnnotation] == asked {
 		resource = "vm"
 	}
-	vm.Ways = remedy.Of(remedy.Say("if its owner agrees").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, OnDrainAnnotation+"-"))
+	vm.Remedies = remedy.Of(remedy.Say("if its owner agrees").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, OnDrainAnnotation+"-"))
 }
 
 func givenUp(options *Options, vmi *cluster.VMI) bool {

@@ -66,7 +66,7 @@ func TestStrategyTable(t *testing.T) {
 			if vm.Action != tc.action || vm.Reason != tc.reason || vm.Flag != tc.flag {
 				t.Errorf("got %s %+v, want %s for reason %s with flag %q", vm.Action, vm.Why, tc.action, tc.reason, tc.flag)
 			}
-			if vm.Action == report.VMBlocked && vm.Ways.Empty() {
+			if vm.Action == report.VMBlocked && vm.Remedies == "" {
 				t.Errorf("the blocker has no remedy: %+v", vm.Why)
 			}
 		})

@@ -171,13 +171,13 @@ func (d *drain) describeResident(vm *VM) {
 func (d *drain) checkHealth(vm *VM) {
 	if cluster.PausedByError(vm.VMI) != nil {
 		vm.decide(report.VMBlocked, report.ReasonIOError, "it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
-		vm.Ways = remedy.Of(remedy.Say("mend its storage, then").Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
+		vm.Remedies = remedy.Of(remedy.Say("mend its storage, then").Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
 	}
 	for _, pod := range d.snapshot.PodsOf(vm.UID) {
 		if launcher.Lingers(d.snapshot, vm.VMI, pod, launcher.SourceGrace) {
 			why, _ := launcher.NotEnded(d.snapshot, vm.VMI, pod, launcher.SourceGrace)
 			vm.decide(report.VMBlocked, report.ReasonSecondLauncher, "KubeVirt moves no VM that has a second launcher: %s", why.Message)
-			vm.Ways = why.Ways
+			vm.Remedies = why.Remedies
 		}
 	}
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// ShutdownWays offers the annotation that has a VM restarted, or else stopped, in place of migrations that keep
+// ShutdownRemedies offers the annotation that has a VM restarted, or else stopped, in place of migrations that keep
 // failing. It offers only what gets the VM through a trial plan of the nodes. mayRestart is false if a new pod is
 // known not to start elsewhere.
-func ShutdownWays(s *cluster.Snapshot, options *Options, nodes []string, vm *VM, mayRestart bool) []remedy.Way {
-	var ways []remedy.Way
+func ShutdownRemedies(s *cluster.Snapshot, options *Options, nodes []string, vm *VM, mayRestart bool) []remedy.Remedy {
+	var remedies []remedy.Remedy
 	offer := func(action report.VMAction, prose string) {
 		resource, trial := withOnDrain(s, vm, action)
 		if !slices.ContainsFunc(VMsInOrder(New(trial, options, Hints{}).decide(nodes).nodes), func(other *VM) bool {
@@ -23,15 +23,15 @@ func ShutdownWays(s *cluster.Snapshot, options *Options, nodes []string, vm *VM,
 			return
 		}
 		value := OnDrainAnnotation + "=" + string(action)
-		ways = append(ways, remedy.Say("%s", prose).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, value, "--overwrite"))
+		remedies = append(remedies, remedy.Say("%s", prose).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, value, "--overwrite"))
 	}
 	if mayRestart {
 		offer(report.VMRestart, "if its owner agrees, have it rebooted on another node instead")
 	}
-	if len(ways) == 0 {
+	if len(remedies) == 0 {
 		offer(report.VMStop, "if its owner agrees, have it kept off until the restore instead")
 	}
-	return ways
+	return remedies
 }
 
 // withOnDrain returns the snapshot as it would be with a VM annotated, and the resource to annotate.

@@ -36,9 +36,9 @@ func (d *drain) followWebhooks(n *Node) {
 		ref := report.Object{Kind: string(cluster.KindService), Namespace: hook.service.Namespace, Name: hook.service.Name}
 		if d.awaitsReplacement(n, hook) && !slices.ContainsFunc(n.Unserved, func(f report.Finding) bool { return f.Object == ref }) {
 			n.Unserved = append(n.Unserved, report.Finding{Object: ref, Why: report.Why{
-				Reason:  report.ReasonWebhookDown,
-				Message: "waiting for a Ready pod, without which the fail-closed webhooks of " + hook.configuration + " refuse all that they guard",
-				Ways:    remedy.Of(remedy.Kubectl("get", "pods", "-n", ref.Namespace)),
+				Reason:   report.ReasonWebhookDown,
+				Message:  "waiting for a Ready pod, without which the fail-closed webhooks of " + hook.configuration + " refuse all that they guard",
+				Remedies: remedy.Of(remedy.Kubectl("get", "pods", "-n", ref.Namespace)),
 			}})
 		}
 	}

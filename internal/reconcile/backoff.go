@@ -16,7 +16,7 @@ const deniedTries = 6
 // runs on every change in the cluster, which is far too often to try again.
 type Backoff struct {
 	delays  *flowcontrol.Backoff
-	last    map[report.Object]Hold
+	last    map[report.Object]Wait
 	denials map[report.Object]int
 }
 
@@ -24,40 +24,40 @@ type Backoff struct {
 func NewBackoff() *Backoff {
 	return &Backoff{
 		delays:  flowcontrol.NewBackOff(200*time.Millisecond, 5*time.Second),
-		last:    map[report.Object]Hold{},
+		last:    map[report.Object]Wait{},
 		denials: map[report.Object]int{},
 	}
 }
 
 // Delayed returns the last hold of an object that should not be tried now.
-func (b *Backoff) Delayed(object report.Object) (Hold, bool) {
-	hold, found := b.last[object]
-	return hold, found && (hold.State == Failed || b.delays.IsInBackOffSinceUpdate(id(object), time.Now()))
+func (b *Backoff) Delayed(object report.Object) (Wait, bool) {
+	wait, found := b.last[object]
+	return wait, found && (wait.State == Failed || b.delays.IsInBackOffSinceUpdate(id(object), time.Now()))
 }
 
 // Delay notes that an attempt went wrong, and returns the hold to report for it.
-func (b *Backoff) Delay(hold Hold) Hold {
-	if hold.denied {
-		if b.denials[hold.Object]++; b.denials[hold.Object] < deniedTries {
-			hold.State, hold.Routine = Waiting, true
+func (b *Backoff) Delay(wait Wait) Wait {
+	if wait.denied {
+		if b.denials[wait.Object]++; b.denials[wait.Object] < deniedTries {
+			wait.State, wait.Routine = Waiting, true
 		}
 	}
-	b.last[hold.Object] = hold
-	b.delays.Next(id(hold.Object), time.Now())
-	return hold
+	b.last[wait.Object] = wait
+	b.delays.Next(id(wait.Object), time.Now())
+	return wait
 }
 
 // Try makes a request unless the object is delayed. It reports false, with the
 // reason, unless the request was made and succeeded.
-func (b *Backoff) Try(object report.Object, doing string, request func() error) (Hold, bool) {
-	if hold, delayed := b.Delayed(object); delayed {
-		return hold, false
+func (b *Backoff) Try(object report.Object, doing string, request func() error) (Wait, bool) {
+	if wait, delayed := b.Delayed(object); delayed {
+		return wait, false
 	}
 	if err := request(); err != nil {
-		return b.Delay(Trouble(object, doing, err)), false
+		return b.Delay(RequestFailed(object, doing, err)), false
 	}
 	delete(b.denials, object)
-	return Hold{}, true
+	return Wait{}, true
 }
 
 func id(object report.Object) string { return object.Kind + "/" + object.String() }

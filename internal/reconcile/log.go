@@ -79,24 +79,24 @@ func (l Log) Planned(kind report.EventType, plan *report.Report, summary string)
 }
 
 // Progress reports where the work stands, and any hold that is news.
-func (l Log) Progress(progress report.Progress, holds []Hold) {
+func (l Log) Progress(progress report.Progress, waits []Wait) {
 	progress.Nodes = l.nodes
 	var events []report.Event
-	for _, hold := range holds {
+	for _, wait := range waits {
 		switch {
-		case hold.State == Queued:
+		case wait.State == Queued:
 			continue
-		case hold.Migration != nil:
-			progress.Migrations = append(progress.Migrations, *hold.Migration)
+		case wait.Migration != nil:
+			progress.Migrations = append(progress.Migrations, *wait.Migration)
 		}
-		if hold.Migration == nil || hold.Reason != report.ReasonMigrating {
-			progress.Waiting = append(progress.Waiting, hold.Finding)
+		if wait.Migration == nil || wait.Reason != report.ReasonMigrating {
+			progress.Waiting = append(progress.Waiting, wait.Finding)
 		}
-		if kind := report.EventWaiting; !hold.Routine {
-			if hold.State == Failed {
+		if kind := report.EventWaiting; !wait.Routine {
+			if wait.State == Failed {
 				kind = report.EventWarning
 			}
-			events = append(events, report.Event{Type: kind, Object: hold.Object, Message: hold.Message})
+			events = append(events, report.Event{Type: kind, Object: wait.Object, Message: wait.Message})
 		}
 	}
 	progress.Estimate = estimate(progress)

@@ -73,25 +73,25 @@ func (l *Loop) Run(ctx context.Context, stallTimeout time.Duration, step Step, t
 		}
 		err := step(ctx, snapshot)
 		r.stepped <- struct{}{}
-		var holds []Hold
+		var waits []Wait
 		for _, task := range tasks {
-			holds = append(holds, task.Holds...)
+			waits = append(waits, task.Waits...)
 		}
 		switch {
 		case err != nil:
-		case len(holds) == 0:
+		case len(waits) == 0:
 			return nil
 		case !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.Yielding }):
 			watchdog = newWatchdog(stallTimeout, time.Now())
 		default:
-			err = watchdog.check(holds, time.Now())
+			err = watchdog.check(waits, time.Now())
 		}
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
 		for _, task := range tasks {
 			// A node does not pay for the time in which it only waits for the others.
-			if task.Yielding || len(task.Holds) == 0 || !active(task.Holds) && active(holds) {
+			if task.Yielding || len(task.Waits) == 0 || !active(task.Waits) && active(waits) {
 				task.stopClock()
 			} else {
 				task.startClock(cancel)

@@ -21,25 +21,25 @@ type stillSource struct{}
 func (stillSource) Snapshot() *cluster.Snapshot { return cluster.New(time.Now()) }
 func (stillSource) Changed() <-chan struct{}    { return nil }
 
-func held(name string, state State) Hold {
-	return On(NodeRef(name), state, report.ReasonQueued, "held")
+func held(name string, state State) Wait {
+	return WaitFor(NodeRef(name), state, report.ReasonQueued, "held")
 }
 
 // phase is what a step returns for a while.
 type phase struct {
 	lasts time.Duration
-	holds []Hold
+	waits []Wait
 }
 
-func during(lasts time.Duration, holds ...Hold) phase { return phase{lasts, holds} }
+func during(lasts time.Duration, waits ...Wait) phase { return phase{lasts, waits} }
 
-func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Hold, error) {
+func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, error) {
 	began := time.Now()
-	return func(_ context.Context, s *cluster.Snapshot) ([]Hold, error) {
+	return func(_ context.Context, s *cluster.Snapshot) ([]Wait, error) {
 		end := began
 		for _, p := range phases {
 			if end = end.Add(p.lasts); s.Now.Before(end) {
-				return p.holds, nil
+				return p.waits, nil
 			}
 		}
 		return nil, nil
@@ -66,12 +66,12 @@ func TestRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
-				holds, err := until(t.Context(), stillSource{}, stall, play(test.phases...))
+				waits, err := until(t.Context(), stillSource{}, stall, play(test.phases...))
 				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
 					t.Errorf("got %v after %v, want %v after %v", err, took, test.want, test.after)
 				}
-				if (len(holds) == 0) != (err == nil) {
-					t.Errorf("got the holds %v with the error %v", holds, err)
+				if (len(waits) == 0) != (err == nil) {
+					t.Errorf("got the holds %v with the error %v", waits, err)
 				}
 			})
 		})
@@ -83,8 +83,8 @@ func TestRunReturnsTheCauseOfACancellation(t *testing.T) {
 		cause := errors.New("enough")
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, cause)
 		defer cancel()
-		if holds, err := until(ctx, stillSource{}, -1, play(during(time.Hour, held("a", Waiting)))); !errors.Is(err, cause) || len(holds) != 1 {
-			t.Errorf("got %v and %v", holds, err)
+		if waits, err := until(ctx, stillSource{}, -1, play(during(time.Hour, held("a", Waiting)))); !errors.Is(err, cause) || len(waits) != 1 {
+			t.Errorf("got %v and %v", waits, err)
 		}
 	})
 }
@@ -103,7 +103,7 @@ func TestBackoff(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				backoff, attempts := NewBackoff(), 0
-				var last Hold
+				var last Wait
 				for range time.Minute / tick {
 					last, _ = backoff.Try(NodeRef("a"), "trying", func() error { attempts++; return test.err })
 					time.Sleep(tick)
@@ -127,7 +127,7 @@ func TestLogSaysOnlyWhatIsNews(t *testing.T) {
 		}
 	})
 	for range 2 {
-		log.Progress(report.Progress{}, []Hold{held("queued", Queued), held("routine", Waiting).Quiet(), held("waiting", Waiting), held("failed", Failed)})
+		log.Progress(report.Progress{}, []Wait{held("queued", Queued), held("routine", Waiting).Quiet(), held("waiting", Waiting), held("failed", Failed)})
 	}
 	if got := fmt.Sprint(said); got != "[waiting failed]" {
 		t.Errorf("said %s", got)
@@ -144,9 +144,9 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 	for range 2 {
 		log.Say(report.EventAction, NodeRef("action"), "opened")
 		log.WarnOnce(NodeRef("lasting"), "stuck")
-		log.Progress(report.Progress{}, []Hold{held("wait", Waiting)})
+		log.Progress(report.Progress{}, []Wait{held("wait", Waiting)})
 		log.For("other").Progress(report.Progress{}, nil)
-		log.Progress(report.Progress{}, []Hold{held("wait", Waiting)})
+		log.Progress(report.Progress{}, []Wait{held("wait", Waiting)})
 		log.Progress(report.Progress{}, nil)
 	}
 	if got := fmt.Sprint(said); got != "[action lasting wait action wait]" {
@@ -155,13 +155,13 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 }
 
 // until is Run for a single task with no timeout. It returns the last holds.
-func until(ctx context.Context, source Source, stallTimeout time.Duration, step func(context.Context, *cluster.Snapshot) ([]Hold, error)) ([]Hold, error) {
+func until(ctx context.Context, source Source, stallTimeout time.Duration, step func(context.Context, *cluster.Snapshot) ([]Wait, error)) ([]Wait, error) {
 	var task Task
 	err := NewLoop(source).Run(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) (err error) {
-		task.Holds, err = step(ctx, s)
+		task.Waits, err = step(ctx, s)
 		return err
 	}, &task)
-	return task.Holds, err
+	return task.Waits, err
 }
 
 func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
@@ -180,10 +180,10 @@ func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began, other, own := time.Now(), &Task{}, &Task{Timeout: 2 * minute}
-				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Hold, error){other: play(test.other...), own: play(test.own...)}
+				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Wait, error){other: play(test.other...), own: play(test.own...)}
 				err := NewLoop(stillSource{}).Run(t.Context(), NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
 					for task, step := range steps {
-						task.Holds, _ = step(ctx, s)
+						task.Waits, _ = step(ctx, s)
 					}
 					return nil
 				}, other, own)

@@ -17,9 +17,9 @@ func waitFor(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step
 	began := time.Now()
 	return func(_ context.Context, s *cluster.Snapshot) error {
 		if each(s); time.Since(began) < lasts {
-			task.Holds = []Hold{held("a", Waiting)}
+			task.Waits = []Wait{held("a", Waiting)}
 		} else {
-			task.Holds = nil
+			task.Waits = nil
 		}
 		return nil
 	}

@@ -12,8 +12,8 @@ type Task struct {
 	Timeout time.Duration
 	// Spent is the time that has gone into the task, over every Run.
 	Spent time.Duration
-	// Holds are those of the last step.
-	Holds []Hold
+	// Waits are those of the last step.
+	Waits []Wait
 	// Yielding is set by a step that only waits for the work of another Run. That is neither a stall nor time spent.
 	Yielding bool
 	// Rank orders the steps of one round. The lower has the first call on what they share.

@@ -46,25 +46,25 @@ func newWatchdog(stallTimeout time.Duration, now time.Time) *watchdog {
 	return &watchdog{stallTimeout: stallTimeout, seen: sets.New[milestone](), lastProgress: now, lastActive: now}
 }
 
-func (w *watchdog) check(holds []Hold, now time.Time) error {
-	progress := len(holds) < w.fewest
-	for _, hold := range holds {
-		reached := milestone{object: hold.Object, reason: hold.Reason}
-		if hold.Migration != nil {
-			reached.phase = hold.Migration.Phase
+func (w *watchdog) check(waits []Wait, now time.Time) error {
+	progress := len(waits) < w.fewest
+	for _, wait := range waits {
+		reached := milestone{object: wait.Object, reason: wait.Reason}
+		if wait.Migration != nil {
+			reached.phase = wait.Migration.Phase
 		}
-		progress = progress || hold.State == Working || !w.seen.Has(reached)
+		progress = progress || wait.State == Working || !w.seen.Has(reached)
 		w.seen.Insert(reached)
 	}
 	if progress {
-		w.fewest, w.lastProgress = len(holds), now
+		w.fewest, w.lastProgress = len(waits), now
 	}
-	if !AnyFailed(holds) || active(holds) {
+	if !AnyFailed(waits) || active(waits) {
 		w.lastActive = now
 	}
 	switch {
 	case now.Sub(w.lastActive) >= confirmAfter:
-		first := holds[slices.IndexFunc(holds, func(h Hold) bool { return h.State == Failed })]
+		first := waits[slices.IndexFunc(waits, func(h Wait) bool { return h.State == Failed })]
 		return fmt.Errorf("%w %s (%s)", ErrFailed, first.Object, first.Reason)
 	case w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout:
 		return fmt.Errorf("%w for %s", ErrStalled, w.stallTimeout)
@@ -73,11 +73,11 @@ func (w *watchdog) check(holds []Hold, now time.Time) error {
 }
 
 // active reports whether anything is still under way, beside what is queued or has failed.
-func active(holds []Hold) bool { return anyIn(holds, Waiting) || anyIn(holds, Working) }
+func active(waits []Wait) bool { return anyIn(waits, Waiting) || anyIn(waits, Working) }
 
 // AnyFailed reports whether any of the objects will get no further.
-func AnyFailed(holds []Hold) bool { return anyIn(holds, Failed) }
+func AnyFailed(waits []Wait) bool { return anyIn(waits, Failed) }
 
-func anyIn(holds []Hold, state State) bool {
-	return slices.ContainsFunc(holds, func(h Hold) bool { return h.State == state })
+func anyIn(waits []Wait, state State) bool {
+	return slices.ContainsFunc(waits, func(h Wait) bool { return h.State == state })
 }

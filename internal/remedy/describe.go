@@ -3,40 +3,42 @@ package remedy
 import (
 	"slices"
 	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // ForInput returns the ways as they may be shown. A plan from saved objects may be of any cluster, while
 // a pasted command goes to the current one, so there each command that makes a change is put into words.
-func (in Invocation) ForInput(ways List) List {
+func (in Invocation) ForInput(remedies report.Remedies) report.Remedies {
 	if !in.FromFiles {
-		return ways
+		return remedies
 	}
-	all := ways.All()
-	for i, way := range all {
-		all[i] = way.described()
+	all := All(remedies)
+	for i, fix := range all {
+		all[i] = fix.described()
 	}
 	return Of(all...)
 }
 
 // Together returns one way made of several, all of which have to be taken.
-func Together(ways ...Way) Way {
-	if len(ways) == 1 {
-		return ways[0]
+func Together(remedies ...Remedy) Remedy {
+	if len(remedies) == 1 {
+		return remedies[0]
 	}
-	var together Way
+	var together Remedy
 	var steps []string
-	for _, way := range ways {
+	for _, fix := range remedies {
 		// A command at the end of the line would seem to be all that there is to do.
-		way = way.described()
-		steps = append(steps, way.Prose)
-		together.Commands = append(together.Commands, way.Commands...)
+		fix = fix.described()
+		steps = append(steps, fix.Prose)
+		together.Commands = append(together.Commands, fix.Commands...)
 	}
 	together.Prose = strings.Join(steps, "; also ")
 	return together
 }
 
 // described moves the commands that make a change into the prose.
-func (w Way) described() Way {
+func (w Remedy) described() Remedy {
 	var steps []string
 	var kept []Command
 	for _, command := range w.Commands {

@@ -4,7 +4,7 @@ import "testing"
 
 func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 	tests := []struct {
-		way  Way
+		fix  Remedy
 		want string
 	}{
 		{Kubectl("uncordon", "n3"), "uncordon node n3"},
@@ -21,8 +21,8 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 			Kubectl("patch", "pdb", "web", "-n", "shop", "--type=merge", "-p", `{"spec":{}}`).Restore("n1"),
 			`patch pdb shop/web with {"spec":{}}, then: kubectl vmdrain restore n1 --dry-run`,
 		},
-		{Way{}.Run(ProgramVirtctl, "unpause", "vmi", "db", "-n", "shop"), "unpause vmi shop/db"},
-		{Way{}.Run(ProgramVirtctl, "start", "db", "-n", "shop"), "start VM shop/db"},
+		{Remedy{}.Run(ProgramVirtctl, "unpause", "vmi", "db", "-n", "shop"), "unpause vmi shop/db"},
+		{Remedy{}.Run(ProgramVirtctl, "start", "db", "-n", "shop"), "start VM shop/db"},
 		{Kubectl("scale", "deployment", "web", "--replicas=2"), "scale deployment web --replicas=2"},
 
 		{Describe("pvc", "shop", "data"), "kubectl describe pvc data -n shop"},
@@ -31,30 +31,30 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 	}
 	in := Invocation{Plan: true, FromFiles: true}
 	for _, tt := range tests {
-		if got := in.Text(Of(tt.way)); got != tt.want {
+		if got := in.Text(Of(tt.fix)); got != tt.want {
 			t.Errorf("got %q, want %q", got, tt.want)
 		}
 		// The engine describes the ways, and whoever prints them may do so again.
-		if got := in.Text(in.ForInput(Of(tt.way))); got != tt.want {
+		if got := in.Text(in.ForInput(Of(tt.fix))); got != tt.want {
 			t.Errorf("described twice: got %q, want %q", got, tt.want)
 		}
 	}
 }
 
 func TestLineNeverSpellsAChangeAfterFiles(t *testing.T) {
-	way := Kubectl("uncordon", "n3")
-	if got := (Invocation{FromFiles: true}).Line(way); got != "" {
+	fix := Kubectl("uncordon", "n3")
+	if got := (Invocation{FromFiles: true}).Line(fix); got != "" {
 		t.Errorf("from files: got %q", got)
 	}
-	if got := (Invocation{Plan: true}).Line(way); got != "kubectl uncordon n3" {
+	if got := (Invocation{Plan: true}).Line(fix); got != "kubectl uncordon n3" {
 		t.Errorf("in a dry run on a cluster: got %q", got)
 	}
 }
 
 func TestTogether(t *testing.T) {
-	way := Together(Say("free up memory on n2"), Kubectl("uncordon", "n2"))
+	fix := Together(Say("free up memory on n2"), Kubectl("uncordon", "n2"))
 	const want = "free up memory on n2; also uncordon node n2"
-	if got := (Invocation{}).Text(Of(way)); got != want {
+	if got := (Invocation{}).Text(Of(fix)); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Way is one way out: prose, and then either flags or commands, if any.
-type Way struct {
+// Remedy is one way out: prose, and then either flags or commands, if any.
+type Remedy struct {
 	Prose string
 	// Flags are to be added to the command line that met the blocker.
 	Flags []string
@@ -37,83 +39,74 @@ const (
 )
 
 // Say begins a way with prose.
-func Say(format string, args ...any) Way { return Way{Prose: fmt.Sprintf(format, args...)} }
+func Say(format string, args ...any) Remedy { return Remedy{Prose: fmt.Sprintf(format, args...)} }
 
 // Kubectl is a way that needs no words.
-func Kubectl(args ...string) Way { return Way{}.Kubectl(args...) }
+func Kubectl(args ...string) Remedy { return Remedy{}.Kubectl(args...) }
 
 // Restore is a way that needs no words.
-func Restore(args ...string) Way { return Way{}.Restore(args...) }
+func Restore(args ...string) Remedy { return Remedy{}.Restore(args...) }
 
 // Describe is the way to learn more of an object in a namespace.
-func Describe(resource, namespace, name string) Way {
+func Describe(resource, namespace, name string) Remedy {
 	return Kubectl("describe", resource, name, "-n", namespace)
 }
 
 // Kubectl adds a kubectl command.
-func (w Way) Kubectl(args ...string) Way { return w.Run(ProgramKubectl, args...) }
+func (w Remedy) Kubectl(args ...string) Remedy { return w.Run(ProgramKubectl, args...) }
 
 // Restore adds a vmdrain restore command.
-func (w Way) Restore(args ...string) Way {
+func (w Remedy) Restore(args ...string) Remedy {
 	return w.Run(ProgramVMDrain, append([]string{"restore"}, args...)...)
 }
 
 // Run adds a command.
-func (w Way) Run(program Program, args ...string) Way {
+func (w Remedy) Run(program Program, args ...string) Remedy {
 	w.Commands = append(slices.Clip(w.Commands), Command{Program: program, Args: args})
 	return w
 }
 
 // With sets the flags.
-func (w Way) With(flags ...string) Way {
+func (w Remedy) With(flags ...string) Remedy {
 	w.Flags = flags
 	return w
 }
 
-// List is some ways, best first. It holds them encoded, because the public types
-// that carry it must stay comparable with ==. The zero value is empty.
-type List struct{ encoded string }
-
-// Of returns a list of ways.
-func Of(ways ...Way) List { return List{}.And(ways...) }
+// Of returns a list of remedies, best first.
+func Of(remedies ...Remedy) report.Remedies { return Append("", remedies...) }
 
 // Worded returns the list that a saved report's remedy was made from, as far as that can be known.
-func Worded(text string) (l List) {
+func Worded(text string) report.Remedies {
+	var remedies []Remedy
 	for line := range strings.Lines(text) {
-		l = l.And(Way{Verbatim: strings.TrimSpace(line)})
+		remedies = append(remedies, Remedy{Verbatim: strings.TrimSpace(line)})
 	}
-	return l
+	return Of(remedies...)
 }
 
-// And returns the list with more ways at its end.
-func (l List) And(ways ...Way) List {
-	if len(ways) == 0 {
-		return l
+// Append returns a list with more remedies at its end.
+func Append(list report.Remedies, more ...Remedy) report.Remedies {
+	if len(more) == 0 {
+		return list
 	}
-	encoded, _ := json.Marshal(append(l.All(), ways...)) // Strings always marshal.
-	return List{encoded: string(encoded)}
+	encoded, _ := json.Marshal(append(All(list), more...)) // Strings always marshal.
+	return report.Remedies(encoded)
 }
 
-// All returns the ways.
-func (l List) All() []Way {
-	var ways []Way
-	if !l.Empty() {
-		_ = json.Unmarshal([]byte(l.encoded), &ways) // Only And writes it.
+// All returns the remedies in a list.
+func All(list report.Remedies) []Remedy {
+	var remedies []Remedy
+	if list != "" {
+		_ = json.Unmarshal([]byte(list), &remedies) // Only Append writes it.
 	}
-	return ways
+	return remedies
 }
 
-// Empty reports whether there is no way.
-func (l List) Empty() bool { return l.encoded == "" }
-
-// Equal lets go-cmp compare lists.
-func (l List) Equal(other List) bool { return l == other }
-
-// Flags returns those of the first way that has any.
-func (l List) Flags() []string {
-	for _, way := range l.All() {
-		if len(way.Flags) > 0 {
-			return way.Flags
+// FlagsOf returns the flags of the first remedy in a list that has any.
+func FlagsOf(list report.Remedies) []string {
+	for _, r := range All(list) {
+		if len(r.Flags) > 0 {
+			return r.Flags
 		}
 	}
 	return nil

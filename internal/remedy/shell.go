@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // Invocation is how vmdrain was called. The zero value is a call from Go, which
@@ -27,23 +28,23 @@ type Invocation struct {
 
 // Line returns what to type for a way, or "" if there is nothing. A command that
 // would hold a character that cannot be shown is left out.
-func (in Invocation) Line(way Way) string {
+func (in Invocation) Line(fix Remedy) string {
 	if in.FromFiles {
-		way = way.described()
+		fix = fix.described()
 	}
 	var commands [][]string
 	switch {
-	case way.Verbatim != "":
-		return text.Clean(way.Verbatim)
-	case len(way.Flags) == 0:
+	case fix.Verbatim != "":
+		return text.Clean(fix.Verbatim)
+	case len(fix.Flags) == 0:
 	case len(in.Args) == 0:
-		commands = append(commands, way.Flags)
+		commands = append(commands, fix.Flags)
 	case len(in.Command) == 0:
-		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, way.Flags))
+		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, fix.Flags))
 	default:
-		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, way.Flags, []string{"--"}, in.Command))
+		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, fix.Flags, []string{"--"}, in.Command))
 	}
-	for _, command := range way.Commands {
+	for _, command := range fix.Commands {
 		commands = append(commands, in.complete(command))
 	}
 	lines := make([]string, len(commands))
@@ -95,10 +96,10 @@ func join(command []string) string {
 }
 
 // Text returns one line for each way.
-func (in Invocation) Text(ways List) string {
+func (in Invocation) Text(remedies report.Remedies) string {
 	var lines []string
-	for _, way := range in.ForInput(ways).All() {
-		parts := slices.DeleteFunc([]string{text.Clean(way.Prose), in.Line(way)}, func(part string) bool { return part == "" })
+	for _, fix := range All(in.ForInput(remedies)) {
+		parts := slices.DeleteFunc([]string{text.Clean(fix.Prose), in.Line(fix)}, func(part string) bool { return part == "" })
 		if len(parts) > 0 {
 			lines = append(lines, strings.Join(parts, ": "))
 		}

@@ -14,17 +14,17 @@ func TestLine(t *testing.T) {
 	prod := []string{"--context=prod"}
 	for want, tc := range map[string]struct {
 		in  Invocation
-		way Way
+		fix Remedy
 	}{
-		"--force":                                             {way: Way{}.With("--force")},
-		"kubectl vmdrain n1 --dry-run --force":                {Invocation{Args: []string{"n1", "--dry-run"}, Plan: true}, Way{}.With("--force")},
-		"oc vmdrain roll n1 --force -- sh -c 'a; b'":          {Invocation{OC: true, Args: []string{"roll", "n1"}, Command: []string{"sh", "-c", "a; b"}}, Way{}.With("--force")},
+		"--force":                                             {fix: Remedy{}.With("--force")},
+		"kubectl vmdrain n1 --dry-run --force":                {Invocation{Args: []string{"n1", "--dry-run"}, Plan: true}, Remedy{}.With("--force")},
+		"oc vmdrain roll n1 --force -- sh -c 'a; b'":          {Invocation{OC: true, Args: []string{"roll", "n1"}, Command: []string{"sh", "-c", "a; b"}}, Remedy{}.With("--force")},
 		"kubectl vmdrain restore n2 --dry-run --context=prod": {Invocation{Plan: true, Connection: prod}, Restore("n2")},
 		"oc adm uncordon n3 --context=prod && oc vmdrain restore n3 --context=prod": {Invocation{OC: true, Connection: prod}, Kubectl("uncordon", "n3").Restore("n3")},
-		"virtctl start a --context=prod":                                            {Invocation{Connection: prod}, Way{}.Run(ProgramVirtctl, "start", "a")},
-		"":                                                                          {way: Kubectl("get", "two\nlines")},
+		"virtctl start a --context=prod":                                            {Invocation{Connection: prod}, Remedy{}.Run(ProgramVirtctl, "start", "a")},
+		"":                                                                          {fix: Kubectl("get", "two\nlines")},
 	} {
-		if got := tc.in.Line(tc.way); got != want {
+		if got := tc.in.Line(tc.fix); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

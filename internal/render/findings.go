@@ -56,32 +56,32 @@ func (p *page) problems(t tint, found []problem) {
 		for _, r := range first.rejected {
 			p.textf(plain, "      - ", "%s: %s", text.Some(r.Nodes), r.Message)
 		}
-		p.remedy("    ", mergeWays(group)...)
+		p.remedy("    ", mergeRemedies(group)...)
 	}
 }
 
 // withoutFlags is what is the same for objects that differ only in the names that their flags take.
 func withoutFlags(why report.Why) report.Why {
-	ways := why.Ways.All()
-	for i := range ways {
-		ways[i].Flags = nil
+	remedies := remedy.All(why.Remedies)
+	for i := range remedies {
+		remedies[i].Flags = nil
 	}
-	return report.Why{Reason: why.Reason, Message: why.Message, Ways: remedy.Of(ways...)}
+	return report.Why{Reason: why.Reason, Message: why.Message, Remedies: remedy.Of(remedies...)}
 }
 
-// mergeWays gives each way of a group the flags for all its members. It drops one that would be too long to read, if another has flags.
-func mergeWays(group []problem) []remedy.Way {
-	ways := group[0].Ways.All()
+// mergeRemedies gives each way of a group the flags for all its members. It drops one that would be too long to read, if another has flags.
+func mergeRemedies(group []problem) []remedy.Remedy {
+	remedies := remedy.All(group[0].Remedies)
 	for _, member := range group[1:] {
-		for i, way := range member.Ways.All() {
-			ways[i].Flags = addFlags(ways[i].Flags, way.Flags)
+		for i, fix := range remedy.All(member.Remedies) {
+			remedies[i].Flags = addFlags(remedies[i].Flags, fix.Flags)
 		}
 	}
-	short := only(ways, func(way remedy.Way) bool { return len(way.Flags) <= routineRows })
-	if slices.ContainsFunc(short, func(way remedy.Way) bool { return len(way.Flags) > 0 }) {
+	short := only(remedies, func(fix remedy.Remedy) bool { return len(fix.Flags) <= routineRows })
+	if slices.ContainsFunc(short, func(fix remedy.Remedy) bool { return len(fix.Flags) > 0 }) {
 		return short
 	}
-	return ways
+	return remedies
 }
 
 func addFlags(flags, more []string) []string {
@@ -94,13 +94,13 @@ func missingFlags(nodes []report.Node) []string {
 	var first, general []string
 	for _, n := range nodes {
 		for _, blocker := range n.AllBlockers() {
-			flags := blocker.Ways.Flags()
+			flags := remedy.FlagsOf(blocker.Remedies)
 			if blocker.Flag == "" || len(flags) == 0 {
 				return nil
 			}
 			first = addFlags(first, flags)
-			if unnamed := only(blocker.Ways.All(), func(way remedy.Way) bool {
-				return len(way.Flags) > 0 && !strings.HasSuffix(way.Flags[0], "="+blocker.Object.String())
+			if unnamed := only(remedy.All(blocker.Remedies), func(fix remedy.Remedy) bool {
+				return len(fix.Flags) > 0 && !strings.HasSuffix(fix.Flags[0], "="+blocker.Object.String())
 			}); len(unnamed) > 0 {
 				flags = unnamed[0].Flags
 			}

@@ -219,7 +219,7 @@ func problemItems(nodes []report.Node, find func(report.Node) []problem, in reme
 			item.Servers = text.Some(slices.Compact(slices.Sorted(slices.Values(on))))
 		}
 		item.Details = collect(first.rejected, func(r report.Rejection) note { return note{text.Some(r.Nodes), r.Message} })
-		item.Ways = collect(mergeWays(group), func(way remedy.Way) spelledWay { return spelledWay{way.Prose, in.Line(way)} })
+		item.Ways = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay { return spelledWay{fix.Prose, in.Line(fix)} })
 		items = append(items, item)
 	}
 	return items

@@ -44,9 +44,9 @@ func (p *page) heading(t tint, format string, args ...any) {
 func (p *page) command(lead, command string) { p.WriteString(lead + p.paint(cyan, command) + "\n") }
 
 // remedy adds each way out. A long command gets a line of its own.
-func (p *page) remedy(lead string, ways ...remedy.Way) {
-	for _, way := range ways {
-		switch prose, command := text.Clean(way.Prose), p.Invocation.Line(way); {
+func (p *page) remedy(lead string, remedies ...remedy.Remedy) {
+	for _, fix := range remedies {
+		switch prose, command := text.Clean(fix.Prose), p.Invocation.Line(fix); {
 		case prose == "" && command == "":
 		case prose == "":
 			p.command(lead+"> ", command)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -34,18 +35,18 @@ func (p *page) alternatives(nodes []report.Node) {
 	var spared []report.VM
 	var surgeable []report.Budget
 	for _, n := range only(nodes, planned) {
-		spared = append(spared, only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && !vm.Ways.Empty() })...)
-		surgeable = append(surgeable, only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax && !b.Ways.Empty() })...)
+		spared = append(spared, only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && vm.Remedies != "" })...)
+		surgeable = append(surgeable, only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax && b.Remedies != "" })...)
 	}
 	if len(spared) > 0 {
 		names := collect(spared, func(vm report.VM) string { return vm.Ref().String() })
 		p.heading(plain, "%s need not be restarted.", text.Some(slices.Compact(slices.Sorted(slices.Values(names)))))
-		p.remedy("", spared[0].Ways.All()...)
+		p.remedy("", remedy.All(spared[0].Remedies)...)
 	}
 	if len(surgeable) > 0 {
 		names := collect(surgeable, func(b report.Budget) string { return b.Ref().String() })
 		p.heading(plain, "PDB %s need not be opened.", text.Some(slices.Compact(slices.Sorted(slices.Values(names)))))
-		p.remedy("", surgeable[0].Ways.All()...)
+		p.remedy("", remedy.All(surgeable[0].Remedies)...)
 	}
 }
 

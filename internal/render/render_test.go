@@ -77,14 +77,14 @@ func blockedNode() report.Node {
 	for _, name := range []string{"dc01", "dc02"} {
 		n.VMs = append(n.VMs, report.VM{Namespace: "win", Name: name, Action: report.VMBlocked, Why: report.Why{
 			Reason: report.ReasonNoTargetNode, Message: "no node can take it", Flag: "--unmovable=stop",
-			Ways: remedy.Of(remedy.Kubectl("uncordon", "n3"), remedy.Say("to keep it off until the restore").With("--unmovable=stop")),
+			Remedies: remedy.Of(remedy.Kubectl("uncordon", "n3"), remedy.Say("to keep it off until the restore").With("--unmovable=stop")),
 		}, Rejected: []report.Rejection{
 			{Nodes: []string{"n2"}, Message: "needs TSC 2419.2 MHz; n2 has 2592 MHz and cannot scale"}, {Nodes: []string{"n3"}, Message: "cordoned"},
 		}})
 	}
 	n.Pods = append(n.Pods, report.Pod{Namespace: "dev", Name: "debug", Action: report.PodBlocked, Why: report.Why{
 		Reason: report.ReasonUnmanaged, Message: "it has no controller, so nothing will replace it", Flag: "--force",
-		Ways: remedy.Of(remedy.Say("to evict it all the same").With("--force")),
+		Remedies: remedy.Of(remedy.Say("to evict it all the same").With("--force")),
 	}})
 	return n
 }
@@ -122,7 +122,7 @@ func TestReports(t *testing.T) {
 	stuck := busyNode("n1", 3)
 	stuck.Result, stuck.VMs[0].Done, stuck.VMs[1].Done = report.Incomplete, true, true
 	stuck.Remaining = []report.Finding{
-		{Object: vmRef("app-2"), Why: report.Why{Reason: report.ReasonMigrationFailed, Message: "it still runs on n1 after 3 failed migrations: connection reset", Ways: remedy.Of(remedy.Kubectl("describe", "vmim", "-n", "prod"))}},
+		{Object: vmRef("app-2"), Why: report.Why{Reason: report.ReasonMigrationFailed, Message: "it still runs on n1 after 3 failed migrations: connection reset", Remedies: remedy.Of(remedy.Kubectl("describe", "vmim", "-n", "prod"))}},
 	}
 	for _, pod := range stuck.Pods[:40] {
 		ref := report.Object{Kind: report.KindPod, Namespace: pod.Namespace, Name: pod.Name}
@@ -131,7 +131,7 @@ func TestReports(t *testing.T) {
 	half := plan.NewNodeReport("n1", report.Incomplete)
 	half.Undone = []report.Finding{{Object: report.Object{Kind: report.KindNode, Name: "n1"}, Why: report.Why{Message: "taint a:NoExecute removed"}}}
 	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
-		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Ways: remedy.Of(remedy.Restore("n1", "--uncordon")),
+		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1", Remedies: remedy.Of(remedy.Restore("n1", "--uncordon")),
 	}}}
 	rolled := finished(busyNode("n1", 3), report.Restored)
 	rolled.Warnings = []string{"the cordon is someone else's, and stays; --uncordon lifts it"}
@@ -239,7 +239,7 @@ func TestLiveViewOfSeveralNodes(t *testing.T) {
 
 func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
 	const hostile = "a\x1b[2J\r\n\u009b\u202eb"
-	why := report.Why{Reason: hostile, Message: hostile, Ways: remedy.Of(remedy.Say(hostile).Kubectl(hostile))}
+	why := report.Why{Reason: hostile, Message: hostile, Remedies: remedy.Of(remedy.Say(hostile).Kubectl(hostile))}
 	n := plan.NewNodeReport(hostile, report.Blocked)
 	n.Warnings = []string{hostile}
 	n.VMs = []report.VM{{Name: hostile, Action: report.VMBlocked, Why: why}, {Name: hostile, Target: hostile, Action: report.VMRestart, Why: why}}

@@ -51,26 +51,26 @@ func statusRow(n report.NodeStatus, now time.Time) row {
 
 func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 	left := fmt.Sprintf("%s and %s left", text.Count(n.VMsLeft, "VM"), text.Count(n.PodsLeft, "pod"))
-	var ways []remedy.Way
+	var remedies []remedy.Remedy
 	switch {
 	case n.Restoring:
 		p.heading(bold, "%s is being restored.", n.Name)
 	case n.State == report.StateDown:
 		p.heading(red, "%s is not Ready, and had %s.", n.Name, text.Count(len(n.VMs), "VM"))
 		if len(n.VMs) > 0 {
-			ways = append(ways, remedy.Say("if it is dead, see how its VMs can be started elsewhere").Run(remedy.ProgramVMDrain, "recover", n.Name))
+			remedies = append(remedies, remedy.Say("if it is dead, see how its VMs can be started elsewhere").Run(remedy.ProgramVMDrain, "recover", n.Name))
 		}
 	case n.State == report.StateDraining:
 		p.heading(bold, "%s has %s.", n.Name, left)
 	case n.State == report.StateInterrupted:
 		p.heading(red, "%s is NOT drained, and no run is at work on it: %s.", n.Name, left)
-		ways = append(ways, remedy.Say("to carry on, run its drain again"), remedy.Say("to call it off").Restore(n.Name))
+		remedies = append(remedies, remedy.Say("to carry on, run its drain again"), remedy.Say("to call it off").Restore(n.Name))
 	case n.State == report.StateForgotten:
 		p.heading(red, "%s is in service, but its maintenance has not been undone.", n.Name)
-		ways = append(ways, remedy.Restore(n.Name))
+		remedies = append(remedies, remedy.Restore(n.Name))
 	case n.State == report.StateDrained && n.Holder == "":
 		p.heading(bold, "%s is drained.", n.Name)
-		ways = append(ways, remedy.Say("afterwards").Restore(n.Name))
+		remedies = append(remedies, remedy.Say("afterwards").Restore(n.Name))
 	case n.State == report.StateDrained:
 		p.heading(bold, "%s is drained, and a run is still at work on it.", n.Name)
 	default:
@@ -83,7 +83,7 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 		p.text(plain, "  run by: ", n.Holder)
 	}
 	if n.Holder != "" && !n.Restoring {
-		ways = append(ways, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
+		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
 	}
 	p.table("  ", slices.Concat(
 		collect(n.Migrations, func(m report.MigrationStatus) row {
@@ -95,7 +95,7 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 		p.findingRows("down", n.VMs), p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
 		p.findingRows("surged", n.SurgedPods), p.findingRows("policy", n.Policies),
 	))
-	p.remedy("  ", ways...)
+	p.remedy("  ", remedies...)
 }
 
 func (p *page) findingRows(state string, findings []report.Finding) []row {

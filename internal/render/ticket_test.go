@@ -79,7 +79,7 @@ func TestFlagsThatNameVMsAreMergedUntilTheyAreTooMany(t *testing.T) {
 		for i := range count {
 			flag := fmt.Sprint("--stop-vm=dev/toy", i)
 			n.VMs = append(n.VMs, report.VM{Namespace: "dev", Name: fmt.Sprint("toy", i), Action: report.VMBlocked, Why: report.Why{
-				Message: "no room", Flag: flag, Ways: remedy.Of(remedy.Say("one").With(flag), remedy.Say("all").With("--unmovable=stop")),
+				Message: "no room", Flag: flag, Remedies: remedy.Of(remedy.Say("one").With(flag), remedy.Say("all").With("--unmovable=stop")),
 			}})
 		}
 		text := Drain(reportOf(report.Blocked, "", n), Style{Invocation: typed("n1")})

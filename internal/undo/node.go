@@ -178,7 +178,7 @@ func (r *Node) RevertTaints(node *corev1.Node) (undone []string, left []report.W
 				original := corev1.Taint{Key: t.Key, Value: *t.Original, Effect: t.Effect}
 				args = about("taint", "node", node, "--overwrite", original.ToString())
 			}
-			why.Ways = remedy.Of(remedy.Kubectl(args...).Restore(r.Node))
+			why.Remedies = remedy.Of(remedy.Kubectl(args...).Restore(r.Node))
 			left = append(left, *why)
 			return false
 		}

@@ -70,16 +70,16 @@ func (e *UnreadableError) Error() string {
 
 // Why explains the error, for an object of the given kubectl resource name.
 func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
-	why := report.Why{Reason: report.ReasonUnreadableRecord, Message: e.Error() + ", and is left alone", Ways: remedy.Of(remedy.Say("upgrade vmdrain"))}
+	why := report.Why{Reason: report.ReasonUnreadableRecord, Message: e.Error() + ", and is left alone", Remedies: remedy.Of(remedy.Say("upgrade vmdrain"))}
 	drop := about("annotate", resource, o, e.annotation+"-")
 	switch {
 	case e.newer:
 	case resource == "node" && e.annotation == Annotation:
 		// Without its record, the node no longer vouches for those of its VMs.
 		first := remedy.Say("once the node may go back in service, restore what can be, and only then drop the record")
-		why.Ways = remedy.Of(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
+		why.Remedies = remedy.Of(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
 	default:
-		why.Ways = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(drop...))
+		why.Remedies = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(drop...))
 	}
 	return why
 }
@@ -98,7 +98,7 @@ func edited(resource string, o metav1.Object, node, what, patch string) *report.
 	return &report.Why{
 		Reason:  report.ReasonEditedByOther,
 		Message: "someone else has changed " + what + " since vmdrain did, so it is left as it is",
-		Ways: remedy.Of(
+		Remedies: remedy.Of(
 			remedy.Say("to keep their edit").Kubectl(about("annotate", resource, o, Annotation+"-")...),
 			remedy.Say("to put the original back").Kubectl(about("patch", resource, o, "--type=merge", "-p", patch)...).Restore(node),
 		),

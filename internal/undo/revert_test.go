@@ -24,7 +24,7 @@ func wantSame[T any](t *testing.T, got, want T) {
 
 func wantEdited(t *testing.T, why *report.Why, want string) {
 	t.Helper()
-	if why == nil || why.Reason != report.ReasonEditedByOther || !strings.Contains(new(remedy.Invocation).Text(why.Ways), want) {
+	if why == nil || why.Reason != report.ReasonEditedByOther || !strings.Contains(new(remedy.Invocation).Text(why.Remedies), want) {
 		t.Errorf("got %+v, want someone else's edit and the remedy %s", why, want)
 	}
 }

@@ -7,8 +7,6 @@ package report
 
 import (
 	"slices"
-
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 )
 
 // The apiVersion and kind of every Report.
@@ -166,9 +164,13 @@ type Why struct {
 	// Flag is what to add to the command line to lift a blocker, if anything would.
 	// If that takes two flags, a space parts them.
 	Flag string `json:"flag,omitempty"`
-	// Ways is what Remedy is worded from. It is for vmdrain's own use.
-	Ways remedy.List `json:"-"`
+	// Remedies is what Remedy is worded from. It is for vmdrain's own use.
+	Remedies Remedies `json:"-"`
 }
+
+// Remedies is an opaque encoding of remedies that have not been worded yet. It is a
+// string so that Why stays comparable. Its format may change: read Why.Remedy instead.
+type Remedies string
 
 // Finding is a statement about one object.
 type Finding struct {

@@ -80,7 +80,7 @@ const (
 
 // hostileReport has it in every string that the page shows.
 func hostileReport() *report.Report {
-	why := report.Why{Reason: hostile, Message: hostile, Ways: remedy.Of(remedy.Say(hostile).Kubectl(visible), remedy.Way{Verbatim: hostile})}
+	why := report.Why{Reason: hostile, Message: hostile, Remedies: remedy.Of(remedy.Say(hostile).Kubectl(visible), remedy.Remedy{Verbatim: hostile})}
 	findings := []report.Finding{{Object: report.Object{Kind: hostile, Namespace: hostile, Name: hostile}, Why: why}}
 	n := report.Node{
 		Name: hostile, Result: report.Incomplete, Warnings: []string{hostile}, Blockers: findings, Unrestored: findings, Undone: findings,

@@ -24,8 +24,8 @@ const closeTimeout = 5 * time.Second
 
 // Sweep closes every budget that is open for the node, but for those that one of
 // the verdicts is about to evict through. It returns a hold for each that stays open.
-func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budget.Verdict) []reconcile.Hold {
-	var holds []reconcile.Hold
+func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budget.Verdict) []reconcile.Wait {
+	var waits []reconcile.Wait
 	for _, ref := range e.possiblyOpen(s, false) {
 		if v := e.openings[ref]; v != nil && v.record != nil && s.Now.Sub(v.since) < 2*openLimit && slices.ContainsFunc(inUse, func(verdict *budget.Verdict) bool {
 			return budgetRef(verdict.PDB) == ref && verdict.Action == report.BudgetRelax &&
@@ -33,24 +33,24 @@ func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budge
 		}) {
 			continue
 		}
-		hold, delayed := e.closings.Delayed(ref)
+		wait, delayed := e.closings.Delayed(ref)
 		if !delayed {
 			_, edited, err := e.closeBriefly(ctx, ref)
 			if edited == nil && err == nil {
 				continue
 			}
-			hold = e.closings.Delay(stillOpen(ref, edited, err))
+			wait = e.closings.Delay(stillOpen(ref, edited, err))
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
-func stillOpen(ref report.Object, edited *report.Why, err error) reconcile.Hold {
+func stillOpen(ref report.Object, edited *report.Why, err error) reconcile.Wait {
 	if edited != nil {
-		return reconcile.Explained(ref, reconcile.Failed, *edited)
+		return reconcile.WaitBecause(ref, reconcile.Failed, *edited)
 	}
-	return reconcile.Trouble(ref, "it is still open; closing it", err)
+	return reconcile.RequestFailed(ref, "it is still open; closing it", err)
 }
 
 // CloseAll is the last word on the node's budgets. It returns those that it could not put back.
@@ -61,7 +61,7 @@ func (e *Evictor) CloseAll(ctx context.Context, s *cluster.Snapshot) []report.Fi
 			left = append(left, report.Finding{Object: ref, Why: *edited})
 		} else if err != nil {
 			left = append(left, report.Finding{Object: ref, Why: report.Why{
-				Reason: report.ReasonAPIError, Message: "it may still be open: " + err.Error(), Ways: remedy.Of(remedy.Restore(e.node)),
+				Reason: report.ReasonAPIError, Message: "it may still be open: " + err.Error(), Remedies: remedy.Of(remedy.Restore(e.node)),
 			}})
 		}
 	}

@@ -39,8 +39,8 @@ type Client interface {
 
 // Result is how a node's pods stand after a step.
 type Result struct {
-	// Holds has one for each pod that has yet to go.
-	Holds   []reconcile.Hold
+	// Waits has one for each pod that has yet to go.
+	Waits   []reconcile.Wait
 	Relaxed []Relaxation
 }
 
@@ -70,8 +70,8 @@ type Evictor struct {
 	returns returns
 	// relaxed are the Relaxations of the step in hand.
 	relaxed []Relaxation
-	// holds are those of the last step.
-	holds map[types.UID]reconcile.Hold
+	// waits are those of the last step.
+	waits map[types.UID]reconcile.Wait
 }
 
 type refusal struct {
@@ -104,80 +104,80 @@ func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, i
 	e.settle()
 	e.relaxed = nil
 	pods := cluster.Filter(n.Pods, func(pod *plan.Pod) bool { return pod.Action != report.PodSkip })
-	holds, due := map[types.UID]reconcile.Hold{}, map[types.UID]bool{}
+	waits, due := map[types.UID]reconcile.Wait{}, map[types.UID]bool{}
 	for _, pod := range pods {
-		holds[pod.Object.UID], due[pod.Object.UID] = e.classify(s, pod, itsTurn(pod))
+		waits[pod.Object.UID], due[pod.Object.UID] = e.classify(s, pod, itsTurn(pod))
 	}
-	e.consultBudgets(ctx, s, n, holds, due)
+	e.consultBudgets(ctx, s, n, waits, due)
 	for _, pod := range pods {
 		if due[pod.Object.UID] {
 			e.evict(ctx, pod.Object, nil)
 		}
 	}
-	return Result{Holds: e.inOrder(pods, holds), Relaxed: e.relaxed}
+	return Result{Waits: e.inOrder(pods, waits), Relaxed: e.relaxed}
 }
 
 // inOrder lists the holds. A pod whose eviction is being tried again keeps the
 // hold that it had, which is what the user needs to see if the run ends now.
-func (e *Evictor) inOrder(pods []*plan.Pod, holds map[types.UID]reconcile.Hold) []reconcile.Hold {
-	ordered := make([]reconcile.Hold, len(pods))
+func (e *Evictor) inOrder(pods []*plan.Pod, waits map[types.UID]reconcile.Wait) []reconcile.Wait {
+	ordered := make([]reconcile.Wait, len(pods))
 	for i, pod := range pods {
 		uid := pod.Object.UID
-		if last, found := e.holds[uid]; found && last.State == reconcile.Waiting && !last.Routine && e.evicted.Has(uid) && !cluster.Terminating(pod.Object) {
-			holds[uid] = last
+		if last, found := e.waits[uid]; found && last.State == reconcile.Waiting && !last.Routine && e.evicted.Has(uid) && !cluster.Terminating(pod.Object) {
+			waits[uid] = last
 		}
-		ordered[i] = holds[uid]
+		ordered[i] = waits[uid]
 	}
-	e.holds = holds
+	e.waits = waits
 	return ordered
 }
 
 // classify returns a pod's hold, and whether to ask for its eviction now if its budget agrees.
-func (e *Evictor) classify(s *cluster.Snapshot, pod *plan.Pod, itsTurn bool) (reconcile.Hold, bool) {
+func (e *Evictor) classify(s *cluster.Snapshot, pod *plan.Pod, itsTurn bool) (reconcile.Wait, bool) {
 	switch {
 	case cluster.Terminating(pod.Object):
-		return reconcile.Ending(pod.Ref(), pod.Object, s.Now), false
+		return reconcile.WaitForDeletion(pod.Ref(), pod.Object, s.Now), false
 	case e.evicted.Has(pod.Object.UID):
 		return going(pod.Object), false
 	case pod.Action == report.PodBlocked:
-		return reconcile.Explained(pod.Ref(), reconcile.Failed, pod.Why), false
+		return reconcile.WaitBecause(pod.Ref(), reconcile.Failed, pod.Why), false
 	case !itsTurn:
-		return reconcile.On(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the pods that may need it"), false
+		return reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the pods that may need it"), false
 	}
-	if hold, delayed := e.backoff.Delayed(pod.Ref()); delayed {
-		return hold, false
+	if wait, delayed := e.backoff.Delayed(pod.Ref()); delayed {
+		return wait, false
 	}
-	return reconcile.On(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted").Quiet(), true
+	return reconcile.WaitFor(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted").Quiet(), true
 }
 
-func going(pod *corev1.Pod) reconcile.Hold {
-	return reconcile.On(podRef(pod), reconcile.Waiting, report.ReasonTerminating, "shutting down").Quiet()
+func going(pod *corev1.Pod) reconcile.Wait {
+	return reconcile.WaitFor(podRef(pod), reconcile.Waiting, report.ReasonTerminating, "shutting down").Quiet()
 }
 
 // consultBudgets takes the pods that have a budget out of due, and evicts those that it admits.
-func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *plan.Node, holds map[types.UID]reconcile.Hold, due map[types.UID]bool) {
+func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *plan.Node, waits map[types.UID]reconcile.Wait, due map[types.UID]bool) {
 	for _, v := range n.Budgets {
 		queue := slices.DeleteFunc(v.Queue(), func(pod *corev1.Pod) bool { return !due[pod.UID] })
 		for _, pod := range queue {
-			due[pod.UID], holds[pod.UID] = false, reconcile.BehindBudget(podRef(pod), v)
+			due[pod.UID], waits[pod.UID] = false, reconcile.WaitForBudget(podRef(pod), v)
 		}
 		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
 			continue
 		}
-		var hold reconcile.Hold
+		var wait reconcile.Wait
 		switch {
 		case v.Action == report.BudgetSurge:
-			hold = e.surge(ctx, s, v, queue[0])
+			wait = e.surge(ctx, s, v, queue[0])
 		case !e.admit(ctx, s, v, queue) && v.Action == report.BudgetRelax:
-			hold = e.relax(ctx, s, v, queue[0])
+			wait = e.relax(ctx, s, v, queue[0])
 		default:
 			continue
 		}
 		for _, pod := range queue {
-			holds[pod.UID] = reconcile.On(podRef(pod), reconcile.Queued, report.ReasonQueued, "the pods of budget %s go one at a time", v.Name)
+			waits[pod.UID] = reconcile.WaitFor(podRef(pod), reconcile.Queued, report.ReasonQueued, "the pods of budget %s go one at a time", v.Name)
 		}
-		hold.Object = podRef(queue[0])
-		holds[queue[0].UID] = hold
+		wait.Object = podRef(queue[0])
+		waits[queue[0].UID] = wait
 	}
 }
 
@@ -242,10 +242,10 @@ func RefusedByBudget(err error) bool {
 	return apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause)
 }
 
-func (e *Evictor) delay(pod *corev1.Pod, err error) reconcile.Hold {
-	hold := reconcile.Trouble(podRef(pod), "evicting it", err)
+func (e *Evictor) delay(pod *corev1.Pod, err error) reconcile.Wait {
+	wait := reconcile.RequestFailed(podRef(pod), "evicting it", err)
 	if RefusedByBudget(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		hold.State = reconcile.Waiting
+		wait.State = reconcile.Waiting
 	}
-	return e.backoff.Delay(hold)
+	return e.backoff.Delay(wait)
 }

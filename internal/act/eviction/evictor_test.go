@@ -40,7 +40,7 @@ func (e evicting) step() Result {
 	n := plan.New(s, e.options, plan.Hints{}).Drain("n1")[0]
 	open := e.Sweep(e.Context(), s, n.Budgets)
 	result := e.Step(e.Context(), s, n, func(*plan.Pod) bool { return true })
-	result.Holds = append(result.Holds, open...)
+	result.Waits = append(result.Waits, open...)
 	synctest.Wait()
 	return result
 }
@@ -86,7 +86,7 @@ func TestABudgetIsClosedWhenItsEvictionIsRefused(t *testing.T) {
 		e.Refuse = fake.Refusing("evict solo-0", apierrors.NewBadRequest("no"))
 		last := e.stepFor(time.Minute)
 		e.wantStory("open solo, close solo")
-		if len(last.Relaxed) > 0 || last.Holds[0].State != reconcile.Failed {
+		if len(last.Relaxed) > 0 || last.Waits[0].State != reconcile.Failed {
 			e.Errorf("got %+v", last)
 		}
 	})
@@ -115,8 +115,8 @@ func TestABudgetThatKeepsBeingPutBackEndsTheRun(t *testing.T) {
 			last = e.step()
 			e.Put(original.DeepCopy())
 		}
-		if opens := len(e.Writes("open")); opens != revertLimit || len(e.Writes("evict")) > 0 || last.Holds[0].Reason != report.ReasonReverted {
-			e.Errorf("got the writes %q, and %+v", e.Story(), last.Holds)
+		if opens := len(e.Writes("open")); opens != revertLimit || len(e.Writes("evict")) > 0 || last.Waits[0].Reason != report.ReasonReverted {
+			e.Errorf("got the writes %q, and %+v", e.Story(), last.Waits)
 		}
 	})
 }

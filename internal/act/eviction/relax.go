@@ -45,7 +45,7 @@ func (e *Evictor) mayUse(v *budget.Verdict) bool {
 }
 
 // relax takes a pod one step through a budget: open, wait to be counted, evict and close.
-func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod) reconcile.Hold {
+func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod) reconcile.Wait {
 	ref := budgetRef(v.PDB)
 	if e.openings[ref] == nil {
 		e.openings[ref] = &opening{}
@@ -54,53 +54,53 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 	case o.record != nil:
 		return e.pass(ctx, s, v, pod, o)
 	case o.reverts >= revertLimit:
-		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back", budget.Keeper(v.PDB, kube.FieldManager), v.Name).
-			Remedied(remedy.Say("pause it, or change the budget at its source").Kubectl("get", "pdb", v.Name, "-n", v.Namespace, "-o", "yaml", "--show-managed-fields"))
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back", budget.Keeper(v.PDB, kube.FieldManager), v.Name).
+			WithRemedy(remedy.Say("pause it, or change the budget at its source").Kubectl("get", "pdb", v.Name, "-n", v.Namespace, "-o", "yaml", "--show-managed-fields"))
 	case awaited != "":
-		return reconcile.On(ref, reconcile.Waiting, report.ReasonBudgetShut, "waiting for %s before opening budget %s", awaited, v.Name)
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonBudgetShut, "waiting for %s before opening budget %s", awaited, v.Name)
 	case v.Unseen(e.evicted) > 0 || v.Spare():
-		return reconcile.BehindBudget(ref, v)
+		return reconcile.WaitForBudget(ref, v)
 	default:
 		return e.open(ctx, s, v, pod, o)
 	}
 }
 
-func (e *Evictor) open(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Hold {
+func (e *Evictor) open(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Wait {
 	ref, record := budgetRef(v.PDB), v.Opening(pod)
-	if hold, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
+	if wait, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
 		o.unsure = true
 		return e.client.EditBudget(ctx, v.PDB, record.Open)
 	}); !ok {
-		return hold
+		return wait
 	}
 	o.record, o.since = record, s.Now
 	e.log.Did(ref, "opened for %s: %s", pod.Name, record.Describe())
 	return uncounted(v)
 }
 
-func uncounted(v *budget.Verdict) reconcile.Hold {
-	return reconcile.On(budgetRef(v.PDB), reconcile.Waiting, report.ReasonBudgetShut, "waiting for the disruption controller to count the opened budget %s", v.Name).Quiet()
+func uncounted(v *budget.Verdict) reconcile.Wait {
+	return reconcile.WaitFor(budgetRef(v.PDB), reconcile.Waiting, report.ReasonBudgetShut, "waiting for the disruption controller to count the opened budget %s", v.Name).Quiet()
 }
 
 // pass evicts through a budget that we hold open, and closes it whatever comes of that.
-func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Hold {
-	ref, record, hold := budgetRef(v.PDB), o.record, uncounted(v)
+func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Wait {
+	ref, record, wait := budgetRef(v.PDB), o.record, uncounted(v)
 	counted := record.Threshold == nil || budget.Counted(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
 	accepted := false
 	switch {
 	case record.Pod != pod.Name || !record.InEffect(v.PDB):
 	case counted:
 		if err := e.remove(ctx, pod); err != nil {
-			hold = e.delay(pod, err)
+			wait = e.delay(pod, err)
 			break
 		}
 		e.evicted.Insert(pod.UID)
-		hold, accepted = going(pod), true
+		wait, accepted = going(pod), true
 	case s.Now.Sub(o.since) < openLimit:
-		return hold
+		return wait
 	default:
-		hold.Routine = false
-		e.backoff.Delay(hold)
+		wait.Routine = false
+		e.backoff.Delay(wait)
 	}
 	// A failure shows again in the next step's Sweep.
 	reverted, _, _ := e.closeBriefly(ctx, ref)
@@ -111,5 +111,5 @@ func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdi
 		o.reverts++
 		e.log.Say(report.EventWarning, ref, "put back by someone else before the eviction (%d of %d)", o.reverts, revertLimit)
 	}
-	return hold
+	return wait
 }

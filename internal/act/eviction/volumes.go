@@ -19,7 +19,7 @@ const forcedDetach = 6 * time.Minute
 
 // AttachedVolumes returns a hold for each volume that is attached to a node where
 // no pod uses it. A reboot now would keep it from its new pod for minutes.
-func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Hold {
+func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 	if !cluster.NodeReady(s.Node(e.node)) {
 		return nil // No kubelet will report them unmounted.
 	}
@@ -31,7 +31,7 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Hold {
 			}
 		}
 	}
-	var holds []reconcile.Hold
+	var waits []reconcile.Wait
 	for _, attachment := range s.Attachments {
 		volume := attachment.Spec.Source.PersistentVolumeName
 		if attachment.Spec.NodeName != e.node || volume == nil || used.Has(*volume) {
@@ -42,16 +42,16 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Hold {
 			e.log.WarnOnce(ref, "not waited for: its VolumeAttachment %s was stuck before the drain", attachment.Name)
 			continue
 		}
-		hold := reconcile.On(ref, reconcile.Waiting, report.ReasonAttached, "waiting for it to detach").
-			Remedied(remedy.Kubectl("describe", "volumeattachment", attachment.Name))
+		wait := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonAttached, "waiting for it to detach").
+			WithRemedy(remedy.Kubectl("describe", "volumeattachment", attachment.Name))
 		if failure := attachment.Status.DetachError; failure != nil {
-			hold.Message += ": " + failure.Message
+			wait.Message += ": " + failure.Message
 		} else if cluster.Terminating(attachment) {
-			hold.Message, hold.Routine = hold.Message+"; finalizers: "+strings.Join(attachment.Finalizers, ", "), true
+			wait.Message, wait.Routine = wait.Message+"; finalizers: "+strings.Join(attachment.Finalizers, ", "), true
 		}
-		holds = append(holds, hold)
+		waits = append(waits, wait)
 	}
-	return holds
+	return waits
 }
 
 // leftOver reports whether an attachment is the debris of something earlier. No

@@ -43,7 +43,7 @@ type attempt struct {
 }
 
 // follow says how an unfinished migration stands, and cancels it if it is ours and stuck, or takes too long.
-func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration) reconcile.Hold {
+func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration) reconcile.Wait {
 	if h.current == nil {
 		h.current = &attempt{source: move.source()}
 		h.latest = h.current
@@ -61,36 +61,36 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 		a.target = pod.Spec.NodeName
 	}
 
-	hold := m.examine(ctx, s, move, a, pod)
+	wait := m.examine(ctx, s, move, a, pod)
 	if pod == nil && isOurs(migration) && !cluster.Terminating(migration) && m.headsForUnfitNode(s, move, migration) {
-		hold = m.reroute(ctx, move, h, hold)
+		wait = m.reroute(ctx, move, h, wait)
 	}
 	// KubeVirt's own evacuations would go on failing for ever.
-	if !isOurs(migration) && m.spent(move, h) && (hold.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
+	if !isOurs(migration) && m.spent(move, h) && (wait.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
 		return m.exhausted(move, h)
 	}
-	running := hold.State == reconcile.Working && copying(a.state)
+	running := wait.State == reconcile.Working && copying(a.state)
 	if running {
-		hold = m.enforceTimeout(ctx, s, move, a, hold)
+		wait = m.enforceTimeout(ctx, s, move, a, wait)
 	}
-	hold.Migration = &report.Migration{
+	wait.Migration = &report.Migration{
 		VM: move.ref(), MemoryBytes: cluster.GuestMemory(move.VMI), Target: a.target, Phase: phaseOf(migration),
 		Since: time.Now().Add(migration.CreationTimestamp.Sub(s.Now)), // By the reader's clock.
 	}
 	if !preCopy(a.state) {
-		hold.Migration.Phase = string(a.state.Mode)
+		wait.Migration.Phase = string(a.state.Mode)
 	}
 	if running {
-		m.addProgress(ctx, s, move, a, &hold)
+		m.addProgress(ctx, s, move, a, &wait)
 	}
-	return hold
+	return wait
 }
 
 // reroute cancels a migration that has yet to begin, so that the next can be steered elsewhere. That is no failure.
-func (m *Migrator) reroute(ctx context.Context, move Move, h *history, hold reconcile.Hold) reconcile.Hold {
+func (m *Migrator) reroute(ctx context.Context, move Move, h *history, wait reconcile.Wait) reconcile.Wait {
 	migration := h.current.migration
 	if h.counted.Has(migration.UID) {
-		return hold
+		return wait
 	}
 	setback, ok := m.backoff.Try(move.ref(), "cancelling a migration to steer it elsewhere", func() error {
 		_, err := m.cancel(ctx, move.Node, migration)
@@ -100,11 +100,11 @@ func (m *Migrator) reroute(ctx context.Context, move Move, h *history, hold reco
 		return setback
 	}
 	h.counted.Insert(migration.UID)
-	return hold
+	return wait
 }
 
 // examine adds time to a diagnosis: a step that lasts too long is named, and a migration that stays stuck is cancelled.
-func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, pod *corev1.Pod) reconcile.Hold {
+func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, pod *corev1.Pod) reconcile.Wait {
 	inFlight := subject{snapshot: s, vmi: move.VMI, migration: a.migration, target: pod, events: m.events(ctx)}
 	if pod != nil && isOurs(a.migration) {
 		inFlight.unfit = m.unfitTarget(s, pod.Spec.NodeName, a.state)
@@ -133,11 +133,11 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 				a.failure = failure{}
 			}
 		}
-		return found.Hold
+		return found.Wait
 	}
 	a.failure = failure{kind: failedOtherwise, text: found.Message}
 	if found.step != stepNone {
-		a.failure.ways = found.Ways
+		a.failure.remedies = found.Remedies
 	}
 	if pod != nil && pod.Status.Phase != corev1.PodRunning && inFlight.unfit == "" {
 		a.failure.kind = failedToStart
@@ -148,7 +148,7 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 	// Once the handlers have a migration, KubeVirt heeds its deletion only when the copy has begun.
 	losesSlot := s.Now.Sub(a.stuckSince) >= m.stuckLimit() && !handedOff(a.state)
 	if !isOurs(a.migration) || cluster.Terminating(a.migration) || !losesSlot && inFlight.unfit == "" {
-		return found.Hold
+		return found.Wait
 	}
 	setback, ok := m.backoff.Try(move.ref(), "cancelling a stuck migration", func() error {
 		_, err := m.cancel(ctx, move.Node, a.migration)
@@ -157,7 +157,7 @@ func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, 
 	if !ok {
 		return setback
 	}
-	return found.Hold
+	return found.Wait
 }
 
 func (m *Migrator) stuckLimit() time.Duration {

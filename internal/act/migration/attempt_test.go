@@ -124,7 +124,7 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 			t.Errorf("%s: at first it is %+v", name, first)
 		}
 		late := c.overdue(first.step)
-		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) || late.Ways.Empty() {
+		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) || late.Remedies == "" {
 			t.Errorf("%s: once overdue it is %+v", name, late)
 		}
 	}

@@ -35,25 +35,25 @@ func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
 
 // Cancel calls off those of the migrations that can safely be called off. It
 // returns a hold for each whose end is worth waiting for.
-func (m *Migrator) Cancel(ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration) []reconcile.Hold {
-	var holds []reconcile.Hold
+func (m *Migrator) Cancel(ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration) []reconcile.Wait {
+	var waits []reconcile.Wait
 	for _, migration := range migrations {
-		if hold, waits := m.callOff(ctx, s, node, migration); waits {
-			holds = append(holds, hold)
+		if wait, waiting := m.callOff(ctx, s, node, migration); waiting {
+			waits = append(waits, wait)
 		}
 	}
-	return holds
+	return waits
 }
 
-func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration) (reconcile.Hold, bool) {
+func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration) (reconcile.Wait, bool) {
 	ref := VMOf(migration)
 	vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
 	state := stateOf(vmi, migration)
-	cancelling := reconcile.On(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
+	cancelling := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
 
 	if switchedOver(vmi, state) && !state.Failed && state.Mode != virtv1.MigrationPostCopy {
 		m.finishing[migration.UID] = cmp.Or(m.finishing[migration.UID], s.Now)
-		finishing := reconcile.On(ref, reconcile.Waiting, report.ReasonLeaving, "it runs on %s already, so its migration is left to finish", state.TargetNode)
+		finishing := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonLeaving, "it runs on %s already, so its migration is left to finish", state.TargetNode)
 		return finishing.Quiet(), s.Now.Sub(m.finishing[migration.UID]) <= cancelTimeout
 	}
 	if cluster.Terminating(migration) {
@@ -62,7 +62,7 @@ func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string
 			return cancelling, true
 		}
 		m.log.For(node).WarnOnce(ref, "KubeVirt has yet to act on the cancellation of migration %s", migration.Name)
-		return reconcile.Hold{}, false
+		return reconcile.Wait{}, false
 	}
 	var tooLate bool
 	setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it", func() (err error) {
@@ -126,13 +126,13 @@ func (m *Migrator) ResetAttempts(ctx context.Context, s *cluster.Snapshot, node 
 }
 
 // Exhausted returns a test for the VMs that holds report as having failed for good.
-func Exhausted(holds []reconcile.Hold) func(report.Object) bool {
+func Exhausted(waits []reconcile.Wait) func(report.Object) bool {
 	return func(vm report.Object) bool {
-		return slices.ContainsFunc(holds, func(h reconcile.Hold) bool { return h.Object == vm && IsExhausted(h) })
+		return slices.ContainsFunc(waits, func(h reconcile.Wait) bool { return h.Object == vm && IsExhausted(h) })
 	}
 }
 
 // IsExhausted reports whether a hold is that of a VM whose migrations have all failed.
-func IsExhausted(h reconcile.Hold) bool {
+func IsExhausted(h reconcile.Wait) bool {
 	return h.State == reconcile.Failed && h.Reason == report.ReasonMigrationFailed
 }

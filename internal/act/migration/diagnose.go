@@ -32,7 +32,7 @@ const (
 
 // diagnosis is how a migration stands at one moment. Its hold is routine while nothing is known to be wrong.
 type diagnosis struct {
-	reconcile.Hold
+	reconcile.Wait
 	step step
 }
 
@@ -49,11 +49,11 @@ type subject struct {
 }
 
 func (c subject) hold(state reconcile.State, reason report.Reason, format string, args ...any) diagnosis {
-	hold := reconcile.On(reconcile.Ref(report.KindVM, c.vmi), state, reason, format, args...)
+	wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, c.vmi), state, reason, format, args...)
 	if state != reconcile.Working {
-		hold = hold.Remedied(remedy.Describe("vmim", c.migration.Namespace, c.migration.Name))
+		wait = wait.WithRemedy(remedy.Describe("vmim", c.migration.Namespace, c.migration.Name))
 	}
-	return diagnosis{Hold: hold}
+	return diagnosis{Wait: wait}
 }
 
 func (c subject) diagnose() diagnosis {
@@ -139,24 +139,24 @@ func (c subject) overdue(next step) diagnosis {
 
 func (c subject) inTrouble(next step, message string) diagnosis {
 	reason := report.ReasonTargetStuck
-	var way remedy.Way
+	var fix remedy.Remedy
 	switch next {
 	case stepCreatePod, stepHandOff:
-		way = c.controllerLog()
+		fix = c.controllerLog()
 	case stepSchedulePod, stepStartPod:
-		way = remedy.Describe("pod", c.target.Namespace, c.target.Name)
+		fix = remedy.Describe("pod", c.target.Namespace, c.target.Name)
 	case stepPrepareTarget:
 		message += "; KubeVirt cannot cancel a migration at this point"
-		way = handlerOn(c.targetNode())
+		fix = handlerOn(c.targetNode())
 	case stepBeginCopy:
 		reason = report.ReasonHandlerDown
-		way = handlerOn(c.vmi.Status.NodeName)
+		fix = handlerOn(c.vmi.Status.NodeName)
 	default:
 		reason = report.ReasonHandlerDown
-		way = handlerOn(c.targetNode())
+		fix = handlerOn(c.targetNode())
 	}
 	found := c.hold(reconcile.Waiting, reason, "%s", message)
-	found.Ways = remedy.Of(way)
+	found.Remedies = remedy.Of(fix)
 	found.step = next
 	return found
 }
@@ -187,7 +187,7 @@ func (c subject) targetNode() string {
 	return stateOf(c.vmi, c.migration).TargetNode
 }
 
-func (c subject) controllerLog() remedy.Way {
+func (c subject) controllerLog() remedy.Remedy {
 	if len(c.snapshot.KubeVirts) == 0 {
 		return remedy.Say("look for the VM's name in virt-controller's log")
 	}
@@ -195,7 +195,7 @@ func (c subject) controllerLog() remedy.Way {
 		Kubectl("logs", "-n", c.snapshot.KubeVirts[0].Namespace, "-l", virtv1.AppLabel+"=virt-controller", "--tail=200")
 }
 
-func handlerOn(node string) remedy.Way {
+func handlerOn(node string) remedy.Remedy {
 	return remedy.Say("read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest").
 		Kubectl("get", "pods", "-A", "-l", virtv1.AppLabel+"=virt-handler", "--field-selector", "spec.nodeName="+node)
 }

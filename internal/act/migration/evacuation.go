@@ -50,11 +50,11 @@ func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node stri
 			continue
 		}
 		evacuation := reconcile.Ref(string(cluster.KindMigration), migration)
-		hold, ok := m.backoff.Try(evacuation, "withdrawing its evacuation", func() error { return m.withdraw(ctx, node, vmi, migration) })
+		wait, ok := m.backoff.Try(evacuation, "withdrawing its evacuation", func() error { return m.withdraw(ctx, node, vmi, migration) })
 		if ok {
-			m.backoff.Delay(reconcile.On(evacuation, reconcile.Waiting, report.ReasonCancelling, "")) // Until the watch shows it.
-		} else if hold.State == reconcile.Failed {
-			m.log.For(node).WarnOnce(ref, "%s", hold.Message)
+			m.backoff.Delay(reconcile.WaitFor(evacuation, reconcile.Waiting, report.ReasonCancelling, "")) // Until the watch shows it.
+		} else if wait.State == reconcile.Failed {
+			m.log.For(node).WarnOnce(ref, "%s", wait.Message)
 		}
 	}
 }

@@ -36,8 +36,8 @@ const (
 type failure struct {
 	kind failureKind
 	text string
-	// ways say where to look, if one program is to blame.
-	ways remedy.List
+	// remedies say where to look, if one program is to blame.
+	remedies report.Remedies
 }
 
 // review counts the attempts that have failed since the last step, or in an earlier run.
@@ -203,24 +203,24 @@ func (m *Migrator) spent(move Move, h *history) bool {
 	return hopeless || h.failures >= m.options.MostAttempts()
 }
 
-func (m *Migrator) exhausted(move Move, h *history) reconcile.Hold {
-	hold := reconcile.On(move.ref(), reconcile.Failed, report.ReasonMigrationFailed,
+func (m *Migrator) exhausted(move Move, h *history) reconcile.Wait {
+	wait := reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonMigrationFailed,
 		"it still runs on %s after %s: %s", move.source(), text.Count(h.failures, "failed migration"), h.last.text)
 	switch {
 	case h.last.kind == failedStalled:
-		return hold.Remedied(remedy.Say("check the network between the virt-handlers on %s and %s, and that both run",
+		return wait.WithRemedy(remedy.Say("check the network between the virt-handlers on %s and %s, and that both run",
 			move.source(), text.Some(slices.Compact(slices.Sorted(slices.Values(h.avoid))))))
-	case !h.last.ways.Empty():
-		hold.Ways = h.last.ways
-		return hold
+	case h.last.remedies != "":
+		wait.Remedies = h.last.remedies
+		return wait
 	case h.overrun == nil:
-		return hold.Remedied(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
+		return wait.WithRemedy(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
 	case !h.overrun.throttled && !move.requested && !m.options.AutoConverge:
-		hold.Flag = "--auto-converge"
-		hold.Ways = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(hold.Flag))
+		wait.Flag = "--auto-converge"
+		wait.Remedies = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(wait.Flag))
 	}
-	hold.Ways = hold.Ways.And(remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
-	return hold
+	wait.Remedies = remedy.Append(wait.Remedies, remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
+	return wait
 }
 
 // TargetNeverStarted reports whether a VMI's last migration failed because its target pod did not start.

@@ -77,8 +77,8 @@ type Client interface {
 
 // Result is how the moves stand after a step.
 type Result struct {
-	// Holds has, by the node of its Move, a hold for each VM that has yet to move.
-	Holds map[string][]reconcile.Hold
+	// Waits has, by the node of its Move, a hold for each VM that has yet to move.
+	Waits map[string][]reconcile.Wait
 	// Avoid lists, for each VMI, the nodes that it has failed to reach.
 	Avoid map[types.UID][]string
 	// Starved is set if none is in flight, and the moves of other Steps hold the slots.
@@ -153,8 +153,8 @@ func (m *Migrator) events(ctx context.Context) launcher.EventSource {
 // Step starts as many of the moves, in order, as there are free slots. It starts none if
 // halt is set: whatever left a second copy of one guest behind would leave the next one, too.
 func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
-	holds, slots := make([]reconcile.Hold, len(moves)), m.countSlots(s, moves)
-	result := Result{Holds: map[string][]reconcile.Hold{}}
+	waits, slots := make([]reconcile.Wait, len(moves)), m.countSlots(s, moves)
+	result := Result{Waits: map[string][]reconcile.Wait{}}
 	m.reviewTargets(s)
 	if halt {
 		m.haltedUntil = s.Now.Add(haltCarry)
@@ -174,11 +174,11 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 			idle = append(idle, i)
 			continue
 		}
-		holds[i] = m.follow(ctx, s, move, h, active)
+		waits[i] = m.follow(ctx, s, move, h, active)
 		// KubeVirt follows a failed evacuation with another, which takes its settings when it is handed off.
 		if h.autoConverge && stateOf(move.VMI, active).MigrationUID == "" && move.VMI.Labels[undo.PolicyLabel] == "" {
 			if setback, ok := m.backoff.Try(move.ref(), "allowing auto-converge", func() error { return m.allowAutoConverge(ctx, s, move) }); !ok {
-				holds[i] = setback
+				waits[i] = setback
 			}
 		}
 		if takesSlot(s, move.VMI, active) {
@@ -193,25 +193,25 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 	for _, i := range idle {
 		move, h := moves[i], m.history(moves[i].VMI.UID)
 		var ready bool
-		switch holds[i], ready = m.readiness(s, move, h); {
+		switch waits[i], ready = m.readiness(s, move, h); {
 		case !ready:
 		case s.Now.Before(m.haltedUntil):
-			holds[i] = reconcile.On(move.ref(), reconcile.Queued, report.ReasonQueued, "no migration starts while a guest may be running twice")
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued, "no migration starts while a guest may be running twice")
 		case !slots.free(move.source()):
-			holds[i] = reconcile.On(move.ref(), reconcile.Queued, report.ReasonQueued, "waiting for a free migration slot")
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued, "waiting for a free migration slot")
 			result.Starved = slots.elsewhere > 0
 		case awaitingPod[move.VMI.Namespace] >= move.QuotaSlots:
-			holds[i] = reconcile.On(move.ref(), reconcile.Waiting, report.ReasonQuota, "waiting for quota for its target pod").Quiet().
-				Remedied(remedy.Kubectl("describe", "resourcequota", "-n", move.VMI.Namespace))
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQuota, "waiting for quota for its target pod").Quiet().
+				WithRemedy(remedy.Kubectl("describe", "resourcequota", "-n", move.VMI.Namespace))
 		default:
 			// A request that failed may have landed, so it takes its slot for this round.
-			holds[i] = m.start(ctx, s, move, h)
+			waits[i] = m.start(ctx, s, move, h)
 			slots.take(move.source())
 			awaitingPod[move.VMI.Namespace]++
 		}
 	}
 	for i, move := range moves {
-		result.Holds[move.Node], result.Starved = append(result.Holds[move.Node], holds[i]), result.Starved && holds[i].Migration == nil
+		result.Waits[move.Node], result.Starved = append(result.Waits[move.Node], waits[i]), result.Starved && waits[i].Migration == nil
 	}
 	result.Avoid = m.avoid()
 	return result
@@ -225,45 +225,45 @@ func (m *Migrator) history(vmi types.UID) *history {
 }
 
 // readiness reports whether a VMI with no migration in flight may get one.
-func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconcile.Hold, bool) {
+func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconcile.Wait, bool) {
 	succeeded := slices.ContainsFunc(s.MigrationsOf(move.VMI), func(migration *cluster.Migration) bool {
 		return migration.Status.Phase == virtv1.MigrationSucceeded && leaves(migration, move.Launcher)
 	})
 	switch {
 	case succeeded || cluster.Landed(move.VMI):
-		return reconcile.On(move.ref(), reconcile.Waiting, report.ReasonLeaving, "copied; waiting for KubeVirt to record its new node").Quiet(), false
+		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonLeaving, "copied; waiting for KubeVirt to record its new node").Quiet(), false
 	case m.spent(move, h):
 		return m.exhausted(move, h), false
 	case move.Barred != nil:
-		return reconcile.Explained(move.ref(), reconcile.Failed, *move.Barred), false
+		return reconcile.WaitBecause(move.ref(), reconcile.Failed, *move.Barred), false
 	case s.Now.Before(h.retryAt):
-		return reconcile.On(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed, "about to try again after: %s", h.last.text).Quiet(), false
+		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed, "about to try again after: %s", h.last.text).Quiet(), false
 	}
-	if hold, barred := m.barredByTarget(s, move); barred {
-		return hold, false
+	if wait, barred := m.barredByTarget(s, move); barred {
+		return wait, false
 	}
 	// KubeVirt would wait for that pod too, while the migration took one of our slots.
 	if exiting := launcher.ExitingOf(s, move.VMI); len(exiting) > 0 {
 		return awaitExit(move.VMI, exiting[0]), false
 	}
-	hold, resting := m.backoff.Delayed(move.ref())
-	return hold, !resting
+	wait, resting := m.backoff.Delayed(move.ref())
+	return wait, !resting
 }
 
 var errOvertaken = errors.New("overtaken by events")
 
-func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h *history) reconcile.Hold {
+func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h *history) reconcile.Wait {
 	if h.autoConverge {
 		if err := m.allowAutoConverge(ctx, s, move); err != nil {
-			return m.backoff.Delay(reconcile.Trouble(move.ref(), "allowing auto-converge", err))
+			return m.backoff.Delay(reconcile.RequestFailed(move.ref(), "allowing auto-converge", err))
 		}
 	}
 	created, err := m.create(ctx, move, New(s, move, h.failures+1))
 	switch {
 	case errors.Is(err, errOvertaken), apierrors.IsAlreadyExists(err), apierrors.IsBadRequest(err) && isPassing(err):
-		return m.backoff.Delay(reconcile.On(move.ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet())
+		return m.backoff.Delay(reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet())
 	case err != nil:
-		return m.backoff.Delay(reconcile.Trouble(move.ref(), "starting a migration", err))
+		return m.backoff.Delay(reconcile.RequestFailed(move.ref(), "starting a migration", err))
 	}
 	if len(created.Spec.AddedNodeSelector) < len(move.Steer) {
 		m.log.For(move.Node).WarnOnce(reconcile.NodeRef(move.VMI.Status.NodeName), "this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
@@ -273,9 +273,9 @@ func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h 
 	} else {
 		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, h.failures+1, m.options.MostAttempts())
 	}
-	hold := m.follow(ctx, s, move, h, created)
+	wait := m.follow(ctx, s, move, h, created)
 	h.current.throttled = h.autoConverge
-	return hold
+	return wait
 }
 
 // create looks at the VMI afresh first. A migration names no source node, so one

@@ -58,8 +58,8 @@ func TestAVMThatFailsYieldsItsSlotAndThenGivesUp(t *testing.T) {
 		m.FailedCopies, m.options.Parallel = map[string]int{"a": 9}, 1
 		last := m.stepFor(time.Minute)
 		m.wantStory("migrate a, migrate b, migrate a")
-		if holds := last.Holds["n1"]; len(holds) != 1 || !Exhausted(holds)(holds[0].Object) {
-			m.Errorf("got %+v", holds)
+		if waits := last.Waits["n1"]; len(waits) != 1 || !Exhausted(waits)(waits[0].Object) {
+			m.Errorf("got %+v", waits)
 		}
 		if avoid := last.Avoid[m.Snapshot().VMIs[0].UID]; !slices.Contains(avoid, fake.Spare) {
 			m.Errorf("it is to avoid %v", avoid)
@@ -110,7 +110,7 @@ func TestWhatKeepsAMigrationFromStarting(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withMigrator(t, func(m *migrating) {
 				test.set(m)
-				if b := m.stepFor(0).Holds["n1"][1]; b.Reason != test.reason {
+				if b := m.stepFor(0).Waits["n1"][1]; b.Reason != test.reason {
 					m.Errorf("got %+v", b)
 				}
 				m.wantStory(test.story)

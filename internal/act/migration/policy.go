@@ -45,30 +45,30 @@ func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node 
 }
 
 // RemovePolicies removes them all. A copy that is under way keeps the settings that it began with.
-func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Hold {
+func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Wait {
 	policies := []*cluster.MigrationPolicy(s.Policies)
 	if m.unsure.Has(node) {
-		if hold, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies", func() (err error) {
+		if wait, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies", func() (err error) {
 			policies, err = m.client.ListPolicies(ctx)
 			return err
 		}); !ok {
-			return []reconcile.Hold{hold}
+			return []reconcile.Wait{wait}
 		}
 	}
 	return m.removePolicies(ctx, node, undo.Policies(policies, node))
 }
 
-func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*cluster.MigrationPolicy) (holds []reconcile.Hold) {
+func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*cluster.MigrationPolicy) (waits []reconcile.Wait) {
 	for _, policy := range policies {
 		record, _ := undo.ReadPolicy(policy)
 		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		if hold, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, node, policy, record) }); !ok {
-			holds = append(holds, hold)
+		if wait, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, node, policy, record) }); !ok {
+			waits = append(waits, wait)
 			continue
 		}
 		m.log.For(node).Did(vm, "temporary MigrationPolicy removed")
 	}
-	return holds
+	return waits
 }
 
 func (m *Migrator) removePolicy(ctx context.Context, node string, policy *cluster.MigrationPolicy, record *undo.Policy) error {

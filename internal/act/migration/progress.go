@@ -135,7 +135,7 @@ func (p *progress) current() (*report.Copy, error) {
 }
 
 // addProgress adds to the hold of a running copy what its launcher's log says.
-func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, hold *reconcile.Hold) {
+func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait *reconcile.Wait) {
 	p, log := &a.progress, m.log.For(move.Node)
 	sample, err := p.current()
 	switch {
@@ -162,7 +162,7 @@ func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Mo
 	if s.Now.Sub(p.told) >= newsInterval {
 		p.news, p.told = describeCopy(*sample), s.Now
 	}
-	hold.Message, hold.Migration.Copy = hold.Message+": "+p.news, sample
+	wait.Message, wait.Migration.Copy = wait.Message+": "+p.news, sample
 }
 
 // Freeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".

@@ -21,7 +21,7 @@ import (
 func (c subject) diagnoseQueue() diagnosis {
 	if backup := cluster.BackupInProgress(c.vmi); backup != "" {
 		found := c.hold(reconcile.Waiting, report.ReasonBackup, "waiting for its backup %s to end, since KubeVirt begins no migration until then", backup)
-		found.Ways = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
+		found.Remedies = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
 		return found
 	}
 	// The condition that blames a backup outlasts it by a moment.
@@ -35,7 +35,7 @@ func (c subject) diagnoseQueue() diagnosis {
 		return c.hold(reconcile.Waiting, report.ReasonKubeVirtDown, "no %s pod is Ready", component)
 	}
 	if exiting := launcher.ExitingOf(c.snapshot, c.vmi); len(exiting) > 0 {
-		return diagnosis{Hold: awaitExit(c.vmi, exiting[0])}
+		return diagnosis{Wait: awaitExit(c.vmi, exiting[0])}
 	}
 	if holders := slotHolders(c.snapshot, c.vmi.Status.NodeName); len(holders) > 0 {
 		return c.queuedBehind(holders)
@@ -43,11 +43,11 @@ func (c subject) diagnoseQueue() diagnosis {
 	return c.unlessWarned(stepCreatePod)
 }
 
-func awaitExit(vmi *cluster.VMI, pod *corev1.Pod) reconcile.Hold {
-	return reconcile.On(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonTerminating,
+func awaitExit(vmi *cluster.VMI, pod *corev1.Pod) reconcile.Wait {
+	return reconcile.WaitFor(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonTerminating,
 		"waiting for pod %s, which its last migration left behind, to end", pod.Name).
 		Quiet().
-		Remedied(remedy.Describe("pod", pod.Namespace, pod.Name))
+		WithRemedy(remedy.Describe("pod", pod.Namespace, pod.Name))
 }
 
 // queuedBehind names those of the migrations in the slots that are not ours. It leaves them alone.
@@ -75,7 +75,7 @@ func (c subject) queuedBehind(holders []*cluster.Migration) diagnosis {
 		found = c.hold(reconcile.Waiting, report.ReasonMigrating, "queued in KubeVirt, behind other migrations")
 		found.Routine = true
 	}
-	found.Ways = remedy.Of(remedy.Say("let those end, or have their owners cancel them").Kubectl("get", "vmim", "-A"))
+	found.Remedies = remedy.Of(remedy.Say("let those end, or have their owners cancel them").Kubectl("get", "vmim", "-A"))
 	// Behind a running copy, the wait has that copy's limit.
 	if len(stuck) == 0 && slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return m.Status.Phase == virtv1.MigrationRunning }) {
 		found.State = reconcile.Working

@@ -30,7 +30,7 @@ func (r Request) VM() report.Object {
 // Serve is Step for requests. It has no hold for those that are over, nor for a guest that has ended.
 func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
 	var moves []Move
-	left, halt := map[string][]reconcile.Hold{}, false
+	left, halt := map[string][]reconcile.Wait{}, false
 	for _, r := range requests {
 		vmi, from := s.VMIOf(r.From), s.Pods.Get(r.From.Namespace, r.From.Name)
 		h := m.history(cluster.ControllerUID(r.From))
@@ -41,33 +41,33 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 				Node: r.Node, VMI: vmi, Launcher: r.From, Target: r.Node, Steer: r.Steer, QuotaSlots: math.MaxInt, requested: true,
 			})
 		case cluster.Finalizing(vmi):
-			hold := reconcile.On(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
-			left[r.Node] = append(left[r.Node], hold.Quiet())
+			wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+			left[r.Node] = append(left[r.Node], wait.Quiet())
 		default:
 			if !h.arrived {
 				h.arrived = true
 				m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s", r.From.Spec.NodeName, vmi.Status.NodeName)
 			}
 			if from != nil && !cluster.Finished(from) {
-				hold := m.awaitSource(s, vmi, from)
-				left[r.Node] = append(left[r.Node], hold)
-				halt = halt || hold.State == reconcile.Failed
+				wait := m.awaitSource(s, vmi, from)
+				left[r.Node] = append(left[r.Node], wait)
+				halt = halt || wait.State == reconcile.Failed
 			}
 		}
 	}
 	result := m.Step(ctx, s, moves, halt)
-	for node, holds := range left {
-		result.Holds[node] = append(result.Holds[node], holds...)
+	for node, waits := range left {
+		result.Waits[node] = append(result.Waits[node], waits...)
 	}
 	return result
 }
 
 // awaitSource returns the hold for the pod that a guest has left. It is a failure if the guest may still run there too.
-func (m *Migrator) awaitSource(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Hold {
+func (m *Migrator) awaitSource(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vmi)
 	why, alarm := launcher.NotEnded(s, vmi, source, m.options.StallTimeout)
 	if alarm {
-		return reconcile.Explained(ref, reconcile.Failed, why)
+		return reconcile.WaitBecause(ref, reconcile.Failed, why)
 	}
-	return reconcile.Explained(ref, reconcile.Waiting, why).Quiet()
+	return reconcile.WaitBecause(ref, reconcile.Waiting, why).Quiet()
 }

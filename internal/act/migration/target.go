@@ -58,13 +58,13 @@ func (m *Migrator) headsForUnfitNode(s *cluster.Snapshot, move Move, migration *
 }
 
 // barredByTarget returns the hold of a move that would, or might, take its guest to a node that is to get no more.
-func (m *Migrator) barredByTarget(s *cluster.Snapshot, move Move) (reconcile.Hold, bool) {
+func (m *Migrator) barredByTarget(s *cluster.Snapshot, move Move) (reconcile.Wait, bool) {
 	if _, unprepared := m.unprepared[move.Target]; unprepared {
 		// It is quiet since the next plan looks for another target.
-		return reconcile.On(move.ref(), reconcile.Failed, report.ReasonTargetStuck,
+		return reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonTargetStuck,
 			"it is not sent to %s, whose virt-handler has left another migration unprepared", move.Target).
 			Quiet().
-			Remedied(handlerOn(move.Target)), true
+			WithRemedy(handlerOn(move.Target)), true
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.paused)) {
 		node := s.Node(name)
@@ -72,12 +72,12 @@ func (m *Migrator) barredByTarget(s *cluster.Snapshot, move Move) (reconcile.Hol
 			continue
 		}
 		if move.Target == name || move.Target == "" || !s.CanSteer() {
-			return reconcile.On(move.ref(), reconcile.Failed, report.ReasonIOError,
+			return reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonIOError,
 				"it is not migrated while it could land on %s, where an I/O error has paused VM %s", name, cluster.Key(m.paused[name])).
-				Remedied(remedy.Say("mend the storage on %s, or keep VMs off it", name).Kubectl("cordon", name)), true
+				WithRemedy(remedy.Say("mend the storage on %s, or keep VMs off it", name).Kubectl("cordon", name)), true
 		}
 	}
-	return reconcile.Hold{}, false
+	return reconcile.Wait{}, false
 }
 
 // avoid lists, for each VMI, the nodes that it has failed to reach or that prepare no target.

@@ -45,11 +45,11 @@ func (a *attempt) noteCopy(now time.Time, state *copyState) {
 }
 
 // enforceTimeout cancels a copy that has taken too long, and returns the hold for it.
-func (m *Migrator) enforceTimeout(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, hold reconcile.Hold) reconcile.Hold {
+func (m *Migrator) enforceTimeout(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait reconcile.Wait) reconcile.Wait {
 	limit := m.options.MigrationTimeout
 	// Deleting a volume migration does not end it: KubeVirt begins it again.
 	if limit == 0 || a.timedOut || s.Now.Sub(a.copyBegan) < limit || a.state.Mode == virtv1.MigrationPostCopy || move.VMI.Status.MigratedVolumes != nil {
-		return hold
+		return wait
 	}
 	setback, ok := m.backoff.Try(move.ref(), "cancelling a copy that has taken too long", func() error {
 		tooLate, err := m.cancel(ctx, move.Node, a.migration)
@@ -59,7 +59,7 @@ func (m *Migrator) enforceTimeout(ctx context.Context, s *cluster.Snapshot, move
 	if !ok {
 		return setback
 	}
-	return hold
+	return wait
 }
 
 func configOf(state *copyState) *virtv1.VMIMConfigurationOptions {

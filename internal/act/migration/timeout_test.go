@@ -87,9 +87,9 @@ func TestACopyThatMovesNoDataIsNeverThrottled(t *testing.T) {
 			line := logLine(string(vmi.Status.MigrationState.MigrationUID), 1, 2047, 0, 0)
 			return line + strings.Replace(line, "4000ms", "8000ms", 1), nil
 		}
-		holds := m.stepFor(5 * time.Minute).Holds["n1"]
-		if len(holds) != 1 || holds[0].Flag != "" || !strings.Contains(holds[0].Message, "network") {
-			m.Errorf("got %+v", holds)
+		waits := m.stepFor(5 * time.Minute).Waits["n1"]
+		if len(waits) != 1 || waits[0].Flag != "" || !strings.Contains(waits[0].Message, "network") {
+			m.Errorf("got %+v", waits)
 		}
 
 		// The next run has no log to go by.
@@ -125,9 +125,9 @@ func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
 					m.CopyTimes = map[string]time.Duration{"a": 24 * time.Hour}
 				}
 				var flag string
-				if holds := m.stepFor(5 * time.Minute).Holds["n1"]; len(holds) > 0 {
-					if flag = holds[0].Flag; holds[0].State != reconcile.Failed || !strings.Contains(holds[0].Message, "ran out of time") {
-						m.Errorf("got %+v", holds[0])
+				if waits := m.stepFor(5 * time.Minute).Waits["n1"]; len(waits) > 0 {
+					if flag = waits[0].Flag; waits[0].State != reconcile.Failed || !strings.Contains(waits[0].Message, "ran out of time") {
+						m.Errorf("got %+v", waits[0])
 					}
 				}
 				if m.wantStory(test.story); flag != test.flag {
@@ -182,8 +182,8 @@ func TestADrainNeedsNoLog(t *testing.T) {
 					}
 				})
 				m.Log, m.CopyTimes = test.log, map[string]time.Duration{"a": time.Minute, "b": time.Minute}
-				if holds := m.stepFor(2 * time.Minute).Holds["n1"]; len(holds) > 0 || len(warnings) != len(test.warnings) {
-					m.Fatalf("got the holds %+v, and the warnings %q", holds, warnings)
+				if waits := m.stepFor(2 * time.Minute).Waits["n1"]; len(waits) > 0 || len(warnings) != len(test.warnings) {
+					m.Fatalf("got the holds %+v, and the warnings %q", waits, warnings)
 				}
 				for i, words := range test.warnings {
 					if !strings.Contains(warnings[i], words) {

@@ -13,21 +13,21 @@ import (
 )
 
 // Booting says what keeps a VM from running that KubeVirt has been asked to start, or starts by itself.
-func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Hold {
+func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
-	hold := waitingToRun(ref)
+	wait := waitingToRun(ref)
 	problem, unschedulable := m.bootProblem(ctx, s, vm)
 	if failures := vm.Status.StartFailure; problem == "" && failures != nil && failures.ConsecutiveFailCount > 0 {
 		problem = "its boot keeps failing, and KubeVirt waits longer before each new try" + m.lastBootError(ref)
 	}
 	if problem != "" {
-		hold.Message = problem
-		hold.Routine = false
+		wait.Message = problem
+		wait.Routine = false
 	}
 	if unschedulable {
-		hold.Reason = report.ReasonNoTargetNode
+		wait.Reason = report.ReasonNoTargetNode
 	}
-	return hold
+	return wait
 }
 
 // bootProblem looks at each stage of a boot in turn: the VMI, its pod, and the guest. It is "" if none is known to fail.

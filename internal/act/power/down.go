@@ -69,33 +69,33 @@ func (m *Manager) Node() string { return m.node }
 var errStale = errors.New("the snapshot is behind")
 
 // MustWait returns the hold of one of a node's VMs that is not to be shut down now.
-func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Hold, bool) {
+func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Wait, bool) {
 	ref := vm.Ref()
 	switch first, again := m.restarted[ref]; {
 	case vm.Unrecorded() && m.requested.Has(vm.Launcher.UID):
 		return shuttingDown(ref), true
 	case vm.Action == report.VMRestart && again && first != vm.UID:
-		return reconcile.On(ref, reconcile.Failed, report.ReasonReturning, "it was restarted, and came back to this node"), true
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReturning, "it was restarted, and came back to this node"), true
 	case vm.Action == report.VMStop && m.halts[ref] >= tries:
-		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted, "something keeps putting its run strategy back, perhaps a GitOps tool").
-			Remedied(showEditors(ref)), true
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "something keeps putting its run strategy back, perhaps a GitOps tool").
+			WithRemedy(showEditors(ref)), true
 	case vm.Behind != "":
-		return reconcile.On(ref, reconcile.Waiting, report.ReasonQueued, "waiting for the restart of %s to show how much room it takes", vm.Behind), true
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonQueued, "waiting for the restart of %s to show how much room it takes", vm.Behind), true
 	case vm.AfterPod != "":
-		return reconcile.On(ref, reconcile.Waiting, report.ReasonTerminating, "waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonTerminating, "waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
 	case vm.After != "":
-		return reconcile.On(ref, reconcile.Waiting, report.ReasonSnapshot, "waiting for its %s to end before shutting it down", vm.After).
-			Remedied(remedy.Describe("vm", vm.Namespace, vm.Name)), true
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSnapshot, "waiting for its %s to end before shutting it down", vm.After).
+			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name)), true
 	}
-	if hold, delayed := m.backoff.Delayed(ref); delayed {
-		return hold, true
+	if wait, delayed := m.backoff.Delayed(ref); delayed {
+		return wait, true
 	}
 	return m.behindBudget(n, vm)
 }
 
 // behindBudget honours the user's budgets over a launcher. No eviction is involved,
 // so nothing but this check does, and a budget that is named needs no edit.
-func (m *Manager) behindBudget(n *plan.Node, vm *plan.VM) (reconcile.Hold, bool) {
+func (m *Manager) behindBudget(n *plan.Node, vm *plan.VM) (reconcile.Wait, bool) {
 	// An earlier request for this VM may have come to nothing, and gives it no right to go now.
 	going := m.requested.Clone().Delete(vm.Launcher.UID)
 	for _, other := range n.VMs {
@@ -109,15 +109,15 @@ func (m *Manager) behindBudget(n *plan.Node, vm *plan.VM) (reconcile.Hold, bool)
 		}
 		overridden := v.Action == report.BudgetRelax && v.Unseen(going) == 0 && v.Awaits(vm.Launcher) == ""
 		if v.OpenFor != "" || !overridden && !v.Admits(vm.Launcher, going) {
-			return reconcile.BehindBudget(vm.Ref(), v), true
+			return reconcile.WaitForBudget(vm.Ref(), v), true
 		}
 	}
-	return reconcile.Hold{}, false
+	return reconcile.Wait{}, false
 }
 
 // Result is what came of an attempt to shut a VM down.
 type Result struct {
-	Hold reconcile.Hold
+	Wait reconcile.Wait
 	// Requested is set if KubeVirt has been told to do it.
 	Requested bool
 }
@@ -136,22 +136,22 @@ func (m *Manager) ShutDown(ctx context.Context, vm *plan.VM) Result {
 	m.requested.Insert(vm.Launcher.UID)
 	switch err := request(ctx, vm); {
 	case errors.Is(err, errStale):
-		return Result{Hold: m.backoff.Delay(shuttingDown(ref))}
+		return Result{Wait: m.backoff.Delay(shuttingDown(ref))}
 	case err != nil:
 		m.requested.Delete(vm.Launcher.UID)
-		return Result{Hold: m.backoff.Delay(reconcile.Trouble(ref, doing+" it", err))}
+		return Result{Wait: m.backoff.Delay(reconcile.RequestFailed(ref, doing+" it", err))}
 	}
 	m.log.Did(ref, "%s: %s", doing, vm.Message)
-	return Result{Hold: shuttingDown(ref), Requested: true}
+	return Result{Wait: shuttingDown(ref), Requested: true}
 }
 
 // showEditors is the remedy for a VM whose edit something keeps reverting.
-func showEditors(vm report.Object) remedy.Way {
+func showEditors(vm report.Object) remedy.Remedy {
 	return remedy.Kubectl("get", "vm", vm.Name, "-n", vm.Namespace, "-o", "yaml", "--show-managed-fields")
 }
 
-func shuttingDown(vm report.Object) reconcile.Hold {
-	return reconcile.On(vm, reconcile.Waiting, report.ReasonShuttingDown, "waiting for KubeVirt to shut it down").Quiet()
+func shuttingDown(vm report.Object) reconcile.Wait {
+	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonShuttingDown, "waiting for KubeVirt to shut it down").Quiet()
 }
 
 // read returns a VM and its VMI, which may be nil, straight from the server. The

@@ -60,12 +60,12 @@ func TestABudgetCountsAShutdownThatTheSnapshotDoesNotShow(t *testing.T) {
 	pdb := fixture.Budget("db", fixture.Covers("tier", "db"))
 	pdb.Status = policyv1.PodDisruptionBudgetStatus{CurrentHealthy: 2, DesiredHealthy: 1, DisruptionsAllowed: 1}
 	_, m, n := planFor(guest("a", "restart"), guest("b", "restart"), pdb)
-	if hold, waits := m.MustWait(n, n.VMs[1]); waits {
-		t.Fatalf("with none down, it waits: %+v", hold)
+	if wait, waiting := m.MustWait(n, n.VMs[1]); waiting {
+		t.Fatalf("with none down, it waits: %+v", wait)
 	}
 	m.ShutDown(t.Context(), n.VMs[0])
-	if hold, waits := m.MustWait(n, n.VMs[1]); !waits || hold.Reason != report.ReasonBudgetShut {
-		t.Errorf("with one down, got %+v", hold)
+	if wait, waiting := m.MustWait(n, n.VMs[1]); !waiting || wait.Reason != report.ReasonBudgetShut {
+		t.Errorf("with one down, got %+v", wait)
 	}
 }
 
@@ -73,7 +73,7 @@ func TestAVMIsRestartedOnlyOnce(t *testing.T) {
 	_, m, n := planFor(guest("a", "restart"))
 	m.ShutDown(t.Context(), n.VMs[0])
 	n.VMs[0].UID = "back again"
-	if hold, waits := m.MustWait(n, n.VMs[0]); !waits || hold.State != reconcile.Failed || hold.Reason != report.ReasonReturning {
-		t.Errorf("got %+v", hold)
+	if wait, waiting := m.MustWait(n, n.VMs[0]); !waiting || wait.State != reconcile.Failed || wait.Reason != report.ReasonReturning {
+		t.Errorf("got %+v", wait)
 	}
 }

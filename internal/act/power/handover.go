@@ -13,11 +13,11 @@ import (
 
 // HandOver asks a VM's external controller to move it, by the one eviction that
 // KubeVirt refuses and answers by marking the VMI.
-func (m *Manager) HandOver(ctx context.Context, vm *plan.VM) reconcile.Hold {
-	hold := reconcile.On(vm.Ref(), reconcile.Waiting, report.ReasonExternal, "waiting for its external controller to move it").
-		Remedied(remedy.Say("look at the controller that owns it").Kubectl("describe", "vmi", vm.Name, "-n", vm.Namespace))
+func (m *Manager) HandOver(ctx context.Context, vm *plan.VM) reconcile.Wait {
+	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonExternal, "waiting for its external controller to move it").
+		WithRemedy(remedy.Say("look at the controller that owns it").Kubectl("describe", "vmi", vm.Name, "-n", vm.Namespace))
 	if vm.VMI.Status.EvacuationNodeName != "" {
-		return hold
+		return wait
 	}
 	setback, ok := m.backoff.Try(vm.Ref(), "handing it over", func() error {
 		// Up to KubeVirt 1.4 the webhook lets a second eviction through, so the mark is read afresh.
@@ -34,7 +34,7 @@ func (m *Manager) HandOver(ctx context.Context, vm *plan.VM) reconcile.Hold {
 	if !ok {
 		return setback
 	}
-	return hold
+	return wait
 }
 
 func (m *Manager) marked(ctx context.Context, vm *plan.VM) (bool, error) {

@@ -13,21 +13,21 @@ import (
 )
 
 // Pin records that a VM is to run again, and ties it to the node that has its hostDisk. vmi is the instance that has gone down, or will.
-func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Hold {
+func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if m.pins[ref] >= tries {
-		return reconcile.On(ref, reconcile.Failed, report.ReasonReverted,
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted,
 			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool", m.node).
-			Remedied(showEditors(ref))
+			WithRemedy(showEditors(ref))
 	}
-	hold, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {
+	wait, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {
 		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) {
 			undo.MarkStart(vm, m.node, vmi)
 			undo.Pin(vm)
 		})
 	})
 	if !ok {
-		return hold
+		return wait
 	}
 	m.pins[ref]++
 	m.log.Did(ref, "tied to %s, which has its hostDisk, until it runs again", m.node)
@@ -35,10 +35,10 @@ func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconc
 }
 
 // hostDiskLost is the hold of a VM whose node has been deleted.
-func (m *Manager) hostDiskLost(vm *cluster.VM) reconcile.Hold {
-	return reconcile.On(reconcile.Ref(report.KindVM, vm), reconcile.Failed, report.ReasonNoTargetNode,
+func (m *Manager) hostDiskLost(vm *cluster.VM) reconcile.Wait {
+	return reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Failed, report.ReasonNoTargetNode,
 		"its hostDisk was on %s, which has been deleted, and on any other node it would start without it", m.node).
-		Remedied(
+		WithRemedy(
 			remedy.Say("if the node will be back under that name, restore it then"),
 			remedy.Say("otherwise put its disks, run strategy and node affinity right, and drop the record").
 				Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace).

@@ -10,22 +10,22 @@ import (
 )
 
 // Replacements returns a hold for each restarted VMI whose replica set is still short, whichever run restarted it.
-func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Hold {
+func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
 	record := undo.OfNode(s, m.node)
 	if record == nil {
 		return nil
 	}
-	var holds []reconcile.Hold
+	var waits []reconcile.Wait
 	for _, resident := range record.VMs {
 		if !plan.AwaitsReplacement(s, resident) {
 			continue
 		}
 		vm := report.Object{Kind: report.KindVM, Namespace: resident.Namespace, Name: resident.Name}
-		hold := reconcile.On(vm, reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
-		holds = append(holds, hold.Remedied(
+		wait := reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
+		waits = append(waits, wait.WithRemedy(
 			remedy.Kubectl("get", "vmi", "-n", vm.Namespace),
 			remedy.Say("if the set has been scaled down or deleted, drain the node again after").Restore(m.node),
 		))
 	}
-	return holds
+	return waits
 }

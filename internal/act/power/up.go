@@ -53,20 +53,20 @@ func nextFor(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) next {
 }
 
 // Claim gives a record to a VM whose VMI something else has taken down, so that any run can bring it back.
-func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Hold {
+func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
-	hold, ok := m.backoff.Try(ref, "recording that it is to run", func() error {
+	wait, ok := m.backoff.Try(ref, "recording that it is to run", func() error {
 		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) { undo.MarkStart(vm, m.node, vmi) })
 	})
 	if !ok {
-		return hold
+		return wait
 	}
 	m.log.Did(ref, "it is down, and is to be brought back")
 	return waitingToRun(ref)
 }
 
 // Revive takes a VM that has a record one step towards running, and drops the record when it does.
-func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Hold {
+func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref, vmi := reconcile.Ref(report.KindVM, vm), s.VMIs.Get(vm.Namespace, vm.Name)
 	record, _ := undo.ReadVM(vm)
 	step := nextFor(record, vm, vmi)
@@ -81,16 +81,16 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	case step == awaitBoot:
 		return m.Booting(ctx, s, vm)
 	case step == start && m.starts[ref] >= tries:
-		return reconcile.On(ref, reconcile.Failed, report.ReasonStarting, "its boot has failed %d times%s", tries, m.lastBootError(ref)).
-			Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonStarting, "its boot has failed %d times%s", tries, m.lastBootError(ref)).
+			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
 	case step == resume:
 		if why := record.Resume(vm.DeepCopy()); why != nil {
-			return reconcile.Explained(ref, reconcile.Failed, *why)
+			return reconcile.WaitBecause(ref, reconcile.Failed, *why)
 		}
 	}
-	hold, ok := m.backoff.Try(ref, "bringing it back", func() error { return m.advance(ctx, s, vm, step) })
+	wait, ok := m.backoff.Try(ref, "bringing it back", func() error { return m.advance(ctx, s, vm, step) })
 	if !ok {
-		return hold
+		return wait
 	}
 	return waitingToRun(ref)
 }
@@ -136,17 +136,17 @@ func (m *Manager) advance(ctx context.Context, s *cluster.Snapshot, cached *clus
 }
 
 // Leaving returns the hold for a VMI that has been told to shut down.
-func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile.Hold {
+func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile.Wait {
 	if launcher := s.Launcher(vmi); launcher != nil && cluster.Terminating(launcher) {
-		return reconcile.Ending(ref, launcher, s.Now)
+		return reconcile.WaitForDeletion(ref, launcher, s.Now)
 	}
-	hold := shuttingDown(ref)
+	wait := shuttingDown(ref)
 	if cluster.Terminating(vmi) && len(vmi.Finalizers) > 0 {
-		hold.Message += "; finalizers: " + strings.Join(vmi.Finalizers, ", ")
+		wait.Message += "; finalizers: " + strings.Join(vmi.Finalizers, ", ")
 	}
-	return hold.Remedied(remedy.Describe("vmi", ref.Namespace, ref.Name))
+	return wait.WithRemedy(remedy.Describe("vmi", ref.Namespace, ref.Name))
 }
 
-func waitingToRun(vm report.Object) reconcile.Hold {
-	return reconcile.On(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().Remedied(remedy.Describe("vm", vm.Namespace, vm.Name))
+func waitingToRun(vm report.Object) reconcile.Wait {
+	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
 }

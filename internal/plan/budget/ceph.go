@@ -171,9 +171,9 @@ func (x *Index) cephLock(drain *Drain, osd *corev1.Pod, pdb *PDB) (report.Why, b
 		return report.Why{}, false
 	}
 	why := report.Why{
-		Reason:  report.ReasonSafetyLock,
-		Message: fmt.Sprintf("a safety lock held by Rook/Ceph; it opens when %s, but OSDs are down elsewhere (%s)", osdLockOpens, text.Some(down)),
-		Ways:    remedy.Of(remedy.Say("bring them back").Kubectl("get", "pods", "-n", osd.Namespace, "-l", "app="+osdApp, "-o", "wide")),
+		Reason:   report.ReasonSafetyLock,
+		Message:  fmt.Sprintf("a safety lock held by Rook/Ceph; it opens when %s, but OSDs are down elsewhere (%s)", osdLockOpens, text.Some(down)),
+		Remedies: remedy.Of(remedy.Say("bring them back").Kubectl("get", "pods", "-n", osd.Namespace, "-l", "app="+osdApp, "-o", "wide")),
 	}
 	if !neverRelax(pdb) {
 		offerRelax(&why, pdb, "at the risk of the data")

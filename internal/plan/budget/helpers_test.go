@@ -79,4 +79,4 @@ func createdAt(when time.Time) fixture.PodOption {
 	}
 }
 
-func remedyOf(why report.Why) string { return remedy.Invocation{}.Text(why.Ways) }
+func remedyOf(why report.Why) string { return remedy.Invocation{}.Text(why.Remedies) }

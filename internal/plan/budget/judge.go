@@ -134,7 +134,7 @@ func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 	}
 	if neverRelax(c.pdb) {
 		why := c.why(report.ReasonNeverRelax, "%s, and it is annotated %s=never", c.shortfall(), RelaxAnnotation)
-		why.Ways = remedy.Of(remedy.Say("add a replica or, if its owner agrees").Kubectl("annotate", "pdb", c.pdb.Name, "-n", c.pdb.Namespace, RelaxAnnotation+"-"))
+		why.Remedies = remedy.Of(remedy.Say("add a replica or, if its owner agrees").Kubectl("annotate", "pdb", c.pdb.Name, "-n", c.pdb.Namespace, RelaxAnnotation+"-"))
 		return report.BudgetBlocked, why
 	}
 	if c.drain.names(c.pdb) {
@@ -157,7 +157,7 @@ func (c *evaluation) decideHopeless() (report.BudgetAction, report.Why) {
 	case !safeToRelax:
 		why = c.why(report.ReasonUnsatisfiable, "%s", c.shortfall())
 		if needsScale(c.pdb) && slices.ContainsFunc(c.pods, cluster.IsLauncher) {
-			why.Ways = remedy.Of(remedy.Say(useMinAvailable).Kubectl("edit", "pdb", c.pdb.Name, "-n", c.pdb.Namespace))
+			why.Remedies = remedy.Of(remedy.Say(useMinAvailable).Kubectl("edit", "pdb", c.pdb.Name, "-n", c.pdb.Namespace))
 		}
 	case c.drain.Respected.Has(types.NamespacedName{Namespace: c.pdb.Namespace, Name: c.pdb.Name}):
 		why.Message += "; the plan said that it would not be opened, and a new run plans afresh"
@@ -178,7 +178,7 @@ func (c *evaluation) why(reason report.Reason, format string, args ...any) repor
 
 func offerRelax(why *report.Why, pdb *PDB, cost string) {
 	why.Flag = "--relax-pdb=" + cluster.Key(pdb)
-	why.Ways = why.Ways.And(remedy.Say("to override it, %s", cost).With(why.Flag))
+	why.Remedies = remedy.Append(why.Remedies, remedy.Say("to override it, %s", cost).With(why.Flag))
 }
 
 func (c *evaluation) overlap() (report.Why, bool) {
@@ -189,9 +189,9 @@ func (c *evaluation) overlap() (report.Why, bool) {
 		}
 		names := namesOf(budgets)
 		return report.Why{
-			Reason:  report.ReasonOverlapping,
-			Message: fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod", d.Pod.Name, strings.Join(names, ", ")),
-			Ways:    remedy.Of(remedy.Say("narrow the selectors until one is left").Kubectl(append([]string{"edit", "pdb", "-n", c.pdb.Namespace}, names...)...)),
+			Reason:   report.ReasonOverlapping,
+			Message:  fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod", d.Pod.Name, strings.Join(names, ", ")),
+			Remedies: remedy.Of(remedy.Say("narrow the selectors until one is left").Kubectl(append([]string{"edit", "pdb", "-n", c.pdb.Namespace}, names...)...)),
 		}, true
 	}
 	return report.Why{}, false
@@ -199,19 +199,19 @@ func (c *evaluation) overlap() (report.Why, bool) {
 
 func (c *evaluation) decideLock(l *safetyLock) (report.BudgetAction, report.Why) {
 	action, outlook := report.BudgetWait, "it opens when "+l.opens
-	var ways remedy.List
+	var remedies report.Remedies
 	if down := c.downElsewhere(l); len(down) > 0 {
 		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but pods are down elsewhere (%s)", outlook, text.Some(down))
 	} else if lost := c.lostWithOtherNodes(); len(lost) > 0 {
 		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but the drain's other nodes take %s down for as long as they are out", outlook, text.Some(lost))
-		ways = remedy.Of(remedy.Say("drain fewer nodes at a time"))
+		remedies = remedy.Of(remedy.Say("drain fewer nodes at a time"))
 	} else if c.waitsForItself(l) {
 		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but it cannot spare all of %s, which nothing elsewhere will replace", outlook, text.Some(c.stranded()))
 	} else if !l.perNode && c.lone() {
 		action, outlook = report.BudgetBlocked, outlook+", but there is no second instance"
 	}
 	why := c.why(report.ReasonSafetyLock, "a safety lock held by %s; %s", l.holder, outlook)
-	why.Ways = ways
+	why.Remedies = remedies
 	offerRelax(&why, c.pdb, "one pod at a time")
 	if action == report.BudgetWait {
 		why.Flag = ""

@@ -26,10 +26,10 @@ func (c *evaluation) preferSurge(action report.BudgetAction, why report.Why) (re
 	case obstacle == "" && c.drain.Surge:
 		return report.BudgetSurge, c.why(why.Reason, surging)
 	case obstacle == "" && action == report.BudgetBlocked:
-		why.Ways = why.Ways.And(remedy.Say("to start the replacement first, with no downtime").With("--surge"))
+		why.Remedies = remedy.Append(why.Remedies, remedy.Say("to start the replacement first, with no downtime").With("--surge"))
 	case obstacle == "":
 		// A plan that can go ahead does not depend on its command line.
-		why.Ways = remedy.Of(remedy.Say("add --surge to start the replacement first, with no downtime"))
+		why.Remedies = remedy.Of(remedy.Say("add --surge to start the replacement first, with no downtime"))
 	case c.drain.Surge:
 		why.Message += "; not surged, since " + obstacle
 	}

@@ -109,9 +109,9 @@ func (v *Verdict) Standing() report.Why {
 		return why
 	}
 	why := report.Why{
-		Reason:  report.ReasonBudgetShut,
-		Message: fmt.Sprintf("budget %s needs more than %s", v.Name, text.Count(v.evaluation.desired, "Ready pod")),
-		Ways:    remedy.Of(remedy.Describe("pdb", v.Namespace, v.Name)),
+		Reason:   report.ReasonBudgetShut,
+		Message:  fmt.Sprintf("budget %s needs more than %s", v.Name, text.Count(v.evaluation.desired, "Ready pod")),
+		Remedies: remedy.Of(remedy.Describe("pdb", v.Namespace, v.Name)),
 	}
 	if names := namesOf(v.evaluation.with(starting)); len(names) > 0 {
 		why.Message += "; starting: " + text.Some(names)

@@ -18,7 +18,7 @@ type refusingNode struct {
 
 // easiestRemedy says how to make use of the node that is nearest to being of use. It weighs all of
 // each node's objections, since lifting a taint is no help on a node that is too small as well.
-func easiestRemedy(refusing []refusingNode) remedy.Way {
+func easiestRemedy(refusing []refusingNode) remedy.Remedy {
 	slices.SortStableFunc(refusing, func(a, b refusingNode) int { return cmp.Compare(a.difficulty, b.difficulty) })
 	var best []objection
 	var name string
@@ -37,11 +37,11 @@ func easiestRemedy(refusing []refusingNode) remedy.Way {
 	if best[0].rulesNodeOut() {
 		return best[0].remedy(name)
 	}
-	ways := make([]remedy.Way, len(best))
+	remedies := make([]remedy.Remedy, len(best))
 	for i, o := range best {
-		ways[i] = o.remedy(name)
+		remedies[i] = o.remedy(name)
 	}
-	return remedy.Together(ways...)
+	return remedy.Together(remedies...)
 }
 
 // unbeatable reports whether no node with an objection of some difficulty can be nearer than the best so far.

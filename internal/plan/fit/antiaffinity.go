@@ -78,7 +78,7 @@ func (f *Forecast) othersAntiAffinity(j *job, peers []*job, o outlook) []constra
 				return objection{
 					reason: report.ReasonPodAntiAffinity,
 					text:   fmt.Sprintf("is kept out by the anti-affinity of a pod in the same %s", t.noun()),
-					remedy: func(node string) remedy.Way {
+					remedy: func(node string) remedy.Remedy {
 						return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s", node, t.noun())
 					},
 				}

@@ -151,7 +151,7 @@ func attachShortage(driver string, volumes int64, s supply) objection {
 	name := nameOr(driver, "that driver")
 	if s == supplyUsedUp {
 		o.one, o.many = "is too near its attach limit", "are too near their attach limit"
-		o.remedy = func(node string) remedy.Way {
+		o.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("move pods with volumes of %s off %s, or add a node", name, node)
 		}
 		return o

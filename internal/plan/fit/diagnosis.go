@@ -75,9 +75,9 @@ func (d *diagnosis) explain(it *item) Placement {
 	if d.crowded[it.index] {
 		j := *it.job
 		j.leaves = d.outcome.placedPodFor(j.Leaves)
-		rejected, way := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
+		rejected, fix := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
 		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string { return d.doubtCrowd(it.job) })
-		placement := Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: way}
+		placement := Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: fix}
 		if placement.Uncertain == "" {
 			placement.Preemption = d.outcome.preemption(&j, nil)
 		}
@@ -86,8 +86,8 @@ func (d *diagnosis) explain(it *item) Placement {
 
 	// What stands in the way even at best is what the administrator must hear of.
 	best := d.assuming(assumeBestCase, it.job)
-	rejected, way := rejections(best.view(0), d.strict.view(it.index))
-	placement := Placement{Rejected: rejected, Remedy: way}
+	rejected, fix := rejections(best.view(0), d.strict.view(it.index))
+	placement := Placement{Rejected: rejected, Remedy: fix}
 	switch {
 	case it.otherScheduler() != "" && d.strict.forecast.fitsAnEmptyNode(it.job):
 		placement.Uncertain = it.otherScheduler()

@@ -11,11 +11,11 @@ import (
 )
 
 // advice is what to do about a node's objection.
-type advice func(node string) remedy.Way
+type advice func(node string) remedy.Remedy
 
 // advise returns advice that is the same for every node.
 func advise(format string, args ...any) advice {
-	return func(string) remedy.Way { return remedy.Say(format, args...) }
+	return func(string) remedy.Remedy { return remedy.Say(format, args...) }
 }
 
 // nameOr returns a word of the VM's owner only if it is a name. Any other could pass for a command in a remedy.
@@ -32,7 +32,7 @@ func adviseLabel(prose, key, value string, more ...string) advice {
 	if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
 		return advise("correct the VM's template, since no node can have such a label")
 	}
-	return func(node string) remedy.Way {
+	return func(node string) remedy.Remedy {
 		return remedy.Say("%s", prose).Kubectl(append([]string{"label", "node", node, key + "=" + value}, more...)...)
 	}
 }
@@ -130,7 +130,7 @@ func (v view) notReady(n int) (objection, bool) {
 	if !v.isDown(n) {
 		return objection{}, false
 	}
-	return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Way {
+	return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Remedy {
 		return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
 	}}, true
 }
@@ -143,7 +143,7 @@ func (v view) pausesGuests(n int) (objection, bool) {
 	return objection{
 		reason: report.ReasonGuestPaused,
 		text:   "an I/O error paused VM " + guest + " as it arrived there",
-		remedy: func(node string) remedy.Way {
+		remedy: func(node string) remedy.Remedy {
 			return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, guest)
 		},
 	}, true
@@ -219,11 +219,11 @@ func (v view) outOfService(n int) (objection, bool) {
 	case state.draining:
 		return objection{}, false // The cordon is this drain's own.
 	case state.inMaintenance:
-		return objection{reason: report.ReasonInMaintenance, text: "in maintenance", remedy: func(node string) remedy.Way {
+		return objection{reason: report.ReasonInMaintenance, text: "in maintenance", remedy: func(node string) remedy.Remedy {
 			return remedy.Say("wait until the maintenance of %s has ended", node)
 		}}, true
 	case v.item.profile.cordonedOff(n, state):
-		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Way {
+		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Remedy {
 			return remedy.Kubectl("uncordon", node)
 		}}, true
 	default:
@@ -233,7 +233,7 @@ func (v view) outOfService(n int) (objection, bool) {
 
 // rejections groups the nodes by their objection in the first view that has one,
 // and picks the easiest remedy.
-func rejections(views ...view) ([]report.Rejection, remedy.Way) {
+func rejections(views ...view) ([]report.Rejection, remedy.Remedy) {
 	type group struct {
 		objection
 		nodes []string

@@ -46,7 +46,7 @@ func selectorMismatch(selector map[string]string, node *corev1.Node) (objection,
 		return objection{
 			reason: report.ReasonNoVirtualization, text: "needs a working virt-handler",
 			one: "is not labelled " + virtv1.NodeSchedulable + "=true", many: "are not labelled " + virtv1.NodeSchedulable + "=true",
-			remedy: func(node string) remedy.Way {
+			remedy: func(node string) remedy.Remedy {
 				return remedy.Say("check virt-handler").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", "spec.nodeName="+node)
 			},
 		}, true

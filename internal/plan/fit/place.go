@@ -65,7 +65,7 @@ type Placement struct {
 	// Rejected gives, if there is no Node, the reason of every node but the source.
 	Rejected []report.Rejection
 	// Remedy is, if there is no Node, the most useful thing to do about it.
-	Remedy remedy.Way
+	Remedy remedy.Remedy
 	// Preemption is set if there is no place, unless the scheduler preempts VMs to make one.
 	Preemption *Preemption
 }

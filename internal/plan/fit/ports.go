@@ -56,7 +56,7 @@ func (f *Forecast) portConflicts(j *job, o outlook) []constraint {
 				return objection{
 					reason: report.ReasonHostPort, text: fmt.Sprintf("needs host port %d/%s", port.port, port.protocol),
 					one: "has it in use", many: "have it in use",
-					remedy: func(node string) remedy.Way {
+					remedy: func(node string) remedy.Remedy {
 						return remedy.Say("free host port %d on %s, or add a node", port.port, node)
 					},
 				}

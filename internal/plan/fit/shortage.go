@@ -66,7 +66,7 @@ func shortage(n need, s supply) objection {
 	switch s {
 	case supplyUsedUp:
 		o.one, o.many = "has less free", "have less free"
-		o.remedy = func(node string) remedy.Way {
+		o.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("free up %s on %s, or add a node that has enough", name, node)
 		}
 	case supplyTooSmall:
@@ -99,7 +99,7 @@ func podShortage(s supply) objection {
 	return objection{
 		reason: report.ReasonTooManyPods, text: "needs room for one more pod",
 		one: "is at its limit", many: "are at their limit",
-		remedy: func(node string) remedy.Way {
+		remedy: func(node string) remedy.Remedy {
 			if s == supplyUsedUp {
 				return remedy.Say("move pods off %s, or raise its kubelet's maxPods", node)
 			}

@@ -56,7 +56,7 @@ func taintObjection(taint *corev1.Taint) objection {
 	return objection{
 		reason: report.ReasonTaint,
 		text:   "does not tolerate the taint " + taint.ToString(),
-		remedy: func(node string) remedy.Way {
+		remedy: func(node string) remedy.Remedy {
 			if followsCondition(taint) {
 				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).Kubectl("describe", "node", node)
 			}

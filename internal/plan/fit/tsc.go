@@ -42,7 +42,7 @@ func tscMismatch(hertz int64, node *corev1.Node) objection {
 		has = "no known frequency"
 	case c.Serves(hertz):
 		has = "yet to be labelled for it by virt-controller"
-		o.remedy = func(node string) remedy.Way {
+		o.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("wait half a minute for virt-controller to label %s", node)
 		}
 	case c.Scalable:

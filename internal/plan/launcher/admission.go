@@ -17,8 +17,8 @@ import (
 // Refusal is why a launcher would never come to exist.
 type Refusal struct {
 	// Text is a whole clause.
-	Text string
-	Way  remedy.Way
+	Text   string
+	Remedy remedy.Remedy
 	// Passing is set if it comes of an outage.
 	Passing bool
 }
@@ -35,9 +35,9 @@ func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal
 	case !judged:
 		return cmp.Or(g.limitRefusal(), g.securityRefusal())
 	case strings.Contains(answer, "failed calling webhook"):
-		return &Refusal{Text: "no pod can be created for it just now: " + answer, Way: remedy.Say("get that webhook to answer"), Passing: true}
+		return &Refusal{Text: "no pod can be created for it just now: " + answer, Remedy: remedy.Say("get that webhook to answer"), Passing: true}
 	case answer != "":
-		return &Refusal{Text: "the API server refuses its next pod: " + answer, Way: remedy.Say("change the VM, or the rule that refuses it")}
+		return &Refusal{Text: "the API server refuses its next pod: " + answer, Remedy: remedy.Say("change the VM, or the rule that refuses it")}
 	}
 	return nil
 }
@@ -63,8 +63,8 @@ func (g *guest) deviceRefusal() *Refusal {
 		return nil
 	}
 	return &Refusal{
-		Text: fmt.Sprintf("its device %s is not in KubeVirt's permittedHostDevices", name),
-		Way:  remedy.Say("permit the device in the KubeVirt object, or take it out of the VM"),
+		Text:   fmt.Sprintf("its device %s is not in KubeVirt's permittedHostDevices", name),
+		Remedy: remedy.Say("permit the device in the KubeVirt object, or take it out of the VM"),
 	}
 }
 
@@ -147,7 +147,7 @@ func (g *guest) securityRefusal() *Refusal {
 		return nil
 	}
 	return &Refusal{
-		Text: fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)", inForce.Enforce.Level, result.ForbiddenReason()),
-		Way:  remedy.Say("lower the level in the namespace's label %s", api.EnforceLevelLabel),
+		Text:   fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)", inForce.Enforce.Level, result.ForbiddenReason()),
+		Remedy: remedy.Say("lower the level in the namespace's label %s", api.EnforceLevelLabel),
 	}
 }

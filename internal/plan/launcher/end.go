@@ -89,9 +89,9 @@ func NotEnded(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeo
 		grace = min(grace, stallTimeout)
 	}
 	why = report.Why{
-		Reason:  report.ReasonLeaving,
-		Message: fmt.Sprintf("it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, pod.Name),
-		Ways:    remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
+		Reason:   report.ReasonLeaving,
+		Message:  fmt.Sprintf("it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, pod.Name),
+		Remedies: remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
 	}
 	switch sidecars, guest := running(pod); {
 	case cluster.Finalizing(vmi):
@@ -102,7 +102,7 @@ func NotEnded(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeo
 		why.Reason, alarm = report.ReasonSecondLauncher, true
 		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: a second copy of the guest may be writing to its disks",
 			vmi.Status.NodeName, pod.Name, pod.Spec.NodeName)
-		why.Ways = remedy.Of(remedy.Say("see whether the guest still runs there").Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
+		why.Remedies = remedy.Of(remedy.Say("see whether the guest still runs there").Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
 	}
 	return why, alarm
 }

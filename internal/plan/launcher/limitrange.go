@@ -22,8 +22,8 @@ func (g *guest) limitRefusal() *Refusal {
 			// Of several LimitRanges, nothing says which gives the default.
 			if breach := size.breach(limits, len(ranges) == 1); breach != "" {
 				return &Refusal{
-					Text: fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, breach),
-					Way:  remedy.Say("change the VM's resources, or the LimitRange").Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
+					Text:   fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, breach),
+					Remedy: remedy.Say("change the VM's resources, or the LimitRange").Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
 				}
 			}
 		}
