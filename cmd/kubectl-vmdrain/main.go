@@ -60,7 +60,8 @@ func handle(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
 	for received := range signals {
 		if received == os.Interrupt {
 			time.AfterFunc(time.Second, func() { os.Exit(cli.ExitInterrupted) }) // In case nothing reads stderr.
-			fmt.Fprintln(os.Stderr, "\nerror: stopped without tidying up, so a PDB may be open: run the command again, or restore the node")
+			fmt.Fprintln(os.Stderr,
+				"\nerror: stopped without tidying up, so a PDB may be open: run the command again, or restore the node")
 			os.Exit(cli.ExitInterrupted)
 		}
 	}

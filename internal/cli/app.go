@@ -102,8 +102,10 @@ func exitCode(err error) int {
 
 func newApp(process Process) *app {
 	a := &app{
-		Process: process, stderr: &spool{out: process.Streams.ErrOut}, connection: genericclioptions.NewConfigFlags(false),
-		output: newChoice("", outputJSON, outputYAML, outputWide, outputCSV, outputHTML), logFormat: newChoice("text", "text", "json"),
+		Process: process, stderr: &spool{out: process.Streams.ErrOut},
+		connection: genericclioptions.NewConfigFlags(false),
+		output:     newChoice("", outputJSON, outputYAML, outputWide, outputCSV, outputHTML),
+		logFormat:  newChoice("text", "text", "json"),
 	}
 	// oc runs kubectl's plugins under their own name. A shell leaves the name of what it ran in $_.
 	callers := []string{process.Args[0], process.Getenv("KUBECTL_PATH"), process.Getenv("_")}
@@ -119,7 +121,8 @@ func (a *app) name() string { return a.invocation.Tool() + " vmdrain" }
 func (a *app) newRoot() *cobra.Command {
 	root := a.newDrainCommand()
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: a.name()}
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetIn(a.Streams.In)
 	root.SetOut(a.Streams.Out)
@@ -141,10 +144,13 @@ func (a *app) newRoot() *cobra.Command {
 	shared := flagSections{}
 	a.connection.AddFlags(shared.in(sectionConnection))
 	general := shared.in(sectionGeneral)
-	general.VarP(&a.output, "output", "o", "Print the report as `json|yaml|wide|csv|html`: wide names every VM, csv has a row for each VM and opened PDB, and html is a page for a change ticket")
+	general.VarP(&a.output, "output", "o",
+		"Print the report as `json|yaml|wide|csv|html`: wide names every VM, "+
+			"csv has a row for each VM and opened PDB, and html is a page for a change ticket")
 	general.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
 	general.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
-	general.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
+	general.DurationVar(&a.options.Timeout, "timeout", 0,
+		"Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
 	shared.addTo(root.PersistentFlags())
 
 	root.AddCommand(
@@ -166,16 +172,20 @@ func (a *app) configureLogging() error {
 	flags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(flags)
 	klog.SetOutput(a.stderr)
-	return flags.Parse([]string{fmt.Sprint("-v=", a.verbosity), "-logtostderr=false", "-one_output", "-stderrthreshold=FATAL"})
+	return flags.Parse([]string{
+		fmt.Sprint("-v=", a.verbosity), "-logtostderr=false", "-one_output", "-stderrthreshold=FATAL",
+	})
 }
 
 func (a *app) restConfig() (*rest.Config, error) {
 	const dialTimeout, keepAlive = 5 * time.Second, 30 * time.Second
 	loader := a.connection.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) || err == nil && config.Host == clientcmd.ClusterDefaults.Server && !a.hasKubeconfig(loader) {
+	if clientcmd.IsEmptyConfig(err) ||
+		err == nil && config.Host == clientcmd.ClusterDefaults.Server && !a.hasKubeconfig(loader) {
 		// kubectl would go on to try localhost:8080, and report that instead of the cause.
-		return nil, errors.New("no kubeconfig found: set KUBECONFIG or --kubeconfig, or plan from saved objects with -f")
+		return nil,
+			errors.New("no kubeconfig found: set KUBECONFIG or --kubeconfig, or plan from saved objects with -f")
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
@@ -186,7 +196,8 @@ func (a *app) restConfig() (*rest.Config, error) {
 
 func (a *app) hasKubeconfig(loader clientcmd.ClientConfig) bool {
 	raw, err := loader.RawConfig()
-	return *a.connection.APIServer != "" || err == nil && len(raw.Clusters) > 0 && (raw.CurrentContext != "" || *a.connection.Context != "")
+	return *a.connection.APIServer != "" ||
+		err == nil && len(raw.Clusters) > 0 && (raw.CurrentContext != "" || *a.connection.Context != "")
 }
 
 // newEngine connects to the cluster, unless there are files to plan from.

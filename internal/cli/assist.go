@@ -23,13 +23,15 @@ back the VMs that the tool's evictions power off. When the node is uncordoned
 and Ready, it restores it. The flags are those of a drain.`,
 		Example: a.examples(
 			"Stand by during an OpenShift update", "assist --force --delete-emptydir-data",
-			"Help whatever cordons a worker, and let it stop the VMs that cannot move", "assist -l node-role.kubernetes.io/worker --on-cordon --unmovable=stop",
+			"Help whatever cordons a worker, and let it stop the VMs that cannot move",
+			"assist -l node-role.kubernetes.io/worker --on-cordon --unmovable=stop",
 		),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 0:
-				return errors.New("assist takes no names; choose its nodes with --selector, such as -l kubernetes.io/hostname=" + args[0])
+				return errors.New("assist takes no names; choose its nodes with --selector, " +
+					"such as -l kubernetes.io/hostname=" + args[0])
 			case a.output.value != "":
 				return errors.New("assist prints no report, so it has no -o; --log-format=json makes its log JSON")
 			}
@@ -41,13 +43,15 @@ and Ready, it restores it. The flags are those of a drain.`,
 				return err
 			}
 			// A live view would hide the history, which is what there is to see.
-			a.options.OnEvent, choice.Selector = a.newLog().Show, values.selector
+			a.options.OnEvent = a.newLog().Show
+			choice.Selector = values.selector
 			err = e.Assist(cmd.Context(), a.options, choice)
 			_ = a.awaitReader(cmd.Context(), a.stderr.flush) // A log that nobody reads is no failure.
 			return err
 		},
 	}
-	values.in(sectionNode).BoolVar(&choice.OnCordon, "on-cordon", false, "Take any cordon that is not vmdrain's own for the start of another tool's drain")
+	values.in(sectionNode).BoolVar(&choice.OnCordon, "on-cordon", false,
+		"Take any cordon that is not vmdrain's own for the start of another tool's drain")
 	values.addDrain()
 	values.addTo(cmd.Flags())
 	return cmd

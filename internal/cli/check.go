@@ -17,7 +17,8 @@ func (a *app) newCheckCommand() *cobra.Command {
 could not. It changes nothing. It exits with 3 if any node is blocked.`,
 		Example: a.examples(
 			"Check the whole cluster, a week ahead of the window", "check",
-			"Check the workers, given the flags that you will drain with", "check -l node-role.kubernetes.io/worker --delete-emptydir-data",
+			"Check the workers, given the flags that you will drain with",
+			"check -l node-role.kubernetes.io/worker --delete-emptydir-data",
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 && values.selector == nil {

@@ -91,7 +91,8 @@ func TestBadInput(t *testing.T) {
 	} {
 		t.Run(args, func(t *testing.T) {
 			got := run(t, "kubectl-vmdrain "+args)
-			if got.code != exitError || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 || !strings.Contains(got.stderr, want) {
+			if got.code != exitError || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 ||
+				!strings.Contains(got.stderr, want) {
 				t.Errorf("got %+v, want exit 1 and one line that says %q", got, want)
 			}
 			first, command, _ := strings.Cut(args, " -- ")
@@ -100,7 +101,8 @@ func TestBadInput(t *testing.T) {
 			}
 			var r report.Report
 			got = run(t, "kubectl-vmdrain "+first+" -o json"+command)
-			if err := json.Unmarshal([]byte(got.stdout), &r); err != nil || r.Result != report.Error || !strings.Contains(r.Error, want) {
+			if err := json.Unmarshal([]byte(got.stdout), &r); err != nil || r.Result != report.Error ||
+				!strings.Contains(r.Error, want) {
 				t.Errorf("with -o json: got %+v (%v)", got, err)
 			}
 		})
@@ -112,7 +114,14 @@ func TestWaysToNameANode(t *testing.T) {
 	if want.code != exitOK || !strings.Contains(want.stdout, "n2 can be drained") {
 		t.Fatalf("got %+v", want)
 	}
-	for _, args := range []string{"node/n2", "node n2", "nodes/n2 n2", "-l kubernetes.io/hostname=n2", "nodes -l kubernetes.io/hostname=n2", "n2 --delete-local-data"} {
+	for _, args := range []string{
+		"node/n2",
+		"node n2",
+		"nodes/n2 n2",
+		"-l kubernetes.io/hostname=n2",
+		"nodes -l kubernetes.io/hostname=n2",
+		"n2 --delete-local-data",
+	} {
 		if diff := cmp.Diff(want, run(t, "kubectl-vmdrain "+args+" -f "+example), cmp.AllowUnexported(outcome{})); diff != "" {
 			t.Errorf("%s:\n%s", args, diff)
 		}
@@ -121,7 +130,8 @@ func TestWaysToNameANode(t *testing.T) {
 
 func TestTheSuggestedCommandWorks(t *testing.T) {
 	blocked := run(t, "kubectl-vmdrain n1 -f "+example)
-	_, suggestion, _ := strings.Cut(blocked.stdout[strings.LastIndex(blocked.stdout, "kubectl vmdrain"):], "kubectl vmdrain")
+	_, suggestion, _ := strings.Cut(blocked.stdout[strings.LastIndex(blocked.stdout, "kubectl vmdrain"):],
+		"kubectl vmdrain")
 	if got := run(t, "kubectl-vmdrain "+suggestion); blocked.code != exitBlocked || got.code != exitOK {
 		t.Errorf("got exit %d, and then %+v", blocked.code, got)
 	}
@@ -129,7 +139,8 @@ func TestTheSuggestedCommandWorks(t *testing.T) {
 
 func TestTheSuggestedCommandHasNoCredentials(t *testing.T) {
 	for _, flag := range []string{"--token=hunter2", "--token hunter2", "--proxy-url=bob:hunter2@proxy"} {
-		if got := run(t, "kubectl-vmdrain n1 "+flag+" -f "+example); strings.Contains(got.stdout+got.stderr, "hunter2") || !strings.Contains(got.stdout, "REDACTED -f") {
+		if got := run(t, "kubectl-vmdrain n1 "+flag+" -f "+example); strings.Contains(
+			got.stdout+got.stderr, "hunter2") || !strings.Contains(got.stdout, "REDACTED -f") {
 			t.Errorf("with %s: got %+v", flag, got)
 		}
 	}
@@ -138,7 +149,8 @@ func TestTheSuggestedCommandHasNoCredentials(t *testing.T) {
 func TestTimeoutEndsTheWaitForASilentPipe(t *testing.T) {
 	silent, writer := io.Pipe()
 	t.Cleanup(func() { _ = writer.Close() })
-	if got := runWith(t, silent, "kubectl-vmdrain n1 -f - --timeout=10ms"); got.code != exitIncomplete || !strings.Contains(got.stderr, "timed out after 10ms") {
+	if got := runWith(t, silent, "kubectl-vmdrain n1 -f - --timeout=10ms"); got.code != exitIncomplete ||
+		!strings.Contains(got.stderr, "timed out after 10ms") {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -146,8 +158,12 @@ func TestTimeoutEndsTheWaitForASilentPipe(t *testing.T) {
 func TestAStalledReaderDoesNotOutlastTheTimeout(t *testing.T) {
 	reader, stalled := io.Pipe()
 	t.Cleanup(func() { _ = reader.Close() })
-	process := Process{Args: []string{"kubectl-vmdrain", "n2", "-f", example, "--timeout=500ms"}, Getenv: func(string) string { return "" }}
-	process.Streams.Out, process.Streams.ErrOut = stalled, stalled
+	process := Process{
+		Args:   []string{"kubectl-vmdrain", "n2", "-f", example, "--timeout=500ms"},
+		Getenv: func(string) string { return "" },
+	}
+	process.Streams.Out = stalled
+	process.Streams.ErrOut = stalled
 	if code := Run(t.Context(), process); code == exitOK {
 		t.Error("a report that nobody has read counts as printed")
 	}

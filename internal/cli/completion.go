@@ -27,14 +27,16 @@ func (a *app) installCompletion(root *cobra.Command) {
 			case *choice:
 				words = value.allowed
 			case parsed:
-				if words = value.suggestions; value.files {
+				words = value.suggestions
+				if value.files {
 					return
 				}
 			default:
 				return
 			}
 			// It fails only for a flag that is unknown or has been registered, and this one is neither.
-			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+			_ = cmd.RegisterFlagCompletionFunc(f.Name,
+				cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 		})
 	}
 }

@@ -29,7 +29,8 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 			"See what a drain would do", "n1 --dry-run",
 			"Drain a node, and put it back in service afterwards", "n1", "", "restore n1",
 			"Let the VMs of one namespace be stopped if they cannot migrate", "n1 --stop-vm='dev/*'",
-			"Save a plan, and later do no more harm than it names", "n1 --dry-run -o json > plan.json", "", "n1 --approved=plan.json",
+			"Save a plan, and later do no more harm than it names", "n1 --dry-run -o json > plan.json", "",
+			"n1 --approved=plan.json",
 			"Plan from a must-gather, with no cluster", "n1 -f must-gather/",
 		),
 		Args:                       cobra.ArbitraryArgs,
@@ -57,7 +58,8 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 			})
 		},
 	}
-	values.addDryRun("Only print the plan. The default, client, changes nothing; server also checks the permissions and sends each request as a dry run", "client", "server")
+	values.addDryRun("Only print the plan. The default, client, changes nothing; "+
+		"server also checks the permissions and sends each request as a dry run", "client", "server")
 	values.in(sectionGeneral).BoolVar(&version, "version", false, "Print the version")
 	values.addFiles()
 	values.addDrain()

@@ -49,7 +49,8 @@ func (v *flagValues) addSelection() {
 }
 
 func (v *flagValues) addFiles() {
-	v.in(sectionGeneral).StringArrayVarP(&v.files, "filename", "f", nil, "Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
+	v.in(sectionGeneral).StringArrayVarP(&v.files, "filename", "f", nil,
+		"Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
 }
 
 // addDryRun takes the modes beside "none". A bare --dry-run means "client".
@@ -65,45 +66,67 @@ func (v *flagValues) addConsent() {
 	o := v.options
 	vms := v.in(sectionVMs)
 	vms.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
-		"What may be done to a VM that cannot live-migrate: `restart,stop`. With both, it is restarted if it fits elsewhere")
-	vms.Var(namesInto(&o.RestartVMs), "restart-vm", "Let the VM `NS/NAME` be rebooted on another node if it cannot live-migrate; * matches as in a shell; repeatable")
-	vms.Var(namesInto(&o.StopVMs), "stop-vm", "Let the VM `NS/NAME` be stopped until the restore if it cannot move; * matches as in a shell; repeatable")
-	vms.Var(countInto(&o.MaxShutdowns), "max-shutdowns", "Refuse if more than `N` VMs would be restarted or stopped, over the whole run or roll")
-	v.in(sectionGeneral).Var(pathInto(&v.approved), "approved", "Shut down no VM and open no PDB beyond the plan that -o json saved in this `file`; it grants nothing")
-	vms.Var(namesInto(&o.DiscardVMs), "discard-vm", "Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
+		"What may be done to a VM that cannot live-migrate: `restart,stop`. "+
+			"With both, it is restarted if it fits elsewhere")
+	vms.Var(namesInto(&o.RestartVMs), "restart-vm",
+		"Let the VM `NS/NAME` be rebooted on another node if it cannot live-migrate; "+
+			"* matches as in a shell; repeatable")
+	vms.Var(namesInto(&o.StopVMs), "stop-vm",
+		"Let the VM `NS/NAME` be stopped until the restore if it cannot move; * matches as in a shell; repeatable")
+	vms.Var(countInto(&o.MaxShutdowns), "max-shutdowns",
+		"Refuse if more than `N` VMs would be restarted or stopped, over the whole run or roll")
+	v.in(sectionGeneral).Var(pathInto(&v.approved), "approved",
+		"Shut down no VM and open no PDB beyond the plan that -o json saved in this `file`; it grants nothing")
+	vms.Var(namesInto(&o.DiscardVMs), "discard-vm",
+		"Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
 	vms.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
-	vms.Var(selectorInto(&o.TargetSelector), "target-selector", "Let only the nodes that match this `selector` receive migrations")
+	vms.Var(selectorInto(&o.TargetSelector), "target-selector",
+		"Let only the nodes that match this `selector` receive migrations")
 	vms.BoolVar(&o.BestEffort, "best-effort", false, "Try, last, the migrations that the forecast rules out")
 
 	budgets := v.in(sectionBudgets)
-	budgets.Var(&v.relax, "relax-pdbs", "Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
-	budgets.Var(namesInto(&o.RelaxBudgets), "relax-pdb", "Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
-	budgets.BoolVar(&o.Surge, "surge", false, "Instead of opening the PDB of a Deployment that can run twice, start the replacement first, so that there is no downtime")
+	budgets.Var(&v.relax, "relax-pdbs",
+		"Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
+	budgets.Var(namesInto(&o.RelaxBudgets), "relax-pdb",
+		"Let the PDB `NS/NAME` be opened, one pod at a time, even if it is a safety lock; repeatable")
+	budgets.BoolVar(&o.Surge, "surge", false,
+		"Instead of opening the PDB of a Deployment that can run twice, start the replacement first, "+
+			"so that there is no downtime")
 
 	pods := v.in(sectionPods)
-	pods.BoolVar(&o.Overlap, "overlap", false, "Evict ordinary pods while VMs migrate, unless one needs its PDB opened or could take a VM's room")
+	pods.BoolVar(&o.Overlap, "overlap", false,
+		"Evict ordinary pods while VMs migrate, unless one needs its PDB opened or could take a VM's room")
 	pods.BoolVar(&o.Force, "force", false, "Also evict pods that have no controller")
-	pods.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods that have an emptyDir, whose data is lost")
+	pods.BoolVar(&o.DeleteEmptyDirData, "delete-emptydir-data", false,
+		"Also evict pods that have an emptyDir, whose data is lost")
 	pods.BoolVar(&o.DeleteEmptyDirData, "delete-local-data", false, "The old name of --delete-emptydir-data")
-	pods.Var(wordsInto(&o.ExpendableNamespaces), "expendable-namespaces", "Apply --force and --delete-emptydir-data to the namespaces that match `GLOB,...` alone")
-	pods.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets, "Leave the pods of DaemonSets running; if false, they block the drain")
+	pods.Var(wordsInto(&o.ExpendableNamespaces), "expendable-namespaces",
+		"Apply --force and --delete-emptydir-data to the namespaces that match `GLOB,...` alone")
+	pods.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets,
+		"Leave the pods of DaemonSets running; if false, they block the drain")
 	pods.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
 	pods.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
-	pods.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0, "Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
+	pods.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0,
+		"Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
 }
 
 // addPace adds the flags that bear on migrations and waiting.
 func (v *flagValues) addPace() {
 	vms := v.in(sectionVMs)
-	vms.IntVar(&v.options.Parallel, "parallel", 0, "Migrations in flight, over all the nodes; 0 means KubeVirt's limits")
-	vms.IntVar(&v.retries, "retries", v.retries, "Further attempts at each VM's migration; a copy that ran out of time is repeated unchanged only if this is given")
-	vms.DurationVar(&v.options.MigrationTimeout, "migration-timeout", 0, "Cancel a copy that has taken this long, unless it is in post-copy; 0 leaves that to KubeVirt")
+	vms.IntVar(&v.options.Parallel, "parallel", 0,
+		"Migrations in flight, over all the nodes; 0 means KubeVirt's limits")
+	vms.IntVar(&v.retries, "retries", v.retries,
+		"Further attempts at each VM's migration; a copy that ran out of time is repeated unchanged only if "+
+			"this is given")
+	vms.DurationVar(&v.options.MigrationTimeout, "migration-timeout", 0,
+		"Cancel a copy that has taken this long, unless it is in post-copy; 0 leaves that to KubeVirt")
 	v.addStallTimeout()
 }
 
 func (v *flagValues) addStallTimeout() {
 	v.in(sectionGeneral).DurationVar(&v.stallTimeout, "stall-timeout", v.stallTimeout,
-		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; 0 means never")
+		"Give up on a wait that shows no progress for this long, but not on a running copy or a grace period; "+
+			"0 means never")
 }
 
 // addDrain adds all the flags that a drain, a roll and assist share.
@@ -111,13 +134,18 @@ func (v *flagValues) addDrain() {
 	v.addSelection()
 	v.addConsent()
 	v.addPace()
-	v.in(sectionVMs).BoolVar(&v.options.AutoConverge, "auto-converge", false, "Once a copy has run out of time, try again and let KubeVirt slow that guest's CPUs")
-	v.in(sectionPods).Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod, "Give each pod this many `seconds` to stop; negative means its own grace period")
+	v.in(sectionVMs).BoolVar(&v.options.AutoConverge, "auto-converge", false,
+		"Once a copy has run out of time, try again and let KubeVirt slow that guest's CPUs")
+	v.in(sectionPods).Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod,
+		"Give each pod this many `seconds` to stop; negative means its own grace period")
 	node := v.in(sectionNode)
 	node.Var(&v.cordon, "cordon", "When to cordon the node: `first|after-migration`")
-	node.Var(taintInto(&v.options.Taint), "taint", "Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
+	node.Var(taintInto(&v.options.Taint), "taint",
+		"Add the taint `KEY=VALUE:EFFECT` once the node is empty; restore removes it")
 	node.StringVar(&v.options.Reason, "reason", "", "Record this `text` on the node, with the user and the time")
-	node.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false, "Restore the node, instead of leaving it cordoned, if its drain fails or gets Ctrl-C, or roll's command fails; not after a timeout or SIGTERM")
+	node.BoolVar(&v.options.RestoreOnFailure, "restore-on-failure", false,
+		"Restore the node, instead of leaving it cordoned, if its drain fails or gets Ctrl-C, "+
+			"or roll's command fails; not after a timeout or SIGTERM")
 }
 
 // complete checks the flags, and finishes the options.
@@ -125,7 +153,8 @@ func (v *flagValues) complete() error {
 	o := v.options
 	if err := cmp.Or(
 		notNegative("chunk-size", v.chunkSize), notNegative("parallel", o.Parallel), notNegative("retries", v.retries),
-		notNegative("skip-wait-for-delete-timeout", v.skipWait), notNegative("stall-timeout", v.stallTimeout), notNegative("timeout", o.Timeout),
+		notNegative("skip-wait-for-delete-timeout", v.skipWait), notNegative("stall-timeout", v.stallTimeout),
+		notNegative("timeout", o.Timeout),
 		notNegative("migration-timeout", o.MigrationTimeout),
 	); err != nil {
 		return err
@@ -133,12 +162,15 @@ func (v *flagValues) complete() error {
 	if len(v.files) > 0 && v.dryRun.value == "server" {
 		return errors.New("--dry-run=server needs a cluster, and -f plans without one")
 	}
-	o.RelaxOnlyNamed, o.CordonAfterMigration = v.relax.value == "never", v.cordon.value == "after-migration"
-	if o.RefuseDaemonSets = !v.ignoreDaemonSets; v.in(sectionVMs).Changed("retries") {
+	o.RelaxOnlyNamed = v.relax.value == "never"
+	o.CordonAfterMigration = v.cordon.value == "after-migration"
+	o.RefuseDaemonSets = !v.ignoreDaemonSets
+	if v.in(sectionVMs).Changed("retries") {
 		o.Attempts = v.retries + 1
 	}
 	o.SkipWaitForDeleteTimeout = time.Duration(v.skipWait) * time.Second
-	o.ChunkSize, o.StallTimeout = zeroMeansNone(v.chunkSize), zeroMeansNone(v.stallTimeout)
+	o.ChunkSize = zeroMeansNone(v.chunkSize)
+	o.StallTimeout = zeroMeansNone(v.stallTimeout)
 	if v.gracePeriod >= 0 {
 		o.GracePeriodSeconds = &v.gracePeriod
 	}
@@ -149,7 +181,8 @@ func (v *flagValues) readApproved(stdin io.Reader) (err error) {
 	if v.approved == "" {
 		return nil
 	}
-	if v.options.Approved, err = engine.ReadReport(v.approved, stdin); err != nil {
+	v.options.Approved, err = engine.ReadReport(v.approved, stdin)
+	if err != nil {
 		return fmt.Errorf("--approved: %w", err)
 	}
 	if err := plan.CheckPlan(v.options.Approved); err != nil {
@@ -182,7 +215,9 @@ func (v *flagValues) parse(args []string) (engine.Nodes, error) {
 	if err := v.complete(); err != nil {
 		return engine.Nodes{}, err
 	}
-	isNodeType := func(word string) bool { return slices.Contains([]string{"node", "nodes", "no"}, strings.ToLower(word)) }
+	isNodeType := func(word string) bool {
+		return slices.Contains([]string{"node", "nodes", "no"}, strings.ToLower(word))
+	}
 	if len(args) > 0 && isNodeType(args[0]) && (len(args) > 1 || v.selector != nil) {
 		args = args[1:]
 	}

@@ -118,7 +118,8 @@ func describeFlag(f *pflag.Flag) (syntax, usage string) {
 	if f.Shorthand != "" {
 		syntax = "-" + f.Shorthand + ", " + syntax
 	}
-	switch choice, isChoice := f.Value.(*choice); {
+	choice, isChoice := f.Value.(*choice)
+	switch {
 	case isChoice && f.NoOptDefVal != "":
 		syntax += "[=" + strings.Join(choice.allowed, "|") + "]"
 	case placeholder != "":

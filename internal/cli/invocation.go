@@ -21,8 +21,10 @@ func (a *app) noteInvocation(cmd *cobra.Command) error {
 	var given []string
 	err := flags.ParseAll(a.Args[1:], func(f *pflag.Flag, value string) error {
 		words := spellFlag(f, withoutSecret(f.Name, value))
-		switch given = append(given, words...); {
-		case f.Name == "namespace", f.Name == "selector", f.Name == "on-cordon": // They choose objects, as a suggested command does for itself.
+		given = append(given, words...)
+		switch {
+		// They choose objects, as a suggested command does for itself.
+		case f.Name == "namespace", f.Name == "selector", f.Name == "on-cordon":
 		case sectionConnection.has(f):
 			in.Connection = append(in.Connection, words...)
 		default:

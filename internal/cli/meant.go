@@ -41,7 +41,8 @@ func (a *app) withMeant(cmd *cobra.Command, err error) error {
 	if len(cmd.Flags().Args()) == 1 && !cmd.Flags().Changed("selector") && !slices.Contains(before, "status") {
 		rest = slices.Concat([]string{"NODE"}, rest)
 	}
-	meant := remedy.Invocation{OC: a.invocation.OC}.Line(remedy.Remedy{}.Run(remedy.ProgramVMDrain, slices.Concat(before, rest, after)...))
+	meant := remedy.Invocation{OC: a.invocation.OC}.Line(remedy.Remedy{}.Run(remedy.ProgramVMDrain,
+		slices.Concat(before, rest, after)...))
 	return fmt.Errorf("%w, and %q is no command. Did you mean:\n%s", err, args[0], meant)
 }
 

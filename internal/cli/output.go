@@ -82,7 +82,8 @@ func (a *app) finish(ctx context.Context, r *report.Report, outcome error) error
 		err = a.printReport(ctx, r)
 	}
 	if outcome == nil && err != nil {
-		outcome, r.Result = fmt.Errorf("printing the report: %w", err), report.Error
+		outcome = fmt.Errorf("printing the report: %w", err)
+		r.Result = report.Error
 	}
 	switch {
 	case render.Failed(r):
@@ -122,7 +123,11 @@ func (a *app) printReport(ctx context.Context, r *report.Report) error {
 
 func (a *app) printError(err error) {
 	if a.logFormat.value == "json" {
-		render.JSONLines{Out: a.stderr}.Show(report.Event{Time: time.Now(), Type: report.EventError, Message: err.Error()})
+		render.JSONLines{Out: a.stderr}.Show(report.Event{
+			Time:    time.Now(),
+			Type:    report.EventError,
+			Message: err.Error(),
+		})
 		return
 	}
 	lines := strings.Split(err.Error(), "\n")

@@ -55,8 +55,10 @@ Once the node has booted again, restore removes the taint.`,
 			})
 		},
 	}
-	values.in(sectionNode).BoolVar(&choice.PoweredOff, "powered-off", false, "Give your word that the node is powered off, and stays so")
-	values.in(sectionNode).Var(commandInto(&fence), "fence", "Run this `command`, which must power the node off and exit 0. It is split into words, and no shell runs it")
+	values.in(sectionNode).BoolVar(&choice.PoweredOff, "powered-off", false,
+		"Give your word that the node is powered off, and stays so")
+	values.in(sectionNode).Var(commandInto(&fence), "fence",
+		"Run this `command`, which must power the node off and exit 0. It is split into words, and no shell runs it")
 	values.addDryRun("Only print the plan", "client")
 	values.addStallTimeout()
 	values.addTo(cmd.Flags())

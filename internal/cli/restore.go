@@ -36,8 +36,10 @@ drain did, and nothing else. It works from any machine, any number of times.`,
 		},
 	}
 	values.in(sectionNode).BoolVar(&options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
-	values.in(sectionVMs).BoolVar(&options.BringBack, "bring-back", false, "Also migrate home the VMs that left; after an earlier restore, those that have not moved since")
-	values.in(sectionNode).BoolVar(&options.TakeOver, "take-over", false, "Take the node from a live run, which stops with exit 4")
+	values.in(sectionVMs).BoolVar(&options.BringBack, "bring-back", false,
+		"Also migrate home the VMs that left; after an earlier restore, those that have not moved since")
+	values.in(sectionNode).BoolVar(&options.TakeOver, "take-over", false,
+		"Take the node from a live run, which stops with exit 4")
 	values.addDryRun("Only show what is outstanding", "client")
 	values.addSelection()
 	values.addPace()

@@ -37,8 +37,10 @@ roll waits for the node to reboot, and for the cluster to be as healthy as
 before. It stops at the first failure, unless --max-failures allows that.`,
 		Example: a.examples(
 			"See the schedule", "roll -l node-role.kubernetes.io/worker --max-unavailable=3 --dry-run",
-			"Patch and reboot the workers; a second run skips the finished ones", "roll -l node-role.kubernetes.io/worker --id=march -- ./patch.sh",
-			"Three at a time, and start none that would end after five", "roll -l pool=a --id=march --max-unavailable=3 --until=05:00 -- ./patch.sh",
+			"Patch and reboot the workers; a second run skips the finished ones",
+			"roll -l node-role.kubernetes.io/worker --id=march -- ./patch.sh",
+			"Three at a time, and start none that would end after five",
+			"roll -l pool=a --id=march --max-unavailable=3 --until=05:00 -- ./patch.sh",
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
@@ -66,26 +68,37 @@ before. It stops at the first failure, unless --max-failures allows that.`,
 
 func (r *rollFlags) add(values *flagValues) {
 	flags := values.in(sectionRoll)
-	flags.StringVar(&r.ID, "id", "", "Mark each node's progress with this `name`, so that a second run carries on from there")
-	flags.Var(widthInto(&r.MaxUnavailable), "max-unavailable", "Have at most `N|N%` of the nodes out at once, from the cordon until they have settled (default 1)")
+	flags.StringVar(&r.ID, "id", "",
+		"Mark each node's progress with this `name`, so that a second run carries on from there")
+	flags.Var(widthInto(&r.MaxUnavailable), "max-unavailable",
+		"Have at most `N|N%` of the nodes out at once, from the cordon until they have settled (default 1)")
 	flags.BoolVar(&r.InOrder, "in-order", false, "Take the nodes in the order in which they are named")
-	flags.Var(deadlineInto(&r.Until), "until", "Start no node that would not be back by this `time`: 05:00 by the local clock, an RFC 3339 time, or a duration such as 4h")
-	flags.DurationVar(&r.RebootTime, "reboot-time", 0, "Expect a node's command and reboot to take this long, until one has been measured (default 10m, or none with --no-reboot)")
+	flags.Var(deadlineInto(&r.Until), "until",
+		"Start no node that would not be back by this `time`: 05:00 by the local clock, an RFC 3339 time, "+
+			"or a duration such as 4h")
+	flags.DurationVar(&r.RebootTime, "reboot-time", 0,
+		"Expect a node's command and reboot to take this long, until one has been measured (default 10m, "+
+			"or none with --no-reboot)")
 	flags.BoolVar(&r.SkipBlocked, "skip-blocked", false, "Leave out the nodes that cannot be drained, and do the rest")
-	flags.IntVar(&r.MaxFailures, "max-failures", 0, "Go on although `N` nodes have failed; they stay out, beyond --max-unavailable")
+	flags.IntVar(&r.MaxFailures, "max-failures", 0,
+		"Go on although `N` nodes have failed; they stay out, beyond --max-unavailable")
 	flags.BoolVar(&r.NoReboot, "no-reboot", false, "Do not wait for the node to reboot after the command")
 	flags.DurationVar(&r.SettleTimeout, "settle-timeout", engine.DefaultSettleTimeout,
-		"Give up if a node has not come back and settled this long after the command, or its precheck has not passed; 0 means never")
+		"Give up if a node has not come back and settled this long after the command, "+
+			"or its precheck has not passed; 0 means never")
 	flags.Var(parsed{set: func(value string) (err error) {
 		r.gate, err = command.Parse(value)
 		return err
-	}}, "gate", "Once a node is back, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
-	flags.Var(commandInto(&r.precheck), "precheck", "Like --gate, but repeat this `command` before each node is touched, the first included")
+	}}, "gate",
+		"Once a node is back, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
+	flags.Var(commandInto(&r.precheck), "precheck",
+		"Like --gate, but repeat this `command` before each node is touched, the first included")
 }
 
 // check fails now for what would otherwise fail with a node drained.
 func (r *rollFlags) check(dryRun bool) error {
-	if err := cmp.Or(notNegative("settle-timeout", r.SettleTimeout), notNegative("reboot-time", r.RebootTime), notNegative("max-failures", r.MaxFailures)); err != nil || dryRun {
+	if err := cmp.Or(notNegative("settle-timeout", r.SettleTimeout), notNegative("reboot-time", r.RebootTime),
+		notNegative("max-failures", r.MaxFailures)); err != nil || dryRun {
 		return err
 	}
 	if len(r.maintain) == 0 {
@@ -120,14 +133,21 @@ func shown(c command.Command, display render.Display) func(context.Context, stri
 	return func(ctx context.Context, node string) error {
 		defer display.Lend()()
 		return c.Run(ctx, node, func(line string) {
-			display.Show(report.Event{Time: time.Now(), Type: report.EventOutput, Node: node, Object: report.Object{Kind: report.KindNode, Name: node}, Message: line})
+			display.Show(report.Event{
+				Time:    time.Now(),
+				Type:    report.EventOutput,
+				Node:    node,
+				Object:  report.Object{Kind: report.KindNode, Name: node},
+				Message: line,
+			})
 		})
 	}
 }
 
 func commandInto(target *command.Command) parsed {
 	return parsed{set: func(value string) (err error) {
-		if *target, err = command.Parse(value); err == nil && len(*target) == 0 {
+		*target, err = command.Parse(value)
+		if err == nil && len(*target) == 0 {
 			return errors.New("must be a command")
 		}
 		return err
@@ -168,5 +188,7 @@ func parseDeadline(value string, now time.Time) (time.Time, error) {
 	if d, err := time.ParseDuration(value); err == nil && d > 0 {
 		return now.Add(d), nil
 	}
-	return time.Time{}, fmt.Errorf("must be a clock time such as 05:00, a time such as %s, or a duration such as 4h", now.Truncate(time.Hour).Add(time.Hour).Format(time.RFC3339))
+	return time.Time{},
+		fmt.Errorf("must be a clock time such as 05:00, a time such as %s, or a duration such as 4h",
+			now.Truncate(time.Hour).Add(time.Hour).Format(time.RFC3339))
 }

@@ -17,7 +17,8 @@ import (
 func TestShowReadsAnyValidJSON(t *testing.T) {
 	const saved = `{"apiVersion": "vmdrain.io\/v1", "kind": "Report", "result": "drained", "warnings": ["CHG-7 \ud83d\udd27"]}`
 	got := runWith(t, strings.NewReader(saved), "kubectl-vmdrain show -")
-	if got.code != exitOK || !strings.Contains(got.stdout, "CHG-7 \U0001f527") || !strings.Contains(got.stdout, "lists no node") {
+	if got.code != exitOK || !strings.Contains(got.stdout, "CHG-7 \U0001f527") ||
+		!strings.Contains(got.stdout, "lists no node") {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -30,7 +31,8 @@ func TestAReportPastALimitIsRefused(t *testing.T) {
 	longList := save(t, `{"nodes": [`+strings.Repeat("{},", 3_000_000)+`{}]}`)
 	for _, path := range []string{huge, longList} {
 		for _, line := range []string{"kubectl-vmdrain show ", examplePlan + " --approved="} {
-			if got := run(t, line+path); got.code != exitError || !strings.Contains(got.stderr, "is too large: the limit is") {
+			if got := run(t, line+path); got.code != exitError ||
+				!strings.Contains(got.stderr, "is too large: the limit is") {
 				t.Errorf("%s: got %+v", line, got)
 			}
 		}
@@ -54,12 +56,14 @@ func TestShowTakesAReportThatHasBeenEditedInAnyWay(t *testing.T) {
 		oneOf[int64](0, 1<<30, -1, 1<<62),
 		oneOf(time.Time{}, time.Unix(1e9, 0).UTC()),
 		oneOf(report.Drainable, report.Blocked, report.Drained, report.Incomplete, report.Restored, report.Recovered),
-		oneOf("", report.CommandDrain, report.CommandCheck, report.CommandRoll, report.CommandRestore, report.CommandRecover),
+		oneOf("", report.CommandDrain, report.CommandCheck, report.CommandRoll, report.CommandRestore,
+			report.CommandRecover),
 		oneOf(report.VMMigrate, report.VMRestart, report.VMStop, report.VMBlocked, report.VMHandover),
 		oneOf(report.PodEvict, report.PodSkip, report.PodBlocked),
 		oneOf(report.BudgetRelax, report.BudgetRespect, report.BudgetBlocked, report.BudgetSurge, report.BudgetWait),
 		oneOf(report.StageMigrate, report.StageMaintain, "unheard of"),
-		oneOf("", report.ReasonDeadline, report.ReasonNotRestartable, report.ReasonSingleReplica, report.ReasonStrategyNone),
+		oneOf("", report.ReasonDeadline, report.ReasonNotRestartable, report.ReasonSingleReplica,
+			report.ReasonStrategyNone),
 	)
 	for range 400 {
 		var r report.Report

@@ -28,7 +28,8 @@ has come. It only reads, and works from any machine.`,
 			if a.output.value == outputCSV || a.output.value == outputHTML {
 				return errors.New("status has no -o " + a.output.value + "; it takes wide, json and yaml")
 			}
-			nodes, err := engine.Nodes{}, values.complete()
+			nodes := engine.Nodes{}
+			err := values.complete()
 			if len(args) > 0 || values.selector != nil {
 				nodes, err = values.parse(args)
 			}
@@ -49,7 +50,8 @@ has come. It only reads, and works from any machine.`,
 			return a.printStatus(cmd.Context(), status, "")
 		},
 	}
-	values.in(sectionGeneral).BoolVarP(&watch, "watch", "w", false, "Go on showing it until Ctrl-C; in a pipe, print it again at each change")
+	values.in(sectionGeneral).BoolVarP(&watch, "watch", "w", false,
+		"Go on showing it until Ctrl-C; in a pipe, print it again at each change")
 	values.addSelection()
 	values.addTo(cmd.Flags())
 	return cmd
@@ -69,10 +71,13 @@ func (a *app) statusWatcher(ctx context.Context) func(*report.Status) error {
 	return func(status *report.Status) (err error) {
 		clock := status.Time.Local().Format(time.TimeOnly)
 		file, isTerminal := a.terminal(a.Streams.Out)
-		switch last.Time = status.Time; {
+		last.Time = status.Time
+		switch {
 		case isTerminal && !a.wantsDocument():
 			_, rows, _ := term.GetSize(int(file.Fd())) // With no size, nothing is cut.
-			err = a.print(ctx, []byte(render.Screen(clock+"  Ctrl-C ends this view, and no drain\n\n"+render.Status(status, a.style(file)), rows)))
+			err = a.print(ctx,
+				[]byte(render.Screen(clock+"  Ctrl-C ends this view, and no drain\n\n"+
+					render.Status(status, a.style(file)), rows)))
 		case reflect.DeepEqual(&last, status):
 		case a.output.value == outputYAML:
 			err = errors.Join(a.print(ctx, []byte("---\n")), a.printStatus(ctx, status, ""))

@@ -58,13 +58,15 @@ func decode(t *testing.T, got outcome) *report.Report {
 }
 
 func TestSuggestedCommandsKeepTheConnectionAndStayPlans(t *testing.T) {
-	flags := " --context prod -n shop -o json -f " + example + " --server=https://ada:hunter2@example.com --token hunter2"
+	flags := " --context prod -n shop -o json -f " + example +
+		" --server=https://ada:hunter2@example.com --token hunter2"
 	for _, command := range []string{"n1", "check"} {
 		var got []string
 		for _, words := range suggestions(t, decode(t, run(t, "kubectl-vmdrain "+command+flags))) {
 			got = append(got, strings.Join(words, " "))
 		}
-		again := "kubectl vmdrain " + command + " --context=prod -n shop -o json -f " + example + " -s https://REDACTED@example.com --token=REDACTED"
+		again := "kubectl vmdrain " + command + " --context=prod -n shop -o json -f " + example +
+			" -s https://REDACTED@example.com --token=REDACTED"
 		want := []string{again + " --stop-vm=win/dc01", again + " --unmovable=stop"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
@@ -91,7 +93,8 @@ func TestAfterFilesAChangeIsDescribedAndALookIsSpelled(t *testing.T) {
 func ownersCluster(text func() string) []cluster.Object {
 	guest := func(name string, edit func(*cluster.VMI)) *fixture.Guest {
 		return fixture.VM(name, "n1", func(vmi *cluster.VMI) {
-			vmi.Spec.EvictionStrategy, vmi.Annotations = new(virtv1.EvictionStrategyNone), map[string]string{}
+			vmi.Spec.EvictionStrategy = new(virtv1.EvictionStrategyNone)
+			vmi.Annotations = map[string]string{}
 			edit(vmi)
 		})
 	}
@@ -106,25 +109,33 @@ func ownersCluster(text func() string) []cluster.Object {
 	}
 	busy := guest("snapshot", func(*cluster.VMI) {})
 	busy.VM.Status.SnapshotInProgress = new(text())
-	return fixture.Snapshot(fixture.Node("n1", fixture.VouchesForAll()), fixture.Node("n2"), fixture.Claim("other"), fixture.KubeVirt("v1.9.0"), busy,
+	return fixture.Snapshot(fixture.Node("n1", fixture.VouchesForAll()), fixture.Node("n2"), fixture.Claim("other"),
+		fixture.KubeVirt("v1.9.0"), busy,
 		guest("selector-key", func(vmi *cluster.VMI) { vmi.Spec.NodeSelector = map[string]string{text(): "v"} }),
 		guest("selector-value", func(vmi *cluster.VMI) { vmi.Spec.NodeSelector = map[string]string{"k": text()} }),
 		guest("spread", fixture.LikePod(fixture.Spread(fixture.Term(text(), "k", text())))),
 		guest("affinity", fixture.LikePod(fixture.OnNodes(fixture.NodeTerm(text(), corev1.NodeSelectorOpIn, text())))),
 		guest("near", fixture.LikePod(fixture.Near(fixture.Term(text(), text(), text())))),
 		guest("cpu", fixture.CPUModel(text(), virtv1.CPUFeature{Name: text()})),
-		guest("machine", func(vmi *cluster.VMI) { vmi.Spec.Domain.Machine.Type, vmi.Spec.Architecture = text(), text() }),
+		guest("machine", func(vmi *cluster.VMI) {
+			vmi.Spec.Domain.Machine.Type = text()
+			vmi.Spec.Architecture = text()
+		}),
 		guest("scheduler", func(vmi *cluster.VMI) { vmi.Spec.SchedulerName = text() }),
 		guest("claim", fixture.Disk(text())),
 		guest("host-disk", func(vmi *cluster.VMI) {
-			vmi.Spec.Volumes = []virtv1.Volume{{Name: text(), VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: text()}}}}
+			vmi.Spec.Volumes = []virtv1.Volume{
+				{Name: text(), VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: text()}}},
+			}
 		}),
 		guest("wish", func(vmi *cluster.VMI) { vmi.Annotations[plan.OnDrainAnnotation] = text() }),
 		guest("label", fixture.LikePod(fixture.Labels("harvesterhci.io/maintain-mode-strategy", "Shutdown"+text()))),
 		recorded("record", text()),
 		recorded("record-node", fmt.Sprintf(`{"version":1,"node":%s,"intent":"restart","vmi":"u"}`, quoted())),
 		recorded("record-intent", fmt.Sprintf(`{"version":1,"node":"n2","intent":%s,"vmi":"u"}`, quoted())),
-		recorded("record-strategy", fmt.Sprintf(`{"version":1,"node":"n2","intent":"stop","vmi":"u","strategy":{"original":{"runStrategy":%s},"ours":{}}}`, quoted())),
+		recorded("record-strategy",
+			fmt.Sprintf(
+				`{"version":1,"node":"n2","intent":"stop","vmi":"u","strategy":{"original":{"runStrategy":%s},"ours":{}}}`, quoted())),
 	).Objects()
 }
 
@@ -134,7 +145,8 @@ func saved(t *testing.T, objects []cluster.Object) io.Reader {
 	for _, o := range objects {
 		for _, typ := range cluster.Types() {
 			if reflect.TypeOf(typ.New()) == reflect.TypeOf(o) {
-				o.(interface{ GetObjectKind() schema.ObjectKind }).GetObjectKind().SetGroupVersionKind(typ.Resource.GroupVersion().WithKind(string(typ.Kind)))
+				o.(interface{ GetObjectKind() schema.ObjectKind }).GetObjectKind().
+					SetGroupVersionKind(typ.Resource.GroupVersion().WithKind(string(typ.Kind)))
 			}
 		}
 		if err := json.NewEncoder(&text).Encode(o); err != nil {
@@ -146,7 +158,8 @@ func saved(t *testing.T, objects []cluster.Object) io.Reader {
 
 func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 	pieces := []string{
-		"'", `"`, "`", "$(reboot)", "\\", "\n", "\r", "\t", " ", "; ", " && ", "#", "*", "--server=", ": kubectl ", "\x00", "\x1b[2J", "\x7f",
+		"'", `"`, "`", "$(reboot)", "\\", "\n", "\r", "\t", " ", "; ", " && ", "#", "*", "--server=", ": kubectl ",
+		"\x00", "\x1b[2J", "\x7f",
 		"\u0085", "\u009b", "\u2028", "\u202e", "\ufeff", "\uffff", "\U0001f600", "é", "- ", "%s",
 	}
 	const marker = "OWNER"
@@ -157,7 +170,9 @@ func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 			return pick() + pick() + marker + "!" + pick() + pick()
 		})
 		planned := func(flags string) outcome { return runWith(t, saved(t, objects), "kubectl-vmdrain n1 -f - "+flags) }
-		asJSON, asYAML, asText := planned("-o json"), planned("-o yaml"), planned("")
+		asJSON := planned("-o json")
+		asYAML := planned("-o yaml")
+		asText := planned("")
 		var r report.Report
 		if err := json.Unmarshal([]byte(asJSON.stdout), &r); err != nil || !strings.Contains(asJSON.stdout, marker) {
 			t.Fatalf("seed %d: got %+v: %v", seed, asJSON, err)
@@ -167,7 +182,9 @@ func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 				t.Errorf("seed %d: YAML says %q, and JSON %q", seed, vm.Message, want)
 			}
 		}
-		if strings.ContainsFunc(asJSON.stdout+asYAML.stdout+asText.stdout, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
+		if strings.ContainsFunc(asJSON.stdout+asYAML.stdout+asText.stdout, func(r rune) bool {
+			return r != '\n' && unicode.IsControl(r)
+		}) {
 			t.Errorf("seed %d: a control character got through", seed)
 		}
 		commands := suggestions(t, &r)
@@ -199,7 +216,8 @@ func TestTextOfAVMsOwnerStaysText(t *testing.T) {
 func TestNoOutputRepeatsTheArgumentsOfACommand(t *testing.T) {
 	const roll = "kubectl-vmdrain roll n1 -f " + example
 	for _, form := range []string{"wide", "json", "html", "csv"} {
-		args := append(strings.Fields(roll), "-o", form, "--gate=./gate --token hunter2", "--precheck", "TOKEN=hunter2 ./check", "--", "./patch", "hunter2")
+		args := append(strings.Fields(roll), "-o", form, "--gate=./gate --token hunter2", "--precheck",
+			"TOKEN=hunter2 ./check", "--", "./patch", "hunter2")
 		got := runArgs(t, nil, args)
 		if got.code != exitBlocked || strings.Contains(got.stdout+got.stderr, "hunter2") {
 			t.Errorf("as %s: got %+v", form, got)
@@ -209,9 +227,11 @@ func TestNoOutputRepeatsTheArgumentsOfACommand(t *testing.T) {
 		}
 	}
 	for _, line := range []string{
-		"roll n1 -o json --gate='hunter2 -- true", "recover n1 -o json --fence='hunter2", "roll n1 -o json -- ./missing hunter2",
+		"roll n1 -o json --gate='hunter2 -- true", "recover n1 -o json --fence='hunter2",
+		"roll n1 -o json -- ./missing hunter2",
 	} {
-		if got := run(t, "kubectl-vmdrain "+line); got.code != exitError || strings.Contains(got.stdout+got.stderr, "hunter2") {
+		if got := run(t, "kubectl-vmdrain "+line); got.code != exitError ||
+			strings.Contains(got.stdout+got.stderr, "hunter2") {
 			t.Errorf("%s: got %+v", line, got)
 		}
 	}

@@ -26,7 +26,8 @@ func TestShowPrintsWhatTheCommandWouldHave(t *testing.T) {
 	for _, line := range []string{examplePlan, "kubectl-vmdrain check n1 --stop-vm=win/* -f " + example} {
 		saved := save(t, run(t, line+" -o json").stdout)
 		for _, form := range []string{"", " -o wide", " -o csv", " -o html", " -o json", " -o yaml"} {
-			if diff := cmp.Diff(run(t, line+form), run(t, "kubectl-vmdrain show "+saved+form), cmp.AllowUnexported(outcome{})); diff != "" {
+			if diff := cmp.Diff(run(t, line+form), run(t, "kubectl-vmdrain show "+saved+form),
+				cmp.AllowUnexported(outcome{})); diff != "" {
 				t.Errorf("%s%s (-direct +show):\n%s", line, form, diff)
 			}
 		}
@@ -37,7 +38,8 @@ func TestShowKeepsTheRemediesOfABlockedPlan(t *testing.T) {
 	blocked := run(t, "kubectl-vmdrain n1 -o yaml -f "+example)
 	for _, form := range []string{"", " -o html"} {
 		got := runWith(t, strings.NewReader(blocked.stdout), "kubectl-vmdrain show -"+form)
-		if got.code != exitOK || !strings.Contains(got.stdout, "uncordon node n3") || !strings.Contains(got.stdout, "--stop-vm=win/dc01") {
+		if got.code != exitOK || !strings.Contains(got.stdout, "uncordon node n3") ||
+			!strings.Contains(got.stdout, "--stop-vm=win/dc01") {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -45,7 +47,8 @@ func TestShowKeepsTheRemediesOfABlockedPlan(t *testing.T) {
 
 func TestAPlanReadsTheSameHoweverItWasSaved(t *testing.T) {
 	clean := run(t, examplePlan+" -o json").stdout
-	powerShell, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
+	powerShell, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().
+		String(strings.ReplaceAll(clean, "\n", "\r\n"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,7 +63,8 @@ func TestAPlanReadsTheSameHoweverItWasSaved(t *testing.T) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 		for _, form := range []string{"wide", "csv", "html"} {
-			if got := run(t, "kubectl-vmdrain show "+path+" -o "+form); got.code != exitOK || !strings.Contains(got.stdout, "dc01") {
+			if got := run(t, "kubectl-vmdrain show "+path+" -o "+form); got.code != exitOK ||
+				!strings.Contains(got.stdout, "dc01") {
 				t.Errorf("%s, as %s: got %+v", name, form, got)
 			}
 		}
@@ -79,11 +83,13 @@ func TestAFileThatIsNoPlanIsNamed(t *testing.T) {
 		"report of an error": run(t, "kubectl-vmdrain n9 -o json -f "+example).stdout,
 	} {
 		path := save(t, content)
-		if got := run(t, examplePlan+" --approved="+path); got.code != exitError || got.stdout != "" || !strings.Contains(got.stderr, path) || !strings.Contains(got.stderr, want) {
+		if got := run(t, examplePlan+" --approved="+path); got.code != exitError || got.stdout != "" ||
+			!strings.Contains(got.stderr, path) || !strings.Contains(got.stderr, want) {
 			t.Errorf("got %+v, want %q", got, want)
 		}
 	}
-	if got := run(t, "kubectl-vmdrain n2 -f "+example+" --approved="+save(t, plan)); got.code != exitError || !strings.Contains(got.stderr, "is for n1, and not for n2") {
+	if got := run(t, "kubectl-vmdrain n2 -f "+example+" --approved="+save(t, plan)); got.code != exitError ||
+		!strings.Contains(got.stderr, "is for n1, and not for n2") {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -98,7 +104,8 @@ func TestBadConsent(t *testing.T) {
 		"--expendable-namespaces=a,": "names or patterns",
 	} {
 		for _, form := range []string{"", " -o csv", " -o html"} {
-			if got := run(t, examplePlan+" "+args+form); got.code != exitError || got.stdout != "" || !strings.Contains(got.stderr, want) {
+			if got := run(t, examplePlan+" "+args+form); got.code != exitError || got.stdout != "" ||
+				!strings.Contains(got.stderr, want) {
 				t.Errorf("%s%s: got %+v", args, form, got)
 			}
 		}
@@ -115,7 +122,8 @@ func TestCSVOfABlockedPlanSaysSoOnTheSide(t *testing.T) {
 	for _, row := range rows[1:] {
 		impacts[row[3]] = row[5]
 	}
-	if diff := cmp.Diff(map[string]string{"db": "none", "cache": "none", "dc01": "blocked", "billing": "PDB opened"}, impacts); diff != "" {
+	if diff := cmp.Diff(map[string]string{"db": "none", "cache": "none", "dc01": "blocked", "billing": "PDB opened"},
+		impacts); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -134,7 +142,8 @@ func TestAFirstWordThatIsNoNodeGetsTheCommandThatWasMeant(t *testing.T) {
 			t.Errorf("%s: got %+v, want %q", args, got, want)
 		}
 	}
-	if got := run(t, "kubectl-vmdrain --version"); got != run(t, "kubectl-vmdrain version") || !strings.Contains(got.stdout, "v1.2.3") {
+	if got := run(t, "kubectl-vmdrain --version"); got != run(t, "kubectl-vmdrain version") ||
+		!strings.Contains(got.stdout, "v1.2.3") {
 		t.Errorf("got %+v", got)
 	}
 }

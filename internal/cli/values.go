@@ -49,7 +49,8 @@ func (p parsed) Set(value string) error { return p.set(value) }
 // selectorInto treats an empty selector as none, as kubectl does.
 func selectorInto(target *labels.Selector) parsed {
 	return parsed{set: func(value string) (err error) {
-		if *target = nil; strings.TrimSpace(value) != "" {
+		*target = nil
+		if strings.TrimSpace(value) != "" {
 			*target, err = labels.Parse(value)
 		}
 		return err
@@ -72,7 +73,8 @@ func namesInto(target *[]types.NamespacedName) parsed {
 func wordsInto(target *[]string) parsed {
 	return parsed{set: func(value string) error {
 		for word := range strings.SplitSeq(value, ",") {
-			if word = strings.TrimSpace(word); word == "" || strings.Contains(word, "/") {
+			word = strings.TrimSpace(word)
+			if word == "" || strings.Contains(word, "/") {
 				return errors.New("must be names or patterns, with commas between them")
 			}
 			*target = append(*target, word)
@@ -95,7 +97,8 @@ func countInto(target **int) parsed {
 // pathInto refuses an empty name: a script's unset variable must not turn a safeguard off.
 func pathInto(target *string) parsed {
 	return parsed{files: true, set: func(value string) error {
-		if *target = value; value == "" {
+		*target = value
+		if value == "" {
 			return errors.New("must name a file")
 		}
 		return nil
@@ -108,7 +111,8 @@ func unmovableInto(restart, stop *bool) parsed {
 			if word != "restart" && word != "stop" {
 				return errors.New("must be restart, stop or restart,stop")
 			}
-			*restart, *stop = *restart || word == "restart", *stop || word == "stop"
+			*restart = *restart || word == "restart"
+			*stop = *stop || word == "stop"
 		}
 		return nil
 	}}

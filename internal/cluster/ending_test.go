@@ -20,27 +20,47 @@ func TestHowAGuestEnded(t *testing.T) {
 		story story
 		want  cluster.EndCause
 	}{
-		"it still runs":                     {nil, cluster.EndUnknown},
-		"its pod is only being deleted":     {story{fixture.PodDeleted}, cluster.EndUnknown},
-		"it powers off, and lingers":        {story{fixture.GuestEnds}, cluster.EndUndecided},
-		"it powers off":                     {story{fixture.GuestEnds, fixture.PodEnds}, cluster.EndPoweredOff},
-		"and is evicted as it lingers":      {story{fixture.GuestEnds, fixture.PodEvicted}, cluster.EndPoweredOff},
-		"and KubeVirt clears it away":       {story{fixture.GuestEnds, fixture.VMIDeleted, fixture.PodDeleted}, cluster.EndPoweredOff},
-		"it is stopped":                     {story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestEnds}, cluster.EndStopped},
-		"it is stopped, and ends as Failed": {story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestFails}, cluster.EndStopped},
-		"it is evicted":                     {story{fixture.PodEvicted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndEvicted},
-		"its pod is deleted":                {story{fixture.PodDeleted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndPodRemoved},
-		"and evicted afterwards":            {story{fixture.PodDeleted, fixture.PodEvicted, fixture.GuestEnds}, cluster.EndPodRemoved},
-		"it is preempted":                   {story{fixture.PodPreempted, fixture.GuestEnds}, cluster.EndPodRemoved},
-		"its kubelet shuts it down":         {story{fixture.GuestEnds, fixture.PodEndedByKubelet}, cluster.EndPodRemoved},
-		"it crashes":                        {story{fixture.GuestFails, fixture.PodEnds}, cluster.EndCrashed},
-		"and is evicted afterwards":         {story{fixture.GuestFails, fixture.PodEvicted}, cluster.EndCrashed},
+		"it still runs":                 {nil, cluster.EndUnknown},
+		"its pod is only being deleted": {story{fixture.PodDeleted}, cluster.EndUnknown},
+		"it powers off, and lingers":    {story{fixture.GuestEnds}, cluster.EndUndecided},
+		"it powers off":                 {story{fixture.GuestEnds, fixture.PodEnds}, cluster.EndPoweredOff},
+		"and is evicted as it lingers":  {story{fixture.GuestEnds, fixture.PodEvicted}, cluster.EndPoweredOff},
+		"and KubeVirt clears it away": {
+			story{fixture.GuestEnds, fixture.VMIDeleted, fixture.PodDeleted}, cluster.EndPoweredOff,
+		},
+		"it is stopped": {
+			story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestEnds}, cluster.EndStopped,
+		},
+		"it is stopped, and ends as Failed": {
+			story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestFails}, cluster.EndStopped,
+		},
+		"it is evicted": {
+			story{fixture.PodEvicted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndEvicted,
+		},
+		"its pod is deleted": {
+			story{fixture.PodDeleted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndPodRemoved,
+		},
+		"and evicted afterwards": {
+			story{fixture.PodDeleted, fixture.PodEvicted, fixture.GuestEnds}, cluster.EndPodRemoved,
+		},
+		"it is preempted": {story{fixture.PodPreempted, fixture.GuestEnds}, cluster.EndPodRemoved},
+		"its kubelet shuts it down": {
+			story{fixture.GuestEnds, fixture.PodEndedByKubelet}, cluster.EndPodRemoved,
+		},
+		"it crashes":                {story{fixture.GuestFails, fixture.PodEnds}, cluster.EndCrashed},
+		"and is evicted afterwards": {story{fixture.GuestFails, fixture.PodEvicted}, cluster.EndCrashed},
 	} {
 		g := fixture.VM("a", "n1")
 		versions := fixture.Versions(g, test.story...)
-		pods := cluster.Filter(versions, func(o cluster.Object) bool { return cluster.ControlledBy(o, cluster.KindVMI) })
+		pods := cluster.Filter(versions, func(o cluster.Object) bool {
+			return cluster.ControlledBy(o, cluster.KindVMI)
+		})
 		vmis := cluster.Filter(versions, func(o cluster.Object) bool { return !slices.Contains(pods, o) })
-		for order, seen := range map[string][]cluster.Object{"in order": versions, "pods first": slices.Concat(pods, vmis), "VMIs first": slices.Concat(vmis, pods)} {
+		for order, seen := range map[string][]cluster.Object{
+			"in order":   versions,
+			"pods first": slices.Concat(pods, vmis),
+			"VMIs first": slices.Concat(vmis, pods),
+		} {
 			s := fixture.Snapshot(g)
 			for _, version := range seen {
 				s.Endings.Observe(version, cluster.Watched, fixture.Now())
@@ -76,13 +96,26 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 		how   cluster.Sighting
 		want  bool
 	}{
-		"stopped, and killed":         {story{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true},
-		"evicted, and killed":         {story{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true},
-		"obeyed, and ended as Failed": {story{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false},
-		"obeyed at the last moment":   {story{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false},
-		"ended at an unknown time":    {story{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false},
+		"stopped, and killed": {
+			story{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+		},
+		"evicted, and killed": {
+			story{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+		},
+		"obeyed, and ended as Failed": {
+			story{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false,
+		},
+		"obeyed at the last moment": {
+			story{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false,
+		},
+		"ended at an unknown time": {
+			story{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false,
+		},
 	} {
-		g := fixture.VM("a", "n1", fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.TerminationGracePeriodSeconds = new(int64(30)) }))
+		g := fixture.VM("a", "n1",
+			fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+				spec.TerminationGracePeriodSeconds = new(int64(30))
+			}))
 		s := fixture.Snapshot(g)
 		versions := fixture.Versions(g, test.story...)
 		s.Endings.Observe(versions[0], cluster.Watched, fixture.Now())
@@ -112,9 +145,12 @@ func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
 }
 
 func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
-	gone, left, recent := fixture.VM("a", "n1").VMI, fixture.VM("b", "n1").VMI, fixture.VM("c", "n1").VMI
+	gone := fixture.VM("a", "n1").VMI
+	left := fixture.VM("b", "n1").VMI
+	recent := fixture.VM("c", "n1").VMI
 	later := fixture.Now().Add(time.Hour)
-	s, earlier := fixture.Snapshot(), fixture.Snapshot()
+	s := fixture.Snapshot()
+	earlier := fixture.Snapshot()
 	s.Endings.Observe(gone, cluster.Deleted, fixture.Now())
 	s.Endings.Observe(fixture.GuestEnds(left, nil, fixture.Now()), cluster.Watched, fixture.Now())
 	s.Endings.Observe(recent, cluster.Deleted, later)

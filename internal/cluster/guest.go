@@ -96,9 +96,10 @@ func (s *Snapshot) Outgoing(launcher *corev1.Pod) bool {
 		return false
 	}
 	strategy, _ := vm.RunStrategy()
-	return strategy == virtv1.RunStrategyHalted || slices.ContainsFunc(vm.Status.StateChangeRequests, func(r virtv1.VirtualMachineStateChangeRequest) bool {
-		return r.Action == virtv1.StopRequest && ptr.Deref(r.UID, vmi.UID) == vmi.UID
-	})
+	return strategy == virtv1.RunStrategyHalted ||
+		slices.ContainsFunc(vm.Status.StateChangeRequests, func(r virtv1.VirtualMachineStateChangeRequest) bool {
+			return r.Action == virtv1.StopRequest && ptr.Deref(r.UID, vmi.UID) == vmi.UID
+		})
 }
 
 // Runs reports whether a VM of this name is running.
@@ -109,7 +110,8 @@ func (s *Snapshot) Runs(namespace, name string) bool {
 
 // EvictionStrategy returns the strategy in force for a VMI.
 func (s *Snapshot) EvictionStrategy(vmi *VMI) virtv1.EvictionStrategy {
-	return ptr.Deref(cmp.Or(vmi.Spec.EvictionStrategy, s.KubeVirtConfig().EvictionStrategy), virtv1.EvictionStrategyNone)
+	return ptr.Deref(cmp.Or(vmi.Spec.EvictionStrategy, s.KubeVirtConfig().EvictionStrategy),
+		virtv1.EvictionStrategyNone)
 }
 
 // Launcher returns the pod that a VMI runs in or, before it has a node, starts
@@ -164,7 +166,8 @@ func (s *Snapshot) TargetPod(vmi *VMI, m *Migration) *corev1.Pod {
 // copied. Up to KubeVirt 1.5 a migration succeeds before the VMI's node changes.
 func Landed(vmi *VMI) bool {
 	state := vmi.Status.MigrationState
-	return state != nil && state.Completed && !state.Failed && state.TargetNode != "" && state.TargetNode != vmi.Status.NodeName
+	return state != nil && state.Completed && !state.Failed && state.TargetNode != "" &&
+		state.TargetNode != vmi.Status.NodeName
 }
 
 // InTransit reports whether a migration has been handed a VMI, and has not ended.

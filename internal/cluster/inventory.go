@@ -74,7 +74,8 @@ func (s *Snapshot) ExpansionOf(vm *VM) (Expansion, bool) {
 // Missing reports whether an object certainly does not exist.
 func (s *Snapshot) Missing(ref Reference) bool {
 	if ref.Kind == KindClaim {
-		return s.Claims.Get(ref.Namespace, ref.Name) == nil && (s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0)
+		return s.Claims.Get(ref.Namespace, ref.Name) == nil &&
+			(s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0)
 	}
 	if exists, known := s.Inventory.Exists[ref]; known {
 		return !exists

@@ -80,8 +80,10 @@ type Type struct {
 
 // Types lists the kinds that a Snapshot holds, and that every cluster with KubeVirt serves.
 func Types() []Type {
-	core, apps := corev1.SchemeGroupVersion, appsv1.SchemeGroupVersion
-	admission, virt := admissionv1.SchemeGroupVersion, virtv1.SchemeGroupVersion
+	core := corev1.SchemeGroupVersion
+	apps := appsv1.SchemeGroupVersion
+	admission := admissionv1.SchemeGroupVersion
+	virt := virtv1.SchemeGroupVersion
 	registration := schema.GroupVersion{Group: "apiregistration.k8s.io", Version: "v1"}
 	return []Type{
 		typeOf[corev1.Node](KindNode, core, "nodes"),
@@ -102,8 +104,10 @@ func Types() []Type {
 		typeOf[coordinationv1.Lease](KindLease, coordinationv1.SchemeGroupVersion, "leases"),
 		typeOf[storagev1.VolumeAttachment](KindAttachment, storagev1.SchemeGroupVersion, "volumeattachments"),
 		typeOf[storagev1.CSINode](KindCSINode, storagev1.SchemeGroupVersion, "csinodes"),
-		typeOf[admissionv1.ValidatingWebhookConfiguration](KindValidatingWebhook, admission, "validatingwebhookconfigurations"),
-		typeOf[admissionv1.MutatingWebhookConfiguration](KindMutatingWebhook, admission, "mutatingwebhookconfigurations"),
+		typeOf[admissionv1.ValidatingWebhookConfiguration](KindValidatingWebhook, admission,
+			"validatingwebhookconfigurations"),
+		typeOf[admissionv1.MutatingWebhookConfiguration](KindMutatingWebhook, admission,
+			"mutatingwebhookconfigurations"),
 		typeOf[APIService](KindAPIService, registration, "apiservices"),
 		typeOf[virtv1.KubeVirt](KindKubeVirt, virt, "kubevirts"),
 		typeOf[VM](KindVM, virt, "virtualmachines"),

@@ -23,7 +23,8 @@ func (s *Snapshot) CanSteer() bool { return !s.KubeVirtRelease().Before(1, 6, 0)
 // MigrationLimits returns how many migrations KubeVirt runs at once from one node, and in all.
 func (s *Snapshot) MigrationLimits() (perNode, perCluster int) {
 	config := cmp.Or(s.KubeVirtConfig().MigrationConfiguration, &virtv1.MigrationConfiguration{})
-	return int(ptr.Deref(config.ParallelOutboundMigrationsPerNode, 2)), int(ptr.Deref(config.ParallelMigrationsPerCluster, 5))
+	return int(ptr.Deref(config.ParallelOutboundMigrationsPerNode, 2)),
+		int(ptr.Deref(config.ParallelMigrationsPerCluster, 5))
 }
 
 // OutboundSlots returns how many migrations can leave one node at once.
@@ -37,7 +38,9 @@ func (s *Snapshot) ComponentPods(component string) []*corev1.Pod {
 	if len(s.KubeVirts) == 0 {
 		return nil
 	}
-	return Filter(s.Pods.In(s.KubeVirts[0].Namespace), func(pod *corev1.Pod) bool { return pod.Labels[virtv1.AppLabel] == component })
+	return Filter(s.Pods.In(s.KubeVirts[0].Namespace), func(pod *corev1.Pod) bool {
+		return pod.Labels[virtv1.AppLabel] == component
+	})
 }
 
 // KubeVirtDown names a component that moving or starting a VM needs, and that

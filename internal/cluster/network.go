@@ -39,7 +39,8 @@ func (n *Network) UsesWhereabouts() bool {
 	})
 }
 
-// AddressedNetworks returns the Multus networks of a VMI, except those on which its launcher is known to have no address.
+// AddressedNetworks returns the Multus networks of a VMI, except those on which its launcher is known to have
+// no address.
 func (s *Snapshot) AddressedNetworks(vmi *VMI) []Reference {
 	refs := &references{namespace: vmi.Namespace}
 	refs.addNetworks(&vmi.Spec)

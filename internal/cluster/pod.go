@@ -88,7 +88,8 @@ func Failing(pod *corev1.Pod) *corev1.ContainerStateWaiting {
 			continue
 		}
 		switch c.State.Waiting.Reason {
-		case "CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError":
+		case "CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName",
+			"CreateContainerConfigError", "CreateContainerError":
 			return c.State.Waiting
 		}
 	}

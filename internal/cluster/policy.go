@@ -52,7 +52,10 @@ func PolicyFor(policies []*MigrationPolicy, vmi *VMI, namespace *corev1.Namespac
 	}
 	score := func(p *MigrationPolicy) []int {
 		wants := p.Selectors()
-		return []int{len(wants.VirtualMachineInstanceSelector) + len(wants.NamespaceSelector), len(wants.VirtualMachineInstanceSelector)}
+		return []int{
+			len(wants.VirtualMachineInstanceSelector) + len(wants.NamespaceSelector),
+			len(wants.VirtualMachineInstanceSelector),
+		}
 	}
 	return slices.MaxFunc(matching, func(a, b *MigrationPolicy) int {
 		return cmp.Or(slices.Compare(score(a), score(b)), cmp.Compare(b.Name, a.Name))

@@ -35,11 +35,13 @@ func ReferencedTypes() []Type {
 		typeOf[metav1.PartialObjectMetadata](KindSecret, core, "secrets"),
 		typeOf[metav1.PartialObjectMetadata](KindConfigMap, core, "configmaps"),
 		typeOf[metav1.PartialObjectMetadata](KindServiceAccount, core, "serviceaccounts"),
-		typeOf[metav1.PartialObjectMetadata](KindNetwork, schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"}, "network-attachment-definitions"),
+		typeOf[metav1.PartialObjectMetadata](KindNetwork, schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"},
+			"network-attachment-definitions"),
 		typeOf[metav1.PartialObjectMetadata](KindPriorityClass, schedulingv1.SchemeGroupVersion, "priorityclasses"),
 		typeOf[metav1.PartialObjectMetadata](KindRuntimeClass, nodev1.SchemeGroupVersion, "runtimeclasses"),
 		typeOf[metav1.PartialObjectMetadata](KindResourceClaim, resourcev1.SchemeGroupVersion, "resourceclaims"),
-		typeOf[metav1.PartialObjectMetadata](KindClaimTemplate, resourcev1.SchemeGroupVersion, "resourceclaimtemplates"),
+		typeOf[metav1.PartialObjectMetadata](KindClaimTemplate, resourcev1.SchemeGroupVersion,
+			"resourceclaimtemplates"),
 	}
 }
 
@@ -62,7 +64,8 @@ func NextBoot(vm *VM, vmi *VMI) *VMI {
 		return cmp.Or(vmi, &VMI{})
 	}
 	next := &VMI{ObjectMeta: vm.Spec.Template.ObjectMeta, Spec: vm.Spec.Template.Spec}
-	next.Namespace, next.Name = vm.Namespace, vm.Name
+	next.Namespace = vm.Namespace
+	next.Name = vm.Name
 	return next
 }
 
@@ -96,8 +99,8 @@ func (s *Snapshot) References(vmi *VMI) []Reference {
 	return refs.found
 }
 
-// controllerReadsNetworks reports whether virt-controller is known to read each network definition before it makes a pod.
-// A feature gate ends that, and is on by default from KubeVirt 1.9.
+// controllerReadsNetworks reports whether virt-controller is known to read each network definition before it
+// makes a pod. A feature gate ends that, and is on by default from KubeVirt 1.9.
 func (s *Snapshot) controllerReadsNetworks() bool {
 	const gate = "ExternalNetResourceInjection"
 	config := ptr.Deref(s.KubeVirtConfig().DeveloperConfiguration, virtv1.DeveloperConfiguration{})

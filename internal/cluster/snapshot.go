@@ -156,7 +156,9 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	next := New(s.Now, objects...)
-	next.Warnings, next.Unsaved, next.Inventory = s.Warnings, s.Unsaved, s.Inventory
+	next.Warnings = s.Warnings
+	next.Unsaved = s.Unsaved
+	next.Inventory = s.Inventory
 	next.Endings = s.Endings
 	return next
 }

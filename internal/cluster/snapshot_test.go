@@ -11,7 +11,9 @@ import (
 )
 
 func TestWithReplacesObjectsInACopy(t *testing.T) {
-	a, b, moved := fixture.Pod("a", "n1"), fixture.Pod("b", "n2"), fixture.Pod("a", "n2")
+	a := fixture.Pod("a", "n1")
+	b := fixture.Pod("b", "n2")
+	moved := fixture.Pod("a", "n2")
 	before := fixture.Snapshot(b, a, fixture.Nodes("n2", "n1"))
 	before.Warnings = []string{"no budgets were saved"}
 	after := before.With(map[cluster.Object]cluster.Object{a: moved})
@@ -20,7 +22,8 @@ func TestWithReplacesObjectsInACopy(t *testing.T) {
 	if !slices.Equal(after.Pods, both) || !slices.Equal(after.PodsOn("n2"), both) || len(after.PodsOn("n1")) > 0 {
 		t.Errorf("the copy has %v, with %v on n2", after.Pods, after.PodsOn("n2"))
 	}
-	if !slices.Equal(after.Nodes, before.Nodes) || !slices.Equal(after.Warnings, before.Warnings) || after.Now != before.Now {
+	if !slices.Equal(after.Nodes, before.Nodes) || !slices.Equal(after.Warnings, before.Warnings) ||
+		after.Now != before.Now {
 		t.Errorf("the rest has changed: %+v", after)
 	}
 	if !slices.Equal(before.PodsOn("n1"), []*corev1.Pod{a}) || !slices.Contains(before.Objects(), cluster.Object(a)) {

@@ -30,7 +30,8 @@ func Trim(o Object) (keep bool) {
 	case *corev1.Node:
 		o.Status.Images = nil
 	case *corev1.ConfigMap:
-		o.Data, o.BinaryData = nil, nil
+		o.Data = nil
+		o.BinaryData = nil
 		return isElectionRecord(o)
 	case *appsv1.Deployment:
 		trimTemplate(&o.Spec.Template)
@@ -129,7 +130,8 @@ func trimPodStatus(status *corev1.PodStatus) {
 	trimContainerStatuses(status.InitContainerStatuses)
 	trimContainerStatuses(status.ContainerStatuses)
 	status.EphemeralContainerStatuses = nil
-	status.HostIPs, status.PodIPs = nil, nil
+	status.HostIPs = nil
+	status.PodIPs = nil
 }
 
 func trimContainerStatuses(statuses []corev1.ContainerStatus) {

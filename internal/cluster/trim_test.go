@@ -82,7 +82,8 @@ status:
 	}}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			got, want := parseObject(t, tt.kind, tt.in), parseObject(t, tt.kind, tt.want)
+			got := parseObject(t, tt.kind, tt.in)
+			want := parseObject(t, tt.kind, tt.want)
 			for range 2 {
 				if keep := cluster.Trim(got); keep == tt.dropped {
 					t.Errorf("keep = %v", keep)

@@ -36,7 +36,11 @@ func (s *Snapshot) WorkloadOf(pod *corev1.Pod) *Workload {
 	}
 	w := s.workload(KindReplicaSet, set, set.Spec.Replicas, &set.Spec.Template)
 	if d := s.DeploymentOf(set); d != nil {
-		w.Kind, w.Name, w.UID, w.Replicas, w.Deployment = KindDeployment, d.Name, d.UID, int(ptr.Deref(d.Spec.Replicas, 1)), d
+		w.Kind = KindDeployment
+		w.Name = d.Name
+		w.UID = d.UID
+		w.Replicas = int(ptr.Deref(d.Spec.Replicas, 1))
+		w.Deployment = d
 	}
 	return w
 }
@@ -50,7 +54,13 @@ func (s *Snapshot) DeploymentOf(set *appsv1.ReplicaSet) *appsv1.Deployment {
 }
 
 func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {
-	w := &Workload{Kind: kind, Name: o.GetName(), UID: o.GetUID(), Replicas: int(ptr.Deref(replicas, 1)), Template: template}
+	w := &Workload{
+		Kind:     kind,
+		Name:     o.GetName(),
+		UID:      o.GetUID(),
+		Replicas: int(ptr.Deref(replicas, 1)),
+		Template: template,
+	}
 	w.Missing = w.Replicas
 	for _, pod := range s.PodsOf(w.UID) {
 		if w.Missing > 0 && !Finished(pod) && !Terminating(pod) {

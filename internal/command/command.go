@@ -39,7 +39,9 @@ func (c Command) Find() error {
 		err = path.Err
 	}
 	if c.program() != c[0] {
-		return fmt.Errorf("cannot run %s: %w; no shell runs the command, so its first word has to be the program alone", c.program(), err)
+		return fmt.Errorf(
+			"cannot run %s: %w; no shell runs the command, so its first word has to be the program alone",
+			c.program(), err)
 	}
 	return fmt.Errorf("cannot run %s: %w", c.program(), err)
 }
@@ -66,7 +68,11 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, context.Cause(ctx))
 	}
-	cmd := &exec.Cmd{Path: self, Args: append([]string{supervisorName, afterFailure}, c...), Env: append(os.Environ(), "VMDRAIN_NODE="+node)}
+	cmd := &exec.Cmd{
+		Path: self,
+		Args: append([]string{supervisorName, afterFailure}, c...),
+		Env:  append(os.Environ(), "VMDRAIN_NODE="+node),
+	}
 	stdin, errIn := cmd.StdinPipe()
 	stdout, errOut := cmd.StdoutPipe()
 	stderr, errErr := cmd.StderrPipe()
@@ -77,7 +83,8 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 	defer func() { go cmd.Wait() }() //nolint:errcheck // The outcome has come on stdout.
 	defer context.AfterFunc(ctx, func() { _ = stdin.Close() })()
 	readLines(stderr, onLine)
-	switch outcome, _ := io.ReadAll(stdout); string(outcome) {
+	outcome, _ := io.ReadAll(stdout)
+	switch string(outcome) {
 	case succeeded:
 		return nil
 	case "":

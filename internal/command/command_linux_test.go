@@ -19,7 +19,8 @@ import (
 const rollVariable = "VMDRAIN_TEST_SCRIPT"
 
 func TestMain(m *testing.M) {
-	switch script := os.Getenv(rollVariable); {
+	script := os.Getenv(rollVariable)
+	switch {
 	case IsSupervisor(os.Args):
 		Supervise(os.Args)
 	case script != "":
@@ -43,14 +44,16 @@ func inFolder(t *testing.T) (marks func() []string) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return holds(), nil }) != nil {
+	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true,
+		func(context.Context) (bool, error) { return holds(), nil }) != nil {
 		t.Fatal("waited in vain until " + what)
 	}
 }
 
 // worker says that it has begun and runs until SIGTERM. Then it prints, takes a moment, and leaves a mark.
 func worker(name string) string {
-	return `sh -c 'trap "echo tidying; sleep 0.2 && echo ` + name + ` >> marks; exit 1" TERM; sleep 600 & echo begun; touch ` + name + `; wait'`
+	return `sh -c 'trap "echo tidying; sleep 0.2 && echo ` + name +
+		` >> marks; exit 1" TERM; sleep 600 & echo begun; touch ` + name + `; wait'`
 }
 
 func TestOutcomeAndOutput(t *testing.T) {
@@ -58,11 +61,17 @@ func TestOutcomeAndOutput(t *testing.T) {
 		script, err string
 		lines       []string
 	}{
-		{script: `echo "on $VMDRAIN_NODE"; echo; echo warning >&2; printf '1%%\r2%%'`, lines: []string{"on n1", "warning", "1%", "2%"}},
+		{
+			script: `echo "on $VMDRAIN_NODE"; echo; echo warning >&2; printf '1%%\r2%%'`,
+			lines:  []string{"on n1", "warning", "1%", "2%"},
+		},
 		{script: "cat; exit 7", err: "exit status 7"},
 		{script: "kill $$", err: "signal: terminated"},
 		{script: "kill -9 $PPID; exec sleep 600", err: "its supervisor was killed"},
-		{script: "head -c 70000 /dev/zero | tr '\\0' x", lines: []string{strings.Repeat("x", 65536), strings.Repeat("x", 4464)}},
+		{
+			script: "head -c 70000 /dev/zero | tr '\\0' x",
+			lines:  []string{strings.Repeat("x", 65536), strings.Repeat("x", 4464)},
+		},
 		// An orphan that has ended is gone, as it would be under init.
 		{script: "id=$(true & echo $!); while kill -0 $id 2>/dev/null; do sleep 0.01; done"},
 	} {
@@ -88,11 +97,13 @@ func TestCancellationEndsEveryDescendantAndWaits(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	begun := 0
-	err := shell("(setsid "+worker("daemon")+" &); "+worker("child")+"; echo went-on >> marks").Run(ctx, "n1", func(string) {
-		if begun++; begun == 2 {
-			cancel()
-		}
-	})
+	err := shell("(setsid "+worker("daemon")+" &); "+worker("child")+"; echo went-on >> marks").
+		Run(ctx, "n1", func(string) {
+			begun++
+			if begun == 2 {
+				cancel()
+			}
+		})
 	if want := []string{"child", "daemon"}; err == nil || !slices.Equal(marks(), want) {
 		t.Errorf("got %v and the marks %v, want a failure and %v", err, marks(), want)
 	}
@@ -108,7 +119,8 @@ func TestKilledRollEndsItsCommand(t *testing.T) {
 		t.Fatal(err)
 	}
 	bufio.NewScanner(output).Scan()
-	_, _ = roll.Process.Kill(), roll.Wait()
+	_ = roll.Process.Kill()
+	_ = roll.Wait()
 	eventually(t, "the command has tidied up", func() bool { return len(marks()) > 0 })
 	if !slices.Equal(marks(), []string{"child"}) {
 		t.Errorf("the marks are %v", marks())

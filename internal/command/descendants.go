@@ -20,10 +20,12 @@ func endDescendants() {
 	const pollInterval = 50 * time.Millisecond
 	told := sets.New[int]()
 	for ; ; time.Sleep(pollInterval) {
-		children, running := map[int][]int{}, false
+		children := map[int][]int{}
+		running := false
 		for _, p := range processes() {
 			if !p.zombie {
-				children[p.parent], running = append(children[p.parent], p.id), running || told.Has(p.id) || p.parent == os.Getpid()
+				children[p.parent] = append(children[p.parent], p.id)
+				running = running || told.Has(p.id) || p.parent == os.Getpid()
 			}
 		}
 		if !running {
@@ -33,7 +35,8 @@ func endDescendants() {
 			if id := queue[0]; !told.Has(id) {
 				told.Insert(id)
 				if p, err := os.FindProcess(id); err == nil {
-					_, _ = p.Signal(syscall.SIGTERM), p.Release() // It may have ended, or be another user's.
+					_ = p.Signal(syscall.SIGTERM)
+					_ = p.Release() // It may have ended, or be another user's.
 				}
 				queue = append(queue, children[id]...)
 			}

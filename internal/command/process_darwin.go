@@ -15,7 +15,11 @@ func processes() (table []process) {
 	const zombie = 5
 	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all") // Without it, the command is only waited for.
 	for _, p := range all {
-		table = append(table, process{id: int(p.Proc.P_pid), parent: int(p.Eproc.Ppid), zombie: p.Proc.P_stat == zombie})
+		table = append(table, process{
+			id:     int(p.Proc.P_pid),
+			parent: int(p.Eproc.Ppid),
+			zombie: p.Proc.P_stat == zombie,
+		})
 	}
 	return table
 }

@@ -48,7 +48,8 @@ func processes() (table []process) {
 		var p process
 		var state string
 		// "ID (NAME) STATE PARENT", in which the name can be any text.
-		if _, err := fmt.Sscan(filepath.Base(filepath.Dir(file))+string(stat[bytes.LastIndexByte(stat, ')')+1:]), &p.id, &state, &p.parent); err == nil {
+		if _, err := fmt.Sscan(filepath.Base(filepath.Dir(file))+string(stat[bytes.LastIndexByte(stat, ')')+1:]),
+			&p.id, &state, &p.parent); err == nil {
 			p.zombie = state == "Z"
 			table = append(table, p)
 		}

@@ -38,7 +38,8 @@ func (c Command) program() string {
 	return words[0]
 }
 
-// valueInScript finds what may be a password within one word, such as the script of sh -c: whatever follows an option, "=" or ":".
+// valueInScript finds what may be a password within one word, such as the script of sh -c: whatever follows an
+// option, "=" or ":".
 var valueInScript = regexp.MustCompile(`(?:\s--?[\w-]+\s+|[=:])["']?([^\s"'=:;&|@/-][^\s"'=:;&|@]*)`)
 
 // scrub takes the command's arguments out of a line that it has printed, as a message about a bad option may.

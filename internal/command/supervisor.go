@@ -57,16 +57,19 @@ func Supervise(args []string) {
 		outcome = err.Error()
 	}
 	_, _ = os.Stdout.WriteString(outcome)
-	_, _ = os.Stdout.Close(), os.Stderr.Close()
+	_ = os.Stdout.Close()
+	_ = os.Stderr.Close()
 	signal.Stop(stop)
 }
 
 // runUntil runs a command until it ends or is to stop. It closes the output.
 func runUntil(stop <-chan os.Signal, command Command, output *os.File, endAfterFailure bool) error {
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout = output
+	cmd.Stderr = output
 	err := start(cmd)
-	if _ = output.Close(); err != nil {
+	_ = output.Close()
+	if err != nil {
 		return err
 	}
 	exited := make(chan error, 1)

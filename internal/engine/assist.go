@@ -27,7 +27,8 @@ const spared = "!vmdrain.io/assist,!upgrade.cattle.io/controller"
 // Assist drains beside other tools, and restores after them, until the context ends.
 func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.AssistOptions) error {
 	if options.CordonAfterMigration || options.RestoreOnFailure {
-		return errors.New("assist never cordons or uncordons a node, so it takes neither --cordon=after-migration nor --restore-on-failure")
+		return errors.New("assist never cordons or uncordons a node, so it takes neither --cordon=after-migration " +
+			"nor --restore-on-failure")
 	}
 	a, err := e.newAssistant(ctx, options, choice)
 	if a != nil {
@@ -46,14 +47,16 @@ func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.As
 	}, &reconcile.Task{Waits: []reconcile.Wait{{}}})
 	a.jobs.Wait()
 	for _, n := range a.nodes {
-		if n.collect(); n.unrestored {
+		n.collect()
+		if n.unrestored {
 			return fmt.Errorf("%w on %s", ErrNotRestored, n.name)
 		}
 	}
 	return nil
 }
 
-// assistant follows the nodes that other tools work on. Its step takes no lock, and makes only writes that a second copy may repeat.
+// assistant follows the nodes that other tools work on. Its step takes no lock, and makes only writes that a
+// second copy may repeat.
 type assistant struct {
 	*session
 	invocation remedy.Invocation
@@ -77,7 +80,13 @@ func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice p
 	if err != nil {
 		return nil, err
 	}
-	a := &assistant{session: s, invocation: e.Invocation, choice: choice, nodes: map[string]*assisted{}, previous: s.live.Snapshot()}
+	a := &assistant{
+		session:    s,
+		invocation: e.Invocation,
+		choice:     choice,
+		nodes:      map[string]*assisted{},
+		previous:   s.live.Snapshot(),
+	}
 	// These are no errors here, or the deletion of a VM or a node would keep it from starting again.
 	names, noNode := Nodes{Selector: orEverything(choice.Selector)}.resolve(a.previous)
 	if err := cmp.Or(noNode, s.options.CheckAgainst(a.previous, names)); err != nil {
@@ -109,7 +118,8 @@ func (a *assistant) watchServer(ctx context.Context) {
 	const interval = 5 * time.Second
 	down := false
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		switch err := a.live.Ping(ctx); {
+		err := a.live.Ping(ctx)
+		switch {
 		case ctx.Err() != nil, down == (err != nil):
 		case down:
 			down = false
@@ -124,7 +134,8 @@ func (a *assistant) watchServer(ctx context.Context) {
 func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
 	busy := false
 	for _, name := range sets.List(a.candidates(s)) {
-		duty, n := a.choice.ActionFor(s, name), a.nodes[name]
+		duty := a.choice.ActionFor(s, name)
+		n := a.nodes[name]
 		if n == nil && duty == plan.AssistNothing {
 			continue
 		} else if n == nil {
@@ -137,12 +148,14 @@ func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
 		}
 		busy = busy || n.job != nil
 	}
-	if a.previous = s; !busy {
+	a.previous = s
+	if !busy {
 		a.live.ForgetLookups()
 	}
 }
 
-// candidates include the nodes that have been deleted with something outstanding, unless those may not have matched the selector.
+// candidates include the nodes that have been deleted with something outstanding, unless those may not have
+// matched the selector.
 func (a *assistant) candidates(s *cluster.Snapshot) sets.Set[string] {
 	names := sets.KeySet(a.nodes)
 	for _, node := range s.Nodes {

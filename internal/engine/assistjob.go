@@ -57,7 +57,9 @@ func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.A
 		n.tell(ctx, s, ended)
 	}
 	if duty != n.duty {
-		n.duty, n.next, n.delay = duty, time.Time{}, 0
+		n.duty = duty
+		n.next = time.Time{}
+		n.delay = 0
 	}
 	if n.job != nil {
 		// A restore ends its own duty, by dropping the record.
@@ -70,12 +72,14 @@ func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.A
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	j, first := &job{duty: duty, cancel: cancel, done: make(chan struct{})}, n.next.IsZero()
+	j := &job{duty: duty, cancel: cancel, done: make(chan struct{})}
+	first := n.next.IsZero()
 	n.job = j
 	n.assistant.jobs.Go(func() {
 		defer close(j.done)
 		defer cancel(nil)
-		if j.report, j.err = n.assistant.work(ctx, n.name, j, first); ctx.Err() != nil {
+		j.report, j.err = n.assistant.work(ctx, n.name, j, first)
+		if ctx.Err() != nil {
 			j.err = nil
 		}
 	})
@@ -92,12 +96,15 @@ func (n *attempts) collect() *job {
 	default:
 		return nil
 	}
-	if n.job, n.next = nil, time.Now().Add(lookAgain); j.worked || j.err != nil {
+	n.job = nil
+	n.next = time.Now().Add(lookAgain)
+	if j.worked || j.err != nil {
 		n.delay = min(max(2*n.delay, lookAgain), longestDelay)
 		n.next = time.Now().Add(n.delay)
 	}
 	if j.duty != n.duty {
-		n.next, n.delay = time.Time{}, 0
+		n.next = time.Time{}
+		n.delay = 0
 	}
 	if j.worked && j.report != nil {
 		n.unrestored = len(j.report.Nodes[0].Unrestored) > 0 && j.duty == plan.AssistDrain
@@ -107,14 +114,19 @@ func (n *attempts) collect() *job {
 
 // work runs in the background. It takes the lock only once there is something to do, so that a person can step in.
 func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (*report.Report, error) {
-	s, options := a.fork(a.log.Fork().For(name), 1), *a.options
-	s.began, s.origin, s.answers, s.options = time.Now(), time.Now(), kube.NewAnswers(), &options
+	s := a.fork(a.log.Fork().For(name), 1)
+	options := *a.options
+	s.began = time.Now()
+	s.origin = time.Now()
+	s.answers = kube.NewAnswers()
+	s.options = &options
 	defer s.close(ctx)
 	age := unwatchedAge
 	if first {
 		age = 0
 	}
-	names, purpose := []string{name}, cluster.LockRestore
+	names := []string{name}
+	purpose := cluster.LockRestore
 	if j.duty == plan.AssistDrain {
 		purpose = cluster.LockDrain
 		if planned, due, err := a.look(ctx, s, name, age); !due {
@@ -123,16 +135,20 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 	} else if err := a.readUnwatched(ctx, age); err != nil {
 		return nil, err
 	}
-	if err := s.acquire(ctx, kube.LockRequest{Purpose: purpose, Note: "assisting"}, name); errors.Is(err, ErrIncomplete) {
+	if err := s.acquire(ctx, kube.LockRequest{Purpose: purpose, Note: "assisting"}, name); errors.Is(err,
+		ErrIncomplete) {
 		return nil, nil // Another run has it.
 	} else if err != nil {
 		return nil, err
 	}
 	// After an outage the watch may be far behind.
-	if err := s.live.Refresh(ctx, cluster.KindNode, where("metadata.name", name)); err != nil || a.choice.ActionFor(s.live.Snapshot(), name) != j.duty {
+	if err := s.live.Refresh(ctx, cluster.KindNode, where("metadata.name", name)); err != nil ||
+		a.choice.ActionFor(s.live.Snapshot(), name) != j.duty {
 		return nil, err
 	}
-	if j.worked, s.beside = true, true; j.duty == plan.AssistRestore {
+	j.worked = true
+	s.beside = true
+	if j.duty == plan.AssistRestore {
 		return s.restore(ctx, names, plan.RestoreOptions{})
 	}
 	if node := s.live.Snapshot().Node(name); options.Reason == "" && node != nil && a.choice.Updater(node) != "" {
@@ -142,12 +158,16 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 }
 
 // look reports whether a drain is due. If it is blocked instead, it returns the plan.
-func (a *assistant) look(ctx context.Context, s *session, name string, age time.Duration) (blocked *report.Report, due bool, err error) {
-	names, snapshot := []string{name}, s.live.Snapshot()
+func (a *assistant) look(
+	ctx context.Context, s *session, name string, age time.Duration,
+) (blocked *report.Report, due bool, err error) {
+	names := []string{name}
+	snapshot := s.live.Snapshot()
 	if undo.TemporaryChanges(snapshot, name).Any() {
 		return nil, true, nil // A killed run has left them, and even a drain that is refused puts them back.
 	}
-	if err := requireNodes(snapshot, names); err != nil || plan.New(snapshot, s.options, plan.Hints{}).Drain(name)[0].StaysDrained() {
+	if err := requireNodes(snapshot, names); err != nil ||
+		plan.New(snapshot, s.options, plan.Hints{}).Drain(name)[0].StaysDrained() {
 		return nil, false, err
 	}
 	if err := a.readUnwatched(ctx, age); err != nil {
@@ -164,16 +184,22 @@ func (a *assistant) look(ctx context.Context, s *session, name string, age time.
 func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 	var troubles []report.Finding
 	before := n.found
-	if n.found = sets.New[string](); j.report != nil {
+	n.found = sets.New[string]()
+	if j.report != nil {
 		node := j.report.Nodes[0]
 		// The other tool's own evictions lift many a blocker within a moment.
 		for _, blocker := range node.AllBlockers() {
-			if n.found.Insert(troubleKey(blocker)); node.Result == report.Blocked && before.Has(troubleKey(blocker)) {
+			n.found.Insert(troubleKey(blocker))
+			if node.Result == report.Blocked && before.Has(troubleKey(blocker)) {
 				troubles = append(troubles, blocker)
 			}
 		}
-		if troubles = append(troubles, node.Unrestored...); j.err != nil {
-			troubles = append(troubles, cluster.Filter(node.Remaining, func(f report.Finding) bool { return f.Reason != report.ReasonQueued })...)
+		troubles = append(troubles, node.Unrestored...)
+		if j.err != nil {
+			troubles = append(troubles,
+				cluster.Filter(node.Remaining, func(f report.Finding) bool {
+					return f.Reason != report.ReasonQueued
+				})...)
 		}
 		if node.Result == report.Drained {
 			n.log.Say(report.EventDone, n.ref(), "drained; the rest is up to the other tool")
@@ -186,7 +212,9 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 		}
 	}
 	if j.err != nil && len(troubles) == 0 {
-		troubles = reconcile.Findings([]reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonAPIError, "%v", j.err)})
+		troubles = reconcile.Findings([]reconcile.Wait{
+			reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonAPIError, "%v", j.err),
+		})
 	}
 	// A flag is offered for a drain of this node by hand, which assist waits for.
 	byHand := n.assistant.invocation
@@ -196,11 +224,13 @@ func (n *assisted) tell(ctx context.Context, s *cluster.Snapshot, j *job) {
 	for _, f := range troubles {
 		if !n.told.Has(troubleKey(f)) {
 			n.told.Insert(troubleKey(f))
-			message := strings.Join(slices.Concat([]string{f.Message + " [" + string(f.Reason) + "]"}, slices.Collect(strings.Lines(byHand.Text(f.Remedies)))), " > ")
+			message := strings.Join(slices.Concat([]string{f.Message + " [" + string(f.Reason) + "]"},
+				slices.Collect(strings.Lines(byHand.Text(f.Remedies)))), " > ")
 			message = strings.ReplaceAll(message, "\n", "")
 			n.log.Say(report.EventWarning, f.Object, "it holds up %s: %s", n.name, message)
 			if node := s.Node(n.name); node != nil {
-				_ = n.assistant.live.RecordWarning(ctx, node, "DrainBlocked", f.Kind+" "+f.Object.String()+": "+message) // The log has it too.
+				// The log has it too.
+				_ = n.assistant.live.RecordWarning(ctx, node, "DrainBlocked", f.Kind+" "+f.Object.String()+": "+message)
 			}
 		}
 	}

@@ -29,14 +29,20 @@ type assisted struct {
 }
 
 func (a *assistant) newAssisted(name string) *assisted {
-	return &assisted{starter: a.fork(a.log.Fork().For(name), 0).newStarter(name), assistant: a, attempts: attempts{told: sets.New[string]()}}
+	return &assisted{
+		starter:   a.fork(a.log.Fork().For(name), 0).newStarter(name),
+		assistant: a,
+		attempts:  attempts{told: sets.New[string]()},
+	}
 }
 
 func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.AssistAction) {
 	// A refusal is final for a run, but this one has no end.
 	const patience = 30 * time.Second
-	if time.Since(n.retried) > patience && slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonRefused }) {
-		n.starter, n.retried = n.newStarter(n.name), time.Now()
+	if time.Since(n.retried) > patience &&
+		slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonRefused }) {
+		n.starter = n.newStarter(n.name)
+		n.retried = time.Now()
 	}
 	var waits []reconcile.Wait
 	if node := s.Node(n.name); duty != plan.AssistNothing && node != nil {
@@ -49,10 +55,11 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Assi
 				coming = append(coming, s.VMs.Get(vm.Namespace, vm.Name))
 			}
 		}
-		waits = append(waits, n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
-			record, _ := undo.ReadVM(vm)
-			return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
-		}))...)
+		waits = append(waits,
+			n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
+				record, _ := undo.ReadVM(vm)
+				return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
+			}))...)
 	}
 	n.Waits = waits
 	n.log.Progress(report.Progress{Stage: "Assisting"}, waits)
@@ -63,13 +70,17 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Assi
 	n.attempt(ctx, s, duty)
 }
 
-// note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has taken down.
-func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.AssistAction) []reconcile.Wait {
+// note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has
+// taken down.
+func (n *assisted) note(
+	ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.AssistAction,
+) []reconcile.Wait {
 	note, unreadable := undo.ReadNote(node)
 	if unreadable != nil {
 		return []reconcile.Wait{reconcile.WaitBecause(n.ref(), reconcile.Failed, unreadable.Why("node", node))}
 	}
-	updater, noted := n.assistant.choice.Updater(node), undo.Noted(s, n.name)
+	updater := n.assistant.choice.Updater(node)
+	noted := undo.Noted(s, n.name)
 	if note == nil && updater == "" {
 		return nil
 	}
@@ -101,12 +112,16 @@ func (n *assisted) note(ctx context.Context, s *cluster.Snapshot, node *corev1.N
 func (n *assisted) warnOfEarlierLosses(s *cluster.Snapshot, node *corev1.Node, noted []undo.NotedVM) {
 	for _, vmi := range s.VMIsOn(n.name) {
 		vm := s.VMOf(vmi)
-		if !node.Spec.Unschedulable || vm == nil || !vmi.IsFinal() || slices.ContainsFunc(noted, func(vm undo.NotedVM) bool { return vm.VMI == vmi.UID }) {
+		if !node.Spec.Unschedulable || vm == nil || !vmi.IsFinal() ||
+			slices.ContainsFunc(noted, func(vm undo.NotedVM) bool { return vm.VMI == vmi.UID }) {
 			continue
 		}
-		if strategy, _ := vm.RunStrategy(); strategy == virtv1.RunStrategyManual && vm.Annotations[undo.Annotation] == "" {
-			start := remedy.Of(remedy.Say("if it should run").Run(remedy.ProgramVirtctl, "start", vm.Name, "-n", vm.Namespace))
-			n.log.Say(report.EventWarning, reconcile.Ref(report.KindVM, vm), "it was off before assist saw it, and is left so; %s", n.assistant.invocation.Text(start))
+		if strategy, _ := vm.RunStrategy(); strategy == virtv1.RunStrategyManual &&
+			vm.Annotations[undo.Annotation] == "" {
+			start := remedy.Of(remedy.Say("if it should run").
+				Run(remedy.ProgramVirtctl, "start", vm.Name, "-n", vm.Namespace))
+			n.log.Say(report.EventWarning, reconcile.Ref(report.KindVM, vm),
+				"it was off before assist saw it, and is left so; %s", n.assistant.invocation.Text(start))
 		}
 	}
 }

@@ -27,13 +27,16 @@ func (n *nodeRestore) away(s *cluster.Snapshot) []*plan.VM {
 func (n *nodeRestore) findAway(s *cluster.Snapshot) (changes []change) {
 	if node := s.Node(n.name); node != nil && n.choice.BringBack {
 		if _, unreadable := undo.ReadAway(node); unreadable != nil {
-			changes = append(changes, change{warning: "the VMs that an earlier restore left elsewhere stay there: " + unreadable.Error()})
+			changes = append(changes, change{
+				warning: "the VMs that an earlier restore left elsewhere stay there: " + unreadable.Error(),
+			})
 		}
 	}
 	for _, vm := range n.away(s) {
 		c := change{Object: vm.Ref(), effect: "migrated home from " + vm.From}
 		if vm.Action == report.VMBlocked {
-			c.effect, c.warning = "", fmt.Sprintf("VM %s stays on %s: %s", vm.Ref(), vm.From, vm.Message)
+			c.effect = ""
+			c.warning = fmt.Sprintf("VM %s stays on %s: %s", vm.Ref(), vm.From, vm.Message)
 		}
 		changes = append(changes, c)
 	}
@@ -45,14 +48,20 @@ func (n *nodeRestore) canBringBack(s *cluster.Snapshot) bool {
 	node := s.Node(n.name)
 	switch {
 	case len(n.Waits) > 0:
-	case n.requests != nil, node == nil, !node.Spec.Unschedulable && cluster.NodeReady(node) && node.Labels[virtv1.NodeSchedulable] != "false", len(n.away(s)) == 0:
+	case n.requests != nil, node == nil,
+		!node.Spec.Unschedulable && cluster.NodeReady(node) && node.Labels[virtv1.NodeSchedulable] != "false",
+		len(n.away(s)) == 0:
 		return true
 	case node.Spec.Unschedulable:
-		n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonForeignCordon, "its VMs cannot come home while someone else's cordon is on it").
-			WithRemedy(remedy.Restore(n.args("--uncordon")...)))
+		n.Waits = append(n.Waits,
+			reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonForeignCordon,
+				"its VMs cannot come home while someone else's cordon is on it").
+				WithRemedy(remedy.Restore(n.args("--uncordon")...)))
 	default:
-		n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "waiting for it and its virt-handler to be Ready").
-			WithRemedy(remedy.Kubectl("describe", "node", n.name)))
+		n.Waits = append(n.Waits,
+			reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling,
+				"waiting for it and its virt-handler to be Ready").
+				WithRemedy(remedy.Kubectl("describe", "node", n.name)))
 	}
 	return false
 }
@@ -69,7 +78,11 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 	}
 	for _, vm := range n.away(s) {
 		if vm.Action == report.VMMigrate {
-			n.requests = append(n.requests, migration.Request{Node: n.name, From: vm.Launcher, Steer: cluster.Hostname(s.Node(n.name))})
+			n.requests = append(n.requests, migration.Request{
+				Node:  n.name,
+				From:  vm.Launcher,
+				Steer: cluster.Hostname(s.Node(n.name)),
+			})
 			n.guests.follow(vm.VMI, vm.From)
 		}
 	}
@@ -78,21 +91,29 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 
 // noteMoves takes the holds of the VMs that are still on their way back.
 func (n *nodeRestore) noteMoves(s *cluster.Snapshot, waits []reconcile.Wait) {
-	if n.Waits = waits; !n.choice.BringBack {
+	n.Waits = waits
+	if !n.choice.BringBack {
 		return
 	}
 	var left []*plan.VM
 	for _, r := range n.requests {
-		switch vmi := s.VMIOf(r.From); {
+		vmi := s.VMIOf(r.From)
+		switch {
 		case vmi != nil && vmi.Status.NodeName == n.name:
 		case len(waits) == 0: // A KubeVirt whose version says nothing may ignore the selector.
 			n.retract(kindAway, r.VM(), "VM "+r.VM().String()+" did not end up on "+n.name)
 		case vmi != nil:
-			left = append(left, &plan.VM{VM: report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate}, From: vmi.Status.NodeName, VMI: vmi})
+			left = append(left, &plan.VM{
+				VM:   report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate},
+				From: vmi.Status.NodeName,
+				VMI:  vmi,
+			})
 		}
 	}
 	rest, _ := plan.TimeRestore(s, n.options, nil, left)
 	n.progress = report.Progress{
-		Stage: "Bringing VMs back", VMs: report.Count{Done: max(len(n.requests)-len(waits), 0), Total: len(n.requests)}, Estimate: duration(rest.Seconds),
+		Stage:    "Bringing VMs back",
+		VMs:      report.Count{Done: max(len(n.requests)-len(waits), 0), Total: len(n.requests)},
+		Estimate: duration(rest.Seconds),
 	}
 }

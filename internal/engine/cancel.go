@@ -16,7 +16,9 @@ import (
 
 // cancelMigrations calls off all our migrations after an interrupt, and after giving up those
 // that are not copying. A timeout leaves them for the next run to adopt.
-func (w *worker) cancelMigrations(ctx context.Context, migrator *migration.Migrator, cause error, nodes []*nodeTask) error {
+func (w *worker) cancelMigrations(
+	ctx context.Context, migrator *migration.Migrator, cause error, nodes []*nodeTask,
+) error {
 	interrupted := errors.Is(cause, ErrInterrupted)
 	if !interrupted && !reconcile.GaveUp(cause) || len(nodes) == 0 {
 		return nil
@@ -28,11 +30,17 @@ func (w *worker) cancelMigrations(ctx context.Context, migrator *migration.Migra
 	}
 	tasks := make([]*nodeTask, len(nodes))
 	for i, n := range nodes {
-		tasks[i] = &nodeTask{name: n.name, log: n.log, progress: report.Progress{Stage: "Cancelling migrations", VMs: n.progress.VMs, Pods: n.progress.Pods}}
+		tasks[i] = &nodeTask{
+			name:     n.name,
+			log:      n.log,
+			progress: report.Progress{Stage: "Cancelling migrations", VMs: n.progress.VMs, Pods: n.progress.Pods},
+		}
 	}
 	return w.loop(ctx, reconcile.NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range tasks {
-			unwanted := slices.DeleteFunc(migration.Unfinished(s, n.name), func(m *cluster.Migration) bool { return !interrupted && migration.Copying(s, m) })
+			unwanted := slices.DeleteFunc(migration.Unfinished(s, n.name), func(m *cluster.Migration) bool {
+				return !interrupted && migration.Copying(s, m)
+			})
 			n.Waits = migrator.Cancel(ctx, s, n.name, unwanted)
 		}
 		return nil

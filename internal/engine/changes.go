@@ -66,7 +66,10 @@ func (c change) addTo(n *report.Node) {
 	case c.obstacle != nil:
 		n.Unrestored = append(n.Unrestored, report.Finding{Object: c.Object, Why: *c.obstacle})
 	case c.effect != "":
-		n.Undone = append(n.Undone, report.Finding{Object: c.Object, Why: report.Why{Reason: report.ReasonOurChange, Message: c.effect}})
+		n.Undone = append(n.Undone, report.Finding{
+			Object: c.Object,
+			Why:    report.Why{Reason: report.ReasonOurChange, Message: c.effect},
+		})
 	default:
 		n.Warnings = appendNew(n.Warnings, c.warning)
 	}
@@ -75,7 +78,11 @@ func (c change) addTo(n *report.Node) {
 func (n *nodeRestore) findBudgets(s *cluster.Snapshot) (changes []change) {
 	for _, pdb := range undo.OpenBudgets(s, n.name) {
 		record, _ := undo.ReadBudget(pdb)
-		changes = append(changes, change{Object: reconcile.Ref(report.KindBudget, pdb), effect: "closed (it had " + record.Describe() + ")", obstacle: record.Close(pdb.DeepCopy())})
+		changes = append(changes, change{
+			Object:   reconcile.Ref(report.KindBudget, pdb),
+			effect:   "closed (it had " + record.Describe() + ")",
+			obstacle: record.Close(pdb.DeepCopy()),
+		})
 	}
 	return changes
 }
@@ -96,7 +103,10 @@ func (n *nodeRestore) unwantedMigrations(s *cluster.Snapshot) []*cluster.Migrati
 
 func (n *nodeRestore) findMigrations(s *cluster.Snapshot) (changes []change) {
 	for _, m := range n.unwantedMigrations(s) {
-		changes = append(changes, change{Object: migration.VMOf(m), effect: "migration " + m.Name + " cancelled, unless it is too far along"})
+		changes = append(changes, change{
+			Object: migration.VMOf(m),
+			effect: "migration " + m.Name + " cancelled, unless it is too far along",
+		})
 	}
 	return changes
 }
@@ -118,7 +128,8 @@ func (n *nodeRestore) revert(node *corev1.Node) (undone []string, left []report.
 		record.Write(node)
 	}
 	if n.choice.Uncordon && node.Spec.Unschedulable {
-		node.Spec.Unschedulable, undone = false, append(undone, "uncordoned")
+		node.Spec.Unschedulable = false
+		undone = append(undone, "uncordoned")
 	}
 	return undone, left
 }
@@ -133,7 +144,9 @@ func (n *nodeRestore) findMarks(s *cluster.Snapshot) (changes []change) {
 		changes = append(changes, change{Object: n.ref(), obstacle: &why})
 	}
 	if len(undone) > 0 && !cluster.NodeReady(node) {
-		changes = append(changes, change{warning: "the node is not Ready: nothing can run on it yet, and a health check may now fence it"})
+		changes = append(changes, change{
+			warning: "the node is not Ready: nothing can run on it yet, and a health check may now fence it",
+		})
 	}
 	if node != nil && node.Spec.Unschedulable {
 		changes = append(changes, change{warning: "the cordon is someone else's, and stays; --uncordon lifts it"})
@@ -155,7 +168,8 @@ func (n *nodeRestore) removeMarks(ctx context.Context, s *cluster.Snapshot) (wai
 	for _, effect := range undone {
 		n.log.Did(n.ref(), "%s", effect)
 	}
-	return append(waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "putting it back").Quiet())
+	return append(waits,
+		reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "putting it back").Quiet())
 }
 
 // unmarked reports whether the snapshot shows the node as far back as it will go.

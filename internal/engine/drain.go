@@ -69,14 +69,17 @@ type nodeDrain struct {
 
 func (w *worker) newDrain(names []string) *drain {
 	var hints plan.Hints
-	hints.Migrating, hints.Returned = sets.New[types.UID](), sets.New[types.UID]()
+	hints.Migrating = sets.New[types.UID]()
+	hints.Returned = sets.New[types.UID]()
 	hints.StrayRecords = sets.New[types.UID]()
-	hints.Respected, hints.Interrupted = sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
+	hints.Respected = sets.New[types.NamespacedName]()
+	hints.Interrupted = sets.New[types.NamespacedName]()
 	d := &drain{worker: w, names: names, migrator: migration.NewMigrator(w.client, w.options, w.log), hints: hints}
 	for _, name := range names {
 		n := &nodeDrain{
 			nodeTask: w.newTask(name), cordonDue: !w.options.CordonAfterMigration,
-			power: power.NewManager(name, w.client, w.log), evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
+			power:   power.NewManager(name, w.client, w.log),
+			evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
 		n.journal, n.readiness = newJournal(name, n.log), n.newReadiness(n.journal.warn)
 		n.guests = n.newGuestMonitor(n.power, d.migrator, n.journal.warn)
@@ -119,7 +122,8 @@ func (s *session) drain(ctx context.Context, d *drain) (*report.Report, error) {
 	return r, incomplete(err)
 }
 
-// giveUp is for a drain that cannot begin. It undoes what a killed run has left, and returns nil unless some of that remains.
+// giveUp is for a drain that cannot begin. It undoes what a killed run has left, and returns nil unless some
+// of that remains.
 func (d *drain) giveUp(ctx context.Context) *report.Report {
 	d.undoTemporary(ctx)
 	if !slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.unrestored) > 0 }) {
@@ -145,7 +149,8 @@ func (d *drain) look(s *cluster.Snapshot, nodes []*plan.Node) (planned *report.R
 		for _, finding := range slices.Concat(problems.Likely, problems.Stray) {
 			n.journal.warn(undo.AsWarning(finding))
 		}
-		planned.Nodes[i].Unrestored, refused = n.unrestored, refused || len(n.unrestored) > 0
+		planned.Nodes[i].Unrestored = n.unrestored
+		refused = refused || len(n.unrestored) > 0
 	}
 	return planned, refused || planned.Result == report.Blocked
 }
@@ -180,7 +185,8 @@ func (d *drain) run(ctx context.Context) error {
 	d.undoTemporary(ctx)
 	for _, n := range d.nodes {
 		if len(n.unrestored) > 0 {
-			n.drained, err = false, cmp.Or(err, fmt.Errorf("%w %s", reconcile.ErrFailed, n.unrestored[0].Object))
+			n.drained = false
+			err = cmp.Or(err, fmt.Errorf("%w %s", reconcile.ErrFailed, n.unrestored[0].Object))
 		}
 	}
 	if err != nil {
@@ -205,14 +211,17 @@ func (d *drain) run(ctx context.Context) error {
 func (d *drain) repeat(ctx context.Context, step func(context.Context, *cluster.Snapshot)) error {
 	return d.loop(ctx, d.options.StallTimeout, func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range d.nodes {
-			n.Waits, n.Yielding, n.drained = nil, false, false
+			n.Waits = nil
+			n.Yielding = false
+			n.drained = false
 		}
 		if err := d.locks.Check(d.names...); err != nil {
 			for _, n := range d.nodes {
 				if err := n.awaitLock(err); err != nil {
 					return err
 				}
-				n.Waits, n.verified = append(n.evictor.Sweep(ctx, s, nil), n.Waits...), false
+				n.Waits = append(n.evictor.Sweep(ctx, s, nil), n.Waits...)
+				n.verified = false
 			}
 			return nil
 		}
@@ -244,16 +253,23 @@ func (d *drain) tidyMigrations(ctx context.Context, cause error) {
 
 func (d *drain) report(s *cluster.Snapshot) *report.Report {
 	r := plan.NewReport(report.Drained)
-	if r.Warnings = append(r.Warnings, s.Warnings...); d.planned != nil {
-		r.Estimate, r.Memory = d.planned.Estimate, plan.MemoryAfter(d.planned.Memory, s)
+	r.Warnings = append(r.Warnings, s.Warnings...)
+	if d.planned != nil {
+		r.Estimate = d.planned.Estimate
+		r.Memory = plan.MemoryAfter(d.planned.Memory, s)
 	}
 	for i, n := range d.nodes {
 		node := n.journal.report(s)
-		if node.Timeline = n.timeline.close(); d.planned != nil {
-			node.Estimate, node.InMaintenance = d.planned.Nodes[i].Estimate, d.planned.Nodes[i].InMaintenance
+		node.Timeline = n.timeline.close()
+		if d.planned != nil {
+			node.Estimate = d.planned.Nodes[i].Estimate
+			node.InMaintenance = d.planned.Nodes[i].InMaintenance
 		}
-		if node.Result, node.Unrestored = report.Drained, n.unrestored; !n.drained {
-			node.Result, node.Remaining = report.Incomplete, n.journal.remaining(n.Waits)
+		node.Result = report.Drained
+		node.Unrestored = n.unrestored
+		if !n.drained {
+			node.Result = report.Incomplete
+			node.Remaining = n.journal.remaining(n.Waits)
 		}
 		r.Nodes = append(r.Nodes, node)
 	}
@@ -278,6 +294,7 @@ func (d *drain) restoreAfterFailure(ctx context.Context, r *report.Report) {
 	for i, after := range restored.Nodes {
 		n := &r.Nodes[i]
 		addRestore(d.client.Snapshot(), n, after)
-		n.Result, n.Unrestored = report.Incomplete, append(n.Unrestored, after.Remaining...) // Remaining is the drain's.
+		n.Result = report.Incomplete
+		n.Unrestored = append(n.Unrestored, after.Remaining...) // Remaining is the drain's.
 	}
 }

@@ -23,7 +23,8 @@ func TestNoNodeBeginsAPhaseBeforeTheOthersHaveEndedTheLast(t *testing.T) {
 		fixture.VM("db", "n2"), stopped("pinned", "n2"), replica("shop", "n2"),
 	), func(c *fakeCluster) {
 		r := c.mustDrain("n1", "n2")
-		c.wantStory("cordon n1, cordon n2, migrate db, restart old, halt pinned, evict web, evict shop, evict dns", "cordon", "migrate", "restart", "halt", "evict")
+		c.wantStory("cordon n1, cordon n2, migrate db, restart old, halt pinned, evict web, evict shop, evict dns",
+			"cordon", "migrate", "restart", "halt", "evict")
 		if at := c.Writes("restart")[0].After; at < fake.CopyTime {
 			c.Errorf("a VM went down after %s, while another was copying", at)
 		}
@@ -76,10 +77,12 @@ func TestThreatenedVMsGoFirstOnAnyNode(t *testing.T) {
 
 func TestAFailedMigrationKeepsEverythingElseUp(t *testing.T) {
 	withCluster(t, objects(restarted("old", "n1"), replica("web", "n1"), fixture.VM("db", "n2")), func(c *fakeCluster) {
-		c.FailedCopies, c.options.Attempts = map[string]int{"db": 9}, 2
+		c.FailedCopies = map[string]int{"db": 9}
+		c.options.Attempts = 2
 		r, err := c.drain(c.Context(), "n1", "n2")
 		c.wantStory("migrate db, migrate db, settle db, settle db", "migrate", "settle", "restart", "halt", "evict")
-		if left := r.Nodes[1].Remaining; !errors.Is(err, reconcile.ErrFailed) || len(left) != 1 || left[0].Reason != report.ReasonMigrationFailed {
+		if left := r.Nodes[1].Remaining; !errors.Is(err, reconcile.ErrFailed) || len(left) != 1 ||
+			left[0].Reason != report.ReasonMigrationFailed {
 			c.Errorf("got %v, and %+v", err, left)
 		}
 	})
@@ -103,9 +106,13 @@ func TestWhatEndsADrainDecidesWhatBecomesOfItsMigrations(t *testing.T) {
 
 func TestEachNodeHasItsOwnTimeout(t *testing.T) {
 	// With one slot the nodes take turns, and neither pays for the other's.
-	for timeout, want := range map[time.Duration]error{fake.CopyTime * 3 / 2: nil, fake.CopyTime / 2: context.DeadlineExceeded} {
+	for timeout, want := range map[time.Duration]error{
+		fake.CopyTime * 3 / 2: nil,
+		fake.CopyTime / 2:     context.DeadlineExceeded,
+	} {
 		withCluster(t, objects(fixture.VM("a", "n1"), fixture.VM("b", "n2")), func(c *fakeCluster) {
-			c.options.Parallel, c.options.Timeout = 1, timeout
+			c.options.Parallel = 1
+			c.options.Timeout = timeout
 			if _, err := c.drain(c.Context(), "n1", "n2"); !errors.Is(err, want) {
 				c.Errorf("with a timeout of %s got %v, want %v", timeout, err, want)
 			}
@@ -168,23 +175,29 @@ func TestOverlap(t *testing.T) {
 		evicted time.Duration
 	}{"without": {false, fake.CopyTime}, "with": {true, 0}} {
 		t.Run(name, func(t *testing.T) {
-			withCluster(t, objects(fixture.VM("a", "n1"), replica("web", "n1"), replica("dns", "n1", fixture.Priority(2000000000))), func(c *fakeCluster) {
-				c.options.Overlap = test.overlap
-				c.mustDrain("n1")
-				c.wantStory("evict web, evict dns", "evict")
-				if w := c.Writes("evict"); w[0].After.Truncate(fake.CopyTime) != test.evicted || w[1].After < fake.CopyTime {
-					c.Errorf("got %v", w)
-				}
-			})
+			withCluster(t,
+				objects(fixture.VM("a", "n1"), replica("web", "n1"),
+					replica("dns", "n1", fixture.Priority(2000000000))), func(c *fakeCluster) {
+					c.options.Overlap = test.overlap
+					c.mustDrain("n1")
+					c.wantStory("evict web, evict dns", "evict")
+					if w := c.Writes("evict"); w[0].After.Truncate(fake.CopyTime) != test.evicted ||
+						w[1].After < fake.CopyTime {
+						c.Errorf("got %v", w)
+					}
+				})
 		})
 	}
 }
 
 func TestATemporaryPolicyGoesAsSoonAsItsVMHasLeft(t *testing.T) {
 	withCluster(t, objects(fixture.VM("busy", "n1"), fixture.VM("slow", "n1")), func(c *fakeCluster) {
-		c.Busy, c.CopyTimes, c.options.AutoConverge = map[string]bool{"busy": true}, map[string]time.Duration{"slow": time.Hour}, true
+		c.Busy = map[string]bool{"busy": true}
+		c.CopyTimes = map[string]time.Duration{"slow": time.Hour}
+		c.options.AutoConverge = true
 		c.mustDrain("n1")
-		c.wantStory("allow auto-converge, label busy, unlabel busy, forbid auto-converge", "allow", "label", "unlabel", "forbid")
+		c.wantStory("allow auto-converge, label busy, unlabel busy, forbid auto-converge", "allow", "label", "unlabel",
+			"forbid")
 		if removed := c.Writes("forbid")[0].After; removed > time.Minute {
 			c.Errorf("it stayed for %v", removed)
 		}
@@ -193,8 +206,10 @@ func TestATemporaryPolicyGoesAsSoonAsItsVMHasLeft(t *testing.T) {
 
 func TestAPodThatCannotBePutBackIsReported(t *testing.T) {
 	withCluster(t, objects(replica("web", "n1"), fixture.Budget("web")), func(c *fakeCluster) {
-		c.Refuse, c.options.Surge = fake.Refusing("return web", errors.New("the webhook is down")), true
-		if r, err := c.drain(c.Context(), "n1"); err == nil || len(r.Nodes[0].Unrestored) != 1 || r.Nodes[0].Unrestored[0].Name != "web" {
+		c.Refuse = fake.Refusing("return web", errors.New("the webhook is down"))
+		c.options.Surge = true
+		if r, err := c.drain(c.Context(), "n1"); err == nil || len(r.Nodes[0].Unrestored) != 1 ||
+			r.Nodes[0].Unrestored[0].Name != "web" {
 			c.Errorf("got %v: %+v", err, r.Nodes)
 		}
 		c.wantStory("surge web", "surge", "evict", "open")

@@ -17,7 +17,8 @@ func (n *nodeDrain) followGuests(s *cluster.Snapshot) {
 	}
 }
 
-// adoptEarlierLosses takes over the guests that died while no run was watching, and those that a killed run had yet to start.
+// adoptEarlierLosses takes over the guests that died while no run was watching, and those that a killed run
+// had yet to start.
 func (n *nodeDrain) adoptEarlierLosses(s *cluster.Snapshot) {
 	for _, loss := range plan.UnnoticedLosses(s, n.options, n.name) {
 		switch {

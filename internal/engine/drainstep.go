@@ -25,7 +25,8 @@ func (d *drain) begin(ctx context.Context, s *cluster.Snapshot) {
 		waits := n.mark(ctx, s, false)
 		if len(waits) == 0 && !n.begun {
 			n.begun = true
-			n.announce(ctx, s, "DrainStarted", "%s", strings.TrimSuffix("drain started by "+d.user+": "+d.options.Reason, ": "))
+			n.announce(ctx, s, "DrainStarted", "%s",
+				strings.TrimSuffix("drain started by "+d.user+": "+d.options.Reason, ": "))
 		}
 		return waits
 	})
@@ -55,7 +56,9 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 		d.stepVMs(ctx, s),
 		d.stepPods(ctx, s, evicting, wave),
 		slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.Waits) > 0 }),
-		d.phase("Verifying", func(n *nodeDrain) []reconcile.Wait { return reconcile.Waits(n.plan.Unserved, reconcile.Waiting) }):
+		d.phase("Verifying", func(n *nodeDrain) []reconcile.Wait {
+			return reconcile.Waits(n.plan.Unserved, reconcile.Waiting)
+		}):
 		for _, n := range d.nodes {
 			n.verified = false
 		}
@@ -70,7 +73,9 @@ func (d *drain) step(ctx context.Context, s *cluster.Snapshot) {
 func (d *drain) phase(stage string, work func(*nodeDrain) []reconcile.Wait) (held bool) {
 	for _, n := range d.nodes {
 		waits := work(n)
-		n.progress.Stage, n.Waits, held = stage, append(n.Waits, waits...), held || len(waits) > 0
+		n.progress.Stage = stage
+		n.Waits = append(n.Waits, waits...)
+		held = held || len(waits) > 0
 	}
 	return held
 }
@@ -92,7 +97,8 @@ func (d *drain) currentHints() plan.Hints {
 func (d *drain) adopt(s *cluster.Snapshot, nodes []*plan.Node) {
 	d.hints.Begun = true
 	for i, n := range d.nodes {
-		if n.plan = nodes[i]; d.roll != nil {
+		n.plan = nodes[i]
+		if d.roll != nil {
 			d.roll.update(n.plan)
 		}
 		n.journal.update(s, n.plan, n.evictor.Evicted)
@@ -113,7 +119,8 @@ func (d *drain) tally() {
 	nodes := report.Count{Total: len(d.nodes)}
 	for _, n := range d.nodes {
 		n.timeline.enter(n.stage())
-		if n.progress = n.journal.progress(n.progress.Stage, duration(n.plan.Left())); n.progress.VMs.Done+n.progress.Pods.Done == n.progress.VMs.Total+n.progress.Pods.Total {
+		n.progress = n.journal.progress(n.progress.Stage, duration(n.plan.Left()))
+		if n.progress.VMs.Done+n.progress.Pods.Done == n.progress.VMs.Total+n.progress.Pods.Total {
 			nodes.Done++
 		}
 	}
@@ -127,7 +134,9 @@ func (d *drain) tally() {
 // stage returns what is being done on the node, or "" if it only waits for the others.
 func (n *nodeDrain) stage() report.Stage {
 	switch {
-	case !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.State != reconcile.Queued && h.Kind != report.KindNode }):
+	case !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool {
+		return h.State != reconcile.Queued && h.Kind != report.KindNode
+	}):
 		return ""
 	case n.migrating():
 		return report.StageMigrate
@@ -141,12 +150,14 @@ func (n *nodeDrain) stage() report.Stage {
 // the plan walks the budgets. The node is nil if no pod is left, or something has to come first.
 func (d *drain) nextToEvict() (next *nodeDrain, wave plan.Wave) {
 	for _, n := range d.nodes {
-		if len(n.plan.Blockers) > 0 || n.plan.Awaits != "" || slices.ContainsFunc(n.plan.VMs, func(vm *plan.VM) bool { return !vm.Done }) {
+		if len(n.plan.Blockers) > 0 || n.plan.Awaits != "" ||
+			slices.ContainsFunc(n.plan.VMs, func(vm *plan.VM) bool { return !vm.Done }) {
 			return nil, 0
 		}
 		for _, pod := range n.plan.Pods {
 			if pod.Action != report.PodSkip && (next == nil || pod.Wave < wave) {
-				next, wave = n, pod.Wave
+				next = n
+				wave = pod.Wave
 			}
 		}
 	}
@@ -160,11 +171,14 @@ func (d *drain) stepPods(ctx context.Context, s *cluster.Snapshot, evicting *nod
 	attached := (evicting == nil || wave >= plan.WaveInfrastructure) &&
 		d.phase(stage, func(n *nodeDrain) []reconcile.Wait { return n.evictor.AttachedVolumes(s) })
 	return d.phase(stage, func(n *nodeDrain) []reconcile.Wait {
-		result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool { return n == evicting && pod.Wave == wave && !attached })
+		result := n.evictor.Step(ctx, s, n.plan, func(pod *plan.Pod) bool {
+			return n == evicting && pod.Wave == wave && !attached
+		})
 		for _, r := range result.Relaxed {
 			ref := r.Budget.Ref()
 			n.journal.opened.Insert(ref)
-			n.announce(ctx, s, "BudgetRelaxed", "opened PodDisruptionBudget %s to evict %s: %s", ref, r.Pod, r.Budget.Message)
+			n.announce(ctx, s, "BudgetRelaxed", "opened PodDisruptionBudget %s to evict %s: %s",
+				ref, r.Pod, r.Budget.Message)
 		}
 		return result.Waits
 	}) || attached
@@ -178,13 +192,15 @@ func (n *nodeDrain) verify(ctx context.Context, s *cluster.Snapshot) []reconcile
 	}
 	if !n.verified {
 		wait, ok := n.backoff.Try(n.ref(), "verifying it", func() error { return n.refresh(ctx) })
-		if n.verified = ok; ok {
+		n.verified = ok
+		if ok {
 			wait = reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonSettling, "verifying it").Quiet()
 		}
 		return []reconcile.Wait{wait}
 	}
 	waits := n.mark(ctx, s, true)
-	n.verified, n.drained = len(waits) == 0, len(waits) == 0
+	n.verified = len(waits) == 0
+	n.drained = len(waits) == 0
 	return waits
 }
 

@@ -35,56 +35,66 @@ func (e Engine) Check(ctx context.Context, nodes Nodes, options plan.Options) (*
 }
 
 func (e Engine) planWith(
-	ctx context.Context, command report.Command, nodes Nodes, options plan.Options, method func(*plan.Planner, ...string) *report.Report,
+	ctx context.Context, command report.Command, nodes Nodes, options plan.Options,
+	method func(*plan.Planner, ...string) *report.Report,
 ) (*report.Report, error) {
-	return e.dryRun().run(ctx, command, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		return s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
-			return addRecordProblems(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
+	return e.dryRun().run(ctx, command, options, nodes.resolve,
+		func(s *session, names []string) (*report.Report, error) {
+			return s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
+				return addRecordProblems(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
+			})
 		})
-	})
 }
 
 // Rehearse is Plan, with the permissions checked and the requests sent as dry runs.
 func (e Engine) Rehearse(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandDrain, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		return s.rehearse(ctx, names)
-	})
+	return e.dryRun().run(ctx, report.CommandDrain, options, nodes.resolve,
+		func(s *session, names []string) (*report.Report, error) {
+			return s.rehearse(ctx, names)
+		})
 }
 
 // Drain empties nodes. A nil error means that they are safe to reboot.
 func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.run(ctx, report.CommandDrain, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockDrain}, names...); err != nil {
-			return nil, err
-		}
-		return s.drain(ctx, s.newDrain(names))
-	})
+	return e.run(ctx, report.CommandDrain, options, nodes.resolve,
+		func(s *session, names []string) (*report.Report, error) {
+			if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockDrain}, names...); err != nil {
+				return nil, err
+			}
+			return s.drain(ctx, s.newDrain(names))
+		})
 }
 
 // PlanRestore reports what Restore would do, using reads only.
-func (e Engine) PlanRestore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
-		r := s.newRestore(names, choice).outstanding(s.client.Snapshot())
-		stale, _ := s.findStaleTaints(ctx)
-		for _, name := range stale {
-			r.Nodes[0].Undone = append(r.Nodes[0].Undone, untainted(name))
-		}
-		return r, nil
-	})
+func (e Engine) PlanRestore(
+	ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions,
+) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandRestore, options, nodes.resolveForRestore,
+		func(s *session, names []string) (*report.Report, error) {
+			r := s.newRestore(names, choice).outstanding(s.client.Snapshot())
+			stale, _ := s.findStaleTaints(ctx)
+			for _, name := range stale {
+				r.Nodes[0].Undone = append(r.Nodes[0].Undone, untainted(name))
+			}
+			return r, nil
+		})
 }
 
 // Restore ends the maintenance of nodes. One that fails does not keep the others out of service.
-func (e Engine) Restore(ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions) (*report.Report, error) {
-	return e.run(ctx, report.CommandRestore, options, nodes.resolveForRestore, func(s *session, names []string) (*report.Report, error) {
-		if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
-			return nil, err
-		}
-		r, err := s.restore(ctx, names, choice)
-		if r != nil {
-			s.dropStaleTaints(ctx, nil, &r.Nodes[0])
-		}
-		return r, err
-	})
+func (e Engine) Restore(
+	ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions,
+) (*report.Report, error) {
+	return e.run(ctx, report.CommandRestore, options, nodes.resolveForRestore,
+		func(s *session, names []string) (*report.Report, error) {
+			if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
+				return nil, err
+			}
+			r, err := s.restore(ctx, names, choice)
+			if r != nil {
+				s.dropStaleTaints(ctx, nil, &r.Nodes[0])
+			}
+			return r, err
+		})
 }
 
 func (e Engine) dryRun() Engine {
@@ -99,7 +109,8 @@ func (e Engine) run(
 ) (r *report.Report, err error) {
 	defer func() {
 		r, err = Conclude(r, err)
-		r.Command, r.DryRun = command, e.Invocation.Plan
+		r.Command = command
+		r.DryRun = e.Invocation.Plan
 		wordReport(e.Invocation, r)
 	}()
 	s, err := e.open(ctx, options)
@@ -115,8 +126,10 @@ func (e Engine) run(
 	if err != nil {
 		return nil, err
 	}
-	if r, err = work(s, names); r != nil && !e.Invocation.Plan {
-		r.User, r.Period = s.user, period(s.origin, time.Now())
+	r, err = work(s, names)
+	if r != nil && !e.Invocation.Plan {
+		r.User = s.user
+		r.Period = period(s.origin, time.Now())
 	}
 	return r, err
 }

@@ -35,8 +35,11 @@ func (s *session) readNode(ctx context.Context, name string) (nodeReading, error
 	return reading, err
 }
 
-// watchForLife reads a node again and again for a while, or until it shows life. It returns the last reading, and that sign or "".
-func (s *session) watchForLife(ctx context.Context, name string, first nodeReading) (last nodeReading, sign string, err error) {
+// watchForLife reads a node again and again for a while, or until it shows life. It returns the last reading,
+// and that sign or "".
+func (s *session) watchForLife(
+	ctx context.Context, name string, first nodeReading,
+) (last nodeReading, sign string, err error) {
 	last = first
 	for end := time.Now().Add(fenceWatch); plan.Alive(last.node, sign) == nil && time.Now().Before(end); {
 		select {
@@ -63,12 +66,16 @@ func (s *session) lookForLife(ctx context.Context, name string) (nodeReading, st
 	if plan.Alive(reading.node, sign) != nil || !plan.Undated(reading.signs) {
 		return reading, sign, nil
 	}
-	s.log.For(name).Say(report.EventWaiting, reconcile.NodeRef(name), "watching for %s whether its kubelet is alive", fenceWatch)
+	s.log.For(name).Say(report.EventWaiting, reconcile.NodeRef(name), "watching for %s whether its kubelet is alive",
+		fenceWatch)
 	return s.watchForLife(ctx, name, reading)
 }
 
-// fence powers a node off. If that had shown life, it watches for more. It returns the last reading, and the blocker for any life.
-func (s *session) fence(ctx context.Context, name string, powerOff func(context.Context, string) error) (nodeReading, *report.Why, error) {
+// fence powers a node off. If that had shown life, it watches for more. It returns the last reading, and the
+// blocker for any life.
+func (s *session) fence(
+	ctx context.Context, name string, powerOff func(context.Context, string) error,
+) (nodeReading, *report.Why, error) {
 	log := s.log.For(name)
 	log.Say(report.EventStep, reconcile.NodeRef(name), "fencing it")
 	if err := s.prepare(ctx, func(ctx context.Context) error {
@@ -85,9 +92,11 @@ func (s *session) fence(ctx context.Context, name string, powerOff func(context.
 	}
 	// The server's clock is known to a second.
 	sign := plan.LifeSince(reading.signs, fenced.Add(time.Second))
-	wasAlive := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, fenced)) != "" || plan.Undated(reading.signs)
+	wasAlive := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, fenced)) != "" ||
+		plan.Undated(reading.signs)
 	if sign == "" && wasAlive {
-		log.Say(report.EventWaiting, reconcile.NodeRef(name), "it was alive before the fence; watching for %s whether it still is", fenceWatch)
+		log.Say(report.EventWaiting, reconcile.NodeRef(name),
+			"it was alive before the fence; watching for %s whether it still is", fenceWatch)
 		reading, sign, err = s.watchForLife(ctx, name, reading)
 		if err != nil {
 			return reading, nil, err
@@ -111,7 +120,12 @@ func (n *nodeRestore) findFence(s *cluster.Snapshot) []change {
 	if !n.fenced(s) {
 		return nil
 	}
-	return []change{{warning: "the node was fenced: the restore waits until it is Ready with a new boot ID, and then removes the taint"}}
+	return []change{
+		{
+			warning: "the node was fenced: the restore waits until it is Ready with a new boot ID, " +
+				"and then removes the taint",
+		},
+	}
 }
 
 func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
@@ -122,11 +136,15 @@ func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconc
 	if cluster.NodeReady(s.Node(n.name)) {
 		return []reconcile.Wait{neverOff(n.ref(), reconcile.Waiting)}
 	}
-	return []reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonFenced, "it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
-		WithRemedy(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).Restore(n.name))}
+	return []reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonFenced,
+		"it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID").
+		WithRemedy(remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.name).
+			Restore(n.name))}
 }
 
 func neverOff(node report.Object, state reconcile.State) reconcile.Wait {
-	return reconcile.WaitFor(node, state, report.ReasonFenced, "it is Ready but has not rebooted, so it never was off and its old guests may still run; the out-of-service taint stays").
+	return reconcile.WaitFor(node, state, report.ReasonFenced,
+		"it is Ready but has not rebooted, so it never was off and its old guests may still run; "+
+			"the out-of-service taint stays").
 		WithRemedy(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
 }

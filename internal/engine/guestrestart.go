@@ -17,7 +17,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// resume adds a VM that an earlier run was bringing back. That run has told of its end, so this one only has to start it.
+// resume adds a VM that an earlier run was bringing back. That run has told of its end, so this one only has
+// to start it.
 func (m *guestMonitor) resume(s *cluster.Snapshot, vm *cluster.VM, ended types.UID, from string) {
 	vmi := &cluster.VMI{ObjectMeta: metav1.ObjectMeta{
 		Namespace:       vm.Namespace,
@@ -61,9 +62,10 @@ func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *gu
 		return reconcile.Wait{}, false
 	}
 	return reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonGuestLost, "%s; %s", g.end.Message, g.outcome).
-		Quiet().
-		WithRemedy(remedy.Say("tell its owner, and see what happened").
-			Kubectl("get", "events", "-n", g.vmi.Namespace, "--field-selector", "involvedObject.name="+g.vmi.Name)), true
+			Quiet().
+			WithRemedy(remedy.Say("tell its owner, and see what happened").
+				Kubectl("get", "events", "-n", g.vmi.Namespace, "--field-selector", "involvedObject.name="+g.vmi.Name)),
+		true
 }
 
 // start takes a VM one step towards running. It returns the hold for that or, once there is no more to do, the outcome.
@@ -101,7 +103,8 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 	case ours && (record.Intent == undo.Stop || m.waitsForRestore(s, vm)):
 		return wait, offUntilRestore
 	case ours && node != nil && node.CordonPending:
-		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonStarting, "it is started once the node is cordoned").Quiet(), ""
+		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonStarting,
+			"it is started once the node is cordoned").Quiet(), ""
 	case ours:
 		wait = m.power.Revive(ctx, s, vm)
 	default:
@@ -116,7 +119,9 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 const offUntilRestore = "it is off until the node is restored"
 
 // cannotStart fails the run for a VM that stays off, unless it may.
-func (m *guestMonitor) cannotStart(s *cluster.Snapshot, vm *cluster.VM, cause reconcile.Wait) (wait reconcile.Wait, outcome string) {
+func (m *guestMonitor) cannotStart(
+	s *cluster.Snapshot, vm *cluster.VM, cause reconcile.Wait,
+) (wait reconcile.Wait, outcome string) {
 	wait = cause
 	wait.State = reconcile.Failed
 	wait.Message = "it is still off: " + cause.Message
@@ -131,7 +136,8 @@ func (m *guestMonitor) cannotStart(s *cluster.Snapshot, vm *cluster.VM, cause re
 	return wait, ""
 }
 
-// waitsForRestore reports whether a VM was to be stopped anyway, or could come back only to the node that is being emptied.
+// waitsForRestore reports whether a VM was to be stopped anyway, or could come back only to the node that is
+// being emptied.
 func (m *guestMonitor) waitsForRestore(s *cluster.Snapshot, vm *cluster.VM) bool {
 	return m.nodeIsOut(s) && plan.WaitsForRestore(s, vm, m.power.Node())
 }

@@ -55,7 +55,9 @@ type guest struct {
 
 func (g *guest) ref() report.Object { return reconcile.Ref(report.KindVM, g.vmi) }
 
-func (n *nodeTask) newGuestMonitor(power *power.Manager, migrator *migration.Migrator, warn func(string)) *guestMonitor {
+func (n *nodeTask) newGuestMonitor(
+	power *power.Manager, migrator *migration.Migrator, warn func(string),
+) *guestMonitor {
 	return &guestMonitor{task: n, power: power, migrator: migrator, warn: warn}
 }
 
@@ -78,7 +80,8 @@ func (m *guestMonitor) step(ctx context.Context, s *cluster.Snapshot) []reconcil
 	return m.waits
 }
 
-// update is step for a run that has ended. It returns the run's last holds, with its own in place of any on the same VMs.
+// update is step for a run that has ended. It returns the run's last holds, with its own in place of any on
+// the same VMs.
 func (m *guestMonitor) update(ctx context.Context, s *cluster.Snapshot, last []reconcile.Wait) []reconcile.Wait {
 	notOurs := func(wait reconcile.Wait) bool { return !m.holding(wait.Object) }
 	kept := cluster.Filter(last, notOurs)
@@ -110,7 +113,8 @@ func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest)
 
 func awaitVerdict(vmi *cluster.VMI) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vmi)
-	return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonShuttingDown, "its guest has stopped; waiting for its pod to show why").
+	return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonShuttingDown,
+		"its guest has stopped; waiting for its pod to show why").
 		Quiet().
 		WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name))
 }
@@ -137,7 +141,8 @@ func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Wa
 	}
 	// Its guest shuts down when that pod goes, however well the migration went.
 	if pod := s.Launcher(vmi); pod == nil || cluster.Terminating(pod) {
-		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonTerminating, "it has arrived on %s, but its pod there is ending", node).
+		return reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonTerminating,
+			"it has arrived on %s, but its pod there is ending", node).
 			Quiet().
 			WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name)), true
 	}

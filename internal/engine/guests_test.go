@@ -22,7 +22,9 @@ import (
 // manual is the guest "a" on n1, which has run for a day, and which nothing starts again by itself.
 func manual(options ...fixture.GuestOption) *fixture.Guest {
 	g := fixture.VM("a", "n1", options...).RunStrategy(virtv1.RunStrategyManual)
-	g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{{Phase: virtv1.Running}}
+	g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{
+		{Phase: virtv1.Running},
+	}
 	g.VMI.Status.PhaseTransitionTimestamps[0].PhaseTransitionTimestamp.Time = fixture.Now().Add(-24 * time.Hour)
 	return g
 }
@@ -33,7 +35,8 @@ func (c *fakeCluster) happen(happenings ...fixture.Happening) {
 	vmi := s.VMIs.Get(fixture.Namespace, "a")
 	pod := s.Launcher(vmi)
 	for _, happen := range happenings {
-		vmi, pod = vmi.DeepCopy(), pod.DeepCopy()
+		vmi = vmi.DeepCopy()
+		pod = pod.DeepCopy()
 		c.Put(happen(vmi, pod, c.Now()))
 	}
 }
@@ -55,7 +58,9 @@ func (c *fakeCluster) drainFor(limit time.Duration) (*report.Report, error) {
 
 func wantRemaining(t *testing.T, r *report.Report, reason report.Reason, words string) {
 	t.Helper()
-	if !slices.ContainsFunc(r.Nodes[0].Remaining, func(f report.Finding) bool { return f.Reason == reason && strings.Contains(f.Message, words) }) {
+	if !slices.ContainsFunc(r.Nodes[0].Remaining, func(f report.Finding) bool {
+		return f.Reason == reason && strings.Contains(f.Message, words)
+	}) {
 		t.Errorf("nothing is held for %s with %q: %+v", reason, words, r.Nodes[0].Remaining)
 	}
 }
@@ -65,11 +70,17 @@ func TestALostGuestIsStartedOnlyIfItCanAndShouldBe(t *testing.T) {
 		guest       *fixture.Guest
 		story, says string
 	}{
-		"a Manual VM":            {manual(), "start a", "it has booted again on spare"},
-		"a bare VMI":             {manual().Bare(), "", "cannot be started again"},
-		"one that runs Once":     {manual().RunStrategy(virtv1.RunStrategyOnce), "", "cannot be started again"},
-		"one that was to stop":   {manual(fixture.Annotated(plan.OnDrainAnnotation, "stop")), "", "off until the node is restored"},
-		"one that would be back": {manual(fixture.LikePod(fixture.Tolerates("node.kubernetes.io/unschedulable"))), "", "off until the node is restored"},
+		"a Manual VM":        {manual(), "start a", "it has booted again on spare"},
+		"a bare VMI":         {manual().Bare(), "", "cannot be started again"},
+		"one that runs Once": {manual().RunStrategy(virtv1.RunStrategyOnce), "", "cannot be started again"},
+		"one that was to stop": {
+			manual(fixture.Annotated(plan.OnDrainAnnotation, "stop")), "", "off until the node is restored",
+		},
+		"one that would be back": {
+			manual(fixture.LikePod(fixture.Tolerates("node.kubernetes.io/unschedulable"))),
+			"",
+			"off until the node is restored",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withSlowDrain(t, test.guest, func(c *fakeCluster) {
@@ -116,7 +127,8 @@ func TestAVMThatVanishesBetweenTwoRunsIsNamed(t *testing.T) {
 		vmi := c.Snapshot().VMIs.Get(fixture.Namespace, "a")
 		c.Delete(vmi, c.Snapshot().Launcher(vmi))
 
-		if warnings := c.mustDrain("n1").Nodes[0].Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "default/a") {
+		if warnings := c.mustDrain("n1").Nodes[0].Warnings; len(warnings) != 1 ||
+			!strings.Contains(warnings[0], "default/a") {
 			c.Errorf("got %q", warnings)
 		}
 		c.wantStory("", "start")
@@ -146,7 +158,10 @@ func TestAGuestThatDiesComingHomeIsStartedByTheNextRestore(t *testing.T) {
 
 		r, err := c.worker().newRestore([]string{"n1"}, plan.RestoreOptions{}).run(c.Context())
 
-		if err != nil || !slices.ContainsFunc(r.Nodes[0].Undone, func(f report.Finding) bool { return strings.Contains(f.Message, "lost") }) {
+		if err != nil ||
+			!slices.ContainsFunc(r.Nodes[0].Undone, func(f report.Finding) bool {
+				return strings.Contains(f.Message, "lost")
+			}) {
 			c.Errorf("got %v, and %+v", err, r.Nodes[0])
 		}
 		c.wantStory("start a", "start")

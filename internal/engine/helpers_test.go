@@ -31,7 +31,10 @@ type fakeCluster struct {
 func withCluster(t *testing.T, objects []cluster.Object, test func(*fakeCluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		test(&fakeCluster{T: t, Cluster: fake.New(append(objects, fixture.Nodes("n1", "n2"), fixture.KubeVirt("v1.9.0"))...)})
+		test(&fakeCluster{
+			T:       t,
+			Cluster: fake.New(append(objects, fixture.Nodes("n1", "n2"), fixture.KubeVirt("v1.9.0"))...),
+		})
 	})
 }
 
@@ -60,7 +63,15 @@ func (c *fakeCluster) worker() *worker {
 	if err != nil {
 		c.Fatal(err)
 	}
-	return &worker{client: c.Cluster, steps: reconcile.NewLoop(c.Cluster), locks: c, options: &options, log: reconcile.NewLog(nil), user: "admin", origin: time.Now()}
+	return &worker{
+		client:  c.Cluster,
+		steps:   reconcile.NewLoop(c.Cluster),
+		locks:   c,
+		options: &options,
+		log:     reconcile.NewLog(nil),
+		user:    "admin",
+		origin:  time.Now(),
+	}
 }
 
 func (c *fakeCluster) drain(ctx context.Context, names ...string) (*report.Report, error) {
@@ -117,6 +128,13 @@ func replica(name, node string, options ...fixture.PodOption) cluster.Object {
 // toleratesFor makes a guest outlast the taint "going" by a while.
 func toleratesFor(d time.Duration) fixture.GuestOption {
 	return fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Tolerations = []corev1.Toleration{{Key: "going", Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(d.Seconds()))}}
+		spec.Tolerations = []corev1.Toleration{
+			{
+				Key:               "going",
+				Operator:          corev1.TolerationOpExists,
+				Effect:            corev1.TaintEffectNoExecute,
+				TolerationSeconds: new(int64(d.Seconds())),
+			},
+		}
 	})
 }

@@ -87,14 +87,16 @@ func appendNew(list []string, items ...string) []string {
 
 func (j *journal) update(s *cluster.Snapshot, n *plan.Node, evicted func(types.UID) bool) {
 	if !j.begun {
-		j.begun, j.warnings = true, slices.Clone(n.Warnings)
+		j.begun = true
+		j.warnings = slices.Clone(n.Warnings)
 	}
 	j.updateVMs(s, n)
 	j.updatePods(n, evicted)
 	for _, v := range n.Budgets {
 		ref := reconcile.Ref(report.KindBudget, v.PDB)
 		// The first verdict covers all the pods, so it stands unless the action changes.
-		if known, found := j.budgets.values[ref]; !found || known.Action != v.Action && v.Action != report.BudgetRespect || known.Action == report.BudgetBlocked {
+		if known, found := j.budgets.values[ref]; !found ||
+			known.Action != v.Action && v.Action != report.BudgetRespect || known.Action == report.BudgetBlocked {
 			j.budgets.set(ref, v.Budget)
 		}
 	}
@@ -108,7 +110,8 @@ func (j *journal) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 		j.time(s, vm)
 		known := j.vms.values[vm.Ref()]
 		// What a VM waits for says less than the decision that led there.
-		same := known != nil && known.Action == vm.Action && (vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
+		same := known != nil && known.Action == vm.Action &&
+			(vm.Reason == report.ReasonAdopted || vm.Reason == report.ReasonStarting)
 		if known == nil || !vm.Underway && !same || vm.Exported {
 			j.vms.set(vm.Ref(), vm.Detached())
 		} else if here[vm.Ref()] {
@@ -125,9 +128,11 @@ func (j *journal) updateVMs(s *cluster.Snapshot, n *plan.Node) {
 func (j *journal) time(s *cluster.Snapshot, vm *plan.VM) {
 	t, known := j.turns[vm.Ref()]
 	if !known {
-		t.from, t.estimate = time.Now(), vm.EstimatedSeconds
+		t.from = time.Now()
+		t.estimate = vm.EstimatedSeconds
 	}
-	if t.begun = t.begun || vm.Underway || s.ActiveMigration(vm.VMI) != nil; !t.begun {
+	t.begun = t.begun || vm.Underway || s.ActiveMigration(vm.VMI) != nil
+	if !t.begun {
 		t.from = time.Now()
 	}
 	j.turns[vm.Ref()] = t
@@ -141,7 +146,9 @@ func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
 	}
 	t := j.turns[vm.Ref()]
 	t.to = time.Now()
-	vm.Done, vm.Target, j.turns[vm.Ref()] = true, "", t
+	vm.Done = true
+	vm.Target = ""
+	j.turns[vm.Ref()] = t
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	if vmi != nil && !vmi.IsFinal() {
 		vm.Target = vmi.Status.NodeName
@@ -165,7 +172,11 @@ func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
 	case vm.Action == report.VMHandover:
 		j.log.Say(report.EventDone, vm.Ref(), "taken off %s by its controller", j.node)
 	default:
-		vm.Action, vm.Why = report.VMStop, report.Why{Reason: report.ReasonShuttingDown, Message: "it ended or was deleted before it had migrated, through no request of vmdrain's"}
+		vm.Action = report.VMStop
+		vm.Why = report.Why{
+			Reason:  report.ReasonShuttingDown,
+			Message: "it ended or was deleted before it had migrated, through no request of vmdrain's",
+		}
 		j.log.Say(report.EventWarning, vm.Ref(), "%s", vm.Message)
 		j.warn("VM " + vm.Ref().String() + ": " + vm.Message)
 	}
@@ -188,7 +199,8 @@ func (j *journal) updatePods(n *plan.Node, evicted func(types.UID) bool) {
 		if pod.Done || here[pod.Object.UID] {
 			continue
 		}
-		if pod.Done = true; evicted(pod.Object.UID) {
+		pod.Done = true
+		if evicted(pod.Object.UID) {
 			j.log.Say(report.EventDone, pod.Ref(), "evicted")
 		}
 	}
@@ -197,7 +209,8 @@ func (j *journal) updatePods(n *plan.Node, evicted func(types.UID) bool) {
 func (j *journal) progress(stage string, left time.Duration) report.Progress {
 	p := report.Progress{Stage: stage, Estimate: left}
 	tally := func(count *report.Count, done bool) {
-		if count.Total++; done {
+		count.Total++
+		if done {
 			count.Done++
 		}
 	}
@@ -217,7 +230,8 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 	n.Warnings = append(n.Warnings, j.warnings...)
 	for _, ref := range j.budgets.keys {
 		b := j.budgets.values[ref]
-		if b.Opened = j.opened.Has(ref); b.Opened {
+		b.Opened = j.opened.Has(ref)
+		if b.Opened {
 			b.Remedies = "" // It is too late for another way.
 		}
 		n.Budgets = append(n.Budgets, b)
@@ -227,8 +241,10 @@ func (j *journal) report(s *cluster.Snapshot) report.Node {
 		// Others have their successor under another name, or elsewhere.
 		vm.Off = !s.Runs(vm.Namespace, vm.Name) && !vm.Moves() && (vm.Action == report.VMStop || !vm.Replicated())
 		t := j.turns[vm.Ref()]
-		if vm.EstimatedSeconds = t.estimate; vm.Done && !t.to.IsZero() {
-			vm.Period, vm.Seconds = period(t.from, t.to), estimate.Round(t.to.Sub(t.from).Seconds())
+		vm.EstimatedSeconds = t.estimate
+		if vm.Done && !t.to.IsZero() {
+			vm.Period = period(t.from, t.to)
+			vm.Seconds = estimate.Round(t.to.Sub(t.from).Seconds())
 		}
 		if vm.Action != report.VMBlocked {
 			vm.Remedies = "" // It is too late for another way.
@@ -260,7 +276,9 @@ func (j *journal) noteUnplannedEnd(s *cluster.Snapshot, vm *plan.VM) {
 
 // addRestore adds to a drain's report of a node what a restore has done since.
 func addRestore(s *cluster.Snapshot, n *report.Node, restored report.Node) {
-	n.Undone, n.Unrestored, n.Warnings = restored.Undone, restored.Unrestored, append(n.Warnings, restored.Warnings...)
+	n.Undone = restored.Undone
+	n.Unrestored = restored.Unrestored
+	n.Warnings = append(n.Warnings, restored.Warnings...)
 	for i, vm := range n.VMs {
 		n.VMs[i].Off = vm.Off && !s.Runs(vm.Namespace, vm.Name)
 	}
@@ -284,7 +302,8 @@ func (j *journal) remaining(waits []reconcile.Wait) []report.Finding {
 		switch {
 		case pod.Done, pod.Action == report.PodSkip, named[pod.Ref()]:
 		case vmsLeft:
-			waits = append(waits, reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the VMs"))
+			waits = append(waits,
+				reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the VMs"))
 		default:
 			waits = append(waits, notBegun(pod.Ref()))
 		}

@@ -20,7 +20,8 @@ import (
 const lastLookTimeout = 3 * time.Second
 
 // lookOnceMore brings up to date the holds of work that has been cut short, since a migration goes on by itself and may
-// outrun its cancellation. A guest that turns out to be lost gets its record, so that the next run or a restore starts it.
+// outrun its cancellation. A guest that turns out to be lost gets its record, so that the next run or a
+// restore starts it.
 func (n *nodeTask) lookOnceMore(ctx context.Context, cause error, monitors ...*guestMonitor) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
 	defer cancel()
@@ -50,7 +51,8 @@ func updateMigrationWaits(s *cluster.Snapshot, last []reconcile.Wait, interrupte
 			waits = append(waits, wait)
 			continue
 		}
-		switch active := s.ActiveMigration(vmi); {
+		active := s.ActiveMigration(vmi)
+		switch {
 		case vmi.Status.NodeName == wait.Migration.Target, vmi.IsFinal():
 			continue
 		case !interrupted:
@@ -93,6 +95,7 @@ func (d *drain) updateHold(s *cluster.Snapshot, n *nodeDrain, vm *plan.VM) {
 		n.Waits[i] = reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why)
 	case i >= 0 && vm.VMI != nil && migration.IsExhausted(n.Waits[i]):
 		mayRestart := !d.migrator.TargetNeverStarted(vm.UID)
-		n.Waits[i].Remedies = remedy.Append(n.Waits[i].Remedies, plan.ShutdownRemedies(s, d.options, d.names, vm, mayRestart)...)
+		n.Waits[i].Remedies = remedy.Append(n.Waits[i].Remedies,
+			plan.ShutdownRemedies(s, d.options, d.names, vm, mayRestart)...)
 	}
 }

@@ -17,7 +17,8 @@ import (
 
 // cordon is mark for a node that may have been left open until its VMs have migrated.
 func (n *nodeDrain) cordon(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
-	n.cordonDue = n.cordonDue || !slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) || slices.ContainsFunc(n.plan.VMs, urgent)
+	n.cordonDue = n.cordonDue || !slices.ContainsFunc(n.plan.VMs, (*plan.VM).Moves) ||
+		slices.ContainsFunc(n.plan.VMs, urgent)
 	n.cordonDue = n.cordonDue || n.guests.anyDown()
 	return n.mark(ctx, s, false)
 }
@@ -31,7 +32,8 @@ func (n *nodeDrain) mark(ctx context.Context, s *cluster.Snapshot, empty bool) [
 	}
 	edit := func(node *corev1.Node) { n.applyMarks(s, node, empty) }
 	marked := node.DeepCopy()
-	if edit(marked); !equality.Semantic.DeepEqual(node, marked) {
+	edit(marked)
+	if !equality.Semantic.DeepEqual(node, marked) {
 		if waits := n.editNode(ctx, s, "marking it for maintenance", edit); len(waits) > 0 {
 			return waits
 		}
@@ -73,7 +75,8 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 	}
 	// A VM that has left may be stopped by its owner before the restore, with no assist to see that.
 	if note, _ := undo.ReadNote(node); note != nil && empty && !n.beside {
-		undo.WriteNote(node, cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Settled }))
+		undo.WriteNote(node,
+			cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Settled }))
 	}
 	if taint := n.options.Taint; empty && taint != nil {
 		record.SetTaint(node, *taint)

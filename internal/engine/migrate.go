@@ -19,7 +19,8 @@ type Move struct {
 	NodeSelector    map[string]string
 }
 
-// Migrate carries out moves, with no forecast and no lock. With ErrIncomplete, it returns what holds each VM that has not moved.
+// Migrate carries out moves, with no forecast and no lock. With ErrIncomplete, it returns what holds each VM
+// that has not moved.
 func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options) ([]report.Finding, error) {
 	s, err := e.open(ctx, options)
 	if err != nil {
@@ -33,16 +34,21 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 	if err := s.watch(ctx, ""); err != nil {
 		return nil, err
 	}
-	task, migrator := s.newTask(""), migration.NewMigrator(s.client, s.options, s.log)
+	task := s.newTask("")
+	migrator := migration.NewMigrator(s.client, s.options, s.log)
 	monitors := monitorRequests(s.client.Snapshot(), task, migrator, requests)
-	if err = s.loop(ctx, s.options.StallTimeout, func(ctx context.Context, snapshot *cluster.Snapshot) error {
+	err = s.loop(ctx, s.options.StallTimeout, func(ctx context.Context, snapshot *cluster.Snapshot) error {
 		task.Waits = migrator.Serve(ctx, snapshot, requests).Waits[task.name]
-		task.progress = report.Progress{Stage: "Migrating VMs", VMs: report.Count{Done: len(requests) - len(task.Waits), Total: len(requests)}}
+		task.progress = report.Progress{
+			Stage: "Migrating VMs",
+			VMs:   report.Count{Done: len(requests) - len(task.Waits), Total: len(requests)},
+		}
 		for _, monitor := range monitors {
 			task.Waits = append(task.Waits, monitor.step(ctx, snapshot)...)
 		}
 		return nil
-	}, task); err == nil {
+	}, task)
+	if err == nil {
 		return nil, nil
 	}
 	task.lookOnceMore(ctx, err, monitors...)
@@ -55,13 +61,16 @@ func (e Engine) Migrate(ctx context.Context, moves []Move, options plan.Options)
 }
 
 // monitorRequests returns a monitor for each node that VMs are to leave, since the record of a lost VM names a node.
-func monitorRequests(s *cluster.Snapshot, task *nodeTask, migrator *migration.Migrator, requests []migration.Request) []*guestMonitor {
+func monitorRequests(
+	s *cluster.Snapshot, task *nodeTask, migrator *migration.Migrator, requests []migration.Request,
+) []*guestMonitor {
 	var monitors entries[string, *guestMonitor]
 	for _, r := range requests {
 		node := r.From.Spec.NodeName
 		if monitors.values[node] == nil {
 			// There is no report to put warnings in, and each is an Event too.
-			monitors.set(node, task.newGuestMonitor(power.NewManager(node, task.client, task.log), migrator, func(string) {}))
+			monitors.set(node,
+				task.newGuestMonitor(power.NewManager(node, task.client, task.log), migrator, func(string) {}))
 		}
 		if vmi := s.VMIOf(r.From); vmi != nil {
 			monitors.values[node].follow(vmi, node)
@@ -81,7 +90,8 @@ func requestsFor(s *cluster.Snapshot, moves []Move) ([]migration.Request, error)
 		case seen[vmi]:
 			return nil, fmt.Errorf("VM %s/%s is named twice", m.Namespace, m.Name)
 		}
-		seen[vmi], requests = true, append(requests, migration.Request{From: s.Launcher(vmi), Steer: m.NodeSelector})
+		seen[vmi] = true
+		requests = append(requests, migration.Request{From: s.Launcher(vmi), Steer: m.NodeSelector})
 	}
 	return requests, nil
 }

@@ -35,7 +35,8 @@ func Conclude(r *report.Report, err error) (*report.Report, error) {
 	if r == nil {
 		r = plan.NewReport(report.Error)
 	}
-	if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Unrestored) > 0 }) && !errors.Is(err, ErrNotRestored) {
+	if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Unrestored) > 0 }) &&
+		!errors.Is(err, ErrNotRestored) {
 		if err == nil {
 			err = ErrNotRestored
 		} else {
@@ -47,9 +48,11 @@ func Conclude(r *report.Report, err error) (*report.Report, error) {
 		err = ErrBlocked
 	case err == nil, errors.Is(err, ErrBlocked):
 	case errors.Is(err, ErrIncomplete), errors.Is(err, ErrNotRestored):
-		r.Result, r.Error = report.Incomplete, err.Error()
+		r.Result = report.Incomplete
+		r.Error = err.Error()
 	default:
-		r.Result, r.Error = report.Error, err.Error()
+		r.Result = report.Error
+		r.Error = err.Error()
 	}
 	return r, err
 }

@@ -19,7 +19,13 @@ type permissions []kube.Permission
 
 func (n *permissions) add(namespace, group, resource, subresource string, verbs ...string) {
 	for _, verb := range verbs {
-		*n = append(*n, kube.Permission{Verb: verb, Group: group, Resource: resource, Subresource: subresource, Namespace: namespace})
+		*n = append(*n, kube.Permission{
+			Verb:        verb,
+			Group:       group,
+			Resource:    resource,
+			Subresource: subresource,
+			Namespace:   namespace,
+		})
 	}
 }
 
@@ -63,7 +69,8 @@ func (n *permissions) mark(string) { n.add("", corev1.GroupName, "nodes", "", "p
 
 func lockPermissions() permissions {
 	var n permissions
-	n.add(corev1.NamespaceNodeLease, "coordination.k8s.io", "leases", "", "create", "get", "watch", "update", "patch", "delete")
+	n.add(corev1.NamespaceNodeLease, "coordination.k8s.io", "leases", "", "create", "get", "watch", "update", "patch",
+		"delete")
 	return n
 }
 
@@ -77,7 +84,8 @@ func drainPermissions(s *cluster.Snapshot, nodes []*plan.Node, options *plan.Opt
 	n.mark("")
 	for _, node := range nodes {
 		for _, vm := range node.VMs {
-			if n.forVM(vm); options.AutoConverge && vm.Action == report.VMMigrate {
+			n.forVM(vm)
+			if options.AutoConverge && vm.Action == report.VMMigrate {
 				n.autoConverge(vm.Namespace)
 			}
 		}

@@ -44,14 +44,17 @@ func (r *readiness) pending(s *cluster.Snapshot, vm *cluster.VM) bool {
 func (r *readiness) require(s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if !r.overdue(s, vm) {
-		return reconcile.WaitFor(ref, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready, as it was before")
+		return reconcile.WaitFor(ref, reconcile.Working, report.ReasonStarting,
+			"it runs; waiting for it to be Ready, as it was before")
 	}
 	return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonRestartFailed,
-		"it was Ready before its restart, and runs on %s but is not Ready after %s", newVMI(s, vm).Status.NodeName, r.limit).
+		"it was Ready before its restart, and runs on %s but is not Ready after %s",
+		newVMI(s, vm).Status.NodeName, r.limit).
 		WithRemedy(
 			remedy.Describe("vmi", vm.Namespace, vm.Name),
 			remedy.Say("if it is only slow, run the command again with a longer --stall-timeout"),
-			remedy.Say("to accept it as it is, and go on").Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
+			remedy.Say("to accept it as it is, and go on").
+				Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
 		)
 }
 
@@ -80,7 +83,8 @@ func newVMI(s *cluster.Snapshot, vm *cluster.VM) *cluster.VMI {
 
 // untilReady has a limit of its own, so it is no stall.
 func untilReady(vm report.Object) reconcile.Wait {
-	return reconcile.WaitFor(vm, reconcile.Working, report.ReasonStarting, "it runs; waiting for it to be Ready before the next VM")
+	return reconcile.WaitFor(vm, reconcile.Working, report.ReasonStarting,
+		"it runs; waiting for it to be Ready before the next VM")
 }
 
 // isBack reports whether a VM with a record runs, and no longer as the VMI that was to go.

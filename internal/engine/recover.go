@@ -19,25 +19,32 @@ type RecoverOptions struct {
 }
 
 // PlanRecover reports what Recover would do, and changes nothing.
-func (e Engine) PlanRecover(ctx context.Context, node string, options plan.Options, choice RecoverOptions) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandRecover, options, resolveDead(node), func(s *session, _ []string) (*report.Report, error) {
-		planned, err := s.planRecovery(ctx, node, choice)
-		return planned.Report, err
-	})
+func (e Engine) PlanRecover(
+	ctx context.Context, node string, options plan.Options, choice RecoverOptions,
+) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandRecover, options, resolveDead(node),
+		func(s *session, _ []string) (*report.Report, error) {
+			planned, err := s.planRecovery(ctx, node, choice)
+			return planned.Report, err
+		})
 }
 
 // Recover starts a dead node's VMs elsewhere. A nil error means that they all run.
-func (e Engine) Recover(ctx context.Context, node string, options plan.Options, choice RecoverOptions) (*report.Report, error) {
-	return e.run(ctx, report.CommandRecover, options, resolveDead(node), func(s *session, names []string) (*report.Report, error) {
-		unrestored, err := s.undoLeftovers(ctx, names)
-		// That must not keep the VMs off, nor the plan from someone who may only plan.
-		if err != nil {
-			s.log.For(node).WarnOnce(reconcile.NodeRef(node), "what a killed run has left could not be undone: %v", err)
-		}
-		r, err := s.lockAndRecover(ctx, node, choice)
-		addUnrestored(s.client.Snapshot(), r, unrestored)
-		return r, err
-	})
+func (e Engine) Recover(
+	ctx context.Context, node string, options plan.Options, choice RecoverOptions,
+) (*report.Report, error) {
+	return e.run(ctx, report.CommandRecover, options, resolveDead(node),
+		func(s *session, names []string) (*report.Report, error) {
+			unrestored, err := s.undoLeftovers(ctx, names)
+			// That must not keep the VMs off, nor the plan from someone who may only plan.
+			if err != nil {
+				s.log.For(node).WarnOnce(reconcile.NodeRef(node), "what a killed run has left could not be undone: %v",
+					err)
+			}
+			r, err := s.lockAndRecover(ctx, node, choice)
+			addUnrestored(s.client.Snapshot(), r, unrestored)
+			return r, err
+		})
 }
 
 // resolveDead also accepts a node that has been deleted, if it has left VMs behind.
@@ -67,7 +74,8 @@ func (s *session) planRecovery(ctx context.Context, name string, choice RecoverO
 	var n *plan.Node
 	r, err := s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
 		n = plan.New(snapshot, s.options, plan.Hints{}).Recover(name)
-		switch alive := plan.Alive(reading.node, sign); {
+		alive := plan.Alive(reading.node, sign)
+		switch {
 		case alive != nil && (choice.Fence == nil || isReady):
 			n.Block(*alive)
 		case alive != nil:
@@ -113,7 +121,10 @@ func (s *session) lockAndRecover(ctx context.Context, name string, choice Recove
 	if choice.Fence != nil {
 		reading, alive, err := s.fence(ctx, name, choice.Fence)
 		if err != nil {
-			r.Waits = []reconcile.Wait{reconcile.WaitFor(r.ref(), reconcile.Failed, report.ReasonCommandFailed, "%v; the node may still run, so nothing was changed", err)}
+			r.Waits = []reconcile.Wait{
+				reconcile.WaitFor(r.ref(), reconcile.Failed, report.ReasonCommandFailed,
+					"%v; the node may still run, so nothing was changed", err),
+			}
 			return r.report(s.client.Snapshot(), err), incomplete(err)
 		}
 		if alive != nil {

@@ -63,7 +63,9 @@ func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 			r.progress.VMs.Done++
 		}
 	}
-	r.Waits = append(r.Waits, cluster.Filter(waits, func(h reconcile.Wait) bool { return h.Kind == report.KindNode })...)
+	r.Waits = append(r.Waits, cluster.Filter(waits, func(h reconcile.Wait) bool {
+		return h.Kind == report.KindNode
+	})...)
 	return nil
 }
 
@@ -74,7 +76,9 @@ func (r *recovery) startVMs(ctx context.Context, s *cluster.Snapshot) []reconcil
 			coming = append(coming, vm.Owner)
 		}
 	}
-	due := cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool { return !halted(vm) && plan.StartsElsewhere(vm) })
+	due := cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool {
+		return !halted(vm) && plan.StartsElsewhere(vm)
+	})
 	return r.startElsewhere(ctx, s, coming, due)
 }
 
@@ -132,7 +136,9 @@ func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) (waits
 		case !r.mayWork(ctx):
 			waits = append(waits, notBegun(planned.Ref()))
 		case s.Node(r.name) != nil && undo.OfNode(s, r.name).Resident(vm.Namespace, vm.Name) == nil:
-			failure := r.editNode(ctx, s, "noting what ran on it", func(node *corev1.Node) { r.recordOf(node).Write(node) })
+			failure := r.editNode(ctx, s, "noting what ran on it", func(node *corev1.Node) {
+				r.recordOf(node).Write(node)
+			})
 			return append(failure, notBegun(planned.Ref()))
 		default:
 			waits = append(waits, r.power.Pin(ctx, vm, planned.UID))
@@ -150,11 +156,15 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 	switch {
 	case vm.Underway && vm.Action == report.VMStop:
 		return reconcile.Wait{}, false
-	case stuck && vm.Reason == report.ReasonTaintTolerated && s.Launcher(old) != nil && !cluster.Terminating(s.Launcher(old)):
+	case stuck && vm.Reason == report.ReasonTaintTolerated && s.Launcher(old) != nil &&
+		!cluster.Terminating(s.Launcher(old)):
 		return hopeless, true
 	case stuck:
-		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for Kubernetes to give its pod up, which can take a minute").Quiet().
-			WithRemedy(remedy.Kubectl("get", "pods", "-n", vm.Namespace, "--field-selector", "spec.nodeName="+r.name)), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating,
+				"waiting for Kubernetes to give its pod up, which can take a minute").Quiet().
+				WithRemedy(remedy.Kubectl("get", "pods", "-n", vm.Namespace, "--field-selector",
+					"spec.nodeName="+r.name)),
+			true
 	case i >= 0 && vm.Action == report.VMStop && !starting[i].Routine && starting[i].State == reconcile.Waiting:
 		return hopeless, true // It has been tried, and is held up as the plan foresaw.
 	case i >= 0:
@@ -162,13 +172,25 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 	case vm.Replicated():
 		return r.awaitReplica(s, vm)
 	case vm.Irrevocable():
-		hopeless.Why = report.Why{Reason: report.ReasonNotRestartable, Message: "it was lost with the node, and can never be started again"}
-	case slices.ContainsFunc(undo.DownVMs(s, r.name), func(down *cluster.VM) bool { return down.UID == vm.Owner.UID && !halted(down) }):
-		hopeless.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "it has a hostDisk on this node, and is started when that is restored"}
+		hopeless.Why = report.Why{
+			Reason:  report.ReasonNotRestartable,
+			Message: "it was lost with the node, and can never be started again",
+		}
+	case slices.ContainsFunc(undo.DownVMs(s, r.name), func(down *cluster.VM) bool {
+		return down.UID == vm.Owner.UID && !halted(down)
+	}):
+		hopeless.Why = report.Why{
+			Reason:  report.ReasonNoTargetNode,
+			Message: "it has a hostDisk on this node, and is started when that is restored",
+		}
 	case r.isNoted(s, vm):
-		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for KubeVirt to give it up").Quiet(), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating,
+			"waiting for KubeVirt to give it up").Quiet(), true
 	default:
-		hopeless.Why = report.Why{Reason: report.ReasonShuttingDown, Message: "it is off: someone has stopped or deleted it meanwhile, or another node's maintenance has it"}
+		hopeless.Why = report.Why{
+			Reason:  report.ReasonShuttingDown,
+			Message: "it is off: someone has stopped or deleted it meanwhile, or another node's maintenance has it",
+		}
 	}
 	return hopeless, !s.Runs(vm.Namespace, vm.Name)
 }
@@ -180,27 +202,42 @@ func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {
 }
 
 func (r *recovery) awaitReplica(s *cluster.Snapshot, vm *plan.VM) (reconcile.Wait, bool) {
-	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
-	return wait.WithRemedy(remedy.Kubectl("get", "vmi", "-n", vm.Namespace)), slices.ContainsFunc(s.VMIs.In(vm.Namespace), func(vmi *cluster.VMI) bool {
-		return cluster.ControllerUID(vmi) == cluster.ControllerUID(vm.VMI) && !vmi.IsRunning()
-	})
+	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonStarting,
+		"waiting for its replica set to run another in its place")
+	return wait.WithRemedy(remedy.Kubectl("get", "vmi", "-n", vm.Namespace)),
+		slices.ContainsFunc(s.VMIs.In(vm.Namespace), func(vmi *cluster.VMI) bool {
+			return cluster.ControllerUID(vmi) == cluster.ControllerUID(vm.VMI) && !vmi.IsRunning()
+		})
 }
 
 func (r *recovery) report(s *cluster.Snapshot, err error) *report.Report {
-	result, n := plan.NewReport(report.Recovered), plan.NewNodeReport(r.name, report.Recovered)
-	if n.Warnings = appendNew(append(n.Warnings, r.plan.Warnings...), r.warnings...); err != nil {
-		n.Result, n.Remaining = report.Incomplete, reconcile.Findings(r.Waits)
+	result := plan.NewReport(report.Recovered)
+	n := plan.NewNodeReport(r.name, report.Recovered)
+	n.Warnings = appendNew(append(n.Warnings, r.plan.Warnings...), r.warnings...)
+	if err != nil {
+		n.Result = report.Incomplete
+		n.Remaining = reconcile.Findings(r.Waits)
 	}
 	for _, planned := range r.plan.VMs {
-		vm, vmi := planned.VM, s.VMIs.Get(planned.Namespace, planned.Name)
+		vm := planned.VM
+		vmi := s.VMIs.Get(planned.Namespace, planned.Name)
 		held := slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Object == vm.Ref() })
-		if vm.Target, vm.Off, vm.Remedies = "", held || !r.fenced || !planned.Replicated(), ""; s.Runs(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.name {
-			vm.Action, vm.Target, vm.Off = report.VMRestart, vmi.Status.NodeName, false
-			vm.Why = report.Why{Reason: report.ReasonNodeUnreachable, Message: fmt.Sprintf("it went down with %s, and has booted again", r.name)}
+		vm.Target = ""
+		vm.Off = held || !r.fenced || !planned.Replicated()
+		vm.Remedies = ""
+		if s.Runs(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.name {
+			vm.Action = report.VMRestart
+			vm.Target = vmi.Status.NodeName
+			vm.Off = false
+			vm.Why = report.Why{
+				Reason:  report.ReasonNodeUnreachable,
+				Message: fmt.Sprintf("it went down with %s, and has booted again", r.name),
+			}
 		}
 		vm.Done = !vm.Off
 		n.VMs = append(n.VMs, vm)
 	}
-	result.Warnings, result.Nodes = append(result.Warnings, s.Warnings...), []report.Node{n}
+	result.Warnings = append(result.Warnings, s.Warnings...)
+	result.Nodes = []report.Node{n}
 	return result
 }

@@ -57,11 +57,15 @@ func (s *session) rehearseNode(ctx context.Context, snapshot *cluster.Snapshot, 
 		case kube.Transient(err):
 			n.Warnings = append(n.Warnings, fmt.Sprintf("for now the server refuses %s: %v", what, err))
 		default:
-			return report.Why{Reason: report.ReasonRefused, Message: fmt.Sprintf("the server refuses %s: %v", what, err)}, true
+			return report.Why{
+				Reason:  report.ReasonRefused,
+				Message: fmt.Sprintf("the server refuses %s: %v", what, err),
+			}, true
 		}
 		return report.Why{}, false
 	}
-	_, err := kube.Edit(ctx, s.live.CoreV1().Nodes(), snapshot.Node(n.Name), func(node *corev1.Node) { node.Spec.Unschedulable = true }, dryRun...)
+	_, err := kube.Edit(ctx, s.live.CoreV1().Nodes(), snapshot.Node(n.Name),
+		func(node *corev1.Node) { node.Spec.Unschedulable = true }, dryRun...)
 	if why, found := refused("the cordon", err); found {
 		n.Block(why)
 	}
@@ -69,10 +73,13 @@ func (s *session) rehearseNode(ctx context.Context, snapshot *cluster.Snapshot, 
 		if ctx.Err() != nil || vm.Action != report.VMMigrate || vm.Underway || snapshot.ActiveMigration(vm.VMI) != nil {
 			continue
 		}
-		m := migration.New(snapshot, migration.Move{Node: n.Name, VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer}, 1)
-		_, err := s.live.Virt.VirtualMachineInstanceMigrations(vm.Namespace).Create(ctx, m, metav1.CreateOptions{DryRun: dryRun})
+		m := migration.New(snapshot, migration.Move{Node: n.Name, VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer},
+			1)
+		_, err := s.live.Virt.VirtualMachineInstanceMigrations(vm.Namespace).
+			Create(ctx, m, metav1.CreateOptions{DryRun: dryRun})
 		if why, found := refused("the migration of "+vm.Ref().String(), err); found {
-			vm.Action, vm.Why = report.VMBlocked, why
+			vm.Action = report.VMBlocked
+			vm.Why = why
 		}
 	}
 	remove := s.live.Evict
@@ -83,8 +90,10 @@ func (s *session) rehearseNode(ctx context.Context, snapshot *cluster.Snapshot, 
 		if ctx.Err() != nil || pod.Action != report.PodEvict || pod.Reason == report.ReasonHotplug {
 			continue
 		}
-		if why, found := refused("the eviction of "+pod.Ref().String(), remove(ctx, pod.Object, metav1.DeleteOptions{DryRun: dryRun})); found {
-			pod.Action, pod.Why = report.PodBlocked, why
+		if why, found := refused("the eviction of "+pod.Ref().String(),
+			remove(ctx, pod.Object, metav1.DeleteOptions{DryRun: dryRun})); found {
+			pod.Action = report.PodBlocked
+			pod.Why = why
 		}
 	}
 	return cmp.Or(failure, context.Cause(ctx))

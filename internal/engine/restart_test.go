@@ -27,7 +27,8 @@ func TestAVMThatWasReadyAndIsNoLongerSparesTheRest(t *testing.T) {
 	withCluster(t, objects(restarted("a", "n1", in("red")), restarted("b", "n1", in("white"))), func(c *fakeCluster) {
 		c.BootTimes = map[string]time.Duration{"a": 24 * time.Hour}
 		for range 2 {
-			if _, err := c.drain(c.Context(), "n1"); !strings.Contains(fmt.Sprint(err), string(report.ReasonRestartFailed)) {
+			if _, err := c.drain(c.Context(), "n1"); !strings.Contains(fmt.Sprint(err),
+				string(report.ReasonRestartFailed)) {
 				c.Errorf("got %v", err)
 			}
 		}
@@ -43,7 +44,8 @@ func TestAVMThatWasReadyAndIsNoLongerSparesTheRest(t *testing.T) {
 }
 
 func TestNoVMIsRestartedWhileAnotherFailsToBoot(t *testing.T) {
-	guests := objects(restarted("a", "n1", in("red")), restarted("b", "n1", in("red")), restarted("c", "n1", in("white")), restarted("d", "n1", in("white")))
+	guests := objects(restarted("a", "n1", in("red")), restarted("b", "n1", in("red")),
+		restarted("c", "n1", in("white")), restarted("d", "n1", in("white")))
 	withCluster(t, guests, func(c *fakeCluster) {
 		c.BootTimes = map[string]time.Duration{"b": 24 * time.Hour, "c": 2 * time.Minute}
 		time.AfterFunc(time.Minute, func() {
@@ -93,13 +95,16 @@ func TestAStrayRecordKeepsNoVMFromGoingDown(t *testing.T) {
 func TestARollRestartsNoVMAfterAFailedNodeHasLostOne(t *testing.T) {
 	lost := fixture.VM("lost", "n3").VM
 	undo.MarkRestart(lost, "n3", "gone", true)
-	withCluster(t, objects(lost, fixture.Node("n3", fixture.Cordoned(), fixture.OnRecord("lost")), restarted("next", "n1")), func(c *fakeCluster) {
-		d := c.worker().newDrain([]string{"n1"})
-		d.hints.Failed = []string{"n3"}
-		if vm := d.plan(c.Snapshot())[0].VMs[0]; vm.Action != report.VMBlocked || vm.Reason != report.ReasonRestartFailed {
-			c.Errorf("got %+v", vm.VM)
-		}
-	})
+	withCluster(t,
+		objects(lost, fixture.Node("n3", fixture.Cordoned(), fixture.OnRecord("lost")), restarted("next", "n1")),
+		func(c *fakeCluster) {
+			d := c.worker().newDrain([]string{"n1"})
+			d.hints.Failed = []string{"n3"}
+			if vm := d.plan(c.Snapshot())[0].VMs[0]; vm.Action != report.VMBlocked ||
+				vm.Reason != report.ReasonRestartFailed {
+				c.Errorf("got %+v", vm.VM)
+			}
+		})
 }
 
 func ofReplicaSet(name, node string) *fixture.Guest {
@@ -110,7 +115,8 @@ func ofReplicaSet(name, node string) *fixture.Guest {
 }
 
 func TestALaterRunWaitsForTheReplacementOfAReplica(t *testing.T) {
-	first, second := ofReplicaSet("a", "n1"), ofReplicaSet("b", "n1")
+	first := ofReplicaSet("a", "n1")
+	second := ofReplicaSet("b", "n1")
 	withCluster(t, objects(first, second), func(c *fakeCluster) {
 		c.options.Timeout = time.Minute
 		wantToWait := func(deleted string) {

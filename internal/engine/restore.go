@@ -54,8 +54,9 @@ func (w *worker) newRestore(names []string, choice plan.RestoreOptions) *restore
 	r := &restore{worker: w, migrator: migration.NewMigrator(w.client, w.options, w.log)}
 	for _, name := range names {
 		n := &nodeRestore{
-			starter: w.newStarter(name), choice: choice, found: map[changeName][]change{}, withdrawn: sets.New[types.UID](),
-			migrator: r.migrator, evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
+			starter: w.newStarter(name), choice: choice, found: map[changeName][]change{},
+			withdrawn: sets.New[types.UID](),
+			migrator:  r.migrator, evictor: eviction.NewEvictor(name, w.client, w.options, w.log),
 		}
 		n.guests = n.newGuestMonitor(n.power, r.migrator, func(warning string) { n.warn(warning) })
 		r.nodes = append(r.nodes, n)
@@ -81,9 +82,12 @@ func (r *restore) outstanding(s *cluster.Snapshot) *report.Report {
 	var allDown []*cluster.VM
 	var allAway []*plan.VM
 	for _, n := range r.nodes {
-		node, down, away := plan.NewNodeReport(n.name, report.Restored), undo.DownVMs(s, n.name), n.away(s)
+		node := plan.NewNodeReport(n.name, report.Restored)
+		down := undo.DownVMs(s, n.name)
+		away := n.away(s)
 		node.Estimate, node.Timeline = plan.TimeRestore(s, r.options, down, away)
-		allDown, allAway = append(allDown, down...), append(allAway, away...)
+		allDown = append(allDown, down...)
+		allAway = append(allAway, away...)
 		for _, kind := range changeKinds() {
 			for _, c := range kind.find(n, s) {
 				c.addTo(&node)
@@ -116,7 +120,8 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 	var err error
 	// A node that runs out of time or loses its lock drops out, and the others go on.
 	for left := slices.Clone(r.nodes); len(left) > 0; {
-		err = r.loop(ctx, r.options.StallTimeout, func(ctx context.Context, s *cluster.Snapshot) error { return r.step(ctx, s, left) }, tasksOf(left)...)
+		err = r.loop(ctx, r.options.StallTimeout,
+			func(ctx context.Context, s *cluster.Snapshot) error { return r.step(ctx, s, left) }, tasksOf(left)...)
 		endsAll := err == nil || ctx.Err() != nil || reconcile.GaveUp(err)
 		left = slices.DeleteFunc(left, func(n *nodeRestore) bool {
 			if !n.done && (endsAll || n.Expired()) {
@@ -138,11 +143,13 @@ func (r *restore) run(ctx context.Context) (*report.Report, error) {
 			n.lookOnceMore(ctx, n.err, n.guests)
 		}
 	}
-	result, first := plan.NewReport(report.Restored), error(nil)
+	result := plan.NewReport(report.Restored)
+	first := error(nil)
 	for i, n := range r.nodes {
 		node := n.finish(ctx, unclosed[i])
 		// Where nothing is merely unfinished, the findings say it all.
-		if result.Nodes = append(result.Nodes, node); len(node.Remaining) > 0 || len(node.Unrestored) == 0 {
+		result.Nodes = append(result.Nodes, node)
+		if len(node.Remaining) > 0 || len(node.Unrestored) == 0 {
 			first = cmp.Or(first, n.err)
 		}
 	}
@@ -166,7 +173,8 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		n.Waits, n.order = nil, order
+		n.Waits = nil
+		n.order = order
 		n.timeline.enter(report.StageRestore)
 		if err := r.locks.Check(n.name); err == nil {
 			n.undo(ctx, s)
@@ -174,7 +182,8 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 			return n.err
 		}
 		if len(n.Waits) == 0 {
-			ready, requests = append(ready, n), append(requests, n.requests...)
+			ready = append(ready, n)
+			requests = append(requests, n.requests...)
 		}
 	}
 	moving := r.migrator.Serve(ctx, s, requests)
@@ -183,12 +192,14 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		if len(n.Waits) == 0 && n.hasRecord(s) {
 			n.warn(leftOff(s, n.name)...)
 			n.Waits = n.editNode(ctx, s, "clearing its record", func(node *corev1.Node) {
-				if undo.Finish(s, node); !n.beside {
+				undo.Finish(s, node)
+				if !n.beside {
 					undo.DropNote(node)
 				}
 			})
 		}
-		if n.done = len(n.Waits) == 0; n.done {
+		n.done = len(n.Waits) == 0
+		if n.done {
 			n.timeline.close()
 		}
 	}
@@ -246,7 +257,9 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 	}
 	n.guests.conclude()
 	node := plan.NewNodeReport(n.name, report.Restored)
-	if node.Timeline, node.Unrestored = n.timeline.close(), unclosed; n.err != nil || len(unclosed) > 0 {
+	node.Timeline = n.timeline.close()
+	node.Unrestored = unclosed
+	if n.err != nil || len(unclosed) > 0 {
 		node.Result = report.Incomplete
 	}
 	for _, wait := range n.Waits {
@@ -265,7 +278,8 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 	}
 	for _, kind := range changeKinds() {
 		for _, c := range n.found[kind.name] {
-			if c.obstacle == nil && (node.Result == report.Restored || c.effect == "" || !n.isOutstanding(s, kind, c.Object)) {
+			if c.obstacle == nil &&
+				(node.Result == report.Restored || c.effect == "" || !n.isOutstanding(s, kind, c.Object)) {
 				c.addTo(&node)
 			}
 		}
@@ -279,7 +293,8 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 
 func (n *nodeRestore) isOutstanding(s *cluster.Snapshot, kind changeKind, object report.Object) bool {
 	return slices.ContainsFunc(kind.find(n, s), func(c change) bool { return c.Object == object && c.effect != "" }) ||
-		object.Kind != report.KindNode && slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == object })
+		object.Kind != report.KindNode &&
+			slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == object })
 }
 
 // args are those of a suggested restore. It goes on with what this one was asked to do.

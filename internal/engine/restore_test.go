@@ -24,8 +24,14 @@ func TestRestoreDoesWhatItsDryRunSays(t *testing.T) {
 		choice plan.RestoreOptions
 		story  string
 	}{
-		"a stopped VM": {stopped("a", "n1").RunStrategy(virtv1.RunStrategyManual), plan.RestoreOptions{}, "halt a, uncordon n1, resume a, start a"},
-		"a VM away":    {fixture.VM("a", "n1"), plan.RestoreOptions{BringBack: true}, "migrate a, uncordon n1, migrate a"},
+		"a stopped VM": {
+			stopped("a", "n1").RunStrategy(virtv1.RunStrategyManual),
+			plan.RestoreOptions{},
+			"halt a, uncordon n1, resume a, start a",
+		},
+		"a VM away": {
+			fixture.VM("a", "n1"), plan.RestoreOptions{BringBack: true}, "migrate a, uncordon n1, migrate a",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCluster(t, objects(test.guest), func(c *fakeCluster) {
@@ -37,10 +43,12 @@ func TestRestoreDoesWhatItsDryRunSays(t *testing.T) {
 					c.Fatal(err)
 				}
 				c.wantStory(test.story, "migrate", "halt", "uncordon", "resume", "start")
-				if diff := cmp.Diff(planned.Nodes[0].Undone, done.Nodes[0].Undone); diff != "" || len(done.Nodes[0].Undone) != 3 {
+				if diff := cmp.Diff(planned.Nodes[0].Undone, done.Nodes[0].Undone); diff != "" ||
+					len(done.Nodes[0].Undone) != 3 {
 					c.Errorf("got %+v (-planned +done):\n%s", done.Nodes[0].Undone, diff)
 				}
-				if left := r.outstanding(c.Snapshot()).Nodes[0].Undone; len(left) > 0 || undo.OfNode(c.Snapshot(), "n1") != nil {
+				if left := r.outstanding(c.Snapshot()).Nodes[0].Undone; len(left) > 0 ||
+					undo.OfNode(c.Snapshot(), "n1") != nil {
 					c.Errorf("the restore left %+v, or its record", left)
 				}
 			})
@@ -82,13 +90,16 @@ func TestANodeThatCannotBeRestoredKeepsNoOtherOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withCluster(t, objects(stopped("a", "n1"), stopped("b", "n2")), func(c *fakeCluster) {
 				c.mustDrain("n1", "n2")
-				c.options.Timeout, c.Refuse = test.timeout, fake.Refusing("resume a", test.refusal)
+				c.options.Timeout = test.timeout
+				c.Refuse = fake.Refusing("resume a", test.refusal)
 				r, err := Conclude(c.worker().newRestore([]string{"n1", "n2"}, plan.RestoreOptions{}).run(c.Context()))
 				c.wantStory("uncordon n1, uncordon n2, resume b", "uncordon", "resume")
-				if r.Nodes[0].Result != report.Incomplete || r.Nodes[1].Result != report.Restored || undo.OfNode(c.Snapshot(), "n1") == nil {
+				if r.Nodes[0].Result != report.Incomplete || r.Nodes[1].Result != report.Restored ||
+					undo.OfNode(c.Snapshot(), "n1") == nil {
 					c.Errorf("got %+v, or the record of n1 is gone", r.Nodes)
 				}
-				if timedOut := test.timeout > 0; errors.Is(err, context.DeadlineExceeded) != timedOut || errors.Is(err, ErrNotRestored) == timedOut {
+				if timedOut := test.timeout > 0; errors.Is(err, context.DeadlineExceeded) != timedOut ||
+					errors.Is(err, ErrNotRestored) == timedOut {
 					c.Errorf("got the error %v", err)
 				}
 			})
@@ -117,7 +128,8 @@ func TestARestoredNodeIsLeftAloneWhileOthersGoOn(t *testing.T) {
 	withCluster(t, objects(fixture.VM("a", "n2")), func(c *fakeCluster) {
 		c.mustDrain("n1", "n2")
 		time.AfterFunc(fake.CopyTime/2, func() { c.Put(fixture.Node("n1", fixture.Cordoned())) })
-		if _, err := c.worker().newRestore([]string{"n1", "n2"}, plan.RestoreOptions{BringBack: true, Uncordon: true}).run(c.Context()); err != nil {
+		if _, err := c.worker().newRestore([]string{"n1", "n2"}, plan.RestoreOptions{BringBack: true, Uncordon: true}).
+			run(c.Context()); err != nil {
 			c.Fatal(err)
 		}
 		c.wantStory("uncordon n1, uncordon n2", "uncordon")

@@ -19,7 +19,10 @@ func (n *nodeRestore) ownsNote(*cluster.Snapshot) bool { return !n.beside }
 func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 	for _, noted := range undo.Noted(s, n.name) {
 		if fate := plan.FateOf(s, n.name, noted); fate == plan.Ending || fate == plan.Lost {
-			changes = append(changes, change{Object: notedRef(noted), effect: "set to run, having gone down with the node's drain or its death"})
+			changes = append(changes, change{
+				Object: notedRef(noted),
+				effect: "set to run, having gone down with the node's drain or its death",
+			})
 		}
 	}
 	return changes
@@ -27,13 +30,18 @@ func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 
 // startableLosses returns the guests that died in a drain with no run to notice, and that will not start by themselves.
 func (n *nodeRestore) startableLosses(s *cluster.Snapshot) []plan.Loss {
-	return cluster.Filter(plan.UnnoticedLosses(s, n.options, n.name), func(loss plan.Loss) bool { return loss.Startable })
+	return cluster.Filter(plan.UnnoticedLosses(s, n.options, n.name), func(loss plan.Loss) bool {
+		return loss.Startable
+	})
 }
 
 func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) (changes []change) {
 	for _, loss := range n.startableLosses(s) {
 		if loss.Verdict != plan.VerdictOpen {
-			changes = append(changes, change{Object: reconcile.Ref(report.KindVM, loss.VMI), effect: "set to run, since " + loss.Message})
+			changes = append(changes, change{
+				Object: reconcile.Ref(report.KindVM, loss.VMI),
+				effect: "set to run, since " + loss.Message,
+			})
 		}
 	}
 	for _, warning := range plan.WarnOfMissingResidents(s, n.name) {
@@ -60,11 +68,14 @@ func (n *nodeRestore) findDownVMs(s *cluster.Snapshot) (changes []change) {
 	for _, vm := range undo.DownVMs(s, n.name) {
 		c := change{Object: reconcile.Ref(report.KindVM, vm), effect: "running again"}
 		if record, _ := undo.ReadVM(vm); record.Intent == undo.Stop {
-			c.effect, c.obstacle = "started, with "+record.Strategy.Original.String(), record.Resume(vm.DeepCopy())
+			c.effect = "started, with " + record.Strategy.Original.String()
+			c.obstacle = record.Resume(vm.DeepCopy())
 		}
 		changes = append(changes, c)
 		if _, err := plan.Order(vm, nil); err != nil {
-			changes = append(changes, change{warning: fmt.Sprintf("VM %s starts with those of order 0: %v", c.Object, err)})
+			changes = append(changes, change{
+				warning: fmt.Sprintf("VM %s starts with those of order 0: %v", c.Object, err),
+			})
 		}
 	}
 	for _, warning := range leftOff(s, n.name) {
@@ -78,7 +89,8 @@ func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (waits 
 	for _, vm := range byRank(undo.DownVMs(s, n.name)) {
 		wait, noNode := n.start(ctx, s, vm, n.order)
 		if noNode && node != nil && node.Spec.Unschedulable {
-			wait = reconcile.WaitFor(wait.Object, reconcile.Failed, report.ReasonForeignCordon, "it cannot start while someone else's cordon is on %s", node.Name).
+			wait = reconcile.WaitFor(wait.Object, reconcile.Failed, report.ReasonForeignCordon,
+				"it cannot start while someone else's cordon is on %s", node.Name).
 				WithRemedy(remedy.Restore(n.args("--uncordon")...))
 		}
 		waits = append(waits, wait)
@@ -90,12 +102,15 @@ func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) (waits 
 func leftOff(s *cluster.Snapshot, node string) []string {
 	var warnings []string
 	for _, resident := range cmp.Or(undo.OfNode(s, node), &undo.Node{}).VMs {
-		vm, vmi := s.VMs.Get(resident.Namespace, resident.Name), s.VMIs.Get(resident.Namespace, resident.Name)
+		vm := s.VMs.Get(resident.Namespace, resident.Name)
+		vmi := s.VMIs.Get(resident.Namespace, resident.Name)
 		if !resident.Stop || vm == nil || vmi != nil && !vmi.IsFinal() {
 			continue
 		}
 		if record, problem := undo.ReadVM(vm); record == nil && problem == nil {
-			warnings = append(warnings, "VM "+cluster.Key(vm)+" stays off: the drain was to stop it, and someone else has since replaced or stopped it")
+			warnings = append(warnings,
+				"VM "+cluster.Key(vm)+
+					" stays off: the drain was to stop it, and someone else has since replaced or stopped it")
 		}
 	}
 	return warnings
@@ -105,7 +120,8 @@ func leftOff(s *cluster.Snapshot, node string) []string {
 func (n *nodeRestore) handedOver(s *cluster.Snapshot) (vmis []*cluster.VMI) {
 	for _, resident := range cmp.Or(undo.OfNode(s, n.name), &undo.Node{}).VMs {
 		vmi := s.VMIs.Get(resident.Namespace, resident.Name)
-		if resident.Handover && vmi != nil && !vmi.IsFinal() && vmi.Status.EvacuationNodeName == n.name && !n.withdrawn.Has(vmi.UID) {
+		if resident.Handover && vmi != nil && !vmi.IsFinal() && vmi.Status.EvacuationNodeName == n.name &&
+			!n.withdrawn.Has(vmi.UID) {
 			vmis = append(vmis, vmi)
 		}
 	}
@@ -129,7 +145,8 @@ func staysMarked(vm report.Object) string {
 
 func (n *nodeRestore) withdrawHandovers(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, vmi := range n.handedOver(s) {
-		ref, withdrawn := reconcile.Ref(report.KindVM, vmi), false
+		ref := reconcile.Ref(report.KindVM, vmi)
+		withdrawn := false
 		if wait, ok := n.backoff.Try(ref, "withdrawing its evacuation", func() (err error) {
 			withdrawn, err = n.client.CancelEvacuation(ctx, vmi, n.name)
 			return err
@@ -137,7 +154,8 @@ func (n *nodeRestore) withdrawHandovers(ctx context.Context, s *cluster.Snapshot
 			waits = append(waits, wait)
 			continue
 		}
-		if n.withdrawn.Insert(vmi.UID); !withdrawn {
+		n.withdrawn.Insert(vmi.UID)
+		if !withdrawn {
 			n.retract(kindHandover, ref, staysMarked(ref))
 		}
 	}

@@ -18,46 +18,52 @@ import (
 )
 
 // PlanRoll reports the schedule that Roll would follow, and changes nothing.
-func (e Engine) PlanRoll(ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		rules, err := choice.complete(len(names), s.origin)
-		if err != nil {
-			return nil, err
-		}
-		planned, err := s.planRoll(ctx, names, rules)
-		if err == nil && planned.Result == report.Incomplete {
-			err = incomplete(errors.New(leftOut(planned.Nodes)))
-		}
-		return planned.Report, err
-	})
+func (e Engine) PlanRoll(
+	ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions,
+) (*report.Report, error) {
+	return e.dryRun().run(ctx, report.CommandRoll, options, nodes.resolve,
+		func(s *session, names []string) (*report.Report, error) {
+			rules, err := choice.complete(len(names), s.origin)
+			if err != nil {
+				return nil, err
+			}
+			planned, err := s.planRoll(ctx, names, rules)
+			if err == nil && planned.Result == report.Incomplete {
+				err = incomplete(errors.New(leftOut(planned.Nodes)))
+			}
+			return planned.Report, err
+		})
 }
 
 // Roll takes nodes through maintenance, as many at once as is allowed and safe. It checks the whole roll first.
-func (e Engine) Roll(ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions) (*report.Report, error) {
+func (e Engine) Roll(
+	ctx context.Context, nodes Nodes, options plan.Options, choice RollOptions,
+) (*report.Report, error) {
 	if choice.Maintain == nil {
 		return Conclude(nil, errors.New("a roll needs a function that maintains a node"))
 	}
-	return e.run(ctx, report.CommandRoll, options, nodes.resolve, func(s *session, names []string) (*report.Report, error) {
-		rules, err := choice.complete(len(names), s.origin)
-		if err == nil {
-			err = s.watch(ctx, names[0])
-		}
-		if err != nil {
-			return nil, err
-		}
-		s.user = s.live.User(ctx)
-		unrestored, err := s.undoLeftovers(ctx, names)
-		if err != nil {
-			return nil, err
-		}
-		dead, err := s.refuseOtherRolls(ctx, names, nil)
-		if err != nil {
-			return nil, err
-		}
-		r, err := s.planAndRoll(ctx, names, rules, choice, dead)
-		addUnrestored(s.client.Snapshot(), r, unrestored)
-		return r, err
-	})
+	return e.run(ctx, report.CommandRoll, options, nodes.resolve,
+		func(s *session, names []string) (*report.Report, error) {
+			rules, err := choice.complete(len(names), s.origin)
+			if err == nil {
+				err = s.watch(ctx, names[0])
+			}
+			if err != nil {
+				return nil, err
+			}
+			s.user = s.live.User(ctx)
+			unrestored, err := s.undoLeftovers(ctx, names)
+			if err != nil {
+				return nil, err
+			}
+			dead, err := s.refuseOtherRolls(ctx, names, nil)
+			if err != nil {
+				return nil, err
+			}
+			r, err := s.planAndRoll(ctx, names, rules, choice, dead)
+			addUnrestored(s.client.Snapshot(), r, unrestored)
+			return r, err
+		})
 }
 
 func (s *session) planAndRoll(
@@ -111,20 +117,24 @@ func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollR
 	planned = <-plans
 	planned.schedule.Expect(planned.Report)
 	if finished := planned.schedule.Finished(); len(finished) > 0 {
-		planned.Warnings = append(planned.Warnings, fmt.Sprintf("skipping %s that roll %q has finished", text.Count(len(finished), "node"), rules.ID))
+		planned.Warnings = append(planned.Warnings,
+			fmt.Sprintf("skipping %s that roll %q has finished", text.Count(len(finished), "node"), rules.ID))
 	}
 	return planned, nil
 }
 
 // refuseOtherRolls fails if a live roll has one of the nodes. Otherwise it returns the dead ones that have.
-func (s *session) refuseOtherRolls(ctx context.Context, names []string, own *kube.Lock) (rolls []kube.OtherRoll, err error) {
+func (s *session) refuseOtherRolls(
+	ctx context.Context, names []string, own *kube.Lock,
+) (rolls []kube.OtherRoll, err error) {
 	shared := func(roll kube.OtherRoll) []string {
 		return cluster.Filter(roll.Nodes, func(node string) bool { return slices.Contains(names, node) })
 	}
 	err = s.prepare(ctx, func(ctx context.Context) (err error) {
 		rolls, err = s.live.OtherRolls(ctx, names, own, func(roll kube.OtherRoll) {
 			node := shared(roll)[0]
-			s.log.For(node).Say(report.EventWaiting, report.Object{Kind: report.KindNode, Name: node}, "in a roll by %s; waiting to see whether that run is alive", roll.Holder)
+			s.log.For(node).Say(report.EventWaiting, report.Object{Kind: report.KindNode, Name: node},
+				"in a roll by %s; waiting to see whether that run is alive", roll.Holder)
 		})
 		return err
 	})
@@ -133,7 +143,8 @@ func (s *session) refuseOtherRolls(ctx context.Context, names []string, own *kub
 		return nil, nil
 	}
 	if i := slices.IndexFunc(rolls, func(roll kube.OtherRoll) bool { return roll.Live }); i >= 0 {
-		return nil, incomplete(fmt.Errorf("another roll is at work on %s: %s", text.Some(shared(rolls[i])), rolls[i].Holder))
+		return nil,
+			incomplete(fmt.Errorf("another roll is at work on %s: %s", text.Some(shared(rolls[i])), rolls[i].Holder))
 	}
 	return rolls, err
 }

@@ -55,7 +55,14 @@ type nodeRoll struct {
 
 func (r *roll) newTurn(name string, number int) *nodeRoll {
 	s := r.session.fork(r.session.log.For(name).Counting(r.count()), r.begun)
-	n := &nodeRoll{nodeTask: s.newTask(name), session: s, roll: r, number: number, budgets: sets.New[string](), result: plan.NewNodeReport(name, report.Incomplete)}
+	n := &nodeRoll{
+		nodeTask: s.newTask(name),
+		session:  s,
+		roll:     r,
+		number:   number,
+		budgets:  sets.New[string](),
+		result:   plan.NewNodeReport(name, report.Incomplete),
+	}
 	if i := slices.IndexFunc(r.planned.Nodes, func(planned report.Node) bool { return planned.Name == name }); i >= 0 {
 		n.result.Estimate = r.planned.Nodes[i].Estimate
 	}
@@ -73,7 +80,11 @@ func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 		name, next undo.Stage
 		run        func(context.Context) error
 	}{
-		{undo.StageMaintain, undo.StageReturn, func(ctx context.Context) error { return n.maintain(ctx, beforeCommand) }},
+		{
+			undo.StageMaintain,
+			undo.StageReturn,
+			func(ctx context.Context) error { return n.maintain(ctx, beforeCommand) },
+		},
 		{undo.StageReturn, undo.StageSettle, n.awaitReturn},
 		{undo.StageSettle, undo.StageFinished, n.settle},
 	} {
@@ -85,7 +96,14 @@ func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 		}
 		n.place.Stage = stage.next
 		if stage.next == undo.StageFinished {
-			n.place = &undo.Roll{Header: n.place.Header, ID: n.place.ID, Stage: stage.next, Time: n.place.Time, Total: n.place.Total, Down: n.place.Down}
+			n.place = &undo.Roll{
+				Header: n.place.Header,
+				ID:     n.place.ID,
+				Stage:  stage.next,
+				Time:   n.place.Time,
+				Total:  n.place.Total,
+				Down:   n.place.Down,
+			}
 		}
 		if err := n.save(ctx); err != nil {
 			return err
@@ -99,10 +117,12 @@ func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 
 // begin runs the precheck, locks the node, and finds its place in the roll.
 func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
-	rules, snapshot := n.roll.schedule.RollRules, n.client.Snapshot()
+	rules := n.roll.schedule.RollRules
+	snapshot := n.client.Snapshot()
 	if node := snapshot.Node(n.name); node != nil && rules.Stage(node) == undo.StageMaintain {
 		// A check of the cluster's health might never pass while the node is out.
-		if ctx = beforeCommand; !undo.InMaintenance(snapshot, node) {
+		ctx = beforeCommand
+		if !undo.InMaintenance(snapshot, node) {
 			if err := n.precheck(ctx); err != nil {
 				return err
 			}
@@ -126,11 +146,14 @@ func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
 	}
 	n.place = undo.PlaceIn(node, rules.ID)
 	// A node that has been put back in service begins afresh.
-	if earlier := n.place; earlier == nil || rules.Stage(node) == undo.StageMaintain && (earlier.Stage != undo.StageMaintain || node.Annotations[undo.Annotation] == "") {
+	if earlier := n.place; earlier == nil ||
+		rules.Stage(node) == undo.StageMaintain &&
+			(earlier.Stage != undo.StageMaintain || node.Annotations[undo.Annotation] == "") {
 		n.place = n.newPlace(snapshot)
 		n.place.Down = cmp.Or(earlier, n.place).Down
 	}
-	if n.place.Total = len(n.roll.names); n.place.Stage != undo.StageMaintain {
+	n.place.Total = len(n.roll.names)
+	if n.place.Stage != undo.StageMaintain {
 		n.touched = true
 		n.timeline.enter(report.StageMaintain)
 	}
@@ -142,14 +165,17 @@ func (n *nodeRoll) precheck(ctx context.Context) error {
 		return nil
 	}
 	err := n.awaitCheck(ctx, "precheck", report.ReasonPrecheck, n.roll.choice.Precheck)
-	switch n.waited = 0; {
+	n.waited = 0
+	switch {
 	case err != nil && ctx.Err() == nil:
 		return fmt.Errorf("%w within %s", errPrecheck, n.roll.choice.SettleTimeout)
 	case err != nil:
 		return err
 	}
-	snapshot, confirmed := n.client.Snapshot(), false
-	if n.inRoll(func(schedule *plan.Roll) { confirmed = schedule.Confirm(snapshot, n.name) }); !confirmed {
+	snapshot := n.client.Snapshot()
+	confirmed := false
+	n.inRoll(func(schedule *plan.Roll) { confirmed = schedule.Confirm(snapshot, n.name) })
+	if !confirmed {
 		return errNotNow
 	}
 	return nil
@@ -160,7 +186,8 @@ func (n *nodeRoll) maintain(ctx, beforeCommand context.Context) error {
 	err := n.drain(beforeCommand)
 	n.inRoll(func(schedule *plan.Roll) {
 		// Under the roll's mutex, so that no command begins once the roll has stopped.
-		if err = cmp.Or(err, context.Cause(beforeCommand)); err == nil {
+		err = cmp.Or(err, context.Cause(beforeCommand))
+		if err == nil {
 			schedule.MarkDrained(n.name)
 		}
 	})
@@ -177,18 +204,23 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 		return err
 	}
 	d := n.newDrain([]string{n.name})
-	d.roll, d.migrator, d.nodes[0].pending = n, n.roll.migrator, true
+	d.roll = n
+	d.migrator = n.roll.migrator
+	d.nodes[0].pending = true
 	drained, err := Conclude(n.session.drain(ctx, d))
-	if n.touched = d.nodes[0].begun; len(drained.Nodes) > 0 {
+	n.touched = d.nodes[0].begun
+	if len(drained.Nodes) > 0 {
 		drained.Nodes[0].Estimate = n.result.Estimate // That has the reboot too.
-		n.result, n.warnings = drained.Nodes[0], drained.Warnings
+		n.result = drained.Nodes[0]
+		n.warnings = drained.Warnings
 	}
 	if errors.Is(err, ErrBlocked) {
 		n.result.Timeline = nil // It is only a forecast.
 		return errNowBlocked
 	}
 	for _, vm := range n.result.VMs {
-		if record := undo.OfNode(n.client.Snapshot(), n.name).Resident(vm.Namespace, vm.Name); record != nil && record.Down && vm.Done {
+		if record := undo.OfNode(n.client.Snapshot(), n.name).Resident(vm.Namespace, vm.Name); record != nil &&
+			record.Down && vm.Done {
 			n.place.Down = appendNew(n.place.Down, vm.Ref().String())
 		}
 	}
@@ -199,10 +231,13 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 	return err
 }
 
-// abandon is for a node that was being drained when the roll stopped. Its command might do what it did to the node that failed.
+// abandon is for a node that was being drained when the roll stopped. Its command might do what it did to the
+// node that failed.
 func (n *nodeRoll) abandon(ctx context.Context, wasInService bool) error {
-	wait := reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonCalledOff, "the roll stopped before its command had begun")
-	if n.result.Remaining = nil; wasInService {
+	wait := reconcile.WaitFor(n.ref(), reconcile.Failed, report.ReasonCalledOff,
+		"the roll stopped before its command had begun")
+	n.result.Remaining = nil
+	if wasInService {
 		n.log.Say(report.EventStep, n.ref(), "the roll is stopping; putting it back in service")
 		if err := errors.Join(n.save(ctx), n.restore(ctx)); err != nil {
 			return err
@@ -217,7 +252,8 @@ func (n *nodeRoll) runCommand(ctx context.Context) error {
 	if node == nil {
 		return errDeleted
 	}
-	n.place.Boot, n.commandBegan = bootOf(node), time.Now()
+	n.place.Boot = bootOf(node)
+	n.commandBegan = time.Now()
 	n.log.Say(report.EventStep, n.ref(), "drained; running the command")
 	n.log.Progress(report.Progress{Stage: "Running the command"}, nil)
 	n.timeline.enter(report.StageMaintain)
@@ -265,8 +301,11 @@ func (n *nodeRoll) failEarly(ctx context.Context, err error) {
 
 // fatal reports whether a failure ends the roll, however many are allowed.
 func (n *nodeRoll) fatal(err error) bool {
-	secondCopy := slices.ContainsFunc(n.result.Remaining, func(f report.Finding) bool { return f.Reason == report.ReasonSecondLauncher })
-	return secondCopy || errors.Is(err, errPrecheck) || errors.Is(err, kube.ErrLockLost) || errors.Is(err, kube.ErrUnauthorized)
+	secondCopy := slices.ContainsFunc(n.result.Remaining, func(f report.Finding) bool {
+		return f.Reason == report.ReasonSecondLauncher
+	})
+	return secondCopy || errors.Is(err, errPrecheck) || errors.Is(err, kube.ErrLockLost) ||
+		errors.Is(err, kube.ErrUnauthorized)
 }
 
 // inRoll runs something that reads or changes what the turns share.

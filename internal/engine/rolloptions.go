@@ -50,11 +50,19 @@ func (o *RollOptions) complete(nodes int, began time.Time) (plan.RollRules, erro
 	if o.MaxFailures < 0 || o.RebootTime < 0 {
 		return plan.RollRules{}, errors.New("the most failures and the reboot time must not be negative")
 	}
-	if o.SettleTimeout = cmp.Or(o.SettleTimeout, DefaultSettleTimeout); !o.NoReboot {
+	o.SettleTimeout = cmp.Or(o.SettleTimeout, DefaultSettleTimeout)
+	if !o.NoReboot {
 		o.RebootTime = cmp.Or(o.RebootTime, DefaultRebootTime)
 	}
 	width, err := Width(o.MaxUnavailable, nodes)
-	rules := plan.RollRules{ID: o.ID, Width: width, RebootTime: o.RebootTime, NoReboot: o.NoReboot, InOrder: o.InOrder, SkipBlocked: o.SkipBlocked}
+	rules := plan.RollRules{
+		ID:          o.ID,
+		Width:       width,
+		RebootTime:  o.RebootTime,
+		NoReboot:    o.NoReboot,
+		InOrder:     o.InOrder,
+		SkipBlocked: o.SkipBlocked,
+	}
 	if !o.Until.IsZero() {
 		rules.Window = new(o.Until.Sub(began))
 	}

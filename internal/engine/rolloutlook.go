@@ -10,7 +10,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// outlook keeps a roll's expected end current. A forecast of hundreds of nodes takes seconds, so it is made beside the loop.
+// outlook keeps a roll's expected end current. A forecast of hundreds of nodes takes seconds, so it is made
+// beside the loop.
 type outlook struct {
 	forecasts sync.WaitGroup
 
@@ -41,11 +42,13 @@ func (o *outlook) end(ctx context.Context, s *cluster.Snapshot, schedule *plan.R
 			forecast, err := schedule.Forecast(ctx, s, func(*plan.Node) {})
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if o.cancel(); err == nil {
+			o.cancel()
+			if err == nil {
 				o.expected = began.Add(duration(forecast.Estimate.Seconds))
 			}
 			const restFactor = 10
-			o.cancel, o.rested = nil, time.Now().Add(restFactor*time.Since(began))
+			o.cancel = nil
+			o.rested = time.Now().Add(restFactor * time.Since(began))
 		})
 	}
 	return o.expected

@@ -15,11 +15,15 @@ import (
 
 // report has the nodes in the order in which they were taken, and then the rest as they were planned.
 func (r *roll) report() *report.Report {
-	result, snapshot := plan.NewReport(report.Restored), r.client.Snapshot()
-	result.Warnings, result.Estimate, result.Schedule = r.planned.Warnings, r.planned.Estimate, r.planned.Schedule
+	result := plan.NewReport(report.Restored)
+	snapshot := r.client.Snapshot()
+	result.Warnings = r.planned.Warnings
+	result.Estimate = r.planned.Estimate
+	result.Schedule = r.planned.Schedule
 	result.Memory = plan.MemoryAfter(r.planned.Memory, snapshot)
 	for _, n := range r.turns {
-		result.Nodes, result.Warnings = append(result.Nodes, n.result), appendNew(result.Warnings, n.warnings...)
+		result.Nodes = append(result.Nodes, n.result)
+		result.Warnings = appendNew(result.Warnings, n.warnings...)
 	}
 	late := len(r.schedule.Out()) == 0 && slices.ContainsFunc(r.refused, plan.Refusal.Late)
 	for _, n := range r.planned.Nodes {
@@ -27,7 +31,9 @@ func (r *roll) report() *report.Report {
 			continue
 		}
 		n.Timeline = nil
-		if i := slices.IndexFunc(r.refused, func(refusal plan.Refusal) bool { return refusal.Name == n.Name }); i >= 0 && !r.stopped {
+		if i := slices.IndexFunc(r.refused, func(refusal plan.Refusal) bool {
+			return refusal.Name == n.Name
+		}); i >= 0 && !r.stopped {
 			n = r.refused[i].Report(snapshot)
 		} else if late && !r.stopped {
 			n = plan.Behind(n.Name).Report(snapshot)
@@ -68,7 +74,9 @@ func leftOut(nodes []report.Node) string {
 	for _, n := range nodes {
 		if n.Result == report.Blocked {
 			blocked = append(blocked, n.Name)
-		} else if slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Reason == report.ReasonDeadline }) {
+		} else if slices.ContainsFunc(n.Remaining, func(f report.Finding) bool {
+			return f.Reason == report.ReasonDeadline
+		}) {
 			late = append(late, n.Name)
 		}
 	}

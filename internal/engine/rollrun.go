@@ -59,8 +59,10 @@ type roll struct {
 
 func (s *session) newRoll(names []string, choice RollOptions, planned rollPlan) *roll {
 	r := &roll{
-		nodeTask: s.newTask(""), session: s, choice: choice, names: names, planned: planned.Report, schedule: planned.schedule,
-		migrator: migration.NewMigrator(s.client, s.options, s.log), taints: s.newPendingTaints(), outlook: newOutlook(planned.Estimate), read: s.origin,
+		nodeTask: s.newTask(""), session: s, choice: choice, names: names, planned: planned.Report,
+		schedule: planned.schedule,
+		migrator: migration.NewMigrator(s.client, s.options, s.log), taints: s.newPendingTaints(),
+		outlook: newOutlook(planned.Estimate), read: s.origin,
 		wereHealthy: sets.New[string](),
 	}
 	r.Task = reconcile.Task{Rank: math.MaxInt} // The timeout is for each node.
@@ -68,7 +70,9 @@ func (s *session) newRoll(names []string, choice RollOptions, planned rollPlan) 
 }
 
 func (r *roll) run(ctx context.Context) (*report.Report, error) {
-	todo := collectNames(cluster.Filter(r.planned.Nodes, func(n report.Node) bool { return n.Result == report.Drainable }))
+	todo := collectNames(cluster.Filter(r.planned.Nodes, func(n report.Node) bool {
+		return n.Result == report.Drainable
+	}))
 	if len(todo) == 0 {
 		r.session.tidyTaints(ctx, nil, r.planned)
 		result := r.report()
@@ -125,12 +129,14 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 		if err := r.session.live.ReadUnwatched(ctx); err != nil {
 			klog.FromContext(ctx).V(1).Info("Could not list the kinds that are not watched", "err", err)
 		}
-		r.read, s = time.Now(), r.client.Snapshot()
+		r.read = time.Now()
+		s = r.client.Snapshot()
 	}
 	due := r.choiceDue()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch r.schedule.Advance(r.elapsed()); {
+	r.schedule.Advance(r.elapsed())
+	switch {
 	case locked != nil && !errors.Is(locked, kube.ErrLockStale) && !r.stopped:
 		r.lockLost = locked
 		r.stop()
@@ -148,7 +154,8 @@ func (r *roll) choiceDue() bool {
 	return !time.Now().Before(r.chooseAt) && len(r.schedule.Pending()) > 0 && len(r.schedule.Out()) < r.schedule.Width
 }
 
-// wantsTaint says whether a node should have the pending taint. That of one which is being drained is the drain's business.
+// wantsTaint says whether a node should have the pending taint. That of one which is being drained is the
+// drain's business.
 func (r *roll) wantsTaint(node string) (wanted, decided bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -163,7 +170,8 @@ func (r *roll) choose(ctx context.Context, s *cluster.Snapshot) {
 	choice := r.schedule.Take(s)
 	// A choice that keeps coming to nothing must not take a whole core.
 	const restFactor, leastRest = 10, 250 * time.Millisecond
-	r.refused, r.chooseAt = choice.Refused, time.Now().Add(max(restFactor*time.Since(began), leastRest))
+	r.refused = choice.Refused
+	r.chooseAt = time.Now().Add(max(restFactor*time.Since(began), leastRest))
 	for _, n := range choice.Taken {
 		r.start(ctx, n.Name)
 	}
@@ -173,12 +181,15 @@ func (r *roll) choose(ctx context.Context, s *cluster.Snapshot) {
 func (r *roll) waits(locked error) (waits []reconcile.Wait) {
 	out := r.schedule.Out()
 	for _, o := range out {
-		waits = append(waits, reconcile.WaitFor(reconcile.NodeRef(o.Node), reconcile.Queued, report.ReasonQueued, "it is out"))
+		waits = append(waits,
+			reconcile.WaitFor(reconcile.NodeRef(o.Node), reconcile.Queued, report.ReasonQueued, "it is out"))
 	}
 	switch {
 	case r.stopped || len(r.schedule.Pending()) == 0 || len(out) >= r.schedule.Width:
 	case locked != nil:
-		waits = append(waits, reconcile.WaitFor(reconcile.NodeRef(r.schedule.Pending()[0]), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", locked))
+		waits = append(waits,
+			reconcile.WaitFor(reconcile.NodeRef(r.schedule.Pending()[0]), reconcile.Waiting, report.ReasonLocked,
+				"%v; starting nothing until it can", locked))
 	case len(r.refused) == 0 && len(out) == 0:
 		waits = append(waits, notBegun(reconcile.NodeRef(r.schedule.Pending()[0])))
 	case len(out) == 0:
@@ -196,7 +207,8 @@ func (r *roll) showProgress(ctx context.Context, s *cluster.Snapshot) {
 	progress := &report.RollProgress{Failed: r.schedule.Failed(), End: r.outlook.end(ctx, s, r.schedule)}
 	r.migrator.Sources = 0
 	for _, o := range r.schedule.Out() {
-		if progress.Out = append(progress.Out, o.Node); !o.Drained {
+		progress.Out = append(progress.Out, o.Node)
+		if !o.Drained {
 			r.migrator.Sources++
 		}
 	}
@@ -213,7 +225,8 @@ func (r *roll) count() report.Count {
 // start begins the turn of a node that the schedule has out.
 func (r *roll) start(ctx context.Context, name string) {
 	r.begun++
-	number := len(r.schedule.Finished()) + len(r.schedule.Failed()) + 1 + slices.IndexFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == name })
+	number := len(r.schedule.Finished()) + len(r.schedule.Failed()) + 1 +
+		slices.IndexFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == name })
 	n := r.newTurn(name, number)
 	// Until its command begins, a turn can be called off.
 	beforeCommand, callOff := context.WithCancelCause(ctx)
@@ -229,7 +242,8 @@ func (r *roll) start(ctx context.Context, name string) {
 func (r *roll) end(ctx context.Context, n *nodeRoll, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.chooseAt, r.refused = time.Time{}, nil
+	r.chooseAt = time.Time{}
+	r.refused = nil
 	r.outlook.expire()
 	again := errors.Is(err, errNotNow) || errors.Is(err, errNowBlocked) && !slices.Contains(r.putBack, n.name)
 	switch {
@@ -250,7 +264,8 @@ func (r *roll) end(ctx context.Context, n *nodeRoll, err error) {
 	default:
 		r.schedule.Fail(n.name)
 	}
-	if n.result.Result = report.Incomplete; !errors.Is(err, errCalledOff) {
+	n.result.Result = report.Incomplete
+	if !errors.Is(err, errCalledOff) {
 		r.fail(ctx, n, err)
 	}
 }
@@ -258,7 +273,8 @@ func (r *roll) end(ctx context.Context, n *nodeRoll, err error) {
 // fail counts a turn's failure, and stops the roll if it is one too many. A later call only updates the error.
 func (r *roll) fail(ctx context.Context, n *nodeRoll, err error) {
 	news := n.failure == nil
-	if n.failure = err; news {
+	n.failure = err
+	if news {
 		r.failed = append(r.failed, n)
 	}
 	if len(r.failed) > r.choice.MaxFailures || n.fatal(err) || ctx.Err() != nil {
@@ -269,7 +285,8 @@ func (r *roll) fail(ctx context.Context, n *nodeRoll, err error) {
 	}
 }
 
-// stop lets no further command begin. The nodes whose command has begun are seen through, and so is the restore of one that has failed.
+// stop lets no further command begin. The nodes whose command has begun are seen through, and so is the
+// restore of one that has failed.
 func (r *roll) stop() {
 	r.stopped = true
 	for _, n := range r.turns {

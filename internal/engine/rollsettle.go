@@ -23,7 +23,13 @@ import (
 
 // baseline notes what is in good order before a node's turn, since only that can be waited for.
 func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
-	place := &undo.Roll{Header: undo.For(node), ID: id, Stage: undo.StageMaintain, Time: metav1.NewTime(s.Now), DaemonSets: readyDaemonSets(s, node)}
+	place := &undo.Roll{
+		Header:     undo.For(node),
+		ID:         id,
+		Stage:      undo.StageMaintain,
+		Time:       metav1.NewTime(s.Now),
+		DaemonSets: readyDaemonSets(s, node),
+	}
 	place.CephClusters = budget.NewIndex(s).CephClusters(node)
 	var idle []string
 	for _, pdb := range s.Budgets {
@@ -41,7 +47,8 @@ func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 
 // newPlace does not excuse a budget that is unhealthy only because of the roll's other nodes.
 func (n *nodeRoll) newPlace(s *cluster.Snapshot) *undo.Roll {
-	place, upset := baseline(s, n.name, n.roll.schedule.ID), n.others().upset
+	place := baseline(s, n.name, n.roll.schedule.ID)
+	upset := n.others().upset
 	n.inRoll(func(*plan.Roll) {
 		for _, pdb := range cluster.Filter(s.Budgets, budget.Healthy) {
 			n.roll.wereHealthy.Insert(cluster.Key(pdb))
@@ -96,13 +103,16 @@ func (r *reboot) handlerBack(node *corev1.Node) bool {
 	}
 	// The second test saves a heartbeat's wait where the command outlasted the reboot.
 	fresh := now.Heartbeat.After(r.first.Heartbeat.Time) ||
-		now.ReadySince.After(r.before.ReadySince.Time) && !now.Heartbeat.Before(&now.ReadySince) && now.Heartbeat.After(r.before.Heartbeat.Time)
+		now.ReadySince.After(r.before.ReadySince.Time) && !now.Heartbeat.Before(&now.ReadySince) &&
+			now.Heartbeat.After(r.before.Heartbeat.Time)
 	return fresh && node.Labels[virtv1.NodeSchedulable] != "false"
 }
 
 func (n *nodeRoll) awaitReturn(ctx context.Context) error {
 	reboot := &reboot{before: n.place.Boot}
-	err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait { return n.awaitNode(ctx, s, reboot) })
+	err := n.wait(ctx, "Waiting for the node", func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
+		return n.awaitNode(ctx, s, reboot)
+	})
 	if err == nil {
 		return n.restore(ctx)
 	}
@@ -153,8 +163,10 @@ func (n *nodeRoll) down(s *cluster.Snapshot, reboot *reboot) reconcile.Wait {
 		n.log.Say(report.EventWaiting, n.ref(), "it is down; waiting for it to come back")
 	}
 	since := cmp.Or(bootOf(s.Node(n.name)).ReadySince.Time, s.Now)
-	return reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonNotBack, "it has not come back, and has been down for %s", text.Duration(s.Now.Sub(since).Seconds())).Quiet().
-		WithRemedy(remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").Restore(n.name))
+	return reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonNotBack,
+		"it has not come back, and has been down for %s", text.Duration(s.Now.Sub(since).Seconds())).Quiet().
+		WithRemedy(remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").
+			Restore(n.name))
 }
 
 func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *reboot) []reconcile.Wait {
@@ -167,7 +179,10 @@ func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *r
 		if !cluster.NodeReady(node) {
 			return []reconcile.Wait{n.down(s, reboot)}
 		}
-		return []reconcile.Wait{waiting("waiting for it to reboot").WithRemedy(remedy.Say("if the command does not reboot the node").With("--no-reboot"))}
+		return []reconcile.Wait{
+			waiting("waiting for it to reboot").WithRemedy(remedy.Say("if the command does not reboot the node").
+				With("--no-reboot")),
+		}
 	}
 	// Our taint would keep the DaemonSets' pods from coming back.
 	if record, _ := undo.ReadNode(node); record != nil {
@@ -190,7 +205,8 @@ func (n *nodeRoll) awaitNode(ctx context.Context, s *cluster.Snapshot, reboot *r
 	for _, set := range s.DaemonSets {
 		if key := cluster.Key(set); slices.Contains(n.place.DaemonSets, key) && !slices.Contains(ready, key) {
 			waits = append(waits, waiting("waiting for its pod of DaemonSet %s to be Ready", key).
-				WithRemedy(remedy.Kubectl("get", "pods", "-n", set.Namespace, "--field-selector", "spec.nodeName="+n.name)))
+				WithRemedy(remedy.Kubectl("get", "pods", "-n", set.Namespace, "--field-selector",
+					"spec.nodeName="+n.name)))
 		}
 	}
 	return waits
@@ -201,16 +217,20 @@ func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reco
 	index := budget.NewIndex(s)
 	for _, osd := range index.MissedOSDs(place.Node) {
 		if rest.unfinished { // It would block the next node, even where Rook keeps no budgets.
-			waits = append(waits, reconcile.WaitFor(reconcile.Ref(report.KindPod, osd), reconcile.Waiting, report.ReasonSettling, "waiting for this OSD to be Ready").
-				WithRemedy(remedy.Describe("pod", osd.Namespace, osd.Name)))
+			waits = append(waits,
+				reconcile.WaitFor(reconcile.Ref(report.KindPod, osd), reconcile.Waiting, report.ReasonSettling,
+					"waiting for this OSD to be Ready").
+					WithRemedy(remedy.Describe("pod", osd.Namespace, osd.Name)))
 		}
 	}
 	// Rook deletes its budgets and makes them anew, so being healthy or new says nothing of them.
 	for _, namespace := range place.CephClusters {
 		if cause := index.CephUnsettled(namespace); cause != "" {
 			ref := report.Object{Kind: report.KindBudget, Namespace: namespace, Name: budget.CephBudget}
-			waits = append(waits, reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSettling, "waiting for Ceph to recover: %s", cause).
-				WithRemedy(remedy.Kubectl("get", "pdb", "-n", namespace)))
+			waits = append(waits,
+				reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSettling, "waiting for Ceph to recover: %s",
+					cause).
+					WithRemedy(remedy.Kubectl("get", "pdb", "-n", namespace)))
 		}
 	}
 	excused := rest.upset.Clone().Insert(place.UnhealthyBudgets...)
@@ -223,8 +243,10 @@ func awaitBudgets(s *cluster.Snapshot, place *undo.Roll, rest restOfRoll) []reco
 		case excused.Has(cluster.Key(pdb)), isNew, mayBeUnlisted, index.HasAllWantedPods(pdb):
 			continue
 		}
-		waits = append(waits, reconcile.WaitFor(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling, "waiting for it to be healthy again").
-			WithRemedy(remedy.Describe("pdb", pdb.Namespace, pdb.Name)))
+		waits = append(waits,
+			reconcile.WaitFor(reconcile.Ref(report.KindBudget, pdb), reconcile.Waiting, report.ReasonSettling,
+				"waiting for it to be healthy again").
+				WithRemedy(remedy.Describe("pdb", pdb.Namespace, pdb.Name)))
 	}
 	return waits
 }

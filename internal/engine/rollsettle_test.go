@@ -25,11 +25,13 @@ func (s sighting) node() *corev1.Node {
 	node := fixture.Node("n1", fixture.NodeLabels(virtv1.NodeSchedulable, strconv.FormatBool(!s.unschedulable)))
 	node.Status.NodeInfo.BootID = s.bootID
 	node.Status.Conditions = []corev1.NodeCondition{{
-		Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(fixture.Now().Add(s.readySince)),
+		Type: corev1.NodeReady, Status: corev1.ConditionTrue,
+		LastTransitionTime: metav1.NewTime(fixture.Now().Add(s.readySince)),
 	}}
 	delete(node.Annotations, virtv1.VirtHandlerHeartbeat)
 	if s.heartbeat != 0 {
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, virtv1.VirtHandlerHeartbeat, fixture.Now().Add(s.heartbeat).Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, virtv1.VirtHandlerHeartbeat,
+			fixture.Now().Add(s.heartbeat).Format(time.RFC3339))
 	}
 	return node
 }
@@ -48,7 +50,12 @@ func TestReboot(t *testing.T) {
 		{"a late handler", before, []sighting{{"new", 15 * m, 10 * m, false}, {"new", 15 * m, 16 * m, false}}, true},
 		{"a last heartbeat before going down", before, []sighting{{"new", 15 * m, 11 * m, false}}, false},
 		{"a command that outlasts the reboot", before, []sighting{{"new", 15 * m, 16 * m, false}}, true},
-		{"a reboot too quick to be NotReady", before, []sighting{{"new", 0, 11 * m, false}, {"new", 0, 12 * m, false}}, true},
+		{
+			"a reboot too quick to be NotReady",
+			before,
+			[]sighting{{"new", 0, 11 * m, false}, {"new", 0, 12 * m, false}},
+			true,
+		},
 		{"a handler that refuses VMs", before, []sighting{{"new", 15 * m, 16 * m, true}}, false},
 		{"no handler", sighting{bootID: "old"}, []sighting{{bootID: "old"}, {bootID: "new"}}, true},
 	} {
@@ -67,7 +74,8 @@ func TestReboot(t *testing.T) {
 func TestARollWaitsForRooksBudgets(t *testing.T) {
 	rook := func(name string, allowed int32) cluster.Object {
 		pdb := fixture.Budget(name)
-		pdb.CreationTimestamp.Time, pdb.Status.DisruptionsAllowed = fixture.Now().Add(time.Minute), allowed
+		pdb.CreationTimestamp.Time = fixture.Now().Add(time.Minute)
+		pdb.Status.DisruptionsAllowed = allowed
 		return pdb
 	}
 	osd := fixture.Pod("osd", "n1", fixture.Labels("app", "rook-ceph-osd"))
@@ -90,7 +98,8 @@ func TestARollWaitsForRooksBudgets(t *testing.T) {
 
 func TestARollWaitsForTheNodesOSD(t *testing.T) {
 	osd := fixture.Pod("osd", "n1", fixture.UnreadyFor(time.Hour), fixture.Labels("app", "rook-ceph-osd"))
-	if waits := awaitBudgets(fixture.Snapshot(fixture.Node("n1"), osd), &undo.Roll{Header: undo.For("n1")}, restOfRoll{unfinished: true}); len(waits) != 1 {
+	if waits := awaitBudgets(fixture.Snapshot(fixture.Node("n1"), osd), &undo.Roll{Header: undo.For("n1")},
+		restOfRoll{unfinished: true}); len(waits) != 1 {
 		t.Errorf("got %+v", waits)
 	}
 }

@@ -37,11 +37,15 @@ func (n *nodeRoll) limit(ctx context.Context, left time.Duration) (context.Conte
 
 // wait has no stall timeout, since a reboot shows no progress.
 func (n *nodeRoll) wait(ctx context.Context, stage string, step nodeStep) error {
-	return n.withinSettleTimeout(ctx, func(ctx context.Context) error { return n.repeat(ctx, reconcile.NoLimit, stage, step) })
+	return n.withinSettleTimeout(ctx, func(ctx context.Context) error {
+		return n.repeat(ctx, reconcile.NoLimit, stage, step)
+	})
 }
 
 // awaitCheck repeats one of the user's checks until it passes. That may take long, so it is no step of the loop.
-func (n *nodeRoll) awaitCheck(ctx context.Context, name string, reason report.Reason, check func(context.Context, string) error) error {
+func (n *nodeRoll) awaitCheck(
+	ctx context.Context, name string, reason report.Reason, check func(context.Context, string) error,
+) error {
 	progress := report.Progress{Stage: "Waiting for the " + name}
 	n.log.Progress(progress, nil)
 	var waits []reconcile.Wait
@@ -52,7 +56,9 @@ func (n *nodeRoll) awaitCheck(ctx context.Context, name string, reason report.Re
 				return nil
 			}
 			if ctx.Err() == nil || waits == nil { // A run that we cut short says less than the one before it.
-				waits = []reconcile.Wait{reconcile.WaitFor(n.ref(), reconcile.Waiting, reason, "the %s has not passed: %v", name, failure)}
+				waits = []reconcile.Wait{
+					reconcile.WaitFor(n.ref(), reconcile.Waiting, reason, "the %s has not passed: %v", name, failure),
+				}
 				n.log.Progress(progress, waits)
 			}
 			select {
@@ -78,7 +84,8 @@ func (n *nodeRoll) repeat(ctx context.Context, stallTimeout time.Duration, stage
 		if s.Node(n.name) == nil {
 			return errDeleted
 		}
-		n.Waits, n.progress = step(ctx, s), report.Progress{Stage: stage}
+		n.Waits = step(ctx, s)
+		n.progress = report.Progress{Stage: stage}
 		return nil
 	}, n.nodeTask)
 	n.result.Remaining = append(n.result.Remaining, reconcile.Findings(n.Waits)...)

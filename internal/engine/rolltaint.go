@@ -25,8 +25,11 @@ func (w *worker) newPendingTaints() *pendingTaints {
 	return &pendingTaints{worker: w, backoff: reconcile.NewBackoff()}
 }
 
-// apply returns a hold for each node that is not yet as wanted. The roll does not wait for those: the taint only saves moves.
-func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []string, want func(string) (wanted, decided bool)) (waits []reconcile.Wait) {
+// apply returns a hold for each node that is not yet as wanted. The roll does not wait for those: the taint
+// only saves moves.
+func (p *pendingTaints) apply(
+	ctx context.Context, s *cluster.Snapshot, names []string, want func(string) (wanted, decided bool),
+) (waits []reconcile.Wait) {
 	const concurrency = 8
 	var edits errgroup.Group
 	edits.SetLimit(concurrency)
@@ -42,7 +45,8 @@ func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []
 			continue
 		}
 		edits.Go(func() error {
-			if errs[i] = context.Cause(ctx); errs[i] == nil {
+			errs[i] = context.Cause(ctx)
+			if errs[i] == nil {
 				errs[i] = p.client.EditNode(ctx, node, func(node *corev1.Node) { undo.SetPending(node, wanted) })
 			}
 			return nil
@@ -51,8 +55,10 @@ func (p *pendingTaints) apply(ctx context.Context, s *cluster.Snapshot, names []
 	_ = edits.Wait() // Each has its own error.
 	for i, err := range errs {
 		if err != nil {
-			wait := p.backoff.Delay(reconcile.RequestFailed(reconcile.NodeRef(names[i]), "changing the taint "+undo.PendingTaint, err))
-			if waits = append(waits, wait); wait.State == reconcile.Failed {
+			wait := p.backoff.Delay(reconcile.RequestFailed(reconcile.NodeRef(names[i]),
+				"changing the taint "+undo.PendingTaint, err))
+			waits = append(waits, wait)
+			if wait.State == reconcile.Failed {
 				p.log.For(names[i]).WarnOnce(wait.Object, "%s", wait.Message)
 			}
 		}
@@ -66,7 +72,8 @@ func (p *pendingTaints) remove(ctx context.Context, names []string) []report.Fin
 	defer cancel()
 	p.backoff = reconcile.NewBackoff()
 	var task reconcile.Task
-	_ = p.steps.Run(ctx, reconcile.NoLimit, func(ctx context.Context, s *cluster.Snapshot) error { // The holds say why it has ended.
+	// The holds say why it has ended.
+	_ = p.steps.Run(ctx, reconcile.NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
 		task.Waits = p.apply(ctx, s, names, func(string) (bool, bool) { return false, true })
 		return nil
 	}, &task)
@@ -91,15 +98,19 @@ func (s *session) findStaleTaints(ctx context.Context) (names []string, rolls []
 		return nil, nil
 	}
 	return slices.DeleteFunc(names, func(name string) bool {
-		return slices.ContainsFunc(rolls, func(roll kube.OtherRoll) bool { return roll.Live && slices.Contains(roll.Nodes, name) })
+		return slices.ContainsFunc(rolls, func(roll kube.OtherRoll) bool {
+			return roll.Live && slices.Contains(roll.Nodes, name)
+		})
 	}), rolls
 }
 
-// dropStaleTaints tidies up after a roll that was killed, on all nodes but some. It says in a node's report what it did.
+// dropStaleTaints tidies up after a roll that was killed, on all nodes but some. It says in a node's report
+// what it did.
 func (s *session) dropStaleTaints(ctx context.Context, except []string, n *report.Node) {
 	names, rolls := s.findStaleTaints(ctx)
 	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(except, name) })
-	if s.live.ForgetRolls(ctx, rolls); len(names) == 0 {
+	s.live.ForgetRolls(ctx, rolls)
+	if len(names) == 0 {
 		return
 	}
 	left := s.newPendingTaints().remove(ctx, names)
@@ -124,5 +135,11 @@ func (s *session) tidyTaints(ctx context.Context, except []string, planned *repo
 }
 
 func untainted(node string) report.Finding {
-	return report.Finding{Object: reconcile.NodeRef(node), Why: report.Why{Reason: report.ReasonOurChange, Message: "taint " + undo.PendingTaint + " of a killed roll removed"}}
+	return report.Finding{
+		Object: reconcile.NodeRef(node),
+		Why: report.Why{
+			Reason:  report.ReasonOurChange,
+			Message: "taint " + undo.PendingTaint + " of a killed roll removed",
+		},
+	}
 }

@@ -17,7 +17,8 @@ func (d *drain) awaitOtherNodes(ctx context.Context, s *cluster.Snapshot) bool {
 	if d.roll == nil {
 		return false
 	}
-	n, others := d.nodes[0], d.roll.returning()
+	n := d.nodes[0]
+	others := d.roll.returning()
 	cause := n.plan.Awaits
 	if blockers := n.plan.Report().AllBlockers(); len(blockers) > 0 && len(others) > 0 {
 		cause = blockers[0].String()
@@ -29,17 +30,23 @@ func (d *drain) awaitOtherNodes(ctx context.Context, s *cluster.Snapshot) bool {
 		d.stepVMs(ctx, s)
 	}
 	if !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Migration != nil }) {
-		n.progress.Stage, n.Yielding = "Waiting for other nodes", len(others) > 0
+		n.progress.Stage = "Waiting for other nodes"
+		n.Yielding = len(others) > 0
 	}
-	n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonOthersOut, "only its VMs move until %s is back: %s", cmp.Or(text.Some(others), "another node"), cause))
+	n.Waits = append(n.Waits,
+		reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonOthersOut, "only its VMs move until %s is back: %s",
+			cmp.Or(text.Some(others), "another node"), cause))
 	return true
 }
 
-// yieldToLocks keeps a drain from stalling on a safety lock whose owner may only be waiting for an earlier node of the roll.
+// yieldToLocks keeps a drain from stalling on a safety lock whose owner may only be waiting for an earlier
+// node of the roll.
 func (d *drain) yieldToLocks() {
 	n := d.nodes[0]
-	if d.roll == nil || n.Yielding || !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonSafetyLock }) {
+	if d.roll == nil || n.Yielding ||
+		!slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Reason == report.ReasonSafetyLock }) {
 		return
 	}
-	n.Yielding = len(d.roll.hints().Earlier) > 0 && !slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.State == reconcile.Failed })
+	n.Yielding = len(d.roll.hints().Earlier) > 0 &&
+		!slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.State == reconcile.Failed })
 }

@@ -50,15 +50,22 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*session, error
 		return nil, err
 	}
 	s := &session{began: time.Now(), answers: kube.NewAnswers()}
-	s.origin, s.options, s.log = s.began, &options, reconcile.NewLog(wordEvents(e.Invocation, options.OnEvent))
+	s.origin = s.began
+	s.options = &options
+	s.log = reconcile.NewLog(wordEvents(e.Invocation, options.OnEvent))
 	return s, s.prepare(ctx, func(ctx context.Context) (err error) {
 		if len(e.Files) > 0 {
-			snapshot, err := abandonable(ctx, func() (*cluster.Snapshot, error) { return files.Load(ctx, e.Files, e.Stdin) })
+			snapshot, err := abandonable(ctx, func() (*cluster.Snapshot, error) {
+				return files.Load(ctx, e.Files, e.Stdin)
+			})
 			s.source = saved{snapshot}
 			return err
 		}
-		if s.live, err = live.Read(ctx, e.Client, options.ChunkSize); err == nil {
-			s.source, s.client, s.steps = s.live, s.live, reconcile.NewLoop(s.live)
+		s.live, err = live.Read(ctx, e.Client, options.ChunkSize)
+		if err == nil {
+			s.source = s.live
+			s.client = s.live
+			s.steps = reconcile.NewLoop(s.live)
 		}
 		return err
 	})
@@ -69,7 +76,9 @@ func (s *session) watch(ctx context.Context, node string) error {
 	if s.stopWatch != nil {
 		return nil
 	}
-	s.live.OnWarning = func(text string) { s.log.For(node).Say(report.EventWarning, reconcile.NodeRef(node), "%s", text) }
+	s.live.OnWarning = func(text string) {
+		s.log.For(node).Say(report.EventWarning, reconcile.NodeRef(node), "%s", text)
+	}
 	return s.prepare(ctx, func(ctx context.Context) (err error) {
 		s.stopWatch, err = s.live.Watch(ctx)
 		return err
@@ -111,7 +120,9 @@ func (s *session) acquire(ctx context.Context, claim kube.LockRequest, nodes ...
 			return err
 		}
 		// The last writes of the run that had the lock may be later than our lists, and the watches may be behind.
-		for _, kind := range []cluster.Kind{cluster.KindNode, cluster.KindBudget, cluster.KindVM, cluster.KindMigration, cluster.KindPolicy} {
+		for _, kind := range []cluster.Kind{
+			cluster.KindNode, cluster.KindBudget, cluster.KindVM, cluster.KindMigration, cluster.KindPolicy,
+		} {
 			if err := s.live.Refresh(ctx, kind, metav1.ListOptions{}); err != nil {
 				return err
 			}
@@ -125,10 +136,14 @@ func (s *session) acquire(ctx context.Context, claim kube.LockRequest, nodes ...
 	})
 }
 
-// fork returns a session for one node of a roll, or of assist. It shares the reading of the cluster, and has locks and a timeout of its own.
+// fork returns a session for one node of a roll, or of assist. It shares the reading of the cluster, and has
+// locks and a timeout of its own.
 func (s *session) fork(log reconcile.Log, rank int) *session {
 	forked := *s
-	forked.log, forked.rank, forked.locks, forked.stopWatch = log, rank, nil, nil
+	forked.log = log
+	forked.rank = rank
+	forked.locks = nil
+	forked.stopWatch = nil
 	return &forked
 }
 
@@ -150,7 +165,8 @@ func (s *session) prepare(ctx context.Context, task func(context.Context) error)
 		limited, cancel = context.WithDeadlineCause(ctx, s.began.Add(timeout), reconcile.TimeoutError(timeout))
 		defer cancel()
 	}
-	switch err := task(limited); {
+	err := task(limited)
+	switch {
 	case err == nil, limited.Err() == nil, errors.Is(err, ErrIncomplete):
 		return err
 	case ctx.Err() == nil && s.source == nil:
@@ -160,12 +176,15 @@ func (s *session) prepare(ctx context.Context, task func(context.Context) error)
 }
 
 // plan makes a plan, and makes it again if its VMs turn out to lack something that they need to boot.
-func (s *session) plan(ctx context.Context, makePlan func(*cluster.Snapshot) (*report.Report, error)) (r *report.Report, err error) {
+func (s *session) plan(
+	ctx context.Context, makePlan func(*cluster.Snapshot) (*report.Report, error),
+) (r *report.Report, err error) {
 	began := time.Now()
 	err = s.prepare(ctx, func(ctx context.Context) (err error) {
 		for news := true; news && err == nil; {
 			snapshot := s.source.Snapshot()
-			if r, err = abandonable(ctx, func() (*report.Report, error) { return makePlan(snapshot) }); err == nil {
+			r, err = abandonable(ctx, func() (*report.Report, error) { return makePlan(snapshot) })
+			if err == nil {
 				news, err = s.source.LookUp(ctx, plan.Needs(snapshot, r, s.options), began)
 			}
 		}
@@ -178,14 +197,17 @@ func (s *session) plan(ctx context.Context, makePlan func(*cluster.Snapshot) (*r
 }
 
 // planDrain is plan for a drain. It also returns the snapshot that the plan is made from.
-func (s *session) planDrain(ctx context.Context, names []string, hints func() plan.Hints) (*cluster.Snapshot, []*plan.Node, error) {
+func (s *session) planDrain(
+	ctx context.Context, names []string, hints func() plan.Hints,
+) (*cluster.Snapshot, []*plan.Node, error) {
 	var snapshot *cluster.Snapshot
 	var nodes []*plan.Node
 	if _, err := s.plan(ctx, func(latest *cluster.Snapshot) (*report.Report, error) {
 		if err := requireNodes(latest, names); err != nil {
 			return nil, err
 		}
-		snapshot, nodes = latest, plan.New(latest, s.options, hints()).Drain(names...)
+		snapshot = latest
+		nodes = plan.New(latest, s.options, hints()).Drain(names...)
 		return plan.Report(snapshot, nodes), nil
 	}); err != nil {
 		return nil, nil, err

@@ -35,9 +35,11 @@ func (n *nodeDrain) mustWait(planned *plan.Node, vm *plan.VM, ahead precedence) 
 	switch {
 	case urgent(vm):
 	case ahead.migrating:
-		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down until every migration has succeeded"), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued,
+			"it is not shut down until every migration has succeeded"), true
 	case ahead.blocked:
-		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it is not shut down while something else blocks the drain"), true
+		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued,
+			"it is not shut down while something else blocks the drain"), true
 	case ahead.replacing:
 		return notBegun(vm.Ref()), true
 	case vm.Follows != report.Object{}:
@@ -50,7 +52,8 @@ func follows(vm *plan.VM, other report.Object) reconcile.Wait {
 	return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued, "it goes down after %s", other)
 }
 
-// restartsAfter reports whether a VM may not be restarted together with another: the two are of one namespace, or the other is the trial.
+// restartsAfter reports whether a VM may not be restarted together with another: the two are of one namespace,
+// or the other is the trial.
 func (d *drain) restartsAfter(vm, other *plan.VM) bool {
 	if vm.Action != report.VMRestart || other.Action != report.VMRestart || urgent(vm) {
 		return false
@@ -81,22 +84,26 @@ func (d *drain) shutDown(ctx context.Context, n *nodeDrain, ahead precedence) (w
 	if len(due) == 0 {
 		return waits
 	}
-	failure, ok := n.backoff.Try(report.Object{Kind: string(cluster.KindLease)}, "checking that it can come back", func() error {
-		return d.locks.WithShutdowns(ctx, func(held func() error) error {
-			done, err := d.shutDownAfresh(ctx, n, due, ahead, held)
-			waits = append(waits, done...)
-			return err
+	failure, ok := n.backoff.Try(report.Object{Kind: string(cluster.KindLease)}, "checking that it can come back",
+		func() error {
+			return d.locks.WithShutdowns(ctx, func(held func() error) error {
+				done, err := d.shutDownAfresh(ctx, n, due, ahead, held)
+				waits = append(waits, done...)
+				return err
+			})
 		})
-	})
 	for _, vm := range due {
-		if failure.Object = vm.Ref(); !ok {
+		failure.Object = vm.Ref()
+		if !ok {
 			waits = append(waits, failure)
 		}
 	}
 	return waits
 }
 
-func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM, ahead precedence, held func() error) (waits []reconcile.Wait, err error) {
+func (d *drain) shutDownAfresh(
+	ctx context.Context, n *nodeDrain, due []*plan.VM, ahead precedence, held func() error,
+) (waits []reconcile.Wait, err error) {
 	targets := sets.New("") // A VM that is stopped has none.
 	for _, vm := range due {
 		targets.Insert(vm.Target)
@@ -110,17 +117,20 @@ func (d *drain) shutDownAfresh(ctx context.Context, n *nodeDrain, due []*plan.VM
 	}
 	plans := d.plan(s)
 	fresh := plans[slices.Index(d.nodes, n)]
-	ahead.migrating, ahead.blocked = ahead.migrating || slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).Moves), blocked(plans)
+	ahead.migrating = ahead.migrating || slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).Moves)
+	ahead.blocked = blocked(plans)
 	ahead.replacing = d.replacing(s)
 	for _, planned := range due {
 		// Where the verdict has changed, the next step says how.
-		wait := reconcile.WaitFor(planned.Ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet()
+		wait := reconcile.WaitFor(planned.Ref(), reconcile.Waiting, report.ReasonQueued,
+			"it has changed; looking again").Quiet()
 		i := slices.IndexFunc(fresh.VMs, func(vm *plan.VM) bool {
 			return vm.UID == planned.UID && vm.ShutsDown() && vm.Action == planned.Action && targets.Has(vm.Target)
 		})
 		if i >= 0 && n.mayWork(ctx) && held() == nil {
 			var waits bool
-			if wait, waits = n.mustWait(fresh, fresh.VMs[i], ahead); !waits {
+			wait, waits = n.mustWait(fresh, fresh.VMs[i], ahead)
+			if !waits {
 				wait = n.requestShutdown(ctx, s, fresh.VMs[i])
 			}
 		}
@@ -160,7 +170,14 @@ func (d *drain) reload(ctx context.Context, vms []*plan.VM, targets sets.Set[str
 		reads.Go(func() error { return d.client.Refresh(ctx, cluster.KindPod, where("spec.nodeName", target)) })
 	}
 	for namespace := range namespaces {
-		for _, kind := range []cluster.Kind{cluster.KindVMI, cluster.KindPod, cluster.KindBudget, cluster.KindClaim, cluster.KindQuota, cluster.KindLimitRange} {
+		for _, kind := range []cluster.Kind{
+			cluster.KindVMI,
+			cluster.KindPod,
+			cluster.KindBudget,
+			cluster.KindClaim,
+			cluster.KindQuota,
+			cluster.KindLimitRange,
+		} {
 			reads.Go(func() error { return d.client.Reload(ctx, kind, namespace) })
 		}
 	}

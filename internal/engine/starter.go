@@ -29,9 +29,12 @@ func (w *worker) newStarter(name string) *starter {
 }
 
 // start takes one VM a step further. It also reports whether that is held up for want of a node.
-func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, order startOrder) (wait reconcile.Wait, noNode bool) {
+func (n *starter) start(
+	ctx context.Context, s *cluster.Snapshot, vm *cluster.VM, order startOrder,
+) (wait reconcile.Wait, noNode bool) {
 	wait, waits := order.mustWait(s, vm)
-	switch component := s.KubeVirtDown(); {
+	component := s.KubeVirtDown()
+	switch {
 	case waits:
 	case !n.mayWork(ctx):
 		wait = notBegun(reconcile.Ref(report.KindVM, vm))
@@ -39,7 +42,8 @@ func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM
 		wait = n.power.Revive(ctx, s, vm)
 		noNode = wait.Reason == report.ReasonNoTargetNode
 	default:
-		wait = reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown, "waiting for a %s pod to be Ready", component).
+		wait = reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Waiting, report.ReasonKubeVirtDown,
+			"waiting for a %s pod to be Ready", component).
 			WithRemedy(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
 		noNode = s.KubeVirtStuck(component)
 	}
@@ -48,11 +52,14 @@ func (n *starter) start(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM
 
 // startElsewhere is for a node that stays out. A VM that finds no other has failed for now, and holds up none.
 // The coming VMs have yet to get their records, and those of a higher order wait for them.
-func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, coming, vms []*cluster.VM) (waits []reconcile.Wait) {
+func (n *starter) startElsewhere(
+	ctx context.Context, s *cluster.Snapshot, coming, vms []*cluster.VM,
+) (waits []reconcile.Wait) {
 	order := orderStarts(s, map[*starter][]*cluster.VM{n: vms})
 	for _, vm := range coming {
 		if rankOf(vm) < order.current {
-			order.current, order.first = rankOf(vm), reconcile.Ref(report.KindVM, vm)
+			order.current = rankOf(vm)
+			order.first = reconcile.Ref(report.KindVM, vm)
 		}
 	}
 	for _, vm := range byRank(vms) {
@@ -66,13 +73,18 @@ func (n *starter) startElsewhere(ctx context.Context, s *cluster.Snapshot, comin
 }
 
 // claimLost gives a record to each noted VM that has been lost. It returns those that have to stay on the note.
-func (n *starter) claimLost(ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM) (kept []undo.NotedVM, waits []reconcile.Wait) {
+func (n *starter) claimLost(
+	ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM,
+) (kept []undo.NotedVM, waits []reconcile.Wait) {
 	for _, entry := range noted {
-		switch fate := plan.FateOf(s, n.name, entry); {
+		fate := plan.FateOf(s, n.name, entry)
+		switch {
 		case fate == plan.Settled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
 			continue // One that is lost for good stays for as long as a recovery may have to name it.
 		case fate == plan.Ending:
-			waits = append(waits, reconcile.WaitFor(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown, "it is going down, and is then brought back").Quiet())
+			waits = append(waits,
+				reconcile.WaitFor(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown,
+					"it is going down, and is then brought back").Quiet())
 		case fate == plan.Lost && !n.mayClaim(ctx, s, entry):
 			waits = append(waits, notBegun(notedRef(entry)))
 		case fate == plan.Lost:
@@ -93,7 +105,8 @@ func (n *starter) keepNote(ctx context.Context, s *cluster.Snapshot) []reconcile
 	noted := undo.Noted(s, n.name)
 	kept, waits := n.claimLost(ctx, s, noted)
 	if len(kept) < len(noted) {
-		waits = append(waits, n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
+		waits = append(waits,
+			n.editNode(ctx, s, "updating its note", func(node *corev1.Node) { undo.WriteNote(node, kept) })...)
 	}
 	return waits
 }

@@ -31,7 +31,9 @@ func rankOf(vm *cluster.VM) int {
 }
 
 func byRank(vms []*cluster.VM) []*cluster.VM {
-	return slices.SortedStableFunc(slices.Values(vms), func(a, b *cluster.VM) int { return cmp.Compare(rankOf(a), rankOf(b)) })
+	return slices.SortedStableFunc(slices.Values(vms), func(a, b *cluster.VM) int {
+		return cmp.Compare(rankOf(a), rankOf(b))
+	})
 }
 
 func halted(vm *cluster.VM) bool {
@@ -44,27 +46,38 @@ func unstarted(s *cluster.Snapshot, vm *cluster.VM) bool {
 	record, _ := undo.ReadVM(vm)
 	strategy, _ := vm.RunStrategy()
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	return halted(vm) || record.Intent == undo.Start && strategy != virtv1.RunStrategyAlways && len(vm.Status.StateChangeRequests) == 0 &&
-		(vmi == nil || vmi.UID == record.VMI && vmi.IsFinal())
+	return halted(vm) ||
+		record.Intent == undo.Start && strategy != virtv1.RunStrategyAlways && len(vm.Status.StateChangeRequests) == 0 &&
+			(vmi == nil || vmi.UID == record.VMI && vmi.IsFinal())
 }
 
 // orderStarts must see the holds of the last step: nobody waits for a VM that has failed.
 func orderStarts(s *cluster.Snapshot, vms map[*starter][]*cluster.VM) startOrder {
-	nodeOf, last := map[*cluster.VM]*starter{}, math.MinInt
+	nodeOf := map[*cluster.VM]*starter{}
+	last := math.MinInt
 	var down []*cluster.VM
-	for _, n := range slices.SortedFunc(maps.Keys(vms), func(a, b *starter) int { return cmp.Compare(a.name, b.name) }) {
+	for _, n := range slices.SortedFunc(maps.Keys(vms), func(a, b *starter) int {
+		return cmp.Compare(a.name, b.name)
+	}) {
 		for _, vm := range vms[n] {
-			if nodeOf[vm], down = n, append(down, vm); unstarted(s, vm) {
+			nodeOf[vm] = n
+			down = append(down, vm)
+			if unstarted(s, vm) {
 				last = max(last, rankOf(vm))
 			}
 		}
 	}
 	order := startOrder{current: math.MaxInt}
 	for _, vm := range byRank(down) {
-		n, ref := nodeOf[vm], reconcile.Ref(report.KindVM, vm)
-		failed := slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool { return h.Object == ref && h.State == reconcile.Failed })
+		n := nodeOf[vm]
+		ref := reconcile.Ref(report.KindVM, vm)
+		failed := slices.ContainsFunc(n.Waits, func(h reconcile.Wait) bool {
+			return h.Object == ref && h.State == reconcile.Failed
+		})
 		if rank := rankOf(vm); rank < last && rank <= order.current && !failed && n.readiness.pending(s, vm) {
-			order.current, order.first, order.awaited = rank, ref, append(order.awaited, vm)
+			order.current = rank
+			order.first = ref
+			order.awaited = append(order.awaited, vm)
 		}
 	}
 	return order
@@ -78,7 +91,8 @@ func (o startOrder) mustWait(s *cluster.Snapshot, vm *cluster.VM) (reconcile.Wai
 		if len(o.awaited) > 0 {
 			state = reconcile.Working // The wait has a limit of its own, so it is no stall.
 		}
-		return reconcile.WaitFor(ref, state, report.ReasonQueued, "it starts once %s, of a lower order, is Ready", o.first).Quiet(), true
+		return reconcile.WaitFor(ref, state, report.ReasonQueued, "it starts once %s, of a lower order, is Ready",
+			o.first).Quiet(), true
 	}
 	return untilReady(ref), !halted(vm) && isBack(s, vm) && slices.Contains(o.awaited, vm)
 }

@@ -20,7 +20,9 @@ func (e Engine) Status(ctx context.Context, nodes Nodes, options plan.Options) (
 }
 
 // WatchStatus shows the status again and again, until the context ends or show fails.
-func (e Engine) WatchStatus(ctx context.Context, nodes Nodes, options plan.Options, show func(*report.Status) error) error {
+func (e Engine) WatchStatus(
+	ctx context.Context, nodes Nodes, options plan.Options, show func(*report.Status) error,
+) error {
 	const interval = 500 * time.Millisecond
 	s, err := e.open(ctx, options)
 	if err != nil {
@@ -45,13 +47,16 @@ func (e Engine) WatchStatus(ctx context.Context, nodes Nodes, options plan.Optio
 	return err
 }
 
-// nextStatus keeps the last one while the server is silent. A lock that nobody is seen to renew would pass for a dead run's.
+// nextStatus keeps the last one while the server is silent. A lock that nobody is seen to renew would pass for
+// a dead run's.
 func (e Engine) nextStatus(ctx context.Context, s *session, nodes Nodes, last *report.Status) (*report.Status, error) {
 	const pingEvery = 3 * time.Second
 	if s.live.Now().Sub(s.pinged) >= pingEvery {
 		if err := s.live.Ping(ctx); err != nil {
 			stale := *last
-			stale.Warnings = []string{fmt.Sprintf("this is how things stood at %s: %v", last.Time.Local().Format(time.TimeOnly), err)}
+			stale.Warnings = []string{
+				fmt.Sprintf("this is how things stood at %s: %v", last.Time.Local().Format(time.TimeOnly), err),
+			}
 			return &stale, nil
 		}
 		s.pinged = s.live.Now()
@@ -64,7 +69,8 @@ func (e Engine) status(s *session, nodes Nodes) (*report.Status, error) {
 	var names []string
 	if len(nodes.Names) > 0 || nodes.Selector != nil {
 		var err error
-		if names, err = nodes.resolveForRestore(snapshot); err != nil {
+		names, err = nodes.resolveForRestore(snapshot)
+		if err != nil {
 			return nil, err
 		}
 	}

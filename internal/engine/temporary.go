@@ -30,7 +30,8 @@ func (d *drain) undoTemporary(ctx context.Context) {
 		return nil
 	}
 	// The first step does not wait for its turn in the loop, which might never come.
-	if _ = step(ctx, d.client.Snapshot()); slices.ContainsFunc(tasks, func(task *nodeTask) bool { return len(task.Waits) > 0 }) {
+	_ = step(ctx, d.client.Snapshot())
+	if slices.ContainsFunc(tasks, func(task *nodeTask) bool { return len(task.Waits) > 0 }) {
 		_ = d.loop(ctx, reconcile.NoLimit, step, tasks...) // The holds say what is left.
 	}
 	for i, n := range d.nodes {
@@ -44,7 +45,8 @@ func (d *drain) undoTemporary(ctx context.Context) {
 }
 
 // undoLeftovers comes first in a roll or a recovery, which may end without ever locking a node. It undoes the temporary
-// changes that a killed run has left, and returns by node what it could not. A node that a live run has is left to that.
+// changes that a killed run has left, and returns by node what it could not. A node that a live run has is
+// left to that.
 func (s *session) undoLeftovers(ctx context.Context, names []string) (map[string][]report.Finding, error) {
 	snapshot := s.client.Snapshot()
 	names = cluster.Filter(names, func(name string) bool { return undo.TemporaryChanges(snapshot, name).Any() })
@@ -85,7 +87,8 @@ func (s *session) undoLeftoversOn(ctx context.Context, name string) ([]report.Fi
 	return d.nodes[0].unrestored, nil
 }
 
-// addUnrestored adds the outcome of undoLeftovers to a report, which may be nil. What is still outstanding by then counts.
+// addUnrestored adds the outcome of undoLeftovers to a report, which may be nil. What is still outstanding by
+// then counts.
 func addUnrestored(s *cluster.Snapshot, r *report.Report, unrestored map[string][]report.Finding) {
 	if r == nil {
 		return
@@ -101,7 +104,11 @@ func addUnrestored(s *cluster.Snapshot, r *report.Report, unrestored map[string]
 func (n *nodeRestore) findSurgedPods(s *cluster.Snapshot) (changes []change) {
 	for _, pod := range undo.SurgedPods(s, n.name) {
 		record, _ := undo.ReadPod(pod)
-		c := change{Object: reconcile.Ref(report.KindPod, pod), effect: "back in its ReplicaSet", obstacle: record.PutBack(pod.DeepCopy())}
+		c := change{
+			Object:   reconcile.Ref(report.KindPod, pod),
+			effect:   "back in its ReplicaSet",
+			obstacle: record.PutBack(pod.DeepCopy()),
+		}
 		if record.Owner(s, pod) == nil {
 			c.effect = "deleted, since its ReplicaSet is gone"
 		}
@@ -121,8 +128,12 @@ func (n *nodeRestore) findPolicies(s *cluster.Snapshot) (changes []change) {
 		changes = append(changes, change{Object: vm, effect: "without its temporary MigrationPolicy"})
 	}
 	for _, vmi := range s.VMIs {
-		if vmi.Labels[undo.PolicyLabel] != "" && len(s.Policies) == 0 && undo.OfNode(s, n.name).Resident(vmi.Namespace, vmi.Name) != nil {
-			changes = append(changes, change{warning: "VM " + cluster.Key(vmi) + " may keep a temporary MigrationPolicy: have someone who may list those restore the node again"})
+		if vmi.Labels[undo.PolicyLabel] != "" && len(s.Policies) == 0 &&
+			undo.OfNode(s, n.name).Resident(vmi.Namespace, vmi.Name) != nil {
+			changes = append(changes, change{
+				warning: "VM " + cluster.Key(vmi) +
+					" may keep a temporary MigrationPolicy: have someone who may list those restore the node again",
+			})
 		}
 	}
 	return changes

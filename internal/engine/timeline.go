@@ -18,11 +18,13 @@ type timeline struct {
 
 // enter extends the stage in hand up to now, and begins another if that differs. With "", none follows.
 func (t *timeline) enter(stage report.Stage) {
-	now, last := estimate.Round(time.Since(t.origin).Seconds()), len(t.spans)-1
+	now := estimate.Round(time.Since(t.origin).Seconds())
+	last := len(t.spans) - 1
 	if t.open {
 		t.spans[last].End = now
 	}
-	if t.open = stage != ""; t.open && (last < 0 || t.spans[last].Stage != stage) {
+	t.open = stage != ""
+	if t.open && (last < 0 || t.spans[last].Stage != stage) {
 		t.spans = append(t.spans, report.Span{Stage: stage, Start: now, End: now})
 	}
 }

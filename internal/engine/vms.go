@@ -26,7 +26,9 @@ func (d *drain) stepVMs(ctx context.Context, s *cluster.Snapshot) bool {
 	ahead := precedence{migrating: migrating, blocked: blocked(plans), replacing: d.replacing(s)}
 	// What blocks the drain is worth naming now if it is all that keeps a VM up.
 	explain := !migrating && slices.ContainsFunc(plan.VMsInOrder(plans), (*plan.VM).ShutsDown)
-	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.guests.waits) > 0 || reconcile.AnyFailed(waits[n.name]) })
+	failing := slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool {
+		return len(n.guests.waits) > 0 || reconcile.AnyFailed(waits[n.name])
+	})
 	stage := "Shutting down VMs"
 	if migrating {
 		stage = "Migrating VMs"
@@ -54,7 +56,9 @@ func (n *nodeDrain) overlap(ctx context.Context, s *cluster.Snapshot, mayBegin b
 // migrate returns, by node, a hold for every VM but those that are still to be shut down.
 func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]reconcile.Wait {
 	var moves []migration.Move
-	others, secondCopy, missing := map[string][]reconcile.Wait{}, false, false
+	others := map[string][]reconcile.Wait{}
+	secondCopy := false
+	missing := false
 	for _, vm := range plan.VMsInOrder(d.plans()) {
 		n := d.nodes[slices.Index(d.names, vm.From)]
 		missing = missing || vm.Reason == report.ReasonMissingObject || vm.Reason == report.ReasonNotAdmitted
@@ -82,7 +86,8 @@ func (d *drain) migrate(ctx context.Context, s *cluster.Snapshot) map[string][]r
 		}
 	}
 	result := d.migrator.Step(ctx, s, moves, secondCopy)
-	d.hints.Avoid, d.nodes[0].Yielding = result.Avoid, result.Starved && d.roll != nil
+	d.hints.Avoid = result.Avoid
+	d.nodes[0].Yielding = result.Starved && d.roll != nil
 	for node, waits := range others {
 		result.Waits[node] = append(result.Waits[node], waits...)
 	}

@@ -115,7 +115,8 @@ func (n *nodeTask) awaitLock(cause error) error {
 		return cause
 	}
 	n.progress = report.Progress{Stage: "Waiting for the API server"}
-	n.Waits = append(n.Waits, reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", cause))
+	n.Waits = append(n.Waits,
+		reconcile.WaitFor(n.ref(), reconcile.Waiting, report.ReasonLocked, "%v; starting nothing until it can", cause))
 	return nil
 }
 
@@ -126,11 +127,15 @@ func (n *nodeTask) mayWork(ctx context.Context) bool {
 }
 
 // editNode returns no hold if the edit has been made.
-func (n *nodeTask) editNode(ctx context.Context, s *cluster.Snapshot, doing string, edit func(*corev1.Node)) []reconcile.Wait {
+func (n *nodeTask) editNode(
+	ctx context.Context, s *cluster.Snapshot, doing string, edit func(*corev1.Node),
+) []reconcile.Wait {
 	if !n.mayWork(ctx) {
 		return []reconcile.Wait{notBegun(n.ref())}
 	}
-	if wait, ok := n.backoff.Try(n.ref(), doing, func() error { return n.client.EditNode(ctx, s.Node(n.name), edit) }); !ok {
+	if wait, ok := n.backoff.Try(n.ref(), doing, func() error {
+		return n.client.EditNode(ctx, s.Node(n.name), edit)
+	}); !ok {
 		return []reconcile.Wait{wait}
 	}
 	return nil

@@ -48,7 +48,8 @@ func (c *Client) Require(ctx context.Context, answers *Answers, needs []Permissi
 		everywhere := need
 		everywhere.Namespace = ""
 		// From wide to narrow, since one answer settles it for most users.
-		allowed, err := c.allowsAny(ctx, answers.allowed, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere, need)
+		allowed, err := c.allowsAny(ctx, answers.allowed, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere,
+			need)
 		if err != nil {
 			return fmt.Errorf("checking the permission to %s: %w", need, err)
 		}
@@ -68,7 +69,8 @@ func (c *Client) allowsAny(ctx context.Context, answers map[Permission]bool, can
 		if _, asked := answers[p]; !asked {
 			question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 				ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: p.Verb, Group: p.Group, Resource: p.Resource, Subresource: p.Subresource, Namespace: p.Namespace,
+					Verb: p.Verb, Group: p.Group, Resource: p.Resource, Subresource: p.Subresource,
+					Namespace: p.Namespace,
 				},
 			}}
 			review, err := Retry(ctx, func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {

@@ -46,7 +46,8 @@ type Client struct {
 func NewClient(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	if config.QPS == 0 {
-		config.QPS, config.Burst = defaultQPS, defaultBurst
+		config.QPS = defaultQPS
+		config.Burst = defaultBurst
 	}
 	clock := &serverClock{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -96,7 +97,8 @@ func (c *Client) Ping(ctx context.Context) error {
 // ever shown to people, so a server that will not say is no error.
 func (c *Client) User(ctx context.Context) string {
 	review, err := Call(ctx, func(ctx context.Context) (*authenticationv1.SelfSubjectReview, error) {
-		return c.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+		return c.AuthenticationV1().SelfSubjectReviews().
+			Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	})
 	if err != nil {
 		return "unknown"

@@ -25,7 +25,8 @@ func (c *serverClock) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	// A Date has whole seconds. Heeding only one that contradicts us keeps short timers steady.
 	const slack = time.Second
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil && (c.now().Before(date.Add(-slack)) || sent.After(date.Add(time.Second+slack))) {
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil &&
+		(c.now().Before(date.Add(-slack)) || sent.After(date.Add(time.Second+slack))) {
 		c.offset.Store(int64(time.Until(date.Add(time.Second / 2))))
 	}
 	return response, nil

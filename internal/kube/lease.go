@@ -93,7 +93,13 @@ type Lock struct {
 // lock takes a lock, by way of a Lease, for a holder, whose name no other run may have.
 // It calls onWait before it waits to see whether another holder is alive.
 func (c *Client) lock(ctx context.Context, subject subject, holder string, onWait func(holder string)) (*Lock, error) {
-	l := &Lock{leases: c.CoordinationV1().Leases(corev1.NamespaceNodeLease), subject: subject, holder: holder, now: c.Now, lost: make(chan struct{})}
+	l := &Lock{
+		leases:  c.CoordinationV1().Leases(corev1.NamespaceNodeLease),
+		subject: subject,
+		holder:  holder,
+		now:     c.Now,
+		lost:    make(chan struct{}),
+	}
 	for l.lease == nil {
 		if err := l.contend(ctx, onWait); err != nil {
 			return nil, err
@@ -121,7 +127,9 @@ func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.
 
 // contend makes one bid. It returns nil without the lease if the bid lost a race.
 func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
-	lease, err := l.write(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: l.subject.name, Annotations: l.subject.annotations}})
+	lease, err := l.write(ctx, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: l.subject.name, Annotations: l.subject.annotations},
+	})
 	if apierrors.IsAlreadyExists(err) {
 		lease, err = Retry(ctx, l.get)
 		if err == nil && holderOf(lease) != l.holder && holderOf(lease) != "" {
@@ -144,7 +152,8 @@ func (l *Lock) contend(ctx context.Context, onWait func(string)) error {
 	if err != nil {
 		return fmt.Errorf("locking %s: %w", l.subject.noun, err)
 	}
-	l.lease, l.Since = lease, lease.CreationTimestamp
+	l.lease = lease
+	l.Since = lease.CreationTimestamp
 	for _, entry := range lease.ManagedFields {
 		if l.Since.Before(entry.Time) {
 			l.Since = *entry.Time
@@ -164,14 +173,20 @@ func (l *Lock) write(ctx context.Context, lease *coordinationv1.Lease) (*coordin
 		l.renewed = time.Now()
 		now := metav1.NewMicroTime(l.now())
 		metav1.SetMetaDataLabel(&lease.ObjectMeta, cluster.LockLabel, string(l.subject.purpose))
-		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: &l.holder, LeaseDurationSeconds: new(int32(lockDuration.Seconds())), AcquireTime: &now, RenewTime: &now}
+		lease.Spec = coordinationv1.LeaseSpec{
+			HolderIdentity:       &l.holder,
+			LeaseDurationSeconds: new(int32(lockDuration.Seconds())),
+			AcquireTime:          &now,
+			RenewTime:            &now,
+		}
 		return Call(ctx, func(ctx context.Context) (*coordinationv1.Lease, error) {
 			if lease.ResourceVersion == "" {
 				return l.leases.Create(ctx, lease, metav1.CreateOptions{FieldManager: FieldManager})
 			}
 			written, err := l.leases.Update(ctx, lease, metav1.UpdateOptions{FieldManager: FieldManager})
 			if apierrors.IsConflict(err) {
-				conflict, err = err, nil // Not worth a retry: the lease must be judged afresh.
+				conflict = err
+				err = nil // Not worth a retry: the lease must be judged afresh.
 			}
 			return written, err
 		})
@@ -193,13 +208,16 @@ func silenceLeft(lease *coordinationv1.Lease, now time.Time) time.Duration {
 func (l *Lock) awaitSilence(ctx context.Context, lease *coordinationv1.Lease) error {
 	limited, cancel := context.WithTimeout(ctx, silenceLeft(lease, l.now()))
 	defer cancel()
-	changes := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	changes := &cache.ListWatch{WatchFuncWithContext: func(
+		ctx context.Context, options metav1.ListOptions,
+	) (watch.Interface, error) {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", l.subject.name).String()
 		return l.leases.Watch(ctx, options)
 	}}
 	_, err := watchtools.Until(limited, lease.ResourceVersion, changes, func(event watch.Event) (bool, error) {
 		current, ok := event.Object.(*coordinationv1.Lease)
-		if ok && event.Type == watch.Modified && holderOf(current) != "" && !current.Spec.RenewTime.Equal(lease.Spec.RenewTime) {
+		if ok && event.Type == watch.Modified && holderOf(current) != "" &&
+			!current.Spec.RenewTime.Equal(lease.Spec.RenewTime) {
 			return false, &LockHeldError{subject: l.subject, holder: holderOf(current)}
 		}
 		return ok, nil
@@ -221,7 +239,8 @@ func (l *Lock) keep(ctx context.Context) {
 			return
 		case <-time.After(delay):
 		}
-		switch err := l.renew(ctx); {
+		err := l.renew(ctx)
+		switch {
 		case errors.Is(err, ErrLockLost):
 			l.sayStopping(ctx)
 			delay = renewInterval / 2
@@ -238,9 +257,12 @@ func (l *Lock) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, renewInterval/2)
 	defer cancel()
 	now := time.Now()
-	patch := fmt.Appendf(nil, `[{"op":"test","path":"/spec/holderIdentity","value":%q},{"op":"replace","path":"/spec/renewTime","value":%q}]`,
+	patch := fmt.Appendf(nil,
+		`[{"op":"test","path":"/spec/holderIdentity","value":%q},{"op":"replace","path":"/spec/renewTime","value":%q}]`,
 		l.holder, l.now().UTC().Format(metav1.RFC3339Micro))
-	lease, err := l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+	lease, err := l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{
+		FieldManager: FieldManager,
+	})
 	if apierrors.IsNotFound(err) || apierrors.IsInvalid(err) {
 		err = l.whyLost(ctx)
 	}
@@ -250,9 +272,11 @@ func (l *Lock) renew(ctx context.Context) error {
 	if errors.Is(l.failure, ErrLockLost) {
 		return l.failure
 	}
-	switch l.failure = err; {
+	l.failure = err
+	switch {
 	case err == nil:
-		l.lease, l.renewed = lease, now
+		l.lease = lease
+		l.renewed = now
 	case errors.Is(err, ErrLockLost):
 		close(l.lost)
 	}
@@ -289,7 +313,8 @@ func (l *Lock) Release(ctx context.Context) {
 	}
 	_, _ = Retry(ctx, func(ctx context.Context) (_ struct{}, err error) {
 		if lease == nil {
-			if lease, err = l.get(ctx); err != nil {
+			lease, err = l.get(ctx)
+			if err != nil {
 				lease = nil
 				return struct{}{}, err
 			}

@@ -52,7 +52,8 @@ func (l *Locks) Acquire(ctx context.Context, nodes []string, onWait func(node, h
 	held := make([]*Lock, len(nodes))
 	for i, node := range nodes {
 		bids.Go(func() (err error) {
-			held[i], err = l.client.lock(ctx, nodeLock(node, l.claim.Purpose, l.claim.TakeOver), l.holder, func(other string) { onWait(node, other) })
+			held[i], err = l.client.lock(ctx, nodeLock(node, l.claim.Purpose, l.claim.TakeOver), l.holder,
+				func(other string) { onWait(node, other) })
 			return err
 		})
 	}

@@ -34,18 +34,23 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := fake.NewSimpleClientset()
 				var mended atomic.Bool
-				server.PrependReactor("patch", leases.Resource, func(action clienttesting.Action) (bool, runtime.Object, error) {
-					patch, _ := action.(clienttesting.PatchAction)
-					return test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load(), nil, test.failure
-				})
-				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin", LockRequest{Purpose: cluster.LockDrain})
+				server.PrependReactor("patch", leases.Resource,
+					func(action clienttesting.Action) (bool, runtime.Object, error) {
+						patch, _ := action.(clienttesting.PatchAction)
+						return test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load(), nil,
+							test.failure
+					})
+				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin",
+					LockRequest{Purpose: cluster.LockDrain})
 				if err := locks.Acquire(t.Context(), []string{"n1", "n2"}, nil); err != nil {
 					t.Fatal(err)
 				}
 				wantAfter := func(d time.Duration, want error) {
 					t.Helper()
 					time.Sleep(d)
-					if both, first := locks.Check("n1", "n2"), locks.Check("n1"); !errors.Is(both, want) || first != nil {
+					both := locks.Check("n1", "n2")
+					first := locks.Check("n1")
+					if !errors.Is(both, want) || first != nil {
 						t.Errorf("got %v for both and %v for the first, want %v and nil", both, first, want)
 					}
 				}
@@ -55,7 +60,8 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 				wantAfter(2*retryInterval, test.further)
 
 				locks.Release(t.Context())
-				if left, err := server.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(t.Context(), metav1.ListOptions{}); err != nil || len(left.Items) > 0 {
+				if left, err := server.CoordinationV1().Leases(corev1.NamespaceNodeLease).
+					List(t.Context(), metav1.ListOptions{}); err != nil || len(left.Items) > 0 {
 					t.Errorf("after the release got %v, %v", left, err)
 				}
 			})

@@ -24,7 +24,8 @@ func Transient(err error) bool {
 		return err != nil
 	}
 	code := answer.Status().Code
-	return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError
+	return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout ||
+		code >= http.StatusInternalServerError
 }
 
 // Call makes one request and sees it through even if ctx is cancelled: a write

@@ -29,7 +29,9 @@ type OtherRoll struct {
 
 // OtherRolls finds the rolls that have any of some nodes, by reads alone. It calls onWait
 // before it waits to see whether one is alive. own is the caller's own lock, or nil.
-func (c *Client) OtherRolls(ctx context.Context, nodes []string, own *Lock, onWait func(OtherRoll)) ([]OtherRoll, error) {
+func (c *Client) OtherRolls(
+	ctx context.Context, nodes []string, own *Lock, onWait func(OtherRoll),
+) ([]OtherRoll, error) {
 	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	list, err := Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
 		return leases.List(ctx, metav1.ListOptions{LabelSelector: cluster.LockLabel + "=" + string(cluster.LockRoll)})
@@ -39,8 +41,13 @@ func (c *Client) OtherRolls(ctx context.Context, nodes []string, own *Lock, onWa
 	}
 	var rolls []OtherRoll
 	for _, lease := range list.Items {
-		roll := OtherRoll{Holder: holderOf(&lease), Nodes: strings.Split(lease.Annotations[nodesAnnotation], ","), lease: &lease}
-		if (own == nil || lease.Name != own.subject.name) && slices.ContainsFunc(roll.Nodes, func(node string) bool { return slices.Contains(nodes, node) }) {
+		roll := OtherRoll{
+			Holder: holderOf(&lease),
+			Nodes:  strings.Split(lease.Annotations[nodesAnnotation], ","),
+			lease:  &lease,
+		}
+		if (own == nil || lease.Name != own.subject.name) &&
+			slices.ContainsFunc(roll.Nodes, func(node string) bool { return slices.Contains(nodes, node) }) {
 			rolls = append(rolls, roll)
 		}
 	}
@@ -48,8 +55,10 @@ func (c *Client) OtherRolls(ctx context.Context, nodes []string, own *Lock, onWa
 	for i, roll := range rolls {
 		onWait(roll)
 		probes.Go(func() error {
-			err := (&Lock{leases: leases, subject: subject{name: roll.lease.Name}, now: c.Now}).awaitSilence(ctx, roll.lease)
-			if _, rolls[i].Live = errors.AsType[*LockHeldError](err); rolls[i].Live {
+			err := (&Lock{leases: leases, subject: subject{name: roll.lease.Name}, now: c.Now}).awaitSilence(ctx,
+				roll.lease)
+			_, rolls[i].Live = errors.AsType[*LockHeldError](err)
+			if rolls[i].Live {
 				return nil
 			}
 			return err
@@ -64,7 +73,8 @@ func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
 	for _, roll := range rolls {
 		if !roll.Live {
 			_ = Do(ctx, func(ctx context.Context) error {
-				return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
+				return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).
+					Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
 			})
 		}
 	}

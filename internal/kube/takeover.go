@@ -25,7 +25,8 @@ const (
 // silent for lockDuration. Such a run is dead, cut off or of an older release, and starts nothing more.
 func (l *Lock) awaitHandover(ctx context.Context) error {
 	const interval = 250 * time.Millisecond
-	heard, last := time.Now(), ""
+	heard := time.Now()
+	last := ""
 	err := wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) {
 		if err := l.Check(); err != nil && !errors.Is(err, ErrLockStale) {
 			return false, err
@@ -37,7 +38,8 @@ func (l *Lock) awaitHandover(ctx context.Context) error {
 		if err == nil {
 			last = lease.Annotations[stoppingAnnotation]
 		}
-		return err == nil && !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) || time.Since(heard) >= lockDuration, nil
+		return err == nil && !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) ||
+			time.Since(heard) >= lockDuration, nil
 	})
 	return cmp.Or(context.Cause(ctx), err)
 }
@@ -51,7 +53,10 @@ func (l *Lock) sayStopping(ctx context.Context) {
 	}
 	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations/%s","value":%q}]`,
 		strings.ReplaceAll(stoppingAnnotation, "/", "~1"), l.now().UTC().Format(metav1.RFC3339Micro))
-	_, _ = l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: FieldManager}) // The next may get through.
+	// The next may get through.
+	_, _ = l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{
+		FieldManager: FieldManager,
+	})
 }
 
 // handOver tells whoever has taken the lock that this run has stopped.
@@ -59,8 +64,11 @@ func (l *Lock) handOver(ctx context.Context, lease *coordinationv1.Lease) error 
 	if lease.Annotations[takenFromAnnotation] != l.holder {
 		return nil
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`, lease.ResourceVersion, takenFromAnnotation)
-	_, err := l.leases.Patch(ctx, l.subject.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`,
+		lease.ResourceVersion, takenFromAnnotation)
+	_, err := l.leases.Patch(ctx, l.subject.name, types.MergePatchType, patch, metav1.PatchOptions{
+		FieldManager: FieldManager,
+	})
 	return err
 }
 

@@ -27,7 +27,10 @@ type Editable interface {
 
 // Patcher is the Patch method of a typed client.
 type Patcher[T Editable] interface {
-	Patch(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+	Patch(
+		ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions,
+		subresources ...string,
+	) (T, error)
 }
 
 // Edit applies edit to a copy of an object and sends only the difference, so
@@ -49,7 +52,10 @@ func Edit[T Editable](ctx context.Context, client Patcher[T], object T, edit fun
 		return object, fmt.Errorf("computing a patch for %s: %w", object.GetName(), err)
 	}
 	return Call(ctx, func(ctx context.Context) (T, error) {
-		return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager, DryRun: dryRun})
+		return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{
+			FieldManager: FieldManager,
+			DryRun:       dryRun,
+		})
 	})
 }
 
@@ -77,8 +83,12 @@ func mergePatch(before, after Editable) ([]byte, error) {
 // client-go's own retries would hold the request for up to 100 s.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
 	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
-	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
-	request := c.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &options,
+	}
+	request := c.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		SubResource("eviction")
 	for _, dryRun := range options.DryRun {
 		// Some webhooks look for it only in the URL.
 		request = request.Param("dryRun", dryRun)
@@ -89,7 +99,9 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, options metav1.Dele
 // DeletePod deletes exactly this pod, past every budget and eviction webhook.
 func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
 	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
-	return Do(ctx, func(ctx context.Context) error { return c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options) })
+	return Do(ctx, func(ctx context.Context) error {
+		return c.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+	})
 }
 
 // Command sends a request such as "restart" to virt-api. The generated client
@@ -97,7 +109,8 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, options metav1.
 func (c *Client) Command(ctx context.Context, resource string, target metav1.Object, verb string, body []byte) error {
 	return Do(ctx, func(ctx context.Context) error {
 		return c.Virt.RESTClient().Put().
-			AbsPath("/apis", SubresourceGroup, "v1", "namespaces", target.GetNamespace(), resource, target.GetName(), verb).
+			AbsPath("/apis", SubresourceGroup, "v1", "namespaces", target.GetNamespace(), resource, target.GetName(),
+				verb).
 			SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
 	})
 }
@@ -123,7 +136,8 @@ func (c *Client) RecordEvent(ctx context.Context, node *corev1.Node, reason, mes
 
 // RecordWarning names its Event by what it says, so that a second run that says the same adds none.
 func (c *Client) RecordWarning(ctx context.Context, node *corev1.Node, reason, message string) error {
-	return c.record(ctx, node, int64(crc32.ChecksumIEEE([]byte(reason+message))), corev1.EventTypeWarning, reason, message)
+	return c.record(ctx, node, int64(crc32.ChecksumIEEE([]byte(reason+message))), corev1.EventTypeWarning, reason,
+		message)
 }
 
 func (c *Client) record(ctx context.Context, node *corev1.Node, id int64, eventType, reason, message string) error {
@@ -140,7 +154,8 @@ func (c *Client) record(ctx context.Context, node *corev1.Node, id int64, eventT
 		Count:          1,
 	}
 	return Do(ctx, func(ctx context.Context) error {
-		_, err := c.CoreV1().Events(metav1.NamespaceDefault).Create(ctx, event, metav1.CreateOptions{FieldManager: FieldManager})
+		_, err := c.CoreV1().Events(metav1.NamespaceDefault).
+			Create(ctx, event, metav1.CreateOptions{FieldManager: FieldManager})
 		return err
 	})
 }

@@ -42,7 +42,10 @@ func (b *nextBoot) enforce(level string) {
 	b.Launcher.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsNonRoot: new(true)}
 	b.Launcher.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
 		AllowPrivilegeEscalation: new(false),
-		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_BIND_SERVICE"}},
+		Capabilities: &corev1.Capabilities{
+			Drop: []corev1.Capability{"ALL"},
+			Add:  []corev1.Capability{"NET_BIND_SERVICE"},
+		},
 	}
 }
 
@@ -56,7 +59,9 @@ func (b *nextBoot) addGPU() {
 
 func (b *nextBoot) permit(device string) {
 	fixture.Allocatable("example.com/gpu", "1")(b.target)
-	b.kubeVirt.Spec.Configuration.PermittedHostDevices = &virtv1.PermittedHostDevices{PciHostDevices: []virtv1.PciHostDevice{{ResourceName: device}}}
+	b.kubeVirt.Spec.Configuration.PermittedHostDevices = &virtv1.PermittedHostDevices{
+		PciHostDevices: []virtv1.PciHostDevice{{ResourceName: device}},
+	}
 }
 
 func (b *nextBoot) useDefaultNetwork() {
@@ -95,13 +100,17 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 			b.template.PriorityClassName = "gold"
 			b.lacks(cluster.KindPriorityClass, "", "gold")
 		}, missing, "PriorityClass gold does not exist"},
-		"another PriorityClass is gone": {func(b *nextBoot) { b.lacks(cluster.KindPriorityClass, "", "gold") }, restarts, ""},
+		"another PriorityClass is gone": {
+			func(b *nextBoot) { b.lacks(cluster.KindPriorityClass, "", "gold") }, restarts, "",
+		},
 		"KubeVirt's RuntimeClass is gone": {func(b *nextBoot) {
 			b.kubeVirt.Spec.Configuration.DefaultRuntimeClass = "kata"
 			b.lacks(cluster.KindRuntimeClass, "", "kata")
 		}, missing, "RuntimeClass kata"},
 		"the template of its claim is gone": {func(b *nextBoot) {
-			b.template.ResourceClaims = []virtv1.VirtualMachineInstanceResourceClaim{{Name: "card", ResourceClaimTemplateName: new("gpu")}}
+			b.template.ResourceClaims = []virtv1.VirtualMachineInstanceResourceClaim{
+				{Name: "card", ResourceClaimTemplateName: new("gpu")},
+			}
 			b.lacks(cluster.KindClaimTemplate, fixture.Namespace, "gpu")
 		}, missing, "ResourceClaimTemplate default/gpu"},
 		"a default network that KubeVirt reads": {func(b *nextBoot) {
@@ -110,8 +119,12 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 		}, missing, "default/campus"},
 		"a default network that only Multus reads": {(*nextBoot).useDefaultNetwork, restarts, ""},
 
-		"a default limit below its request": {func(b *nextBoot) { b.limit(limits{Default: amount(cpu, "50m")}) }, refused, "default cpu limit of 50m"},
-		"a default limit above its request": {func(b *nextBoot) { b.limit(limits{Default: amount(cpu, "1")}) }, restarts, ""},
+		"a default limit below its request": {
+			func(b *nextBoot) { b.limit(limits{Default: amount(cpu, "50m")}) }, refused, "default cpu limit of 50m",
+		},
+		"a default limit above its request": {
+			func(b *nextBoot) { b.limit(limits{Default: amount(cpu, "1")}) }, restarts, "",
+		},
 		"a default limit, and one of its own": {func(b *nextBoot) {
 			b.limit(limits{Default: amount(cpu, "50m")})
 			b.template.Domain.Resources.Limits = amount(cpu, "1")
@@ -120,8 +133,12 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 			b.limit(limits{Max: amount(cpu, "2")})
 			fixture.Limits(cpu, "4")(b.Launcher)
 		}, restarts, ""},
-		"a maximum that the overhead passes": {func(b *nextBoot) { b.limit(limits{Max: amount(memory, "2Gi")}) }, refused, "above the maximum of 2Gi"},
-		"a minimum":                          {func(b *nextBoot) { b.limit(limits{Min: amount(cpu, "1")}) }, refused, "below the minimum"},
+		"a maximum that the overhead passes": {
+			func(b *nextBoot) { b.limit(limits{Max: amount(memory, "2Gi")}) }, refused, "above the maximum of 2Gi",
+		},
+		"a minimum": {
+			func(b *nextBoot) { b.limit(limits{Min: amount(cpu, "1")}) }, refused, "below the minimum",
+		},
 		"a ratio that is passed": {func(b *nextBoot) {
 			b.limit(limits{Default: amount(cpu, "1"), MaxLimitRequestRatio: amount(cpu, "9")})
 		}, refused, "more than 9 times"},
@@ -129,19 +146,27 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 			b.limit(limits{Default: amount(cpu, "1"), MaxLimitRequestRatio: amount(cpu, "10")})
 		}, restarts, ""},
 
-		"restricted": {func(b *nextBoot) { b.enforce("restricted") }, refused, "Pod Security level restricted, which refuses its next pod (seccompProfile)"},
-		"baseline":   {func(b *nextBoot) { b.enforce("baseline") }, restarts, ""},
+		"restricted": {
+			func(b *nextBoot) { b.enforce("restricted") },
+			refused,
+			"Pod Security level restricted, which refuses its next pod (seccompProfile)",
+		},
+		"baseline": {func(b *nextBoot) { b.enforce("baseline") }, restarts, ""},
 		"restricted, with a seccomp profile since the boot": {func(b *nextBoot) {
 			b.enforce("restricted")
 			b.kubeVirt.Spec.Configuration.SeccompConfiguration = &virtv1.SeccompConfiguration{
-				VirtualMachineInstanceProfile: &virtv1.VirtualMachineInstanceProfile{CustomProfile: &virtv1.CustomProfile{RuntimeDefaultProfile: true}},
+				VirtualMachineInstanceProfile: &virtv1.VirtualMachineInstanceProfile{
+					CustomProfile: &virtv1.CustomProfile{RuntimeDefaultProfile: true},
+				},
 			}
 		}, restarts, ""},
 		"restricted, but exempt": {func(b *nextBoot) {
 			b.enforce("restricted")
 			b.answer("")
 		}, restarts, ""},
-		"the server refuses it": {func(b *nextBoot) { b.answer("policy owners denied it") }, refused, "policy owners denied it"},
+		"the server refuses it": {
+			func(b *nextBoot) { b.answer("policy owners denied it") }, refused, "policy owners denied it",
+		},
 		"the server refused an older template": {func(b *nextBoot) {
 			b.answer("policy owners denied it")
 			b.VM.Generation++
@@ -172,7 +197,11 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 		}, missing, `"large" not found`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := &nextBoot{Guest: fixture.VM("a", "n1", none()), kubeVirt: fixture.KubeVirt("v1.9.0"), target: fixture.Node("n2")}
+			b := &nextBoot{
+				Guest:    fixture.VM("a", "n1", none()),
+				kubeVirt: fixture.KubeVirt("v1.9.0"),
+				target:   fixture.Node("n2"),
+			}
 			b.template = &b.VM.Spec.Template.Spec
 			test.change(b)
 			s := fixture.Snapshot(append(b.others, b.Guest, b.kubeVirt, b.target, fixture.Node("n1"))...)
@@ -190,7 +219,8 @@ func TestNoSchedulerCanPlaceAVMThatIsLargerThanEveryNode(t *testing.T) {
 	second := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.SchedulerName = "second" })
 	full := managed("hog", "n2", fixture.Requests(corev1.ResourceMemory, "60Gi"))
 	for memory, want := range map[string]report.VMAction{"32Gi": report.VMRestart, "100Gi": report.VMBlocked} {
-		n := planN1(Options{}, fixture.Node("n1"), fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "64Gi")), full,
+		n := planN1(Options{}, fixture.Node("n1"),
+			fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "64Gi")), full,
 			fixture.VM("a", "n1", none(), second, fixture.Memory(memory)))
 		if n.VMs[0].Action != want {
 			t.Errorf("%s: got %+v", memory, n.VMs[0].VM)
@@ -206,7 +236,8 @@ func TestAVMWithNoStrategyIsMigratedIfItCanBe(t *testing.T) {
 	}
 	saysNone := fixture.KubeVirt("v1.9.0")
 	saysNone.Spec.Configuration.EvictionStrategy = new(virtv1.EvictionStrategyNone)
-	plain, n2 := fixture.KubeVirt("v1.9.0"), fixture.Node("n2")
+	plain := fixture.KubeVirt("v1.9.0")
+	n2 := fixture.Node("n2")
 	for name, test := range map[string]struct {
 		objects []cluster.Object
 		want    report.VMAction
@@ -215,7 +246,9 @@ func TestAVMWithNoStrategyIsMigratedIfItCanBe(t *testing.T) {
 		"its owner says None":   {[]cluster.Object{fixture.VM("a", "n1", none()), plain, n2}, report.VMRestart},
 		"the cluster says None": {[]cluster.Object{silent(), saysNone, n2}, report.VMRestart},
 		"it cannot migrate":     {[]cluster.Object{silent(unmigratable), plain, n2}, report.VMRestart},
-		"it has no target":      {[]cluster.Object{silent(), plain, fixture.Node("n2", fixture.CPUVendor("AMD"))}, report.VMRestart},
+		"it has no target": {
+			[]cluster.Object{silent(), plain, fixture.Node("n2", fixture.CPUVendor("AMD"))}, report.VMRestart,
+		},
 	} {
 		s := fixture.Snapshot(append(test.objects, fixture.Node("n1"))...)
 		if vm := New(s, &Options{}, Hints{}).Drain("n1")[0].VMs[0]; vm.Action != test.want {

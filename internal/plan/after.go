@@ -30,8 +30,10 @@ func noteChanges(s *cluster.Snapshot, n *Node, changed map[cluster.Object]cluste
 		if vm.Target == "" || vm.Successor.Pod == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
 			continue
 		}
-		vmi, launcher := *vm.VMI, *vm.Launcher
-		vmi.Status.NodeName, launcher.Spec = vm.Target, vm.Successor.Pod.Spec
+		vmi := *vm.VMI
+		launcher := *vm.Launcher
+		vmi.Status.NodeName = vm.Target
+		launcher.Spec = vm.Successor.Pod.Spec
 		launcher.Spec.NodeName = vm.Target
 		vmi.Status.Conditions = cluster.Filter(vmi.Status.Conditions, outlastsMove)
 		for _, attachment := range cluster.Filter(s.PodsOf(vm.Launcher.UID), cluster.IsHotplug) {
@@ -39,9 +41,13 @@ func noteChanges(s *cluster.Snapshot, n *Node, changed map[cluster.Object]cluste
 			moved.Spec.NodeName = vm.Target
 			changed[attachment] = &moved
 		}
-		changed[vm.VMI], changed[vm.Launcher] = &vmi, &launcher
+		changed[vm.VMI] = &vmi
+		changed[vm.Launcher] = &launcher
 		if active := s.ActiveMigration(vm.VMI); active != nil {
-			changed[active] = &cluster.Migration{ObjectMeta: active.ObjectMeta, Status: virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded}}
+			changed[active] = &cluster.Migration{
+				ObjectMeta: active.ObjectMeta,
+				Status:     virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded},
+			}
 			if target := s.TargetPod(vm.VMI, active); target != nil {
 				changed[target] = ended(target)
 			}
@@ -61,7 +67,10 @@ func outlastsMove(c virtv1.VirtualMachineInstanceCondition) bool {
 }
 
 func ended(pod *corev1.Pod) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Status: corev1.PodStatus{Phase: corev1.PodSucceeded}}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		Status:     corev1.PodStatus{Phase: corev1.PodSucceeded},
+	}
 }
 
 // restored also mends what a reboot in progress has done to a node that is out.
@@ -75,7 +84,8 @@ func restored(node *corev1.Node) *corev1.Node {
 	undo.Drop(node)
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable || t.Key == corev1.TaintNodeUnschedulable && !node.Spec.Unschedulable
+		return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable ||
+			t.Key == corev1.TaintNodeUnschedulable && !node.Spec.Unschedulable
 	})
 	if _, found := node.Labels[virtv1.NodeSchedulable]; found {
 		node.Labels[virtv1.NodeSchedulable] = "true"

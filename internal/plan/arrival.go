@@ -68,7 +68,8 @@ func finalizingFrom(s *cluster.Snapshot, node string) []*cluster.VMI {
 	return vmis
 }
 
-// awaitRoom holds back the restarts that may count on the room or the quota of a launcher which is about to end, in case it never does.
+// awaitRoom holds back the restarts that may count on the room or the quota of a launcher which is about to
+// end, in case it never does.
 func (d *drain) awaitRoom(n *Node) {
 	for _, vm := range n.VMs {
 		if !vm.ShutsDown() || vm.Target == "" {
@@ -93,7 +94,8 @@ func (d *drain) foreseeBackups(n *Node) {
 		switch {
 		case backup == "":
 		case vm.Migrates():
-			n.warn("VM %s has to wait for its backup %s: KubeVirt begins no migration until that has ended", vm.Ref(), backup)
+			n.warn("VM %s has to wait for its backup %s: KubeVirt begins no migration until that has ended",
+				vm.Ref(), backup)
 		case vm.ShutsDown() && vm.After == "" && !vm.Threatened():
 			vm.After = "backup " + backup
 			vm.Message += "; the drain first waits for its " + vm.After

@@ -29,10 +29,13 @@ func TestOnlyAGuestThatADrainSentThereMakesANodeUnfit(t *testing.T) {
 	} {
 		frozen := fixture.VM("frozen", "n2", arrivedOn(test.arrived))
 		frozen.VMI.Status.Conditions = append(frozen.VMI.Status.Conditions, virtv1.VirtualMachineInstanceCondition{
-			Type: virtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue, Reason: test.reason, LastTransitionTime: metav1.NewTime(fixture.Now()),
+			Type: virtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue, Reason: test.reason,
+			LastTransitionTime: metav1.NewTime(fixture.Now()),
 		})
-		vm := planN1(Options{}, frozen, fixture.VM("next", "n1"), fixture.Node("n1", draining(resident(test.resident))), fixture.Node("n2")).VMs[0]
-		if vm.Action != test.want || test.want == report.VMBlocked && vm.Rejected[0].Reason != report.ReasonGuestPaused {
+		vm := planN1(Options{}, frozen, fixture.VM("next", "n1"),
+			fixture.Node("n1", draining(resident(test.resident))), fixture.Node("n2")).VMs[0]
+		if vm.Action != test.want ||
+			test.want == report.VMBlocked && vm.Rejected[0].Reason != report.ReasonGuestPaused {
 			t.Errorf("%s: got %+v", name, vm.VM)
 		}
 	}
@@ -46,7 +49,8 @@ func withFailedTarget(ago time.Duration) cluster.Object {
 	target.UID = "target"
 	target.Spec.NodeName = "n2"
 	g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
-		SourceNode: "n1", TargetNode: "n2", Completed: true, Failed: true, EndTimestamp: new(metav1.NewTime(fixture.Now().Add(-ago))),
+		SourceNode: "n1", TargetNode: "n2", Completed: true, Failed: true,
+		EndTimestamp: new(metav1.NewTime(fixture.Now().Add(-ago))),
 	}
 	return fixture.All(g, target)
 }
@@ -57,7 +61,8 @@ func TestAPodThatIsAboutToEndIsNoReasonToGiveAVMUp(t *testing.T) {
 	quota.Status.Used = quota.Spec.Hard
 	nodes := fixture.All(fixture.Node("n1"), fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "3Gi")))
 
-	if vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Second)).VMs[0]; vm.Action != report.VMMigrate || vm.Target != "n2" {
+	if vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Second)).VMs[0]; vm.Action != report.VMMigrate ||
+		vm.Target != "n2" {
 		t.Errorf("just after the failure: got %+v", vm.VM)
 	}
 	if vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Minute)).VMs[0]; vm.Reason != report.ReasonSecondLauncher {
@@ -66,7 +71,8 @@ func TestAPodThatIsAboutToEndIsNoReasonToGiveAVMUp(t *testing.T) {
 }
 
 func TestARestartWaitsForTheRoomOfAPodThatIsAboutToEnd(t *testing.T) {
-	n := planN1(Options{}, twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", strategy(virtv1.EvictionStrategyNone)))...)
+	n := planN1(Options{},
+		twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", strategy(virtv1.EvictionStrategyNone)))...)
 	if vm := n.VMs[1]; vm.Action != report.VMRestart || vm.AfterPod != "default/target" {
 		t.Errorf("got %+v", vm)
 	}
@@ -89,7 +95,8 @@ func TestABackupIsForeseen(t *testing.T) {
 			}
 		}
 	}
-	wantWarning(t, planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false)))...), "default/a", "backup nightly")
+	wantWarning(t, planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false)))...), "default/a",
+		"backup nightly")
 	if n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(true)))...); len(n.Warnings) > 0 {
 		t.Errorf("after the backup: got %q", n.Warnings)
 	}
@@ -104,10 +111,22 @@ func TestTheWayOutOfFailingMigrationsIsOneThatWorks(t *testing.T) {
 		mayRestart bool
 		want       string
 	}{
-		"it could boot elsewhere":   {fixture.VM("a", "n1"), true, "kubectl annotate vm a -n default vmdrain.io/on-drain=restart --overwrite"},
-		"its VMI is annotated":      {fixture.VM("a", "n1", annotated("migrate")), true, "kubectl annotate vmi a -n default vmdrain.io/on-drain=restart --overwrite"},
-		"no new pod starts":         {fixture.VM("a", "n1"), false, "kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite"},
-		"it could boot only here":   {fixture.VM("a", "n1", pinned()), true, "kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite"},
+		"it could boot elsewhere": {
+			fixture.VM("a", "n1"), true, "kubectl annotate vm a -n default vmdrain.io/on-drain=restart --overwrite",
+		},
+		"its VMI is annotated": {
+			fixture.VM("a", "n1", annotated("migrate")),
+			true,
+			"kubectl annotate vmi a -n default vmdrain.io/on-drain=restart --overwrite",
+		},
+		"no new pod starts": {
+			fixture.VM("a", "n1"), false, "kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite",
+		},
+		"it could boot only here": {
+			fixture.VM("a", "n1", pinned()),
+			true,
+			"kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite",
+		},
 		"it could never boot again": {fixture.VM("a", "n1").Bare(), true, ""},
 	} {
 		s := fixture.Snapshot(twoNodes(test.guest, fixture.KubeVirt("v1.9.0"))...)

@@ -29,7 +29,8 @@ func updaters() []updater {
 	return []updater{
 		{"the Machine Config Operator", func(node *corev1.Node) bool {
 			// The last lasts from just before the cordon until just before the uncordon.
-			return machineConfig(node, "desiredConfig") != machineConfig(node, "currentConfig") || strings.HasPrefix(machineConfig(node, "desiredDrain"), "drain-")
+			return machineConfig(node, "desiredConfig") != machineConfig(node, "currentConfig") ||
+				strings.HasPrefix(machineConfig(node, "desiredDrain"), "drain-")
 		}},
 		{"kured", func(node *corev1.Node) bool {
 			return metav1.HasAnnotation(node.ObjectMeta, "weave.works/kured-reboot-in-progress")
@@ -38,7 +39,9 @@ func updaters() []updater {
 			return !slices.Contains([]string{"", "Idle"}, node.Annotations["sriovnetwork.openshift.io/state"])
 		}},
 		{"medik8s", func(node *corev1.Node) bool {
-			return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == "medik8s.io/drain" })
+			return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+				return taint.Key == "medik8s.io/drain"
+			})
 		}},
 	}
 }
@@ -73,7 +76,8 @@ const (
 
 // ActionFor leaves the drain of a node that vmdrain has cordoned or fenced to whoever did that.
 func (o AssistOptions) ActionFor(s *cluster.Snapshot, name string) AssistAction {
-	node, record := s.Node(name), undo.OfNode(s, name)
+	node := s.Node(name)
+	record := undo.OfNode(s, name)
 	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	if node == nil {
 		if outstanding || undo.TemporaryChanges(s, name).Any() {
@@ -81,9 +85,11 @@ func (o AssistOptions) ActionFor(s *cluster.Snapshot, name string) AssistAction 
 		}
 		return AssistNothing
 	}
-	noted, marked := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation), o.Updater(node) != ""
+	noted := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
+	marked := o.Updater(node) != ""
 	ours := record != nil && (record.Cordon != nil || record.Fence != nil)
-	switch cordoned := node.Spec.Unschedulable; {
+	cordoned := node.Spec.Unschedulable
+	switch {
 	case o.Selector != nil && !o.Selector.Matches(labels.Set(node.Labels)), record.Fenced(node):
 		return AssistNothing
 	case cordoned && !ours && (marked || noted):
@@ -96,8 +102,11 @@ func (o AssistOptions) ActionFor(s *cluster.Snapshot, name string) AssistAction 
 	return AssistNothing
 }
 
-// StaysDrained reports whether a drain has been through a node, and nothing has come since but what would only come back.
+// StaysDrained reports whether a drain has been through a node, and nothing has come since but what would only
+// come back.
 func (n *Node) StaysDrained() bool {
 	return n.record != nil && n.record.Drained && !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) &&
-		!slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip && !cluster.ToleratesCordon(pod.Object) })
+		!slices.ContainsFunc(n.Pods, func(pod *Pod) bool {
+			return pod.Action != report.PodSkip && !cluster.ToleratesCordon(pod.Object)
+		})
 }

@@ -33,22 +33,34 @@ func TestAttachLimits(t *testing.T) {
 		objects objects
 		want    report.Reason
 	}{
-		"just enough":             {objects{twoDisks, fixture.AttachLimit("n2", 3), user("p", "cache")}, report.ReasonLiveMigratable},
-		"one too few":             {objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache")}, report.ReasonNoTargetNode},
-		"a limit of none":         {objects{twoDisks, fixture.AttachLimit("n2", 0)}, report.ReasonNoTargetNode},
-		"a limit elsewhere":       {objects{twoDisks, fixture.AttachLimit("n1", 2)}, report.ReasonLiveMigratable},
-		"another driver's limit":  {objects{twoDisks, otherDriver}, report.ReasonLiveMigratable},
-		"a hot-plugged disk":      {objects{plugged, fixture.AttachLimit("n2", 1)}, report.ReasonNoTargetNode},
-		"its disk is there, too":  {objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "data")}, report.ReasonUncertain},
-		"no disks, on a full one": {objects{fixture.VM("a", "n1"), fixture.AttachLimit("n2", 0), user("p", "cache")}, report.ReasonLiveMigratable},
+		"just enough": {
+			objects{twoDisks, fixture.AttachLimit("n2", 3), user("p", "cache")}, report.ReasonLiveMigratable,
+		},
+		"one too few": {
+			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache")}, report.ReasonNoTargetNode,
+		},
+		"a limit of none":        {objects{twoDisks, fixture.AttachLimit("n2", 0)}, report.ReasonNoTargetNode},
+		"a limit elsewhere":      {objects{twoDisks, fixture.AttachLimit("n1", 2)}, report.ReasonLiveMigratable},
+		"another driver's limit": {objects{twoDisks, otherDriver}, report.ReasonLiveMigratable},
+		"a hot-plugged disk":     {objects{plugged, fixture.AttachLimit("n2", 1)}, report.ReasonNoTargetNode},
+		"its disk is there, too": {
+			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "data")}, report.ReasonUncertain,
+		},
+		"no disks, on a full one": {
+			objects{fixture.VM("a", "n1"), fixture.AttachLimit("n2", 0), user("p", "cache")},
+			report.ReasonLiveMigratable,
+		},
 		"two pods share a volume": {
-			objects{twoDisks, fixture.AttachLimit("n2", 3), user("p", "cache"), user("q", "cache")}, report.ReasonLiveMigratable,
+			objects{twoDisks, fixture.AttachLimit("n2", 3), user("p", "cache"), user("q", "cache")},
+			report.ReasonLiveMigratable,
 		},
 		"a finished pod": {
-			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache", fixture.Phase(corev1.PodSucceeded))}, report.ReasonLiveMigratable,
+			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache", fixture.Phase(corev1.PodSucceeded))},
+			report.ReasonLiveMigratable,
 		},
 		"a terminating pod": {
-			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache", fixture.Terminating())}, report.ReasonUncertain,
+			objects{twoDisks, fixture.AttachLimit("n2", 2), user("p", "cache", fixture.Terminating())},
+			report.ReasonUncertain,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,7 +128,8 @@ func TestAnExtendedResourceThatDRABacks(t *testing.T) {
 			RequestMappings: []corev1.ContainerExtendedResourceRequest{{ResourceName: port}},
 		}
 	})
-	plain, withPlugin := fixture.Node("n2"), fixture.Node("n2", fixture.Allocatable(port, "1"))
+	plain := fixture.Node("n2")
+	withPlugin := fixture.Node("n2", fixture.Allocatable(port, "1"))
 	type objects = []cluster.Object
 	for name, tt := range map[string]struct {
 		objects objects
@@ -127,7 +140,8 @@ func TestAnExtendedResourceThatDRABacks(t *testing.T) {
 		"another's DeviceClass": {objects{plain, class("example.com/gpu")}, report.ReasonNoTargetNode},
 		"a device plugin there": {objects{withPlugin, class(port)}, report.ReasonLiveMigratable},
 		"a device plugin, used up": {
-			objects{withPlugin, class(port), fixture.Pod("user", "n2", fixture.Limits(port, "1"))}, report.ReasonNoTargetNode,
+			objects{withPlugin, class(port), fixture.Pod("user", "n2", fixture.Limits(port, "1"))},
+			report.ReasonNoTargetNode,
 		},
 	} {
 		guest := fixture.VM("a", "n1")

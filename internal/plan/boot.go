@@ -26,14 +26,19 @@ type obstacle struct {
 // nil if it can. The plan, the shutdown and what is said of a dead node all come from it.
 func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
 	next := cluster.NextBoot(vm.Owner, vm.VMI)
-	if o := cmp.Or(volumeMigration(vm), d.lostClaim(vm, cluster.DisksOf(next)...), d.missingObject(next), d.missingInstancetype(vm)); o != nil {
+	if o := cmp.Or(volumeMigration(vm), d.lostClaim(vm, cluster.DisksOf(next)...), d.missingObject(next),
+		d.missingInstancetype(vm)); o != nil {
 		return o
 	}
 	if o := notAdmitted(launcher.BootRefusal(d.snapshot, vm.Owner, vm.VMI)); o != nil {
 		return o
 	}
 	if refusal := d.quotas.Refusal(vm.Launcher, successor); refusal != "" {
-		return &obstacle{reason: report.ReasonQuota, text: "even once the old pod has gone, its new one " + refusal, fix: raiseQuota(vm.Namespace)}
+		return &obstacle{
+			reason: report.ReasonQuota,
+			text:   "even once the old pod has gone, its new one " + refusal,
+			fix:    raiseQuota(vm.Namespace),
+		}
 	}
 	return nil
 }
@@ -47,7 +52,12 @@ func notAdmitted(refusal *launcher.Refusal) *obstacle {
 	if refusal == nil {
 		return nil
 	}
-	return &obstacle{reason: report.ReasonNotAdmitted, text: refusal.Text, fix: refusal.Remedy, forGood: !refusal.Passing}
+	return &obstacle{
+		reason:  report.ReasonNotAdmitted,
+		text:    refusal.Text,
+		fix:     refusal.Remedy,
+		forGood: !refusal.Passing,
+	}
 }
 
 func (d *drain) missingInstancetype(vm *VM) *obstacle {
@@ -78,14 +88,22 @@ func (d *drain) lostClaim(vm *VM, more ...string) *obstacle {
 	}
 	for _, name := range append(names, more...) {
 		lost := func(text string, fix remedy.Remedy) *obstacle {
-			return &obstacle{reason: report.ReasonClaimLost, text: "its claim " + name + " " + text, fix: fix, forGood: true}
+			return &obstacle{
+				reason:  report.ReasonClaimLost,
+				text:    "its claim " + name + " " + text,
+				fix:     fix,
+				forGood: true,
+			}
 		}
-		switch claim := d.snapshot.Claims.Get(vm.Namespace, name); {
+		claim := d.snapshot.Claims.Get(vm.Namespace, name)
+		switch {
 		case claim != nil && cluster.Terminating(claim):
-			return lost("is being deleted, and lasts only while a pod uses it: a shutdown would delete the disk", d.rescue(claim))
+			return lost("is being deleted, and lasts only while a pod uses it: a shutdown would delete the disk",
+				d.rescue(claim))
 		case claim != nil && claim.Status.Phase == corev1.ClaimLost:
 			return lost("has lost its volume", remedy.Describe("pvc", claim.Namespace, claim.Name))
-		case d.snapshot.Missing(cluster.Reference{Kind: cluster.KindClaim, Namespace: vm.Namespace, Name: name}) && !recreates(vm.Owner, name):
+		case d.snapshot.Missing(cluster.Reference{Kind: cluster.KindClaim, Namespace: vm.Namespace, Name: name}) &&
+			!recreates(vm.Owner, name):
 			return lost("does not exist", remedy.Say("create the claim, or take the disk out of the VM"))
 		}
 	}
@@ -103,7 +121,10 @@ func (d *drain) rescue(claim *corev1.PersistentVolumeClaim) remedy.Remedy {
 
 // recreates reports whether KubeVirt makes a claim anew when it is missing.
 func recreates(vm *cluster.VM, claim string) bool {
-	return vm != nil && slices.ContainsFunc(vm.Spec.DataVolumeTemplates, func(t virtv1.DataVolumeTemplateSpec) bool { return t.Name == claim })
+	return vm != nil &&
+		slices.ContainsFunc(vm.Spec.DataVolumeTemplates, func(t virtv1.DataVolumeTemplateSpec) bool {
+			return t.Name == claim
+		})
 }
 
 func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
@@ -124,14 +145,24 @@ func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
 func volumeMigration(vm *VM) *obstacle {
 	look := remedy.Describe("vm", vm.Namespace, vm.Name)
 	switch {
-	case vm.Owner != nil && slices.ContainsFunc(vm.Owner.Status.Conditions, func(c virtv1.VirtualMachineCondition) bool {
-		return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
-	}):
+	case vm.Owner != nil &&
+		slices.ContainsFunc(vm.Owner.Status.Conditions, func(c virtv1.VirtualMachineCondition) bool {
+			return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
+		}):
 		look.Prose = "put its volumes right"
-		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)", fix: look}
-	case cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil, len(vm.VMI.Status.MigratedVolumes) > 0:
+		return &obstacle{
+			reason: report.ReasonVolumeMigration,
+			text:   "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)",
+			fix:    look,
+		}
+	case cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil,
+		len(vm.VMI.Status.MigratedVolumes) > 0:
 		look.Prose = "wait until that is over"
-		return &obstacle{reason: report.ReasonVolumeMigration, text: "a volume migration is under way, and its new disks are incomplete", fix: look}
+		return &obstacle{
+			reason: report.ReasonVolumeMigration,
+			text:   "a volume migration is under way, and its new disks are incomplete",
+			fix:    look,
+		}
 	}
 	return nil
 }

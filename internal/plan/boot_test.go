@@ -37,13 +37,18 @@ func withHostDisk(shared bool) fixture.GuestOption {
 
 func withCondition(kind virtv1.VirtualMachineInstanceConditionType, reason string) fixture.GuestOption {
 	return func(vmi *cluster.VMI) {
-		vmi.Status.Conditions = append(vmi.Status.Conditions, virtv1.VirtualMachineInstanceCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason})
+		vmi.Status.Conditions = append(vmi.Status.Conditions, virtv1.VirtualMachineInstanceCondition{
+			Type:   kind,
+			Status: corev1.ConditionTrue,
+			Reason: reason,
+		})
 	}
 }
 
 func quota(name corev1.ResourceName, hard, used string) *corev1.ResourceQuota {
 	q := &corev1.ResourceQuota{ObjectMeta: fixture.Meta(cluster.KindQuota, fixture.Namespace, "team")}
-	q.Spec.Hard, q.Status.Used = corev1.ResourceList{name: resource.MustParse(hard)}, corev1.ResourceList{name: resource.MustParse(used)}
+	q.Spec.Hard = corev1.ResourceList{name: resource.MustParse(hard)}
+	q.Status.Used = corev1.ResourceList{name: resource.MustParse(used)}
 	return q
 }
 
@@ -52,7 +57,9 @@ func discarding(name string) Options {
 }
 
 // fault spoils a guest with the disk root and the Secret keys, and may add objects.
-type fault func(g *fixture.Guest, root *corev1.PersistentVolumeClaim, missing map[cluster.Reference]bool) []cluster.Object
+type fault func(
+	g *fixture.Guest, root *corev1.PersistentVolumeClaim, missing map[cluster.Reference]bool,
+) []cluster.Object
 
 func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 	type claim = corev1.PersistentVolumeClaim
@@ -87,7 +94,9 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 			return nil
 		}, report.ReasonMissingObject, "Secret default/keys", false, true},
 		"its template names a missing network": {func(g *fixture.Guest, _ *claim, known exists) []cluster.Object {
-			g.VM.Spec.Template.Spec.Networks = []virtv1.Network{{NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "net/vlan"}}}}
+			g.VM.Spec.Template.Spec.Networks = []virtv1.Network{
+				{NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "net/vlan"}}},
+			}
 			known[cluster.Reference{Kind: cluster.KindNetwork, Namespace: "net", Name: "vlan"}] = false
 			return nil
 		}, report.ReasonMissingObject, "net/vlan", true, true},
@@ -102,14 +111,19 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 			return nil
 		}, report.ReasonVolumeMigration, "under way", true, false},
 		"it needs a manual recovery": {func(g *fixture.Guest, _ *claim, _ exists) []cluster.Object {
-			g.VM.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}
+			g.VM.Status.Conditions = []virtv1.VirtualMachineCondition{
+				{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue},
+			}
 			return nil
 		}, report.ReasonVolumeMigration, "ManualRecoveryRequired", true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			planWith := func(options Options, n1 ...fixture.NodeOption) *VM {
-				g, root, known := fixture.VM("a", "n1", none(), fixture.Disk("root"), withSecret("keys")), fixture.Claim("root"), exists{keys: true}
-				s := fixture.Snapshot(append(tc.fault(g, root, known), g, root, fixture.Node("n1", n1...), fixture.Node("n2"), fixture.KubeVirt("v1.9.0"))...)
+				g := fixture.VM("a", "n1", none(), fixture.Disk("root"), withSecret("keys"))
+				root := fixture.Claim("root")
+				known := exists{keys: true}
+				s := fixture.Snapshot(append(tc.fault(g, root, known), g, root, fixture.Node("n1", n1...),
+					fixture.Node("n2"), fixture.KubeVirt("v1.9.0"))...)
 				s.Inventory.Exists = known
 				return New(s, &options, Hints{}).Drain("n1")[0].VMs[0]
 			}
@@ -120,14 +134,16 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				}
 				wantWords(t, vm.Message, tc.says)
 				offers := remedyOf(vm.Why)
-				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--restart-vm") || strings.Contains(offers, "--stop-vm") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
+				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--restart-vm") ||
+					strings.Contains(offers, "--stop-vm") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
 					t.Errorf("it offers %q", offers)
 				}
 			}
 			if vm := planWith(Options{MigrateAll: true}); (vm.Action == report.VMMigrate) != tc.migrates {
 				t.Errorf("with --migrate-all: got %+v", vm.VM)
 			}
-			if vm := planWith(discarding("a")); (vm.Action == report.VMStop) != tc.discardLifts || vm.Unrecorded() != tc.discardLifts {
+			if vm := planWith(discarding("a")); (vm.Action == report.VMStop) != tc.discardLifts ||
+				vm.Unrecorded() != tc.discardLifts {
 				t.Errorf("with --discard-vm: got %+v", vm.VM)
 			}
 			wantWords(t, planWith(Options{}, fixture.Unreachable()).Message, "could not boot again", tc.says)
@@ -136,16 +152,24 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 }
 
 func TestWhatIsNoObstacleToBoot(t *testing.T) {
-	optional := withVolume("keys", virtv1.VolumeSource{Secret: &virtv1.SecretVolumeSource{SecretName: "keys", Optional: new(true)}})
+	optional := withVolume("keys", virtv1.VolumeSource{
+		Secret: &virtv1.SecretVolumeSource{SecretName: "keys", Optional: new(true)},
+	})
 	templated := fixture.VM("a", "n1", none())
-	templated.VM.Spec.Template.Spec.Volumes = []virtv1.Volume{{VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "fresh"}}}}
-	templated.VM.Spec.DataVolumeTemplates = []virtv1.DataVolumeTemplateSpec{{ObjectMeta: metav1.ObjectMeta{Name: "fresh"}}}
+	templated.VM.Spec.Template.Spec.Volumes = []virtv1.Volume{
+		{VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "fresh"}}},
+	}
+	templated.VM.Spec.DataVolumeTemplates = []virtv1.DataVolumeTemplateSpec{
+		{ObjectMeta: metav1.ObjectMeta{Name: "fresh"}},
+	}
 	for name, objects := range map[string][]cluster.Object{
 		"no claim of the namespace was saved": {fixture.VM("a", "n1", none(), fixture.Disk("root"))},
 		"KubeVirt recreates the claim":        {templated, fixture.Claim("other")},
 		"the Secret is optional":              {fixture.VM("a", "n1", none(), optional)},
-		"the quota is full of its own pod":    {fixture.VM("a", "n1", none()), quota(corev1.ResourceRequestsMemory, "2304Mi", "2304Mi")},
-		"its hostDisk is shared":              {fixture.VM("a", "n1", none(), withHostDisk(true))},
+		"the quota is full of its own pod": {
+			fixture.VM("a", "n1", none()), quota(corev1.ResourceRequestsMemory, "2304Mi", "2304Mi"),
+		},
+		"its hostDisk is shared": {fixture.VM("a", "n1", none(), withHostDisk(true))},
 	} {
 		s := fixture.Snapshot(twoNodes(objects...)...)
 		s.Inventory.Listed = sets.New(cluster.Reference{Kind: cluster.KindSecret, Namespace: fixture.Namespace})
@@ -156,7 +180,9 @@ func TestWhatIsNoObstacleToBoot(t *testing.T) {
 }
 
 func TestRestartsShareTheirQuota(t *testing.T) {
-	n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none()), fixture.VM("b", "n1", none()), quota(corev1.ResourceLimitsMemory, "6Gi", "0"))...)
+	n := planN1(Options{},
+		twoNodes(fixture.VM("a", "n1", none()), fixture.VM("b", "n1", none()),
+			quota(corev1.ResourceLimitsMemory, "6Gi", "0"))...)
 	if n.VMs[0].Action != report.VMRestart || n.VMs[1].Reason != report.ReasonQuota {
 		t.Errorf("got %+v", n.Report().VMs)
 	}
@@ -164,7 +190,8 @@ func TestRestartsShareTheirQuota(t *testing.T) {
 
 func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 	objects := twoNodes(fixture.VM("a", "n1", none(), unmigratable, withHostDisk(false)))
-	if vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]; vm.Action != report.VMBlocked || vm.Flag != "--stop-vm=default/a" {
+	if vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]; vm.Action != report.VMBlocked ||
+		vm.Flag != "--stop-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)
 	}
 	n := planN1(Options{RestartUnmovable: true, StopUnmovable: true}, objects...)
@@ -190,7 +217,8 @@ func TestRoomThatARestartIsPromisedIsNotFree(t *testing.T) {
 			undo.MarkRestart(theirs.VM, "n2", theirs.VMI.UID, false)
 		}
 		n := planN1(Options{}, fixture.VM("ours", "n1", none(), fixture.Memory("30Gi")), theirs,
-			fixture.Node("n1", small), fixture.Node("n2", small, fixture.Cordoned(), fixture.OnRecord("theirs")), fixture.Node("n3", small))
+			fixture.Node("n1", small), fixture.Node("n2", small, fixture.Cordoned(), fixture.OnRecord("theirs")),
+			fixture.Node("n3", small))
 		if isBlocked(n) != recorded {
 			t.Errorf("recorded %v: got %+v", recorded, n.VMs[0].VM)
 		}
@@ -198,15 +226,18 @@ func TestRoomThatARestartIsPromisedIsNotFree(t *testing.T) {
 }
 
 func TestADeadNodesVMsFollowTheForecast(t *testing.T) {
-	n := planN1(Options{}, fixture.Node("n1", fixture.Unreachable()), fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "8Gi")),
-		fixture.VM("big", "n1", fixture.Memory("64Gi")), fixture.VM("local", "n1", withHostDisk(false)), fixture.VM("small", "n1"))
+	n := planN1(Options{}, fixture.Node("n1", fixture.Unreachable()),
+		fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "8Gi")),
+		fixture.VM("big", "n1", fixture.Memory("64Gi")), fixture.VM("local", "n1", withHostDisk(false)),
+		fixture.VM("small", "n1"))
 	for i, says := range []string{"will stay Pending", "is a file on this node", "will come back by itself"} {
 		wantWords(t, n.VMs[i].Message, says)
 	}
 }
 
 func TestOnlyVMsThatMayGoDownHaveTheirNeedsLookedUp(t *testing.T) {
-	s := fixture.Snapshot(twoNodes(fixture.VM("moves", "n1", withSecret("unread")), fixture.VM("restarts", "n1", none(), withSecret("keys")),
+	s := fixture.Snapshot(twoNodes(fixture.VM("moves", "n1", withSecret("unread")),
+		fixture.VM("restarts", "n1", none(), withSecret("keys")),
 		fixture.VM("given-up", "n1", withSecret("gone")))...)
 	options := discarding("given-up")
 	if got := fmt.Sprint(slices.Compact(Needs(s, New(s, &options, Hints{}).Plan("n1"), &options).References)); got != "[Secret default/gone Secret default/keys]" {
@@ -218,7 +249,8 @@ func TestNoStrategyGetsPastALossOfData(t *testing.T) {
 	root := fixture.Claim("root")
 	root.DeletionTimestamp = &root.CreationTimestamp
 	external := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyExternal), fixture.Disk("root"))
-	if vm := planN1(Options{}, twoNodes(external, root)...).VMs[0]; vm.Reason != report.ReasonClaimLost || vm.Flag != "--discard-vm=default/a" {
+	if vm := planN1(Options{}, twoNodes(external, root)...).VMs[0]; vm.Reason != report.ReasonClaimLost ||
+		vm.Flag != "--discard-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)
 	}
 	once := fixture.VM("a", "n1", none(), withCondition(virtv1.VirtualMachineInstanceVolumesChange, ""))
@@ -239,11 +271,14 @@ func TestARestartOfAVMThatHasNoVMI(t *testing.T) {
 	if vm := planBeside(func(*cluster.VM) {}); vm.Action != report.VMBlocked {
 		t.Errorf("its room is given away: %+v", vm.VM)
 	}
-	if vm := planBeside(func(vm *cluster.VM) { vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted) }); vm.Action != report.VMRestart {
+	if vm := planBeside(func(vm *cluster.VM) {
+		vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
+	}); vm.Action != report.VMRestart {
 		t.Errorf("it keeps its room though someone has stopped it: %+v", vm.VM)
 	}
 	if vm := planBeside(func(vm *cluster.VM) {
-		vm.Spec.Instancetype, vm.Spec.Template.Spec.Domain = &virtv1.InstancetypeMatcher{Name: "large"}, virtv1.DomainSpec{}
+		vm.Spec.Instancetype = &virtv1.InstancetypeMatcher{Name: "large"}
+		vm.Spec.Template.Spec.Domain = virtv1.DomainSpec{}
 	}); vm.Behind != "default/theirs" {
 		t.Errorf("its size is unknown, and is not waited for: %+v", vm)
 	}

@@ -20,19 +20,22 @@ import (
 func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 	record, _ := undo.ReadNode(node)
 	var scenario fit.Scenario
-	if cluster.NodeReady(node) && (!node.Spec.Unschedulable || record != nil && record.Cordon != nil || choice.Uncordon) {
+	if cluster.NodeReady(node) &&
+		(!node.Spec.Unschedulable || record != nil && record.Cordon != nil || choice.Uncordon) {
 		scenario.Restored = []string{node.Name} // Its taint for the cordon goes a little after the cordon.
 	}
 	var away []*VM
 	for _, vmi := range undo.AwayFrom(p.snapshot, node) {
 		vm := &VM{From: vmi.Status.NodeName, VMI: vmi, Owner: p.snapshot.VMOf(vmi), Launcher: p.snapshot.Launcher(vmi)}
-		vm.Namespace, vm.Name = vmi.Namespace, vmi.Name
+		vm.Namespace = vmi.Namespace
+		vm.Name = vmi.Name
 		away = append(away, vm)
 	}
 	sortVMs(away)
 	forecast := p.newForecast(scenario)
 	for _, vm := range away {
-		if vm.Action, vm.Message = report.VMMigrate, p.obstacleToHome(forecast, node, vm); vm.Message != "" {
+		vm.Action, vm.Message = report.VMMigrate, p.obstacleToHome(forecast, node, vm)
+		if vm.Message != "" {
 			vm.Action = report.VMBlocked
 		}
 	}
@@ -41,7 +44,8 @@ func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 
 func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *VM) string {
 	home := cluster.Hostname(node)
-	switch asked := onDrain(vm); {
+	asked := onDrain(vm)
+	switch {
 	case !p.snapshot.CanSteer() || home == nil:
 		return "a migration can be sent to a chosen node only from KubeVirt 1.6, and by its hostname label"
 	case asked != "" && asked != "migrate":
@@ -54,7 +58,11 @@ func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *
 	if m := p.snapshot.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, home) {
 		return "" // On its way already, and perhaps counted on the node.
 	}
-	request := fit.Request{Prediction: launcher.MigrationTarget(p.snapshot, vm.VMI), Leaves: vm.Launcher, Only: labels.SelectorFromSet(home)}
+	request := fit.Request{
+		Prediction: launcher.MigrationTarget(p.snapshot, vm.VMI),
+		Leaves:     vm.Launcher,
+		Only:       labels.SelectorFromSet(home),
+	}
 	placement := forecast.Place([]fit.Request{request})[0]
 	if possible(placement) {
 		return ""

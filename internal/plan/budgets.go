@@ -22,8 +22,10 @@ func (d *drain) decideBudgets() {
 	restarting := cluster.Filter(d.restarting, d.betweenLaunchers)
 	for i, n := range d.nodes {
 		demand := &budget.Drain{
-			Node: n.Name, Out: d.names, Beside: nodesOf(d.hints.Earlier), Rolled: d.hints.Rolled, Departures: departures[i], Lost: d.lostEarlier(),
-			Named: d.options.RelaxBudgets, OnlyNamed: d.options.RelaxOnlyNamed, Respected: d.hints.Respected, Restarting: restarting, Fits: d.replaceable,
+			Node: n.Name, Out: d.names, Beside: nodesOf(d.hints.Earlier), Rolled: d.hints.Rolled,
+			Departures: departures[i], Lost: d.lostEarlier(),
+			Named: d.options.RelaxBudgets, OnlyNamed: d.options.RelaxOnlyNamed, Respected: d.hints.Respected,
+			Restarting: restarting, Fits: d.replaceable,
 			Surge: d.options.Surge, NoRoomBeside: d.noRoomBeside,
 		}
 		if n.record != nil {
@@ -47,19 +49,29 @@ func (d *drain) departures(i int) []budget.Departure {
 	var leaving []budget.Departure
 	for _, vm := range d.nodes[i].VMs {
 		if vm.ShutsDown() && vm.Launcher != nil {
-			leaving = append(leaving, budget.Departure{Pod: vm.Launcher, Replaced: vm.Action == report.VMRestart, Turn: vm.turn})
+			leaving = append(leaving, budget.Departure{
+				Pod:      vm.Launcher,
+				Replaced: vm.Action == report.VMRestart,
+				Turn:     vm.turn,
+			})
 		}
 	}
 	for _, pod := range d.nodes[i].Pods {
 		if pod.Action != report.PodSkip && !d.options.DisableEviction {
-			leaving = append(leaving, budget.Departure{Pod: pod.Object, Replaced: pod.Replaced, Turn: len(d.turns) + int(pod.Wave)*len(d.nodes) + i})
+			leaving = append(leaving, budget.Departure{
+				Pod:      pod.Object,
+				Replaced: pod.Replaced,
+				Turn:     len(d.turns) + int(pod.Wave)*len(d.nodes) + i,
+			})
 		}
 	}
 	return leaving
 }
 
 func (n *Node) surges(pod *Pod) bool {
-	return slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetSurge && v.Covers(pod.Object) })
+	return slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool {
+		return v.Action == report.BudgetSurge && v.Covers(pod.Object)
+	})
 }
 
 func (d *drain) replaceable(pod *corev1.Pod) bool {

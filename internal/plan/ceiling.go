@@ -36,7 +36,8 @@ func harmTo(vm *report.VM) harm {
 	return harmStop
 }
 
-// approval has the most that a plan does to each object, on whichever node: a VM may have moved since. Nil approves anything.
+// approval has the most that a plan does to each object, on whichever node: a VM may have moved since. Nil
+// approves anything.
 type approval map[report.Object]harm
 
 func newApproval(r *report.Report) approval {
@@ -67,17 +68,26 @@ func (d *drain) holdVMsToApproval(vms []*VM) {
 		if !vm.ShutsDown() || d.approval.covers(vm.Ref(), harmTo(&vm.VM)) {
 			continue
 		}
-		has := map[harm]string{harmNone: "does not shut it down", harmBrief: "only restarts it", harmStop: "brings it back"}[d.approval[vm.Ref()]]
-		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s", has, vm.Action, vm.Message)
-		vm.Target, vm.Remedies = "", remedy.Of(approveAnew())
+		has := map[harm]string{
+			harmNone:  "does not shut it down",
+			harmBrief: "only restarts it",
+			harmStop:  "brings it back",
+		}[d.approval[vm.Ref()]]
+		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s",
+			has, vm.Action, vm.Message)
+		vm.Target = ""
+		vm.Remedies = remedy.Of(approveAnew())
 	}
 }
 
 func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	for _, v := range verdicts {
 		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), harmBrief) {
-			v.Action, v.Why = report.BudgetBlocked, report.Why{
-				Reason: report.ReasonNotApproved, Message: "the approved plan does not open it, but now it would be opened: " + v.Message, Remedies: remedy.Append(v.Remedies, approveAnew()),
+			v.Action = report.BudgetBlocked
+			v.Why = report.Why{
+				Reason:   report.ReasonNotApproved,
+				Message:  "the approved plan does not open it, but now it would be opened: " + v.Message,
+				Remedies: remedy.Append(v.Remedies, approveAnew()),
 			}
 		}
 	}
@@ -107,15 +117,17 @@ func (d *drain) limitShutdowns() {
 	for _, n := range d.nodes {
 		names = names.Union(n.goingDown())
 	}
-	if d.tooMany = len(names) > *limit; d.tooMany {
+	d.tooMany = len(names) > *limit
+	if d.tooMany {
 		d.nodes[first].Block(tooManyShutdowns(names, *limit))
 	}
 }
 
 func tooManyShutdowns(names sets.Set[string], limit int) report.Why {
 	why := report.Why{
-		Reason:  report.ReasonTooManyShutdowns,
-		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s", text.Count(len(names), "VM"), limit, text.Some(sets.List(names))),
+		Reason: report.ReasonTooManyShutdowns,
+		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s",
+			text.Count(len(names), "VM"), limit, text.Some(sets.List(names))),
 	}
 	offer(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
 	return why
@@ -126,8 +138,11 @@ func tooManyShutdowns(names sets.Set[string], limit int) report.Why {
 func limitOnce(blocked []*Node, down sets.Set[string], limit *int) {
 	var first *Node
 	for _, n := range blocked {
-		n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool { return f.Reason == report.ReasonTooManyShutdowns })
-		if down = down.Union(n.goingDown()); limit != nil && len(down) > *limit && slices.ContainsFunc(n.VMs, (*VM).ShutsDown) {
+		n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool {
+			return f.Reason == report.ReasonTooManyShutdowns
+		})
+		down = down.Union(n.goingDown())
+		if limit != nil && len(down) > *limit && slices.ContainsFunc(n.VMs, (*VM).ShutsDown) {
 			first = cmp.Or(first, n)
 		}
 	}

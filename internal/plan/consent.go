@@ -35,7 +35,9 @@ func (o *Options) consentTo(vm *VM) consent {
 type podConsent struct{ unmanaged, emptyDir bool }
 
 func (o *Options) consentIn(namespace string) podConsent {
-	expendable := slices.ContainsFunc(o.ExpendableNamespaces, func(pattern string) bool { return matches(pattern, namespace) })
+	expendable := slices.ContainsFunc(o.ExpendableNamespaces, func(pattern string) bool {
+		return matches(pattern, namespace)
+	})
 	return podConsent{unmanaged: o.Force || expendable, emptyDir: o.DeleteEmptyDirData || expendable}
 }
 
@@ -61,7 +63,8 @@ func (o *Options) checkPatterns() error {
 	return nil
 }
 
-// CheckAgainst fails if the options name a VM that the cluster does not have, or an approved plan that leaves out one of the nodes.
+// CheckAgainst fails if the options name a VM that the cluster does not have, or an approved plan that leaves
+// out one of the nodes.
 func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 	var errs []error
 	for _, flag := range []struct {
@@ -79,11 +82,17 @@ func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 		for _, n := range o.Approved.Nodes {
 			approved = append(approved, n.Name)
 			if guarded := guardedPods(n); o.DisableEviction && guarded != "" && slices.Contains(nodes, n.Name) {
-				errs = append(errs, fmt.Errorf("--disable-eviction would delete pods past PDB %s, which the approved plan does not open", guarded))
+				errs = append(errs,
+					fmt.Errorf(
+						"--disable-eviction would delete pods past PDB %s, which the approved plan does not open",
+						guarded))
 			}
 		}
-		if others := cluster.Filter(nodes, func(name string) bool { return !slices.Contains(approved, name) }); len(others) > 0 {
-			errs = append(errs, fmt.Errorf("the approved plan is for %s, and not for %s", text.Some(approved), text.Some(others)))
+		if others := cluster.Filter(nodes, func(name string) bool {
+			return !slices.Contains(approved, name)
+		}); len(others) > 0 {
+			errs = append(errs,
+				fmt.Errorf("the approved plan is for %s, and not for %s", text.Some(approved), text.Some(others)))
 		}
 	}
 	return errors.Join(errs...)
@@ -92,7 +101,10 @@ func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 // guardedPods names a budget that a plan leaves shut over a pod that it evicts, or returns "".
 func guardedPods(n report.Node) string {
 	for _, b := range n.Budgets {
-		if b.Action != report.BudgetRelax && slices.ContainsFunc(n.Pods, func(pod report.Pod) bool { return pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name) }) {
+		if b.Action != report.BudgetRelax &&
+			slices.ContainsFunc(n.Pods, func(pod report.Pod) bool {
+				return pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name)
+			}) {
 			return b.Ref().String()
 		}
 	}
@@ -103,10 +115,15 @@ func guardedPods(n report.Node) string {
 // VMs that a drain has found there, so that the same command carries on when a replica has gone.
 func anyVM(s *cluster.Snapshot, nodes []string, pattern types.NamespacedName) bool {
 	return slices.ContainsFunc(s.VMs, func(vm *cluster.VM) bool { return matchesVM(pattern, vm.Namespace, vm.Name) }) ||
-		slices.ContainsFunc(s.VMIs, func(vmi *cluster.VMI) bool { return matchesVM(pattern, vmi.Namespace, vmi.Name) }) ||
+		slices.ContainsFunc(s.VMIs, func(vmi *cluster.VMI) bool {
+			return matchesVM(pattern, vmi.Namespace, vmi.Name)
+		}) ||
 		slices.ContainsFunc(nodes, func(node string) bool {
 			record := undo.OfNode(s, node)
-			return record != nil && slices.ContainsFunc(record.VMs, func(vm undo.Resident) bool { return matchesVM(pattern, vm.Namespace, vm.Name) })
+			return record != nil &&
+				slices.ContainsFunc(record.VMs, func(vm undo.Resident) bool {
+					return matchesVM(pattern, vm.Namespace, vm.Name)
+				})
 		})
 }
 

@@ -33,13 +33,15 @@ func approving(vms ...report.VM) *report.Report {
 	for i := range vms {
 		vms[i].Namespace = fixture.Namespace
 	}
-	r.DryRun, r.Nodes = true, []report.Node{{Name: "n1", VMs: vms}}
+	r.DryRun = true
+	r.Nodes = []report.Node{{Name: "n1", VMs: vms}}
 	return r
 }
 
 func TestConsentByName(t *testing.T) {
 	objects := twoNodes(
-		fixture.VM("db", "n1", unmigratable, inNamespace("prod")), fixture.VM("db2", "n1", unmigratable, inNamespace("prod-eu")),
+		fixture.VM("db", "n1", unmigratable, inNamespace("prod")),
+		fixture.VM("db2", "n1", unmigratable, inNamespace("prod-eu")),
 		fixture.VM("toy", "n1", unmigratable, inNamespace("dev")), fixture.VM("mobile", "n1", inNamespace("dev")),
 		fixture.VM("guarded", "n1", annotated("block"), inNamespace("dev")),
 	)
@@ -48,7 +50,8 @@ func TestConsentByName(t *testing.T) {
 		{"prod*/db*", "dev/*", "db2:restart db:restart guarded:blocked toy:stop"},
 		{"*/db?", "*/*", "db2:restart db:stop guarded:blocked toy:stop"},
 	} {
-		if got := notMigrating(planN1(Options{RestartVMs: patterns(test.restart), StopVMs: patterns(test.stop)}, objects...)); got != test.want {
+		if got := notMigrating(planN1(Options{RestartVMs: patterns(test.restart), StopVMs: patterns(test.stop)},
+			objects...)); got != test.want {
 			t.Errorf("%+v: got %q", test, got)
 		}
 	}
@@ -61,9 +64,12 @@ func TestTheFlagForOneVMIsOfferedBeforeTheBlanketOne(t *testing.T) {
 
 func TestMigrateAllIsOfferedOnlyWhereItSparesARestart(t *testing.T) {
 	none := strategy(virtv1.EvictionStrategyNone)
-	n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none), fixture.VM("b", "n1", none, unmigratable), fixture.VM("c", "n1", annotated("restart")))...)
+	n := planN1(Options{},
+		twoNodes(fixture.VM("a", "n1", none), fixture.VM("b", "n1", none, unmigratable),
+			fixture.VM("c", "n1", annotated("restart")))...)
 	for _, vm := range n.VMs {
-		if offered := strings.Contains(remedyOf(vm.Why), "--migrate-all"); vm.Action != report.VMRestart || offered != (vm.Name == "a") || vm.Flag != "" {
+		if offered := strings.Contains(remedyOf(vm.Why), "--migrate-all"); vm.Action != report.VMRestart ||
+			offered != (vm.Name == "a") || vm.Flag != "" {
 			t.Errorf("got %+v", vm.VM)
 		}
 	}
@@ -72,23 +78,27 @@ func TestMigrateAllIsOfferedOnlyWhereItSparesARestart(t *testing.T) {
 func TestExpendableNamespaces(t *testing.T) {
 	var objects []cluster.Object
 	for _, namespace := range []string{"openshift-dns", "shop"} {
-		objects = append(objects, fixture.Pod("bare", "n1", fixture.InNamespace(namespace)), managed("scratch", "n1", fixture.InNamespace(namespace), fixture.EmptyDir()))
+		objects = append(objects, fixture.Pod("bare", "n1", fixture.InNamespace(namespace)),
+			managed("scratch", "n1", fixture.InNamespace(namespace), fixture.EmptyDir()))
 	}
 	for _, pod := range planN1(Options{ExpendableNamespaces: []string{"openshift-*", "sho"}}, twoNodes(objects...)...).Pods {
-		if blocked := pod.Action == report.PodBlocked; blocked != (pod.Namespace == "shop") || blocked != strings.Contains(remedyOf(pod.Why), "--expendable-namespaces=shop") {
+		if blocked := pod.Action == report.PodBlocked; blocked != (pod.Namespace == "shop") ||
+			blocked != strings.Contains(remedyOf(pod.Why), "--expendable-namespaces=shop") {
 			t.Errorf("got %+v", pod.Pod)
 		}
 	}
 }
 
 func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
-	node, record := fixture.Node("n1"), undo.Node{Header: undo.For("n1"), VMs: []undo.Resident{{Namespace: "default", Name: "replica-x"}}}
+	node := fixture.Node("n1")
+	record := undo.Node{Header: undo.For("n1"), VMs: []undo.Resident{{Namespace: "default", Name: "replica-x"}}}
 	record.Write(node)
 	s := fixture.Snapshot(node, fixture.VM("elsewhere", "n2"), fixture.VM("bare", "n2").Bare())
 	ran := approving()
 	ran.DryRun = false
 	respectful := approving()
-	respectful.Nodes[0].Pods, respectful.Nodes[0].Budgets = []report.Pod{{Name: "p"}}, []report.Budget{{Name: "web", Action: report.BudgetRespect, Pods: []string{"p"}}}
+	respectful.Nodes[0].Pods = []report.Pod{{Name: "p"}}
+	respectful.Nodes[0].Budgets = []report.Budget{{Name: "web", Action: report.BudgetRespect, Pods: []string{"p"}}}
 	for _, test := range []struct {
 		options Options
 		want    string
@@ -103,8 +113,14 @@ func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
 		{Options{Approved: respectful, DisableEviction: true}, "past PDB web"},
 		{Options{Approved: ran}, "report of a run"},
 		{Options{Approved: NewReport(report.Error)}, "report of an error"},
-		{Options{Approved: &report.Report{DryRun: true, Command: report.CommandRestore, Nodes: ran.Nodes}}, "about a restore"},
-		{Options{Approved: &report.Report{DryRun: true, Nodes: []report.Node{{Name: "n7"}}}}, "is for n7, and not for n1"},
+		{
+			Options{Approved: &report.Report{DryRun: true, Command: report.CommandRestore, Nodes: ran.Nodes}},
+			"about a restore",
+		},
+		{
+			Options{Approved: &report.Report{DryRun: true, Nodes: []report.Node{{Name: "n7"}}}},
+			"is for n7, and not for n1",
+		},
 	} {
 		options, err := test.options.Complete()
 		if err == nil {
@@ -117,18 +133,25 @@ func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
 }
 
 func TestAnApprovedPlanIsACeiling(t *testing.T) {
-	restart, stop := report.VM{Name: "a", Action: report.VMRestart}, report.VM{Name: "a", Action: report.VMStop}
-	discard, byOwner := stop, stop
-	discard.Reason, byOwner.Reason = report.ReasonNotRestartable, report.ReasonShuttingDown
+	restart := report.VM{Name: "a", Action: report.VMRestart}
+	stop := report.VM{Name: "a", Action: report.VMStop}
+	discard := stop
+	byOwner := stop
+	discard.Reason = report.ReasonNotRestartable
+	byOwner.Reason = report.ReasonShuttingDown
 	for name, test := range map[string]struct {
 		guest    *fixture.Guest
 		approved report.VM
 		want     report.VMAction
 	}{
-		"as approved":               {fixture.VM("a", "n1", annotated("restart")), restart, report.VMRestart},
-		"a stop covers a restart":   {fixture.VM("a", "n1", annotated("restart")), stop, report.VMRestart},
-		"a restart covers no stop":  {fixture.VM("a", "n1", annotated("stop")), restart, report.VMBlocked},
-		"a migration covers none":   {fixture.VM("a", "n1", annotated("restart")), report.VM{Name: "a", Action: report.VMMigrate}, report.VMBlocked},
+		"as approved":              {fixture.VM("a", "n1", annotated("restart")), restart, report.VMRestart},
+		"a stop covers a restart":  {fixture.VM("a", "n1", annotated("restart")), stop, report.VMRestart},
+		"a restart covers no stop": {fixture.VM("a", "n1", annotated("stop")), restart, report.VMBlocked},
+		"a migration covers none": {
+			fixture.VM("a", "n1", annotated("restart")),
+			report.VM{Name: "a", Action: report.VMMigrate},
+			report.VMBlocked,
+		},
 		"nor does the owner's stop": {fixture.VM("a", "n1", annotated("stop")), byOwner, report.VMBlocked},
 		"a stop covers no discard":  {fixture.VM("a", "n1", unmigratable).Bare(), stop, report.VMBlocked},
 		"a discard as approved":     {fixture.VM("a", "n1", unmigratable).Bare(), discard, report.VMStop},
@@ -151,11 +174,16 @@ func TestAnApprovedPlanIsACeiling(t *testing.T) {
 func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
 	objects := twoNodes()
 	for _, name := range []string{"known", "new"} {
-		objects = append(objects, fixture.All(fixture.DeploymentWith(name, fixture.Pod(name, "n1"))...), fixture.Budget(name))
+		objects = append(objects, fixture.All(fixture.DeploymentWith(name, fixture.Pod(name, "n1"))...),
+			fixture.Budget(name))
 	}
 	approved := approving()
 	approved.Nodes[0].Budgets = []report.Budget{
-		{Namespace: fixture.Namespace, Name: "known", Action: report.BudgetRelax}, {Namespace: fixture.Namespace, Name: "new", Action: report.BudgetRespect},
+		{Namespace: fixture.Namespace, Name: "known", Action: report.BudgetRelax}, {
+			Namespace: fixture.Namespace,
+			Name:      "new",
+			Action:    report.BudgetRespect,
+		},
 	}
 	if b := planN1(Options{Approved: approved, RelaxBudgets: named("new")}, objects...).Budgets; b[0].Action != report.BudgetRelax || b[1].Reason != report.ReasonNotApproved {
 		t.Errorf("got %+v and %+v", b[0].Budget, b[1].Budget)
@@ -164,7 +192,8 @@ func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
 
 func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
 	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3", "n4"), fixture.VM("moves", "n1"),
-		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")), fixture.VM("c", "n3", annotated("stop")))
+		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")),
+		fixture.VM("c", "n3", annotated("stop")))
 	earlier := Hints{RollHints: RollHints{Down: sets.New("gone/x")}}
 	roll := func(width int) func(*Options) *report.Report {
 		return func(o *Options) *report.Report {
@@ -204,7 +233,9 @@ func TestAnOrderMustBeAWholeNumber(t *testing.T) {
 	for value, want := range map[string]int{"3": 3, "-2\n": -2, "+1": 1, "": 0} {
 		for _, guest := range []*fixture.Guest{
 			fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)).Bare(),
-			fixture.VM("a", "n1").Edit(func(vm *cluster.VM) { vm.Annotations = map[string]string{OrderAnnotation: value} }),
+			fixture.VM("a", "n1").Edit(func(vm *cluster.VM) {
+				vm.Annotations = map[string]string{OrderAnnotation: value}
+			}),
 		} {
 			if vm := planN1(Options{}, twoNodes(guest)...).VMs[0]; vm.Order != want || vm.Action != report.VMMigrate {
 				t.Errorf("%q: got %+v", value, vm.VM)
@@ -213,7 +244,8 @@ func TestAnOrderMustBeAWholeNumber(t *testing.T) {
 	}
 	for _, value := range []string{"first", "1.5", "99999999999999999999"} {
 		vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)))...).VMs[0]
-		if wantWords(t, vm.Message, OrderAnnotation+"="+value); vm.Action != report.VMBlocked || vm.Reason != report.ReasonInvalidAnnotation {
+		wantWords(t, vm.Message, OrderAnnotation+"="+value)
+		if vm.Action != report.VMBlocked || vm.Reason != report.ReasonInvalidAnnotation {
 			t.Errorf("%q: got %+v", value, vm.VM)
 		}
 	}
@@ -223,16 +255,23 @@ func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 	suggested := 0
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		objects, options := []cluster.Object{fixture.Node("n1"), roomFor("n2", 4+random.IntN(12)), roomFor("n3", 2+random.IntN(8))}, Options{}
+		objects := []cluster.Object{
+			fixture.Node("n1"), roomFor("n2", 4+random.IntN(12)), roomFor("n3", 2+random.IntN(8)),
+		}
+		options := Options{}
 		for i := range 2 + random.IntN(5) {
-			kind := [][]fixture.GuestOption{nil, nil, {unmigratable}, {strategy(virtv1.EvictionStrategyNone)}, {pinned()}}[random.IntN(5)]
-			if objects = append(objects, sized(fmt.Sprint(i), 1+random.IntN(8), random.Int32N(3), kind...)); random.IntN(6) == 0 {
+			kind := [][]fixture.GuestOption{
+				nil, nil, {unmigratable}, {strategy(virtv1.EvictionStrategyNone)}, {pinned()},
+			}[random.IntN(5)]
+			objects = append(objects, sized(fmt.Sprint(i), 1+random.IntN(8), random.Int32N(3), kind...))
+			if random.IntN(6) == 0 {
 				options.StopVMs = append(options.StopVMs, named(fmt.Sprint(i))...)
 			}
 		}
 		blockers := planN1(options, objects...).Report().AllBlockers()
 		for _, blocker := range blockers {
-			switch flag, value, _ := strings.Cut(blocker.Flag, "="); flag {
+			flag, value, _ := strings.Cut(blocker.Flag, "=")
+			switch flag {
 			case "--migrate-all":
 				options.MigrateAll = true
 			case "--restart-vm":
@@ -240,13 +279,15 @@ func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 			case "--stop-vm":
 				options.StopVMs = append(options.StopVMs, patterns(value)...)
 			case "--unmovable":
-				options.RestartUnmovable, options.StopUnmovable = options.RestartUnmovable || value == "restart", options.StopUnmovable || value == "stop"
+				options.RestartUnmovable = options.RestartUnmovable || value == "restart"
+				options.StopUnmovable = options.StopUnmovable || value == "stop"
 			default:
 				t.Errorf("seed %d: no flag is offered for %v, and a stop would do", seed, blocker)
 			}
 		}
 		n := planN1(options, objects...)
-		if options.Approved = (&report.Report{Nodes: []report.Node{n.Report()}}); isBlocked(n) {
+		options.Approved = (&report.Report{Nodes: []report.Node{n.Report()}})
+		if isBlocked(n) {
 			t.Errorf("seed %d: %+v leaves %v", seed, options, n.Report().AllBlockers())
 		} else if again := notMigrating(planN1(options, objects...)); again != notMigrating(n) {
 			t.Errorf("seed %d: %s is approved, and becomes %s", seed, notMigrating(n), again)
@@ -259,6 +300,7 @@ func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 }
 
 func TestAnOfferNamesWhoElseWouldGoDown(t *testing.T) {
-	n := planN1(Options{StopVMs: named("db")}, fixture.Node("n1"), roomFor("n2", 8), sized("db", 8, 9), sized("gpu", 4, 0, unmigratable))
+	n := planN1(Options{StopVMs: named("db")}, fixture.Node("n1"), roomFor("n2", 8), sized("db", 8, 9),
+		sized("gpu", 4, 0, unmigratable))
 	wantWords(t, remedyOf(n.VMs[1].Why), "which would also take down default/db: --restart-vm=default/gpu")
 }

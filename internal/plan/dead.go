@@ -21,7 +21,10 @@ func (d *drain) blockDead(n *Node, vms []*VM, reason report.Reason, state, threa
 	n.Block(report.Why{Reason: reason, Message: message, Remedies: remedy.Of(remedies...)})
 	d.forecastLoss(vms)
 	for _, vm := range vms {
-		vm.Action, vm.Reason, vm.Target, vm.Underway = report.VMBlocked, reason, "", false
+		vm.Action = report.VMBlocked
+		vm.Reason = reason
+		vm.Target = ""
+		vm.Underway = false
 	}
 }
 
@@ -30,28 +33,44 @@ func (d *drain) forecastLoss(vms []*VM) {
 	var returning []*VM
 	var requests []fit.Request
 	for _, vm := range vms {
-		if vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", afterPodLoss(vm)); vm.VMI == nil || irrevocable(vm) != "" {
+		vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", afterPodLoss(vm))
+		if vm.VMI == nil || irrevocable(vm) != "" {
 			continue
 		}
 		successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
-		switch o, disk := d.obstacleToBoot(vm, successor.Pod), hostDisk(vm); {
+		o := d.obstacleToBoot(vm, successor.Pod)
+		disk := hostDisk(vm)
+		switch {
 		case o != nil:
-			vm.Why = report.Why{Reason: o.reason, Message: "it could not boot again: " + o.text, Remedies: remedy.Of(o.fix)}
+			vm.Why = report.Why{
+				Reason:   o.reason,
+				Message:  "it could not boot again: " + o.text,
+				Remedies: remedy.Of(o.fix),
+			}
 		case disk != "":
-			vm.Reason, vm.Message = report.ReasonNoTargetNode, "its hostDisk "+disk+" is a file on this node, so recover keeps it off until the node is back"
+			vm.Reason = report.ReasonNoTargetNode
+			vm.Message = "its hostDisk " + disk +
+				" is a file on this node, so recover keeps it off until the node is back"
 		default:
 			d.forecast.Remove(vm.Launcher)
 			d.quotas.Swap(vm.Launcher, successor.Pod)
-			returning, requests = append(returning, vm), append(requests, fit.Request{Prediction: successor})
+			returning = append(returning, vm)
+			requests = append(requests, fit.Request{Prediction: successor})
 		}
 	}
 	for i, placement := range d.forecast.Place(requests) {
 		if vm := returning[i]; possible(placement) {
-			vm.Action, vm.Reason, vm.Target = report.VMRestart, report.ReasonNodeUnreachable, placement.Node
+			vm.Action = report.VMRestart
+			vm.Reason = report.ReasonNodeUnreachable
+			vm.Target = placement.Node
 		} else if placement.Preemption != nil {
 			vm.Why = d.preempts("its next pod", placement.Preemption)
 		} else {
-			vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it, so once started again it will stay Pending", Remedies: remedy.Of(placement.Remedy)}
+			vm.Why = report.Why{
+				Reason:   report.ReasonNoTargetNode,
+				Message:  "no node can take it, so once started again it will stay Pending",
+				Remedies: remedy.Of(placement.Remedy),
+			}
 			vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		}
 	}
@@ -67,7 +86,8 @@ func strategyOf(vm *cluster.VM) (strategy virtv1.VirtualMachineRunStrategy) {
 
 // afterPodLoss says what KubeVirt will try for a VM whose launcher is deleted from under it.
 func afterPodLoss(vm *VM) string {
-	switch strategy := strategyOf(vm.Owner); {
+	strategy := strategyOf(vm.Owner)
+	switch {
 	case vm.Replicated():
 		return "its replica set will replace it"
 	case vm.Owner == nil:

@@ -19,7 +19,8 @@ const (
 	VerdictOpen EndVerdict = iota
 	// VerdictStopped means that it is off by its owner's wish or by ours, and stays so.
 	VerdictStopped
-	// VerdictRestart means that it is to be brought back, and that its end is no failure of this run: another tool was allowed to take it down.
+	// VerdictRestart means that it is to be brought back, and that its end is no failure of this run: another
+	// tool was allowed to take it down.
 	VerdictRestart
 	// VerdictLost means that it went down with nobody's consent. It is brought back, and the run fails.
 	VerdictLost
@@ -49,9 +50,11 @@ func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd 
 	case podRemoved && handedOver, podRemoved && dueToGoDown && (replicated(vmi) || givenUp(options, vmi)):
 		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
 	case podRemoved && dueToGoDown:
-		return verdictOn(VerdictRestart, report.ReasonEvicted, "it was due to go down, and something else removed its pod on %s first", ending.Node)
+		return verdictOn(VerdictRestart, report.ReasonEvicted,
+			"it was due to go down, and something else removed its pod on %s first", ending.Node)
 	case ending.Cause == cluster.EndEvicted && evictable:
-		return verdictOn(VerdictRestart, report.ReasonEvicted, "another tool evicted it from %s, as its eviction strategy allows", ending.Node)
+		return verdictOn(VerdictRestart, report.ReasonEvicted,
+			"another tool evicted it from %s, as its eviction strategy allows", ending.Node)
 	case podRemoved:
 		return lost(vmi, "its pod on %s was deleted", ending.Node)
 	case ending.Cause == cluster.EndUndecided && (!ending.Failed || evictable || handedOver || dueToGoDown):
@@ -68,7 +71,8 @@ func JudgeEnd(s *cluster.Snapshot, options *Options, vmi *cluster.VMI) GuestEnd 
 
 // JudgeUnseenEnd is for a VMI whose end left no trace, as during an outage of the API server.
 func JudgeUnseenEnd(s *cluster.Snapshot, vmi *cluster.VMI) GuestEnd {
-	switch vm := s.VMOf(vmi); {
+	vm := s.VMOf(vmi)
+	switch {
 	case vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return lost(vmi, "it crashed on %s", vmi.Status.NodeName)
 	case vm == nil, wantedOff(vm), hasRecord(vm):
@@ -85,15 +89,19 @@ func verdictOn(verdict EndVerdict, reason report.Reason, format string, args ...
 
 func lost(vmi *cluster.VMI, format, node string) GuestEnd {
 	cause := fmt.Sprintf(format, node)
-	switch state := vmi.Status.MigrationState; {
+	state := vmi.Status.MigrationState
+	switch {
 	case state != nil && state.Failed && state.Mode == virtv1.MigrationPostCopy:
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration to %s, which failed in post-copy", state.TargetNode)
+		return verdictOn(VerdictLost, report.ReasonGuestLost,
+			"the guest was lost during its migration to %s, which failed in post-copy", state.TargetNode)
 	case state == nil, !endedAtSwitchOver(vmi):
 		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost: %s", cause)
 	case state.TargetNode == node:
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost as it arrived from %s: %s", state.SourceNode, cause)
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost as it arrived from %s: %s",
+			state.SourceNode, cause)
 	default:
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration from %s to %s", state.SourceNode, state.TargetNode)
+		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration from %s to %s",
+			state.SourceNode, state.TargetNode)
 	}
 }
 
@@ -123,7 +131,8 @@ func endedAt(vmi *cluster.VMI) time.Time { return cluster.PhaseEntered(vmi, vmi.
 // shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
 func shutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	strategy := s.EvictionStrategy(vmi)
-	return strategy == virtv1.EvictionStrategyNone || strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
+	return strategy == virtv1.EvictionStrategyNone ||
+		strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
 }
 
 func replicated(vmi *cluster.VMI) bool { return (&VM{VMI: vmi}).Replicated() }
@@ -136,7 +145,8 @@ func NeedsStart(vm *cluster.VM) bool {
 
 // ObstacleToStart says why a guest that has gone down is not to be brought back, or returns "". vm may be nil.
 func ObstacleToStart(vm *cluster.VM, vmi *cluster.VMI) string {
-	switch finality := irrevocable(&VM{Owner: vm, VMI: vmi}); {
+	finality := irrevocable(&VM{Owner: vm, VMI: vmi})
+	switch {
 	case replicated(vmi):
 		return "its replica set runs another in its place"
 	case finality != "":
@@ -149,5 +159,6 @@ func ObstacleToStart(vm *cluster.VM, vmi *cluster.VMI) string {
 
 // MayStayOff reports whether the flags or its annotation allow a VM to be off until the restore.
 func (o *Options) MayStayOff(vm *cluster.VM) bool {
-	return vm.Annotations[OnDrainAnnotation] == "stop" || o.consentTo(&VM{VM: report.VM{Namespace: vm.Namespace, Name: vm.Name}}).stop
+	return vm.Annotations[OnDrainAnnotation] == "stop" ||
+		o.consentTo(&VM{VM: report.VM{Namespace: vm.Namespace, Name: vm.Name}}).stop
 }

@@ -17,7 +17,11 @@ import (
 // draining gives a node the record of a drain that began an hour before fixture.Now.
 func draining(residents ...undo.Resident) fixture.NodeOption {
 	return func(node *corev1.Node) {
-		record := &undo.Node{Header: undo.For(node.Name), Time: metav1.NewTime(fixture.Now().Add(-time.Hour)), VMs: residents}
+		record := &undo.Node{
+			Header: undo.For(node.Name),
+			Time:   metav1.NewTime(fixture.Now().Add(-time.Hour)),
+			VMs:    residents,
+		}
 		record.SetCordon(node)
 		record.Write(node)
 	}
@@ -30,7 +34,8 @@ func resident(name string) undo.Resident {
 func TestWhatTheEndOfAGuestMeans(t *testing.T) {
 	type story = []fixture.Happening
 	const none, live, external = virtv1.EvictionStrategyNone, virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyExternal
-	evicted, deleted := story{fixture.PodEvicted, fixture.GuestEnds}, story{fixture.PodDeleted, fixture.GuestEnds}
+	evicted := story{fixture.PodEvicted, fixture.GuestEnds}
+	deleted := story{fixture.PodDeleted, fixture.GuestEnds}
 	for name, test := range map[string]struct {
 		strategy virtv1.EvictionStrategy
 		story    story
@@ -38,21 +43,52 @@ func TestWhatTheEndOfAGuestMeans(t *testing.T) {
 		due, discarded bool
 		want           EndVerdict
 	}{
-		"stopped by its owner":             {strategy: live, story: story{fixture.VMIDeleted, fixture.GuestFails}, want: VerdictStopped},
-		"powered off":                      {strategy: live, story: story{fixture.GuestEnds, fixture.PodEnds}, want: VerdictStopped},
-		"powered off, or not":              {strategy: live, story: story{fixture.GuestEnds}, want: VerdictOpen},
-		"crashed":                          {strategy: live, story: story{fixture.GuestFails}, want: VerdictLost},
-		"crashed, or killed by eviction":   {strategy: none, story: story{fixture.GuestFails}, want: VerdictOpen},
-		"crashed before its restart":       {strategy: none, story: story{fixture.GuestFails, fixture.PodEnds}, due: true, want: VerdictLost},
-		"evicted, as it allows":            {strategy: none, story: evicted, want: VerdictRestart},
-		"evicted, and killed":              {strategy: none, story: story{fixture.PodEvicted, fixture.GuestFails}, want: VerdictRestart},
-		"evicted past KubeVirt's webhook":  {strategy: live, story: evicted, want: VerdictLost},
-		"its pod deleted":                  {strategy: none, story: deleted, want: VerdictLost},
-		"preempted":                        {strategy: none, story: story{fixture.PodPreempted, fixture.GuestEnds}, want: VerdictLost},
-		"its pod deleted before its turn":  {strategy: live, story: deleted, due: true, want: VerdictRestart},
-		"discarded":                        {strategy: live, story: deleted, due: true, discarded: true, want: VerdictStopped},
-		"taken off by its own controller":  {strategy: external, story: deleted, want: VerdictStopped},
-		"crashed under its own controller": {strategy: external, story: story{fixture.GuestFails, fixture.PodEnds}, want: VerdictLost},
+		"stopped by its owner": {
+			strategy: live,
+			story:    story{fixture.VMIDeleted, fixture.GuestFails},
+			want:     VerdictStopped,
+		},
+		"powered off": {
+			strategy: live,
+			story:    story{fixture.GuestEnds, fixture.PodEnds},
+			want:     VerdictStopped,
+		},
+		"powered off, or not":            {strategy: live, story: story{fixture.GuestEnds}, want: VerdictOpen},
+		"crashed":                        {strategy: live, story: story{fixture.GuestFails}, want: VerdictLost},
+		"crashed, or killed by eviction": {strategy: none, story: story{fixture.GuestFails}, want: VerdictOpen},
+		"crashed before its restart": {
+			strategy: none,
+			story:    story{fixture.GuestFails, fixture.PodEnds},
+			due:      true,
+			want:     VerdictLost,
+		},
+		"evicted, as it allows": {strategy: none, story: evicted, want: VerdictRestart},
+		"evicted, and killed": {
+			strategy: none,
+			story:    story{fixture.PodEvicted, fixture.GuestFails},
+			want:     VerdictRestart,
+		},
+		"evicted past KubeVirt's webhook": {strategy: live, story: evicted, want: VerdictLost},
+		"its pod deleted":                 {strategy: none, story: deleted, want: VerdictLost},
+		"preempted": {
+			strategy: none,
+			story:    story{fixture.PodPreempted, fixture.GuestEnds},
+			want:     VerdictLost,
+		},
+		"its pod deleted before its turn": {strategy: live, story: deleted, due: true, want: VerdictRestart},
+		"discarded": {
+			strategy:  live,
+			story:     deleted,
+			due:       true,
+			discarded: true,
+			want:      VerdictStopped,
+		},
+		"taken off by its own controller": {strategy: external, story: deleted, want: VerdictStopped},
+		"crashed under its own controller": {
+			strategy: external,
+			story:    story{fixture.GuestFails, fixture.PodEnds},
+			want:     VerdictLost,
+		},
 	} {
 		g := fixture.VM("a", "n1", strategy(test.strategy))
 		entry := resident("a")
@@ -87,12 +123,33 @@ func TestWhichLossesALaterRunFinds(t *testing.T) {
 		podLeft, drained bool
 		want             bool
 	}{
-		"it crashed":                        {end: fixture.GuestFails, arrived: 30 * time.Minute, ended: time.Minute, podLeft: true, want: true},
-		"its pod went as it arrived":        {end: fixture.GuestEnds, arrived: time.Minute, ended: time.Minute, want: true},
-		"it shut itself down as it arrived": {end: fixture.GuestEnds, arrived: time.Minute, ended: time.Minute, podLeft: true},
-		"it ended later, and its pod went":  {end: fixture.GuestEnds, arrived: 30 * time.Minute, ended: time.Minute},
-		"it crashed before the drain":       {end: fixture.GuestFails, arrived: 3 * time.Hour, ended: 2 * time.Hour},
-		"it crashed after the drain":        {end: fixture.GuestFails, arrived: 30 * time.Minute, ended: time.Minute, drained: true},
+		"it crashed": {
+			end:     fixture.GuestFails,
+			arrived: 30 * time.Minute,
+			ended:   time.Minute,
+			podLeft: true,
+			want:    true,
+		},
+		"its pod went as it arrived": {
+			end:     fixture.GuestEnds,
+			arrived: time.Minute,
+			ended:   time.Minute,
+			want:    true,
+		},
+		"it shut itself down as it arrived": {
+			end:     fixture.GuestEnds,
+			arrived: time.Minute,
+			ended:   time.Minute,
+			podLeft: true,
+		},
+		"it ended later, and its pod went": {end: fixture.GuestEnds, arrived: 30 * time.Minute, ended: time.Minute},
+		"it crashed before the drain":      {end: fixture.GuestFails, arrived: 3 * time.Hour, ended: 2 * time.Hour},
+		"it crashed after the drain": {
+			end:     fixture.GuestFails,
+			arrived: 30 * time.Minute,
+			ended:   time.Minute,
+			drained: true,
+		},
 	} {
 		g := fixture.VM("a", "n2", arrivedOn(test.arrived)).RunStrategy(virtv1.RunStrategyManual)
 		g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{

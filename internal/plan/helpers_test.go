@@ -30,7 +30,8 @@ func strategy(s virtv1.EvictionStrategy) fixture.GuestOption {
 func unmigratable(vmi *cluster.VMI) {
 	*cluster.Migratable(vmi) = virtv1.VirtualMachineInstanceCondition{
 		Type: virtv1.VirtualMachineInstanceIsMigratable, Status: corev1.ConditionFalse,
-		Reason: virtv1.VirtualMachineInstanceReasonDisksNotMigratable, Message: "cannot migrate VMI: PVC root is not shared",
+		Reason:  virtv1.VirtualMachineInstanceReasonDisksNotMigratable,
+		Message: "cannot migrate VMI: PVC root is not shared",
 	}
 }
 

@@ -54,18 +54,22 @@ func SilentSince(node *corev1.Node, now time.Time) time.Time {
 	return since
 }
 
-// Alive returns the blocker for a node that is Ready, or for which there is a sign of life. Otherwise it is nil. The node may be nil.
+// Alive returns the blocker for a node that is Ready, or for which there is a sign of life. Otherwise it is
+// nil. The node may be nil.
 func Alive(node *corev1.Node, sign string) *report.Why {
 	switch {
 	case node != nil && cluster.NodeReady(node):
 		return &report.Why{
-			Reason: report.ReasonNodeAlive, Message: "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
+			Reason:   report.ReasonNodeAlive,
+			Message:  "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
 			Remedies: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
 		}
 	case sign != "":
 		return &report.Why{
-			Reason: report.ReasonNodeAlive, Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
-			Remedies: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off", text.Duration(recentLife.Seconds()))),
+			Reason:  report.ReasonNodeAlive,
+			Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
+			Remedies: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off",
+				text.Duration(recentLife.Seconds()))),
 		}
 	}
 	return nil
@@ -75,7 +79,8 @@ func Alive(node *corev1.Node, sign string) *report.Why {
 func NotFenced() report.Why {
 	return report.Why{
 		Reason: report.ReasonNotFenced, Flag: "--powered-off",
-		Message: "nothing proves that the node is off: if only its network is down, its guests still write to their disks",
+		Message: "nothing proves that the node is off: if only its network is down, " +
+			"its guests still write to their disks",
 		Remedies: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
 			remedy.Say("or give --fence a command that powers it off")),
 	}

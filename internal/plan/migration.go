@@ -22,15 +22,18 @@ import (
 func (d *drain) placeMigrations(vms []*VM, restarts []fit.Request) {
 	for _, vm := range vms {
 		vm.Successor = launcher.MigrationTarget(d.snapshot, vm.VMI)
-		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil && len(migration.Spec.AddedNodeSelector) > 0 {
-			vm.Successor.Pod.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector, vm.Successor.Pod.Spec.NodeSelector)
+		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil &&
+			len(migration.Spec.AddedNodeSelector) > 0 {
+			vm.Successor.Pod.Spec.NodeSelector = labels.Merge(migration.Spec.AddedNodeSelector,
+				vm.Successor.Pod.Spec.NodeSelector)
 		}
 	}
 	vms = d.applyQuotas(vms)
 	requests := make([]fit.Request, len(vms))
 	for i, vm := range vms {
 		requests[i] = fit.Request{
-			Prediction: vm.Successor, Leaves: vm.Launcher, Rank: d.rank(vm), Only: d.options.TargetSelector, Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID],
+			Prediction: vm.Successor, Leaves: vm.Launcher, Rank: d.rank(vm), Only: d.options.TargetSelector,
+			Prefer: d.hints.Prefer, Avoid: d.hints.Avoid[vm.UID],
 		}
 	}
 	for i, placement := range d.forecast.Place(append(requests, restarts...))[:len(vms)] {
@@ -54,21 +57,28 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 		vm.crowded = placement.Crowded
 	default:
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
-		vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: "no node can take it", Remedies: remedy.Of(placement.Remedy)}
-		if vm.crowded = placement.Crowded; vm.crowded {
+		vm.Why = report.Why{
+			Reason:   report.ReasonNoTargetNode,
+			Message:  "no node can take it",
+			Remedies: remedy.Of(placement.Remedy),
+		}
+		vm.crowded = placement.Crowded
+		if vm.crowded {
 			vm.Message = "the nodes that could take it have no room for it beside the other VMs"
 		} else if len(d.snapshot.Nodes) == 1 {
 			vm.Message = "the cluster has no other node"
 		}
 		if d.options.BestEffort {
 			vm.node.warn("VM %s is tried last, because of --best-effort: %s", vm.Ref(), vm.Message)
-			vm.Action, vm.Reason = report.VMMigrate, report.ReasonBestEffort
+			vm.Action = report.VMMigrate
+			vm.Reason = report.ReasonBestEffort
 		}
 	}
 	vm.Target = placement.Node
 	// The forecast takes the drain's other nodes to be cordoned, which they then are not yet.
 	othersOpen := d.options.CordonAfterMigration && len(d.names) > 1
-	// Left to the scheduler, it could take room that is counted on for another node of the roll, or for overlapping pods.
+	// Left to the scheduler, it could take room that is counted on for another node of the roll, or for
+	// overlapping pods.
 	shared := (len(d.hints.Earlier)+len(d.hints.Later) > 0 || d.options.Overlap) && d.snapshot.CanSteer()
 	if vm.Action == report.VMMigrate && (placement.Steer || othersOpen || shared || d.options.TargetSelector != nil) {
 		d.steer(vm)
@@ -77,7 +87,8 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 
 func (d *drain) steer(vm *VM) {
 	if !d.snapshot.CanSteer() {
-		vm.node.warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
+		vm.node.warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): "+
+			"the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
 			d.snapshot.KubeVirtRelease())
 		return
 	}
@@ -88,8 +99,10 @@ func (d *drain) steer(vm *VM) {
 		return
 	}
 	// With no forecast to go by, the selector itself must keep the VM within bounds.
-	if vm.Steer = equalities(d.options.TargetSelector); vm.Steer == nil {
-		vm.decide(report.VMBlocked, report.ReasonNoTargetNode, "no node is forecast to take it, and KubeVirt cannot be given the selector %q", d.options.TargetSelector)
+	vm.Steer = equalities(d.options.TargetSelector)
+	if vm.Steer == nil {
+		vm.decide(report.VMBlocked, report.ReasonNoTargetNode,
+			"no node is forecast to take it, and KubeVirt cannot be given the selector %q", d.options.TargetSelector)
 		vm.Remedies = remedy.Of(remedy.Say("use a --target-selector of the form KEY=VALUE"))
 	}
 }
@@ -100,7 +113,9 @@ func equalities(selector labels.Selector) map[string]string {
 	set := map[string]string{}
 	for _, r := range requirements {
 		values := r.ValuesUnsorted()
-		if !slices.Contains([]selection.Operator{selection.Equals, selection.DoubleEquals, selection.In}, r.Operator()) || len(values) != 1 {
+		if !slices.Contains(
+			[]selection.Operator{selection.Equals, selection.DoubleEquals, selection.In}, r.Operator()) ||
+			len(values) != 1 {
 			return nil
 		}
 		set[r.Key()] = values[0]
@@ -135,16 +150,19 @@ func (d *drain) applyQuota(vms []*VM) {
 		return vmi != nil && !m.IsFinal() && d.snapshot.TargetPod(vmi, m) != nil
 	})
 	// So do the pods that those have left behind.
-	busy = busy || slices.ContainsFunc(d.exiting, func(pod *corev1.Pod) bool { return pod.Namespace == vms[0].Namespace })
+	busy = busy ||
+		slices.ContainsFunc(d.exiting, func(pod *corev1.Pod) bool { return pod.Namespace == vms[0].Namespace })
 	for i, vm := range vms {
 		switch {
 		case refusals[i] == "":
 			vm.QuotaSlots = max(atOnce, 1)
 			if atOnce < min(len(vms), d.snapshot.OutboundSlots()) && !busy && !d.hints.Begun {
-				vm.node.warn("the quota of namespace %s leaves room for only %s at a time", vm.Namespace, text.Count(vm.QuotaSlots, "migration"))
+				vm.node.warn("the quota of namespace %s leaves room for only %s at a time",
+					vm.Namespace, text.Count(vm.QuotaSlots, "migration"))
 			}
 		case d.harvesterRaisesQuota(vm.Namespace):
-			vm.node.warn("VM %s relies on Harvester to raise the quota for its migration: its target pod %s", vm.Ref(), refusals[i])
+			vm.node.warn("VM %s relies on Harvester to raise the quota for its migration: its target pod %s",
+				vm.Ref(), refusals[i])
 		case busy || d.hints.Migrating.Has(vm.UID) && !d.options.BestEffort:
 			vm.QuotaSlots = 0
 		case d.options.BestEffort:

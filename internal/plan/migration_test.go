@@ -18,7 +18,8 @@ import (
 
 func TestLongestCopyFirstAndBestEffortLast(t *testing.T) {
 	n := planN1(Options{BestEffort: true}, twoNodes(
-		fixture.VM("small", "n1"), fixture.VM("hopeless", "n1", fixture.Memory("64Gi"), pinned()), fixture.VM("large", "n1", fixture.Memory("8Gi")))...)
+		fixture.VM("small", "n1"), fixture.VM("hopeless", "n1", fixture.Memory("64Gi"), pinned()),
+		fixture.VM("large", "n1", fixture.Memory("8Gi")))...)
 	var order []string
 	for _, vm := range n.VMs {
 		order = append(order, vm.Name)
@@ -41,7 +42,8 @@ func TestSteering(t *testing.T) {
 		t.Errorf("got target %s by %v, want n3 by its hostname label", vm.Target, vm.Steer)
 	}
 	old := New(fixture.Snapshot(append(objects, fixture.KubeVirt("v1.4.1"))...), &options, Hints{}).Drain("n1")[0]
-	if wantWarning(t, old, "1.4.1", "largest"); old.VMs[0].Steer != nil {
+	wantWarning(t, old, "1.4.1", "largest")
+	if old.VMs[0].Steer != nil {
 		t.Error("steered on a KubeVirt that cannot")
 	}
 }
@@ -70,11 +72,15 @@ func TestQuota(t *testing.T) {
 	withSpare := func(spare string) *Node {
 		quota := &corev1.ResourceQuota{ObjectMeta: fixture.Meta(cluster.KindQuota, fixture.Namespace, "memory")}
 		quota.Spec.Hard = corev1.ResourceList{corev1.ResourceRequestsMemory: resource.MustParse(spare)}
-		quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: corev1.ResourceList{corev1.ResourceRequestsMemory: {}}}
+		quota.Status = corev1.ResourceQuotaStatus{
+			Hard: quota.Spec.Hard,
+			Used: corev1.ResourceList{corev1.ResourceRequestsMemory: {}},
+		}
 		return planN1(Options{}, twoNodes(quota, fixture.VM("a", "n1"), fixture.VM("b", "n1"))...)
 	}
 	n := withSpare("3Gi")
-	if wantWarning(t, n, "only 1 migration"); isBlocked(n) || n.VMs[0].QuotaSlots != 1 {
+	wantWarning(t, n, "only 1 migration")
+	if isBlocked(n) || n.VMs[0].QuotaSlots != 1 {
 		t.Errorf("room for one: got %+v with %d slots", n.VMs[0].VM, n.VMs[0].QuotaSlots)
 	}
 	if vm := withSpare("1Gi").VMs[0]; vm.Action != report.VMBlocked || vm.Reason != report.ReasonQuota {
@@ -86,22 +92,34 @@ func TestQuota(t *testing.T) {
 // objects, takes no VM down without consent, and gives every blocker a remedy.
 func TestPlanProperties(t *testing.T) {
 	strategies := []virtv1.EvictionStrategy{
-		virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyLiveMigrateIfPossible, virtv1.EvictionStrategyNone, virtv1.EvictionStrategyExternal,
+		virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyLiveMigrateIfPossible, virtv1.EvictionStrategyNone,
+		virtv1.EvictionStrategyExternal,
 	}
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		chance := func() bool { return random.IntN(3) == 0 }
-		options := Options{RestartUnmovable: chance(), StopUnmovable: chance(), MigrateAll: chance(), BestEffort: chance(), Force: chance()}
+		options := Options{
+			RestartUnmovable: chance(),
+			StopUnmovable:    chance(),
+			MigrateAll:       chance(),
+			BestEffort:       chance(),
+			Force:            chance(),
+		}
 		objects := []cluster.Object{fixture.Node("n1")}
 		for i := range random.IntN(3) {
-			objects = append(objects, fixture.Node(fmt.Sprint("n", i+2), fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(4+random.IntN(20), "Gi"))))
+			objects = append(objects,
+				fixture.Node(fmt.Sprint("n", i+2),
+					fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(4+random.IntN(20), "Gi"))))
 		}
 		for i := range 1 + random.IntN(6) {
-			guest := []fixture.GuestOption{strategy(strategies[random.IntN(len(strategies))]), fixture.Memory(fmt.Sprint(1+random.IntN(8), "Gi"))}
+			guest := []fixture.GuestOption{
+				strategy(strategies[random.IntN(len(strategies))]), fixture.Memory(fmt.Sprint(1+random.IntN(8), "Gi")),
+			}
 			if chance() {
 				guest = append(guest, unmigratable)
 			}
-			objects = append(objects, fixture.VM(fmt.Sprint("vm", i), "n1", guest...), managed(fmt.Sprint("pod", i), "n1"))
+			objects = append(objects, fixture.VM(fmt.Sprint("vm", i), "n1", guest...),
+				managed(fmt.Sprint("pod", i), "n1"))
 		}
 		n := planN1(options, objects...)
 		random.Shuffle(len(objects), func(i, j int) { objects[i], objects[j] = objects[j], objects[i] })
@@ -110,9 +128,11 @@ func TestPlanProperties(t *testing.T) {
 		}
 		for _, vm := range n.VMs {
 			s := *vm.VMI.Spec.EvictionStrategy
-			ownerAllows := s == virtv1.EvictionStrategyNone || s == virtv1.EvictionStrategyLiveMigrateIfPossible && !vm.VMI.IsMigratable()
+			ownerAllows := s == virtv1.EvictionStrategyNone ||
+				s == virtv1.EvictionStrategyLiveMigrateIfPossible && !vm.VMI.IsMigratable()
 			switch {
-			case vm.Action == report.VMStop && !options.StopUnmovable, vm.Action == report.VMRestart && !options.RestartUnmovable && !ownerAllows:
+			case vm.Action == report.VMStop && !options.StopUnmovable,
+				vm.Action == report.VMRestart && !options.RestartUnmovable && !ownerAllows:
 				t.Errorf("seed %d: %s of %s without consent", seed, vm.Action, vm.Name)
 			case vm.Action == report.VMBlocked && vm.Remedies == "", vm.Target == "n1":
 				t.Errorf("seed %d: %+v", seed, vm.VM)

@@ -22,23 +22,28 @@ const heartbeatLimit = 5 * time.Minute
 // inspectNode looks at the node itself, whose VMs have been found but not decided.
 func (d *drain) inspectNode(n *Node) {
 	var unreadable *undo.UnreadableError
-	if n.record, unreadable = undo.ReadNode(n.object); unreadable != nil {
+	n.record, unreadable = undo.ReadNode(n.object)
+	if unreadable != nil {
 		n.Block(unreadable.Why("node", n.object))
 	}
 	present := cluster.Filter(n.VMs, func(vm *VM) bool { return vm.VMI != nil || vm.Launcher != nil })
 	threat := noteTaintEvictions(n, present, d.snapshot.Now)
-	switch alive := cluster.NodeReady(n.object); {
+	alive := cluster.NodeReady(n.object)
+	switch {
 	case len(present) > 0 && !alive:
 		d.blockDead(n, present, report.ReasonNodeUnreachable, "the node is unreachable or not Ready", threat,
-			remedy.Say("bring the node back or, once it is certainly powered off, fence it with the out-of-service taint and start its VMs elsewhere").
+			remedy.Say("bring the node back or, once it is certainly powered off, "+
+				"fence it with the out-of-service taint and start its VMs elsewhere").
 				Run(remedy.ProgramVMDrain, "recover", n.Name),
 			remedy.Say("fencing a node that still runs lets two guests write to one disk"))
 	case len(present) > 0 && d.handlerDead(n.object):
 		d.blockDead(n, present, report.ReasonHandlerDown, "the node's virt-handler is dead", threat,
-			remedy.Say("revive it").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", "spec.nodeName="+n.Name),
+			remedy.Say("revive it").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector",
+				"spec.nodeName="+n.Name),
 			remedy.Say("fence the node only once it is powered off, or two guests may write to one disk"))
 	case !alive:
-		n.warn("the node is not Ready, so its pods may never finish terminating; --skip-wait-for-delete-timeout bounds the wait")
+		n.warn("the node is not Ready, so its pods may never finish terminating; " +
+			"--skip-wait-for-delete-timeout bounds the wait")
 	case threat != "":
 		n.warn("%s, past every budget and with no migration; those VMs go first", threat)
 	}
@@ -50,13 +55,17 @@ func (d *drain) inspectNode(n *Node) {
 }
 
 func (d *drain) checkKubeVirt(n *Node) {
-	switch component := d.snapshot.KubeVirtDown(); {
+	component := d.snapshot.KubeVirtDown()
+	switch {
 	case component == "":
 	case d.snapshot.KubeVirtStuck(component):
 		n.Block(report.Why{
-			Reason:   report.ReasonKubeVirtDown,
-			Message:  fmt.Sprintf("every %s pod is failing or unschedulable, so no VM can migrate or be shut down in good order", component),
-			Remedies: remedy.Of(remedy.Kubectl("describe", "pods", "-n", d.snapshot.KubeVirts[0].Namespace, "-l", "kubevirt.io="+component)),
+			Reason: report.ReasonKubeVirtDown,
+			Message: fmt.Sprintf(
+				"every %s pod is failing or unschedulable, so no VM can migrate or be shut down in good order",
+				component),
+			Remedies: remedy.Of(remedy.Kubectl("describe", "pods", "-n", d.snapshot.KubeVirts[0].Namespace, "-l",
+				"kubevirt.io="+component)),
 		})
 	default:
 		n.warn("no %s pod is Ready, and no VM can move until one is", component)
@@ -85,12 +94,15 @@ func noteTaintEvictions(n *Node, vms []*VM, now time.Time) string {
 	var culprit corev1.Taint
 	for _, vm := range vms {
 		for _, taint := range n.object.Spec.Taints {
-			if when, ever := deletionTime(vm.Launcher, taint, now); ever && (vm.evictedAt.IsZero() || when.Before(vm.evictedAt)) {
-				vm.evictedAt, culprit = when, taint
+			if when, ever := deletionTime(vm.Launcher, taint, now); ever &&
+				(vm.evictedAt.IsZero() || when.Before(vm.evictedAt)) {
+				vm.evictedAt = when
+				culprit = taint
 			}
 		}
 		if vm.evictedAt.After(now) {
-			threatened = append(threatened, fmt.Sprintf("%s at %s", vm.Ref(), vm.evictedAt.UTC().Format("15:04:05 MST")))
+			threatened = append(threatened,
+				fmt.Sprintf("%s at %s", vm.Ref(), vm.evictedAt.UTC().Format("15:04:05 MST")))
 		} else if !vm.evictedAt.IsZero() {
 			threatened = append(threatened, vm.Ref().String()+" at once")
 		}
@@ -124,7 +136,8 @@ func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time
 
 func warnOfMachineConfig(n *Node) {
 	value := func(name string) string { return machineConfig(n.object, name) }
-	if value("currentConfig") != value("desiredConfig") || value("desiredDrain") != value("lastAppliedDrain") || value("state") == "Working" {
+	if value("currentConfig") != value("desiredConfig") || value("desiredDrain") != value("lastAppliedDrain") ||
+		value("state") == "Working" {
 		n.warn("a Machine Config update is under way: the operator drains the node too, then reboots and uncordons it")
 	}
 }

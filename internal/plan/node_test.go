@@ -58,11 +58,15 @@ func TestHandlerLiveness(t *testing.T) {
 func TestVMsThatATaintWillKillGoFirst(t *testing.T) {
 	tolerating := func(seconds *int64) fixture.GuestOption {
 		return func(vmi *cluster.VMI) {
-			vmi.Spec.Tolerations = []corev1.Toleration{{Key: "evictedAt", Operator: corev1.TolerationOpExists, TolerationSeconds: seconds}}
+			vmi.Spec.Tolerations = []corev1.Toleration{
+				{Key: "evictedAt", Operator: corev1.TolerationOpExists, TolerationSeconds: seconds},
+			}
 		}
 	}
-	n := planN1(Options{}, fixture.Node("n1", fixture.Taint("evictedAt", "", corev1.TaintEffectNoExecute)), fixture.Node("n2"),
-		fixture.VM("safe", "n1", fixture.Memory("32Gi"), tolerating(nil)), fixture.VM("soon", "n1", tolerating(new(int64(600)))))
+	n := planN1(Options{}, fixture.Node("n1", fixture.Taint("evictedAt", "", corev1.TaintEffectNoExecute)),
+		fixture.Node("n2"),
+		fixture.VM("safe", "n1", fixture.Memory("32Gi"), tolerating(nil)),
+		fixture.VM("soon", "n1", tolerating(new(int64(600)))))
 	wantWarning(t, n, "evictedAt:NoExecute", "default/soon at "+fixture.Now().Add(10*time.Minute).UTC().Format("15:04"))
 	if isBlocked(n) || n.VMs[0].Name != "soon" {
 		t.Errorf("got %+v", n.Report())
@@ -77,23 +81,39 @@ func TestQuorum(t *testing.T) {
 		drained []string
 		blocked bool
 	}{
-		"one of three":                {[]fixture.NodeOption{up, up, up}, []string{"n1"}, false},
-		"two of three":                {[]fixture.NodeOption{up, up, up}, []string{"n1", "n2"}, true},
-		"another is down":             {[]fixture.NodeOption{up, fixture.Unreachable(), up}, []string{"n1"}, true},
-		"another is cordoned":         {[]fixture.NodeOption{up, fixture.Cordoned(), up}, []string{"n1"}, true},
-		"another is maintained":       {[]fixture.NodeOption{up, both(fixture.Cordoned(), maintained), up}, []string{"n1"}, true},
-		"another was never restored":  {[]fixture.NodeOption{up, maintained, up}, []string{"n1"}, false},
-		"all are cordoned, one by us": {[]fixture.NodeOption{fixture.Cordoned(), both(fixture.Cordoned(), maintained), fixture.Cordoned()}, []string{"n1"}, true},
-		"it is the one down":          {[]fixture.NodeOption{fixture.Unreachable(), up, up}, []string{"n1"}, false},
-		"all are always cordoned":     {[]fixture.NodeOption{fixture.Cordoned(), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false},
-		"and one is maintained":       {[]fixture.NodeOption{both(fixture.Cordoned(), maintained), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false},
-		"a second of five":            {[]fixture.NodeOption{up, fixture.Unreachable(), up, up, up}, []string{"n1"}, false},
-		"one of two":                  {[]fixture.NodeOption{up, up}, []string{"n1"}, false},
+		"one of three":        {[]fixture.NodeOption{up, up, up}, []string{"n1"}, false},
+		"two of three":        {[]fixture.NodeOption{up, up, up}, []string{"n1", "n2"}, true},
+		"another is down":     {[]fixture.NodeOption{up, fixture.Unreachable(), up}, []string{"n1"}, true},
+		"another is cordoned": {[]fixture.NodeOption{up, fixture.Cordoned(), up}, []string{"n1"}, true},
+		"another is maintained": {
+			[]fixture.NodeOption{up, both(fixture.Cordoned(), maintained), up}, []string{"n1"}, true,
+		},
+		"another was never restored": {[]fixture.NodeOption{up, maintained, up}, []string{"n1"}, false},
+		"all are cordoned, one by us": {
+			[]fixture.NodeOption{fixture.Cordoned(), both(fixture.Cordoned(), maintained), fixture.Cordoned()},
+			[]string{"n1"},
+			true,
+		},
+		"it is the one down": {[]fixture.NodeOption{fixture.Unreachable(), up, up}, []string{"n1"}, false},
+		"all are always cordoned": {
+			[]fixture.NodeOption{fixture.Cordoned(), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false,
+		},
+		"and one is maintained": {
+			[]fixture.NodeOption{both(fixture.Cordoned(), maintained), fixture.Cordoned(), fixture.Cordoned()},
+			[]string{"n1"},
+			false,
+		},
+		"a second of five": {
+			[]fixture.NodeOption{up, fixture.Unreachable(), up, up, up}, []string{"n1"}, false,
+		},
+		"one of two": {[]fixture.NodeOption{up, up}, []string{"n1"}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var objects []cluster.Object
 			for i, option := range tc.members {
-				objects = append(objects, fixture.Node("n"+string(rune('1'+i)), option, fixture.NodeLabels("node-role.kubernetes.io/control-plane", "")))
+				objects = append(objects,
+					fixture.Node("n"+string(rune('1'+i)), option,
+						fixture.NodeLabels("node-role.kubernetes.io/control-plane", "")))
 			}
 			n := New(fixture.Snapshot(objects...), &Options{}, Hints{}).Drain(tc.drained...)[0]
 			if isBlocked(n) != tc.blocked {
@@ -123,8 +143,10 @@ func TestAKubeVirtThatCannotComeUpBlocks(t *testing.T) {
 		state   fixture.PodOption
 		blocked bool
 	}{"restarting": {fixture.UnreadyFor(time.Second), false}, "crashing": {fixture.CrashLooping(), true}} {
-		controller := managed("c", "n2", fixture.InNamespace("kubevirt"), fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
-		if n := planN1(Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); isBlocked(n) != tc.blocked || len(n.Warnings)+len(n.Blockers) != 1 {
+		controller := managed("c", "n2", fixture.InNamespace("kubevirt"),
+			fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
+		if n := planN1(Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); isBlocked(n) != tc.blocked ||
+			len(n.Warnings)+len(n.Blockers) != 1 {
 			t.Errorf("%s: got %+v", name, n.Report())
 		}
 	}

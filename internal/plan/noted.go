@@ -28,8 +28,10 @@ const (
 
 // FateOf judges a noted VM.
 func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM) Fate {
-	vm, vmi := s.VMs.Get(noted.Namespace, noted.Name), s.VMIs.Get(noted.Namespace, noted.Name)
-	pod, record := podByUID(s.PodsOn(node), noted.Pod), undo.OfNode(s, node)
+	vm := s.VMs.Get(noted.Namespace, noted.Name)
+	vmi := s.VMIs.Get(noted.Namespace, noted.Name)
+	pod := podByUID(s.PodsOn(node), noted.Pod)
+	record := undo.OfNode(s, node)
 	same := vmi != nil && vmi.UID == noted.VMI
 	// Only a recovery asks about a node that has been deleted.
 	fenced := s.Node(node) == nil || record != nil && record.Fence != nil
@@ -37,11 +39,13 @@ func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM) Fate {
 	// On a dead node, people delete a VMI to get its VM going.
 	byOwner := !fenced && (cause == cluster.EndStopped || cause == cluster.EndPoweredOff)
 	switch {
-	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(s, vm, node, noted), same && vmi.Status.NodeName != node:
+	case vm == nil || vm.UID != noted.VM || wantedOff(vm) || hasOwnRecord(s, vm, node, noted),
+		same && vmi.Status.NodeName != node:
 		return Settled
 	case same && vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
 		return Lost // An owner's stop would have deleted it.
-	case byOwner, vmi != nil && !same && (vmi.IsFinal() || cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil):
+	case byOwner,
+		vmi != nil && !same && (vmi.IsFinal() || cluster.TrueCondition(vmi, virtv1.VirtualMachineInstanceReady) != nil):
 		return Settled
 	case same && !vmi.IsFinal() && pod != nil && !cluster.Terminating(pod):
 		return Running
@@ -50,7 +54,8 @@ func FateOf(s *cluster.Snapshot, node string, noted undo.NotedVM) Fate {
 		return Ending
 	case fenced:
 		return Lost
-	case strategyOf(vm) == virtv1.RunStrategyManual && (vmi == nil || cluster.Terminating(vmi)) && len(vm.Status.StateChangeRequests) == 0:
+	case strategyOf(vm) == virtv1.RunStrategyManual && (vmi == nil || cluster.Terminating(vmi)) &&
+		len(vm.Status.StateChangeRequests) == 0:
 		return Settled // KubeVirt keeps the VMI of such a VM until it is asked to stop it.
 	}
 	return Lost
@@ -82,18 +87,28 @@ func hasOwnRecord(s *cluster.Snapshot, vm *cluster.VM, node string, noted undo.N
 // AtStake returns those of a node's VMs that another tool's drain could leave off.
 func AtStake(s *cluster.Snapshot, node string) (noted []undo.NotedVM) {
 	for _, vmi := range s.VMIsOn(node) {
-		vm, pod := s.VMOf(vmi), s.Launcher(vmi)
+		vm := s.VMOf(vmi)
+		pod := s.Launcher(vmi)
 		if vm == nil || pod == nil || vmi.IsFinal() || cluster.Terminating(vmi) {
 			continue
 		}
-		if strategy := strategyOf(vm); strategy == virtv1.RunStrategyManual || strategy == virtv1.RunStrategyRerunOnFailure && shutsDownOnEviction(s, vmi) {
-			noted = append(noted, undo.NotedVM{Namespace: vmi.Namespace, Name: vmi.Name, VM: vm.UID, VMI: vmi.UID, Pod: pod.UID})
+		if strategy := strategyOf(vm); strategy == virtv1.RunStrategyManual ||
+			strategy == virtv1.RunStrategyRerunOnFailure && shutsDownOnEviction(s, vmi) {
+			noted = append(noted, undo.NotedVM{
+				Namespace: vmi.Namespace,
+				Name:      vmi.Name,
+				VM:        vm.UID,
+				VMI:       vmi.UID,
+				Pod:       pod.UID,
+			})
 		}
 	}
 	return noted
 }
 
-// StartsBesideCordon is StartsElsewhere for a node that is about to be rebooted, and has only a cordon to keep VMs away.
+// StartsBesideCordon is StartsElsewhere for a node that is about to be rebooted, and has only a cordon to keep
+// VMs away.
 func StartsBesideCordon(s *cluster.Snapshot, vm *cluster.VM) bool {
-	return StartsElsewhere(vm) && vm.Annotations[OnDrainAnnotation] != "stop" && !cluster.ToleratesCordon(launcher.ColdStart(s, vm, nil).Pod)
+	return StartsElsewhere(vm) && vm.Annotations[OnDrainAnnotation] != "stop" &&
+		!cluster.ToleratesCordon(launcher.ColdStart(s, vm, nil).Pod)
 }

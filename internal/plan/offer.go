@@ -45,21 +45,26 @@ func (d *drain) flagOffers() []flagOffer {
 			if vm.Reason == report.ReasonNotAdmitted {
 				return false // Its target pod would meet the same rules.
 			}
-			return (vm.Action == report.VMBlocked || vm.Action == report.VMRestart && !d.hints.Begun && vm.VMI.IsMigratable()) &&
-				!vm.consent.final && !d.options.MigrateAll && !d.hasNoStrategy(vm) && d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
+			return (vm.Action == report.VMBlocked ||
+				vm.Action == report.VMRestart && !d.hints.Begun && vm.VMI.IsMigratable()) &&
+				!vm.consent.final && !d.options.MigrateAll && !d.hasNoStrategy(vm) &&
+				d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
 		},
 		grant: func(o *Options, _ *VM) { o.MigrateAll = true },
 	}, {
-		effect: "to reboot it on another node", action: report.VMRestart, flag: naming("--restart-vm"), helps: mayRestart,
+		effect: "to reboot it on another node", action: report.VMRestart, flag: naming("--restart-vm"),
+		helps: mayRestart,
 		grant: func(o *Options, vm *VM) { o.RestartVMs = with(o.RestartVMs, vm) },
 	}, {
-		effect: "to reboot any VM that cannot migrate", action: report.VMRestart, flag: blanket("--unmovable=restart"), helps: mayRestart,
+		effect: "to reboot any VM that cannot migrate", action: report.VMRestart, flag: blanket("--unmovable=restart"),
+		helps: mayRestart,
 		grant: func(o *Options, _ *VM) { o.RestartUnmovable = true },
 	}, {
 		effect: "to keep it off until the restore", action: report.VMStop, flag: naming("--stop-vm"), helps: mayStop,
 		grant: func(o *Options, vm *VM) { o.StopVMs = with(o.StopVMs, vm) },
 	}, {
-		effect: "to stop any VM that cannot move", action: report.VMStop, flag: blanket("--unmovable=stop"), helps: mayStop,
+		effect: "to stop any VM that cannot move", action: report.VMStop, flag: blanket("--unmovable=stop"),
+		helps: mayStop,
 		grant: func(o *Options, _ *VM) { o.StopUnmovable = true },
 	}, {
 		effect: "to shut it down for good", action: report.VMStop, flag: naming("--discard-vm"),
@@ -78,9 +83,12 @@ func (d *drain) offerFlags() {
 	}
 }
 
-// try offers a flag, as their first or as a further one, to the VMs that it gets through. It returns the options with it, if it unblocks any.
+// try offers a flag, as their first or as a further one, to the VMs that it gets through. It returns the
+// options with it, if it unblocks any.
 func (d *drain) try(c flagOffer, options Options, first bool) Options {
-	candidates := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.stays && (vm.Flag == "") == first && c.helps(vm) })
+	candidates := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
+		return vm.stays && (vm.Flag == "") == first && c.helps(vm)
+	})
 	// Whoever drops out is in no suggestion, so the rest are tried again without.
 	for len(candidates) > 0 {
 		t := d.newTrial(c, options, candidates)
@@ -131,7 +139,8 @@ func (d *drain) newTrial(c flagOffer, options Options, candidates []*VM) trial {
 
 // getsThrough tells a VM that a ceiling would hold it.
 func (t trial) getsThrough(vm *VM) bool {
-	switch outcome := t.outcomes[vm.Ref()]; {
+	outcome := t.outcomes[vm.Ref()]
+	switch {
 	case outcome.Reason == report.ReasonNotApproved && vm.Reason != outcome.Reason:
 		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond the approved plan", t.flag(vm)))
 	case outcome.Action != t.action || outcome.Underway:
@@ -143,16 +152,20 @@ func (t trial) getsThrough(vm *VM) bool {
 	return false
 }
 
-// blocksOthers reports whether the flag takes the room of a VM that could go, as it is or with a flag that the trial has too.
+// blocksOthers reports whether the flag takes the room of a VM that could go, as it is or with a flag that the
+// trial has too.
 func (t trial) blocksOthers(together bool) bool {
 	return slices.ContainsFunc(VMsInOrder(t.before.nodes), func(vm *VM) bool {
-		return t.outcomes[vm.Ref()].Action == report.VMBlocked && (vm.Action != report.VMBlocked || together && vm.Flag != "")
+		return t.outcomes[vm.Ref()].Action == report.VMBlocked &&
+			(vm.Action != report.VMBlocked || together && vm.Flag != "")
 	})
 }
 
-// offerTo adds the flags of the budgets that would be the next thing in the VM's way. It reports whether flags unblock the VM.
+// offerTo adds the flags of the budgets that would be the next thing in the VM's way. It reports whether flags
+// unblock the VM.
 func (t trial) offerTo(vm *VM) bool {
-	effect, flags := t.effect, []string{t.flag(vm)}
+	effect := t.effect
+	flags := []string{t.flag(vm)}
 	if len(t.costs) > 0 {
 		effect += ", which would also take down " + text.Some(t.costs)
 	}
@@ -164,10 +177,12 @@ func (t trial) offerTo(vm *VM) bool {
 	vm.restartOffered = vm.restartOffered || t.action == report.VMRestart
 	for _, v := range blockedBudgets(t.outcomes[vm.Ref()].node.Budgets, vm) {
 		if len(remedy.FlagsOf(v.Remedies)) == 0 {
-			vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
+			vm.Remedies = remedy.Append(vm.Remedies,
+				remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
 			return false
 		}
-		effect, flags = effect+", past budget "+v.Name, append(flags, remedy.FlagsOf(v.Remedies)...)
+		effect = effect + ", past budget " + v.Name
+		flags = append(flags, remedy.FlagsOf(v.Remedies)...)
 	}
 	offer(&vm.Why, effect, flags...)
 	return true

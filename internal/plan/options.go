@@ -74,11 +74,14 @@ const longestReason = 1000
 
 // CheckTaint fails now for a taint that the server would refuse once the node is empty.
 func CheckTaint(taint *corev1.Taint) error {
-	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
+	effects := []corev1.TaintEffect{
+		corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute,
+	}
 	if !slices.Contains(effects, taint.Effect) {
 		return errors.New("a taint is KEY=VALUE:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute")
 	}
-	if problems := slices.Concat(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)); len(problems) > 0 {
+	if problems := slices.Concat(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)); len(
+		problems) > 0 {
 		return fmt.Errorf("invalid taint: %s", problems[0])
 	}
 	return nil
@@ -97,7 +100,8 @@ func (o Options) Complete() (Options, error) {
 	case o.MaxShutdowns != nil && *o.MaxShutdowns < 0:
 		return o, errors.New("the most VMs to shut down must not be negative")
 	case o.Overlap && o.CordonAfterMigration:
-		return o, errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
+		return o,
+			errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
 	case len(o.Reason) > longestReason:
 		return o, fmt.Errorf("the reason must be at most %d bytes long", longestReason)
 	case o.Taint != nil:

@@ -37,7 +37,8 @@ func Order(vm *cluster.VM, vmi *cluster.VMI) (int, error) {
 // readOrder blocks a VM whose rank is unknown, unless it is too late for that.
 func readOrder(vm *VM) {
 	var err error
-	if vm.Order, err = Order(vm.Owner, vm.VMI); err == nil || vm.Action != "" {
+	vm.Order, err = Order(vm.Owner, vm.VMI)
+	if err == nil || vm.Action != "" {
 		return
 	}
 	resource := "vm"
@@ -45,7 +46,8 @@ func readOrder(vm *VM) {
 		resource = "vmi"
 	}
 	vm.decide(report.VMBlocked, report.ReasonInvalidAnnotation, "%v", err)
-	vm.Remedies = remedy.Of(remedy.Say("give it a number, such as").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
+	vm.Remedies = remedy.Of(remedy.Say("give it a number, such as").
+		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
 }
 
 // orderShutdowns gives each VM that goes down its turn, and says what it waits for. Restarts come
@@ -65,7 +67,8 @@ func (d *drain) orderShutdowns() {
 		if end < 0 {
 			end = len(vms)
 		}
-		d.turns, vms = append(d.turns, vms[:end]), vms[end:]
+		d.turns = append(d.turns, vms[:end])
+		vms = vms[end:]
 	}
 	d.noteWaits()
 }
@@ -74,7 +77,8 @@ func (d *drain) noteWaits() {
 	waiting := slices.Clone(d.hints.LaterRestarts)
 	underway := map[string]report.Object{}
 	for _, vm := range d.restarting {
-		if record, _ := undo.ReadVM(vm); !slices.Contains(d.names, record.Node) && d.snapshot.Draining(record.Node) && record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
+		if record, _ := undo.ReadVM(vm); !slices.Contains(d.names, record.Node) && d.snapshot.Draining(record.Node) &&
+			record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
 			underway[vm.Namespace] = report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
 		}
 	}
@@ -88,10 +92,12 @@ func (d *drain) noteWaits() {
 	awaited := d.restartToAwait()
 	for turn, vms := range d.turns {
 		for _, vm := range vms {
-			switch vm.turn = turn; {
+			vm.turn = turn
+			switch {
 			case vm.Underway:
 				vm.Awaited = vm.Action == report.VMRestart && slices.ContainsFunc(waiting, func(next report.VM) bool {
-					return next.Order > vm.Order || next.Action == report.VMRestart && next.Namespace == vm.Namespace && next.Name != vm.Name
+					return next.Order > vm.Order ||
+						next.Action == report.VMRestart && next.Namespace == vm.Namespace && next.Name != vm.Name
 				})
 			case turn > 0:
 				vm.Follows = d.turns[turn-1][0].Ref()

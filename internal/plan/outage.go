@@ -66,7 +66,12 @@ type arrival struct {
 }
 
 func workOf(n *Node) work {
-	w := work{spared: sets.New[types.UID](), goingDown: n.goingDown().UnsortedList(), timing: n.timing, awaits: n.Awaits != ""}
+	w := work{
+		spared:    sets.New[types.UID](),
+		goingDown: n.goingDown().UnsortedList(),
+		timing:    n.timing,
+		awaits:    n.Awaits != "",
+	}
 	for _, vm := range n.VMs {
 		if vm.ShutsDown() && vm.Action == report.VMRestart {
 			w.restarts = append(w.restarts, vm.VM)
@@ -74,8 +79,14 @@ func workOf(n *Node) work {
 		if vm.Launcher == nil || vm.Action == report.VMStop {
 			continue
 		}
-		if w.spared.Insert(vm.Launcher.UID); vm.Target != "" && vm.Successor.Pod != nil {
-			w.arrivals = append(w.arrivals, arrival{leaves: vm.Launcher, successor: vm.Successor.Pod, target: vm.Target, vm: vm.Name})
+		w.spared.Insert(vm.Launcher.UID)
+		if vm.Target != "" && vm.Successor.Pod != nil {
+			w.arrivals = append(w.arrivals, arrival{
+				leaves:    vm.Launcher,
+				successor: vm.Successor.Pod,
+				target:    vm.Target,
+				vm:        vm.Name,
+			})
 		}
 	}
 	for _, pod := range n.Pods {
@@ -83,7 +94,11 @@ func workOf(n *Node) work {
 			w.spared.Insert(pod.Object.UID)
 		}
 		if pod.Successor.Node != "" {
-			w.arrivals = append(w.arrivals, arrival{leaves: pod.Object, successor: pod.replacement, target: pod.Successor.Node})
+			w.arrivals = append(w.arrivals, arrival{
+				leaves:    pod.Object,
+				successor: pod.replacement,
+				target:    pod.Successor.Node,
+			})
 		}
 	}
 	return w

@@ -16,7 +16,8 @@ func (d *drain) chooseOverlap() {
 	unplaced := func(vm *VM) bool {
 		return vm.Target == "" && (vm.Moves() || vm.ShutsDown() && vm.Action == report.VMRestart)
 	}
-	if !d.options.Overlap || !slices.ContainsFunc(vms, (*VM).Moves) || slices.ContainsFunc(vms, unplaced) || d.unsized != "" ||
+	if !d.options.Overlap || !slices.ContainsFunc(vms, (*VM).Moves) || slices.ContainsFunc(vms, unplaced) ||
+		d.unsized != "" ||
 		slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
 		return
 	}
@@ -24,24 +25,28 @@ func (d *drain) chooseOverlap() {
 	for _, name := range append([]string{""}, d.names...) {
 		for _, pod := range d.snapshot.PodsOn(name) {
 			_, refused := cluster.Unschedulable(pod)
-			if !cluster.IsLauncher(pod) && !cluster.Finished(pod) && !refused && (name == "") != cluster.Terminating(pod) {
+			if !cluster.IsLauncher(pod) && !cluster.Finished(pod) && !refused &&
+				(name == "") != cluster.Terminating(pod) {
 				headroom.Expect(fit.Replacement(d.snapshot, pod)) // It, or its replacement, is about to be scheduled.
 			}
 		}
 	}
 	for _, n := range d.nodes {
 		for _, pod := range n.Pods {
-			pod.Overlaps = mayOverlap(pod, n.Budgets) && (!pod.Replaced || headroom.Admit(fit.Prediction{Pod: pod.replacement, From: n.Name}))
+			pod.Overlaps = mayOverlap(pod, n.Budgets) &&
+				(!pod.Replaced || headroom.Admit(fit.Prediction{Pod: pod.replacement, From: n.Name}))
 		}
 	}
 }
 
 // mayOverlap leaves out every eviction that costs something, since the drain may yet fail.
 func mayOverlap(pod *Pod, budgets []*budget.Verdict) bool {
-	if pod.Action != report.PodEvict || pod.Wave != WaveOrdinary || pod.Reason == report.ReasonHotplug || pod.Reason == report.ReasonSurged || isImport(pod.Object) {
+	if pod.Action != report.PodEvict || pod.Wave != WaveOrdinary || pod.Reason == report.ReasonHotplug ||
+		pod.Reason == report.ReasonSurged || isImport(pod.Object) {
 		return false
 	}
-	return (pod.Replaced || cluster.Finished(pod.Object)) && !slices.ContainsFunc(budgets, func(v *budget.Verdict) bool {
-		return v.Action != report.BudgetRespect && v.Covers(pod.Object)
-	})
+	return (pod.Replaced || cluster.Finished(pod.Object)) &&
+		!slices.ContainsFunc(budgets, func(v *budget.Verdict) bool {
+			return v.Action != report.BudgetRespect && v.Covers(pod.Object)
+		})
 }

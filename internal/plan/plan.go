@@ -42,7 +42,8 @@ type Hints struct {
 
 // Respect binds later plans to open no budget that these leave alone on every node.
 func (h *Hints) Respect(nodes []*Node) {
-	respected, others := sets.New[types.NamespacedName](), sets.New[types.NamespacedName]()
+	respected := sets.New[types.NamespacedName]()
+	others := sets.New[types.NamespacedName]()
 	for _, n := range nodes {
 		for _, v := range n.Budgets {
 			key := types.NamespacedName{Namespace: v.Namespace, Name: v.Name}
@@ -69,7 +70,8 @@ type Node struct {
 	Interrupts []types.NamespacedName
 	// Unserved are the fail-closed webhooks that wait for such a replacement now.
 	Unserved []report.Finding
-	// Awaits says why only migrations may go ahead until the nodes that a roll took earlier are back. It is empty if all may.
+	// Awaits says why only migrations may go ahead until the nodes that a roll took earlier are back. It is
+	// empty if all may.
 	Awaits string
 	// InQuorum is set if the node is a member of the control plane's quorum.
 	InQuorum bool
@@ -112,8 +114,9 @@ type Planner struct {
 func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 	p := &Planner{
 		snapshot: s, options: options, approval: newApproval(options.Approved), migrations: learnOnce(s),
-		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s), recorded: map[string][]*cluster.VM{},
-		exiting: launcher.Exiting(s), pausedGuests: pausedGuestNames(s),
+		model: fit.NewModel(s), budgets: budget.NewIndex(s), services: findServices(s),
+		recorded: map[string][]*cluster.VM{},
+		exiting:  launcher.Exiting(s), pausedGuests: pausedGuestNames(s),
 	}
 	for _, node := range s.Nodes {
 		if undo.InMaintenance(s, node) {
@@ -227,7 +230,13 @@ func (p *Planner) decide(names []string) *drain {
 }
 
 func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) *drain {
-	d := &drain{Planner: p, names: names, spared: spared, forecast: p.newForecast(fit.Scenario{Draining: names}), quotas: p.newQuotaUse()}
+	d := &drain{
+		Planner:  p,
+		names:    names,
+		spared:   spared,
+		forecast: p.newForecast(fit.Scenario{Draining: names}),
+		quotas:   p.newQuotaUse(),
+	}
 	d.reserveForOutages()
 	homeless := d.reserveForDownVMs()
 	for _, name := range names {
@@ -266,7 +275,8 @@ func (n *Node) warn(format string, args ...any) {
 
 // Empty reports whether no VM and no pod has yet to leave the node.
 func (n *Node) Empty() bool {
-	return !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) && !slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip })
+	return !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) &&
+		!slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action != report.PodSkip })
 }
 
 // Blocked reports whether anything stands in the way of the drain.
@@ -274,5 +284,8 @@ func (n *Node) Blocked() bool { return n.Report().Result == report.Blocked }
 
 // Block adds a blocker that concerns the node itself.
 func (n *Node) Block(why report.Why) {
-	n.Blockers = append(n.Blockers, report.Finding{Object: report.Object{Kind: report.KindNode, Name: n.Name}, Why: why})
+	n.Blockers = append(n.Blockers, report.Finding{
+		Object: report.Object{Kind: report.KindNode, Name: n.Name},
+		Why:    why,
+	})
 }

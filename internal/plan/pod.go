@@ -34,7 +34,8 @@ func (p *Pod) Ref() report.Object {
 }
 
 func (p *Pod) decide(action report.PodAction, reason report.Reason, message string) {
-	p.Action, p.Why = action, report.Why{Reason: reason, Message: message}
+	p.Action = action
+	p.Why = report.Why{Reason: reason, Message: message}
 }
 
 func (d *drain) decidePods(n *Node) {
@@ -43,9 +44,14 @@ func (d *drain) decidePods(n *Node) {
 		if cluster.IsLauncher(object) && !cluster.Finished(object) {
 			continue
 		}
-		pod := &Pod{Pod: report.Pod{Namespace: object.Namespace, Name: object.Name}, Object: object, Wave: d.waveOf(object)}
+		pod := &Pod{
+			Pod:    report.Pod{Namespace: object.Namespace, Name: object.Name},
+			Object: object,
+			Wave:   d.waveOf(object),
+		}
 		n.Pods = append(n.Pods, pod)
-		if d.preselect(pod); pod.Action == "" {
+		d.preselect(pod)
+		if pod.Action == "" {
 			candidates = append(candidates, object)
 		}
 	}
@@ -70,35 +76,45 @@ func (d *drain) decidePods(n *Node) {
 // preselect settles the pods that kubectl's filters would get wrong, or that
 // they would judge by the clock rather than by the snapshot's time.
 func (d *drain) preselect(pod *Pod) {
-	object, limit := pod.Object, d.options.SkipWaitForDeleteTimeout
+	object := pod.Object
+	limit := d.options.SkipWaitForDeleteTimeout
 	switch {
 	case cluster.IsLauncher(object):
 		pod.decide(report.PodSkip, report.ReasonFinished, "an ended launcher, which KubeVirt keeps for its logs")
 	case cluster.IsRenamedLauncher(object) && !cluster.Finished(object):
-		pod.decide(report.PodBlocked, report.ReasonRenamedLauncher, "it looks like the launcher of a VM under a renamed KubeVirt, such as Deckhouse's: removing it could power the VM off")
+		pod.decide(report.PodBlocked, report.ReasonRenamedLauncher,
+			"it looks like the launcher of a VM under a renamed KubeVirt, such as Deckhouse's: "+
+				"removing it could power the VM off")
 		pod.Remedies = remedy.Of(remedy.Say("move the VM with that platform's own tools"))
 	case cluster.IsHotplug(object):
 		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
 	case limit > 0 && cluster.Terminating(object) && d.snapshot.Now.Sub(object.DeletionTimestamp.Time) > limit:
-		pod.decide(report.PodSkip, report.ReasonLongTerminating, "it has been terminating for longer than --skip-wait-for-delete-timeout")
+		pod.decide(report.PodSkip, report.ReasonLongTerminating,
+			"it has been terminating for longer than --skip-wait-for-delete-timeout")
 	case undo.Surged(d.snapshot, object):
-		pod.decide(report.PodEvict, report.ReasonSurged, "a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
+		pod.decide(report.PodEvict, report.ReasonSurged,
+			"a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
 	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
 		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
 	case d.hints.Returned.Has(object.UID) && !cluster.ControlledBy(object, cluster.KindDaemonSet):
-		pod.decide(report.PodSkip, report.ReasonReturning, "it comes back whenever it is evicted, since the cordon does not keep it away")
-	case len(d.snapshot.Nodes) == 1 && !cluster.ControlledBy(object, cluster.KindDaemonSet) && d.services.givesAccess(object):
-		pod.decide(report.PodSkip, report.ReasonClusterAccess, "without it, nobody could reach this single-node cluster")
+		pod.decide(report.PodSkip, report.ReasonReturning,
+			"it comes back whenever it is evicted, since the cordon does not keep it away")
+	case len(d.snapshot.Nodes) == 1 && !cluster.ControlledBy(object, cluster.KindDaemonSet) &&
+		d.services.givesAccess(object):
+		pod.decide(report.PodSkip, report.ReasonClusterAccess,
+			"without it, nobody could reach this single-node cluster")
 	}
 }
 
 // explain gives kubectl's choice its reason, which its helper does not tell.
 func (d *drain) explain(pod *Pod, chosen bool) {
-	object, owner := pod.Object, metav1.GetControllerOfNoCopy(pod.Object)
+	object := pod.Object
+	owner := metav1.GetControllerOfNoCopy(pod.Object)
 	_, mirror := object.Annotations[corev1.MirrorPodAnnotationKey]
 	daemon := cluster.ControlledBy(object, cluster.KindDaemonSet) && owner.APIVersion == "apps/v1"
 	scratch := slices.ContainsFunc(object.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil })
-	action, allowed := report.PodBlocked, d.options.consentIn(pod.Namespace)
+	action := report.PodBlocked
+	allowed := d.options.consentIn(pod.Namespace)
 	if chosen {
 		action = report.PodEvict
 	}
@@ -114,24 +130,30 @@ func (d *drain) explain(pod *Pod, chosen bool) {
 			action = report.PodSkip
 		}
 		pod.decide(action, report.ReasonDaemonSet, "it belongs to a DaemonSet, which would put it back")
-		flags, effect = []string{"--ignore-daemonsets=true"}, "to leave it running"
+		flags = []string{"--ignore-daemonsets=true"}
+		effect = "to leave it running"
 	case daemon && (chosen || !allowed.unmanaged):
 		pod.decide(action, report.ReasonOrphaned, "its DaemonSet is gone, so nothing will replace it")
-		flags, effect = []string{"--force"}, "to evict it all the same"
+		flags = []string{"--force"}
+		effect = "to evict it all the same"
 	case owner == nil && (chosen || !allowed.unmanaged):
 		pod.decide(action, report.ReasonUnmanaged, "it has no controller, so nothing will replace it")
-		flags, effect = []string{"--force"}, "to evict it all the same"
+		flags = []string{"--force"}
+		effect = "to evict it all the same"
 	case scratch:
 		pod.decide(action, report.ReasonLocalStorage, "what it has in an emptyDir is lost")
-		flags, effect = []string{"--delete-emptydir-data"}, "to accept that"
+		flags = []string{"--delete-emptydir-data"}
+		effect = "to accept that"
 	default:
 		pod.decide(action, report.ReasonManaged, "")
 	}
 	if pod.Action == report.PodBlocked {
 		if slices.Contains(flags, "--force") && scratch && !allowed.emptyDir {
-			pod.Message, flags = pod.Message+", and what it has in an emptyDir is lost", append(flags, "--delete-emptydir-data")
+			pod.Message = pod.Message + ", and what it has in an emptyDir is lost"
+			flags = append(flags, "--delete-emptydir-data")
 		}
-		if offer(&pod.Why, effect, flags...); pod.Reason != report.ReasonDaemonSet {
+		offer(&pod.Why, effect, flags...)
+		if pod.Reason != report.ReasonDaemonSet {
 			offer(&pod.Why, "to allow it in this namespace alone", "--expendable-namespaces="+pod.Namespace)
 		}
 	}
@@ -146,7 +168,8 @@ func wantsSuccessor(pod *corev1.Pod) bool {
 func (d *drain) placeSuccessor(pod *Pod) {
 	successor := fit.Replacement(d.snapshot, pod.Object)
 	pod.Successor = d.forecast.Try(fit.Request{Prediction: successor, Prefer: d.hints.Prefer})
-	pod.Replaced, pod.replacement = possible(pod.Successor), successor.Pod
+	pod.Replaced = possible(pod.Successor)
+	pod.replacement = successor.Pod
 	pod.Stranded = !pod.Replaced
 	if pod.Successor.Node != "" {
 		d.forecast.Assume(successor.Pod, pod.Successor.Node)

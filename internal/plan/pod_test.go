@@ -23,7 +23,9 @@ func TestPodVerdicts(t *testing.T) {
 	}
 	mirror := func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }
 	overdue := func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.NewTime(fixture.Now().Add(-time.Hour))) }
-	replica, daemon, elsewhere := ownedBy(cluster.KindReplicaSet), ownedBy(cluster.KindDaemonSet), fixture.InNamespace("other")
+	replica := ownedBy(cluster.KindReplicaSet)
+	daemon := ownedBy(cluster.KindDaemonSet)
+	elsewhere := fixture.InNamespace("other")
 	nothing := Options{PodSelector: labels.SelectorFromSet(labels.Set{"a": "b"})}
 	for name, tc := range map[string]struct {
 		pod     pod
@@ -32,23 +34,59 @@ func TestPodVerdicts(t *testing.T) {
 		reason  report.Reason
 		flag    string
 	}{
-		"managed":            {pod{replica}, Options{}, report.PodEvict, report.ReasonManaged, ""},
-		"bare":               {nil, Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force"},
-		"bare, forced":       {nil, Options{Force: true}, report.PodEvict, report.ReasonUnmanaged, ""},
-		"bare and finished":  {pod{scratch, fixture.Phase(corev1.PodSucceeded)}, Options{}, report.PodEvict, report.ReasonFinished, ""},
-		"emptyDir":           {pod{replica, scratch}, Options{}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data"},
-		"emptyDir, accepted": {pod{replica, scratch}, Options{DeleteEmptyDirData: true}, report.PodEvict, report.ReasonLocalStorage, ""},
-		"both":               {pod{scratch}, Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force --delete-emptydir-data"},
-		"both, forced":       {pod{scratch}, Options{Force: true}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data"},
-		"daemon":             {pod{daemon, scratch}, Options{}, report.PodSkip, report.ReasonDaemonSet, ""},
-		"daemon, refused":    {pod{daemon}, Options{RefuseDaemonSets: true}, report.PodBlocked, report.ReasonDaemonSet, "--ignore-daemonsets=true"},
-		"orphan":             {pod{elsewhere, daemon}, Options{}, report.PodBlocked, report.ReasonOrphaned, "--force"},
-		"orphan, forced":     {pod{elsewhere, daemon}, Options{Force: true}, report.PodEvict, report.ReasonOrphaned, ""},
-		"mirror":             {pod{mirror}, Options{Force: true}, report.PodSkip, report.ReasonMirror, ""},
-		"not selected":       {nil, nothing, report.PodSkip, report.ReasonNotSelected, ""},
-		"hotplug":            {pod{scratch, fixture.Labels("kubevirt.io", "hotplug-disk")}, nothing, report.PodEvict, report.ReasonHotplug, ""},
-		"overdue":            {pod{replica, overdue}, Options{SkipWaitForDeleteTimeout: time.Minute}, report.PodSkip, report.ReasonLongTerminating, ""},
-		"not overdue enough": {pod{replica, overdue}, Options{SkipWaitForDeleteTimeout: 2 * time.Hour}, report.PodEvict, report.ReasonManaged, ""},
+		"managed":      {pod{replica}, Options{}, report.PodEvict, report.ReasonManaged, ""},
+		"bare":         {nil, Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force"},
+		"bare, forced": {nil, Options{Force: true}, report.PodEvict, report.ReasonUnmanaged, ""},
+		"bare and finished": {
+			pod{scratch, fixture.Phase(corev1.PodSucceeded)}, Options{}, report.PodEvict, report.ReasonFinished, "",
+		},
+		"emptyDir": {
+			pod{replica, scratch}, Options{}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data",
+		},
+		"emptyDir, accepted": {
+			pod{replica, scratch}, Options{DeleteEmptyDirData: true}, report.PodEvict, report.ReasonLocalStorage, "",
+		},
+		"both": {
+			pod{scratch}, Options{}, report.PodBlocked, report.ReasonUnmanaged, "--force --delete-emptydir-data",
+		},
+		"both, forced": {
+			pod{scratch}, Options{Force: true}, report.PodBlocked, report.ReasonLocalStorage, "--delete-emptydir-data",
+		},
+		"daemon": {pod{daemon, scratch}, Options{}, report.PodSkip, report.ReasonDaemonSet, ""},
+		"daemon, refused": {
+			pod{daemon},
+			Options{RefuseDaemonSets: true},
+			report.PodBlocked,
+			report.ReasonDaemonSet,
+			"--ignore-daemonsets=true",
+		},
+		"orphan": {pod{elsewhere, daemon}, Options{}, report.PodBlocked, report.ReasonOrphaned, "--force"},
+		"orphan, forced": {
+			pod{elsewhere, daemon}, Options{Force: true}, report.PodEvict, report.ReasonOrphaned, "",
+		},
+		"mirror":       {pod{mirror}, Options{Force: true}, report.PodSkip, report.ReasonMirror, ""},
+		"not selected": {nil, nothing, report.PodSkip, report.ReasonNotSelected, ""},
+		"hotplug": {
+			pod{scratch, fixture.Labels("kubevirt.io", "hotplug-disk")},
+			nothing,
+			report.PodEvict,
+			report.ReasonHotplug,
+			"",
+		},
+		"overdue": {
+			pod{replica, overdue},
+			Options{SkipWaitForDeleteTimeout: time.Minute},
+			report.PodSkip,
+			report.ReasonLongTerminating,
+			"",
+		},
+		"not overdue enough": {
+			pod{replica, overdue},
+			Options{SkipWaitForDeleteTimeout: 2 * time.Hour},
+			report.PodEvict,
+			report.ReasonManaged,
+			"",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := &appsv1.DaemonSet{ObjectMeta: fixture.Meta(cluster.KindDaemonSet, fixture.Namespace, "owner")}
@@ -62,8 +100,14 @@ func TestPodVerdicts(t *testing.T) {
 
 // served returns a pod on n1, a Service in front of it, and a reference to that.
 func served(name string) (*corev1.Pod, *corev1.Service, *admissionv1.ServiceReference) {
-	service := &corev1.Service{ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, name), Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name}}}
-	return managed(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{Namespace: fixture.Namespace, Name: name}
+	service := &corev1.Service{
+		ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, name),
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}},
+	}
+	return managed(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{
+		Namespace: fixture.Namespace,
+		Name:      name,
+	}
 }
 
 func webhookOf(ref *admissionv1.ServiceReference) *admissionv1.ValidatingWebhookConfiguration {
@@ -81,7 +125,12 @@ func TestWavesAndWarnings(t *testing.T) {
 		managed("dns", "n1", fixture.Priority(criticalPriority)),
 		managed("mon", "n1", fixture.Labels("app", "rook-ceph-mon")),
 		managed("api", "n1", fixture.Labels("kubevirt.io", "virt-api"), fixture.Priority(criticalPriority)))...)
-	want := map[string]Wave{"dns": WaveCritical, "mon": WaveInfrastructure, "policy": WaveInfrastructure, "api": WaveKubeVirt}
+	want := map[string]Wave{
+		"dns":    WaveCritical,
+		"mon":    WaveInfrastructure,
+		"policy": WaveInfrastructure,
+		"api":    WaveKubeVirt,
+	}
 	for _, pod := range n.Pods {
 		if pod.Wave != want[pod.Name] {
 			t.Errorf("%s is in wave %d, want %d", pod.Name, pod.Wave, want[pod.Name])
@@ -94,7 +143,8 @@ func TestWavesAndWarnings(t *testing.T) {
 
 func TestAWebhookIsLostOnlyWithAllItsNodes(t *testing.T) {
 	backend, service, ref := served("policy")
-	snapshot := fixture.Snapshot(twoNodes(fixture.Node("n3"), backend, managed("twin", "n2", fixture.Labels("app", "policy")), service, webhookOf(ref))...)
+	snapshot := fixture.Snapshot(twoNodes(fixture.Node("n3"), backend,
+		managed("twin", "n2", fixture.Labels("app", "policy")), service, webhookOf(ref))...)
 	for names, want := range map[string]bool{"n1": false, "n1 n3": false, "n1 n2": true} {
 		n := New(snapshot, &Options{}, Hints{}).Drain(strings.Fields(names)...)[0]
 		if got := strings.Contains(strings.Join(n.Warnings, " "), "fail-closed"); got != want {
@@ -107,7 +157,10 @@ func TestASingleNodeKeepsTheUserIn(t *testing.T) {
 	objects := []cluster.Object{fixture.Node("n1"), managed("router", "n1", fixture.InNamespace("openshift-ingress"))}
 	for name, group := range map[string]string{"oauth": "oauth.openshift.io", "virt": "subresources.kubevirt.io"} {
 		pod, service, ref := served(name)
-		api := &cluster.APIService{ObjectMeta: fixture.Meta(cluster.KindAPIService, "", name), Spec: cluster.APIServiceSpec{Group: group, Service: ref}}
+		api := &cluster.APIService{
+			ObjectMeta: fixture.Meta(cluster.KindAPIService, "", name),
+			Spec:       cluster.APIServiceSpec{Group: group, Service: ref},
+		}
 		objects = append(objects, pod, service, api)
 	}
 	n := planN1(Options{}, objects...)
@@ -128,7 +181,8 @@ func TestASingleReplicaOfAReplicationControllerIsRelaxed(t *testing.T) {
 	rc := &corev1.ReplicationController{ObjectMeta: fixture.Meta(cluster.KindReplication, fixture.Namespace, "owner")}
 	rc.Spec.Template = &corev1.PodTemplateSpec{}
 	pod := fixture.Pod("p", "n1", fixture.Labels("app", "old"), ownedBy(cluster.KindReplication))
-	n := planN1(Options{}, twoNodes(rc, pod, fixture.Budget("old", fixture.Covers("app", "old"), fixture.MinAvailable("1")))...)
+	n := planN1(Options{},
+		twoNodes(rc, pod, fixture.Budget("old", fixture.Covers("app", "old"), fixture.MinAvailable("1")))...)
 	if got := n.Budgets[0].Budget; got.Reason != report.ReasonSingleReplica {
 		t.Errorf("got %+v", got)
 	}

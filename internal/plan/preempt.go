@@ -10,7 +10,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// preempts explains why a new pod, the subject of the sentence, must not be asked for: nobody has given up the VMs that it would push out.
+// preempts explains why a new pod, the subject of the sentence, must not be asked for: nobody has given up the
+// VMs that it would push out.
 func (d *drain) preempts(subject string, preemption *fit.Preemption) report.Why {
 	names := make([]string, len(preemption.Launchers))
 	for i, pod := range preemption.Launchers {
@@ -23,8 +24,10 @@ func (d *drain) preempts(subject string, preemption *fit.Preemption) report.Why 
 	}
 	return report.Why{
 		Reason: report.ReasonPreemption,
-		Message: fmt.Sprintf("%s fits only if the scheduler preempts VM %s on %s, which has a lower priority and would be powered off",
+		Message: fmt.Sprintf(
+			"%s fits only if the scheduler preempts VM %s on %s, which has a lower priority and would be powered off",
 			subject, text.Some(names), preemption.Node),
-		Remedies: remedy.Of(remedy.Say("make room on %s, or have the owner of VM %s stop it", preemption.Node, text.Some(names))),
+		Remedies: remedy.Of(remedy.Say("make room on %s, or have the owner of VM %s stop it",
+			preemption.Node, text.Some(names))),
 	}
 }

@@ -23,7 +23,8 @@ func TestNoVMIsPreemptedForAnythingThatLeaves(t *testing.T) {
 		"a pod":       managed("erp", "n1", takesRoom, fixture.Priority(1000)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			blockers := planN1(Options{BestEffort: true}, twoNodes(leaving, fixture.VM("lab", "n2", fixture.Memory(large)))...).Report().AllBlockers()
+			blockers := planN1(Options{BestEffort: true},
+				twoNodes(leaving, fixture.VM("lab", "n2", fixture.Memory(large)))...).Report().AllBlockers()
 			if len(blockers) != 1 || blockers[0].Reason != report.ReasonPreemption {
 				t.Fatalf("got %+v", blockers)
 			}

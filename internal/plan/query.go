@@ -10,7 +10,8 @@ import (
 )
 
 // Needs returns what a live cluster has to be asked before a plan can be trusted. That is much for a VM that does not
-// migrate or that the user has given up, and little for the rest. Ask again until no answer is news, since one can lead to another.
+// migrate or that the user has given up, and little for the rest. Ask again until no answer is news, since one
+// can lead to another.
 func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Query {
 	var query cluster.Query
 	for _, n := range r.Nodes {
@@ -21,7 +22,9 @@ func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Quer
 			case vmi == nil, vm.Reason == report.ReasonResumed, vm.Reason == report.ReasonShuttingDown:
 			case moves && !givenUp(options, vmi):
 				// Classes are few, however many VMs have them.
-				classes := cluster.Filter(s.References(vmi), func(ref cluster.Reference) bool { return ref.Namespace == "" })
+				classes := cluster.Filter(s.References(vmi), func(ref cluster.Reference) bool {
+					return ref.Namespace == ""
+				})
 				query.References = append(query.References, classes...)
 			default:
 				AskAboutBoot(&query, s, vmi)

@@ -31,29 +31,36 @@ func (d *drain) nodesWithLabel(keys ...string) []*corev1.Node {
 func (d *drain) checkQuorum(n *Node) {
 	servers := d.nodesWithLabel(rolePrefix+"control-plane", rolePrefix+"master")
 	// Where etcd has a role of its own, a witness can have that without the control plane's, and the reverse.
-	members, role := d.nodesWithLabel(rolePrefix+"etcd"), "etcd"
+	members := d.nodesWithLabel(rolePrefix + "etcd")
+	role := "etcd"
 	if len(members) == 0 {
-		members, role = servers, "control-plane"
+		members = servers
+		role = "control-plane"
 	}
-	if n.InQuorum = slices.Contains(members, n.object); !cluster.NodeReady(n.object) {
+	n.InQuorum = slices.Contains(members, n.object)
+	if !cluster.NodeReady(n.object) {
 		return
 	}
 	isLast := func(peers []*corev1.Node) bool {
 		return slices.Contains(peers, n.object) && len(d.downAmong(peers, n)) == len(peers)-1
 	}
-	if n.lastOfItsRole = isLast(servers) || isLast(members); role == "etcd" && len(members) >= 3 && isLast(servers) {
+	n.lastOfItsRole = isLast(servers) || isLast(members)
+	if role == "etcd" && len(members) >= 3 && isLast(servers) {
 		n.warn("no other control-plane node is up, so the cluster's API may be down while this one is")
 	}
-	switch down := d.downAmong(members, n); {
+	down := d.downAmong(members, n)
+	switch {
 	case !n.InQuorum:
 	case len(members) < 3:
-		n.warn("the cluster has only %s, so its API may be down while this one is", text.Count(len(members), role+" node"))
+		n.warn("the cluster has only %s, so its API may be down while this one is",
+			text.Count(len(members), role+" node"))
 	case len(members)-len(down)-1 <= len(members)/2:
 		n.Block(report.Why{
 			Reason: report.ReasonQuorum,
 			Message: fmt.Sprintf("only %d of %d %s nodes would be up, and the quorum is %d (%s)",
 				len(members)-len(down)-1, len(members), role, len(members)/2+1, text.Some(down)),
-			Remedies: remedy.Of(remedy.Say("bring the others back first, and take one at a time").Kubectl("get", "nodes", "-l", rolePrefix+role)),
+			Remedies: remedy.Of(remedy.Say("bring the others back first, and take one at a time").
+				Kubectl("get", "nodes", "-l", rolePrefix+role)),
 		})
 	}
 }
@@ -61,7 +68,9 @@ func (d *drain) checkQuorum(n *Node) {
 // downAmong says which of a node's peers cannot be counted on, and why.
 func (d *drain) downAmong(peers []*corev1.Node, n *Node) (down []string) {
 	// Some clusters keep all their control-plane nodes cordoned, for good.
-	cordonIsNews := slices.ContainsFunc(peers, func(node *corev1.Node) bool { return !node.Spec.Unschedulable || cordonedByUs(node) })
+	cordonIsNews := slices.ContainsFunc(peers, func(node *corev1.Node) bool {
+		return !node.Spec.Unschedulable || cordonedByUs(node)
+	})
 	out := d.out()
 	for _, node := range peers {
 		switch {

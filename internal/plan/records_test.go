@@ -41,14 +41,18 @@ func TestARecordCountsOnlyIfItsNodeVouchesForIt(t *testing.T) {
 		node            *corev1.Node
 		holds, isUndone bool
 	}{
-		"no record":                    {fixture.Node("n1"), false, false},
-		"a record of other VMs":        {fixture.Node("n1", fixture.OnRecord("other")), false, false},
-		"a record that lists it":       {fixture.Node("n1", fixture.OnRecord("stray")), true, true},
-		"a released record":            {fixture.Node("n1", withRecord(undo.Annotation, released)), true, true},
-		"a released record, rewritten": {fixture.Node("n1", withRecord(undo.Annotation, released), rewritten), true, true},
-		"a released note":              {fixture.Node("n1", withRecord(undo.NoteAnnotation, `{"version":2,"node":"n1","vms":[]}`)), true, true},
-		"a note that had it":           {fixture.Node("n1", onceNoted), true, true},
-		"a node that was replaced":     {fixture.Node("n1", younger), false, true},
+		"no record":              {fixture.Node("n1"), false, false},
+		"a record of other VMs":  {fixture.Node("n1", fixture.OnRecord("other")), false, false},
+		"a record that lists it": {fixture.Node("n1", fixture.OnRecord("stray")), true, true},
+		"a released record":      {fixture.Node("n1", withRecord(undo.Annotation, released)), true, true},
+		"a released record, rewritten": {
+			fixture.Node("n1", withRecord(undo.Annotation, released), rewritten), true, true,
+		},
+		"a released note": {
+			fixture.Node("n1", withRecord(undo.NoteAnnotation, `{"version":2,"node":"n1","vms":[]}`)), true, true,
+		},
+		"a note that had it":       {fixture.Node("n1", onceNoted), true, true},
+		"a node that was replaced": {fixture.Node("n1", younger), false, true},
 	} {
 		objects := []cluster.Object{test.node, fixture.Node("n2"), offVM("stray", "n1")}
 		s := fixture.Snapshot(objects...)
@@ -56,14 +60,16 @@ func TestARecordCountsOnlyIfItsNodeVouchesForIt(t *testing.T) {
 		isUndone := len(undo.DownVMs(s, "n1")) > 0
 		warned := len(undo.FindProblems(s, "n1").Stray) > 0
 		if holds != test.holds || isUndone != test.isUndone || warned == isUndone {
-			t.Errorf("%s: it holds the drain: %v, a restore undoes it: %v, it earns a warning: %v", name, holds, isUndone, warned)
+			t.Errorf("%s: it holds the drain: %v, a restore undoes it: %v, it earns a warning: %v",
+				name, holds, isUndone, warned)
 		}
 	}
 }
 
 func TestANodeThatHasJoinedAgainInheritsOnlyWhatCanBeUndone(t *testing.T) {
 	younger := func(node *corev1.Node) { node.CreationTimestamp.Time = fixture.Now().Add(-time.Minute) }
-	stopped, edited := fixture.VM("stopped", "n1").VM, fixture.VM("edited", "n1").VM
+	stopped := fixture.VM("stopped", "n1").VM
+	edited := fixture.VM("edited", "n1").VM
 	undo.Halt(stopped, "n1", "gone")
 	undo.Halt(edited, "n1", "gone")
 	edited.Spec.RunStrategy = new(virtv1.RunStrategyManual)
@@ -72,18 +78,21 @@ func TestANodeThatHasJoinedAgainInheritsOnlyWhatCanBeUndone(t *testing.T) {
 		return fixture.Budget(name, fixture.MinAvailable("0"), fixture.BudgetAnnotated(undo.Annotation, record))
 	}
 	for _, node := range []*corev1.Node{fixture.Node("n1", younger), fixture.Node("n1", younger, fixture.OnRecord())} {
-		if down := undo.DownVMs(fixture.Snapshot(node, stopped, edited), "n1"); len(down) != 1 || down[0].Name != "stopped" {
+		if down := undo.DownVMs(fixture.Snapshot(node, stopped, edited), "n1"); len(down) != 1 ||
+			down[0].Name != "stopped" {
 			t.Errorf("got %d VMs to start", len(down))
 		}
 	}
-	open := undo.OpenBudgets(fixture.Snapshot(fixture.Node("n1", younger), budget("open", "0"), budget("edited", "6")), "n1")
+	open := undo.OpenBudgets(fixture.Snapshot(fixture.Node("n1", younger), budget("open", "0"), budget("edited", "6")),
+		"n1")
 	if len(open) != 1 || open[0].Name != "open" {
 		t.Errorf("got %d budgets to close", len(open))
 	}
 }
 
 func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
-	objects := twoNodes(fixture.VM("ours", "n1", fixture.Memory("200Gi")), offVM("stray", "gone", fixture.Memory("200Gi")))
+	objects := twoNodes(fixture.VM("ours", "n1", fixture.Memory("200Gi")),
+		offVM("stray", "gone", fixture.Memory("200Gi")))
 	if n := planN1(Options{}, objects...); isBlocked(n) {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
@@ -109,7 +118,8 @@ func TestAStrayRecordBlocksNothing(t *testing.T) {
 			}
 			n := planN1(Options{}, objects...)
 			s := fixture.Snapshot(objects...)
-			if isBlocked(n) || n.Budgets[0].OpenFor != "" || len(undo.FindProblems(s, node).Ours())+len(undo.OpenBudgets(s, node)) > 0 {
+			if isBlocked(n) || n.Budgets[0].OpenFor != "" ||
+				len(undo.FindProblems(s, node).Ours())+len(undo.OpenBudgets(s, node)) > 0 {
 				t.Errorf("%s: got %+v, and %+v", annotations, n.Report(), undo.FindProblems(s, node))
 			}
 		}
@@ -132,19 +142,37 @@ func TestAVMThatIsDownKeepsItsRoom(t *testing.T) {
 		record, _ := undo.ReadNode(node)
 		record.SetFence(node)
 		record.Write(node)
-		undo.WriteNote(node, []undo.NotedVM{{Namespace: fixture.Namespace, Name: "theirs", VM: dying.VM.UID, VMI: dying.VMI.UID, Pod: dying.Launcher.UID}})
+		undo.WriteNote(node, []undo.NotedVM{
+			{
+				Namespace: fixture.Namespace,
+				Name:      "theirs",
+				VM:        dying.VM.UID,
+				VMI:       dying.VMI.UID,
+				Pod:       dying.Launcher.UID,
+			},
+		})
 	}
-	listed, halted := fixture.OnRecord("theirs"), fixture.StoppedOnRecord("theirs")
+	listed := fixture.OnRecord("theirs")
+	halted := fixture.StoppedOnRecord("theirs")
 	for name, test := range map[string]struct {
 		objects []cluster.Object
 		keeps   bool
 	}{
-		"its restore has begun":    {[]cluster.Object{stopped, fixture.Node("n2", halted)}, true},
-		"its node is still out":    {[]cluster.Object{stopped, fixture.Node("n2", halted, fixture.Cordoned()), fixture.Node("n3")}, false},
-		"it is to start elsewhere": {[]cluster.Object{starting, fixture.Node("n2"), fixture.Node("n3", listed, fixture.Cordoned())}, true},
-		"its node is fenced":       {[]cluster.Object{dying, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable(), listed, fenced)}, true},
+		"its restore has begun": {[]cluster.Object{stopped, fixture.Node("n2", halted)}, true},
+		"its node is still out": {
+			[]cluster.Object{stopped, fixture.Node("n2", halted, fixture.Cordoned()), fixture.Node("n3")}, false,
+		},
+		"it is to start elsewhere": {
+			[]cluster.Object{starting, fixture.Node("n2"), fixture.Node("n3", listed, fixture.Cordoned())}, true,
+		},
+		"its node is fenced": {
+			[]cluster.Object{dying, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable(), listed, fenced)},
+			true,
+		},
 	} {
-		n := planN1(Options{}, append(test.objects, fixture.Node("n1", fixture.Cordoned()), fixture.VM("ours", "n1", fixture.Memory(big)))...)
+		n := planN1(Options{},
+			append(
+				test.objects, fixture.Node("n1", fixture.Cordoned()), fixture.VM("ours", "n1", fixture.Memory(big)))...)
 		if isBlocked(n) != test.keeps {
 			t.Errorf("%s: got %+v", name, n.Report())
 		}

@@ -19,7 +19,12 @@ import (
 
 // Recover plans the starting of a dead node's VMs elsewhere. It leaves to the caller whether the node is dead.
 func (p *Planner) Recover(name string) *Node {
-	d := &drain{Planner: p, names: []string{name}, forecast: p.newForecast(fit.Scenario{Draining: []string{name}}), quotas: p.newQuotaUse()}
+	d := &drain{
+		Planner:  p,
+		names:    []string{name},
+		forecast: p.newForecast(fit.Scenario{Draining: []string{name}}),
+		quotas:   p.newQuotaUse(),
+	}
 	d.reserveForDownVMs()
 	n := &Node{Name: name, object: p.snapshot.Node(name)}
 	if n.object == nil {
@@ -45,8 +50,11 @@ func (p *Planner) Recover(name string) *Node {
 			vm.Message = "run strategy Manual: it is started once its pod is gone"
 		}
 		if n.object != nil && outlastsFence(vm.Launcher, p.snapshot.Now) {
-			vm.decide(report.VMStop, report.ReasonTaintTolerated, "its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
-			vm.Target, vm.Remedies = "", remedy.Of(remedy.Say("once the node is tainted").Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
+			vm.decide(report.VMStop, report.ReasonTaintTolerated,
+				"its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
+			vm.Target = ""
+			vm.Remedies = remedy.Of(remedy.Say("once the node is tainted").
+				Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
 		}
 	}
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
@@ -55,7 +63,8 @@ func (p *Planner) Recover(name string) *Node {
 	return n
 }
 
-// blockPreemption refuses a recovery that would push another VM out. Once the node is tainted, KubeVirt starts most VMs by itself.
+// blockPreemption refuses a recovery that would push another VM out. Once the node is tainted, KubeVirt starts
+// most VMs by itself.
 func blockPreemption(n *Node) {
 	for _, vm := range n.VMs {
 		if vm.Reason != report.ReasonPreemption {
@@ -99,9 +108,18 @@ func RanAtDeath(s *cluster.Snapshot, name string) []*cluster.VMI {
 // findCasualties lists the VMs that went down with a node, and those that an earlier run has yet to bring back.
 func (d *drain) findCasualties(n *Node) {
 	add := func(namespace, name string, vmi *cluster.VMI) *VM {
-		vm := &VM{VM: report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}}, From: n.Name, node: n, Owner: d.snapshot.VMs.Get(namespace, name)}
+		vm := &VM{
+			VM:    report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}},
+			From:  n.Name,
+			node:  n,
+			Owner: d.snapshot.VMs.Get(namespace, name),
+		}
 		if vmi != nil {
-			vm.VMI, vm.UID, vm.MemoryBytes, vm.Owner, vm.Launcher = vmi, vmi.UID, cluster.GuestMemory(vmi), d.snapshot.VMOf(vmi), d.snapshot.Launcher(vmi)
+			vm.VMI = vmi
+			vm.UID = vmi.UID
+			vm.MemoryBytes = cluster.GuestMemory(vmi)
+			vm.Owner = d.snapshot.VMOf(vmi)
+			vm.Launcher = d.snapshot.Launcher(vmi)
 		}
 		if !slices.ContainsFunc(n.VMs, func(other *VM) bool { return other.Ref() == vm.Ref() }) {
 			n.VMs = append(n.VMs, vm)
@@ -109,20 +127,23 @@ func (d *drain) findCasualties(n *Node) {
 		return vm
 	}
 	for _, vmi := range RanAtDeath(d.snapshot, n.Name) {
-		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && wantedOff(vm.Owner) || vm.Owner == nil && cluster.Terminating(vmi) {
+		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && wantedOff(vm.Owner) ||
+			vm.Owner == nil && cluster.Terminating(vmi) {
 			vm.await(report.VMStop, report.ReasonShuttingDown, "it was being stopped, and stays off")
 		}
 	}
 	for _, owner := range undo.DownVMs(d.snapshot, n.Name) {
 		if record, _ := undo.ReadVM(owner); record.Intent == undo.Stop {
-			add(owner.Namespace, owner.Name, nil).await(report.VMStop, report.ReasonResumed, "a drain has stopped it until the node is restored")
+			add(owner.Namespace, owner.Name, nil).await(report.VMStop, report.ReasonResumed,
+				"a drain has stopped it until the node is restored")
 		} else {
 			add(owner.Namespace, owner.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
 		}
 	}
 	for _, noted := range undo.Noted(d.snapshot, n.Name) {
 		if noted.VM == "" {
-			add(noted.Namespace, noted.Name, nil).decide(report.VMStop, report.ReasonNotRestartable, "it was lost with the node, and can never be started again")
+			add(noted.Namespace, noted.Name, nil).decide(report.VMStop, report.ReasonNotRestartable,
+				"it was lost with the node, and can never be started again")
 		} else if FateOf(d.snapshot, n.Name, noted) != Settled {
 			add(noted.Namespace, noted.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
 		}
@@ -137,7 +158,9 @@ func (p *Planner) warnOfOtherDeaths(n *Node) {
 		}
 	}
 	if len(down) > 0 {
-		n.Warnings = append(n.Warnings, fmt.Sprintf("not Ready either: %s. When several nodes go at once, suspect the network, and that their guests still run", text.Some(down)))
+		n.Warnings = append(n.Warnings,
+			fmt.Sprintf("not Ready either: %s. When several nodes go at once, suspect the network, "+
+				"and that their guests still run", text.Some(down)))
 	}
 }
 

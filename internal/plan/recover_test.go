@@ -33,8 +33,12 @@ func TestSignsOfLife(t *testing.T) {
 		"a heartbeat after it":     {unknown, ago(600), signs{Heartbeat: written(179)}, true},
 		"after it, but long ago":   {unknown, ago(600), signs{Lease: written(181), Heartbeat: written(180)}, false},
 		"a NotReady with no time":  {unknown, time.Time{}, signs{Lease: written(60)}, true},
-		"alive, with a slow clock": {unknown, ago(60), signs{Lease: cluster.LifeSign{Value: ago(600), Written: ago(5)}}, true},
-		"dead, with a fast clock":  {unknown, ago(10), signs{Lease: cluster.LifeSign{Value: ago(-600), Written: ago(60)}}, false},
+		"alive, with a slow clock": {
+			unknown, ago(60), signs{Lease: cluster.LifeSign{Value: ago(600), Written: ago(5)}}, true,
+		},
+		"dead, with a fast clock": {
+			unknown, ago(10), signs{Lease: cluster.LifeSign{Value: ago(-600), Written: ago(60)}}, false,
+		},
 		"NotReady by a fast clock": {notReady, ago(-600), signs{Lease: written(5)}, true},
 	} {
 		node := fixture.Node("n1", fixture.Unreachable())
@@ -57,16 +61,22 @@ func TestWhatARecoveryBringsBack(t *testing.T) {
 	dead.Status.Conditions[0].LastTransitionTime.Time = fixture.Now().Add(-time.Hour)
 	failed := func(name string, ago time.Duration) *fixture.Guest {
 		g := fixture.VM(name, "n1").RunStrategy(virtv1.RunStrategyManual)
-		g.Launcher, g.VMI.Status.Phase = nil, virtv1.Failed
-		g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{{Phase: virtv1.Failed, PhaseTransitionTimestamp: metav1.NewTime(fixture.Now().Add(-ago))}}
+		g.Launcher = nil
+		g.VMI.Status.Phase = virtv1.Failed
+		g.VMI.Status.PhaseTransitionTimestamps = []virtv1.VirtualMachineInstancePhaseTransitionTimestamp{
+			{Phase: virtv1.Failed, PhaseTransitionTimestamp: metav1.NewTime(fixture.Now().Add(-ago))},
+		}
 		return g
 	}
 	replica := fixture.VM("replica", "n1").Bare()
 	replica.VMI.OwnerReferences = fixture.Controller("kubevirt.io/v1", "VirtualMachineInstanceReplicaSet", replica.VMI)
-	s := fixture.Snapshot(dead, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable()), fixture.KubeVirt("v1.9.0"), replica,
-		failed("died-with-it", time.Minute), failed("died-before", 2*time.Hour), failed("deleted-unnoticed", time.Hour+30*time.Second),
+	s := fixture.Snapshot(dead, fixture.Node("n2"), fixture.Node("n3", fixture.Unreachable()),
+		fixture.KubeVirt("v1.9.0"), replica,
+		failed("died-with-it", time.Minute), failed("died-before", 2*time.Hour),
+		failed("deleted-unnoticed", time.Hour+30*time.Second),
 		fixture.VM("halted", "n1").RunStrategy(virtv1.RunStrategyHalted),
-		fixture.VM("receiver", "n1").RunStrategy(virtv1.RunStrategyWaitAsReceiver), fixture.VM("huge", "n1", fixture.Memory("1Ti")))
+		fixture.VM("receiver", "n1").RunStrategy(virtv1.RunStrategyWaitAsReceiver),
+		fixture.VM("huge", "n1", fixture.Memory("1Ti")))
 	n := New(s, &Options{}, Hints{}).Recover("n1")
 	got := map[string]string{}
 	for _, vm := range n.VMs {
@@ -74,7 +84,8 @@ func TestWhatARecoveryBringsBack(t *testing.T) {
 	}
 	if diff := cmp.Diff(map[string]string{
 		"died-with-it": "restart NodeUnreachable n2", "replica": "restart NodeUnreachable n2",
-		"deleted-unnoticed": "restart NodeUnreachable n2", "halted": "stop ShuttingDown ", "receiver": "stop NotRestartable ", "huge": "stop NoTargetNode ",
+		"deleted-unnoticed": "restart NodeUnreachable n2", "halted": "stop ShuttingDown ",
+		"receiver": "stop NotRestartable ", "huge": "stop NoTargetNode ",
 	}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}

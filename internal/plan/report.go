@@ -12,9 +12,12 @@ import (
 // Report returns the plan as it is shown to users.
 func (n *Node) Report() report.Node {
 	r := NewNodeReport(n.Name, report.Drainable)
-	r.Warnings, r.Blockers, r.InMaintenance = append(r.Warnings, n.Warnings...), n.Blockers, n.inMaintenance
+	r.Warnings = append(r.Warnings, n.Warnings...)
+	r.Blockers = n.Blockers
+	r.InMaintenance = n.inMaintenance
 	r.NotReady = n.object != nil && !cluster.NodeReady(n.object)
-	r.Estimate, r.Timeline = n.timing.report(), n.timing.spans
+	r.Estimate = n.timing.report()
+	r.Timeline = n.timing.spans
 	for _, vm := range n.VMs {
 		r.VMs = append(r.VMs, vm.VM)
 	}
@@ -46,7 +49,8 @@ func newBuilder(s *cluster.Snapshot) *builder {
 func (b *builder) add(n *Node, start estimate.Range) {
 	node := n.Report()
 	node.Timeline = n.timing.shifted(start)
-	if b.Nodes = append(b.Nodes, node); node.Result == report.Blocked {
+	b.Nodes = append(b.Nodes, node)
+	if node.Result == report.Blocked {
 		b.Result = report.Blocked
 	}
 	b.total.end = b.total.end.Beside(start.Plus(n.timing.end))
@@ -86,7 +90,8 @@ func (p *Planner) Check(names ...string) *report.Report {
 	for _, name := range names {
 		// One by one, since a plan is far larger than its report.
 		n := p.Drain(name)[0]
-		if b.addNext(n); b.Memory == nil {
+		b.addNext(n)
+		if b.Memory == nil {
 			b.Memory = n.memory
 		}
 		for i, m := range n.memory {
@@ -97,9 +102,15 @@ func (p *Planner) Check(names ...string) *report.Report {
 }
 
 func memoryOf(s *cluster.Snapshot, before, after *fit.Forecast) []report.Memory {
-	memory, requested := make([]report.Memory, len(s.Nodes)), after.RequestedMemory()
+	memory := make([]report.Memory, len(s.Nodes))
+	requested := after.RequestedMemory()
 	for i, bytes := range before.RequestedMemory() {
-		memory[i] = report.Memory{Node: s.Nodes[i].Name, AllocatableBytes: s.Nodes[i].Status.Allocatable.Memory().Value(), BeforeBytes: bytes, AfterBytes: requested[i]}
+		memory[i] = report.Memory{
+			Node:             s.Nodes[i].Name,
+			AllocatableBytes: s.Nodes[i].Status.Allocatable.Memory().Value(),
+			BeforeBytes:      bytes,
+			AfterBytes:       requested[i],
+		}
 	}
 	return memory
 }
@@ -119,10 +130,23 @@ func MemoryAfter(planned []report.Memory, s *cluster.Snapshot) []report.Memory {
 
 // NewReport returns a report with no nodes, whose lists are [] in JSON and not null.
 func NewReport(result report.Result) *report.Report {
-	return &report.Report{APIVersion: report.APIVersion, Kind: report.Kind, Result: result, Warnings: []string{}, Nodes: []report.Node{}}
+	return &report.Report{
+		APIVersion: report.APIVersion,
+		Kind:       report.Kind,
+		Result:     result,
+		Warnings:   []string{},
+		Nodes:      []report.Node{},
+	}
 }
 
 // NewNodeReport is NewReport for a node with nothing on it.
 func NewNodeReport(name string, result report.Result) report.Node {
-	return report.Node{Name: name, Result: result, Warnings: []string{}, VMs: []report.VM{}, Pods: []report.Pod{}, Budgets: []report.Budget{}}
+	return report.Node{
+		Name:     name,
+		Result:   result,
+		Warnings: []string{},
+		VMs:      []report.VM{},
+		Pods:     []report.Pod{},
+		Budgets:  []report.Budget{},
+	}
 }

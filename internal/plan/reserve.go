@@ -40,7 +40,13 @@ func (p *Planner) findDueToBoot() []downVM {
 		}
 		placed := pod != nil && vmi.UID != oldVMI && pod.Spec.NodeName != ""
 		if !placed {
-			due = append(due, downVM{vm: vm, node: node, restart: restart, oldPod: pod, successor: launcher.ColdStart(s, vm, vmi)})
+			due = append(due, downVM{
+				vm:        vm,
+				node:      node,
+				restart:   restart,
+				oldPod:    pod,
+				successor: launcher.ColdStart(s, vm, vmi),
+			})
 		}
 	}
 	for _, node := range s.Nodes {
@@ -90,7 +96,8 @@ func (p *Planner) willStart(vm *cluster.VM, record *undo.VM) bool {
 	return true
 }
 
-// WaitsForRestore reports whether a VM that went down in a drain was to be stopped anyway, or could come back only to that node.
+// WaitsForRestore reports whether a VM that went down in a drain was to be stopped anyway, or could come back
+// only to that node.
 func WaitsForRestore(s *cluster.Snapshot, vm *cluster.VM, node string) bool {
 	resident := undo.OfNode(s, node).Resident(vm.Namespace, vm.Name)
 	return resident != nil && resident.Stop || !StartsBesideCordon(s, vm)
@@ -141,7 +148,9 @@ func (d *drain) blockForDownVMs(homeless []downVM) {
 	}
 	// A restart that began a moment before our cordon has counted on the node too.
 	var reopened []string
-	if slices.ContainsFunc(homeless, func(down downVM) bool { return down.restart != nil && d.snapshot.Draining(down.node) }) {
+	if slices.ContainsFunc(homeless, func(down downVM) bool {
+		return down.restart != nil && d.snapshot.Draining(down.node)
+	}) {
 		for _, n := range d.nodes {
 			if n.inMaintenance && n.record != nil && !n.record.Drained && cluster.NodeReady(n.object) {
 				reopened = append(reopened, n.Name)

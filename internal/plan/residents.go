@@ -51,7 +51,8 @@ func UnnoticedLosses(s *cluster.Snapshot, options *Options, node string) []Loss 
 	})
 	diedComingHome := cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
 		return diedLately(s, vmi) && endedAtSwitchOver(vmi) && vmi.Status.MigrationState.TargetNode == node &&
-			movedByUs(s, vmi) && !hasRecord(s.VMOf(vmi)) && !slices.Contains(diedInDrain, vmi) && belongsOn(s, vmi, node)
+			movedByUs(s, vmi) && !hasRecord(s.VMOf(vmi)) && !slices.Contains(diedInDrain, vmi) &&
+			belongsOn(s, vmi, node)
 	})
 	var losses []Loss
 	for _, vmi := range slices.Concat(diedInDrain, diedComingHome) {
@@ -98,7 +99,9 @@ func WarnOfMissingResidents(s *cluster.Snapshot, node string) []string {
 			}
 		case virtv1.RunStrategyAlways:
 			if vmi == nil || vmi.Status.NodeName != node {
-				warnings = append(warnings, "VM "+cluster.Key(vm)+" ran here when the drain began; it has gone down since, and has yet to boot again")
+				warnings = append(warnings,
+					"VM "+cluster.Key(vm)+
+						" ran here when the drain began; it has gone down since, and has yet to boot again")
 			}
 		}
 	}

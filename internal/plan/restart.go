@@ -49,7 +49,8 @@ func (n *Node) PassesTrial() bool {
 	return slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Comeback == ComebackComplete })
 }
 
-// unfinishedRestart returns a VM that some nodes' drains have restarted, and that has come no further than a test allows. It may be nil.
+// unfinishedRestart returns a VM that some nodes' drains have restarted, and that has come no further than a
+// test allows. It may be nil.
 func (d *drain) unfinishedRestart(nodes []string, counts func(*cluster.VM, Comeback) bool) *cluster.VM {
 	for _, vm := range d.restarting {
 		record, _ := undo.ReadVM(vm)
@@ -93,7 +94,8 @@ func (d *drain) blockRestartsAfterFailure() {
 	}
 	for _, vm := range VMsInOrder(d.nodes) {
 		if vm.ShutsDown() && vm.Action == report.VMRestart && !vm.Threatened() {
-			vm.decide(report.VMBlocked, report.ReasonRestartFailed, "it is not restarted, since VM %s has not come back from its restart", cluster.Key(failed))
+			vm.decide(report.VMBlocked, report.ReasonRestartFailed,
+				"it is not restarted, since VM %s has not come back from its restart", cluster.Key(failed))
 			vm.Target = ""
 			vm.Remedies = remedy.Of(remedy.Describe("vm", failed.Namespace, failed.Name))
 		}
@@ -120,7 +122,8 @@ func staysUp(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	return vmi.IsRunning() && pod != nil && !cluster.Terminating(pod)
 }
 
-// AwaitsReplacement reports whether a resident is a VMI of a replica set that is short of what it had before that VMI's restart.
+// AwaitsReplacement reports whether a resident is a VMI of a replica set that is short of what it had before
+// that VMI's restart.
 func AwaitsReplacement(s *cluster.Snapshot, resident undo.Resident) bool {
 	before := resident.Replicas
 	if before.Set == "" {

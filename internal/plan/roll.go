@@ -55,7 +55,8 @@ type Roll struct {
 	reboots []float64
 	// trialPassed is set once a restarted VM has come back.
 	trialPassed bool
-	// outBefore has the undo record of each pending node that was in maintenance before the roll began. It never changes.
+	// outBefore has the undo record of each pending node that was in maintenance before the roll began. It
+	// never changes.
 	outBefore map[string]string
 }
 
@@ -102,9 +103,15 @@ func (r RollRules) Stage(node *corev1.Node) undo.Stage {
 // Clone returns a roll that goes on by itself.
 func (r *Roll) Clone() *Roll {
 	c := *r
-	c.pending, c.deferred, c.out = slices.Clone(r.pending), slices.Clone(r.deferred), slices.Clone(r.out)
-	c.finished, c.failed, c.assumed = slices.Clone(r.finished), slices.Clone(r.failed), slices.Clone(r.assumed)
-	c.down, c.restarts, c.reboots = r.down.Clone(), maps.Clone(r.restarts), slices.Clone(r.reboots)
+	c.pending = slices.Clone(r.pending)
+	c.deferred = slices.Clone(r.deferred)
+	c.out = slices.Clone(r.out)
+	c.finished = slices.Clone(r.finished)
+	c.failed = slices.Clone(r.failed)
+	c.assumed = slices.Clone(r.assumed)
+	c.down = r.down.Clone()
+	c.restarts = maps.Clone(r.restarts)
+	c.reboots = slices.Clone(r.reboots)
 	return &c
 }
 
@@ -147,7 +154,8 @@ func (r *Roll) MarkDrained(node string) {
 // Finish notes that a node has settled, so long after its command began. Zero means that that is unknown.
 func (r *Roll) Finish(node string, reboot time.Duration) {
 	r.remove(node)
-	if r.finished = append(r.finished, node); reboot > 0 {
+	r.finished = append(r.finished, node)
+	if reboot > 0 {
 		r.reboots = append(r.reboots, reboot.Seconds())
 	}
 	// The drains under way may plan again before the next choice, and there may be no next.
@@ -190,7 +198,8 @@ func (r *Roll) Returning(node string) (names []string) {
 // reboot returns the time from a node's command until it has settled, and what that rests on.
 func (r *Roll) reboot() (estimate.Range, string) {
 	if len(r.reboots) == 0 {
-		return estimate.About(r.RebootTime.Seconds()), fmt.Sprintf("an assumed %s for each node's command and reboot", text.Duration(r.RebootTime.Seconds()))
+		return estimate.About(r.RebootTime.Seconds()),
+			fmt.Sprintf("an assumed %s for each node's command and reboot", text.Duration(r.RebootTime.Seconds()))
 	}
 	var mean float64
 	for _, seconds := range r.reboots {
@@ -202,7 +211,8 @@ func (r *Roll) reboot() (estimate.Range, string) {
 // aged returns an outage as it stands now.
 func (r *Roll) aged(o Outage) Outage {
 	reboot, _ := r.reboot()
-	if o.age = r.now.Minus(o.since); o.Drained {
+	o.age = r.now.Minus(o.since)
+	if o.Drained {
 		o.left = reboot.After(o.age.Seconds())
 	} else {
 		o.left = o.timing.end.Plus(reboot).Plus(estimate.Overhead()).Minus(o.age)
@@ -212,7 +222,12 @@ func (r *Roll) aged(o Outage) Outage {
 
 // Hints returns what the plan of a node has to know. One that is not out is taken to come after all that are.
 func (r *Roll) Hints(node string) RollHints {
-	h := RollHints{Failed: slices.Clone(r.failed), Rolled: slices.Clone(r.assumed), Prefer: r.prefer, Down: r.down.Clone()}
+	h := RollHints{
+		Failed: slices.Clone(r.failed),
+		Rolled: slices.Clone(r.assumed),
+		Prefer: r.prefer,
+		Down:   r.down.Clone(),
+	}
 	h.TrialPassed = r.trialPassed
 	side := &h.Earlier
 	for _, o := range r.out {
@@ -220,7 +235,8 @@ func (r *Roll) Hints(node string) RollHints {
 			side = &h.Later
 			continue
 		}
-		*side, h.LaterRestarts = append(*side, r.aged(o)), append(h.LaterRestarts, o.restarts...)
+		*side = append(*side, r.aged(o))
+		h.LaterRestarts = append(h.LaterRestarts, o.restarts...)
 		h.Down.Insert(o.goingDown...)
 	}
 	for _, name := range r.pending {

@@ -35,7 +35,8 @@ func TestResuming(t *testing.T) {
 		"finished":                     {node: options{at(rollID, undo.StageFinished)}, want: finished},
 		"finished by another roll":     {node: options{at("april", undo.StageFinished)}, want: pending},
 	} {
-		r := NewRoll(snapshotOf(fixture.Node("a", test.node...)), []string{"a"}, RollRules{ID: rollID, Width: 1, NoReboot: test.noReboot}, &Options{})
+		r := NewRoll(snapshotOf(fixture.Node("a", test.node...)), []string{"a"},
+			RollRules{ID: rollID, Width: 1, NoReboot: test.noReboot}, &Options{})
 		if got := fmt.Sprint(r.Pending(), nodesOf(r.Out()), r.Finished()); got != test.want {
 			t.Errorf("%s: pending, out and finished are %s, want %s", name, got, test.want)
 		}
@@ -43,7 +44,8 @@ func TestResuming(t *testing.T) {
 }
 
 func TestAResumedRollKeepsToItsWidth(t *testing.T) {
-	s := snapshotOf(fixture.Node("a"), fixture.Node("b", drained, at(rollID, undo.StageMaintain)), nodesWith(at(rollID, undo.StageSettle), "c", "d"))
+	s := snapshotOf(fixture.Node("a"), fixture.Node("b", drained, at(rollID, undo.StageMaintain)),
+		nodesWith(at(rollID, undo.StageSettle), "c", "d"))
 	r := NewRoll(s, []string{"a", "b", "c", "d"}, wide(2), &Options{})
 	wantChoice(t, r.Take(s), "[] []")
 	r.Finish("c", 0)
@@ -82,14 +84,21 @@ func TestAFailedNodeStaysOut(t *testing.T) {
 		objects objects
 		want    string
 	}{
-		"beyond the width":                {objects{fixture.Nodes("a", "b")}, "[b] []"},
-		"it is no target":                 {objects{fixture.Nodes("a", "b"), fixture.VM("x", "b")}, "[] [b:NoTargetNode]"},
-		"it is in no quorum":              {objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")}, "[] [b:Quorum]"},
-		"LINSTOR has lost it":             {objects{fixture.Node("a", drained), fixture.Node("b"), satellite("a"), satellite("b")}, "[] [b:OthersOut]"},
-		"LINSTOR has it back":             {objects{fixture.Nodes("a", "b"), satellite("a"), satellite("b")}, "[b] []"},
-		"a named budget has lost its pod": {objects{fixture.Node("a", drained), fixture.Node("b"), tiedTo("db", "0", "a", "b")}, "[] [b:OthersOut]"},
+		"beyond the width": {objects{fixture.Nodes("a", "b")}, "[b] []"},
+		"it is no target": {
+			objects{fixture.Nodes("a", "b"), fixture.VM("x", "b")}, "[] [b:NoTargetNode]",
+		},
+		"it is in no quorum": {objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")}, "[] [b:Quorum]"},
+		"LINSTOR has lost it": {
+			objects{fixture.Node("a", drained), fixture.Node("b"), satellite("a"), satellite("b")}, "[] [b:OthersOut]",
+		},
+		"LINSTOR has it back": {objects{fixture.Nodes("a", "b"), satellite("a"), satellite("b")}, "[b] []"},
+		"a named budget has lost its pod": {
+			objects{fixture.Node("a", drained), fixture.Node("b"), tiedTo("db", "0", "a", "b")}, "[] [b:OthersOut]",
+		},
 		"its OSD is not waited for": {
-			objects{fixture.Nodes("a", "b"), osd("a", "z1", fixture.UnreadyFor(time.Minute)), osd("b", "z2")}, "[] [b:SafetyLock]",
+			objects{fixture.Nodes("a", "b"), osd("a", "z1", fixture.UnreadyFor(time.Minute)), osd("b", "z2")},
+			"[] [b:SafetyLock]",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -123,7 +132,8 @@ func TestAMeasuredRebootReplacesTheAssumedOne(t *testing.T) {
 			}
 			r.Advance(time.Hour)
 			e := forecastOf(t, r, s).Estimate
-			if wantWords(t, e.Basis, test.basis); e.Seconds != test.seconds {
+			wantWords(t, e.Basis, test.basis)
+			if e.Seconds != test.seconds {
 				t.Errorf("got %+v, want %v s", e, test.seconds)
 			}
 			r.Window = new(65 * time.Minute)
@@ -140,7 +150,8 @@ func TestADrainIsToldOfTheRestOfItsRoll(t *testing.T) {
 	if got := target(); got != "c" {
 		t.Errorf("while a is out, the VM goes to %q", got)
 	}
-	if r.Finish("a", 0); target() != "a" {
+	r.Finish("a", 0)
+	if target() != "a" {
 		t.Errorf("once a is back, the VM goes to %q", target())
 	}
 }

@@ -11,7 +11,11 @@ type cost struct {
 
 func costsOf(n *Node) (costs []cost) {
 	if n.lastOfItsRole {
-		costs = append(costs, cost{report.Object{Kind: report.KindNode, Name: n.Name}, 1, "is the last of its role that is up, so the cluster's API would go down"})
+		costs = append(costs, cost{
+			report.Object{Kind: report.KindNode, Name: n.Name},
+			1,
+			"is the last of its role that is up, so the cluster's API would go down",
+		})
 	}
 	for _, vm := range n.VMs {
 		level := 2 * int(harmTo(&vm.VM))

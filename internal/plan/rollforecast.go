@@ -29,7 +29,14 @@ type forecast struct {
 // Forecast returns the schedule of the rest of the roll, with its times from now. The result is
 // Incomplete if nodes are left out. It shows visit each plan, since those are too large to keep.
 func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*Node)) (*report.Report, error) {
-	f := &forecast{Roll: r.Clone(), builder: newBuilder(s), snapshot: s, start: r.now, ends: map[string]estimate.Range{}, visit: visit}
+	f := &forecast{
+		Roll:     r.Clone(),
+		builder:  newBuilder(s),
+		snapshot: s,
+		start:    r.now,
+		ends:     map[string]estimate.Range{},
+		visit:    visit,
+	}
 	for f.resume(); len(f.pending)+len(f.out) > 0; {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
@@ -38,8 +45,10 @@ func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*No
 		f.advance()
 	}
 	f.addLeftOut()
-	f.schedule.MaxUnavailable, f.schedule.Widest = r.Width, r.widest(s, f.drains)
-	f.Schedule, f.Memory = &f.schedule, memoryOf(s, fit.NewModel(s).Forecast(fit.Scenario{}), fit.NewModel(f.snapshot).Forecast(fit.Scenario{}))
+	f.schedule.MaxUnavailable = r.Width
+	f.schedule.Widest = r.widest(s, f.drains)
+	f.Schedule = &f.schedule
+	f.Memory = memoryOf(s, fit.NewModel(s).Forecast(fit.Scenario{}), fit.NewModel(f.snapshot).Forecast(fit.Scenario{}))
 	return f.Report, nil
 }
 
@@ -63,13 +72,15 @@ func (f *forecast) choose() {
 	for _, n := range choice.Taken {
 		if n.Awaits != "" {
 			// That is what holds it up in the end, whatever did before.
-			f.narrow(refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s", text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
+			f.narrow(refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s",
+				text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
 		}
 	}
 	for _, refusal := range choice.Refused {
 		// A VM's arrival is soon over, so it gives way to any other cause.
 		known := slices.ContainsFunc(f.schedule.Narrowed, func(other report.Finding) bool {
-			return other.Object == refusal.Object && (other.Reason != report.ReasonArriving || refusal.Reason == report.ReasonArriving)
+			return other.Object == refusal.Object &&
+				(other.Reason != report.ReasonArriving || refusal.Reason == report.ReasonArriving)
 		})
 		switch {
 		case len(f.out) == 0:
@@ -89,7 +100,9 @@ func (f *forecast) choose() {
 
 // narrow keeps one cause for each node.
 func (f *forecast) narrow(cause report.Finding) {
-	f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool { return other.Object == cause.Object }), cause)
+	f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool {
+		return other.Object == cause.Object
+	}), cause)
 }
 
 // begin adds nodes that have just been taken to the report, and their moves to the cluster.
@@ -98,16 +111,19 @@ func (f *forecast) begin(nodes []*Node) {
 		f.visit(n)
 		o := f.aged(f.out[f.position(n.Name)])
 		reboot, basis := f.reboot()
-		if f.drains = append(f.drains, drainTimeOf(n.timing)); o.Drained {
+		f.drains = append(f.drains, drainTimeOf(n.timing))
+		if o.Drained {
 			reboot = o.left
 		}
 		if t := &n.timing; reboot.Seconds() > 0 {
 			t.add(report.StageMaintain, t.end, t.end.Plus(reboot), basis)
 		}
 		f.add(n, f.now.Minus(f.start))
-		f.ends[n.Name], f.down = f.now.Plus(n.timing.end).Plus(estimate.Overhead()), f.down.Union(n.goingDown())
+		f.ends[n.Name] = f.now.Plus(n.timing.end).Plus(estimate.Overhead())
+		f.down = f.down.Union(n.goingDown())
 	}
-	f.snapshot, f.schedule.Peak = after(f.snapshot, nodes...), max(f.schedule.Peak, len(f.out))
+	f.snapshot = after(f.snapshot, nodes...)
+	f.schedule.Peak = max(f.schedule.Peak, len(f.out))
 }
 
 // advance moves the clock to the next moment at which another node might be taken.
@@ -115,14 +131,18 @@ func (f *forecast) advance() {
 	var moments []estimate.Range
 	for _, o := range f.out {
 		moments = append(moments, f.ends[o.Node])
-		if o = f.aged(o); len(f.out) < f.Width && slices.ContainsFunc(f.pending, func(name string) bool { return o.sending(name) != "" }) {
+		o = f.aged(o)
+		if len(f.out) < f.Width &&
+			slices.ContainsFunc(f.pending, func(name string) bool { return o.sending(name) != "" }) {
 			moments = append(moments, o.since.Plus(o.timing.vmsGone))
 		}
 	}
 	if len(moments) == 0 {
 		return
 	}
-	f.now = f.now.Beside(slices.MinFunc(moments, func(a, b estimate.Range) int { return cmp.Compare(a.Seconds(), b.Seconds()) }))
+	f.now = f.now.Beside(slices.MinFunc(moments, func(a, b estimate.Range) int {
+		return cmp.Compare(a.Seconds(), b.Seconds())
+	}))
 	for _, o := range f.Out() {
 		if f.ends[o.Node].Seconds() <= f.now.Seconds() {
 			f.Finish(o.Node, 0)
@@ -148,7 +168,8 @@ func (f *forecast) addLeftOut() {
 	}
 	f.Result = report.Drainable
 	for _, refusal := range f.refused {
-		f.Nodes, f.Result = append(f.Nodes, refusal.Report(f.snapshot)), report.Incomplete
+		f.Nodes = append(f.Nodes, refusal.Report(f.snapshot))
+		f.Result = report.Incomplete
 	}
 	if len(blocked) > 0 && !f.SkipBlocked {
 		f.Result = report.Blocked
@@ -159,7 +180,8 @@ func (f *forecast) addLeftOut() {
 func (r Refusal) Report(s *cluster.Snapshot) report.Node {
 	if r.Plan == nil {
 		n := NewNodeReport(r.Name, report.Incomplete)
-		n.Remaining, n.InMaintenance = []report.Finding{r.Finding}, inMaintenance(s, r.Name)
+		n.Remaining = []report.Finding{r.Finding}
+		n.InMaintenance = inMaintenance(s, r.Name)
 		return n
 	}
 	n := r.Plan.Report()

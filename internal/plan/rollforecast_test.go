@@ -20,8 +20,10 @@ import (
 )
 
 func TestAForecastPlansEachNodeAsTheEarlierOnesLeaveTheCluster(t *testing.T) {
-	node, vm := fixture.Node, fixture.VM
-	small, large := fixture.Allocatable(corev1.ResourceMemory, "10Gi"), fixture.Memory("6Gi")
+	node := fixture.Node
+	vm := fixture.VM
+	small := fixture.Allocatable(corev1.ResourceMemory, "10Gi")
+	large := fixture.Memory("6Gi")
 	silent := func(node *corev1.Node) {
 		node.Labels[virtv1.NodeSchedulable] = "false"
 		node.Annotations[virtv1.VirtHandlerHeartbeat] = fixture.Now().Add(-time.Hour).Format(time.RFC3339)
@@ -45,22 +47,34 @@ func TestAForecastPlansEachNodeAsTheEarlierOnesLeaveTheCluster(t *testing.T) {
 			want:    []string{"a: migrate x c"},
 		},
 		{
-			name:    "earlier moves use up room",
-			objects: []cluster.Object{node("a", small, fixture.Cordoned()), node("b", small), node("c", small), vm("x", "a", large), vm("y", "b", large)},
-			todo:    []string{"a", "b"},
-			want:    []string{"a: migrate x c", "b: blocked y "},
+			name: "earlier moves use up room",
+			objects: []cluster.Object{
+				node("a", small, fixture.Cordoned()),
+				node("b", small),
+				node("c", small),
+				vm("x", "a", large),
+				vm("y", "b", large),
+			},
+			todo: []string{"a", "b"},
+			want: []string{"a: migrate x c", "b: blocked y "},
 		},
 		{
-			name:    "a node that is rebooting will have room",
-			objects: []cluster.Object{node("a", drained, at(rollID, undo.StageReturn), fixture.Unreachable(), silent), node("b"), vm("x", "b")},
-			todo:    []string{"a", "b"},
-			want:    []string{"b: migrate x a"},
+			name: "a node that is rebooting will have room",
+			objects: []cluster.Object{
+				node("a", drained, at(rollID, undo.StageReturn), fixture.Unreachable(), silent),
+				node("b"),
+				vm("x", "b"),
+			},
+			todo: []string{"a", "b"},
+			want: []string{"b: migrate x a"},
 		},
 		{
-			name:    "a node that is past its command is not drained again",
-			objects: []cluster.Object{node("a", drained, at(rollID, undo.StageSettle)), node("b"), vm("x", "a"), vm("y", "b")},
-			todo:    []string{"a", "b"},
-			want:    []string{"b: migrate y a"},
+			name: "a node that is past its command is not drained again",
+			objects: []cluster.Object{
+				node("a", drained, at(rollID, undo.StageSettle)), node("b"), vm("x", "a"), vm("y", "b"),
+			},
+			todo: []string{"a", "b"},
+			want: []string{"b: migrate y a"},
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -80,9 +94,11 @@ func TestAForecastPlansEachNodeAsTheEarlierOnesLeaveTheCluster(t *testing.T) {
 
 func TestTheOSDOfTheNodeThatIsOutDoesNotBlockTheRestOfARoll(t *testing.T) {
 	osd := func(node string, options ...fixture.PodOption) *corev1.Pod {
-		return fixture.Pod("osd-"+node, node, append(options, fixture.Selects(corev1.LabelHostname, node), fixture.Labels("app", "rook-ceph-osd"))...)
+		return fixture.Pod("osd-"+node, node,
+			append(options, fixture.Selects(corev1.LabelHostname, node), fixture.Labels("app", "rook-ceph-osd"))...)
 	}
-	s := fixture.Snapshot(fixture.Node("n1", at(rollID, undo.StageReturn)), fixture.Node("n2"), osd("n1", fixture.UnreadyFor(time.Hour)), osd("n2"))
+	s := fixture.Snapshot(fixture.Node("n1", at(rollID, undo.StageReturn)), fixture.Node("n2"),
+		osd("n1", fixture.UnreadyFor(time.Hour)), osd("n2"))
 	options := &Options{Force: true}
 	if r := forecastOf(t, NewRoll(s, []string{"n1", "n2"}, wide(1), options), s); r.Result != report.Drainable {
 		t.Errorf("got %+v", r.Nodes)
@@ -94,8 +110,10 @@ func TestTheOSDOfTheNodeThatIsOutDoesNotBlockTheRestOfARoll(t *testing.T) {
 
 // A VM of 2 GiB migrates in 18 s, a node reboots in 600, and each turn takes half a second more.
 func TestSchedule(t *testing.T) {
-	node, vm := fixture.Node, fixture.VM
-	four, stuck := fixture.Nodes("a", "b", "c", "d"), vm("stuck", "b", annotated("block"))
+	node := fixture.Node
+	vm := fixture.VM
+	four := fixture.Nodes("a", "b", "c", "d")
+	stuck := vm("stuck", "b", annotated("block"))
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		rules   RollRules
@@ -109,32 +127,53 @@ func TestSchedule(t *testing.T) {
 		"one at a time": {wide(1), objects{four}, "a:600 b:1200.5 c:1801 d:2401.5", report.Drainable, 1, ""},
 		"two at a time": {wide(2), objects{four}, "a:600 b:600 c:1200.5 d:1200.5", report.Drainable, 2, ""},
 		"the next is taken as soon as one is back": {
-			inOrder(2), objects{four, node("spare"), vm("x", "a")}, "a:618 b:600 c:1200.5 d:1218.5", report.Drainable, 2, "",
+			inOrder(2), objects{four, node("spare"), vm("x", "a")}, "a:618 b:600 c:1200.5 d:1218.5", report.Drainable,
+			2, "",
 		},
 		"the cluster's slots are shared": {
-			inOrder(4), objects{four, node("spare"), vm("a1", "a"), vm("a2", "a"), vm("b1", "b"), vm("b2", "b"), vm("c1", "c"), vm("d1", "d")},
+			inOrder(4),
+			objects{
+				four, node("spare"), vm("a1", "a"), vm("a2", "a"), vm("b1", "b"), vm("b2", "b"), vm("c1", "c"),
+				vm("d1", "d"),
+			},
 			"a:618 b:618 c:618 d:636", report.Drainable, 4, "",
 		},
 		"a quorum narrows it": {
-			wide(4), objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), node("d")}, "a:600 d:600 b:1200.5 c:1801", report.Drainable, 2, "b:OthersOut c:OthersOut",
+			wide(4), objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), node("d")},
+			"a:600 d:600 b:1200.5 c:1801", report.Drainable, 2, "b:OthersOut c:OthersOut",
 		},
 		"a wait for storage ends with the earlier node": {
-			wide(2), objects{four, osd("a", "z1"), osd("b", "z2"), osd("c", "z3"), osd("d", "z4")}, "a:601.1 b:1202.6 c:1804.2 d:2405.7", report.Drainable, 2, "b:OthersOut c:OthersOut d:OthersOut",
+			wide(2), objects{four, osd("a", "z1"), osd("b", "z2"), osd("c", "z3"), osd("d", "z4")},
+			"a:601.1 b:1202.6 c:1804.2 d:2405.7", report.Drainable, 2, "b:OthersOut c:OthersOut d:OthersOut",
 		},
 		"the window leaves nodes out": {
-			wide(1).within(25 * time.Minute), objects{four}, "a:600 b:1200.5 c:incomplete d:incomplete", report.Incomplete, 1, "",
+			wide(1).within(25 * time.Minute), objects{four}, "a:600 b:1200.5 c:incomplete d:incomplete",
+			report.Incomplete, 1, "",
 		},
 		"the window has closed": {
-			wide(1).within(-time.Minute), objects{four}, "a:incomplete b:incomplete c:incomplete d:incomplete", report.Incomplete, 0, "",
+			wide(1).within(-time.Minute), objects{four}, "a:incomplete b:incomplete c:incomplete d:incomplete",
+			report.Incomplete, 0, "",
 		},
 		"in order, none overtakes a late node": {
-			inOrder(1).within(1210 * time.Second), objects{four, vm("x", "b")}, "a:600 b:incomplete c:incomplete d:incomplete", report.Incomplete, 1, "",
+			inOrder(1).within(1210 * time.Second), objects{four, vm("x", "b")},
+			"a:600 b:incomplete c:incomplete d:incomplete", report.Incomplete, 1, "",
 		},
-		"a blocked node blocks the roll": {wide(1), objects{four, stuck}, "a:600 c:1200.5 d:1801 b:blocked", report.Blocked, 1, ""},
-		"unless it is skipped":           {wide(2).skipping(), objects{four, stuck}, "a:600 c:600 d:1200.5 b:blocked", report.Incomplete, 2, ""},
-		"skipping, in order":             {inOrder(1).skipping(), objects{four, stuck}, "a:600 c:1200.5 d:1801 b:blocked", report.Incomplete, 1, ""},
+		"a blocked node blocks the roll": {
+			wide(1), objects{four, stuck}, "a:600 c:1200.5 d:1801 b:blocked", report.Blocked, 1, "",
+		},
+		"unless it is skipped": {
+			wide(2).skipping(), objects{four, stuck}, "a:600 c:600 d:1200.5 b:blocked", report.Incomplete, 2, "",
+		},
+		"skipping, in order": {
+			inOrder(1).skipping(), objects{four, stuck}, "a:600 c:1200.5 d:1801 b:blocked", report.Incomplete, 1, "",
+		},
 		"resumed": {
-			wide(1), objects{node("a"), node("b", drained, at(rollID, undo.StageReturn)), nodesWith(at(rollID, undo.StageFinished), "c", "d")},
+			wide(1),
+			objects{
+				node("a"),
+				node("b", drained, at(rollID, undo.StageReturn)),
+				nodesWith(at(rollID, undo.StageFinished), "c", "d"),
+			},
 			"b:600 a:1200.5", report.Drainable, 1, "",
 		},
 	} {
@@ -155,7 +194,8 @@ func TestSchedule(t *testing.T) {
 			if strings.Join(got, " ") != test.want || r.Result != test.result {
 				t.Errorf("got %v %s, want [%s] %s", got, r.Result, test.want, test.result)
 			}
-			if r.Schedule.MaxUnavailable != test.rules.Width || r.Schedule.Peak != test.peak || strings.Join(narrowed, " ") != test.narrowed {
+			if r.Schedule.MaxUnavailable != test.rules.Width || r.Schedule.Peak != test.peak ||
+				strings.Join(narrowed, " ") != test.narrowed {
 				t.Errorf("got %+v, want a peak of %d and [%s]", r.Schedule, test.peak, test.narrowed)
 			}
 		})
@@ -173,23 +213,37 @@ func TestWidest(t *testing.T) {
 		}
 		return fixture.All(vms...)
 	}
-	six, spare := fixture.Nodes(names...), fixture.Node("spare")
+	six := fixture.Nodes(names...)
+	spare := fixture.Node("spare")
 	for name, test := range map[string]struct {
 		objects []cluster.Object
 		reboot  time.Duration
 		options Options
 		want    int
 	}{
-		"nothing limits it":               {[]cluster.Object{six, spare, each(1, "2Gi")}, 10 * time.Minute, Options{}, 6},
-		"five slots, two for each node":   {[]cluster.Object{six, spare, each(10, "2Gi")}, 0, Options{}, 3},
-		"--parallel":                      {[]cluster.Object{six, spare, each(10, "2Gi")}, 0, Options{Parallel: 2}, 1},
-		"a quorum":                        {[]cluster.Object{nodesWith(fixture.ControlPlane(), names...)}, 10 * time.Minute, Options{}, 2},
-		"room":                            {[]cluster.Object{six, each(2, "80Gi")}, time.Hour, Options{}, 2},
-		"storage, with VMs to move early": {[]cluster.Object{six, spare, each(4, "2Gi"), tiedTo("rook-ceph-osd", "1", names...)}, time.Minute, Options{}, 2},
-		"storage":                         {[]cluster.Object{six, tiedTo("rook-ceph-osd", "1", names...)}, 10 * time.Minute, Options{}, 1},
+		"nothing limits it": {
+			[]cluster.Object{six, spare, each(1, "2Gi")}, 10 * time.Minute, Options{}, 6,
+		},
+		"five slots, two for each node": {[]cluster.Object{six, spare, each(10, "2Gi")}, 0, Options{}, 3},
+		"--parallel":                    {[]cluster.Object{six, spare, each(10, "2Gi")}, 0, Options{Parallel: 2}, 1},
+		"a quorum": {
+			[]cluster.Object{nodesWith(fixture.ControlPlane(), names...)}, 10 * time.Minute, Options{}, 2,
+		},
+		"room": {[]cluster.Object{six, each(2, "80Gi")}, time.Hour, Options{}, 2},
+		"storage, with VMs to move early": {
+			[]cluster.Object{six, spare, each(4, "2Gi"), tiedTo("rook-ceph-osd", "1", names...)},
+			time.Minute,
+			Options{},
+			2,
+		},
+		"storage": {
+			[]cluster.Object{six, tiedTo("rook-ceph-osd", "1", names...)}, 10 * time.Minute, Options{}, 1,
+		},
 	} {
 		narrow := RollRules{Width: 1, RebootTime: test.reboot}
-		for _, rules := range []RollRules{narrow, {Width: 4, RebootTime: test.reboot}, narrow.within(test.reboot + time.Minute)} {
+		for _, rules := range []RollRules{
+			narrow, {Width: 4, RebootTime: test.reboot}, narrow.within(test.reboot + time.Minute),
+		} {
 			s := snapshotOf(test.objects...)
 			r := forecastOf(t, NewRoll(s, names, rules, &test.options), s)
 			if (r.Result == report.Drainable) != (rules.Window == nil) || r.Schedule.Widest != test.want {
@@ -201,9 +255,11 @@ func TestWidest(t *testing.T) {
 
 func TestAScheduleNamesTheCauseThatLasts(t *testing.T) {
 	// x can go only to b. Once it has arrived, the quorum still keeps b in.
-	s := snapshotOf(nodesWith(fixture.ControlPlane(), "a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")), fixture.Pod("ballast", "c", fixture.Requests(corev1.ResourceMemory, "250Gi")))
+	s := snapshotOf(nodesWith(fixture.ControlPlane(), "a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")),
+		fixture.Pod("ballast", "c", fixture.Requests(corev1.ResourceMemory, "250Gi")))
 	r := forecastOf(t, NewRoll(s, []string{"a", "b"}, inOrder(2), &Options{}), s)
-	if got := r.Schedule.Narrowed; r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 || !strings.Contains(got[0].Message, "quorum") {
+	if got := r.Schedule.Narrowed; r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 ||
+		!strings.Contains(got[0].Message, "quorum") {
 		t.Errorf("got %v after %v", got, r.Nodes[0].VMs)
 	}
 }

@@ -69,7 +69,8 @@ func tiedTo(name, spare string, nodes ...string) cluster.Object {
 	for _, node := range nodes {
 		pods = append(pods, fixture.Pod(name+"-"+node, node, fixture.Selects(corev1.LabelHostname, node)))
 	}
-	return fixture.All(append(fixture.StatefulSetWith(name, pods...), fixture.Budget(name, fixture.MaxUnavailable(spare)))...)
+	return fixture.All(append(fixture.StatefulSetWith(name, pods...),
+		fixture.Budget(name, fixture.MaxUnavailable(spare)))...)
 }
 
 func forecastOf(t *testing.T, r *Roll, s *cluster.Snapshot) *report.Report {

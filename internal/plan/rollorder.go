@@ -32,13 +32,16 @@ func (p *Planner) loadOf(node string) (l load) {
 	for _, vmi := range p.snapshot.VMIsOn(node) {
 		if !vmi.IsFinal() {
 			takes, _ := p.migrations().Migration(vmi)
-			l.vms, l.memory, l.seconds = l.vms+1, l.memory+cluster.GuestMemory(vmi), l.seconds+takes.Seconds()
+			l.vms = l.vms + 1
+			l.memory = l.memory + cluster.GuestMemory(vmi)
+			l.seconds = l.seconds + takes.Seconds()
 		}
 	}
 	return l
 }
 
-// standingOf also returns the turn that an earlier run gave the node. One that waited for another's storage must do so again.
+// standingOf also returns the turn that an earlier run gave the node. One that waited for another's storage
+// must do so again.
 func (r *Roll) standingOf(s *cluster.Snapshot, name string) (_ standing, turn int) {
 	node := s.Node(name)
 	if node == nil || node.Annotations[undo.Annotation] == "" {
@@ -46,7 +49,8 @@ func (r *Roll) standingOf(s *cluster.Snapshot, name string) (_ standing, turn in
 	}
 	stands := begunByHand
 	if place := undo.PlaceIn(node, r.ID); place != nil {
-		stands, turn = begun, place.Turn
+		stands = begun
+		turn = place.Turn
 	}
 	if record, _ := undo.ReadNode(node); record != nil && record.Drained && undo.InMaintenance(s, node) {
 		stands = emptied
@@ -69,8 +73,11 @@ func (r *Roll) queue(p *Planner) []string {
 		ranks[name] = rank{p.loadOf(name), slices.Index(r.deferred, name), turn, stands}
 	}
 	return slices.SortedStableFunc(slices.Values(r.pending), func(a, b string) int {
-		x, y := ranks[a], ranks[b]
-		switch first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing), cmp.Compare(x.turn, y.turn)); {
+		x := ranks[a]
+		y := ranks[b]
+		first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing),
+			cmp.Compare(x.turn, y.turn))
+		switch {
 		case first != 0, r.InOrder:
 			return first
 		case r.Width > 1 && len(r.finished) > 0:
@@ -81,7 +88,8 @@ func (r *Roll) queue(p *Planner) []string {
 }
 
 // preferences returns where VMs should go, given the nodes that are to come and how many of those could be taken now.
-// Best is a node that the roll will not touch again. Worst is the next in line, which a VM on its way there would hold up.
+// Best is a node that the roll will not touch again. Worst is the next in line, which a VM on its way there
+// would hold up.
 func (r *Roll) preferences(s *cluster.Snapshot, queue []string, free int) [][]string {
 	var done []string
 	busy := sets.New(r.pending...).Insert(nodesOf(r.out)...)
@@ -90,7 +98,8 @@ func (r *Roll) preferences(s *cluster.Snapshot, queue []string, free int) [][]st
 			done = append(done, node.Name)
 		}
 	}
-	next, rest := queue[:min(max(free, 0), len(queue))], queue[min(max(free, 0), len(queue)):]
+	next := queue[:min(max(free, 0), len(queue))]
+	rest := queue[min(max(free, 0), len(queue)):]
 	// Where the rest do not divide by the width, some have time to spare. The VMs that
 	// have to move twice go to the fullest of them, which are then the first to be taken.
 	spare := 0

@@ -15,7 +15,8 @@ import (
 // A roll ends each node's turn with a restore. Someone whose drain has called a node safe to reboot
 // may have it open by then, so the roll keeps off a node that another has drained since it began.
 
-// findOutBefore returns the records of the pending nodes that the roll may carry on from: its own, and those that are older than it.
+// findOutBefore returns the records of the pending nodes that the roll may carry on from: its own, and those
+// that are older than it.
 func (r *Roll) findOutBefore(s *cluster.Snapshot) map[string]string {
 	began := r.firstTurn(s)
 	records := map[string]string{}
@@ -43,15 +44,17 @@ func (r *Roll) firstTurn(s *cluster.Snapshot) time.Time {
 	return first
 }
 
-// DrainedByOther returns the blocker for a node that the roll has yet to touch, if someone else has drained it meanwhile.
+// DrainedByOther returns the blocker for a node that the roll has yet to touch, if someone else has drained it
+// meanwhile.
 func (r *Roll) DrainedByOther(node *corev1.Node) *report.Why {
 	record, _ := undo.ReadNode(node)
 	if record == nil || node.Annotations[undo.Annotation] == r.outBefore[node.Name] {
 		return nil
 	}
 	return &report.Why{
-		Reason:   report.ReasonOtherMaintenance,
-		Message:  fmt.Sprintf("%s since the roll began, and the roll would put it back in service", describeMaintenance(record)),
+		Reason: report.ReasonOtherMaintenance,
+		Message: fmt.Sprintf("%s since the roll began, and the roll would put it back in service",
+			describeMaintenance(record)),
 		Remedies: remedy.Of(remedy.Say("once that work is over, run the roll again after").Restore(node.Name)),
 	}
 }
@@ -66,6 +69,7 @@ func describeMaintenance(record *undo.Node) string {
 // warnOfEarlierMaintenance is for a node that was drained before the roll began.
 func (r *Roll) warnOfEarlierMaintenance(n *Node) {
 	if n.record != nil && n.record.Drained && undo.PlaceIn(n.object, r.ID) == nil {
-		n.warn("%s already; the roll runs its command there, and puts it back in service", describeMaintenance(n.record))
+		n.warn("%s already; the roll runs its command there, and puts it back in service",
+			describeMaintenance(n.record))
 	}
 }

@@ -14,11 +14,17 @@ import (
 func TestARollKeepsOffANodeThatAnotherHasDrainedSinceItBegan(t *testing.T) {
 	placed := func(stage undo.Stage, after time.Duration) fixture.NodeOption {
 		return func(node *corev1.Node) {
-			place := &undo.Roll{Header: undo.For(node.Name), ID: "may", Stage: stage, Time: metav1.NewTime(fixture.Now().Add(after))}
+			place := &undo.Roll{
+				Header: undo.For(node.Name),
+				ID:     "may",
+				Stage:  stage,
+				Time:   metav1.NewTime(fixture.Now().Add(after)),
+			}
 			place.Write(node)
 		}
 	}
-	inService, drained := fixture.Node("n2"), fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord())
+	inService := fixture.Node("n2")
+	drained := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord())
 	ours := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord(), placed(undo.StageMaintain, 0))
 	abandoned := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord(), placed(undo.StageMaintain, -time.Minute))
 	rebooted := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord(), placed(undo.StageReturn, -time.Minute))
@@ -38,8 +44,10 @@ func TestARollKeepsOffANodeThatAnotherHasDrainedSinceItBegan(t *testing.T) {
 		"drained after its reboot":              {-time.Hour, rebooted, rebooted, false},
 	} {
 		finished := fixture.Node("n1", placed(undo.StageFinished, test.firstTurn))
-		roll := NewRoll(fixture.Snapshot(finished, test.before), []string{"n1", "n2"}, RollRules{ID: "may", Width: 1}, &Options{})
-		if choice := roll.Take(fixture.Snapshot(finished, test.now)); (len(choice.Taken) == 1) != test.takes || !test.takes && len(roll.pending) == 0 {
+		roll := NewRoll(fixture.Snapshot(finished, test.before), []string{"n1", "n2"}, RollRules{ID: "may", Width: 1},
+			&Options{})
+		if choice := roll.Take(fixture.Snapshot(finished, test.now)); (len(choice.Taken) == 1) != test.takes ||
+			!test.takes && len(roll.pending) == 0 {
 			t.Errorf("%s: got %+v", name, choice)
 		}
 	}

@@ -25,7 +25,11 @@ func (d *drain) awaitStorage(n *Node) {
 	})
 	for _, v := range n.Budgets {
 		if v.Action == report.BudgetBlocked && v.Reason == report.ReasonSafetyLock {
-			v.Action, v.Why = report.BudgetWait, report.Why{Reason: v.Reason, Message: "a safety lock that cannot spare this node while the roll has " + text.Some(earlier) + " out"}
+			v.Action = report.BudgetWait
+			v.Why = report.Why{
+				Reason:  v.Reason,
+				Message: "a safety lock that cannot spare this node while the roll has " + text.Some(earlier) + " out",
+			}
 			n.Awaits = cmp.Or(n.Awaits, "budget "+v.Ref().String()+" cannot spare it too")
 		}
 	}
@@ -40,13 +44,15 @@ func (d *drain) blockBesideFailed(n *Node) {
 	})
 	if cause := d.unguardedLoss(n, failed); cause != "" {
 		n.Block(report.Why{
-			Reason: report.ReasonOthersOut, Message: fmt.Sprintf("it cannot go beside %s, which failed: %s", text.Some(failed), cause),
+			Reason:   report.ReasonOthersOut,
+			Message:  fmt.Sprintf("it cannot go beside %s, which failed: %s", text.Some(failed), cause),
 			Remedies: remedy.Of(remedy.Say("mend what failed, and run the roll again with the same --id")),
 		})
 	}
 }
 
-// unguardedLoss says what replicated data could suffer, with no budget to stop it, if a node went beside others. It returns "" if none could.
+// unguardedLoss says what replicated data could suffer, with no budget to stop it, if a node went beside
+// others. It returns "" if none could.
 func (d *drain) unguardedLoss(n *Node, others []string) string {
 	for _, v := range n.Budgets {
 		// To name a budget is to consent to the loss of one node's pods, not of several nodes'.

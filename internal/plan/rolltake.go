@@ -35,7 +35,10 @@ func (r Refusal) Late() bool { return r.Reason == report.ReasonDeadline }
 
 func refuse(node string, reason report.Reason, format string, args ...any) *Refusal {
 	return &Refusal{Finding: report.Finding{
-		Object: report.Object{Kind: report.KindNode, Name: node}, Why: report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)},
+		Object: report.Object{Kind: report.KindNode, Name: node}, Why: report.Why{
+			Reason:  reason,
+			Message: fmt.Sprintf(format, args...),
+		},
 	}}
 }
 
@@ -77,7 +80,8 @@ func (r *Roll) Take(s *cluster.Snapshot) (c Choice) {
 		if !r.hasRoomFor(s, name) {
 			continue
 		}
-		r.prefer = r.preferences(s, slices.Concat(rest[1:], r.among(queue[:len(queue)-len(rest)])), r.Width-len(r.out)-1)
+		r.prefer = r.preferences(s, slices.Concat(rest[1:], r.among(queue[:len(queue)-len(rest)])),
+			r.Width-len(r.out)-1)
 		n, refusal := a.admit(name)
 		switch {
 		case refusal != nil:
@@ -88,11 +92,13 @@ func (r *Roll) Take(s *cluster.Snapshot) (c Choice) {
 			if r.InOrder && (refusal.Plan == nil || !r.SkipBlocked || len(r.out) > 0) {
 				rest = rest[len(rest)-1:]
 			} else if refusal.Plan != nil || refusal.Late() {
-				r.deferred = append(slices.DeleteFunc(r.deferred, func(other string) bool { return other == name }), name)
+				r.deferred = append(slices.DeleteFunc(r.deferred, func(other string) bool { return other == name }),
+					name)
 			}
 		case n.Awaits != "" && !r.InOrder:
 			// It would only move its VMs, so any node that can go all the way comes first.
-			if planned++; waiting == nil {
+			planned++
+			if waiting == nil {
 				waiting = n
 			}
 		default:
@@ -100,7 +106,8 @@ func (r *Roll) Take(s *cluster.Snapshot) (c Choice) {
 		}
 	}
 	if waiting != nil && r.hasRoomFor(s, waiting.Name) {
-		r.prefer = r.preferences(s, slices.DeleteFunc(r.among(queue), func(name string) bool { return name == waiting.Name }), 0)
+		r.prefer = r.preferences(s,
+			slices.DeleteFunc(r.among(queue), func(name string) bool { return name == waiting.Name }), 0)
 		if n, refusal := a.admit(waiting.Name); refusal == nil {
 			c.Taken = append(c.Taken, r.take(n))
 		}
@@ -133,10 +140,12 @@ func (r *Roll) take(n *Node) *Node {
 
 func (r *Roll) drop(node string) {
 	is := func(name string) bool { return name == node }
-	r.pending, r.deferred = slices.DeleteFunc(r.pending, is), slices.DeleteFunc(r.deferred, is)
+	r.pending = slices.DeleteFunc(r.pending, is)
+	r.deferred = slices.DeleteFunc(r.deferred, is)
 }
 
-// hasRoomFor counts against the width the pending nodes that are in maintenance already, unless they are being left out.
+// hasRoomFor counts against the width the pending nodes that are in maintenance already, unless they are being
+// left out.
 func (r *Roll) hasRoomFor(s *cluster.Snapshot, name string) bool {
 	if len(r.out) >= r.Width || inMaintenance(s, name) {
 		return len(r.out) < r.Width
@@ -157,8 +166,11 @@ func (a admission) admit(name string) (*Node, *Refusal) {
 	}
 	hints := a.Hints(name)
 	n := a.plan(a.planner, name, hints)
-	if others := nodesOf(slices.Concat(hints.Earlier, hints.Later)); len(others) > 0 && (n.Blocked() || n.Awaits != "" || len(costsOf(n)) > 0) {
-		hints.Earlier, hints.Later, hints.Rolled = nil, nil, append(hints.Rolled, others...)
+	if others := nodesOf(slices.Concat(hints.Earlier, hints.Later)); len(others) > 0 &&
+		(n.Blocked() || n.Awaits != "" || len(costsOf(n)) > 0) {
+		hints.Earlier = nil
+		hints.Later = nil
+		hints.Rolled = append(hints.Rolled, others...)
 		if alone := a.plan(a.allBack(), name, hints); alone.Blocked() {
 			n = alone
 		} else if worse := worseThan(n, alone); worse != "" {
@@ -210,7 +222,8 @@ func (a admission) refuseUnplanned(name string) *Refusal {
 func arriving(s *cluster.Snapshot, node string) string {
 	for _, pod := range s.PodsOn(node) {
 		if vmi := s.VMIOf(pod); vmi != nil && cluster.IsLauncher(pod) && !cluster.Finished(pod) && !vmi.IsFinal() {
-			if migration := s.ActiveMigration(vmi); !vmi.IsRunning() || migration != nil && vmi.Status.NodeName != node && s.TargetPod(vmi, migration) == pod {
+			if migration := s.ActiveMigration(vmi); !vmi.IsRunning() ||
+				migration != nil && vmi.Status.NodeName != node && s.TargetPod(vmi, migration) == pod {
 				return cluster.Key(vmi)
 			}
 		}
@@ -224,18 +237,22 @@ func (r *Roll) refuseLate(name string, drain estimate.Range) *Refusal {
 		return nil
 	}
 	reboot, _ := r.reboot()
-	switch needs, left := drain.Plus(reboot).Plus(estimate.Overhead()).Seconds(), r.Window.Seconds()-r.now.Seconds(); {
+	needs := drain.Plus(reboot).Plus(estimate.Overhead()).Seconds()
+	left := r.Window.Seconds() - r.now.Seconds()
+	switch {
 	case left <= 0:
 		return refuse(name, report.ReasonDeadline, "the window has closed")
 	case needs > left:
-		return refuse(name, report.ReasonDeadline, "it needs %s or more, and the window has %s left", text.Duration(needs), text.Duration(left))
+		return refuse(name, report.ReasonDeadline, "it needs %s or more, and the window has %s left",
+			text.Duration(needs), text.Duration(left))
 	}
 	return nil
 }
 
 // plan adds the records at which a node's turn would end.
 func (a admission) plan(p *Planner, name string, hints RollHints) *Node {
-	n, node := p.with(Hints{RollHints: hints}).Drain(name)[0], p.snapshot.Node(name)
+	n := p.with(Hints{RollHints: hints}).Drain(name)[0]
+	node := p.snapshot.Node(name)
 	if _, unreadable := undo.ReadRoll(node); unreadable != nil && a.ID != "" {
 		n.Block(unreadable.Why("node", node))
 	}

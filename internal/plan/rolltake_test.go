@@ -15,17 +15,24 @@ import (
 
 // onItsWay returns a VM with a migration whose target pod has a node.
 func onItsWay(name, from, to string) cluster.Object {
-	guest, migration := fixture.VM(name, from), fixture.Migration(name, name)
+	guest := fixture.VM(name, from)
+	migration := fixture.Migration(name, name)
 	target := guest.Launcher.DeepCopy()
-	target.Name, target.UID, target.Spec.NodeName = target.Name+"-2", target.UID+"-2", to
+	target.Name = target.Name + "-2"
+	target.UID = target.UID + "-2"
+	target.Spec.NodeName = to
 	target.Labels[virtv1.MigrationJobLabel] = string(migration.UID)
 	return fixture.All(guest, migration, target)
 }
 
 func TestTake(t *testing.T) {
-	node, vm := fixture.Node, fixture.VM
-	abc, large, stuck := fixture.Nodes("a", "b", "c"), fixture.Memory("6Gi"), annotated("block")
-	small, etcd := fixture.Allocatable(corev1.ResourceMemory, "10Gi"), fixture.NodeLabels(rolePrefix+"etcd", "")
+	node := fixture.Node
+	vm := fixture.VM
+	abc := fixture.Nodes("a", "b", "c")
+	large := fixture.Memory("6Gi")
+	stuck := annotated("block")
+	small := fixture.Allocatable(corev1.ResourceMemory, "10Gi")
+	etcd := fixture.NodeLabels(rolePrefix+"etcd", "")
 	// The spare node has room for one of the large VMs.
 	tight := fixture.All(nodesWith(small, "a", "b", "c", "spare"), vm("x", "a", large), vm("z", "c", large))
 	zones := fixture.All(node("a", fixture.Zone("z1")), node("b", fixture.Zone("z2")), node("c", fixture.Zone("z1")))
@@ -42,103 +49,202 @@ func TestTake(t *testing.T) {
 		"a width of two":       {rules: wide(2), objects: objects{abc}, want: "[a b] []"},
 		"wider than the nodes": {rules: wide(5), objects: objects{abc}, want: "[a b c] []"},
 		"a node that is out already counts against the width": {
-			rules: wide(2), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)}, want: "[a] [c:Annotated]",
+			rules: wide(2), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
+			want: "[a] [c:Annotated]",
 		},
 		"unless it is skipped": {
-			rules: wide(2).skipping(), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)}, want: "[a b] [c:Annotated]",
+			rules: wide(2).skipping(), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
+			want: "[a b] [c:Annotated]",
 		},
 
 		"room": {
-			rules: wide(2), objects: objects{tight, vm("y", "b", large)}, want: "[a] [b:OthersOut c:OthersOut]", says: "it cannot go beside a: default/y: no node can take it",
+			rules: wide(2), objects: objects{tight, vm("y", "b", large)}, want: "[a] [b:OthersOut c:OthersOut]",
+			says: "it cannot go beside a: default/y: no node can take it",
 		},
 		"no VM is stopped for the sake of speed": {
 			rules: wide(2), options: Options{StopUnmovable: true}, objects: objects{tight, vm("y", "b", large)},
 			want: "[a] [b:OthersOut c:OthersOut]", says: "default/y would have to stop",
 		},
-		"a VM that would be stopped anyway": {rules: wide(2), objects: objects{tight, vm("y", "b", large, annotated("stop"))}, want: "[a b] []"},
+		"a VM that would be stopped anyway": {
+			rules:   wide(2),
+			objects: objects{tight, vm("y", "b", large, annotated("stop"))},
+			want:    "[a b] []",
+		},
 		"no pod is stranded for the sake of speed": {
-			rules: inOrder(2), objects: objects{tight, managed("db", "b", fixture.Requests(corev1.ResourceMemory, "6Gi"))},
-			want: "[a] [b:OthersOut]", says: "default/db would have nowhere to run",
+			rules:   inOrder(2),
+			objects: objects{tight, managed("db", "b", fixture.Requests(corev1.ResourceMemory, "6Gi"))},
+			want:    "[a] [b:OthersOut]", says: "default/db would have nowhere to run",
 		},
 
 		"three control-plane nodes": {
 			rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")},
-			want: "[a] [b:OthersOut c:OthersOut]", says: "it cannot go beside a: only 1 of 3 control-plane nodes would be up",
+			want: "[a] [b:OthersOut c:OthersOut]",
+			says: "it cannot go beside a: only 1 of 3 control-plane nodes would be up",
 		},
 		"five etcd nodes": {
-			rules: wide(3), objects: objects{nodesWith(etcd, "a", "b", "c", "d", "e")}, want: "[a b] [c:OthersOut]", says: "only 2 of 5 etcd nodes would be up",
+			rules: wide(3), objects: objects{nodesWith(etcd, "a", "b", "c", "d", "e")}, want: "[a b] [c:OthersOut]",
+			says: "only 2 of 5 etcd nodes would be up",
 		},
 		"one API server stays up": {
-			rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), nodesWith(etcd, "e1", "e2", "e3")},
-			want: "[a b] [c:OthersOut]", says: "the cluster's API would go down",
+			rules:   wide(3),
+			objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), nodesWith(etcd, "e1", "e2", "e3")},
+			want:    "[a b] [c:OthersOut]", says: "the cluster's API would go down",
 		},
-		"two control-plane nodes":     {rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b"), node("c")}, want: "[a c] [b:OthersOut]"},
-		"two etcd nodes":              {rules: wide(3), objects: objects{nodesWith(etcd, "a", "b"), node("c")}, want: "[a c] [b:OthersOut]"},
-		"the only control-plane node": {rules: wide(3), objects: objects{node("a"), node("b", fixture.ControlPlane()), node("c")}, want: "[a b c] []"},
-		"a worker overtakes a member": {rules: wide(2), objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")}, want: "[a c] [b:OthersOut]"},
-		"but not in order":            {rules: inOrder(2), objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")}, want: "[a] [b:OthersOut]"},
+		"two control-plane nodes": {
+			rules:   wide(3),
+			objects: objects{nodesWith(fixture.ControlPlane(), "a", "b"), node("c")},
+			want:    "[a c] [b:OthersOut]",
+		},
+		"two etcd nodes": {
+			rules:   wide(3),
+			objects: objects{nodesWith(etcd, "a", "b"), node("c")},
+			want:    "[a c] [b:OthersOut]",
+		},
+		"the only control-plane node": {
+			rules:   wide(3),
+			objects: objects{node("a"), node("b", fixture.ControlPlane()), node("c")},
+			want:    "[a b c] []",
+		},
+		"a worker overtakes a member": {
+			rules:   wide(2),
+			objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")},
+			want:    "[a c] [b:OthersOut]",
+		},
+		"but not in order": {
+			rules:   inOrder(2),
+			objects: objects{nodesWith(etcd, "a", "b", "d"), node("c")},
+			want:    "[a] [b:OthersOut]",
+		},
 		"a member that is down": {
-			rules: wide(2), objects: objects{nodesWith(etcd, "a", "b"), node("c"), node("d", etcd, fixture.Unreachable())},
-			want: "[c] [a:Quorum b:Quorum]", says: "it is blocked: only 1 of 3",
+			rules:   wide(2),
+			objects: objects{nodesWith(etcd, "a", "b"), node("c"), node("d", etcd, fixture.Unreachable())},
+			want:    "[c] [a:Quorum b:Quorum]", says: "it is blocked: only 1 of 3",
 		},
 
 		"a budget that can spare one": {
-			rules: wide(3), objects: objects{abc, tiedTo("db", "1", "a", "b", "c")}, want: "[a] [b:OthersOut c:OthersOut]", says: "default/db",
+			rules: wide(3), objects: objects{abc, tiedTo("db", "1", "a", "b", "c")},
+			want: "[a] [b:OthersOut c:OthersOut]", says: "default/db",
 		},
-		"a budget that can spare two": {rules: wide(3), objects: objects{abc, tiedTo("db", "2", "a", "b", "c")}, want: "[a b] [c:OthersOut]"},
+		"a budget that can spare two": {
+			rules:   wide(3),
+			objects: objects{abc, tiedTo("db", "2", "a", "b", "c")},
+			want:    "[a b] [c:OthersOut]",
+		},
 		"a budget over pods that move": {
 			rules: wide(2), want: "[a b] []",
-			objects: objects{abc, fixture.All(fixture.DeploymentWith("web", fixture.Pod("w1", "a"), fixture.Pod("w2", "b"))...), fixture.Budget("web")},
+			objects: objects{
+				abc,
+				fixture.All(fixture.DeploymentWith("web", fixture.Pod("w1", "a"), fixture.Pod("w2", "b"))...),
+				fixture.Budget("web"),
+			},
 		},
 		"a named budget": {
-			rules: wide(3), options: Options{RelaxBudgets: named("db")}, objects: objects{abc, tiedTo("db", "0", "a", "b", "c")},
-			want: "[a b(waits)] []", says: "budget default/db cannot spare it too",
+			rules: wide(3), options: Options{RelaxBudgets: named("db")},
+			objects: objects{abc, tiedTo("db", "0", "a", "b", "c")},
+			want:    "[a b(waits)] []", says: "budget default/db cannot spare it too",
 		},
 		"Ceph by hosts": {
-			rules: wide(3), objects: objects{abc, osd("a", "z1"), osd("b", "z2"), osd("c", "z3")}, want: "[a b(waits)] []", says: "Ceph cannot spare",
+			rules: wide(3), objects: objects{abc, osd("a", "z1"), osd("b", "z2"), osd("c", "z3")},
+			want: "[a b(waits)] []", says: "Ceph cannot spare",
 		},
-		"Ceph by zones": {rules: wide(2), objects: objects{zones, osd("a", "z1"), osd("b", "z2"), osd("c", "z1")}, want: "[a c] []"},
-		"a node with no OSD comes before one that would wait": {rules: wide(2), objects: objects{abc, osd("a", "z1"), osd("b", "z2")}, want: "[a c] []"},
+		"Ceph by zones": {
+			rules:   wide(2),
+			objects: objects{zones, osd("a", "z1"), osd("b", "z2"), osd("c", "z1")},
+			want:    "[a c] []",
+		},
+		"a node with no OSD comes before one that would wait": {
+			rules:   wide(2),
+			objects: objects{abc, osd("a", "z1"), osd("b", "z2")},
+			want:    "[a c] []",
+		},
 		"in order, none overtakes a node that waits": {
-			rules: inOrder(3), objects: objects{abc, osd("a", "z1"), osd("b", "z2")}, want: "[a b(waits)] [c:OthersOut]", says: "b is out, and waits",
+			rules: inOrder(3), objects: objects{abc, osd("a", "z1"), osd("b", "z2")},
+			want: "[a b(waits)] [c:OthersOut]", says: "b is out, and waits",
 		},
-		"LINSTOR": {rules: wide(3), objects: objects{abc, satellite("a"), satellite("b"), satellite("c")}, want: "[a b(waits)] []", says: "LINSTOR"},
+		"LINSTOR": {
+			rules:   wide(3),
+			objects: objects{abc, satellite("a"), satellite("b"), satellite("c")},
+			want:    "[a b(waits)] []",
+			says:    "LINSTOR",
+		},
 
 		"a VM is forecast to go there": {
-			rules: inOrder(3), objects: objects{abc, vm("x", "a")}, want: "[a b] [c:Arriving]", says: "VM default/x is on its way there",
+			rules: inOrder(3), objects: objects{abc, vm("x", "a")}, want: "[a b] [c:Arriving]",
+			says: "VM default/x is on its way there",
 		},
 		"someone else's migration goes there": {
-			rules: wide(3), objects: objects{abc, node("other"), onItsWay("x", "other", "b")}, want: "[a c] [b:Arriving]", says: "VM default/x is on its way there",
+			rules: wide(3), objects: objects{abc, node("other"), onItsWay("x", "other", "b")},
+			want: "[a c] [b:Arriving]", says: "VM default/x is on its way there",
 		},
 
-		"the window is long enough": {rules: wide(1).within(619 * time.Second), objects: objects{abc, vm("x", "a"), vm("y", "b"), vm("z", "c")}, want: "[a] []"},
+		"the window is long enough": {
+			rules:   wide(1).within(619 * time.Second),
+			objects: objects{abc, vm("x", "a"), vm("y", "b"), vm("z", "c")},
+			want:    "[a] []",
+		},
 		"the window has no time for the drain": {
-			rules: wide(3).within(618 * time.Second), objects: objects{abc, node("spare"), vm("x", "a")}, want: "[b c] [a:Deadline]", says: "the window has 10 min left",
+			rules: wide(3).within(618 * time.Second), objects: objects{abc, node("spare"), vm("x", "a")},
+			want: "[b c] [a:Deadline]", says: "the window has 10 min left",
 		},
-		"the window has no time for a reboot": {rules: wide(1).within(time.Minute), objects: objects{abc}, want: "[] [a:Deadline b:Deadline c:Deadline]"},
-		"the window has closed":               {rules: inOrder(1).within(0), objects: objects{abc}, want: "[] [a:Deadline]", says: "the window has closed"},
+		"the window has no time for a reboot": {
+			rules:   wide(1).within(time.Minute),
+			objects: objects{abc},
+			want:    "[] [a:Deadline b:Deadline c:Deadline]",
+		},
+		"the window has closed": {
+			rules:   inOrder(1).within(0),
+			objects: objects{abc},
+			want:    "[] [a:Deadline]",
+			says:    "the window has closed",
+		},
 
-		"the emptiest first":                    {rules: wide(1), objects: objects{abc, vm("x", "a"), vm("y", "b")}, want: "[c] []"},
-		"in order":                              {rules: inOrder(1), objects: objects{abc, vm("x", "a"), vm("y", "b")}, want: "[a] []"},
-		"in order, a blocked node holds all up": {rules: inOrder(1), objects: objects{abc, vm("x", "a", stuck)}, want: "[] [a:Annotated]", says: "it is blocked"},
-		"in order, a blocked node is skipped":   {rules: inOrder(1).skipping(), objects: objects{abc, vm("x", "a", stuck)}, want: "[b] [a:Annotated]"},
+		"the emptiest first": {
+			rules:   wide(1),
+			objects: objects{abc, vm("x", "a"), vm("y", "b")},
+			want:    "[c] []",
+		},
+		"in order": {
+			rules:   inOrder(1),
+			objects: objects{abc, vm("x", "a"), vm("y", "b")},
+			want:    "[a] []",
+		},
+		"in order, a blocked node holds all up": {
+			rules:   inOrder(1),
+			objects: objects{abc, vm("x", "a", stuck)},
+			want:    "[] [a:Annotated]",
+			says:    "it is blocked",
+		},
+		"in order, a blocked node is skipped": {
+			rules:   inOrder(1).skipping(),
+			objects: objects{abc, vm("x", "a", stuck)},
+			want:    "[b] [a:Annotated]",
+		},
 
 		"the shutdowns of the nodes that are out count": {
-			rules: inOrder(2), options: Options{MaxShutdowns: new(1)}, objects: objects{abc, vm("x", "a", annotated("stop")), vm("y", "b", annotated("stop"))},
-			want: "[a] [b:TooManyShutdowns]", says: "2 VMs would go down",
+			rules: inOrder(2), options: Options{MaxShutdowns: new(1)},
+			objects: objects{abc, vm("x", "a", annotated("stop")), vm("y", "b", annotated("stop"))},
+			want:    "[a] [b:TooManyShutdowns]", says: "2 VMs would go down",
 		},
 		"and those of an earlier run": {
-			rules: inOrder(1), options: Options{MaxShutdowns: new(1)}, want: "[] [b:TooManyShutdowns]", says: "default/x, default/y",
-			objects: objects{fixture.Nodes("b", "c"), vm("y", "b", annotated("stop")), node("a", func(node *corev1.Node) {
-				(&undo.Roll{Header: undo.For("a"), ID: rollID, Stage: undo.StageFinished, Down: []string{"default/x"}}).Write(node)
-			})},
+			rules: inOrder(1), options: Options{MaxShutdowns: new(1)}, want: "[] [b:TooManyShutdowns]",
+			says: "default/x, default/y",
+			objects: objects{fixture.Nodes("b", "c"), vm("y", "b", annotated("stop")),
+				node("a", func(node *corev1.Node) {
+					(&undo.Roll{
+						Header: undo.For("a"),
+						ID:     rollID,
+						Stage:  undo.StageFinished,
+						Down:   []string{"default/x"},
+					}).Write(node)
+				})},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := snapshotOf(test.objects...)
 			r := NewRoll(s, []string{"a", "b", "c"}, test.rules, &test.options)
 			c := r.Take(s)
-			if wantChoice(t, c, test.want); len(c.Refused) > 0 {
+			wantChoice(t, c, test.want)
+			if len(c.Refused) > 0 {
 				wantWords(t, c.Refused[0].Message, test.says)
 			} else {
 				wantWords(t, c.Taken[len(c.Taken)-1].Awaits, test.says)
@@ -152,7 +258,8 @@ func TestTake(t *testing.T) {
 
 func TestTargets(t *testing.T) {
 	node := fixture.Node
-	little, none := fixture.Allocatable(corev1.ResourceMemory, "4Gi"), fixture.Allocatable(corev1.ResourceMemory, "1Gi")
+	little := fixture.Allocatable(corev1.ResourceMemory, "4Gi")
+	none := fixture.Allocatable(corev1.ResourceMemory, "1Gi")
 	finished := at(rollID, undo.StageFinished)
 	for name, test := range map[string]struct {
 		width int
@@ -160,11 +267,17 @@ func TestTargets(t *testing.T) {
 		others []cluster.Object
 		want   string
 	}{
-		"a finished node":                     {1, []cluster.Object{node("c", little, finished), node("d")}, "c"},
-		"a node outside the roll":             {1, []cluster.Object{node("c"), node("d"), node("other", little)}, "other"},
-		"one to come, if no other has room":   {1, []cluster.Object{node("c", none, finished), node("d", none), node("other", none)}, "b"},
-		"not the next in line":                {2, []cluster.Object{node("c", none), node("d", little)}, "d"},
-		"not one that is out, though it's up": {2, []cluster.Object{node("c", at(rollID, undo.StageSettle)), node("d", none)}, "b"},
+		"a finished node": {1, []cluster.Object{node("c", little, finished), node("d")}, "c"},
+		"a node outside the roll": {
+			1, []cluster.Object{node("c"), node("d"), node("other", little)}, "other",
+		},
+		"one to come, if no other has room": {
+			1, []cluster.Object{node("c", none, finished), node("d", none), node("other", none)}, "b",
+		},
+		"not the next in line": {2, []cluster.Object{node("c", none), node("d", little)}, "d"},
+		"not one that is out, though it's up": {
+			2, []cluster.Object{node("c", at(rollID, undo.StageSettle)), node("d", none)}, "b",
+		},
 	} {
 		for _, strategy := range []string{"migrate", "restart"} {
 			s := snapshotOf(append(test.others, fixture.Nodes("a", "b"), fixture.VM("x", "a", annotated(strategy)))...)
@@ -176,7 +289,8 @@ func TestTargets(t *testing.T) {
 }
 
 func TestANodeIsTakenOnceTheVMHasArrived(t *testing.T) {
-	nodes := fixture.All(fixture.Nodes("a", "b"), fixture.Node("spare", fixture.Allocatable(corev1.ResourceMemory, "1Gi")))
+	nodes := fixture.All(fixture.Nodes("a", "b"),
+		fixture.Node("spare", fixture.Allocatable(corev1.ResourceMemory, "1Gi")))
 	s := snapshotOf(nodes, fixture.VM("x", "a"))
 	r := NewRoll(s, []string{"a", "b"}, inOrder(2), &Options{})
 	wantChoice(t, r.Take(s), "[a] [b:Arriving]")
@@ -196,17 +310,21 @@ func TestConfirm(t *testing.T) {
 		then  *cluster.Snapshot
 		want  bool
 	}{
-		"nothing has changed":    {time.Minute, s, true},
-		"it has grown too late":  {55 * time.Minute, s, false},
-		"a member has gone down": {time.Minute, snapshotOf(members, fixture.Node("c", fixture.ControlPlane(), fixture.Unreachable())), false},
-		"it has been deleted":    {time.Minute, snapshotOf(fixture.Node("b")), false},
+		"nothing has changed":   {time.Minute, s, true},
+		"it has grown too late": {55 * time.Minute, s, false},
+		"a member has gone down": {
+			time.Minute, snapshotOf(members, fixture.Node("c", fixture.ControlPlane(), fixture.Unreachable())), false,
+		},
+		"it has been deleted": {time.Minute, snapshotOf(fixture.Node("b")), false},
 	} {
 		r := NewRoll(s, []string{"a", "b"}, wide(1).within(time.Hour), &Options{})
 		wantChoice(t, r.Take(s), "[a] []")
-		if r.Advance(test.later); r.Confirm(test.then, "a") != test.want {
+		r.Advance(test.later)
+		if r.Confirm(test.then, "a") != test.want {
 			t.Errorf("%s: want %v", name, test.want)
 		}
-		if r.PutBack("a"); len(r.Out()) > 0 || !slices.Equal(r.Pending(), []string{"a", "b"}) {
+		r.PutBack("a")
+		if len(r.Out()) > 0 || !slices.Equal(r.Pending(), []string{"a", "b"}) {
 			t.Errorf("%s: %v are out, and %v pending", name, r.Out(), r.Pending())
 		}
 	}

@@ -18,7 +18,8 @@ type drainTime struct {
 
 func drainTimeOf(t timing) (d drainTime) {
 	for _, move := range t.moves {
-		d.copying, d.longest = d.copying+move.Takes.Seconds(), max(d.longest, move.Takes.Seconds())
+		d.copying = d.copying + move.Takes.Seconds()
+		d.longest = max(d.longest, move.Takes.Seconds())
 	}
 	for _, span := range t.spans {
 		if span.Stage != report.StageMigrate {
@@ -37,7 +38,8 @@ func (r *Roll) widest(s *cluster.Snapshot, drains []drainTime) int {
 	var turns []float64
 	for _, d := range drains {
 		copying += d.copying
-		turns = append(turns, max(d.copying/float64(max(min(slots.PerNode, slots.PerCluster), 1)), d.longest)+d.rest+reboot.Seconds())
+		turns = append(turns,
+			max(d.copying/float64(max(min(slots.PerNode, slots.PerCluster), 1)), d.longest)+d.rest+reboot.Seconds())
 	}
 	slices.SortFunc(turns, func(a, b float64) int { return cmp.Compare(b, a) })
 	length := func(width int) float64 {
@@ -55,7 +57,8 @@ func (r *Roll) widest(s *cluster.Snapshot, drains []drainTime) int {
 		return width
 	}
 	wide := r.Clone()
-	wide.Width, wide.Window = enough(len(turns)), nil
+	wide.Width = enough(len(turns))
+	wide.Window = nil
 	wide.Take(s)
 	// A node that waits for storage gains time only if it has VMs to move meanwhile.
 	return enough(len(cluster.Filter(wide.out, func(o Outage) bool { return !o.awaits || len(o.timing.moves) > 0 })))

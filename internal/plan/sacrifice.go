@@ -56,7 +56,13 @@ func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 			continue
 		}
 		if successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI); !cluster.ToleratesCordon(successor.Pod) {
-			requests = append(requests, fit.Request{Prediction: successor, Leaves: vm.Launcher, Rank: d.rank(vm), Prefer: d.hints.Prefer, Tentative: true})
+			requests = append(requests, fit.Request{
+				Prediction: successor,
+				Leaves:     vm.Launcher,
+				Rank:       d.rank(vm),
+				Prefer:     d.hints.Prefer,
+				Tentative:  true,
+			})
 		}
 	}
 	return requests
@@ -65,7 +71,9 @@ func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 // spareBlocked notes the VMs that were crowded out on the strength of a stop, and that turn out
 // not to be able to go down. It reports whether there were any, so that others may be chosen.
 func (d *drain) spareBlocked() (found bool) {
-	left := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.crowded && vm.consent.stop && d.mayStop(vm) })
+	left := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
+		return vm.crowded && vm.consent.stop && d.mayStop(vm)
+	})
 	slices.SortStableFunc(left, func(a, b *VM) int { return cmp.Compare(d.rank(b), d.rank(a)) })
 	// The approval has a say only now, so that a cluster that has not changed gets the plan that was approved.
 	if slices.ContainsFunc(left, func(vm *VM) bool { return vm.Reason == report.ReasonNotApproved }) {
@@ -78,7 +86,8 @@ func (d *drain) spareBlocked() (found bool) {
 	// A budget may let some of its VMs go, so they are spared one at a time.
 	relieved := sets.New[*budget.Verdict]()
 	for _, vm := range left {
-		if budgets := blockedBudgets(vm.node.Budgets, vm); vm.Action == report.VMBlocked || !relieved.HasAll(budgets...) {
+		if budgets := blockedBudgets(vm.node.Budgets, vm); vm.Action == report.VMBlocked ||
+			!relieved.HasAll(budgets...) {
 			d.spared.Insert(vm.Ref())
 			relieved.Insert(budgets...)
 			found = true

@@ -47,44 +47,77 @@ func notMigrating(nodes ...*Node) string {
 }
 
 func TestTheLeastIsSacrificed(t *testing.T) {
-	stop, none := Options{StopUnmovable: true}, strategy(virtv1.EvictionStrategyNone)
+	stop := Options{StopUnmovable: true}
+	none := strategy(virtv1.EvictionStrategyNone)
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		options Options
 		objects objects
 		want    string
 	}{
-		"the fewest":                  {stop, objects{sized("big", 8, 0), sized("a", 4, 0), sized("b", 4, 0)}, "big:stop"},
-		"priority before number":      {stop, objects{sized("big", 8, 1), sized("a", 4, 0), sized("b", 4, 0)}, "a:stop b:stop"},
-		"a negative priority":         {stop, objects{sized("big", 8, 0), sized("a", 4, -1), sized("b", 4, -1)}, "a:stop b:stop"},
-		"consent before priority":     {Options{StopVMs: named("big")}, objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop"},
-		"who is blocked, by priority": {Options{}, objects{sized("big", 8, 1), sized("a", 4, 0), sized("b", 4, 0)}, "a:blocked b:blocked"},
-		"not one that cannot start":   {stop, objects{sized("big", 8, 1), sized("a", 4, 0).Bare()}, "big:stop"},
-		"not one annotated to move":   {stop, objects{sized("big", 8, 1), sized("a", 4, 0, annotated("migrate"))}, "big:stop"},
+		"the fewest": {
+			stop, objects{sized("big", 8, 0), sized("a", 4, 0), sized("b", 4, 0)}, "big:stop",
+		},
+		"priority before number": {
+			stop, objects{sized("big", 8, 1), sized("a", 4, 0), sized("b", 4, 0)}, "a:stop b:stop",
+		},
+		"a negative priority": {
+			stop, objects{sized("big", 8, 0), sized("a", 4, -1), sized("b", 4, -1)}, "a:stop b:stop",
+		},
+		"consent before priority": {
+			Options{StopVMs: named("big")}, objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
+		},
+		"who is blocked, by priority": {
+			Options{}, objects{sized("big", 8, 1), sized("a", 4, 0), sized("b", 4, 0)}, "a:blocked b:blocked",
+		},
+		"not one that cannot start": {stop, objects{sized("big", 8, 1), sized("a", 4, 0).Bare()}, "big:stop"},
+		"not one annotated to move": {
+			stop, objects{sized("big", 8, 1), sized("a", 4, 0, annotated("migrate"))}, "big:stop",
+		},
 		"not one that its PDB holds": {
-			stop, objects{sized("big", 8, 1), sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "a"))), fixture.Budget("a")}, "big:stop",
+			stop,
+			objects{
+				sized("big", 8, 1), sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "a"))), fixture.Budget("a"),
+			}, "big:stop",
 		},
 		"as many as their PDB lets go": {
 			stop, objects{
-				sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "dev"))), sized("b", 4, -1, fixture.LikePod(fixture.Labels("app", "dev"))), fixture.Budget("dev"),
+				sized("a", 4, 0, fixture.LikePod(fixture.Labels("app", "dev"))),
+				sized("b", 4, -1, fixture.LikePod(fixture.Labels("app", "dev"))), fixture.Budget("dev"),
 				sized("c", 4, 9), sized("d", 4, 8),
 			}, "b:stop d:stop",
 		},
 		"not one whose disk is going": {
 			stop, objects{sized("big", 8, 1), sized("a", 4, 0).Edit(func(vm *cluster.VM) {
-				vm.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}
+				vm.Status.Conditions = []virtv1.VirtualMachineCondition{
+					{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue},
+				}
 			})}, "big:stop",
 		},
 		"one that is approved": {
-			Options{StopUnmovable: true, Approved: approving(report.VM{Name: "big", Action: report.VMStop})}, objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
+			Options{StopUnmovable: true, Approved: approving(report.VM{Name: "big", Action: report.VMStop})},
+			objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
 		},
-		"room for a restart":           {Options{StopVMs: named("a")}, objects{sized("big", 8, 0, none), sized("a", 4, 0)}, "a:stop big:restart"},
+		"room for a restart": {
+			Options{StopVMs: named("a")}, objects{sized("big", 8, 0, none), sized("a", 4, 0)}, "a:stop big:restart",
+		},
 		"a migration before a restart": {stop, objects{sized("big", 8, 0, none), sized("a", 4, 0)}, "big:stop"},
-		"a restart of higher priority": {stop, objects{sized("big", 8, 1, none), sized("a", 4, 0)}, "a:stop big:restart"},
-		"among restarts":               {stop, objects{sized("big", 8, 1, none), sized("a", 4, 0, none), sized("b", 4, 0, none)}, "a:stop b:stop big:restart"},
+		"a restart of higher priority": {
+			stop, objects{sized("big", 8, 1, none), sized("a", 4, 0)}, "a:stop big:restart",
+		},
+		"among restarts": {
+			stop,
+			objects{sized("big", 8, 1, none), sized("a", 4, 0, none), sized("b", 4, 0, none)},
+			"a:stop b:stop big:restart",
+		},
 		// Only big could push that pod out, and it has no need to.
 		"no hope of preemption": {
-			stop, objects{sized("big", 6, 1), sized("a", 2, 0), fixture.Pod("p", "n2", fixture.Requests(corev1.ResourceMemory, "2Gi"))}, "a:stop",
+			stop,
+			objects{
+				sized("big", 6, 1),
+				sized("a", 2, 0),
+				fixture.Pod("p", "n2", fixture.Requests(corev1.ResourceMemory, "2Gi")),
+			}, "a:stop",
 		},
 	} {
 		if got := notMigrating(planN1(test.options, append(test.objects, fixture.Node("n1"), roomFor("n2", 8))...)); got != test.want {
@@ -139,10 +172,12 @@ func newCrowd(random *rand.Rand) crowd {
 }
 
 func (c crowd) fits(placed []int, node int) bool {
-	vm, used := c.vms[len(placed)], 0
+	vm := c.vms[len(placed)]
+	used := 0
 	for i, at := range placed {
 		if at == node {
-			if used += c.vms[i].gib; vm.group > 0 && c.vms[i].group == vm.group {
+			used += c.vms[i].gib
+			if vm.group > 0 && c.vms[i].group == vm.group {
 				return false
 			}
 		}
@@ -175,9 +210,12 @@ func (c crowd) plan() []*Node {
 	// Each VM has a node of its own, on which it could start again.
 	var sources []string
 	for i, vm := range c.vms {
-		name, like := fmt.Sprint(i), []fixture.PodOption{fixture.Labels("group", fmt.Sprint(vm.group))}
+		name := fmt.Sprint(i)
+		like := []fixture.PodOption{fixture.Labels("group", fmt.Sprint(vm.group))}
 		if vm.only >= 0 {
-			like = append(like, fixture.OnNodes(fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn, fmt.Sprint("t", vm.only), "s"+name)))
+			like = append(like,
+				fixture.OnNodes(fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn,
+					fmt.Sprint("t", vm.only), "s"+name)))
 		}
 		if vm.group > 0 {
 			like = append(like, fixture.AwayFrom(fixture.Term(corev1.LabelHostname, "group", fmt.Sprint(vm.group))))
@@ -185,8 +223,11 @@ func (c crowd) plan() []*Node {
 		if vm.mayStop {
 			options.StopVMs = append(options.StopVMs, named(name)...)
 		}
-		guest := sized(name, vm.gib, int32(vm.priority), fixture.LikePod(like...), func(vmi *cluster.VMI) { vmi.Status.NodeName = "s" + name })
-		objects, sources = append(objects, guest, fixture.Node("s"+name)), append(sources, "s"+name)
+		guest := sized(name, vm.gib, int32(vm.priority), fixture.LikePod(like...), func(vmi *cluster.VMI) {
+			vmi.Status.NodeName = "s" + name
+		})
+		objects = append(objects, guest, fixture.Node("s"+name))
+		sources = append(sources, "s"+name)
 	}
 	return New(fixture.Snapshot(objects...), &options, Hints{}).Drain(sources...)
 }
@@ -198,10 +239,12 @@ func TestTheChoiceOfShutdownsIsThatOfBruteForce(t *testing.T) {
 		var got loss
 		var placed []int
 		for i, n := range c.plan() {
-			vm, node := n.VMs[0], -1
+			vm := n.VMs[0]
+			node := -1
 			switch {
 			case vm.Action == report.VMMigrate && vm.Target != "":
-				if node = int(vm.Target[1] - '0'); !c.fits(placed, node) {
+				node = int(vm.Target[1] - '0')
+				if !c.fits(placed, node) {
 					t.Fatalf("seed %d: VM %d does not fit on %s: %+v", seed, i, vm.Target, c)
 				}
 			case vm.Action == report.VMStop && c.vms[i].mayStop, vm.Action == report.VMBlocked && !c.vms[i].mayStop:

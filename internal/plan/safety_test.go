@@ -38,16 +38,27 @@ func TestASourceThatDoesNotEnd(t *testing.T) {
 		reason     report.Reason
 		says       string
 	}{
-		"just now":          {ago: 29 * time.Second, reason: report.ReasonLeaving, says: "has not ended"},
-		"too long":          {ago: 31 * time.Second, reason: report.ReasonSecondLauncher, says: "second copy"},
-		"past a short wait": {ago: 7 * time.Second, stall: 6 * time.Second, reason: report.ReasonSecondLauncher, says: "second copy"},
-		"only a sidecar":    {ago: time.Hour, containers: []corev1.ContainerStatus{{Name: "compute"}, {Name: "istio-proxy", State: running}}, reason: report.ReasonLeaving, says: "istio-proxy"},
+		"just now": {ago: 29 * time.Second, reason: report.ReasonLeaving, says: "has not ended"},
+		"too long": {ago: 31 * time.Second, reason: report.ReasonSecondLauncher, says: "second copy"},
+		"past a short wait": {
+			ago:    7 * time.Second,
+			stall:  6 * time.Second,
+			reason: report.ReasonSecondLauncher,
+			says:   "second copy",
+		},
+		"only a sidecar": {
+			ago:        time.Hour,
+			containers: []corev1.ContainerStatus{{Name: "compute"}, {Name: "istio-proxy", State: running}},
+			reason:     report.ReasonLeaving,
+			says:       "istio-proxy",
+		},
 	} {
 		g := fixture.VM("a", "n1")
 		migratedAgo(g, tc.ago)
 		g.Launcher.Status.ContainerStatuses = tc.containers
 		n := planN1(Options{StallTimeout: tc.stall}, twoNodes(g)...)
-		if vm := n.VMs[0]; vm.Reason != tc.reason || !strings.Contains(vm.Message, tc.says) || isBlocked(n) != (tc.reason == report.ReasonSecondLauncher) {
+		if vm := n.VMs[0]; vm.Reason != tc.reason || !strings.Contains(vm.Message, tc.says) ||
+			isBlocked(n) != (tc.reason == report.ReasonSecondLauncher) {
 			t.Errorf("%s: got %+v", name, vm.VM)
 		}
 	}
@@ -56,13 +67,17 @@ func TestASourceThatDoesNotEnd(t *testing.T) {
 func TestVMsThatCanNeitherMoveNorShutDown(t *testing.T) {
 	everything := Options{RestartUnmovable: true, StopUnmovable: true, BestEffort: true}
 	paused := fixture.VM("a", "n1", withCondition(virtv1.VirtualMachineInstancePaused, "PausedIOError"))
-	if vm := planN1(everything, twoNodes(paused)...).VMs[0]; vm.Action != report.VMBlocked || vm.Reason != report.ReasonIOError {
+	if vm := planN1(everything, twoNodes(paused)...).VMs[0]; vm.Action != report.VMBlocked ||
+		vm.Reason != report.ReasonIOError {
 		t.Errorf("got %+v", vm.VM)
 	}
 	g := fixture.VM("a", "n1")
 	second := g.Launcher.DeepCopy()
-	second.Name, second.UID, second.Spec.NodeName = "virt-launcher-old", "old", "n2"
-	if vm := planN1(everything, twoNodes(g, second)...).VMs[0]; vm.Reason != report.ReasonSecondLauncher || !strings.Contains(vm.Message, second.Name) {
+	second.Name = "virt-launcher-old"
+	second.UID = "old"
+	second.Spec.NodeName = "n2"
+	if vm := planN1(everything, twoNodes(g, second)...).VMs[0]; vm.Reason != report.ReasonSecondLauncher ||
+		!strings.Contains(vm.Message, second.Name) {
 		t.Errorf("got %+v", vm.VM)
 	}
 	second.CreationTimestamp.Time = fixture.Now() // The target of a migration that the lists just missed.
@@ -73,7 +88,8 @@ func TestVMsThatCanNeitherMoveNorShutDown(t *testing.T) {
 
 func TestACrossClusterMigrationIsAdopted(t *testing.T) {
 	away := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "away")}
-	away.Spec.VMIName, away.Spec.SendTo = "a", &virtv1.VirtualMachineInstanceMigrationSource{MigrationID: "x"}
+	away.Spec.VMIName = "a"
+	away.Spec.SendTo = &virtv1.VirtualMachineInstanceMigrationSource{MigrationID: "x"}
 	if vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none(), unmigratable), away)...).VMs[0]; vm.Action != report.VMMigrate || vm.Reason != report.ReasonAdopted {
 		t.Errorf("got %+v", vm.VM)
 	}
@@ -82,50 +98,79 @@ func TestACrossClusterMigrationIsAdopted(t *testing.T) {
 func TestANodeInMaintenanceIsNoTarget(t *testing.T) {
 	recorded := annotation(undo.Annotation, `{"version":1,"node":"n2"}`)
 	lease := func(purpose cluster.LockPurpose, age time.Duration) cluster.Object {
-		l := &coordinationv1.Lease{ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n2"))}
+		l := &coordinationv1.Lease{
+			ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n2")),
+		}
 		l.Labels = map[string]string{cluster.LockLabel: string(purpose)}
-		l.Spec.RenewTime, l.Spec.LeaseDurationSeconds = new(metav1.NewMicroTime(fixture.Now().Add(-age))), new(int32(15))
+		l.Spec.RenewTime = new(metav1.NewMicroTime(fixture.Now().Add(-age)))
+		l.Spec.LeaseDurationSeconds = new(int32(15))
 		return l
 	}
 	for name, tc := range map[string]struct {
 		objects []cluster.Object
 		blocked bool
 	}{
-		"drained":                {[]cluster.Object{fixture.Node("n2", recorded, fixture.Cordoned())}, true},
-		"drained and tainted":    {[]cluster.Object{fixture.Node("n2", recorded, fixture.Cordoned(), fixture.Taint("repair", "", corev1.TaintEffectNoExecute))}, true},
-		"draining, not cordoned": {[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Second)}, true},
-		"its drain has died":     {[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Minute)}, false},
-		"being restored":         {[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockRestore, time.Second)}, false},
-		"cordoned by another":    {[]cluster.Object{fixture.Node("n2", fixture.Cordoned())}, false},
+		"drained": {[]cluster.Object{fixture.Node("n2", recorded, fixture.Cordoned())}, true},
+		"drained and tainted": {
+			[]cluster.Object{
+				fixture.Node("n2", recorded, fixture.Cordoned(),
+					fixture.Taint("repair", "", corev1.TaintEffectNoExecute)),
+			},
+			true,
+		},
+		"draining, not cordoned": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Second)}, true,
+		},
+		"its drain has died": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Minute)}, false,
+		},
+		"being restored": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockRestore, time.Second)}, false,
+		},
+		"cordoned by another": {[]cluster.Object{fixture.Node("n2", fixture.Cordoned())}, false},
 	} {
 		router := fixture.VM("router", "n1", fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable)))
 		vm := planN1(Options{}, append(tc.objects, fixture.Node("n1"), router)...).VMs[0]
-		if blocked := vm.Action == report.VMBlocked; blocked != tc.blocked || blocked && vm.Rejected[0].Reason != report.ReasonInMaintenance || strings.Contains(remedyOf(vm.Why), "kubectl") {
+		if blocked := vm.Action == report.VMBlocked; blocked != tc.blocked ||
+			blocked && vm.Rejected[0].Reason != report.ReasonInMaintenance ||
+			strings.Contains(remedyOf(vm.Why), "kubectl") {
 			t.Errorf("%s: got %+v, with the remedy %q", name, vm.VM, remedyOf(vm.Why))
 		}
 	}
 }
 
 func TestQuorumIsCountedOverEtcd(t *testing.T) {
-	etcd, server := fixture.NodeLabels(rolePrefix+"etcd", "true"), fixture.NodeLabels(rolePrefix+"control-plane", "true")
-	n := planN1(Options{}, fixture.Node("n1", etcd, server), fixture.Node("n2", etcd, server), fixture.Node("witness", etcd, fixture.Unreachable()))
+	etcd := fixture.NodeLabels(rolePrefix+"etcd", "true")
+	server := fixture.NodeLabels(rolePrefix+"control-plane", "true")
+	n := planN1(Options{}, fixture.Node("n1", etcd, server), fixture.Node("n2", etcd, server),
+		fixture.Node("witness", etcd, fixture.Unreachable()))
 	if len(n.Blockers) != 1 || !n.InQuorum {
 		t.Fatalf("got %+v", n.Blockers)
 	}
 	wantWords(t, n.Blockers[0].Message, "1 of 3 etcd nodes", "witness")
-	if n = planN1(Options{}, fixture.Node("n1", etcd), fixture.Node("n2", etcd, server), fixture.Node("n3", etcd, server, fixture.Cordoned())); !isBlocked(n) {
+	n = planN1(Options{}, fixture.Node("n1", etcd), fixture.Node("n2", etcd, server),
+		fixture.Node("n3", etcd, server, fixture.Cordoned()))
+	if !isBlocked(n) {
 		t.Error("the witness may go while another member is cordoned")
 	}
-	n = planN1(Options{}, fixture.Node("n1", server), fixture.Node("e1", etcd), fixture.Node("e2", etcd), fixture.Node("e3", etcd, fixture.Unreachable()))
-	if wantWarning(t, n, "no other control-plane node"); isBlocked(n) {
+	n = planN1(Options{}, fixture.Node("n1", server), fixture.Node("e1", etcd), fixture.Node("e2", etcd),
+		fixture.Node("e3", etcd, fixture.Unreachable()))
+	wantWarning(t, n, "no other control-plane node")
+	if isBlocked(n) {
 		t.Errorf("a node that is no member is blocked: %+v", n.Blockers)
 	}
 }
 
 func TestARenamedLauncherIsNeverRemoved(t *testing.T) {
-	options := Options{Force: true, DeleteEmptyDirData: true, DisableEviction: true, PodSelector: labels.SelectorFromSet(labels.Set{"other": "pods"})}
+	options := Options{
+		Force:              true,
+		DeleteEmptyDirData: true,
+		DisableEviction:    true,
+		PodSelector:        labels.SelectorFromSet(labels.Set{"other": "pods"}),
+	}
 	for _, mark := range []fixture.PodOption{
-		fixture.Labels("kubevirt.internal.virtualization.deckhouse.io", "virt-launcher"), ownedBy("InternalVirtualizationVirtualMachineInstance"),
+		fixture.Labels("kubevirt.internal.virtualization.deckhouse.io", "virt-launcher"),
+		ownedBy("InternalVirtualizationVirtualMachineInstance"),
 	} {
 		if pod := planN1(options, twoNodes(fixture.Pod("d8v-vm-db", "n1", mark))...).Pods[0]; pod.Action != report.PodBlocked || pod.Flag != "" {
 			t.Errorf("got %+v", pod.Pod)
@@ -145,20 +190,35 @@ func TestPodsThatMountAClaimGoBeforeTheStoragePods(t *testing.T) {
 }
 
 func TestBudgetsAreWalkedInTheOrderOfTheDrain(t *testing.T) {
-	team, critical := fixture.Labels("team", "x"), fixture.Priority(criticalPriority)
+	team := fixture.Labels("team", "x")
+	critical := fixture.Priority(criticalPriority)
 	tied := func(node string) fixture.PodOption { return fixture.Selects(corev1.LabelHostname, node) }
 	for name, tc := range map[string]struct {
 		objects []cluster.Object
 		blocked bool
 	}{
-		"one wave":                    {[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team)}, false},
-		"the tied pod goes last":      {[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n1", team)}, false},
-		"the tied pod goes first":     {[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team, critical)}, true},
-		"a stopped VM goes first":     {[]cluster.Object{fixture.VM("tied", "n1", pinned(), fixture.LikePod(team)), managed("free", "n1", team)}, true},
-		"a later node's goes first":   {[]cluster.Object{managed("tied", "n2", team, tied("n2")), managed("free", "n1", team, critical)}, true},
-		"an earlier node's goes last": {[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n2", team)}, false},
+		"one wave": {
+			[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team)}, false,
+		},
+		"the tied pod goes last": {
+			[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n1", team)}, false,
+		},
+		"the tied pod goes first": {
+			[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team, critical)}, true,
+		},
+		"a stopped VM goes first": {
+			[]cluster.Object{fixture.VM("tied", "n1", pinned(), fixture.LikePod(team)), managed("free", "n1", team)},
+			true,
+		},
+		"a later node's goes first": {
+			[]cluster.Object{managed("tied", "n2", team, tied("n2")), managed("free", "n1", team, critical)}, true,
+		},
+		"an earlier node's goes last": {
+			[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n2", team)}, false,
+		},
 	} {
-		s := fixture.Snapshot(twoNodes(append(tc.objects, fixture.Node("n3"), fixture.Budget("team", fixture.Covers("team", "x")))...)...)
+		s := fixture.Snapshot(twoNodes(append(tc.objects, fixture.Node("n3"),
+			fixture.Budget("team", fixture.Covers("team", "x")))...)...)
 		if r := New(s, &Options{StopUnmovable: true}, Hints{}).Plan("n1", "n2"); (r.Result == report.Blocked) != tc.blocked {
 			t.Errorf("%s: got %+v", name, r.Nodes)
 		}
@@ -168,7 +228,9 @@ func TestBudgetsAreWalkedInTheOrderOfTheDrain(t *testing.T) {
 func TestWhatThePlanRespectsIsNeverOpened(t *testing.T) {
 	hints := Hints{Respected: sets.New[types.NamespacedName]()}
 	verdict := func(pods ...*corev1.Pod) []*Node {
-		return New(fixture.Snapshot(twoNodes(append(fixture.DeploymentWith("web", pods...), fixture.Budget("web"))...)...), &Options{}, hints).Drain("n1")
+		return New(
+			fixture.Snapshot(twoNodes(append(fixture.DeploymentWith("web", pods...), fixture.Budget("web"))...)...),
+			&Options{}, hints).Drain("n1")
 	}
 	hints.Respect(verdict(fixture.Pod("a", "n1"), fixture.Pod("b", "n2")))
 	if scaledDown := verdict(fixture.Pod("a", "n1"))[0].Budgets[0]; scaledDown.Action != report.BudgetBlocked {
@@ -183,21 +245,28 @@ func TestASuggestedFlagIsEnough(t *testing.T) {
 		flags   []string
 	}{
 		"room for one restart of two": {[]cluster.Object{
-			fixture.VM("a", "n1", unmigratable, fixture.Memory("200Gi")), fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
+			fixture.VM("a", "n1", unmigratable, fixture.Memory("200Gi")),
+			fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
 		}, []string{"--restart-vm=default/a", "--stop-vm=default/b"}},
 		"room for a migration or a restart": {[]cluster.Object{
-			fixture.VM("a", "n1", none(), withHostDisk(false), fixture.Memory("200Gi")), fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
+			fixture.VM("a", "n1", none(), withHostDisk(false), fixture.Memory("200Gi")),
+			fixture.VM("b", "n1", unmigratable, fixture.Memory("200Gi")),
 		}, []string{"--migrate-all", "--stop-vm=default/b"}},
-		"a budget over the VM": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db")}, []string{"--restart-vm=default/a --relax-pdb=default/db"}},
-		"a budget that no flag opens": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db", func(b *policyv1.PodDisruptionBudget) {
-			b.Annotations = map[string]string{budget.RelaxAnnotation: "never"}
-		})}, []string{""}},
+		"a budget over the VM": {
+			[]cluster.Object{fixture.VM("a", "n1", unmigratable, db), fixture.Budget("db")},
+			[]string{"--restart-vm=default/a --relax-pdb=default/db"},
+		},
+		"a budget that no flag opens": {[]cluster.Object{fixture.VM("a", "n1", unmigratable, db),
+			fixture.Budget("db", func(b *policyv1.PodDisruptionBudget) {
+				b.Annotations = map[string]string{budget.RelaxAnnotation: "never"}
+			})}, []string{""}},
 	} {
 		var flags []string
 		for _, vm := range planN1(Options{}, twoNodes(tc.objects...)...).VMs {
 			flags = append(flags, vm.Flag)
 		}
-		if slices.Sort(flags); !slices.Equal(flags, tc.flags) {
+		slices.Sort(flags)
+		if !slices.Equal(flags, tc.flags) {
 			t.Errorf("%s: got %q, want %q", name, flags, tc.flags)
 		}
 	}
@@ -215,7 +284,9 @@ func TestWarningsOfWhatIsLost(t *testing.T) {
 	nic := func(method virtv1.InterfaceBindingMethod) fixture.GuestOption {
 		return func(vmi *cluster.VMI) {
 			vmi.Spec.Domain.Devices.Interfaces = []virtv1.Interface{{Name: "eth0", InterfaceBindingMethod: method}}
-			vmi.Spec.Networks = []virtv1.Network{{Name: "eth0", NetworkSource: virtv1.NetworkSource{Pod: &virtv1.PodNetwork{}}}}
+			vmi.Spec.Networks = []virtv1.Network{
+				{Name: "eth0", NetworkSource: virtv1.NetworkSource{Pod: &virtv1.PodNetwork{}}},
+			}
 		}
 	}
 	hotplugged := fixture.VM("a", "n1", none())
@@ -228,18 +299,39 @@ func TestWarningsOfWhatIsLost(t *testing.T) {
 	harvester := fixture.KubeVirt("v1.9.0")
 	harvester.Namespace = "harvester-system"
 	for says, objects := range map[string][]cluster.Object{
-		"is paused (PausedByUser)":      {fixture.VM("a", "n1", none(), withCondition(virtv1.VirtualMachineInstancePaused, "PausedByUser"))},
-		"template lacks (scratch)":      {hotplugged},
-		"another IP address":            {fixture.VM("a", "n1", none(), nic(virtv1.InterfaceBindingMethod{Bridge: &virtv1.InterfaceBridge{}}))},
-		"SR-IOV link (eth0)":            {fixture.VM("a", "n1", nic(virtv1.InterfaceBindingMethod{SRIOV: &virtv1.InterfaceSRIOV{}}))},
-		"vmdrain.io/on-drain=stop":      {fixture.VM("a", "n1", fixture.LikePod(fixture.Labels("harvesterhci.io/maintain-mode-strategy", "ShutdownAndRestartAfterDisable")))},
-		"Harvester to raise the quota":  {fixture.VM("a", "n1"), raised, harvester},
-		"down or in maintenance on n2":  {managed("here", "n1", satellite), managed("there", "n2", satellite, fixture.UnreadyFor(time.Hour))},
-		"runs again: default/elsewhere": {managed("nfs", "n1", fixture.Labels("longhorn.io/share-manager", "handle")), fixture.VM("elsewhere", "n2", fixture.Disk("shared")), fixture.Claim("shared"), export},
-		"whole number as minAvailable":  {fixture.VM("a", "n1", fixture.LikePod(fixture.Labels("app", "pool"))), fixture.Budget("pool", fixture.MaxUnavailable("1"))},
+		"is paused (PausedByUser)": {
+			fixture.VM("a", "n1", none(), withCondition(virtv1.VirtualMachineInstancePaused, "PausedByUser")),
+		},
+		"template lacks (scratch)": {hotplugged},
+		"another IP address": {
+			fixture.VM("a", "n1", none(), nic(virtv1.InterfaceBindingMethod{Bridge: &virtv1.InterfaceBridge{}})),
+		},
+		"SR-IOV link (eth0)": {
+			fixture.VM("a", "n1", nic(virtv1.InterfaceBindingMethod{SRIOV: &virtv1.InterfaceSRIOV{}})),
+		},
+		"vmdrain.io/on-drain=stop": {
+			fixture.VM("a", "n1",
+				fixture.LikePod(fixture.Labels("harvesterhci.io/maintain-mode-strategy",
+					"ShutdownAndRestartAfterDisable"))),
+		},
+		"Harvester to raise the quota": {fixture.VM("a", "n1"), raised, harvester},
+		"down or in maintenance on n2": {
+			managed("here", "n1", satellite), managed("there", "n2", satellite, fixture.UnreadyFor(time.Hour)),
+		},
+		"runs again: default/elsewhere": {
+			managed("nfs", "n1", fixture.Labels("longhorn.io/share-manager", "handle")),
+			fixture.VM("elsewhere", "n2", fixture.Disk("shared")),
+			fixture.Claim("shared"),
+			export,
+		},
+		"whole number as minAvailable": {
+			fixture.VM("a", "n1", fixture.LikePod(fixture.Labels("app", "pool"))),
+			fixture.Budget("pool", fixture.MaxUnavailable("1")),
+		},
 	} {
 		n := planN1(Options{}, twoNodes(objects...)...)
-		if wantWarning(t, n, says); isBlocked(n) {
+		wantWarning(t, n, says)
+		if isBlocked(n) {
 			t.Errorf("%q blocks: %+v", says, n.Report().AllBlockers())
 		}
 	}

@@ -54,7 +54,9 @@ func findServices(s *cluster.Snapshot) *services {
 		backends := backendsOf(s, ref)
 		found.backends.Insert(backends...)
 		if ptr.Deref(policy, admissionv1.Fail) == admissionv1.Fail && ref != nil {
-			found.failClosed = append(found.failClosed, webhook{configuration, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}, backends})
+			found.failClosed = append(found.failClosed, webhook{
+				configuration, types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}, backends,
+			})
 		}
 	}
 	for _, configuration := range s.MutatingWebhooks {
@@ -93,9 +95,12 @@ func backendsOf(s *cluster.Snapshot, ref *admissionv1.ServiceReference) []*corev
 
 // givesAccess reports whether a pod serves authentication, ingress or an aggregated API.
 func (s *services) givesAccess(pod *corev1.Pod) bool {
-	namespaces := []string{"openshift-authentication", "openshift-oauth-apiserver", "openshift-apiserver", "openshift-ingress"}
+	namespaces := []string{
+		"openshift-authentication", "openshift-oauth-apiserver", "openshift-apiserver", "openshift-ingress",
+	}
 	apps := []string{
-		"ingress-nginx", "rke2-ingress-nginx", "nginx-ingress", "traefik", "haproxy-ingress", "contour", "istio-ingressgateway",
+		"ingress-nginx", "rke2-ingress-nginx", "nginx-ingress", "traefik", "haproxy-ingress", "contour",
+		"istio-ingressgateway",
 		"dex", "keycloak", "oauth-openshift", "pinniped-concierge", "pinniped-supervisor", "kube-oidc-proxy",
 	}
 	return !cluster.Finished(pod) && (s.aggregated.Has(pod) || slices.Contains(namespaces, pod.Namespace) ||
@@ -106,7 +111,8 @@ func (d *drain) waveOf(pod *corev1.Pod) Wave {
 	switch {
 	case cluster.IsHotplug(pod):
 		return WaveOrdinary
-	case (d.isKubeVirt(pod) || d.services.backends.Has(pod) || slices.Contains(storageNamespaces(), pod.Namespace)) && len(cluster.ClaimsOf(pod)) > 0 && !isStorage(pod):
+	case (d.isKubeVirt(pod) || d.services.backends.Has(pod) || slices.Contains(storageNamespaces(), pod.Namespace)) &&
+		len(cluster.ClaimsOf(pod)) > 0 && !isStorage(pod):
 		return WaveStateful
 	case d.isKubeVirt(pod):
 		return WaveKubeVirt

@@ -19,7 +19,9 @@ func (d *drain) decideShutdowns(vms []*VM) {
 	var restarts, rest []*VM
 	var requests []fit.Request
 	for _, vm := range vms {
-		vm.Action, vm.stays, vm.Successor = report.VMBlocked, true, launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
+		vm.Action = report.VMBlocked
+		vm.stays = true
+		vm.Successor = launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
 		vm.StrayRecord = d.hasStrayRecord(vm)
 		if d.settleWithoutForecast(vm) {
 			continue
@@ -27,14 +29,16 @@ func (d *drain) decideShutdowns(vms []*VM) {
 		if vm.consent.restart || vm.consent.stop {
 			d.quotas.Swap(vm.Launcher, vm.Successor.Pod)
 		}
-		switch disk := hostDisk(vm); {
+		disk := hostDisk(vm)
+		switch {
 		case disk != "":
 			vm.Message += fmt.Sprintf(", and its hostDisk %s is a file on this node, so it can only be stopped", disk)
 		case vm.consent.restart && cluster.ToleratesCordon(vm.Successor.Pod):
 			vm.Message += ", and it tolerates the cordon, so a restart could bring it back here"
 		case vm.consent.restart:
 			d.forecast.Remove(vm.Launcher)
-			restarts, requests = append(restarts, vm), append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm), Prefer: d.hints.Prefer})
+			restarts = append(restarts, vm)
+			requests = append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm), Prefer: d.hints.Prefer})
 			continue
 		}
 		rest = append(rest, vm)
@@ -42,9 +46,11 @@ func (d *drain) decideShutdowns(vms []*VM) {
 	for i, placement := range d.forecast.Place(requests) {
 		vm := restarts[i]
 		if !possible(placement) {
-			vm.Message, vm.crowded = vm.Message+", and would not start on another node", vm.crowded || placement.Crowded
+			vm.Message = vm.Message + ", and would not start on another node"
+			vm.crowded = vm.crowded || placement.Crowded
 			if len(vm.Rejected) == 0 {
-				vm.Rejected, vm.Remedies = append(vm.Rejected, placement.Rejected...), remedy.Of(placement.Remedy)
+				vm.Rejected = append(vm.Rejected, placement.Rejected...)
+				vm.Remedies = remedy.Of(placement.Remedy)
 			}
 			if placement.Preemption != nil {
 				vm.Why = d.preempts("it", placement.Preemption)
@@ -52,7 +58,8 @@ func (d *drain) decideShutdowns(vms []*VM) {
 			rest = append(rest, vm)
 			continue
 		}
-		vm.Target, vm.Behind = placement.Node, d.unsized
+		vm.Target = placement.Node
+		vm.Behind = d.unsized
 		if placement.Uncertain != "" {
 			vm.node.warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
 		}
@@ -71,19 +78,25 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 	finality := irrevocable(vm)
 	o := d.obstacleToBoot(vm, vm.Successor.Pod)
 	copying := o != nil && o.reason == report.ReasonVolumeMigration
-	switch vm.discardable = !copying && (finality != "" || o != nil && o.forGood); {
+	vm.discardable = !copying && (finality != "" || o != nil && o.forGood)
+	switch {
 	case vm.discardable && givenUp(d.options, vm.VMI):
 		if o != nil && o.forGood && o.reason != vm.Reason {
 			vm.Message += ", and " + o.text
 		}
 		shutDown(vm, report.VMStop, "it is discarded for good")
-		vm.Reason, vm.discarded = report.ReasonNotRestartable, true
+		vm.Reason = report.ReasonNotRestartable
+		vm.discarded = true
 	case o != nil && o.reason == vm.Reason:
-		vm.Message, vm.Remedies = "it can neither migrate nor boot again: "+o.text, remedy.Of(o.fix)
+		vm.Message = "it can neither migrate nor boot again: " + o.text
+		vm.Remedies = remedy.Of(o.fix)
 	case o != nil && (finality == "" || o.forGood || copying):
-		vm.Reason, vm.Message, vm.Remedies = o.reason, vm.Message+", and it could not boot again: "+o.text, remedy.Append(vm.Remedies, o.fix)
+		vm.Reason = o.reason
+		vm.Message = vm.Message + ", and it could not boot again: " + o.text
+		vm.Remedies = remedy.Append(vm.Remedies, o.fix)
 	case finality != "":
-		vm.Reason, vm.Message = report.ReasonNotRestartable, fmt.Sprintf("%s, and %s, so it could never be started again", vm.Message, finality)
+		vm.Reason = report.ReasonNotRestartable
+		vm.Message = fmt.Sprintf("%s, and %s, so it could never be started again", vm.Message, finality)
 	default:
 		return false
 	}
@@ -118,7 +131,8 @@ func (d *drain) blockedByRecord(vm *VM) bool {
 		vm.Why = unreadable.Why("vm", vm.Owner)
 	// A second record would take the place of the one that knows the original.
 	case record != nil && (record.Node != vm.node.Name || record.Intent == undo.Stop && record.VMI != vm.UID):
-		vm.decide(report.VMBlocked, report.ReasonOtherMaintenance, "%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node)
+		vm.decide(report.VMBlocked, report.ReasonOtherMaintenance,
+			"%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node)
 		vm.Remedies = remedy.Of(remedy.Restore(record.Node))
 	default:
 		return false
@@ -134,7 +148,8 @@ func irrevocable(vm *VM) string {
 	case vm.Owner == nil:
 		return "it has no VirtualMachine"
 	}
-	if strategy := strategyOf(vm.Owner); strategy == virtv1.RunStrategyOnce || strategy == virtv1.RunStrategyWaitAsReceiver {
+	if strategy := strategyOf(vm.Owner); strategy == virtv1.RunStrategyOnce ||
+		strategy == virtv1.RunStrategyWaitAsReceiver {
 		return "its run strategy is " + string(strategy)
 	}
 	return ""
@@ -152,11 +167,14 @@ func (vm *VM) Unrecorded() bool { return vm.Replicated() || vm.discarded }
 func (d *drain) stopOrBlock(vm *VM) {
 	restored := d.newForecast(fit.Scenario{Restored: d.names})
 	restored.Remove(vm.Launcher)
-	switch afterwards := restored.Try(fit.Request{Prediction: vm.Successor}); {
+	afterwards := restored.Try(fit.Request{Prediction: vm.Successor})
+	switch {
 	case !possible(afterwards) && (vm.consent.stop || vm.consent.restart):
-		vm.Reason, vm.Rejected = report.ReasonNoColdStart, append([]report.Rejection{}, afterwards.Rejected...)
+		vm.Reason = report.ReasonNoColdStart
+		vm.Rejected = append([]report.Rejection{}, afterwards.Rejected...)
 		vm.Message += "; as its template stands it would start nowhere, not even here after the restore"
-		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace))
+		vm.Remedies = remedy.Append(vm.Remedies,
+			remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace))
 	case vm.consent.stop:
 		d.forecast.Remove(vm.Launcher)
 		shutDown(vm, report.VMStop, "it is down until the node is restored")

@@ -15,7 +15,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Status says which of the named nodes are out. With no names it looks at all, and at those that only a record still names.
+// Status says which of the named nodes are out. With no names it looks at all, and at those that only a record
+// still names.
 func Status(s *cluster.Snapshot, names []string) *report.Status {
 	p := New(s, &Options{}, Hints{Begun: true})
 	if len(names) == 0 {
@@ -26,10 +27,16 @@ func Status(s *cluster.Snapshot, names []string) *report.Status {
 		names = sets.List(all)
 	}
 	status := &report.Status{
-		APIVersion: report.APIVersion, Kind: report.KindStatus, Time: s.Now.UTC(), Warnings: []string{}, Nodes: []report.NodeStatus{}, Rolls: rolls(s, names),
+		APIVersion: report.APIVersion, Kind: report.KindStatus, Time: s.Now.UTC(), Warnings: []string{},
+		Nodes: []report.NodeStatus{}, Rolls: rolls(s, names),
 	}
 	for _, name := range names {
-		n := report.NodeStatus{Name: name, Migrations: []report.MigrationStatus{}, Off: offVMs(s, name), VMs: []report.Finding{}}
+		n := report.NodeStatus{
+			Name:       name,
+			Migrations: []report.MigrationStatus{},
+			Off:        offVMs(s, name),
+			VMs:        []report.Finding{},
+		}
 		listTemporary(&n, undo.TemporaryChanges(s, name))
 		for _, stray := range undo.FindProblems(s, name).Stray {
 			if warning := undo.AsWarning(stray); !slices.Contains(status.Warnings, warning) {
@@ -62,7 +69,8 @@ func listTemporary(n *report.NodeStatus, changes undo.Temporary) {
 	}
 	n.SurgedPods = []report.Finding{}
 	for _, pod := range changes.Pods {
-		n.SurgedPods = append(n.SurgedPods, ourChange(report.KindPod, pod.Namespace, pod.Name, "taken out of its ReplicaSet by --surge"))
+		n.SurgedPods = append(n.SurgedPods,
+			ourChange(report.KindPod, pod.Namespace, pod.Name, "taken out of its ReplicaSet by --surge"))
 	}
 	n.Policies = []report.Finding{}
 	for _, policy := range changes.Policies {
@@ -81,7 +89,10 @@ func (p *Planner) describeDown(n *report.NodeStatus) {
 	for _, vmi := range RanAtDeath(p.snapshot, n.Name) {
 		n.VMs = append(n.VMs, report.Finding{
 			Object: report.Object{Kind: report.KindVM, Namespace: vmi.Namespace, Name: vmi.Name},
-			Why:    report.Why{Reason: report.ReasonNodeUnreachable, Message: afterPodLoss(&VM{VMI: vmi, Owner: p.snapshot.VMOf(vmi)})},
+			Why: report.Why{
+				Reason:  report.ReasonNodeUnreachable,
+				Message: afterPodLoss(&VM{VMI: vmi, Owner: p.snapshot.VMOf(vmi)}),
+			},
 		})
 	}
 	p.countWork(n, nil)
@@ -93,17 +104,22 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 	outstanding := len(undo.DownVMs(p.snapshot, n.Name))+len(n.OpenBudgets)+len(n.SurgedPods)+len(n.Policies) > 0
 	if node == nil {
 		if outstanding {
-			n.State, warning = report.StateForgotten, "it has been deleted, but not restored"
+			n.State = report.StateForgotten
+			warning = "it has been deleted, but not restored"
 		}
 		return warning
 	}
 	record, unreadable := undo.ReadNode(node)
 	holder, purpose := p.snapshot.LockHolder(n.Name)
-	n.Ready, n.Holder, n.Restoring = cluster.NodeReady(node), holder, purpose == cluster.LockRestore
+	n.Ready = cluster.NodeReady(node)
+	n.Holder = holder
+	n.Restoring = purpose == cluster.LockRestore
 	if unreadable != nil {
 		warning = unreadable.Error()
 	} else if record != nil {
-		n.User, n.Since, n.Reason = record.User, new(record.Time.UTC()), record.Reason
+		n.User = record.User
+		n.Since = new(record.Time.UTC())
+		n.Reason = record.Reason
 	}
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
 	updaterHasIt := node.Spec.Unschedulable && metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
@@ -121,8 +137,10 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 	if fenced && n.Ready {
 		warning = "it was fenced, but is Ready with its old boot ID: its old guests may still run, so power it off"
 	}
-	recovered := fenced && !n.Ready && holder == "" && !slices.ContainsFunc(undo.Noted(p.snapshot, n.Name), func(vm undo.NotedVM) bool { return vm.VM != "" })
-	switch empty := p.countWork(n, record); {
+	recovered := fenced && !n.Ready && holder == "" &&
+		!slices.ContainsFunc(undo.Noted(p.snapshot, n.Name), func(vm undo.NotedVM) bool { return vm.VM != "" })
+	empty := p.countWork(n, record)
+	switch {
 	case n.Restoring:
 		n.State = report.StateDraining
 	case node.Spec.Unschedulable && empty, recovered && n.VMsLeft == 0:
@@ -134,8 +152,11 @@ func (p *Planner) describeNode(n *report.NodeStatus) (warning string) {
 	case ours:
 		n.State = report.StateInterrupted
 	default:
-		n.State, n.Since = report.StateCordoned, nil
-		if i := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil }); i >= 0 {
+		n.State = report.StateCordoned
+		n.Since = nil
+		if i := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return t.Key == corev1.TaintNodeUnschedulable && t.TimeAdded != nil
+		}); i >= 0 {
 			n.Since = new(node.Spec.Taints[i].TimeAdded.UTC())
 		}
 	}
@@ -163,12 +184,18 @@ func (p *Planner) countWork(n *report.NodeStatus, record *undo.Node) (empty bool
 			})
 		}
 	}
-	// After a drain, the pods that are left are those that its flags skipped. Version 1 does not say whether one has ended.
-	return record != nil && n.VMsLeft == 0 && len(n.OpenBudgets) == 0 && (record.Drained || record.Version == 1 && n.PodsLeft == 0 && n.Holder == "")
+	// After a drain, the pods that are left are those that its flags skipped. Version 1 does not say whether
+	// one has ended.
+	return record != nil && n.VMsLeft == 0 && len(n.OpenBudgets) == 0 &&
+		(record.Drained || record.Version == 1 && n.PodsLeft == 0 && n.Holder == "")
 }
 
 func offVMs(s *cluster.Snapshot, node string) []report.Finding {
-	messages := map[undo.Intent]string{undo.Stop: "stopped until the node is restored", undo.Restart: "restarting", undo.Start: "starting"}
+	messages := map[undo.Intent]string{
+		undo.Stop:    "stopped until the node is restored",
+		undo.Restart: "restarting",
+		undo.Start:   "starting",
+	}
 	off := []report.Finding{}
 	for _, vm := range undo.DownVMs(s, node) {
 		record, _ := undo.ReadVM(vm)
@@ -182,7 +209,8 @@ func offVMs(s *cluster.Snapshot, node string) []report.Finding {
 // rolls returns those that have reached one of the named nodes and are in the middle of any. Between two nodes
 // only the latest roll counts: each takes the place of the last one's records, which then looks unfinished.
 func rolls(s *cluster.Snapshot, names []string) []report.RollStatus {
-	byID, wanted := map[string]*report.RollStatus{}, sets.New[string]()
+	byID := map[string]*report.RollStatus{}
+	wanted := sets.New[string]()
 	latest := &undo.Roll{}
 	for _, node := range s.Nodes {
 		place, _ := undo.ReadRoll(node)
@@ -190,10 +218,13 @@ func rolls(s *cluster.Snapshot, names []string) []report.RollStatus {
 			continue
 		}
 		roll := cmp.Or(byID[place.ID], &report.RollStatus{ID: place.ID, Current: []string{}})
-		if byID[place.ID], roll.Total = roll, max(roll.Total, place.Total); place.Stage == undo.StageFinished {
+		byID[place.ID] = roll
+		roll.Total = max(roll.Total, place.Total)
+		if place.Stage == undo.StageFinished {
 			roll.Finished++
 		} else {
-			roll.Current, roll.Live = append(roll.Current, node.Name), roll.Live || s.Draining(node.Name)
+			roll.Current = append(roll.Current, node.Name)
+			roll.Live = roll.Live || s.Draining(node.Name)
 		}
 		if slices.Contains(names, node.Name) {
 			wanted.Insert(place.ID)

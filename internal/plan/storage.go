@@ -23,12 +23,15 @@ func isStorage(pod *corev1.Pod) bool {
 	_, longhorn := pod.Labels["longhorn.io/component"]
 	return longhorn || strings.HasPrefix(pod.Labels["app"], "rook-ceph-") || servedVolume(pod) != "" ||
 		slices.Contains(storageNamespaces(), pod.Namespace) && len(cluster.ClaimsOf(pod)) == 0 ||
-		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == "csi-attacher" || c.Name == "csi-provisioner" })
+		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+			return c.Name == "csi-attacher" || c.Name == "csi-provisioner"
+		})
 }
 
 // servedVolume returns the name or the handle of the volume that a pod exports over the network, or "".
 func servedVolume(pod *corev1.Pod) string {
-	return cmp.Or(pod.Labels["longhorn.io/share-manager"], strings.TrimPrefix(pod.Labels["openebs.io/nfs-server"], "nfs-"))
+	return cmp.Or(pod.Labels["longhorn.io/share-manager"],
+		strings.TrimPrefix(pod.Labels["openebs.io/nfs-server"], "nfs-"))
 }
 
 // isSatellite reports whether a pod is LINSTOR's agent on a node, as Piraeus or Deckhouse labels it.
@@ -43,9 +46,11 @@ func (d *drain) warnOfStorage(n *Node) {
 		if isSatellite(pod.Object) {
 			d.warnOfSatellites(n, pod.Namespace)
 		}
-		if volume := servedVolume(pod.Object); volume != "" && pod.Action != report.PodSkip && !cluster.Finished(pod.Object) {
+		if volume := servedVolume(pod.Object); volume != "" && pod.Action != report.PodSkip &&
+			!cluster.Finished(pod.Object) {
 			if users := d.usersOf(volume); len(users) > 0 {
-				n.warn("pod %s serves the disks of VMs, which hang until it runs again: %s", pod.Ref(), text.Some(users))
+				n.warn("pod %s serves the disks of VMs, which hang until it runs again: %s",
+					pod.Ref(), text.Some(users))
 			}
 		}
 	}
@@ -56,13 +61,15 @@ func (d *drain) warnOfSatellites(n *Node, namespace string) {
 	for _, pod := range d.snapshot.Pods.In(namespace) {
 		node := d.snapshot.Node(pod.Spec.NodeName)
 		if isSatellite(pod) && node != nil && node != n.object &&
-			(!cluster.Ready(pod) || !cluster.NodeReady(node) || slices.Contains(d.names, node.Name) || slices.Contains(d.inMaintenance, node.Name)) &&
+			(!cluster.Ready(pod) || !cluster.NodeReady(node) || slices.Contains(d.names, node.Name) ||
+				slices.Contains(d.inMaintenance, node.Name)) &&
 			!slices.Contains(nodesOf(d.hints.Earlier), node.Name) { // Those are waited for.
 			down = append(down, node.Name)
 		}
 	}
 	if len(down) > 0 {
-		n.warn("LINSTOR is down or in maintenance on %s: a volume with replicas there and here may lose its quorum while this node is off", text.Some(down))
+		n.warn("LINSTOR is down or in maintenance on %s: a volume with replicas there and here may lose its quorum "+
+			"while this node is off", text.Some(down))
 	}
 }
 
@@ -76,7 +83,8 @@ func (d *drain) usersOf(nameOrHandle string) []string {
 				return false
 			}
 			volume := d.snapshot.Volumes.Get("", claim.Spec.VolumeName)
-			return claim.Spec.VolumeName == nameOrHandle || volume != nil && volume.Spec.CSI != nil && volume.Spec.CSI.VolumeHandle == nameOrHandle
+			return claim.Spec.VolumeName == nameOrHandle ||
+				volume != nil && volume.Spec.CSI != nil && volume.Spec.CSI.VolumeHandle == nameOrHandle
 		}
 		if vmi.IsRunning() && slices.ContainsFunc(cluster.DisksOf(vmi), onVolume) {
 			users = append(users, cluster.Key(vmi))

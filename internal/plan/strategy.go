@@ -24,7 +24,8 @@ const OnDrainAnnotation = "vmdrain.io/on-drain"
 func (d *drain) decideVMs() {
 	var movers, others, stayers []*VM
 	for _, vm := range VMsInOrder(d.nodes) {
-		if readOrder(vm); vm.Action == "" {
+		readOrder(vm)
+		if vm.Action == "" {
 			d.applyStrategy(vm)
 		}
 		if vm.Action == "" && vm.consent.migrate {
@@ -51,22 +52,27 @@ func (d *drain) decideVMs() {
 // applyStrategy is the table of strategies. It settles a VM, or leaves it with
 // its consent and, if it is not to migrate, with the reason for that.
 func (d *drain) applyStrategy(vm *VM) {
-	strategy, migration := d.snapshot.EvictionStrategy(vm.VMI), d.snapshot.ActiveMigration(vm.VMI)
+	strategy := d.snapshot.EvictionStrategy(vm.VMI)
+	migration := d.snapshot.ActiveMigration(vm.VMI)
 	vm.consent = d.options.consentTo(vm)
-	switch asked := onDrain(vm); {
+	asked := onDrain(vm)
+	switch {
 	case migration != nil && migration.IsDecentralizedSource() && asked != "block":
 		// No node here is its target, and it need not be migratable, since its disks are copied too.
-		vm.await(report.VMMigrate, report.ReasonAdopted, "migration %s is sending it to another cluster or namespace", migration.Name)
+		vm.await(report.VMMigrate, report.ReasonAdopted, "migration %s is sending it to another cluster or namespace",
+			migration.Name)
 		vm.Exported = true
 	case asked != "":
 		d.applyAnnotation(vm, asked)
 	case strategy == virtv1.EvictionStrategyExternal && d.lostClaim(vm) == nil: // Its controller would not look.
-		vm.decide(report.VMHandover, report.ReasonExternal, "its eviction strategy is External: its own controller is asked to move it")
+		vm.decide(report.VMHandover, report.ReasonExternal,
+			"its eviction strategy is External: its own controller is asked to move it")
 	case d.hasNoStrategy(vm):
 		vm.consent.migrate = true
 		vm.consent.restart = true
 	case strategy == virtv1.EvictionStrategyNone:
-		vm.consent.migrate, vm.consent.restart = d.options.MigrateAll, true
+		vm.consent.migrate = d.options.MigrateAll
+		vm.consent.restart = true
 		vm.Why = report.Why{Reason: report.ReasonStrategyNone, Message: "its eviction strategy is None"}
 	case strategy == virtv1.EvictionStrategyLiveMigrateIfPossible:
 		vm.consent.restart = vm.consent.restart || !vm.VMI.IsMigratable()
@@ -75,7 +81,8 @@ func (d *drain) applyStrategy(vm *VM) {
 		return
 	}
 	if migration != nil {
-		vm.AdoptedOnly, vm.consent.migrate = !vm.consent.migrate, true
+		vm.AdoptedOnly = !vm.consent.migrate
+		vm.consent.migrate = true
 	}
 	if d.hints.Migrating.Has(vm.UID) {
 		vm.consent = consent{migrate: true, final: true}
@@ -85,10 +92,11 @@ func (d *drain) applyStrategy(vm *VM) {
 	}
 }
 
-// hasNoStrategy reports whether a VMI's None is only what KubeVirt writes where neither the VM nor the cluster names a strategy.
-// Nobody has then asked for a reboot. Without a VM, nothing tells that from an explicit None.
+// hasNoStrategy reports whether a VMI's None is only what KubeVirt writes where neither the VM nor the cluster
+// names a strategy. Nobody has then asked for a reboot. Without a VM, nothing tells that from an explicit None.
 func (d *drain) hasNoStrategy(vm *VM) bool {
-	if vm.Owner == nil || vm.Owner.Spec.Template == nil || d.snapshot.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone {
+	if vm.Owner == nil || vm.Owner.Spec.Template == nil ||
+		d.snapshot.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone {
 		return false
 	}
 	return vm.Owner.Spec.Template.Spec.EvictionStrategy == nil && d.snapshot.KubeVirtConfig().EvictionStrategy == nil
@@ -99,21 +107,29 @@ func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
 	if migration != nil {
 		target = d.snapshot.TargetPod(vm.VMI, migration)
 	}
-	switch condition, o := cluster.Migratable(vm.VMI), d.obstacleToTarget(vm); {
+	condition := cluster.Migratable(vm.VMI)
+	o := d.obstacleToTarget(vm)
+	switch {
 	case target != nil && target.Spec.NodeName != "" && !cluster.Finished(target):
-		vm.Target, vm.Successor = target.Spec.NodeName, fit.Prediction{Pod: target}
+		vm.Target = target.Spec.NodeName
+		vm.Successor = fit.Prediction{Pod: target}
 		vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
 		d.forecast.Remove(vm.Launcher)
 	case o != nil:
 		vm.consent.migrate = false
-		vm.Why = report.Why{Reason: o.reason, Message: "no target pod could start, since " + o.text, Remedies: remedy.Of(o.fix)}
+		vm.Why = report.Why{
+			Reason:   o.reason,
+			Message:  "no target pod could start, since " + o.text,
+			Remedies: remedy.Of(o.fix),
+		}
 	case condition == nil:
 		vm.await(report.VMMigrate, report.ReasonStarting, "KubeVirt has yet to say whether it can migrate")
 	case condition.Status != corev1.ConditionTrue:
 		vm.consent.migrate = false
 		vm.Why = report.Why{
-			Reason:  report.ReasonNotMigratable,
-			Message: fmt.Sprintf("it cannot live-migrate (%s)", cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)),
+			Reason: report.ReasonNotMigratable,
+			Message: fmt.Sprintf("it cannot live-migrate (%s)",
+				cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)),
 		}
 		if prose := lastingRemedy(condition.Reason); prose != "" {
 			vm.Remedies = remedy.Of(remedy.Say("%s", prose))
@@ -132,19 +148,24 @@ func onDrain(vm *VM) string {
 
 func (d *drain) applyAnnotation(vm *VM, asked string) {
 	vm.consent = consent{migrate: asked == "migrate", restart: asked == "restart", stop: asked == "stop", final: true}
-	vm.Why = report.Why{Reason: report.ReasonAnnotated, Message: fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, asked)}
+	vm.Why = report.Why{
+		Reason:  report.ReasonAnnotated,
+		Message: fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, asked),
+	}
 	if vm.consent != (consent{final: true}) {
 		return
 	}
 	vm.Action = report.VMBlocked
 	if asked != "block" {
-		vm.Reason, vm.Message = report.ReasonInvalidAnnotation, vm.Message+", which is none of migrate, restart, stop and block"
+		vm.Reason = report.ReasonInvalidAnnotation
+		vm.Message = vm.Message + ", which is none of migrate, restart, stop and block"
 	}
 	resource := "vmi"
 	if vm.Owner != nil && vm.Owner.Annotations[OnDrainAnnotation] == asked {
 		resource = "vm"
 	}
-	vm.Remedies = remedy.Of(remedy.Say("if its owner agrees").Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, OnDrainAnnotation+"-"))
+	vm.Remedies = remedy.Of(remedy.Say("if its owner agrees").
+		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, OnDrainAnnotation+"-"))
 }
 
 func givenUp(options *Options, vmi *cluster.VMI) bool {

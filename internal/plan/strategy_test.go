@@ -32,39 +32,100 @@ func TestStrategyTable(t *testing.T) {
 		reason  report.Reason
 		flag    string
 	}{
-		"LiveMigrate":                          {nil, both, report.VMMigrate, report.ReasonLiveMigratable, ""},
-		"LiveMigrate, unmigratable":            {guest{unmigratable}, Options{}, report.VMBlocked, report.ReasonNotMigratable, "--restart-vm=default/a"},
-		"LiveMigrate, unmigratable, restart":   {guest{unmigratable}, both, report.VMRestart, report.ReasonNotMigratable, ""},
-		"LiveMigrate, unmigratable, stop":      {guest{unmigratable}, stop, report.VMStop, report.ReasonNotMigratable, ""},
-		"LiveMigrate, pinned":                  {guest{pinned()}, Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a"},
-		"LiveMigrate, pinned, only restart":    {guest{pinned()}, restart, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a"},
-		"LiveMigrate, pinned, both":            {guest{pinned()}, both, report.VMStop, report.ReasonNoTargetNode, ""},
-		"LiveMigrate, pinned, best effort":     {guest{pinned()}, Options{BestEffort: true}, report.VMMigrate, report.ReasonBestEffort, ""},
-		"best effort overrides nothing else":   {guest{unmigratable}, Options{BestEffort: true}, report.VMBlocked, report.ReasonNotMigratable, "--restart-vm=default/a"},
-		"IfPossible":                           {guest{ifPossible}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, ""},
-		"IfPossible, unmigratable":             {guest{ifPossible, unmigratable}, Options{}, report.VMRestart, report.ReasonNotMigratable, ""},
-		"IfPossible, unmigratable and pinned":  {guest{ifPossible, unmigratable, pinned()}, Options{}, report.VMBlocked, report.ReasonNotMigratable, "--stop-vm=default/a"},
-		"IfPossible, pinned":                   {guest{ifPossible, pinned()}, Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a"},
-		"None":                                 {guest{none}, stop, report.VMRestart, report.ReasonStrategyNone, ""},
-		"None, migrate all":                    {guest{none}, Options{MigrateAll: true}, report.VMMigrate, report.ReasonLiveMigratable, ""},
-		"None, migrate all, unmigratable":      {guest{none, unmigratable}, Options{MigrateAll: true}, report.VMRestart, report.ReasonNotMigratable, ""},
-		"None, pinned":                         {guest{none, pinned()}, restart, report.VMBlocked, report.ReasonStrategyNone, "--stop-vm=default/a"},
-		"None, pinned, stop":                   {guest{none, pinned()}, stop, report.VMStop, report.ReasonStrategyNone, ""},
-		"None, could restart on the same node": {guest{none, fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable))}, Options{}, report.VMBlocked, report.ReasonStrategyNone, "--migrate-all"},
-		"External":                             {guest{external}, both, report.VMHandover, report.ReasonExternal, ""},
-		"External, unmigratable":               {guest{external, unmigratable}, both, report.VMHandover, report.ReasonExternal, ""},
-		"annotated migrate":                    {guest{none, annotated("migrate")}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, ""},
-		"annotated migrate, unmigratable":      {guest{unmigratable, annotated("migrate")}, both, report.VMBlocked, report.ReasonNotMigratable, ""},
-		"annotated restart":                    {guest{annotated("restart")}, Options{}, report.VMRestart, report.ReasonAnnotated, ""},
-		"annotated restart, pinned":            {guest{pinned(), annotated("restart")}, both, report.VMBlocked, report.ReasonAnnotated, ""},
-		"annotated stop":                       {guest{annotated("stop")}, Options{}, report.VMStop, report.ReasonAnnotated, ""},
-		"annotated block":                      {guest{annotated("block")}, both, report.VMBlocked, report.ReasonAnnotated, ""},
-		"annotated with a typo":                {guest{annotated("Stop")}, both, report.VMBlocked, report.ReasonInvalidAnnotation, ""},
+		"LiveMigrate": {nil, both, report.VMMigrate, report.ReasonLiveMigratable, ""},
+		"LiveMigrate, unmigratable": {
+			guest{unmigratable}, Options{}, report.VMBlocked, report.ReasonNotMigratable, "--restart-vm=default/a",
+		},
+		"LiveMigrate, unmigratable, restart": {
+			guest{unmigratable}, both, report.VMRestart, report.ReasonNotMigratable, "",
+		},
+		"LiveMigrate, unmigratable, stop": {
+			guest{unmigratable}, stop, report.VMStop, report.ReasonNotMigratable, "",
+		},
+		"LiveMigrate, pinned": {
+			guest{pinned()}, Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a",
+		},
+		"LiveMigrate, pinned, only restart": {
+			guest{pinned()}, restart, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a",
+		},
+		"LiveMigrate, pinned, both": {guest{pinned()}, both, report.VMStop, report.ReasonNoTargetNode, ""},
+		"LiveMigrate, pinned, best effort": {
+			guest{pinned()}, Options{BestEffort: true}, report.VMMigrate, report.ReasonBestEffort, "",
+		},
+		"best effort overrides nothing else": {
+			guest{unmigratable},
+			Options{BestEffort: true},
+			report.VMBlocked,
+			report.ReasonNotMigratable,
+			"--restart-vm=default/a",
+		},
+		"IfPossible": {
+			guest{ifPossible}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, "",
+		},
+		"IfPossible, unmigratable": {
+			guest{ifPossible, unmigratable}, Options{}, report.VMRestart, report.ReasonNotMigratable, "",
+		},
+		"IfPossible, unmigratable and pinned": {
+			guest{ifPossible, unmigratable, pinned()},
+			Options{},
+			report.VMBlocked,
+			report.ReasonNotMigratable,
+			"--stop-vm=default/a",
+		},
+		"IfPossible, pinned": {
+			guest{ifPossible, pinned()}, Options{}, report.VMBlocked, report.ReasonNoTargetNode, "--stop-vm=default/a",
+		},
+		"None": {guest{none}, stop, report.VMRestart, report.ReasonStrategyNone, ""},
+		"None, migrate all": {
+			guest{none}, Options{MigrateAll: true}, report.VMMigrate, report.ReasonLiveMigratable, "",
+		},
+		"None, migrate all, unmigratable": {
+			guest{none, unmigratable}, Options{MigrateAll: true}, report.VMRestart, report.ReasonNotMigratable, "",
+		},
+		"None, pinned": {
+			guest{none, pinned()}, restart, report.VMBlocked, report.ReasonStrategyNone, "--stop-vm=default/a",
+		},
+		"None, pinned, stop": {
+			guest{none, pinned()}, stop, report.VMStop, report.ReasonStrategyNone, "",
+		},
+		"None, could restart on the same node": {
+			guest{none, fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable))},
+			Options{},
+			report.VMBlocked,
+			report.ReasonStrategyNone,
+			"--migrate-all",
+		},
+		"External": {guest{external}, both, report.VMHandover, report.ReasonExternal, ""},
+		"External, unmigratable": {
+			guest{external, unmigratable}, both, report.VMHandover, report.ReasonExternal, "",
+		},
+		"annotated migrate": {
+			guest{none, annotated("migrate")}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, "",
+		},
+		"annotated migrate, unmigratable": {
+			guest{unmigratable, annotated("migrate")}, both, report.VMBlocked, report.ReasonNotMigratable, "",
+		},
+		"annotated restart": {
+			guest{annotated("restart")}, Options{}, report.VMRestart, report.ReasonAnnotated, "",
+		},
+		"annotated restart, pinned": {
+			guest{pinned(), annotated("restart")}, both, report.VMBlocked, report.ReasonAnnotated, "",
+		},
+		"annotated stop": {
+			guest{annotated("stop")}, Options{}, report.VMStop, report.ReasonAnnotated, "",
+		},
+		"annotated block": {
+			guest{annotated("block")}, both, report.VMBlocked, report.ReasonAnnotated, "",
+		},
+		"annotated with a typo": {
+			guest{annotated("Stop")}, both, report.VMBlocked, report.ReasonInvalidAnnotation, "",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm := planN1(tc.options, twoNodes(fixture.VM("a", "n1", tc.guest...))...).VMs[0]
 			if vm.Action != tc.action || vm.Reason != tc.reason || vm.Flag != tc.flag {
-				t.Errorf("got %s %+v, want %s for reason %s with flag %q", vm.Action, vm.Why, tc.action, tc.reason, tc.flag)
+				t.Errorf("got %s %+v, want %s for reason %s with flag %q",
+					vm.Action, vm.Why, tc.action, tc.reason, tc.flag)
 			}
 			if vm.Action == report.VMBlocked && vm.Remedies == "" {
 				t.Errorf("the blocker has no remedy: %+v", vm.Why)
@@ -75,11 +136,15 @@ func TestStrategyTable(t *testing.T) {
 
 func TestVMsThatCouldNotComeBack(t *testing.T) {
 	for name, change := range map[string]func(*fixture.Guest){
-		"bare": func(g *fixture.Guest) { g.VM, g.VMI.OwnerReferences = nil, nil },
+		"bare": func(g *fixture.Guest) {
+			g.VM = nil
+			g.VMI.OwnerReferences = nil
+		},
 		"Once": func(g *fixture.Guest) { g.VM.Spec.RunStrategy = new(virtv1.RunStrategyOnce) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			stuck, free := fixture.VM("a", "n1", unmigratable), fixture.VM("b", "n1")
+			stuck := fixture.VM("a", "n1", unmigratable)
+			free := fixture.VM("b", "n1")
 			change(stuck)
 			change(free)
 			vm := planN1(Options{RestartUnmovable: true, StopUnmovable: true}, twoNodes(stuck)...).VMs[0]
@@ -89,7 +154,8 @@ func TestVMsThatCouldNotComeBack(t *testing.T) {
 			discard := []types.NamespacedName{{Namespace: "default", Name: "a"}, {Namespace: "default", Name: "b"}}
 			vms := planN1(Options{DiscardVMs: discard}, twoNodes(stuck, free)...).VMs
 			if vms[0].Action != report.VMStop || !vms[0].Unrecorded() || vms[1].Action != report.VMMigrate {
-				t.Errorf("with consent: got %s and %s, want the one that can still to migrate", vms[0].Action, vms[1].Action)
+				t.Errorf("with consent: got %s and %s, want the one that can still to migrate",
+					vms[0].Action, vms[1].Action)
 			}
 		})
 	}
@@ -127,7 +193,8 @@ func TestARecordIsNeverOverwritten(t *testing.T) {
 	g := fixture.VM("a", "n1", unmigratable)
 	undo.Halt(g.VM, "n2", "an-earlier-vmi")
 	g.VM.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
-	vm := planN1(Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.StoppedOnRecord("a"))).VMs[0]
+	vm := planN1(
+		Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.StoppedOnRecord("a"))).VMs[0]
 	if vm.Reason != report.ReasonOtherMaintenance || remedyOf(vm.Why) != "kubectl vmdrain restore n2" {
 		t.Errorf("got %s %+v", vm.Action, vm.Why)
 	}
@@ -138,14 +205,22 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 		change func(*fixture.Guest)
 		reason report.Reason
 	}{
-		"starting":           {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Scheduled }, report.ReasonStarting},
-		"without a node yet": {func(g *fixture.Guest) { g.VMI.Status.Phase, g.VMI.Status.NodeName = virtv1.Scheduling, "" }, report.ReasonStarting},
-		"not yet assessed":   {func(g *fixture.Guest) { g.VMI.Status.Conditions = nil }, report.ReasonStarting},
-		"being deleted":      {func(g *fixture.Guest) { fixture.Terminating()(g.Launcher) }, report.ReasonShuttingDown},
-		"ended, pod alive":   {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Succeeded }, report.ReasonShuttingDown},
-		"left, pod alive":    {func(g *fixture.Guest) { migratedAgo(g, time.Second) }, report.ReasonLeaving},
+		"starting": {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Scheduled }, report.ReasonStarting},
+		"without a node yet": {func(g *fixture.Guest) {
+			g.VMI.Status.Phase = virtv1.Scheduling
+			g.VMI.Status.NodeName = ""
+		}, report.ReasonStarting},
+		"not yet assessed": {func(g *fixture.Guest) { g.VMI.Status.Conditions = nil }, report.ReasonStarting},
+		"being deleted":    {func(g *fixture.Guest) { fixture.Terminating()(g.Launcher) }, report.ReasonShuttingDown},
+		"ended, pod alive": {
+			func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Succeeded }, report.ReasonShuttingDown,
+		},
+		"left, pod alive": {func(g *fixture.Guest) { migratedAgo(g, time.Second) }, report.ReasonLeaving},
 		"copied, node not yet changed": {func(g *fixture.Guest) {
-			g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: true, TargetNode: "n2"}
+			g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
+				Completed:  true,
+				TargetNode: "n2",
+			}
 		}, report.ReasonLeaving},
 		"restart requested": {func(g *fixture.Guest) {
 			undo.MarkRestart(g.VM, "n1", g.VMI.UID, false)
@@ -155,8 +230,10 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyLiveMigrateIfPossible))
 			tc.change(g)
-			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, g, fixture.Node("n1", fixture.OnRecord("a")), fixture.Node("n2"))
-			if len(n.VMs) != 1 || !n.VMs[0].Underway || n.VMs[0].Done || n.VMs[0].Reason != tc.reason || len(n.Pods) != 0 {
+			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, g, fixture.Node("n1", fixture.OnRecord("a")),
+				fixture.Node("n2"))
+			if len(n.VMs) != 1 || !n.VMs[0].Underway || n.VMs[0].Done || n.VMs[0].Reason != tc.reason ||
+				len(n.Pods) != 0 {
 				t.Errorf("got %+v, want one VM that is waited for as %s, and no pod", n.Report(), tc.reason)
 			}
 		})
@@ -165,7 +242,8 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 
 func TestAFinishedVMIIsNoVM(t *testing.T) {
 	g := fixture.VM("a", "n1")
-	g.VMI.Status.Phase, g.Launcher.Status.Phase = virtv1.Failed, corev1.PodFailed
+	g.VMI.Status.Phase = virtv1.Failed
+	g.Launcher.Status.Phase = corev1.PodFailed
 	if n := planN1(Options{}, twoNodes(g)...); len(n.VMs) != 0 || n.Pods[0].Action != report.PodSkip {
 		t.Errorf("got %+v", n.Report())
 	}
@@ -173,15 +251,22 @@ func TestAFinishedVMIIsNoVM(t *testing.T) {
 
 func TestLostDisksAreWarnedOf(t *testing.T) {
 	scratch := func(vmi *cluster.VMI) {
-		vmi.Spec.Volumes = []virtv1.Volume{{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}}}
+		vmi.Spec.Volumes = []virtv1.Volume{
+			{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}},
+		}
 	}
-	wantWarning(t, planN1(Options{}, twoNodes(fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone), scratch))...), "default/a", "scratch")
+	wantWarning(t,
+		planN1(Options{}, twoNodes(fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone), scratch))...),
+		"default/a", "scratch")
 }
 
 func TestSomeoneElsesMigrationIsOnlyBorrowed(t *testing.T) {
 	migration := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "theirs")}
 	migration.Spec.VMIName = "a"
-	for s, borrowed := range map[virtv1.EvictionStrategy]bool{virtv1.EvictionStrategyNone: true, virtv1.EvictionStrategyLiveMigrate: false} {
+	for s, borrowed := range map[virtv1.EvictionStrategy]bool{
+		virtv1.EvictionStrategyNone:        true,
+		virtv1.EvictionStrategyLiveMigrate: false,
+	} {
 		vm := planN1(Options{}, twoNodes(migration, fixture.VM("a", "n1", strategy(s)))...).VMs[0]
 		if vm.Reason != report.ReasonAdopted || vm.AdoptedOnly != borrowed {
 			t.Errorf("%s: got %+v, borrowed %t", s, vm.VM, vm.AdoptedOnly)

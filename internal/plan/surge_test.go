@@ -30,7 +30,12 @@ type singleReplica struct {
 }
 
 func planSingleReplica(edit func(*singleReplica)) *Node {
-	r := &singleReplica{pod: fixture.Pod("web-0", "n1"), pdb: fixture.Budget("web"), others: twoNodes(), options: Options{Surge: true}}
+	r := &singleReplica{
+		pod:     fixture.Pod("web-0", "n1"),
+		pdb:     fixture.Budget("web"),
+		others:  twoNodes(),
+		options: Options{Surge: true},
+	}
 	objects := fixture.DeploymentWith("web", r.pod)
 	r.deployment, _ = objects[0].(*appsv1.Deployment)
 	r.set, _ = objects[1].(*appsv1.ReplicaSet)
@@ -46,7 +51,10 @@ func (r *singleReplica) mount(mode corev1.PersistentVolumeAccessMode) {
 }
 
 func (r *singleReplica) serve(selector map[string]string) {
-	r.others = append(r.others, &corev1.Service{ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, "web"), Spec: corev1.ServiceSpec{Selector: selector}})
+	r.others = append(r.others, &corev1.Service{
+		ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, "web"),
+		Spec:       corev1.ServiceSpec{Selector: selector},
+	})
 }
 
 func (r *singleReplica) name() {
@@ -64,7 +72,8 @@ func TestWhatIsSurged(t *testing.T) {
 		"named by --relax-pdb":    (*singleReplica).name,
 		"by a run that was killed": func(r *singleReplica) {
 			undo.Surge(r.pod)
-			r.pod.OwnerReferences, r.options.Surge = nil, false
+			r.pod.OwnerReferences = nil
+			r.options.Surge = false
 			r.others = []cluster.Object{fixture.Node("n1", fixture.VouchesForAll()), fixture.Node("n2")}
 		},
 	} {
@@ -79,27 +88,45 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 	pod := func(option fixture.PodOption) func(r) { return func(r r) { option(r.pod) } }
 	noSurge := func(value string) func(r) {
 		return func(r r) {
-			r.deployment.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.Parse(value))}
+			r.deployment.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{
+				MaxSurge: new(intstr.Parse(value)),
+			}
 		}
 	}
 	for name, test := range map[string]struct {
 		edit        func(r)
 		action, why string
 	}{
-		"Recreate":    {func(r r) { r.deployment.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType }, "relax", "its strategy is Recreate"},
+		"Recreate": {
+			func(r r) { r.deployment.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType },
+			"relax",
+			"its strategy is Recreate",
+		},
 		"maxSurge 0":  {noSurge("0"), "relax", "its maxSurge is 0"},
 		"maxSurge 0%": {noSurge("0%"), "relax", "its maxSurge is 0"},
 		"RWO":         {func(r r) { r.mount(corev1.ReadWriteOnce) }, "relax", "two nodes cannot mount its claim data"},
-		"RWOP":        {func(r r) { r.mount(corev1.ReadWriteOncePod) }, "relax", "two nodes cannot mount its claim data"},
+		"RWOP": {
+			func(r r) { r.mount(corev1.ReadWriteOncePod) }, "relax", "two nodes cannot mount its claim data",
+		},
 		"a StatefulSet": {func(r r) {
 			r.others = append(r.others, fixture.StatefulSetWith("web", r.pod)[0])
 		}, "relax", "it is no Deployment's"},
-		"a bare ReplicaSet":    {func(r r) { r.set.OwnerReferences = nil }, "relax", "it is no Deployment's"},
-		"a hostPath":           {func(r r) { fixture.HostPath()(r.pod); r.name() }, "relax", "it keeps data in a hostPath"},
-		"a pod that is sick":   {pod(fixture.UnreadyFor(time.Hour)), "relax", ""},
-		"a tolerated cordon":   {pod(fixture.Tolerates(corev1.TaintNodeUnschedulable)), "relax", "it tolerates the cordon"},
-		"a budget by the hash": {func(r r) { r.pdb.Spec.Selector.MatchLabels = r.pod.Labels }, "relax", "the budget selects it by pod-template-hash"},
-		"a Service by it":      {func(r r) { r.serve(r.pod.Labels) }, "relax", "Service web selects it by pod-template-hash"},
+		"a bare ReplicaSet": {func(r r) { r.set.OwnerReferences = nil }, "relax", "it is no Deployment's"},
+		"a hostPath": {
+			func(r r) { fixture.HostPath()(r.pod); r.name() }, "relax", "it keeps data in a hostPath",
+		},
+		"a pod that is sick": {pod(fixture.UnreadyFor(time.Hour)), "relax", ""},
+		"a tolerated cordon": {
+			pod(fixture.Tolerates(corev1.TaintNodeUnschedulable)), "relax", "it tolerates the cordon",
+		},
+		"a budget by the hash": {
+			func(r r) { r.pdb.Spec.Selector.MatchLabels = r.pod.Labels },
+			"relax",
+			"the budget selects it by pod-template-hash",
+		},
+		"a Service by it": {
+			func(r r) { r.serve(r.pod.Labels) }, "relax", "Service web selects it by pod-template-hash",
+		},
 		"a ReplicaSet without it": {func(r r) {
 			r.set.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{fixture.AppLabel: "web"}}
 		}, "relax", "would keep or adopt it"},
@@ -111,21 +138,29 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 			one := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
 			r.others = append(r.others, &corev1.ResourceQuota{
 				ObjectMeta: fixture.Meta(cluster.KindQuota, fixture.Namespace, "pods"),
-				Spec:       corev1.ResourceQuotaSpec{Hard: one}, Status: corev1.ResourceQuotaStatus{Hard: one, Used: one},
+				Spec:       corev1.ResourceQuotaSpec{Hard: one}, Status: corev1.ResourceQuotaStatus{
+					Hard: one,
+					Used: one,
+				},
 			})
 		}, "relax", "a second pod"},
-		"no room":           {pod(fixture.Selects(corev1.LabelHostname, "n1")), "relax", "no other node can take it"},
-		"a budget for more": {func(r r) { fixture.MinAvailable("2")(r.pdb); r.name() }, "relax", "one more pod would not satisfy"},
+		"no room": {pod(fixture.Selects(corev1.LabelHostname, "n1")), "relax", "no other node can take it"},
+		"a budget for more": {
+			func(r r) { fixture.MinAvailable("2")(r.pdb); r.name() }, "relax", "one more pod would not satisfy",
+		},
 		"a safety lock": {func(r r) {
 			fixture.Labels("role", "primary")(r.pod)
 			fixture.Covers("role", "primary")(r.pdb)
 			r.name()
 		}, "relax", "it is a safety lock"},
-		"never to be relaxed": {func(r r) { fixture.BudgetAnnotated(budget.RelaxAnnotation, "never")(r.pdb) }, "blocked", ""},
+		"never to be relaxed": {
+			func(r r) { fixture.BudgetAnnotated(budget.RelaxAnnotation, "never")(r.pdb) }, "blocked", "",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			v := planSingleReplica(test.edit).Budgets[0]
-			if wantWords(t, v.Message, test.why); string(v.Action) != test.action {
+			wantWords(t, v.Message, test.why)
+			if string(v.Action) != test.action {
 				t.Errorf("got %s: %s", v.Action, v.Message)
 			}
 			unasked := planSingleReplica(func(r r) { test.edit(r); r.options.Surge = false }).Budgets[0]

@@ -12,7 +12,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func quotaWithRoomFor(name corev1.ResourceName, left string, scopes ...corev1.ResourceQuotaScope) *corev1.ResourceQuota {
+func quotaWithRoomFor(
+	name corev1.ResourceName, left string, scopes ...corev1.ResourceQuotaScope,
+) *corev1.ResourceQuota {
 	return &corev1.ResourceQuota{
 		ObjectMeta: fixture.Meta(cluster.KindQuota, fixture.Namespace, "team"),
 		Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{name: resource.MustParse(left)}, Scopes: scopes},
@@ -34,7 +36,8 @@ func TestQuotaCountsAllThatAMigrationCreates(t *testing.T) {
 		stateWords   = "TPM or EFI state"
 		hotplugWords = "attaches its hot-plugged disks"
 	)
-	local, shared := withState(corev1.ReadWriteOnce), withState(corev1.ReadWriteMany)
+	local := withState(corev1.ReadWriteOnce)
+	shared := withState(corev1.ReadWriteMany)
 	copying := fixture.Migration("m", "a")
 	copying.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{TargetPersistentStatePVCName: "new"}
 	plugged := fixture.VM("a", "n1", fixture.HotpluggedDisk("one"), fixture.HotpluggedDisk("two"))
@@ -45,21 +48,25 @@ func TestQuotaCountsAllThatAMigrationCreates(t *testing.T) {
 		quota   *corev1.ResourceQuota
 		refusal string
 	}{
-		"no claim left":         {local, quotaWithRoomFor(claims, "0"), stateWords},
-		"by count":              {local, quotaWithRoomFor("count/"+claims, "0"), stateWords},
-		"by size":               {local, quotaWithRoomFor(corev1.ResourceRequestsStorage, "9Mi"), stateWords},
-		"by class":              {local, quotaWithRoomFor("fast.storageclass.storage.k8s.io/"+claims, "0"), stateWords},
-		"one claim left":        {local, quotaWithRoomFor(claims, "1"), ""},
-		"another class":         {local, quotaWithRoomFor("slow.storageclass.storage.k8s.io/"+claims, "0"), ""},
-		"shared state":          {shared, quotaWithRoomFor(claims, "0"), ""},
-		"the copy exists":       {fixture.All(local, copying), quotaWithRoomFor(claims, "0"), ""},
-		"one pod left":          {plugged, quotaWithRoomFor(corev1.ResourcePods, "1"), hotplugWords},
-		"two pods left":         {plugged, quotaWithRoomFor(corev1.ResourcePods, "2"), ""},
-		"nothing hot-plugged":   {fixture.VM("a", "n1"), quotaWithRoomFor(corev1.ResourcePods, "1"), ""},
-		"KubeVirt's own size":   {plugged, quotaWithRoomFor(corev1.ResourceCPU, "109m"), hotplugWords},
-		"room for that size":    {plugged, quotaWithRoomFor(corev1.ResourceCPU, "110m"), ""},
-		"the present one's":     {fixture.All(plugged, attachment), quotaWithRoomFor(corev1.ResourceCPU, "149m"), hotplugWords},
-		"both are out of scope": {plugged, quotaWithRoomFor(corev1.ResourcePods, "0", corev1.ResourceQuotaScopeBestEffort), ""},
+		"no claim left":       {local, quotaWithRoomFor(claims, "0"), stateWords},
+		"by count":            {local, quotaWithRoomFor("count/"+claims, "0"), stateWords},
+		"by size":             {local, quotaWithRoomFor(corev1.ResourceRequestsStorage, "9Mi"), stateWords},
+		"by class":            {local, quotaWithRoomFor("fast.storageclass.storage.k8s.io/"+claims, "0"), stateWords},
+		"one claim left":      {local, quotaWithRoomFor(claims, "1"), ""},
+		"another class":       {local, quotaWithRoomFor("slow.storageclass.storage.k8s.io/"+claims, "0"), ""},
+		"shared state":        {shared, quotaWithRoomFor(claims, "0"), ""},
+		"the copy exists":     {fixture.All(local, copying), quotaWithRoomFor(claims, "0"), ""},
+		"one pod left":        {plugged, quotaWithRoomFor(corev1.ResourcePods, "1"), hotplugWords},
+		"two pods left":       {plugged, quotaWithRoomFor(corev1.ResourcePods, "2"), ""},
+		"nothing hot-plugged": {fixture.VM("a", "n1"), quotaWithRoomFor(corev1.ResourcePods, "1"), ""},
+		"KubeVirt's own size": {plugged, quotaWithRoomFor(corev1.ResourceCPU, "109m"), hotplugWords},
+		"room for that size":  {plugged, quotaWithRoomFor(corev1.ResourceCPU, "110m"), ""},
+		"the present one's": {
+			fixture.All(plugged, attachment), quotaWithRoomFor(corev1.ResourceCPU, "149m"), hotplugWords,
+		},
+		"both are out of scope": {
+			plugged, quotaWithRoomFor(corev1.ResourcePods, "0", corev1.ResourceQuotaScopeBestEffort), "",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm := planN1(Options{}, twoNodes(tt.guest, tt.quota)...).VMs[0]
@@ -129,7 +136,10 @@ func TestAPendingHotplugIsCounted(t *testing.T) {
 		"memory":               {pluggingMemory("2Gi", "3Gi"), corev1.ResourceMemory, "3327Mi", "3328Mi"},
 		"overcommitted memory": {pluggingMemory("6Gi", "8Gi"), corev1.ResourceMemory, "8191Mi", "9Gi"},
 	} {
-		for amount, want := range map[string]report.VMAction{tt.tooLittle: report.VMBlocked, tt.enough: report.VMMigrate} {
+		for amount, want := range map[string]report.VMAction{
+			tt.tooLittle: report.VMBlocked,
+			tt.enough:    report.VMMigrate,
+		} {
 			target := fixture.Node("n2", fixture.Allocatable(tt.resource, amount), cpuManager)
 			if vm := planN1(Options{}, fixture.Node("n1"), target, tt.guest).VMs[0]; vm.Action != want {
 				t.Errorf("%s, with %s on n2: got %s (%s), want %s", name, amount, vm.Action, vm.Message, want)

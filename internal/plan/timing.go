@@ -37,14 +37,16 @@ func (t *timing) add(stage report.Stage, start, end estimate.Range, basis string
 		t.spans[last].End = max(t.spans[last].End, end.Seconds())
 		return
 	}
-	t.spans, t.bases = append(t.spans, report.Span{Stage: stage, Start: start.Seconds(), End: end.Seconds()}), append(t.bases, basis)
+	t.spans = append(t.spans, report.Span{Stage: stage, Start: start.Seconds(), End: end.Seconds()})
+	t.bases = append(t.bases, basis)
 }
 
 // shifted returns the timeline of work that begins later.
 func (t *timing) shifted(by estimate.Range) []report.Span {
 	spans := slices.Clone(t.spans)
 	for i, span := range spans {
-		spans[i].Start, spans[i].End = estimate.Round(span.Start+by.Seconds()), estimate.Round(span.End+by.Seconds())
+		spans[i].Start = estimate.Round(span.Start + by.Seconds())
+		spans[i].End = estimate.Round(span.End + by.Seconds())
 	}
 	return spans
 }
@@ -64,7 +66,8 @@ func learnOnce(s *cluster.Snapshot) func() *estimate.Model {
 func (d *drain) estimate() {
 	var now estimate.Range
 	moving := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
-		return vm.VMI != nil && (vm.Action == report.VMMigrate || vm.Action == report.VMHandover) && vm.Reason != report.ReasonLeaving && (!vm.Underway || vm.Target == "")
+		return vm.VMI != nil && (vm.Action == report.VMMigrate || vm.Action == report.VMHandover) &&
+			vm.Reason != report.ReasonLeaving && (!vm.Underway || vm.Target == "")
 	})
 	for i, move := range d.scheduleMoves(moving) {
 		t := &moving[i].node.timing
@@ -91,9 +94,13 @@ func (d *drain) estimate() {
 	}
 	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
 		for _, n := range d.nodes {
-			if pods := cluster.Filter(n.Pods, func(pod *Pod) bool { return pod.Wave == wave && pod.Action != report.PodSkip }); len(pods) > 0 {
+			if pods := cluster.Filter(n.Pods, func(pod *Pod) bool {
+				return pod.Wave == wave && pod.Action != report.PodSkip
+			}); len(pods) > 0 {
 				early := d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool { return pod.Overlaps }), n.Budgets)
-				end := now.Beside(early).Plus(d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool { return !pod.Overlaps }), n.Budgets))
+				end := now.Beside(early).Plus(d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool {
+					return !pod.Overlaps
+				}), n.Budgets))
 				n.timing.add(report.StageEvict, now, end, "pods stop in 1 s and start as fast as before")
 				now = end
 			}
@@ -106,7 +113,8 @@ func (d *drain) estimate() {
 		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked }) {
 			n.timing.bases = append(n.timing.bases, "the VMs that are blocked are left out")
 		}
-		if n.Awaits == "" && slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
+		if n.Awaits == "" &&
+			slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
 			n.timing.bases = append(n.timing.bases, "the wait for a safety lock is left out")
 		}
 	}
@@ -119,7 +127,9 @@ func (p *Planner) scheduleMoves(vms []*VM) []timedMove {
 	takes := map[*VM]estimate.Range{}
 	for _, vm := range vms {
 		left, hasSlot := p.migrations().Migration(vm.VMI)
-		if takes[vm], vm.EstimatedSeconds = left, left.Seconds(); hasSlot {
+		takes[vm] = left
+		vm.EstimatedSeconds = left.Seconds()
+		if hasSlot {
 			begun = append(begun, vm)
 		} else {
 			waiting = append(waiting, vm)
@@ -132,7 +142,12 @@ func (p *Planner) scheduleMoves(vms []*VM) []timedMove {
 	}
 	ahead := len(moves)
 	for _, vm := range vms {
-		moves = append(moves, estimate.Move{Node: vm.From, Namespace: vm.Namespace, Takes: takes[vm], QuotaSlots: vm.QuotaSlots})
+		moves = append(moves, estimate.Move{
+			Node:       vm.From,
+			Namespace:  vm.Namespace,
+			Takes:      takes[vm],
+			QuotaSlots: vm.QuotaSlots,
+		})
 	}
 	timed := make([]timedMove, len(vms))
 	for i, end := range estimate.Schedule(moves, slotsOf(p.snapshot, p.options))[ahead:] {
@@ -158,12 +173,14 @@ func shutdownTime(vms []*VM) (all estimate.Range) {
 			takes = takes.Plus(estimate.Boot(vm.VMI))
 			restarts[vm.Namespace] = restarts[vm.Namespace].Plus(takes)
 		}
-		vm.EstimatedSeconds, all = takes.Seconds(), all.Beside(takes).Beside(restarts[vm.Namespace])
+		vm.EstimatedSeconds = takes.Seconds()
+		all = all.Beside(takes).Beside(restarts[vm.Namespace])
 	}
 	return all
 }
 
-// evictionTime is for one wave of one node. Under a budget the pods go in rounds, each after the last one's replacements are Ready.
+// evictionTime is for one wave of one node. Under a budget the pods go in rounds, each after the last one's
+// replacements are Ready.
 func (d *drain) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Range {
 	var stop estimate.Range
 	for _, pod := range pods {
@@ -186,18 +203,23 @@ func (d *drain) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Ra
 }
 
 // TimeRestore returns the estimate and the timeline of a restore that starts some VMs, and then migrates others home.
-func TimeRestore(s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM) (report.Estimate, []report.Span) {
+func TimeRestore(
+	s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM,
+) (report.Estimate, []report.Span) {
 	p := &Planner{snapshot: s, options: options, migrations: learnOnce(s)} // It needs none of the indexes.
 	var t timing
 	var started estimate.Range
 	ranks := map[int]bool{}
 	for _, vm := range down {
 		if order, _ := Order(vm, nil); !ranks[order] {
-			ranks[order], started = true, started.Plus(estimate.Boot(nil))
+			ranks[order] = true
+			started = started.Plus(estimate.Boot(nil))
 			t.add(report.StageRestore, estimate.Range{}, started, "an assumed 30 s for each rank of VMs to start")
 		}
 	}
-	for _, move := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool { return vm.Action == report.VMMigrate })) {
+	for _, move := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool {
+		return vm.Action == report.VMMigrate
+	})) {
 		t.add(report.StageMigrate, started, started.Plus(move.end).Plus(p.migrations().Linger()), p.migrations().Basis)
 	}
 	return t.report(), t.spans

@@ -98,7 +98,8 @@ func (vm *VM) Detached() *VM {
 }
 
 func (vm *VM) decide(action report.VMAction, reason report.Reason, format string, args ...any) {
-	vm.Action, vm.Why = action, report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	vm.Action = action
+	vm.Why = report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
 func (vm *VM) await(action report.VMAction, reason report.Reason, format string, args ...any) {
@@ -111,14 +112,23 @@ func (vm *VM) await(action report.VMAction, reason report.Reason, format string,
 func (d *drain) findVMs(n *Node) {
 	byName := map[report.Object]*VM{}
 	add := func(namespace, name string, vmi *cluster.VMI, launcher *corev1.Pod) *VM {
-		vm := &VM{VM: report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}}, VMI: vmi, Launcher: launcher, From: n.Name, node: n}
+		vm := &VM{
+			VM:       report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}},
+			VMI:      vmi,
+			Launcher: launcher,
+			From:     n.Name,
+			node:     n,
+		}
 		if byName[vm.Ref()] != nil {
 			return nil
 		}
 		if vmi != nil {
-			vm.UID, vm.MemoryBytes, vm.Owner = vmi.UID, cluster.GuestMemory(vmi), d.snapshot.VMOf(vmi)
+			vm.UID = vmi.UID
+			vm.MemoryBytes = cluster.GuestMemory(vmi)
+			vm.Owner = d.snapshot.VMOf(vmi)
 		}
-		byName[vm.Ref()], n.VMs = vm, append(n.VMs, vm)
+		byName[vm.Ref()] = vm
+		n.VMs = append(n.VMs, vm)
 		return vm
 	}
 	for _, vmi := range d.snapshot.VMIsOn(n.Name) {
@@ -130,7 +140,8 @@ func (d *drain) findVMs(n *Node) {
 		if !cluster.IsLauncher(pod) || cluster.Finished(pod) {
 			continue
 		}
-		name, vmi := cmp.Or(pod.Annotations[virtv1.DomainAnnotation], pod.Name), d.snapshot.VMIOf(pod)
+		name := cmp.Or(pod.Annotations[virtv1.DomainAnnotation], pod.Name)
+		vmi := d.snapshot.VMIOf(pod)
 		if vmi != nil {
 			name = vmi.Name
 		}
@@ -146,7 +157,8 @@ func (d *drain) findVMs(n *Node) {
 	}
 	for _, owner := range d.recorded[n.Name] {
 		add(owner.Namespace, owner.Name, nil, nil)
-		d.describeRecorded(byName[report.Object{Kind: report.KindVM, Namespace: owner.Namespace, Name: owner.Name}], owner)
+		d.describeRecorded(byName[report.Object{Kind: report.KindVM, Namespace: owner.Namespace, Name: owner.Name}],
+			owner)
 	}
 }
 
@@ -170,13 +182,16 @@ func (d *drain) describeResident(vm *VM) {
 // checkHealth blocks a VM that could neither migrate nor shut down in good order.
 func (d *drain) checkHealth(vm *VM) {
 	if cluster.PausedByError(vm.VMI) != nil {
-		vm.decide(report.VMBlocked, report.ReasonIOError, "it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
-		vm.Remedies = remedy.Of(remedy.Say("mend its storage, then").Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
+		vm.decide(report.VMBlocked, report.ReasonIOError,
+			"it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
+		vm.Remedies = remedy.Of(remedy.Say("mend its storage, then").
+			Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
 	}
 	for _, pod := range d.snapshot.PodsOf(vm.UID) {
 		if launcher.Lingers(d.snapshot, vm.VMI, pod, launcher.SourceGrace) {
 			why, _ := launcher.NotEnded(d.snapshot, vm.VMI, pod, launcher.SourceGrace)
-			vm.decide(report.VMBlocked, report.ReasonSecondLauncher, "KubeVirt moves no VM that has a second launcher: %s", why.Message)
+			vm.decide(report.VMBlocked, report.ReasonSecondLauncher,
+				"KubeVirt moves no VM that has a second launcher: %s", why.Message)
 			vm.Remedies = why.Remedies
 		}
 	}
@@ -186,17 +201,23 @@ func (d *drain) checkHealth(vm *VM) {
 func (d *drain) describeOtherLauncher(vm *VM) {
 	if vm.VMI == nil || vm.VMI.IsFinal() {
 		vm.UID = cluster.ControllerUID(vm.Launcher)
-		vm.await(report.VMStop, report.ReasonShuttingDown, "it has no running VMI, but its pod %s has not ended", vm.Launcher.Name)
+		vm.await(report.VMStop, report.ReasonShuttingDown, "it has no running VMI, but its pod %s has not ended",
+			vm.Launcher.Name)
 		return
 	}
-	switch migration := d.snapshot.ActiveMigration(vm.VMI); {
+	migration := d.snapshot.ActiveMigration(vm.VMI)
+	switch {
 	case vm.VMI.Status.NodeName == "":
 		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
 	case migration != nil && d.snapshot.TargetPod(vm.VMI, migration) == vm.Launcher:
-		vm.await(report.VMMigrate, report.ReasonArriving, "it is migrating here from %s, and is judged once it has arrived", vm.VMI.Status.NodeName)
+		vm.await(report.VMMigrate, report.ReasonArriving,
+			"it is migrating here from %s, and is judged once it has arrived", vm.VMI.Status.NodeName)
 	default:
 		why, alarm := launcher.NotEnded(d.snapshot, vm.VMI, vm.Launcher, d.options.StallTimeout)
-		vm.Action, vm.Why, vm.Target, vm.Underway = report.VMMigrate, why, vm.VMI.Status.NodeName, true
+		vm.Action = report.VMMigrate
+		vm.Why = why
+		vm.Target = vm.VMI.Status.NodeName
+		vm.Underway = true
 		if alarm {
 			vm.Action = report.VMBlocked
 		}
@@ -210,7 +231,8 @@ func (d *drain) describeRecorded(vm *VM, owner *cluster.VM) {
 	if present && (vm.UID != record.VMI || !record.Begun(owner, vm.VMI)) {
 		return // Nothing has come of the record, so the VM is judged like any other.
 	}
-	vm.Owner, vm.UID = owner, record.VMI
+	vm.Owner = owner
+	vm.UID = record.VMI
 	if record.Intent == undo.Stop {
 		vm.await(report.VMStop, report.ReasonResumed, "stopped until the node is restored")
 		vm.Done = !present

@@ -72,18 +72,24 @@ func (d *drain) warnOfShutdown(vm *VM) {
 	}
 	next := cluster.NextBoot(vm.Owner, vm.VMI)
 	if paused := cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstancePaused); paused != nil {
-		warn("is paused (%s): it cannot shut down cleanly, and loses what is in its memory", cmp.Or(paused.Reason, "no reason given"))
+		warn("is paused (%s): it cannot shut down cleanly, and loses what is in its memory",
+			cmp.Or(paused.Reason, "no reason given"))
 	}
 	warn("loses what it has written to its ephemeral disks (%s)", volumes(vm.VMI, func(v virtv1.Volume) bool {
 		return v.ContainerDisk != nil || v.EmptyDisk != nil || v.Ephemeral != nil
 	}))
-	warn("comes back without the hot-plugged disks that its template lacks (%s)", volumes(vm.VMI, func(v virtv1.Volume) bool {
-		claim, hotplugged := cluster.ClaimOf(&v)
-		return hotplugged && !slices.Contains(cluster.DisksOf(next), claim)
-	}))
-	warn("is bridged to the pod network (%s), so it may come back with another IP address", interfaces(vm.VMI, func(i virtv1.Interface) bool {
-		return i.Bridge != nil && slices.ContainsFunc(vm.VMI.Spec.Networks, func(n virtv1.Network) bool { return n.Name == i.Name && n.Pod != nil })
-	}))
+	warn("comes back without the hot-plugged disks that its template lacks (%s)",
+		volumes(vm.VMI, func(v virtv1.Volume) bool {
+			claim, hotplugged := cluster.ClaimOf(&v)
+			return hotplugged && !slices.Contains(cluster.DisksOf(next), claim)
+		}))
+	warn("is bridged to the pod network (%s), so it may come back with another IP address",
+		interfaces(vm.VMI, func(i virtv1.Interface) bool {
+			return i.Bridge != nil &&
+				slices.ContainsFunc(vm.VMI.Spec.Networks, func(n virtv1.Network) bool {
+					return n.Name == i.Name && n.Pod != nil
+				})
+		}))
 	if hasVolatileTPM(vm.VMI) {
 		vm.node.warn("VM %s has a TPM that is not persistent, and comes back with it empty: "+
 			"a guest that keeps its disk key there will ask for the recovery key", vm.Ref())
@@ -126,7 +132,8 @@ func (d *drain) warnOfPods(n *Node) {
 		}
 		if pod.Stranded {
 			cause := describeRejections(pod.Successor.Rejected)
-			if stranded[cause] = append(stranded[cause], name); len(stranded[cause]) == 1 {
+			stranded[cause] = append(stranded[cause], name)
+			if len(stranded[cause]) == 1 {
 				causes = append(causes, cause)
 			}
 			if pod.Message == "" {
@@ -150,12 +157,14 @@ func (d *drain) warnOfPods(n *Node) {
 		n.warn("any download from a VM export will break off when its pod is evicted: %s", text.Some(exports))
 	}
 	if len(d.snapshot.Nodes) == 1 {
-		n.warn("this is the only node: if it reboots while cordoned, logging in may not work, and the restore needs a kubeconfig with a client certificate")
+		n.warn("this is the only node: if it reboots while cordoned, logging in may not work, " +
+			"and the restore needs a kubeconfig with a client certificate")
 	}
 }
 
 func isImport(pod *corev1.Pod) bool {
-	return !cluster.Finished(pod) && slices.Contains([]string{"importer", "cdi-upload-server", "cdi-clone-source"}, pod.Labels["cdi.kubevirt.io"])
+	return !cluster.Finished(pod) &&
+		slices.Contains([]string{"importer", "cdi-upload-server", "cdi-clone-source"}, pod.Labels["cdi.kubevirt.io"])
 }
 
 // exportServedBy names the VirtualMachineExport whose disks a pod is serving, or returns "".

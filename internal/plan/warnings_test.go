@@ -30,10 +30,24 @@ func TestAWhereaboutsAddressIsWarnedOf(t *testing.T) {
 		strategy                    virtv1.EvictionStrategy
 		want                        string
 	}{
-		"one plugin":     {config: pooled, networkName: "lan", want: migration},
-		"a chain":        {config: `{"plugins":[{"type":"tuning"},` + pooled + `]}`, networkName: "default/lan", want: migration},
-		"a restart":      {config: pooled, networkName: "lan", strategy: virtv1.EvictionStrategyNone, want: "may come back with another"},
-		"an address":     {config: pooled, networkName: "lan", status: `[{"name":"default/lan","ips":["192.0.2.7"]}]`, want: migration},
+		"one plugin": {config: pooled, networkName: "lan", want: migration},
+		"a chain": {
+			config:      `{"plugins":[{"type":"tuning"},` + pooled + `]}`,
+			networkName: "default/lan",
+			want:        migration,
+		},
+		"a restart": {
+			config:      pooled,
+			networkName: "lan",
+			strategy:    virtv1.EvictionStrategyNone,
+			want:        "may come back with another",
+		},
+		"an address": {
+			config:      pooled,
+			networkName: "lan",
+			status:      `[{"name":"default/lan","ips":["192.0.2.7"]}]`,
+			want:        migration,
+		},
 		"no address":     {config: pooled, networkName: "lan", status: `[{"name":"default/lan"}]`},
 		"another IPAM":   {config: `{"name":"whereabouts","ipam":{"type":"dhcp"}}`, networkName: "lan"},
 		"a namesake":     {config: pooled, networkName: "other/lan"},
@@ -63,13 +77,17 @@ func TestATPMThatARestartEmptiesIsWarnedOf(t *testing.T) {
 		strategy virtv1.EvictionStrategy
 		want     string
 	}{
-		"restarted":  {virtv1.TPMDevice{}, virtv1.EvictionStrategyNone, "VM default/a has a TPM that is not persistent"},
+		"restarted": {
+			virtv1.TPMDevice{}, virtv1.EvictionStrategyNone, "VM default/a has a TPM that is not persistent",
+		},
 		"migrated":   {virtv1.TPMDevice{}, virtv1.EvictionStrategyLiveMigrate, ""},
 		"persistent": {virtv1.TPMDevice{Persistent: new(true)}, virtv1.EvictionStrategyNone, ""},
 		"disabled":   {virtv1.TPMDevice{Enabled: new(false)}, virtv1.EvictionStrategyNone, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			guest := fixture.VM("a", "n1", strategy(tt.strategy), func(vmi *cluster.VMI) { vmi.Spec.Domain.Devices.TPM = &tt.tpm })
+			guest := fixture.VM("a", "n1", strategy(tt.strategy), func(vmi *cluster.VMI) {
+				vmi.Spec.Domain.Devices.TPM = &tt.tpm
+			})
 			wantOnlyWarning(t, planN1(Options{}, twoNodes(guest)...), tt.want)
 		})
 	}

@@ -23,7 +23,8 @@ func ShutdownRemedies(s *cluster.Snapshot, options *Options, nodes []string, vm 
 			return
 		}
 		value := OnDrainAnnotation + "=" + string(action)
-		remedies = append(remedies, remedy.Say("%s", prose).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, value, "--overwrite"))
+		remedies = append(remedies,
+			remedy.Say("%s", prose).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, value, "--overwrite"))
 	}
 	if mayRestart {
 		offer(report.VMRestart, "if its owner agrees, have it rebooted on another node instead")

@@ -19,7 +19,9 @@ const webhookPatience = 5 * time.Minute
 func (d *drain) followWebhooks(n *Node) {
 	var names []string
 	for _, hook := range d.services.failClosed {
-		if slices.ContainsFunc(hook.backends, func(pod *corev1.Pod) bool { return cluster.Ready(pod) && !slices.Contains(d.names, pod.Spec.NodeName) }) {
+		if slices.ContainsFunc(hook.backends, func(pod *corev1.Pod) bool {
+			return cluster.Ready(pod) && !slices.Contains(d.names, pod.Spec.NodeName)
+		}) {
 			continue
 		}
 		for _, pod := range n.Pods {
@@ -33,17 +35,24 @@ func (d *drain) followWebhooks(n *Node) {
 				n.Interrupts = append(n.Interrupts, hook.service)
 			}
 		}
-		ref := report.Object{Kind: string(cluster.KindService), Namespace: hook.service.Namespace, Name: hook.service.Name}
-		if d.awaitsReplacement(n, hook) && !slices.ContainsFunc(n.Unserved, func(f report.Finding) bool { return f.Object == ref }) {
+		ref := report.Object{
+			Kind:      string(cluster.KindService),
+			Namespace: hook.service.Namespace,
+			Name:      hook.service.Name,
+		}
+		if d.awaitsReplacement(n, hook) &&
+			!slices.ContainsFunc(n.Unserved, func(f report.Finding) bool { return f.Object == ref }) {
 			n.Unserved = append(n.Unserved, report.Finding{Object: ref, Why: report.Why{
-				Reason:   report.ReasonWebhookDown,
-				Message:  "waiting for a Ready pod, without which the fail-closed webhooks of " + hook.configuration + " refuse all that they guard",
+				Reason: report.ReasonWebhookDown,
+				Message: "waiting for a Ready pod, without which the fail-closed webhooks of " + hook.configuration +
+					" refuse all that they guard",
 				Remedies: remedy.Of(remedy.Kubectl("get", "pods", "-n", ref.Namespace)),
 			}})
 		}
 	}
 	if len(names) > 0 {
-		n.warn("no node outside this drain serves the fail-closed webhooks of %s: what they guard is refused until their pods run again", text.Some(names))
+		n.warn("no node outside this drain serves the fail-closed webhooks of %s: "+
+			"what they guard is refused until their pods run again", text.Some(names))
 	}
 }
 
@@ -52,10 +61,12 @@ func (d *drain) awaitsReplacement(n *Node, hook webhook) bool {
 	if n.record == nil || slices.ContainsFunc(hook.backends, cluster.Ready) {
 		return false
 	}
-	interrupted, unschedulable := d.hints.Interrupted.Has(hook.service), false
+	interrupted := d.hints.Interrupted.Has(hook.service)
+	unschedulable := false
 	for _, pod := range hook.backends {
 		// An earlier run's eviction shows only in the age of the pod.
-		recent := !pod.CreationTimestamp.Time.Before(n.record.Time.Time) && d.snapshot.Now.Sub(pod.CreationTimestamp.Time) < webhookPatience
+		recent := !pod.CreationTimestamp.Time.Before(n.record.Time.Time) &&
+			d.snapshot.Now.Sub(pod.CreationTimestamp.Time) < webhookPatience
 		switch {
 		case cluster.Terminating(pod), slices.Contains(d.names, pod.Spec.NodeName):
 		case pod.Spec.NodeName == "" && !d.replaceable(pod):

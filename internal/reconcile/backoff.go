@@ -38,8 +38,10 @@ func (b *Backoff) Delayed(object report.Object) (Wait, bool) {
 // Delay notes that an attempt went wrong, and returns the hold to report for it.
 func (b *Backoff) Delay(wait Wait) Wait {
 	if wait.denied {
-		if b.denials[wait.Object]++; b.denials[wait.Object] < deniedTries {
-			wait.State, wait.Routine = Waiting, true
+		b.denials[wait.Object]++
+		if b.denials[wait.Object] < deniedTries {
+			wait.State = Waiting
+			wait.Routine = true
 		}
 	}
 	b.last[wait.Object] = wait

@@ -88,7 +88,8 @@ const graceMargin = 10 * time.Second
 func WaitForDeletion(object report.Object, pod *corev1.Pod, now time.Time) Wait {
 	wait := WaitFor(object, Working, report.ReasonTerminating, "shutting down").Quiet()
 	if now.After(pod.DeletionTimestamp.Add(graceMargin)) {
-		wait = WaitFor(object, Waiting, report.ReasonTerminating, "pod %s is still there after its grace period", pod.Name).
+		wait = WaitFor(object, Waiting, report.ReasonTerminating, "pod %s is still there after its grace period",
+			pod.Name).
 			WithRemedy(remedy.Describe("pod", pod.Namespace, pod.Name))
 	}
 	if len(pod.Finalizers) > 0 {

@@ -31,7 +31,9 @@ func NewLog(deliver func(report.Event)) Log {
 	if deliver == nil {
 		deliver = func(report.Event) {}
 	}
-	return Log{shared: &sink{deliver: deliver, once: sets.New[report.Event](), standing: map[string]sets.Set[report.Event]{}}}
+	return Log{
+		shared: &sink{deliver: deliver, once: sets.New[report.Event](), standing: map[string]sets.Set[report.Event]{}},
+	}
 }
 
 // Fork returns a Log that delivers to the same place, and remembers nothing that this one has said.
@@ -63,7 +65,12 @@ func (l Log) Did(object report.Object, format string, args ...any) {
 
 // WarnOnce reports a lasting condition, which every step comes across again.
 func (l Log) WarnOnce(object report.Object, format string, args ...any) {
-	event := report.Event{Type: report.EventWarning, Node: l.node, Object: object, Message: fmt.Sprintf(format, args...)}
+	event := report.Event{
+		Type:    report.EventWarning,
+		Node:    l.node,
+		Object:  object,
+		Message: fmt.Sprintf(format, args...),
+	}
 	l.shared.mu.Lock()
 	said := l.shared.once.Has(event)
 	l.shared.once.Insert(event)
@@ -125,7 +132,8 @@ func estimate(progress report.Progress) time.Duration {
 func (l Log) news(events []report.Event) (news []report.Event) {
 	l.shared.mu.Lock()
 	defer l.shared.mu.Unlock()
-	before, now := l.shared.standing[l.node], sets.New[report.Event]()
+	before := l.shared.standing[l.node]
+	now := sets.New[report.Event]()
 	for _, event := range events {
 		if !before.Has(event) && !now.Has(event) {
 			news = append(news, event)

@@ -113,7 +113,8 @@ func (l *Loop) join(r *run) {
 	defer l.mu.Unlock()
 	l.runs = append(l.runs, r)
 	slices.SortStableFunc(l.runs, func(a, b *run) int { return cmp.Compare(a.rank, b.rank) })
-	if l.Wake(); !l.serving {
+	l.Wake()
+	if !l.serving {
 		l.serving = true
 		go l.serve()
 	}

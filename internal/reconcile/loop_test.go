@@ -38,7 +38,8 @@ func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, err
 	return func(_ context.Context, s *cluster.Snapshot) ([]Wait, error) {
 		end := began
 		for _, p := range phases {
-			if end = end.Add(p.lasts); s.Now.Before(end) {
+			end = end.Add(p.lasts)
+			if s.Now.Before(end) {
 				return p.waits, nil
 			}
 		}
@@ -48,20 +49,28 @@ func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, err
 
 func TestRun(t *testing.T) {
 	const stall, ages = time.Minute, 10 * time.Minute
-	a, b, failed := held("a", Waiting), held("b", Waiting), held("c", Failed)
+	a := held("a", Waiting)
+	b := held("b", Waiting)
+	failed := held("c", Failed)
 	for name, test := range map[string]struct {
 		phases []phase
 		want   error
 		after  time.Duration
 	}{
-		"nothing to do":               {nil, nil, 0},
-		"a wait stalls":               {[]phase{during(ages, a)}, ErrStalled, stall},
-		"work never stalls":           {[]phase{during(ages, a, held("b", Working))}, nil, ages},
-		"fewer holds are progress":    {[]phase{during(stall/2, a, b), during(ages, a)}, ErrStalled, stall * 3 / 2},
-		"circling is no progress":     {[]phase{during(stall/4, a), during(stall/4, b), during(stall/4, a), during(ages, b)}, ErrStalled, stall * 5 / 4},
-		"a failure that stands":       {[]phase{during(ages, failed, held("a", Queued))}, ErrFailed, confirmAfter},
-		"a failure that passes":       {[]phase{during(confirmAfter/2, failed)}, nil, confirmAfter / 2},
-		"a failure awaits the others": {[]phase{during(stall/2, failed, a), during(ages, failed)}, ErrFailed, stall/2 + confirmAfter},
+		"nothing to do":            {nil, nil, 0},
+		"a wait stalls":            {[]phase{during(ages, a)}, ErrStalled, stall},
+		"work never stalls":        {[]phase{during(ages, a, held("b", Working))}, nil, ages},
+		"fewer holds are progress": {[]phase{during(stall/2, a, b), during(ages, a)}, ErrStalled, stall * 3 / 2},
+		"circling is no progress": {
+			[]phase{during(stall/4, a), during(stall/4, b), during(stall/4, a), during(ages, b)},
+			ErrStalled,
+			stall * 5 / 4,
+		},
+		"a failure that stands": {[]phase{during(ages, failed, held("a", Queued))}, ErrFailed, confirmAfter},
+		"a failure that passes": {[]phase{during(confirmAfter/2, failed)}, nil, confirmAfter / 2},
+		"a failure awaits the others": {
+			[]phase{during(stall/2, failed, a), during(ages, failed)}, ErrFailed, stall/2 + confirmAfter,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -83,7 +92,8 @@ func TestRunReturnsTheCauseOfACancellation(t *testing.T) {
 		cause := errors.New("enough")
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, cause)
 		defer cancel()
-		if waits, err := until(ctx, stillSource{}, -1, play(during(time.Hour, held("a", Waiting)))); !errors.Is(err, cause) || len(waits) != 1 {
+		if waits, err := until(ctx, stillSource{}, -1, play(during(time.Hour, held("a", Waiting)))); !errors.Is(err,
+			cause) || len(waits) != 1 {
 			t.Errorf("got %v and %v", waits, err)
 		}
 	})
@@ -98,11 +108,14 @@ func TestBackoff(t *testing.T) {
 		"a passing error backs off": {apierrors.NewTooManyRequests("busy", 0), Waiting, 10, 20},
 		"a lost reply backs off":    {errors.New("EOF"), Waiting, 10, 20},
 		"a refusal is final":        {apierrors.NewBadRequest("no"), Failed, 1, 1},
-		"a denial is doubted first": {apierrors.NewForbidden(schema.GroupResource{}, "a", errors.New("no")), Failed, deniedTries, deniedTries},
+		"a denial is doubted first": {
+			apierrors.NewForbidden(schema.GroupResource{}, "a", errors.New("no")), Failed, deniedTries, deniedTries,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				backoff, attempts := NewBackoff(), 0
+				backoff := NewBackoff()
+				attempts := 0
 				var last Wait
 				for range time.Minute / tick {
 					last, _ = backoff.Try(NodeRef("a"), "trying", func() error { attempts++; return test.err })
@@ -127,7 +140,9 @@ func TestLogSaysOnlyWhatIsNews(t *testing.T) {
 		}
 	})
 	for range 2 {
-		log.Progress(report.Progress{}, []Wait{held("queued", Queued), held("routine", Waiting).Quiet(), held("waiting", Waiting), held("failed", Failed)})
+		log.Progress(report.Progress{}, []Wait{
+			held("queued", Queued), held("routine", Waiting).Quiet(), held("waiting", Waiting), held("failed", Failed),
+		})
 	}
 	if got := fmt.Sprint(said); got != "[waiting failed]" {
 		t.Errorf("said %s", got)
@@ -155,7 +170,10 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 }
 
 // until is Run for a single task with no timeout. It returns the last holds.
-func until(ctx context.Context, source Source, stallTimeout time.Duration, step func(context.Context, *cluster.Snapshot) ([]Wait, error)) ([]Wait, error) {
+func until(
+	ctx context.Context, source Source, stallTimeout time.Duration,
+	step func(context.Context, *cluster.Snapshot) ([]Wait, error),
+) ([]Wait, error) {
 	var task Task
 	err := NewLoop(source).Run(ctx, stallTimeout, func(ctx context.Context, s *cluster.Snapshot) (err error) {
 		task.Waits, err = step(ctx, s)
@@ -166,27 +184,46 @@ func until(ctx context.Context, source Source, stallTimeout time.Duration, step 
 
 func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
 	const minute = time.Minute
-	waiting, queued := held("a", Working), held("b", Queued)
+	waiting := held("a", Working)
+	queued := held("b", Queued)
 	for name, test := range map[string]struct {
 		other, own []phase
 		want       error
 		after      time.Duration
 	}{
-		"at work beside another": {[]phase{during(9*minute, waiting)}, []phase{during(9*minute, waiting)}, context.DeadlineExceeded, 2 * minute},
-		"done early":             {[]phase{during(9*minute, waiting)}, []phase{during(minute, waiting)}, nil, 9 * minute},
-		"queued behind another":  {[]phase{during(5*minute, waiting)}, []phase{during(5*minute, queued), during(9*minute, waiting)}, context.DeadlineExceeded, 7 * minute},
-		"queued behind nothing":  {nil, []phase{during(9*minute, queued)}, context.DeadlineExceeded, 2 * minute},
+		"at work beside another": {
+			[]phase{during(9*minute, waiting)},
+			[]phase{during(9*minute, waiting)},
+			context.DeadlineExceeded,
+			2 * minute,
+		},
+		"done early": {
+			[]phase{during(9*minute, waiting)}, []phase{during(minute, waiting)}, nil, 9 * minute,
+		},
+		"queued behind another": {
+			[]phase{during(5*minute, waiting)},
+			[]phase{during(5*minute, queued), during(9*minute, waiting)},
+			context.DeadlineExceeded,
+			7 * minute,
+		},
+		"queued behind nothing": {nil, []phase{during(9*minute, queued)}, context.DeadlineExceeded, 2 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				began, other, own := time.Now(), &Task{}, &Task{Timeout: 2 * minute}
-				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Wait, error){other: play(test.other...), own: play(test.own...)}
-				err := NewLoop(stillSource{}).Run(t.Context(), NoLimit, func(ctx context.Context, s *cluster.Snapshot) error {
-					for task, step := range steps {
-						task.Waits, _ = step(ctx, s)
-					}
-					return nil
-				}, other, own)
+				began := time.Now()
+				other := &Task{}
+				own := &Task{Timeout: 2 * minute}
+				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Wait, error){
+					other: play(test.other...),
+					own:   play(test.own...),
+				}
+				err := NewLoop(stillSource{}).Run(t.Context(), NoLimit,
+					func(ctx context.Context, s *cluster.Snapshot) error {
+						for task, step := range steps {
+							task.Waits, _ = step(ctx, s)
+						}
+						return nil
+					}, other, own)
 				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
 					t.Errorf("got %v after %v, want %v after %v", err, took, test.want, test.after)
 				}

@@ -16,7 +16,8 @@ import (
 func waitFor(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step {
 	began := time.Now()
 	return func(_ context.Context, s *cluster.Snapshot) error {
-		if each(s); time.Since(began) < lasts {
+		each(s)
+		if time.Since(began) < lasts {
 			task.Waits = []Wait{held("a", Waiting)}
 		} else {
 			task.Waits = nil
@@ -27,7 +28,8 @@ func waitFor(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step
 
 func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		loop, rounds := NewLoop(stillSource{}), map[*cluster.Snapshot][]int{} // It needs no mutex, since no steps overlap.
+		loop := NewLoop(stillSource{})
+		rounds := map[*cluster.Snapshot][]int{} // It needs no mutex, since no steps overlap.
 		var runs sync.WaitGroup
 		for _, rank := range []int{2, 0, 1} {
 			task := &Task{Rank: rank}
@@ -65,7 +67,8 @@ func TestARunEndsAlone(t *testing.T) {
 		"it waits for others": {Task{Timeout: stall / 2, Yielding: true}, nil, ages},
 	}
 	synctest.Test(t, func(t *testing.T) {
-		loop, began := NewLoop(stillSource{}), time.Now()
+		loop := NewLoop(stillSource{})
+		began := time.Now()
 		var runs sync.WaitGroup
 		for name, test := range tests {
 			runs.Go(func() {

@@ -34,7 +34,8 @@ func (e TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 func (t *Task) Expired() bool { return t.Timeout > 0 && t.Spent >= t.Timeout }
 
 func (t *Task) startClock(cancel context.CancelCauseFunc) {
-	switch expired := TimeoutError(t.Timeout); {
+	expired := TimeoutError(t.Timeout)
+	switch {
 	case t.Expired():
 		cancel(expired)
 	case t.Timeout > 0 && t.timer == nil:
@@ -46,6 +47,7 @@ func (t *Task) startClock(cancel context.CancelCauseFunc) {
 func (t *Task) stopClock() {
 	if t.timer != nil {
 		t.timer.Stop()
-		t.timer, t.Spent = nil, t.Spent+time.Since(t.started)
+		t.timer = nil
+		t.Spent = t.Spent + time.Since(t.started)
 	}
 }

@@ -57,7 +57,8 @@ func (w *watchdog) check(waits []Wait, now time.Time) error {
 		w.seen.Insert(reached)
 	}
 	if progress {
-		w.fewest, w.lastProgress = len(waits), now
+		w.fewest = len(waits)
+		w.lastProgress = now
 	}
 	if !AnyFailed(waits) || active(waits) {
 		w.lastActive = now

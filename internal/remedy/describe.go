@@ -88,7 +88,8 @@ func (c Command) describe() string {
 		return strings.Join(c.Args, " ")
 	}
 
-	resource, rest := args.words[0], args.words[1:]
+	resource := args.words[0]
+	rest := args.words[1:]
 	noun, marks := markNoun(verb)
 	switch {
 	case marks && len(rest) > 1:

@@ -68,10 +68,12 @@ func (in Invocation) Tool() string {
 func (in Invocation) vmdrain() []string { return []string{in.Tool(), "vmdrain"} }
 
 func (in Invocation) complete(c Command) []string {
-	program, dryRun := []string{in.Tool()}, []string(nil)
+	program := []string{in.Tool()}
+	dryRun := []string(nil)
 	switch {
 	case c.Program == ProgramVMDrain:
-		if program = in.vmdrain(); in.Plan {
+		program = in.vmdrain()
+		if in.Plan {
 			dryRun = []string{"--dry-run"}
 		}
 	case c.Program == ProgramVirtctl:
@@ -99,7 +101,9 @@ func join(command []string) string {
 func (in Invocation) Text(remedies report.Remedies) string {
 	var lines []string
 	for _, fix := range All(in.ForInput(remedies)) {
-		parts := slices.DeleteFunc([]string{text.Clean(fix.Prose), in.Line(fix)}, func(part string) bool { return part == "" })
+		parts := slices.DeleteFunc([]string{text.Clean(fix.Prose), in.Line(fix)}, func(part string) bool {
+			return part == ""
+		})
 		if len(parts) > 0 {
 			lines = append(lines, strings.Join(parts, ": "))
 		}

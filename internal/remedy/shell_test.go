@@ -16,13 +16,26 @@ func TestLine(t *testing.T) {
 		in  Invocation
 		fix Remedy
 	}{
-		"--force":                                             {fix: Remedy{}.With("--force")},
-		"kubectl vmdrain n1 --dry-run --force":                {Invocation{Args: []string{"n1", "--dry-run"}, Plan: true}, Remedy{}.With("--force")},
-		"oc vmdrain roll n1 --force -- sh -c 'a; b'":          {Invocation{OC: true, Args: []string{"roll", "n1"}, Command: []string{"sh", "-c", "a; b"}}, Remedy{}.With("--force")},
-		"kubectl vmdrain restore n2 --dry-run --context=prod": {Invocation{Plan: true, Connection: prod}, Restore("n2")},
-		"oc adm uncordon n3 --context=prod && oc vmdrain restore n3 --context=prod": {Invocation{OC: true, Connection: prod}, Kubectl("uncordon", "n3").Restore("n3")},
-		"virtctl start a --context=prod":                                            {Invocation{Connection: prod}, Remedy{}.Run(ProgramVirtctl, "start", "a")},
-		"":                                                                          {fix: Kubectl("get", "two\nlines")},
+		"--force": {fix: Remedy{}.With("--force")},
+		"kubectl vmdrain n1 --dry-run --force": {
+			Invocation{Args: []string{"n1", "--dry-run"}, Plan: true}, Remedy{}.With("--force"),
+		},
+		"oc vmdrain roll n1 --force -- sh -c 'a; b'": {
+			Invocation{OC: true, Args: []string{"roll", "n1"}, Command: []string{"sh", "-c", "a; b"}},
+			Remedy{}.With("--force"),
+		},
+		"kubectl vmdrain restore n2 --dry-run --context=prod": {
+			Invocation{Plan: true, Connection: prod}, Restore("n2"),
+		},
+		"oc adm uncordon n3 --context=prod && oc vmdrain restore n3 --context=prod": {
+			Invocation{OC: true, Connection: prod}, Kubectl("uncordon", "n3").Restore("n3"),
+		},
+		"virtctl start a --context=prod": {
+			Invocation{Connection: prod}, Remedy{}.Run(ProgramVirtctl, "start", "a"),
+		},
+		"": {
+			fix: Kubectl("get", "two\nlines"),
+		},
 	} {
 		if got := tc.in.Line(tc.fix); got != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -32,7 +45,8 @@ func TestLine(t *testing.T) {
 
 func TestAnyTextIsOneWord(t *testing.T) {
 	const alphabet = `ab '"\$()` + "`" + `;&|<>#~*?![]{}=é`
-	random, letters := rand.New(rand.NewPCG(1, 0)), []rune(alphabet)
+	random := rand.New(rand.NewPCG(1, 0))
+	letters := []rune(alphabet)
 	args := make([]string, 500)
 	for i := range args {
 		for range random.IntN(6) {

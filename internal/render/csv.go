@@ -17,7 +17,8 @@ var formula = regexp.MustCompile(`(^|;)([\s"]*[=+\-@])`)
 // CSV returns a row for each VM, and for each budget that is opened.
 func CSV(r *report.Report) ([]byte, error) {
 	rows := [][]string{{
-		"node", "kind", "namespace", "name", "action", "impact", "target", "memory_gib", "estimated_seconds", "seconds", "started_at", "reason", "message",
+		"node", "kind", "namespace", "name", "action", "impact", "target", "memory_gib", "estimated_seconds",
+		"seconds", "started_at", "reason", "message",
 	}}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
@@ -26,13 +27,16 @@ func CSV(r *report.Report) ([]byte, error) {
 				started = vm.StartedAt.Format(time.RFC3339)
 			}
 			rows = append(rows, []string{
-				n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, n, vm)), vm.Target,
-				number(float64(vm.MemoryBytes) / (1 << 30)), number(vm.EstimatedSeconds), number(vm.Seconds), started, string(vm.Reason), vm.Message,
+				n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, n, vm)),
+				vm.Target,
+				number(float64(vm.MemoryBytes) / (1 << 30)), number(vm.EstimatedSeconds), number(vm.Seconds), started,
+				string(vm.Reason), vm.Message,
 			})
 		}
 		for _, b := range openedBudgets(r, n) {
 			rows = append(rows, []string{
-				n.Name, noun(report.KindBudget), b.Namespace, b.Name, string(report.BudgetRelax), string(impactOpened), "", "", "", "", "", string(b.Reason), b.Message,
+				n.Name, noun(report.KindBudget), b.Namespace, b.Name, string(report.BudgetRelax), string(impactOpened),
+				"", "", "", "", "", string(b.Reason), b.Message,
 			})
 		}
 	}

@@ -23,7 +23,9 @@ func problems(findings []report.Finding) []problem {
 func blockers(n report.Node) []problem {
 	found := problems(n.AllBlockers())
 	for i, f := range found {
-		if vm := slices.IndexFunc(n.VMs, func(vm report.VM) bool { return vm.Namespace == f.Namespace && vm.Name == f.Name }); vm >= 0 && f.Kind == report.KindVM {
+		if vm := slices.IndexFunc(n.VMs, func(vm report.VM) bool {
+			return vm.Namespace == f.Namespace && vm.Name == f.Name
+		}); vm >= 0 && f.Kind == report.KindVM {
 			found[i].rejected = n.VMs[vm].Rejected
 		}
 	}
@@ -36,7 +38,9 @@ func groupProblems(found []problem) [][]problem {
 		kind, rejected string
 		why            report.Why
 	}
-	return groupBy(found, func(f problem) sameness { return sameness{f.Kind, fmt.Sprint(f.rejected), withoutFlags(f.Why)} })
+	return groupBy(found, func(f problem) sameness {
+		return sameness{f.Kind, fmt.Sprint(f.rejected), withoutFlags(f.Why)}
+	})
 }
 
 func (p *page) problems(t tint, found []problem) {
@@ -69,7 +73,8 @@ func withoutFlags(why report.Why) report.Why {
 	return report.Why{Reason: why.Reason, Message: why.Message, Remedies: remedy.Of(remedies...)}
 }
 
-// mergeRemedies gives each way of a group the flags for all its members. It drops one that would be too long to read, if another has flags.
+// mergeRemedies gives each way of a group the flags for all its members. It drops one that would be too long
+// to read, if another has flags.
 func mergeRemedies(group []problem) []remedy.Remedy {
 	remedies := remedy.All(group[0].Remedies)
 	for _, member := range group[1:] {
@@ -143,7 +148,10 @@ func (p *page) undone(findings []report.Finding) {
 	var each, rows []row
 	for _, group := range groupBy(findings, func(f report.Finding) report.Object { return f.Object }) {
 		messages := collect(group, func(f report.Finding) string { return f.Message })
-		each = append(each, row{cells: []string{noun(group[0].Kind), group[0].Object.String()}, note: strings.Join(messages, "; ")})
+		each = append(each, row{
+			cells: []string{noun(group[0].Kind), group[0].Object.String()},
+			note:  strings.Join(messages, "; "),
+		})
 	}
 	for _, same := range groupBy(each, func(r row) [2]string { return [2]string{r.cells[0], r.note} }) {
 		if len(same) > routineRows && !p.Wide {

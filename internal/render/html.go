@@ -71,13 +71,21 @@ func HTML(r *report.Report, style Style) ([]byte, error) {
 }
 
 func newTicket(r *report.Report, in remedy.Invocation) *ticket {
-	t := &ticket{Kicker: "Maintenance report", Forecast: forecast(r), Length: lengthOf(r), Timeline: newGantt(r), Memory: newMemoryChart(r), Warnings: warningNotes(r)}
+	t := &ticket{
+		Kicker:   "Maintenance report",
+		Forecast: forecast(r),
+		Length:   lengthOf(r),
+		Timeline: newGantt(r),
+		Memory:   newMemoryChart(r),
+		Warnings: warningNotes(r),
+	}
 	if t.Forecast {
 		t.Kicker = "Maintenance plan"
 	}
 	t.Tone, t.Verdict, t.Detail = verdictOf(r)
 	if commandOf(r) != report.CommandRestore && !Failed(r) {
-		t.Downtime, t.Figures = newDowntime(r), figuresOf(r)
+		t.Downtime = newDowntime(r)
+		t.Figures = figuresOf(r)
 	}
 	for _, section := range []struct {
 		title string
@@ -93,14 +101,18 @@ func newTicket(r *report.Report, in remedy.Invocation) *ticket {
 	}
 	for _, n := range only(r.Nodes, func(report.Node) bool { return commandOf(r) != report.CommandRoll }) {
 		for _, group := range groupBy(n.Undone, func(f report.Finding) report.Object { return f.Object }) {
-			t.Undone = append(t.Undone, note{plainNoun(group[0].Kind) + " " + group[0].Object.String(), strings.Join(collect(group, func(f report.Finding) string { return f.Message }), "; ")})
+			t.Undone = append(t.Undone, note{
+				plainNoun(group[0].Kind) + " " + group[0].Object.String(),
+				strings.Join(collect(group, func(f report.Finding) string { return f.Message }), "; "),
+			})
 		}
 	}
 	return t
 }
 
 func verdictOf(r *report.Report) (tone, verdict, detail string) {
-	servers, command := text.Count(len(r.Nodes), "server"), commandOf(r)
+	servers := text.Count(len(r.Nodes), "server")
+	command := commandOf(r)
 	which := func(wanted func(report.Result) bool) string {
 		return text.Some(names(only(r.Nodes, func(n report.Node) bool { return wanted(n.Result) })))
 	}
@@ -116,13 +128,19 @@ func verdictOf(r *report.Report) (tone, verdict, detail string) {
 		return "bad", "The VMs of a failed server do not all run again", all + "."
 	case r.Result == report.Blocked:
 		return "bad", "This maintenance cannot go ahead yet",
-			which(func(result report.Result) bool { return result == report.Blocked }) + " cannot be emptied safely. Nothing has been changed."
+			which(func(result report.Result) bool { return result == report.Blocked }) +
+				" cannot be emptied safely. Nothing has been changed."
 	case r.Result == report.Incomplete && r.DryRun && command == report.CommandRoll:
-		return "bad", "Only part of this maintenance can go ahead", fmt.Sprintf("%d of %s will be emptied and maintained, %s. Left out: %s.",
-			len(scheduled(r)), servers, pace(r), which(func(result report.Result) bool { return result != report.Drainable }))
+		return "bad", "Only part of this maintenance can go ahead",
+			fmt.Sprintf("%d of %s will be emptied and maintained, %s. Left out: %s.",
+				len(scheduled(r)), servers, pace(r),
+				which(func(result report.Result) bool { return result != report.Drainable }))
 	case r.Result == report.Incomplete:
 		return "bad", "This maintenance was not finished",
-			"Not finished: " + which(func(result report.Result) bool { return result != report.Drained && result != report.Restored }) + ". The cause: " + r.Error + "."
+			"Not finished: " +
+				which(func(result report.Result) bool {
+					return result != report.Drained && result != report.Restored
+				}) + ". The cause: " + r.Error + "."
 	case command == report.CommandRestore && r.DryRun:
 		return "good", servers + " can go back into service", all + "."
 	case command == report.CommandRestore:
@@ -132,7 +150,10 @@ func verdictOf(r *report.Report) (tone, verdict, detail string) {
 	case r.Result == report.Restored:
 		return "good", "This maintenance is finished", "Maintained, and back in service: " + all + "."
 	}
-	how := map[report.Command]string{report.CommandCheck: "can be emptied, each on its own", report.CommandRoll: "will be emptied and maintained, " + pace(r)}[command]
+	how := map[report.Command]string{
+		report.CommandCheck: "can be emptied, each on its own",
+		report.CommandRoll:  "will be emptied and maintained, " + pace(r),
+	}[command]
 	if how == "" {
 		how = "will be emptied for maintenance"
 	}
@@ -167,10 +188,12 @@ func lengthOf(r *report.Report) length {
 	}
 	l := length{
 		Label: "Expected length", Value: "about " + text.Duration(e.Seconds),
-		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)), Basis: "What the times rest on: " + e.Basis + ".",
+		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)),
+		Basis:  "What the times rest on: " + e.Basis + ".",
 	}
 	if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
-		l.Label, l.Detail = "Expected time to empty", l.Detail+". The work on the servers comes on top."
+		l.Label = "Expected time to empty"
+		l.Detail = l.Detail + ". The work on the servers comes on top."
 	}
 	return l
 }
@@ -204,22 +227,30 @@ func problemItems(nodes []report.Node, find func(report.Node) []problem, in reme
 	servers := map[report.Object][]string{}
 	for _, n := range nodes {
 		for _, f := range find(n) {
-			if servers[f.Object] = append(servers[f.Object], n.Name); len(servers[f.Object]) == 1 || f.Kind == report.KindNode {
+			servers[f.Object] = append(servers[f.Object], n.Name)
+			if len(servers[f.Object]) == 1 || f.Kind == report.KindNode {
 				found = append(found, f)
 			}
 		}
 	}
 	for _, group := range groupProblems(found) {
-		first, objects := group[0], collect(group, func(f problem) string { return f.Object.String() })
+		first := group[0]
+		objects := collect(group, func(f problem) string { return f.Object.String() })
 		item := problemItem{Subject: plainNoun(first.Kind) + " " + objects[0], Message: first.Message}
 		if len(group) > 1 {
 			item.Subject = text.Count(len(group), plainNoun(first.Kind)) + ": " + text.Some(objects)
 		}
-		if on := slices.Concat(collect(group, func(f problem) []string { return servers[f.Object] })...); first.Kind != report.KindNode {
+		if on := slices.Concat(collect(group, func(f problem) []string {
+			return servers[f.Object]
+		})...); first.Kind != report.KindNode {
 			item.Servers = text.Some(slices.Compact(slices.Sorted(slices.Values(on))))
 		}
-		item.Details = collect(first.rejected, func(r report.Rejection) note { return note{text.Some(r.Nodes), r.Message} })
-		item.Ways = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay { return spelledWay{fix.Prose, in.Line(fix)} })
+		item.Details = collect(first.rejected, func(r report.Rejection) note {
+			return note{text.Some(r.Nodes), r.Message}
+		})
+		item.Ways = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay {
+			return spelledWay{fix.Prose, in.Line(fix)}
+		})
 		items = append(items, item)
 	}
 	return items
@@ -230,12 +261,20 @@ func warningNotes(r *report.Report) []note {
 	var each []note
 	for _, n := range r.Nodes {
 		each = append(each, collect(n.Warnings, func(warning string) note { return note{n.Name, warning} })...)
-		for _, b := range only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetWait && planned(n) }) {
-			each = append(each, note{n.Name, "the work waits, for a time that is not in the estimate, on the availability rule " + b.Ref().String() + " (" + b.Message + ")"})
+		for _, b := range only(n.Budgets, func(b report.Budget) bool {
+			return b.Action == report.BudgetWait && planned(n)
+		}) {
+			each = append(each, note{
+				n.Name,
+				"the work waits, for a time that is not in the estimate, on the availability rule " + b.Ref().String() + " (" + b.Message + ")",
+			})
 		}
 	}
 	if r.Schedule != nil && forecast(r) {
-		each = append(each, collect(r.Schedule.Narrowed, func(f report.Finding) note { return note{f.Name, "it has to wait for its turn: " + f.Message} })...)
+		each = append(each,
+			collect(r.Schedule.Narrowed, func(f report.Finding) note {
+				return note{f.Name, "it has to wait for its turn: " + f.Message}
+			})...)
 	}
 	return slices.Concat(
 		collect(r.Warnings, func(warning string) note { return note{Text: warning} }),

@@ -51,7 +51,8 @@ func percent(part, whole float64) float64 { return math.Round(min(max(part/whole
 
 func newGantt(r *report.Report) *gantt {
 	g := &gantt{Caption: "The time from the start, as it was measured.", Dense: len(r.Nodes) > manyRows}
-	if g.Legend = only(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) }); len(g.Legend) == 0 {
+	g.Legend = only(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) })
+	if len(g.Legend) == 0 {
 		return nil
 	}
 	if commandOf(r) == report.CommandCheck {
@@ -67,19 +68,27 @@ func newGanttPart(nodes []report.Node) (part ganttPart) {
 	spans := slices.Concat(collect(nodes, func(n report.Node) []report.Span { return n.Timeline })...)
 	var from, to float64
 	if len(spans) > 0 {
-		from, to = slices.Min(collect(spans, func(s report.Span) float64 { return s.Start })), slices.Max(collect(spans, func(s report.Span) float64 { return s.End }))
+		from = slices.Min(collect(spans, func(s report.Span) float64 { return s.Start }))
+		to = slices.Max(collect(spans, func(s report.Span) float64 { return s.End }))
 	}
 	step, unit, name := tickStep(to - from)
 	from = math.Floor(from/step) * step
 	length := max(to-from, 1)
 	const lastWithRoom = 0.9
 	for i := 0.0; i <= mostTicks && i*step < lastWithRoom*length; i++ {
-		part.Ticks = append(part.Ticks, bar{Label: fmt.Sprintf("%g %s", (from+i*step)/unit, name), Left: percent(i*step, length)})
+		part.Ticks = append(part.Ticks, bar{
+			Label: fmt.Sprintf("%g %s", (from+i*step)/unit, name),
+			Left:  percent(i*step, length),
+		})
 	}
 	part.Rows = collect(nodes, func(n report.Node) ganttRow {
 		row := ganttRow{Name: n.Name, Length: "-"}
 		for _, span := range n.Timeline {
-			row.Bars = append(row.Bars, bar{Stage: span.Stage, Left: percent(span.Start-from, length), Width: percent(span.End-span.Start, length)})
+			row.Bars = append(row.Bars, bar{
+				Stage: span.Stage,
+				Left:  percent(span.Start-from, length),
+				Width: percent(span.End-span.Start, length),
+			})
 			row.Length = text.Duration(span.End - n.Timeline[0].Start)
 		}
 		if n.Result == report.Blocked {
@@ -100,9 +109,16 @@ func tickStep(length float64) (step, unit float64, name string) {
 		seconds float64
 		name    string
 		steps   []float64
-	}{{1, "s", []float64{1, 2, 5, 10, 15, 30}}, {60, "min", []float64{1, 2, 5, 10, 15, 30}}, {3600, "h", []float64{1, 2, 3, 6, 12, 24}}} {
+	}{
+		{1, "s", []float64{1, 2, 5, 10, 15, 30}},
+		{60, "min", []float64{1, 2, 5, 10, 15, 30}},
+		{3600, "h", []float64{1, 2, 3, 6, 12, 24}},
+	} {
 		for _, count := range u.steps {
-			if step, unit, name = count*u.seconds, u.seconds, u.name; length/step < mostTicks {
+			step = count * u.seconds
+			unit = u.seconds
+			name = u.name
+			if length/step < mostTicks {
 				return step, unit, name
 			}
 		}
@@ -136,7 +152,13 @@ func newMemoryChart(r *report.Report) *memoryChart {
 	}
 	chart.Rows = collect(known, func(m report.Memory) memoryRow {
 		share := func(bytes int64) float64 { return math.Round(percent(float64(bytes), float64(m.AllocatableBytes))) }
-		return memoryRow{Name: m.Node, Size: text.Size(m.AllocatableBytes), Before: share(m.BeforeBytes), After: share(m.AfterBytes), Tight: share(m.AfterBytes) >= tight}
+		return memoryRow{
+			Name:   m.Node,
+			Size:   text.Size(m.AllocatableBytes),
+			Before: share(m.BeforeBytes),
+			After:  share(m.AfterBytes),
+			Tight:  share(m.AfterBytes) >= tight,
+		}
 	})
 	return chart
 }

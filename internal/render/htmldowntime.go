@@ -110,8 +110,10 @@ func newDowntime(r *report.Report) *downtime {
 	d := &downtime{}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		ns := byName[name]
-		d.All, d.HasMoved = append(d.All, ns), d.HasMoved || len(ns.Moved) > 0
-		if ns.Moved = slices.Compact(slices.Sorted(slices.Values(ns.Moved))); len(ns.Outages) > 0 {
+		d.All = append(d.All, ns)
+		d.HasMoved = d.HasMoved || len(ns.Moved) > 0
+		ns.Moved = slices.Compact(slices.Sorted(slices.Values(ns.Moved)))
+		if len(ns.Outages) > 0 {
 			d.Affected = append(d.Affected, ns)
 		} else {
 			d.Spared = append(d.Spared, ns)
@@ -121,7 +123,9 @@ func newDowntime(r *report.Report) *downtime {
 }
 
 func (ns *namespace) add(o outage) {
-	if i := slices.IndexFunc(ns.Outages, func(other outage) bool { return other.Name == o.Name && other.Kind == o.Kind && other.What == o.What }); i >= 0 {
+	if i := slices.IndexFunc(ns.Outages, func(other outage) bool {
+		return other.Name == o.Name && other.Kind == o.Kind && other.What == o.What
+	}); i >= 0 {
 		ns.Outages[i].Times = append(ns.Outages[i].Times, o.Times...)
 	} else {
 		ns.Outages = append(ns.Outages, o)
@@ -149,32 +153,51 @@ func plainWhy(reason report.Reason) string {
 }
 
 func vmOutage(r *report.Report, n report.Node, vm report.VM) outage {
-	o := outage{Name: vm.Name, Kind: "VM", Tone: "bad", Why: cmp.Or(plainWhy(vm.Reason), vm.Message), Detail: vm.Message}
+	o := outage{
+		Name:   vm.Name,
+		Kind:   "VM",
+		Tone:   "bad",
+		Why:    cmp.Or(plainWhy(vm.Reason), vm.Message),
+		Detail: vm.Message,
+	}
 	when := fromStage(r, n, report.StageShutDown)
 	if !vm.StartedAt.IsZero() {
 		when = "from " + clockTime(r, vm.StartedAt) + " "
 	}
 	switch impactOn(r, n, vm) {
 	case impactReboot:
-		o.What, o.Tone = "Rebooted", "warn"
+		o.What = "Rebooted"
+		o.Tone = "warn"
 		if seconds := cmp.Or(vm.Seconds, vm.EstimatedSeconds); seconds > 0 {
 			when += "for about " + text.Duration(seconds)
 		}
 	case impactOff:
-		o.What, when = "Switched off", when+untilBack(r, n, vm.Off)
+		o.What = "Switched off"
+		when = when + untilBack(r, n, vm.Off)
 	case impactGone:
-		o.What, when = "Off for good", when+"with no end"
+		o.What = "Off for good"
+		when = when + "with no end"
 	case impactStillOff:
-		o.What, when = "Still off", "it was not running when the work ended"
+		o.What = "Still off"
+		when = "it was not running when the work ended"
 	default:
-		o.What, o.Tone, when = "Handed over", "warn", "that program decides"
+		o.What = "Handed over"
+		o.Tone = "warn"
+		when = "that program decides"
 	}
 	o.Times = []note{{n.Name, when}}
 	return o
 }
 
 func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
-	o := outage{Name: b.Name, Kind: "service", What: "Interrupted", Tone: "warn", Why: cmp.Or(plainWhy(b.Reason), b.Message), Detail: b.Message}
+	o := outage{
+		Name:   b.Name,
+		Kind:   "service",
+		What:   "Interrupted",
+		Tone:   "warn",
+		Why:    cmp.Or(plainWhy(b.Reason), b.Message),
+		Detail: b.Message,
+	}
 	if b.Reason == report.ReasonNamed || b.Reason == report.ReasonUnhealthyPods {
 		o.What = "A copy short"
 	}
@@ -182,7 +205,8 @@ func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
 	if slices.ContainsFunc(n.Pods, func(pod report.Pod) bool {
 		return pod.Stranded && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name)
 	}) {
-		o.Tone, until = "bad", untilBack(r, n, n.Result == report.Incomplete)
+		o.Tone = "bad"
+		until = untilBack(r, n, n.Result == report.Incomplete)
 	}
 	o.Times = []note{{n.Name, fromStage(r, n, report.StageEvict) + until}}
 	return o

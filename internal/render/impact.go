@@ -46,7 +46,10 @@ func impactOn(r *report.Report, n report.Node, vm report.VM) impact {
 		return impactReboot
 	case vm.Action == report.VMStop && vm.Reason == report.ReasonNotRestartable:
 		return impactGone
-	case vm.Action == report.VMStop && slices.Contains([]report.Reason{report.ReasonShuttingDown, report.ReasonGuestLost, report.ReasonMigrationFailed}, vm.Reason):
+	case vm.Action == report.VMStop &&
+		slices.Contains([]report.Reason{
+			report.ReasonShuttingDown, report.ReasonGuestLost, report.ReasonMigrationFailed,
+		}, vm.Reason):
 		return impactStillOff // No restore starts it.
 	case vm.Action == report.VMStop:
 		return impactOff

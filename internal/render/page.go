@@ -46,7 +46,9 @@ func (p *page) command(lead, command string) { p.WriteString(lead + p.paint(cyan
 // remedy adds each way out. A long command gets a line of its own.
 func (p *page) remedy(lead string, remedies ...remedy.Remedy) {
 	for _, fix := range remedies {
-		switch prose, command := text.Clean(fix.Prose), p.Invocation.Line(fix); {
+		prose := text.Clean(fix.Prose)
+		command := p.Invocation.Line(fix)
+		switch {
 		case prose == "" && command == "":
 		case prose == "":
 			p.command(lead+"> ", command)

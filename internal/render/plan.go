@@ -18,7 +18,8 @@ func (p *page) plan(n report.Node) {
 	p.blockersOf(n)
 	// What has a cost comes first, since it is what the reader has to agree to.
 	rows := slices.Concat(p.vmRows(n.VMs), podRows(n.Pods), budgetRows(n.Budgets))
-	switch rows = append(only(rows, isCostly), only(rows, func(r row) bool { return !isCostly(r) })...); {
+	rows = append(only(rows, isCostly), only(rows, func(r row) bool { return !isCostly(r) })...)
+	switch {
 	case len(rows) == 0:
 	case n.Result == report.Blocked:
 		p.heading(bold, "The rest of the plan for %s", n.Name)
@@ -30,13 +31,18 @@ func (p *page) plan(n report.Node) {
 	p.warnings(n.Warnings)
 }
 
-// alternatives says how the VMs that are to be restarted, and the services whose budget is to be opened, could be spared that.
+// alternatives says how the VMs that are to be restarted, and the services whose budget is to be opened, could
+// be spared that.
 func (p *page) alternatives(nodes []report.Node) {
 	var spared []report.VM
 	var surgeable []report.Budget
 	for _, n := range only(nodes, planned) {
-		spared = append(spared, only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && vm.Remedies != "" })...)
-		surgeable = append(surgeable, only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax && b.Remedies != "" })...)
+		spared = append(spared,
+			only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart && vm.Remedies != "" })...)
+		surgeable = append(surgeable,
+			only(n.Budgets, func(b report.Budget) bool {
+				return b.Action == report.BudgetRelax && b.Remedies != ""
+			})...)
 	}
 	if len(spared) > 0 {
 		names := collect(spared, func(vm report.VM) string { return vm.Ref().String() })
@@ -53,7 +59,8 @@ func (p *page) alternatives(nodes []report.Node) {
 // estimate adds how long a plan should take. A report of an earlier release has none.
 func (p *page) estimate(subject string, e report.Estimate) {
 	if e.Basis != "" {
-		p.heading(plain, "%s about %s (%s to %s).", subject, text.Duration(e.Seconds), text.Duration(e.Low), text.Duration(e.High))
+		p.heading(plain, "%s about %s (%s to %s).",
+			subject, text.Duration(e.Seconds), text.Duration(e.Low), text.Duration(e.High))
 		p.text(faint, "", "Basis: "+e.Basis+".")
 	}
 }
@@ -70,7 +77,11 @@ func (p *page) vmRows(vms []report.VM) []row {
 		if vm.Action == report.VMBlocked || summed && isRoutine(vm) {
 			continue
 		}
-		r := row{tint: green, cells: []string{string(vm.Action), "VM " + vm.Namespace + "/" + vm.Name, "", ""}, note: vm.Message}
+		r := row{
+			tint:  green,
+			cells: []string{string(vm.Action), "VM " + vm.Namespace + "/" + vm.Name, "", ""},
+			note:  vm.Message,
+		}
 		if vm.MemoryBytes > 0 {
 			r.cells[2] = text.Size(vm.MemoryBytes)
 		}
@@ -91,7 +102,11 @@ func (p *page) vmRows(vms []report.VM) []row {
 		rows = append(rows, r)
 	}
 	if summed {
-		rows = append(rows, row{tint: green, cells: []string{"migrate", text.Count(len(routine), "VM"), text.Size(memory(routine)), ""}, note: targets(routine)})
+		rows = append(rows, row{
+			tint:  green,
+			cells: []string{"migrate", text.Count(len(routine), "VM"), text.Size(memory(routine)), ""},
+			note:  targets(routine),
+		})
 	}
 	return rows
 }
@@ -105,20 +120,29 @@ func memory(vms []report.VM) (bytes int64) {
 
 // targets returns "3 to n2, 1 to n3".
 func targets(vms []report.VM) string {
-	groups := groupBy(only(vms, func(vm report.VM) bool { return vm.Target != "" }), func(vm report.VM) string { return vm.Target })
+	groups := groupBy(only(vms, func(vm report.VM) bool { return vm.Target != "" }), func(vm report.VM) string {
+		return vm.Target
+	})
 	slices.SortFunc(groups, func(a, b []report.VM) int { return strings.Compare(a[0].Target, b[0].Target) })
-	return text.Some(collect(groups, func(group []report.VM) string { return fmt.Sprintf("%d to %s", len(group), group[0].Target) }))
+	return text.Some(collect(groups, func(group []report.VM) string {
+		return fmt.Sprintf("%d to %s", len(group), group[0].Target)
+	}))
 }
 
 func budgetRows(budgets []report.Budget) []row {
 	var rows []row
 	var respected []string
 	for _, b := range budgets {
-		switch name := b.Namespace + "/" + b.Name; b.Action {
+		name := b.Namespace + "/" + b.Name
+		switch b.Action {
 		case report.BudgetRespect:
 			respected = append(respected, name)
 		case report.BudgetWait:
-			rows = append(rows, row{tint: yellow, cells: []string{"wait", "PDB " + name}, note: b.Message + " (--relax-pdb=" + name + " overrides it)"})
+			rows = append(rows, row{
+				tint:  yellow,
+				cells: []string{"wait", "PDB " + name},
+				note:  b.Message + " (--relax-pdb=" + name + " overrides it)",
+			})
 		case report.BudgetRelax:
 			rows = append(rows, row{tint: yellow, cells: []string{"relax", "PDB " + name}, note: b.Message})
 		case report.BudgetSurge:
@@ -127,7 +151,10 @@ func budgetRows(budgets []report.Budget) []row {
 		}
 	}
 	if len(respected) > 0 {
-		rows = append(rows, row{cells: []string{"respect", text.Count(len(respected), "PDB")}, note: text.Some(respected)})
+		rows = append(rows, row{
+			cells: []string{"respect", text.Count(len(respected), "PDB")},
+			note:  text.Some(respected),
+		})
 	}
 	return rows
 }
@@ -147,11 +174,17 @@ func podRows(pods []report.Pod) []row {
 		case first.Action == report.PodBlocked:
 			continue
 		case first.Reason == report.ReasonManaged:
-			r.note = "in " + text.Some(slices.Compact(slices.Sorted(slices.Values(collect(group, func(pod report.Pod) string { return pod.Namespace })))))
-		case slices.Contains([]report.Reason{report.ReasonDaemonSet, report.ReasonMirror, report.ReasonFinished, report.ReasonNotSelected}, first.Reason):
+			r.note = "in " +
+				text.Some(slices.Compact(slices.Sorted(slices.Values(collect(group, func(pod report.Pod) string {
+					return pod.Namespace
+				})))))
+		case slices.Contains([]report.Reason{
+			report.ReasonDaemonSet, report.ReasonMirror, report.ReasonFinished, report.ReasonNotSelected,
+		}, first.Reason):
 			r.note = routineNote(first.Reason)
 		default:
-			r.tint, r.note = yellow, names+": "+first.Message
+			r.tint = yellow
+			r.note = names + ": " + first.Message
 		}
 		if early := len(only(group, func(pod report.Pod) bool { return pod.Overlaps })); early > 0 {
 			r.note += fmt.Sprintf("; %d while the VMs migrate", early)
@@ -190,17 +223,20 @@ func tally(nodes []report.Node, done bool) string {
 			}
 		}
 		for _, pod := range n.Pods {
-			if pod.Action == report.PodEvict && (pod.Done || !done) || pod.Action == report.PodSkip && n.Result == report.Drained && pod.Reason != report.ReasonFinished {
+			if pod.Action == report.PodEvict && (pod.Done || !done) ||
+				pod.Action == report.PodSkip && n.Result == report.Drained && pod.Reason != report.ReasonFinished {
 				counts[string(pod.Action)]++
 			}
 		}
 		for _, b := range n.Budgets {
 			counts["surge"] += len(only(n.Pods, func(pod report.Pod) bool {
-				return b.Action == report.BudgetSurge && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name) && (pod.Done || !done)
+				return b.Action == report.BudgetSurge && pod.Namespace == b.Namespace &&
+					slices.Contains(b.Pods, pod.Name) && (pod.Done || !done)
 			}))
-			if !done && b.Action == report.BudgetRelax || b.Opened && !slices.ContainsFunc(n.Unrestored, func(f report.Finding) bool {
-				return f.Object == report.Object{Kind: report.KindBudget, Namespace: b.Namespace, Name: b.Name}
-			}) {
+			if !done && b.Action == report.BudgetRelax ||
+				b.Opened && !slices.ContainsFunc(n.Unrestored, func(f report.Finding) bool {
+					return f.Object == report.Object{Kind: report.KindBudget, Namespace: b.Namespace, Name: b.Name}
+				}) {
 				counts["relax"]++
 			}
 		}

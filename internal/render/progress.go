@@ -22,12 +22,15 @@ type NodeProgress struct {
 func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string {
 	const spinnerBytes, mostRows = 5, 16
 	busy := shown(nodes)
-	columns, rows = cmp.Or(columns, 80), min(cmp.Or(rows, 24)-2, mostRows+len(busy)-1)
+	columns = cmp.Or(columns, 80)
+	rows = min(cmp.Or(rows, 24)-2, mostRows+len(busy)-1)
 	p := &page{Style: Style{Width: columns - 1}}
 	var progress report.Progress
 	for i, n := range busy {
-		progress.Migrations, progress.Waiting = append(progress.Migrations, n.Migrations...), append(progress.Waiting, n.Waiting...)
-		if n.Nodes = (report.Count{}); i > 0 {
+		progress.Migrations = append(progress.Migrations, n.Migrations...)
+		progress.Waiting = append(progress.Waiting, n.Waiting...)
+		n.Nodes = (report.Count{})
+		if i > 0 {
 			p.WriteString("  " + text.Clean(headline(n, "", now)) + "\n")
 		}
 	}
@@ -36,7 +39,9 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 		p.migrations(progress.Migrations, now, 2*len(progress.Migrations)+len(busy)+len(progress.Waiting) < rows)
 	}
 	type sameness struct{ kind, message string }
-	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness { return sameness{f.Kind, f.Message} }) {
+	for _, group := range groupBy(progress.Waiting, func(f report.Finding) sameness {
+		return sameness{f.Kind, f.Message}
+	}) {
 		subject := label(group[0].Object)
 		if len(group) > 1 {
 			subject = text.Count(len(group), noun(group[0].Kind))
@@ -49,13 +54,15 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 	for line := range strings.Lines(p.String()) {
 		lines = append(lines, clip(strings.TrimSuffix(line, "\n"), columns-1))
 	}
-	if rows = max(rows, 2); len(lines) > rows {
+	rows = max(rows, 2)
+	if len(lines) > rows {
 		lines = append(lines[:rows-1], clip(fmt.Sprintf("  and %d more lines", len(lines)-rows+1), columns-1))
 	}
 	return strings.Join(lines, "\n")
 }
 
-// shown returns a roll and each node that it has out. Of a drain's nodes, one that only waits for the others gets no line.
+// shown returns a roll and each node that it has out. Of a drain's nodes, one that only waits for the others
+// gets no line.
 func shown(nodes []NodeProgress) []NodeProgress {
 	if roll := nodes[0].Roll; roll != nil {
 		return append(nodes[:1:1], collect(roll.Out, func(name string) NodeProgress {
@@ -94,7 +101,9 @@ func headline(progress NodeProgress, elapsed string, now time.Time) string {
 		parts = append(parts, fmt.Sprint(len(roll.Failed), " failed"))
 	}
 	if roll := progress.Roll; roll != nil && roll.End.After(now) {
-		parts = append(parts, fmt.Sprintf("ends at about %s, in %s", timeOfDay(roll.End, now), text.Duration(roll.End.Sub(now).Seconds())))
+		parts = append(parts,
+			fmt.Sprintf("ends at about %s, in %s",
+				timeOfDay(roll.End, now), text.Duration(roll.End.Sub(now).Seconds())))
 	}
 	return strings.Join(parts, "  ")
 }
@@ -103,11 +112,13 @@ func (p *page) migrations(migrations []report.Migration, now time.Time, roomy bo
 	table := &page{}
 	table.table("  ", migrationRows(migrations, now, p.Width))
 	for i, line := range slices.Collect(strings.Lines(table.String())) {
-		if p.WriteString(line); i == 0 {
+		p.WriteString(line)
+		if i == 0 {
 			continue
 		}
 		if c := migrations[i-1].Copy; c != nil && (roomy || c.Diverging || c.Stalled) {
-			figures := fmt.Sprintf("pass %d: %s left, copying %s/s", c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
+			figures := fmt.Sprintf("pass %d: %s left, copying %s/s",
+				c.Pass, text.Size(c.RemainingBytes), text.Size(c.BytesPerSecond))
 			if c.Pass > 1 || c.DirtyBytesPerSecond > 0 {
 				figures += ", guest writes " + text.Size(c.DirtyBytesPerSecond) + "/s"
 			}
@@ -141,7 +152,11 @@ func migrationRows(migrations []report.Migration, now time.Time, columns int) []
 	)
 	rows := []row{{cells: []string{"VM", "SIZE", "TARGET", "PHASE", "ELAPSED"}}}
 	for _, m := range migrations {
-		rows = append(rows, row{cells: []string{m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), phase(m), clock(now.Sub(m.Since))}})
+		rows = append(rows, row{
+			cells: []string{
+				m.VM.String(), text.Size(m.MemoryBytes), cmp.Or(m.Target, "-"), phase(m), clock(now.Sub(m.Since)),
+			},
+		})
 	}
 	widths := columnWidths(rows)
 	excess := -columns

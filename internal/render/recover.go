@@ -34,7 +34,8 @@ func (p *page) recovery(r *report.Report, n report.Node) {
 	count := text.Count(len(n.VMs), "VM")
 	switch r.Result {
 	case report.Drainable:
-		p.heading(green, "%s can be recovered: %d of %s would run again. Nothing was changed.", n.Name, len(back), count)
+		p.heading(green, "%s can be recovered: %d of %s would run again. Nothing was changed.",
+			n.Name, len(back), count)
 	case report.Blocked:
 		p.heading(red, "%s NOT recovered. Nothing was changed in the cluster.", n.Name)
 	case report.Recovered:
@@ -43,7 +44,8 @@ func (p *page) recovery(r *report.Report, n report.Node) {
 	default:
 		p.heading(red, "%s NOT fully recovered: %s.", n.Name, r.Error)
 		p.textf(plain, "", "So far: %d of %s running again.", len(back), count)
-		p.remedy("", remedy.Say("to carry on, run the same command again"), remedy.Say("once it has booted again").Restore(n.Name))
+		p.remedy("", remedy.Say("to carry on, run the same command again"),
+			remedy.Say("once it has booted again").Restore(n.Name))
 	}
 }
 

@@ -84,7 +84,8 @@ func Drain(r *report.Report, style Style) string {
 		p.heading(green, "%s drained, and safe to reboot: %s.", subject, tally(r.Nodes, true))
 		p.remedy("", remedy.Say("afterwards").Restore(names(r.Nodes)...))
 	default:
-		p.heading(red, "%s NOT drained: %s.", text.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), r.Error)
+		p.heading(red, "%s NOT drained: %s.",
+			text.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Drained }))), r.Error)
 		p.textf(plain, "", "So far: %s.", tally(r.Nodes, true))
 		if slices.ContainsFunc(r.Nodes, func(n report.Node) bool {
 			return slices.ContainsFunc(n.Remaining, func(f report.Finding) bool { return f.Flag != "" })
@@ -106,7 +107,9 @@ func (p *page) aftermath(n report.Node) {
 		p.leftovers(n)
 		return
 	}
-	if off := only(n.VMs, func(vm report.VM) bool { return vm.Done && vm.Action == report.VMStop }); len(off) > 0 && len(n.Undone) == 0 {
+	if off := only(n.VMs, func(vm report.VM) bool {
+		return vm.Done && vm.Action == report.VMStop
+	}); len(off) > 0 && len(n.Undone) == 0 {
 		p.heading(yellow, "Stopped on %s", n.Name)
 		p.table("  ", collect(off, func(vm report.VM) row {
 			return row{cells: []string{"VM", vm.Namespace + "/" + vm.Name}, note: vm.Message}
@@ -150,7 +153,8 @@ func Check(r *report.Report, style Style) string {
 	}
 	switch {
 	case len(blocked) > 0:
-		p.heading(red, "%d of %s cannot be drained: %s.", len(blocked), text.Count(len(r.Nodes), "node"), text.Some(names(blocked)))
+		p.heading(red, "%d of %s cannot be drained: %s.",
+			len(blocked), text.Count(len(r.Nodes), "node"), text.Some(names(blocked)))
 	default:
 		p.heading(green, "Every node can be drained on its own.")
 	}
@@ -172,16 +176,23 @@ func (p *page) blockersOf(nodes ...report.Node) {
 }
 
 func (p *page) overview(nodes []report.Node, moves bool) {
-	rows := []row{{tint: faint, cells: []string{"NODE", "RESULT", "MIGRATE", "SHUT DOWN", "EVICT", "RELAX", "TIME", "WARNINGS"}}}
+	rows := []row{
+		{tint: faint, cells: []string{"NODE", "RESULT", "MIGRATE", "SHUT DOWN", "EVICT", "RELAX", "TIME", "WARNINGS"}},
+	}
 	for _, n := range nodes {
-		migrating := only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMMigrate || vm.Action == report.VMHandover })
+		migrating := only(n.VMs, func(vm report.VM) bool {
+			return vm.Action == report.VMMigrate || vm.Action == report.VMHandover
+		})
 		r := row{cells: append([]string{n.Name, string(n.Result)}, collect([]int{
 			len(migrating),
-			len(only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart || vm.Action == report.VMStop })),
+			len(only(n.VMs, func(vm report.VM) bool {
+				return vm.Action == report.VMRestart || vm.Action == report.VMStop
+			})),
 			len(only(n.Pods, func(pod report.Pod) bool { return pod.Action == report.PodEvict })),
 			len(only(n.Budgets, func(b report.Budget) bool { return b.Action == report.BudgetRelax })),
 		}, strconv.Itoa)...)}
-		if r.cells = append(r.cells, timeOf(n), strconv.Itoa(len(n.Warnings))); n.InMaintenance {
+		r.cells = append(r.cells, timeOf(n), strconv.Itoa(len(n.Warnings)))
+		if n.InMaintenance {
 			r.note = "in maintenance"
 		} else if n.NotReady {
 			r.note = "down"
@@ -190,19 +201,22 @@ func (p *page) overview(nodes []report.Node, moves bool) {
 			r.tint = red
 		}
 		if moves {
-			r.cells, r.note = r.cells[:7], targets(only(migrating, func(report.VM) bool { return n.Result != report.Blocked }))
+			r.cells = r.cells[:7]
+			r.note = targets(only(migrating, func(report.VM) bool { return n.Result != report.Blocked }))
 		}
 		rows = append(rows, r)
 	}
 	if moves {
-		rows[0].cells, rows[0].note = rows[0].cells[:7], "MOVES"
+		rows[0].cells = rows[0].cells[:7]
+		rows[0].note = "MOVES"
 	}
 	p.table("", rows)
 }
 
 // timeOf returns the time that a node should take, or that it took.
 func timeOf(n report.Node) string {
-	switch last := len(n.Timeline) - 1; {
+	last := len(n.Timeline) - 1
+	switch {
 	case n.Result == report.Drainable && n.Estimate.Basis != "":
 		return text.Duration(n.Estimate.Seconds)
 	case !planned(n) && last >= 0:
@@ -211,7 +225,8 @@ func timeOf(n report.Node) string {
 	return "-"
 }
 
-// costs names the VMs that go down on a node, and the budgets that are opened or waited for. When wide, it names every VM.
+// costs names the VMs that go down on a node, and the budgets that are opened or waited for. When wide, it
+// names every VM.
 func (p *page) costs(n report.Node, warnings ...string) {
 	rows := only(p.vmRows(n.VMs), func(r row) bool { return p.Wide || isCostly(r) })
 	if planned(n) {
@@ -229,22 +244,27 @@ func (p *page) costs(n report.Node, warnings ...string) {
 // Restore returns the text for a restore, or for the plan of one.
 func Restore(r *report.Report, style Style) string {
 	p := &page{Style: style}
-	title, verdict := "Put back on %s", "%s restored."
+	title := "Put back on %s"
+	verdict := "%s restored."
 	if r.DryRun {
-		title, verdict = "A restore of %s would leave", "%s can be restored. Nothing was changed."
+		title = "A restore of %s would leave"
+		verdict = "%s can be restored. Nothing was changed."
 	}
 	changes := 0
 	for _, n := range r.Nodes {
-		if changes += len(n.Undone); len(n.Undone) > 0 {
+		changes += len(n.Undone)
+		if len(n.Undone) > 0 {
 			p.heading(bold, title, n.Name)
 			p.undone(n.Undone)
 		}
 		p.warnings(n.Warnings)
 		p.leftovers(n)
 	}
-	switch subject := text.Some(names(r.Nodes)); {
+	subject := text.Some(names(r.Nodes))
+	switch {
 	case r.Result != report.Restored:
-		p.heading(red, "%s NOT restored: %s.", text.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), r.Error)
+		p.heading(red, "%s NOT restored: %s.",
+			text.Some(names(only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored }))), r.Error)
 		if slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Remaining) > 0 }) {
 			p.remedy("", remedy.Say("to carry on, run the same command again"))
 		}

@@ -38,10 +38,12 @@ func Roll(r *report.Report, style Style) string {
 	finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored })
 	warnings := slices.Clone(r.Warnings)
 	for _, n := range finished {
-		warnings = append(warnings, collect(n.Warnings, func(warning string) string { return n.Name + ": " + warning })...)
+		warnings = append(warnings,
+			collect(n.Warnings, func(warning string) string { return n.Name + ": " + warning })...)
 	}
 	p.warnings(warnings)
-	switch count := text.Count(len(r.Nodes), "node"); {
+	count := text.Count(len(r.Nodes), "node")
+	switch {
 	case r.Result == report.Blocked:
 		p.blocked(r, "The roll cannot be finished")
 		if len(scheduled(r)) > 0 {
@@ -64,7 +66,9 @@ func Roll(r *report.Report, style Style) string {
 			verb = "stopped after"
 		}
 		p.heading(red, "The roll %s %d of %s: %s.", verb, len(finished), count, r.Error)
-		p.remedy("", remedy.Say("to carry on, run the same command again; only with the same --id does it skip the finished nodes"))
+		p.remedy("",
+			remedy.Say(
+				"to carry on, run the same command again; only with the same --id does it skip the finished nodes"))
 	}
 	return p.String()
 }
@@ -82,7 +86,9 @@ func late(n report.Node) bool {
 // stillOut names the nodes that an earlier run took out of service, and that this one does not take.
 func (p *page) stillOut(r *report.Report) {
 	out := names(only(r.Nodes, func(n report.Node) bool {
-		return n.InMaintenance && (late(n) || n.Result == report.Blocked || n.Result == report.Drainable && !forecast(r) && r.Result != report.Drainable)
+		return n.InMaintenance &&
+			(late(n) || n.Result == report.Blocked ||
+				n.Result == report.Drainable && !forecast(r) && r.Result != report.Drainable)
 	}))
 	if len(out) > 0 {
 		p.heading(yellow, "Still out of service, from an earlier run: %s", text.Some(out))
@@ -115,11 +121,16 @@ func (p *page) repeatedReboots(r *report.Report) {
 			reboots = append(reboots, note{Subject: label(vm.Ref()), Text: n.Name})
 		}
 	}
-	repeated := only(groupBy(reboots, func(n note) string { return n.Subject }), func(group []note) bool { return len(group) > 1 })
+	repeated := only(groupBy(reboots, func(n note) string { return n.Subject }), func(group []note) bool {
+		return len(group) > 1
+	})
 	if len(repeated) > 0 {
 		p.heading(yellow, "Rebooted more than once")
 		p.table("  ", collect(repeated, func(group []note) row {
-			return row{cells: []string{group[0].Subject, fmt.Sprint(len(group), " times")}, note: "from " + text.Some(collect(group, func(n note) string { return n.Text }))}
+			return row{
+				cells: []string{group[0].Subject, fmt.Sprint(len(group), " times")},
+				note:  "from " + text.Some(collect(group, func(n note) string { return n.Text })),
+			}
 		}))
 	}
 }
@@ -132,9 +143,11 @@ func (p *page) rollOutlook(r *report.Report) {
 	p.alternatives(scheduled(r))
 	p.estimate("It should take", r.Estimate)
 	if !p.Now.IsZero() && r.Estimate.Basis != "" {
-		p.textf(plain, "", "Begun now, it would end at about %s.", timeOfDay(p.Now.Add(time.Duration(r.Estimate.Seconds)*time.Second), p.Now))
+		p.textf(plain, "", "Begun now, it would end at about %s.",
+			timeOfDay(p.Now.Add(time.Duration(r.Estimate.Seconds)*time.Second), p.Now))
 	}
-	switch s := r.Schedule; {
+	s := r.Schedule
+	switch {
 	case s == nil || len(r.Nodes) == 1:
 	case s.Widest > s.MaxUnavailable && slices.ContainsFunc(r.Nodes, late):
 		p.textf(plain, "", "A larger --max-unavailable would fit more nodes in, up to %d.", s.Widest)
@@ -148,7 +161,8 @@ func (p *page) rollOutlook(r *report.Report) {
 // timeOfDay has the date too, unless the time is the next on the clock.
 func timeOfDay(t, now time.Time) string {
 	const nearlyADay = 20 * time.Hour
-	if t = t.Round(time.Minute); t.Sub(now) > nearlyADay {
+	t = t.Round(time.Minute)
+	if t.Sub(now) > nearlyADay {
 		return t.Format("15:04 on 2 Jan")
 	}
 	return t.Format("15:04")
@@ -179,7 +193,9 @@ func (p *page) chart(r *report.Report, title string) {
 				}
 			}
 		}
-		rows = append(rows, row{cells: []string{n.Name, text.Duration(n.Timeline[0].Start), text.Duration(end(n)), string(line)}})
+		rows = append(rows, row{
+			cells: []string{n.Name, text.Duration(n.Timeline[0].Start), text.Duration(end(n)), string(line)},
+		})
 	}
 	p.heading(bold, "%s", title)
 	p.table("  ", rows)

@@ -38,18 +38,29 @@ func TestSchedules(t *testing.T) {
 		extra cluster.Object
 		cause string
 	}{
-		"wide":    {plan.RollRules{Width: 3}, asks("restart"), ""},
-		"late":    {plan.RollRules{Width: 1, Window: new(30 * time.Minute)}, asks("migrate"), "no time in the window for n2, n4, n5, n6"},
-		"closed":  {plan.RollRules{Width: 1, Window: new(time.Minute)}, cordoned, "no time in the window for n7, n1, n2, n3, n4 and 2 more"},
+		"wide": {plan.RollRules{Width: 3}, asks("restart"), ""},
+		"late": {
+			plan.RollRules{Width: 1, Window: new(30 * time.Minute)},
+			asks("migrate"),
+			"no time in the window for n2, n4, n5, n6",
+		},
+		"closed": {
+			plan.RollRules{Width: 1, Window: new(time.Minute)},
+			cordoned,
+			"no time in the window for n7, n1, n2, n3, n4 and 2 more",
+		},
 		"skipped": {plan.RollRules{Width: 2, SkipBlocked: true}, asks("block"), "n1 cannot be drained"},
 	} {
 		s := fixture.Snapshot(fixture.All(objects...), test.extra)
 		test.rules.RebootTime = 10 * time.Minute
-		r, err := plan.NewRoll(s, collect(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).Forecast(t.Context(), s, func(*plan.Node) {})
+		r, err := plan.NewRoll(s, collect(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).
+			Forecast(t.Context(), s, func(*plan.Node) {})
 		if err != nil {
 			t.Fatal(err)
 		}
-		r.DryRun, r.Error = true, test.cause
-		golden(t, "schedule-"+name, Roll(r, Style{Width: 80, Now: noon(), Invocation: typed("roll", "-l", "pool=a", "--dry-run")}))
+		r.DryRun = true
+		r.Error = test.cause
+		golden(t, "schedule-"+name,
+			Roll(r, Style{Width: 80, Now: noon(), Invocation: typed("roll", "-l", "pool=a", "--dry-run")}))
 	}
 }

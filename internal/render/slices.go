@@ -7,7 +7,8 @@ func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
 	for _, item := range items {
 		k := key(item)
 		if _, found := index[k]; !found {
-			index[k], groups = len(groups), append(groups, nil)
+			index[k] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[index[k]] = append(groups[index[k]], item)
 	}

@@ -32,7 +32,8 @@ func Status(s *report.Status, style Style) string {
 }
 
 func statusRow(n report.NodeStatus, now time.Time) row {
-	state, age := string(n.State), "-"
+	state := string(n.State)
+	age := "-"
 	if n.Restoring {
 		state = "restoring"
 	}
@@ -58,13 +59,16 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 	case n.State == report.StateDown:
 		p.heading(red, "%s is not Ready, and had %s.", n.Name, text.Count(len(n.VMs), "VM"))
 		if len(n.VMs) > 0 {
-			remedies = append(remedies, remedy.Say("if it is dead, see how its VMs can be started elsewhere").Run(remedy.ProgramVMDrain, "recover", n.Name))
+			remedies = append(remedies,
+				remedy.Say("if it is dead, see how its VMs can be started elsewhere").
+					Run(remedy.ProgramVMDrain, "recover", n.Name))
 		}
 	case n.State == report.StateDraining:
 		p.heading(bold, "%s has %s.", n.Name, left)
 	case n.State == report.StateInterrupted:
 		p.heading(red, "%s is NOT drained, and no run is at work on it: %s.", n.Name, left)
-		remedies = append(remedies, remedy.Say("to carry on, run its drain again"), remedy.Say("to call it off").Restore(n.Name))
+		remedies = append(remedies, remedy.Say("to carry on, run its drain again"),
+			remedy.Say("to call it off").Restore(n.Name))
 	case n.State == report.StateForgotten:
 		p.heading(red, "%s is in service, but its maintenance has not been undone.", n.Name)
 		remedies = append(remedies, remedy.Restore(n.Name))
@@ -89,7 +93,8 @@ func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
 		collect(n.Migrations, func(m report.MigrationStatus) row {
 			return row{
 				tint: green, cells: []string{"migrating", "VM " + m.Namespace + "/" + m.Name},
-				note: fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase, text.Duration(now.Sub(m.Since).Seconds())),
+				note: fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase,
+					text.Duration(now.Sub(m.Since).Seconds())),
 			}
 		}),
 		p.findingRows("down", n.VMs), p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
@@ -103,7 +108,11 @@ func (p *page) findingRows(state string, findings []report.Finding) []row {
 		return row{tint: yellow, cells: []string{state, label(f.Object)}, note: f.Message}
 	})
 	if len(rows) > routineRows && !p.Wide {
-		rows = append(rows[:routineRows-1], row{tint: yellow, cells: []string{state, fmt.Sprint(len(rows)-routineRows+1, " more")}, note: "-o wide names them"})
+		rows = append(rows[:routineRows-1], row{
+			tint:  yellow,
+			cells: []string{state, fmt.Sprint(len(rows)-routineRows+1, " more")},
+			note:  "-o wide names them",
+		})
 	}
 	return rows
 }
@@ -113,7 +122,8 @@ func (p *page) rollStatus(roll report.RollStatus) {
 	if roll.Total > 0 {
 		progress = fmt.Sprintf("%d of %s", roll.Finished, text.Count(roll.Total, "node"))
 	}
-	switch current := strings.Join(roll.Current, ", "); {
+	current := strings.Join(roll.Current, ", ")
+	switch {
 	case roll.Live:
 		p.heading(bold, "Roll %s has finished %s, and is at %s.", roll.ID, progress, current)
 	case current != "":

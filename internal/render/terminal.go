@@ -41,9 +41,15 @@ type Terminal struct {
 
 // NewTerminal starts a display on a terminal.
 func NewTerminal(out *os.File, style Style) *Terminal {
-	t := &Terminal{out: out, style: style, began: time.Now(), nodes: []NodeProgress{{Progress: report.Progress{Stage: "Reading the cluster"}}}}
+	t := &Terminal{
+		out:   out,
+		style: style,
+		began: time.Now(),
+		nodes: []NodeProgress{{Progress: report.Progress{Stage: "Reading the cluster"}}},
+	}
 	// The cursor stays visible: a killed process could not bring it back.
-	t.spinner = spinner.New(spinner.CharSets[dotsCharSet], frameInterval, spinner.WithWriterFile(out), spinner.WithHiddenCursor(false))
+	t.spinner = spinner.New(spinner.CharSets[dotsCharSet], frameInterval, spinner.WithWriterFile(out),
+		spinner.WithHiddenCursor(false))
 	t.spinner.PreUpdate = t.redraw
 	t.spinner.Start()
 	return t
@@ -58,9 +64,12 @@ func (t *Terminal) Show(event report.Event) {
 		return
 	}
 	latest := NodeProgress{Node: event.Node, Progress: *event.Progress}
-	switch i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node }); {
+	i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node })
+	switch {
 	case latest.Roll != nil:
-		t.nodes = slices.Insert(only(t.nodes, func(n NodeProgress) bool { return slices.Contains(latest.Roll.Out, n.Node) }), 0, latest)
+		t.nodes = slices.Insert(only(t.nodes, func(n NodeProgress) bool {
+			return slices.Contains(latest.Roll.Out, n.Node)
+		}), 0, latest)
 	case i >= 0:
 		t.nodes[i] = latest
 	default:
@@ -76,7 +85,8 @@ func (t *Terminal) Lend() func() {
 		t.lent += change
 	}
 	count(1)
-	ready, takenBack := make(chan struct{}), make(chan struct{})
+	ready := make(chan struct{})
+	takenBack := make(chan struct{})
 	go func() {
 		defer t.adjust()
 		t.adjust()
@@ -128,7 +138,8 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 	defer t.mu.Unlock()
 	height := 0
 	if w, h, err := term.GetSize(int(t.out.Fd())); err == nil {
-		t.style.Width, height = w, h
+		t.style.Width = w
+		height = h
 	}
 	s.Suffix = " " + Live(t.nodes, t.began, time.Now(), t.style.Width, height)
 }

@@ -15,7 +15,8 @@ import (
 
 func TestACellStaysText(t *testing.T) {
 	for cell, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "\t=1": "' =1", "\r=1": "'=1", "\x00=1": "'=1", `"=1`: `'"=1`,
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "\t=1": "' =1", "\r=1": "'=1",
+		"\x00=1": "'=1", `"=1`: `'"=1`,
 		"a;=1;+2": "a;'=1;'+2", "a-b, \"c\"\nd": `a-b, "c" d`,
 	} {
 		n := plan.NewNodeReport(cell, report.Drainable)
@@ -48,7 +49,12 @@ func TestTheImpactOfARunIsWhatHappened(t *testing.T) {
 		impactReboot:   {Action: report.VMRestart, Done: true},
 		impactStillOff: {Action: report.VMRestart, Off: true},
 		impactOff:      {Action: report.VMStop, Done: true, Off: true},
-		impactGone:     {Action: report.VMStop, Done: true, Off: true, Why: report.Why{Reason: report.ReasonNotRestartable}},
+		impactGone: {
+			Action: report.VMStop,
+			Done:   true,
+			Off:    true,
+			Why:    report.Why{Reason: report.ReasonNotRestartable},
+		},
 	} {
 		if got := impactOn(r, report.Node{}, vm); got != want {
 			t.Errorf("%+v: got %q, want %q", vm, got, want)
@@ -63,10 +69,13 @@ func TestWideNamesEveryVM(t *testing.T) {
 	for _, command := range []report.Command{report.CommandDrain, report.CommandCheck, report.CommandRoll} {
 		for _, n := range []report.Node{busyNode("n1", 50), finished(busyNode("n1", 50), report.Drained)} {
 			r := reportOf(n.Result, "", n)
-			if r.Command = command; n.Result == report.Drained && command == report.CommandCheck {
+			r.Command = command
+			if n.Result == report.Drained && command == report.CommandCheck {
 				continue
 			}
-			if wide, narrow := strings.Count(Text(r, Style{Wide: true}), "prod/app-"), strings.Count(Text(r, Style{}), "prod/app-"); wide != 50 || narrow != 0 {
+			wide := strings.Count(Text(r, Style{Wide: true}), "prod/app-")
+			narrow := strings.Count(Text(r, Style{}), "prod/app-")
+			if wide != 50 || narrow != 0 {
 				t.Errorf("%s, %s: named %d and %d of 50", command, n.Result, wide, narrow)
 			}
 		}
@@ -74,16 +83,22 @@ func TestWideNamesEveryVM(t *testing.T) {
 }
 
 func TestFlagsThatNameVMsAreMergedUntilTheyAreTooMany(t *testing.T) {
-	for count, want := range map[int]string{2: "n1 --stop-vm=dev/toy0 --stop-vm=dev/toy1\n", 40: "n1 --unmovable=stop\n"} {
+	for count, want := range map[int]string{
+		2:  "n1 --stop-vm=dev/toy0 --stop-vm=dev/toy1\n",
+		40: "n1 --unmovable=stop\n",
+	} {
 		n := plan.NewNodeReport("n1", report.Blocked)
 		for i := range count {
 			flag := fmt.Sprint("--stop-vm=dev/toy", i)
-			n.VMs = append(n.VMs, report.VM{Namespace: "dev", Name: fmt.Sprint("toy", i), Action: report.VMBlocked, Why: report.Why{
-				Message: "no room", Flag: flag, Remedies: remedy.Of(remedy.Say("one").With(flag), remedy.Say("all").With("--unmovable=stop")),
-			}})
+			n.VMs = append(n.VMs,
+				report.VM{Namespace: "dev", Name: fmt.Sprint("toy", i), Action: report.VMBlocked, Why: report.Why{
+					Message: "no room", Flag: flag,
+					Remedies: remedy.Of(remedy.Say("one").With(flag), remedy.Say("all").With("--unmovable=stop")),
+				}})
 		}
 		text := Drain(reportOf(report.Blocked, "", n), Style{Invocation: typed("n1")})
-		if strings.Count(text, "no room") != 1 || strings.Count(text, want) != 2 || strings.Contains(text, "=dev/toy39") {
+		if strings.Count(text, "no room") != 1 || strings.Count(text, want) != 2 ||
+			strings.Contains(text, "=dev/toy39") {
 			t.Errorf("got:\n%s", text)
 		}
 	}
@@ -91,18 +106,58 @@ func TestFlagsThatNameVMsAreMergedUntilTheyAreTooMany(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	since := new(noon().Add(-3 * time.Minute))
-	status := &report.Status{Time: noon(), Rolls: []report.RollStatus{{ID: "march", Finished: 3, Total: 8, Current: []string{"worker-4"}, Live: true}}, Nodes: []report.NodeStatus{
-		{
-			Name: "worker-4", State: report.StateDraining, User: "ada", Since: since, Reason: "new DIMMs", Ready: true, VMsLeft: 7, PodsLeft: 12,
-			Holder:      "ada on laptop (pid 4711, run x7k2p), node 4 of 8 of a roll",
-			Migrations:  []report.MigrationStatus{{Namespace: "prod", Name: "db", MemoryBytes: 16 << 30, Target: "worker-1", Phase: "Running", Since: noon().Add(-40 * time.Second)}},
-			OpenBudgets: []report.Finding{{Object: report.Object{Kind: report.KindBudget, Namespace: "shop", Name: "billing"}, Why: report.Why{Message: "open for pod billing-0 (it had minAvailable 1)"}}},
-		},
-		{Name: "worker-5", State: report.StateDrained, User: "ada", Since: since, Off: []report.Finding{{Object: vmRef("gpu"), Why: report.Why{Message: "stopped until the node is restored"}}}},
-		{Name: "worker-6", State: report.StateInterrupted, User: "system:serviceaccount:vmdrain:vmdrain", Since: since, Reason: "a\x1b[2Jb", Ready: true, VMsLeft: 1},
-		{Name: "worker-7", State: report.StateCordoned, Ready: true},
-		{Name: "worker-8", State: report.StateForgotten, User: "ada", Since: new(noon().AddDate(0, 0, -9)), Ready: true},
-	}}
+	status := &report.Status{Time: noon(),
+		Rolls: []report.RollStatus{{ID: "march", Finished: 3, Total: 8, Current: []string{"worker-4"}, Live: true}},
+		Nodes: []report.NodeStatus{
+			{
+				Name: "worker-4", State: report.StateDraining, User: "ada", Since: since, Reason: "new DIMMs",
+				Ready:   true,
+				VMsLeft: 7, PodsLeft: 12,
+				Holder: "ada on laptop (pid 4711, run x7k2p), node 4 of 8 of a roll",
+				Migrations: []report.MigrationStatus{
+					{
+						Namespace:   "prod",
+						Name:        "db",
+						MemoryBytes: 16 << 30,
+						Target:      "worker-1",
+						Phase:       "Running",
+						Since:       noon().Add(-40 * time.Second),
+					},
+				},
+				OpenBudgets: []report.Finding{
+					{
+						Object: report.Object{Kind: report.KindBudget, Namespace: "shop", Name: "billing"},
+						Why:    report.Why{Message: "open for pod billing-0 (it had minAvailable 1)"},
+					},
+				},
+			},
+			{
+				Name:  "worker-5",
+				State: report.StateDrained,
+				User:  "ada",
+				Since: since,
+				Off: []report.Finding{
+					{Object: vmRef("gpu"), Why: report.Why{Message: "stopped until the node is restored"}},
+				},
+			},
+			{
+				Name:    "worker-6",
+				State:   report.StateInterrupted,
+				User:    "system:serviceaccount:vmdrain:vmdrain",
+				Since:   since,
+				Reason:  "a\x1b[2Jb",
+				Ready:   true,
+				VMsLeft: 1,
+			},
+			{Name: "worker-7", State: report.StateCordoned, Ready: true},
+			{
+				Name:  "worker-8",
+				State: report.StateForgotten,
+				User:  "ada",
+				Since: new(noon().AddDate(0, 0, -9)),
+				Ready: true,
+			},
+		}}
 	text := Status(status, Style{Width: 80})
 	golden(t, "status-80", text)
 	for line := range strings.Lines(text) {

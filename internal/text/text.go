@@ -42,12 +42,14 @@ func Clean(text string) string {
 
 // Size returns a number of bytes as "512 MiB" or "1.5 GiB".
 func Size(bytes int64) string {
-	size, unit := float64(bytes), "B"
+	size := float64(bytes)
+	unit := "B"
 	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
 		if size < 1024 {
 			break
 		}
-		size, unit = size/1024, next
+		size = size / 1024
+		unit = next
 	}
 	return strconv.FormatFloat(math.Round(size*10)/10, 'f', -1, 64) + " " + unit
 }
@@ -55,7 +57,8 @@ func Size(bytes int64) string {
 // Duration returns a number of seconds as "40 s", "4 min" or "2 h 5 min", no more exact than is of use.
 func Duration(seconds float64) string {
 	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
-	switch minutes := int(math.Round(seconds / minute)); {
+	minutes := int(math.Round(seconds / minute))
+	switch {
 	case seconds < 99.5:
 		return fmt.Sprintf("%.0f s", max(seconds, 1))
 	case minutes < 100:

@@ -41,7 +41,8 @@ func AwayFrom(s *cluster.Snapshot, node *corev1.Node) []*cluster.VMI {
 	record, _ := ReadNode(node)
 	return cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
 		launcher := s.Launcher(vmi)
-		return launcher != nil && vmi.IsRunning() && vmi.Status.NodeName != node.Name && (listed[launcher.UID] || record.Resident(vmi.Namespace, vmi.Name) != nil)
+		return launcher != nil && vmi.IsRunning() && vmi.Status.NodeName != node.Name &&
+			(listed[launcher.UID] || record.Resident(vmi.Namespace, vmi.Name) != nil)
 	})
 }
 
@@ -55,7 +56,8 @@ func Finish(s *cluster.Snapshot, node *corev1.Node) {
 	if _, unreadable := ReadAway(node); unreadable != nil {
 		return
 	}
-	if delete(node.Annotations, AwayAnnotation); len(list.VMs) > 0 {
+	delete(node.Annotations, AwayAnnotation)
+	if len(list.VMs) > 0 {
 		writeOnNode(node, AwayAnnotation, list)
 	}
 }

@@ -45,7 +45,8 @@ func (t Threshold) String() string {
 }
 
 func (t Threshold) set(spec *policyv1.PodDisruptionBudgetSpec) {
-	spec.MinAvailable, spec.MaxUnavailable = t.MinAvailable, t.MaxUnavailable
+	spec.MinAvailable = t.MinAvailable
+	spec.MaxUnavailable = t.MaxUnavailable
 }
 
 func (r Budget) validate() error {
@@ -60,7 +61,8 @@ func ReadBudget(pdb *policyv1.PodDisruptionBudget) (*Budget, *UnreadableError) {
 	return read[Budget](pdb, Annotation)
 }
 
-// Open makes the recorded change to a budget, and stores the record on it. It first undoes any record that is in its place.
+// Open makes the recorded change to a budget, and stores the record on it. It first undoes any record that is
+// in its place.
 func (r *Budget) Open(pdb *policyv1.PodDisruptionBudget) {
 	if old, _ := ReadBudget(pdb); old != nil {
 		old.Close(pdb)
@@ -92,7 +94,8 @@ func (r *Budget) Close(pdb *policyv1.PodDisruptionBudget) *report.Why {
 	}
 	policy, ok := r.Policy.Revert(pdb.Spec.UnhealthyPodEvictionPolicy)
 	if !ok {
-		return edited("pdb", pdb, r.Node, "its unhealthyPodEvictionPolicy", `{"spec":{"unhealthyPodEvictionPolicy":`+encode(r.Policy.Original)+`}}`)
+		return edited("pdb", pdb, r.Node, "its unhealthyPodEvictionPolicy",
+			`{"spec":{"unhealthyPodEvictionPolicy":`+encode(r.Policy.Original)+`}}`)
 	}
 	threshold.set(&pdb.Spec)
 	pdb.Spec.UnhealthyPodEvictionPolicy = policy

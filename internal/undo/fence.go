@@ -23,15 +23,18 @@ func isOutOfService(taint corev1.Taint) bool { return OutOfService().MatchTaint(
 
 // SetFence taints the node. A taint that is there already is taken over, so that a restore removes it.
 func (r *Node) SetFence(node *corev1.Node) {
-	r.Fence, r.CordonPending = &Fence{BootID: node.Status.NodeInfo.BootID}, false
+	r.Fence = &Fence{BootID: node.Status.NodeInfo.BootID}
+	r.CordonPending = false
 	taint := *OutOfService()
 	if i := slices.IndexFunc(node.Spec.Taints, isOutOfService); i >= 0 {
-		taint, node.Spec.Taints = node.Spec.Taints[i], slices.Delete(slices.Clone(node.Spec.Taints), i, i+1)
+		taint = node.Spec.Taints[i]
+		node.Spec.Taints = slices.Delete(slices.Clone(node.Spec.Taints), i, i+1)
 	}
 	r.SetTaint(node, taint)
 }
 
-// Fenced reports whether the taint is on a node and has to stay: only a new boot proves that its old guests are gone. The record may be nil.
+// Fenced reports whether the taint is on a node and has to stay: only a new boot proves that its old guests
+// are gone. The record may be nil.
 func (r *Node) Fenced(node *corev1.Node) bool {
 	return r != nil && r.Fence != nil && slices.ContainsFunc(node.Spec.Taints, isOutOfService) &&
 		(!cluster.NodeReady(node) || node.Status.NodeInfo.BootID == r.Fence.BootID)

@@ -37,7 +37,8 @@ type Node struct {
 	// Fence is set by a recovery.
 	Fence *Fence `json:"fence,omitempty"`
 
-	// Budgets and Pods are those that a drain may open or surge, as "namespace/name". With VMs, they are what the record vouches for.
+	// Budgets and Pods are those that a drain may open or surge, as "namespace/name". With VMs, they are what
+	// the record vouches for.
 	Budgets []string `json:"budgets,omitempty"`
 	Pods    []string `json:"pods,omitempty"`
 	// VouchesForAll is set if the record began in a version without those lists.
@@ -101,7 +102,8 @@ func (r *Node) SetReason(reason, user string) {
 // SetCordon cordons the node, and notes it unless the cordon is someone else's.
 func (r *Node) SetCordon(node *corev1.Node) {
 	if !node.Spec.Unschedulable {
-		node.Spec.Unschedulable, r.Cordon = true, &Change[bool]{Ours: true}
+		node.Spec.Unschedulable = true
+		r.Cordon = &Change[bool]{Ours: true}
 	}
 }
 
@@ -116,7 +118,8 @@ func (r *Node) SetLabel(node *corev1.Node) {
 // SetTaint taints the node, and notes it unless the taint is someone else's.
 func (r *Node) SetTaint(node *corev1.Node, taint corev1.Taint) {
 	change := Taint{Key: taint.Key, Effect: taint.Effect}
-	change.Original, change.Ours = change.value(node), &taint.Value
+	change.Original = change.value(node)
+	change.Ours = &taint.Value
 	if change.Original != nil && *change.Original == taint.Value {
 		return
 	}
@@ -131,7 +134,8 @@ func (r *Node) SetTaint(node *corev1.Node, taint corev1.Taint) {
 // AddResident notes that a VM was on the node.
 func (r *Node) AddResident(vm Resident) {
 	if known := r.Resident(vm.Namespace, vm.Name); known != nil {
-		known.Handover, known.Stop = known.Handover || vm.Handover, known.Stop || vm.Stop
+		known.Handover = known.Handover || vm.Handover
+		known.Stop = known.Stop || vm.Stop
 	} else {
 		r.VMs = append(r.VMs, vm)
 	}
@@ -197,11 +201,13 @@ func (r *Node) Revert(node *corev1.Node) (undone []string, left []report.Why) {
 		left = append(left, *edited("node", node, r.Node, "the label "+RemediationLabel, patch))
 	} else if r.Label != nil {
 		setLabel(node, value)
-		r.Label, undone = nil, append(undone, "open to health checks again")
+		r.Label = nil
+		undone = append(undone, "open to health checks again")
 	}
 	if r.Cordon != nil {
 		node.Spec.Unschedulable = r.Cordon.Original
-		r.Cordon, undone = nil, append(undone, "uncordoned")
+		r.Cordon = nil
+		undone = append(undone, "uncordoned")
 	}
 	return undone, left
 }
@@ -233,7 +239,8 @@ func (t Taint) value(node *corev1.Node) *string {
 }
 
 func (t Taint) set(node *corev1.Node, value *string) {
-	switch i := slices.IndexFunc(node.Spec.Taints, t.matches); {
+	i := slices.IndexFunc(node.Spec.Taints, t.matches)
+	switch {
 	case value == nil:
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, t.matches)
 	case i >= 0:

@@ -15,7 +15,11 @@ import (
 // requirement in the template's node affinity: a node selector would conflict with an instancetype's.
 
 func onNode(node string) corev1.NodeSelectorRequirement {
-	return corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
+	return corev1.NodeSelectorRequirement{
+		Key:      metav1.ObjectNameField,
+		Operator: corev1.NodeSelectorOpIn,
+		Values:   []string{node},
+	}
 }
 
 // pinIndex returns where a term last asks for a node, or -1.
@@ -46,7 +50,9 @@ func IsPinned(vm *cluster.VM, node string) bool {
 	if required == nil || len(required.NodeSelectorTerms) == 0 {
 		return false
 	}
-	return !slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool { return pinIndex(term, node) < 0 })
+	return !slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+		return pinIndex(term, node) < 0
+	})
 }
 
 // Pin ties a VM that has a template and a record to the node of that record, until DropVM.

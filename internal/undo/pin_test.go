@@ -12,19 +12,28 @@ func zoned(zones ...string) *corev1.Affinity {
 	required := &corev1.NodeSelector{}
 	for _, zone := range zones {
 		required.NodeSelectorTerms = append(required.NodeSelectorTerms, corev1.NodeSelectorTerm{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{zone}}},
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{zone}},
+			},
 		})
 	}
-	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
+	return &corev1.Affinity{
+		NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required},
+	}
 }
 
 func TestAPinGoesWithItsRecordAndLeavesTheRest(t *testing.T) {
 	theOwnersPin := zoned("a")
-	theOwnersPin.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields = []corev1.NodeSelectorRequirement{onNode("n1")}
+	theOwnersPin.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields = []corev1.NodeSelectorRequirement{
+		onNode("n1"),
+	}
 	for name, original := range map[string]*corev1.Affinity{
-		"none": nil, "two terms": zoned("a", "b"), "only of pods": {PodAntiAffinity: &corev1.PodAntiAffinity{}}, "the owner's own pin": theOwnersPin,
+		"none": nil, "two terms": zoned("a", "b"), "only of pods": {PodAntiAffinity: &corev1.PodAntiAffinity{}},
+		"the owner's own pin": theOwnersPin,
 	} {
-		vm := &virtv1.VirtualMachine{Spec: virtv1.VirtualMachineSpec{Running: new(true), Template: &virtv1.VirtualMachineInstanceTemplateSpec{}}}
+		vm := &virtv1.VirtualMachine{
+			Spec: virtv1.VirtualMachineSpec{Running: new(true), Template: &virtv1.VirtualMachineInstanceTemplateSpec{}},
+		}
 		vm.Spec.Template.Spec.Affinity = original.DeepCopy()
 		MarkStart(vm, "n1", "first")
 		Pin(vm)
@@ -33,7 +42,8 @@ func TestAPinGoesWithItsRecordAndLeavesTheRest(t *testing.T) {
 			t.Errorf("%s: it is pinned by %v", name, vm.Spec.Template.Spec.Affinity)
 		}
 		DropVM(vm)
-		if diff := cmp.Diff(original, vm.Spec.Template.Spec.Affinity, cmp.Comparer(sameAffinity)); diff != "" || len(vm.Annotations) > 0 {
+		if diff := cmp.Diff(original, vm.Spec.Template.Spec.Affinity, cmp.Comparer(sameAffinity)); diff != "" ||
+			len(vm.Annotations) > 0 {
 			t.Errorf("%s: it keeps %v, or (-original +left):\n%s", name, vm.Annotations, diff)
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// SurgeLabel is the one label by which a Deployment's ReplicaSet holds a pod, and a Service or a budget as a rule does not.
+// SurgeLabel is the one label by which a Deployment's ReplicaSet holds a pod, and a Service or a budget as a
+// rule does not.
 const SurgeLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
 // Pod is the record of a surged pod: one taken out of its ReplicaSet, which then starts another.
@@ -52,7 +53,9 @@ func Surged(s *cluster.Snapshot, pod *corev1.Pod) bool {
 
 // SurgedPods returns those of a node that have not been told to go.
 func SurgedPods(s *cluster.Snapshot, node string) []*corev1.Pod {
-	return cluster.Filter(s.PodsOn(node), func(pod *corev1.Pod) bool { return !cluster.Terminating(pod) && Surged(s, pod) })
+	return cluster.Filter(s.PodsOn(node), func(pod *corev1.Pod) bool {
+		return !cluster.Terminating(pod) && Surged(s, pod)
+	})
 }
 
 // Surge takes a pod out of its ReplicaSet, and stores the record on it.
@@ -73,10 +76,12 @@ func (r *Pod) Owner(s *cluster.Snapshot, pod *corev1.Pod) *appsv1.ReplicaSet {
 	return nil
 }
 
-// PutBack gives a pod its label again and drops the record. If someone else has set the label, it leaves the pod alone and says so.
+// PutBack gives a pod its label again and drops the record. If someone else has set the label, it leaves the
+// pod alone and says so.
 func (r *Pod) PutBack(pod *corev1.Pod) *report.Why {
 	if current, found := pod.Labels[SurgeLabel]; found && current != *r.Label.Original {
-		return edited("pod", pod, r.Node, "its label "+SurgeLabel, fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, SurgeLabel, encode(r.Label.Original)))
+		return edited("pod", pod, r.Node, "its label "+SurgeLabel,
+			fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, SurgeLabel, encode(r.Label.Original)))
 	}
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, SurgeLabel, *r.Label.Original)
 	Drop(pod)

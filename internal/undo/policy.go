@@ -70,7 +70,8 @@ func AutoConverge(node string, vmi *cluster.VMI, inForce *cluster.MigrationPolic
 	}
 	policy := &cluster.MigrationPolicy{}
 	policy.SetGroupVersionKind(migrationsv1.MigrationPolicyKind)
-	policy.Name, policy.Spec.Raw = PolicyName(vmi), spec
+	policy.Name = PolicyName(vmi)
+	policy.Spec.Raw = spec
 	write(&policy.ObjectMeta, Policy{Header: For(node), Namespace: vmi.Namespace, Name: vmi.Name, VMI: vmi.UID})
 	return policy, nil
 }

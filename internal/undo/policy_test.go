@@ -19,14 +19,27 @@ func TestATemporaryPolicyKeepsTheSitesValuesAndWins(t *testing.T) {
 	}
 	site := []*cluster.MigrationPolicy{
 		policy("all", `{"selectors":{}}`),
-		policy("another-vm", `{"selectors":{"virtualMachineInstanceSelector":{"tier":"web","os":"linux","size":"xl"}}}`),
-		policy("by-namespace", `{"selectors":{"namespaceSelector":{"team":"dba","kubernetes.io/metadata.name":"prod"}}}`),
-		policy("by-vm", `{"allowAutoConverge":false,"bandwidthPerMigration":"64Mi","later":7,"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
-		policy("by-vm-too", `{"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
+		policy("another-vm",
+			`{"selectors":{"virtualMachineInstanceSelector":{"tier":"web","os":"linux","size":"xl"}}}`),
+		policy("by-namespace",
+			`{"selectors":{"namespaceSelector":{"team":"dba","kubernetes.io/metadata.name":"prod"}}}`),
+		policy("by-vm",
+			`{"allowAutoConverge":false,"bandwidthPerMigration":"64Mi","later":7,"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
+		policy("by-vm-too",
+			`{"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
 		policy("none", `{}`),
 	}
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"team": "dba", corev1.LabelMetadataName: "prod"}}}
-	vmi := &cluster.VMI{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "db", UID: "uid", Labels: map[string]string{"tier": "db"}}}
+	namespace := &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"team": "dba", corev1.LabelMetadataName: "prod"}},
+	}
+	vmi := &cluster.VMI{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "prod",
+			Name:      "db",
+			UID:       "uid",
+			Labels:    map[string]string{"tier": "db"},
+		},
+	}
 
 	ours, err := AutoConverge("n1", vmi, cluster.PolicyFor(site, vmi, namespace))
 	if err != nil {
@@ -41,7 +54,8 @@ func TestATemporaryPolicyKeepsTheSitesValuesAndWins(t *testing.T) {
 	if got := cluster.PolicyFor(all, vmi, namespace); got.Name != "by-vm" {
 		t.Errorf("without the label, %s applies", got.Name)
 	}
-	if vmi.Labels[PolicyLabel] = "uid"; cluster.PolicyFor(all, vmi, namespace) != ours {
+	vmi.Labels[PolicyLabel] = "uid"
+	if cluster.PolicyFor(all, vmi, namespace) != ours {
 		t.Error("it does not apply to its VMI")
 	}
 

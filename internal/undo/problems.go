@@ -91,10 +91,12 @@ func (f *problemFinder) addUnreadable(kind, resource string, o cluster.Object, p
 	}
 }
 
-// isUnharmed reports whether a VM runs, and the node's record shows that no drain has shut it down. No record of ours can be on it.
+// isUnharmed reports whether a VM runs, and the node's record shows that no drain has shut it down. No record
+// of ours can be on it.
 func (f *problemFinder) isUnharmed(vm *cluster.VM) bool {
 	resident := f.voucher.record.Resident(vm.Namespace, vm.Name)
-	return !f.voucher.all && resident != nil && !resident.Down && !resident.Stop && f.snapshot.Runs(vm.Namespace, vm.Name)
+	return !f.voucher.all && resident != nil && !resident.Down && !resident.Stop &&
+		f.snapshot.Runs(vm.Namespace, vm.Name)
 }
 
 func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
@@ -103,7 +105,8 @@ func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
 
 // addStray puts the remedy into the message, which is all that a warning shows.
 func (f *problemFinder) addStray(kind string, o cluster.Object, repair string) {
-	message := "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored; " + repair + "remove that annotation"
+	message := "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored; " +
+		repair + "remove that annotation"
 	f.Stray = append(f.Stray, finding(kind, o, report.Why{Reason: report.ReasonStrayRecord, Message: message}))
 }
 

@@ -70,7 +70,11 @@ func (e *UnreadableError) Error() string {
 
 // Why explains the error, for an object of the given kubectl resource name.
 func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
-	why := report.Why{Reason: report.ReasonUnreadableRecord, Message: e.Error() + ", and is left alone", Remedies: remedy.Of(remedy.Say("upgrade vmdrain"))}
+	why := report.Why{
+		Reason:   report.ReasonUnreadableRecord,
+		Message:  e.Error() + ", and is left alone",
+		Remedies: remedy.Of(remedy.Say("upgrade vmdrain")),
+	}
 	drop := about("annotate", resource, o, e.annotation+"-")
 	switch {
 	case e.newer:
@@ -100,7 +104,8 @@ func edited(resource string, o metav1.Object, node, what, patch string) *report.
 		Message: "someone else has changed " + what + " since vmdrain did, so it is left as it is",
 		Remedies: remedy.Of(
 			remedy.Say("to keep their edit").Kubectl(about("annotate", resource, o, Annotation+"-")...),
-			remedy.Say("to put the original back").Kubectl(about("patch", resource, o, "--type=merge", "-p", patch)...).Restore(node),
+			remedy.Say("to put the original back").Kubectl(
+				about("patch", resource, o, "--type=merge", "-p", patch)...).Restore(node),
 		),
 	}
 }
@@ -124,7 +129,8 @@ func read[T record](o metav1.Object, annotation string) (*T, *UnreadableError) {
 	switch {
 	case err != nil:
 	case header.Version > Version:
-		problem.newer, problem.cause = true, fmt.Errorf("format %d; this one reads up to %d", header.Version, Version)
+		problem.newer = true
+		problem.cause = fmt.Errorf("format %d; this one reads up to %d", header.Version, Version)
 	case header.Version < 1 || header.Node == "":
 		problem.cause = errors.New("no version, or no valid name of a node")
 	default:

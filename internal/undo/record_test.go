@@ -61,13 +61,18 @@ func TestVersion1RecordsAreReadInFull(t *testing.T) {
 }
 
 func TestVersion2RecordsAreReadInFull(t *testing.T) {
-	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win","name":"dc01","stop":true}]}`)
-	wantLossless[Node](t, `{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordonPending":true,"drained":true,"fence":{"bootID":"b1"}}`)
-	wantLossless[Note](t, `{"version":2,"node":"n1","vms":[{"namespace":"win","name":"dc01","vm":"vm-uid","vmi":"uid","pod":"pod-uid"}]}`)
-	wantLossless[Pod](t, `{"version":2,"node":"n1","pod":"uid","replicaSet":"set-uid","label":{"original":"5d4f","ours":null}}`)
+	wantLossless[Node](t,
+		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win","name":"dc01","stop":true}]}`)
+	wantLossless[Node](t,
+		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordonPending":true,"drained":true,"fence":{"bootID":"b1"}}`)
+	wantLossless[Note](t,
+		`{"version":2,"node":"n1","vms":[{"namespace":"win","name":"dc01","vm":"vm-uid","vmi":"uid","pod":"pod-uid"}]}`)
+	wantLossless[Pod](t,
+		`{"version":2,"node":"n1","pod":"uid","replicaSet":"set-uid","label":{"original":"5d4f","ours":null}}`)
 	wantLossless[Policy](t, `{"version":2,"node":"n1","namespace":"win","name":"dc01","vmi":"uid"}`)
 	wantLossless[VM](t, `{"version":2,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid"}`)
-	wantLossless[Roll](t, `{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,"cephClusters":["rook-ceph"]}`)
+	wantLossless[Roll](t,
+		`{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,"cephClusters":["rook-ceph"]}`)
 }
 
 func TestVersion3RecordsAreReadInFull(t *testing.T) {
@@ -77,19 +82,25 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Note](t, `{"version":3,"node":"n1","vms":[],"former":["win/dc01"],"vouchesForAll":true}`)
 	wantLossless[VM](t, `{"version":3,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid","wasReady":true}`,
 		`{"version":3,"node":"n1","intent":"start","vm":"vm-uid","vmi":"uid","pinned":true}`)
-	wantLossless[Roll](t, `{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","unhealthyBudgets":["a/b"],"cutShort":true}`)
+	wantLossless[Roll](t,
+		`{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","unhealthyBudgets":["a/b"],"cutShort":true}`)
 
-	node := &corev1.Node{ObjectMeta: recorded(`{"version":3,"node":"n1","gzip":"H4sIAAAAAAACA6tWKkstKs7Mz1OyMtZRystPSVWyUsozVNJRKi1OLQKyE1MSlWoBi1ptGyYAAAA="}`)}
+	node := &corev1.Node{
+		ObjectMeta: recorded(
+			`{"version":3,"node":"n1","gzip":"H4sIAAAAAAACA6tWKkstKs7Mz1OyMtZRystPSVWyUsozVNJRKi1OLQKyE1MSlWoBi1ptGyYAAAA="}`),
+	}
 	if record, unreadable := ReadNode(node); unreadable != nil || record.User != "ada" {
 		t.Errorf("a packed record is read as %+v, %v", record, unreadable)
 	}
 }
 
 func TestAVersion1RecordThatGainsAFieldBecomesTheLatest(t *testing.T) {
-	node, record := &corev1.Node{}, mustRead[Node](t, nodeV1)
+	node := &corev1.Node{}
+	record := mustRead[Node](t, nodeV1)
 	record.AddResident(Resident{Namespace: "win", Name: "dc01", Stop: true})
 	record.Write(node)
-	want := strings.NewReplacer(`"version":1`, `"version":3`, `"dc01"`, `"dc01","stop":true`, `true}]}`, `true}],"vouchesForAll":true}`).Replace(nodeV1)
+	want := strings.NewReplacer(`"version":1`, `"version":3`, `"dc01"`, `"dc01","stop":true`, `true}]}`,
+		`true}],"vouchesForAll":true}`).Replace(nodeV1)
 	if got := node.Annotations[Annotation]; got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
@@ -130,19 +141,21 @@ func TestUnreadableRecords(t *testing.T) {
 		read             func(string) *UnreadableError
 		text, says, node string
 	}{
-		"empty":               {asVM, ``, "damaged", ""},
-		"null":                {asVM, `null`, "damaged", ""},
-		"cut short":           {asVM, stopV1[:40], "damaged", ""},
-		"trailing text":       {asVM, restartV1 + `{}`, "damaged", ""},
-		"no version":          {asNode, `{"node":"n1"}`, "damaged", "n1"},
-		"no node":             {asNode, `{"version":1}`, "damaged", ""},
-		"newer":               {asNode, `{"version":99,"node":"n1","cordon":"a new shape"}`, "newer release", "n1"},
-		"unknown field":       {asNode, `{"version":1,"node":"n1","colour":"red"}`, "damaged", "n1"},
-		"nameless taint":      {asNode, `{"version":1,"node":"n1","taints":[{"original":"x"}]}`, "damaged", "n1"},
-		"unknown intent":      {asVM, `{"version":1,"node":"n1","intent":"pause","vmi":"uid"}`, "damaged", "n1"},
-		"no VMI":              {asVM, `{"version":1,"node":"n1","intent":"restart"}`, "damaged", "n1"},
-		"no strategy":         {asVM, `{"version":1,"node":"n1","intent":"stop","vmi":"uid"}`, "damaged", "n1"},
-		"no node's name":      {asVM, `{"version":1,"node":"--server=x","intent":"restart","vmi":"uid"}`, "damaged", ""},
+		"empty":          {asVM, ``, "damaged", ""},
+		"null":           {asVM, `null`, "damaged", ""},
+		"cut short":      {asVM, stopV1[:40], "damaged", ""},
+		"trailing text":  {asVM, restartV1 + `{}`, "damaged", ""},
+		"no version":     {asNode, `{"node":"n1"}`, "damaged", "n1"},
+		"no node":        {asNode, `{"version":1}`, "damaged", ""},
+		"newer":          {asNode, `{"version":99,"node":"n1","cordon":"a new shape"}`, "newer release", "n1"},
+		"unknown field":  {asNode, `{"version":1,"node":"n1","colour":"red"}`, "damaged", "n1"},
+		"nameless taint": {asNode, `{"version":1,"node":"n1","taints":[{"original":"x"}]}`, "damaged", "n1"},
+		"unknown intent": {asVM, `{"version":1,"node":"n1","intent":"pause","vmi":"uid"}`, "damaged", "n1"},
+		"no VMI":         {asVM, `{"version":1,"node":"n1","intent":"restart"}`, "damaged", "n1"},
+		"no strategy":    {asVM, `{"version":1,"node":"n1","intent":"stop","vmi":"uid"}`, "damaged", "n1"},
+		"no node's name": {
+			asVM, `{"version":1,"node":"--server=x","intent":"restart","vmi":"uid"}`, "damaged", "",
+		},
 		"no run strategy":     {asVM, strings.Replace(stopV1, "Manual", "$(reboot)", 1), "damaged", "n1"},
 		"bad packing":         {asNode, `{"version":3,"node":"n1","gzip":"AAAA"}`, "damaged", "n1"},
 		"packed on a VM":      {asVM, `{"version":3,"node":"n1","gzip":"AAAA"}`, "unknown field", "n1"},

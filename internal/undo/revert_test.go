@@ -24,7 +24,8 @@ func wantSame[T any](t *testing.T, got, want T) {
 
 func wantEdited(t *testing.T, why *report.Why, want string) {
 	t.Helper()
-	if why == nil || why.Reason != report.ReasonEditedByOther || !strings.Contains(new(remedy.Invocation).Text(why.Remedies), want) {
+	if why == nil || why.Reason != report.ReasonEditedByOther ||
+		!strings.Contains(new(remedy.Invocation).Text(why.Remedies), want) {
 		t.Errorf("got %+v, want someone else's edit and the remedy %s", why, want)
 	}
 }
@@ -37,8 +38,10 @@ func TestBudgetCloses(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, text := range []string{thresholdV1, policyV1} {
-				record, pdb := mustRead[Budget](t, text), &policyv1.PodDisruptionBudget{Spec: original}
-				if record.Open(pdb); !record.InEffect(pdb) || equality.Semantic.DeepEqual(pdb.Spec, original) {
+				record := mustRead[Budget](t, text)
+				pdb := &policyv1.PodDisruptionBudget{Spec: original}
+				record.Open(pdb)
+				if !record.InEffect(pdb) || equality.Semantic.DeepEqual(pdb.Spec, original) {
 					t.Errorf("it is not open: %+v", pdb.Spec)
 				}
 				meddle(pdb)
@@ -59,7 +62,10 @@ func TestEditedBudgetIsLeftAlone(t *testing.T) {
 }
 
 func TestHaltAndResumeKeepTheFieldInUse(t *testing.T) {
-	for text, original := range map[string]Strategy{stopV1: {RunStrategy: new(virtv1.RunStrategyManual)}, stopRunningV1: {Running: new(true)}} {
+	for text, original := range map[string]Strategy{
+		stopV1:        {RunStrategy: new(virtv1.RunStrategyManual)},
+		stopRunningV1: {Running: new(true)},
+	} {
 		vm := &virtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{UID: "vm-uid"}}
 		asLatest := strings.NewReplacer(`"version":1`, `"version":3`, `"vmi":`, `"vm":"vm-uid","vmi":`).Replace
 		original.set(vm)
@@ -94,12 +100,16 @@ func TestNodeReverts(t *testing.T) {
 		return node
 	}
 	for name, original := range map[string]*corev1.Node{
-		"untouched":             {},
-		"marked by others":      node(true, "true", repair("second")),
-		"with different values": node(false, "false", repair("theirs"), corev1.Taint{Key: "repair", Effect: corev1.TaintEffectNoSchedule}),
+		"untouched":        {},
+		"marked by others": node(true, "true", repair("second")),
+		"with different values": node(false, "false", repair("theirs"), corev1.Taint{
+			Key:    "repair",
+			Effect: corev1.TaintEffectNoSchedule,
+		}),
 	} {
 		t.Run(name, func(t *testing.T) {
-			marked, record := original.DeepCopy(), &Node{Header: For("n1")}
+			marked := original.DeepCopy()
+			record := &Node{Header: For("n1")}
 			// A second drain must not mistake the first one's values for the originals.
 			for _, value := range []string{"first", "second"} {
 				record.SetCordon(marked)
@@ -117,7 +127,8 @@ func TestNodeReverts(t *testing.T) {
 }
 
 func TestEditedTaintIsLeftAloneWhileTheRestReverts(t *testing.T) {
-	node, record := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: true, Taints: []corev1.Taint{repair("theirs")}}}, mustRead[Node](t, nodeV1)
+	node := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: true, Taints: []corev1.Taint{repair("theirs")}}}
+	record := mustRead[Node](t, nodeV1)
 
 	_, left := record.Revert(node)
 	if len(left) != 1 || len(record.Taints) != 1 {
@@ -128,14 +139,19 @@ func TestEditedTaintIsLeftAloneWhileTheRestReverts(t *testing.T) {
 }
 
 func TestAFenceTakesOverATaintThatIsThere(t *testing.T) {
-	node, record := &corev1.Node{}, &Node{}
-	node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "by-hand", Effect: corev1.TaintEffectNoExecute}}
+	node := &corev1.Node{}
+	record := &Node{}
+	node.Spec.Taints = []corev1.Taint{
+		{Key: corev1.TaintNodeOutOfService, Value: "by-hand", Effect: corev1.TaintEffectNoExecute},
+	}
 	record.SetFence(node)
 	record.SetFence(node)
-	if record.Revert(node); len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "by-hand" {
+	record.Revert(node)
+	if len(node.Spec.Taints) != 1 || node.Spec.Taints[0].Value != "by-hand" {
 		t.Fatalf("before the reboot it has %v", node.Spec.Taints)
 	}
-	node.Status.NodeInfo.BootID, node.Status.Conditions = "new", []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	node.Status.NodeInfo.BootID = "new"
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	if _, left := record.Revert(node); len(node.Spec.Taints)+len(left) > 0 {
 		t.Errorf("after it, it has %v", node.Spec.Taints)
 	}

@@ -108,6 +108,9 @@ func SetPending(node *corev1.Node, pending bool) {
 	if !pending {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isPendingTaint)
 	} else if !Pending(node) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: PendingTaint, Effect: corev1.TaintEffectPreferNoSchedule})
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
+			Key:    PendingTaint,
+			Effect: corev1.TaintEffectPreferNoSchedule,
+		})
 	}
 }

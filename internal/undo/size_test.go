@@ -58,6 +58,7 @@ func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
 	}
 	gotRoll, _ := ReadRoll(node)
 	if !gotRoll.CutShort || len(gotRoll.Down) != vms || len(roll.UnhealthyBudgets) != budgets {
-		t.Errorf("the roll's record has %d VMs, and is cut short: %v; the roll itself knows of %d budgets", len(gotRoll.Down), gotRoll.CutShort, len(roll.UnhealthyBudgets))
+		t.Errorf("the roll's record has %d VMs, and is cut short: %v; the roll itself knows of %d budgets",
+			len(gotRoll.Down), gotRoll.CutShort, len(roll.UnhealthyBudgets))
 	}
 }

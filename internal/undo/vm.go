@@ -52,7 +52,8 @@ func strategyOf(vm *virtv1.VirtualMachine) Strategy {
 }
 
 func (s Strategy) set(vm *virtv1.VirtualMachine) {
-	vm.Spec.RunStrategy, vm.Spec.Running = s.RunStrategy, s.Running
+	vm.Spec.RunStrategy = s.RunStrategy
+	vm.Spec.Running = s.Running
 }
 
 func (s Strategy) String() string {
@@ -78,7 +79,8 @@ func (r VM) validate() error {
 
 // plausible allows for the strategies of a later KubeVirt.
 func (s Strategy) plausible() bool {
-	return s.RunStrategy == nil || !strings.ContainsFunc(string(*s.RunStrategy), func(r rune) bool { return !unicode.IsLetter(r) })
+	return s.RunStrategy == nil ||
+		!strings.ContainsFunc(string(*s.RunStrategy), func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
 // ReadVM returns a VM's record. It is nil if there is none, or only a copy of another VM's.

@@ -82,7 +82,8 @@ func ExampleClient_Roll() {
 }
 
 func ExampleClient_Restore() {
-	result, err := newClient().Restore(context.Background(), drain.Nodes{Names: []string{"n1"}}, drain.RestoreOptions{BringBack: true})
+	result, err := newClient().Restore(context.Background(), drain.Nodes{Names: []string{"n1"}},
+		drain.RestoreOptions{BringBack: true})
 	for _, node := range result.Nodes {
 		for _, finding := range node.Unrestored {
 			fmt.Printf("%s: %s\n%s\n", finding.Object, finding.Message, finding.Remedy)

@@ -45,7 +45,8 @@ type Options struct {
 	BestEffort bool
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.
 	Parallel int
-	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is not repeated unchanged.
+	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is
+	// not repeated unchanged.
 	Attempts int
 	// MigrationTimeout cancels a copy that has taken longer, unless it is in post-copy. Zero leaves that to KubeVirt.
 	MigrationTimeout time.Duration
@@ -103,14 +104,16 @@ type RollOptions struct {
 	// Maintain patches and reboots a drained node. It need not wait for the reboot. It is called for
 	// several nodes at once, and its context ends with the roll, or if another run takes the node over.
 	Maintain func(ctx context.Context, node string) error
-	// Precheck is called until it returns nil before a node is touched, and Gate once a node is back. Either may be nil.
+	// Precheck is called until it returns nil before a node is touched, and Gate once a node is back. Either
+	// may be nil.
 	Precheck, Gate func(ctx context.Context, node string) error
 
 	// ID, if set, is noted on the nodes, so that another roll with this ID carries on where this one stopped.
 	ID string
 	// NoReboot says that Maintain does not reboot the node.
 	NoReboot bool
-	// SettleTimeout bounds the precheck, and the wait for a node after Maintain. Zero means an hour, and less means no limit.
+	// SettleTimeout bounds the precheck, and the wait for a node after Maintain. Zero means an hour, and less
+	// means no limit.
 	SettleTimeout time.Duration
 
 	// MaxUnavailable is the most nodes that may be out at once: a number, or a

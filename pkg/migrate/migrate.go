@@ -37,7 +37,8 @@ type Move struct {
 type Options struct {
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.
 	Parallel int
-	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is not repeated.
+	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is
+	// not repeated.
 	Attempts int
 	// MigrationTimeout cancels a copy that has taken longer, unless it is in post-copy. Zero leaves that to KubeVirt.
 	MigrationTimeout time.Duration
@@ -60,7 +61,8 @@ func Run(ctx context.Context, config *rest.Config, moves []Move, options Options
 		requests[i] = engine.Move(move)
 	}
 	findings, err := engine.Engine{Client: client}.Migrate(ctx, requests, plan.Options{
-		Parallel: options.Parallel, Attempts: options.Attempts, MigrationTimeout: options.MigrationTimeout, StallTimeout: options.StallTimeout, OnEvent: options.OnEvent,
+		Parallel: options.Parallel, Attempts: options.Attempts, MigrationTimeout: options.MigrationTimeout,
+		StallTimeout: options.StallTimeout, OnEvent: options.OnEvent,
 	})
 	if len(findings) > 0 {
 		err = fmt.Errorf("%w: %w", ErrIncomplete, err)

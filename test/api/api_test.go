@@ -32,7 +32,8 @@ func TestNoReleasedAPIIsBroken(t *testing.T) {
 func load(t *testing.T, folder string, overlay map[string][]byte) *apidiff.Module {
 	t.Helper()
 	loaded, err := packages.Load(&packages.Config{
-		Context: t.Context(), Dir: folder, Overlay: overlay, Mode: packages.NeedName | packages.NeedModule | packages.NeedTypes,
+		Context: t.Context(), Dir: folder, Overlay: overlay,
+		Mode: packages.NeedName | packages.NeedModule | packages.NeedTypes,
 	}, "./pkg/...")
 	if err != nil || len(loaded) == 0 || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("cannot load the packages in %s: %v", folder, err)

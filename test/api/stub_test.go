@@ -35,7 +35,8 @@ func stub(p *types.Package) []byte {
 
 func declare(out *bytes.Buffer, o types.Object, qualifier types.Qualifier) {
 	function := func(receiver string, f *types.Func) {
-		fmt.Fprintf(out, "func %s%s%s { panic(0) }\n", receiver, f.Name(), strings.TrimPrefix(types.TypeString(f.Type(), qualifier), "func"))
+		fmt.Fprintf(out, "func %s%s%s { panic(0) }\n",
+			receiver, f.Name(), strings.TrimPrefix(types.TypeString(f.Type(), qualifier), "func"))
 	}
 	switch o := o.(type) {
 	case *types.Const:

@@ -27,21 +27,32 @@ type shape struct {
 }
 
 func shapes(seed uint64) []shape {
-	small := workload{guests: slices.Repeat([]int{2, 4, 6}, 5), copyPerGiB: 500 * time.Millisecond, deployments: 1, replicas: 4}
+	small := workload{
+		guests:      slices.Repeat([]int{2, 4, 6}, 5),
+		copyPerGiB:  500 * time.Millisecond,
+		deployments: 1,
+		replicas:    4,
+	}
 	return []shape{
 		{name: "20 mixed VMs, 100 pods", drained: []workload{busyNode(seed)}},
-		{name: "3 large VMs, 4 restarts", drained: []workload{{guests: []int{96, 64, 48}, copyPerGiB: 200 * time.Millisecond}}, restarts: 4},
+		{
+			name:     "3 large VMs, 4 restarts",
+			drained:  []workload{{guests: []int{96, 64, 48}, copyPerGiB: 200 * time.Millisecond}},
+			restarts: 4,
+		},
 		{name: "45 small VMs on 3 nodes", drained: []workload{small, small, small}},
 	}
 }
 
-// estimates drains each shape twice. The first time only other VMs have migrated before, and the second time its own have.
+// estimates drains each shape twice. The first time only other VMs have migrated before, and the second time
+// its own have.
 func (b bench) estimates(ctx context.Context, seed uint64) (err error) {
 	fmt.Printf("%-25s %-10s %9s %9s %7s\n", "CLUSTER", "HISTORY", "ESTIMATE", "REAL", "ERROR")
 	for _, s := range shapes(seed) {
 		ctx, cancel := context.WithTimeout(ctx, stepLimit)
 		worst, failure := b.estimate(ctx, s)
-		if cancel(); failure != nil {
+		cancel()
+		if failure != nil {
 			return fmt.Errorf("%s: %w", s.name, failure)
 		}
 		if worst > tolerance {
@@ -75,13 +86,15 @@ func (b bench) estimate(ctx context.Context, s shape) (worst float64, err error)
 			return 0, err
 		}
 		miss := planned.Estimate.Seconds/drain.wall.Seconds() - 1
-		fmt.Printf("%-25s %-10s %7.1f s %7.1f s %+6.0f%%\n", s.name, history, planned.Estimate.Seconds, drain.wall.Seconds(), 100*miss)
+		fmt.Printf("%-25s %-10s %7.1f s %7.1f s %+6.0f%%\n",
+			s.name, history, planned.Estimate.Seconds, drain.wall.Seconds(), 100*miss)
 		worst = max(worst, math.Abs(miss))
 	}
 	return worst, nil
 }
 
-// setUpShape gives the cluster its history by draining a node of other VMs, of the same speed. It returns the shape's nodes.
+// setUpShape gives the cluster its history by draining a node of other VMs, of the same speed. It returns the
+// shape's nodes.
 func (b bench) setUpShape(ctx context.Context, s shape) (nodes []string, err error) {
 	others := workload{guests: []int{4, 4, 8, 8, 12, 12, 16, 16}, copyPerGiB: s.drained[0].copyPerGiB, prefix: "other"}
 	if err := b.setUp(ctx, others); err != nil {
@@ -92,10 +105,12 @@ func (b bench) setUpShape(ctx context.Context, s shape) (nodes []string, err err
 	}
 	for i, load := range s.drained {
 		node := fmt.Sprint("shape", i)
-		load.prefix, nodes = node, append(nodes, node)
+		load.prefix = node
+		nodes = append(nodes, node)
 		objects := load.objects()
 		for j := 0; i == 0 && j < s.restarts; j++ {
-			objects = append(objects, fixture.VM(fmt.Sprint("restarted", j), "", fixture.Eviction(virtv1.EvictionStrategyNone)))
+			objects = append(objects,
+				fixture.VM(fmt.Sprint("restarted", j), "", fixture.Eviction(virtv1.EvictionStrategyNone)))
 		}
 		if err := b.lab.Add(ctx, fixture.Node(node)); err != nil {
 			return nil, err

@@ -39,7 +39,12 @@ func run() (err error) {
 		return err
 	}
 
-	benchmarks := map[string]func(bench, context.Context, uint64) error{"node": bench.compare, "window": bench.window, "estimates": bench.estimates, "scale": bench.scale}
+	benchmarks := map[string]func(bench, context.Context, uint64) error{
+		"node":      bench.compare,
+		"window":    bench.window,
+		"estimates": bench.estimates,
+		"scale":     bench.scale,
+	}
 	names := flags.Args()
 	if len(names) == 0 {
 		names = []string{"node", "window", "estimates"}
@@ -77,7 +82,8 @@ func run() (err error) {
 
 func (b bench) compare(ctx context.Context, seed uint64) error {
 	load := busyNode(seed)
-	fmt.Printf("%d VMs and %d pods, seed %d. The floor for the copies is %.1f s.\n\n", len(load.guests), load.pods(), seed, load.floor().Seconds())
+	fmt.Printf("%d VMs and %d pods, seed %d. The floor for the copies is %.1f s.\n\n",
+		len(load.guests), load.pods(), seed, load.floor().Seconds())
 	ours, err := b.measure(ctx, load, "vmdrain", drainedNode)
 	if err != nil {
 		return err
@@ -93,7 +99,8 @@ func (b bench) compare(ctx context.Context, seed uint64) error {
 	fmt.Printf("%-16s %9s %9s %9s %9s\n", "", "TIME", "x FLOOR", "x KUBECTL", "REQUESTS")
 	row := func(tool string, c cost) {
 		seconds := c.wall.Seconds()
-		fmt.Printf("%-16s %7.1f s %9.2f %9.2f %9d\n", tool, seconds, seconds/load.floor().Seconds(), seconds/theirs.wall.Seconds(), c.requests)
+		fmt.Printf("%-16s %7.1f s %9.2f %9.2f %9d\n",
+			tool, seconds, seconds/load.floor().Seconds(), seconds/theirs.wall.Seconds(), c.requests)
 	}
 	row("kubectl vmdrain", ours)
 	row("with --overlap", overlapped)
@@ -109,7 +116,8 @@ func (b bench) scale(ctx context.Context, _ uint64) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%5d %5d %7.1f s %9d %7.1f s %9s\n", len(load.guests), load.pods(), c.wall.Seconds(), c.requests, c.cpu.Seconds(), c.peakRSS)
+		fmt.Printf("%5d %5d %7.1f s %9d %7.1f s %9s\n",
+			len(load.guests), load.pods(), c.wall.Seconds(), c.requests, c.cpu.Seconds(), c.peakRSS)
 	}
 	return nil
 }

@@ -65,7 +65,8 @@ func (b bench) kubectl(ctx context.Context, args []string) (cost, error) {
 	var stdout, output bytes.Buffer
 	cmd := exec.CommandContext(ctx, b.lab.Kubectl(), args...)
 	cmd.Env = b.lab.Environment(b.lab.Tester().Kubeconfig, b.pluginDir)
-	cmd.Stdout, cmd.Stderr = &stdout, &output
+	cmd.Stdout = &stdout
+	cmd.Stderr = &output
 	mark, err := b.lab.MarkAudit()
 	if err != nil {
 		return cost{}, err
@@ -84,7 +85,13 @@ func (b bench) kubectl(ctx context.Context, args []string) (cost, error) {
 		fmt.Fprint(os.Stderr, output.String(), stdout.String())
 	}
 	requests, err := b.lab.Requests(mark)
-	return cost{wall: wall, cpu: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), requests: len(requests), peakRSS: peak, stdout: stdout.Bytes()}, err
+	return cost{
+		wall:     wall,
+		cpu:      cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(),
+		requests: len(requests),
+		peakRSS:  peak,
+		stdout:   stdout.Bytes(),
+	}, err
 }
 
 // verify keeps a drain that cut corners from counting.
@@ -95,7 +102,8 @@ func (b bench) verify(ctx context.Context, load workload) error {
 	if err != nil {
 		return err
 	}
-	moves, down := len(b.lab.Ledger.Moves()), len(b.lab.Ledger.Shutdowns())
+	moves := len(b.lab.Ledger.Moves())
+	down := len(b.lab.Ledger.Shutdowns())
 	return lab.Expect(len(left.Items) == 0 && moves == len(load.guests) && down == 0,
 		"%d pods are left, %d VMs moved and %d went down", len(left.Items), moves, down)
 }

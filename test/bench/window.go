@@ -24,7 +24,8 @@ const (
 type fleet []workload
 
 func newFleet(seed uint64) (f fleet) {
-	random, sizes := rand.New(rand.NewPCG(seed, 0)), []int{4, 4, 8, 8, 16}
+	random := rand.New(rand.NewPCG(seed, 0))
+	sizes := []int{4, 4, 8, 8, 16}
 	for i, count := range []int{9, 8, 7, 6, 6, 5, 4, 3} {
 		load := workload{copyPerGiB: 250 * time.Millisecond, prefix: nodeName(i)}
 		for range count {
@@ -37,7 +38,8 @@ func newFleet(seed uint64) (f fleet) {
 
 func nodeName(i int) string { return fmt.Sprint("n", i+1) }
 
-// floor is a time that no window of some width can beat: each VM moves once, and nothing but copies and reboots takes time.
+// floor is a time that no window of some width can beat: each VM moves once, and nothing but copies and
+// reboots takes time.
 func (f fleet) floor(width int) time.Duration {
 	var copies time.Duration
 	for _, load := range f {
@@ -62,11 +64,13 @@ func (b bench) window(ctx context.Context, seed uint64) error {
 	} {
 		ctx, cancel := context.WithTimeout(ctx, stepLimit)
 		took, err := b.measureWindow(ctx, f, func() error { return run.patch(ctx, f, run.width) })
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return fmt.Errorf("%s: %w", run.name, err)
 		}
 		floor := f.floor(run.width).Seconds()
-		fmt.Printf("%-26s %7.1f s %7.1f s %9.2f %11d\n", run.name, took.Seconds(), floor, took.Seconds()/floor, len(b.lab.Ledger.Moves()))
+		fmt.Printf("%-26s %7.1f s %7.1f s %9.2f %11d\n",
+			run.name, took.Seconds(), floor, took.Seconds()/floor, len(b.lab.Ledger.Moves()))
 	}
 	return nil
 }
@@ -96,7 +100,9 @@ func (b bench) roll(ctx context.Context, f fleet, width int) error {
 	for i := range f {
 		args = append(args, nodeName(i))
 	}
-	_, err := b.kubectl(ctx, append(args, "--", "sh", "-c", fmt.Sprintf(`kubectl annotate node "$VMDRAIN_NODE" %s=%s`, knob.Reboot, rebootTime)))
+	_, err := b.kubectl(ctx,
+		append(args, "--", "sh", "-c",
+			fmt.Sprintf(`kubectl annotate node "$VMDRAIN_NODE" %s=%s`, knob.Reboot, rebootTime)))
 	return err
 }
 

@@ -39,7 +39,12 @@ func busyNode(seed uint64) workload {
 
 // scaledNode has a multiple of 20 VMs and 25 pods.
 func scaledNode(factor int) workload {
-	return workload{guests: slices.Repeat([]int{1}, 20*factor), copyPerGiB: 100 * time.Millisecond, deployments: 5 * factor, replicas: 5}
+	return workload{
+		guests:      slices.Repeat([]int{1}, 20*factor),
+		copyPerGiB:  100 * time.Millisecond,
+		deployments: 5 * factor,
+		replicas:    5,
+	}
 }
 
 func (w workload) pods() int { return w.deployments * w.replicas }
@@ -61,11 +66,14 @@ func (w workload) totalCopyTime() (total time.Duration) {
 func (w workload) objects() []metav1.Object {
 	var objects []metav1.Object
 	for i, gib := range w.guests {
-		objects = append(objects, fixture.VM(fmt.Sprint(w.prefix, "vm", i), "", fixture.Memory(fmt.Sprintf("%dGi", gib)), knob.CopyTime.To(w.copyTime(gib)).OnGuest))
+		objects = append(objects,
+			fixture.VM(fmt.Sprint(w.prefix, "vm", i), "", fixture.Memory(fmt.Sprintf("%dGi", gib)),
+				knob.CopyTime.To(w.copyTime(gib)).OnGuest))
 	}
 	for i := range w.deployments {
 		name := fmt.Sprint(w.prefix, "app", i)
-		deployment := fixture.Deployment(name, int32(w.replicas), knob.StartTime.To(podTime).OnPod, knob.StopTime.To(podTime).OnPod)
+		deployment := fixture.Deployment(name, int32(w.replicas), knob.StartTime.To(podTime).OnPod,
+			knob.StopTime.To(podTime).OnPod)
 		objects = append(objects, deployment, fixture.Budget(name, fixture.MaxUnavailable("2")))
 	}
 	return objects

@@ -21,8 +21,9 @@ import (
 )
 
 var (
-	cases = flag.Int("cases", 400, "VMs to compare, each against every node of its cluster; a few hundred are needed to reach every filter")
-	seed  = flag.Uint64("seed", 1, "seed of the generated clusters")
+	cases = flag.Int("cases", 400,
+		"VMs to compare, each against every node of its cluster; a few hundred are needed to reach every filter")
+	seed = flag.Uint64("seed", 1, "seed of the generated clusters")
 )
 
 func TestForecastAgreesWithScheduler(t *testing.T) {
@@ -41,7 +42,8 @@ func TestForecastAgreesWithScheduler(t *testing.T) {
 	for ; total.vms < *cases && !t.Failed(); total.clusters++ {
 		w := generate(*seed, total.clusters)
 		s := create(t, plane.Client(), w)
-		requests, targets := make([]fit.Request, len(w.vmis)), make([]*corev1.Pod, len(w.vmis))
+		requests := make([]fit.Request, len(w.vmis))
+		targets := make([]*corev1.Pod, len(w.vmis))
 		for i, vmi := range w.vmis {
 			requests[i] = fit.Request{Prediction: launcher.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)}
 			targets[i] = requests[i].Pod
@@ -60,7 +62,9 @@ func TestForecastAgreesWithScheduler(t *testing.T) {
 // create puts a world into the cluster, and returns it as the API server admitted it.
 func create(t *testing.T, client kubernetes.Interface, w world) *cluster.Snapshot {
 	t.Helper()
-	ctx, core, options := t.Context(), client.CoreV1(), metav1.CreateOptions{}
+	ctx := t.Context()
+	core := client.CoreV1()
+	options := metav1.CreateOptions{}
 	objects := []cluster.Object{fixture.KubeVirt("v1.9.0", "HypervStrictCheck")}
 	keep := func(o cluster.Object, err error) {
 		t.Helper()
@@ -115,13 +119,16 @@ func (c *tally) compare(t *testing.T, f *fit.Forecast, s *cluster.Snapshot, r fi
 		r.Only = labels.SelectorFromSet(labels.Set{corev1.LabelHostname: node.Name})
 		placement := f.Try(r)
 		var rejection report.Rejection
-		if i := slices.IndexFunc(placement.Rejected, func(r report.Rejection) bool { return slices.Contains(r.Nodes, node.Name) }); i >= 0 {
+		if i := slices.IndexFunc(placement.Rejected, func(r report.Rejection) bool {
+			return slices.Contains(r.Nodes, node.Name)
+		}); i >= 0 {
 			rejection = placement.Rejected[i]
 		}
 
 		// An uncertain verdict says that something must change first, so the
 		// scheduler must refuse that node too.
-		switch fits := placement.Node == node.Name; {
+		fits := placement.Node == node.Name
+		switch {
 		case fits != slices.Contains(scheduler.nodes, node.Name):
 			t.Errorf("seed %d, cluster %d, %s on %s: the forecast says fits=%t (%s), but the scheduler passes %v: %s",
 				*seed, c.clusters, r.Pod.Name, node.Name, fits, rejection.Message, scheduler.nodes, scheduler.message)
@@ -130,7 +137,8 @@ func (c *tally) compare(t *testing.T, f *fit.Forecast, s *cluster.Snapshot, r fi
 		case node.Name == r.Leaves.Spec.NodeName:
 			c.source++
 		case rejection.Reason == "":
-			t.Errorf("seed %d, cluster %d, %s on %s: refused without a reason", *seed, c.clusters, r.Pod.Name, node.Name)
+			t.Errorf("seed %d, cluster %d, %s on %s: refused without a reason",
+				*seed, c.clusters, r.Pod.Name, node.Name)
 		case placement.Uncertain != "":
 			c.uncertain++
 		default:
@@ -153,7 +161,8 @@ func (c *tally) report(t *testing.T) {
 		report.ReasonInsufficientStorage, report.ReasonTooManyPods,
 	} {
 		t.Logf("%-20s %d", reason, c.blocked[reason])
-		if blocked += c.blocked[reason]; c.blocked[reason] == 0 {
+		blocked += c.blocked[reason]
+		if c.blocked[reason] == 0 {
 			t.Errorf("no node was refused for %s", reason)
 		}
 	}

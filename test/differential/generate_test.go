@@ -46,7 +46,9 @@ type generator struct {
 func generate(seed, index uint64) world {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, index))}
 	for i, name := range []string{"red", "green", "blue"} {
-		g.namespaces = append(g.namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": strconv.Itoa(i % 2)}}})
+		g.namespaces = append(g.namespaces, &corev1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": strconv.Itoa(i % 2)}},
+		})
 	}
 	for i := range nodesPerCluster {
 		g.nodes = append(g.nodes, g.node(fmt.Sprintf("n%02d", i)))
@@ -56,7 +58,8 @@ func generate(seed, index uint64) world {
 	}
 	for i := range guestsPerCluster {
 		guest := g.guest(fmt.Sprintf("vm%d", i))
-		g.vmis, g.pods = append(g.vmis, guest.VMI), append(g.pods, guest.Launcher)
+		g.vmis = append(g.vmis, guest.VMI)
+		g.pods = append(g.pods, guest.Launcher)
 	}
 	return g.world
 }
@@ -119,7 +122,8 @@ func (g *generator) node(name string) *corev1.Node {
 
 func (g *generator) identity() fixture.PodOption {
 	namespace := pick(g, "red", "red", "green", "blue")
-	app, revision := g.app(), pick(g, "1", "2")
+	app := g.app()
+	revision := pick(g, "1", "2")
 	return func(p *corev1.Pod) {
 		fixture.InNamespace(namespace)(p)
 		fixture.Labels("app", app, "revision", revision)(p)
@@ -200,9 +204,14 @@ func (g *generator) hostPort() fixture.PodOption {
 }
 
 func (g *generator) toleration() fixture.PodOption {
-	t := corev1.Toleration{Key: "dedicated", Operator: corev1.TolerationOpExists, Effect: pick(g, "", corev1.TaintEffectNoSchedule)}
+	t := corev1.Toleration{
+		Key:      "dedicated",
+		Operator: corev1.TolerationOpExists,
+		Effect:   pick(g, "", corev1.TaintEffectNoSchedule),
+	}
 	if g.chance(50) {
-		t.Operator, t.Value = corev1.TolerationOpEqual, pick(g, "db", "web")
+		t.Operator = corev1.TolerationOpEqual
+		t.Value = pick(g, "db", "web")
 	}
 	return func(p *corev1.Pod) { p.Spec.Tolerations = append(p.Spec.Tolerations, t) }
 }
@@ -215,7 +224,9 @@ func (g *generator) nodeTerms() []corev1.NodeSelectorTerm {
 			fixture.NodeTerm("disk", corev1.NodeSelectorOpNotIn, "hdd"),
 			fixture.NodeTerm("disk", corev1.NodeSelectorOpExists),
 			fixture.NodeTerm(rackLabel, corev1.NodeSelectorOpGt, "1"),
-			corev1.NodeSelectorTerm{MatchFields: fixture.NodeTerm(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, g.nodeName()).MatchExpressions},
+			corev1.NodeSelectorTerm{
+				MatchFields: fixture.NodeTerm(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, g.nodeName()).MatchExpressions,
+			},
 		)
 	}
 	return terms
@@ -223,7 +234,9 @@ func (g *generator) nodeTerms() []corev1.NodeSelectorTerm {
 
 func (g *generator) selector() *metav1.LabelSelector {
 	expression := func(op metav1.LabelSelectorOperator, values ...string) *metav1.LabelSelector {
-		return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: op, Values: values}}}
+		return &metav1.LabelSelector{
+			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: op, Values: values}},
+		}
 	}
 	if g.chance(65) {
 		return &metav1.LabelSelector{MatchLabels: map[string]string{"app": g.app()}}
@@ -254,7 +267,9 @@ func (g *generator) term() corev1.PodAffinityTerm {
 		term.Namespaces = []string{pick(g, "red", "green")}
 	}
 	if g.chance(20) {
-		term.NamespaceSelector = pick(g, &metav1.LabelSelector{}, &metav1.LabelSelector{MatchLabels: map[string]string{"team": pick(g, "0", "1")}})
+		term.NamespaceSelector = pick(g, &metav1.LabelSelector{}, &metav1.LabelSelector{
+			MatchLabels: map[string]string{"team": pick(g, "0", "1")},
+		})
 	}
 	if term.LabelSelector == nil {
 		return term
@@ -296,15 +311,19 @@ func (g *generator) disk(vmi *cluster.VMI) {
 	volume := fixture.Volume(vmi.Name)
 	switch g.IntN(4) {
 	case 0:
-		volume = fixture.Volume(vmi.Name, fixture.NodeTerm(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, g.zone(), g.zone()))
+		volume = fixture.Volume(vmi.Name,
+			fixture.NodeTerm(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, g.zone(), g.zone()))
 	case 1:
-		volume = fixture.Volume(vmi.Name, fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn, g.nodeName()), fixture.NodeTerm("disk", corev1.NodeSelectorOpExists))
+		volume = fixture.Volume(vmi.Name,
+			fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn, g.nodeName()),
+			fixture.NodeTerm("disk", corev1.NodeSelectorOpExists))
 	case 2:
 		key := pick(g, corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone)
 		volume.Labels = map[string]string{key: pick(g, g.zone(), "a__b")}
 	}
 	claim := fixture.Claim(vmi.Name)
 	claim.Namespace = vmi.Namespace
-	g.volumes, g.claims = append(g.volumes, volume), append(g.claims, claim)
+	g.volumes = append(g.volumes, volume)
+	g.claims = append(g.claims, claim)
 	fixture.Disk(claim.Name)(vmi)
 }

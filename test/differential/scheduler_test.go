@@ -96,22 +96,26 @@ func askScheduler(t *testing.T, plane *controlplane.Plane, binDir string, pods [
 	must(t, os.WriteFile(config, fmt.Appendf(nil, schedulerConfig, plane.Admin().Kubeconfig, server.URL), 0o600))
 	var log strings.Builder
 	cmd := exec.Command(filepath.Join(binDir, programs.Scheduler), "--config="+config, "--secure-port=0")
-	cmd.Stdout, cmd.Stderr = &log, &log
+	cmd.Stdout = &log
+	cmd.Stderr = &log
 	scheduler, err := process.Start(cmd)
 	must(t, err)
 
 	var judged []corev1.Pod
-	err = wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, time.Minute, false, func(ctx context.Context) (bool, error) {
-		list, err := client.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.schedulerName=" + schedulerName})
-		if err != nil {
-			return false, err
-		}
-		judged = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-			_, refused := cluster.Unschedulable(&pod)
-			return !refused
+	err = wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, time.Minute, false,
+		func(ctx context.Context) (bool, error) {
+			list, err := client.Pods("").List(ctx, metav1.ListOptions{
+				FieldSelector: "spec.schedulerName=" + schedulerName,
+			})
+			if err != nil {
+				return false, err
+			}
+			judged = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+				_, refused := cluster.Unschedulable(&pod)
+				return !refused
+			})
+			return len(judged) == len(pods), nil
 		})
-		return len(judged) == len(pods), nil
-	})
 	must(t, scheduler.Kill())
 	if err != nil {
 		t.Fatalf("the scheduler judged %d of %d pods: %v\n%s", len(judged), len(pods), err, &log)

@@ -23,11 +23,13 @@ func (c *cluster) apply(manifest string) {
 	apply.start().wait().wantExit(0)
 }
 
-// awaitAdmission waits until the API server's caches have learnt of a rule, so that it gives the wanted answer to a launcher-like pod.
+// awaitAdmission waits until the API server's caches have learnt of a rule, so that it gives the wanted answer
+// to a launcher-like pod.
 func (c *cluster) awaitAdmission(admitted bool) {
 	c.t.Helper()
 	c.eventually(fmt.Sprint("a pod is admitted: ", admitted), func() bool {
-		probe := c.as(c.Admin().Kubeconfig).plainKubectl("run", "probe", "--image=none", "--labels=kubevirt.io=virt-launcher", "--dry-run=server")
+		probe := c.as(c.Admin().Kubeconfig).plainKubectl("run", "probe", "--image=none",
+			"--labels=kubevirt.io=virt-launcher", "--dry-run=server")
 		return (probe.start().wait().code == 0) == admitted
 	})
 }
@@ -61,7 +63,8 @@ func TestTheAPIServerJudgesTheNextPod(t *testing.T) {
 	// Nothing that can be read shows what a policy will do.
 	drainer.vmdrain("n1", "--dry-run").wantExit(exitOK).wantOutput("may not create pods")
 
-	c.kubectl("create", "clusterrolebinding", "admission", "--clusterrole=vmdrain-admission", "--serviceaccount=vmdrain:vmdrain")
+	c.kubectl("create", "clusterrolebinding", "admission", "--clusterrole=vmdrain-admission",
+		"--serviceaccount=vmdrain:vmdrain")
 	drainer.awaitPermission("create", "pods")
 	for _, flag := range []string{"--dry-run", "--unmovable=restart,stop"} {
 		drainer.vmdrain("n1", flag, "-o", "json").wantRefusal().
@@ -88,7 +91,8 @@ func TestTheNextPodIsJudgedAgainJustBeforeTheShutdown(t *testing.T) {
 }
 
 func memoryCeiling(memory string) string {
-	return fmt.Sprintf(`{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"ceiling","namespace":"shop"},"spec":{"limits":[{"type":"Container","max":{"memory":%q}}]}}`, memory)
+	return fmt.Sprintf(
+		`{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"ceiling","namespace":"shop"},"spec":{"limits":[{"type":"Container","max":{"memory":%q}}]}}`, memory)
 }
 
 // Each rule is seen by a dry run, and also by a user who may only read. Once it is eased, the VM restarts.
@@ -152,7 +156,8 @@ func TestTheNextBootHasTheInstancetypeOfToday(t *testing.T) {
 	}))
 	drainer := c.asShippedAccount()
 	choose := func(name string) {
-		c.kubectl("patch", "vm", "books", "--type=merge", "-p", fmt.Sprintf(`{"spec":{"instancetype":{"name":%q}}}`, name))
+		c.kubectl("patch", "vm", "books", "--type=merge", "-p",
+			fmt.Sprintf(`{"spec":{"instancetype":{"name":%q}}}`, name))
 	}
 	choose(virt.HugeInstancetype)
 	drainer.vmdrain("n1").wantRefusal().wantOutput("would start nowhere")
@@ -165,7 +170,8 @@ func TestTheNextBootHasTheInstancetypeOfToday(t *testing.T) {
 
 func TestTheFirstRestartIsATrial(t *testing.T) {
 	in := func(namespace string) fixture.GuestOption { return fixture.LikePod(fixture.InNamespace(namespace)) }
-	c := newPair(t, lab.Options{}, restartedVM("a").With(in("red")), restartedVM("b").With(in("white")), restartedVM("c").With(in("blue")))
+	c := newPair(t, lab.Options{}, restartedVM("a").With(in("red")), restartedVM("b").With(in("white")),
+		restartedVM("c").With(in("blue")))
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 	for range 2 {
 		c.vmdrain("n1", "--stall-timeout=3s").wantExit(exitIncomplete).wantOutput("it goes down after blue/c")
@@ -192,7 +198,8 @@ webhooks:
     admissionReviewVersions: [v1]
 `, broken.Listener.Addr()))
 	c.awaitAdmission(false)
-	if refusal := c.vmdrain("n1").wantRefusal().wantOutput("broken.example.com"); strings.Contains(refusal.stdout, "--discard-vm") {
+	if refusal := c.vmdrain("n1").wantRefusal().wantOutput("broken.example.com"); strings.Contains(refusal.stdout,
+		"--discard-vm") {
 		t.Error("it offers to discard the VM")
 	}
 }

@@ -44,7 +44,9 @@ func (c *cluster) editables() baseline {
 	c.must(err)
 	for _, node := range nodes.Items {
 		// Kubernetes' own taints follow the cordon, a moment later.
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.kubernetes.io/") })
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return strings.HasPrefix(t.Key, "node.kubernetes.io/")
+		})
 		b.Nodes[node.Name] = editableOf(node.ObjectMeta, node.Spec)
 	}
 	budgets, err := c.Kube.PolicyV1().PodDisruptionBudgets("").List(c.t.Context(), metav1.ListOptions{})
@@ -81,7 +83,9 @@ func (c *cluster) wantBudgetsAsIn(before baseline) {
 // wantGuests checks to which guests something has happened. A name counts once each time.
 func (c *cluster) wantGuests(kind ledger.Kind, names ...string) {
 	c.t.Helper()
-	if got, want := c.Ledger.Of(kind).VMs(), slices.Sorted(slices.Values(names)); !slices.Equal(got, want) {
+	got := c.Ledger.Of(kind).VMs()
+	want := slices.Sorted(slices.Values(names))
+	if !slices.Equal(got, want) {
 		c.t.Errorf("the ledger has a %s of %v, want %v", kind, got, want)
 	}
 }

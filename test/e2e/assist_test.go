@@ -50,7 +50,8 @@ func (r *run) stop() *result {
 
 // update starts the Machine Config Operator's stand-in, and returns it and the wait for its end.
 func (c *cluster) update(nodes ...string) (*updater.Updater, func()) {
-	u, ended := &updater.Updater{Client: c.Kube}, make(chan error, 1)
+	u := &updater.Updater{Client: c.Kube}
+	ended := make(chan error, 1)
 	ctx, cancel := context.WithTimeout(c.t.Context(), runLimit)
 	c.t.Cleanup(cancel)
 	go func() { ended <- u.Update(ctx, "new", nodes...) }()
@@ -72,7 +73,8 @@ func (c *cluster) awaitNote(node string, vms ...string) {
 	c.t.Helper()
 	c.eventually("the VMs are noted", func() bool {
 		note := c.node(node).Annotations[noteKey]
-		return note != "" && strings.Count(note, "namespace") == len(vms) && !slices.ContainsFunc(vms, func(vm string) bool { return !strings.Contains(note, vm) })
+		return note != "" && strings.Count(note, "namespace") == len(vms) &&
+			!slices.ContainsFunc(vms, func(vm string) bool { return !strings.Contains(note, vm) })
 	})
 }
 
@@ -80,7 +82,9 @@ func (c *cluster) evictLauncher(vm string) {
 	c.t.Helper()
 	for _, pod := range c.podsOn("n1") {
 		if pod.Annotations[virtv1.DomainAnnotation] == vm {
-			c.must(c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(c.t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}))
+			c.must(c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(c.t.Context(), &policyv1.Eviction{
+				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+			}))
 		}
 	}
 }
@@ -89,8 +93,10 @@ func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2", "n3"), fixture.KubeVirtComponents())
 	c.addOn("n1", fixture.VM("live", ""), standbyPair("operator"))
-	c.addOn("n2", evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
-	c.addOn("n3", evictableVM("always", virtv1.RunStrategyAlways), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	c.addOn("n2", evictableVM("manual", virtv1.RunStrategyManual),
+		evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
+	c.addOn("n3", evictableVM("always", virtv1.RunStrategyAlways), fixture.Deployment("solo", 1),
+		fixture.Budget("solo"))
 	before := c.baseline()
 
 	u, awaitEnd := c.update("n1", "n2", "n3")
@@ -114,16 +120,20 @@ func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
 func TestTheShippedDeploymentGetsASingleNodeThroughAnUpdate(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Node("n1"), fixture.KubeVirtComponents())
-	c.add(fixture.VM("live", ""), evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure), standbyPair("operator"))
+	c.add(fixture.VM("live", ""), evictableVM("manual", virtv1.RunStrategyManual),
+		evictableVM("rerun", virtv1.RunStrategyRerunOnFailure), standbyPair("operator"))
 	c.kubectl("apply", "--validate=strict", "-f", deployDir+"rbac.yaml", "-f", deployDir+"assist.yaml")
-	account, before := c.asAccount("assist"), c.baseline()
+	account := c.asAccount("assist")
+	before := c.baseline()
 	deployment, err := c.Kube.AppsV1().Deployments("vmdrain").Get(t.Context(), "assist", metav1.GetOptions{})
 	c.must(err)
 
 	pod, assist := c.runAsPodOf(deployment, account)
 	u, awaitEnd := c.update("n1")
 	for u.Drains.Load() == 0 {
-		c.eventually("its pod is evicted, or the node drained", func() bool { return u.Drains.Load() > 0 || !c.isReady(pod) })
+		c.eventually("its pod is evicted, or the node drained", func() bool {
+			return u.Drains.Load() > 0 || !c.isReady(pod)
+		})
 		for _, write := range assist.stop().writes(evictionResource) {
 			if write.Namespace == "vmdrain" {
 				t.Errorf("it evicted itself: %v", write)
@@ -158,9 +168,12 @@ func (c *cluster) runAsPodOf(deployment *appsv1.Deployment, account *cluster) (p
 
 func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	const manual, rerun = virtv1.RunStrategyManual, virtv1.RunStrategyRerunOnFailure
-	c := newPair(t, lab.Options{}, unmovableVM("gpu"), evictableVM("evicted-manual", manual), evictableVM("evicted-rerun", rerun),
-		evictableVM("stopped-manual", manual), evictableVM("stopped-rerun", rerun), evictableVM("quit-manual", manual), evictableVM("quit-rerun", rerun))
-	first, second := c.assist(), c.assist()
+	c := newPair(t, lab.Options{}, unmovableVM("gpu"), evictableVM("evicted-manual", manual),
+		evictableVM("evicted-rerun", rerun),
+		evictableVM("stopped-manual", manual), evictableVM("stopped-rerun", rerun), evictableVM("quit-manual", manual),
+		evictableVM("quit-rerun", rerun))
+	first := c.assist()
+	second := c.assist()
 	c.kubectl("annotate", "node", "n1", kuredMark)
 	c.awaitNote("n1", "evicted-manual", "evicted-rerun", "stopped-manual", "stopped-rerun", "quit-manual", "quit-rerun")
 	if status := c.vmdrain("status").wantExit(exitOK); strings.Contains(status.stdout, "n1") {
@@ -174,7 +187,8 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	c.Ledger.Clear()
 	for _, strategy := range []string{"manual", "rerun"} {
 		c.evictLauncher("evicted-" + strategy)
-		c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "stopped-"+strategy, &virtv1.StopOptions{}))
+		c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).
+			Stop(t.Context(), "stopped-"+strategy, &virtv1.StopOptions{}))
 		c.kubectl("patch", "vmi", "quit-"+strategy, "--type=merge", "-p", `{"status":{"phase":"Succeeded"}}`)
 	}
 	c.awaitNote("n1")
@@ -190,14 +204,16 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 		t.Error("the blocker is not reported just once")
 	}
 	c.wantGuests(ledger.Boot, "evicted-manual", "evicted-rerun", "gpu")
-	if events := c.kubectl("get", "events", "--field-selector=reason=DrainBlocked", "-o", "jsonpath={.items[*].message}"); strings.Count(events, "VirtualMachine default/gpu") != 1 {
+	if events := c.kubectl("get", "events", "--field-selector=reason=DrainBlocked", "-o",
+		"jsonpath={.items[*].message}"); strings.Count(events, "VirtualMachine default/gpu") != 1 {
 		t.Errorf("the Events say %q", events)
 	}
 }
 
 func TestAssistLeavesAGuestThatShutItselfDownBeforeItsEviction(t *testing.T) {
 	lingers := knob.LauncherLingers.To(time.Second).OnGuest
-	c := newPair(t, lab.Options{}, evictableVM("quit", virtv1.RunStrategyManual).With(lingers), evictableVM("evicted", virtv1.RunStrategyManual).With(lingers))
+	c := newPair(t, lab.Options{}, evictableVM("quit", virtv1.RunStrategyManual).With(lingers),
+		evictableVM("evicted", virtv1.RunStrategyManual).With(lingers))
 	assist := c.assist()
 	c.kubectl("annotate", "node", "n1", kuredMark)
 	c.awaitNote("n1", "quit", "evicted")
@@ -221,8 +237,10 @@ func TestWhatWasEvictedWhileAssistWasDeadComesBack(t *testing.T) {
 		"restore": func(c *cluster) { c.vmdrain("restore", "n1").wantExit(exitOK) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
-			before, assist := c.baseline(), c.assist()
+			c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual),
+				evictableVM("rerun", virtv1.RunStrategyRerunOnFailure))
+			before := c.baseline()
+			assist := c.assist()
 			c.kubectl("annotate", "node", "n1", "sriovnetwork.openshift.io/state=Drain_Required")
 			c.awaitNote("n1", "manual", "rerun")
 			assist.kill()
@@ -238,8 +256,10 @@ func TestWhatWasEvictedWhileAssistWasDeadComesBack(t *testing.T) {
 
 func TestAssistLeavesAloneWhatIsNotItsBusiness(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	c.add(fixture.Nodes("plain", "ours", "spare"), fixture.Node("other", fixture.NodeLabels("pool", "b")), fixture.Node("helped"))
-	c.addOn("helped", fixture.Deployment("solo", 1), fixture.Budget("solo"), evictableVM("manual", virtv1.RunStrategyManual))
+	c.add(fixture.Nodes("plain", "ours", "spare"), fixture.Node("other", fixture.NodeLabels("pool", "b")),
+		fixture.Node("helped"))
+	c.addOn("helped", fixture.Deployment("solo", 1), fixture.Budget("solo"),
+		evictableVM("manual", virtv1.RunStrategyManual))
 	c.vmdrain("ours").wantExit(exitOK)
 	c.kubectl("cordon", "plain")
 	marked := c.assist("-l", "pool!=b")
@@ -263,7 +283,8 @@ func TestAssistLeavesAloneWhatIsNotItsBusiness(t *testing.T) {
 
 func TestAnUncordonCallsAnAssistedDrainOff(t *testing.T) {
 	c := newPair(t, lab.Options{}, busyVM("busy"))
-	before, assist := c.baseline(), c.assist("--on-cordon")
+	before := c.baseline()
+	assist := c.assist("--on-cordon")
 	c.kubectl("cordon", "n1")
 	c.awaitCopies(1)
 	c.kubectl("uncordon", "n1")
@@ -274,8 +295,10 @@ func TestAnUncordonCallsAnAssistedDrainOff(t *testing.T) {
 }
 
 func TestRestoreWaitsForAVMThatIsBeingEvicted(t *testing.T) {
-	c := newPair(t, lab.Options{}, evictableVM("slow", virtv1.RunStrategyManual).With(knob.ShutdownTime.To(3*time.Second).OnGuest))
-	before, assist := c.baseline(), c.assist()
+	c := newPair(t, lab.Options{},
+		evictableVM("slow", virtv1.RunStrategyManual).With(knob.ShutdownTime.To(3*time.Second).OnGuest))
+	before := c.baseline()
+	assist := c.assist()
 	c.kubectl("annotate", "node", "n1", kuredMark)
 	c.awaitNote("n1", "slow")
 	assist.kill()

@@ -23,12 +23,14 @@ import (
 func (c *cluster) wantRefusal(fragment string, args ...string) {
 	c.t.Helper()
 	text := c.vmdrain(args...).wantExit(exitError).wantOnlyLocking()
-	if text.stdout != "" || strings.Count(text.stderr, "error:") != 1 || !strings.HasPrefix(text.stderr, "error:") || !strings.Contains(text.stderr, fragment) {
+	if text.stdout != "" || strings.Count(text.stderr, "error:") != 1 || !strings.HasPrefix(text.stderr, "error:") ||
+		!strings.Contains(text.stderr, fragment) {
 		c.t.Errorf("%s: want nothing but one error, with %q", text.command, fragment)
 	}
 	document := c.vmdrain(slices.Concat(args, []string{"-o", "json"})...).wantExit(exitError).wantOnlyLocking().report()
 	if document.Result != report.Error || !strings.Contains(document.Error, fragment) {
-		c.t.Errorf("%s: the report has the result %s and the error %q, want %q", text.command, document.Result, document.Error, fragment)
+		c.t.Errorf("%s: the report has the result %s and the error %q, want %q",
+			text.command, document.Result, document.Error, fragment)
 	}
 }
 
@@ -59,12 +61,17 @@ func TestNoClusterToTalkTo(t *testing.T) {
 func (c *cluster) allowedAllBut(withheld string, verbs ...string) *cluster {
 	c.t.Helper()
 	name := "without-" + strings.ReplaceAll(withheld, "/", "-")
-	resources := strings.Fields(`nodes namespaces pods pods/eviction persistentvolumeclaims persistentvolumes resourcequotas services
+	resources := strings.Fields(
+		`nodes namespaces pods pods/eviction persistentvolumeclaims persistentvolumes resourcequotas services
 		configmaps events deployments replicasets statefulsets daemonsets poddisruptionbudgets leases volumeattachments
 		validatingwebhookconfigurations mutatingwebhookconfigurations apiservices
 		kubevirts virtualmachines virtualmachineinstances virtualmachineinstancemigrations`)
 	rules := []rbacv1.PolicyRule{
-		{APIGroups: []string{"*"}, Verbs: []string{"*"}, Resources: slices.DeleteFunc(resources, func(r string) bool { return r == withheld })},
+		{
+			APIGroups: []string{"*"},
+			Verbs:     []string{"*"},
+			Resources: slices.DeleteFunc(resources, func(r string) bool { return r == withheld }),
+		},
 		{APIGroups: []string{"*"}, Verbs: verbs, Resources: []string{withheld}},
 	}
 	meta := metav1.ObjectMeta{Name: name}
@@ -76,7 +83,9 @@ func (c *cluster) allowedAllBut(withheld string, verbs ...string) *cluster {
 	user, err := c.User(name)
 	c.must(err)
 	view := c.as(user.Kubeconfig)
-	c.eventually("the role is in force", func() bool { return view.plainKubectl("get", "services").start().wait().code == exitOK })
+	c.eventually("the role is in force", func() bool {
+		return view.plainKubectl("get", "services").start().wait().code == exitOK
+	})
 	return view
 }
 

@@ -33,11 +33,13 @@ func (c *cluster) deafTo(resources ...string) *cluster {
 }
 
 func TestAClaimThatIsBeingDeletedKeepsItsVMUp(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.BoundVolume(fixture.Volume("root")), restartedVM("books").With(fixture.Disk("root")))
+	c := newPair(t, lab.Options{}, fixture.BoundVolume(fixture.Volume("root")),
+		restartedVM("books").With(fixture.Disk("root")))
 	c.kubectl("delete", "pvc", "root", "--wait=false")
 
 	for _, flag := range []string{"--unmovable=restart,stop", "--migrate-all"} {
-		c.vmdrain("n1", flag, "-o", "json").wantRefusal().wantCause("books", report.ReasonClaimLost).wantOutput("would delete the disk")
+		c.vmdrain("n1", flag, "-o", "json").wantRefusal().wantCause("books", report.ReasonClaimLost).
+			wantOutput("would delete the disk")
 	}
 	c.wantDowntime()
 	c.kubectl("get", "pvc", "root")
@@ -49,13 +51,24 @@ func TestAClaimThatIsBeingDeletedKeepsItsVMUp(t *testing.T) {
 
 func TestWhatAVMNeedsIsReadAgainJustBeforeItsShutdown(t *testing.T) {
 	t.Parallel()
-	for resource, reason := range map[string]report.Reason{"pvc": report.ReasonClaimLost, "secret": report.ReasonMissingObject} {
+	for resource, reason := range map[string]report.Reason{
+		"pvc":    report.ReasonClaimLost,
+		"secret": report.ReasonMissingObject,
+	} {
 		t.Run(resource, func(t *testing.T) {
-			c := newPair(t, lab.Options{}, fixture.BoundVolume(fixture.Volume("needed")), fixture.Secret("needed"), fixture.Secret("unread"))
-			c.addOn("n1", busyVM("first").With(fixture.SecretDisk("unread")), restartedVM("books").With(fixture.Disk("needed"), fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-				source := &virtv1.CloudInitNoCloudSource{UserDataSecretRef: &corev1.LocalObjectReference{Name: "needed"}}
-				spec.Volumes = append(spec.Volumes, virtv1.Volume{Name: "init", VolumeSource: virtv1.VolumeSource{CloudInitNoCloud: source}})
-			})))
+			c := newPair(t, lab.Options{}, fixture.BoundVolume(fixture.Volume("needed")), fixture.Secret("needed"),
+				fixture.Secret("unread"))
+			c.addOn("n1", busyVM("first").With(fixture.SecretDisk("unread")),
+				restartedVM("books").With(fixture.Disk("needed"),
+					fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+						source := &virtv1.CloudInitNoCloudSource{
+							UserDataSecretRef: &corev1.LocalObjectReference{Name: "needed"},
+						}
+						spec.Volumes = append(spec.Volumes, virtv1.Volume{
+							Name:         "init",
+							VolumeSource: virtv1.VolumeSource{CloudInitNoCloud: source},
+						})
+					})))
 
 			drain := c.deafTo("persistentvolumeclaims").command("n1", "-o", "json").start()
 			c.awaitCopies(1)
@@ -86,7 +99,8 @@ func TestARestartSeesThatItsTargetHasJustBeenCordoned(t *testing.T) {
 func TestAShutdownWaitsForASnapshot(t *testing.T) {
 	c := newPair(t, lab.Options{}, restartedVM("a"))
 	snapshot := func(name string) {
-		c.kubectl("patch", "vm", "a", "--subresource=status", "--type=merge", "-p", `{"status":{"snapshotInProgress":`+name+`}}`)
+		c.kubectl("patch", "vm", "a", "--subresource=status", "--type=merge", "-p",
+			`{"status":{"snapshotInProgress":`+name+`}}`)
 	}
 	snapshot(`"nightly"`)
 	drain := c.command("n1").start()
@@ -108,15 +122,18 @@ func TestARestartedVMThatCannotStartIsExplained(t *testing.T) {
 }
 
 func TestRestoreStartsNoCopyAndMissesNoVM(t *testing.T) {
-	c := newPair(t, lab.Options{}, stoppedByDrain("original"), stoppedByDrain("replaced").RunStrategy(virtv1.RunStrategyManual))
+	c := newPair(t, lab.Options{}, stoppedByDrain("original"),
+		stoppedByDrain("replaced").RunStrategy(virtv1.RunStrategyManual))
 	c.vmdrain("n1").wantExit(exitOK)
 	halted := c.vm("original")
 	for name, record := range map[string]string{"copy": halted.Annotations[recordKey], "stranger": "no record at all"} {
-		c.must(c.Create(t.Context(), fixture.VM(name, "").RunStrategy(virtv1.RunStrategyHalted).Edit(func(vm *virtv1.VirtualMachine) {
-			vm.Annotations = map[string]string{recordKey: record}
-		})))
+		c.must(c.Create(t.Context(),
+			fixture.VM(name, "").RunStrategy(virtv1.RunStrategyHalted).Edit(func(vm *virtv1.VirtualMachine) {
+				vm.Annotations = map[string]string{recordKey: record}
+			})))
 	}
-	c.kubectl("patch", "vm", "replaced", "--type=merge", "-p", `{"metadata":{"annotations":{"vmdrain.io/undo":null}},"spec":{"runStrategy":"Manual"}}`)
+	c.kubectl("patch", "vm", "replaced", "--type=merge", "-p",
+		`{"metadata":{"annotations":{"vmdrain.io/undo":null}},"spec":{"runStrategy":"Manual"}}`)
 
 	c.vmdrain("restore", "n1").wantExit(exitOK).wantOutput("VM default/replaced stays off", "default/stranger")
 	if running := c.running(); len(running) != 1 || running["original"] == "" {

@@ -53,12 +53,14 @@ func TestAnEditToAnOpenBudgetIsLeftAlone(t *testing.T) {
 			c.kubectl("patch", "pdb", "solo", "-p", `{"spec":{"minAvailable":2}}`)
 			evictions.open()
 			unrestored := drain.wait().wantExit(exitUnrestored).report().Nodes[0].Unrestored
-			if len(unrestored) != 1 || unrestored[0].Name != "solo" || unrestored[0].Reason != report.ReasonEditedByOther {
+			if len(unrestored) != 1 || unrestored[0].Name != "solo" ||
+				unrestored[0].Reason != report.ReasonEditedByOther {
 				t.Fatalf("unrestored: %+v", unrestored)
 			}
 			wantNoDiff(t, "minAvailable after the drain", c.budget("default", "solo").Spec.MinAvailable.IntValue(), 2)
 
-			remedy := exec.CommandContext(t.Context(), "sh", "-c", regexp.MustCompile("kubectl "+verb+".*").FindString(unrestored[0].Remedy))
+			remedy := exec.CommandContext(t.Context(), "sh", "-c",
+				regexp.MustCompile("kubectl "+verb+".*").FindString(unrestored[0].Remedy))
 			remedy.Env = c.command().cmd.Env
 			if output, err := remedy.CombinedOutput(); err != nil {
 				t.Fatalf("%s: %v\n%s", remedy, err, output)
@@ -141,6 +143,7 @@ func TestBudgetIsJudgedAgainWhileWaiting(t *testing.T) {
 	c.eventually("a replacement has been placed", func() bool { return len(c.podsOn("n2")) == 1 })
 	c.must(c.Turn(t.Context(), &c.podsOn("n2")[0], knob.CrashLoop.To(true)))
 
-	drain.wait().wantExit(exitIncomplete).wantNoWritesTo(budgetResource).wantHeldBy(report.ReasonUnsatisfiable, "not working")
+	drain.wait().wantExit(exitIncomplete).wantNoWritesTo(budgetResource).
+		wantHeldBy(report.ReasonUnsatisfiable, "not working")
 	c.wantDrainedBut("n1", "web")
 }

@@ -17,7 +17,9 @@ import (
 const budgetResource = "poddisruptionbudgets"
 
 func ownedByOperator(pdb *policyv1.PodDisruptionBudget) {
-	pdb.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Database", Name: "orders", UID: "1", Controller: new(true)}}
+	pdb.OwnerReferences = []metav1.OwnerReference{
+		{APIVersion: "example.com/v1", Kind: "Database", Name: "orders", UID: "1", Controller: new(true)},
+	}
 }
 
 func TestBudgetsThatCanPassAreRespected(t *testing.T) {
@@ -28,14 +30,17 @@ func TestBudgetsThatCanPassAreRespected(t *testing.T) {
 		fixture.Deployment("count", 2, slow.OnPod), fixture.Budget("count"),
 		fixture.Deployment("percent", 3, slow.OnPod), fixture.Budget("percent", fixture.MinAvailable("60%")),
 		fixture.StatefulSet("unavailable", 3, slow.OnPod), fixture.Budget("unavailable", fixture.MaxUnavailable("1")))
-	count, percent, unavailable := c.budget("default", "count"), c.budget("default", "percent"), c.budget("default", "unavailable")
+	count := c.budget("default", "count")
+	percent := c.budget("default", "percent")
+	unavailable := c.budget("default", "unavailable")
 
 	// Naming a budget is consent, and no order.
 	c.vmdrain("n1", "--relax-pdb=default/count", "-o", "json").wantExit(exitOK).wantNoWritesTo(budgetResource).
 		wantVerdicts("count respect Satisfiable", "percent respect Satisfiable", "unavailable respect Satisfiable")
 	c.wantDrainedBut("n1")
 	for _, before := range []*policyv1.PodDisruptionBudget{count, percent, unavailable} {
-		wantNoDiff(t, "the fewest Ready pods of "+before.Name, c.historySince(before).fewestHealthy(), before.Status.DesiredHealthy)
+		wantNoDiff(t, "the fewest Ready pods of "+before.Name, c.historySince(before).fewestHealthy(),
+			before.Status.DesiredHealthy)
 	}
 }
 
@@ -43,7 +48,8 @@ func TestHopelessBudgetsAreOpenedOnceAndPutBack(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
 	c.addOn("n1",
-		fixture.Deployment("count", 1), fixture.Budget("count", fixture.BudgetAnnotated("team", "a"), fixture.BudgetLabels("tier", "1")),
+		fixture.Deployment("count", 1),
+		fixture.Budget("count", fixture.BudgetAnnotated("team", "a"), fixture.BudgetLabels("tier", "1")),
 		fixture.Deployment("crashing", 2, knob.CrashLoop.To(true).OnPod), fixture.Budget("crashing"),
 		fixture.Deployment("operated", 1), fixture.Budget("operated", ownedByOperator),
 		fixture.Deployment("percent", 1), fixture.Budget("percent", fixture.MinAvailable("50%")),
@@ -52,7 +58,8 @@ func TestHopelessBudgetsAreOpenedOnceAndPutBack(t *testing.T) {
 	before, err := c.Kube.PolicyV1().PodDisruptionBudgets("default").List(t.Context(), metav1.ListOptions{})
 	c.must(err)
 
-	c.vmdrain("n1", "--relax-pdbs=never", "--relax-pdb=default/count", "-o", "json").wantExit(exitBlocked).wantOnlyLocking().
+	c.vmdrain("n1", "--relax-pdbs=never", "--relax-pdb=default/count", "-o", "json").wantExit(exitBlocked).
+		wantOnlyLocking().
 		wantOutput("--relax-pdb=default/percent").
 		wantVerdicts("count relax Named", "crashing blocked UnhealthyPods", "operated blocked SingleReplica",
 			"percent blocked SingleReplica", "unavailable blocked SingleReplica", "unready blocked UnhealthyPods")
@@ -75,7 +82,9 @@ func TestHopelessBudgetsAreOpenedOnceAndPutBack(t *testing.T) {
 func TestBlockingBudgetsAreAllNamed(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.addOn("n2", fixture.Deployment("peer", 1, fixture.Labels("app.kubernetes.io/name", "vault"), fixture.Labels("component", "server"), knob.CrashLoop.To(true).OnPod))
+	c.addOn("n2",
+		fixture.Deployment("peer", 1, fixture.Labels("app.kubernetes.io/name", "vault"),
+			fixture.Labels("component", "server"), knob.CrashLoop.To(true).OnPod))
 	c.addOn("n1", fixture.VM("a", ""),
 		fixture.Deployment("all", 2), fixture.Budget("all", fixture.MinAvailable("100%")),
 		fixture.Deployment("hostpath", 1, fixture.HostPath()), fixture.Budget("hostpath"),
@@ -86,29 +95,40 @@ func TestBlockingBudgetsAreAllNamed(t *testing.T) {
 		fixture.Deployment("pinned", 2, func(pod *corev1.Pod) {
 			pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "n1"}
 		}), fixture.Budget("pinned"),
-		fixture.Deployment("twice", 2, fixture.Labels("tier", "web")), fixture.Budget("twice"), fixture.Budget("twice-too", fixture.Covers("tier", "web")),
-		fixture.StatefulSet("vault", 2, fixture.Labels("app.kubernetes.io/name", "vault"), fixture.Labels("component", "server")),
+		fixture.Deployment("twice", 2, fixture.Labels("tier", "web")), fixture.Budget("twice"),
+		fixture.Budget("twice-too", fixture.Covers("tier", "web")),
+		fixture.StatefulSet("vault", 2, fixture.Labels("app.kubernetes.io/name", "vault"),
+			fixture.Labels("component", "server")),
 		fixture.Budget("vault", fixture.Covers("component", "server"), fixture.MaxUnavailable("1")))
 
-	c.vmdrain("n1", "--relax-pdb=default/never", "--relax-pdb=default/twice", "-o", "json").wantExit(exitBlocked).wantOnlyLocking().
-		wantVerdicts("all blocked Unsatisfiable", "hostpath blocked Unsatisfiable", "job blocked Unsatisfiable", "lone blocked SafetyLock",
+	c.vmdrain("n1", "--relax-pdb=default/never", "--relax-pdb=default/twice", "-o", "json").wantExit(exitBlocked).
+		wantOnlyLocking().
+		wantVerdicts("all blocked Unsatisfiable", "hostpath blocked Unsatisfiable", "job blocked Unsatisfiable",
+			"lone blocked SafetyLock",
 			"never blocked NeverRelax", "operated blocked SafetyLock", "pinned blocked Unsatisfiable",
 			"twice blocked Overlapping", "twice-too blocked Overlapping", "vault blocked SafetyLock")
 	c.vmdrain("n1").wantExit(exitBlocked).wantOnlyLocking().
-		wantOutput("--relax-pdb=default/all", "--relax-pdb=default/lone", "CloudNativePG", "Database orders", "twice-too", "peer-")
+		wantOutput("--relax-pdb=default/all", "--relax-pdb=default/lone", "CloudNativePG", "Database orders",
+			"twice-too", "peer-")
 }
 
 func TestNamedBudgetsLoseOnePodAtATime(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
 	c.addOn("n1",
-		fixture.Deployment("all", 3, knob.StartTime.To(time.Second).OnPod), fixture.Budget("all", fixture.MaxUnavailable("0")),
-		fixture.Pod("bare", "", fixture.Labels(fixture.AppLabel, "bare")), fixture.Budget("bare", fixture.MinAvailable("50%")),
+		fixture.Deployment("all", 3, knob.StartTime.To(time.Second).OnPod),
+		fixture.Budget("all", fixture.MaxUnavailable("0")),
+		fixture.Pod("bare", "", fixture.Labels(fixture.AppLabel, "bare")),
+		fixture.Budget("bare", fixture.MinAvailable("50%")),
 		fixture.Job("job"), fixture.Budget("job", fixture.MaxUnavailable("1")),
 		fixture.StatefulSet("lock", 1, fixture.Labels("cnpg.io/cluster", "lock")), fixture.Budget("lock"))
-	all, bare, job, lock := c.budget("default", "all"), c.budget("default", "bare"), c.budget("default", "job"), c.budget("default", "lock")
+	all := c.budget("default", "all")
+	bare := c.budget("default", "bare")
+	job := c.budget("default", "job")
+	lock := c.budget("default", "lock")
 
-	c.vmdrain("n1", "--force", "--relax-pdb=default/all", "--relax-pdb=default/bare", "--relax-pdb=default/job", "--relax-pdb=default/lock", "-o", "json").
+	c.vmdrain("n1", "--force", "--relax-pdb=default/all", "--relax-pdb=default/bare", "--relax-pdb=default/job",
+		"--relax-pdb=default/lock", "-o", "json").
 		wantExit(exitOK).wantVerdicts("all relax Named", "bare relax Named", "job relax Named", "lock relax Named")
 	c.wantDrainedBut("n1")
 	wantNoDiff(t, "the fewest Ready pods", c.wantPutBack(all, 3).fewestHealthy(), 2)
@@ -122,7 +142,8 @@ func TestLocksAreWaitedFor(t *testing.T) {
 	c.add(fixture.Nodes("n1", "n2"))
 	c.addOn("n1",
 		fixture.StatefulSet("db", 2), fixture.Budget("db", fixture.Covers("role", "primary")),
-		fixture.Deployment("engine", 1, fixture.Labels("longhorn.io/component", "instance-manager")), fixture.Budget("engine"))
+		fixture.Deployment("engine", 1, fixture.Labels("longhorn.io/component", "instance-manager")),
+		fixture.Budget("engine"))
 	c.kubectl("label", "pod", "db-0", "role=primary")
 	c.must(c.Settle(t.Context()))
 
@@ -137,14 +158,16 @@ func TestLocksAreWaitedFor(t *testing.T) {
 	drain.awaitStderr("Longhorn")
 	c.kubectl("delete", "pdb", "engine")
 
-	drain.wait().wantExit(exitOK).wantNoWritesTo(budgetResource).wantVerdicts("db wait SafetyLock", "engine wait SafetyLock")
+	drain.wait().wantExit(exitOK).wantNoWritesTo(budgetResource).
+		wantVerdicts("db wait SafetyLock", "engine wait SafetyLock")
 	c.wantDrainedBut("n1")
 }
 
 func TestBudgetsOfASingleNodeCluster(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Node("n1"))
-	c.add(fixture.Deployment("web", 2), fixture.Budget("web"), fixture.Deployment("traefik", 1), fixture.Budget("traefik"))
+	c.add(fixture.Deployment("web", 2), fixture.Budget("web"), fixture.Deployment("traefik", 1),
+		fixture.Budget("traefik"))
 	before := c.budget("default", "web")
 
 	c.vmdrain("n1", "-o", "json").wantExit(exitOK).wantVerdicts("web relax SingleNode").wantOutput("certificate")
@@ -154,9 +177,12 @@ func TestBudgetsOfASingleNodeCluster(t *testing.T) {
 
 func TestKubeVirtComponentWithNoOtherNode(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	c.add(fixture.Node("n1"), fixture.Node("n2", fixture.WithoutKubeVirt(), fixture.Taint("dedicated", "storage", corev1.TaintEffectNoSchedule)))
+	c.add(fixture.Node("n1"),
+		fixture.Node("n2", fixture.WithoutKubeVirt(),
+			fixture.Taint("dedicated", "storage", corev1.TaintEffectNoSchedule)))
 	c.add(fixture.KubeVirtComponents())
-	api, controller := c.budget("kubevirt", "virt-api-pdb"), c.budget("kubevirt", "virt-controller-pdb")
+	api := c.budget("kubevirt", "virt-api-pdb")
+	controller := c.budget("kubevirt", "virt-controller-pdb")
 
 	c.vmdrain("n1", "-o", "json").wantExit(exitOK).
 		wantVerdicts("virt-api-pdb relax KubeVirtComponent", "virt-controller-pdb relax KubeVirtComponent")
@@ -168,8 +194,11 @@ func TestKubeVirtComponentWithNoOtherNode(t *testing.T) {
 func TestActiveAndStandbyPair(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2", "n3"))
-	c.addOn("n1", fixture.Deployment("pair", 2, knob.LeaderLease.To("pair").OnPod, knob.StartTime.To(time.Second).OnPod), fixture.Budget("pair"))
-	before, active := c.budget("default", "pair"), c.readyPodsOf("pair")[0].Name
+	c.addOn("n1",
+		fixture.Deployment("pair", 2, knob.LeaderLease.To("pair").OnPod, knob.StartTime.To(time.Second).OnPod),
+		fixture.Budget("pair"))
+	before := c.budget("default", "pair")
+	active := c.readyPodsOf("pair")[0].Name
 
 	view, evictions := c.stopAt(evictionResource)
 	drain := view.command("n1", "-o", "json").start()
@@ -178,7 +207,9 @@ func TestActiveAndStandbyPair(t *testing.T) {
 	}
 	evictions.pass()
 	wantNoDiff(t, "the second pod to go", evictions.await().Name, active)
-	if !slices.ContainsFunc(slices.Concat(c.podsOn("n2"), c.podsOn("n3")), func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
+	if !slices.ContainsFunc(slices.Concat(c.podsOn("n2"), c.podsOn("n3")), func(pod corev1.Pod) bool {
+		return pod.Status.Phase == corev1.PodRunning
+	}) {
 		t.Error("the active pod went while no standby ran")
 	}
 	evictions.open()

@@ -27,7 +27,8 @@ func newRivals(t *testing.T) *cluster {
 func TestRecoverPreemptsNoVM(t *testing.T) {
 	c := newRivals(t)
 	c.powerOff()
-	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).wantOutput("default/humble")
+	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).
+		wantOutput("default/humble")
 
 	c.kubectl("delete", "vm", "humble", "--cascade=foreground")
 	c.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
@@ -48,7 +49,8 @@ func TestARollKeepsOffANodeThatSomeoneHasDrainedMeanwhile(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2", "n3"))
 	done := filepath.Join(t.TempDir(), "done")
-	roll := c.command("roll", "n1", "n2", "--no-reboot", "--", "sh", "-c", `echo patching; until [ -e "$0" ]; do sleep 0.1; done`, done).start()
+	roll := c.command("roll", "n1", "n2", "--no-reboot", "--", "sh", "-c",
+		`echo patching; until [ -e "$0" ]; do sleep 0.1; done`, done).start()
 	roll.awaitStderr("n1 | patching")
 	c.vmdrain("n2", "--reason=new DIMMs").wantExit(exitOK)
 	c.must(os.WriteFile(done, nil, 0o600))

@@ -49,7 +49,9 @@ func (c *cluster) chronicle() *chronicle {
 		for _, object := range present.Items {
 			h.record(change{Unstructured: &object})
 		}
-		watcher, err := c.Dynamic.Resource(resource).Watch(c.t.Context(), metav1.ListOptions{ResourceVersion: present.GetResourceVersion()})
+		watcher, err := c.Dynamic.Resource(resource).Watch(c.t.Context(), metav1.ListOptions{
+			ResourceVersion: present.GetResourceVersion(),
+		})
 		c.must(err)
 		go func() {
 			for event := range watcher.ResultChan() {
@@ -79,7 +81,9 @@ func (h *chronicle) changes() (events []change) {
 				h.mu.Lock()
 				defer h.mu.Unlock()
 				events = slices.Clone(h.events)
-				return slices.ContainsFunc(events, func(e change) bool { return e.GetResourceVersion() == object.GetResourceVersion() })
+				return slices.ContainsFunc(events, func(e change) bool {
+					return e.GetResourceVersion() == object.GetResourceVersion()
+				})
 			})
 		}
 	}
@@ -98,18 +102,23 @@ type peaks struct{ Out, Migrations int }
 // review also checks that no VM was ever on its way to a node that was out.
 func (h *chronicle) review() (most peaks) {
 	h.c.t.Helper()
-	out, cordoned, misdirected := sets.New[string](), sets.New[string](), sets.New[string]()
+	out := sets.New[string]()
+	cordoned := sets.New[string]()
+	misdirected := sets.New[string]()
 	vmis := map[string]*virtv1.VirtualMachineInstance{}
 	// unfinished has the migrations whose VM has yet to leave.
-	unfinished, seen := map[string]string{}, sets.New[string]()
+	unfinished := map[string]string{}
+	seen := sets.New[string]()
 	for _, e := range h.changes() {
 		switch name := e.GetName(); e.GetKind() {
 		case "Node":
 			node := decode[corev1.Node](h.c, e)
-			if out.Delete(name); !e.deleted && isOut(node) {
+			out.Delete(name)
+			if !e.deleted && isOut(node) {
 				out.Insert(name)
 			}
-			if cordoned.Delete(name); node.Spec.Unschedulable {
+			cordoned.Delete(name)
+			if node.Spec.Unschedulable {
 				cordoned.Insert(name)
 			}
 		case "VirtualMachineInstance":
@@ -117,7 +126,8 @@ func (h *chronicle) review() (most peaks) {
 			if before := vmis[name]; before != nil && before.Status.NodeName != vmi.Status.NodeName {
 				maps.DeleteFunc(unfinished, func(_, vm string) bool { return vm == name })
 				// A restore starts the VMs that were stopped after the uncordon, and before it drops the record.
-				if starts := before.Status.NodeName == ""; cordoned.Has(vmi.Status.NodeName) || !starts && out.Has(vmi.Status.NodeName) {
+				if starts := before.Status.NodeName == ""; cordoned.Has(vmi.Status.NodeName) ||
+					!starts && out.Has(vmi.Status.NodeName) {
 					misdirected.Insert(name + " to " + vmi.Status.NodeName)
 				}
 			}
@@ -131,7 +141,8 @@ func (h *chronicle) review() (most peaks) {
 			seen.Insert(name)
 		}
 		for name, vmi := range vmis {
-			if state := vmi.Status.MigrationState; state != nil && !state.Completed && !state.Failed && out.Has(state.TargetNode) {
+			if state := vmi.Status.MigrationState; state != nil && !state.Completed && !state.Failed &&
+				out.Has(state.TargetNode) {
 				misdirected.Insert(name + " to " + state.TargetNode)
 			}
 		}

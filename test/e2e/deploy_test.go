@@ -56,12 +56,14 @@ func (c *cluster) awaitPermission(request ...string) {
 	})
 }
 
-// isTrialOfAPod reports whether a request is the dry run of a VM's next pod, which needs a role that the shipped account lacks.
+// isTrialOfAPod reports whether a request is the dry run of a VM's next pod, which needs a role that the
+// shipped account lacks.
 func isTrialOfAPod(request controlplane.Request) bool {
 	return request.Verb == "create" && request.Resource == "pods" && !request.IsWrite()
 }
 
-// wantNothingForbidden also catches the requests whose failure a run tolerates, but for those that a role is known to lack.
+// wantNothingForbidden also catches the requests whose failure a run tolerates, but for those that a role is
+// known to lack.
 func (r *result) wantNothingForbidden(lists ...string) *result {
 	r.t.Helper()
 	lists = append(lists, "configmaps")
@@ -139,7 +141,8 @@ func TestDrainerRole(t *testing.T) {
 func TestDrainerRoleCallsADrainOff(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.addOn("n1", fixture.VM("slow", "", knob.CopyTime.To(time.Hour).OnGuest), fixture.VM("external", "", fixture.Eviction(virtv1.EvictionStrategyExternal)))
+	c.addOn("n1", fixture.VM("slow", "", knob.CopyTime.To(time.Hour).OnGuest),
+		fixture.VM("external", "", fixture.Eviction(virtv1.EvictionStrategyExternal)))
 	drainer := c.asShippedAccount()
 	evacuating := func() bool {
 		return c.kubectl("get", "vmi", "external", "-o", "jsonpath={.status.evacuationNodeName}") != ""
@@ -174,7 +177,8 @@ func TestJobKeepsOffItsNode(t *testing.T) {
 		t.Helper()
 		c.eventually(what, func() bool {
 			pods, err := c.Kube.CoreV1().Pods("vmdrain").List(t.Context(), metav1.ListOptions{})
-			if c.must(err); len(pods.Items) != 1 {
+			c.must(err)
+			if len(pods.Items) != 1 {
 				return false
 			}
 			pod = pods.Items[0]
@@ -182,7 +186,9 @@ func TestJobKeepsOffItsNode(t *testing.T) {
 		})
 	}
 	awaitPod("the scheduler refuses the only node", func() bool {
-		return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
+		return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Reason == corev1.PodReasonUnschedulable
+		})
 	})
 	c.add(fixture.Node("n2"))
 	awaitPod("the pod lands on the other node", func() bool { return pod.Spec.NodeName == "n2" })
@@ -196,12 +202,20 @@ func TestJobKeepsOffItsNode(t *testing.T) {
 
 // needyVM has to be stopped, and needs one of each thing that is looked up by name.
 func needyVM() *fixture.Guest {
-	return stoppedByDrain("needy").With(fixture.SecretDisk("keys"), fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		settings := &virtv1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: "settings"}}
-		spec.Volumes = append(spec.Volumes, virtv1.Volume{Name: "settings", VolumeSource: virtv1.VolumeSource{ConfigMap: settings}})
-		spec.ServiceAccountName = "guest"
-		spec.Networks = []virtv1.Network{{Name: "vlan", NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "vlan"}}}}
-	}))
+	return stoppedByDrain("needy").With(fixture.SecretDisk("keys"),
+		fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+			settings := &virtv1.ConfigMapVolumeSource{
+				LocalObjectReference: corev1.LocalObjectReference{Name: "settings"},
+			}
+			spec.Volumes = append(spec.Volumes, virtv1.Volume{
+				Name:         "settings",
+				VolumeSource: virtv1.VolumeSource{ConfigMap: settings},
+			})
+			spec.ServiceAccountName = "guest"
+			spec.Networks = []virtv1.Network{
+				{Name: "vlan", NetworkSource: virtv1.NetworkSource{Multus: &virtv1.MultusNetwork{NetworkName: "vlan"}}},
+			}
+		}))
 }
 
 func TestShippedRolesFindWhatIsMissing(t *testing.T) {
@@ -209,7 +223,8 @@ func TestShippedRolesFindWhatIsMissing(t *testing.T) {
 	drainer := c.asShippedAccount()
 	drainer.vmdrain("n1").wantRefusal().wantOutput("may not get Secrets", "ConfigMap default/settings does not exist")
 
-	c.kubectl("create", "clusterrolebinding", "secrets", "--clusterrole=vmdrain-secrets", "--serviceaccount=vmdrain:vmdrain")
+	c.kubectl("create", "clusterrolebinding", "secrets", "--clusterrole=vmdrain-secrets",
+		"--serviceaccount=vmdrain:vmdrain")
 	drainer.awaitPermission("get", "secrets")
 	c.kubectl("create", "configmap", "settings")
 	drainer.vmdrain("n1").wantRefusal().wantNothingForbidden().wantOutput("ServiceAccount default/guest does not exist")
@@ -218,9 +233,16 @@ func TestShippedRolesFindWhatIsMissing(t *testing.T) {
 }
 
 func TestReleasedRolesStillPlanDrainAndRestore(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.Secret("keys"), needyVM(), fixture.VM("slow", ""), restartedVM("restarted"), fixture.Deployment("solo", 1), fixture.Budget("solo"))
-	before, drainer := c.baseline(), c.asAccountWith("testdata/released-rbac.yaml")
-	unchecked := []string{"may not get Secrets", "may not get ConfigMaps", "may not get ServiceAccounts", "may not get NetworkAttachmentDefinitions"}
+	c := newPair(t, lab.Options{}, fixture.Secret("keys"), needyVM(), fixture.VM("slow", ""), restartedVM("restarted"),
+		fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	before := c.baseline()
+	drainer := c.asAccountWith("testdata/released-rbac.yaml")
+	unchecked := []string{
+		"may not get Secrets",
+		"may not get ConfigMaps",
+		"may not get ServiceAccounts",
+		"may not get NetworkAttachmentDefinitions",
+	}
 	for _, line := range []string{"n1 --dry-run", "n1 --dry-run=server", "check", "roll n1 n2 --dry-run"} {
 		drainer.vmdrain(strings.Fields(line)...).wantExit(exitOK).wantOutput(unchecked...)
 	}

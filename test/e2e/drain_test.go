@@ -28,7 +28,8 @@ func TestPlainDrain(t *testing.T) {
 			c := newCluster(t, options)
 			c.add(fixture.Nodes("n1", "n2"))
 			c.add(fixture.VirtHandler())
-			c.addOn("n1", fixture.VM("a", ""), fixture.VM("b", ""), fixture.VM("c", "").Bare(), fixture.Deployment("web", 2), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+			c.addOn("n1", fixture.VM("a", ""), fixture.VM("b", ""), fixture.VM("c", "").Bare(),
+				fixture.Deployment("web", 2), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 			before := c.budget("default", "solo")
 
 			first := c.vmdrain("n1", "-o", "json").wantExit(exitOK)
@@ -42,7 +43,8 @@ func TestPlainDrain(t *testing.T) {
 			c.wantGuests(ledger.Move, "a", "b", "c")
 			c.wantDowntime()
 			c.wantPutBack(before, 1)
-			wantNoDiff(t, "the evictions", slices.Sorted(slices.Values(first.evictedApps())), []string{"solo", "web", "web"})
+			wantNoDiff(t, "the evictions", slices.Sorted(slices.Values(first.evictedApps())),
+				[]string{"solo", "web", "web"})
 			for _, write := range first.writes(budgetResource) {
 				wantNoDiff(t, "the budget written to", write.Name, "solo")
 			}
@@ -71,7 +73,9 @@ func TestPodsGoInWavesAfterTheVMs(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
 	slow := knob.StopTime.To(300 * time.Millisecond)
-	c.addOn("n1", fixture.VM("a", "", knob.CopyTime.To(500*time.Millisecond).OnGuest, knob.LauncherLingers.To(500*time.Millisecond).OnGuest),
+	c.addOn("n1",
+		fixture.VM("a", "", knob.CopyTime.To(500*time.Millisecond).OnGuest,
+			knob.LauncherLingers.To(500*time.Millisecond).OnGuest),
 		fixture.Deployment("operator", 1, fixture.InNamespace(virt.Namespace), slow.OnPod),
 		fixture.Deployment("ceph", 1, fixture.InNamespace("rook-ceph"), slow.OnPod),
 		fixture.Deployment("dns", 1, fixture.InNamespace(metav1.NamespaceSystem), slow.OnPod,
@@ -126,7 +130,8 @@ func TestLateArrivalThatNeedsAFlag(t *testing.T) {
 func TestPodsThatKeepReturningAreSkipped(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.add(fixture.Deployment("clingy", 1, fixture.Tolerates(""), boundTo("n1")), fixture.StatefulSet("bound", 1, boundTo("n1")))
+	c.add(fixture.Deployment("clingy", 1, fixture.Tolerates(""), boundTo("n1")),
+		fixture.StatefulSet("bound", 1, boundTo("n1")))
 
 	node := c.vmdrain("n1", "-o", "json").wantExit(exitOK).report().Nodes[0]
 	c.eventually("both are back", func() bool { return len(c.podsOn("n1")) == 2 })
@@ -147,9 +152,11 @@ func TestDrainWaitsForVolumesToDetach(t *testing.T) {
 	c.add(fixture.Nodes("n1", "n2"))
 	volume := fixture.Volume("data")
 	knob.DetachTime.To(time.Hour).Apply(&volume.ObjectMeta)
-	c.addOn("n1", fixture.BoundVolume(volume), fixture.Deployment("db", 1, fixture.Mounts("data")), fixture.Deployment("ceph", 1, fixture.InNamespace("rook-ceph")))
+	c.addOn("n1", fixture.BoundVolume(volume), fixture.Deployment("db", 1, fixture.Mounts("data")),
+		fixture.Deployment("ceph", 1, fixture.InNamespace("rook-ceph")))
 	attached := func() bool {
-		return c.kubectl("get", "volumeattachments", "-o", `jsonpath={.items[?(@.spec.nodeName=="n1")].metadata.name}`) != ""
+		return c.kubectl(
+			"get", "volumeattachments", "-o", `jsonpath={.items[?(@.spec.nodeName=="n1")].metadata.name}`) != ""
 	}
 	c.eventually("the volume is attached", attached)
 
@@ -173,5 +180,6 @@ func TestFinalizerIsNamedAndNeverStripped(t *testing.T) {
 		wantNoWritesTo("pods").wantHeldBy(report.ReasonTerminating, "example.com/backup")
 	c.vmdrain("n1", "--skip-wait-for-delete-timeout=1", "-o", "json").wantExit(exitOK).
 		wantNoWritesTo("pods").wantPodActions("held skip LongTerminating")
-	wantNoDiff(t, "the finalizers", c.kubectl("get", "pod", pod.Name, "-o", "jsonpath={.metadata.finalizers[*]}"), "example.com/backup")
+	wantNoDiff(t, "the finalizers", c.kubectl("get", "pod", pod.Name, "-o", "jsonpath={.metadata.finalizers[*]}"),
+		"example.com/backup")
 }

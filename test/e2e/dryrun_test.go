@@ -23,10 +23,12 @@ const dumpedKinds = "nodes,namespaces,pods,pvc,pv,resourcequotas,services,config
 func TestDryRunsChangeNothingAndAgree(t *testing.T) {
 	c := newCluster(t, lab.Options{Profile: virt.Legacy})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.addOn("n1", fixture.VM("a", ""), fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)), fixture.DaemonSet("agent"),
+	c.addOn("n1", fixture.VM("a", ""), fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)),
+		fixture.DaemonSet("agent"),
 		fixture.Deployment("pair", 2, knob.LeaderLease.To("pair").OnPod), fixture.Budget("pair"),
 		fixture.Deployment("solo", 1), fixture.Budget("solo"), fixture.Deployment("web", 2), fixture.Budget("web"))
-	before, pods := c.baseline(), len(c.podsOn("n1"))
+	before := c.baseline()
+	pods := len(c.podsOn("n1"))
 
 	client := c.vmdrain("n1", "--dry-run", "-o", "json").wantExit(exitOK).
 		wantVerdicts("pair relax ActiveStandby", "solo relax SingleReplica", "web respect Satisfiable")
@@ -51,7 +53,8 @@ func TestDryRunsChangeNothingAndAgree(t *testing.T) {
 			rehearsed = append(rehearsed, request.Resource)
 		}
 	}
-	if !slices.Contains(rehearsed, "virtualmachineinstancemigrations") || !slices.Contains(rehearsed, evictionResource) {
+	if !slices.Contains(rehearsed, "virtualmachineinstancemigrations") ||
+		!slices.Contains(rehearsed, evictionResource) {
 		t.Errorf("the server accepted only %v", rehearsed)
 	}
 	c.wantBaseline(before)

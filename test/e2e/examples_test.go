@@ -44,9 +44,11 @@ func TestGoExample(t *testing.T) {
 	c.add(fixture.Node("n1"))
 	c.addOn("n1", fixture.VM("a", ""))
 
-	c.program(program, "n1").start().wait().wantExit(exitError).wantOutput("n1 is blocked", "VirtualMachine default/a: ")
+	c.program(program, "n1").start().wait().wantExit(exitError).
+		wantOutput("n1 is blocked", "VirtualMachine default/a: ")
 	c.add(fixture.Node("n2"))
-	c.program(program, "n1").start().wait().wantExit(exitOK).wantOutput("plan: migrate default/a", "Migrating default/a", "Done default/a", "n1 is drained")
+	c.program(program, "n1").start().wait().wantExit(exitOK).
+		wantOutput("plan: migrate default/a", "Migrating default/a", "Done default/a", "n1 is drained")
 	if on := c.running()["a"]; on != "n2" {
 		t.Errorf("the VM runs on %q", on)
 	}

@@ -46,7 +46,12 @@ type fleet struct {
 }
 
 func fleetOf(c *cluster) *fleet {
-	return &fleet{cluster: c, journal: filepath.Join(c.t.TempDir(), "journal"), released: c.t.TempDir(), chosen: []string{"-l", corev1.LabelHostname}}
+	return &fleet{
+		cluster:  c,
+		journal:  filepath.Join(c.t.TempDir(), "journal"),
+		released: c.t.TempDir(),
+		chosen:   []string{"-l", corev1.LabelHostname},
+	}
 }
 
 // newFleet makes the nodes n1, n2 and so on, with the given numbers of VMs.
@@ -75,7 +80,8 @@ func (f *fleet) over(nodes ...string) *fleet {
 // roll prepares a roll with a shell script as its command.
 func (f *fleet) roll(script string, flags ...string) *run {
 	f.t.Helper()
-	r := f.program("sh", append([]string{"-c", `export ROLL_PID=$$; exec kubectl vmdrain "$@"`, "sh"}, f.rollArgs(script, flags...)...)...)
+	r := f.program("sh",
+		append([]string{"-c", `export ROLL_PID=$$; exec kubectl vmdrain "$@"`, "sh"}, f.rollArgs(script, flags...)...)...)
 	r.cmd.Env = append(r.cmd.Env, "RELEASED="+f.released)
 	return r
 }
@@ -124,7 +130,9 @@ func (f *fleet) wantEachMaintained(nodes ...string) {
 // wantRolled checks that the nodes are in service, after so many migrations and no shutdown.
 func (f *fleet) wantRolled(migrations int) {
 	f.t.Helper()
-	if moves, down := f.Ledger.Moves(), f.Ledger.Shutdowns(); len(moves) != migrations || len(down) > 0 {
+	moves := f.Ledger.Moves()
+	down := f.Ledger.Shutdowns()
+	if len(moves) != migrations || len(down) > 0 {
 		f.t.Errorf("%v moved and %v went down, want %d moves", moves.VMs(), down.VMs(), migrations)
 	}
 	wantNoDiff(f.t, "the nodes that are out", f.nodesWhere(isOut), nil)
@@ -141,7 +149,9 @@ func (c *cluster) wantLeftOut(nodes ...string) {
 // awaitPending waits until exactly these nodes have the taint.
 func (c *cluster) awaitPending(nodes ...string) {
 	c.t.Helper()
-	c.eventually(fmt.Sprint("the taint is on ", nodes), func() bool { return slices.Equal(c.nodesWhere(isPending), nodes) })
+	c.eventually(fmt.Sprint("the taint is on ", nodes), func() bool {
+		return slices.Equal(c.nodesWhere(isPending), nodes)
+	})
 }
 
 func isOut(node *corev1.Node) bool {

@@ -25,10 +25,12 @@ func TestAnAttachLimitIsForeseenAsTheSchedulerCountsIt(t *testing.T) {
 	drainer.awaitPermission("list", "csinodes")
 	drainer.vmdrain("n1").wantRefusal().wantNothingForbidden().wantOutput("2 volumes", fixture.CSIDriver)
 
-	probe := fixture.Pod("probe", "", fixture.Mounts("root"), fixture.Mounts("data"), fixture.Selects(corev1.LabelHostname, "n2"))
+	probe := fixture.Pod("probe", "", fixture.Mounts("root"), fixture.Mounts("data"),
+		fixture.Selects(corev1.LabelHostname, "n2"))
 	c.must(c.Create(t.Context(), probe))
 	c.eventually("the scheduler refuses those volumes too", func() bool {
-		return strings.Contains(c.kubectl("get", "pod", "probe", "-o", "jsonpath={.status.conditions}"), "max volume count")
+		return strings.Contains(c.kubectl("get", "pod", "probe", "-o", "jsonpath={.status.conditions}"),
+			"max volume count")
 	})
 	c.kubectl("delete", "pod", "probe")
 

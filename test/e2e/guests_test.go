@@ -38,7 +38,8 @@ func inBothProfiles(t *testing.T, test func(*testing.T, lab.Options)) {
 
 // unmovableVM begins a VM that cannot live-migrate, but could boot on any node.
 func unmovableVM(name string) *fixture.Guest {
-	return fixture.VM(name, "", knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable).OnGuest)
+	return fixture.VM(name, "",
+		knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable).OnGuest)
 }
 
 // stoppedByDrain begins a VM whose owner wants it stopped.
@@ -106,7 +107,8 @@ func (r *result) wantCause(name string, reason report.Reason) *result {
 // wantRefusal checks that a run was blocked, and wrote nothing but its lock.
 func (r *result) wantRefusal() *result {
 	r.t.Helper()
-	if r.wantExit(exitBlocked); len(r.writes()) != len(r.writes("leases")) {
+	r.wantExit(exitBlocked)
+	if len(r.writes()) != len(r.writes("leases")) {
 		r.t.Errorf("%s: it is blocked, but wrote %v", r.command, r.writes())
 	}
 	return r

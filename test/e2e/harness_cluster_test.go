@@ -79,7 +79,9 @@ func (c *cluster) addOn(node string, objects ...metav1.Object) {
 // eventually waits up to a minute for a condition.
 func (c *cluster) eventually(what string, holds func() bool) {
 	c.t.Helper()
-	c.must(lab.Eventually(c.t.Context(), func(context.Context) error { return lab.Expect(holds(), "waiting until %s", what) }))
+	c.must(lab.Eventually(c.t.Context(), func(context.Context) error {
+		return lab.Expect(holds(), "waiting until %s", what)
+	}))
 }
 
 func (c *cluster) node(name string) *corev1.Node {

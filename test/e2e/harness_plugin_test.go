@@ -19,11 +19,13 @@ type plugin struct {
 // folder returns the folder that holds kubectl-vmdrain.
 func (p *plugin) folder() (string, error) {
 	p.once.Do(func() {
-		if p.dir, p.err = os.MkdirTemp("", "vmdrain-e2e-"); p.err != nil {
+		p.dir, p.err = os.MkdirTemp("", "vmdrain-e2e-")
+		if p.err != nil {
 			return
 		}
 		args := []string{"build", "-o", p.dir}
-		if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if info, ok := debug.ReadBuildInfo(); ok &&
+			slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			args = append(args, "-race")
 		}
 		if output, err := exec.Command("go", append(args, "../../cmd/kubectl-vmdrain")...).CombinedOutput(); err != nil {

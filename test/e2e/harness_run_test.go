@@ -71,7 +71,8 @@ func (c *cluster) newRun(pluginDir string, args []string) *run {
 func (c *cluster) programWith(pluginDir, path string, args ...string) *run {
 	r := &run{c: c, cmd: exec.Command(path, args...), started: make(chan struct{})}
 	r.cmd.Env = append(c.Environment(c.kubeconfig, pluginDir), "GORACE=atexit_sleep_ms=0")
-	r.cmd.Stdout, r.cmd.Stderr = &r.stdout, &r.stderr
+	r.cmd.Stdout = &r.stdout
+	r.cmd.Stderr = &r.stderr
 	r.cmd.WaitDelay = time.Second // A killed plugin's own child may hold the pipes.
 	return r
 }
@@ -88,7 +89,8 @@ func (r *run) start() *run {
 	r.c.t.Cleanup(func() {
 		r.kill()
 		if r.c.t.Failed() {
-			r.c.t.Logf("%s: %v\n--- stdout\n%s--- stderr\n%s", r, r.cmd.ProcessState, r.stdout.String(), r.stderr.String())
+			r.c.t.Logf("%s: %v\n--- stdout\n%s--- stderr\n%s",
+				r, r.cmd.ProcessState, r.stdout.String(), r.stderr.String())
 		}
 	})
 	return r

@@ -16,7 +16,8 @@ func compileSchemas() (map[string]*jsonschema.Schema, error) {
 	schemas := map[string]*jsonschema.Schema{}
 	for kind, file := range map[string]string{report.Kind: "report", report.KindStatus: "status"} {
 		var err error
-		if schemas[kind], err = jsonschema.NewCompiler().Compile("../../docs/" + file + ".schema.json"); err != nil {
+		schemas[kind], err = jsonschema.NewCompiler().Compile("../../docs/" + file + ".schema.json")
+		if err != nil {
 			return nil, err
 		}
 	}

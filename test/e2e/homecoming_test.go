@@ -47,7 +47,9 @@ func TestVMsComeHomeOnceTheNodeCanTakeThem(t *testing.T) {
 func TestAGuestLostOnTheWayHomeIsNoSuccess(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("lost", ""))
 	c.vmdrain("n1").wantExit(exitOK)
-	for _, setting := range []knob.Setting{knob.CopyTime.To(time.Hour), knob.PostCopy.To(true), knob.FailedCopies.To(99)} {
+	for _, setting := range []knob.Setting{
+		knob.CopyTime.To(time.Hour), knob.PostCopy.To(true), knob.FailedCopies.To(99),
+	} {
 		c.turnGuest("lost", setting)
 	}
 
@@ -58,7 +60,8 @@ func TestAGuestLostOnTheWayHomeIsNoSuccess(t *testing.T) {
 }
 
 func TestVMsComeHomeAfterAPlainRestoreUnlessTheyHaveMoved(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("stayed", ""), fixture.VM("moved", ""), fixture.VM("rebooted", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
+	c := newPair(t, lab.Options{}, fixture.VM("stayed", ""), fixture.VM("moved", ""),
+		fixture.VM("rebooted", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
 	annotations := c.node("n1").Annotations
 	for range 2 { // A second maintenance does not lose the first one's list.
 		c.vmdrain("n1").wantExit(exitOK)
@@ -66,12 +69,16 @@ func TestVMsComeHomeAfterAPlainRestoreUnlessTheyHaveMoved(t *testing.T) {
 	}
 	c.wantStates("")
 	c.add(fixture.Node("n3"))
-	_, err := migrate.Run(t.Context(), c.Tester().Config(), []migrate.Move{{Namespace: "default", Name: "moved", NodeSelector: map[string]string{corev1.LabelHostname: "n3"}}}, migrate.Options{})
+	_, err := migrate.Run(t.Context(), c.Tester().Config(),
+		[]migrate.Move{
+			{Namespace: "default", Name: "moved", NodeSelector: map[string]string{corev1.LabelHostname: "n3"}},
+		}, migrate.Options{})
 	c.must(err)
 
 	c.vmdrain("restore", "n1", "--bring-back", "--dry-run").wantExit(exitOK).wantOutput("default/stayed")
 	c.vmdrain("restore", "n1", "--bring-back").wantExit(exitOK)
 	c.wantHosted("n1", "rebooted", "stayed")
 	c.wantHosted("n3", "moved")
-	wantNoDiff(t, "the node's annotations", slices.Sorted(maps.Keys(c.node("n1").Annotations)), slices.Sorted(maps.Keys(annotations)))
+	wantNoDiff(t, "the node's annotations", slices.Sorted(maps.Keys(c.node("n1").Annotations)),
+		slices.Sorted(maps.Keys(annotations)))
 }

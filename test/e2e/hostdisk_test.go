@@ -12,7 +12,9 @@ import (
 )
 
 func withHostDisk(spec *virtv1.VirtualMachineInstanceSpec) {
-	spec.Volumes = []virtv1.Volume{{Name: "local", VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: "/disk"}}}}
+	spec.Volumes = []virtv1.Volume{
+		{Name: "local", VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: "/disk"}}},
+	}
 }
 
 // newHostDiskSweep has a VM with a hostDisk on n1, and a node that the scheduler would much prefer.
@@ -40,12 +42,16 @@ func sweptPinning() sweptCommand {
 
 // sweptDeadPinning lists the writes with which a recovery keeps a VM off the other nodes.
 func sweptDeadPinning() sweptCommand {
-	return sweptCommand{sweptDrain().name, sweptRecover().args, map[string]int{"patch nodes n1": 3, "patch virtualmachines local": 1}}
+	return sweptCommand{
+		sweptDrain().name, sweptRecover().args, map[string]int{"patch nodes n1": 3, "patch virtualmachines local": 1},
+	}
 }
 
 func TestAVMWithAHostDiskStartsOnlyOnItsOwnNode(t *testing.T) {
 	t.Parallel()
-	for _, strategy := range []virtv1.VirtualMachineRunStrategy{virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure} {
+	for _, strategy := range []virtv1.VirtualMachineRunStrategy{
+		virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure,
+	} {
 		t.Run(string(strategy), func(t *testing.T) {
 			s := newHostDiskSweep(t, strategy)
 			drainer := s.asAccountWith("testdata/released-rbac.yaml")

@@ -26,7 +26,8 @@ type installation struct {
 func (i installation) run(args ...string) *result {
 	i.c.t.Helper()
 	r := i.c.programWith(i.dir, i.tool, args...)
-	r.cmd.Dir, r.cmd.Env = i.c.t.TempDir(), append(r.cmd.Env, "PATH="+i.dir)
+	r.cmd.Dir = i.c.t.TempDir()
+	r.cmd.Env = append(r.cmd.Env, "PATH="+i.dir)
 	return r.start().wait().wantExit(exitOK)
 }
 
@@ -35,7 +36,9 @@ func (i installation) wantDrains() {
 	i.c.add(fixture.Nodes("n1", "n2"))
 	i.c.addOn("n1", fixture.VM("a", ""), fixture.Deployment("web", 1))
 	i.run("vmdrain", "n1", "-o", "json")
-	if on, left := i.c.running()["a"], i.c.podsOn("n1"); on != "n2" || len(left) > 0 {
+	on := i.c.running()["a"]
+	left := i.c.podsOn("n1")
+	if on != "n2" || len(left) > 0 {
 		i.c.t.Errorf("the VM runs on %q, and %d pods are left", on, len(left))
 	}
 }
@@ -51,7 +54,8 @@ func (i installation) wantCompletion() {
 		"n1 --relax-pdbs ": {"auto", "never"},
 	} {
 		var got []string
-		for line := range strings.Lines(i.run(append([]string{"__complete", "vmdrain"}, strings.Split(typed, " ")...)...).stdout) {
+		for line := range strings.Lines(
+			i.run(append([]string{"__complete", "vmdrain"}, strings.Split(typed, " ")...)...).stdout) {
 			if word, _, _ := strings.Cut(strings.TrimSpace(line), "\t"); !strings.HasPrefix(word, ":") {
 				got = append(got, word)
 			}
@@ -64,8 +68,10 @@ func (i installation) wantCompletion() {
 
 func TestInstallWithKrew(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	dist, root := t.TempDir(), t.TempDir()
-	runIn(t, checkout, "make", "dist", "VERSION="+installedVersion, "DIST="+dist, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
+	dist := t.TempDir()
+	root := t.TempDir()
+	runIn(t, checkout, "make", "dist", "VERSION="+installedVersion, "DIST="+dist,
+		"PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	archive := fmt.Sprintf("kubectl-vmdrain_%s_%s_%s.tar.gz", installedVersion, runtime.GOOS, runtime.GOARCH)
 	runIn(t, dist, "env", "KREW_ROOT="+root, "KREW_NO_UPGRADE_CHECK=1", runIn(t, checkout, "hack/tool", "krew"),
 		"install", "--manifest=vmdrain.yaml", "--archive="+archive)
@@ -81,9 +87,14 @@ func TestInstallWithKrew(t *testing.T) {
 func TestInstallFromAClone(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	// The origin is made from the work tree, so that the test sees what is not yet committed.
-	origin, clone, prefix := t.TempDir(), t.TempDir(), t.TempDir()
+	origin := t.TempDir()
+	clone := t.TempDir()
+	prefix := t.TempDir()
 	runIn(t, origin, "git", "init", "--bare")
-	git := []string{"--git-dir=" + origin, "--work-tree=.", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false", "-c", "tag.gpgSign=false"}
+	git := []string{
+		"--git-dir=" + origin, "--work-tree=.", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c",
+		"commit.gpgSign=false", "-c", "tag.gpgSign=false",
+	}
 	for _, line := range []string{"add --all", "commit --no-verify --message=Release", "tag " + installedVersion} {
 		runIn(t, checkout, "git", slices.Concat(git, strings.Fields(line))...)
 	}

@@ -25,7 +25,8 @@ import (
 
 func (c *cluster) wantN1Unlocked() {
 	c.t.Helper()
-	if _, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Get(c.t.Context(), "vmdrain-n1", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+	if _, err := c.Kube.CoordinationV1().Leases("kube-node-lease").
+		Get(c.t.Context(), "vmdrain-n1", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		c.t.Errorf("the lock of n1 was not released (%v)", err)
 	}
 }
@@ -50,7 +51,8 @@ func TestInterruptCancelsMigrationsButNotPostCopy(t *testing.T) {
 		drain := c.command("n1").start()
 		c.awaitCopies(2)
 		drain.signal(os.Interrupt)
-		for _, write := range drain.wait().wantExit(exitIncomplete).wantOutput("post-copy").writes("virtualmachineinstancemigrations") {
+		for _, write := range drain.wait().wantExit(exitIncomplete).wantOutput("post-copy").
+			writes("virtualmachineinstancemigrations") {
 			if write.Verb == "delete" && !strings.HasPrefix(write.Name, "vmdrain-pre-") {
 				t.Errorf("the migration in post-copy was cancelled: %v", write)
 			}
@@ -123,7 +125,8 @@ func TestTimeoutLeavesCopiesForTheNextRun(t *testing.T) {
 	c.timedOutAt("copying to n2", func(timeout string) *run {
 		return c.command("n1", "--timeout="+timeout, "--restore-on-failure", "-o", "json")
 	}).wantExit(exitIncomplete).wantCause("a", report.ReasonMigrating).wantOutput("timed out")
-	if c.wantN1Unlocked(); !c.node("n1").Spec.Unschedulable {
+	c.wantN1Unlocked()
+	if !c.node("n1").Spec.Unschedulable {
 		t.Error("a timeout restored the node")
 	}
 	c.wantNextRunAdopts()
@@ -151,7 +154,8 @@ func TestSignalsCloseAnOpenBudget(t *testing.T) {
 }
 
 func TestInterruptSparesTheVMsThatStillRun(t *testing.T) {
-	c, faults := newPair(t, lab.Options{}, stoppedByDrain("a"), stoppedByDrain("b"), stoppedByDrain("c"), stoppedByDrain("d")).proxied()
+	c, faults := newPair(t, lab.Options{}, stoppedByDrain("a"), stoppedByDrain("b"), stoppedByDrain("c"),
+		stoppedByDrain("d")).proxied()
 	drain := c.command("n1")
 	interrupt := sync.OnceFunc(func() { drain.signal(os.Interrupt) })
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
@@ -172,7 +176,8 @@ func TestRestoreSeesTheLastWritesOfTheRunThatItWaitedFor(t *testing.T) {
 	before := c.baseline()
 	held, gate := c.proxied()
 	blind, faults := c.proxied()
-	drain, restore := held.command("n1"), blind.command("restore", "n1")
+	drain := held.command("n1")
+	restore := blind.command("restore", "n1")
 	var cordoning atomic.Bool
 	proceed := make(chan struct{})
 	gate.SetHook(func(ctx context.Context, request proxy.Request) proxy.Action {
@@ -214,7 +219,8 @@ func TestRestoreCancelsAKilledRunsMigration(t *testing.T) {
 	drain.kill()
 
 	// This is the one test that leaves a dead run's lock as it is.
-	lock, err := c.Kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(t.Context(), "vmdrain-n1", metav1.GetOptions{})
+	lock, err := c.Kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).
+		Get(t.Context(), "vmdrain-n1", metav1.GetOptions{})
 	c.must(err)
 	c.vmdrain("restore", "n1").wantExit(exitOK).wantOutput("locked by")
 	if silence := time.Since(lock.Spec.RenewTime.Time); silence < 15*time.Second {
@@ -247,9 +253,11 @@ func TestRunThatLosesItsLockStopsWorking(t *testing.T) {
 	drain := c.command("n1", "--restore-on-failure").start()
 	c.awaitCopies(1)
 
-	c.kubectl("patch", "lease", "vmdrain-n1", "-n", "kube-node-lease", "--type=merge", "-p", `{"spec":{"holderIdentity":"rival"}}`)
+	c.kubectl("patch", "lease", "vmdrain-n1", "-n", "kube-node-lease", "--type=merge", "-p",
+		`{"spec":{"holderIdentity":"rival"}}`)
 	drain.wait().wantExit(exitIncomplete).wantOutput("lock was taken over")
-	if holder := c.kubectl("get", "lease", "vmdrain-n1", "-n", "kube-node-lease", "-o", "jsonpath={.spec.holderIdentity}"); holder != "rival" {
+	if holder := c.kubectl("get", "lease", "vmdrain-n1", "-n", "kube-node-lease", "-o",
+		"jsonpath={.spec.holderIdentity}"); holder != "rival" {
 		t.Errorf("the lock is held by %q", holder)
 	}
 	if !c.node("n1").Spec.Unschedulable || c.migrations()[0].DeletionTimestamp != nil {
@@ -259,7 +267,8 @@ func TestRunThatLosesItsLockStopsWorking(t *testing.T) {
 }
 
 func TestDrainOutlastsARestartOfTheAPIServer(t *testing.T) {
-	c := newPair(t, lab.Options{}, busyVM("a"), fixture.VM("b", "", fixture.Annotated(onDrain, "restart")), fixture.StatefulSet("web", 1))
+	c := newPair(t, lab.Options{}, busyVM("a"), fixture.VM("b", "", fixture.Annotated(onDrain, "restart")),
+		fixture.StatefulSet("web", 1))
 	drain := c.command("n1").start()
 	c.awaitCopies(1)
 

@@ -18,13 +18,17 @@ import (
 func TestFlagsThatChoosePods(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.addOn("n1", fixture.VM("a", ""), fixture.DaemonSet("agent"), fixture.Pod("bare", "", fixture.Labels(fixture.AppLabel, "bare")), fixture.Deployment("scratch", 1, fixture.EmptyDir()), fixture.Deployment("web", 1))
+	c.addOn("n1", fixture.VM("a", ""), fixture.DaemonSet("agent"),
+		fixture.Pod("bare", "", fixture.Labels(fixture.AppLabel, "bare")),
+		fixture.Deployment("scratch", 1, fixture.EmptyDir()), fixture.Deployment("web", 1))
 
 	c.vmdrain("n1", "--ignore-daemonsets=false", "-o", "json").wantExit(exitBlocked).wantOnlyLocking().
 		wantOutput("--force", "--delete-emptydir-data", "--ignore-daemonsets").
-		wantPodActions("agent blocked DaemonSet", "bare blocked Unmanaged", "scratch blocked LocalStorage", "web evict Managed")
+		wantPodActions("agent blocked DaemonSet", "bare blocked Unmanaged", "scratch blocked LocalStorage",
+			"web evict Managed")
 	c.vmdrain("n1", "--dry-run", "--delete-local-data", "-o", "json").wantExit(exitBlocked).
-		wantPodActions("agent skip DaemonSet", "bare blocked Unmanaged", "scratch evict LocalStorage", "web evict Managed")
+		wantPodActions("agent skip DaemonSet", "bare blocked Unmanaged", "scratch evict LocalStorage",
+			"web evict Managed")
 
 	c.vmdrain("n1", "--pod-selector=app=web").wantExit(exitOK)
 	c.wantDrainedBut("n1", "agent", "bare", "scratch")
@@ -37,8 +41,10 @@ func TestFlagsThatChoosePods(t *testing.T) {
 func TestForcefulFlagsNeverApplyToVMs(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
-	c.addOn("n1", fixture.VM("a", ""), fixture.VM("stuck", "", knob.NotMigratable.To("HostDeviceNotLiveMigratable").OnGuest),
-		fixture.VM("restarted", "", fixture.Eviction(virtv1.EvictionStrategyNone), knob.ShutdownTime.To(2*time.Second).OnGuest),
+	c.addOn("n1", fixture.VM("a", ""),
+		fixture.VM("stuck", "", knob.NotMigratable.To("HostDeviceNotLiveMigratable").OnGuest),
+		fixture.VM("restarted", "", fixture.Eviction(virtv1.EvictionStrategyNone),
+			knob.ShutdownTime.To(2*time.Second).OnGuest),
 		fixture.Deployment("guarded", 1, knob.ExitsItself.To(true).OnPod,
 			func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(3600)) }),
 		fixture.Budget("guarded", fixture.BudgetAnnotated("vmdrain.io/relax", "never")))
@@ -71,7 +77,8 @@ func TestGracePeriodGoesWithAnEviction(t *testing.T) {
 
 func TestSelectorDrainsSeveralNodes(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	c.add(fixture.Node("n1", fixture.NodeLabels("rack", "a")), fixture.Node("n2", fixture.NodeLabels("rack", "a")), fixture.Node("n3"))
+	c.add(fixture.Node("n1", fixture.NodeLabels("rack", "a")), fixture.Node("n2", fixture.NodeLabels("rack", "a")),
+		fixture.Node("n3"))
 	c.addOn("n1", fixture.VM("a", ""), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	c.addOn("n2", fixture.VM("b", ""), fixture.Deployment("web", 1))
 

@@ -20,7 +20,8 @@ import (
 
 // crashingVM begins a Manual VM whose guest crashes once it has migrated, while its source pod still lingers.
 func crashingVM(name string) *fixture.Guest {
-	return fixture.VM(name, "", knob.CrashOnArrival.To(true).OnGuest, knob.LauncherLingers.To(500*time.Millisecond).OnGuest).
+	return fixture.VM(name, "", knob.CrashOnArrival.To(true).OnGuest,
+		knob.LauncherLingers.To(500*time.Millisecond).OnGuest).
 		RunStrategy(virtv1.RunStrategyManual)
 }
 
@@ -33,7 +34,10 @@ func (c *cluster) deleteTargetPod(vm string) {
 func TestAGuestWhoseTargetPodIsDeletedIsLostAndStartedAgain(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
-		strategies := map[string]virtv1.VirtualMachineRunStrategy{"manual": virtv1.RunStrategyManual, "rerun": virtv1.RunStrategyRerunOnFailure}
+		strategies := map[string]virtv1.VirtualMachineRunStrategy{
+			"manual": virtv1.RunStrategyManual,
+			"rerun":  virtv1.RunStrategyRerunOnFailure,
+		}
 		c := newPair(t, options, fixture.Deployment("web", 1))
 		for name, strategy := range strategies {
 			c.addOn("n1", busyVM(name).With(knob.ShutdownTime.To(500*time.Millisecond).OnGuest).RunStrategy(strategy))
@@ -48,7 +52,8 @@ func TestAGuestWhoseTargetPodIsDeletedIsLostAndStartedAgain(t *testing.T) {
 		}
 
 		ended := drain.wait().wantExit(exitIncomplete).wantNothingForbidden().wantNoWritesTo(evictionResource).
-			wantHeldBy(report.ReasonGuestLost, "lost as it arrived from n1: its pod on n2 was deleted; it has booted again on n2")
+			wantHeldBy(report.ReasonGuestLost,
+				"lost as it arrived from n1: its pod on n2 was deleted; it has booted again on n2")
 		ended.wantActions(vmActions{"manual": report.VMRestart, "rerun": report.VMRestart})
 		c.wantGuests(ledger.Boot, "manual", "rerun")
 		c.vmdrain("n1").wantExit(exitOK)
@@ -56,7 +61,8 @@ func TestAGuestWhoseTargetPodIsDeletedIsLostAndStartedAgain(t *testing.T) {
 }
 
 func TestAGuestThatDiesBetweenTheNodesIsMissedAndStartedAgain(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", knob.DiesInTransit.To(true).OnGuest).RunStrategy(virtv1.RunStrategyManual))
+	c := newPair(t, lab.Options{},
+		fixture.VM("a", "", knob.DiesInTransit.To(true).OnGuest).RunStrategy(virtv1.RunStrategyManual))
 
 	c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
 		wantOutput("no guest is known to run at either end").
@@ -68,7 +74,9 @@ func TestAGuestThatDiesBetweenTheNodesIsMissedAndStartedAgain(t *testing.T) {
 func TestAGuestThatIsLostBetweenTwoRunsIsNoticed(t *testing.T) {
 	t.Parallel()
 	for name, goOn := range map[string]func(*cluster){
-		"drain":   func(c *cluster) { c.vmdrain("n1").wantExit(exitIncomplete).wantOutput("its pod on n2 was deleted") },
+		"drain": func(c *cluster) {
+			c.vmdrain("n1").wantExit(exitIncomplete).wantOutput("its pod on n2 was deleted")
+		},
 		"restore": func(c *cluster) { c.vmdrain("restore", "n1").wantExit(exitOK).wantOutput("the guest was lost") },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,7 +88,9 @@ func TestAGuestThatIsLostBetweenTwoRunsIsNoticed(t *testing.T) {
 			c.shortenLock()
 			c.deleteTargetPod("a")
 			c.letCopyEnd("a")
-			c.eventually("the guest and its pod have gone", func() bool { return c.guest("a").IsFinal() && len(c.podsOn("n2")) == 0 })
+			c.eventually("the guest and its pod have gone", func() bool {
+				return c.guest("a").IsFinal() && len(c.podsOn("n2")) == 0
+			})
 
 			goOn(c)
 
@@ -120,7 +130,8 @@ func TestANodeThatPausesGuestsGetsNoMore(t *testing.T) {
 		c := newPair(t, options, fixture.VM("first", "", fixture.Memory("4Gi")), busyVM("second"))
 		c.must(c.TurnNode(t.Context(), "n2", knob.StorageUnreachable.To(true)))
 
-		c.vmdrain("n1", "--parallel=1", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonIOError, "an I/O error has paused it")
+		c.vmdrain("n1", "--parallel=1", "-o", "json").wantExit(exitIncomplete).
+			wantHeldBy(report.ReasonIOError, "an I/O error has paused it")
 		c.vmdrain("n1").wantRefusal().wantOutput("an I/O error paused VM default/first")
 		c.wantHosted("n1", "second")
 
@@ -135,8 +146,9 @@ func TestANodeThatPausesGuestsGetsNoMore(t *testing.T) {
 
 func TestAMigrationThatHasSwitchedOverIsSeenThrough(t *testing.T) {
 	lag := 700 * time.Millisecond
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", knob.SwitchOverTime.To(time.Hour).OnGuest, knob.FinalizeTime.To(lag).OnGuest,
-		knob.LauncherLingers.To(2*time.Second).OnGuest))
+	c := newPair(t, lab.Options{},
+		fixture.VM("a", "", knob.SwitchOverTime.To(time.Hour).OnGuest, knob.FinalizeTime.To(lag).OnGuest,
+			knob.LauncherLingers.To(2*time.Second).OnGuest))
 	const migrations = "virtualmachineinstancemigrations"
 
 	drain := c.command("n1", "-o", "json").start()
@@ -147,7 +159,8 @@ func TestAMigrationThatHasSwitchedOverIsSeenThrough(t *testing.T) {
 	drain.signal(os.Interrupt)
 	c.turnGuest("a", knob.SwitchOverTime.To(0))
 	interrupted := drain.wait().wantExit(exitIncomplete)
-	if vm := interrupted.report().Nodes[0].VMs[0]; !vm.Done || vm.Target != "n2" || len(interrupted.writes(migrations)) != 1 {
+	if vm := interrupted.report().Nodes[0].VMs[0]; !vm.Done || vm.Target != "n2" ||
+		len(interrupted.writes(migrations)) != 1 {
 		t.Errorf("got %+v, after the writes %v", vm, interrupted.writes(migrations))
 	}
 
@@ -159,7 +172,9 @@ func TestAMigrationThatHasSwitchedOverIsSeenThrough(t *testing.T) {
 }
 
 func TestAGuestThatIsLostOnItsWayHomeIsStartedAgain(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", knob.LauncherLingers.To(500*time.Millisecond).OnGuest).RunStrategy(virtv1.RunStrategyManual))
+	c := newPair(t, lab.Options{},
+		fixture.VM("a", "", knob.LauncherLingers.To(500*time.Millisecond).OnGuest).
+			RunStrategy(virtv1.RunStrategyManual))
 	c.vmdrain("n1").wantExit(exitOK)
 	c.turnGuest("a", knob.CopyTime.To(time.Hour))
 	c.Ledger.Clear()
@@ -177,7 +192,8 @@ func TestTheMigrateLibraryStartsALostGuestAgain(t *testing.T) {
 	c := newPair(t, lab.Options{}, crashingVM("a"))
 	before := c.baseline()
 
-	remaining, err := migrate.Run(t.Context(), c.Tester().Config(), []migrate.Move{{Namespace: "default", Name: "a"}}, migrate.Options{})
+	remaining, err := migrate.Run(t.Context(), c.Tester().Config(), []migrate.Move{{Namespace: "default", Name: "a"}},
+		migrate.Options{})
 
 	if !errors.Is(err, migrate.ErrIncomplete) || len(remaining) != 1 || remaining[0].Reason != report.ReasonGuestLost {
 		t.Errorf("got %v and %+v", err, remaining)
@@ -188,19 +204,29 @@ func TestTheMigrateLibraryStartsALostGuestAgain(t *testing.T) {
 
 func TestKillsAndFreezesAreReported(t *testing.T) {
 	options := lab.Options{}
-	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{CompletionTimeoutPerGiB: new(int64(1)), AllowWorkloadDisruption: new(true)}
-	grace := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.TerminationGracePeriodSeconds = new(int64(3)) })
+	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
+		CompletionTimeoutPerGiB: new(int64(1)),
+		AllowWorkloadDisruption: new(true),
+	}
+	grace := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+		spec.TerminationGracePeriodSeconds = new(int64(3))
+	})
 	c := newPair(t, options,
 		stoppedByDrain("deaf").With(grace, knob.ShutdownTime.To(time.Hour).OnGuest),
 		stoppedByDrain("polite").With(knob.ShutdownFails.To(true).OnGuest),
 		writingVM(),
-		fixture.VM("slow", "", fixture.Memory("8Gi"), knob.CopyTime.To(3*time.Second).OnGuest, knob.Downtime.To(4*time.Second).OnGuest,
+		fixture.VM("slow", "", fixture.Memory("8Gi"), knob.CopyTime.To(3*time.Second).OnGuest,
+			knob.Downtime.To(4*time.Second).OnGuest,
 			knob.LauncherLingers.To(500*time.Millisecond).OnGuest),
 		fixture.VM("quick", ""))
 
 	warnings := c.vmdrain("n1", "-o", "json").wantExit(exitOK).report().Nodes[0].Warnings
 
-	want := []string{"VM default/writer was frozen for the last part", "VM default/slow was frozen for 4 s", "VM default/deaf did not shut down"}
+	want := []string{
+		"VM default/writer was frozen for the last part",
+		"VM default/slow was frozen for 4 s",
+		"VM default/deaf did not shut down",
+	}
 	for _, beginning := range want {
 		if !strings.Contains(strings.Join(warnings, "\n"), beginning) {
 			t.Errorf("no warning says %q", beginning)

@@ -41,7 +41,8 @@ func runSuite(m *testing.M) error {
 	size := defaultLabs
 	if value := os.Getenv(envLabs); value != "" {
 		var err error
-		if size, err = strconv.Atoi(value); err != nil || size < 1 {
+		size, err = strconv.Atoi(value)
+		if err != nil || size < 1 {
 			return fmt.Errorf("%s must be a positive number, not %q", envLabs, value)
 		}
 	}
@@ -54,7 +55,9 @@ func runSuite(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	suite.labs, suite.plugin, suite.schemas = newPool(size), &plugin{}, schemas
+	suite.labs = newPool(size)
+	suite.plugin = &plugin{}
+	suite.schemas = schemas
 	m.Run() // Package testing exits with its result.
 	return errors.Join(suite.labs.stop(), suite.plugin.remove())
 }

@@ -18,7 +18,8 @@ import (
 func TestMigrateLibrary(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2", "n3"))
-	c.addOn("n1", fixture.VM("steered", ""), fixture.VM("flaky", "", knob.FailedCopies.To(1).OnGuest), fixture.VM("broken", "", knob.FailedCopies.To(99).OnGuest),
+	c.addOn("n1", fixture.VM("steered", ""), fixture.VM("flaky", "", knob.FailedCopies.To(1).OnGuest),
+		fixture.VM("broken", "", knob.FailedCopies.To(99).OnGuest),
 		fixture.VM("pinned", "", knob.NotMigratable.To("HostDeviceNotLiveMigratable").OnGuest))
 	config := c.Tester().Config()
 	move := func(name string) migrate.Move { return migrate.Move{Namespace: "default", Name: name} }
@@ -27,7 +28,8 @@ func TestMigrateLibrary(t *testing.T) {
 		"is not running": {move("steered"), move("absent")},
 		"is named twice": {move("steered"), move("steered")},
 	} {
-		if _, err := migrate.Run(t.Context(), config, moves, migrate.Options{}); err == nil || !strings.Contains(err.Error(), want) || len(c.migrations()) > 0 {
+		if _, err := migrate.Run(t.Context(), config, moves, migrate.Options{}); err == nil ||
+			!strings.Contains(err.Error(), want) || len(c.migrations()) > 0 {
 			t.Fatalf("got %v, want no migration and an error with %q", err, want)
 		}
 	}
@@ -35,11 +37,12 @@ func TestMigrateLibrary(t *testing.T) {
 	steered := move("steered")
 	steered.NodeSelector = map[string]string{corev1.LabelHostname: "n3"}
 	var done []string
-	remaining, err := migrate.Run(t.Context(), config, []migrate.Move{steered, move("flaky")}, migrate.Options{Parallel: 1, OnEvent: func(event report.Event) {
-		if event.Type == report.EventDone {
-			done = append(done, event.Object.Name)
-		}
-	}})
+	remaining, err := migrate.Run(t.Context(), config, []migrate.Move{steered, move("flaky")},
+		migrate.Options{Parallel: 1, OnEvent: func(event report.Event) {
+			if event.Type == report.EventDone {
+				done = append(done, event.Object.Name)
+			}
+		}})
 	if on := c.running(); err != nil || len(remaining) > 0 || on["steered"] != "n3" || on["flaky"] == "n1" {
 		t.Errorf("got %v and %+v, with the VMs on %v", err, remaining, on)
 	}
@@ -47,7 +50,8 @@ func TestMigrateLibrary(t *testing.T) {
 		t.Errorf("%d migrations ran at once, and %v were reported done", peak, done)
 	}
 
-	remaining, err = migrate.Run(t.Context(), config, []migrate.Move{move("broken"), move("pinned")}, migrate.Options{Attempts: 1})
+	remaining, err = migrate.Run(t.Context(), config, []migrate.Move{move("broken"), move("pinned")},
+		migrate.Options{Attempts: 1})
 	if !errors.Is(err, migrate.ErrIncomplete) || len(remaining) != 2 {
 		t.Errorf("got %v and %+v, want an error and both VMs", err, remaining)
 	}

@@ -30,12 +30,15 @@ func TestFailedMigrationIsRetriedOnAnotherNode(t *testing.T) {
 }
 
 func TestMigrationThatAlwaysFailsNeverBecomesAShutdown(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("bad", "", knob.FailedCopies.To(100).OnGuest, fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible)),
+	c := newPair(t, lab.Options{},
+		fixture.VM("bad", "", knob.FailedCopies.To(100).OnGuest,
+			fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible)),
 		fixture.VM("good", ""), stoppedByDrain("patient"), fixture.StatefulSet("web", 1))
 
 	for run := 1; run <= 2; run++ {
 		drain := c.vmdrain("n1", "--retries=1", "--unmovable=restart,stop", "-o", "json").wantExit(exitIncomplete).
-			wantCause("bad", report.ReasonMigrationFailed).wantCause("web-0", report.ReasonQueued).wantOutput("connection to the target was reset")
+			wantCause("bad", report.ReasonMigrationFailed).wantCause("web-0", report.ReasonQueued).
+			wantOutput("connection to the target was reset")
 		c.wantGuests(ledger.Copy, append(slices.Repeat([]string{"bad"}, 2*run), "good")...)
 		if evictions := drain.writes("pods/eviction"); len(evictions) > 0 {
 			t.Errorf("evicted while a VM was left: %v", evictions)
@@ -46,13 +49,18 @@ func TestMigrationThatAlwaysFailsNeverBecomesAShutdown(t *testing.T) {
 }
 
 func TestStuckTargetGivesUpItsSlot(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("stuck-1", "", fixture.Spec(tiedToN1)), fixture.VM("stuck-2", "", fixture.Spec(tiedToN1)), fixture.VM("small", "", fixture.Memory("1Gi")))
+	c := newPair(t, lab.Options{}, fixture.VM("stuck-1", "", fixture.Spec(tiedToN1)),
+		fixture.VM("stuck-2", "", fixture.Spec(tiedToN1)), fixture.VM("small", "", fixture.Memory("1Gi")))
 
-	c.vmdrain("n1", "--best-effort", "--parallel=1", "--retries=0", "--stall-timeout=6s", "-o", "json").wantExit(exitIncomplete).
-		wantCause("stuck-1", report.ReasonMigrationFailed).wantCause("stuck-2", report.ReasonMigrationFailed).wantOutput("cannot be scheduled")
+	c.vmdrain("n1", "--best-effort", "--parallel=1", "--retries=0", "--stall-timeout=6s", "-o", "json").
+		wantExit(exitIncomplete).
+		wantCause("stuck-1", report.ReasonMigrationFailed).wantCause("stuck-2", report.ReasonMigrationFailed).
+		wantOutput("cannot be scheduled")
 	c.wantHosted("n2", "small")
 	c.wantDowntime()
-	if slices.ContainsFunc(c.migrations(), func(m virtv1.VirtualMachineInstanceMigration) bool { return !m.IsFinal() }) {
+	if slices.ContainsFunc(c.migrations(), func(m virtv1.VirtualMachineInstanceMigration) bool {
+		return !m.IsFinal()
+	}) {
 		t.Error("a migration still holds a slot")
 	}
 }
@@ -79,8 +87,12 @@ func TestSomeoneElsesMigrationIsAdopted(t *testing.T) {
 func TestTightFitIsSteered(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	// Left to itself, the scheduler would put the largest VM on the emptiest node.
-	c.add(fixture.Node("n1"), fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "11Gi"), fixture.NodeLabels(corev1.LabelHostname, "two.example")), fixture.Node("n3", fixture.Allocatable(corev1.ResourceMemory, "7Gi")))
-	c.addOn("n1", fixture.VM("six", "", fixture.Memory("6Gi")), fixture.VM("five", "", fixture.Memory("5Gi")), fixture.VM("four", "", fixture.Memory("4Gi")))
+	c.add(fixture.Node("n1"),
+		fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "11Gi"),
+			fixture.NodeLabels(corev1.LabelHostname, "two.example")),
+		fixture.Node("n3", fixture.Allocatable(corev1.ResourceMemory, "7Gi")))
+	c.addOn("n1", fixture.VM("six", "", fixture.Memory("6Gi")), fixture.VM("five", "", fixture.Memory("5Gi")),
+		fixture.VM("four", "", fixture.Memory("4Gi")))
 
 	c.vmdrain("n1", "--retries=0").wantExit(exitOK)
 	if running := c.running(); running["six"] == running["five"] {
@@ -108,14 +120,16 @@ func TestTargetSelectorConfinesMigrations(t *testing.T) {
 
 func TestQuotaLowersTheParallelism(t *testing.T) {
 	slow := knob.CopyTime.To(300 * time.Millisecond)
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", slow.OnGuest), fixture.VM("b", "", slow.OnGuest), fixture.VM("c", "", slow.OnGuest))
+	c := newPair(t, lab.Options{}, fixture.VM("a", "", slow.OnGuest), fixture.VM("b", "", slow.OnGuest),
+		fixture.VM("c", "", slow.OnGuest))
 	quota := &corev1.ResourceQuota{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "pods"},
 		Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("4")}},
 	}
 	c.add(quota)
 	c.eventually("the quota is counted", func() bool {
-		counted, err := c.Kube.CoreV1().ResourceQuotas(quota.Namespace).Get(t.Context(), quota.Name, metav1.GetOptions{})
+		counted, err := c.Kube.CoreV1().ResourceQuotas(quota.Namespace).
+			Get(t.Context(), quota.Name, metav1.GetOptions{})
 		return err == nil && counted.Status.Used.Pods().Value() == 3
 	})
 
@@ -170,7 +184,8 @@ func TestSourcePodThatOutlivesItsMigrationIsAwaited(t *testing.T) {
 func TestHotplugPodStaysWhileItsVMRuns(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
-		c := newPair(t, options, fixture.BoundVolume(fixture.Volume("disk")), fixture.VM("a", "", fixture.HotpluggedDisk("disk"), knob.CopyTime.To(500*time.Millisecond).OnGuest))
+		c := newPair(t, options, fixture.BoundVolume(fixture.Volume("disk")),
+			fixture.VM("a", "", fixture.HotpluggedDisk("disk"), knob.CopyTime.To(500*time.Millisecond).OnGuest))
 		c.eventually("the volume has its pod", func() bool { return len(c.podsOn("n1")) == 2 })
 
 		drain := c.vmdrain("n1").wantExit(exitOK)

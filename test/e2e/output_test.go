@@ -31,7 +31,9 @@ func newTalkativeCluster(t *testing.T) *cluster {
 
 func (c *cluster) eventsOf(node string) []corev1.Event {
 	c.t.Helper()
-	events, err := c.Kube.CoreV1().Events("").List(c.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(c.node(node).UID)})
+	events, err := c.Kube.CoreV1().Events("").List(c.t.Context(), metav1.ListOptions{
+		FieldSelector: "involvedObject.uid=" + string(c.node(node).UID),
+	})
 	c.must(err)
 	return events.Items
 }
@@ -40,7 +42,8 @@ func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
 	c := newTalkativeCluster(t)
 
 	blocked := c.vmdrain("n1").wantExit(exitBlocked)
-	drain := c.vmdrain("n1", "--unmovable=stop", "--reason=new disks").wantExit(exitOK).wantOutput("default/a", "default/solo")
+	drain := c.vmdrain("n1", "--unmovable=stop", "--reason=new disks").wantExit(exitOK).
+		wantOutput("default/a", "default/solo")
 	if output := blocked.stdout + blocked.stderr + drain.stdout + drain.stderr; strings.ContainsAny(output, "\x1b\r") {
 		t.Errorf("the output has control characters: %q", output)
 	}
@@ -58,7 +61,8 @@ func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
 
 	events := c.eventsOf("n1")
 	for _, want := range []struct{ reason, fragment string }{
-		{"DrainStarted", "new disks"}, {"VMStopped", "default/stuck"}, {"BudgetRelaxed", "default/solo"}, {"Drained", "safe to reboot"},
+		{"DrainStarted", "new disks"}, {"VMStopped", "default/stuck"}, {"BudgetRelaxed", "default/solo"},
+		{"Drained", "safe to reboot"},
 	} {
 		if !slices.ContainsFunc(events, func(e corev1.Event) bool {
 			return e.Reason == want.reason && strings.Contains(e.Message, want.fragment)
@@ -80,14 +84,17 @@ func TestJSONLogAndYAMLReport(t *testing.T) {
 		}
 		types = append(types, event.Type)
 	}
-	for _, want := range []report.EventType{report.EventPlanned, report.EventMigrating, report.EventAction, report.EventDone} {
+	for _, want := range []report.EventType{
+		report.EventPlanned, report.EventMigrating, report.EventAction, report.EventDone,
+	} {
 		if !slices.Contains(types, want) {
 			t.Errorf("the log has no %s event", want)
 		}
 	}
 	var decoded report.Report
 	c.must(yaml.UnmarshalStrict([]byte(drain.stdout), &decoded))
-	if !strings.HasPrefix(drain.stdout, "apiVersion: vmdrain.io/v1\n") || decoded.Result != report.Drained || len(decoded.Nodes[0].VMs) != 2 {
+	if !strings.HasPrefix(drain.stdout, "apiVersion: vmdrain.io/v1\n") || decoded.Result != report.Drained ||
+		len(decoded.Nodes[0].VMs) != 2 {
 		t.Errorf("the report is %+v", decoded)
 	}
 }

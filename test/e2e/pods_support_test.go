@@ -57,7 +57,9 @@ func (r *result) wantNoWritesTo(resources ...string) *result {
 // wantOnlyLocking checks that a run wrote nothing but its lock.
 func (r *result) wantOnlyLocking() *result {
 	r.t.Helper()
-	if writes := slices.DeleteFunc(r.writes(), func(w controlplane.Request) bool { return w.Resource == "leases" }); len(writes) > 0 {
+	if writes := slices.DeleteFunc(r.writes(), func(w controlplane.Request) bool {
+		return w.Resource == "leases"
+	}); len(writes) > 0 {
 		r.t.Errorf("%s: unwanted writes: %v", r.command, writes)
 	}
 	return r
@@ -111,12 +113,15 @@ func (c *cluster) wantDrainedBut(node string, apps ...string) {
 // readyPodsOf returns the pods of a workload that are serving.
 func (c *cluster) readyPodsOf(app string) []corev1.Pod {
 	c.t.Helper()
-	pods, err := c.Kube.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{LabelSelector: fixture.AppLabel + "=" + app})
+	pods, err := c.Kube.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{
+		LabelSelector: fixture.AppLabel + "=" + app,
+	})
 	c.must(err)
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || !slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
-			return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
-		})
+		return pod.DeletionTimestamp != nil ||
+			!slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+				return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+			})
 	})
 }
 
@@ -127,7 +132,8 @@ type budgetHistory []*policyv1.PodDisruptionBudget
 func (c *cluster) historySince(first *policyv1.PodDisruptionBudget) budgetHistory {
 	c.t.Helper()
 	last := c.budget(first.Namespace, first.Name)
-	watcher, err := c.Kube.PolicyV1().PodDisruptionBudgets(first.Namespace).Watch(c.t.Context(), metav1.SingleObject(first.ObjectMeta))
+	watcher, err := c.Kube.PolicyV1().PodDisruptionBudgets(first.Namespace).
+		Watch(c.t.Context(), metav1.SingleObject(first.ObjectMeta))
 	c.must(err)
 	defer watcher.Stop()
 	history := budgetHistory{first}

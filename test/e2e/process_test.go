@@ -34,7 +34,10 @@ func TestAStalledReaderHoldsUpNeitherABudgetNorASignal(t *testing.T) {
 	before := c.budget(metav1.NamespaceDefault, "solo")
 	reader, stalled, err := os.Pipe()
 	c.must(err)
-	t.Cleanup(func() { _, _ = reader.Close(), stalled.Close() })
+	t.Cleanup(func() {
+		_ = reader.Close()
+		_ = stalled.Close()
+	})
 	c.must(stalled.SetWriteDeadline(time.Now().Add(100 * time.Millisecond)))
 	if _, err := stalled.Write(make([]byte, 16<<20)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("filling the pipe: %v", err)
@@ -45,7 +48,9 @@ func TestAStalledReaderHoldsUpNeitherABudgetNorASignal(t *testing.T) {
 	drain := c.program(filepath.Join(dir, "kubectl-vmdrain"), "n1", "-v=6") // kubectl would itself log, and wait.
 	drain.cmd.Stderr = stalled
 	drain.start()
-	c.eventually("the node is drained", func() bool { return len(c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"]) > 0 })
+	c.eventually("the node is drained", func() bool {
+		return len(c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"]) > 0
+	})
 	c.wantPutBack(before, 1)
 
 	drain.signal(syscall.SIGTERM)

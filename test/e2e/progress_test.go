@@ -21,21 +21,26 @@ import (
 // writingVM begins the VM "writer", which writes to its memory as fast as that is copied. KubeVirt
 // gives it up after twice completionTimeoutPerGiB, since 1 GiB is the beginning of a second GB.
 func writingVM() *fixture.Guest {
-	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest, knob.DirtyRate.To("5Gi").OnGuest)
+	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest,
+		knob.DirtyRate.To("5Gi").OnGuest)
 }
 
 // impatient gives a copy one second for each GiB.
 func impatient() lab.Options {
 	var options lab.Options
-	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{CompletionTimeoutPerGiB: new(int64(1))}
+	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
+		CompletionTimeoutPerGiB: new(int64(1)),
+	}
 	return options
 }
 
 // wantNothingTemporary checks that no surged pod, no policy of ours and no label for one is left.
 func (c *cluster) wantNothingTemporary() {
 	c.t.Helper()
-	if left := c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "-o", "json"); strings.Contains(left, "vmdrain.io/auto-converge") || strings.Contains(left, recordKey) {
-		c.t.Errorf("something temporary is left:\n%s", c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "--show-labels"))
+	if left := c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "-o", "json"); strings.Contains(left,
+		"vmdrain.io/auto-converge") || strings.Contains(left, recordKey) {
+		c.t.Errorf("something temporary is left:\n%s",
+			c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "--show-labels"))
 	}
 }
 
@@ -55,7 +60,10 @@ func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
 func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
 	c := newPair(t, lab.Options{}, writingVM(), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	drainer := c.asAccountWith("testdata/released-rbac.yaml")
-	for flag, lacking := range map[string]string{"--surge": "patch pods", "--auto-converge": "create migrationpolicies"} {
+	for flag, lacking := range map[string]string{
+		"--surge":         "patch pods",
+		"--auto-converge": "create migrationpolicies",
+	} {
 		drainer.vmdrain("n1", flag).wantExit(exitError).wantOutput(lacking).wantOnlyLocking()
 	}
 	drain := drainer.command("n1", "--overlap", "--migration-timeout=1h").start()
@@ -71,23 +79,30 @@ func TestABusyGuestIsCopiedOnceAndThenThrottled(t *testing.T) {
 		t.Helper()
 		c := newPair(t, options, writingVM().With(fixture.LikePod(fixture.Labels("tier", "db"))))
 		limit := resource.MustParse("5Gi")
-		c.add(&migrationsv1.MigrationPolicy{ObjectMeta: metav1.ObjectMeta{Name: "site"}, Spec: migrationsv1.MigrationPolicySpec{
-			Selectors:               &migrationsv1.Selectors{VirtualMachineInstanceSelector: migrationsv1.LabelSelector{"tier": "db"}},
-			CompletionTimeoutPerGiB: new(int64(1)), BandwidthPerMigration: &limit,
-		}})
+		c.add(&migrationsv1.MigrationPolicy{ObjectMeta: metav1.ObjectMeta{Name: "site"},
+			Spec: migrationsv1.MigrationPolicySpec{
+				Selectors: &migrationsv1.Selectors{
+					VirtualMachineInstanceSelector: migrationsv1.LabelSelector{"tier": "db"},
+				},
+				CompletionTimeoutPerGiB: new(int64(1)), BandwidthPerMigration: &limit,
+			}})
 		drainer := c.asShippedAccount()
-		drainer.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "ran out of time").
-			wantOutput("vmdrain n1 -o json --auto-converge", "MigrationPolicy site", "completionTimeoutPerGiB 1 s", "bandwidthPerMigration 5 GiB/s")
+		drainer.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
+			wantHeldBy(report.ReasonMigrationFailed, "ran out of time").
+			wantOutput("vmdrain n1 -o json --auto-converge", "MigrationPolicy site", "completionTimeoutPerGiB 1 s",
+				"bandwidthPerMigration 5 GiB/s")
 		c.wantGuests(ledger.Copy, "writer")
 
 		drainer.vmdrain("n1", "--auto-converge").wantExit(exitOK).wantNothingForbidden()
 		c.wantGuests(ledger.Copy, "writer", "writer")
-		if used := c.guest("writer").Status.MigrationState.VMIMConfigurationOptions; !*used.AllowAutoConverge || !used.BandwidthPerMigration.Equal(limit) {
+		if used := c.guest("writer").Status.MigrationState.VMIMConfigurationOptions; !*used.AllowAutoConverge ||
+			!used.BandwidthPerMigration.Equal(limit) {
 			t.Errorf("it was copied with %+v", used)
 		}
 		c.wantNothingTemporary()
 		c.wantDowntime()
-		wantNoDiff(t, "the policies", c.kubectl("get", "migrationpolicies", "-o", "jsonpath={.items[*].metadata.name}"), "site")
+		wantNoDiff(t, "the policies",
+			c.kubectl("get", "migrationpolicies", "-o", "jsonpath={.items[*].metadata.name}"), "site")
 	})
 }
 
@@ -106,8 +121,10 @@ func TestSomeoneElsesCancellationIsNoTimeout(t *testing.T) {
 }
 
 func TestMigrationTimeoutCancelsACopy(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM(), fixture.VM("late", "", knob.CopyTime.To(3*time.Second).OnGuest, knob.PostCopy.To(true).OnGuest))
-	c.vmdrain("n1", "--migration-timeout=1s", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "at the --migration-timeout of 1s")
+	c := newPair(t, lab.Options{}, writingVM(),
+		fixture.VM("late", "", knob.CopyTime.To(3*time.Second).OnGuest, knob.PostCopy.To(true).OnGuest))
+	c.vmdrain("n1", "--migration-timeout=1s", "-o", "json").wantExit(exitIncomplete).
+		wantHeldBy(report.ReasonMigrationFailed, "at the --migration-timeout of 1s")
 	c.wantGuests(ledger.Copy, "writer", "late")
 	c.wantHosted("n1", "writer")
 	c.wantNoMigrationLeft()
@@ -126,7 +143,8 @@ func TestCtrlCRemovesTheTemporaryPolicy(t *testing.T) {
 }
 
 func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
-	c := newPair(t, lab.Options{}, busyVM("vm"), fixture.Deployment("web", 2), fixture.Budget("web"), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	c := newPair(t, lab.Options{}, busyVM("vm"), fixture.Deployment("web", 2), fixture.Budget("web"),
+		fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	solo := c.budget(metav1.NamespaceDefault, "solo")
 	drain := c.command("n1", "--overlap").start()
 	c.eventually("only the VM and the single replica are left", func() bool { return len(c.podsOn("n1")) == 2 })

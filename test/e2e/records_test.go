@@ -15,13 +15,15 @@ import (
 // leave makes an edit and writes its record in one request, as a run does. labels and spec are JSON.
 func (c *cluster) leave(resource, name, record, labels, spec string) {
 	c.t.Helper()
-	c.kubectl("patch", resource, name, "--type=merge", "-p", fmt.Sprintf(`{"metadata":{"annotations":{%q:%q},"labels":%s},"spec":%s}`, recordKey, record, labels, spec))
+	c.kubectl("patch", resource, name, "--type=merge", "-p",
+		fmt.Sprintf(`{"metadata":{"annotations":{%q:%q},"labels":%s},"spec":%s}`, recordKey, record, labels, spec))
 }
 
 func (c *cluster) leaveOpenBudget(version int) {
 	c.t.Helper()
 	c.leave("pdb", "solo", fmt.Sprintf(`{"version":%d,"node":"n1","pod":"solo-0",`, version)+
-		`"threshold":{"original":{"minAvailable":1,"maxUnavailable":null},"ours":{"minAvailable":0,"maxUnavailable":null}}}`, `{}`, `{"minAvailable":0}`)
+		`"threshold":{"original":{"minAvailable":1,"maxUnavailable":null},"ours":{"minAvailable":0,"maxUnavailable":null}}}`,
+		`{}`, `{"minAvailable":0}`)
 }
 
 func (c *cluster) leaveHaltedVM(version int, name string) {
@@ -30,21 +32,29 @@ func (c *cluster) leaveHaltedVM(version int, name string) {
 	if version > 1 {
 		owner = fmt.Sprintf(`"vm":%q,`, c.vm(name).UID)
 	}
-	c.leave("vm", name, fmt.Sprintf(`{"version":%d,"node":"n1","intent":"stop",%s"vmi":%q,`, version, owner, c.guest(name).UID)+
-		`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`, `{}`, `{"runStrategy":"Halted"}`)
+	c.leave("vm", name,
+		fmt.Sprintf(`{"version":%d,"node":"n1","intent":"stop",%s"vmi":%q,`, version, owner, c.guest(name).UID)+
+			`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`,
+		`{}`, `{"runStrategy":"Halted"}`)
 	c.eventually("the VM is off", func() bool { return c.running()[name] == "" })
 }
 
 // The node's record of these versions lists no budget, and need not list every VM.
 func TestReleasedRecordsAreCarriedOnAndUndone(t *testing.T) {
 	t.Parallel()
-	for version, resident := range map[int]string{1: `{"namespace":"default","name":"a"}`, 2: `{"namespace":"default","name":"a","stop":true,"down":true}`} {
+	for version, resident := range map[int]string{
+		1: `{"namespace":"default","name":"a"}`,
+		2: `{"namespace":"default","name":"a","stop":true,"down":true}`,
+	} {
 		for _, drainAgain := range []bool{false, true} {
 			t.Run(fmt.Sprintf("version %d, drained again: %v", version, drainAgain), func(t *testing.T) {
-				c := newPair(t, lab.Options{}, manualVM("a"), manualVM("unlisted"), fixture.StatefulSet("solo", 1), fixture.Budget("solo"))
+				c := newPair(t, lab.Options{}, manualVM("a"), manualVM("unlisted"), fixture.StatefulSet("solo", 1),
+					fixture.Budget("solo"))
 				before := c.baseline()
-				c.leave("node", "n1", fmt.Sprintf(`{"version":%d,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`, version)+
-					`"cordon":{"original":false,"ours":true},"label":{"original":null,"ours":"true"},"vms":[`+resident+`]}`,
+				c.leave("node", "n1",
+					fmt.Sprintf(`{"version":%d,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`, version)+
+						`"cordon":{"original":false,"ours":true},"label":{"original":null,"ours":"true"},"vms":[`+
+						resident+`]}`,
 					`{"remediation.medik8s.io/exclude-from-remediation":"true"}`, `{"unschedulable":true}`)
 				c.leaveOpenBudget(version)
 				c.leaveHaltedVM(version, "a")
@@ -67,11 +77,13 @@ func TestATenantsRecordHoldsNothingUp(t *testing.T) {
 		"forged":  `{"version":2,"node":"n1","intent":"restart","vmi":"none"}`,
 		"damaged": `{"version":99,"node":"n1"}`,
 	} {
-		c.add(fixture.VM(name, "", fixture.Memory("200Gi")).RunStrategy(virtv1.RunStrategyHalted).Edit(func(vm *virtv1.VirtualMachine) {
-			vm.Annotations = map[string]string{recordKey: record}
-		}))
+		c.add(fixture.VM(name, "", fixture.Memory("200Gi")).RunStrategy(virtv1.RunStrategyHalted).
+			Edit(func(vm *virtv1.VirtualMachine) {
+				vm.Annotations = map[string]string{recordKey: record}
+			}))
 	}
-	c.vmdrain("roll", "n1", "n2", "--no-reboot", "--", "true").wantExit(exitOK).wantOutput("default/forged", "remove that annotation", "default/damaged")
+	c.vmdrain("roll", "n1", "n2", "--no-reboot", "--", "true").wantExit(exitOK).
+		wantOutput("default/forged", "remove that annotation", "default/damaged")
 	if running := c.running(); len(running) != 1 || running["books"] == "" {
 		t.Errorf("these run: %v", running)
 	}

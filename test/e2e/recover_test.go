@@ -51,40 +51,53 @@ func (c *cluster) hasTaint(key string) bool {
 }
 
 func renewLease(at time.Time) []string {
-	return []string{"patch", "lease", "n1", "-n", corev1.NamespaceNodeLease, "--type=merge", "-p", fmt.Sprintf(`{"spec":{"renewTime":%q}}`, at.UTC().Format(metav1.RFC3339Micro))}
+	return []string{
+		"patch", "lease", "n1", "-n", corev1.NamespaceNodeLease, "--type=merge", "-p",
+		fmt.Sprintf(`{"spec":{"renewTime":%q}}`, at.UTC().Format(metav1.RFC3339Micro)),
+	}
 }
 
 func heartbeat(at time.Time) []string {
-	return []string{"annotate", "node", "n1", "--overwrite", virtv1.VirtHandlerHeartbeat + "=" + at.UTC().Format(time.RFC3339)}
+	return []string{
+		"annotate", "node", "n1", "--overwrite", virtv1.VirtHandlerHeartbeat + "=" + at.UTC().Format(time.RFC3339),
+	}
 }
 
 func TestRecoverStartsEveryVMThatCanRun(t *testing.T) {
 	order := func(n string) fixture.GuestOption { return fixture.Annotated("vmdrain.io/order", n) }
 	c := newPair(t, lab.Options{}, fixture.VM("always", "", order("1")), fixture.VM("running", "").Running(true),
-		fixture.VM("rerun", "").RunStrategy(virtv1.RunStrategyRerunOnFailure), fixture.VM("halted", "").RunStrategy(virtv1.RunStrategyHalted),
+		fixture.VM("rerun", "").RunStrategy(virtv1.RunStrategyRerunOnFailure),
+		fixture.VM("halted", "").RunStrategy(virtv1.RunStrategyHalted),
 		manualVM("a-last", order("3")), manualVM("b-second", order("2")), manualVM("off"))
 	c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "off", &virtv1.StopOptions{}))
 	c.must(c.Settle(t.Context()))
-	before, account := c.baseline(), c.asAccountWith("testdata/released-rbac.yaml")
+	before := c.baseline()
+	account := c.asAccountWith("testdata/released-rbac.yaml")
 	c.powerOff()
 
-	account.vmdrain("recover", "n1").wantExit(exitBlocked).wantNoWritesTo().wantOutput("recover n1 --powered-off", "a-last", "to n2")
-	account.vmdrain("recover", "n1", "--fence=false", "--dry-run", "-o", "html").wantExit(exitOK).wantNoWritesTo().wantOutput("can be started elsewhere")
-	account.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitOK).wantNoWritesTo("pods").wantOutput(`"result": "recovered"`)
+	account.vmdrain("recover", "n1").wantExit(exitBlocked).wantNoWritesTo().
+		wantOutput("recover n1 --powered-off", "a-last", "to n2")
+	account.vmdrain("recover", "n1", "--fence=false", "--dry-run", "-o", "html").wantExit(exitOK).wantNoWritesTo().
+		wantOutput("can be started elsewhere")
+	account.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitOK).wantNoWritesTo("pods").
+		wantOutput(`"result": "recovered"`)
 	c.wantHosted("n2", "always", "running", "rerun", "a-last", "b-second")
 	var booted []string
 	for _, boot := range c.Ledger.Boots() {
 		booted = append(booted, boot.VM)
 	}
-	wantNoDiff(t, "the order", slices.DeleteFunc(booted, func(vm string) bool { return strings.HasPrefix(vm, "r") }), []string{"always", "b-second", "a-last"})
+	wantNoDiff(t, "the order", slices.DeleteFunc(booted, func(vm string) bool { return strings.HasPrefix(vm, "r") }),
+		[]string{"always", "b-second", "a-last"})
 	account.vmdrain("recover", "n1", "--powered-off").wantExit(exitOK)
 	account.vmdrain("status").wantOutput("drained", "fenced")
 
 	// The taint stays while the node is down, and if it comes back without having been off.
-	account.vmdrain("restore", "n1", "--stall-timeout=1s", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonFenced, "new boot ID")
+	account.vmdrain("restore", "n1", "--stall-timeout=1s", "-o", "json").wantExit(exitIncomplete).
+		wantHeldBy(report.ReasonFenced, "new boot ID")
 	c.must(c.TurnNode(t.Context(), "n1", knob.Dead.To(false)))
 	c.eventually("n1 is back", func() bool { return !c.hasTaint(corev1.TaintNodeUnreachable) })
-	account.vmdrain("restore", "n1", "--uncordon", "--stall-timeout=1s").wantExit(exitIncomplete).wantOutput("has not rebooted")
+	account.vmdrain("restore", "n1", "--uncordon", "--stall-timeout=1s").wantExit(exitIncomplete).
+		wantOutput("has not rebooted")
 	if !c.hasTaint(corev1.TaintNodeOutOfService) {
 		t.Fatal("the taint is gone")
 	}
@@ -98,25 +111,33 @@ func TestRecoverStartsEveryVMThatCanRun(t *testing.T) {
 }
 
 func TestRecoverNamesEachVMThatCannotRun(t *testing.T) {
-	c := newPair(t, lab.Options{}, manualVM("fine", fixture.Annotated("vmdrain.io/order", "1")), manualVM("tied", fixture.Spec(tiedToN1)), fixture.VM("tied-always", "", fixture.Spec(tiedToN1)),
-		manualVM("local", fixture.Spec(withHostDisk)), fixture.VM("once", "").RunStrategy(virtv1.RunStrategyOnce), fixture.VM("bare", "").Bare(),
+	c := newPair(t, lab.Options{}, manualVM("fine", fixture.Annotated("vmdrain.io/order", "1")),
+		manualVM("tied", fixture.Spec(tiedToN1)), fixture.VM("tied-always", "", fixture.Spec(tiedToN1)),
+		manualVM("local", fixture.Spec(withHostDisk)), fixture.VM("once", "").RunStrategy(virtv1.RunStrategyOnce),
+		fixture.VM("bare", "").Bare(),
 		manualVM("stubborn", fixture.LikePod(fixture.Tolerates(corev1.TaintNodeOutOfService))))
 	c.powerOff()
 	for range 2 {
 		got := map[string]report.Reason{}
-		for _, f := range c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitIncomplete).wantNoWritesTo("pods").report().Nodes[0].Remaining {
+		for _, f := range c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitIncomplete).
+			wantNoWritesTo("pods").report().Nodes[0].Remaining {
 			got[f.Name] = f.Reason
 		}
 		wantNoDiff(t, "what does not run", got, map[string]report.Reason{
-			"tied": report.ReasonNoTargetNode, "tied-always": report.ReasonNoTargetNode, "local": report.ReasonNoTargetNode,
-			"once": report.ReasonNotRestartable, "bare": report.ReasonNotRestartable, "stubborn": report.ReasonTaintTolerated,
+			"tied": report.ReasonNoTargetNode, "tied-always": report.ReasonNoTargetNode,
+			"local": report.ReasonNoTargetNode,
+			"once":  report.ReasonNotRestartable, "bare": report.ReasonNotRestartable,
+			"stubborn": report.ReasonTaintTolerated,
 		})
 	}
 	c.wantHosted("n2", "fine")
 	c.powerOn()
-	c.eventually("n1 is back", func() bool { return knob.Text(knob.Reboot).Of(c.node("n1")) == "" && c.running()["stubborn"] == "" })
+	c.eventually("n1 is back", func() bool {
+		return knob.Text(knob.Reboot).Of(c.node("n1")) == "" && c.running()["stubborn"] == ""
+	})
 	c.vmdrain("restore", "n1").wantExit(exitOK)
-	if running := c.running(); running["tied"] != "n1" || running["tied-always"] != "n1" || running["local"] != "n1" || running["stubborn"] == "" {
+	if running := c.running(); running["tied"] != "n1" || running["tied-always"] != "n1" || running["local"] != "n1" ||
+		running["stubborn"] == "" {
 		t.Errorf("the VMs run on %v", running)
 	}
 }
@@ -126,7 +147,8 @@ func TestRecoverRefusesANodeThatMayBeAlive(t *testing.T) {
 	ran := filepath.Join(t.TempDir(), "ran")
 	refused := func(words string, flags ...string) {
 		t.Helper()
-		c.vmdrain(append([]string{"recover", "n1", "-o", "json"}, flags...)...).wantRefusal().wantCause("n1", report.ReasonNodeAlive).wantOutput(words)
+		c.vmdrain(append([]string{"recover", "n1", "-o", "json"}, flags...)...).wantRefusal().
+			wantCause("n1", report.ReasonNodeAlive).wantOutput(words)
 	}
 	refused("the node is Ready", "--powered-off", "--fence=touch "+ran)
 	if _, err := os.Stat(ran); err == nil {
@@ -134,7 +156,10 @@ func TestRecoverRefusesANodeThatMayBeAlive(t *testing.T) {
 	}
 	// By its own clock, which is an hour slow, the node has long been silent.
 	slowClock := time.Now().Add(-time.Hour)
-	for words, sign := range map[string]func(time.Time) []string{"renewed its Lease": renewLease, "its virt-handler reported": heartbeat} {
+	for words, sign := range map[string]func(time.Time) []string{
+		"renewed its Lease":         renewLease,
+		"its virt-handler reported": heartbeat,
+	} {
 		c.loseContact()
 		c.kubectl(sign(slowClock)...)
 		refused(words, "--powered-off")
@@ -145,7 +170,8 @@ func TestRecoverRefusesANodeThatMayBeAlive(t *testing.T) {
 		fence.wait().wantRefusal().wantOutput("after the fence", words)
 	}
 	c.loseContact()
-	c.vmdrain("recover", "n1", "--fence=sh -c 'echo no BMC for $VMDRAIN_NODE; exit 1'", "-o", "json").wantExit(exitIncomplete).wantOnlyLocking().
+	c.vmdrain("recover", "n1", "--fence=sh -c 'echo no BMC for $VMDRAIN_NODE; exit 1'", "-o", "json").
+		wantExit(exitIncomplete).wantOnlyLocking().
 		wantCause("n1", report.ReasonCommandFailed).wantOutput("n1 | no BMC for n1")
 	c.wantHosted("n1", "a")
 
@@ -160,7 +186,8 @@ func TestRecoverAfterSomeoneHasTriedByHand(t *testing.T) {
 	c.powerOff()
 	c.kubectl("delete", "vmi", "deleted", "--wait=false")
 	c.eventually("the VMI is being deleted", func() bool { return c.guest("deleted").DeletionTimestamp != nil })
-	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitIncomplete).wantCause("bare", report.ReasonNotRestartable)
+	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantExit(exitIncomplete).
+		wantCause("bare", report.ReasonNotRestartable)
 	c.wantHosted("n2", "deleted")
 
 	// assist restores it, and leaves no note by which a later cordon would be taken for an updater's.
@@ -191,7 +218,8 @@ func TestRecoverStartsAVMWhosePodIsGone(t *testing.T) {
 }
 
 func TestRecoverGoesOnWhenTheNodeIsDeleted(t *testing.T) {
-	c := newPair(t, lab.Options{}, manualVM("first", fixture.Annotated("vmdrain.io/order", "1")), manualVM("second", fixture.Annotated("vmdrain.io/order", "2")))
+	c := newPair(t, lab.Options{}, manualVM("first", fixture.Annotated("vmdrain.io/order", "1")),
+		manualVM("second", fixture.Annotated("vmdrain.io/order", "2")))
 	c.powerOff()
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("not yet")))
 	recovery := c.command("recover", "n1", "--powered-off").start()

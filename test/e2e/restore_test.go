@@ -21,11 +21,14 @@ func TestRestoreUndoesWhatItsDryRunLists(t *testing.T) {
 	c := newPair(t, lab.Options{}, stoppedByDrain("a"), busyVM("b"))
 	before := c.baseline()
 	tainted := func() bool {
-		return slices.ContainsFunc(c.node("n1").Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == "repair" })
+		return slices.ContainsFunc(c.node("n1").Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Key == "repair"
+		})
 	}
 
 	drain := c.command("n1", "--reason=new DIMMs", "--taint=repair=yes:NoExecute").start()
-	if c.awaitCopies(1); tainted() {
+	c.awaitCopies(1)
+	if tainted() {
 		t.Error("the node is tainted while VMs run on it")
 	}
 	c.letCopyEnd("b")
@@ -34,11 +37,13 @@ func TestRestoreUndoesWhatItsDryRunLists(t *testing.T) {
 	if !tainted() || node.Labels["remediation.medik8s.io/exclude-from-remediation"] != "true" {
 		t.Errorf("the node has the taints %v and the labels %v", node.Spec.Taints, node.Labels)
 	}
-	if record := node.Annotations[recordKey]; !strings.Contains(record, "new DIMMs") || !strings.Contains(record, controlplane.TesterUser) {
+	if record := node.Annotations[recordKey]; !strings.Contains(record, "new DIMMs") ||
+		!strings.Contains(record, controlplane.TesterUser) {
 		t.Errorf("the record %s lacks the reason or the user", record)
 	}
 
-	planned := c.vmdrain("restore", "n1", "--dry-run", "-o", "json").wantExit(exitOK).wantOutput("uncordoned", "repair:NoExecute", "runStrategy Always")
+	planned := c.vmdrain("restore", "n1", "--dry-run", "-o", "json").wantExit(exitOK).
+		wantOutput("uncordoned", "repair:NoExecute", "runStrategy Always")
 	if writes := planned.writes(); len(writes) > 0 {
 		t.Errorf("the dry run wrote %v", writes)
 	}
@@ -61,7 +66,8 @@ func TestRestoreLiftsSomeoneElsesCordonOnlyWhenTold(t *testing.T) {
 	c.kubectl("cordon", "n1")
 	c.vmdrain("n1").wantExit(exitOK)
 
-	c.vmdrain("restore", "n1", "-o", "json").wantExit(exitUnrestored).wantCause("tied", report.ReasonForeignCordon).wantOutput("restore n1 --uncordon")
+	c.vmdrain("restore", "n1", "-o", "json").wantExit(exitUnrestored).wantCause("tied", report.ReasonForeignCordon).
+		wantOutput("restore n1 --uncordon")
 	c.wantRebootable("n1")
 	c.wantHosted("n2", "free")
 
@@ -71,7 +77,8 @@ func TestRestoreLiftsSomeoneElsesCordonOnlyWhenTold(t *testing.T) {
 }
 
 func TestRestoreLeavesAnEditedRunStrategyAlone(t *testing.T) {
-	c := newPair(t, lab.Options{}, stoppedByDrain("edited"), stoppedByDrain("started"), stoppedByDrain("deleted"), stoppedByDrain("plain"))
+	c := newPair(t, lab.Options{}, stoppedByDrain("edited"), stoppedByDrain("started"), stoppedByDrain("deleted"),
+		stoppedByDrain("plain"))
 	before := c.baseline()
 	c.vmdrain("n1").wantExit(exitOK)
 	c.kubectl("patch", "vm", "edited", "--type=merge", "-p", `{"spec":{"runStrategy":"Manual"}}`)
@@ -79,7 +86,8 @@ func TestRestoreLeavesAnEditedRunStrategyAlone(t *testing.T) {
 	c.kubectl("delete", "vm", "deleted")
 	delete(before.VMs, "deleted")
 
-	c.vmdrain("restore", "n1", "-o", "json").wantExit(exitUnrestored).wantCause("edited", report.ReasonEditedByOther).wantOutput("kubectl patch vm edited")
+	c.vmdrain("restore", "n1", "-o", "json").wantExit(exitUnrestored).wantCause("edited", report.ReasonEditedByOther).
+		wantOutput("kubectl patch vm edited")
 	c.wantGuests(ledger.Boot, "started", "plain")
 	if strategy := *c.vm("edited").Spec.RunStrategy; strategy != "Manual" || c.node("n1").Spec.Unschedulable {
 		t.Errorf("the run strategy is %s, or the node is still cordoned", strategy)
@@ -121,7 +129,8 @@ func TestRestoreWithdrawsAHandoverWhereKubeVirtCan(t *testing.T) {
 		t.Helper()
 		c := newPair(t, options, fixture.VM("a", "", fixture.Eviction(virtv1.EvictionStrategyExternal)))
 		before := c.baseline()
-		c.vmdrain("n1", "--stall-timeout=1s", "-o", "json").wantExit(exitIncomplete).wantCause("a", report.ReasonExternal)
+		c.vmdrain("n1", "--stall-timeout=1s", "-o", "json").wantExit(exitIncomplete).
+			wantCause("a", report.ReasonExternal)
 
 		restore := c.vmdrain("restore", "n1").wantExit(exitOK)
 		if options.Profile == virt.Legacy {
@@ -138,7 +147,8 @@ func TestRestoreOnFailurePutsTheNodeBack(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("bad", "", knob.FailedCopies.To(100).OnGuest), stoppedByDrain("patient"))
 	before := c.baseline()
 
-	c.vmdrain("n1", "--retries=0", "--restore-on-failure", "-o", "json").wantExit(exitIncomplete).wantCause("bad", report.ReasonMigrationFailed)
+	c.vmdrain("n1", "--retries=0", "--restore-on-failure", "-o", "json").wantExit(exitIncomplete).
+		wantCause("bad", report.ReasonMigrationFailed)
 	c.wantBaseline(before)
 	c.wantDowntime()
 }
@@ -156,7 +166,9 @@ func TestSingleNodeClusterGoesDownAndComesBack(t *testing.T) {
 		evictions := c.vmdrain("n1", "--unmovable=stop").wantExit(exitOK).writes("pods/eviction")
 		c.wantRebootable("n1")
 		c.wantBudgetsAsIn(before)
-		if !slices.IsSortedFunc(evictions, func(a, b controlplane.Request) int { return strings.Compare(a.Namespace, b.Namespace) }) {
+		if !slices.IsSortedFunc(evictions, func(a, b controlplane.Request) int {
+			return strings.Compare(a.Namespace, b.Namespace)
+		}) {
 			t.Errorf("KubeVirt did not go last: %v", evictions)
 		}
 

@@ -22,7 +22,8 @@ func TestRollKeepsToItsWindow(t *testing.T) {
 	// The window closes under the first command.
 	f.timedOutAt(`"restored"`, func(window string) *run {
 		return f.roll("sleep "+strings.TrimSuffix(window, "s"), "--no-reboot", "--until="+window)
-	}).wantExit(exitIncomplete).wantOutcomes("n1 restored", "n2 incomplete Deadline").wantOutput("no time in the window for n2")
+	}).wantExit(exitIncomplete).wantOutcomes("n1 restored", "n2 incomplete Deadline").
+		wantOutput("no time in the window for n2")
 	f.wantMaintained("n1")
 	f.wantLeftOut()
 
@@ -61,11 +62,13 @@ func TestRollSkipsBlockedNodesAndKeepsTheOrderNamed(t *testing.T) {
 	f.addOn("n2", unmovableVM("pinned"))
 	flags := []string{"--no-reboot", "--in-order", "--skip-blocked"}
 
-	f.over("n2").roll("true", flags...).start().wait().wantExit(exitIncomplete).wantOutcomes("n2 blocked").wantNoWritesTo()
+	f.over("n2").roll("true", flags...).start().wait().wantExit(exitIncomplete).wantOutcomes("n2 blocked").
+		wantNoWritesTo()
 	f.roll("true", append(flags, "--dry-run")...).start().wait().
 		wantExit(exitIncomplete).wantOutcomes("n3 drainable", "n1 drainable", "n2 blocked").wantNoWritesTo()
 	f.roll("true", flags...).start().wait().
-		wantExit(exitIncomplete).wantOutcomes("n3 restored", "n1 restored", "n2 blocked").wantOutput("n2 cannot be drained")
+		wantExit(exitIncomplete).wantOutcomes("n3 restored", "n1 restored", "n2 blocked").
+		wantOutput("n2 cannot be drained")
 	f.wantMaintained("n3", "n1")
 	f.wantDowntime()
 	f.wantLeftOut()

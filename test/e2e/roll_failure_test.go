@@ -20,9 +20,12 @@ func TestRollGoesOnWithoutANodeThatNeverComesBack(t *testing.T) {
 	f.addOn("n2", fixture.VM("a", "", ignoresCordons(), fixture.LikePod(fixture.Tolerates(corev1.TaintNodeNotReady))))
 	history := f.chronicle()
 
-	script := `if test "$VMDRAIN_NODE" = n1; then kubectl annotate node n1 ` + string(knob.Reboot) + `=1h; else ` + rebootScript + `; fi`
-	r := f.roll(script, "--max-failures=1", "--settle-timeout=12s").start().wait().wantOutcomes("n1 incomplete NotBack", "n2 restored")
-	if wantRollStoppedBy(t, r, report.ReasonNotBack, "has been down for"); strings.Contains(r.stdout, "--no-reboot") {
+	script := `if test "$VMDRAIN_NODE" = n1; then kubectl annotate node n1 ` + string(knob.Reboot) + `=1h; else ` +
+		rebootScript + `; fi`
+	r := f.roll(script, "--max-failures=1", "--settle-timeout=12s").start().wait().
+		wantOutcomes("n1 incomplete NotBack", "n2 restored")
+	wantRollStoppedBy(t, r, report.ReasonNotBack, "has been down for")
+	if strings.Contains(r.stdout, "--no-reboot") {
 		t.Error("a node that is down is taken for one that did not reboot")
 	}
 	wantNoDiff(t, "the most nodes out", history.review().Out, 2)
@@ -34,7 +37,8 @@ func TestRollGoesOnWithoutANodeThatNeverComesBack(t *testing.T) {
 func TestRollStopsAtOneFailureTooMany(t *testing.T) {
 	f := newFleet(t, 0, 0, 0)
 	f.roll("exit 7", "--max-failures=1").start().wait().
-		wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CommandFailed", "n3 drainable")
+		wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CommandFailed",
+		"n3 drainable")
 	f.wantMaintained("n1", "n2")
 	f.wantLeftOut("n1", "n2")
 }
@@ -42,7 +46,8 @@ func TestRollStopsAtOneFailureTooMany(t *testing.T) {
 func TestWideRollThatFailsCallsOffDrainsAndSeesCommandsThrough(t *testing.T) {
 	f := newFleet(t, 0, 0, 0, 0, 0).over("n1", "n2", "n3", "n4")
 	f.addOn("n2", busyVM("busy"))
-	roll := f.roll(holdScript+`; test "$VMDRAIN_NODE" != n1`, "--max-unavailable=3", "--in-order", "--no-reboot").start()
+	roll := f.roll(holdScript+`; test "$VMDRAIN_NODE" != n1`, "--max-unavailable=3", "--in-order", "--no-reboot").
+		start()
 	f.awaitCommands(2)
 	f.awaitCopies(1)
 	f.awaitPending("n4")
@@ -52,7 +57,8 @@ func TestWideRollThatFailsCallsOffDrainsAndSeesCommandsThrough(t *testing.T) {
 	f.awaitPending()
 	f.release("n3")
 
-	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CalledOff", "n3 restored", "n4 drainable")
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete CommandFailed", "n2 incomplete CalledOff",
+		"n3 restored", "n4 drainable")
 	f.wantEachMaintained("n1", "n3")
 	f.wantHosted("n2", "busy")
 	f.wantNoMigrationLeft()
@@ -68,7 +74,8 @@ func TestWideRollThatIsInterruptedCancelsEveryNodesMigrations(t *testing.T) {
 	f.awaitPending("n3")
 
 	roll.signal(os.Interrupt)
-	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete Cancelling", "n2 incomplete Cancelling", "n3 drainable")
+	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete Cancelling", "n2 incomplete Cancelling",
+		"n3 drainable")
 	f.wantMaintained()
 	f.wantNoMigrationLeft()
 	f.wantLeftOut("n1", "n2")
@@ -104,7 +111,8 @@ func TestWideRollBeginsNoCommandWhileItRestoresAFailedNode(t *testing.T) {
 
 func TestRollTaintsANodeThatHasFailedInService(t *testing.T) {
 	f := newFleet(t, 0, 0)
-	roll := f.roll(`test "$VMDRAIN_NODE" = n1 && exit 7; `+holdScript, "--no-reboot", "--max-failures=1", "--restore-on-failure").start()
+	roll := f.roll(`test "$VMDRAIN_NODE" = n1 && exit 7; `+holdScript, "--no-reboot", "--max-failures=1",
+		"--restore-on-failure").start()
 	f.awaitCommands(2)
 	f.awaitPending("n1")
 	f.release("n2")
@@ -114,11 +122,13 @@ func TestRollTaintsANodeThatHasFailedInService(t *testing.T) {
 
 func TestWideRollTakesNoNodeWhoseStorageNeedsAFailedOne(t *testing.T) {
 	f := newFleet(t, 0, 0, 0).over("n1", "n2")
-	f.add(replicaOn("n1", "db"), replicaOn("n2", "db"), replicaOn("n3", "db"), fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
+	f.add(replicaOn("n1", "db"), replicaOn("n2", "db"), replicaOn("n3", "db"),
+		fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
 	f.baseline()
 	budget := f.budget(metav1.NamespaceDefault, "db")
 
-	roll := f.roll(holdScript+"; exit 7", "--relax-pdb=default/db", "--max-failures=1", "--max-unavailable=2", "--no-reboot").start()
+	roll := f.roll(holdScript+"; exit 7", "--relax-pdb=default/db", "--max-failures=1", "--max-unavailable=2",
+		"--no-reboot").start()
 	roll.awaitStderr("only its VMs move until n1 is back")
 	f.release("n1")
 	roll.wait().wantExit(exitIncomplete).wantOutput("it cannot go beside n1, which failed")

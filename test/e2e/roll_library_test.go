@@ -45,8 +45,14 @@ func TestWideRollLibrary(t *testing.T) {
 			return nil
 		}
 	}
-	nodes, meeting := drain.Nodes{Names: []string{"n1", "n2"}}, make(chan struct{})
-	roll := drain.RollOptions{NoReboot: true, MaxUnavailable: intstr.FromInt32(2), Precheck: note("precheck"), Gate: note("gate")}
+	nodes := drain.Nodes{Names: []string{"n1", "n2"}}
+	meeting := make(chan struct{})
+	roll := drain.RollOptions{
+		NoReboot:       true,
+		MaxUnavailable: intstr.FromInt32(2),
+		Precheck:       note("precheck"),
+		Gate:           note("gate"),
+	}
 
 	r, err := client.PlanRoll(ctx, nodes, drain.Options{}, roll)
 	wantReport(r, err, nil, "n1 drainable", "n2 drainable")

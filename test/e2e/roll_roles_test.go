@@ -8,10 +8,14 @@ import (
 
 func TestWideRollNeedsNoMoreThanTheRoles(t *testing.T) {
 	t.Parallel()
-	for name, roles := range map[string]string{"shipped": deployDir + "rbac.yaml", "released": "testdata/released-rbac.yaml"} {
+	for name, roles := range map[string]string{
+		"shipped":  deployDir + "rbac.yaml",
+		"released": "testdata/released-rbac.yaml",
+	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, 1, 0, 0, 0).over("n1", "n2", "n3")
-			f.addOn("n2", restartedVM("restarted"), stoppedByDrain("stopped"), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+			f.addOn("n2", restartedVM("restarted"), stoppedByDrain("stopped"), fixture.Deployment("solo", 1),
+				fixture.Budget("solo"))
 			before := f.baseline()
 			f.cluster = f.asAccountWith(roles)
 			flags := []string{"--id=a", "--max-unavailable=2", "--in-order", "--no-reboot"}

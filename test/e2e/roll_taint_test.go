@@ -13,7 +13,8 @@ import (
 func TestRollTaintsTheNodesToComeUntilItEnds(t *testing.T) {
 	f := newFleet(t, 0, 1).over("n1", "n2", "n3")
 	f.add(fixture.Node("n3", fixture.Taint("example.com/other", "", corev1.TaintEffectPreferNoSchedule)))
-	before, begun := f.baseline(), 0
+	before := f.baseline()
+	begun := 0
 	begin := func(script string) *run {
 		t.Helper()
 		r := f.roll(script, "--no-reboot").start()
@@ -60,7 +61,9 @@ func TestRollTaintsTheNodesToComeUntilItEnds(t *testing.T) {
 func TestRollSendsPodsAndRestartedVMsToFinishedNodes(t *testing.T) {
 	f := newFleet(t, 0, 0, 0).over("n1", "n2", "n3")
 	// Left to itself, the scheduler would favour n3, which is emptier.
-	f.addOn("n1", fixture.DaemonSet("ballast", fixture.Selects(corev1.LabelHostname, "n1"), fixture.Requests(corev1.ResourceMemory, "64Gi")))
+	f.addOn("n1",
+		fixture.DaemonSet("ballast", fixture.Selects(corev1.LabelHostname, "n1"),
+			fixture.Requests(corev1.ResourceMemory, "64Gi")))
 	f.addOn("n2", restartedVM("restarted"), fixture.Deployment("web", 2))
 	before := f.baseline()
 

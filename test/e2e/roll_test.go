@@ -28,7 +28,8 @@ func TestRollMovesEachVMOnce(t *testing.T) {
 		var names []string
 		moves := 0
 		for _, n := range rep.Nodes {
-			names, moves = append(names, n.Name), moves+len(n.VMs)
+			names = append(names, n.Name)
+			moves = moves + len(n.VMs)
 		}
 		if rep.Result != want || !slices.Equal(names, order) || moves != 22 {
 			t.Errorf("%s, with %d moves in the order %v", rep.Result, moves, names)
@@ -59,7 +60,8 @@ func TestRollThatCannotFinishChangesNothing(t *testing.T) {
 	if nodes := r.report().Nodes; nodes[0].Result != report.Drainable || nodes[1].Result != report.Blocked {
 		t.Errorf("want only the second node blocked: %+v", nodes)
 	}
-	missing := f.vmdrain("roll", "n1", "--", filepath.Join(t.TempDir(), "absent")).wantExit(exitError).wantOutput("cannot run")
+	missing := f.vmdrain("roll", "n1", "--", filepath.Join(t.TempDir(), "absent")).wantExit(exitError).
+		wantOutput("cannot run")
 	if writes := append(r.writes(), missing.writes()...); len(writes) > 0 {
 		t.Errorf("it wrote %v", writes)
 	}
@@ -73,7 +75,10 @@ func TestRollWaitsForANodeToComeBack(t *testing.T) {
 
 	r := f.roll(rebootScript, "--taint=example.com/patching=true:NoExecute").start()
 	r.awaitStderr("waiting for a heartbeat")
-	if n1 := f.node("n1"); !n1.Spec.Unschedulable || slices.ContainsFunc(n1.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
+	if n1 := f.node("n1"); !n1.Spec.Unschedulable ||
+		slices.ContainsFunc(n1.Spec.Taints, func(t corev1.Taint) bool {
+			return t.Effect == corev1.TaintEffectNoExecute
+		}) {
 		t.Errorf("while its handler is away, n1 must be cordoned and free of our taint: %+v", n1.Spec)
 	}
 	handlerBack := time.Now()
@@ -114,7 +119,8 @@ func TestRollCarriesOn(t *testing.T) {
 			f.must(f.TurnNode(f.t.Context(), "n1", knob.Reboot.To(time.Second)))
 		}, []string{"n1", "n2"}},
 		{"killed at the gate", func(f *fleet) {
-			f.roll("true", "--id=a", "--no-reboot", "--gate", shellquote.Join("sh", "-c", killScript)).start().wait().wantExit(exitKilled)
+			f.roll("true", "--id=a", "--no-reboot", "--gate", shellquote.Join("sh", "-c", killScript)).start().wait().
+				wantExit(exitKilled)
 		}, []string{"n1", "n2"}},
 		{"terminated during the command", func(f *fleet) {
 			r := f.roll("echo working; exec sleep 100", "--id=a").start()
@@ -123,7 +129,8 @@ func TestRollCarriesOn(t *testing.T) {
 			wantRollStoppedBy(f.t, r.wait(), report.ReasonCommandFailed, "terminated")
 		}, []string{"n1", "n1", "n2"}},
 		{"the command fails", func(f *fleet) {
-			wantRollStoppedBy(f.t, f.roll("exit 7", "--id=a").start().wait(), report.ReasonCommandFailed, "exit status 7")
+			wantRollStoppedBy(f.t, f.roll("exit 7", "--id=a").start().wait(), report.ReasonCommandFailed,
+				"exit status 7")
 			if !f.node("n1").Spec.Unschedulable {
 				f.t.Error("a node whose command failed is back in service")
 			}
@@ -136,7 +143,8 @@ func TestRollCarriesOn(t *testing.T) {
 			f.kubectl("delete", "leases", "-l", lockLabel, "-n", corev1.NamespaceNodeLease)
 
 			f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK)
-			if writes := f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK).wantOutput("skipping 2 nodes").writes(); len(writes) > 0 {
+			if writes := f.roll(rebootScript, "--id=a").start().wait().wantExit(exitOK).wantOutput("skipping 2 nodes").
+				writes(); len(writes) > 0 {
 				t.Errorf("a finished roll wrote %v", writes)
 			}
 			f.wantMaintained(test.maintained...)
@@ -202,7 +210,8 @@ func TestRollWaitsForBudgetsThatWereHealthy(t *testing.T) {
 
 func TestRollRestoresAfterAFailedCommandIfAsked(t *testing.T) {
 	f := newFleet(t, 0, 1)
-	wantRollStoppedBy(t, f.roll("exit 7", "--no-reboot", "--restore-on-failure").start().wait(), report.ReasonCommandFailed, "exit status 7")
+	wantRollStoppedBy(t, f.roll("exit 7", "--no-reboot", "--restore-on-failure").start().wait(),
+		report.ReasonCommandFailed, "exit status 7")
 	f.wantMaintained("n1")
 	f.wantRolled(0)
 }

@@ -23,7 +23,8 @@ func ignoresCordons() fixture.GuestOption {
 	return fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable))
 }
 
-// wholeLists counts the lists of all objects of a kind. It leaves out the budgets, which are read afresh before any node is called safe.
+// wholeLists counts the lists of all objects of a kind. It leaves out the budgets, which are read afresh
+// before any node is called safe.
 func (r *result) wholeLists() map[string]int {
 	counts := map[string]int{}
 	for _, request := range r.requests {
@@ -31,7 +32,8 @@ func (r *result) wholeLists() map[string]int {
 		if err != nil {
 			r.t.Fatal(err)
 		}
-		if query := uri.Query(); request.Verb == "list" && request.Resource != budgetResource && !query.Has("fieldSelector") && !query.Has("labelSelector") {
+		if query := uri.Query(); request.Verb == "list" && request.Resource != budgetResource &&
+			!query.Has("fieldSelector") && !query.Has("labelSelector") {
 			counts[request.Resource]++
 		}
 	}
@@ -49,7 +51,8 @@ func TestWideRollKeepsItsWidthAndItsSlotsFull(t *testing.T) {
 	f.addOn("n2", busyVM("c"), busyVM("d").With(ignoresCordons()))
 	f.addOn("n3", fixture.VM("e", "", ignoresCordons()))
 	f = f.over(nodes...)
-	before, history := f.baseline(), f.chronicle()
+	before := f.baseline()
+	history := f.chronicle()
 	flags := []string{"--max-unavailable=40%", "--in-order"}
 	plan := f.roll("true", append(flags, "--dry-run")...).start().wait().wantExit(exitOK)
 
@@ -64,7 +67,8 @@ func TestWideRollKeepsItsWidthAndItsSlotsFull(t *testing.T) {
 	f.awaitCommands(3) // It does not wait for n1.
 	f.release(nodes...)
 
-	r := roll.wait().wantExit(exitOK).wantOutcomes("n1 restored", "n2 restored", "n3 restored", "n4 restored", "n5 restored")
+	r := roll.wait().wantExit(exitOK).wantOutcomes("n1 restored", "n2 restored", "n3 restored", "n4 restored",
+		"n5 restored")
 	for _, node := range nodes {
 		r.wantOutput(node + " | patching " + node)
 	}
@@ -94,7 +98,8 @@ func TestWideRollNarrowsAndSaysWhy(t *testing.T) {
 			f.addOn("n2", fixture.VM("b", ""))
 			history := f.chronicle()
 
-			plan := f.roll("true", "--max-unavailable=2", "--no-reboot", "--dry-run").start().wait().wantExit(exitOK).wantNoWritesTo().report()
+			plan := f.roll("true", "--max-unavailable=2", "--no-reboot", "--dry-run").start().wait().wantExit(exitOK).
+				wantNoWritesTo().report()
 			s := plan.Schedule
 			if s.Peak != 1 || s.Widest != 1 || len(s.Narrowed) != 1 || s.Narrowed[0].Reason != report.ReasonOthersOut || !strings.Contains(s.Narrowed[0].Message, test.cause) {
 				t.Errorf("the schedule is %+v", s)
@@ -141,11 +146,13 @@ func TestWideRollMovesOnlyVMsWhileItWaitsForStorage(t *testing.T) {
 		t.Run(app, func(t *testing.T) {
 			f := newFleet(t, 0, 1, 0).over("n1", "n2")
 			f.add(replicaOn("n1", app), replicaOn("n2", app), replicaOn("n3", app), test.budget)
-			before, budget := f.baseline(), f.budget(metav1.NamespaceDefault, app)
+			before := f.baseline()
+			budget := f.budget(metav1.NamespaceDefault, app)
 
 			// The first command outlasts the stall timeout, counted from when n2 has nothing left to do.
 			script := holdScript + `; test "$VMDRAIN_NODE" = n2 || sleep 9`
-			roll := f.roll(script, append(test.flags, "--max-unavailable=2", "--no-reboot", "--stall-timeout=8s")...).start()
+			roll := f.roll(script, append(test.flags, "--max-unavailable=2", "--no-reboot", "--stall-timeout=8s")...).
+				start()
 			roll.awaitStderr("only its VMs move until n1 is back")
 			f.eventually("the VM has left n2", func() bool { return f.running()["n2-vm0"] == "n3" })
 			f.awaitCommands(1)
@@ -165,7 +172,8 @@ func TestWideRollWaitsForABudgetThatAnEarlierNodeHadUpset(t *testing.T) {
 	f := newFleet(t, 0, 0, 0).over("n1", "n2")
 	slow := replicaOn("n2", "db")
 	slow.Spec.Template.Annotations = map[string]string{string(knob.StartTime): "3s"}
-	f.add(replicaOn("n1", "db"), slow, replicaOn("n3", "db"), fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
+	f.add(replicaOn("n1", "db"), slow, replicaOn("n3", "db"),
+		fixture.Budget("db", fixture.MinAvailable("3"), ownedByOperator))
 	healthy := func() int32 { return f.budget(metav1.NamespaceDefault, "db").Status.CurrentHealthy }
 	f.eventually("all are up", func() bool { return healthy() == 3 })
 

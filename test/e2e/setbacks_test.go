@@ -14,13 +14,16 @@ import (
 )
 
 func TestAGuestLostInPostCopyIsNoSuccess(t *testing.T) {
-	c := newPair(t, lab.Options{}, busyVM("lost").With(knob.PostCopy.To(true).OnGuest, knob.FailedCopies.To(1).OnGuest), fixture.Deployment("web", 1))
+	c := newPair(t, lab.Options{},
+		busyVM("lost").With(knob.PostCopy.To(true).OnGuest, knob.FailedCopies.To(1).OnGuest),
+		fixture.Deployment("web", 1))
 
 	drain := c.command("n1", "-o", "json").start()
 	drain.awaitStderr("post-copy")
 	c.letCopyEnd("lost")
 
-	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonGuestLost, "lost during its migration").wantNoWritesTo("pods/eviction")
+	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonGuestLost, "lost during its migration").
+		wantNoWritesTo("pods/eviction")
 	c.vmdrain("n1").wantExit(exitOK)
 }
 
@@ -28,7 +31,11 @@ func TestAnOrphanedAttachmentIsNotWaitedFor(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.Deployment("web", 1))
 	_, err := c.Kube.StorageV1().VolumeAttachments().Create(t.Context(), &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: "orphan", Finalizers: []string{"example.com/stuck"}},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: "example.com", NodeName: "n1", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("deleted")}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: "example.com",
+			NodeName: "n1",
+			Source:   storagev1.VolumeAttachmentSource{PersistentVolumeName: new("deleted")},
+		},
 	}, metav1.CreateOptions{})
 	c.must(err)
 
@@ -47,7 +54,10 @@ func TestABudgetThatIsNeverCountedIsClosedAgain(t *testing.T) {
 }
 
 func TestAVolumeThatOnlyThisNodeReachesBlocks(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.BoundVolume(fixture.Volume("local", fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn, "n1"))), fixture.VM("db", "", fixture.Disk("local")))
+	c := newPair(t, lab.Options{},
+		fixture.BoundVolume(fixture.Volume("local",
+			fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpIn, "n1"))),
+		fixture.VM("db", "", fixture.Disk("local")))
 
 	vm := c.vmdrain("n1", "-o", "json").wantRefusal().report().Nodes[0].VMs[0]
 	if len(vm.Rejected) != 1 || vm.Rejected[0].Reason != report.ReasonVolumeTopology {

@@ -29,7 +29,8 @@ func TestSeveralNodesGoThroughEachPhaseTogether(t *testing.T) {
 			r := c.vmdrain("n1", "n2", "--unmovable=restart", "--cordon="+cordon).wantExit(exitOK)
 
 			c.wantHosted("n3", "ballast", "first", "rebooted", "second")
-			moves, shutdowns := c.Ledger.Moves(), c.Ledger.Shutdowns()
+			moves := c.Ledger.Moves()
+			shutdowns := c.Ledger.Shutdowns()
 			wantNoDiff(t, "the moves", moves.VMs(), []string{"first", "second"})
 			wantNoDiff(t, "the shutdowns", shutdowns.VMs(), []string{"rebooted"})
 			if t.Failed() {
@@ -38,7 +39,8 @@ func TestSeveralNodesGoThroughEachPhaseTogether(t *testing.T) {
 			if shutdowns[0].Time.Before(moves[1].Time) {
 				t.Error("a VM went down before the other node's had migrated")
 			}
-			if evictions := r.writes("pods/eviction"); len(evictions) != 1 || evictions[0].Time.Before(shutdowns[0].Time) {
+			if evictions := r.writes("pods/eviction"); len(evictions) != 1 ||
+				evictions[0].Time.Before(shutdowns[0].Time) {
 				t.Errorf("got the evictions %+v, want one, after every VM", evictions)
 			}
 		})
@@ -66,7 +68,14 @@ func TestAVMThatATaintThreatensGoesFirstOnAnyNode(t *testing.T) {
 	c.add(fixture.Nodes("n1", "n2", "n3"))
 	c.addOn("n1", fixture.VM("large", "", fixture.Memory("16Gi")))
 	c.addOn("n2", fixture.VM("small", "", fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Tolerations = []corev1.Toleration{{Key: "going", Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(600))}}
+		spec.Tolerations = []corev1.Toleration{
+			{
+				Key:               "going",
+				Operator:          corev1.TolerationOpExists,
+				Effect:            corev1.TaintEffectNoExecute,
+				TolerationSeconds: new(int64(600)),
+			},
+		}
 	})))
 	c.kubectl("taint", "node", "n2", "going:NoExecute")
 
@@ -115,7 +124,8 @@ func TestAKilledRunsLocksAreWaitedForTogether(t *testing.T) {
 	killed.kill()
 	killed.wait()
 	c.letCopyEnd("a")
-	c.kubectl("patch", "lease", "vmdrain-n1", "-n", corev1.NamespaceNodeLease, "--type=merge", "-p", `{"spec":{"leaseDurationSeconds":3600}}`)
+	c.kubectl("patch", "lease", "vmdrain-n1", "-n", corev1.NamespaceNodeLease, "--type=merge", "-p",
+		`{"spec":{"leaseDurationSeconds":3600}}`)
 
 	drain := c.command("n1", "n2").start()
 	drain.awaitStderr("node n1: locked by")

@@ -65,11 +65,13 @@ func runMeasured() error {
 // TestSoak has one copy of assist live through it all. In some rounds that is frozen, and another copy
 // does the work and is killed at one of its writes. In others the API server is restarted in mid-drain.
 func TestSoak(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("live", ""), evictableVM("manual", virtv1.RunStrategyManual), evictableVM("rerun", virtv1.RunStrategyRerunOnFailure),
+	c := newPair(t, lab.Options{}, fixture.VM("live", ""), evictableVM("manual", virtv1.RunStrategyManual),
+		evictableVM("rerun", virtv1.RunStrategyRerunOnFailure),
 		fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	before := c.baseline()
 	measured := c.programWith(c.BinDir, os.Args[0])
-	measured.cmd.Env, measured.cmd.Stdout = append(measured.cmd.Env, envMeasured+"=true"), nil
+	measured.cmd.Env = append(measured.cmd.Env, envMeasured+"=true")
+	measured.cmd.Stdout = nil
 	questions, err := measured.cmd.StdinPipe()
 	c.must(err)
 	answers, err := measured.cmd.StdoutPipe()
@@ -110,14 +112,16 @@ func TestSoak(t *testing.T) {
 	measured.wait().wantExit(exitOK)
 	// After a restart of the API server the ledger may take a shutdown for a crash, so both count alike.
 	wantNoDiff(t, "the boots", c.Ledger.Boots().VMs(), c.Ledger.Shutdowns().VMs())
-	wantNoDiff(t, "the shutdowns", c.Ledger.Shutdowns().VMs(), slices.Concat(slices.Repeat([]string{"manual"}, *soakRounds), slices.Repeat([]string{"rerun"}, *soakRounds)))
+	wantNoDiff(t, "the shutdowns", c.Ledger.Shutdowns().VMs(),
+		slices.Concat(slices.Repeat([]string{"manual"}, *soakRounds), slices.Repeat([]string{"rerun"}, *soakRounds)))
 }
 
 func (c *cluster) soakRound(round int, measured *run) {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), runLimit)
 	defer cancel()
-	node, ended := []string{"n1", "n2"}[round%2], make(chan error, 1)
+	node := []string{"n1", "n2"}[round%2]
+	ended := make(chan error, 1)
 	update := func() {
 		ended <- (&updater.Updater{Client: c.Kube, NoReboot: true}).Update(ctx, fmt.Sprint(round), node)
 	}

@@ -19,7 +19,9 @@ func TestTwoDrainsKeepToOneBudgetOverVMs(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2", "n3"))
 	for _, node := range []string{"n1", "n2", "n3"} {
-		c.addOn(node, restartedVM("db-"+node).With(fixture.LikePod(fixture.Labels(fixture.AppLabel, "db")), knob.ShutdownTime.To(time.Hour).OnGuest))
+		c.addOn(node,
+			restartedVM("db-"+node).With(fixture.LikePod(fixture.Labels(fixture.AppLabel, "db")),
+				knob.ShutdownTime.To(time.Hour).OnGuest))
 	}
 	c.add(fixture.Budget("db", fixture.MinAvailable("2")))
 	goingDown := func() (names []string) {
@@ -60,7 +62,8 @@ func TestTwoDrainsKeepToOneBudgetOverVMs(t *testing.T) {
 
 func TestQuorumIsCountedAfreshAfterTheCordon(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	c.add(fixture.Node("n1", fixture.ControlPlane()), fixture.Node("n2", fixture.ControlPlane()), fixture.Node("n3", fixture.ControlPlane()))
+	c.add(fixture.Node("n1", fixture.ControlPlane()), fixture.Node("n2", fixture.ControlPlane()),
+		fixture.Node("n3", fixture.ControlPlane()))
 	c.addOn("n1", busyVM("a"))
 
 	drain := c.deafTo("nodes").command("n1", "-o", "json").start()
@@ -80,26 +83,36 @@ func TestTheHealthCheckLabelGoesOnOnlyOnceNoVMIsLeft(t *testing.T) {
 		t.Error("a node that dies now would not be fenced")
 	}
 	c.letCopyEnd("a")
-	if drain.wait().wantExit(exitOK); c.node("n1").Labels[label] != "true" {
+	drain.wait().wantExit(exitOK)
+	if c.node("n1").Labels[label] != "true" {
 		t.Error("the node would be fenced for its reboot")
 	}
 }
 
 func TestExit0WaitsForAFailClosedWebhook(t *testing.T) {
 	// The rule names a resource that nobody uses, so the API server never calls the Service.
-	hook := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "policy"}, Webhooks: []admissionv1.ValidatingWebhook{{
-		Name: "admit.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
-		ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: metav1.NamespaceDefault, Name: "admit"}},
-		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{"example.com"}, APIVersions: []string{"v1"}, Resources: []string{"widgets"}},
-		}},
-	}}}
+	hook := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "policy"},
+		Webhooks: []admissionv1.ValidatingWebhook{{
+			Name: "admit.example.com", AdmissionReviewVersions: []string{"v1"},
+			SideEffects: new(admissionv1.SideEffectClassNone),
+			ClientConfig: admissionv1.WebhookClientConfig{
+				Service: &admissionv1.ServiceReference{Namespace: metav1.NamespaceDefault, Name: "admit"},
+			},
+			Rules: []admissionv1.RuleWithOperations{{
+				Operations: []admissionv1.OperationType{admissionv1.Create},
+				Rule: admissionv1.Rule{
+					APIGroups:   []string{"example.com"},
+					APIVersions: []string{"v1"},
+					Resources:   []string{"widgets"},
+				},
+			}},
+		}}}
 	c := newPair(t, lab.Options{}, fixture.Deployment("admit", 1, knob.StartTime.To(time.Hour).OnPod), hook)
 	c.kubectl("expose", "deployment", "admit", "--port=443")
 
 	for range 2 { // The second run has only the cluster to go by.
-		c.vmdrain("n1", "--stall-timeout=2s", "-o", "json").wantExit(exitIncomplete).wantCause("admit", report.ReasonWebhookDown)
+		c.vmdrain("n1", "--stall-timeout=2s", "-o", "json").wantExit(exitIncomplete).
+			wantCause("admit", report.ReasonWebhookDown)
 	}
 	c.must(c.Turn(t.Context(), &c.podsOn("n2")[0], knob.StartTime.To(0)))
 	c.vmdrain("n1").wantExit(exitOK)

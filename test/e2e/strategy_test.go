@@ -34,9 +34,11 @@ func TestRestartWorksWithEveryRunStrategy(t *testing.T) {
 		c := newPair(t, options, append(vms, fixture.VM("mover", ""))...)
 		before := c.baseline()
 
-		c.vmdrain("n1", "-o", "json").wantRefusal().wantCause("manual", report.ReasonNotMigratable).wantOutput("--unmovable=restart")
+		c.vmdrain("n1", "-o", "json").wantRefusal().wantCause("manual", report.ReasonNotMigratable).
+			wantOutput("--unmovable=restart")
 		c.vmdrain("n1", "--unmovable=restart", "-o", "json").wantExit(exitOK).wantActions(vmActions{
-			"always": report.VMRestart, "rerun": report.VMRestart, "manual": report.VMRestart, "running": report.VMRestart, "mover": report.VMMigrate,
+			"always": report.VMRestart, "rerun": report.VMRestart, "manual": report.VMRestart,
+			"running": report.VMRestart, "mover": report.VMMigrate,
 		})
 		c.wantRebootable("n1")
 		c.wantHosted("n2", append(names, "mover")...)
@@ -75,19 +77,32 @@ func TestEvictionStrategiesNeedNoFlag(t *testing.T) {
 		unmovableVM("cannot").With(fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible)),
 		fixture.VM("none", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
 
-	c.vmdrain("n1", "-o", "json").wantExit(exitOK).wantActions(vmActions{"can": report.VMMigrate, "cannot": report.VMRestart, "none": report.VMRestart})
+	c.vmdrain("n1", "-o", "json").wantExit(exitOK).
+		wantActions(vmActions{"can": report.VMMigrate, "cannot": report.VMRestart, "none": report.VMRestart})
 	c.wantHosted("n2", "can", "cannot", "none")
 	c.wantDowntime("cannot", "none")
 }
 
 func TestUnmovableRestartsWhatFitsAndStopsTheRest(t *testing.T) {
-	c := newPair(t, lab.Options{}, unmovableVM("fits"), fixture.VM("none", "", fixture.Eviction(virtv1.EvictionStrategyNone)),
-		fixture.VM("tied", "", fixture.Spec(tiedToN1)), fixture.VM("tied-none", "", fixture.Eviction(virtv1.EvictionStrategyNone), fixture.Spec(tiedToN1)))
+	c := newPair(t, lab.Options{}, unmovableVM("fits"),
+		fixture.VM("none", "", fixture.Eviction(virtv1.EvictionStrategyNone)),
+		fixture.VM("tied", "", fixture.Spec(tiedToN1)),
+		fixture.VM("tied-none", "", fixture.Eviction(virtv1.EvictionStrategyNone), fixture.Spec(tiedToN1)))
 
 	c.vmdrain("n1", "--unmovable=restart", "-o", "json").wantRefusal().wantOutput("--unmovable=stop").
-		wantActions(vmActions{"fits": report.VMRestart, "none": report.VMRestart, "tied": report.VMBlocked, "tied-none": report.VMBlocked})
+		wantActions(vmActions{
+			"fits":      report.VMRestart,
+			"none":      report.VMRestart,
+			"tied":      report.VMBlocked,
+			"tied-none": report.VMBlocked,
+		})
 	c.vmdrain("n1", "--unmovable=restart,stop", "--migrate-all", "-o", "json").wantExit(exitOK).
-		wantActions(vmActions{"fits": report.VMRestart, "none": report.VMMigrate, "tied": report.VMStop, "tied-none": report.VMStop})
+		wantActions(vmActions{
+			"fits":      report.VMRestart,
+			"none":      report.VMMigrate,
+			"tied":      report.VMStop,
+			"tied-none": report.VMStop,
+		})
 	c.wantHosted("n2", "fits", "none")
 	c.wantDowntime("fits", "tied", "tied-none")
 
@@ -126,9 +141,11 @@ func TestVMsThatCannotComeBackNeedDiscarding(t *testing.T) {
 	before := c.baseline()
 
 	c.vmdrain("n1", "--unmovable=restart,stop", "--force", "-o", "json").wantRefusal().
-		wantCause("bare", report.ReasonNotRestartable).wantCause("once", report.ReasonNotRestartable).wantOutput("--discard-vm=default/once")
+		wantCause("bare", report.ReasonNotRestartable).wantCause("once", report.ReasonNotRestartable).
+		wantOutput("--discard-vm=default/once")
 	c.vmdrain("n1", "--discard-vm=default/bare").wantRefusal()
-	c.vmdrain("n1", "--discard-vm=default/bare", "--discard-vm=default/once", "--discard-vm=default/mover").wantExit(exitOK)
+	c.vmdrain("n1", "--discard-vm=default/bare", "--discard-vm=default/once", "--discard-vm=default/mover").
+		wantExit(exitOK)
 	c.wantRebootable("n1")
 
 	c.vmdrain("restore", "n1").wantExit(exitOK)
@@ -141,22 +158,33 @@ func TestVMsThatCannotComeBackNeedDiscarding(t *testing.T) {
 func TestAnnotationOverridesStrategyAndFlags(t *testing.T) {
 	c := newPair(t, lab.Options{},
 		fixture.VM("migrate", "", fixture.Eviction(virtv1.EvictionStrategyNone), fixture.Annotated(onDrain, "migrate")),
-		fixture.VM("restart", "", fixture.Annotated(onDrain, "restart")), stoppedByDrain("stop"), fixture.VM("other", ""))
+		fixture.VM("restart", "", fixture.Annotated(onDrain, "restart")), stoppedByDrain("stop"),
+		fixture.VM("other", ""))
 
-	for wish, reason := range map[string]report.Reason{"block": report.ReasonAnnotated, "blokc": report.ReasonInvalidAnnotation} {
+	for wish, reason := range map[string]report.Reason{
+		"block": report.ReasonAnnotated,
+		"blokc": report.ReasonInvalidAnnotation,
+	} {
 		c.kubectl("annotate", "--overwrite", "vm", "other", onDrain+"="+wish)
-		c.vmdrain("n1", "--unmovable=restart,stop", "--best-effort", "-o", "json").wantRefusal().wantCause("other", reason)
+		c.vmdrain("n1", "--unmovable=restart,stop", "--best-effort", "-o", "json").wantRefusal().
+			wantCause("other", reason)
 	}
 	c.kubectl("annotate", "vm", "other", onDrain+"-")
 	c.vmdrain("n1", "--migrate-all", "-o", "json").wantExit(exitOK).
-		wantActions(vmActions{"migrate": report.VMMigrate, "restart": report.VMRestart, "stop": report.VMStop, "other": report.VMMigrate})
+		wantActions(vmActions{
+			"migrate": report.VMMigrate,
+			"restart": report.VMRestart,
+			"stop":    report.VMStop,
+			"other":   report.VMMigrate,
+		})
 	c.wantHosted("n2", "migrate", "restart", "other")
 	c.wantDowntime("restart", "stop")
 }
 
 func TestVMThatWouldNeverStartAgainIsLeftRunning(t *testing.T) {
 	c := newPair(t, lab.Options{}, unmovableVM("a"))
-	c.kubectl("patch", "vm", "a", "--type=merge", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"rack":"gone"}}}}}`)
+	c.kubectl("patch", "vm", "a", "--type=merge", "-p",
+		`{"spec":{"template":{"spec":{"nodeSelector":{"rack":"gone"}}}}}`)
 
 	c.vmdrain("n1", "--unmovable=restart,stop", "-o", "json").wantRefusal().wantCause("a", report.ReasonNoColdStart)
 	c.wantHosted("n1", "a")
@@ -164,7 +192,8 @@ func TestVMThatWouldNeverStartAgainIsLeftRunning(t *testing.T) {
 
 func TestRestartsHonourTheUsersBudgetOverLaunchers(t *testing.T) {
 	member := func(name string) *fixture.Guest {
-		return fixture.VM(name, "", fixture.Eviction(virtv1.EvictionStrategyNone), fixture.LikePod(fixture.Labels("tier", "db")), knob.ShutdownTime.To(300*time.Millisecond).OnGuest)
+		return fixture.VM(name, "", fixture.Eviction(virtv1.EvictionStrategyNone),
+			fixture.LikePod(fixture.Labels("tier", "db")), knob.ShutdownTime.To(300*time.Millisecond).OnGuest)
 	}
 	c := newPair(t, lab.Options{}, member("a"), member("b"), fixture.Budget("db", fixture.Covers("tier", "db")))
 	c.Ledger.Clear()
@@ -182,7 +211,8 @@ func TestRestartsHonourTheUsersBudgetOverLaunchers(t *testing.T) {
 }
 
 func TestBudgetOverALauncherYieldsOnlyWhenNamed(t *testing.T) {
-	c := newPair(t, lab.Options{}, stoppedByDrain("a").With(fixture.LikePod(fixture.Labels("tier", "db"))), fixture.Budget("db", fixture.Covers("tier", "db")))
+	c := newPair(t, lab.Options{}, stoppedByDrain("a").With(fixture.LikePod(fixture.Labels("tier", "db"))),
+		fixture.Budget("db", fixture.Covers("tier", "db")))
 	before := c.baseline()
 
 	c.vmdrain("n1").wantRefusal().wantOutput("--relax-pdb")
@@ -193,9 +223,13 @@ func TestBudgetOverALauncherYieldsOnlyWhenNamed(t *testing.T) {
 
 func TestNodeThatCannotActOnItsVMsIsRefused(t *testing.T) {
 	t.Parallel()
-	for reason, fault := range map[report.Reason]knob.Flag{report.ReasonNodeUnreachable: knob.Dead, report.ReasonHandlerDown: knob.HandlerDead} {
+	for reason, fault := range map[report.Reason]knob.Flag{
+		report.ReasonNodeUnreachable: knob.Dead,
+		report.ReasonHandlerDown:     knob.HandlerDead,
+	} {
 		t.Run(string(reason), func(t *testing.T) {
-			c := newPair(t, lab.Options{}, fixture.VM("always", ""), fixture.VM("manual", "").RunStrategy(virtv1.RunStrategyManual))
+			c := newPair(t, lab.Options{}, fixture.VM("always", ""),
+				fixture.VM("manual", "").RunStrategy(virtv1.RunStrategyManual))
 			c.must(c.TurnNode(t.Context(), "n1", fault.To(true)))
 			c.eventually("the fault shows", func() bool { return c.vmdrain("n1", "--dry-run").code == exitBlocked })
 

@@ -22,13 +22,15 @@ func TestATargetThatCannotMountIsTriedOnAnotherNode(t *testing.T) {
 	c.add(smallNode("n3"))
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 
-	c.vmdrain("n1", "--stall-timeout=10s").wantExit(exitOK).wantOutput("cannot start on n2: FailedMount: the portal is unreachable")
+	c.vmdrain("n1", "--stall-timeout=10s").wantExit(exitOK).
+		wantOutput("cannot start on n2: FailedMount: the portal is unreachable")
 
 	c.wantHosted("n3", "a")
 }
 
 func TestVMsWhoseSecretIsGoneStarveNobody(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.Secret("keys"), fixture.VM("jump-1", "", fixture.SecretDisk("keys")), fixture.VM("jump-2", "", fixture.SecretDisk("keys")), fixture.VM("fine", "", fixture.Memory("1Gi")))
+	c := newPair(t, lab.Options{}, fixture.Secret("keys"), fixture.VM("jump-1", "", fixture.SecretDisk("keys")),
+		fixture.VM("jump-2", "", fixture.SecretDisk("keys")), fixture.VM("fine", "", fixture.Memory("1Gi")))
 	c.kubectl("delete", "secret", "keys")
 
 	c.vmdrain("n1", "--stall-timeout=10s", "--unmovable=restart,stop", "-o", "json").wantExit(exitIncomplete).
@@ -39,13 +41,16 @@ func TestVMsWhoseSecretIsGoneStarveNobody(t *testing.T) {
 }
 
 func TestASourceThatNeverEndsStopsTheMigrations(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("twice", "", fixture.Memory("8Gi"), knob.LauncherLingers.To(time.Hour).OnGuest), busyVM("second").With(fixture.Memory("4Gi")), fixture.VM("third", ""))
+	c := newPair(t, lab.Options{},
+		fixture.VM("twice", "", fixture.Memory("8Gi"), knob.LauncherLingers.To(time.Hour).OnGuest),
+		busyVM("second").With(fixture.Memory("4Gi")), fixture.VM("third", ""))
 
 	drain := c.command("n1", "--parallel=1", "--stall-timeout=5s", "-o", "json").start()
 	drain.awaitStderr("a second copy of the guest may be writing to its disks")
 	c.letCopyEnd("second")
 
-	drain.wait().wantExit(exitIncomplete).wantCause("twice", report.ReasonSecondLauncher).wantNoWritesTo("pods", evictionResource)
+	drain.wait().wantExit(exitIncomplete).wantCause("twice", report.ReasonSecondLauncher).
+		wantNoWritesTo("pods", evictionResource)
 	c.wantGuests(ledger.Copy, "twice", "second")
 	c.vmdrain("n1", "--stall-timeout=5s", "-o", "json").wantRefusal().wantCause("twice", report.ReasonSecondLauncher)
 }
@@ -54,11 +59,14 @@ func TestASourceThatNeverEndsStopsTheMigrations(t *testing.T) {
 func newStuckEvacuation(t *testing.T, profile virt.Profile) *cluster {
 	t.Helper()
 	options := lab.Options{Profile: profile}
-	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{ParallelOutboundMigrationsPerNode: new(uint32(1))}
+	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
+		ParallelOutboundMigrationsPerNode: new(uint32(1)),
+	}
 	c := newPair(t, options, fixture.VM("hopeless", "", fixture.Spec(tiedToN1)), fixture.VM("fine", ""))
 	for _, pod := range c.podsOn("n1") {
 		if pod.Annotations[virtv1.DomainAnnotation] == "hopeless" {
-			if err := c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: pod.ObjectMeta}); !apierrors.IsTooManyRequests(err) {
+			if err := c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(t.Context(),
+				&policyv1.Eviction{ObjectMeta: pod.ObjectMeta}); !apierrors.IsTooManyRequests(err) {
 				t.Fatalf("the eviction gave %v", err)
 			}
 		}
@@ -70,7 +78,8 @@ func newStuckEvacuation(t *testing.T, profile virt.Profile) *cluster {
 func TestAStuckEvacuationIsWithdrawn(t *testing.T) {
 	c := newStuckEvacuation(t, virt.Current)
 
-	c.asShippedAccount().vmdrain("n1", "--unmovable=stop", "--stall-timeout=8s").wantExit(exitOK).wantNothingForbidden().
+	c.asShippedAccount().vmdrain("n1", "--unmovable=stop", "--stall-timeout=8s").wantExit(exitOK).
+		wantNothingForbidden().
 		wantOutput("someone else's evacuation, kubevirt-evacuation-", "cannot be scheduled")
 
 	c.wantHosted("n2", "fine")
@@ -87,9 +96,10 @@ func TestAStuckEvacuationThatCannotBeWithdrawnIsNamed(t *testing.T) {
 }
 
 func TestATargetThatLandsOnANodeInMaintenanceIsCancelled(t *testing.T) {
-	c := newPair(t, lab.Options{Profile: virt.Legacy}, fixture.VM("router", "", fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	})))
+	c := newPair(t, lab.Options{Profile: virt.Legacy},
+		fixture.VM("router", "", fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+			spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		})))
 	c.vmdrain("n2").wantExit(exitOK)
 	c.vmdrain("n1", "-o", "json").wantRefusal().wantOutput("wait until the maintenance of n2 has ended")
 

@@ -20,7 +20,10 @@ import (
 func served(name string, start time.Duration) *fixture.Group {
 	return fixture.All(fixture.Deployment(name, 1, knob.StartTime.To(start).OnPod), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{fixture.AppLabel: name}, Ports: []corev1.ServicePort{{Port: 80}}},
+		Spec: corev1.ServiceSpec{
+			Selector: map[string]string{fixture.AppLabel: name},
+			Ports:    []corev1.ServicePort{{Port: 80}},
+		},
 	})
 }
 
@@ -40,8 +43,11 @@ func (c *cluster) watchEndpoints(service string) (fewestUntil func(node string) 
 	client := c.Kube.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
 	settled := func(node string) (slice *discoveryv1.EndpointSlice) {
 		c.eventually(service+" is served from "+node, func() bool {
-			list, err := client.List(c.t.Context(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service})
-			if c.must(err); len(list.Items) != 1 {
+			list, err := client.List(c.t.Context(), metav1.ListOptions{
+				LabelSelector: discoveryv1.LabelServiceName + "=" + service,
+			})
+			c.must(err)
+			if len(list.Items) != 1 {
 				return false
 			}
 			slice = &list.Items[0]
@@ -55,9 +61,11 @@ func (c *cluster) watchEndpoints(service string) (fewestUntil func(node string) 
 	c.t.Cleanup(watcher.Stop)
 	return func(node string) int {
 		fewest := 1
-		for last := settled(node); seen.ResourceVersion != last.ResourceVersion; fewest = min(fewest, readyEndpoints(seen)) {
+		for last := settled(node); seen.ResourceVersion != last.ResourceVersion; fewest = min(fewest,
+			readyEndpoints(seen)) {
 			event := <-watcher.ResultChan()
-			if seen, _ = event.Object.(*discoveryv1.EndpointSlice); seen == nil {
+			seen, _ = event.Object.(*discoveryv1.EndpointSlice)
+			if seen == nil {
 				c.t.Fatalf("watching %s: %v", service, event)
 			}
 		}
@@ -69,9 +77,12 @@ func (c *cluster) watchEndpoints(service string) (fewestUntil func(node string) 
 func (c *cluster) wantOnePod(app string) {
 	c.t.Helper()
 	c.eventually(app+" has one pod, and that has an owner", func() bool {
-		pods, err := c.Kube.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{LabelSelector: fixture.AppLabel + "=" + app})
+		pods, err := c.Kube.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{
+			LabelSelector: fixture.AppLabel + "=" + app,
+		})
 		c.must(err)
-		return len(pods.Items) == 1 && metav1.GetControllerOf(&pods.Items[0]) != nil && pods.Items[0].Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
+		return len(pods.Items) == 1 && metav1.GetControllerOf(&pods.Items[0]) != nil &&
+			pods.Items[0].Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
 	})
 }
 
@@ -82,8 +93,10 @@ func TestASurgedServiceIsNeverWithoutAReadyPod(t *testing.T) {
 		deployment.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
 	c := newPair(t, lab.Options{}, recreated, fixture.Budget("recreated"), served("one", start), fixture.Budget("one"),
-		served("all", start), fixture.Budget("all", fixture.MinAvailable("100%")), served("none", start), fixture.Budget("none", fixture.MaxUnavailable("0")))
-	want, watches := map[string]int{"one": 1, "all": 1, "none": 1, "recreated": 0}, map[string]func(string) int{}
+		served("all", start), fixture.Budget("all", fixture.MinAvailable("100%")), served("none", start),
+		fixture.Budget("none", fixture.MaxUnavailable("0")))
+	want := map[string]int{"one": 1, "all": 1, "none": 1, "recreated": 0}
+	watches := map[string]func(string) int{}
 	for name := range want {
 		watches[name] = c.watchEndpoints(name)
 	}
@@ -93,7 +106,8 @@ func TestASurgedServiceIsNeverWithoutAReadyPod(t *testing.T) {
 	c.wantNothingTemporary()
 
 	drain := drainer.vmdrain("n1", "--surge", "-o", "json").wantExit(exitOK).wantNothingForbidden().
-		wantVerdicts("all surge SingleReplica", "none surge SingleReplica", "one surge SingleReplica", "recreated relax SingleReplica")
+		wantVerdicts("all surge SingleReplica", "none surge SingleReplica", "one surge SingleReplica",
+			"recreated relax SingleReplica")
 	for _, write := range drain.writes("poddisruptionbudgets") {
 		wantNoDiff(t, "the budget that was opened", write.Name, "recreated")
 	}
@@ -108,7 +122,8 @@ func TestAPodWhoseReplacementIsNeverReadyIsPutBack(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*cluster) *result{
 		"a stall": func(c *cluster) *result {
-			return c.vmdrain("n1", "--surge", "--stall-timeout=3s", "-o", "json").wantHeldBy(report.ReasonSurged, "it stays, since its replacement")
+			return c.vmdrain("n1", "--surge", "--stall-timeout=3s", "-o", "json").
+				wantHeldBy(report.ReasonSurged, "it stays, since its replacement")
 		},
 		"Ctrl-C": func(c *cluster) *result {
 			drain := c.command("n1", "--surge").start()
@@ -119,11 +134,14 @@ func TestAPodWhoseReplacementIsNeverReadyIsPutBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newPair(t, lab.Options{}, served("web", time.Hour), fixture.Budget("web"))
-			original, fewestUntil := c.podsOn("n1")[0], c.watchEndpoints("web")
+			original := c.podsOn("n1")[0]
+			fewestUntil := c.watchEndpoints("web")
 			end(c).wantExit(exitIncomplete).wantNoWritesTo("poddisruptionbudgets", evictionResource)
 			c.wantOnePod("web")
 			after := c.readyPodsOf("web")[0]
-			wantNoDiff(t, "the pod", []any{after.UID, after.Labels, after.Annotations}, []any{original.UID, original.Labels, original.Annotations})
+			wantNoDiff(t, "the pod", []any{after.UID, after.Labels, after.Annotations}, []any{
+				original.UID, original.Labels, original.Annotations,
+			})
 			wantNoDiff(t, "the fewest Ready pods", fewestUntil("n1"), 1)
 		})
 	}
@@ -146,7 +164,8 @@ func TestReleasedRolesRestoreAllButASurgedPod(t *testing.T) {
 	drain.awaitStderr("it stays, since its replacement")
 	drain.kill()
 	c.shortenLock()
-	c.asAccountWith("testdata/released-rbac.yaml").vmdrain("restore", "n1").wantExit(exitUnrestored).wantOutput("putting it back in its ReplicaSet", "uncordoned")
+	c.asAccountWith("testdata/released-rbac.yaml").vmdrain("restore", "n1").wantExit(exitUnrestored).
+		wantOutput("putting it back in its ReplicaSet", "uncordoned")
 
 	// Even a drain that is refused tidies up.
 	c.vmdrain("n1").wantExit(exitBlocked)

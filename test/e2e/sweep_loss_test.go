@@ -66,7 +66,8 @@ func TestCrashSweepOfAStall(t *testing.T) {
 		t.Run(fmt.Sprint(what), func(t *testing.T) {
 			c := newStalledNetwork(t)
 			s := sweep{c, c.baseline()}
-			s.sabotageRunThatExits(exitIncomplete, command, sweptWrite{"patch virtualmachineinstancemigrations vmdrain-idle-*", 1}, what)
+			s.sabotageRunThatExits(exitIncomplete, command,
+				sweptWrite{"patch virtualmachineinstancemigrations vmdrain-idle-*", 1}, what)
 			c.must(c.TurnNode(t.Context(), "n2", knob.NetworkStalled.To(false)))
 			s.finish(sweptCommand{args: []string{"n1", "--auto-converge"}})
 			s.finish(sweptRestore())

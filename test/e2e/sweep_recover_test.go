@@ -15,7 +15,8 @@ import (
 func newDeadSweep(t *testing.T) sweep {
 	t.Helper()
 	c := newPair(t, lab.Options{}, manualVM("manual"))
-	c.add(fixture.VM("bystander", "", fixture.LikePod(fixture.Selects("kubernetes.io/hostname", "n2"))).RunStrategy(virtv1.RunStrategyRerunOnFailure))
+	c.add(fixture.VM("bystander", "", fixture.LikePod(fixture.Selects("kubernetes.io/hostname", "n2"))).
+		RunStrategy(virtv1.RunStrategyRerunOnFailure))
 	s := sweep{c, c.baseline()}
 	c.powerOff()
 	return s
@@ -33,7 +34,8 @@ func sweptUnfencing() sweptCommand {
 }
 
 func (k sweepCase) runDead(t *testing.T) {
-	s, restoring := newDeadSweep(t), k.command.name == sweptRestore().name
+	s := newDeadSweep(t)
+	restoring := k.command.name == sweptRestore().name
 	if !restoring {
 		s.sabotage(k.command, k.victim, k.mishap)
 	}
@@ -44,12 +46,15 @@ func (k sweepCase) runDead(t *testing.T) {
 	// A VM that no recovery has noted is lost in the reboot like any other.
 	noted := s.node("n1").Annotations[noteKey] != ""
 	s.powerOn()
-	s.eventually("n1 is back", func() bool { return knob.Text(knob.Reboot).Of(s.node("n1")) == "" && s.running()["manual"] != "n1" })
+	s.eventually("n1 is back", func() bool {
+		return knob.Text(knob.Reboot).Of(s.node("n1")) == "" && s.running()["manual"] != "n1"
+	})
 	if restoring {
 		s.sabotage(k.command, k.victim, k.mishap)
 	}
 	s.finish(sweptRestore())
-	if s.wantBaseline(s.before); noted {
+	s.wantBaseline(s.before)
+	if noted {
 		s.wantGuests(ledger.Boot, "manual")
 	}
 }
@@ -68,7 +73,15 @@ func TestCrashSweepKnowsEveryWriteOfARecovery(t *testing.T) {
 
 // sweptAssist lists the writes that only assist makes, in a drain that has nothing else to do.
 func sweptAssist() sweptCommand {
-	return sweptCommand{"assist", []string{"assist"}, map[string]int{"patch nodes n1": 7, "patch virtualmachines manual": 2, "update virtualmachines/start manual": 1}}
+	return sweptCommand{
+		"assist",
+		[]string{"assist"},
+		map[string]int{
+			"patch nodes n1":                      7,
+			"patch virtualmachines manual":        2,
+			"update virtualmachines/start manual": 1,
+		},
+	}
 }
 
 // TestCrashSweepOfAssist kills it, or loses a reply, while another tool evicts a VM. A second copy carries on.
@@ -111,12 +124,15 @@ func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
 	await("the VM is noted", func() bool { return c.node("n1").Annotations[noteKey] != "" })
 	c.kubectl("cordon", "n1")
 	c.evictLauncher("manual")
-	await("the VM runs again", func() bool { return c.running()["manual"] == "n2" && c.vm("manual").Annotations[recordKey] == "" })
+	await("the VM runs again", func() bool {
+		return c.running()["manual"] == "n2" && c.vm("manual").Annotations[recordKey] == ""
+	})
 	c.kubectl("delete", "pod", "blocker")
 	await("the node is drained", func() bool {
 		return c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"] != ""
 	})
-	c.kubectl("patch", "node", "n1", "-p", `{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
+	c.kubectl("patch", "node", "n1", "-p",
+		`{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
 	await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" })
 	c.wantBaseline(before)
 	c.wantGuests(ledger.Boot, "manual")

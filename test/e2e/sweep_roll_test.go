@@ -40,7 +40,12 @@ func newRollSweep(t *testing.T) rollSweep {
 	c.add(fixture.Nodes("n1", "n2", "n3", "spare"))
 	c.addOn("n1", fixture.VM("migrate", ""), fixture.StatefulSet("solo", 1), fixture.Budget("solo"))
 	c.addOn("n2", stoppedByDrain("stop").With(fixture.LikePod(fixture.Selects("kubernetes.io/hostname", "n2"))))
-	s := rollSweep{sweep: sweep{c, c.baseline()}, fleet: fleetOf(c).over("n1", "n2", "n3"), command: sweptRoll(), history: c.chronicle()}
+	s := rollSweep{
+		sweep:   sweep{c, c.baseline()},
+		fleet:   fleetOf(c).over("n1", "n2", "n3"),
+		command: sweptRoll(),
+		history: c.chronicle(),
+	}
 
 	// No command ends until those of n1 and n2 have both begun. Its own requests keep clear of the saboteur.
 	// A reboot that a killed run began has to end first, since the lab would take two for one.
@@ -59,7 +64,8 @@ func (s rollSweep) seen() (nodes []string) {
 	for _, name := range s.fleet.chosen {
 		var place struct{ Stage string }
 		if record := s.node(name).Annotations[rollKey]; record != "" {
-			if s.must(json.Unmarshal([]byte(record), &place)); place.Stage != "maintain" {
+			s.must(json.Unmarshal([]byte(record), &place))
+			if place.Stage != "maintain" {
 				nodes = append(nodes, name)
 			}
 		}
@@ -85,12 +91,15 @@ func (s rollSweep) checkRolled(once []string) {
 	wantNoDiff(s.t, "the nodes that are out", s.nodesWhere(isOut), nil)
 	wantNoDiff(s.t, "the nodes that are tainted", s.nodesWhere(isPending), nil)
 	// A finished node is not locked again, so a dead run's lock may stay on it. That holds nobody up.
-	if locks := s.locks(); slices.ContainsFunc(locks, func(name string) bool { return strings.HasPrefix(name, rollLock) }) {
+	if locks := s.locks(); slices.ContainsFunc(locks, func(name string) bool {
+		return strings.HasPrefix(name, rollLock)
+	}) {
 		s.t.Errorf("a roll's Lease is left: %v", locks)
 	}
 }
 
-// TestCrashSweepOfARoll brings every mishap on every write of a roll that has two nodes out. The same --id has to finish it.
+// TestCrashSweepOfARoll brings every mishap on every write of a roll that has two nodes out. The same --id has
+// to finish it.
 func TestCrashSweepOfARoll(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(sweepCases(sweptRoll()), rollSweepSample) {

@@ -55,7 +55,8 @@ func (k sweepCase) runTemporary(t *testing.T) {
 	wantNoDiff(t, "the fewest Ready pods", fewestUntil(s.readyPodsOf("web")[0].Spec.NodeName), 1)
 }
 
-// TestCrashSweepOfWhatIsTemporary brings every mishap on the writes of --surge and --auto-converge, and on their undoing.
+// TestCrashSweepOfWhatIsTemporary brings every mishap on the writes of --surge and --auto-converge, and on
+// their undoing.
 func TestCrashSweepOfWhatIsTemporary(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(sweepCases(sweptTemporary(), sweptTidying()), 4) {

@@ -56,20 +56,24 @@ type sweptCommand struct {
 }
 
 func sweptDrain() sweptCommand {
-	return sweptCommand{"drain", []string{"n1", "--unmovable=stop", "--taint=maintenance=yes:NoExecute"}, map[string]int{
-		"create leases": 4, "delete leases vmdrain-n1": 1, "delete leases " + shutdownLock: 3, "patch nodes n1": 2, "create events": 8,
-		"create virtualmachineinstancemigrations": 1,
-		"patch virtualmachines restart-always":    2, "update virtualmachines/restart restart-always": 1,
-		"patch virtualmachines restart-manual": 2, "update virtualmachines/restart restart-manual": 1,
-		"patch virtualmachines stop-rerun": 1, "patch virtualmachines stop-manual": 1, "patch virtualmachines stop-running": 1,
-		"patch poddisruptionbudgets solo": 2, "create pods/eviction solo-0": 1,
-	}}
+	return sweptCommand{"drain", []string{"n1", "--unmovable=stop", "--taint=maintenance=yes:NoExecute"},
+		map[string]int{
+			"create leases": 4, "delete leases vmdrain-n1": 1, "delete leases " + shutdownLock: 3, "patch nodes n1": 2,
+			"create events": 8,
+			"create virtualmachineinstancemigrations": 1,
+			"patch virtualmachines restart-always":    2, "update virtualmachines/restart restart-always": 1,
+			"patch virtualmachines restart-manual": 2, "update virtualmachines/restart restart-manual": 1,
+			"patch virtualmachines stop-rerun": 1, "patch virtualmachines stop-manual": 1,
+			"patch virtualmachines stop-running": 1,
+			"patch poddisruptionbudgets solo":    2, "create pods/eviction solo-0": 1,
+		}}
 }
 
 func sweptRestore() sweptCommand {
 	return sweptCommand{"restore", []string{"restore", "n1"}, map[string]int{
 		"create leases": 1, "delete leases vmdrain-n1": 1, "patch nodes n1": 2, "create events": 1,
-		"patch virtualmachines stop-rerun": 2, "patch virtualmachines stop-manual": 2, "patch virtualmachines stop-running": 2,
+		"patch virtualmachines stop-rerun": 2, "patch virtualmachines stop-manual": 2,
+		"patch virtualmachines stop-running":       2,
 		"update virtualmachines/start stop-manual": 1, racingStart: 1,
 	}}
 }
@@ -126,14 +130,16 @@ func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
 		due := !s.struck && s.victim == sweptWrite{kind, s.landed[kind] + 1}
 		reply := httptest.NewRecorder()
 		if !due || s.mishap != killedBefore {
-			if forward.ServeHTTP(reply, r); reply.Code < http.StatusMultipleChoices {
+			forward.ServeHTTP(reply, r)
+			if reply.Code < http.StatusMultipleChoices {
 				s.landed[kind]++
 			} else {
 				due = false
 			}
 		}
 		if due {
-			if s.struck = true; s.mishap != replyLost {
+			s.struck = true
+			if s.mishap != replyLost {
 				s.run.kill()
 			}
 			proxy.Drop()(w, r, forward)
@@ -154,7 +160,8 @@ func newSweep(t *testing.T) sweep {
 	t.Helper()
 	c := newPair(t, lab.Options{}, fixture.VM("migrate", ""),
 		fixture.VM("restart-always", "", fixture.Eviction(virtv1.EvictionStrategyNone)),
-		fixture.VM("restart-manual", "", fixture.Eviction(virtv1.EvictionStrategyNone)).RunStrategy(virtv1.RunStrategyManual),
+		fixture.VM("restart-manual", "", fixture.Eviction(virtv1.EvictionStrategyNone)).
+			RunStrategy(virtv1.RunStrategyManual),
 		unmovableVM("stop-rerun").RunStrategy(virtv1.RunStrategyRerunOnFailure),
 		unmovableVM("stop-manual").RunStrategy(virtv1.RunStrategyManual),
 		unmovableVM("stop-running").Running(true),
@@ -195,7 +202,8 @@ func (c *cluster) shortenLock() {
 	c.t.Helper()
 	patch := []byte(`{"spec":{"leaseDurationSeconds":1}}`)
 	for _, name := range c.locks() {
-		_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+		_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").
+			Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if !apierrors.IsNotFound(err) {
 			c.must(err)
 		}
@@ -223,7 +231,9 @@ func (s sweep) checkRestored() {
 	if running := s.running(); len(running) != len(s.before.VMs) {
 		s.t.Errorf("only these VMs run: %v", running)
 	}
-	down := slices.DeleteFunc(slices.Compact(s.Ledger.Shutdowns().VMs()), func(name string) bool { return name == "migrate" })
+	down := slices.DeleteFunc(slices.Compact(s.Ledger.Shutdowns().VMs()), func(name string) bool {
+		return name == "migrate"
+	})
 	s.wantDowntime(down...)
 	s.wantGuests(ledger.Boot, down...)
 	if copies := s.Ledger.Copies(); len(copies) > 1 {
@@ -241,7 +251,8 @@ type sweepCase struct {
 }
 
 func (k sweepCase) String() string {
-	name := fmt.Sprintf("%s %s %s %d", k.command.name, k.mishap, strings.ReplaceAll(k.victim.kind, "/", " "), k.victim.nth)
+	name := fmt.Sprintf("%s %s %s %d",
+		k.command.name, k.mishap, strings.ReplaceAll(k.victim.kind, "/", " "), k.victim.nth)
 	if k.drainAgain {
 		name += " and run again"
 	}
@@ -249,7 +260,8 @@ func (k sweepCase) String() string {
 }
 
 func (k sweepCase) run(t *testing.T) {
-	s, restoring := newSweep(t), k.command.name == sweptRestore().name
+	s := newSweep(t)
+	restoring := k.command.name == sweptRestore().name
 	if restoring {
 		s.finish(sweptDrain())
 	}
@@ -274,7 +286,8 @@ func sweepCases(commands ...sweptCommand) []sweepCase {
 				for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
 					k := sweepCase{command: command, victim: sweptWrite{kind, i + 1}, mishap: what}
 					cases = append(cases, k)
-					if k.drainAgain = command.name == sweptDrain().name && what != replyLost; k.drainAgain {
+					k.drainAgain = command.name == sweptDrain().name && what != replyLost
+					if k.drainAgain {
 						cases = append(cases, k)
 					}
 				}
@@ -329,11 +342,14 @@ func TestCrashSweepKnowsEveryWrite(t *testing.T) {
 func TestCrashSweepOfAWithdrawal(t *testing.T) {
 	t.Parallel()
 	command := sweptCommand{name: "drain", args: []string{"n1", "--unmovable=stop", "--stall-timeout=8s"}}
-	for _, write := range []string{"update virtualmachineinstances/evacuate/cancel hopeless", "delete virtualmachineinstancemigrations"} {
+	for _, write := range []string{
+		"update virtualmachineinstances/evacuate/cancel hopeless", "delete virtualmachineinstancemigrations",
+	} {
 		for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
 			t.Run(fmt.Sprint(what, " ", strings.Fields(write)[0]), func(t *testing.T) {
 				c := newStuckEvacuation(t, virt.Current)
-				s, victim := sweep{c, c.baseline()}, sweptWrite{write, 1}
+				s := sweep{c, c.baseline()}
+				victim := sweptWrite{write, 1}
 				if strings.HasPrefix(write, "delete") {
 					victim.kind += " " + c.migrations()[0].Name
 				}
@@ -348,7 +364,8 @@ func TestCrashSweepOfAWithdrawal(t *testing.T) {
 	}
 }
 
-// TestCrashSweepOfATakeOver does the same to the taking of a live run's lock, and to that run's word that it has stopped.
+// TestCrashSweepOfATakeOver does the same to the taking of a live run's lock, and to that run's word that it
+// has stopped.
 func TestCrashSweepOfATakeOver(t *testing.T) {
 	t.Parallel()
 	takeOver := sweptCommand{name: "restore", args: []string{"restore", "n1", "--take-over"}}
@@ -356,18 +373,21 @@ func TestCrashSweepOfATakeOver(t *testing.T) {
 		for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
 			t.Run(fmt.Sprint(what, " ", strings.Fields(write)[0]), func(t *testing.T) {
 				c := newPair(t, lab.Options{}, busyVM("busy"))
-				s, victim := sweep{c, c.baseline()}, sweptWrite{write, 1}
+				s := sweep{c, c.baseline()}
+				victim := sweptWrite{write, 1}
 				through, faults := c.proxied()
 				first := &saboteur{mishap: what, run: through.command("n1"), landed: map[string]int{}}
 				if strings.HasPrefix(write, "patch") {
-					first.victim, victim = victim, sweptWrite{}
+					first.victim = victim
+					victim = sweptWrite{}
 				}
 				faults.SetHook(first.hook)
 				first.run.start()
 				c.eventually("the copy has begun", func() bool { return len(c.Ledger.Copies()) > 0 })
 				s.sabotage(takeOver, victim, what)
 				s.finish(takeOver)
-				if code := first.run.wait().code; code != exitIncomplete && code != exitKilled || first.struck != (first.victim.nth > 0) {
+				if code := first.run.wait().code; code != exitIncomplete && code != exitKilled ||
+					first.struck != (first.victim.nth > 0) {
 					t.Errorf("the first run exits with %d; struck: %v", code, first.struck)
 				}
 				s.wantBaseline(s.before)

@@ -47,14 +47,17 @@ func TestStatusFollowsAMaintenance(t *testing.T) {
 	watch := c.command("status", "-w").start()
 	shown := func(fragment string) {
 		t.Helper()
-		c.eventually("the watch shows "+fragment, func() bool { return strings.Contains(watch.stdout.String(), fragment) })
+		c.eventually("the watch shows "+fragment, func() bool {
+			return strings.Contains(watch.stdout.String(), fragment)
+		})
 	}
 	shown("n3 was cordoned by someone else")
 
 	first := c.command("n1", "--reason=new DIMMs").start()
 	shown("VM default/busy")
 	n := c.wantStates("n1 draining, n3 cordoned").Nodes[0]
-	if n.User != "tester" || n.Reason != "new DIMMs" || n.Since == nil || n.VMsLeft != 2 || len(n.Migrations) != 1 || !strings.Contains(n.Holder, "tester on") {
+	if n.User != "tester" || n.Reason != "new DIMMs" || n.Since == nil || n.VMsLeft != 2 || len(n.Migrations) != 1 ||
+		!strings.Contains(n.Holder, "tester on") {
 		t.Errorf("got %+v", n)
 	}
 	first.kill()
@@ -68,7 +71,8 @@ func TestStatusFollowsAMaintenance(t *testing.T) {
 	client, err := drain.NewClient(c.Tester().Config())
 	c.must(err)
 	status, err := client.Status(t.Context(), drain.Nodes{Names: []string{"n1", "n2"}})
-	if c.must(err); len(status.Nodes) != 1 || status.Nodes[0].State != report.StateDrained || len(status.Nodes[0].Off) != 1 {
+	c.must(err)
+	if len(status.Nodes) != 1 || status.Nodes[0].State != report.StateDrained || len(status.Nodes[0].Off) != 1 {
 		t.Errorf("the library says %+v", status)
 	}
 	c.vmdrain("check", "n1").wantExit(exitOK).wantOutput("in maintenance")
@@ -83,7 +87,8 @@ func TestStatusFollowsAMaintenance(t *testing.T) {
 
 func TestRestoreTakesOverFromALiveDrain(t *testing.T) {
 	c := newPair(t, lab.Options{}, busyVM("busy"), stoppedByDrain("tied"))
-	before, colleague := c.baseline(), c.asAccountWith("testdata/released-rbac.yaml")
+	before := c.baseline()
+	colleague := c.asAccountWith("testdata/released-rbac.yaml")
 	first := colleague.command("n1", "--restore-on-failure").start()
 	c.eventually("the copy has begun", func() bool { return len(c.Ledger.Copies()) > 0 })
 
@@ -100,10 +105,14 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 	f := newFleet(t, 1, 2)
 	marks := filepath.Join(t.TempDir(), "marks")
 	// The command takes longer to stop than a silent run is waited for.
-	roll := f.roll(fmt.Sprintf(`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks), "--id=may", "--max-failures=1").start()
+	roll := f.roll(
+		fmt.Sprintf(
+			`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks),
+		"--id=may", "--max-failures=1").start()
 	f.eventually("the command runs", func() bool { _, err := os.Stat(f.journal); return err == nil })
 	status := f.wantStates("n1 drained")
-	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" || !strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
+	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" ||
+		!strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
 		t.Errorf("got %+v", status)
 	}
 
@@ -117,12 +126,14 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 
 func TestARunKeepsToItsApprovedPlanAndReportsItsTimes(t *testing.T) {
 	none := fixture.Eviction(virtv1.EvictionStrategyNone)
-	c := newPair(t, lab.Options{}, fixture.VM("known", "", none), fixture.VM("moves", "", knob.CopyTime.To(time.Second).OnGuest))
+	c := newPair(t, lab.Options{}, fixture.VM("known", "", none),
+		fixture.VM("moves", "", knob.CopyTime.To(time.Second).OnGuest))
 	approved := filepath.Join(t.TempDir(), "plan.json")
 	c.must(os.WriteFile(approved, []byte(c.vmdrain("n1", "--dry-run", "-o", "json").wantExit(exitOK).stdout), 0o600))
 	c.addOn("n1", fixture.VM("newcomer", "", none), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 
-	c.vmdrain("n1", "--approved="+approved, "-o", "json").wantRefusal().wantCause("newcomer", report.ReasonNotApproved).wantOutput("does not open it")
+	c.vmdrain("n1", "--approved="+approved, "-o", "json").wantRefusal().
+		wantCause("newcomer", report.ReasonNotApproved).wantOutput("does not open it")
 	c.vmdrain("n1", "--stop-vm=default/typo").wantExit(exitError).wantNoWritesTo()
 	c.vmdrain("plan", "n1").wantExit(exitError).wantOutput("kubectl vmdrain n1 --dry-run").wantNoWritesTo()
 	c.kubectl("delete", "pdb", "solo")
@@ -132,12 +143,14 @@ func TestARunKeepsToItsApprovedPlanAndReportsItsTimes(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	for _, vm := range r.Nodes[0].VMs {
-		if vm.Seconds <= 0 || vm.Name == "moves" && vm.Seconds < 1 || vm.StartedAt.Before(r.StartedAt) || vm.FinishedAt.After(r.FinishedAt) {
+		if vm.Seconds <= 0 || vm.Name == "moves" && vm.Seconds < 1 || vm.StartedAt.Before(r.StartedAt) ||
+			vm.FinishedAt.After(r.FinishedAt) {
 			t.Errorf("got %+v", vm)
 		}
 	}
 	c.vmdrain("restore", "n1").wantExit(exitOK)
-	if basis := c.vmdrain("n2", "--dry-run", "-o", "json").wantExit(exitOK).report().Estimate.Basis; !strings.Contains(basis, "3 earlier migrations") {
+	if basis := c.vmdrain("n2", "--dry-run", "-o", "json").wantExit(exitOK).report().Estimate.Basis; !strings.Contains(
+		basis, "3 earlier migrations") {
 		t.Errorf("the basis is %q", basis)
 	}
 }
@@ -146,18 +159,22 @@ func TestARollKeepsToItsLimitOfShutdowns(t *testing.T) {
 	f := newFleet(t, 0, 0)
 	f.addOn("n1", stoppedByDrain("a"))
 	f.addOn("n2", fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
-	f.roll("true", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).wantOutput("--max-shutdowns=2")
+	f.roll("true", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).
+		wantOutput("--max-shutdowns=2")
 	f.wantMaintained()
 	r := f.roll("true", "--no-reboot", "--max-shutdowns=2").start().wait().wantExit(exitOK).report()
-	first, second := r.Nodes[0].Timeline, r.Nodes[1].Timeline
-	if last := first[len(first)-1]; r.User != "tester" || last.Stage != report.StageMaintain || second[0].Start < last.End {
+	first := r.Nodes[0].Timeline
+	second := r.Nodes[1].Timeline
+	if last := first[len(first)-1]; r.User != "tester" || last.Stage != report.StageMaintain ||
+		second[0].Start < last.End {
 		t.Errorf("got %+v and %+v, by %q", first, second, r.User)
 	}
 }
 
 func TestVMsStopAndStartInTheirOrder(t *testing.T) {
 	ranked := func(name, order string) *fixture.Guest {
-		return stoppedByDrain(name).With(fixture.Annotated("vmdrain.io/order", order), knob.ShutdownTime.To(200*time.Millisecond).OnGuest)
+		return stoppedByDrain(name).With(fixture.Annotated("vmdrain.io/order", order),
+			knob.ShutdownTime.To(200*time.Millisecond).OnGuest)
 	}
 	c := newPair(t, lab.Options{}, ranked("app", "3"), ranked("dc", "-1"), ranked("sql", "2"))
 	c.Ledger.Clear()
@@ -173,10 +190,12 @@ func TestVMsStopAndStartInTheirOrder(t *testing.T) {
 func TestAResumedRollCountsItsEarlierShutdowns(t *testing.T) {
 	f := newFleet(t, 0, 2)
 	f.addOn("n1", stoppedByDrain("a"))
-	f.roll(`test "$VMDRAIN_NODE" = n1`, "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitIncomplete)
+	f.roll(`test "$VMDRAIN_NODE" = n1`, "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().
+		wantExit(exitIncomplete)
 	f.vmdrain("restore", "n2").wantExit(exitOK)
 	f.addOn("n2", fixture.VM("b", "", fixture.Eviction(virtv1.EvictionStrategyNone)))
-	f.roll("true", "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).wantOutput("default/a, default/b")
+	f.roll("true", "--id=may", "--no-reboot", "--max-shutdowns=1").start().wait().wantExit(exitBlocked).
+		wantOutput("default/a, default/b")
 }
 
 func TestAWatchSaysWhenItIsOutOfDate(t *testing.T) {
@@ -185,7 +204,9 @@ func TestAWatchSaysWhenItIsOutOfDate(t *testing.T) {
 	watch := through.command("status", "-w").start()
 	shown := func(fragment string) {
 		t.Helper()
-		c.eventually("the watch shows "+fragment, func() bool { return strings.Contains(watch.stdout.String(), fragment) })
+		c.eventually("the watch shows "+fragment, func() bool {
+			return strings.Contains(watch.stdout.String(), fragment)
+		})
 	}
 	shown("No node is out")
 	faults.SetHook(func(context.Context, proxy.Request) proxy.Action { return proxy.Drop() })

@@ -20,7 +20,8 @@ import (
 
 // smallNode is one that the scheduler likes less than any other.
 func smallNode(name string) *corev1.Node {
-	return fixture.Node(name, fixture.Allocatable(corev1.ResourceMemory, "8Gi"), fixture.Allocatable(corev1.ResourceCPU, "2"))
+	return fixture.Node(name, fixture.Allocatable(corev1.ResourceMemory, "8Gi"),
+		fixture.Allocatable(corev1.ResourceCPU, "2"))
 }
 
 // backUp begins the backup "nightly" of a VM.
@@ -34,7 +35,8 @@ func (c *cluster) backUp(vm string) (end func()) {
 }
 
 func TestAFailedTargetPodIsWaitedFor(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", knob.FailedCopies.To(1).OnGuest, knob.LauncherLingers.To(3500*time.Millisecond).OnGuest))
+	c := newPair(t, lab.Options{},
+		fixture.VM("a", "", knob.FailedCopies.To(1).OnGuest, knob.LauncherLingers.To(3500*time.Millisecond).OnGuest))
 
 	drain := c.command("n1").start()
 	c.awaitCopies(2)
@@ -47,7 +49,8 @@ func TestAFailedTargetPodIsWaitedFor(t *testing.T) {
 
 func TestASourcePodThatLingersKeepsNoSlotIdle(t *testing.T) {
 	lingers := knob.LauncherLingers.To(time.Hour).OnGuest
-	c := newPair(t, lab.Options{}, fixture.VM("a", "", lingers), fixture.VM("b", "", lingers), fixture.VM("c", "", lingers))
+	c := newPair(t, lab.Options{}, fixture.VM("a", "", lingers), fixture.VM("b", "", lingers),
+		fixture.VM("c", "", lingers))
 
 	drain := c.command("n1", "--parallel=1").start()
 	c.eventually("all have moved", func() bool { return len(c.Ledger.Moves()) == 3 })
@@ -74,7 +77,8 @@ func TestASlowTargetIsNoAlarm(t *testing.T) {
 }
 
 func TestAMigrationWithNoTargetPodLosesItsSlot(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.VM("old", "", fixture.Memory("8Gi"), knob.NoTargetPod.To(true).OnGuest), fixture.VM("fine", ""))
+	c := newPair(t, lab.Options{}, fixture.VM("old", "", fixture.Memory("8Gi"), knob.NoTargetPod.To(true).OnGuest),
+		fixture.VM("fine", ""))
 
 	c.vmdrain("n1", "--parallel=1", "--retries=0", "--stall-timeout=4s", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonMigrationFailed, "virt-controller has yet to create its target pod").
@@ -98,13 +102,16 @@ func TestAHandlerThatPreparesNoTargetIsNamedAndSentNoMore(t *testing.T) {
 	drain.awaitStderr("VM default/second: cancelled migration")
 	endBackup()
 
-	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonTargetStuck, "virt-handler on n2").wantNoWritesTo("pods")
+	drain.wait().wantExit(exitIncomplete).wantHeldBy(report.ReasonTargetStuck, "virt-handler on n2").
+		wantNoWritesTo("pods")
 	c.wantHosted("n3", "second")
 }
 
 func TestTheMigrationsThatHoldTheSlotsAreNamed(t *testing.T) {
 	options := lab.Options{}
-	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{ParallelMigrationsPerCluster: new(uint32(1))}
+	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
+		ParallelMigrationsPerCluster: new(uint32(1)),
+	}
 	c := newPair(t, options, fixture.VM("mine", ""))
 	c.add(fixture.Node("n3"))
 	c.addOn("n3", busyVM("warehouse"))
@@ -136,13 +143,15 @@ func TestABootThatKeepsFailingIsNamed(t *testing.T) {
 	c := newPair(t, lab.Options{}, evictableVM("a", virtv1.RunStrategyManual))
 	c.must(c.TurnNode(t.Context(), "n2", knob.FailedBoot.To("could not load the firmware")))
 
-	c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonStarting, "its boot has failed 3 times: could not load the firmware")
+	c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
+		wantHeldBy(report.ReasonStarting, "its boot has failed 3 times: could not load the firmware")
 }
 
 func TestACopyThatRanOutOfTimeIsCalledThatWhateverLibvirtSays(t *testing.T) {
 	c := newPair(t, impatient(), writingVM().With(knob.TargetHangsUp.To(true).OnGuest))
 
-	ended := c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "ran out of time")
+	ended := c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
+		wantHeldBy(report.ReasonMigrationFailed, "ran out of time")
 
 	if strings.Contains(ended.stdout, "socket") {
 		t.Error("it passes libvirt's words on")
@@ -166,7 +175,8 @@ func newStalledNetwork(t *testing.T) *cluster {
 func TestAStalledNetworkIsNoBusyGuest(t *testing.T) {
 	c := newStalledNetwork(t)
 
-	first := c.vmdrain("n1", "--retries=0", "-o", "json").wantExit(exitIncomplete).wantHeldBy(report.ReasonMigrationFailed, "network has stalled")
+	first := c.vmdrain("n1", "--retries=0", "-o", "json").wantExit(exitIncomplete).
+		wantHeldBy(report.ReasonMigrationFailed, "network has stalled")
 	if strings.Contains(first.stdout, "--auto-converge") {
 		t.Error("it offers to throttle the guest")
 	}
@@ -187,7 +197,8 @@ func TestAutoConvergeTidiesUpWhereLaunchersMayNotBePatched(t *testing.T) {
 
 	through.vmdrain("n1", "--auto-converge").wantExit(exitOK).wantOutput("its pod may not be patched")
 
-	if left := c.kubectl("get", "vmi,migrationpolicies", "-A", "-o", "json"); strings.Contains(left, "vmdrain.io/auto-converge") {
+	if left := c.kubectl("get", "vmi,migrationpolicies", "-A", "-o", "json"); strings.Contains(left,
+		"vmdrain.io/auto-converge") {
 		t.Errorf("the policy or the VMI's label is left:\n%s", left)
 	}
 }

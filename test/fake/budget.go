@@ -14,11 +14,16 @@ func (c *Cluster) GetBudget(_ context.Context, namespace, name string) (*policyv
 }
 
 // EditBudget writes "open" or "close". A budget allows one disruption while it is open.
-func (c *Cluster) EditBudget(_ context.Context, pdb *policyv1.PodDisruptionBudget, edit func(*policyv1.PodDisruptionBudget)) error {
-	edited, verb := pdb.DeepCopy(), "close"
+func (c *Cluster) EditBudget(
+	_ context.Context, pdb *policyv1.PodDisruptionBudget, edit func(*policyv1.PodDisruptionBudget),
+) error {
+	edited := pdb.DeepCopy()
+	verb := "close"
 	edit(edited)
-	if edited.Status.DisruptionsAllowed = 0; edited.Annotations[undo.Annotation] != "" {
-		edited.Status.DisruptionsAllowed, verb = 1, "open"
+	edited.Status.DisruptionsAllowed = 0
+	if edited.Annotations[undo.Annotation] != "" {
+		edited.Status.DisruptionsAllowed = 1
+		verb = "open"
 	}
 	return c.write(verb, pdb.Name, func() { c.Put(edited) })
 }

@@ -60,7 +60,11 @@ type Write struct {
 
 // New returns a cluster of the objects and the node Spare.
 func New(objects ...cluster.Object) *Cluster {
-	return &Cluster{began: time.Now(), objects: append(fixture.Flatten(objects...), fixture.Node(Spare)), changed: make(chan struct{}, 1)}
+	return &Cluster{
+		began:   time.Now(),
+		objects: append(fixture.Flatten(objects...), fixture.Node(Spare)),
+		changed: make(chan struct{}, 1),
+	}
 }
 
 // Now begins at fixture.Now.
@@ -154,8 +158,10 @@ func get[T interface {
 
 // EditNode writes "cordon", "uncordon" or "mark".
 func (c *Cluster) EditNode(_ context.Context, node *corev1.Node, edit func(*corev1.Node)) error {
-	edited, verb := node.DeepCopy(), "mark"
-	switch edit(edited); {
+	edited := node.DeepCopy()
+	verb := "mark"
+	edit(edited)
+	switch {
 	case edited.Spec.Unschedulable && !node.Spec.Unschedulable:
 		verb = "cordon"
 	case node.Spec.Unschedulable && !edited.Spec.Unschedulable:
@@ -176,7 +182,8 @@ func (c *Cluster) GetPod(_ context.Context, namespace, name string) (*corev1.Pod
 
 // EditPod writes "surge" or "return". Nothing replaces the pod.
 func (c *Cluster) EditPod(_ context.Context, pod *corev1.Pod, edit func(*corev1.Pod)) error {
-	edited, verb := pod.DeepCopy(), "return"
+	edited := pod.DeepCopy()
+	verb := "return"
 	edit(edited)
 	if record, _ := undo.ReadPod(edited); record != nil {
 		verb = "surge"

@@ -36,7 +36,8 @@ func (c *Cluster) EditVM(_ context.Context, vm *cluster.VM, edit func(*cluster.V
 	edited := vm.DeepCopy()
 	edit(edited)
 	before, _ := vm.RunStrategy()
-	switch after, _ := edited.RunStrategy(); after {
+	after, _ := edited.RunStrategy()
+	switch after {
 	case before:
 		return c.write("record", vm.Name, func() { c.Put(edited) })
 	case virtv1.RunStrategyHalted:
@@ -65,7 +66,10 @@ func (c *Cluster) shutDown(vm *cluster.VM) {
 
 func (c *Cluster) boot(vm *cluster.VM) {
 	guest := fixture.VM(vm.Name, Spare, func(vmi *cluster.VMI) {
-		vmi.Namespace, vmi.UID, vmi.CreationTimestamp.Time, vmi.Spec = vm.Namespace, uuid.NewUUID(), c.Now(), vm.Spec.Template.Spec
+		vmi.Namespace = vm.Namespace
+		vmi.UID = uuid.NewUUID()
+		vmi.CreationTimestamp.Time = c.Now()
+		vmi.Spec = vm.Spec.Template.Spec
 	})
 	guest.Launcher.UID = uuid.NewUUID()
 	if delay := c.BootTimes[vm.Name]; delay > 0 {
@@ -79,15 +83,20 @@ func (c *Cluster) boot(vm *cluster.VM) {
 // CreateMigration writes "migrate". The copy begins at once.
 func (c *Cluster) CreateMigration(_ context.Context, m *cluster.Migration) (*cluster.Migration, error) {
 	m = m.DeepCopy()
-	m.UID, m.CreationTimestamp, m.Status.Phase = uuid.NewUUID(), metav1.NewTime(c.Now()), virtv1.MigrationRunning
+	m.UID = uuid.NewUUID()
+	m.CreationTimestamp = metav1.NewTime(c.Now())
+	m.Status.Phase = virtv1.MigrationRunning
 	return m, c.write("migrate", m.Spec.VMIName, func() {
 		s := c.Snapshot()
 		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName).DeepCopy()
 		pod := s.Launcher(vmi).DeepCopy()
-		pod.Name, pod.UID, pod.Spec.NodeName = m.Name, uuid.NewUUID(), target(m.Spec.AddedNodeSelector)
+		pod.Name = m.Name
+		pod.UID = uuid.NewUUID()
+		pod.Spec.NodeName = target(m.Spec.AddedNodeSelector)
 		pod.Labels[virtv1.MigrationJobLabel] = string(m.UID)
 		vmi.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
-			MigrationUID: m.UID, SourceNode: vmi.Status.NodeName, TargetNode: pod.Spec.NodeName, StartTimestamp: &m.CreationTimestamp,
+			MigrationUID: m.UID, SourceNode: vmi.Status.NodeName, TargetNode: pod.Spec.NodeName,
+			StartTimestamp: &m.CreationTimestamp,
 		}
 		c.Put(m, pod, vmi)
 		var failure string
@@ -108,10 +117,16 @@ func (c *Cluster) endCopy(m *cluster.Migration, failure string, cancelled bool) 
 	}
 	var ended *corev1.Pod
 	state := vmi.Status.MigrationState
-	if state.Completed, state.Failed, state.AbortRequested = true, failure != "", cancelled; state.Failed {
-		ended, m.Status.Phase, state.FailureReason = s.TargetPod(vmi, m), virtv1.MigrationFailed, failure
+	state.Completed = true
+	state.Failed = failure != ""
+	state.AbortRequested = cancelled
+	if state.Failed {
+		ended = s.TargetPod(vmi, m)
+		m.Status.Phase = virtv1.MigrationFailed
+		state.FailureReason = failure
 	} else {
-		ended, m.Status.Phase = s.Launcher(vmi), virtv1.MigrationSucceeded
+		ended = s.Launcher(vmi)
+		m.Status.Phase = virtv1.MigrationSucceeded
 		vmi.Status.NodeName = state.TargetNode
 	}
 	c.replace([]cluster.Object{m, vmi, ended}, []cluster.Object{m, vmi})

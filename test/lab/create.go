@@ -114,7 +114,8 @@ func (l *Lab) clientFor(object metav1.Object) (dynamic.ResourceInterface, *unstr
 	kinds, _, err := scheme.Scheme.ObjectKinds(typed)
 	if err != nil {
 		var virtErr error
-		if kinds, _, virtErr = virtscheme.Scheme.ObjectKinds(typed); virtErr != nil {
+		kinds, _, virtErr = virtscheme.Scheme.ObjectKinds(typed)
+		if virtErr != nil {
 			return nil, nil, errors.Join(err, virtErr)
 		}
 	}

@@ -79,30 +79,37 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 
 func (l *Lab) install(ctx context.Context, options Options) error {
 	var err error
-	if l.log, err = os.OpenFile(filepath.Join(l.Dir(), StandInLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+	l.log, err = os.OpenFile(filepath.Join(l.Dir(), StandInLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
 	}
-	if l.Virt, err = virtclient.NewForConfig(l.Admin().Config()); err != nil {
+	l.Virt, err = virtclient.NewForConfig(l.Admin().Config())
+	if err != nil {
 		return err
 	}
-	if l.Dynamic, err = dynamic.NewForConfig(l.Admin().Config()); err != nil {
+	l.Dynamic, err = dynamic.NewForConfig(l.Admin().Config())
+	if err != nil {
 		return err
 	}
 	if !options.NoKubeVirt {
-		if l.virtAPI, err = virt.Install(ctx, l.Plane); err != nil {
+		l.virtAPI, err = virt.Install(ctx, l.Plane)
+		if err != nil {
 			return err
 		}
 	}
-	if l.podLogs, err = kubelet.ServeLogs(l.Plane); err != nil {
+	l.podLogs, err = kubelet.ServeLogs(l.Plane)
+	if err != nil {
 		return err
 	}
-	if l.placer, err = startPlacer(ctx, l.Plane); err != nil {
+	l.placer, err = startPlacer(ctx, l.Plane)
+	if err != nil {
 		return err
 	}
 	if err := l.placer.waitUntilCalled(ctx, l.Kube); err != nil {
 		return err
 	}
-	if l.empty, err = l.Checkpoint(ctx); err != nil {
+	l.empty, err = l.Checkpoint(ctx)
+	if err != nil {
 		return err
 	}
 	return l.startStandIns(ctx, options)

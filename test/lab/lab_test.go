@@ -113,7 +113,8 @@ func (s *scenario) await(line, want string) {
 	defer cancel()
 	s.must(lab.Eventually(ctx, func(context.Context) error {
 		output, _ := s.tryKubectl(line) // An error shows in the output.
-		return lab.Expect(strings.Join(strings.Fields(output), " ") == want, "kubectl %s: got %q, want %q", line, output, want)
+		return lab.Expect(strings.Join(strings.Fields(output), " ") == want, "kubectl %s: got %q, want %q",
+			line, output, want)
 	}))
 }
 

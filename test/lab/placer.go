@@ -30,20 +30,22 @@ type placer struct {
 func startPlacer(ctx context.Context, plane *controlplane.Plane) (*placer, error) {
 	p := &placer{}
 	var err error
-	if p.server, err = admit.Serve(plane, admit.Webhook(p.place)); err != nil {
+	p.server, err = admit.Serve(plane, admit.Webhook(p.place))
+	if err != nil {
 		return nil, err
 	}
-	_, err = plane.Client().AdmissionregistrationV1().MutatingWebhookConfigurations().Create(ctx, &registrationv1.MutatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: "lab-placer"},
-		Webhooks: []registrationv1.MutatingWebhook{{
-			Name:                    "placer.lab.vmdrain.test",
-			ClientConfig:            registrationv1.WebhookClientConfig{URL: &p.server.URL, CABundle: plane.CA()},
-			Rules:                   admit.Rules(registrationv1.Create, corev1.GroupName, "pods"),
-			SideEffects:             ptr.To(registrationv1.SideEffectClassNone),
-			FailurePolicy:           ptr.To(registrationv1.Ignore),
-			AdmissionReviewVersions: []string{"v1"},
-		}},
-	}, metav1.CreateOptions{})
+	_, err = plane.Client().AdmissionregistrationV1().MutatingWebhookConfigurations().
+		Create(ctx, &registrationv1.MutatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: "lab-placer"},
+			Webhooks: []registrationv1.MutatingWebhook{{
+				Name:                    "placer.lab.vmdrain.test",
+				ClientConfig:            registrationv1.WebhookClientConfig{URL: &p.server.URL, CABundle: plane.CA()},
+				Rules:                   admit.Rules(registrationv1.Create, corev1.GroupName, "pods"),
+				SideEffects:             ptr.To(registrationv1.SideEffectClassNone),
+				FailurePolicy:           ptr.To(registrationv1.Ignore),
+				AdmissionReviewVersions: []string{"v1"},
+			}},
+		}, metav1.CreateOptions{})
 	return p, err
 }
 
@@ -57,7 +59,8 @@ func (p *placer) place(_ context.Context, request *admit.Request) (*admit.Respon
 		return nil, err
 	}
 	owner := metav1.GetControllerOf(&pod)
-	if pod.Spec.NodeName != "" || owner != nil && owner.Kind == "DaemonSet" || metav1.HasLabel(pod.ObjectMeta, virtv1.MigrationJobLabel) {
+	if pod.Spec.NodeName != "" || owner != nil && owner.Kind == "DaemonSet" ||
+		metav1.HasLabel(pod.ObjectMeta, virtv1.MigrationJobLabel) {
 		return admit.Allow(), nil
 	}
 	pod.Spec.NodeName = *node
@@ -70,9 +73,13 @@ func (p *placer) waitUntilCalled(ctx context.Context, client kubernetes.Interfac
 	const name = "probe"
 	p.node.Store(ptr.To(name))
 	defer p.node.Store(nil)
-	probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: name, Image: name}}}}
+	probe := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: name, Image: name}}},
+	}
 	return Eventually(ctx, func(ctx context.Context) error {
-		pod, err := client.CoreV1().Pods(metav1.NamespaceDefault).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		pod, err := client.CoreV1().Pods(metav1.NamespaceDefault).
+			Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err != nil {
 			return err
 		}

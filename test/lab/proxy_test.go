@@ -18,7 +18,8 @@ func testProxy(s *scenario) {
 	s.kubectl("get nodes --kubeconfig=" + p.Kubeconfig)
 	client, err := kubernetes.NewForConfig(p.Config())
 	s.must(err)
-	ctx, nodes := s.Context(), client.CoreV1().Nodes()
+	ctx := s.Context()
+	nodes := client.CoreV1().Nodes()
 
 	p.SetHook(func(_ context.Context, r proxy.Request) proxy.Action {
 		switch r.Write {

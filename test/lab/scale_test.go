@@ -27,7 +27,8 @@ func BenchmarkCrowdedNode(b *testing.B) {
 	must(err)
 	defer func() { must(l.Stop()) }()
 
-	crowd, migrations := []metav1.Object{fixture.Deployment("web", 250)}, []metav1.Object{}
+	crowd := []metav1.Object{fixture.Deployment("web", 250)}
+	migrations := []metav1.Object{}
 	for i := range vms {
 		name := fmt.Sprint("vm", i)
 		crowd = append(crowd, fixture.VM(name, ""))

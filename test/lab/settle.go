@@ -21,7 +21,9 @@ import (
 func (l *Lab) Settle(ctx context.Context) error {
 	return Eventually(ctx, func(ctx context.Context) error {
 		// Owners come before what they create, so that nothing falls between two lists.
-		for _, check := range []func(context.Context) error{l.workloadsSettled, l.vmsSettled, l.claimsSettled, l.podsSettled} {
+		for _, check := range []func(context.Context) error{
+			l.workloadsSettled, l.vmsSettled, l.claimsSettled, l.podsSettled,
+		} {
 			if err := check(ctx); err != nil {
 				return err
 			}
@@ -31,7 +33,8 @@ func (l *Lab) Settle(ctx context.Context) error {
 }
 
 func (l *Lab) workloadsSettled(ctx context.Context) error {
-	apps, all := l.Kube.AppsV1(), metav1.ListOptions{}
+	apps := l.Kube.AppsV1()
+	all := metav1.ListOptions{}
 	deployments, err1 := apps.Deployments("").List(ctx, all)
 	statefulSets, err2 := apps.StatefulSets("").List(ctx, all)
 	daemonSets, err3 := apps.DaemonSets("").List(ctx, all)
@@ -41,14 +44,20 @@ func (l *Lab) workloadsSettled(ctx context.Context) error {
 	}
 	var errs []error
 	for _, d := range deployments.Items {
-		errs = append(errs, Expect(d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == *d.Spec.Replicas, "Deployment %s lacks pods", d.Name))
+		errs = append(errs,
+			Expect(d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == *d.Spec.Replicas,
+				"Deployment %s lacks pods", d.Name))
 	}
 	for _, s := range statefulSets.Items {
-		errs = append(errs, Expect(s.Status.ObservedGeneration == s.Generation && s.Status.Replicas == *s.Spec.Replicas, "StatefulSet %s lacks pods", s.Name))
+		errs = append(errs,
+			Expect(s.Status.ObservedGeneration == s.Generation && s.Status.Replicas == *s.Spec.Replicas,
+				"StatefulSet %s lacks pods", s.Name))
 	}
 	for _, d := range daemonSets.Items {
-		errs = append(errs, Expect(d.Status.ObservedGeneration == d.Generation && d.Status.CurrentNumberScheduled >= d.Status.DesiredNumberScheduled,
-			"DaemonSet %s lacks pods", d.Name))
+		errs = append(errs,
+			Expect(d.Status.ObservedGeneration == d.Generation &&
+				d.Status.CurrentNumberScheduled >= d.Status.DesiredNumberScheduled,
+				"DaemonSet %s lacks pods", d.Name))
 	}
 	for _, j := range jobs.Items {
 		errs = append(errs, Expect(j.Status.Active > 0 || len(j.Status.Conditions) > 0, "Job %s lacks pods", j.Name))
@@ -64,10 +73,14 @@ func (l *Lab) vmsSettled(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	transient := []virtv1.VirtualMachinePrintableStatus{"", virtv1.VirtualMachineStatusStarting, virtv1.VirtualMachineStatusStopping}
+	transient := []virtv1.VirtualMachinePrintableStatus{
+		"", virtv1.VirtualMachineStatusStarting, virtv1.VirtualMachineStatusStopping,
+	}
 	for _, vm := range vms.Items {
-		if vm.Status.ObservedGeneration != vm.Generation || len(vm.Status.StateChangeRequests) > 0 || slices.Contains(transient, vm.Status.PrintableStatus) {
-			return fmt.Errorf("VM %s is %q, with requests %v", vm.Name, vm.Status.PrintableStatus, vm.Status.StateChangeRequests)
+		if vm.Status.ObservedGeneration != vm.Generation || len(vm.Status.StateChangeRequests) > 0 ||
+			slices.Contains(transient, vm.Status.PrintableStatus) {
+			return fmt.Errorf("VM %s is %q, with requests %v",
+				vm.Name, vm.Status.PrintableStatus, vm.Status.StateChangeRequests)
 		}
 	}
 	vmis, err := l.Virt.VirtualMachineInstances("").List(ctx, metav1.ListOptions{})
@@ -75,9 +88,10 @@ func (l *Lab) vmsSettled(ctx context.Context) error {
 		return err
 	}
 	for _, vmi := range vmis.Items {
-		unschedulable := slices.ContainsFunc(vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
-			return c.Reason == corev1.PodReasonUnschedulable
-		})
+		unschedulable := slices.ContainsFunc(vmi.Status.Conditions,
+			func(c virtv1.VirtualMachineInstanceCondition) bool {
+				return c.Reason == corev1.PodReasonUnschedulable
+			})
 		if !vmi.IsRunning() && !vmi.IsFinal() && !unschedulable {
 			return fmt.Errorf("VMI %s is %q", vmi.Name, vmi.Status.Phase)
 		}
@@ -109,7 +123,9 @@ func (l *Lab) podsSettled(ctx context.Context) error {
 	}
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		stranded := slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == pod.Spec.NodeName && knob.Dead.Of(&n) })
+		stranded := slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool {
+			return n.Name == pod.Spec.NodeName && knob.Dead.Of(&n)
+		})
 		if !stranded && !podSettled(pod, pods.Items) {
 			return fmt.Errorf("pod %s on node %q is %s and not Ready", pod.Name, pod.Spec.NodeName, pod.Status.Phase)
 		}
@@ -125,7 +141,8 @@ func podSettled(pod *corev1.Pod, all []corev1.Pod) bool {
 	standsBy := lease != "" && slices.ContainsFunc(all, func(rival corev1.Pod) bool {
 		return rival.Namespace == pod.Namespace && knob.LeaderLease.Of(&rival) == lease && control.PodReady(&rival)
 	})
-	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && (standsBy || knob.NeverReady.Of(pod) || knob.CrashLoop.Of(pod))
+	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil &&
+		(standsBy || knob.NeverReady.Of(pod) || knob.CrashLoop.Of(pod))
 }
 
 func (l *Lab) budgetsSettled(ctx context.Context, pods []corev1.Pod) error {
@@ -148,11 +165,16 @@ func (l *Lab) budgetsSettled(ctx context.Context, pods []corev1.Pod) error {
 			}
 		}
 		status := budget.Status
-		broken := slices.ContainsFunc(status.Conditions, func(c metav1.Condition) bool { return c.Reason == "SyncFailed" })
+		broken := slices.ContainsFunc(status.Conditions, func(c metav1.Condition) bool {
+			return c.Reason == "SyncFailed"
+		})
 		// With a plain minAvailable, the pods expected are those that exist.
 		countsPods := budget.Spec.MinAvailable != nil && budget.Spec.MinAvailable.StrVal == ""
-		if !broken && (status.ObservedGeneration != budget.Generation || status.CurrentHealthy != ready || countsPods && status.ExpectedPods != selected) {
-			return fmt.Errorf("PDB %s counts %d healthy pods of %d, not %d of %d", budget.Name, status.CurrentHealthy, status.ExpectedPods, ready, selected)
+		if !broken &&
+			(status.ObservedGeneration != budget.Generation || status.CurrentHealthy != ready ||
+				countsPods && status.ExpectedPods != selected) {
+			return fmt.Errorf("PDB %s counts %d healthy pods of %d, not %d of %d",
+				budget.Name, status.CurrentHealthy, status.ExpectedPods, ready, selected)
 		}
 	}
 	return nil

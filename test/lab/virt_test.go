@@ -32,14 +32,16 @@ func (s *scenario) evict(selector string) error {
 		s.Fatalf("no pod matches %s", selector)
 	}
 	name := list.Items[0].Name
-	return s.lab.Kube.CoreV1().RESTClient().Post().Namespace("default").Resource("pods").Name(name).SubResource("eviction").
+	return s.lab.Kube.CoreV1().RESTClient().Post().Namespace("default").Resource("pods").Name(name).
+		SubResource("eviction").
 		Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: name}}).MaxRetries(0).Do(s.Context()).Error()
 }
 
 func testEviction(s *scenario) {
 	s.fill(
 		fixture.VM("a", "", fixture.LikePod(fixture.Labels("vm", "a")), knob.CopyTime.To(time.Second).OnGuest),
-		fixture.VM("gpu", "", fixture.LikePod(fixture.Labels("vm", "gpu")), knob.NotMigratable.To("HostDeviceNotLiveMigratable").OnGuest),
+		fixture.VM("gpu", "", fixture.LikePod(fixture.Labels("vm", "gpu")),
+			knob.NotMigratable.To("HostDeviceNotLiveMigratable").OnGuest),
 		fixture.VM("none", "", fixture.Eviction(virtv1.EvictionStrategyNone)),
 	)
 	s.wantError(s.evict("vm=gpu"), "is not live-migratable")
@@ -93,7 +95,10 @@ func testFailedMigrations(s *scenario) {
 	s.await("get vmim m1 -o jsonpath={.status.migrationState.failed}", "true")
 
 	one := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
-	s.create(&corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "q"}, Spec: corev1.ResourceQuotaSpec{Hard: one}})
+	s.create(&corev1.ResourceQuota{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "q"},
+		Spec:       corev1.ResourceQuotaSpec{Hard: one},
+	})
 	s.await("get quota q -o jsonpath={.status.used.pods}", "1")
 	s.create(fixture.Migration("m2", "a"))
 	s.await("get vmim m2 -o jsonpath={.status.conditions[*].type}", "migrationRejectedByResourceQuota")
@@ -123,7 +128,9 @@ func testRunStrategies(s *scenario) {
 		fixture.VM("d-once", "").RunStrategy(virtv1.RunStrategyOnce),
 		fixture.VM("e-rerun", "").RunStrategy(virtv1.RunStrategyRerunOnFailure),
 		fixture.VM("f-killed", "", knob.ShutdownTime.To(time.Hour).OnGuest,
-			fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.TerminationGracePeriodSeconds = new(int64(1)) })).RunStrategy(virtv1.RunStrategyRerunOnFailure),
+			fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
+				spec.TerminationGracePeriodSeconds = new(int64(1))
+			})).RunStrategy(virtv1.RunStrategyRerunOnFailure),
 		fixture.VM("g-bare", "").Bare(),
 	)
 	s.kubectl("delete pods --all")
@@ -132,7 +139,8 @@ func testRunStrategies(s *scenario) {
 }
 
 func testSubresources(s *scenario) {
-	ctx, vms := s.Context(), s.lab.Virt.VirtualMachines("default")
+	ctx := s.Context()
+	vms := s.lab.Virt.VirtualMachines("default")
 	s.fill(fixture.VM("always", ""), fixture.VM("manual", "").RunStrategy(virtv1.RunStrategyManual))
 	s.wantError(vms.Start(ctx, "always", &virtv1.StartOptions{}), "VM is already running")
 	s.wantError(vms.Stop(ctx, "absent", &virtv1.StopOptions{}), "not found")
@@ -155,7 +163,8 @@ func testComponents(s *scenario) {
 	s.fill(fixture.VM("a", ""))
 	s.kubectl("-n kubevirt scale deployment virt-api --replicas=0")
 	s.must(lab.Eventually(s.Context(), func(ctx context.Context) error {
-		_, err := s.lab.Virt.VirtualMachineInstanceMigrations("default").Create(ctx, fixture.Migration("m", "a"), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := s.lab.Virt.VirtualMachineInstanceMigrations("default").
+			Create(ctx, fixture.Migration("m", "a"), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return lab.Expect(err != nil, "migrations are still admitted")
 	}))
 	s.wantError(s.evict("kubevirt.io=virt-launcher"), "failed calling webhook")
@@ -171,7 +180,8 @@ func testComponents(s *scenario) {
 
 func testHotplugAndVolumes(s *scenario) {
 	const getAttachments = "get volumeattachments -o jsonpath={.items[*].spec.nodeName}"
-	s.fill(fixture.BoundVolume(fixture.Volume("root")), fixture.BoundVolume(fixture.Volume("data")), fixture.VM("a", "", fixture.Disk("root"), fixture.HotpluggedDisk("data")))
+	s.fill(fixture.BoundVolume(fixture.Volume("root")), fixture.BoundVolume(fixture.Volume("data")),
+		fixture.VM("a", "", fixture.Disk("root"), fixture.HotpluggedDisk("data")))
 	s.await(getAttachments, "n1 n1")
 	s.wantError(s.evict("kubevirt.io=hotplug-disk"), "cannot evict hotplug pod")
 	s.create(fixture.Migration("m", "a"))

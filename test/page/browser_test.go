@@ -40,7 +40,8 @@ func startBrowser(t *testing.T) context.Context {
 	find.Stderr = os.Stderr
 	path, err := find.Output()
 	check(t, err)
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(strings.TrimSpace(string(path))), chromedp.DisableGPU,
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(strings.TrimSpace(string(path))),
+		chromedp.DisableGPU,
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, stopProcess := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
@@ -75,7 +76,8 @@ func open(browser context.Context, t *testing.T, r *report.Report) *tab {
 	t.Cleanup(closeTab)
 	p := &tab{t: t, context: func() context.Context { return ctx }}
 	check(t, chromedp.Listen(ctx, func(event any) {
-		if request, ok := event.(*network.EventRequestWillBeSent); ok && !strings.HasPrefix(request.Request.URL, "data:") {
+		if request, ok := event.(*network.EventRequestWillBeSent); ok &&
+			!strings.HasPrefix(request.Request.URL, "data:") {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.requests = append(p.requests, request.Request.URL)
@@ -103,12 +105,14 @@ func evaluate[T any](p *tab, expression string) T {
 
 func (p *tab) text(selector string) string {
 	p.t.Helper()
-	return strings.Join(strings.Fields(evaluate[string](p, `[...document.querySelectorAll("`+selector+`")].map(e => e.innerText).join(" | ")`)), " ")
+	return strings.Join(strings.Fields(evaluate[string](p,
+		`[...document.querySelectorAll("`+selector+`")].map(e => e.innerText).join(" | ")`)), " ")
 }
 
 func (p *tab) resize(width int64, name string) {
 	p.t.Helper()
-	if run(p, chromedp.EmulateViewport(width, 800)); *pictures != "" {
+	run(p, chromedp.EmulateViewport(width, 800))
+	if *pictures != "" {
 		p.save("-"+name+".png", run(p, chromedp.FullScreenshot(100)))
 	}
 }

@@ -23,20 +23,33 @@ func TestPage(t *testing.T) {
 		mostPages int
 	}{
 		"three": {rollOf(3), map[string]string{
-			"h1": "This maintenance can go ahead", "#length b": "about 46 min", "section h2": "Who will be affected | " + rest,
+			"h1": "This maintenance can go ahead", "#length b": "about 46 min",
+			"section h2":  "Who will be affected | " + rest,
 			".figures li": "1 VM switched off | 1 VM rebooted | 1 service affected | 18 VMs moved with no downtime",
-			"#downtime":   "trainer-0 VM Switched off From +2 min until +14 min (worker-001) No other server can take it",
-			".tag":        "Interrupted ×2 | Rebooted ×2",
+			"#downtime": "trainer-0 VM Switched off From +2 min until +14 min (worker-001) No other server " +
+				"can take it",
+			".tag": "Interrupted ×2 | Rebooted ×2",
 		}, 2},
-		"two-hundred": {rollOf(200), map[string]string{"#timeline": "worker-200", "#memory": "worker-200", ".figures li": "20 VMs switched off | 20 VMs rebooted"}, 10},
+		"two-hundred": {
+			rollOf(200),
+			map[string]string{
+				"#timeline":   "worker-200",
+				"#memory":     "worker-200",
+				".figures li": "20 VMs switched off | 20 VMs rebooted",
+			},
+			10,
+		},
 		"blocked": {blockedCheck(), map[string]string{
-			"h1": "cannot go ahead yet", "section h2": "What stands in the way | Who will be affected | " + rest, ".problem": "--stop-vm=research/trainer-0",
+			"h1": "cannot go ahead yet", "section h2": "What stands in the way | Who will be affected | " + rest,
+			".problem": "--stop-vm=research/trainer-0",
 		}, 2},
 		"finished": {finishedRoll(), map[string]string{
-			"#length": "1 Mar 2026, 12:00:00 to 12:4", "section h2": "Who was affected", "#downtime": "Switched off From 12:0",
+			"#length": "1 Mar 2026, 12:00:00 to 12:4", "section h2": "Who was affected",
+			"#downtime": "Switched off From 12:0",
 		}, 2},
 		"hostile": {hostileReport(), map[string]string{
-			"#verdict": visible + "W", ".problem h3": visible, ".problem code": visible, "#downtime td": visible, "#undone": visible,
+			"#verdict": visible + "W", ".problem h3": visible, ".problem code": visible, "#downtime td": visible,
+			"#undone":   visible,
 			"#timeline": visible, "#memory": visible, "#warnings": visible,
 		}, 10},
 	} {
@@ -52,11 +65,14 @@ func TestPage(t *testing.T) {
 						t.Errorf("%s, %s shows %q, want %q", size, selector, got, want)
 					}
 				}
-				if bottom := evaluate[float64](p, `document.querySelector("#length b").getBoundingClientRect().bottom`); bottom > 800 && name != "hostile" {
+				if bottom := evaluate[float64](
+					p, `document.querySelector("#length b").getBoundingClientRect().bottom`); bottom > 800 &&
+					name != "hostile" {
 					t.Errorf("%s, the window's length is below the first screen", size)
 				}
 			}
-			if evaluate[bool](p, `window.owned !== undefined || document.querySelector("script, img, body style, [onerror]") !== null`) {
+			if evaluate[bool](p,
+				`window.owned !== undefined || document.querySelector("script, img, body style, [onerror]") !== null`) {
 				t.Error("text has become markup")
 			}
 			if pages := len(pdfPage.FindAll(p.print(), -1)); pages == 0 || pages > test.mostPages {

@@ -64,7 +64,9 @@ func BenchmarkRoll(b *testing.B) {
 			var check, roll samples
 			for b.Loop() {
 				check.run(b, exec.CommandContext(b.Context(), plugin, "check", "-f", full, "-o", "json"))
-				roll.run(b, exec.CommandContext(b.Context(), plugin, "roll", "-l", corev1.LabelHostname, "--max-unavailable", width, "-f", full, "-o", "json"))
+				roll.run(b,
+					exec.CommandContext(b.Context(), plugin, "roll", "-l", corev1.LabelHostname, "--max-unavailable",
+						width, "-f", full, "-o", "json"))
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(check.median(), "check-s")

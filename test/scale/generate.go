@@ -70,7 +70,8 @@ func (g *generator) add(objects ...metav1.Object) {
 		if err != nil {
 			g.err = err
 		}
-		if g.items++; g.items > 1 {
+		g.items++
+		if g.items > 1 {
 			g.write([]byte(","))
 		}
 		g.write([]byte("\n"))
@@ -80,12 +81,13 @@ func (g *generator) add(objects ...metav1.Object) {
 
 func (g *generator) meta(namespace, name string, labels map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Namespace:         namespace,
-		Name:              name,
-		Labels:            labels,
-		UID:               g.uid(),
-		ResourceVersion:   strconv.Itoa(1_000_000 + g.random.IntN(9_000_000)),
-		CreationTimestamp: metav1.NewTime(savedAt().Add(-time.Hour - time.Duration(g.random.Int64N(int64(1000*time.Hour))))),
+		Namespace:       namespace,
+		Name:            name,
+		Labels:          labels,
+		UID:             g.uid(),
+		ResourceVersion: strconv.Itoa(1_000_000 + g.random.IntN(9_000_000)),
+		CreationTimestamp: metav1.NewTime(
+			savedAt().Add(-time.Hour - time.Duration(g.random.Int64N(int64(1000*time.Hour))))),
 	}
 }
 

@@ -27,7 +27,11 @@ func hardwareOf(node int) hardware {
 	if node%4 == 0 {
 		return hardware{models: []string{"Skylake-Server", "Icelake-Server"}, features: 90, tscHertz: 2_419_200_000}
 	}
-	return hardware{models: []string{"Skylake-Server", "Icelake-Server", "SapphireRapids"}, features: 110, tscHertz: 2_592_000_000}
+	return hardware{
+		models:   []string{"Skylake-Server", "Icelake-Server", "SapphireRapids"},
+		features: 110,
+		tscHertz: 2_592_000_000,
+	}
 }
 
 func (h hardware) tscLabel() string {
@@ -45,7 +49,8 @@ func nodeLabels(node int) map[string]string {
 		"cpu-timer.node.kubevirt.io/tsc-scalable":  "false",
 	}
 	flags := []string{
-		virtv1.NodeSchedulable, h.tscLabel(), virtv1.CPUModelVendorLabel + "Intel", virtv1.HostModelCPULabel + h.models[len(h.models)-1],
+		virtv1.NodeSchedulable, h.tscLabel(), virtv1.CPUModelVendorLabel + "Intel",
+		virtv1.HostModelCPULabel + h.models[len(h.models)-1],
 		virtv1.SupportedMachineTypeLabel + "q35", virtv1.SupportedMachineTypeLabel + machineType,
 	}
 	for _, model := range h.models {
@@ -78,12 +83,20 @@ func (g *generator) addNodes() {
 			ObjectMeta: g.meta("", NodeName(i), nodeLabels(i)),
 			Status: corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{
 				{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse, LastHeartbeatTime: savedAt()},
-				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: savedAt(), Reason: "KubeletReady"},
+				{
+					Type:              corev1.NodeReady,
+					Status:            corev1.ConditionTrue,
+					LastHeartbeatTime: savedAt(),
+					Reason:            "KubeletReady",
+				},
 			}},
 		}
 		node.Annotations = map[string]string{virtv1.VirtHandlerHeartbeat: savedAt().Format(time.RFC3339)}
 		for range 50 {
-			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{g.image("app")}, SizeBytes: g.random.Int64N(1 << 30)})
+			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{
+				Names:     []string{g.image("app")},
+				SizeBytes: g.random.Int64N(1 << 30),
+			})
 		}
 		g.add(node)
 	}

@@ -22,13 +22,19 @@ func (g *generator) container(name string, requests corev1.ResourceList) corev1.
 		Resources: corev1.ResourceRequirements{Requests: requests},
 		Env: []corev1.EnvVar{
 			{Name: "LOG_LEVEL", Value: "info"},
-			{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.name"}}},
+			{
+				Name: "POD_NAME",
+				ValueFrom: &corev1.EnvVarSource{
+					FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.name"},
+				},
+			},
 		},
 		TerminationMessagePath:   corev1.TerminationMessagePathDefault,
 		TerminationMessagePolicy: corev1.TerminationMessageReadFile,
 		ImagePullPolicy:          corev1.PullIfNotPresent,
 		SecurityContext: &corev1.SecurityContext{
-			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}, RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
+			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}, RunAsNonRoot: new(true),
+			AllowPrivilegeEscalation: new(false),
 		},
 	}
 }
@@ -43,7 +49,8 @@ func (g *generator) runningPod(meta metav1.ObjectMeta, template *corev1.PodSpec,
 	pod.Spec.Priority = new(int32(0))
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
-			Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(300)),
+			Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute,
+			TolerationSeconds: new(int64(300)),
 		})
 	}
 
@@ -55,13 +62,20 @@ func (g *generator) runningPod(meta metav1.ObjectMeta, template *corev1.PodSpec,
 		StartTime: &started,
 		QOSClass:  corev1.PodQOSBurstable,
 	}
-	for _, kind := range []corev1.PodConditionType{corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled} {
-		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: started})
+	for _, kind := range []corev1.PodConditionType{
+		corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled,
+	} {
+		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
+			Type:               kind,
+			Status:             corev1.ConditionTrue,
+			LastTransitionTime: started,
+		})
 	}
 	for _, c := range pod.Spec.Containers {
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
-			Name: c.Name, Image: c.Image, ImageID: c.Image, ContainerID: "cri-o://" + g.hex(64), Ready: true, Started: new(true),
-			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}},
+			Name: c.Name, Image: c.Image, ImageID: c.Image, ContainerID: "cri-o://" + g.hex(64), Ready: true,
+			Started: new(true),
+			State:   corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}},
 		})
 	}
 	return pod
@@ -69,7 +83,10 @@ func (g *generator) runningPod(meta metav1.ObjectMeta, template *corev1.PodSpec,
 
 func mount(spec *corev1.PodSpec, name, path string, source corev1.VolumeSource) {
 	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: path})
+	spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, corev1.VolumeMount{
+		Name:      name,
+		MountPath: path,
+	})
 }
 
 func antiAffinity(labels map[string]string) *corev1.Affinity {
@@ -82,18 +99,28 @@ func antiAffinity(labels map[string]string) *corev1.Affinity {
 
 // withToken mounts the service account's token, as admission does.
 func (g *generator) withToken(pod *corev1.Pod) *corev1.Pod {
-	pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount = "default", "default"
+	pod.Spec.ServiceAccountName = "default"
+	pod.Spec.DeprecatedServiceAccount = "default"
 	mount(&pod.Spec, "kube-api-access-"+g.hex(5), "/var/run/secrets/kubernetes.io/serviceaccount", corev1.VolumeSource{
-		Projected: &corev1.ProjectedVolumeSource{DefaultMode: new(corev1.ProjectedVolumeSourceDefaultMode), Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{ExpirationSeconds: new(int64(3607)), Path: "token"}},
-			{ConfigMap: &corev1.ConfigMapProjection{
-				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
-				Items:                []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
+		Projected: &corev1.ProjectedVolumeSource{DefaultMode: new(corev1.ProjectedVolumeSourceDefaultMode),
+			Sources: []corev1.VolumeProjection{
+				{
+					ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
+						ExpirationSeconds: new(int64(3607)),
+						Path:              "token",
+					},
+				},
+				{ConfigMap: &corev1.ConfigMapProjection{
+					LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
+					Items:                []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
+				}},
+				{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
+					{
+						Path:     "namespace",
+						FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"},
+					},
+				}}},
 			}},
-			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
-				{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"}},
-			}}},
-		}},
 	})
 	return pod
 }
@@ -101,7 +128,8 @@ func (g *generator) withToken(pod *corev1.Pod) *corev1.Pod {
 // addDisk adds a bound claim on shared storage.
 func (g *generator) addDisk(namespace, name string) {
 	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("40Gi")}
-	modes, class := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, "shared-block"
+	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	class := "shared-block"
 	claim := &corev1.PersistentVolumeClaim{
 		TypeMeta:   typeMeta("v1", "PersistentVolumeClaim"),
 		ObjectMeta: g.meta(namespace, name, nil),
@@ -116,8 +144,15 @@ func (g *generator) addDisk(namespace, name string) {
 		TypeMeta:   typeMeta("v1", "PersistentVolume"),
 		ObjectMeta: g.meta("", claim.Spec.VolumeName, nil),
 		Spec: corev1.PersistentVolumeSpec{
-			AccessModes: modes, StorageClassName: class, Capacity: size, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: claim.Kind, Namespace: namespace, Name: name, UID: claim.UID},
+			AccessModes: modes, StorageClassName: class, Capacity: size,
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+			ClaimRef: &corev1.ObjectReference{
+				APIVersion: "v1",
+				Kind:       claim.Kind,
+				Namespace:  namespace,
+				Name:       name,
+				UID:        claim.UID,
+			},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: "block.csi.example.com", VolumeHandle: g.hex(64)},
 			},

@@ -19,9 +19,13 @@ func (g *generator) addWorkloads() {
 	}
 	for i := 0; left > 0; i++ {
 		replicas := min([]int{1, 2, 3, 5, 10, 15, 20}[g.random.IntN(7)], left, g.size.Nodes)
-		namespace, name := g.namespace(), fmt.Sprintf("app-%04d", i)
-		if g.addDeployment(i, namespace, name, replicas); i%3 == 0 {
-			g.addBudget(namespace, name, int32(replicas), &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}})
+		namespace := g.namespace()
+		name := fmt.Sprintf("app-%04d", i)
+		g.addDeployment(i, namespace, name, replicas)
+		if i%3 == 0 {
+			g.addBudget(namespace, name, int32(replicas), &metav1.LabelSelector{
+				MatchLabels: map[string]string{"app": name},
+			})
 		}
 		left -= replicas
 	}
@@ -38,7 +42,9 @@ func (g *generator) template(name string, labels map[string]string) corev1.PodTe
 	c := g.container(name, requests(50<<g.random.IntN(4), 128<<g.random.IntN(4)))
 	c.Ports = []corev1.ContainerPort{{Name: "http", ContainerPort: 8080, Protocol: corev1.ProtocolTCP}}
 	c.ReadinessProbe = &corev1.Probe{
-		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromString("http")}},
+		ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Path: "/healthz", Port: intstr.FromString("http")},
+		},
 		PeriodSeconds: 10, FailureThreshold: 3,
 	}
 	spec := corev1.PodSpec{Containers: []corev1.Container{c}, RestartPolicy: corev1.RestartPolicyAlways}
@@ -51,7 +57,10 @@ func (g *generator) addDaemonSet(name string) {
 	set := &appsv1.DaemonSet{
 		TypeMeta:   typeMeta("apps/v1", "DaemonSet"),
 		ObjectMeta: g.meta(systemNamespace, name, labels),
-		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: g.template(name, labels)},
+		Spec: appsv1.DaemonSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: g.template(name, labels),
+		},
 	}
 	g.add(set)
 	for node := range g.size.Nodes {
@@ -63,7 +72,8 @@ func (g *generator) addDaemonSet(name string) {
 
 // addDeployment gives one in ten anti-affinity, and one in ten a spread over zones.
 func (g *generator) addDeployment(i int, namespace, name string, replicas int) {
-	hash, count := g.hex(10), int32(replicas)
+	hash := g.hex(10)
+	count := int32(replicas)
 	labels := map[string]string{"app": name}
 	selector := &metav1.LabelSelector{MatchLabels: labels}
 	template := g.template(name, labels)
@@ -72,22 +82,36 @@ func (g *generator) addDeployment(i int, namespace, name string, replicas int) {
 		template.Spec.Affinity = antiAffinity(labels)
 	case 1:
 		template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
-			{MaxSkew: 2, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: selector},
+			{
+				MaxSkew:           2,
+				TopologyKey:       corev1.LabelTopologyZone,
+				WhenUnsatisfiable: corev1.DoNotSchedule,
+				LabelSelector:     selector,
+			},
 		}
 	}
 	deployment := &appsv1.Deployment{
 		TypeMeta:   typeMeta("apps/v1", "Deployment"),
 		ObjectMeta: g.meta(namespace, name, labels),
 		Spec:       appsv1.DeploymentSpec{Replicas: &count, Selector: selector, Template: template},
-		Status:     appsv1.DeploymentStatus{Replicas: count, UpdatedReplicas: count, ReadyReplicas: count, AvailableReplicas: count},
+		Status: appsv1.DeploymentStatus{
+			Replicas:          count,
+			UpdatedReplicas:   count,
+			ReadyReplicas:     count,
+			AvailableReplicas: count,
+		},
 	}
 	template.Labels = maps.Clone(labels)
 	template.Labels[appsv1.DefaultDeploymentUniqueLabelKey] = hash
 	set := &appsv1.ReplicaSet{
 		TypeMeta:   typeMeta("apps/v1", "ReplicaSet"),
 		ObjectMeta: g.meta(namespace, name+"-"+hash, template.Labels),
-		Spec:       appsv1.ReplicaSetSpec{Replicas: &count, Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
-		Status:     appsv1.ReplicaSetStatus{Replicas: count, ReadyReplicas: count, AvailableReplicas: count},
+		Spec: appsv1.ReplicaSetSpec{
+			Replicas: &count,
+			Selector: &metav1.LabelSelector{MatchLabels: template.Labels},
+			Template: template,
+		},
+		Status: appsv1.ReplicaSetStatus{Replicas: count, ReadyReplicas: count, AvailableReplicas: count},
 	}
 	set.OwnerReferences = ownedBy(deployment.TypeMeta, deployment)
 	g.add(deployment, set)

@@ -27,10 +27,11 @@ const closeTimeout = 5 * time.Second
 func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budget.Verdict) []reconcile.Wait {
 	var waits []reconcile.Wait
 	for _, ref := range e.possiblyOpen(s, false) {
-		if v := e.openings[ref]; v != nil && v.record != nil && s.Now.Sub(v.since) < 2*openLimit && slices.ContainsFunc(inUse, func(verdict *budget.Verdict) bool {
-			return budgetRef(verdict.PDB) == ref && verdict.Action == report.BudgetRelax &&
-				slices.ContainsFunc(verdict.Queue(), func(pod *corev1.Pod) bool { return pod.Name == v.record.Pod })
-		}) {
+		if v := e.openings[ref]; v != nil && v.record != nil && s.Now.Sub(v.since) < 2*openLimit &&
+			slices.ContainsFunc(inUse, func(verdict *budget.Verdict) bool {
+				return budgetRef(verdict.PDB) == ref && verdict.Action == report.BudgetRelax &&
+					slices.ContainsFunc(verdict.Queue(), func(pod *corev1.Pod) bool { return pod.Name == v.record.Pod })
+			}) {
 			continue
 		}
 		wait, delayed := e.closings.Delayed(ref)
@@ -61,7 +62,8 @@ func (e *Evictor) CloseAll(ctx context.Context, s *cluster.Snapshot) []report.Fi
 			left = append(left, report.Finding{Object: ref, Why: *edited})
 		} else if err != nil {
 			left = append(left, report.Finding{Object: ref, Why: report.Why{
-				Reason: report.ReasonAPIError, Message: "it may still be open: " + err.Error(), Remedies: remedy.Of(remedy.Restore(e.node)),
+				Reason: report.ReasonAPIError, Message: "it may still be open: " + err.Error(),
+				Remedies: remedy.Of(remedy.Restore(e.node)),
 			}})
 		}
 	}
@@ -92,7 +94,8 @@ func (e *Evictor) closeBriefly(ctx context.Context, ref report.Object) (reverted
 // else had done so already, or has made an edit that we must leave alone.
 func (e *Evictor) close(ctx context.Context, ref report.Object) (reverted bool, edited *report.Why, err error) {
 	v := cmp.Or(e.openings[ref], &opening{})
-	v.unclosed, v.record = cmp.Or(v.record, v.unclosed), nil
+	v.unclosed = cmp.Or(v.record, v.unclosed)
+	v.record = nil
 	held := v.unclosed
 	reverted, err = kube.Retry(ctx, func(ctx context.Context) (bool, error) {
 		pdb, err := e.client.GetBudget(ctx, ref.Namespace, ref.Name)
@@ -106,7 +109,8 @@ func (e *Evictor) close(ctx context.Context, ref report.Object) (reverted bool, 
 		if record == nil || record.Node != e.node {
 			return true, nil
 		}
-		if edited = record.Close(pdb.DeepCopy()); edited != nil {
+		edited = record.Close(pdb.DeepCopy())
+		if edited != nil {
 			return false, nil
 		}
 		if err := e.client.EditBudget(ctx, pdb, func(pdb *budget.PDB) { record.Close(pdb) }); err != nil {
@@ -116,9 +120,11 @@ func (e *Evictor) close(ctx context.Context, ref report.Object) (reverted bool, 
 		return !record.InEffect(pdb), nil
 	})
 	if apierrors.IsNotFound(err) {
-		reverted, err = true, nil
+		reverted = true
+		err = nil
 	}
-	if v.unsure = err != nil; !v.unsure {
+	v.unsure = err != nil
+	if !v.unsure {
 		v.unclosed = nil
 	}
 	return reverted, edited, err

@@ -82,8 +82,10 @@ type refusal struct {
 // NewEvictor returns an Evictor that has done nothing.
 func NewEvictor(node string, client Client, options *plan.Options, log reconcile.Log) *Evictor {
 	e := &Evictor{
-		node: node, client: client, options: options, log: log.For(node), backoff: reconcile.NewBackoff(), closings: reconcile.NewBackoff(),
-		openings: map[report.Object]*opening{}, refusals: map[report.Object]refusal{}, evicted: sets.New[types.UID](), surged: sets.New[report.Object](),
+		node: node, client: client, options: options, log: log.For(node), backoff: reconcile.NewBackoff(),
+		closings: reconcile.NewBackoff(),
+		openings: map[report.Object]*opening{}, refusals: map[report.Object]refusal{}, evicted: sets.New[types.UID](),
+		surged: sets.New[report.Object](),
 	}
 	e.sender = newSender(e.remove)
 	e.ForgetReturns()
@@ -104,7 +106,8 @@ func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, i
 	e.settle()
 	e.relaxed = nil
 	pods := cluster.Filter(n.Pods, func(pod *plan.Pod) bool { return pod.Action != report.PodSkip })
-	waits, due := map[types.UID]reconcile.Wait{}, map[types.UID]bool{}
+	waits := map[types.UID]reconcile.Wait{}
+	due := map[types.UID]bool{}
 	for _, pod := range pods {
 		waits[pod.Object.UID], due[pod.Object.UID] = e.classify(s, pod, itsTurn(pod))
 	}
@@ -123,7 +126,8 @@ func (e *Evictor) inOrder(pods []*plan.Pod, waits map[types.UID]reconcile.Wait) 
 	ordered := make([]reconcile.Wait, len(pods))
 	for i, pod := range pods {
 		uid := pod.Object.UID
-		if last, found := e.waits[uid]; found && last.State == reconcile.Waiting && !last.Routine && e.evicted.Has(uid) && !cluster.Terminating(pod.Object) {
+		if last, found := e.waits[uid]; found && last.State == reconcile.Waiting && !last.Routine &&
+			e.evicted.Has(uid) && !cluster.Terminating(pod.Object) {
 			waits[uid] = last
 		}
 		ordered[i] = waits[uid]
@@ -142,12 +146,14 @@ func (e *Evictor) classify(s *cluster.Snapshot, pod *plan.Pod, itsTurn bool) (re
 	case pod.Action == report.PodBlocked:
 		return reconcile.WaitBecause(pod.Ref(), reconcile.Failed, pod.Why), false
 	case !itsTurn:
-		return reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued, "it goes after the pods that may need it"), false
+		return reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued,
+			"it goes after the pods that may need it"), false
 	}
 	if wait, delayed := e.backoff.Delayed(pod.Ref()); delayed {
 		return wait, false
 	}
-	return reconcile.WaitFor(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted").Quiet(), true
+	return reconcile.WaitFor(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted").Quiet(),
+		true
 }
 
 func going(pod *corev1.Pod) reconcile.Wait {
@@ -155,11 +161,14 @@ func going(pod *corev1.Pod) reconcile.Wait {
 }
 
 // consultBudgets takes the pods that have a budget out of due, and evicts those that it admits.
-func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *plan.Node, waits map[types.UID]reconcile.Wait, due map[types.UID]bool) {
+func (e *Evictor) consultBudgets(
+	ctx context.Context, s *cluster.Snapshot, n *plan.Node, waits map[types.UID]reconcile.Wait, due map[types.UID]bool,
+) {
 	for _, v := range n.Budgets {
 		queue := slices.DeleteFunc(v.Queue(), func(pod *corev1.Pod) bool { return !due[pod.UID] })
 		for _, pod := range queue {
-			due[pod.UID], waits[pod.UID] = false, reconcile.WaitForBudget(podRef(pod), v)
+			due[pod.UID] = false
+			waits[pod.UID] = reconcile.WaitForBudget(podRef(pod), v)
 		}
 		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
 			continue
@@ -174,7 +183,8 @@ func (e *Evictor) consultBudgets(ctx context.Context, s *cluster.Snapshot, n *pl
 			continue
 		}
 		for _, pod := range queue {
-			waits[pod.UID] = reconcile.WaitFor(podRef(pod), reconcile.Queued, report.ReasonQueued, "the pods of budget %s go one at a time", v.Name)
+			waits[pod.UID] = reconcile.WaitFor(podRef(pod), reconcile.Queued, report.ReasonQueued,
+				"the pods of budget %s go one at a time", v.Name)
 		}
 		wait.Object = podRef(queue[0])
 		waits[queue[0].UID] = wait

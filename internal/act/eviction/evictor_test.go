@@ -115,7 +115,8 @@ func TestABudgetThatKeepsBeingPutBackEndsTheRun(t *testing.T) {
 			last = e.step()
 			e.Put(original.DeepCopy())
 		}
-		if opens := len(e.Writes("open")); opens != revertLimit || len(e.Writes("evict")) > 0 || last.Waits[0].Reason != report.ReasonReverted {
+		if opens := len(e.Writes("open")); opens != revertLimit || len(e.Writes("evict")) > 0 ||
+			last.Waits[0].Reason != report.ReasonReverted {
 			e.Errorf("got the writes %q, and %+v", e.Story(), last.Waits)
 		}
 	})
@@ -127,9 +128,13 @@ func TestCloseAll(t *testing.T) {
 		story  string
 		left   int
 	}{
-		"as we left it":    {func(evicting, *policyv1.PodDisruptionBudget) {}, "open solo, close solo", 0},
-		"its record wiped": {func(_ evicting, pdb *policyv1.PodDisruptionBudget) { undo.Drop(pdb) }, "open solo, close solo", 0},
-		"edited since":     {func(_ evicting, pdb *policyv1.PodDisruptionBudget) { fixture.MinAvailable("7")(pdb) }, "open solo", 1},
+		"as we left it": {func(evicting, *policyv1.PodDisruptionBudget) {}, "open solo, close solo", 0},
+		"its record wiped": {
+			func(_ evicting, pdb *policyv1.PodDisruptionBudget) { undo.Drop(pdb) }, "open solo, close solo", 0,
+		},
+		"edited since": {
+			func(_ evicting, pdb *policyv1.PodDisruptionBudget) { fixture.MinAvailable("7")(pdb) }, "open solo", 1,
+		},
 		"out of reach": {func(e evicting, _ *policyv1.PodDisruptionBudget) {
 			e.Refuse = fake.Refusing("close solo", errors.New("EOF"))
 		}, "open solo", 1},
@@ -151,13 +156,20 @@ func TestCloseAll(t *testing.T) {
 
 func TestABudgetThatRefusesIsAskedAgainOnlyNowAndThen(t *testing.T) {
 	pdb := fixture.Budget("web")
-	pdb.Status = policyv1.PodDisruptionBudgetStatus{ExpectedPods: 2, CurrentHealthy: 2, DesiredHealthy: 1, DisruptionsAllowed: 1}
+	pdb.Status = policyv1.PodDisruptionBudgetStatus{
+		ExpectedPods:       2,
+		CurrentHealthy:     2,
+		DesiredHealthy:     1,
+		DisruptionsAllowed: 1,
+	}
 	objects := append(fixture.DeploymentWith("web", fixture.Pod("web-0", "n1"), fixture.Pod("web-1", fake.Spare)), pdb)
 	withEvictor(t, plan.Options{}, objects, func(e evicting) {
-		asked, refusal := 0, apierrors.NewTooManyRequests("no", 0)
+		asked := 0
+		refusal := apierrors.NewTooManyRequests("no", 0)
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause}}
 		e.Refuse = func(string) error { asked++; return refusal }
-		if e.stepFor(3 * probeInterval); asked != 3 {
+		e.stepFor(3 * probeInterval)
+		if asked != 3 {
 			e.Errorf("it was asked %d times in 3 intervals", asked)
 		}
 	})

@@ -50,14 +50,19 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 	if e.openings[ref] == nil {
 		e.openings[ref] = &opening{}
 	}
-	switch o, awaited := e.openings[ref], v.Awaits(pod); {
+	o := e.openings[ref]
+	awaited := v.Awaits(pod)
+	switch {
 	case o.record != nil:
 		return e.pass(ctx, s, v, pod, o)
 	case o.reverts >= revertLimit:
-		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back", budget.Keeper(v.PDB, kube.FieldManager), v.Name).
-			WithRemedy(remedy.Say("pause it, or change the budget at its source").Kubectl("get", "pdb", v.Name, "-n", v.Namespace, "-o", "yaml", "--show-managed-fields"))
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back",
+			budget.Keeper(v.PDB, kube.FieldManager), v.Name).
+			WithRemedy(remedy.Say("pause it, or change the budget at its source").
+				Kubectl("get", "pdb", v.Name, "-n", v.Namespace, "-o", "yaml", "--show-managed-fields"))
 	case awaited != "":
-		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonBudgetShut, "waiting for %s before opening budget %s", awaited, v.Name)
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonBudgetShut,
+			"waiting for %s before opening budget %s", awaited, v.Name)
 	case v.Unseen(e.evicted) > 0 || v.Spare():
 		return reconcile.WaitForBudget(ref, v)
 	default:
@@ -65,26 +70,35 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 	}
 }
 
-func (e *Evictor) open(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Wait {
-	ref, record := budgetRef(v.PDB), v.Opening(pod)
+func (e *Evictor) open(
+	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening,
+) reconcile.Wait {
+	ref := budgetRef(v.PDB)
+	record := v.Opening(pod)
 	if wait, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
 		o.unsure = true
 		return e.client.EditBudget(ctx, v.PDB, record.Open)
 	}); !ok {
 		return wait
 	}
-	o.record, o.since = record, s.Now
+	o.record = record
+	o.since = s.Now
 	e.log.Did(ref, "opened for %s: %s", pod.Name, record.Describe())
 	return uncounted(v)
 }
 
 func uncounted(v *budget.Verdict) reconcile.Wait {
-	return reconcile.WaitFor(budgetRef(v.PDB), reconcile.Waiting, report.ReasonBudgetShut, "waiting for the disruption controller to count the opened budget %s", v.Name).Quiet()
+	return reconcile.WaitFor(budgetRef(v.PDB), reconcile.Waiting, report.ReasonBudgetShut,
+		"waiting for the disruption controller to count the opened budget %s", v.Name).Quiet()
 }
 
 // pass evicts through a budget that we hold open, and closes it whatever comes of that.
-func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening) reconcile.Wait {
-	ref, record, wait := budgetRef(v.PDB), o.record, uncounted(v)
+func (e *Evictor) pass(
+	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening,
+) reconcile.Wait {
+	ref := budgetRef(v.PDB)
+	record := o.record
+	wait := uncounted(v)
 	counted := record.Threshold == nil || budget.Counted(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
 	accepted := false
 	switch {
@@ -95,7 +109,8 @@ func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdi
 			break
 		}
 		e.evicted.Insert(pod.UID)
-		wait, accepted = going(pod), true
+		wait = going(pod)
+		accepted = true
 	case s.Now.Sub(o.since) < openLimit:
 		return wait
 	default:
@@ -106,10 +121,12 @@ func (e *Evictor) pass(ctx context.Context, s *cluster.Snapshot, v *budget.Verdi
 	reverted, _, _ := e.closeBriefly(ctx, ref)
 	switch {
 	case accepted:
-		o.reverts, e.relaxed = 0, append(e.relaxed, Relaxation{Budget: v.Budget, Pod: pod.Name})
+		o.reverts = 0
+		e.relaxed = append(e.relaxed, Relaxation{Budget: v.Budget, Pod: pod.Name})
 	case reverted:
 		o.reverts++
-		e.log.Say(report.EventWarning, ref, "put back by someone else before the eviction (%d of %d)", o.reverts, revertLimit)
+		e.log.Say(report.EventWarning, ref, "put back by someone else before the eviction (%d of %d)",
+			o.reverts, revertLimit)
 	}
 	return wait
 }

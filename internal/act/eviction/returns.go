@@ -50,7 +50,8 @@ func (e *Evictor) Returned(s *cluster.Snapshot) (returned []types.UID) {
 		a := arrival{lineage: lineage(pod), generation: r.evicted[lineage(pod)]}
 		r.seen[pod.UID] = a
 		// Without the toleration it takes a second return to rule out chance.
-		if s.Node(e.node).Spec.Unschedulable && (a.generation >= 2 || a.generation == 1 && cluster.ToleratesCordon(pod)) {
+		if s.Node(e.node).Spec.Unschedulable &&
+			(a.generation >= 2 || a.generation == 1 && cluster.ToleratesCordon(pod)) {
 			returned = append(returned, pod.UID)
 		}
 	}

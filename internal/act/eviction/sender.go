@@ -63,7 +63,8 @@ func (s *sender) send(ctx context.Context, pod *corev1.Pod, pdb *budget.PDB) {
 		release := sync.OnceFunc(func() { close(r.clear) })
 		defer release()
 		defer time.AfterFunc(headStart, release).Stop()
-		if r.err = ctx.Err(); r.err == nil {
+		r.err = ctx.Err()
+		if r.err == nil {
 			r.err = s.remove(ctx, pod)
 		}
 	}()

@@ -19,7 +19,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// surge takes a pod one step past a budget that stays as it is: out of its ReplicaSet, and once another is Ready, evicted.
+// surge takes a pod one step past a budget that stays as it is: out of its ReplicaSet, and once another is
+// Ready, evicted.
 func (e *Evictor) surge(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod) reconcile.Wait {
 	ref := podRef(pod)
 	record, _ := undo.ReadPod(pod)
@@ -53,11 +54,14 @@ func (e *Evictor) release(ctx context.Context, v *budget.Verdict, pod *corev1.Po
 }
 
 func unreplaced(pod report.Object) reconcile.Wait {
-	return reconcile.WaitFor(pod, reconcile.Waiting, report.ReasonSurged, "waiting for its ReplicaSet to create a replacement").Quiet().
+	return reconcile.WaitFor(pod, reconcile.Waiting, report.ReasonSurged,
+		"waiting for its ReplicaSet to create a replacement").Quiet().
 		WithRemedy(remedy.Kubectl("describe", "replicasets", "-n", pod.Namespace))
 }
 
-func (e *Evictor) awaitReplacement(ctx context.Context, s *cluster.Snapshot, pod report.Object, surge budget.Surge) reconcile.Wait {
+func (e *Evictor) awaitReplacement(
+	ctx context.Context, s *cluster.Snapshot, pod report.Object, surge budget.Surge,
+) reconcile.Wait {
 	next := surge.Starting
 	if next == nil {
 		return unreplaced(pod)
@@ -67,8 +71,10 @@ func (e *Evictor) awaitReplacement(ctx context.Context, s *cluster.Snapshot, pod
 		state = reconcile.Failed
 	}
 	cause := launcher.NotStarted(s, next, func(o cluster.Object) []corev1.Event { return e.client.Events(ctx, o) })
-	return reconcile.WaitFor(pod, state, report.ReasonSurged, "it stays, since its replacement %s %s", next.Name, cmp.Or(cause.Text, "is not Ready")).
-		WithRemedy(remedy.Kubectl("get", "events", "-n", pod.Namespace, "--field-selector", "involvedObject.name="+next.Name),
+	return reconcile.WaitFor(pod, state, report.ReasonSurged, "it stays, since its replacement %s %s",
+		next.Name, cmp.Or(cause.Text, "is not Ready")).
+		WithRemedy(remedy.Kubectl("get", "events", "-n", pod.Namespace, "--field-selector",
+			"involvedObject.name="+next.Name),
 			remedy.Say("if it cannot run twice, leave out --surge and accept the downtime"))
 }
 
@@ -89,7 +95,8 @@ func (e *Evictor) PutBack(ctx context.Context, s *cluster.Snapshot) (waits []rec
 func (e *Evictor) tryPutBack(ctx context.Context, s *cluster.Snapshot, ref report.Object) (reconcile.Wait, bool) {
 	var edited *report.Why
 	wait, ok := e.closings.Try(ref, "putting it back in its ReplicaSet", func() (err error) {
-		if edited, err = e.putBack(ctx, s, ref); apierrors.IsNotFound(err) {
+		edited, err = e.putBack(ctx, s, ref)
+		if apierrors.IsNotFound(err) {
 			return nil
 		}
 		return err
@@ -113,11 +120,13 @@ func (e *Evictor) putBack(ctx context.Context, s *cluster.Snapshot, ref report.O
 	if record == nil || cluster.Terminating(pod) {
 		return nil, nil
 	}
-	if edited = record.PutBack(pod.DeepCopy()); edited != nil {
+	edited = record.PutBack(pod.DeepCopy())
+	if edited != nil {
 		return edited, nil
 	}
 	if record.Owner(s, pod) == nil {
-		if err = e.client.DeletePod(ctx, pod, metav1.DeleteOptions{}); err == nil {
+		err = e.client.DeletePod(ctx, pod, metav1.DeleteOptions{})
+		if err == nil {
 			e.log.Did(ref, "deleted, as it would have been with its ReplicaSet")
 		}
 	} else if err = e.client.EditPod(ctx, pod, func(pod *corev1.Pod) { record.PutBack(pod) }); err == nil {

@@ -47,7 +47,8 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 		if failure := attachment.Status.DetachError; failure != nil {
 			wait.Message += ": " + failure.Message
 		} else if cluster.Terminating(attachment) {
-			wait.Message, wait.Routine = wait.Message+"; finalizers: "+strings.Join(attachment.Finalizers, ", "), true
+			wait.Message = wait.Message + "; finalizers: " + strings.Join(attachment.Finalizers, ", ")
+			wait.Routine = true
 		}
 		waits = append(waits, wait)
 	}
@@ -58,6 +59,7 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 // pod waits for it, and waiting ourselves would make the node undrainable.
 func leftOver(s *cluster.Snapshot, attachment *storagev1.VolumeAttachment) bool {
 	record, _ := undo.ReadNode(s.Node(attachment.Spec.NodeName))
-	longOverdue := record != nil && cluster.Terminating(attachment) && record.Time.Sub(attachment.DeletionTimestamp.Time) > forcedDetach
+	longOverdue := record != nil && cluster.Terminating(attachment) &&
+		record.Time.Sub(attachment.DeletionTimestamp.Time) > forcedDetach
 	return longOverdue || s.Volumes.Get("", *attachment.Spec.Source.PersistentVolumeName) == nil
 }

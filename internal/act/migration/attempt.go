@@ -43,7 +43,9 @@ type attempt struct {
 }
 
 // follow says how an unfinished migration stands, and cancels it if it is ours and stuck, or takes too long.
-func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration) reconcile.Wait {
+func (m *Migrator) follow(
+	ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration,
+) reconcile.Wait {
 	if h.current == nil {
 		h.current = &attempt{source: move.source()}
 		h.latest = h.current
@@ -66,7 +68,8 @@ func (m *Migrator) follow(ctx context.Context, s *cluster.Snapshot, move Move, h
 		wait = m.reroute(ctx, move, h, wait)
 	}
 	// KubeVirt's own evacuations would go on failing for ever.
-	if !isOurs(migration) && m.spent(move, h) && (wait.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
+	if !isOurs(migration) && m.spent(move, h) &&
+		(wait.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
 		return m.exhausted(move, h)
 	}
 	running := wait.State == reconcile.Working && copying(a.state)
@@ -104,7 +107,9 @@ func (m *Migrator) reroute(ctx context.Context, move Move, h *history, wait reco
 }
 
 // examine adds time to a diagnosis: a step that lasts too long is named, and a migration that stays stuck is cancelled.
-func (m *Migrator) examine(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, pod *corev1.Pod) reconcile.Wait {
+func (m *Migrator) examine(
+	ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, pod *corev1.Pod,
+) reconcile.Wait {
 	inFlight := subject{snapshot: s, vmi: move.VMI, migration: a.migration, target: pod, events: m.events(ctx)}
 	if pod != nil && isOurs(a.migration) {
 		inFlight.unfit = m.unfitTarget(s, pod.Spec.NodeName, a.state)

@@ -35,7 +35,8 @@ func TestAMigrationsNameFollowsFromTheSnapshot(t *testing.T) {
 	if second := New(fixture.Snapshot(g, first), move, 2); second.Name == first.Name {
 		t.Error("a second attempt has the name of the first")
 	}
-	if problems := append(validation.IsDNS1123Label(first.Name), validation.IsValidLabelValue(first.Labels[undo.NodeLabel])...); len(problems) > 0 {
+	if problems := append(validation.IsDNS1123Label(first.Name),
+		validation.IsValidLabelValue(first.Labels[undo.NodeLabel])...); len(problems) > 0 {
 		t.Error(problems)
 	}
 }
@@ -44,11 +45,15 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 	type state = virtv1.VirtualMachineInstanceMigrationState
 	now := metav1.NewTime(fixture.Now())
 	refused := func(pod *corev1.Pod) {
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"}}
+		pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: "0/3 nodes"},
+		}
 	}
 	preempting := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = "n2" }
 	noImage := func(pod *corev1.Pod) {
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+			{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}},
+		}
 	}
 	for name, tc := range map[string]struct {
 		target *corev1.Pod
@@ -63,19 +68,44 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 		"beside other nodes' copies": {others: 4, from: "n2", want: reconcile.Waiting, reason: report.ReasonMigrating},
 		"at the cluster's limit":     {others: 5, from: "n2", want: reconcile.Working, reason: report.ReasonQueued},
 		"behind orphans":             {others: 5, want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"unschedulable":              {target: fixture.Pod("t", "", refused), want: reconcile.Waiting, reason: report.ReasonTargetStuck},
-		"preempting":                 {target: fixture.Pod("t", "", refused, preempting), want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"no image":                   {target: fixture.Pod("t", "n2", noImage), want: reconcile.Waiting, reason: report.ReasonTargetStuck},
-		"copying":                    {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "ours", StartTimestamp: &now}, want: reconcile.Working, reason: report.ReasonMigrating},
-		"with an earlier's state":    {target: fixture.Pod("t", "n2"), state: &state{MigrationUID: "earlier", StartTimestamp: &now}, want: reconcile.Waiting, reason: report.ReasonMigrating},
+		"unschedulable": {
+			target: fixture.Pod("t", "", refused),
+			want:   reconcile.Waiting,
+			reason: report.ReasonTargetStuck,
+		},
+		"preempting": {
+			target: fixture.Pod("t", "", refused, preempting),
+			want:   reconcile.Waiting,
+			reason: report.ReasonMigrating,
+		},
+		"no image": {
+			target: fixture.Pod("t", "n2", noImage),
+			want:   reconcile.Waiting,
+			reason: report.ReasonTargetStuck,
+		},
+		"copying": {
+			target: fixture.Pod("t", "n2"),
+			state:  &state{MigrationUID: "ours", StartTimestamp: &now},
+			want:   reconcile.Working,
+			reason: report.ReasonMigrating,
+		},
+		"with an earlier's state": {
+			target: fixture.Pod("t", "n2"),
+			state:  &state{MigrationUID: "earlier", StartTimestamp: &now},
+			want:   reconcile.Waiting,
+			reason: report.ReasonMigrating,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := fixture.VM("a", "n1")
 			g.VMI.Status.MigrationState = tc.state
 			objects := []cluster.Object{g}
 			for i := range tc.others {
-				other := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, string(rune('b'+i)))}
-				other.Spec.VMIName, other.Status.Phase = other.Name, virtv1.MigrationRunning
+				other := &cluster.Migration{
+					ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, string(rune('b'+i))),
+				}
+				other.Spec.VMIName = other.Name
+				other.Status.Phase = virtv1.MigrationRunning
 				objects = append(objects, other)
 				if tc.from != "" {
 					objects = append(objects, fixture.VM(other.Name, tc.from))
@@ -101,14 +131,42 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 		says   string
 		reason report.Reason
 	}{
-		"no pod":         {nil, copyState{}, "virt-controller has yet to create its target pod", report.ReasonTargetStuck},
-		"no node":        {fixture.Pod("t", "", pending), copyState{}, "the scheduler default-scheduler has yet to place", report.ReasonTargetStuck},
-		"not started":    {fixture.Pod("t", "n2", pending), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
-		"no volumes yet": {fixture.Pod("t", "n2"), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating},
-		"no hand-off":    {fixture.Pod("t", "n2"), copyState{}, "virt-controller has yet to hand", report.ReasonTargetStuck},
-		"not prepared":   {fixture.Pod("t", "n2"), copyState{TargetNode: "n2"}, "the virt-handler on n2 has yet to prepare", report.ReasonTargetStuck},
-		"no copy":        {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeAddress: "a"}, "the virt-handler on n1 has yet to begin", report.ReasonHandlerDown},
-		"switched over":  {fixture.Pod("t", "n2"), copyState{TargetNode: "n2", TargetNodeDomainReadyTimestamp: &now}, "the virt-handler on n2 has yet to take", report.ReasonHandlerDown},
+		"no pod": {
+			nil, copyState{}, "virt-controller has yet to create its target pod", report.ReasonTargetStuck,
+		},
+		"no node": {
+			fixture.Pod("t", "", pending),
+			copyState{},
+			"the scheduler default-scheduler has yet to place",
+			report.ReasonTargetStuck,
+		},
+		"not started": {
+			fixture.Pod("t", "n2", pending), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating,
+		},
+		"no volumes yet": {
+			fixture.Pod("t", "n2"), copyState{}, "the kubelet on n2 has yet to start", report.ReasonMigrating,
+		},
+		"no hand-off": {
+			fixture.Pod("t", "n2"), copyState{}, "virt-controller has yet to hand", report.ReasonTargetStuck,
+		},
+		"not prepared": {
+			fixture.Pod("t", "n2"),
+			copyState{TargetNode: "n2"},
+			"the virt-handler on n2 has yet to prepare",
+			report.ReasonTargetStuck,
+		},
+		"no copy": {
+			fixture.Pod("t", "n2"),
+			copyState{TargetNode: "n2", TargetNodeAddress: "a"},
+			"the virt-handler on n1 has yet to begin",
+			report.ReasonHandlerDown,
+		},
+		"switched over": {
+			fixture.Pod("t", "n2"),
+			copyState{TargetNode: "n2", TargetNodeDomainReadyTimestamp: &now},
+			"the virt-handler on n2 has yet to take",
+			report.ReasonHandlerDown,
+		},
 	} {
 		g := fixture.VM("a", "n1")
 		migration := fixture.Migration("ours", "a")
@@ -117,14 +175,21 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 		}
 		test.state.MigrationUID = migration.UID
 		g.VMI.Status.MigrationState = &test.state
-		c := subject{snapshot: fixture.Snapshot(g), vmi: g.VMI, migration: migration, target: test.target, events: launcher.NoEvents}
+		c := subject{
+			snapshot:  fixture.Snapshot(g),
+			vmi:       g.VMI,
+			migration: migration,
+			target:    test.target,
+			events:    launcher.NoEvents,
+		}
 
 		first := c.diagnose()
 		if !first.Routine || first.Reason != report.ReasonMigrating {
 			t.Errorf("%s: at first it is %+v", name, first)
 		}
 		late := c.overdue(first.step)
-		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) || late.Remedies == "" {
+		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) ||
+			late.Remedies == "" {
 			t.Errorf("%s: once overdue it is %+v", name, late)
 		}
 	}
@@ -136,8 +201,13 @@ func TestWhatTheWarningsOfAVMIMeanForItsTarget(t *testing.T) {
 		// atOnce and overdue say whether the message is passed on.
 		atOnce, overdue bool
 	}{
-		"a failure":                 {"SyncFailed", "no such bridge", true, true},
-		"a launcher that is slow":   {"SyncFailed", "unable to create virt-launcher client connection: No command socket found for vmi 1", false, false},
+		"a failure": {"SyncFailed", "no such bridge", true, true},
+		"a launcher that is slow": {
+			"SyncFailed",
+			"unable to create virt-launcher client connection: No command socket found for vmi 1",
+			false,
+			false,
+		},
 		"a launcher that has ended": {"SyncFailed", "grpc: the client connection is closing", false, false},
 		"one that nobody foresaw":   {"Unheard", "of", false, true},
 	} {
@@ -148,12 +218,26 @@ func TestWhatTheWarningsOfAVMIMeanForItsTarget(t *testing.T) {
 			if o != g.VMI {
 				return nil
 			}
-			return []corev1.Event{{Type: corev1.EventTypeWarning, Reason: test.reason, Message: test.message, LastTimestamp: metav1.NewTime(fixture.Now())}}
+			return []corev1.Event{
+				{
+					Type:          corev1.EventTypeWarning,
+					Reason:        test.reason,
+					Message:       test.message,
+					LastTimestamp: metav1.NewTime(fixture.Now()),
+				},
+			}
 		}
-		c := subject{snapshot: fixture.Snapshot(g), vmi: g.VMI, migration: migration, target: fixture.Pod("t", "n2"), events: events}
+		c := subject{
+			snapshot:  fixture.Snapshot(g),
+			vmi:       g.VMI,
+			migration: migration,
+			target:    fixture.Pod("t", "n2"),
+			events:    events,
+		}
 
 		words := test.reason + ": " + test.message
-		if got := c.diagnose(); strings.Contains(got.Message, words) != test.atOnce || (got.Reason == report.ReasonTargetStuck) != test.atOnce {
+		if got := c.diagnose(); strings.Contains(got.Message, words) != test.atOnce ||
+			(got.Reason == report.ReasonTargetStuck) != test.atOnce {
 			t.Errorf("%s: at first it is %+v", name, got)
 		}
 		if got := c.overdue(stepPrepareTarget); strings.Contains(got.Message, words) != test.overdue {

@@ -30,12 +30,16 @@ func Unfinished(s *cluster.Snapshot, node string) []*cluster.Migration {
 
 func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
 	value := nodeLabelValue(node)
-	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool { return isOurs(m) && m.Labels[undo.NodeLabel] == value })
+	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool {
+		return isOurs(m) && m.Labels[undo.NodeLabel] == value
+	})
 }
 
 // Cancel calls off those of the migrations that can safely be called off. It
 // returns a hold for each whose end is worth waiting for.
-func (m *Migrator) Cancel(ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration) []reconcile.Wait {
+func (m *Migrator) Cancel(
+	ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration,
+) []reconcile.Wait {
 	var waits []reconcile.Wait
 	for _, migration := range migrations {
 		if wait, waiting := m.callOff(ctx, s, node, migration); waiting {
@@ -45,15 +49,19 @@ func (m *Migrator) Cancel(ctx context.Context, s *cluster.Snapshot, node string,
 	return waits
 }
 
-func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration) (reconcile.Wait, bool) {
+func (m *Migrator) callOff(
+	ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration,
+) (reconcile.Wait, bool) {
 	ref := VMOf(migration)
 	vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
 	state := stateOf(vmi, migration)
-	cancelling := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", migration.Name).Quiet()
+	cancelling := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled",
+		migration.Name).Quiet()
 
 	if switchedOver(vmi, state) && !state.Failed && state.Mode != virtv1.MigrationPostCopy {
 		m.finishing[migration.UID] = cmp.Or(m.finishing[migration.UID], s.Now)
-		finishing := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonLeaving, "it runs on %s already, so its migration is left to finish", state.TargetNode)
+		finishing := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonLeaving,
+			"it runs on %s already, so its migration is left to finish", state.TargetNode)
 		return finishing.Quiet(), s.Now.Sub(m.finishing[migration.UID]) <= cancelTimeout
 	}
 	if cluster.Terminating(migration) {
@@ -65,10 +73,11 @@ func (m *Migrator) callOff(ctx context.Context, s *cluster.Snapshot, node string
 		return reconcile.Wait{}, false
 	}
 	var tooLate bool
-	setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it", func() (err error) {
-		tooLate, err = m.cancel(ctx, node, migration)
-		return err
-	})
+	setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it",
+		func() (err error) {
+			tooLate, err = m.cancel(ctx, node, migration)
+			return err
+		})
 	if !ok {
 		setback.Object = ref
 		return setback, true
@@ -98,7 +107,8 @@ func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.M
 		return false, err
 	}
 	if awaitsHandlers(state) {
-		m.log.For(node).Did(VMOf(migration), "cancelled migration %s, which takes effect once its copy begins", migration.Name)
+		m.log.For(node).Did(VMOf(migration), "cancelled migration %s, which takes effect once its copy begins",
+			migration.Name)
 	} else {
 		m.log.For(node).Did(VMOf(migration), "cancelled migration %s", migration.Name)
 	}
@@ -112,7 +122,9 @@ func Copying(s *cluster.Snapshot, migration *cluster.Migration) bool {
 }
 
 // ResetAttempts lets the attempts of the chosen VMs start afresh in the next run.
-func (m *Migrator) ResetAttempts(ctx context.Context, s *cluster.Snapshot, node string, chosen func(report.Object) bool) error {
+func (m *Migrator) ResetAttempts(
+	ctx context.Context, s *cluster.Snapshot, node string, chosen func(report.Object) bool,
+) error {
 	var errs []error
 	for _, migration := range ofNode(s, node) {
 		if !countsAsFailure(migration) || !chosen(VMOf(migration)) {

@@ -60,19 +60,23 @@ func (c subject) diagnose() diagnosis {
 	state := stateOf(c.vmi, c.migration)
 	switch {
 	case state.Mode == virtv1.MigrationPostCopy && !state.Completed:
-		return c.hold(reconcile.Working, report.ReasonMigrating, "in post-copy to %s, which cannot be cancelled", state.TargetNode)
+		return c.hold(reconcile.Working, report.ReasonMigrating, "in post-copy to %s, which cannot be cancelled",
+			state.TargetNode)
 	case switchedOver(c.vmi, state) && !state.Failed:
 		return c.awaiting(stepTakeOver)
 	case cluster.Terminating(c.migration) && !awaitsHandlers(state):
-		cancelled := c.hold(reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled", c.migration.Name)
+		cancelled := c.hold(reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled",
+			c.migration.Name)
 		cancelled.Routine = true
 		return cancelled
 	case c.unfit != "" && !cluster.Terminating(c.migration):
-		return c.hold(reconcile.Waiting, report.ReasonTargetStuck, "its target pod has landed on %s, %s", c.target.Spec.NodeName, c.unfit)
+		return c.hold(reconcile.Waiting, report.ReasonTargetStuck, "its target pod has landed on %s, %s",
+			c.target.Spec.NodeName, c.unfit)
 	case copying(state):
 		return c.hold(reconcile.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
 	case state.Completed || state.Failed:
-		ending := c.hold(reconcile.Waiting, report.ReasonMigrating, "waiting for virt-controller to end migration %s", c.migration.Name)
+		ending := c.hold(reconcile.Waiting, report.ReasonMigrating, "waiting for virt-controller to end migration %s",
+			c.migration.Name)
 		ending.Routine = true
 		return ending
 	case c.target == nil:
@@ -167,7 +171,8 @@ func (c subject) describe(next step) (who, what string) {
 	case stepCreatePod:
 		return "virt-controller", "create its target pod"
 	case stepSchedulePod:
-		return "the scheduler " + cmp.Or(c.target.Spec.SchedulerName, corev1.DefaultSchedulerName), "place its target pod"
+		return "the scheduler " + cmp.Or(c.target.Spec.SchedulerName, corev1.DefaultSchedulerName),
+			"place its target pod"
 	case stepStartPod:
 		return "the kubelet on " + c.targetNode(), "start its target pod and attach its volumes"
 	case stepHandOff:
@@ -196,6 +201,7 @@ func (c subject) controllerLog() remedy.Remedy {
 }
 
 func handlerOn(node string) remedy.Remedy {
-	return remedy.Say("read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest").
+	return remedy.Say(
+		"read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest").
 		Kubectl("get", "pods", "-A", "-l", virtv1.AppLabel+"=virt-handler", "--field-selector", "spec.nodeName="+node)
 }

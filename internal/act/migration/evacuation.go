@@ -39,20 +39,26 @@ func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 // slots for minutes, and KubeVirt then begins another, for ever.
 func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node string) {
 	for _, migration := range Evacuations(s, node) {
-		vmi, ref := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName), VMOf(migration)
+		vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
+		ref := VMOf(migration)
 		cause := launcher.NotStarted(s, s.TargetPod(vmi, migration), m.events(ctx))
 		if !cause.Stuck {
 			delete(m.stuckSince, migration.UID)
 			continue
 		}
-		m.log.For(node).WarnOnce(ref, "someone else's evacuation, %s, holds a migration slot, and its target pod %s", migration.Name, cause.Text)
-		if m.stuckSince[migration.UID] = cmp.Or(m.stuckSince[migration.UID], s.Now); s.Now.Sub(m.stuckSince[migration.UID]) < m.stuckLimit() {
+		m.log.For(node).WarnOnce(ref, "someone else's evacuation, %s, holds a migration slot, and its target pod %s",
+			migration.Name, cause.Text)
+		m.stuckSince[migration.UID] = cmp.Or(m.stuckSince[migration.UID], s.Now)
+		if s.Now.Sub(m.stuckSince[migration.UID]) < m.stuckLimit() {
 			continue
 		}
 		evacuation := reconcile.Ref(string(cluster.KindMigration), migration)
-		wait, ok := m.backoff.Try(evacuation, "withdrawing its evacuation", func() error { return m.withdraw(ctx, node, vmi, migration) })
+		wait, ok := m.backoff.Try(evacuation, "withdrawing its evacuation", func() error {
+			return m.withdraw(ctx, node, vmi, migration)
+		})
 		if ok {
-			m.backoff.Delay(reconcile.WaitFor(evacuation, reconcile.Waiting, report.ReasonCancelling, "")) // Until the watch shows it.
+			// Until the watch shows it.
+			m.backoff.Delay(reconcile.WaitFor(evacuation, reconcile.Waiting, report.ReasonCancelling, ""))
 		} else if wait.State == reconcile.Failed {
 			m.log.For(node).WarnOnce(ref, "%s", wait.Message)
 		}

@@ -67,7 +67,9 @@ func cancelledByOther(migration *cluster.Migration) failure {
 	return failure{kind: failedOtherwise, text: "migration " + migration.Name + " was cancelled by someone else"}
 }
 
-func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt) {
+func (m *Migrator) count(
+	ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt,
+) {
 	if h.counted.Has(failed.UID) {
 		return
 	}
@@ -107,7 +109,9 @@ func (m *Migrator) count(ctx context.Context, s *cluster.Snapshot, move Move, h 
 
 // explainFailure prefers what was done to a copy to the reason in its state. That is libvirt's,
 // which may call an abort "client socket is closed".
-func (m *Migrator) explainFailure(ctx context.Context, s *cluster.Snapshot, vmi *cluster.VMI, failed *cluster.Migration, a *attempt) failure {
+func (m *Migrator) explainFailure(
+	ctx context.Context, s *cluster.Snapshot, vmi *cluster.VMI, failed *cluster.Migration, a *attempt,
+) failure {
 	state := stateOf(vmi, failed)
 	ranOut := a.timedOut || abortedByKubeVirt(state)
 	switch {
@@ -116,9 +120,13 @@ func (m *Migrator) explainFailure(ctx context.Context, s *cluster.Snapshot, vmi 
 		if a.timedOut {
 			ender = "--migration-timeout ended it"
 		}
-		return failure{kind: failedStalled, text: "its copy moved no data, and " + ender + ": the migration network has stalled"}
+		return failure{
+			kind: failedStalled,
+			text: "its copy moved no data, and " + ender + ": the migration network has stalled",
+		}
 	case a.timedOut:
-		return overrunFailure(a, fmt.Sprintf("its copy ran out of time, at the --migration-timeout of %s", m.options.MigrationTimeout))
+		return overrunFailure(a,
+			fmt.Sprintf("its copy ran out of time, at the --migration-timeout of %s", m.options.MigrationTimeout))
 	case ranOut:
 		return overrunFailure(a, "its copy ran out of time, and KubeVirt gave it up")
 	}
@@ -189,7 +197,8 @@ func (h *history) ranOutBefore(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	}
 	last := vmi.Status.MigrationState
 	// The state of an attempt in hand is judged when it ends, with its log.
-	if last == nil || knownStalls.Has(last.MigrationUID) || h.current != nil && h.current.migration.UID == last.MigrationUID {
+	if last == nil || knownStalls.Has(last.MigrationUID) ||
+		h.current != nil && h.current.migration.UID == last.MigrationUID {
 		return false
 	}
 	cancelledInMidCopy := last.Failed && last.AbortRequested && last.StartTimestamp != nil
@@ -214,12 +223,15 @@ func (m *Migrator) exhausted(move Move, h *history) reconcile.Wait {
 		wait.Remedies = h.last.remedies
 		return wait
 	case h.overrun == nil:
-		return wait.WithRemedy(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
+		return wait.WithRemedy(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l",
+			virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
 	case !h.overrun.throttled && !move.requested && !m.options.AutoConverge:
 		wait.Flag = "--auto-converge"
-		wait.Remedies = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(wait.Flag))
+		wait.Remedies = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").
+			With(wait.Flag))
 	}
-	wait.Remedies = remedy.Append(wait.Remedies, remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
+	wait.Remedies = remedy.Append(wait.Remedies,
+		remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
 	return wait
 }
 

@@ -123,5 +123,6 @@ func timeLeft(sample report.Copy) time.Duration {
 // dirty them about as fast as they are copied, and no faster, since each counts once a pass.
 func outpaced(sample report.Copy) bool {
 	const margin = 0.9
-	return sample.Pass > 1 && sample.DirtyBytesPerSecond > 0 && float64(sample.DirtyBytesPerSecond) >= margin*float64(sample.BytesPerSecond)
+	return sample.Pass > 1 && sample.DirtyBytesPerSecond > 0 &&
+		float64(sample.DirtyBytesPerSecond) >= margin*float64(sample.BytesPerSecond)
 }

@@ -15,9 +15,10 @@ import (
 
 // logLine has a launcher's fields in their order. The rates are in megabits.
 func logLine(migration string, pass, remaining, bandwidth, dirtyRate int) string {
-	return fmt.Sprintf(`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:4000ms DataProcessed:9MiB DataRemaining:%dMiB DataTotal:8192MiB `+
-		`MemoryProcessed:9MiB MemoryRemaining:1MiB MemoryTotal:8192MiB MemoryBandwidth:%dMbps DirtyRate:%dMbps Iteration:%d PostcopyRequests:0 `+
-		`ExpectedDowntime:300ms DiskMbps:0"}`+"\n", migration, remaining, bandwidth, dirtyRate, pass)
+	return fmt.Sprintf(
+		`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:4000ms DataProcessed:9MiB DataRemaining:%dMiB DataTotal:8192MiB `+
+			`MemoryProcessed:9MiB MemoryRemaining:1MiB MemoryTotal:8192MiB MemoryBandwidth:%dMbps DirtyRate:%dMbps Iteration:%d PostcopyRequests:0 `+
+			`ExpectedDowntime:300ms DiskMbps:0"}`+"\n", migration, remaining, bandwidth, dirtyRate, pass)
 }
 
 func samples(version, log string) (found []report.Copy) {
@@ -32,20 +33,46 @@ func samples(version, log string) (found []report.Copy) {
 
 func TestWhatALineOfProgressSays(t *testing.T) {
 	line := logLine("ours", 3, 125, 1000, 200)
-	usual := report.Copy{Pass: 3, RemainingBytes: 125 << 20, BytesPerSecond: 125e6, DirtyBytesPerSecond: 25e6, Left: 1310720 * time.Microsecond}
+	usual := report.Copy{
+		Pass:                3,
+		RemainingBytes:      125 << 20,
+		BytesPerSecond:      125e6,
+		DirtyBytesPerSecond: 25e6,
+		Left:                1310720 * time.Microsecond,
+	}
 	for name, test := range map[string]struct {
 		version, line string
 		want          report.Copy
 	}{
 		"the usual":               {"v1.9.0", line, usual},
 		"the first release right": {"v1.2.1", line, usual},
-		"fields of a later one":   {"v1.9.0", strings.Replace(line, "DiskMbps:0", "Extra:yes DiskMbps:0 CompressionRatio:1.50x", 1), usual},
-		"with CRLF":               {"v1.9.0", strings.Replace(line, "\n", "\r\n", 1), usual},
-		"rates 64 times too low":  {"v1.2.0", logLine("ours", 1, 0, 2, 1), report.Copy{Pass: 1, BytesPerSecond: 16e6, DirtyBytesPerSecond: 8e6}},
-		"a disk is being copied":  {"v1.9.0", strings.Replace(logLine("ours", 0, 0, 0, 0), "DiskMbps:0", "DiskMbps:8", 1), report.Copy{Pass: 1, BytesPerSecond: 1e6}},
-		"a first pass":            {"v1.9.0", logLine("ours", 1, 97, 42, 0), report.Copy{Pass: 1, RemainingBytes: 97 << 20, BytesPerSecond: 5.25e6}},
-		"nothing is being sent":   {"v1.9.0", logLine("ours", 1, 1, 0, 0), report.Copy{Pass: 1, RemainingBytes: 1 << 20}},
-		"the guest keeps up":      {"v1.9.0", logLine("ours", 2, 1, 80, 72), report.Copy{Pass: 2, RemainingBytes: 1 << 20, BytesPerSecond: 10e6, DirtyBytesPerSecond: 9e6}},
+		"fields of a later one": {
+			"v1.9.0", strings.Replace(line, "DiskMbps:0", "Extra:yes DiskMbps:0 CompressionRatio:1.50x", 1), usual,
+		},
+		"with CRLF": {"v1.9.0", strings.Replace(line, "\n", "\r\n", 1), usual},
+		"rates 64 times too low": {
+			"v1.2.0",
+			logLine("ours", 1, 0, 2, 1),
+			report.Copy{Pass: 1, BytesPerSecond: 16e6, DirtyBytesPerSecond: 8e6},
+		},
+		"a disk is being copied": {
+			"v1.9.0",
+			strings.Replace(logLine("ours", 0, 0, 0, 0), "DiskMbps:0", "DiskMbps:8", 1),
+			report.Copy{Pass: 1, BytesPerSecond: 1e6},
+		},
+		"a first pass": {
+			"v1.9.0",
+			logLine("ours", 1, 97, 42, 0),
+			report.Copy{Pass: 1, RemainingBytes: 97 << 20, BytesPerSecond: 5.25e6},
+		},
+		"nothing is being sent": {
+			"v1.9.0", logLine("ours", 1, 1, 0, 0), report.Copy{Pass: 1, RemainingBytes: 1 << 20},
+		},
+		"the guest keeps up": {
+			"v1.9.0",
+			logLine("ours", 2, 1, 80, 72),
+			report.Copy{Pass: 2, RemainingBytes: 1 << 20, BytesPerSecond: 10e6, DirtyBytesPerSecond: 9e6},
+		},
 	} {
 		if diff := cmp.Diff([]report.Copy{test.want}, samples(test.version, test.line)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
@@ -74,7 +101,8 @@ func badLines() map[string]string {
 
 func TestABadLineIsPassedOver(t *testing.T) {
 	for name, bad := range badLines() {
-		if got := samples("v1.9.0", logLine("ours", 1, 9, 8, 0)+bad+logLine("ours", 2, 9, 8, 0)); len(got) != 2 || got[0].Pass != 1 || got[1].Pass != 2 {
+		if got := samples("v1.9.0", logLine("ours", 1, 9, 8, 0)+bad+logLine("ours", 2, 9, 8, 0)); len(got) != 2 ||
+			got[0].Pass != 1 || got[1].Pass != 2 {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -95,7 +123,8 @@ func FuzzLauncherLog(f *testing.F) {
 			t.Fatalf("the last line is lost: %+v", got)
 		}
 		for _, c := range got {
-			if c.Pass < 1 || min(c.RemainingBytes, c.BytesPerSecond, c.DirtyBytesPerSecond, int64(c.Left)) < 0 || describeCopy(c) == "" {
+			if c.Pass < 1 || min(c.RemainingBytes, c.BytesPerSecond, c.DirtyBytesPerSecond, int64(c.Left)) < 0 ||
+				describeCopy(c) == "" {
 				t.Errorf("got %+v", c)
 			}
 		}
@@ -124,15 +153,23 @@ func TestWhatAWholeLogSays(t *testing.T) {
 		blamed, stalled bool
 		downtime        time.Duration
 	}{
-		"pages that cost nothing":      {log: at("4000ms", 900) + at("8000ms", 500) + at("16000ms", 100)},
-		"two lines at a pass's end":    {log: at("4000ms", 9) + at("4010ms", 9)},
-		"a short standstill":           {log: at("4000ms", 9) + at("8000ms", 9), blamed: true},
-		"a long one":                   {log: at("4000ms", 9) + at("16000ms", 9), blamed: true, stalled: true},
-		"one that has passed":          {log: at("4000ms", 9) + at("16000ms", 9) + stuck + at("20000ms", 5)},
-		"the launcher's own word":      {log: at("4000ms", 9) + stuck, blamed: true},
-		"its word on an earlier one":   {log: stuck + at("4000ms", 9)},
-		"a log that was opened again":  {log: at("4000ms", 9) + at("16000ms", 9) + at("4000ms", 9), blamed: true, stalled: true},
-		"the line that follows a copy": {log: strings.Replace(at("9000ms", 0), "ExpectedDowntime:300ms", "Downtime:7338ms DowntimeNet:7300ms", 1), downtime: 7338 * time.Millisecond},
+		"pages that cost nothing":    {log: at("4000ms", 900) + at("8000ms", 500) + at("16000ms", 100)},
+		"two lines at a pass's end":  {log: at("4000ms", 9) + at("4010ms", 9)},
+		"a short standstill":         {log: at("4000ms", 9) + at("8000ms", 9), blamed: true},
+		"a long one":                 {log: at("4000ms", 9) + at("16000ms", 9), blamed: true, stalled: true},
+		"one that has passed":        {log: at("4000ms", 9) + at("16000ms", 9) + stuck + at("20000ms", 5)},
+		"the launcher's own word":    {log: at("4000ms", 9) + stuck, blamed: true},
+		"its word on an earlier one": {log: stuck + at("4000ms", 9)},
+		"a log that was opened again": {
+			log:     at("4000ms", 9) + at("16000ms", 9) + at("4000ms", 9),
+			blamed:  true,
+			stalled: true,
+		},
+		"the line that follows a copy": {
+			log: strings.Replace(at("9000ms", 0), "ExpectedDowntime:300ms", "Downtime:7338ms DowntimeNet:7300ms",
+				1),
+			downtime: 7338 * time.Millisecond,
+		},
 	} {
 		var p progress
 		newLauncherLog("ours", cluster.Release{}).scan(strings.NewReader(test.log), p.note)

@@ -153,7 +153,8 @@ func (m *Migrator) events(ctx context.Context) launcher.EventSource {
 // Step starts as many of the moves, in order, as there are free slots. It starts none if
 // halt is set: whatever left a second copy of one guest behind would leave the next one, too.
 func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
-	waits, slots := make([]reconcile.Wait, len(moves)), m.countSlots(s, moves)
+	waits := make([]reconcile.Wait, len(moves))
+	slots := m.countSlots(s, moves)
 	result := Result{Waits: map[string][]reconcile.Wait{}}
 	m.reviewTargets(s)
 	if halt {
@@ -165,11 +166,13 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		if source := m.history(move.VMI.UID).source; source != "" && source != move.source() {
 			delete(m.histories, move.VMI.UID)
 		}
-		h, active := m.history(move.VMI.UID), s.ActiveMigration(move.VMI)
+		h := m.history(move.VMI.UID)
+		active := s.ActiveMigration(move.VMI)
 		h.source = move.source()
 		m.review(ctx, s, move, h, active)
 		h.hardToMove = h.hardToMove || h.ranOutBefore(s, move.VMI)
-		h.autoConverge = h.hardToMove && h.last.kind != failedStalled && m.mayThrottle(move) && (active != nil || !m.spent(move, h))
+		h.autoConverge = h.hardToMove && h.last.kind != failedStalled && m.mayThrottle(move) &&
+			(active != nil || !m.spent(move, h))
 		if active == nil {
 			idle = append(idle, i)
 			continue
@@ -177,7 +180,9 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		waits[i] = m.follow(ctx, s, move, h, active)
 		// KubeVirt follows a failed evacuation with another, which takes its settings when it is handed off.
 		if h.autoConverge && stateOf(move.VMI, active).MigrationUID == "" && move.VMI.Labels[undo.PolicyLabel] == "" {
-			if setback, ok := m.backoff.Try(move.ref(), "allowing auto-converge", func() error { return m.allowAutoConverge(ctx, s, move) }); !ok {
+			if setback, ok := m.backoff.Try(move.ref(), "allowing auto-converge", func() error {
+				return m.allowAutoConverge(ctx, s, move)
+			}); !ok {
 				waits[i] = setback
 			}
 		}
@@ -189,19 +194,26 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		}
 	}
 	// A VM that keeps failing must not take the slots from those that have had no turn.
-	slices.SortStableFunc(idle, func(a, b int) int { return m.history(moves[a].VMI.UID).failures - m.history(moves[b].VMI.UID).failures })
+	slices.SortStableFunc(idle, func(a, b int) int {
+		return m.history(moves[a].VMI.UID).failures - m.history(moves[b].VMI.UID).failures
+	})
 	for _, i := range idle {
-		move, h := moves[i], m.history(moves[i].VMI.UID)
+		move := moves[i]
+		h := m.history(moves[i].VMI.UID)
 		var ready bool
-		switch waits[i], ready = m.readiness(s, move, h); {
+		waits[i], ready = m.readiness(s, move, h)
+		switch {
 		case !ready:
 		case s.Now.Before(m.haltedUntil):
-			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued, "no migration starts while a guest may be running twice")
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued,
+				"no migration starts while a guest may be running twice")
 		case !slots.free(move.source()):
-			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued, "waiting for a free migration slot")
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonQueued,
+				"waiting for a free migration slot")
 			result.Starved = slots.elsewhere > 0
 		case awaitingPod[move.VMI.Namespace] >= move.QuotaSlots:
-			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQuota, "waiting for quota for its target pod").Quiet().
+			waits[i] = reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQuota,
+				"waiting for quota for its target pod").Quiet().
 				WithRemedy(remedy.Kubectl("describe", "resourcequota", "-n", move.VMI.Namespace))
 		default:
 			// A request that failed may have landed, so it takes its slot for this round.
@@ -211,7 +223,8 @@ func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 		}
 	}
 	for i, move := range moves {
-		result.Waits[move.Node], result.Starved = append(result.Waits[move.Node], waits[i]), result.Starved && waits[i].Migration == nil
+		result.Waits[move.Node] = append(result.Waits[move.Node], waits[i])
+		result.Starved = result.Starved && waits[i].Migration == nil
 	}
 	result.Avoid = m.avoid()
 	return result
@@ -231,13 +244,15 @@ func (m *Migrator) readiness(s *cluster.Snapshot, move Move, h *history) (reconc
 	})
 	switch {
 	case succeeded || cluster.Landed(move.VMI):
-		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonLeaving, "copied; waiting for KubeVirt to record its new node").Quiet(), false
+		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonLeaving,
+			"copied; waiting for KubeVirt to record its new node").Quiet(), false
 	case m.spent(move, h):
 		return m.exhausted(move, h), false
 	case move.Barred != nil:
 		return reconcile.WaitBecause(move.ref(), reconcile.Failed, *move.Barred), false
 	case s.Now.Before(h.retryAt):
-		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed, "about to try again after: %s", h.last.text).Quiet(), false
+		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonMigrationFailed,
+			"about to try again after: %s", h.last.text).Quiet(), false
 	}
 	if wait, barred := m.barredByTarget(s, move); barred {
 		return wait, false
@@ -261,17 +276,21 @@ func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h 
 	created, err := m.create(ctx, move, New(s, move, h.failures+1))
 	switch {
 	case errors.Is(err, errOvertaken), apierrors.IsAlreadyExists(err), apierrors.IsBadRequest(err) && isPassing(err):
-		return m.backoff.Delay(reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQueued, "it has changed; looking again").Quiet())
+		return m.backoff.Delay(reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonQueued,
+			"it has changed; looking again").Quiet())
 	case err != nil:
 		return m.backoff.Delay(reconcile.RequestFailed(move.ref(), "starting a migration", err))
 	}
 	if len(created.Spec.AddedNodeSelector) < len(move.Steer) {
-		m.log.For(move.Node).WarnOnce(reconcile.NodeRef(move.VMI.Status.NodeName), "this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
+		m.log.For(move.Node).WarnOnce(reconcile.NodeRef(move.VMI.Status.NodeName),
+			"this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
 	}
 	if size := text.Size(cluster.GuestMemory(move.VMI)); h.failures == 0 {
-		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s", size, move.VMI.Status.NodeName)
+		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s",
+			size, move.VMI.Status.NodeName)
 	} else {
-		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d", size, move.VMI.Status.NodeName, h.failures+1, m.options.MostAttempts())
+		m.log.For(move.Node).Say(report.EventMigrating, move.ref(), "migrating %s from %s, attempt %d of %d",
+			size, move.VMI.Status.NodeName, h.failures+1, m.options.MostAttempts())
 	}
 	wait := m.follow(ctx, s, move, h, created)
 	h.current.throttled = h.autoConverge
@@ -286,7 +305,8 @@ func (m *Migrator) create(ctx context.Context, move Move, migration *cluster.Mig
 		return nil, err
 	}
 	copying := cluster.InTransit(vmi) && vmi.ResourceVersion != move.VMI.ResourceVersion
-	if vmi.UID != move.VMI.UID || vmi.Status.NodeName != move.VMI.Status.NodeName || !vmi.IsRunning() || cluster.Terminating(vmi) || cluster.Landed(vmi) || copying {
+	if vmi.UID != move.VMI.UID || vmi.Status.NodeName != move.VMI.Status.NodeName || !vmi.IsRunning() ||
+		cluster.Terminating(vmi) || cluster.Landed(vmi) || copying {
 		return nil, errOvertaken
 	}
 	return m.client.CreateMigration(ctx, migration)
@@ -295,7 +315,8 @@ func (m *Migrator) create(ctx context.Context, move Move, migration *cluster.Mig
 // isPassing knows the refusals that mean only that our snapshot was behind.
 // KubeVirt sends them all as a plain 400.
 func isPassing(err error) bool {
-	return slices.ContainsFunc([]string{"in-flight migration", "does not exist", "finalized state"}, func(text string) bool {
-		return strings.Contains(err.Error(), text)
-	})
+	return slices.ContainsFunc([]string{"in-flight migration", "does not exist", "finalized state"},
+		func(text string) bool {
+			return strings.Contains(err.Error(), text)
+		})
 }

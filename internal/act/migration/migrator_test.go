@@ -29,7 +29,12 @@ func withMigrator(t *testing.T, test func(*migrating)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		c := fake.New(fixture.Node("n1"), fixture.KubeVirt("v1.9.0"), fixture.VM("a", "n1"), fixture.VM("b", "n1"))
-		test(&migrating{T: t, Cluster: c, Migrator: NewMigrator(c, &plan.Options{Attempts: 2}, reconcile.NewLog(nil)), quotaSlots: 9})
+		test(&migrating{
+			T:          t,
+			Cluster:    c,
+			Migrator:   NewMigrator(c, &plan.Options{Attempts: 2}, reconcile.NewLog(nil)),
+			quotaSlots: 9,
+		})
 	})
 }
 
@@ -55,7 +60,8 @@ func (m *migrating) wantStory(want string) {
 
 func TestAVMThatFailsYieldsItsSlotAndThenGivesUp(t *testing.T) {
 	withMigrator(t, func(m *migrating) {
-		m.FailedCopies, m.options.Parallel = map[string]int{"a": 9}, 1
+		m.FailedCopies = map[string]int{"a": 9}
+		m.options.Parallel = 1
 		last := m.stepFor(time.Minute)
 		m.wantStory("migrate a, migrate b, migrate a")
 		if waits := last.Waits["n1"]; len(waits) != 1 || !Exhausted(waits)(waits[0].Object) {

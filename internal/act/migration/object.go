@@ -72,7 +72,9 @@ func countsAsFailure(m *cluster.Migration) bool {
 // stateOf returns what is known of a migration's copy. The VMI has the live
 // state, but that is the previous migration's until this one is handed off.
 func stateOf(vmi *cluster.VMI, m *cluster.Migration) *virtv1.VirtualMachineInstanceMigrationState {
-	for _, state := range []*virtv1.VirtualMachineInstanceMigrationState{vmi.Status.MigrationState, m.Status.MigrationState} {
+	for _, state := range []*virtv1.VirtualMachineInstanceMigrationState{
+		vmi.Status.MigrationState, m.Status.MigrationState,
+	} {
 		if state != nil && state.MigrationUID == m.UID {
 			return state
 		}

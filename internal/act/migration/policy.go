@@ -15,14 +15,18 @@ import (
 // mayThrottle is false for a Request: a VM that stays where it is then holds up no maintenance.
 func (m *Migrator) mayThrottle(move Move) bool { return m.options.AutoConverge && !move.requested }
 
-// allowAutoConverge gives a VMI a policy of its own. That holds the record, so it comes before the label that it selects.
+// allowAutoConverge gives a VMI a policy of its own. That holds the record, so it comes before the label that
+// it selects.
 func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, move Move) error {
 	policies, err := m.client.ListPolicies(ctx)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(policies, func(p *cluster.MigrationPolicy) bool { return p.Name == undo.PolicyName(move.VMI) }) {
-		policy, err := undo.AutoConverge(move.Node, move.VMI, cluster.PolicyFor(policies, move.VMI, s.Namespaces.Get("", move.VMI.Namespace)))
+	if !slices.ContainsFunc(policies, func(p *cluster.MigrationPolicy) bool {
+		return p.Name == undo.PolicyName(move.VMI)
+	}) {
+		policy, err := undo.AutoConverge(move.Node, move.VMI,
+			cluster.PolicyFor(policies, move.VMI, s.Namespaces.Get("", move.VMI.Namespace)))
 		if err != nil {
 			return err
 		}
@@ -35,34 +39,42 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 	return m.client.LabelVMI(ctx, move.VMI.Namespace, move.VMI.Name, undo.PolicyLabel, new(string(move.VMI.UID)))
 }
 
-// SweepPolicies removes those of a node's policies that no move needs any more. One that stays holds nothing up: RemovePolicies reports it.
+// SweepPolicies removes those of a node's policies that no move needs any more. One that stays holds nothing
+// up: RemovePolicies reports it.
 func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
-	m.removePolicies(ctx, node, slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
-		record, _ := undo.ReadPolicy(policy)
-		h, vmi := m.histories[record.VMI], s.VMIs.Get(record.Namespace, record.Name)
-		return h != nil && h.autoConverge && vmi != nil && vmi.UID == record.VMI && vmi.Status.NodeName == h.source
-	}))
+	m.removePolicies(ctx, node,
+		slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
+			record, _ := undo.ReadPolicy(policy)
+			h := m.histories[record.VMI]
+			vmi := s.VMIs.Get(record.Namespace, record.Name)
+			return h != nil && h.autoConverge && vmi != nil && vmi.UID == record.VMI && vmi.Status.NodeName == h.source
+		}))
 }
 
 // RemovePolicies removes them all. A copy that is under way keeps the settings that it began with.
 func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Wait {
 	policies := []*cluster.MigrationPolicy(s.Policies)
 	if m.unsure.Has(node) {
-		if wait, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies", func() (err error) {
-			policies, err = m.client.ListPolicies(ctx)
-			return err
-		}); !ok {
+		if wait, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies",
+			func() (err error) {
+				policies, err = m.client.ListPolicies(ctx)
+				return err
+			}); !ok {
 			return []reconcile.Wait{wait}
 		}
 	}
 	return m.removePolicies(ctx, node, undo.Policies(policies, node))
 }
 
-func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*cluster.MigrationPolicy) (waits []reconcile.Wait) {
+func (m *Migrator) removePolicies(
+	ctx context.Context, node string, policies []*cluster.MigrationPolicy,
+) (waits []reconcile.Wait) {
 	for _, policy := range policies {
 		record, _ := undo.ReadPolicy(policy)
 		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		if wait, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error { return m.removePolicy(ctx, node, policy, record) }); !ok {
+		if wait, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error {
+			return m.removePolicy(ctx, node, policy, record)
+		}); !ok {
 			waits = append(waits, wait)
 			continue
 		}
@@ -71,7 +83,9 @@ func (m *Migrator) removePolicies(ctx context.Context, node string, policies []*
 	return waits
 }
 
-func (m *Migrator) removePolicy(ctx context.Context, node string, policy *cluster.MigrationPolicy, record *undo.Policy) error {
+func (m *Migrator) removePolicy(
+	ctx context.Context, node string, policy *cluster.MigrationPolicy, record *undo.Policy,
+) error {
 	if err := m.client.LabelVMI(ctx, record.Namespace, record.Name, undo.PolicyLabel, nil); err != nil {
 		return err
 	}
@@ -81,7 +95,8 @@ func (m *Migrator) removePolicy(ctx context.Context, node string, policy *cluste
 	switch {
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		m.log.For(node).WarnOnce(vm, "its pod may not be patched, and keeps the label %s, which has no effect", undo.PolicyLabel)
+		m.log.For(node).WarnOnce(vm, "its pod may not be patched, and keeps the label %s, which has no effect",
+			undo.PolicyLabel)
 	case err != nil:
 		return err
 	}

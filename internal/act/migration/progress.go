@@ -62,7 +62,9 @@ func (p *progress) read(ctx context.Context, log launcherLog, open func(context.
 		return
 	}
 	ctx, stop := context.WithCancel(ctx)
-	p.reading, p.opened, p.stop = true, time.Now(), stop
+	p.reading = true
+	p.opened = time.Now()
+	p.stop = stop
 	go func() {
 		defer stop()
 		stream, err := open(ctx)
@@ -72,7 +74,8 @@ func (p *progress) read(ctx context.Context, log launcherLog, open func(context.
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.reading, p.err = false, err
+		p.reading = false
+		p.err = err
 	}()
 }
 
@@ -93,7 +96,8 @@ func (p *progress) note(entry logEntry) {
 	if entry.elapsed < p.latest.elapsed && entry.downtime == 0 {
 		return // A log that is opened again repeats its last lines.
 	}
-	if p.heard.IsZero() || entry.processedBytes != p.latest.processedBytes || entry.RemainingBytes != p.latest.RemainingBytes {
+	if p.heard.IsZero() || entry.processedBytes != p.latest.processedBytes ||
+		entry.RemainingBytes != p.latest.RemainingBytes {
 		p.movedAt = entry.elapsed
 		p.stuck = false
 	}
@@ -136,33 +140,39 @@ func (p *progress) current() (*report.Copy, error) {
 
 // addProgress adds to the hold of a running copy what its launcher's log says.
 func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait *reconcile.Wait) {
-	p, log := &a.progress, m.log.For(move.Node)
+	p := &a.progress
+	log := m.log.For(move.Node)
 	sample, err := p.current()
 	switch {
 	case apierrors.IsForbidden(err):
 		m.logsDenied.Insert(move.VMI.Namespace)
 		log.WarnOnce(reconcile.NodeRef(move.source()), "may not get pods/log, so the progress of copies is not shown")
 	case s.Now.Sub(a.copyBegan) >= logDelay && !m.logsDenied.Has(move.VMI.Namespace):
-		p.read(ctx, newLauncherLog(a.migration.UID, s.KubeVirtRelease()), func(ctx context.Context) (io.ReadCloser, error) {
-			return m.client.FollowLauncherLog(ctx, move.Launcher)
-		})
+		p.read(ctx, newLauncherLog(a.migration.UID, s.KubeVirtRelease()),
+			func(ctx context.Context) (io.ReadCloser, error) {
+				return m.client.FollowLauncherLog(ctx, move.Launcher)
+			})
 	}
 	if sample == nil {
 		return
 	}
 	if sample.Stalled && !p.saidStalled {
 		p.saidStalled = true
-		log.Say(report.EventWarning, move.ref(), "its copy moves no data: the migration network from %s to %s has stalled", move.source(), a.target)
+		log.Say(report.EventWarning, move.ref(),
+			"its copy moves no data: the migration network from %s to %s has stalled", move.source(), a.target)
 	}
 	sample.Diverging = sample.Diverging && preCopy(a.state)
 	if sample.Diverging && !p.saidDiverging {
 		p.saidDiverging = true
-		log.Say(report.EventWarning, move.ref(), "its copy is not converging: %s; %s", rates(*sample), m.outlook(move, a))
+		log.Say(report.EventWarning, move.ref(), "its copy is not converging: %s; %s",
+			rates(*sample), m.outlook(move, a))
 	}
 	if s.Now.Sub(p.told) >= newsInterval {
-		p.news, p.told = describeCopy(*sample), s.Now
+		p.news = describeCopy(*sample)
+		p.told = s.Now
 	}
-	wait.Message, wait.Migration.Copy = wait.Message+": "+p.news, sample
+	wait.Message = wait.Message + ": " + p.news
+	wait.Migration.Copy = sample
 }
 
 // Freeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".
@@ -176,7 +186,8 @@ func (m *Migrator) Freeze(vmi *cluster.VMI) string {
 		downtime = h.latest.progress.downtime()
 	}
 	const paused = "KubeVirt paused it to end a copy that had run out of time (allowWorkloadDisruption)"
-	switch measured := downtime >= noticeableFreeze; {
+	measured := downtime >= noticeableFreeze
+	switch {
 	case measured && state.Mode == virtv1.MigrationPaused:
 		return "was frozen for " + text.Duration(downtime.Seconds()) + ": " + paused
 	case measured:
@@ -191,7 +202,8 @@ func rates(c report.Copy) string {
 	if c.Pass == 1 && c.DirtyBytesPerSecond == 0 { // It has yet to be measured.
 		return fmt.Sprintf("the copy sends %s/s", text.Size(c.BytesPerSecond))
 	}
-	return fmt.Sprintf("the guest writes %s/s, and the copy sends %s/s", text.Size(c.DirtyBytesPerSecond), text.Size(c.BytesPerSecond))
+	return fmt.Sprintf("the guest writes %s/s, and the copy sends %s/s",
+		text.Size(c.DirtyBytesPerSecond), text.Size(c.BytesPerSecond))
 }
 
 func describeCopy(c report.Copy) string {

@@ -20,16 +20,20 @@ import (
 // diagnoseQueue is for a migration that has no target pod yet.
 func (c subject) diagnoseQueue() diagnosis {
 	if backup := cluster.BackupInProgress(c.vmi); backup != "" {
-		found := c.hold(reconcile.Waiting, report.ReasonBackup, "waiting for its backup %s to end, since KubeVirt begins no migration until then", backup)
-		found.Remedies = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
+		found := c.hold(reconcile.Waiting, report.ReasonBackup,
+			"waiting for its backup %s to end, since KubeVirt begins no migration until then", backup)
+		found.Remedies = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").
+			Kubectl("get", "virtualmachinebackups", "-n", c.vmi.Namespace))
 		return found
 	}
 	// The condition that blames a backup outlasts it by a moment.
-	if condition := heldBy(c.migration); condition != nil && condition.Type != virtv1.VirtualMachineInstanceMigrationBlockedByBackup {
+	if condition := heldBy(c.migration); condition != nil &&
+		condition.Type != virtv1.VirtualMachineInstanceMigrationBlockedByBackup {
 		if condition.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota {
 			return c.hold(reconcile.Waiting, report.ReasonQuota, "the namespace's quota has no room for its target pod")
 		}
-		return c.hold(reconcile.Waiting, report.ReasonQueued, "KubeVirt holds its migration back: %s", cmp.Or(condition.Message, string(condition.Type)))
+		return c.hold(reconcile.Waiting, report.ReasonQueued, "KubeVirt holds its migration back: %s",
+			cmp.Or(condition.Message, string(condition.Type)))
 	}
 	if component := c.snapshot.KubeVirtDown(); component != "" {
 		return c.hold(reconcile.Waiting, report.ReasonKubeVirtDown, "no %s pod is Ready", component)
@@ -66,18 +70,24 @@ func (c subject) queuedBehind(holders []*cluster.Migration) diagnosis {
 	var found diagnosis
 	switch {
 	case len(stuck) > 0:
-		found = c.hold(reconcile.Waiting, report.ReasonQueued, "queued in KubeVirt, behind others' migrations whose targets cannot start: %s", text.Some(stuck))
+		found = c.hold(reconcile.Waiting, report.ReasonQueued,
+			"queued in KubeVirt, behind others' migrations whose targets cannot start: %s", text.Some(stuck))
 	case len(others) > 0:
-		found = c.hold(reconcile.Waiting, report.ReasonQueued, "queued in KubeVirt, whose migration slots are held by %s", text.Some(others))
+		found = c.hold(reconcile.Waiting, report.ReasonQueued,
+			"queued in KubeVirt, whose migration slots are held by %s", text.Some(others))
 		// A roll's nodes queue behind each other all the time.
 		found.Routine = !slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return !isOurs(m) })
 	default:
 		found = c.hold(reconcile.Waiting, report.ReasonMigrating, "queued in KubeVirt, behind other migrations")
 		found.Routine = true
 	}
-	found.Remedies = remedy.Of(remedy.Say("let those end, or have their owners cancel them").Kubectl("get", "vmim", "-A"))
+	found.Remedies = remedy.Of(remedy.Say("let those end, or have their owners cancel them").
+		Kubectl("get", "vmim", "-A"))
 	// Behind a running copy, the wait has that copy's limit.
-	if len(stuck) == 0 && slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return m.Status.Phase == virtv1.MigrationRunning }) {
+	if len(stuck) == 0 &&
+		slices.ContainsFunc(holders, func(m *cluster.Migration) bool {
+			return m.Status.Phase == virtv1.MigrationRunning
+		}) {
 		found.State = reconcile.Working
 	}
 	return found

@@ -24,21 +24,28 @@ type Request struct {
 
 // VM names the VM that is to move.
 func (r Request) VM() report.Object {
-	return report.Object{Kind: report.KindVM, Namespace: r.From.Namespace, Name: metav1.GetControllerOfNoCopy(r.From).Name}
+	return report.Object{
+		Kind:      report.KindVM,
+		Namespace: r.From.Namespace,
+		Name:      metav1.GetControllerOfNoCopy(r.From).Name,
+	}
 }
 
 // Serve is Step for requests. It has no hold for those that are over, nor for a guest that has ended.
 func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
 	var moves []Move
-	left, halt := map[string][]reconcile.Wait{}, false
+	left := map[string][]reconcile.Wait{}
+	halt := false
 	for _, r := range requests {
-		vmi, from := s.VMIOf(r.From), s.Pods.Get(r.From.Namespace, r.From.Name)
+		vmi := s.VMIOf(r.From)
+		from := s.Pods.Get(r.From.Namespace, r.From.Name)
 		h := m.history(cluster.ControllerUID(r.From))
 		switch {
 		case vmi == nil || vmi.IsFinal():
 		case vmi.Status.NodeName == r.From.Spec.NodeName:
 			moves = append(moves, Move{
-				Node: r.Node, VMI: vmi, Launcher: r.From, Target: r.Node, Steer: r.Steer, QuotaSlots: math.MaxInt, requested: true,
+				Node: r.Node, VMI: vmi, Launcher: r.From, Target: r.Node, Steer: r.Steer, QuotaSlots: math.MaxInt,
+				requested: true,
 			})
 		case cluster.Finalizing(vmi):
 			wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
@@ -46,7 +53,8 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 		default:
 			if !h.arrived {
 				h.arrived = true
-				m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s", r.From.Spec.NodeName, vmi.Status.NodeName)
+				m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s",
+					r.From.Spec.NodeName, vmi.Status.NodeName)
 			}
 			if from != nil && !cluster.Finished(from) {
 				wait := m.awaitSource(s, vmi, from)

@@ -27,8 +27,13 @@ func (s *slots) take(node string) {
 // countSlots starts from KubeVirt's limits. A parallelism that the user chose is for all the nodes together.
 func (m *Migrator) countSlots(s *cluster.Snapshot, moves []Move) *slots {
 	_, perCluster := s.MigrationLimits()
-	count := &slots{perNode: s.OutboundSlots(), left: cmp.Or(m.options.Parallel, max(perCluster, 1)), taken: map[string]int{}}
-	nodes, vmis := sets.New[string](), sets.New[types.UID]()
+	count := &slots{
+		perNode: s.OutboundSlots(),
+		left:    cmp.Or(m.options.Parallel, max(perCluster, 1)),
+		taken:   map[string]int{},
+	}
+	nodes := sets.New[string]()
+	vmis := sets.New[types.UID]()
 	for _, move := range moves {
 		nodes.Insert(move.source())
 		vmis.Insert(move.VMI.UID)
@@ -47,7 +52,8 @@ func (m *Migrator) countSlots(s *cluster.Snapshot, moves []Move) *slots {
 
 // holdsSlot is for an attempt that the Step in hand does not follow.
 func (m *Migrator) holdsSlot(s *cluster.Snapshot, a *attempt) bool {
-	migration, vmi := s.Migrations.Get(a.migration.Namespace, a.migration.Name), s.VMIs.Get(a.migration.Namespace, a.migration.Spec.VMIName)
+	migration, vmi := s.Migrations.Get(a.migration.Namespace, a.migration.Name), s.VMIs.Get(a.migration.Namespace,
+		a.migration.Spec.VMIName)
 	switch {
 	case migration == nil:
 		return a.seen.Equal(s.Now)

@@ -16,7 +16,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// unpreparedMemory is how long a node gets no migrations after its virt-handler left one unprepared. A roll lasts for hours.
+// unpreparedMemory is how long a node gets no migrations after its virt-handler left one unprepared. A roll
+// lasts for hours.
 const unpreparedMemory = 10 * time.Minute
 
 // reviewTargets finds, once for each Step, the nodes that are to get no more guests.
@@ -29,7 +30,8 @@ func (m *Migrator) reviewTargets(s *cluster.Snapshot) {
 // That happens where KubeVirt cannot be steered, and where the node has become unfit since.
 func (m *Migrator) unfitTarget(s *cluster.Snapshot, name string, state *copyState) string {
 	_, unprepared := m.unprepared[name]
-	switch node := s.Node(name); {
+	node := s.Node(name)
+	switch {
 	case node == nil:
 	case undo.InMaintenance(s, node):
 		return "which is in maintenance"
@@ -73,7 +75,8 @@ func (m *Migrator) barredByTarget(s *cluster.Snapshot, move Move) (reconcile.Wai
 		}
 		if move.Target == name || move.Target == "" || !s.CanSteer() {
 			return reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonIOError,
-				"it is not migrated while it could land on %s, where an I/O error has paused VM %s", name, cluster.Key(m.paused[name])).
+				"it is not migrated while it could land on %s, where an I/O error has paused VM %s",
+				name, cluster.Key(m.paused[name])).
 				WithRemedy(remedy.Say("mend the storage on %s, or keep VMs off it", name).Kubectl("cordon", name)), true
 		}
 	}

@@ -38,17 +38,22 @@ func preCopy(state *copyState) bool {
 
 // noteCopy notes when the copy began. That is a node's word, so it is kept within what the API server's clock allows.
 func (a *attempt) noteCopy(now time.Time, state *copyState) {
-	if a.state = state; a.copyBegan.IsZero() && state.StartTimestamp != nil {
-		earliest := slices.MaxFunc([]time.Time{state.StartTimestamp.Time, a.migration.CreationTimestamp.Time, a.seen}, time.Time.Compare)
+	a.state = state
+	if a.copyBegan.IsZero() && state.StartTimestamp != nil {
+		earliest := slices.MaxFunc([]time.Time{state.StartTimestamp.Time, a.migration.CreationTimestamp.Time, a.seen},
+			time.Time.Compare)
 		a.copyBegan = slices.MinFunc([]time.Time{earliest, now}, time.Time.Compare)
 	}
 }
 
 // enforceTimeout cancels a copy that has taken too long, and returns the hold for it.
-func (m *Migrator) enforceTimeout(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait reconcile.Wait) reconcile.Wait {
+func (m *Migrator) enforceTimeout(
+	ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait reconcile.Wait,
+) reconcile.Wait {
 	limit := m.options.MigrationTimeout
 	// Deleting a volume migration does not end it: KubeVirt begins it again.
-	if limit == 0 || a.timedOut || s.Now.Sub(a.copyBegan) < limit || a.state.Mode == virtv1.MigrationPostCopy || move.VMI.Status.MigratedVolumes != nil {
+	if limit == 0 || a.timedOut || s.Now.Sub(a.copyBegan) < limit || a.state.Mode == virtv1.MigrationPostCopy ||
+		move.VMI.Status.MigratedVolumes != nil {
 		return wait
 	}
 	setback, ok := m.backoff.Try(move.ref(), "cancelling a copy that has taken too long", func() error {
@@ -81,20 +86,26 @@ func timeLimit(bytes int64, state *copyState) time.Duration {
 
 // limits words the settings that KubeVirt gave a copy, and where they come from.
 func limits(state *copyState) string {
-	config, bandwidth, source := configOf(state), "unlimited", "the KubeVirt object"
+	config := configOf(state)
+	bandwidth := "unlimited"
+	source := "the KubeVirt object"
 	if limit := config.BandwidthPerMigration; limit != nil && !limit.IsZero() {
 		bandwidth = text.Size(limit.Value()) + "/s"
 	}
 	if name := ptr.Deref(state.MigrationPolicyName, ""); name != "" {
 		source = "MigrationPolicy " + name + " and " + source
 	}
-	return fmt.Sprintf("from %s: completionTimeoutPerGiB %d s, progressTimeout %d s, bandwidthPerMigration %s, allowAutoConverge %t", source,
-		ptr.Deref(config.CompletionTimeoutPerGiB, defaultTimeout), ptr.Deref(config.ProgressTimeout, defaultTimeout), bandwidth, throttles(state))
+	return fmt.Sprintf(
+		"from %s: completionTimeoutPerGiB %d s, progressTimeout %d s, bandwidthPerMigration %s, allowAutoConverge %t",
+		source,
+		ptr.Deref(config.CompletionTimeoutPerGiB, defaultTimeout), ptr.Deref(config.ProgressTimeout, defaultTimeout),
+		bandwidth, throttles(state))
 }
 
 // outlook says what will become of a copy that does not converge.
 func (m *Migrator) outlook(move Move, a *attempt) string {
-	config, limit := configOf(a.state), m.options.MigrationTimeout
+	config := configOf(a.state)
+	limit := m.options.MigrationTimeout
 	allowed := timeLimit(cluster.CopySize(move.VMI), a.state)
 	switch {
 	case throttles(a.state):
@@ -104,7 +115,8 @@ func (m *Migrator) outlook(move Move, a *attempt) string {
 	case allowed > 0 && (ptr.Deref(config.AllowPostCopy, false) || ptr.Deref(config.AllowWorkloadDisruption, false)):
 		return "KubeVirt forces it to an end after about " + text.Duration(allowed.Seconds())
 	case allowed > 0:
-		return "KubeVirt may go on for about " + text.Duration(allowed.Seconds()) + ", unless --migration-timeout is given"
+		return "KubeVirt may go on for about " + text.Duration(allowed.Seconds()) +
+			", unless --migration-timeout is given"
 	}
 	return "--migration-timeout would end it"
 }

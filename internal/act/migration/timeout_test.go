@@ -31,12 +31,21 @@ func TestATimeoutIsToldFromACancellation(t *testing.T) {
 		{"Live migration failed: connection reset", false, false},
 		{"", false, false},
 	} {
-		if got := abortedByKubeVirt(&copyState{Failed: true, FailureReason: test.reason, AbortRequested: test.requested}); got != test.wants {
+		if got := abortedByKubeVirt(&copyState{
+			Failed:         true,
+			FailureReason:  test.reason,
+			AbortRequested: test.requested,
+		}); got != test.wants {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
 	for requested, want := range map[bool]bool{false: true, true: false} {
-		hungUp := &copyState{Failed: true, FailureReason: "client socket is closed", AbortStatus: virtv1.MigrationAbortSucceeded, AbortRequested: requested}
+		hungUp := &copyState{
+			Failed:         true,
+			FailureReason:  "client socket is closed",
+			AbortStatus:    virtv1.MigrationAbortSucceeded,
+			AbortRequested: requested,
+		}
 		if got := abortedByKubeVirt(hungUp); got != want {
 			t.Errorf("%+v: got %v", hungUp, got)
 		}
@@ -44,8 +53,15 @@ func TestATimeoutIsToldFromACancellation(t *testing.T) {
 }
 
 func TestTheTimeLimitIsForEachDecimalGigabyteBegun(t *testing.T) {
-	state := &copyState{VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(30))}}
-	for bytes, want := range map[int64]time.Duration{128 << 20: 30 * time.Second, 1e9: 30 * time.Second, 1 << 30: time.Minute, 16 << 30: 9 * time.Minute} {
+	state := &copyState{
+		VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(30))},
+	}
+	for bytes, want := range map[int64]time.Duration{
+		128 << 20: 30 * time.Second,
+		1e9:       30 * time.Second,
+		1 << 30:   time.Minute,
+		16 << 30:  9 * time.Minute,
+	} {
 		if got := timeLimit(bytes, state); got != want {
 			t.Errorf("%d bytes get %s, want %s", bytes, got, want)
 		}
@@ -68,7 +84,8 @@ func TestAStallIsToldFromABusyGuestWithoutTheLog(t *testing.T) {
 	} {
 		state := &copyState{
 			Failed: true, FailureReason: test.reason,
-			StartTimestamp: new(metav1.NewTime(fixture.Now())), EndTimestamp: new(metav1.NewTime(fixture.Now().Add(test.took))),
+			StartTimestamp:           new(metav1.NewTime(fixture.Now())),
+			EndTimestamp:             new(metav1.NewTime(fixture.Now().Add(test.took))),
 			VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(150))},
 		}
 		if got := stalledCopy(vmi, state); got != test.want {
@@ -98,7 +115,9 @@ func TestACopyThatMovesNoDataIsNeverThrottled(t *testing.T) {
 		}
 		m.Migrator = NewMigrator(m.Cluster, m.options, m.log)
 		m.stepFor(0)
-		if got, want := m.Story("migrate", "allow"), "migrate a, migrate a, migrate a"; got != want {
+		got := m.Story("migrate", "allow")
+		want := "migrate a, migrate a, migrate a"
+		if got != want {
 			m.Errorf("got the writes %q, want %q", got, want)
 		}
 	})
@@ -115,22 +134,33 @@ func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
 		"retries, if asked for":    {plan.Options{Attempts: 2}, false, "migrate a, migrate a", "--auto-converge"},
 		"auto-converge":            {plan.Options{AutoConverge: true}, false, "migrate a, " + throttled, ""},
 		"no attempt left for that": {plan.Options{AutoConverge: true, Attempts: 1}, false, "migrate a", ""},
-		"our own timeout":          {plan.Options{MigrationTimeout: time.Minute}, true, "migrate a, cancel a", "--auto-converge"},
-		"throttled only once":      {plan.Options{MigrationTimeout: time.Minute, AutoConverge: true}, true, "migrate a, cancel a, " + throttled + ", cancel a", ""},
+		"our own timeout": {
+			plan.Options{MigrationTimeout: time.Minute}, true, "migrate a, cancel a", "--auto-converge",
+		},
+		"throttled only once": {
+			plan.Options{MigrationTimeout: time.Minute, AutoConverge: true},
+			true,
+			"migrate a, cancel a, " + throttled + ", cancel a",
+			"",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withMigrator(t, func(m *migrating) {
 				m.Delete(m.Snapshot().VMIs[1])
-				if *m.options, m.Busy = test.options, map[string]bool{"a": true}; test.endless {
+				*m.options = test.options
+				m.Busy = map[string]bool{"a": true}
+				if test.endless {
 					m.CopyTimes = map[string]time.Duration{"a": 24 * time.Hour}
 				}
 				var flag string
 				if waits := m.stepFor(5 * time.Minute).Waits["n1"]; len(waits) > 0 {
-					if flag = waits[0].Flag; waits[0].State != reconcile.Failed || !strings.Contains(waits[0].Message, "ran out of time") {
+					flag = waits[0].Flag
+					if waits[0].State != reconcile.Failed || !strings.Contains(waits[0].Message, "ran out of time") {
 						m.Errorf("got %+v", waits[0])
 					}
 				}
-				if m.wantStory(test.story); flag != test.flag {
+				m.wantStory(test.story)
+				if flag != test.flag {
 					m.Errorf("it offers %q, want %q", flag, test.flag)
 				}
 			})
@@ -140,7 +170,8 @@ func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
 
 func TestAnyOtherFailureIsNoCauseToThrottle(t *testing.T) {
 	withMigrator(t, func(m *migrating) {
-		m.FailedCopies, m.options.AutoConverge = map[string]int{"a": 1}, true
+		m.FailedCopies = map[string]int{"a": 1}
+		m.options.AutoConverge = true
 		m.stepFor(time.Minute)
 		m.wantStory("migrate a, migrate b, migrate a")
 	})
@@ -148,7 +179,8 @@ func TestAnyOtherFailureIsNoCauseToThrottle(t *testing.T) {
 
 func TestTheTimeoutSparesPostCopy(t *testing.T) {
 	withMigrator(t, func(m *migrating) {
-		m.CopyTimes, m.options.MigrationTimeout = map[string]time.Duration{"a": time.Hour}, time.Minute
+		m.CopyTimes = map[string]time.Duration{"a": time.Hour}
+		m.options.MigrationTimeout = time.Minute
 		m.stepFor(0)
 		a := m.Snapshot().VMIs[0].DeepCopy()
 		a.Status.MigrationState.Mode = virtv1.MigrationPostCopy
@@ -169,8 +201,11 @@ func TestADrainNeedsNoLog(t *testing.T) {
 		log      func(*cluster.VMI) (string, error)
 		warnings []string
 	}{
-		"a diverging copy":  {diverging, []string{"not converging", "not converging"}},
-		"no permission":     {failing(apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))), []string{"may not get pods/log"}},
+		"a diverging copy": {diverging, []string{"not converging", "not converging"}},
+		"no permission": {
+			failing(apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no"))),
+			[]string{"may not get pods/log"},
+		},
 		"no way to kubelet": {failing(errors.New("no route to host")), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -181,8 +216,10 @@ func TestADrainNeedsNoLog(t *testing.T) {
 						warnings = append(warnings, e.Message)
 					}
 				})
-				m.Log, m.CopyTimes = test.log, map[string]time.Duration{"a": time.Minute, "b": time.Minute}
-				if waits := m.stepFor(2 * time.Minute).Waits["n1"]; len(waits) > 0 || len(warnings) != len(test.warnings) {
+				m.Log = test.log
+				m.CopyTimes = map[string]time.Duration{"a": time.Minute, "b": time.Minute}
+				if waits := m.stepFor(2 * time.Minute).Waits["n1"]; len(waits) > 0 ||
+					len(warnings) != len(test.warnings) {
 					m.Fatalf("got the holds %+v, and the warnings %q", waits, warnings)
 				}
 				for i, words := range test.warnings {

@@ -30,8 +30,11 @@ func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.
 	return wait
 }
 
-// bootProblem looks at each stage of a boot in turn: the VMI, its pod, and the guest. It is "" if none is known to fail.
-func (m *Manager) bootProblem(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) (problem string, unschedulable bool) {
+// bootProblem looks at each stage of a boot in turn: the VMI, its pod, and the guest. It is "" if none is
+// known to fail.
+func (m *Manager) bootProblem(
+	ctx context.Context, s *cluster.Snapshot, vm *cluster.VM,
+) (problem string, unschedulable bool) {
 	events := func(o cluster.Object) []corev1.Event { return m.client.Events(ctx, o) }
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	switch {

@@ -71,20 +71,26 @@ var errStale = errors.New("the snapshot is behind")
 // MustWait returns the hold of one of a node's VMs that is not to be shut down now.
 func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Wait, bool) {
 	ref := vm.Ref()
-	switch first, again := m.restarted[ref]; {
+	first, again := m.restarted[ref]
+	switch {
 	case vm.Unrecorded() && m.requested.Has(vm.Launcher.UID):
 		return shuttingDown(ref), true
 	case vm.Action == report.VMRestart && again && first != vm.UID:
-		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReturning, "it was restarted, and came back to this node"), true
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReturning,
+			"it was restarted, and came back to this node"), true
 	case vm.Action == report.VMStop && m.halts[ref] >= tries:
-		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "something keeps putting its run strategy back, perhaps a GitOps tool").
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted,
+			"something keeps putting its run strategy back, perhaps a GitOps tool").
 			WithRemedy(showEditors(ref)), true
 	case vm.Behind != "":
-		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonQueued, "waiting for the restart of %s to show how much room it takes", vm.Behind), true
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonQueued,
+			"waiting for the restart of %s to show how much room it takes", vm.Behind), true
 	case vm.AfterPod != "":
-		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonTerminating, "waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonTerminating,
+			"waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
 	case vm.After != "":
-		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSnapshot, "waiting for its %s to end before shutting it down", vm.After).
+		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSnapshot,
+			"waiting for its %s to end before shutting it down", vm.After).
 			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name)), true
 	}
 	if wait, delayed := m.backoff.Delayed(ref); delayed {
@@ -125,16 +131,19 @@ type Result struct {
 // ShutDown restarts or stops a VM that need not wait, as planned. The guest gets its whole grace period.
 func (m *Manager) ShutDown(ctx context.Context, vm *plan.VM) Result {
 	ref := vm.Ref()
-	request, doing := m.stop, "stopping"
+	request := m.stop
+	doing := "stopping"
 	if vm.Action == report.VMRestart {
-		request, doing = m.restart, "restarting"
+		request = m.restart
+		doing = "restarting"
 	}
 	if vm.Unrecorded() {
 		request = m.deleteLauncher
 	}
 	// Even a request that seems to fail may land, so the pod counts as gone from here on.
 	m.requested.Insert(vm.Launcher.UID)
-	switch err := request(ctx, vm); {
+	err := request(ctx, vm)
+	switch {
 	case errors.Is(err, errStale):
 		return Result{Wait: m.backoff.Delay(shuttingDown(ref))}
 	case err != nil:
@@ -151,7 +160,8 @@ func showEditors(vm report.Object) remedy.Remedy {
 }
 
 func shuttingDown(vm report.Object) reconcile.Wait {
-	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonShuttingDown, "waiting for KubeVirt to shut it down").Quiet()
+	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonShuttingDown, "waiting for KubeVirt to shut it down").
+		Quiet()
 }
 
 // read returns a VM and its VMI, which may be nil, straight from the server. The
@@ -174,7 +184,8 @@ func (m *Manager) stillHere(ctx context.Context, planned *plan.VM) (*cluster.VM,
 	if err != nil {
 		return nil, err
 	}
-	if vmi == nil || vmi.UID != planned.UID || vmi.Status.NodeName != m.node || !vmi.IsRunning() || cluster.Terminating(vmi) ||
+	if vmi == nil || vmi.UID != planned.UID || vmi.Status.NodeName != m.node || !vmi.IsRunning() ||
+		cluster.Terminating(vmi) ||
 		cluster.InTransit(vmi) || cluster.Landed(vmi) ||
 		len(vm.Status.StateChangeRequests) > 0 || vm.Generation != planned.Owner.Generation ||
 		vm.Annotations[undo.Annotation] != planned.Owner.Annotations[undo.Annotation] {

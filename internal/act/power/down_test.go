@@ -16,11 +16,13 @@ import (
 
 func planFor(objects ...cluster.Object) (*fake.Cluster, *Manager, *plan.Node) {
 	c := fake.New(append(objects, fixture.Node("n1"), fixture.KubeVirt("v1.9.0"))...)
-	return c, NewManager("n1", c, reconcile.NewLog(nil)), plan.New(c.Snapshot(), &plan.Options{}, plan.Hints{}).Drain("n1")[0]
+	return c, NewManager("n1", c, reconcile.NewLog(nil)),
+		plan.New(c.Snapshot(), &plan.Options{}, plan.Hints{}).Drain("n1")[0]
 }
 
 func guest(name, onDrain string) *fixture.Guest {
-	return fixture.VM(name, "n1", fixture.Annotated("vmdrain.io/on-drain", onDrain), fixture.LikePod(fixture.Labels("tier", "db")))
+	return fixture.VM(name, "n1", fixture.Annotated("vmdrain.io/on-drain", onDrain),
+		fixture.LikePod(fixture.Labels("tier", "db")))
 }
 
 func TestShutDownRecordsFirst(t *testing.T) {
@@ -73,7 +75,8 @@ func TestAVMIsRestartedOnlyOnce(t *testing.T) {
 	_, m, n := planFor(guest("a", "restart"))
 	m.ShutDown(t.Context(), n.VMs[0])
 	n.VMs[0].UID = "back again"
-	if wait, waiting := m.MustWait(n, n.VMs[0]); !waiting || wait.State != reconcile.Failed || wait.Reason != report.ReasonReturning {
+	if wait, waiting := m.MustWait(n, n.VMs[0]); !waiting || wait.State != reconcile.Failed ||
+		wait.Reason != report.ReasonReturning {
 		t.Errorf("got %+v", wait)
 	}
 }

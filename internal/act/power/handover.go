@@ -14,8 +14,10 @@ import (
 // HandOver asks a VM's external controller to move it, by the one eviction that
 // KubeVirt refuses and answers by marking the VMI.
 func (m *Manager) HandOver(ctx context.Context, vm *plan.VM) reconcile.Wait {
-	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonExternal, "waiting for its external controller to move it").
-		WithRemedy(remedy.Say("look at the controller that owns it").Kubectl("describe", "vmi", vm.Name, "-n", vm.Namespace))
+	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonExternal,
+		"waiting for its external controller to move it").
+		WithRemedy(remedy.Say("look at the controller that owns it").
+			Kubectl("describe", "vmi", vm.Name, "-n", vm.Namespace))
 	if vm.VMI.Status.EvacuationNodeName != "" {
 		return wait
 	}

@@ -12,12 +12,14 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Pin records that a VM is to run again, and ties it to the node that has its hostDisk. vmi is the instance that has gone down, or will.
+// Pin records that a VM is to run again, and ties it to the node that has its hostDisk. vmi is the instance
+// that has gone down, or will.
 func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	if m.pins[ref] >= tries {
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted,
-			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool", m.node).
+			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool",
+			m.node).
 			WithRemedy(showEditors(ref))
 	}
 	wait, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {

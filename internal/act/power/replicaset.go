@@ -21,7 +21,8 @@ func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
 			continue
 		}
 		vm := report.Object{Kind: report.KindVM, Namespace: resident.Namespace, Name: resident.Name}
-		wait := reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for its replica set to run another in its place")
+		wait := reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting,
+			"waiting for its replica set to run another in its place")
 		waits = append(waits, wait.WithRemedy(
 			remedy.Kubectl("get", "vmi", "-n", vm.Namespace),
 			remedy.Say("if the set has been scaled down or deleted, drain the node again after").Restore(m.node),

@@ -43,7 +43,8 @@ func nextFor(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) next {
 		return finish
 	case strategy == virtv1.RunStrategyHalted, !old && cluster.AskedToStop(vm):
 		return abandon
-	case vmi != nil && (!vmi.IsFinal() || cluster.Terminating(vmi)), len(vm.Status.StateChangeRequests) > 0, strategy == virtv1.RunStrategyAlways:
+	case vmi != nil && (!vmi.IsFinal() || cluster.Terminating(vmi)), len(vm.Status.StateChangeRequests) > 0,
+		strategy == virtv1.RunStrategyAlways:
 		return awaitBoot
 	case record.Intent == undo.Restart && (vmi == nil || old):
 		// KubeVirt keeps a restart's request until the new VMI exists, so this one was never asked for.
@@ -67,7 +68,8 @@ func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reco
 
 // Revive takes a VM that has a record one step towards running, and drops the record when it does.
 func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
-	ref, vmi := reconcile.Ref(report.KindVM, vm), s.VMIs.Get(vm.Namespace, vm.Name)
+	ref := reconcile.Ref(report.KindVM, vm)
+	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	record, _ := undo.ReadVM(vm)
 	step := nextFor(record, vm, vmi)
 	boots := step == resume || step == start || step == awaitBoot
@@ -81,7 +83,8 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	case step == awaitBoot:
 		return m.Booting(ctx, s, vm)
 	case step == start && m.starts[ref] >= tries:
-		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonStarting, "its boot has failed %d times%s", tries, m.lastBootError(ref)).
+		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonStarting, "its boot has failed %d times%s",
+			tries, m.lastBootError(ref)).
 			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
 	case step == resume:
 		if why := record.Resume(vm.DeepCopy()); why != nil {
@@ -119,16 +122,19 @@ func (m *Manager) advance(ctx context.Context, s *cluster.Snapshot, cached *clus
 			m.log.Did(ref, "starting, with %s as before", record.Strategy.Original)
 		}
 	case start:
-		if err = m.client.StartVM(ctx, vm); err == nil {
+		err = m.client.StartVM(ctx, vm)
+		if err == nil {
 			m.starts[ref]++
 			m.backoff.Delay(waitingToRun(ref)) // Until the watch shows the request.
 		}
 	case abandon:
-		if err = m.client.EditVM(ctx, vm, undo.DropVM); err == nil {
+		err = m.client.EditVM(ctx, vm, undo.DropVM)
+		if err == nil {
 			m.log.Say(report.EventWarning, ref, "left off: someone else has stopped it")
 		}
 	default:
-		if err = m.client.EditVM(ctx, vm, undo.DropVM); err == nil && record.Intent == undo.Start {
+		err = m.client.EditVM(ctx, vm, undo.DropVM)
+		if err == nil && record.Intent == undo.Start {
 			m.log.Say(report.EventDone, ref, "running on %s", vmi.Status.NodeName)
 		}
 	}
@@ -148,5 +154,6 @@ func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile
 }
 
 func waitingToRun(vm report.Object) reconcile.Wait {
-	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
+	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().
+		WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
 }

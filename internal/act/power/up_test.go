@@ -14,7 +14,10 @@ import (
 func TestNextFor(t *testing.T) {
 	const always, manual, halted = virtv1.RunStrategyAlways, virtv1.RunStrategyManual, virtv1.RunStrategyHalted
 	vmi := func(uid types.UID, phase virtv1.VirtualMachineInstancePhase) *cluster.VMI {
-		return &cluster.VMI{ObjectMeta: metav1.ObjectMeta{UID: uid}, Status: virtv1.VirtualMachineInstanceStatus{Phase: phase}}
+		return &cluster.VMI{
+			ObjectMeta: metav1.ObjectMeta{UID: uid},
+			Status:     virtv1.VirtualMachineInstanceStatus{Phase: phase},
+		}
 	}
 	deleted := func(vmi *cluster.VMI) *cluster.VMI {
 		vmi.DeletionTimestamp = new(metav1.Now())
@@ -27,9 +30,11 @@ func TestNextFor(t *testing.T) {
 		vmi       *cluster.VMI
 		want      next
 	}{
-		"restart never requested":     {undo.Restart, manual, false, vmi("old", virtv1.Running), finish},
-		"restart requested":           {undo.Restart, manual, true, vmi("old", virtv1.Running), awaitShutdown},
-		"restart shutting down":       {undo.Restart, always, false, deleted(vmi("old", virtv1.Running)), awaitShutdown},
+		"restart never requested": {undo.Restart, manual, false, vmi("old", virtv1.Running), finish},
+		"restart requested":       {undo.Restart, manual, true, vmi("old", virtv1.Running), awaitShutdown},
+		"restart shutting down": {
+			undo.Restart, always, false, deleted(vmi("old", virtv1.Running)), awaitShutdown,
+		},
 		"restart between VMIs":        {undo.Restart, manual, true, nil, awaitBoot},
 		"restart booting":             {undo.Restart, manual, false, vmi("new", virtv1.Scheduling), awaitBoot},
 		"restart running":             {undo.Restart, manual, false, vmi("new", virtv1.Running), finish},

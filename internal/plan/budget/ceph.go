@@ -46,7 +46,9 @@ func (x *Index) hostOf(osd *corev1.Pod) string {
 
 // domainBudgets returns those that Rook has while a failure domain is down.
 func (x *Index) domainBudgets(namespace string) []*PDB {
-	return cluster.Filter(x.snapshot.Budgets.In(namespace), func(pdb *PDB) bool { return strings.HasPrefix(pdb.Name, CephBudget+"-") })
+	return cluster.Filter(x.snapshot.Budgets.In(namespace), func(pdb *PDB) bool {
+		return strings.HasPrefix(pdb.Name, CephBudget+"-")
+	})
 }
 
 // domainLabel returns the label that tells failure domains apart. It is "" unless
@@ -84,7 +86,8 @@ func (x *Index) commonTopology(nodes ...string) sets.Set[string] {
 	}
 	for key, value := range x.snapshot.Node(nodes[0]).Labels {
 		differs := func(name string) bool { return x.snapshot.Node(name).Labels[key] != value }
-		if (key == corev1.LabelTopologyZone || strings.HasPrefix(key, "topology.rook.io/")) && !slices.ContainsFunc(nodes, differs) {
+		if (key == corev1.LabelTopologyZone || strings.HasPrefix(key, "topology.rook.io/")) &&
+			!slices.ContainsFunc(nodes, differs) {
 			keys.Insert(key)
 		}
 	}
@@ -96,8 +99,10 @@ func (x *Index) osds(namespace string) []*corev1.Pod {
 	pods := cluster.Filter(x.snapshot.Pods.In(namespace), isOSD)
 	for _, set := range x.snapshot.ReplicaSets.In(namespace) {
 		absent := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
-		absent.Namespace, absent.Name = namespace, set.Name
-		if isOSD(absent) && ptr.Deref(set.Spec.Replicas, 1) > 0 && !slices.ContainsFunc(x.snapshot.PodsOf(set.UID), isOSD) {
+		absent.Namespace = namespace
+		absent.Name = set.Name
+		if isOSD(absent) && ptr.Deref(set.Spec.Replicas, 1) > 0 &&
+			!slices.ContainsFunc(x.snapshot.PodsOf(set.UID), isOSD) {
 			pods = append(pods, absent)
 		}
 	}
@@ -126,7 +131,8 @@ func (x *Index) MissedOSDs(node string) []*corev1.Pod {
 // downOSDs returns those that keep a node's OSD from going.
 func (x *Index) downOSDs(drain *Drain, ours *corev1.Pod) []string {
 	namespace := ours.Namespace
-	key, osds := x.domainLabel(namespace), x.osds(namespace)
+	key := x.domainLabel(namespace)
+	osds := x.osds(namespace)
 	var hosts, names []string
 	for _, pod := range osds {
 		if host := x.hostOf(pod); x.snapshot.Node(host) != nil {
@@ -140,7 +146,8 @@ func (x *Index) downOSDs(drain *Drain, ours *corev1.Pod) []string {
 		case !x.missed(pod) && !slices.Contains(drain.Beside, host):
 		case host == drain.Node, slices.Contains(drain.Out, host), slices.Contains(drain.Rolled, host):
 		case !drain.Since.IsZero() && movedByDrain(pod, drain.Since) && !slices.Contains(drain.Beside, host):
-		case key != "" && pod.Labels[key] == ours.Labels[key], key == "" && !everywhere.IsSuperset(x.commonTopology(drain.Node, host)):
+		case key != "" && pod.Labels[key] == ours.Labels[key],
+			key == "" && !everywhere.IsSuperset(x.commonTopology(drain.Node, host)):
 		default:
 			names = append(names, pod.Name)
 		}
@@ -156,9 +163,10 @@ func movedByDrain(osd *corev1.Pod, began time.Time) bool {
 
 // excuses reports whether Rook has left an OSD out of its budget by name, as it does once Ceph is clean without it.
 func excuses(pdb *PDB, osd *corev1.Pod) bool {
-	return pdb.Spec.Selector != nil && slices.ContainsFunc(pdb.Spec.Selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool {
-		return e.Operator == metav1.LabelSelectorOpNotIn && slices.Contains(e.Values, osd.Labels[e.Key])
-	})
+	return pdb.Spec.Selector != nil &&
+		slices.ContainsFunc(pdb.Spec.Selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool {
+			return e.Operator == metav1.LabelSelectorOpNotIn && slices.Contains(e.Values, osd.Labels[e.Key])
+		})
 }
 
 // cephLock explains why Ceph cannot spare an OSD, unless the user has named the budget.
@@ -171,9 +179,11 @@ func (x *Index) cephLock(drain *Drain, osd *corev1.Pod, pdb *PDB) (report.Why, b
 		return report.Why{}, false
 	}
 	why := report.Why{
-		Reason:   report.ReasonSafetyLock,
-		Message:  fmt.Sprintf("a safety lock held by Rook/Ceph; it opens when %s, but OSDs are down elsewhere (%s)", osdLockOpens, text.Some(down)),
-		Remedies: remedy.Of(remedy.Say("bring them back").Kubectl("get", "pods", "-n", osd.Namespace, "-l", "app="+osdApp, "-o", "wide")),
+		Reason: report.ReasonSafetyLock,
+		Message: fmt.Sprintf("a safety lock held by Rook/Ceph; it opens when %s, but OSDs are down elsewhere (%s)",
+			osdLockOpens, text.Some(down)),
+		Remedies: remedy.Of(remedy.Say("bring them back").
+			Kubectl("get", "pods", "-n", osd.Namespace, "-l", "app="+osdApp, "-o", "wide")),
 	}
 	if !neverRelax(pdb) {
 		offerRelax(&why, pdb, "at the risk of the data")
@@ -185,7 +195,8 @@ func (x *Index) cephLock(drain *Drain, osd *corev1.Pod, pdb *PDB) (report.Why, b
 // verdicts covers: no budget selects them, or they are not to be evicted.
 func (x *Index) CephLock(drain *Drain, verdicts []*Verdict) (report.Why, bool) {
 	for _, pod := range x.snapshot.PodsOn(drain.Node) {
-		if !isOSD(pod) || cluster.Terminating(pod) || slices.ContainsFunc(verdicts, func(v *Verdict) bool { return slices.Contains(v.Queue(), pod) }) {
+		if !isOSD(pod) || cluster.Terminating(pod) ||
+			slices.ContainsFunc(verdicts, func(v *Verdict) bool { return slices.Contains(v.Queue(), pod) }) {
 			continue
 		}
 		usual := &PDB{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: CephBudget}}
@@ -214,7 +225,8 @@ func (x *Index) CephClusters(node string) []string {
 
 // CephUnsettled says what keeps Rook's budgets in a namespace from being normal, or returns "".
 func (x *Index) CephUnsettled(namespace string) string {
-	switch usual := x.snapshot.Budgets.Get(namespace, CephBudget); {
+	usual := x.snapshot.Budgets.Get(namespace, CephBudget)
+	switch {
 	case len(x.domainBudgets(namespace)) > 0:
 		return "Rook still holds the other failure domains shut"
 	case usual == nil:

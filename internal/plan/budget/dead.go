@@ -16,7 +16,8 @@ func (c *evaluation) onDeadNode(pod *corev1.Pod) bool {
 	return node != nil && !cluster.NodeReady(node) && !undo.InMaintenance(c.snapshot, node)
 }
 
-// replacements counts the pods that are on their way to being Ready. One on a dead node is not, though it may come back.
+// replacements counts the pods that are on their way to being Ready. One on a dead node is not, though it may
+// come back.
 func (c *evaluation) replacements() int {
 	return c.potential() - c.ready - len(cluster.Filter(c.with(starting), c.onDeadNode))
 }

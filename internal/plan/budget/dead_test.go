@@ -26,7 +26,11 @@ func TestAPodOnADeadNodeIsNobodysReplacement(t *testing.T) {
 	} {
 		pod := leaving()
 		objects := fixture.DeploymentWith("web", pod, fixture.Pod("b", there), fixture.Pod("c", "n3", unready))
-		s := scene{objects: append(objects, test.node), pdb: fixture.Budget("web", fixture.MaxUnavailable("0")), options: naming("web")}
+		s := scene{
+			objects: append(objects, test.node),
+			pdb:     fixture.Budget("web", fixture.MaxUnavailable("0")),
+			options: naming("web"),
+		}
 		if awaits := s.want(t, "relax Named").Awaits(pod); (awaits != "") != test.waits {
 			t.Errorf("%s: it waits for %q", name, awaits)
 		}
@@ -34,8 +38,12 @@ func TestAPodOnADeadNodeIsNobodysReplacement(t *testing.T) {
 }
 
 func TestAStatefulSetCannotReplaceAPodOnADeadNode(t *testing.T) {
-	for node, want := range map[*corev1.Node]string{fixture.Node("n3"): "respect Satisfiable", fixture.Node("n3", fixture.Unreachable()): "blocked Unsatisfiable"} {
-		objects := fixture.StatefulSetWith("web", leaving(), fixture.Pod("b", there), fixture.Pod("c", "n3", fixture.Terminating()))
+	for node, want := range map[*corev1.Node]string{
+		fixture.Node("n3"):                        "respect Satisfiable",
+		fixture.Node("n3", fixture.Unreachable()): "blocked Unsatisfiable",
+	} {
+		objects := fixture.StatefulSetWith("web", leaving(), fixture.Pod("b", there),
+			fixture.Pod("c", "n3", fixture.Terminating()))
 		v := scene{objects: append(objects, node), pdb: fixture.Budget("web", fixture.MinAvailable("2"))}.want(t, want)
 		if strings.Contains(v.Message, "not Ready (n3)") == cluster.NodeReady(node) {
 			t.Errorf("got %s", v.Message)
@@ -50,13 +58,21 @@ func TestWhetherAWorkloadHasBeenScaledBelowItsBudget(t *testing.T) {
 		healthy int32
 		want    bool
 	}{
-		"scaled to zero":          {[]cluster.Object{fixture.Deployment("web", 0)}, 0, true},
-		"scaled to one":           {fixture.StatefulSetWith("web", fixture.Pod("a", there)), 1, true},
-		"its pod is yet to come":  {[]cluster.Object{fixture.Deployment("web", 1)}, 0, false},
-		"its VM has been halted":  {[]cluster.Object{fixture.VM("a", there, labelled).RunStrategy(virtv1.RunStrategyHalted).VM}, 0, true},
-		"its VM is yet to boot":   {[]cluster.Object{fixture.VM("a", there, labelled).VM}, 0, false},
-		"an operator's, unknown":  {nil, 0, false},
-		"an operator's beside it": {[]cluster.Object{fixture.Deployment("web", 0), fixture.Pod("a", there, fixture.Labels(fixture.AppLabel, "web"))}, 0, false},
+		"scaled to zero":         {[]cluster.Object{fixture.Deployment("web", 0)}, 0, true},
+		"scaled to one":          {fixture.StatefulSetWith("web", fixture.Pod("a", there)), 1, true},
+		"its pod is yet to come": {[]cluster.Object{fixture.Deployment("web", 1)}, 0, false},
+		"its VM has been halted": {
+			[]cluster.Object{fixture.VM("a", there, labelled).RunStrategy(virtv1.RunStrategyHalted).VM}, 0, true,
+		},
+		"its VM is yet to boot":  {[]cluster.Object{fixture.VM("a", there, labelled).VM}, 0, false},
+		"an operator's, unknown": {nil, 0, false},
+		"an operator's beside it": {
+			[]cluster.Object{
+				fixture.Deployment("web", 0), fixture.Pod("a", there, fixture.Labels(fixture.AppLabel, "web")),
+			},
+			0,
+			false,
+		},
 	} {
 		pdb := fixture.Budget("web", fixture.MinAvailable("2"))
 		pdb.Status = policyv1.PodDisruptionBudgetStatus{CurrentHealthy: test.healthy, DesiredHealthy: 2}

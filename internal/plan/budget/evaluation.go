@@ -54,12 +54,20 @@ type evaluation struct {
 }
 
 func (x *Index) count(drain *Drain, pdb, original *PDB, leaving []Departure) *evaluation {
-	c := &evaluation{Index: x, drain: drain, pdb: original, leaving: leaving, pods: x.under(pdb), health: map[*corev1.Pod]health{}}
+	c := &evaluation{
+		Index:   x,
+		drain:   drain,
+		pdb:     original,
+		leaving: leaving,
+		pods:    x.under(pdb),
+		health:  map[*corev1.Pod]health{},
+	}
 	missing := max(c.findWorkloads(pdb)-c.stuckOnDeadNodes(), 0)
 	for _, pod := range c.pods {
 		c.health[pod] = c.assess(pod)
 	}
-	if c.pair = c.findPair(); c.pair != nil {
+	c.pair = c.findPair()
+	if c.pair != nil {
 		missing = 0
 		for _, pod := range c.pair.standbys {
 			c.health[pod] = standingBy
@@ -103,7 +111,8 @@ func (c *evaluation) awaitsSuccessor(pod *corev1.Pod) bool {
 		return false // Restarts are counted from their records.
 	}
 	return !slices.ContainsFunc(c.snapshot.PodsOf(cluster.ControllerUID(pod)), func(other *corev1.Pod) bool {
-		return !cluster.Terminating(other) && pod.CreationTimestamp.Before(&other.CreationTimestamp) && !cluster.Ready(other)
+		return !cluster.Terminating(other) && pod.CreationTimestamp.Before(&other.CreationTimestamp) &&
+			!cluster.Ready(other)
 	})
 }
 
@@ -130,10 +139,12 @@ func (c *evaluation) lostBeforehand(pod *corev1.Pod) bool {
 // crashing also knows a crash loop in the moments when its container runs.
 func (c *evaluation) crashing(pod *corev1.Pod) bool {
 	const restarts = 3
-	return cluster.Failing(pod) != nil || slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
-		last := s.LastTerminationState.Terminated
-		return !s.Ready && s.RestartCount >= restarts && last != nil && c.snapshot.Now.Sub(last.FinishedAt.Time) < 2*patience
-	})
+	return cluster.Failing(pod) != nil ||
+		slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+			last := s.LastTerminationState.Terminated
+			return !s.Ready && s.RestartCount >= restarts && last != nil &&
+				c.snapshot.Now.Sub(last.FinishedAt.Time) < 2*patience
+		})
 }
 
 func (c *evaluation) longUnready(pod *corev1.Pod) bool {
@@ -141,7 +152,8 @@ func (c *evaluation) longUnready(pod *corev1.Pod) bool {
 }
 
 func unreadySince(pod *corev1.Pod) time.Time {
-	if condition := cluster.PodCondition(pod, corev1.PodReady); condition != nil && !condition.LastTransitionTime.IsZero() {
+	if condition := cluster.PodCondition(pod, corev1.PodReady); condition != nil &&
+		!condition.LastTransitionTime.IsZero() {
 		return condition.LastTransitionTime.Time
 	}
 	return pod.CreationTimestamp.Time
@@ -155,7 +167,8 @@ func (c *evaluation) isReplacement(pod *corev1.Pod) bool {
 	}
 	// Timestamps have whole seconds, and the first eviction follows the cordon at once.
 	began := c.drain.Since.Truncate(time.Second)
-	return pod.CreationTimestamp.After(began) || pod.CreationTimestamp.Time.Equal(began) && !unreadySince(pod).Before(began)
+	return pod.CreationTimestamp.After(began) ||
+		pod.CreationTimestamp.Time.Equal(began) && !unreadySince(pod).Before(began)
 }
 
 func (c *evaluation) with(h health) []*corev1.Pod {
@@ -167,7 +180,8 @@ func (c *evaluation) with(h health) []*corev1.Pod {
 func (c *evaluation) demand(current *PDB) {
 	spec := &c.pdb.Spec
 	if !needsScale(c.pdb) {
-		c.expected, c.desired = len(c.pods), spec.MinAvailable.IntValue()
+		c.expected = len(c.pods)
+		c.desired = spec.MinAvailable.IntValue()
 		return
 	}
 	c.expected, c.uncountable = c.scale(current)
@@ -188,7 +202,8 @@ func scaled(value *intstr.IntOrString, total int) int {
 
 // scale returns the sum of the replicas that the pods' owners want.
 func (c *evaluation) scale(current *PDB) (expected int, uncountable string) {
-	const noScale = "Kubernetes cannot work that out for pods whose owner has no replica count, and allows no disruption"
+	const noScale = "Kubernetes cannot work that out for pods whose owner has no replica count, " +
+		"and allows no disruption"
 	for _, w := range c.workloads {
 		expected += w.Replicas
 	}
@@ -201,7 +216,8 @@ func (c *evaluation) scale(current *PDB) (expected int, uncountable string) {
 		// the budget is open with an integer minAvailable.
 		switched := !needsScale(current)
 		allowed := meta.FindStatusCondition(current.Status.Conditions, policyv1.DisruptionAllowedCondition)
-		if switched || allowed != nil && allowed.Reason == policyv1.SyncFailedReason || slices.Contains([]string{"DaemonSet", "Job", string(cluster.KindVMI)}, owner.Kind) {
+		if switched || allowed != nil && allowed.Reason == policyv1.SyncFailedReason ||
+			slices.Contains([]string{"DaemonSet", "Job", string(cluster.KindVMI)}, owner.Kind) {
 			return 0, noScale
 		}
 		expected = int(current.Status.ExpectedPods)
@@ -216,7 +232,8 @@ func (c *evaluation) scale(current *PDB) (expected int, uncountable string) {
 func (c *evaluation) canPass() bool {
 	counted := c.counted()
 	readyHere := slices.ContainsFunc(counted, func(d Departure) bool { return c.health[d.Pod] == ready })
-	switch potential := c.potential(); {
+	potential := c.potential()
+	switch {
 	case !readyHere && alwaysAllows(c.pdb):
 		return true
 	case c.uncountable != "":
@@ -291,7 +308,8 @@ func (c *evaluation) potential() int { return c.ready + c.starting + c.returning
 // returning counts the VMs under the budget that are restarting, and that have no new pod yet.
 func (c *evaluation) returning() int {
 	return len(cluster.Filter(c.drain.Restarting, func(vm *cluster.VM) bool {
-		return vm.Namespace == c.pdb.Namespace && vm.Spec.Template != nil && c.selects(c.pdb, vm.Spec.Template.ObjectMeta.Labels)
+		return vm.Namespace == c.pdb.Namespace && vm.Spec.Template != nil &&
+			c.selects(c.pdb, vm.Spec.Template.ObjectMeta.Labels)
 	}))
 }
 

@@ -40,7 +40,13 @@ func (s scene) verdict(t *testing.T) *budget.Verdict {
 	}
 	snapshot := fixture.Snapshot(objects...)
 	fits := func(pod *corev1.Pod) bool { return !s.singleNode && !slices.Contains(s.stranded, pod.Name) }
-	drain := &budget.Drain{Node: here, Named: s.options.RelaxBudgets, OnlyNamed: s.options.RelaxOnlyNamed, Since: s.since, Fits: fits}
+	drain := &budget.Drain{
+		Node:      here,
+		Named:     s.options.RelaxBudgets,
+		OnlyNamed: s.options.RelaxOnlyNamed,
+		Since:     s.since,
+		Fits:      fits,
+	}
 	drain.NoRoomBeside = func(*corev1.Pod) string { return "" }
 	for _, pod := range snapshot.PodsOn(here) {
 		drain.Departures = append(drain.Departures, budget.Departure{Pod: pod, Replaced: fits(pod)})

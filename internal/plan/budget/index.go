@@ -39,7 +39,8 @@ func (x *Index) selects(pdb *PDB, podLabels labels.Set) bool {
 	selector, found := x.selectors[pdb]
 	if !found {
 		var err error
-		if selector, err = metav1.LabelSelectorAsSelector(pdb.Spec.Selector); err != nil {
+		selector, err = metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+		if err != nil {
 			selector = labels.Nothing() // As the eviction API has it.
 		}
 		x.selectors[pdb] = selector
@@ -61,16 +62,20 @@ func (x *Index) under(pdb *PDB) []*corev1.Pod {
 
 // index matches each budget of a namespace only against the pods that have the rarest label that it demands.
 func (x *Index) index(namespace string) {
-	budgets, pods := x.snapshot.Budgets.In(namespace), x.snapshot.Pods.In(namespace)
+	budgets := x.snapshot.Budgets.In(namespace)
+	pods := x.snapshot.Pods.In(namespace)
 	if len(budgets) == 0 || x.indexed.Has(namespace) {
 		return
 	}
 	x.indexed.Insert(namespace)
-	labelled, keys := podsByLabel{}, selectorKeys(budgets)
+	labelled := podsByLabel{}
+	keys := selectorKeys(budgets)
 	for i, pod := range pods {
 		for key, value := range pod.Labels {
 			if keys.Has(key) {
-				labelled[label{key, value}], labelled[label{key, anyValue}] = append(labelled[label{key, value}], i), append(labelled[label{key, anyValue}], i)
+				labelled[label{key, value}], labelled[label{key, anyValue}] = append(labelled[label{key, value}], i), append(labelled[label{
+					key, anyValue,
+				}], i)
 			}
 		}
 		labelled[label{}] = append(labelled[label{}], i)
@@ -78,7 +83,8 @@ func (x *Index) index(namespace string) {
 	for _, pdb := range budgets {
 		for _, i := range labelled.candidates(pdb.Spec.Selector) {
 			if pod := pods[i]; !cluster.Finished(pod) && x.selects(pdb, pod.Labels) {
-				x.members[pdb], x.budgets[pod] = append(x.members[pdb], pod), append(x.budgets[pod], pdb)
+				x.members[pdb] = append(x.members[pdb], pod)
+				x.budgets[pod] = append(x.budgets[pod], pdb)
 			}
 		}
 	}
@@ -112,15 +118,18 @@ func (p podsByLabel) candidates(selector *metav1.LabelSelector) []int {
 	if selector == nil {
 		return nil
 	}
-	best, fewest := [][]int{p[label{}]}, len(p[label{}])
+	best := [][]int{p[label{}]}
+	fewest := len(p[label{}])
 	demand := func(key string, values ...string) {
 		var lists [][]int
 		count := 0
 		for _, value := range values {
-			lists, count = append(lists, p[label{key, value}]), count+len(p[label{key, value}])
+			lists = append(lists, p[label{key, value}])
+			count = count + len(p[label{key, value}])
 		}
 		if count < fewest {
-			best, fewest = lists, count
+			best = lists
+			fewest = count
 		}
 	}
 	for key, value := range selector.MatchLabels {

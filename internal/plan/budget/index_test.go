@@ -15,13 +15,20 @@ import (
 )
 
 func TestIndexAgreesWithMatchingEveryPair(t *testing.T) {
-	operators := []metav1.LabelSelectorOperator{metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist}
+	operators := []metav1.LabelSelectorOperator{
+		metav1.LabelSelectorOpIn,
+		metav1.LabelSelectorOpNotIn,
+		metav1.LabelSelectorOpExists,
+		metav1.LabelSelectorOpDoesNotExist,
+	}
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		key, value := func() string { return "abc"[random.IntN(3):][:1] }, func() string { return []string{"", "x", "y"}[random.IntN(3)] }
+		key := func() string { return "abc"[random.IntN(3):][:1] }
+		value := func() string { return []string{"", "x", "y"}[random.IntN(3)] }
 		var objects []cluster.Object
 		for i := range 8 {
-			pod, pdb := fixture.Pod(fmt.Sprint("pod", i), "n1"), fixture.Budget(fmt.Sprint("pdb", i), fixture.Covers())
+			pod := fixture.Pod(fmt.Sprint("pod", i), "n1")
+			pdb := fixture.Budget(fmt.Sprint("pdb", i), fixture.Covers())
 			for range random.IntN(4) {
 				fixture.Labels(key(), value())(pod)
 			}

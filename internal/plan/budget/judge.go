@@ -78,7 +78,9 @@ func (x *Index) Judge(drain *Drain) []*Verdict {
 		}
 	}
 	var verdicts []*Verdict
-	for _, pdb := range slices.SortedFunc(maps.Keys(leaving), func(a, b *PDB) int { return cmp.Compare(cluster.Key(a), cluster.Key(b)) }) {
+	for _, pdb := range slices.SortedFunc(maps.Keys(leaving), func(a, b *PDB) int {
+		return cmp.Compare(cluster.Key(a), cluster.Key(b))
+	}) {
 		verdicts = append(verdicts, x.judge(drain, pdb, leaving[pdb]))
 	}
 	return verdicts
@@ -116,7 +118,10 @@ func (x *Index) vouchedBy(node string, pdb *PDB) bool {
 // decide is the table of verdicts. The first row that fits decides.
 func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 	if cluster.ControlledBy(c.pdb, cluster.KindVMI) {
-		return report.BudgetRespect, report.Why{Reason: report.ReasonOwnedByVMI, Message: "KubeVirt's own guard for the VM, which goes when the VM does"}
+		return report.BudgetRespect, report.Why{
+			Reason:  report.ReasonOwnedByVMI,
+			Message: "KubeVirt's own guard for the VM, which goes when the VM does",
+		}
 	}
 	if why, found := c.overlap(); found {
 		return report.BudgetBlocked, why
@@ -134,11 +139,13 @@ func (c *evaluation) decide() (report.BudgetAction, report.Why) {
 	}
 	if neverRelax(c.pdb) {
 		why := c.why(report.ReasonNeverRelax, "%s, and it is annotated %s=never", c.shortfall(), RelaxAnnotation)
-		why.Remedies = remedy.Of(remedy.Say("add a replica or, if its owner agrees").Kubectl("annotate", "pdb", c.pdb.Name, "-n", c.pdb.Namespace, RelaxAnnotation+"-"))
+		why.Remedies = remedy.Of(remedy.Say("add a replica or, if its owner agrees").
+			Kubectl("annotate", "pdb", c.pdb.Name, "-n", c.pdb.Namespace, RelaxAnnotation+"-"))
 		return report.BudgetBlocked, why
 	}
 	if c.drain.names(c.pdb) {
-		return c.preferSurge(report.BudgetRelax, c.why(report.ReasonNamed, "named by --relax-pdb; it is one pod short until each replacement is Ready"))
+		return c.preferSurge(report.BudgetRelax,
+			c.why(report.ReasonNamed, "named by --relax-pdb; it is one pod short until each replacement is Ready"))
 	}
 	if l := c.findLock(); l != nil {
 		return c.decideLock(l)
@@ -157,7 +164,8 @@ func (c *evaluation) decideHopeless() (report.BudgetAction, report.Why) {
 	case !safeToRelax:
 		why = c.why(report.ReasonUnsatisfiable, "%s", c.shortfall())
 		if needsScale(c.pdb) && slices.ContainsFunc(c.pods, cluster.IsLauncher) {
-			why.Remedies = remedy.Of(remedy.Say(useMinAvailable).Kubectl("edit", "pdb", c.pdb.Name, "-n", c.pdb.Namespace))
+			why.Remedies = remedy.Of(remedy.Say(useMinAvailable).
+				Kubectl("edit", "pdb", c.pdb.Name, "-n", c.pdb.Namespace))
 		}
 	case c.drain.Respected.Has(types.NamespacedName{Namespace: c.pdb.Namespace, Name: c.pdb.Name}):
 		why.Message += "; the plan said that it would not be opened, and a new run plans afresh"
@@ -173,7 +181,10 @@ func (c *evaluation) decideHopeless() (report.BudgetAction, report.Why) {
 func neverRelax(pdb *PDB) bool { return pdb.Annotations[RelaxAnnotation] == "never" }
 
 func (c *evaluation) why(reason report.Reason, format string, args ...any) report.Why {
-	return report.Why{Reason: reason, Message: undo.ThresholdOf(&c.pdb.Spec).String() + ": " + fmt.Sprintf(format, args...)}
+	return report.Why{
+		Reason:  reason,
+		Message: undo.ThresholdOf(&c.pdb.Spec).String() + ": " + fmt.Sprintf(format, args...),
+	}
 }
 
 func offerRelax(why *report.Why, pdb *PDB, cost string) {
@@ -189,26 +200,35 @@ func (c *evaluation) overlap() (report.Why, bool) {
 		}
 		names := namesOf(budgets)
 		return report.Why{
-			Reason:   report.ReasonOverlapping,
-			Message:  fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod", d.Pod.Name, strings.Join(names, ", ")),
-			Remedies: remedy.Of(remedy.Say("narrow the selectors until one is left").Kubectl(append([]string{"edit", "pdb", "-n", c.pdb.Namespace}, names...)...)),
+			Reason: report.ReasonOverlapping,
+			Message: fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod",
+				d.Pod.Name, strings.Join(names, ", ")),
+			Remedies: remedy.Of(remedy.Say("narrow the selectors until one is left").
+				Kubectl(append([]string{"edit", "pdb", "-n", c.pdb.Namespace}, names...)...)),
 		}, true
 	}
 	return report.Why{}, false
 }
 
 func (c *evaluation) decideLock(l *safetyLock) (report.BudgetAction, report.Why) {
-	action, outlook := report.BudgetWait, "it opens when "+l.opens
+	action := report.BudgetWait
+	outlook := "it opens when " + l.opens
 	var remedies report.Remedies
 	if down := c.downElsewhere(l); len(down) > 0 {
-		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but pods are down elsewhere (%s)", outlook, text.Some(down))
+		action = report.BudgetBlocked
+		outlook = fmt.Sprintf("%s, but pods are down elsewhere (%s)", outlook, text.Some(down))
 	} else if lost := c.lostWithOtherNodes(); len(lost) > 0 {
-		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but the drain's other nodes take %s down for as long as they are out", outlook, text.Some(lost))
+		action = report.BudgetBlocked
+		outlook = fmt.Sprintf("%s, but the drain's other nodes take %s down for as long as they are out",
+			outlook, text.Some(lost))
 		remedies = remedy.Of(remedy.Say("drain fewer nodes at a time"))
 	} else if c.waitsForItself(l) {
-		action, outlook = report.BudgetBlocked, fmt.Sprintf("%s, but it cannot spare all of %s, which nothing elsewhere will replace", outlook, text.Some(c.stranded()))
+		action = report.BudgetBlocked
+		outlook = fmt.Sprintf("%s, but it cannot spare all of %s, which nothing elsewhere will replace",
+			outlook, text.Some(c.stranded()))
 	} else if !l.perNode && c.lone() {
-		action, outlook = report.BudgetBlocked, outlook+", but there is no second instance"
+		action = report.BudgetBlocked
+		outlook = outlook + ", but there is no second instance"
 	}
 	why := c.why(report.ReasonSafetyLock, "a safety lock held by %s; %s", l.holder, outlook)
 	why.Remedies = remedies
@@ -233,21 +253,28 @@ func (c *evaluation) safeToRelax() (report.Why, bool) {
 	case !holds(func(d Departure) bool { return c.health[d.Pod] != sick }):
 		return c.why(report.ReasonUnhealthyPods, "it holds only pods that are not working anyway; no downtime"), true
 	case c.singleReplica():
-		return c.why(report.ReasonSingleReplica, "%s %s has a single replica, which is %s", c.workloads[0].Kind, c.workloads[0].Name, downtime), true
+		return c.why(report.ReasonSingleReplica, "%s %s has a single replica, which is %s",
+			c.workloads[0].Kind, c.workloads[0].Name, downtime), true
 	case len(c.snapshot.Nodes) == 1:
-		return c.why(report.ReasonSingleNode, "the cluster has no other node; its pods are down until the node is restored"), true
+		return c.why(report.ReasonSingleNode,
+			"the cluster has no other node; its pods are down until the node is restored"), true
 	case isKubeVirtComponent(c.pdb) && stranded:
-		return c.why(report.ReasonKubeVirtComponent, "no other node can run this part of KubeVirt, which is down until the node is restored"), true
+		return c.why(report.ReasonKubeVirtComponent,
+			"no other node can run this part of KubeVirt, which is down until the node is restored"), true
 	case c.canFailOver():
-		return c.why(report.ReasonActiveStandby, "only the leader %s is ever Ready; a standby moves first, and it is down until that takes over", c.pair.active.Name), true
+		return c.why(report.ReasonActiveStandby,
+				"only the leader %s is ever Ready; a standby moves first, and it is down until that takes over",
+				c.pair.active.Name),
+			true
 	}
 	return report.Why{}, false
 }
 
 func (c *evaluation) singleReplica() bool {
-	return len(c.workloads) == 1 && c.workloads[0].Replicas == 1 && !slices.ContainsFunc(c.pods, func(pod *corev1.Pod) bool {
-		return c.snapshot.WorkloadOf(pod) == nil || usesHostPath(pod)
-	})
+	return len(c.workloads) == 1 && c.workloads[0].Replicas == 1 &&
+		!slices.ContainsFunc(c.pods, func(pod *corev1.Pod) bool {
+			return c.snapshot.WorkloadOf(pod) == nil || usesHostPath(pod)
+		})
 }
 
 func usesHostPath(pod *corev1.Pod) bool {
@@ -261,7 +288,8 @@ func (c *evaluation) shortfall() string {
 	}
 	cause := fmt.Sprintf("it demands %s and only %d can be Ready", text.Count(c.desired, "Ready pod"), c.potential())
 	if c.potential() > c.desired {
-		cause = fmt.Sprintf("it demands %s, and nothing elsewhere will replace %s", text.Count(c.desired, "Ready pod"), text.Some(c.stranded()))
+		cause = fmt.Sprintf("it demands %s, and nothing elsewhere will replace %s",
+			text.Count(c.desired, "Ready pod"), text.Some(c.stranded()))
 	}
 	if broken := namesOf(c.with(sick)); len(broken) > 0 {
 		cause += " (not working: " + text.Some(broken) + ")"
@@ -292,7 +320,9 @@ func (x *Index) Uncountable(launcher *corev1.Pod) []string {
 	var warnings []string
 	for _, pdb := range x.over(launcher) {
 		if needsScale(pdb) {
-			warnings = append(warnings, fmt.Sprintf("PDB %s has %s over VMs, so it never lets one be shut down: %s", cluster.Key(pdb), undo.ThresholdOf(&pdb.Spec), useMinAvailable))
+			warnings = append(warnings,
+				fmt.Sprintf("PDB %s has %s over VMs, so it never lets one be shut down: %s",
+					cluster.Key(pdb), undo.ThresholdOf(&pdb.Spec), useMinAvailable))
 		}
 	}
 	return warnings

@@ -32,39 +32,78 @@ type mark func(*evaluation) bool
 // catalogue lists the known locks. Many have no owner and no labels, and look
 // just like a single replica with minAvailable: 1.
 func catalogue() []safetyLock {
-	spilo, unsealed := labelled("application", "spilo"), "the other servers are up and unsealed"
+	spilo := labelled("application", "spilo")
+	unsealed := "the other servers are up and unsealed"
 	return []safetyLock{
-		{holder: "Rook/Ceph", opens: osdLockOpens, perNode: true, marks: []mark{labelled("app", osdApp), named(osdApp)}},
-		{holder: "Rook/Ceph", opens: "Ceph's other daemons are up and in quorum", marks: []mark{ownedBy("CephCluster"), named("rook-ceph-"), labelled("app", "rook-ceph-mon")}},
-		{holder: "Longhorn", opens: "no volume needs this node's engines or replicas, as its node-drain-policy setting decides", perNode: true,
-			marks: []mark{labelled("longhorn.io/component", "instance-manager")}},
+		{
+			holder:  "Rook/Ceph",
+			opens:   osdLockOpens,
+			perNode: true,
+			marks:   []mark{labelled("app", osdApp), named(osdApp)},
+		},
+		{
+			holder: "Rook/Ceph",
+			opens:  "Ceph's other daemons are up and in quorum",
+			marks:  []mark{ownedBy("CephCluster"), named("rook-ceph-"), labelled("app", "rook-ceph-mon")},
+		},
+		{holder: "Longhorn",
+			opens:   "no volume needs this node's engines or replicas, as its node-drain-policy setting decides",
+			perNode: true,
+			marks:   []mark{labelled("longhorn.io/component", "instance-manager")}},
 		{holder: "Longhorn", opens: "another replica runs elsewhere, or no volume is attached", perNode: true,
-			marks: []mark{all(named("csi-attacher"), labelled("app", "csi-attacher")), all(named("csi-provisioner"), labelled("app", "csi-provisioner"))}},
-		{holder: "CloudNativePG", opens: "the cordon has led to a switchover, which takes every instance to be Ready", peers: "cnpg.io/cluster",
-			marks: []mark{ownedIn("postgresql.cnpg.io"), all(labelled("cnpg.io/cluster", ""), not(labelled("cnpg.io/poolerName", "")))}},
+			marks: []mark{
+				all(named("csi-attacher"), labelled("app", "csi-attacher")),
+				all(named("csi-provisioner"), labelled("app", "csi-provisioner")),
+			}},
+		{holder: "CloudNativePG", opens: "the cordon has led to a switchover, which takes every instance to be Ready",
+			peers: "cnpg.io/cluster",
+			marks: []mark{
+				ownedIn("postgresql.cnpg.io"),
+				all(labelled("cnpg.io/cluster", ""), not(labelled("cnpg.io/poolerName", ""))),
+			}},
 		{holder: "Zalando's Postgres operator", opens: "the bootstrap or the major upgrade has ended", perNode: true,
 			marks: []mark{all(spilo, labelled("critical-operation", "true"))}},
-		{holder: "Zalando's Postgres operator", opens: "the operator or Patroni has switched the primary over", marks: []mark{spilo}},
+		{
+			holder: "Zalando's Postgres operator",
+			opens:  "the operator or Patroni has switched the primary over",
+			marks:  []mark{spilo},
+		},
 		{holder: "OpenShift's quorum guard", opens: "the other control-plane nodes are healthy", perNode: true,
 			marks: []mark{all(labelled("app", "guard"), suffixed("-guard-pdb")), named("etcd-quorum-guard")}},
 		{holder: "Strimzi", opens: "the other pods are Ready, or Drain Cleaner has had the operator roll this one",
 			marks: []mark{ownedIn("kafka.strimzi.io"), labelled("strimzi.io/cluster", "")}},
-		{holder: "the Elasticsearch operator", opens: "the cluster is green, and has a second master, data and ingest node",
+		{holder: "the Elasticsearch operator",
+			opens: "the cluster is green, and has a second master, data and ingest node",
 			marks: []mark{ownedBy("Elasticsearch"), labelled("elasticsearch.k8s.elastic.co/cluster-name", "")}},
 		{holder: "Vault", opens: unsealed, marks: []mark{serverOfChart("vault")}},
 		{holder: "OpenBao", opens: unsealed, marks: []mark{serverOfChart("openbao")}},
 		{holder: "Portworx", opens: "the operator finds that the storage can lose this node", perNode: true,
 			marks: []mark{ownedIn("core.libopenstorage.org"), labelled("operator.libopenstorage.org/name", "")}},
-		{holder: "cass-operator", opens: "the other Cassandra nodes are up", marks: []mark{ownedBy("CassandraDatacenter"), labelled("cassandra.datastax.com/datacenter", "")}},
-		{holder: "Slurm", opens: "the worker's jobs have ended", perNode: true, marks: []mark{labelled("nodeset.slinky.slurm.net/pod-protect", "")}},
-		{holder: "Agones", opens: "the game server has shut down", perNode: true, marks: []mark{labelled("agones.dev/safe-to-evict", "false")}},
+		{
+			holder: "cass-operator",
+			opens:  "the other Cassandra nodes are up",
+			marks:  []mark{ownedBy("CassandraDatacenter"), labelled("cassandra.datastax.com/datacenter", "")},
+		},
+		{
+			holder:  "Slurm",
+			opens:   "the worker's jobs have ended",
+			perNode: true,
+			marks:   []mark{labelled("nodeset.slinky.slurm.net/pod-protect", "")},
+		},
+		{
+			holder:  "Agones",
+			opens:   "the game server has shut down",
+			perNode: true,
+			marks:   []mark{labelled("agones.dev/safe-to-evict", "false")},
+		},
 	}
 }
 
 // serverOfChart also knows a release that has overridden the chart's name.
 func serverOfChart(chart string) mark {
 	return all(labelled("component", "server"), func(c *evaluation) bool {
-		return labelled("app.kubernetes.io/name", chart)(c) || strings.HasPrefix(c.pdb.Labels["helm.sh/chart"], chart+"-")
+		return labelled("app.kubernetes.io/name", chart)(c) ||
+			strings.HasPrefix(c.pdb.Labels["helm.sh/chart"], chart+"-")
 	})
 }
 
@@ -80,13 +119,17 @@ func named(prefix string) mark {
 
 func ownedBy(kind string) mark {
 	return func(c *evaluation) bool {
-		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == kind })
+		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool {
+			return owner.Kind == kind
+		})
 	}
 }
 
 func ownedIn(group string) mark {
 	return func(c *evaluation) bool {
-		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool { return groupOf(owner) == group })
+		return slices.ContainsFunc(c.pdb.OwnerReferences, func(owner metav1.OwnerReference) bool {
+			return groupOf(owner) == group
+		})
 	}
 }
 
@@ -99,7 +142,8 @@ func groupOf(owner metav1.OwnerReference) string {
 func labelled(key, value string) mark {
 	return func(c *evaluation) bool {
 		bears := func(set labels.Set) bool { return set.Has(key) && (value == "" || value == set[key]) }
-		return bears(c.pdb.Labels) || slices.ContainsFunc(c.leaving, func(d Departure) bool { return bears(d.Pod.Labels) })
+		return bears(c.pdb.Labels) ||
+			slices.ContainsFunc(c.leaving, func(d Departure) bool { return bears(d.Pod.Labels) })
 	}
 }
 
@@ -118,11 +162,17 @@ func (c *evaluation) findLock() *safetyLock {
 		}
 	}
 	if key := c.roleKey(); key != "" {
-		return &safetyLock{holder: "whatever sets the label " + key, opens: "the role has moved to a pod on another node"}
+		return &safetyLock{
+			holder: "whatever sets the label " + key,
+			opens:  "the role has moved to a pod on another node",
+		}
 	}
 	for _, owner := range c.pdb.OwnerReferences {
 		if isCustom(owner) && !c.stateless() {
-			return &safetyLock{holder: "the operator of " + owner.Kind + " " + owner.Name, opens: "that operator finds it safe"}
+			return &safetyLock{
+				holder: "the operator of " + owner.Kind + " " + owner.Name,
+				opens:  "that operator finds it safe",
+			}
 		}
 	}
 	return nil
@@ -161,7 +211,8 @@ func (c *evaluation) roleKey() string {
 		}
 	}
 	for _, e := range selector.MatchExpressions {
-		if (e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists) && picks(e.Key, e.Values...) {
+		if (e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists) &&
+			picks(e.Key, e.Values...) {
 			return e.Key
 		}
 	}
@@ -181,7 +232,8 @@ func (c *evaluation) lone() bool {
 	}
 	owner := cluster.ControllerUID(pod)
 	return !slices.ContainsFunc(c.snapshot.Pods.In(pod.Namespace), func(other *corev1.Pod) bool {
-		related := owner != "" && cluster.ControllerUID(other) == owner || len(kin) > 0 && kin.AsSelector().Matches(labels.Set(other.Labels))
+		related := owner != "" && cluster.ControllerUID(other) == owner ||
+			len(kin) > 0 && kin.AsSelector().Matches(labels.Set(other.Labels))
 		return other != pod && !cluster.Finished(other) && related
 	})
 }
@@ -192,11 +244,13 @@ func (c *evaluation) downElsewhere(l *safetyLock) []string {
 	pods := c.pods
 	if group := c.leaving[0].Pod.Labels[l.peers]; group != "" {
 		pods = cluster.Filter(c.snapshot.Pods.In(c.pdb.Namespace), func(pod *corev1.Pod) bool {
-			return pod.Labels[l.peers] == group && !cluster.Finished(pod) && cluster.ControllerUID(pod) == cluster.ControllerUID(c.leaving[0].Pod)
+			return pod.Labels[l.peers] == group && !cluster.Finished(pod) &&
+				cluster.ControllerUID(pod) == cluster.ControllerUID(c.leaving[0].Pod)
 		})
 	}
 	return namesOf(cluster.Filter(pods, func(pod *corev1.Pod) bool {
-		return c.assess(pod) == sick && pod.Spec.NodeName != c.drain.Node && !c.isReplacement(pod) && !isOSD(pod) && !slices.Contains(c.drain.Rolled, pod.Spec.NodeName)
+		return c.assess(pod) == sick && pod.Spec.NodeName != c.drain.Node && !c.isReplacement(pod) && !isOSD(pod) &&
+			!slices.Contains(c.drain.Rolled, pod.Spec.NodeName)
 	}))
 }
 

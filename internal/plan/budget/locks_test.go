@@ -37,7 +37,13 @@ func TestKnownLocks(t *testing.T) {
 		{"events-kafka", "Strimzi", lone, "strimzi.io/cluster events", ""},
 		{"events-zookeeper", "Strimzi", lone, "name zookeeper", "kafka.strimzi.io/v1beta2 Kafka"},
 		{"logs-es-default", "Elasticsearch operator", lone, "elasticsearch.k8s.elastic.co/cluster-name logs", ""},
-		{"logs-es-default-master", "Elasticsearch operator", lone, "name logs", "elasticsearch.k8s.elastic.co/v1 Elasticsearch"},
+		{
+			"logs-es-default-master",
+			"Elasticsearch operator",
+			lone,
+			"name logs",
+			"elasticsearch.k8s.elastic.co/v1 Elasticsearch",
+		},
 		{"vault", "Vault", lone, "app.kubernetes.io/name vault component server", ""},
 		{"bao", "OpenBao", lone, "app.kubernetes.io/name openbao component server", ""},
 		{"px-storage", "Portworx", perNode, "operator.libopenstorage.org/name px", ""},
@@ -48,14 +54,19 @@ func TestKnownLocks(t *testing.T) {
 		{"agones-gameserver-safe-to-evict-false", "Agones", perNode, "agones.dev/safe-to-evict false", ""},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			pod, selector := leaving(), strings.Fields(test.selector)
-			s := scene{objects: fixture.DeploymentWith("web", pod), pdb: fixture.Budget(test.name, fixture.Covers(selector...))}
+			pod := leaving()
+			selector := strings.Fields(test.selector)
+			s := scene{
+				objects: fixture.DeploymentWith("web", pod),
+				pdb:     fixture.Budget(test.name, fixture.Covers(selector...)),
+			}
 			fixture.Labels(selector...)(pod)
 			if version, kind, owned := strings.Cut(test.owner, " "); owned {
 				fixture.BudgetOwner(version, cluster.Kind(kind))(s.pdb)
 			}
 			v := s.want(t, test.want)
-			if !strings.Contains(v.Message, test.holder) || !strings.Contains(v.Message, "it opens when") || !strings.Contains(remedyOf(v.Why), "--relax-pdb=default/"+test.name) {
+			if !strings.Contains(v.Message, test.holder) || !strings.Contains(v.Message, "it opens when") ||
+				!strings.Contains(remedyOf(v.Why), "--relax-pdb=default/"+test.name) {
 				t.Errorf("it says %q, and offers %q", v.Message, remedyOf(v.Why))
 			}
 		})
@@ -64,7 +75,8 @@ func TestKnownLocks(t *testing.T) {
 
 func TestLookalikesAreNoLocks(t *testing.T) {
 	for _, selector := range []string{
-		"app.kubernetes.io/name vault component webhook", "agones.dev/safe-to-evict true", "is-leader false", "team postmaster",
+		"app.kubernetes.io/name vault component webhook", "agones.dev/safe-to-evict true", "is-leader false",
+		"team postmaster",
 		"app guard", "app csi-attacher", "cnpg.io/cluster orders cnpg.io/poolerName pool",
 	} {
 		pairs := strings.Fields(selector)
@@ -79,9 +91,13 @@ func TestKeeper(t *testing.T) {
 	now := new(metav1.NewTime(fixture.Now()))
 	for want, option := range map[string]fixture.BudgetOption{
 		"the operator of Database owner": fixture.BudgetOwner("example.com/v1", "Database"),
-		"Argo CD shop":                   func(b *budget.PDB) { b.Labels = map[string]string{"argocd.argoproj.io/instance": "shop"} },
-		"Flux's HelmRelease shop":        func(b *budget.PDB) { b.Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "shop"} },
-		"something unknown":              func(*budget.PDB) {},
+		"Argo CD shop": func(b *budget.PDB) {
+			b.Labels = map[string]string{"argocd.argoproj.io/instance": "shop"}
+		},
+		"Flux's HelmRelease shop": func(b *budget.PDB) {
+			b.Labels = map[string]string{"helm.toolkit.fluxcd.io/name": "shop"}
+		},
+		"something unknown": func(*budget.PDB) {},
 		"reconciler": func(b *budget.PDB) {
 			b.ManagedFields = []metav1.ManagedFieldsEntry{
 				{Manager: "reconciler", Time: now}, {Manager: "kubectl", Time: &b.CreationTimestamp},

@@ -16,7 +16,10 @@ func Keeper(pdb *PDB, self string) string {
 		return "the operator of " + owner.Kind + " " + owner.Name
 	}
 	for _, tool := range []struct{ name, value string }{
-		{"Argo CD", cmp.Or(pdb.Annotations["argocd.argoproj.io/tracking-id"], pdb.Labels["argocd.argoproj.io/instance"])},
+		{
+			"Argo CD",
+			cmp.Or(pdb.Annotations["argocd.argoproj.io/tracking-id"], pdb.Labels["argocd.argoproj.io/instance"]),
+		},
 		{"Flux's Kustomization", pdb.Labels["kustomize.toolkit.fluxcd.io/name"]},
 		{"Flux's HelmRelease", pdb.Labels["helm.toolkit.fluxcd.io/name"]},
 	} {

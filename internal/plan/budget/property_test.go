@@ -49,7 +49,8 @@ func randomModel(seed uint64) model {
 	}
 	limit := []string{strconv.Itoa(random.IntN(m.replicas + 2)), strconv.Itoa(random.IntN(11)*10) + "%"}[random.IntN(2)]
 	m.objects = fixture.DeploymentWith("web", pods...)
-	m.pdb = fixture.Budget("web", []fixture.BudgetOption{fixture.MinAvailable(limit), fixture.MaxUnavailable(limit)}[random.IntN(2)])
+	m.pdb = fixture.Budget("web",
+		[]fixture.BudgetOption{fixture.MinAvailable(limit), fixture.MaxUnavailable(limit)}[random.IntN(2)])
 	if random.IntN(4) == 0 {
 		m.pdb.Spec.UnhealthyPodEvictionPolicy = new(policyv1.AlwaysAllow)
 	}
@@ -57,7 +58,8 @@ func randomModel(seed uint64) model {
 }
 
 func (m model) String() string {
-	return fmt.Sprintf("%d of %d healthy, %d to evict, %v stranded, %v", m.healthy, m.replicas, len(m.toEvict), m.stranded, &m.pdb.Spec)
+	return fmt.Sprintf("%d of %d healthy, %d to evict, %v stranded, %v",
+		m.healthy, m.replicas, len(m.toEvict), m.stranded, &m.pdb.Spec)
 }
 
 func (m model) desired() int {
@@ -74,7 +76,8 @@ func (m model) desired() int {
 }
 
 func (m model) accepts(pod *corev1.Pod) bool {
-	if !cluster.Ready(pod) && (m.pdb.Spec.UnhealthyPodEvictionPolicy != nil || m.desired() > 0 && m.healthy >= m.desired()) {
+	if !cluster.Ready(pod) &&
+		(m.pdb.Spec.UnhealthyPodEvictionPolicy != nil || m.desired() > 0 && m.healthy >= m.desired()) {
 		return true
 	}
 	return m.healthy > m.desired()
@@ -91,7 +94,8 @@ func (m model) evict(pod *corev1.Pod) model {
 
 // canEmpty tries every order.
 func (m model) canEmpty() bool {
-	return len(m.toEvict) == 0 || slices.ContainsFunc(m.toEvict, func(pod *corev1.Pod) bool { return m.accepts(pod) && m.evict(pod).canEmpty() })
+	return len(m.toEvict) == 0 ||
+		slices.ContainsFunc(m.toEvict, func(pod *corev1.Pod) bool { return m.accepts(pod) && m.evict(pod).canEmpty() })
 }
 
 func TestRespectMeansThatEveryPodGetsOut(t *testing.T) {
@@ -114,12 +118,14 @@ func TestOpeningAllowsOneDisruptionAndClosesExactly(t *testing.T) {
 	for seed := range uint64(trials) {
 		m := randomModel(seed)
 		m.options = naming("web")
-		v, original := m.verdict(t), m.pdb.DeepCopy()
+		v := m.verdict(t)
+		original := m.pdb.DeepCopy()
 		pod := v.Queue()[0]
 		if m.accepts(pod) {
 			continue
 		}
-		desired, record := m.desired(), v.Opening(pod)
+		desired := m.desired()
+		record := v.Opening(pod)
 		record.Open(m.pdb)
 		switch {
 		case !m.accepts(pod):

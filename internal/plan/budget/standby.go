@@ -26,7 +26,8 @@ func (c *evaluation) findPair() *pair {
 	}
 	p := &pair{active: active[0]}
 	for _, pod := range c.pods {
-		switch h := c.health[pod]; {
+		h := c.health[pod]
+		switch {
 		case h == ready, h == gone:
 			continue
 		case c.crashing(pod), h == sick && pod.Status.Phase != corev1.PodRunning:
@@ -44,7 +45,8 @@ func (c *evaluation) findPair() *pair {
 // that happens to elect a leader.
 func (c *evaluation) unreadyByDesign(p *pair) bool {
 	deployment := c.workloads[0].Deployment
-	if slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool { return c.health[pod] == sick }) || c.longUnavailable(deployment) {
+	if slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool { return c.health[pod] == sick }) ||
+		c.longUnavailable(deployment) {
 		return true
 	}
 	rollingOut := slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool {
@@ -85,7 +87,9 @@ func leads(s *cluster.Snapshot, pod *corev1.Pod) bool {
 		if election, found := cluster.Election(cm); found {
 			return is(election.HolderIdentity)
 		}
-		return slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == pod.UID })
+		return slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool {
+			return owner.UID == pod.UID
+		})
 	})
 }
 

@@ -15,7 +15,10 @@ import (
 )
 
 func leaseHeldBy(holder string) cluster.Object {
-	return &coordinationv1.Lease{ObjectMeta: fixture.Meta(cluster.KindLease, fixture.Namespace, "web"), Spec: coordinationv1.LeaseSpec{HolderIdentity: &holder}}
+	return &coordinationv1.Lease{
+		ObjectMeta: fixture.Meta(cluster.KindLease, fixture.Namespace, "web"),
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &holder},
+	}
 }
 
 // pairScene has the Ready pod "a" on the drained node, and one other replica.
@@ -29,11 +32,17 @@ func pairScene(other *corev1.Pod, election cluster.Object, conditions ...appsv1.
 
 func TestActiveAndStandby(t *testing.T) {
 	const pair, ordinary, broken = "relax ActiveStandby", "respect Satisfiable", "blocked Unsatisfiable"
-	lease, old, fresh := leaseHeldBy("a_1234"), fixture.UnreadyFor(2*time.Hour), fixture.UnreadyFor(time.Second)
+	lease := leaseHeldBy("a_1234")
+	old := fixture.UnreadyFor(2 * time.Hour)
+	fresh := fixture.UnreadyFor(time.Second)
 	replacement := createdAt(fixture.Now().Add(-30 * time.Minute))
 	complete := appsv1.DeploymentCondition{Type: appsv1.DeploymentProgressing, Reason: "NewReplicaSetAvailable"}
 	unavailable := func(d time.Duration) appsv1.DeploymentCondition {
-		return appsv1.DeploymentCondition{Type: appsv1.DeploymentAvailable, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(fixture.Now().Add(-d))}
+		return appsv1.DeploymentCondition{
+			Type:               appsv1.DeploymentAvailable,
+			Status:             corev1.ConditionFalse,
+			LastTransitionTime: metav1.NewTime(fixture.Now().Add(-d)),
+		}
 	}
 	annotated := &corev1.ConfigMap{ObjectMeta: fixture.Meta(cluster.KindConfigMap, fixture.Namespace, "web")}
 	owned := annotated.DeepCopy()
@@ -44,7 +53,8 @@ func TestActiveAndStandby(t *testing.T) {
 	rollout := pairScene(updated, lease)
 	if set, ok := rollout.objects[1].(*appsv1.ReplicaSet); ok {
 		next := set.DeepCopy()
-		next.Name, next.UID = "next", "next"
+		next.Name = "next"
+		next.UID = "next"
 		updated.OwnerReferences = fixture.Controller("apps/v1", cluster.KindReplicaSet, next)
 		rollout.objects = append(rollout.objects, next)
 	}
@@ -55,14 +65,18 @@ func TestActiveAndStandby(t *testing.T) {
 		scene scene
 		want  string
 	}{
-		"by a Lease":                       {pairScene(peer(old), lease), pair},
-		"by an annotated ConfigMap":        {pairScene(peer(old), annotated), pair},
-		"by an owned ConfigMap":            {pairScene(peer(old), owned), pair},
-		"a fresh standby":                  {pairScene(peer(fresh), lease), pair},
-		"scaled up from one":               {pairScene(peer(old), lease, complete), pair},
-		"and with its standby moved":       {pairScene(peer(replacement), lease, complete, unavailable(24*time.Hour)), pair},
-		"a starting replica":               {pairScene(peer(fresh), lease, complete), ordinary},
-		"a slow replacement":               {pairScene(peer(replacement), lease, complete, unavailable(30*time.Minute)), ordinary},
+		"by a Lease":                {pairScene(peer(old), lease), pair},
+		"by an annotated ConfigMap": {pairScene(peer(old), annotated), pair},
+		"by an owned ConfigMap":     {pairScene(peer(old), owned), pair},
+		"a fresh standby":           {pairScene(peer(fresh), lease), pair},
+		"scaled up from one":        {pairScene(peer(old), lease, complete), pair},
+		"and with its standby moved": {
+			pairScene(peer(replacement), lease, complete, unavailable(24*time.Hour)), pair,
+		},
+		"a starting replica": {pairScene(peer(fresh), lease, complete), ordinary},
+		"a slow replacement": {
+			pairScene(peer(replacement), lease, complete, unavailable(30*time.Minute)), ordinary,
+		},
 		"a rollout":                        {rollout, ordinary},
 		"the leader has a longer name":     {pairScene(peer(old), leaseHeldBy("ab_1234")), broken},
 		"the other replica crashes":        {pairScene(peer(fixture.CrashLooping()), lease), broken},
@@ -74,7 +88,8 @@ func TestActiveAndStandby(t *testing.T) {
 
 func TestActivePodAwaitsARunningStandby(t *testing.T) {
 	for phase, wantWait := range map[corev1.PodPhase]bool{corev1.PodPending: true, corev1.PodRunning: false} {
-		v := pairScene(peer(createdAt(fixture.Now()), fixture.Phase(phase)), leaseHeldBy("a")).want(t, "relax ActiveStandby")
+		v := pairScene(peer(createdAt(fixture.Now()), fixture.Phase(phase)), leaseHeldBy("a")).
+			want(t, "relax ActiveStandby")
 		if awaited := v.Awaits(v.Queue()[0]); (awaited != "") != wantWait {
 			t.Errorf("with a %s standby, it awaits %q", phase, awaited)
 		}

@@ -22,11 +22,13 @@ const surging = "a replacement is Ready before each pod goes; no downtime"
 
 // preferSurge takes the verdict on a budget that only an opening would get past, and surges instead if it can and may.
 func (c *evaluation) preferSurge(action report.BudgetAction, why report.Why) (report.BudgetAction, report.Why) {
-	switch obstacle := c.obstacleToSurge(); {
+	obstacle := c.obstacleToSurge()
+	switch {
 	case obstacle == "" && c.drain.Surge:
 		return report.BudgetSurge, c.why(why.Reason, surging)
 	case obstacle == "" && action == report.BudgetBlocked:
-		why.Remedies = remedy.Append(why.Remedies, remedy.Say("to start the replacement first, with no downtime").With("--surge"))
+		why.Remedies = remedy.Append(why.Remedies,
+			remedy.Say("to start the replacement first, with no downtime").With("--surge"))
 	case obstacle == "":
 		// A plan that can go ahead does not depend on its command line.
 		why.Remedies = remedy.Of(remedy.Say("add --surge to start the replacement first, with no downtime"))
@@ -61,7 +63,8 @@ func (c *evaluation) obstacleToSurge() string {
 	return ""
 }
 
-// freeingRoom reports whether a pod that was surged earlier is ending, and so still holds the quota that the next needs.
+// freeingRoom reports whether a pod that was surged earlier is ending, and so still holds the quota that the
+// next needs.
 func (c *evaluation) freeingRoom() bool {
 	return slices.ContainsFunc(c.snapshot.PodsOn(c.drain.Node), func(pod *corev1.Pod) bool {
 		return pod.Namespace == c.pdb.Namespace && cluster.Terminating(pod) && undo.Surged(c.snapshot, pod)
@@ -74,10 +77,12 @@ func (c *evaluation) runsOnce(pod *corev1.Pod) string {
 	if w == nil || w.Deployment == nil {
 		return "it is no Deployment's"
 	}
-	switch strategy := w.Deployment.Spec.Strategy; {
+	strategy := w.Deployment.Spec.Strategy
+	switch {
 	case strategy.Type == appsv1.RecreateDeploymentStrategyType:
 		return "its strategy is Recreate"
-	case strategy.RollingUpdate != nil && strategy.RollingUpdate.MaxSurge != nil && scaled(strategy.RollingUpdate.MaxSurge, w.Replicas) == 0:
+	case strategy.RollingUpdate != nil && strategy.RollingUpdate.MaxSurge != nil &&
+		scaled(strategy.RollingUpdate.MaxSurge, w.Replicas) == 0:
 		return "its maxSurge is 0"
 	case !cluster.Ready(pod):
 		return "pod " + pod.Name + " is not Ready"
@@ -87,7 +92,8 @@ func (c *evaluation) runsOnce(pod *corev1.Pod) string {
 		return "it tolerates the cordon, so its replacement could start on this node"
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if source := volume.PersistentVolumeClaim; source != nil && !shareable(c.snapshot.Claims.Get(pod.Namespace, source.ClaimName)) {
+		if source := volume.PersistentVolumeClaim; source != nil &&
+			!shareable(c.snapshot.Claims.Get(pod.Namespace, source.ClaimName)) {
 			return "two nodes cannot mount its claim " + source.ClaimName
 		}
 	}
@@ -96,20 +102,23 @@ func (c *evaluation) runsOnce(pod *corev1.Pod) string {
 
 func shareable(claim *corev1.PersistentVolumeClaim) bool {
 	return claim != nil && !cluster.Terminating(claim) &&
-		(slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) || slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}))
+		(slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) ||
+			slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}))
 }
 
 // needsLabel says what, beside leaving its ReplicaSet, would happen to a pod that lost undo.SurgeLabel.
 func (c *evaluation) needsLabel(pod *corev1.Pod) string {
 	without := labels.Merge(pod.Labels, nil)
-	if delete(without, undo.SurgeLabel); len(without) == len(pod.Labels) {
+	delete(without, undo.SurgeLabel)
+	if len(without) == len(pod.Labels) {
 		return "it has no label " + undo.SurgeLabel
 	}
 	if !c.selects(c.pdb, without) {
 		return "the budget selects it by " + undo.SurgeLabel
 	}
 	for _, service := range c.snapshot.Services.In(pod.Namespace) {
-		if selector := labels.SelectorFromValidatedSet(service.Spec.Selector); selector.Matches(labels.Set(pod.Labels)) && !selector.Matches(without) {
+		if selector := labels.SelectorFromValidatedSet(service.Spec.Selector); selector.Matches(
+			labels.Set(pod.Labels)) && !selector.Matches(without) {
 			return fmt.Sprintf("Service %s selects it by %s", service.Name, undo.SurgeLabel)
 		}
 	}
@@ -139,14 +148,18 @@ func (v *Verdict) SurgeOf(pod *corev1.Pod, record *undo.Pod) (surge Surge) {
 	if deployment == nil || ptr.Deref(deployment.Spec.Replicas, 1) == 0 {
 		return Surge{Unwanted: true}
 	}
-	lacking, minReady := ptr.Deref(deployment.Spec.Replicas, 1), time.Duration(deployment.Spec.MinReadySeconds)*time.Second
+	lacking := ptr.Deref(deployment.Spec.Replicas, 1)
+	minReady := time.Duration(deployment.Spec.MinReadySeconds) * time.Second
 	for _, other := range c.snapshot.Pods.In(pod.Namespace) {
-		switch w := c.snapshot.WorkloadOf(other); {
-		case w == nil, w.Deployment != deployment, undo.Surged(c.snapshot, other), cluster.Terminating(other), cluster.Finished(other):
+		w := c.snapshot.WorkloadOf(other)
+		switch {
+		case w == nil, w.Deployment != deployment, undo.Surged(c.snapshot, other), cluster.Terminating(other),
+			cluster.Finished(other):
 		case cluster.Ready(other) && (minReady == 0 || c.snapshot.Now.Sub(unreadySince(other)) >= minReady):
 			lacking--
 		case surge.Starting == nil || surge.Sick:
-			surge.Starting, surge.Sick = other, c.assess(other) == sick
+			surge.Starting = other
+			surge.Sick = c.assess(other) == sick
 		}
 	}
 	surge.Replaced = lacking <= 0

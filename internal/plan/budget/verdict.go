@@ -41,7 +41,9 @@ func (v *Verdict) Queue() []*corev1.Pod {
 		return d.cost()
 	}
 	var pods []*corev1.Pod
-	for _, d := range slices.SortedStableFunc(slices.Values(v.evaluation.leaving), func(a, b Departure) int { return cmp.Compare(cost(a), cost(b)) }) {
+	for _, d := range slices.SortedStableFunc(slices.Values(v.evaluation.leaving), func(a, b Departure) int {
+		return cmp.Compare(cost(a), cost(b))
+	}) {
 		pods = append(pods, d.Pod)
 	}
 	return pods
@@ -60,8 +62,11 @@ func (v *Verdict) Unseen(told sets.Set[types.UID]) int {
 
 // Admits reports whether the budget, as it stands, lets a pod go on top of those told to go.
 func (v *Verdict) Admits(pod *corev1.Pod, told sets.Set[types.UID]) bool {
-	status, c, unseen := &v.PDB.Status, v.evaluation, v.Unseen(told)
-	if !cluster.Ready(pod) && (alwaysAllows(v.PDB) || status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy) {
+	status := &v.PDB.Status
+	c := v.evaluation
+	unseen := v.Unseen(told)
+	if !cluster.Ready(pod) &&
+		(alwaysAllows(v.PDB) || status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy) {
 		return true
 	}
 	// Both counts lag, each in its own way. Asking only when they agree saves refusals.
@@ -71,7 +76,8 @@ func (v *Verdict) Admits(pod *corev1.Pod, told sets.Set[types.UID]) bool {
 
 // mayStrand keeps a pod with no replacement from taking the turn of one that has.
 func (v *Verdict) mayStrand(pod *corev1.Pod) bool {
-	c, leaving := v.evaluation, v.evaluation.leaving
+	c := v.evaluation
+	leaving := v.evaluation.leaving
 	if c.potential()-len(c.stranded()) > c.desired {
 		return true
 	}
@@ -91,7 +97,8 @@ func Healthy(pdb *PDB) bool {
 
 // Awaits says what has to happen before a budget is opened for a pod, or "" if nothing has.
 func (v *Verdict) Awaits(pod *corev1.Pod) string {
-	switch c := v.evaluation; {
+	c := v.evaluation
+	switch {
 	case !cluster.Ready(pod):
 	case c.canFailOver() && !c.standbyRunsElsewhere():
 		return "a standby to run on another node"

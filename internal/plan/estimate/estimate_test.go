@@ -18,14 +18,22 @@ import (
 )
 
 // migrated returns a migration that waited for a slot, and then took 5 s beside its copy.
-func migrated(vm string, queued, copying time.Duration, phase virtv1.VirtualMachineInstanceMigrationPhase) *cluster.Migration {
+func migrated(
+	vm string, queued, copying time.Duration, phase virtv1.VirtualMachineInstanceMigrationPhase,
+) *cluster.Migration {
 	m := fixture.Migration(fmt.Sprint(vm, copying), vm)
 	at := func(d time.Duration) metav1.Time { return metav1.NewTime(m.CreationTimestamp.Add(queued + d)) }
 	m.Status = virtv1.VirtualMachineInstanceMigrationStatus{
-		Phase:          phase,
-		MigrationState: &virtv1.VirtualMachineInstanceMigrationState{StartTimestamp: new(at(4 * time.Second)), EndTimestamp: new(at(4*time.Second + copying))},
+		Phase: phase,
+		MigrationState: &virtv1.VirtualMachineInstanceMigrationState{
+			StartTimestamp: new(at(4 * time.Second)),
+			EndTimestamp:   new(at(4*time.Second + copying)),
+		},
 		PhaseTransitionTimestamps: []virtv1.VirtualMachineInstanceMigrationPhaseTransitionTimestamp{
-			{Phase: virtv1.MigrationScheduling, PhaseTransitionTimestamp: at(time.Second)}, {Phase: phase, PhaseTransitionTimestamp: at(5*time.Second + copying)},
+			{Phase: virtv1.MigrationScheduling, PhaseTransitionTimestamp: at(time.Second)}, {
+				Phase:                    phase,
+				PhaseTransitionTimestamp: at(5*time.Second + copying),
+			},
 		},
 	}
 	return m
@@ -34,7 +42,9 @@ func migrated(vm string, queued, copying time.Duration, phase virtv1.VirtualMach
 func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 	const done, failed = virtv1.MigrationSucceeded, virtv1.MigrationFailed
 	limited := fixture.KubeVirt("v1.9.0")
-	limited.Spec.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{BandwidthPerMigration: new(resource.MustParse("64Mi"))}
+	limited.Spec.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
+		BandwidthPerMigration: new(resource.MustParse("64Mi")),
+	}
 	other := func(name string, copying time.Duration) cluster.Object {
 		return fixture.All(fixture.VM(name, "n2"), migrated(name, time.Hour, copying, done))
 	}
@@ -57,15 +67,24 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 		"a configured bandwidth": {objects{limited}, 10 + 128, "bandwidthPerMigration of 64 MiB/s"},
 		"a failure":              {objects{migrated("a", 0, time.Hour, failed)}, 10 + 32, "no earlier migration"},
 		"a storage migration":    {objects{movedDisks}, 10 + 32, "no earlier migration"},
-		"others' speed":          {objects{limited, other("b", 4*time.Second)}, 5 + 16, "1 earlier migration ran at about 512 MiB/s, plus 5 s each"},
-		"its own first":          {objects{other("b", 4*time.Second), migrated("a", 0, 100*time.Second, done)}, 5 + 100, "2 earlier migrations"},
-		"outliers":               {withOutliers, 5 + 16, "10 earlier migrations"},
-		"only a VMI's state":     {objects{remembers}, 10 + 24, "1 earlier migration"},
-		"too quick to measure":   {objects{other("b", 0)}, 5 + 2, "4 GiB/s"},
+		"others' speed": {
+			objects{limited, other("b", 4*time.Second)},
+			5 + 16,
+			"1 earlier migration ran at about 512 MiB/s, plus 5 s each",
+		},
+		"its own first": {
+			objects{other("b", 4*time.Second), migrated("a", 0, 100*time.Second, done)},
+			5 + 100,
+			"2 earlier migrations",
+		},
+		"outliers":             {withOutliers, 5 + 16, "10 earlier migrations"},
+		"only a VMI's state":   {objects{remembers}, 10 + 24, "1 earlier migration"},
+		"too quick to measure": {objects{other("b", 0)}, 5 + 2, "4 GiB/s"},
 	} {
 		guest := fixture.VM("a", "n1", fixture.Memory("8Gi"))
 		model := NewModel(fixture.Snapshot(append(test.objects, guest)...))
-		if got, begun := model.Migration(guest.VMI); got.Seconds() != test.seconds || begun || !strings.Contains(model.Basis, test.basis) {
+		if got, begun := model.Migration(guest.VMI); got.Seconds() != test.seconds || begun ||
+			!strings.Contains(model.Basis, test.basis) {
 			t.Errorf("%s: got %v, since %s; want %v", name, got, model.Basis, test.seconds)
 		}
 	}
@@ -73,10 +92,14 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 
 func TestAMigrationUnderWayNeedsOnlyTheRest(t *testing.T) {
 	for elapsed, want := range map[time.Duration]float64{10 * time.Second: 8, time.Hour: 0.9} {
-		guest, m := fixture.VM("a", "n1"), fixture.Migration("m", "a")
+		guest := fixture.VM("a", "n1")
+		m := fixture.Migration("m", "a")
 		target := guest.Launcher.DeepCopy()
-		target.Name, target.CreationTimestamp.Time, target.Labels[virtv1.MigrationJobLabel] = "target", fixture.Now().Add(-elapsed), string(m.UID)
-		if got, begun := NewModel(fixture.Snapshot(guest, m, target)).Migration(guest.VMI); got.Seconds() != want || !begun {
+		target.Name = "target"
+		target.CreationTimestamp.Time = fixture.Now().Add(-elapsed)
+		target.Labels[virtv1.MigrationJobLabel] = string(m.UID)
+		if got, begun := NewModel(fixture.Snapshot(guest, m, target)).Migration(guest.VMI); got.Seconds() != want ||
+			!begun {
 			t.Errorf("after %s: got %v, want %v", elapsed, got, want)
 		}
 	}
@@ -85,10 +108,16 @@ func TestAMigrationUnderWayNeedsOnlyTheRest(t *testing.T) {
 func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		slots, moves := Slots{PerNode: 1 + random.IntN(3), PerCluster: 1 + random.IntN(5)}, make([]Move, 1+random.IntN(12))
+		slots := Slots{PerNode: 1 + random.IntN(3), PerCluster: 1 + random.IntN(5)}
+		moves := make([]Move, 1+random.IntN(12))
 		for i := range moves {
 			namespace := random.IntN(2)
-			moves[i] = Move{Node: fmt.Sprint(random.IntN(3)), Namespace: fmt.Sprint(namespace), QuotaSlots: namespace, Takes: About(float64(1 + random.IntN(9)))}
+			moves[i] = Move{
+				Node:       fmt.Sprint(random.IntN(3)),
+				Namespace:  fmt.Sprint(namespace),
+				QuotaSlots: namespace,
+				Takes:      About(float64(1 + random.IntN(9))),
+			}
 		}
 		ends := Schedule(moves, slots)
 		for now := 0.5; now < 120; now++ {
@@ -105,7 +134,9 @@ func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 					t.Fatalf("seed %d: at %v, %v run in %+v", seed, now, running, slots)
 				}
 			}
-			if i := slices.IndexFunc(waiting, func(move int) bool { return slots.admit(moves, running, move) }); i >= 0 {
+			if i := slices.IndexFunc(waiting, func(move int) bool {
+				return slots.admit(moves, running, move)
+			}); i >= 0 {
 				t.Fatalf("seed %d: at %v, move %d waits beside a free slot", seed, now, waiting[i])
 			}
 		}
@@ -116,9 +147,12 @@ func TestTheTimeForWhichSourcePodsLingeredIsLearnt(t *testing.T) {
 	migration := migrated("a", 0, 4*time.Second, virtv1.MigrationSucceeded)
 	migration.Status.MigrationState.SourcePod = "source"
 	source := fixture.Pod("source", "n2", fixture.Phase(corev1.PodSucceeded))
-	source.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: cluster.GuestContainer, State: corev1.ContainerState{
-		Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(entered(migration, virtv1.MigrationSucceeded).Add(8 * time.Second))},
-	}}}
+	source.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: cluster.GuestContainer,
+		State: corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{
+				FinishedAt: metav1.NewTime(entered(migration, virtv1.MigrationSucceeded).Add(8 * time.Second)),
+			},
+		}}}
 
 	if got := NewModel(fixture.Snapshot(fixture.VM("a", "n1"), migration, source)).Linger().Seconds(); got != 8 {
 		t.Errorf("got %v s", got)

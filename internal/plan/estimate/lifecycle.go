@@ -43,7 +43,8 @@ func Boot(vmi *cluster.VMI) Range {
 	return Guess(assumedBoot)
 }
 
-// Shutdown leaves no trace to learn from. It is taken to be as quick as the boot, and at worst to use the whole grace period.
+// Shutdown leaves no trace to learn from. It is taken to be as quick as the boot, and at worst to use the
+// whole grace period.
 func Shutdown(vmi *cluster.VMI) Range {
 	grace := cluster.GracePeriod(vmi).Seconds()
 	boot := Boot(vmi)
@@ -53,14 +54,16 @@ func Shutdown(vmi *cluster.VMI) Range {
 // PodStart is what a pod took until it was Ready, and so what its replacement will take.
 func PodStart(pod *corev1.Pod) Range {
 	if cluster.Ready(pod) {
-		return tookToStart(pod.CreationTimestamp.Time, cluster.PodCondition(pod, corev1.PodReady).LastTransitionTime.Time, assumedPodStart)
+		return tookToStart(pod.CreationTimestamp.Time,
+			cluster.PodCondition(pod, corev1.PodReady).LastTransitionTime.Time, assumedPodStart)
 	}
 	return Guess(assumedPodStart)
 }
 
 // PodStop is the time from a pod's eviction until it is gone. A grace period that is not nil overrides its own.
 func PodStop(pod *corev1.Pod, grace *int64) Range {
-	limit := float64(ptr.Deref(grace, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
+	limit := float64(ptr.Deref(grace,
+		ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
 	return Range{min(podStop, limit), 0, limit}
 }
 

@@ -53,7 +53,8 @@ func NewModel(s *cluster.Snapshot) *Model {
 	m := &Model{snapshot: s, spread: About}
 	m.overhead = trimmedRatio(samples, func(s sample) (float64, float64) { return s.overhead, 1 })
 	m.perByte = trimmedRatio(samples, func(s sample) (float64, float64) { return s.copy, s.bytes })
-	m.Basis = fmt.Sprintf("%s ran at about %s/s, plus %.0f s each", text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
+	m.Basis = fmt.Sprintf("%s ran at about %s/s, plus %.0f s each",
+		text.Count(len(samples), "earlier migration"), text.Size(int64(1/m.perByte)), m.overhead)
 	m.linger = usualLinger(samples)
 	if m.linger >= 1 {
 		m.Basis += fmt.Sprintf(", and a source pod took %.0f s more to end", m.linger)
@@ -67,20 +68,26 @@ func usualLinger(samples []sample) float64 {
 	if len(known) == 0 {
 		return 0
 	}
-	return trimmedRatio(known, func(s sample) (float64, float64) { return max(s.sourceEnded.Sub(s.ended).Seconds(), 0), 1 })
+	return trimmedRatio(known, func(s sample) (float64, float64) {
+		return max(s.sourceEnded.Sub(s.ended).Seconds(), 0), 1
+	})
 }
 
 // Linger is the time from the end of a migration until its source pod has ended.
 func (m *Model) Linger() Range { return About(m.linger) }
 
 func assume(s *cluster.Snapshot) *Model {
-	bandwidth, source := int64(assumedBandwidth), "an assumed"
-	if config := s.KubeVirtConfig().MigrationConfiguration; config != nil && config.BandwidthPerMigration != nil && config.BandwidthPerMigration.Value() > 0 {
-		bandwidth, source = config.BandwidthPerMigration.Value(), "KubeVirt's bandwidthPerMigration of"
+	bandwidth := int64(assumedBandwidth)
+	source := "an assumed"
+	if config := s.KubeVirtConfig().MigrationConfiguration; config != nil && config.BandwidthPerMigration != nil &&
+		config.BandwidthPerMigration.Value() > 0 {
+		bandwidth = config.BandwidthPerMigration.Value()
+		source = "KubeVirt's bandwidthPerMigration of"
 	}
 	return &Model{
 		snapshot: s, overhead: assumedOverhead, perByte: 1 / float64(bandwidth), spread: Guess,
-		Basis: fmt.Sprintf("no earlier migration, so %s %s/s, plus %.0f s each", source, text.Size(bandwidth), assumedOverhead),
+		Basis: fmt.Sprintf("no earlier migration, so %s %s/s, plus %.0f s each",
+			source, text.Size(bandwidth), assumedOverhead),
 	}
 }
 
@@ -91,11 +98,14 @@ func trimmedRatio(samples []sample, parts func(sample) (seconds, per float64)) f
 		seconds, per := parts(s)
 		return seconds / per
 	}
-	sorted := slices.SortedStableFunc(slices.Values(samples), func(a, b sample) int { return cmp.Compare(ratio(a), ratio(b)) })
+	sorted := slices.SortedStableFunc(slices.Values(samples), func(a, b sample) int {
+		return cmp.Compare(ratio(a), ratio(b))
+	})
 	var total, units float64
 	for _, s := range sorted[len(sorted)/10 : len(sorted)-len(sorted)/10] {
 		seconds, per := parts(s)
-		total, units = total+seconds, units+per
+		total = total + seconds
+		units = units + per
 	}
 	const unseen = 0.5 // What took no whole second still took some time.
 	return max(total, unseen) / units
@@ -124,20 +134,24 @@ func samplesOf(s *cluster.Snapshot, vmi *cluster.VMI) (samples []sample) {
 		if m.Status.Phase != virtv1.MigrationSucceeded || copiesDisks(m) {
 			continue
 		}
-		started, copied := entered(m, virtv1.MigrationRunning), entered(m, virtv1.MigrationSucceeded)
+		started := entered(m, virtv1.MigrationRunning)
+		copied := entered(m, virtv1.MigrationSucceeded)
 		if state := m.Status.MigrationState; timed(state) {
-			started, copied = state.StartTimestamp.Time, state.EndTimestamp.Time
+			started = state.StartTimestamp.Time
+			copied = state.EndTimestamp.Time
 		}
 		// A longer wait for the target pod's creation was one for a slot, which the schedule counts by itself.
 		admitted := m.CreationTimestamp.Time
 		if queued := entered(m, virtv1.MigrationScheduling).Add(-time.Second); queued.After(admitted) {
 			admitted = queued
 		}
-		add(m.Status.MigrationState, cmp.Or(admitted, started), started, copied, cmp.Or(entered(m, virtv1.MigrationSucceeded), copied))
+		add(m.Status.MigrationState, cmp.Or(admitted, started), started, copied,
+			cmp.Or(entered(m, virtv1.MigrationSucceeded), copied))
 	}
 	// The VMI remembers its last copy when the migrations have been deleted, or were not saved.
 	if len(samples) == 0 && timed(last) && last.Completed && !last.Failed {
-		started, ended := last.StartTimestamp.Time, last.EndTimestamp.Time
+		started := last.StartTimestamp.Time
+		ended := last.EndTimestamp.Time
 		add(last, started.Add(-assumedOverhead*time.Second), started, ended, ended)
 	}
 	return samples

@@ -29,7 +29,8 @@ func Schedule(moves []Move, slots Slots) []Range {
 				if !slots.admit(moves, running, i) {
 					return false
 				}
-				ends[i][outlook], running = now+moves[i].Takes[outlook], append(running, i)
+				ends[i][outlook] = now + moves[i].Takes[outlook]
+				running = append(running, i)
 				return true
 			})
 			now = math.Inf(1)
@@ -53,5 +54,6 @@ func (s Slots) admit(moves []Move, running []int, next int) bool {
 		}
 	}
 	quota := moves[next].QuotaSlots
-	return len(running) == 0 || len(running) < s.PerCluster && fromNode < s.PerNode && (quota == 0 || inNamespace < quota)
+	return len(running) == 0 ||
+		len(running) < s.PerCluster && fromNode < s.PerNode && (quota == 0 || inNamespace < quota)
 }

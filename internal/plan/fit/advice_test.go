@@ -13,7 +13,8 @@ import (
 
 func TestOnlyARemedyThatCanWorkIsOffered(t *testing.T) {
 	const addMemory = "add a node that has enough memory, or have it ask for less"
-	tiny, snug := fx.Allocatable(corev1.ResourceMemory, "1Gi"), fx.Allocatable(corev1.ResourceMemory, "3Gi")
+	tiny := fx.Allocatable(corev1.ResourceMemory, "1Gi")
+	snug := fx.Allocatable(corev1.ResourceMemory, "3Gi")
 	tainted := fx.Taint("gpu", "", corev1.TaintEffectNoSchedule)
 	hog := func(options ...fx.PodOption) *corev1.Pod {
 		return fx.Pod("hog", "n2", append(options, fx.Requests(corev1.ResourceMemory, "2Gi"))...)
@@ -26,7 +27,10 @@ func TestOnlyARemedyThatCanWorkIsOffered(t *testing.T) {
 		others   objects
 		want     string
 	}{
-		"full":                  {others: objects{fx.Node("n2", snug), hog()}, want: "free up memory on n2, or add a node that has enough"},
+		"full": {
+			others: objects{fx.Node("n2", snug), hog()},
+			want:   "free up memory on n2, or add a node that has enough",
+		},
 		"too small":             {others: objects{fx.Node("n2", tiny)}, want: addMemory},
 		"filled by a DaemonSet": {others: objects{fx.Node("n2", snug), hog(ofDaemonSet)}, want: addMemory},
 		"tainted and too small": {others: objects{fx.Node("n2", tiny, tainted)}, want: addMemory},

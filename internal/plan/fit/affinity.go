@@ -19,10 +19,14 @@ type podAffinity struct {
 
 func (f *Forecast) affinity(j *job, o outlook) []constraint {
 	affinity := j.Pod.Spec.Affinity
-	if affinity == nil || affinity.PodAffinity == nil || len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) == 0 {
+	if affinity == nil || affinity.PodAffinity == nil ||
+		len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) == 0 {
 		return nil
 	}
-	a := &podAffinity{terms: predictedTerms(f.model.snapshot, j.Pod, affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)}
+	a := &podAffinity{
+		terms: predictedTerms(f.model.snapshot, j.Pod,
+			affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution),
+	}
 	for _, term := range a.terms {
 		a.counts = append(a.counts, newDomainCounts(f.model.topology(term.topologyKey)))
 	}
@@ -69,6 +73,7 @@ func (a *podAffinity) objection(node int) objection {
 	return objection{
 		reason: report.ReasonPodAffinity,
 		text:   fmt.Sprintf("must share a %s with %s", a.counts[i].noun(), a.terms[i].pods()),
-		remedy: advise("move the pods that it must be near first, or make its pod affinity preferred instead of required"),
+		remedy: advise(
+			"move the pods that it must be near first, or make its pod affinity preferred instead of required"),
 	}
 }

@@ -23,16 +23,17 @@ func (f *Forecast) antiAffinity(j *job, o outlook) []constraint {
 	var constraints []constraint
 	for _, term := range j.excludes {
 		t := f.model.topology(term.topologyKey)
-		r := &antiAffinity{domainCounts: newDomainCounts(t), excludes: func(other *placedPod) bool { return term.selects(other.pod) }, why: func() objection {
-			text := fmt.Sprintf("must not share a %s with %s", t.noun(), term.pods())
-			if j.leaves != nil && term.selects(j.leaves.pod) && t.noun() != "node" {
-				text += ", which its own source pod does until the migration ends"
-			}
-			return objection{
-				reason: report.ReasonPodAntiAffinity, text: text,
-				remedy: advise("make its pod anti-affinity preferred instead of required, or add a %s", t.noun()),
-			}
-		}}
+		r := &antiAffinity{domainCounts: newDomainCounts(t),
+			excludes: func(other *placedPod) bool { return term.selects(other.pod) }, why: func() objection {
+				text := fmt.Sprintf("must not share a %s with %s", t.noun(), term.pods())
+				if j.leaves != nil && term.selects(j.leaves.pod) && t.noun() != "node" {
+					text += ", which its own source pod does until the migration ends"
+				}
+				return objection{
+					reason: report.ReasonPodAntiAffinity, text: text,
+					remedy: advise("make its pod anti-affinity preferred instead of required, or add a %s", t.noun()),
+				}
+			}}
 		r.populate(f, f.model.pods.selectedBy(term), j, o)
 		constraints = append(constraints, r)
 	}
@@ -79,7 +80,8 @@ func (f *Forecast) othersAntiAffinity(j *job, peers []*job, o outlook) []constra
 					reason: report.ReasonPodAntiAffinity,
 					text:   fmt.Sprintf("is kept out by the anti-affinity of a pod in the same %s", t.noun()),
 					remedy: func(node string) remedy.Remedy {
-						return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s", node, t.noun())
+						return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s",
+							node, t.noun())
 					},
 				}
 			},

@@ -150,14 +150,16 @@ func attachShortage(driver string, volumes int64, s supply) objection {
 	}
 	name := nameOr(driver, "that driver")
 	if s == supplyUsedUp {
-		o.one, o.many = "is too near its attach limit", "are too near their attach limit"
+		o.one = "is too near its attach limit"
+		o.many = "are too near their attach limit"
 		o.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("move pods with volumes of %s off %s, or add a node", name, node)
 		}
 		return o
 	}
 	o.tooSmall = true
-	o.one, o.many = "cannot attach that many", "cannot attach that many"
+	o.one = "cannot attach that many"
+	o.many = "cannot attach that many"
 	o.remedy = advise("add a node that can attach more volumes of %s, or raise the driver's limit", name)
 	return o
 }

@@ -48,7 +48,10 @@ func forecastDrain(s *cluster.Snapshot, m *fit.Model, nodes ...string) {
 	var requests []fit.Request
 	for _, node := range nodes {
 		for _, vmi := range s.VMIsOn(node) {
-			requests = append(requests, fit.Request{Prediction: launcher.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)})
+			requests = append(requests, fit.Request{
+				Prediction: launcher.MigrationTarget(s, vmi),
+				Leaves:     s.Launcher(vmi),
+			})
 		}
 	}
 	f.Place(requests)

@@ -29,7 +29,8 @@ func (p *problem) loadOf(items []*item) load {
 		row.give(it.demand)
 		for column, amount := range row {
 			l.total[column] += amount
-			l.smallest[column], l.largest[column] = min(l.smallest[column], amount), max(l.largest[column], amount)
+			l.smallest[column] = min(l.smallest[column], amount)
+			l.largest[column] = max(l.largest[column], amount)
 		}
 	}
 	return l
@@ -38,9 +39,11 @@ func (p *problem) loadOf(items []*item) load {
 // exceeds reports whether a load is more than some nodes can hold, by count or by
 // amount. A node that cannot take even the smallest item holds nothing.
 func (l load) exceeds(room resourceTable, nodes []int) bool {
-	slots, usable := int64(0), make([]int64, room.width)
+	slots := int64(0)
+	usable := make([]int64, room.width)
 	for _, n := range nodes {
-		row, holds := room.row(n), l.count
+		row := room.row(n)
+		holds := l.count
 		for column, smallest := range l.smallest {
 			if smallest > 0 && row[column] < smallest*holds {
 				holds = max(row[column], 0) / smallest
@@ -99,7 +102,9 @@ func (p *problem) outnumbered(first *item, later []*item) bool {
 		}
 		group := []*item{first}
 		for _, it := range later {
-			if rivals := p.rivals(it, r.topology); !slices.ContainsFunc(group, func(member *item) bool { return !rivals.has(member.index) }) {
+			if rivals := p.rivals(it, r.topology); !slices.ContainsFunc(group, func(member *item) bool {
+				return !rivals.has(member.index)
+			}) {
 				group = append(group, it)
 			}
 		}

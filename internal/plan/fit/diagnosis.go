@@ -76,8 +76,15 @@ func (d *diagnosis) explain(it *item) Placement {
 		j := *it.job
 		j.leaves = d.outcome.placedPodFor(j.Leaves)
 		rejected, fix := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
-		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string { return d.doubtCrowd(it.job) })
-		placement := Placement{Crowded: true, Uncertain: cmp.Or(it.otherScheduler(), doubt), Rejected: rejected, Remedy: fix}
+		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string {
+			return d.doubtCrowd(it.job)
+		})
+		placement := Placement{
+			Crowded:   true,
+			Uncertain: cmp.Or(it.otherScheduler(), doubt),
+			Rejected:  rejected,
+			Remedy:    fix,
+		}
 		if placement.Uncertain == "" {
 			placement.Preemption = d.outcome.preemption(&j, nil)
 		}
@@ -118,13 +125,17 @@ func (d *diagnosis) doubt(j *job) string {
 		if n == noNode {
 			continue
 		}
-		switch name, v := p.forecast.model.nodes[n].Name, j.profile.nodes[n]; {
+		name := p.forecast.model.nodes[n].Name
+		v := j.profile.nodes[n]
+		switch {
 		case level == assumeWaiting && v.awaitsLabel:
 			return "it fits " + name + " once virt-controller has labelled that node for its TSC frequency"
 		case level == assumeBestCase && v.otherVendor:
-			return "it fits only nodes with another vendor's CPU, such as " + name + ", where the migration is likely to fail"
+			return "it fits only nodes with another vendor's CPU, such as " + name +
+				", where the migration is likely to fail"
 		case level == assumeBestCase && !j.mayBeSmaller():
-			return "it may fit " + name + ": it is over an attach limit there only by volumes that are shared, or yet to be made"
+			return "it may fit " + name +
+				": it is over an attach limit there only by volumes that are shared, or yet to be made"
 		case level == assumeBestCase:
 			return "it may fit " + name + ": " + j.Estimate
 		default:

@@ -108,7 +108,11 @@ func (v view) beingDrained(n int) (objection, bool) {
 	if !v.forecast.states[n].draining {
 		return objection{}, false
 	}
-	return objection{reason: report.ReasonDraining, text: "being drained too", remedy: advise("drain fewer nodes at a time")}, true
+	return objection{
+		reason: report.ReasonDraining,
+		text:   "being drained too",
+		remedy: advise("drain fewer nodes at a time"),
+	}, true
 }
 
 func (v view) outsideTargets(n int) (objection, bool) {
@@ -151,7 +155,8 @@ func (v view) pausesGuests(n int) (objection, bool) {
 
 func (v view) unselected(n int) (objection, bool) {
 	j := v.item.job
-	node, verdict := v.forecast.model.nodes[n], j.profile.nodes[n]
+	node := v.forecast.model.nodes[n]
+	verdict := j.profile.nodes[n]
 	willBeLabelled := verdict.awaitsLabel && v.outlook.assumption >= assumeWaiting
 	switch {
 	case !verdict.selected && !willBeLabelled:
@@ -219,9 +224,10 @@ func (v view) outOfService(n int) (objection, bool) {
 	case state.draining:
 		return objection{}, false // The cordon is this drain's own.
 	case state.inMaintenance:
-		return objection{reason: report.ReasonInMaintenance, text: "in maintenance", remedy: func(node string) remedy.Remedy {
-			return remedy.Say("wait until the maintenance of %s has ended", node)
-		}}, true
+		return objection{reason: report.ReasonInMaintenance, text: "in maintenance",
+			remedy: func(node string) remedy.Remedy {
+				return remedy.Say("wait until the maintenance of %s has ended", node)
+			}}, true
 	case v.item.profile.cordonedOff(n, state):
 		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Remedy {
 			return remedy.Kubectl("uncordon", node)
@@ -240,7 +246,8 @@ func rejections(views ...view) ([]report.Rejection, remedy.Remedy) {
 	}
 	var groups []group
 	var refusing []refusingNode
-	f, j := views[0].forecast, views[0].item.job
+	f := views[0].forecast
+	j := views[0].item.job
 	for n, node := range f.model.nodes {
 		if n == j.origin && (j.migrates || f.states[n].draining) {
 			continue

@@ -52,7 +52,8 @@ func (m *Model) Forecast(s Scenario) *Forecast {
 		}
 	}
 	for _, n := range m.nodesNamed(s.Draining) {
-		states[n].draining, states[n].cordoned = true, true
+		states[n].draining = true
+		states[n].cordoned = true
 	}
 	return &Forecast{model: m, states: states, free: m.free.clone(), gone: newBitset(len(m.pods.placed))}
 }

@@ -16,7 +16,8 @@ func (f *Forecast) Headroom() *Headroom {
 	h := &Headroom{forecast: f.Fork()}
 	for _, r := range f.assumed {
 		h.nodes = append(h.nodes, r.node)
-		h.rules = append(h.rules, f.constraints(f.newJob(Request{Prediction: Prediction{Pod: r.pod}}), nil, outlook{})...)
+		h.rules = append(
+			h.rules, f.constraints(f.newJob(Request{Prediction: Prediction{Pod: r.pod}}), nil, outlook{})...)
 	}
 	slices.Sort(h.nodes)
 	h.nodes = slices.Compact(h.nodes)
@@ -30,7 +31,8 @@ func (h *Headroom) Admit(next Prediction) bool {
 	repels := func(r *placedPod) bool {
 		return slices.ContainsFunc(j.excludes, func(term podTerm) bool { return term.selects(r.pod) })
 	}
-	if slices.ContainsFunc(f.assumed, repels) || slices.ContainsFunc(h.rules, func(c constraint) bool { return c.concerns(&j.placedPod) }) ||
+	if slices.ContainsFunc(f.assumed, repels) ||
+		slices.ContainsFunc(h.rules, func(c constraint) bool { return c.concerns(&j.placedPod) }) ||
 		slices.ContainsFunc(h.open(j), func(n int) bool { return f.free.row(n).lacks(j.needs) }) {
 		return false
 	}

@@ -51,7 +51,8 @@ func (f *Forecast) newJob(r Request) *job {
 		j.origin = m.nodeNamed(r.Leaves.Spec.NodeName)
 	}
 	m.addVolumeNeeds(j)
-	j.memory, j.cpu = amounts(j.needs).of(corev1.ResourceMemory), amounts(j.needs).of(corev1.ResourceCPU)
+	j.memory = amounts(j.needs).of(corev1.ResourceMemory)
+	j.cpu = amounts(j.needs).of(corev1.ResourceCPU)
 
 	if len(r.Prefer)+len(r.Avoid) > 0 {
 		j.tiers = make([]tier, len(m.nodes))

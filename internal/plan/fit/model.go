@@ -158,7 +158,8 @@ func newTopology(nodes []*corev1.Node, key string) *topology {
 	for n, node := range nodes {
 		value, ok := node.Labels[key]
 		if key == eachNode {
-			value, ok = node.Name, true
+			value = node.Name
+			ok = true
 		}
 		if !ok {
 			t.domain[n] = noDomain

@@ -17,7 +17,9 @@ func (m *Model) needsOf(pod *corev1.Pod) []need {
 	if plainlySized(pod) {
 		total = total.plusContainers(&pod.Spec)
 	} else {
-		total = total.plus(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))
+		total = total.plus(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+			UseStatusResources: true,
+		}))
 	}
 
 	needs := make([]need, 0, len(total))
@@ -39,7 +41,8 @@ func sortNeeds(needs []need) {
 // be the greatest cost of a forecast.
 func plainlySized(pod *corev1.Pod) bool {
 	return pod.Spec.Resources == nil &&
-		cluster.PodCondition(pod, corev1.PodResizePending) == nil && cluster.PodCondition(pod, corev1.PodResizeInProgress) == nil
+		cluster.PodCondition(pod, corev1.PodResizePending) == nil &&
+		cluster.PodCondition(pod, corev1.PodResizeInProgress) == nil
 }
 
 // amounts is a sum of requests by name. It ignores their columns.

@@ -17,7 +17,9 @@ func TestNeedsEqualPodRequests(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	list := func() corev1.ResourceList {
 		l := corev1.ResourceList{}
-		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, fixture.DeviceKVM, "example.com/absent"} {
+		for _, name := range []corev1.ResourceName{
+			corev1.ResourceCPU, corev1.ResourceMemory, fixture.DeviceKVM, "example.com/absent",
+		} {
 			if random.IntN(2) == 0 {
 				l[name] = *resource.NewQuantity(random.Int64N(10), resource.DecimalSI)
 			}
@@ -27,27 +29,39 @@ func TestNeedsEqualPodRequests(t *testing.T) {
 	containers := func(policies ...*corev1.ContainerRestartPolicy) []corev1.Container {
 		all := make([]corev1.Container, random.IntN(4))
 		for i := range all {
-			all[i] = corev1.Container{Name: "c", Resources: corev1.ResourceRequirements{Requests: list()}, RestartPolicy: policies[random.IntN(len(policies))]}
+			all[i] = corev1.Container{
+				Name:          "c",
+				Resources:     corev1.ResourceRequirements{Requests: list()},
+				RestartPolicy: policies[random.IntN(len(policies))],
+			}
 		}
 		return all
 	}
 
 	for i := range 2000 {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{
-			InitContainers: containers(nil, new(corev1.ContainerRestartPolicyAlways)), Containers: containers(nil), Overhead: list(),
+			InitContainers: containers(nil, new(corev1.ContainerRestartPolicyAlways)), Containers: containers(nil),
+			Overhead: list(),
 		}}
 		switch i % 10 {
 		case 0:
 			pod.Spec.Resources = &corev1.ResourceRequirements{Requests: list()}
 		case 1:
-			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodResizeInProgress, Status: corev1.ConditionTrue}}
-			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "c", Resources: &corev1.ResourceRequirements{Requests: list()}}}
+			pod.Status.Conditions = []corev1.PodCondition{
+				{Type: corev1.PodResizeInProgress, Status: corev1.ConditionTrue},
+			}
+			pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+				{Name: "c", Resources: &corev1.ResourceRequirements{Requests: list()}},
+			}
 		}
-		got, want := map[corev1.ResourceName]int64{}, map[corev1.ResourceName]int64{corev1.ResourcePods: 1}
+		got := map[corev1.ResourceName]int64{}
+		want := map[corev1.ResourceName]int64{corev1.ResourcePods: 1}
 		for _, n := range m.needsOf(pod) {
 			got[n.name] = n.amount
 		}
-		for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
+		for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+			UseStatusResources: true,
+		}) {
 			if !quantity.IsZero() {
 				want[name] = amountOf(name, quantity)
 			}

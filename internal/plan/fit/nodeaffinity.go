@@ -26,7 +26,9 @@ func selects(required nodeaffinity.RequiredNodeAffinity, node *corev1.Node) bool
 }
 
 func termSelects(term corev1.NodeSelectorTerm, node *corev1.Node) bool {
-	ok, err := schedulinghelper.MatchNodeSelectorTerms(node, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}})
+	ok, err := schedulinghelper.MatchNodeSelectorTerms(node, &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{term},
+	})
 	return ok && err == nil
 }
 
@@ -63,7 +65,11 @@ func formatAlternatives(requirements []corev1.NodeSelectorRequirement) string {
 
 func nodeAffinityMismatch(required *corev1.NodeSelector, node *corev1.Node) objection {
 	if required == nil {
-		return objection{reason: report.ReasonNodeSelector, text: "has a node selector that is not valid", remedy: advise("correct its node selector")}
+		return objection{
+			reason: report.ReasonNodeSelector,
+			text:   "has a node selector that is not valid",
+			remedy: advise("correct its node selector"),
+		}
 	}
 	unmet := unmetRequirements(required, node)
 	// KubeVirt adds these two to every term, and the owner has never seen them.
@@ -75,7 +81,8 @@ func nodeAffinityMismatch(required *corev1.NodeSelector, node *corev1.Node) obje
 			return objection{
 				reason: report.ReasonCPUModel, text: "uses the host's CPU model",
 				one: "has one that KubeVirt lists as obsolete", many: "have one that KubeVirt lists as obsolete",
-				remedy: advise("add a node with a newer CPU, or take its model off obsoleteCPUModels in the KubeVirt resource"),
+				remedy: advise(
+					"add a node with a newer CPU, or take its model off obsoleteCPUModels in the KubeVirt resource"),
 			}
 		}
 		if feature, ok := strings.CutPrefix(r.Key, virtv1.CPUFeatureLabel); ok {

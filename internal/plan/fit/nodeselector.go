@@ -37,34 +37,50 @@ func selectorMismatch(selector map[string]string, node *corev1.Node) (objection,
 		return text.Some(names)
 	}
 	unsupported := func(reason report.Reason, what, prose string) objection {
-		return objection{reason: reason, text: "needs " + what, one: "does not support it", many: "do not support it", remedy: advise("%s", prose)}
+		return objection{
+			reason: reason,
+			text:   "needs " + what,
+			one:    "does not support it",
+			many:   "do not support it",
+			remedy: advise("%s", prose),
+		}
 	}
-	const restartOnCommonCPU = "add a node with such a CPU, or restart the VM with a CPU model that the other nodes support"
+	const restartOnCommonCPU = "add a node with such a CPU, or restart the VM with a CPU model that the other " +
+		"nodes support"
 
 	switch {
 	case slices.Contains(missing, virtv1.NodeSchedulable):
 		return objection{
 			reason: report.ReasonNoVirtualization, text: "needs a working virt-handler",
-			one: "is not labelled " + virtv1.NodeSchedulable + "=true", many: "are not labelled " + virtv1.NodeSchedulable + "=true",
+			one:  "is not labelled " + virtv1.NodeSchedulable + "=true",
+			many: "are not labelled " + virtv1.NodeSchedulable + "=true",
 			remedy: func(node string) remedy.Remedy {
-				return remedy.Say("check virt-handler").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", "spec.nodeName="+node)
+				return remedy.Say("check virt-handler").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler",
+					"--field-selector", "spec.nodeName="+node)
 			},
 		}, true
 	case slices.Contains(missing, corev1.LabelArchStable) || under(virtv1.VMArchLabel) != "":
 		arch := cmp.Or(under(virtv1.VMArchLabel), selector[corev1.LabelArchStable])
-		return unsupported(report.ReasonArchitecture, "architecture "+arch, "add a node of architecture "+nameOr(arch, "to match")), true
+		return unsupported(report.ReasonArchitecture, "architecture "+arch,
+			"add a node of architecture "+nameOr(arch, "to match")), true
 	case under(virtv1.CPUModelVendorLabel) != "":
 		return vendorMismatch(under(virtv1.CPUModelVendorLabel), node), true
 	case under(virtv1.CPUModelLabel) != "":
 		return unsupported(report.ReasonCPUModel, "CPU model "+under(virtv1.CPUModelLabel), restartOnCommonCPU), true
 	case under(virtv1.SupportedHostModelMigrationCPU) != "":
-		return unsupported(report.ReasonCPUModel, "CPU model "+under(virtv1.SupportedHostModelMigrationCPU)+", taken from the host that it started on", restartOnCommonCPU), true
+		return unsupported(report.ReasonCPUModel,
+				"CPU model "+under(virtv1.SupportedHostModelMigrationCPU)+", taken from the host that it started on",
+				restartOnCommonCPU),
+			true
 	case under(virtv1.CPUFeatureLabel) != "":
-		return unsupported(report.ReasonCPUFeature, "CPU feature "+under(virtv1.CPUFeatureLabel), restartOnCommonCPU), true
+		return unsupported(report.ReasonCPUFeature, "CPU feature "+under(virtv1.CPUFeatureLabel), restartOnCommonCPU),
+			true
 	case under(virtv1.HypervLabel) != "":
-		return unsupported(report.ReasonHyperV, "Hyper-V enlightenment "+under(virtv1.HypervLabel), "add a node that supports it, or turn it off and restart the VM"), true
+		return unsupported(report.ReasonHyperV, "Hyper-V enlightenment "+under(virtv1.HypervLabel),
+			"add a node that supports it, or turn it off and restart the VM"), true
 	case under(virtv1.SupportedMachineTypeLabel) != "":
-		return unsupported(report.ReasonMachineType, "machine type "+under(virtv1.SupportedMachineTypeLabel), "restart the VM with a machine type that the other nodes support"), true
+		return unsupported(report.ReasonMachineType, "machine type "+under(virtv1.SupportedMachineTypeLabel),
+			"restart the VM with a machine type that the other nodes support"), true
 	}
 
 	// The TSC label comes last, because it may be one that is about to appear.
@@ -102,7 +118,8 @@ func isDiscoveredLabel(key string) bool {
 		virtv1.CPUManager, virtv1.DeprecatedCPUManager, virtv1.RealtimeLabel, virtv1.SEVLabel, virtv1.SEVESLabel,
 	}
 	domain, _, _ := strings.Cut(key, "/")
-	return slices.Contains(discovered, key) || strings.HasSuffix(domain, "node.kubevirt.io") || domain == "feature.node.kubernetes.io"
+	return slices.Contains(discovered, key) || strings.HasSuffix(domain, "node.kubevirt.io") ||
+		domain == "feature.node.kubernetes.io"
 }
 
 func vendorMismatch(vendor string, node *corev1.Node) objection {

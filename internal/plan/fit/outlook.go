@@ -18,7 +18,8 @@ const (
 	assumeWaiting               // terminating pods end, and late TSC labels arrive
 	assumeOrder                 // the other requests move in whatever way suits best
 	assumePreemption            // pods of lower priority make way, unless they run VMs
-	assumeBestCase              // estimated sizes are too high, shared volumes are attached already, and another vendor's CPU will do
+	// estimated sizes are too high, shared volumes are attached already, and another vendor's CPU will do
+	assumeBestCase
 )
 
 // outlook loosens the rules. The zero value takes things as they stand. The others
@@ -39,7 +40,8 @@ func newOutlook(level assumption, movers []*job, j *job) outlook {
 	if level >= assumeOrder {
 		o.movers = movers
 	}
-	if policy := j.Pod.Spec.PreemptionPolicy; level >= assumePreemption && (policy == nil || *policy != corev1.PreemptNever) {
+	if policy := j.Pod.Spec.PreemptionPolicy; level >= assumePreemption &&
+		(policy == nil || *policy != corev1.PreemptNever) {
 		o.priority = schedulinghelper.PodPriority(j.Pod)
 	}
 	return o

@@ -50,7 +50,8 @@ func (p *problem) pack() (best assignment, proved bool) {
 	if a := p.packWelcome(items); a != nil {
 		return a, true
 	}
-	if best, proved = p.packAll(items); best == nil {
+	best, proved = p.packAll(items)
+	if best == nil {
 		best = p.packMost(items)
 	}
 	return best, proved
@@ -83,7 +84,8 @@ func (p *problem) packWelcome(items []*item) assignment {
 			best = min(best, p.forecast.tier(it.job, n))
 		}
 		choosy := *it
-		choosy.options, choosy.optionSet = nil, newBitset(len(p.forecast.states))
+		choosy.options = nil
+		choosy.optionSet = newBitset(len(p.forecast.states))
 		for _, n := range it.options {
 			if p.forecast.tier(it.job, n) == best {
 				choosy.options = append(choosy.options, n)
@@ -106,7 +108,8 @@ func (p *problem) greedy(items []*item, s strategy) assignment {
 				best = c
 			}
 		}
-		if a[it.index] = best.node; best.node != noNode {
+		a[it.index] = best.node
+		if best.node != noNode {
 			p.move(it, best.node)
 		}
 	}

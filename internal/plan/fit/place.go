@@ -92,7 +92,8 @@ func (f *Forecast) Place(requests []Request) []Placement {
 	}
 	for i, j := range jobs {
 		if n := plan[i]; n != noNode {
-			if placements[i] = f.placement(j, n, steered[i]); !j.Tentative {
+			placements[i] = f.placement(j, n, steered[i])
+			if !j.Tentative {
 				f.commit(j, n)
 			}
 		}
@@ -103,7 +104,8 @@ func (f *Forecast) Place(requests []Request) []Placement {
 func (f *Forecast) placement(j *job, n int, steer bool) Placement {
 	p := Placement{Node: f.model.nodes[n].Name, Uncertain: f.model.caveat(j, n), Steer: steer}
 	if steer && p.Uncertain == "" && slices.ContainsFunc(j.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains) {
-		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, so the scheduler may refuse"
+		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, " +
+			"so the scheduler may refuse"
 	}
 	return p
 }
@@ -117,7 +119,9 @@ func (f *Forecast) commit(j *job, n int) {
 func (f *Forecast) Try(r Request) Placement {
 	j := f.newJob(r)
 	constraints := f.constraints(j, nil, outlook{})
-	best, worst, strays := candidate{node: noNode}, tier(-len(r.Prefer)), false
+	best := candidate{node: noNode}
+	worst := tier(-len(r.Prefer))
+	strays := false
 	for n := range f.states {
 		if !f.schedulable(j, n, outlook{}) {
 			continue
@@ -161,7 +165,13 @@ func Replacement(s *cluster.Snapshot, pod *corev1.Pod) Prediction {
 	if w := s.WorkloadOf(pod); w != nil && w.Template.Spec.NodeName != "" {
 		next.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{w.Template.Spec.NodeName}}},
+				MatchFields: []corev1.NodeSelectorRequirement{
+					{
+						Key:      metav1.ObjectNameField,
+						Operator: corev1.NodeSelectorOpIn,
+						Values:   []string{w.Template.Spec.NodeName},
+					},
+				},
 			}}},
 		}}
 	}

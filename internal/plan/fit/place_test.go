@@ -62,56 +62,96 @@ func outcomes(placements []fit.Placement) []string {
 }
 
 func TestPlace(t *testing.T) {
-	db, hostOfDB := fx.Labels("app", "db"), fx.Term(host, "app", "db")
-	leader, follower := fx.VM("leader", "n1", fx.LikePod(db)), fx.VM("follower", "n1", fx.LikePod(fx.Near(hostOfDB)))
+	db := fx.Labels("app", "db")
+	hostOfDB := fx.Term(host, "app", "db")
+	leader := fx.VM("leader", "n1", fx.LikePod(db))
+	follower := fx.VM("follower", "n1", fx.LikePod(fx.Near(hostOfDB)))
 	for name, tt := range map[string]struct {
 		guests []*fx.Guest
 		others objects
 		wish   func(*fit.Request)
 		want   []string
 	}{
-		"roomy":                  {sized(2, 2, 2, 2), spare(2, "256Gi"), nil, []string{"n2", "n3", "n2", "n3"}},
-		"roomy only in sum":      {sized(8, 8, 8, 8, 8, 8), spare(3, "20Gi"), nil, []string{"n2", "n3", "n4", "n2", "n3", "n4"}},
-		"roomy, with rivals":     {clones(2, db, fx.AwayFrom(hostOfDB)), spare(2, "256Gi"), nil, []string{"n2", "n3"}},
-		"one node, no choice":    {sized(15, 15), spare(1, "32Gi"), nil, []string{"n2", "n2"}},
-		"tight":                  {sized(15, 15, 10, 10, 10), spare(2, "32Gi"), nil, []string{"n2 steered", "n2 steered", "n3 steered", "n3 steered", "n3 steered"}},
-		"as many as can":         {sized(30, 10, 10, 10), spare(1, "32Gi"), nil, []string{"blocked crowded", "n2", "n2", "n2"}},
-		"too big for any":        {sized(40, 10), spare(1, "32Gi"), nil, []string{"blocked", "n2"}},
-		"more rivals than nodes": {clones(2, db, fx.AwayFrom(hostOfDB)), spare(1, "256Gi"), nil, []string{"n2", "blocked crowded"}},
+		"roomy": {sized(2, 2, 2, 2), spare(2, "256Gi"), nil, []string{"n2", "n3", "n2", "n3"}},
+		"roomy only in sum": {
+			sized(8, 8, 8, 8, 8, 8), spare(3, "20Gi"), nil, []string{"n2", "n3", "n4", "n2", "n3", "n4"},
+		},
+		"roomy, with rivals":  {clones(2, db, fx.AwayFrom(hostOfDB)), spare(2, "256Gi"), nil, []string{"n2", "n3"}},
+		"one node, no choice": {sized(15, 15), spare(1, "32Gi"), nil, []string{"n2", "n2"}},
+		"tight": {
+			sized(15, 15, 10, 10, 10),
+			spare(2, "32Gi"),
+			nil,
+			[]string{"n2 steered", "n2 steered", "n3 steered", "n3 steered", "n3 steered"},
+		},
+		"as many as can": {
+			sized(30, 10, 10, 10), spare(1, "32Gi"), nil, []string{"blocked crowded", "n2", "n2", "n2"},
+		},
+		"too big for any": {sized(40, 10), spare(1, "32Gi"), nil, []string{"blocked", "n2"}},
+		"more rivals than nodes": {
+			clones(2, db, fx.AwayFrom(hostOfDB)), spare(1, "256Gi"), nil, []string{"n2", "blocked crowded"},
+		},
 		"crowded by a terminating pod": {
-			sized(15, 15), append(spare(1, "32Gi"), fx.Pod("old", "n2", fx.Terminating(), fx.Requests(corev1.ResourceMemory, "8Gi"))), nil,
+			sized(15, 15),
+			append(spare(1, "32Gi"), fx.Pod("old", "n2", fx.Terminating(), fx.Requests(corev1.ResourceMemory, "8Gi"))),
+			nil,
 			[]string{"n2", "uncertain crowded"},
 		},
-		"follows one that moved":   {[]*fx.Guest{leader, follower}, spare(2, "256Gi"), nil, []string{"n2 steered", "n2"}},
-		"follows one yet to move":  {[]*fx.Guest{follower, leader}, spare(1, "256Gi"), nil, []string{"uncertain", "n2"}},
-		"each waits for the other": {clones(2, db, fx.Near(hostOfDB)), spare(2, "256Gi"), nil, []string{"blocked", "blocked"}},
+		"follows one that moved": {
+			[]*fx.Guest{leader, follower}, spare(2, "256Gi"), nil, []string{"n2 steered", "n2"},
+		},
+		"follows one yet to move": {
+			[]*fx.Guest{follower, leader}, spare(1, "256Gi"), nil, []string{"uncertain", "n2"},
+		},
+		"each waits for the other": {
+			clones(2, db, fx.Near(hostOfDB)), spare(2, "256Gi"), nil, []string{"blocked", "blocked"},
+		},
 		"the drained node holds the spread down": {
-			clones(2, db, fx.Spread(hostOfDB)), append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "uncertain crowded"},
+			clones(2, db, fx.Spread(hostOfDB)), append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil,
+			[]string{"n2", "uncertain crowded"},
 		},
 		"unless it is left out": {
-			clones(2, db, fx.Spread(hostOfDB, func(c *corev1.TopologySpreadConstraint) { c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor) })),
+			clones(2, db,
+				fx.Spread(hostOfDB, func(c *corev1.TopologySpreadConstraint) {
+					c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor)
+				})),
 			append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "n2"},
 		},
 		"only": {
-			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
+			sized(2), spare(2, "256Gi"),
+			func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
 		},
-		"prefer":            {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n3"}} }, []string{"n3 steered"}},
-		"prefer in vain":    {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n1"}} }, []string{"n2"}},
-		"avoid":             {sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n3 steered"}},
-		"avoid, but no use": {sized(2), spare(1, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n2"}},
+		"prefer": {
+			sized(2),
+			spare(2, "256Gi"),
+			func(r *fit.Request) { r.Prefer = [][]string{{"n3"}} },
+			[]string{"n3 steered"},
+		},
+		"prefer in vain": {
+			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n1"}} }, []string{"n2"},
+		},
+		"avoid": {
+			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n3 steered"},
+		},
+		"avoid, but no use": {
+			sized(2), spare(1, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n2"},
+		},
 		"prefer needs packing": {
 			sized(15, 15, 10, 10, 10), spare(3, "32Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n3", "n4"}} },
 			[]string{"n3 steered", "n3 steered", "n4 steered", "n4 steered", "n4 steered"},
 		},
 		"tolerates a cordon": {
-			clones(1, fx.Tolerates(corev1.TaintNodeUnschedulable)), objects{fx.Node("n2", fx.Cordoned()), fx.Node("n3")}, nil, []string{"n3 steered"},
+			clones(1, fx.Tolerates(corev1.TaintNodeUnschedulable)),
+			objects{fx.Node("n2", fx.Cordoned()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"tolerates a dead node": {
-			clones(1, fx.Tolerates(corev1.TaintNodeUnreachable)), objects{fx.Node("n2", fx.Unreachable()), fx.Node("n3")}, nil, []string{"n3 steered"},
+			clones(1, fx.Tolerates(corev1.TaintNodeUnreachable)),
+			objects{fx.Node("n2", fx.Unreachable()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"hotplugged volume": {
 			[]*fx.Guest{fx.VM("vm", "n1", fx.HotpluggedDisk("data"))},
-			append(spare(2, "256Gi"), fx.Claim("data"), fx.Volume("data", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n3"))), nil, []string{"n3 steered"},
+			append(spare(2, "256Gi"), fx.Claim("data"),
+				fx.Volume("data", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n3"))), nil, []string{"n3 steered"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, outcomes(place(tt.guests, tt.others, tt.wish)), tt.want) })
@@ -130,7 +170,9 @@ func TestLargeShortagesAreProved(t *testing.T) {
 	}{
 		"total memory": {sized(mixed...), spare(20, "64Gi")},
 		"large guests": {sized(append(mixed[:20:20], slices.Repeat([]int{33, 34, 35}, 7)...)...), spare(20, "64Gi")},
-		"rivals":       {clones(41, fx.Labels("app", "db"), fx.AwayFrom(fx.Term(host, "app", "db"))), spare(40, "64Gi")},
+		"rivals": {
+			clones(41, fx.Labels("app", "db"), fx.AwayFrom(fx.Term(host, "app", "db"))), spare(40, "64Gi"),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := outcomes(place(tt.guests, tt.nodes, nil))
@@ -143,13 +185,18 @@ func TestLargeShortagesAreProved(t *testing.T) {
 
 func TestGivingUpIsUncertain(t *testing.T) {
 	// There is room in sum, but every size is even and every node's is odd.
-	all, requests := spare(10, "1201"), []fit.Request{}
+	all := spare(10, "1201")
+	requests := []fit.Request{}
 	for i := range 40 {
 		size := 262 + 2*i
 		if i == 0 {
 			size -= 38
 		}
-		requests = append(requests, fit.Request{Prediction: fit.Prediction{Pod: fx.Pod(fmt.Sprint("pod", i), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size)))}})
+		requests = append(requests, fit.Request{
+			Prediction: fit.Prediction{
+				Pod: fx.Pod(fmt.Sprint("pod", i), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size))),
+			},
+		})
 	}
 	placements := drain(fx.Snapshot(all...)).Place(requests)
 	left := slices.DeleteFunc(placements, func(p fit.Placement) bool { return p.Node != "" })
@@ -161,7 +208,9 @@ func TestGivingUpIsUncertain(t *testing.T) {
 
 func TestCrowdedIsExplained(t *testing.T) {
 	got := place(sized(20, 20), append(spare(1, "32Gi"), fx.Node("n3", fx.Cordoned())), nil)[1]
-	equal(t, messages(got), []string{"n2 InsufficientMemory: needs 20.3 GiB of memory; n2 has less free", "n3 Cordoned: cordoned"})
+	equal(t, messages(got), []string{
+		"n2 InsufficientMemory: needs 20.3 GiB of memory; n2 has less free", "n3 Cordoned: cordoned",
+	})
 	equal(t, remedy.Invocation{}.Text(remedy.Of(got.Remedy)), "kubectl uncordon n3")
 }
 
@@ -169,9 +218,12 @@ func TestScenario(t *testing.T) {
 	g := fx.VM("vm", "n1", fx.LikePod(fx.Tolerates(corev1.TaintNodeUnschedulable)))
 	plain := fx.VM("plain", "n1")
 	s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), fx.Node("n3", fx.Cordoned(), fx.Unreachable()), g, plain)
-	m, both := fit.NewModel(s), []string{"n1", "n2"}
+	m := fit.NewModel(s)
+	both := []string{"n1", "n2"}
 
-	equal(t, messages(m.Forecast(fit.Scenario{Draining: both}).Try(migrations(s, g)[0])), []string{"n2 Draining: being drained too", "n3 NodeNotReady: not Ready"})
+	equal(t, messages(m.Forecast(fit.Scenario{Draining: both}).Try(migrations(s, g)[0])), []string{
+		"n2 Draining: being drained too", "n3 NodeNotReady: not Ready",
+	})
 	restored := m.Forecast(fit.Scenario{Draining: both, Restored: []string{"n3"}})
 	equal(t, outcomes(restored.Place(migrations(s, g, plain))), []string{"n3 steered", "n3"})
 }
@@ -196,14 +248,19 @@ func TestOverlay(t *testing.T) {
 }
 
 func TestSourceMakesRoomForLaterRequests(t *testing.T) {
-	first, second := fx.VM("first", "n2", fx.Memory("20Gi")), fx.VM("second", "n3", fx.Memory("20Gi"), fx.LikePod(fx.Selects(host, "n2")))
+	first := fx.VM("first", "n2", fx.Memory("20Gi"))
+	second := fx.VM("second", "n3", fx.Memory("20Gi"), fx.LikePod(fx.Selects(host, "n2")))
 	s := fx.Snapshot(append(spare(3, "32Gi"), first, second)...)
 	equal(t, outcomes(drain(s).Place(migrations(s, first, second))), []string{"n4", "n2"})
 	equal(t, outcomes(drain(s).Place(migrations(s, second, first))), []string{"uncertain", "n4"})
 }
 
 func TestSteeringMayBreakMinDomains(t *testing.T) {
-	guests := clones(1, fx.Labels("app", "db"), fx.Spread(fx.Term(host, "app", "db"), func(c *corev1.TopologySpreadConstraint) { c.MinDomains = new(int32(2)) }))
+	guests := clones(1, fx.Labels("app", "db"),
+		fx.Spread(fx.Term(host, "app", "db"), func(c *corev1.TopologySpreadConstraint) {
+			c.MinDomains = new(int32(2))
+		}))
 	contains(t, place(guests, spare(2, "256Gi"), nil)[0].Uncertain, "")
-	contains(t, place(guests, spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} })[0].Uncertain, "minDomains")
+	contains(t, place(guests, spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} })[0].Uncertain,
+		"minDomains")
 }

@@ -48,7 +48,8 @@ func newPodIndex(s *cluster.Snapshot, placed []placedPod) *podIndex {
 	}
 	for i := range placed {
 		r := &placed[i]
-		x.placed[i], x.byPod[r.pod] = r, r
+		x.placed[i] = r
+		x.byPod[r.pod] = r
 		if len(hostPorts(r.pod)) > 0 {
 			x.withPorts = append(x.withPorts, r)
 		}

@@ -25,7 +25,11 @@ func newSelector(s *metav1.LabelSelector) selector {
 	}
 	requirements := make([]metav1.LabelSelectorRequirement, 0, len(s.MatchLabels)+len(s.MatchExpressions))
 	for key, value := range s.MatchLabels {
-		requirements = append(requirements, metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpIn, Values: []string{value}})
+		requirements = append(requirements, metav1.LabelSelectorRequirement{
+			Key:      key,
+			Operator: metav1.LabelSelectorOpIn,
+			Values:   []string{value},
+		})
 	}
 	slices.SortFunc(requirements, func(a, b metav1.LabelSelectorRequirement) int { return cmp.Compare(a.Key, b.Key) })
 	return selector{requirements: append(requirements, s.MatchExpressions...)}
@@ -35,7 +39,11 @@ func newSelector(s *metav1.LabelSelector) selector {
 func (s *selector) narrow(keys []string, op metav1.LabelSelectorOperator, own map[string]string) {
 	for _, key := range keys {
 		if value, ok := own[key]; ok {
-			s.requirements = append(s.requirements, metav1.LabelSelectorRequirement{Key: key, Operator: op, Values: []string{value}})
+			s.requirements = append(s.requirements, metav1.LabelSelectorRequirement{
+				Key:      key,
+				Operator: op,
+				Values:   []string{value},
+			})
 		}
 	}
 }
@@ -128,7 +136,8 @@ func (t *podTerm) selects(pod *corev1.Pod) bool {
 	if slices.Contains(t.namespaces, pod.Namespace) {
 		return t.matches(pod.Labels)
 	}
-	return !t.namespaceSelector.none && t.matches(pod.Labels) && t.namespaceSelector.matches(t.namespaceLabels(pod.Namespace))
+	return !t.namespaceSelector.none && t.matches(pod.Labels) &&
+		t.namespaceSelector.matches(t.namespaceLabels(pod.Namespace))
 }
 
 func (t *podTerm) namespaceLabels(name string) map[string]string {

@@ -31,7 +31,9 @@ func hostPorts(pod *corev1.Pod) []hostPort {
 	collect := func(c *corev1.Container) {
 		for _, p := range c.Ports {
 			if p.HostPort > 0 {
-				ports = append(ports, hostPort{cmp.Or(p.HostIP, everyAddress), cmp.Or(p.Protocol, corev1.ProtocolTCP), p.HostPort})
+				ports = append(ports, hostPort{
+					cmp.Or(p.HostIP, everyAddress), cmp.Or(p.Protocol, corev1.ProtocolTCP), p.HostPort,
+				})
 			}
 		}
 	}
@@ -51,7 +53,9 @@ func (f *Forecast) portConflicts(j *job, o outlook) []constraint {
 	for _, port := range hostPorts(j.Pod) {
 		r := &antiAffinity{
 			domainCounts: newDomainCounts(f.model.topology(eachNode)),
-			excludes:     func(other *placedPod) bool { return slices.ContainsFunc(hostPorts(other.pod), port.conflicts) },
+			excludes: func(other *placedPod) bool {
+				return slices.ContainsFunc(hostPorts(other.pod), port.conflicts)
+			},
 			why: func() objection {
 				return objection{
 					reason: report.ReasonHostPort, text: fmt.Sprintf("needs host port %d/%s", port.port, port.protocol),

@@ -59,7 +59,13 @@ func (f *Forecast) newProblem(jobs []*job, o outlook) *problem {
 	levels := sets.List(ranks)
 	p.levels = len(levels)
 	for i, j := range jobs {
-		it := &item{job: j, index: i, level: slices.Index(levels, -j.Rank), demand: o.needs(j), constraints: f.constraints(j, jobs, o)}
+		it := &item{
+			job:         j,
+			index:       i,
+			level:       slices.Index(levels, -j.Rank),
+			demand:      o.needs(j),
+			constraints: f.constraints(j, jobs, o),
+		}
 		if o.assumption == assumeNothing && j.leaves != nil {
 			it.departure = j.leaves
 			p.departures[j.leaves.node]++
@@ -88,9 +94,12 @@ func (p *problem) link(owner *item) {
 			if mover == owner {
 				continue
 			}
-			l := link{mover, owner, c, c.concerns(&mover.placedPod), mover.departure != nil && c.concerns(mover.departure)}
+			l := link{
+				mover, owner, c, c.concerns(&mover.placedPod), mover.departure != nil && c.concerns(mover.departure),
+			}
 			if l.arrives || l.departs {
-				mover.links, owner.watches = append(mover.links, l), append(owner.watches, l)
+				mover.links = append(mover.links, l)
+				owner.watches = append(owner.watches, l)
 			}
 		}
 	}
@@ -99,9 +108,12 @@ func (p *problem) link(owner *item) {
 func (p *problem) findOptions(it *item) {
 	f := p.forecast
 	fixed := cluster.Filter(it.constraints, func(c constraint) bool {
-		return !slices.ContainsFunc(it.watches, func(l link) bool { return l.constraint == c && (l.departs || !l.repulsive()) })
+		return !slices.ContainsFunc(it.watches, func(l link) bool {
+			return l.constraint == c && (l.departs || !l.repulsive())
+		})
 	})
-	it.reach, it.optionSet = newBitset(len(f.states)), newBitset(len(f.states))
+	it.reach = newBitset(len(f.states))
+	it.optionSet = newBitset(len(f.states))
 	it.options = make([]int, 0, len(f.states))
 	for n := range f.states {
 		if !f.schedulable(it.job, n, p.outlook) {

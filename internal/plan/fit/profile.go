@@ -31,7 +31,8 @@ type verdict struct {
 }
 
 func (m *Model) profileOf(predicted Prediction) *profile {
-	pod, vendor := predicted.Pod, predicted.Vendor
+	pod := predicted.Pod
+	vendor := predicted.Vendor
 	key := m.keyOf(pod)
 	for _, p := range m.profiles[key] {
 		if p.vendor == vendor && p.describes(pod) {
@@ -83,9 +84,12 @@ func (m *Model) keyOf(pod *corev1.Pod) uint64 {
 }
 
 func (p *profile) describes(pod *corev1.Pod) bool {
-	a, b := &p.pod.Spec, &pod.Spec
+	a := &p.pod.Spec
+	b := &pod.Spec
 	return maps.Equal(a.NodeSelector, b.NodeSelector) &&
-		slices.EqualFunc(a.Tolerations, b.Tolerations, func(x, y corev1.Toleration) bool { return x.MatchToleration(&y) }) &&
+		slices.EqualFunc(a.Tolerations, b.Tolerations, func(x, y corev1.Toleration) bool {
+			return x.MatchToleration(&y)
+		}) &&
 		reflect.DeepEqual(requiredNodes(a.Affinity), requiredNodes(b.Affinity))
 }
 

@@ -29,14 +29,21 @@ func newPuzzle(seed uint64) puzzle {
 	all := objects{fx.Node("n1", fx.Zone("a"))}
 	for i := range 2 + random.IntN(2) {
 		all = append(all, fx.Node(fmt.Sprint("n", i+2), fx.Zone(oneOf("a", "b", "c")),
-			fx.Allocatable(corev1.ResourceMemory, oneOf("8Gi", "8Gi", gib(4, 16))), fx.Allocatable(corev1.ResourceCPU, oneOf("4", "8"))))
+			fx.Allocatable(corev1.ResourceMemory, oneOf("8Gi", "8Gi", gib(4, 16))),
+			fx.Allocatable(corev1.ResourceCPU, oneOf("4", "8"))))
 	}
 	var sources []*corev1.Pod
 	tangled := seed%2 == 0
 	for i := range 2 + random.IntN(4) {
-		options := []fx.PodOption{fx.Labels("app", oneOf("x", "y")), fx.Requests(corev1.ResourceMemory, gib(1, 6)), fx.Requests(corev1.ResourceCPU, oneOf("1", "1", "3"))}
-		node, term := "n1", fx.Term(oneOf(host, host, zone), "app", oneOf("x", "y"))
-		switch roll := random.IntN(12); {
+		options := []fx.PodOption{
+			fx.Labels("app", oneOf("x", "y")),
+			fx.Requests(corev1.ResourceMemory, gib(1, 6)),
+			fx.Requests(corev1.ResourceCPU, oneOf("1", "1", "3")),
+		}
+		node := "n1"
+		term := fx.Term(oneOf(host, host, zone), "app", oneOf("x", "y"))
+		roll := random.IntN(12)
+		switch {
 		case roll == 0:
 			options = append(options, fx.OnNodes(fx.NodeTerm(host, corev1.NodeSelectorOpNotIn, oneOf("n2", "n3"))))
 		case !tangled:
@@ -84,7 +91,8 @@ func (p puzzle) most(f *fit.Forecast, requests []fit.Request) int {
 	}
 	best := 0
 	for _, node := range p.choices(f, requests[0]) {
-		if best = max(best, 1+p.most(after(f, requests[0], node), requests[1:])); best == len(requests) {
+		best = max(best, 1+p.most(after(f, requests[0], node), requests[1:]))
+		if best == len(requests) {
 			return best
 		}
 	}
@@ -129,7 +137,9 @@ func TestPlaceAgainstBruteForce(t *testing.T) {
 		placements := f.Fork().Place(p.requests)
 		fail := func(why string) { t.Fatalf("seed %d: %s: %q", seed, why, outcomes(placements)) }
 
-		placed, certain, state := 0, false, f
+		placed := 0
+		certain := false
+		state := f
 		for i, got := range placements {
 			if got.Node == "" {
 				certain = certain || got.Uncertain == ""
@@ -142,7 +152,8 @@ func TestPlaceAgainstBruteForce(t *testing.T) {
 			if !slices.Contains(p.choices(state, p.requests[i]), got.Node) {
 				fail("a request does not fit its node")
 			}
-			placed, state = placed+1, after(state, p.requests[i], got.Node)
+			placed = placed + 1
+			state = after(state, p.requests[i], got.Node)
 			seen[fmt.Sprint("steer ", got.Steer)]++
 		}
 		switch {
@@ -156,7 +167,9 @@ func TestPlaceAgainstBruteForce(t *testing.T) {
 		equal(t, drain(p.snapshot).Place(p.requests), placements)
 		equal(t, f.Fork().Place(p.requests[:1])[0], f.Try(p.requests[0]))
 	}
-	for _, kind := range []string{"steer true", "steer false", "blocked", "uncertain", "blocked crowded", "uncertain crowded"} {
+	for _, kind := range []string{
+		"steer true", "steer false", "blocked", "uncertain", "blocked crowded", "uncertain crowded",
+	} {
 		if seen[kind] < 10 {
 			t.Errorf("only %d placements were %q", seen[kind], kind)
 		}
@@ -175,7 +188,12 @@ func TestPerfectPackingsAreNeverRefused(t *testing.T) {
 			for left := 64; left > 0; {
 				size := min(left, 3+random.IntN(30))
 				left -= size
-				requests = append(requests, fit.Request{Prediction: fit.Prediction{Pod: fx.Pod(fmt.Sprint("pod", len(requests)), "", fx.Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi")))}})
+				requests = append(requests, fit.Request{
+					Prediction: fit.Prediction{
+						Pod: fx.Pod(fmt.Sprint("pod", len(requests)), "",
+							fx.Requests(corev1.ResourceMemory, fmt.Sprint(size, "Gi"))),
+					},
+				})
 			}
 		}
 		got := outcomes(drain(fx.Snapshot(spare(nodes, "64Gi")...)).Place(requests))
@@ -186,7 +204,8 @@ func TestPerfectPackingsAreNeverRefused(t *testing.T) {
 			solved++
 		}
 	}
-	if t.Logf("solved %d of %d", solved, puzzles); solved < puzzles*9/10 {
+	t.Logf("solved %d of %d", solved, puzzles)
+	if solved < puzzles*9/10 {
 		t.Error("the search gives up too often")
 	}
 }

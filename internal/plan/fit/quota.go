@@ -44,7 +44,8 @@ func Quota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []st
 		slices.SortFunc(charges, func(a, b resource.Quantity) int { return b.Cmp(a) })
 		var sum resource.Quantity
 		for admitted, charge := range charges {
-			if sum.Add(charge); l.refuses(sum) {
+			sum.Add(charge)
+			if l.refuses(sum) {
 				atOnce = min(atOnce, admitted)
 				break
 			}
@@ -74,7 +75,8 @@ func NewQuotaUse(s *cluster.Snapshot) *QuotaUse {
 func (u *QuotaUse) Refusal(old, next *corev1.Pod) string {
 	for _, l := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
 		l.left.Sub(u.added[l.quotaLine])
-		if l.left.Add(l.charges[0]); l.refuses(l.charges[1]) {
+		l.left.Add(l.charges[0])
+		if l.refuses(l.charges[1]) {
 			return l.refusal(1)
 		}
 	}
@@ -122,7 +124,12 @@ func quotaLimits(s *cluster.Snapshot, namespace string, targets ...Prediction) [
 			hard = quota.Status.Hard
 		}
 		for _, name := range slices.Sorted(maps.Keys(hard)) {
-			l := quotaLimit{quotaLine: quotaLine{quota, name}, hard: hard[name], left: hard[name].DeepCopy(), targets: targets}
+			l := quotaLimit{
+				quotaLine: quotaLine{quota, name},
+				hard:      hard[name],
+				left:      hard[name].DeepCopy(),
+				targets:   targets,
+			}
 			l.left.Sub(quota.Status.Used[name])
 			for _, u := range usage {
 				l.charges = append(l.charges, u[name])
@@ -139,16 +146,19 @@ func (l quotaLimit) refuses(charge resource.Quantity) bool {
 
 func (l quotaLimit) refusal(target int) string {
 	format := func(q resource.Quantity) string {
-		switch name := string(l.name); {
+		name := string(l.name)
+		switch {
 		case q.Sign() <= 0:
 			return "0"
-		case strings.HasSuffix(name, "memory") || strings.HasSuffix(name, "storage") || strings.Contains(name, corev1.ResourceHugePagesPrefix):
+		case strings.HasSuffix(name, "memory") || strings.HasSuffix(name, "storage") ||
+			strings.Contains(name, corev1.ResourceHugePagesPrefix):
 			return text.Size(q.Value())
 		}
 		return q.String()
 	}
 	return fmt.Sprintf("needs %s of %s%s, and ResourceQuota %s has %s of %s left",
-		format(l.charges[target]), l.name, l.beyondPod(l.targets[target]), cluster.Key(l.quota), format(l.left), format(l.hard))
+		format(l.charges[target]), l.name, l.beyondPod(l.targets[target]), cluster.Key(l.quota), format(l.left),
+		format(l.hard))
 }
 
 // beyondPod says what part of a charge is not for the target's own pod, or returns "".
@@ -226,7 +236,10 @@ func quotaUsage(pod *corev1.Pod) corev1.ResourceList {
 func scopesOf(quota *corev1.ResourceQuota) []corev1.ScopedResourceSelectorRequirement {
 	var scopes []corev1.ScopedResourceSelectorRequirement
 	for _, scope := range quota.Spec.Scopes {
-		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
+		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{
+			ScopeName: scope,
+			Operator:  corev1.ScopeSelectorOpExists,
+		})
 	}
 	if quota.Spec.ScopeSelector != nil {
 		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
@@ -269,7 +282,8 @@ func matchesScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.Po
 
 func bestEffort(pod *corev1.Pod) bool {
 	options := resourcehelper.PodResourcesOptions{ExcludeOverhead: true}
-	requests, limits := resourcehelper.PodRequests(pod, options), resourcehelper.PodLimits(pod, options)
+	requests := resourcehelper.PodRequests(pod, options)
+	limits := resourcehelper.PodLimits(pod, options)
 	return requests.Cpu().IsZero() && requests.Memory().IsZero() && limits.Cpu().IsZero() && limits.Memory().IsZero()
 }
 
@@ -277,12 +291,19 @@ func crossesNamespaces(a *corev1.Affinity) bool {
 	crosses := func(t corev1.PodAffinityTerm) bool { return len(t.Namespaces) > 0 || t.NamespaceSelector != nil }
 	either := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) bool {
 		return slices.ContainsFunc(required, crosses) ||
-			slices.ContainsFunc(preferred, func(t corev1.WeightedPodAffinityTerm) bool { return crosses(t.PodAffinityTerm) })
+			slices.ContainsFunc(preferred, func(t corev1.WeightedPodAffinityTerm) bool {
+				return crosses(t.PodAffinityTerm)
+			})
 	}
 	if a == nil {
 		return false
 	}
-	with, against := a.PodAffinity, a.PodAntiAffinity
-	return with != nil && either(with.RequiredDuringSchedulingIgnoredDuringExecution, with.PreferredDuringSchedulingIgnoredDuringExecution) ||
-		against != nil && either(against.RequiredDuringSchedulingIgnoredDuringExecution, against.PreferredDuringSchedulingIgnoredDuringExecution)
+	with := a.PodAffinity
+	against := a.PodAntiAffinity
+	return with != nil &&
+		either(with.RequiredDuringSchedulingIgnoredDuringExecution,
+			with.PreferredDuringSchedulingIgnoredDuringExecution) ||
+		against != nil &&
+			either(against.RequiredDuringSchedulingIgnoredDuringExecution,
+				against.PreferredDuringSchedulingIgnoredDuringExecution)
 }

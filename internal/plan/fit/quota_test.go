@@ -12,19 +12,24 @@ import (
 )
 
 func TestQuota(t *testing.T) {
-	quota := func(name corev1.ResourceName, hard, used string, scopes ...corev1.ScopedResourceSelectorRequirement) *corev1.ResourceQuota {
+	quota := func(
+		name corev1.ResourceName, hard, used string, scopes ...corev1.ScopedResourceSelectorRequirement,
+	) *corev1.ResourceQuota {
 		q := &corev1.ResourceQuota{ObjectMeta: fx.Meta(cluster.KindQuota, fx.Namespace, "team")}
 		q.Spec.Hard = corev1.ResourceList{name: resource.MustParse(hard)}
 		q.Spec.ScopeSelector = &corev1.ScopeSelector{MatchExpressions: scopes}
 		q.Status.Used = corev1.ResourceList{name: resource.MustParse(used)}
 		return q
 	}
-	scope := func(name corev1.ResourceQuotaScope, op corev1.ScopeSelectorOperator, values ...string) corev1.ScopedResourceSelectorRequirement {
+	scope := func(
+		name corev1.ResourceQuotaScope, op corev1.ScopeSelectorOperator, values ...string,
+	) corev1.ScopedResourceSelectorRequirement {
 		return corev1.ScopedResourceSelectorRequirement{ScopeName: name, Operator: op, Values: values}
 	}
 	pods := []*corev1.Pod{
 		fx.Pod("small", "", fx.Requests(corev1.ResourceMemory, "2Gi"), fx.Limits(fx.DeviceKVM, "1")),
-		fx.Pod("large", "", fx.Limits(corev1.ResourceMemory, "8Gi"), fx.Limits(fx.DeviceKVM, "1"), func(p *corev1.Pod) { p.Spec.PriorityClassName = "gold" }),
+		fx.Pod("large", "", fx.Limits(corev1.ResourceMemory, "8Gi"), fx.Limits(fx.DeviceKVM, "1"),
+			func(p *corev1.Pod) { p.Spec.PriorityClassName = "gold" }),
 		fx.Pod("medium", "", fx.Requests(corev1.ResourceMemory, "4Gi"), fx.Limits(fx.DeviceKVM, "1")),
 	}
 	var targets []fit.Prediction
@@ -45,10 +50,20 @@ func TestQuota(t *testing.T) {
 			quota("requests.memory", "20Gi", "14Gi"), 2,
 			"needs 8 GiB of requests.memory, and ResourceQuota default/team has 6 GiB of 20 GiB left",
 		},
-		"limits":        {quota("limits.memory", "8Gi", "9Gi"), 2, "has 0 of 8 GiB left"},
-		"out of scope":  {quota("pods", "0", "0", scope(corev1.ResourceQuotaScopeBestEffort, corev1.ScopeSelectorOpExists)), 3, ""},
-		"one class":     {quota("pods", "0", "0", scope(corev1.ResourceQuotaScopePriorityClass, corev1.ScopeSelectorOpIn, "gold")), 2, "needs 1 of pods"},
-		"other classes": {quota("pods", "1", "0", scope(corev1.ResourceQuotaScopePriorityClass, corev1.ScopeSelectorOpNotIn, "gold")), 1, ""},
+		"limits": {quota("limits.memory", "8Gi", "9Gi"), 2, "has 0 of 8 GiB left"},
+		"out of scope": {
+			quota("pods", "0", "0", scope(corev1.ResourceQuotaScopeBestEffort, corev1.ScopeSelectorOpExists)), 3, "",
+		},
+		"one class": {
+			quota("pods", "0", "0", scope(corev1.ResourceQuotaScopePriorityClass, corev1.ScopeSelectorOpIn, "gold")),
+			2,
+			"needs 1 of pods",
+		},
+		"other classes": {
+			quota("pods", "1", "0", scope(corev1.ResourceQuotaScopePriorityClass, corev1.ScopeSelectorOpNotIn, "gold")),
+			1,
+			"",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			atOnce, refusals := fit.Quota(fx.Snapshot(tt.quota), targets)

@@ -121,6 +121,7 @@ func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {
 // that would still be free. The conversions stop the compiler from fusing the
 // operations, which would round differently on different processors.
 func (m *Model) roomLeft(free resourceTable, node int, memory, cpu int64) float64 {
-	row, s := free.row(node), m.scales[node]
+	row := free.row(node)
+	s := m.scales[node]
 	return float64(float64(row[columnMemory]-memory)*s.memory) + float64(float64(row[columnCPU]-cpu)*s.cpu)
 }

@@ -39,12 +39,19 @@ func TestRefusalsAreExplained(t *testing.T) {
 		"TSC": {
 			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
 			objects{fx.Node("n2", fx.TSC(2592000000, false)), fx.Node("n3", fx.TSC(2419200000, false), fx.Cordoned())},
-			[]string{"n2 TSCFrequency: needs TSC 2419.2 MHz; n2 has 2592 MHz and cannot scale", "n3 Cordoned: cordoned"},
+			[]string{
+				"n2 TSCFrequency: needs TSC 2419.2 MHz; n2 has 2592 MHz and cannot scale", "n3 Cordoned: cordoned",
+			},
 			"kubectl uncordon n3",
 		},
 		"a cordon is no remedy where more is wrong": {
 			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
-			objects{fx.Node("n2", fx.TSC(2592000000, false)), fx.Node("n3", fx.TSC(2592000000, false), fx.Cordoned()), fx.Node("n4", fx.TSC(2000000000, true)), fx.Node("n5")},
+			objects{
+				fx.Node("n2", fx.TSC(2592000000, false)),
+				fx.Node("n3", fx.TSC(2592000000, false), fx.Cordoned()),
+				fx.Node("n4", fx.TSC(2000000000, true)),
+				fx.Node("n5"),
+			},
 			[]string{
 				"n2,n3 TSCFrequency: needs TSC 2419.2 MHz; they have 2592 MHz and cannot scale",
 				"n4 TSCFrequency: needs TSC 2419.2 MHz; n4 has 2000 MHz and can only scale down",
@@ -54,22 +61,30 @@ func TestRefusalsAreExplained(t *testing.T) {
 		},
 		"taint": {
 			fx.VM("vm", "n1"),
-			objects{fx.Node("n2", fx.Taint("key1", "value1", corev1.TaintEffectNoSchedule)), fx.Node("n3", fx.Taint("key1", "value1", corev1.TaintEffectNoSchedule))},
+			objects{
+				fx.Node("n2", fx.Taint("key1", "value1", corev1.TaintEffectNoSchedule)),
+				fx.Node("n3", fx.Taint("key1", "value1", corev1.TaintEffectNoSchedule)),
+			},
 			[]string{"n2,n3 Taint: does not tolerate the taint key1=value1:NoSchedule"},
 			"kubectl taint node n2 key1=value1:NoSchedule-",
 		},
 		"KubeVirt's labels": {
 			fx.VM("vm", "n1"),
 			objects{
-				fx.Node("n2", fx.NodeLabels(virtv1.NodeSchedulable, "false")), fx.Node("n3", fx.NodeLabels(corev1.LabelArchStable, "arm64")),
-				fx.Node("n4", fx.CPUVendor("AMD"), fx.WithoutNodeLabels(icelake)), fx.Node("n5", fx.WithoutNodeLabels(icelake)), fx.Node("n6", fx.WithoutNodeLabels(vmx)),
-				fx.Node("n7", fx.WithoutNodeLabels(q35)), fx.Node("n8", fx.NodeLabels(virtv1.NodeHostModelIsObsoleteLabel, "true")), fx.Node("n9", fx.Unreachable()),
+				fx.Node("n2", fx.NodeLabels(virtv1.NodeSchedulable, "false")),
+				fx.Node("n3", fx.NodeLabels(corev1.LabelArchStable, "arm64")),
+				fx.Node("n4", fx.CPUVendor("AMD"), fx.WithoutNodeLabels(icelake)),
+				fx.Node("n5", fx.WithoutNodeLabels(icelake)), fx.Node("n6", fx.WithoutNodeLabels(vmx)),
+				fx.Node("n7", fx.WithoutNodeLabels(q35)),
+				fx.Node("n8", fx.NodeLabels(virtv1.NodeHostModelIsObsoleteLabel, "true")),
+				fx.Node("n9", fx.Unreachable()),
 			},
 			[]string{
 				"n2 NoVirtualization: needs a working virt-handler; n2 is not labelled kubevirt.io/schedulable=true",
 				"n3 Architecture: needs architecture amd64; n3 does not support it",
 				"n4 CPUVendor: needs CPU vendor Intel; n4 has AMD",
-				"n5 CPUModel: needs CPU model Icelake-Server, taken from the host that it started on; n5 does not support it",
+				"n5 CPUModel: needs CPU model Icelake-Server, taken from the host that it started on; " +
+					"n5 does not support it",
 				"n6 CPUFeature: needs CPU feature vmx; n6 does not support it",
 				"n7 MachineType: needs machine type q35; n7 does not support it",
 				"n8 CPUModel: uses the host's CPU model; n8 has one that KubeVirt lists as obsolete",
@@ -78,7 +93,10 @@ func TestRefusalsAreExplained(t *testing.T) {
 			"kubectl describe node n9",
 		},
 		"selector and node affinity": {
-			fx.VM("vm", "n1", fx.LikePod(fx.Selects("disk", "ssd"), fx.OnNodes(fx.NodeTerm(zone, corev1.NodeSelectorOpIn, "a", "b"), fx.NodeTerm("spare", corev1.NodeSelectorOpExists)))),
+			fx.VM("vm", "n1",
+				fx.LikePod(fx.Selects("disk", "ssd"),
+					fx.OnNodes(fx.NodeTerm(zone, corev1.NodeSelectorOpIn, "a", "b"),
+						fx.NodeTerm("spare", corev1.NodeSelectorOpExists)))),
 			objects{fx.Node("n2"), fx.Node("n3", fx.NodeLabels("disk", "ssd"))},
 			[]string{
 				"n2 NodeSelector: needs the node label disk=ssd; n2 lacks it",
@@ -89,9 +107,12 @@ func TestRefusalsAreExplained(t *testing.T) {
 		"resources": {
 			launched(fx.VM("vm", "n1"), fx.Requests(corev1.ResourceEphemeralStorage, "50M")),
 			objects{
-				fx.Node("n2", fx.Allocatable(corev1.ResourceMemory, "1Gi")), fx.Node("n3"), fx.Pod("big", "n3", fx.Requests(corev1.ResourceMemory, "255Gi")),
-				fx.Node("n4", fx.Allocatable(corev1.ResourceCPU, "99m")), fx.Node("n5", fx.Allocatable(corev1.ResourcePods, "1")), fx.Pod("one", "n5"),
-				fx.Node("n6", fx.Allocatable(fx.DeviceKVM, "0"), fx.Allocatable(corev1.ResourceMemory, "1Gi")), fx.Node("n7", fx.Allocatable(corev1.ResourceEphemeralStorage, "1M")),
+				fx.Node("n2", fx.Allocatable(corev1.ResourceMemory, "1Gi")), fx.Node("n3"),
+				fx.Pod("big", "n3", fx.Requests(corev1.ResourceMemory, "255Gi")),
+				fx.Node("n4", fx.Allocatable(corev1.ResourceCPU, "99m")),
+				fx.Node("n5", fx.Allocatable(corev1.ResourcePods, "1")), fx.Pod("one", "n5"),
+				fx.Node("n6", fx.Allocatable(fx.DeviceKVM, "0"), fx.Allocatable(corev1.ResourceMemory, "1Gi")),
+				fx.Node("n7", fx.Allocatable(corev1.ResourceEphemeralStorage, "1M")),
 			},
 			[]string{
 				"n2 InsufficientMemory: needs 2.3 GiB of memory; n2 has less even when empty",
@@ -112,28 +133,46 @@ func TestRefusalsAreExplained(t *testing.T) {
 			[]string{"n2 HostPort: needs host port 80/TCP; n2 has it in use"}, "free host port 80 on n2",
 		},
 		"hotplugged volume": {
-			fx.VM("vm", "n1", fx.HotpluggedDisk("data")), objects{fx.Node("n2"), fx.Claim("data"), fx.Volume("data", fx.NodeTerm(zone, corev1.NodeSelectorOpIn, "a"))},
-			[]string{"n2 VolumeTopology: has the hotplugged volume data, which only nodes with topology.kubernetes.io/zone=a can reach"}, "move data",
+			fx.VM("vm", "n1", fx.HotpluggedDisk("data")),
+			objects{
+				fx.Node("n2"), fx.Claim("data"), fx.Volume("data", fx.NodeTerm(zone, corev1.NodeSelectorOpIn, "a")),
+			},
+			[]string{
+				"n2 VolumeTopology: has the hotplugged volume data, which only nodes with " +
+					"topology.kubernetes.io/zone=a can reach",
+			}, "move data",
 		},
 		"its own source closes the zone": {
-			fx.VM("vm", "n1", db, fx.LikePod(fx.AwayFrom(fx.Term(zone, "app", "db")))), objects{fx.Node("n2", fx.Zone("a"))},
-			[]string{"n2 PodAntiAffinity: must not share a zone with pods that match app=db, which its own source pod does until the migration ends"}, "add a zone",
+			fx.VM("vm", "n1", db, fx.LikePod(fx.AwayFrom(fx.Term(zone, "app", "db")))),
+			objects{fx.Node("n2", fx.Zone("a"))},
+			[]string{
+				"n2 PodAntiAffinity: must not share a zone with pods that match app=db, " +
+					"which its own source pod does until the migration ends",
+			}, "add a zone",
 		},
 		"another pod's anti-affinity": {
 			fx.VM("vm", "n1", db), objects{fx.Node("n2"), fx.Pod("shy", "n2", fx.AwayFrom(fx.Term(host, "app", "db")))},
 			[]string{"n2 PodAntiAffinity: is kept out by the anti-affinity of a pod in the same node"}, "off n2",
 		},
 		"shared SCSI reservation": {
-			launched(fx.VM("vm", "n1"), fx.Labels("pr.kubevirt.io/disk", "")), objects{fx.Node("n2"), launched(fx.VM("peer", "n2"), fx.Labels("pr.kubevirt.io/disk", ""))},
-			[]string{"n2 PodAntiAffinity: must not share a node with pods that match pr.kubevirt.io/disk"}, "add a node",
+			launched(fx.VM("vm", "n1"), fx.Labels("pr.kubevirt.io/disk", "")),
+			objects{fx.Node("n2"), launched(fx.VM("peer", "n2"), fx.Labels("pr.kubevirt.io/disk", ""))},
+			[]string{"n2 PodAntiAffinity: must not share a node with pods that match pr.kubevirt.io/disk"},
+			"add a node",
 		},
 		"pod affinity": {
-			fx.VM("vm", "n1", fx.LikePod(fx.Near(fx.Term(host, "app", "db")))), objects{fx.Node("n2"), fx.Pod("db", "n1", fx.Labels("app", "db"))},
+			fx.VM("vm", "n1", fx.LikePod(fx.Near(fx.Term(host, "app", "db")))),
+			objects{fx.Node("n2"), fx.Pod("db", "n1", fx.Labels("app", "db"))},
 			[]string{"n2 PodAffinity: must share a node with pods that match app=db"}, "move the pods",
 		},
 		"spread": {
 			fx.VM("vm", "n1", db, fx.LikePod(fx.Spread(fx.Term(zone, "app", "db")))),
-			objects{fx.Node("n2", fx.Zone("b")), fx.Node("n3"), fx.Pod("a", "n2", fx.Labels("app", "db")), fx.Pod("b", "n2", fx.Labels("app", "db"))},
+			objects{
+				fx.Node("n2", fx.Zone("b")),
+				fx.Node("n3"),
+				fx.Pod("a", "n2", fx.Labels("app", "db")),
+				fx.Pod("b", "n2", fx.Labels("app", "db")),
+			},
 			[]string{
 				"n2 TopologySpread: would spread pods that match app=db too unevenly by zone (maxSkew 1)",
 				"n3 TopologySpread: is spread by the node label topology.kubernetes.io/zone; n3 lacks it",
@@ -164,26 +203,63 @@ func TestDoubtIsNotRefusal(t *testing.T) {
 		others         objects
 		outcome, doubt string
 	}{
-		"finished pod":               {fx.VM("vm", "n1"), objects{small, hog(fx.Phase(corev1.PodSucceeded))}, "n2", ""},
-		"terminating pod":            {fx.VM("vm", "n1"), objects{small, hog(fx.Terminating())}, "uncertain", "terminating"},
-		"terminating pod, too small": {fx.VM("vm", "n1", fx.Memory("8Gi")), objects{small, hog(fx.Terminating())}, "blocked", ""},
-		"terminating rival": {
-			fx.VM("vm", "n1", fx.LikePod(fx.AwayFrom(fx.Term(host, "app", "db")))), objects{fx.Node("n2"), hog(fx.Terminating(), fx.Labels("app", "db"))}, "uncertain", "terminating",
+		"finished pod": {fx.VM("vm", "n1"), objects{small, hog(fx.Phase(corev1.PodSucceeded))}, "n2", ""},
+		"terminating pod": {
+			fx.VM("vm", "n1"), objects{small, hog(fx.Terminating())}, "uncertain", "terminating",
 		},
-		"preemption":            {launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog()}, "uncertain", "preempts"},
-		"equal priority":        {launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog(fx.Priority(10))}, "blocked", ""},
-		"never preempts":        {launched(fx.VM("vm", "n1"), fx.Priority(10), never), objects{small, hog()}, "blocked", ""},
-		"scalable TSC":          {fx.VM("vm", "n1", fx.Reenlightened(2419200000)), objects{fx.Node("n2", fx.TSC(2592000000, true))}, "uncertain", "virt-controller"},
-		"TSC within 250 ppm":    {fx.VM("vm", "n1", fx.Reenlightened(2400600000)), objects{fx.Node("n2", fx.TSC(2400000000, false))}, "uncertain", "virt-controller"},
-		"TSC beyond 250 ppm":    {fx.VM("vm", "n1", fx.Reenlightened(2400600001)), objects{fx.Node("n2", fx.TSC(2400000000, false))}, "blocked", ""},
-		"scheduler, with room":  {fx.VM("vm", "n1", volcano), objects{small}, "n2", "volcano"},
-		"scheduler, without":    {fx.VM("vm", "n1", volcano), objects{small, hog()}, "uncertain", "volcano"},
-		"outdated, nearly fits": {fx.VM("vm", "n1", outdated, fx.Memory("4Gi")), objects{small}, "uncertain", "outdated"},
+		"terminating pod, too small": {
+			fx.VM("vm", "n1", fx.Memory("8Gi")), objects{small, hog(fx.Terminating())}, "blocked", "",
+		},
+		"terminating rival": {
+			fx.VM("vm", "n1", fx.LikePod(fx.AwayFrom(fx.Term(host, "app", "db")))),
+			objects{fx.Node("n2"), hog(fx.Terminating(), fx.Labels("app", "db"))}, "uncertain", "terminating",
+		},
+		"preemption": {
+			launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog()}, "uncertain", "preempts",
+		},
+		"equal priority": {
+			launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog(fx.Priority(10))}, "blocked", "",
+		},
+		"never preempts": {
+			launched(fx.VM("vm", "n1"), fx.Priority(10), never), objects{small, hog()}, "blocked", "",
+		},
+		"scalable TSC": {
+			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
+			objects{fx.Node("n2", fx.TSC(2592000000, true))},
+			"uncertain",
+			"virt-controller",
+		},
+		"TSC within 250 ppm": {
+			fx.VM("vm", "n1", fx.Reenlightened(2400600000)),
+			objects{fx.Node("n2", fx.TSC(2400000000, false))},
+			"uncertain",
+			"virt-controller",
+		},
+		"TSC beyond 250 ppm": {
+			fx.VM("vm", "n1", fx.Reenlightened(2400600001)),
+			objects{fx.Node("n2", fx.TSC(2400000000, false))},
+			"blocked",
+			"",
+		},
+		"scheduler, with room": {fx.VM("vm", "n1", volcano), objects{small}, "n2", "volcano"},
+		"scheduler, without":   {fx.VM("vm", "n1", volcano), objects{small, hog()}, "uncertain", "volcano"},
+		"outdated, nearly fits": {
+			fx.VM("vm", "n1", outdated, fx.Memory("4Gi")), objects{small}, "uncertain", "outdated",
+		},
 		"outdated, far too big": {fx.VM("vm", "n1", outdated, fx.Memory("16Gi")), objects{small}, "blocked", ""},
-		"vendor, old KubeVirt":  {fx.VM("vm", "n1"), objects{fx.KubeVirt("v1.5.0"), fx.Node("n2", fx.CPUVendor("AMD"))}, "uncertain", "likely to fail"},
+		"vendor, old KubeVirt": {
+			fx.VM("vm", "n1"),
+			objects{fx.KubeVirt("v1.5.0"), fx.Node("n2", fx.CPUVendor("AMD"))},
+			"uncertain",
+			"likely to fail",
+		},
 		"local TPM state": {
 			launched(fx.VM("vm", "n1"), fx.Mounts("persistent-state-for-vm")),
-			objects{small, exclusive(fx.Claim("persistent-state-for-vm")), fx.Volume("persistent-state-for-vm", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n1"))}, "n2", "",
+			objects{
+				small,
+				exclusive(fx.Claim("persistent-state-for-vm")),
+				fx.Volume("persistent-state-for-vm", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n1")),
+			}, "n2", "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

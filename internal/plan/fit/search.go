@@ -37,22 +37,27 @@ func (p *problem) newSearch(sequence []*item, effort int) *search {
 		} else {
 			s.ruledOut = append(s.ruledOut, make([]int, len(p.forecast.states)))
 		}
-		s.remaining, s.bySize = append(s.remaining, p.loadOf(sequence[depth:])), append(s.bySize, depth)
+		s.remaining = append(s.remaining, p.loadOf(sequence[depth:]))
+		s.bySize = append(s.bySize, depth)
 	}
 	slices.SortFunc(s.bySize, func(a, b int) int { return cmp.Compare(sequence[a].memory, sequence[b].memory) })
 	return s
 }
 
 func (it *item) interchangeable(other *item) bool {
-	return !it.ordered && !other.ordered && it.level == other.level && slices.Equal(it.demand, other.demand) && slices.Equal(it.optionSet, other.optionSet)
+	return !it.ordered && !other.ordered && it.level == other.level && slices.Equal(it.demand, other.demand) &&
+		slices.Equal(it.optionSet, other.optionSet)
 }
 
 // run returns an assignment that leaves out no more items than allowed. It returns nil
 // if there is none, or if the effort is spent.
 func (s *search) run(allowed skips) assignment {
-	s.current, s.skips, s.spare = s.unassigned(), make(skips, s.levels), 0
+	s.current = s.unassigned()
+	s.skips = make(skips, s.levels)
+	s.spare = 0
 	for level, count := range allowed {
-		s.skips[level], s.spare = count, s.spare+count
+		s.skips[level] = count
+		s.spare = s.spare + count
 	}
 	if !s.descend(0) {
 		return nil
@@ -65,7 +70,8 @@ func (s *search) descend(depth int) bool {
 		return true
 	}
 	it := s.sequence[depth]
-	if s.effort -= len(s.nodes); s.effort <= 0 {
+	s.effort -= len(s.nodes)
+	if s.effort <= 0 {
 		return false
 	}
 	// While ordered items are left, a departure may yet make room.
@@ -99,13 +105,16 @@ func (s *search) descend(depth int) bool {
 	if s.skips[it.level] == 0 {
 		return false
 	}
-	s.skips[it.level], s.spare = s.skips[it.level]-1, s.spare-1
+	s.skips[it.level] = s.skips[it.level] - 1
+	s.spare = s.spare - 1
 	found := s.descend(depth + 1)
-	s.skips[it.level], s.spare = s.skips[it.level]+1, s.spare+1
+	s.skips[it.level] = s.skips[it.level] + 1
+	s.spare = s.spare + 1
 	return found
 }
 
-// overflows reports whether the items from a depth on need more room than there is, even without the largest that may be left out.
+// overflows reports whether the items from a depth on need more room than there is, even without the largest
+// that may be left out.
 func (s *search) overflows(depth int) bool {
 	if s.spare == 0 {
 		return s.remaining[depth].exceeds(s.free, s.nodes)
@@ -118,7 +127,8 @@ func (s *search) overflows(depth int) bool {
 	}
 	allowed := slices.Clone(s.skips)
 	for _, at := range slices.Backward(s.bySize) {
-		switch it := s.sequence[at]; {
+		it := s.sequence[at]
+		switch {
 		case at < depth:
 		case allowed[it.level] > 0:
 			allowed[it.level]--

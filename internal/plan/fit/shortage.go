@@ -65,15 +65,18 @@ func shortage(n need, s supply) objection {
 	o.tooSmall = s != supplyUsedUp
 	switch s {
 	case supplyUsedUp:
-		o.one, o.many = "has less free", "have less free"
+		o.one = "has less free"
+		o.many = "have less free"
 		o.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("free up %s on %s, or add a node that has enough", name, node)
 		}
 	case supplyTooSmall:
-		o.one, o.many = "has less even when empty", "have less even when empty"
+		o.one = "has less even when empty"
+		o.many = "have less even when empty"
 		o.remedy = advise("add a node that has enough %s, or have it ask for less", name)
 	case supplyNone:
-		o.one, o.many = "has none", "have none"
+		o.one = "has none"
+		o.many = "have none"
 		o.remedy = advise("add a node that offers %s", name)
 	}
 	return o
@@ -87,9 +90,15 @@ func describeNeed(n need) objection {
 		cpu := resource.NewMilliQuantity(n.amount, resource.DecimalSI)
 		return objection{reason: report.ReasonInsufficientCPU, text: "needs " + cpu.String() + " CPU"}
 	case n.name == corev1.ResourceEphemeralStorage:
-		return objection{reason: report.ReasonInsufficientStorage, text: "needs " + text.Size(n.amount) + " of ephemeral storage"}
+		return objection{
+			reason: report.ReasonInsufficientStorage,
+			text:   "needs " + text.Size(n.amount) + " of ephemeral storage",
+		}
 	case strings.HasPrefix(string(n.name), corev1.ResourceHugePagesPrefix):
-		return objection{reason: report.ReasonHugepages, text: fmt.Sprintf("needs %s of %s", text.Size(n.amount), n.name)}
+		return objection{
+			reason: report.ReasonHugepages,
+			text:   fmt.Sprintf("needs %s of %s", text.Size(n.amount), n.name),
+		}
 	default:
 		return objection{reason: report.ReasonDevice, text: fmt.Sprintf("needs %d of device %s", n.amount, n.name)}
 	}

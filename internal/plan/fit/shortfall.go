@@ -26,7 +26,8 @@ func (p *problem) packMost(items []*item) assignment {
 	byRank := func(within func(a, b *item) int) []*item {
 		return p.sequence(func(a, b *item) int { return cmp.Or(cmp.Compare(a.level, b.level), within(a, b)) })
 	}
-	hardest, smallest := byRank(hardestFirst), byRank(smallestFirst)
+	hardest := byRank(hardestFirst)
+	smallest := byRank(smallestFirst)
 	best := p.unassigned()
 	// Something is left over either way, so one more is worth less effort.
 	effort := searchEffort / 4 / p.levels
@@ -36,7 +37,8 @@ func (p *problem) packMost(items []*item) assignment {
 		}
 		sequence := upTo(hardest)
 		for _, a := range []assignment{
-			p.greedy(sequence, emptiestNode), p.greedy(sequence, fullestNode), p.greedy(upTo(smallest), fullestNode), p.topUp(best, upTo(smallest)),
+			p.greedy(sequence, emptiestNode), p.greedy(sequence, fullestNode), p.greedy(upTo(smallest), fullestNode),
+			p.topUp(best, upTo(smallest)),
 		} {
 			if slices.Compare(p.skipsOf(a, items), p.skipsOf(best, items)) < 0 {
 				best = a

@@ -31,7 +31,8 @@ func (f *Forecast) spreads(j *job, o outlook) []constraint {
 	var topologies []*topology
 	for _, rule := range j.Pod.Spec.TopologySpreadConstraints {
 		if rule.WhenUnsatisfiable == corev1.DoNotSchedule {
-			rules, topologies = append(rules, rule), append(topologies, f.model.topology(rule.TopologyKey))
+			rules = append(rules, rule)
+			topologies = append(topologies, f.model.topology(rule.TopologyKey))
 		}
 	}
 
@@ -90,7 +91,8 @@ func honorsAffinity(rule corev1.TopologySpreadConstraint) bool {
 
 // needsSeveralDomains reports whether a narrower node selector makes a rule stricter.
 func needsSeveralDomains(rule corev1.TopologySpreadConstraint) bool {
-	return rule.WhenUnsatisfiable == corev1.DoNotSchedule && honorsAffinity(rule) && rule.MinDomains != nil && *rule.MinDomains > 1
+	return rule.WhenUnsatisfiable == corev1.DoNotSchedule && honorsAffinity(rule) && rule.MinDomains != nil &&
+		*rule.MinDomains > 1
 }
 
 // counts leaves out what the scheduler does: terminating pods, and all pods if
@@ -118,7 +120,8 @@ func (s *spread) emptiest() int32 {
 		return 0
 	}
 	if !s.floorKnown {
-		s.floor, s.floorKnown = math.MaxInt32, true
+		s.floor = math.MaxInt32
+		s.floorKnown = true
 		for d, pods := range s.pods {
 			if s.eligible[d] {
 				s.floor = min(s.floor, pods)
@@ -139,6 +142,7 @@ func (s *spread) objection(node int) objection {
 	return objection{
 		reason: report.ReasonTopologySpread,
 		text:   fmt.Sprintf("would spread %s too unevenly by %s (maxSkew %d)", s.term.pods(), s.noun(), s.maxSkew),
-		remedy: advise("loosen its topology spread: raise maxSkew, or set nodeTaintsPolicy: Honor so that cordoned nodes do not count"),
+		remedy: advise("loosen its topology spread: raise maxSkew, or set nodeTaintsPolicy: " +
+			"Honor so that cordoned nodes do not count"),
 	}
 }

@@ -49,10 +49,12 @@ func (s *steering) mayStray(it *item) bool {
 		return true // Others may take the places that the scheduler does not know it needs.
 	}
 	planned := f.tier(it.job, s.plan[it.index])
-	return !it.reach.within(it.optionSet) || slices.ContainsFunc(it.options, func(n int) bool { return f.tier(it.job, n) > planned })
+	return !it.reach.within(it.optionSet) ||
+		slices.ContainsFunc(it.options, func(n int) bool { return f.tier(it.job, n) > planned })
 }
 
-// contendsForAttachments reports whether the other items' volumes could leave an item too few places on any of its options.
+// contendsForAttachments reports whether the other items' volumes could leave an item too few places on any of
+// its options.
 func (s *steering) contendsForAttachments(it *item) bool {
 	for _, d := range it.demand {
 		if _, attaches := attachDriver(d.name); !attaches {
@@ -74,7 +76,8 @@ func (s *steering) contendsForAttachments(it *item) bool {
 func (s *steering) guard(it *item) (changed bool) {
 	pin := func(other *item) {
 		if s.plan[other.index] != noNode && !s.steered[other.index] && len(other.options) > 1 {
-			s.steered[other.index], changed = true, true
+			s.steered[other.index] = true
+			changed = true
 		}
 	}
 	for _, l := range it.watches {
@@ -119,20 +122,28 @@ func (s *steering) safeAnywhere(it *item, all load) bool {
 		if !s.fits(it, n) {
 			continue
 		}
-		row, items, share := s.free.row(n), all.count, 1.0
+		row := s.free.row(n)
+		items := all.count
+		share := 1.0
 		for _, d := range it.demand {
-			if slack, others := row[d.column]-d.amount, all.total[d.column]-d.amount; slack < others {
+			slack := row[d.column] - d.amount
+			others := all.total[d.column] - d.amount
+			if slack < others {
 				contested.Insert(d.column)
-				items, share = min(items, slack/all.largest[d.column]+1), min(share, float64(slack)/float64(others))
+				items = min(items, slack/all.largest[d.column]+1)
+				share = min(share, float64(slack)/float64(others))
 			}
 		}
-		if enough += items; enough >= all.count && len(it.watches) == 0 {
+		enough += items
+		if enough >= all.count && len(it.watches) == 0 {
 			return true
 		}
-		byCount, byShare = append(byCount, cost{n, float64(items)}), append(byShare, cost{n, share})
+		byCount = append(byCount, cost{n, float64(items)})
+		byShare = append(byShare, cost{n, share})
 	}
 	const rounding = 1e-9
-	return s.costToStrand(it, byCount) >= float64(all.count) || s.costToStrand(it, byShare) > float64(len(contested))+rounding
+	return s.costToStrand(it, byCount) >= float64(all.count) ||
+		s.costToStrand(it, byShare) > float64(len(contested))+rounding
 }
 
 // cost is what it takes to fill a node until an item no longer fits.

@@ -58,9 +58,11 @@ func taintObjection(taint *corev1.Taint) objection {
 		text:   "does not tolerate the taint " + taint.ToString(),
 		remedy: func(node string) remedy.Remedy {
 			if followsCondition(taint) {
-				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).Kubectl("describe", "node", node)
+				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).
+					Kubectl("describe", "node", node)
 			}
-			return remedy.Say("add a toleration, or remove the taint").Kubectl("taint", "node", node, taint.ToString()+"-")
+			return remedy.Say("add a toleration, or remove the taint").
+				Kubectl("taint", "node", node, taint.ToString()+"-")
 		},
 	}
 }
@@ -68,6 +70,7 @@ func taintObjection(taint *corev1.Taint) objection {
 // followsCondition reports whether the node controller would put a taint straight back.
 func followsCondition(taint *corev1.Taint) bool {
 	return slices.Contains([]string{
-		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
+		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure,
+		corev1.TaintNodeNetworkUnavailable,
 	}, taint.Key)
 }

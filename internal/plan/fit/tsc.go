@@ -37,7 +37,8 @@ func tscMismatch(hertz int64, node *corev1.Node) objection {
 		remedy: advise("add a node whose TSC runs at %s, or at more and can scale", formatHertz(hertz)),
 	}
 	var has string
-	switch c := cluster.TSCOf(node); {
+	c := cluster.TSCOf(node)
+	switch {
 	case c.Hertz == 0:
 		has = "no known frequency"
 	case c.Serves(hertz):
@@ -50,7 +51,8 @@ func tscMismatch(hertz int64, node *corev1.Node) objection {
 	default:
 		has = formatHertz(c.Hertz) + " and cannot scale"
 	}
-	o.one, o.many = "has "+has, "have "+has
+	o.one = "has " + has
+	o.many = "have " + has
 	return o
 }
 

@@ -94,7 +94,8 @@ func (m *Model) nodesReaching(pv *corev1.PersistentVolume, where string) []bool 
 
 // inVolumeZone applies a volume's zone labels. A node that has none passes.
 func inVolumeZone(pv *corev1.PersistentVolume, node *corev1.Node) bool {
-	zoned, matches := false, true
+	zoned := false
+	matches := true
 	for _, l := range zoneLabels() {
 		got, labelled := node.Labels[l.key]
 		zoned = zoned || labelled

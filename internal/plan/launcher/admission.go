@@ -23,8 +23,8 @@ type Refusal struct {
 	Passing bool
 }
 
-// BootRefusal says why KubeVirt or the API server would refuse the pod of a VM's next boot, or returns nil. vm may be nil.
-// It goes by the server's answer to a dry run if there is one, and otherwise by what can be read.
+// BootRefusal says why KubeVirt or the API server would refuse the pod of a VM's next boot, or returns nil. vm
+// may be nil. It goes by the server's answer to a dry run if there is one, and otherwise by what can be read.
 func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal {
 	g := bootingGuest(s, vm, vmi)
 	if refusal := g.deviceRefusal(); refusal != nil {
@@ -35,14 +35,22 @@ func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal
 	case !judged:
 		return cmp.Or(g.limitRefusal(), g.securityRefusal())
 	case strings.Contains(answer, "failed calling webhook"):
-		return &Refusal{Text: "no pod can be created for it just now: " + answer, Remedy: remedy.Say("get that webhook to answer"), Passing: true}
+		return &Refusal{
+			Text:    "no pod can be created for it just now: " + answer,
+			Remedy:  remedy.Say("get that webhook to answer"),
+			Passing: true,
+		}
 	case answer != "":
-		return &Refusal{Text: "the API server refuses its next pod: " + answer, Remedy: remedy.Say("change the VM, or the rule that refuses it")}
+		return &Refusal{
+			Text:   "the API server refuses its next pod: " + answer,
+			Remedy: remedy.Say("change the VM, or the rule that refuses it"),
+		}
 	}
 	return nil
 }
 
-// TargetRefusal is BootRefusal for a migration. One that fails harms nothing, so only what is certain counts, and no exemption from Pod Security is guessed at.
+// TargetRefusal is BootRefusal for a migration. One that fails harms nothing, so only what is certain counts,
+// and no exemption from Pod Security is guessed at.
 func TargetRefusal(s *cluster.Snapshot, vmi *cluster.VMI) *Refusal {
 	g := migratingGuest(s, vmi)
 	return cmp.Or(g.deviceRefusal(), g.limitRefusal())
@@ -93,18 +101,23 @@ func (g *guest) seccompProfile() *corev1.SeccompProfile {
 	if config == nil || config.VirtualMachineInstanceProfile == nil {
 		return nil
 	}
-	switch custom := config.VirtualMachineInstanceProfile.CustomProfile; {
+	custom := config.VirtualMachineInstanceProfile.CustomProfile
+	switch {
 	case custom == nil:
 		return nil
 	case custom.LocalhostProfile != nil:
-		return &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeLocalhost, LocalhostProfile: custom.LocalhostProfile}
+		return &corev1.SeccompProfile{
+			Type:             corev1.SeccompProfileTypeLocalhost,
+			LocalhostProfile: custom.LocalhostProfile,
+		}
 	case custom.RuntimeDefaultProfile:
 		return &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	}
 	return nil
 }
 
-// setOwnLimits takes the limits from the spec. The running launcher may have got its own from a LimitRange that has since changed.
+// setOwnLimits takes the limits from the spec. The running launcher may have got its own from a LimitRange
+// that has since changed.
 func (g *guest) setOwnLimits(resources *corev1.ResourceRequirements) {
 	if cpu := g.spec.Domain.CPU; cpu != nil && cpu.DedicatedCPUPlacement {
 		return // KubeVirt makes them equal to the requests.
@@ -113,7 +126,8 @@ func (g *guest) setOwnLimits(resources *corev1.ResourceRequirements) {
 	switch limit, found := wanted[corev1.ResourceCPU]; {
 	case found:
 		resources.Limits[corev1.ResourceCPU] = limit
-	case !g.quotaCountsLimits(corev1.ResourceCPU) && g.snapshot.KubeVirtConfig().AutoCPULimitNamespaceLabelSelector == nil:
+	case !g.quotaCountsLimits(corev1.ResourceCPU) &&
+		g.snapshot.KubeVirtConfig().AutoCPULimitNamespaceLabelSelector == nil:
 		delete(resources.Limits, corev1.ResourceCPU)
 	}
 	switch limit, found := wanted[corev1.ResourceMemory]; {
@@ -133,7 +147,8 @@ func (g *guest) securityRefusal() *Refusal {
 		return nil
 	}
 	lenient := api.Policy{Enforce: api.LevelVersion{Level: api.LevelPrivileged, Version: api.LatestVersion()}}
-	inForce, _ := api.PolicyToEvaluate(namespace.Labels, lenient) // A bad label counts as the strictest, as on the server.
+	// A bad label counts as the strictest, as on the server.
+	inForce, _ := api.PolicyToEvaluate(namespace.Labels, lenient)
 	if inForce.Enforce.Level == api.LevelPrivileged {
 		return nil
 	}
@@ -147,7 +162,8 @@ func (g *guest) securityRefusal() *Refusal {
 		return nil
 	}
 	return &Refusal{
-		Text:   fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)", inForce.Enforce.Level, result.ForbiddenReason()),
+		Text: fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)",
+			inForce.Enforce.Level, result.ForbiddenReason()),
 		Remedy: remedy.Say("lower the level in the namespace's label %s", api.EnforceLevelLabel),
 	}
 }

@@ -8,7 +8,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// hostDevices names the device plugin's resource for each GPU and host device of a spec. Those that a claim provides have none.
+// hostDevices names the device plugin's resource for each GPU and host device of a spec. Those that a claim
+// provides have none.
 func hostDevices(spec *virtv1.VirtualMachineInstanceSpec) []string {
 	var names []string
 	for _, gpu := range spec.Domain.Devices.GPUs {
@@ -53,7 +54,11 @@ func (g *guest) unpermittedDevice() string {
 }
 
 func permits(list *virtv1.PermittedHostDevices, name string) bool {
-	return slices.ContainsFunc(list.PciHostDevices, func(d virtv1.PciHostDevice) bool { return d.ResourceName == name }) ||
-		slices.ContainsFunc(list.MediatedDevices, func(d virtv1.MediatedHostDevice) bool { return d.ResourceName == name }) ||
+	return slices.ContainsFunc(list.PciHostDevices, func(d virtv1.PciHostDevice) bool {
+		return d.ResourceName == name
+	}) ||
+		slices.ContainsFunc(list.MediatedDevices, func(d virtv1.MediatedHostDevice) bool {
+			return d.ResourceName == name
+		}) ||
 		slices.ContainsFunc(list.USB, func(d virtv1.USBHostDevice) bool { return d.ResourceName == name })
 }

@@ -18,7 +18,8 @@ import (
 // SourceGrace is how long a launcher may outlive its part in a migration.
 const SourceGrace = 30 * time.Second
 
-// leftBehind reports whether a launcher of a running VMI is alive, although it neither runs the guest nor is receiving it.
+// leftBehind reports whether a launcher of a running VMI is alive, although it neither runs the guest nor is
+// receiving it.
 func leftBehind(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod) bool {
 	if cluster.Finished(pod) || !vmi.IsRunning() || pod == s.Launcher(vmi) {
 		return false
@@ -33,7 +34,9 @@ func Lingers(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, grace time.
 		return false
 	}
 	since := []time.Time{pod.CreationTimestamp.Time, ptr.Deref(pod.DeletionTimestamp, metav1.Time{}).Time}
-	if state, node := vmi.Status.MigrationState, pod.Spec.NodeName; state != nil && node != "" && (node == state.SourceNode || node == state.TargetNode) {
+	state := vmi.Status.MigrationState
+	node := pod.Spec.NodeName
+	if state != nil && node != "" && (node == state.SourceNode || node == state.TargetNode) {
 		if state.EndTimestamp == nil {
 			return false
 		}
@@ -58,7 +61,9 @@ func ExitingOf(s *cluster.Snapshot, vmi *cluster.VMI) []*corev1.Pod {
 	if len(pods) < 2 {
 		return nil
 	}
-	return cluster.Filter(pods, func(pod *corev1.Pod) bool { return leftBehind(s, vmi, pod) && !Lingers(s, vmi, pod, SourceGrace) })
+	return cluster.Filter(pods, func(pod *corev1.Pod) bool {
+		return leftBehind(s, vmi, pod) && !Lingers(s, vmi, pod, SourceGrace)
+	})
 }
 
 // NotFinalized describes a VMI that names the target of a migration which has yet to complete.
@@ -77,13 +82,17 @@ func NoGuestAtEitherEnd(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 
 // DescribeNoGuest words that.
 func DescribeNoGuest(vmi *cluster.VMI) string {
-	return fmt.Sprintf("no guest is known to run at either end of its migration: its pod on %s has ended, and it has not "+
-		"arrived on %s. If it has died, KubeVirt takes about a minute to notice", vmi.Status.NodeName, vmi.Status.MigrationState.TargetNode)
+	return fmt.Sprintf("no guest is known to run at either end of its migration: "+
+		"its pod on %s has ended, and it has not "+
+		"arrived on %s. If it has died, KubeVirt takes about a minute to notice", vmi.Status.NodeName,
+		vmi.Status.MigrationState.TargetNode)
 }
 
 // NotEnded explains a launcher that its guest has left. It raises the alarm if the
 // guest may still run there after SourceGrace, or after the stall timeout if that is less.
-func NotEnded(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeout time.Duration) (why report.Why, alarm bool) {
+func NotEnded(
+	s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeout time.Duration,
+) (why report.Why, alarm bool) {
 	grace := SourceGrace
 	if stallTimeout > 0 {
 		grace = min(grace, stallTimeout)
@@ -93,16 +102,20 @@ func NotEnded(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeo
 		Message:  fmt.Sprintf("it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, pod.Name),
 		Remedies: remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
 	}
-	switch sidecars, guest := running(pod); {
+	sidecars, guest := running(pod)
+	switch {
 	case cluster.Finalizing(vmi):
 		why.Message = NotFinalized(vmi)
 	case !guest && len(sidecars) > 0:
 		why.Message += ": only the sidecar " + strings.Join(sidecars, ", ") + " is left in it"
 	case guest && Lingers(s, vmi, pod, grace):
-		why.Reason, alarm = report.ReasonSecondLauncher, true
-		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: a second copy of the guest may be writing to its disks",
+		why.Reason = report.ReasonSecondLauncher
+		alarm = true
+		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: "+
+			"a second copy of the guest may be writing to its disks",
 			vmi.Status.NodeName, pod.Name, pod.Spec.NodeName)
-		why.Remedies = remedy.Of(remedy.Say("see whether the guest still runs there").Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
+		why.Remedies = remedy.Of(remedy.Say("see whether the guest still runs there").
+			Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
 	}
 	return why, alarm
 }

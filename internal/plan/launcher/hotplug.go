@@ -47,7 +47,8 @@ func (g *guest) launchedMemory() int64 {
 	if !g.plugsMemory() {
 		return memory
 	}
-	status, wanted := g.vmi.Status.Memory, spec.Domain.Memory
+	status := g.vmi.Status.Memory
+	wanted := spec.Domain.Memory
 	if status != nil && status.GuestRequested != nil && wanted != nil && wanted.Guest != nil {
 		added := wanted.Guest.Value() - status.GuestRequested.Value()
 		if spec.Domain.Resources.Requests.Memory().IsZero() {

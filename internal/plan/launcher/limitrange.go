@@ -22,8 +22,9 @@ func (g *guest) limitRefusal() *Refusal {
 			// Of several LimitRanges, nothing says which gives the default.
 			if breach := size.breach(limits, len(ranges) == 1); breach != "" {
 				return &Refusal{
-					Text:   fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, breach),
-					Remedy: remedy.Say("change the VM's resources, or the LimitRange").Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
+					Text: fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, breach),
+					Remedy: remedy.Say("change the VM's resources, or the LimitRange").
+						Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
 				}
 			}
 		}
@@ -48,7 +49,9 @@ func (c containerSize) breach(limits *corev1.LimitRange, givesDefault bool) stri
 		if limit.IsZero() && isContainer && givesDefault {
 			limit = item.Default[c.name]
 		}
-		most, least, ratio := item.Max[c.name], item.Min[c.name], item.MaxLimitRequestRatio[c.name]
+		most := item.Max[c.name]
+		least := item.Min[c.name]
+		ratio := item.MaxLimitRequestRatio[c.name]
 		switch {
 		case exceeds(c.request, most):
 			return fmt.Sprintf("its %s request of %s is above the maximum of %s", c.name, &c.request, &most)
@@ -56,11 +59,13 @@ func (c containerSize) breach(limits *corev1.LimitRange, givesDefault bool) stri
 			return fmt.Sprintf("its %s limit of %s is above the maximum of %s", c.name, &limit, &most)
 		case !isContainer || c.request.IsZero():
 		case c.limit.IsZero() && exceeds(c.request, limit):
-			return fmt.Sprintf("it would get the default %s limit of %s, which is below its request of %s", c.name, &limit, &c.request)
+			return fmt.Sprintf("it would get the default %s limit of %s, which is below its request of %s",
+				c.name, &limit, &c.request)
 		case exceeds(least, c.request):
 			return fmt.Sprintf("its %s request of %s is below the minimum of %s", c.name, &c.request, &least)
 		case !ratio.IsZero() && thousandths(limit, c.request) > ratio.MilliValue():
-			return fmt.Sprintf("its %s limit of %s is more than %s times its request of %s", c.name, &limit, &ratio, &c.request)
+			return fmt.Sprintf("its %s limit of %s is more than %s times its request of %s",
+				c.name, &limit, &ratio, &c.request)
 		}
 	}
 	return ""

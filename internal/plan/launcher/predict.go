@@ -61,7 +61,8 @@ func isUnexpanded(s *cluster.Snapshot, vm *cluster.VM) bool {
 }
 
 func hasOtherInstancetype(vmi *cluster.VMI, name string) bool {
-	booted := cmp.Or(vmi.Annotations[virtv1.InstancetypeAnnotation], vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
+	booted := cmp.Or(vmi.Annotations[virtv1.InstancetypeAnnotation],
+		vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
 	return booted != "" && booted != name
 }
 
@@ -71,7 +72,8 @@ func bootingGuest(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) guest {
 	}
 	g := newGuest(s, vmi, "after-"+vmi.UID)
 	if vm != nil && vm.Spec.Template != nil {
-		g.spec, g.labels = templateSpec(s, vm, vmi), vm.Spec.Template.ObjectMeta.Labels
+		g.spec = templateSpec(s, vm, vmi)
+		g.labels = vm.Spec.Template.ObjectMeta.Labels
 	}
 	if needsTSC(g.spec) && cmp.Or(g.spec.Architecture, "amd64") == "amd64" {
 		g.tsc = freshTSC(s)

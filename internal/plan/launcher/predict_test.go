@@ -50,31 +50,41 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 		"host-model":       {fx.VM("vm", "n1"), selector(q35, intel, icelake, vmx)},
 		"host-passthrough": {fx.VM("vm", "n1", fx.CPUModel("host-passthrough")), selector(q35, intel)},
 		"named model": {
-			fx.VM("vm", "n1", fx.CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, virtv1.CPUFeature{Name: "mpx", Policy: "forbid"})),
+			fx.VM("vm", "n1",
+				fx.CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, virtv1.CPUFeature{
+					Name:   "mpx",
+					Policy: "forbid",
+				})),
 			selector(q35, intel, "cpu-model.node.kubevirt.io/Skylake-Server", "cpu-feature.node.kubevirt.io/pcid"),
 		},
 		"reenlightenment": {
 			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
-			selector(q35, intel, icelake, vmx, slowTSC, "hyperv.node.kubevirt.io/vpindex", "hyperv.node.kubevirt.io/reenlightenment"),
+			selector(q35, intel, icelake, vmx, slowTSC, "hyperv.node.kubevirt.io/vpindex",
+				"hyperv.node.kubevirt.io/reenlightenment"),
 		},
 		"host-model with a required feature gets no model": {
-			launched(fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "invtsc", Policy: "require"}), func(vmi *cluster.VMI) {
-				vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(2419200000))}
-			}), fx.Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
+			launched(fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "invtsc", Policy: "require"}),
+				func(vmi *cluster.VMI) {
+					vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(2419200000))}
+				}), fx.Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
 			selector(q35, intel, slowTSC, "cpu-feature.node.kubevirt.io/invtsc"),
 		},
 		"concrete machine type": {
-			fx.VM("vm", "n1", func(vmi *cluster.VMI) { vmi.Status.Machine = &virtv1.Machine{Type: "pc-q35-rhel9.6.0"} }),
+			fx.VM("vm", "n1", func(vmi *cluster.VMI) {
+				vmi.Status.Machine = &virtv1.Machine{Type: "pc-q35-rhel9.6.0"}
+			}),
 			selector("machine-type.node.kubevirt.io/pc-q35-rhel9.6.0", intel, icelake, vmx),
 		},
 		"dedicated CPUs": {fx.VM("vm", "n1", dedicated), selector(q35, intel, icelake, vmx, "kubevirt.io/cpumanager")},
 		"steered to a newer CPU before": {
-			launched(fx.VM("vm", "n2"), fx.Selects(intel, "true", icelake, "true", vmx, "true", corev1.LabelHostname, "n2")),
+			launched(fx.VM("vm", "n2"),
+				fx.Selects(intel, "true", icelake, "true", vmx, "true", corev1.LabelHostname, "n2")),
 			selector(q35, intel, icelake, vmx),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := fx.Snapshot(fx.KubeVirt("v1.9.0", "HypervStrictCheck"), fx.Node("n1"), fx.Node("n2", fx.HostCPU("SapphireRapids", "amx-tile")), tt.guest)
+			s := fx.Snapshot(fx.KubeVirt("v1.9.0", "HypervStrictCheck"), fx.Node("n1"),
+				fx.Node("n2", fx.HostCPU("SapphireRapids", "amx-tile")), tt.guest)
 			equal(t, launcher.MigrationTarget(s, tt.guest.VMI).Pod.Spec.NodeSelector, tt.want)
 		})
 	}
@@ -82,7 +92,8 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 
 func TestMigrationTargetAffinity(t *testing.T) {
 	g := fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "mpx", Policy: "forbid"}),
-		fx.LikePod(fx.OnNodes(fx.NodeTerm("a", corev1.NodeSelectorOpExists), fx.NodeTerm("b", corev1.NodeSelectorOpExists))))
+		fx.LikePod(fx.OnNodes(fx.NodeTerm("a", corev1.NodeSelectorOpExists),
+			fx.NodeTerm("b", corev1.NodeSelectorOpExists))))
 	before := g.VMI.DeepCopy()
 	term := func(key string) corev1.NodeSelectorTerm {
 		return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
@@ -91,7 +102,8 @@ func TestMigrationTargetAffinity(t *testing.T) {
 			{Key: "cpu-feature.node.kubevirt.io/mpx", Operator: corev1.NodeSelectorOpDoesNotExist},
 		}}
 	}
-	want := fx.Pod("", "", fx.OnNodes(term("a"), term("b")), fx.AwayFrom(fx.Term(corev1.LabelHostname, "kubevirt.io/created-by", string(g.VMI.UID))))
+	want := fx.Pod("", "", fx.OnNodes(term("a"), term("b")),
+		fx.AwayFrom(fx.Term(corev1.LabelHostname, "kubevirt.io/created-by", string(g.VMI.UID))))
 	equal(t, launcher.MigrationTarget(fx.Snapshot(fx.Node("n1"), g), g.VMI).Pod.Spec.Affinity, want.Spec.Affinity)
 	equal(t, g.VMI, before)
 }
@@ -108,13 +120,15 @@ func TestMigrationTargetByVersion(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			g := fx.VM("vm", "n1", dedicated)
 			g.Launcher.Spec.NodeSelector = selector("cpumanager")
-			equal(t, launcher.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Pod.Spec.NodeSelector, want)
+			equal(t,
+				launcher.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Pod.Spec.NodeSelector, want)
 		})
 	}
 }
 
 func TestMigrationTargetFollowsTheVMI(t *testing.T) {
-	g := launched(fx.VM("vm", "n1", fx.LikePod(fx.Selects("old", "true"))), fx.Selects("injected", "true"), fx.Tolerates("admitted"))
+	g := launched(fx.VM("vm", "n1", fx.LikePod(fx.Selects("old", "true"))), fx.Selects("injected", "true"),
+		fx.Tolerates("admitted"))
 	fx.LikePod(fx.Tolerates("new"))(g.VMI)
 	g.VMI.Spec.NodeSelector = map[string]string{"new": "true"}
 	kv := fx.KubeVirt("v1.9.0")
@@ -124,7 +138,8 @@ func TestMigrationTargetFollowsTheVMI(t *testing.T) {
 
 	target := launcher.MigrationTarget(fx.Snapshot(kv, namespace, fx.Node("n1"), g), g.VMI)
 	equal(t, target.Pod.Spec.NodeSelector, selector(q35, intel, icelake, vmx, "new", "everywhere", "injected"))
-	equal(t, target.Pod.Spec.Tolerations, fx.Pod("", "", fx.Tolerates("new"), fx.Tolerates("admitted")).Spec.Tolerations)
+	equal(t, target.Pod.Spec.Tolerations,
+		fx.Pod("", "", fx.Tolerates("new"), fx.Tolerates("admitted")).Spec.Tolerations)
 }
 
 func TestMigrationTargetOfAStartingVMI(t *testing.T) {
@@ -132,13 +147,15 @@ func TestMigrationTargetOfAStartingVMI(t *testing.T) {
 	g.VMI.Status.NodeName = ""
 	s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), g)
 	equal(t, launcher.MigrationTarget(s, g.VMI).Pod.Spec.NodeSelector, selector(q35, intel, icelake, vmx))
-	equal(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: launcher.MigrationTarget(s, g.VMI)}), fit.Placement{Node: "n2"})
+	equal(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: launcher.MigrationTarget(s, g.VMI)}),
+		fit.Placement{Node: "n2"})
 
 	g.Launcher = nil
 	s = fx.Snapshot(fx.Node("n1"), g)
 	target := launcher.MigrationTarget(s, g.VMI)
 	equal(t, memory(target.Pod), "2Gi")
-	contains(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: target}).Uncertain, "no launcher yet")
+	contains(t, fit.NewModel(s).Forecast(fit.Scenario{}).Try(fit.Request{Prediction: target}).Uncertain,
+		"no launcher yet")
 }
 
 func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
@@ -164,7 +181,8 @@ func TestColdStart(t *testing.T) {
 	}
 	start := func(g *fx.Guest) *corev1.Pod {
 		dead := fx.Node("n3", fx.TSC(2000000000, false), fx.NodeLabels(virtv1.NodeSchedulable, "false"))
-		return launcher.ColdStart(fx.Snapshot(fx.Node("n1", fx.TSC(2592000000, false)), fx.Node("n2", fx.TSC(2419200000, false)), dead, g), g.VM, g.VMI).Pod
+		return launcher.ColdStart(fx.Snapshot(fx.Node("n1", fx.TSC(2592000000, false)),
+			fx.Node("n2", fx.TSC(2419200000, false)), dead, g), g.VM, g.VMI).Pod
 	}
 
 	t.Run("forgets the source's CPU", func(t *testing.T) {
@@ -173,7 +191,9 @@ func TestColdStart(t *testing.T) {
 	t.Run("applies staged edits", func(t *testing.T) {
 		g := guest()
 		spec := &g.VM.Spec.Template.Spec
-		spec.NodeSelector, spec.Domain.CPU.Model, spec.Domain.Features = map[string]string{"staged": "true"}, "EPYC", nil
+		spec.NodeSelector = map[string]string{"staged": "true"}
+		spec.Domain.CPU.Model = "EPYC"
+		spec.Domain.Features = nil
 		spec.Domain.Resources.Requests[corev1.ResourceMemory] = resource.MustParse("4Gi")
 		pod := start(g)
 		equal(t, pod.Spec.NodeSelector, selector(q35, "staged", "cpu-model.node.kubevirt.io/EPYC"))

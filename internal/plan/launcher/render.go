@@ -44,7 +44,13 @@ func newGuest(s *cluster.Snapshot, vmi *cluster.VMI, uid types.UID) guest {
 }
 
 func (g *guest) predict() fit.Prediction {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: g.vmi.Namespace, Name: "virt-launcher-" + g.vmi.Name, Labels: g.podLabels()}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: g.vmi.Namespace,
+			Name:      "virt-launcher-" + g.vmi.Name,
+			Labels:    g.podLabels(),
+		},
+	}
 	pod.Spec = g.launcher.Spec
 	pod.Spec.NodeName = ""
 	pod.Spec.NodeSelector = g.nodeSelector()
@@ -99,12 +105,17 @@ func (g *guest) affinity() *corev1.Affinity {
 
 	affinity.NodeAffinity = cmp.Or(affinity.NodeAffinity, &corev1.NodeAffinity{})
 	if affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{}},
+		}
 	}
 	terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	for i := range terms {
 		for _, key := range forbidden {
-			terms[i].MatchExpressions = append(terms[i].MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist})
+			terms[i].MatchExpressions = append(terms[i].MatchExpressions, corev1.NodeSelectorRequirement{
+				Key:      key,
+				Operator: corev1.NodeSelectorOpDoesNotExist,
+			})
 		}
 	}
 	return affinity
@@ -120,7 +131,9 @@ func keepReservationsApart(pod *corev1.Pod) {
 	}
 	slices.Sort(keys)
 	for _, key := range keys {
-		keepApart(pod, metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: metav1.LabelSelectorOpExists}}})
+		keepApart(pod, metav1.LabelSelector{
+			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: metav1.LabelSelectorOpExists}},
+		})
 	}
 }
 
@@ -136,7 +149,9 @@ func keepApart(pod *corev1.Pod, others metav1.LabelSelector) {
 func (g *guest) tolerations() []corev1.Toleration {
 	tolerations := slices.Clone(g.spec.Tolerations)
 	for _, t := range g.launcher.Spec.Tolerations {
-		if !slices.ContainsFunc(g.vmi.Spec.Tolerations, func(own corev1.Toleration) bool { return equality.Semantic.DeepEqual(own, t) }) {
+		if !slices.ContainsFunc(g.vmi.Spec.Tolerations, func(own corev1.Toleration) bool {
+			return equality.Semantic.DeepEqual(own, t)
+		}) {
 			tolerations = append(tolerations, t)
 		}
 	}
@@ -146,12 +161,17 @@ func (g *guest) tolerations() []corev1.Toleration {
 // setPriority learns a class's value from any pod that has it.
 func (g *guest) setPriority(pod *corev1.Pod) {
 	class := g.spec.PriorityClassName
-	pod.Spec.PriorityClassName, pod.Spec.Priority, pod.Spec.PreemptionPolicy = class, nil, nil
+	pod.Spec.PriorityClassName = class
+	pod.Spec.Priority = nil
+	pod.Spec.PreemptionPolicy = nil
 	if class == "" {
 		return
 	}
-	if i := slices.IndexFunc(g.snapshot.Pods, func(p *corev1.Pod) bool { return p.Spec.PriorityClassName == class }); i >= 0 {
-		pod.Spec.Priority, pod.Spec.PreemptionPolicy = g.snapshot.Pods[i].Spec.Priority, g.snapshot.Pods[i].Spec.PreemptionPolicy
+	if i := slices.IndexFunc(g.snapshot.Pods, func(p *corev1.Pod) bool {
+		return p.Spec.PriorityClassName == class
+	}); i >= 0 {
+		pod.Spec.Priority = g.snapshot.Pods[i].Spec.Priority
+		pod.Spec.PreemptionPolicy = g.snapshot.Pods[i].Spec.PreemptionPolicy
 	}
 }
 
@@ -175,7 +195,9 @@ func (g *guest) setVolumes(pod *corev1.Pod) (hotplugged []string) {
 
 	pod.Spec.Volumes = nil
 	for _, claim := range mounted {
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+		source := corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+		}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: source})
 	}
 	return hotplugged

@@ -23,7 +23,8 @@ func (g *guest) nodeSelector() map[string]string {
 	const roomForCPUFeatures = 56
 	selector := make(map[string]string, roomForCPUFeatures)
 	selector[virtv1.NodeSchedulable] = "true"
-	switch arch := g.spec.Architecture; {
+	arch := g.spec.Architecture
+	switch {
 	case arch == "":
 	case g.hasGate("CrossArchitectureVirtualization"):
 		selector[virtv1.VMArchLabel+arch] = "true"
@@ -56,7 +57,8 @@ func (g *guest) namespaceSelector() map[string]string {
 	if namespace == nil {
 		return nil
 	}
-	text := cmp.Or(namespace.Annotations["openshift.io/node-selector"], namespace.Annotations["scheduler.alpha.kubernetes.io/node-selector"])
+	text := cmp.Or(namespace.Annotations["openshift.io/node-selector"],
+		namespace.Annotations["scheduler.alpha.kubernetes.io/node-selector"])
 	selector, err := labels.ConvertSelectorToLabelsMap(text)
 	if err != nil {
 		return nil
@@ -87,7 +89,8 @@ func (g *guest) cpuKeys() []string {
 		keys = append(keys, virtv1.RealtimeLabel)
 	}
 	if cpu.DedicatedCPUPlacement {
-		if release := g.snapshot.KubeVirtRelease(); release.Before(1, 8, 0) || !release.Known() && g.running()[legacyCPUManager] != "" {
+		if release := g.snapshot.KubeVirtRelease(); release.Before(1, 8, 0) ||
+			!release.Known() && g.running()[legacyCPUManager] != "" {
 			return append(keys, legacyCPUManager)
 		}
 		keys = append(keys, virtv1.CPUManager)
@@ -97,7 +100,8 @@ func (g *guest) cpuKeys() []string {
 
 func (g *guest) hyperVKeys() []string {
 	features := g.spec.Domain.Features
-	if features == nil || features.Hyperv == nil || !g.hasGate("HypervStrictCheck") && cluster.FirstSuffix(g.running(), virtv1.HypervLabel) == "" {
+	if features == nil || features.Hyperv == nil ||
+		!g.hasGate("HypervStrictCheck") && cluster.FirstSuffix(g.running(), virtv1.HypervLabel) == "" {
 		return nil
 	}
 	h := features.Hyperv
@@ -136,7 +140,9 @@ func (g *guest) platformKeys() []string {
 		keys = append(keys, virtv1.SupportedMachineTypeLabel+machine)
 	}
 	if g.spec.Domain.LaunchSecurity != nil {
-		for _, key := range []string{virtv1.SEVLabel, virtv1.SEVESLabel, virtv1.SEVSNPLabel, virtv1.SecureExecutionLabel, virtv1.TDXLabel} {
+		for _, key := range []string{
+			virtv1.SEVLabel, virtv1.SEVESLabel, virtv1.SEVSNPLabel, virtv1.SecureExecutionLabel, virtv1.TDXLabel,
+		} {
 			if g.running()[key] != "" {
 				keys = append(keys, key)
 			}
@@ -173,7 +179,8 @@ func (g *guest) keepSourceCPU(pod *corev1.Pod) (unselected string) {
 	if vendor == "" || cluster.FirstSuffix(selector, virtv1.CPUModelVendorLabel) != "" {
 		return ""
 	}
-	if release := g.snapshot.KubeVirtRelease(); release.Before(1, 6, 4) || release.Since(1, 7, 0) && release.Before(1, 7, 1) {
+	if release := g.snapshot.KubeVirtRelease(); release.Before(1, 6, 4) ||
+		release.Since(1, 7, 0) && release.Before(1, 7, 1) {
 		return vendor
 	}
 	selector[virtv1.CPUModelVendorLabel+vendor] = "true"
@@ -185,8 +192,10 @@ func (g *guest) keepSourceCPU(pod *corev1.Pod) (unselected string) {
 func (g *guest) keepHostModel(selector, source map[string]string) {
 	moved := false
 	for key, value := range g.running() {
-		if strings.HasPrefix(key, virtv1.CPUFeatureLabel) || strings.HasPrefix(key, virtv1.SupportedHostModelMigrationCPU) {
-			selector[key], moved = value, true
+		if strings.HasPrefix(key, virtv1.CPUFeatureLabel) ||
+			strings.HasPrefix(key, virtv1.SupportedHostModelMigrationCPU) {
+			selector[key] = value
+			moved = true
 		}
 	}
 	if moved {

@@ -30,7 +30,8 @@ func (g *guest) setSize(pod *corev1.Pod) (estimate string, atLeast bool) {
 		moreMemory = next - memory
 	}
 	// A request that only the VMI has came from a default, which will apply again.
-	if _, defaulted := g.vmi.Spec.Domain.Resources.Requests[corev1.ResourceCPU]; !defaulted || !g.spec.Domain.Resources.Requests.Cpu().IsZero() {
+	if _, defaulted := g.vmi.Spec.Domain.Resources.Requests[corev1.ResourceCPU]; !defaulted ||
+		!g.spec.Domain.Resources.Requests.Cpu().IsZero() {
 		moreCPU = g.cpuOf(g.spec, vCPUs(g.spec.Domain.CPU)) - g.launchedCPU()
 	}
 	if moreMemory != 0 || moreCPU != 0 {
@@ -60,7 +61,8 @@ func (g *guest) grow(pod *corev1.Pod, memory, cpu int64) {
 
 // moveMemory is for a template that has gained or lost huge pages, or has others.
 func (g *guest) moveMemory(pod *corev1.Pod, bytes int64) {
-	from, to := memoryResource(&g.vmi.Spec), memoryResource(g.spec)
+	from := memoryResource(&g.vmi.Spec)
+	to := memoryResource(g.spec)
 	if from == to {
 		return
 	}
@@ -167,7 +169,8 @@ func (g *guest) quotaCountsLimits(name corev1.ResourceName) bool {
 func (g *guest) memoryLimitRatio() float64 {
 	const usual = 2
 	if namespace := g.snapshot.Namespaces.Get("", g.vmi.Namespace); namespace != nil {
-		if ratio, err := strconv.ParseFloat(namespace.Labels[virtv1.AutoMemoryLimitsRatioLabel], 64); err == nil && ratio >= 1 {
+		if ratio, err := strconv.ParseFloat(namespace.Labels[virtv1.AutoMemoryLimitsRatioLabel], 64); err == nil &&
+			ratio >= 1 {
 			return ratio
 		}
 	}
@@ -180,12 +183,16 @@ func ownResources(pod *corev1.Pod) *corev1.ResourceRequirements {
 	i := guestContainerIndex(pod)
 	shared := pod.Spec.Containers[i].Resources.DeepCopy()
 	own := &pod.Spec.Containers[i].Resources
-	own.Requests, own.Limits = corev1.ResourceList{}, corev1.ResourceList{}
+	own.Requests = corev1.ResourceList{}
+	own.Limits = corev1.ResourceList{}
 	maps.Copy(own.Requests, shared.Requests)
 	maps.Copy(own.Limits, shared.Limits)
 	return own
 }
 
 func guestContainerIndex(pod *corev1.Pod) int {
-	return max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == cluster.GuestContainer }))
+	return max(0,
+		slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+			return c.Name == cluster.GuestContainer
+		}))
 }

@@ -62,15 +62,19 @@ func notStarted(s *cluster.Snapshot, pod *corev1.Pod, events EventSource) Cause 
 	if waiting := cluster.Failing(pod); waiting != nil {
 		return cannotStart(waiting.Reason, waiting.Message)
 	}
-	if pod.Spec.NodeName == "" || pod.Status.Phase != corev1.PodPending || s.Now.Sub(pod.CreationTimestamp.Time) < usualStart {
+	if pod.Spec.NodeName == "" || pod.Status.Phase != corev1.PodPending ||
+		s.Now.Sub(pod.CreationTimestamp.Time) < usualStart {
 		return Cause{}
 	}
 	// A warning stands until the kubelet reports a later step. What the network
 	// plugin reports between one failed sandbox and the next is none.
-	switch last := latest(events(pod), func(e *corev1.Event) bool {
-		return e.Type == corev1.EventTypeWarning && !slices.Contains([]string{"FailedScheduling", "DNSConfigForming", "FailedToRetrieveImagePullSecret"}, e.Reason) ||
+	last := latest(events(pod), func(e *corev1.Event) bool {
+		return e.Type == corev1.EventTypeWarning &&
+			!slices.Contains([]string{"FailedScheduling", "DNSConfigForming", "FailedToRetrieveImagePullSecret"},
+				e.Reason) ||
 			slices.Contains([]string{"SuccessfulAttachVolume", "Pulling", "Pulled", "Created", "Started"}, e.Reason)
-	}); {
+	})
+	switch {
 	case last == nil:
 	case last.Type == corev1.EventTypeWarning:
 		return cannotStart(last.Reason, last.Message)
@@ -93,7 +97,9 @@ func AnyWarning(since metav1.Time, events EventSource, objects ...cluster.Object
 	return lastWarning(since, events, objects, func(*corev1.Event) bool { return true })
 }
 
-func lastWarning(since metav1.Time, events EventSource, objects []cluster.Object, wanted func(*corev1.Event) bool) string {
+func lastWarning(
+	since metav1.Time, events EventSource, objects []cluster.Object, wanted func(*corev1.Event) bool,
+) string {
 	var all []corev1.Event
 	for _, o := range objects {
 		all = append(all, events(o)...)
@@ -110,7 +116,8 @@ func lastWarning(since metav1.Time, events EventSource, objects []cluster.Object
 // Routine reports whether a virt-handler's complaint is one that healthy migrations and boots draw too:
 // a launcher has yet to open its socket, or has just closed it.
 func Routine(complaint string) bool {
-	return strings.Contains(complaint, "No command socket found") || strings.Contains(complaint, "the client connection is closing")
+	return strings.Contains(complaint, "No command socket found") ||
+		strings.Contains(complaint, "the client connection is closing")
 }
 
 // Overdue is Failure since the first of some objects was created, once that is longer ago than usual.
@@ -137,7 +144,8 @@ func latest(events []corev1.Event, wanted func(*corev1.Event) bool) (last *corev
 
 // later goes by the order of writing within one second, since the times have no fractions.
 func later(a, b *corev1.Event) bool {
-	written, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion) // Without versions it is a tie.
+	// Without versions it is a tie.
+	written, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
 	return cmp.Or(lastSeen(a).Compare(lastSeen(b)), written) >= 0
 }
 

@@ -24,7 +24,9 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 	refused := func(message string) fixture.PodOption {
 		return func(pod *corev1.Pod) {
 			pod.Spec.NodeName = ""
-			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: message}}
+			pod.Status.Conditions = []corev1.PodCondition{
+				{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable, Message: message},
+			}
 		}
 	}
 	for name, tc := range map[string]struct {
@@ -34,16 +36,43 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 		says   string
 		stuck  bool
 	}{
-		"nothing is wrong":       {events: []corev1.Event{warning("FailedScheduling"), normal("Scheduled")}},
-		"a failed mount":         {events: []corev1.Event{warning("FailedMount")}, says: "cannot start on n2: FailedMount: the cause", stuck: true},
-		"no network":             {events: []corev1.Event{warning("FailedCreatePodSandBox"), normal("AddedInterface")}, says: "FailedCreatePodSandBox", stuck: true},
-		"a slow pull":            {events: []corev1.Event{warning("FailedMount"), normal("Pulling")}, says: "is starting on n2: the image"},
-		"attached at last":       {events: []corev1.Event{warning("FailedAttachVolume"), normal("SuccessfulAttachVolume")}},
-		"too young for a lookup": {pod: func(pod *corev1.Pod) { pod.CreationTimestamp.Time = fixture.Now() }, events: []corev1.Event{warning("FailedMount")}},
-		"no node":                {pod: refused("0/2 nodes are available"), says: "cannot be scheduled: 0/2", stuck: true},
-		"a claim to provision":   {pod: refused("pod has unbound immediate PersistentVolumeClaims"), says: "waits to be scheduled"},
+		"nothing is wrong": {events: []corev1.Event{warning("FailedScheduling"), normal("Scheduled")}},
+		"a failed mount": {
+			events: []corev1.Event{warning("FailedMount")},
+			says:   "cannot start on n2: FailedMount: the cause",
+			stuck:  true,
+		},
+		"no network": {
+			events: []corev1.Event{warning("FailedCreatePodSandBox"), normal("AddedInterface")},
+			says:   "FailedCreatePodSandBox",
+			stuck:  true,
+		},
+		"a slow pull": {
+			events: []corev1.Event{warning("FailedMount"), normal("Pulling")},
+			says:   "is starting on n2: the image",
+		},
+		"attached at last": {
+			events: []corev1.Event{warning("FailedAttachVolume"), normal("SuccessfulAttachVolume")},
+		},
+		"too young for a lookup": {
+			pod:    func(pod *corev1.Pod) { pod.CreationTimestamp.Time = fixture.Now() },
+			events: []corev1.Event{warning("FailedMount")},
+		},
+		"no node": {
+			pod:   refused("0/2 nodes are available"),
+			says:  "cannot be scheduled: 0/2",
+			stuck: true,
+		},
+		"a claim to provision": {
+			pod:  refused("pod has unbound immediate PersistentVolumeClaims"),
+			says: "waits to be scheduled",
+		},
 		"refused by the kubelet": {pod: func(pod *corev1.Pod) {
-			pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "UnexpectedAdmissionError", Message: "no healthy devices"}
+			pod.Status = corev1.PodStatus{
+				Phase:   corev1.PodFailed,
+				Reason:  "UnexpectedAdmissionError",
+				Message: "no healthy devices",
+			}
 		}, says: "UnexpectedAdmissionError: no healthy devices", stuck: true},
 	} {
 		pod := fixture.Pod("target", "n2", fixture.Phase(corev1.PodPending))
@@ -62,9 +91,12 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 }
 
 func TestAFailureCountsOnlyIfItIsRecent(t *testing.T) {
-	vmi, now := fixture.VM("a", "n1").VMI, metav1.NewTime(fixture.Now())
+	vmi := fixture.VM("a", "n1").VMI
+	now := metav1.NewTime(fixture.Now())
 	events := func(cluster.Object) []corev1.Event {
-		return []corev1.Event{{Type: corev1.EventTypeWarning, Reason: "FailedCreate", Message: "denied by policy", LastTimestamp: now}}
+		return []corev1.Event{
+			{Type: corev1.EventTypeWarning, Reason: "FailedCreate", Message: "denied by policy", LastTimestamp: now},
+		}
 	}
 	if got := Failure(now, events, vmi); got != "FailedCreate: denied by policy" {
 		t.Errorf("got %q", got)

@@ -13,7 +13,8 @@ func lowerBound(s scenario) time.Duration {
 	shortestReboot := time.Duration(math.MaxInt64)
 	for _, name := range s.names {
 		n := s.node(name)
-		reboots, shortestReboot = reboots+n.reboot+n.settling, min(shortestReboot, n.reboot+n.settling)
+		reboots = reboots + n.reboot + n.settling
+		shortestReboot = min(shortestReboot, n.reboot+n.settling)
 	}
 	for _, v := range s.vms {
 		if v.way == migrates && slices.Contains(s.names, v.node.name) {

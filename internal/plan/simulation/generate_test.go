@@ -28,7 +28,11 @@ type generator struct {
 func newGenerator(seed uint64) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), scenario: scenario{world: &world{}}}
 	g.perNode, g.perCluster = pick(g, 1, 2, 2, 2), pick(g, 2, 5, 5, 5)
-	g.rules = plan.RollRules{ID: rollID, Width: pick(g, 1, 2, 2, 3, 3, 4, 6), RebootTime: pick(g, time.Minute, 5*time.Minute, 10*time.Minute)}
+	g.rules = plan.RollRules{
+		ID:         rollID,
+		Width:      pick(g, 1, 2, 2, 3, 3, 4, 6),
+		RebootTime: pick(g, time.Minute, 5*time.Minute, 10*time.Minute),
+	}
 	g.addNodes()
 	g.addApps()
 	g.addVMs()
@@ -45,19 +49,24 @@ func (g *generator) scaled(d time.Duration, least, most float64) time.Duration {
 }
 
 func (g *generator) addNodes() {
-	size, members, etcd := 3+g.IntN(7), pick(g, 0, 0, 3, 3, 5), g.oneIn(2)
+	size := 3 + g.IntN(7)
+	members := pick(g, 0, 0, 3, 3, 5)
+	etcd := g.oneIn(2)
 	reboot := g.scaled(g.rules.RebootTime, 0.5, 1.5)
 	for i, place := range g.Perm(size) {
 		n := &node{reboot: g.scaled(reboot, 0.9, 1.1), settling: g.scaled(reboot, 0.01, 0.1)}
-		n.name, n.memory = fmt.Sprintf("n%02d", i), pick[mebibytes](g, 24, 32, 32, 48)<<10
+		n.name = fmt.Sprintf("n%02d", i)
+		n.memory = pick[mebibytes](g, 24, 32, 32, 48) << 10
 		if members <= size {
 			// With a role for etcd, one member is a witness, and one server is no member.
-			n.etcd, n.server = etcd && place < members, place < members
+			n.etcd = etcd && place < members
+			n.server = place < members
 			if etcd && members > 0 {
 				n.server = place > 0 && place <= members
 			}
 		}
-		if g.nodes = append(g.nodes, n); i < 2 || !g.oneIn(10) {
+		g.nodes = append(g.nodes, n)
+		if i < 2 || !g.oneIn(10) {
 			g.names = append(g.names, n.name)
 		}
 	}
@@ -76,8 +85,15 @@ func (g *generator) addApps() {
 func (g *generator) addApp(a *app, replicas int, tied bool) {
 	memory := pick[mebibytes](g, 128, 512, 1024)
 	for i, place := range g.Perm(len(g.nodes))[:replicas] {
-		p := &pod{name: fmt.Sprint(a.name, "-", i), memory: memory, node: g.nodes[place], ready: true, created: -time.Hour}
-		if a.pods = append(a.pods, p); tied {
+		p := &pod{
+			name:    fmt.Sprint(a.name, "-", i),
+			memory:  memory,
+			node:    g.nodes[place],
+			ready:   true,
+			created: -time.Hour,
+		}
+		a.pods = append(a.pods, p)
+		if tied {
 			p.home = p.node
 		}
 	}
@@ -86,17 +102,21 @@ func (g *generator) addApp(a *app, replicas int, tied bool) {
 
 // addVMs fills the nodes unevenly. A migration takes from half to twice as long as the planner assumes.
 func (g *generator) addVMs() {
-	full, unmovable := pick(g, 0.3, 0.5, 0.65, 0.8), g.oneIn(2)
+	full := pick(g, 0.3, 0.5, 0.65, 0.8)
+	unmovable := g.oneIn(2)
 	for _, n := range g.nodes {
 		spare := mebibytes(float64(n.memory) * (1 - min(full*(0.6+0.8*g.Float64()), 1)))
 		for {
 			gibibytes := pick(g, 2, 4, 4, 8, 8, 16)
 			v := &vm{copying: g.scaled(time.Duration(10+4*gibibytes)*time.Second, 0.5, 2)}
-			v.name, v.node, v.memory = fmt.Sprint("vm-", len(g.vms)), n, mebibytes(gibibytes<<10)+launcherOverhead
+			v.name = fmt.Sprint("vm-", len(g.vms))
+			v.node = n
+			v.memory = mebibytes(gibibytes<<10) + launcherOverhead
 			if g.free(n)-v.memory < spare {
 				break
 			}
-			if g.vms = append(g.vms, v); unmovable && g.oneIn(6) {
+			g.vms = append(g.vms, v)
+			if unmovable && g.oneIn(6) {
 				v.way = pick(g, restarts, stops)
 			}
 		}
@@ -117,7 +137,8 @@ func (g *generator) addTrouble() {
 	g.forecastAt = g.scaled(g.rules.RebootTime, 0, 2)
 	for range 1 + g.IntN(3) {
 		n := g.node(pick(g, g.names...))
-		switch trouble := g.IntN(8); {
+		trouble := g.IntN(8)
+		switch {
 		case trouble < 3 && len(g.vms) > 0:
 			pick(g, g.vms...).failures = 1 + g.IntN(attempts)
 		case trouble == 3 && len(g.vms) > 0:

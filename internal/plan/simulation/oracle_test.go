@@ -13,7 +13,8 @@ type oracle struct {
 	scenario
 	shutDowns map[*vm]bool
 	// upset are the nodes that were out when a VM restarted. A restart cannot be steered, so it may take room
-	// that was kept for another VM, which then stays where it runs until a node is back. That is no choice of the roll's.
+	// that was kept for another VM, which then stays where it runs until a node is back. That is no choice of
+	// the roll's.
 	upset  map[*node]bool
 	faults []string
 }
@@ -36,7 +37,9 @@ func (o *oracle) check() {
 		member = func(n *node) bool { return n.etcd }
 	}
 	// A node that has been taken may go down at any time.
-	if members, up := count(o.nodes, member), count(o.nodes, func(n *node) bool { return member(n) && !n.out && !n.failed }); members > 0 && 2*up <= members {
+	members := count(o.nodes, member)
+	up := count(o.nodes, func(n *node) bool { return member(n) && !n.out && !n.failed })
+	if members > 0 && 2*up <= members {
 		o.fault("only %d of the quorum's %d members are in service", up, members)
 	}
 	for _, n := range o.nodes {
@@ -103,7 +106,8 @@ func (o *oracle) shutDown(v *vm) {
 	if v.way != restarts && v.way != stops {
 		o.fault("%s is shut down without consent", v.name)
 	}
-	if o.shutDowns[v] = true; o.options.MaxShutdowns != nil && len(o.shutDowns) > *o.options.MaxShutdowns {
+	o.shutDowns[v] = true
+	if o.options.MaxShutdowns != nil && len(o.shutDowns) > *o.options.MaxShutdowns {
 		o.fault("%d VMs have been shut down, and %d may be", len(o.shutDowns), *o.options.MaxShutdowns)
 	}
 }
@@ -134,7 +138,8 @@ func (o *oracle) forecast(r *report.Report) {
 			want = append(want, name)
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, want) || r.Schedule.Peak > o.rules.Width {
+	slices.Sort(got)
+	if !slices.Equal(got, want) || r.Schedule.Peak > o.rules.Width {
 		o.fault("the forecast has %v with %d out at once, and %v are left", got, r.Schedule.Peak, want)
 	}
 }

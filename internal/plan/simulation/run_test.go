@@ -57,7 +57,8 @@ const (
 
 func simulate(s scenario) *run {
 	r := &run{scenario: s, oracle: newOracle(s), api: api{}, incidents: sets.New[incident]()}
-	if r.begin(); s.killedAt > 0 {
+	r.begin()
+	if s.killedAt > 0 {
 		r.after(s.killedAt, r.kill)
 	}
 	r.after(s.forecastAt, r.forecast)
@@ -76,7 +77,8 @@ func (r *run) snapshot() *cluster.Snapshot {
 }
 
 func (r *run) begin() {
-	r.roll, r.drains = plan.NewRoll(r.api.snapshot(r.world), r.names, r.rules, &r.options), nil
+	r.roll = plan.NewRoll(r.api.snapshot(r.world), r.names, r.rules, &r.options)
+	r.drains = nil
 	for _, name := range r.roll.Pending() {
 		r.node(name).toCome = !r.node(name).cordoned
 	}
@@ -113,15 +115,23 @@ func (r *run) step() {
 }
 
 func (r *run) choose() {
-	choice, before := r.roll.Take(r.snapshot()), len(r.drains)
-	if slices.ContainsFunc(choice.Refused, func(refusal plan.Refusal) bool { return refusal.Reason == report.ReasonOthersOut }) {
+	choice := r.roll.Take(r.snapshot())
+	before := len(r.drains)
+	if slices.ContainsFunc(choice.Refused, func(refusal plan.Refusal) bool {
+		return refusal.Reason == report.ReasonOthersOut
+	}) {
 		r.incidents.Insert(narrowing)
 	}
 	for _, planned := range choice.Taken {
 		n := r.node(planned.Name)
 		r.oracle.taking(n, r.drainingNodes())
-		n.out, n.cordoned, n.toCome, n.stage, r.seen = true, true, false, draining, nil
-		if r.drains = append(r.drains, &drain{node: n, avoid: map[types.UID][]string{}}); planned.Awaits != "" {
+		n.out = true
+		n.cordoned = true
+		n.toCome = false
+		n.stage = draining
+		r.seen = nil
+		r.drains = append(r.drains, &drain{node: n, avoid: map[types.UID][]string{}})
+		if planned.Awaits != "" {
 			r.incidents.Insert(storageWait)
 		}
 	}
@@ -139,7 +149,11 @@ func (r *run) drainingNodes() (nodes []*node) {
 
 // stepDrain plans afresh, and acts in a drain's order: migrations, shutdowns, evictions.
 func (r *run) stepDrain(d *drain) {
-	n := plan.New(r.snapshot(), &r.options, plan.Hints{Begun: true, Avoid: d.avoid, RollHints: r.roll.Hints(d.node.name)}).Drain(d.node.name)[0]
+	n := plan.New(r.snapshot(), &r.options, plan.Hints{
+		Begun:     true,
+		Avoid:     d.avoid,
+		RollHints: r.roll.Hints(d.node.name),
+	}).Drain(d.node.name)[0]
 	r.roll.Update(n)
 	switch {
 	case d.givenUp:
@@ -184,7 +198,8 @@ func (r *run) migrateVMs(d *drain, n *plan.Node) {
 
 func (r *run) shutDown(d *drain, planned *plan.VM) {
 	v := r.vm(planned.Name)
-	v.off, r.seen = true, nil
+	v.off = true
+	r.seen = nil
 	r.roll.NoteDown(fixture.Namespace + "/" + v.name)
 	r.oracle.shutDown(v)
 	r.incidents.Insert(shutdown)
@@ -197,7 +212,8 @@ func (r *run) shutDown(d *drain, planned *plan.VM) {
 func (r *run) evictPods(n *plan.Node) (some bool) {
 	for _, p := range n.Pods {
 		if r.evict(r.pod(p.Name)) {
-			some, r.seen = true, nil
+			some = true
+			r.seen = nil
 		}
 	}
 	return some
@@ -208,7 +224,9 @@ func (r *run) maintain(n *node) {
 	r.endDrain(n)
 	r.roll.MarkDrained(n.name)
 	r.oracle.maintaining(n)
-	n.stage, n.down, r.seen = rebooting, n.fate != commandFails, nil
+	n.stage = rebooting
+	n.down = n.fate != commandFails
+	r.seen = nil
 	switch n.fate {
 	case commandFails:
 		r.after(time.Second, func() { r.fail(n, failedCommand) })
@@ -220,7 +238,8 @@ func (r *run) maintain(n *node) {
 			r.restore(n)
 		})
 		r.after(n.reboot+n.settling, func() {
-			n.stage, n.out = finished, false
+			n.stage = finished
+			n.out = false
 			r.roll.Finish(n.name, n.reboot+n.settling)
 		})
 	}
@@ -239,7 +258,8 @@ func (r *run) stall() bool {
 func (r *run) fail(n *node, cause incident) {
 	r.endDrain(n)
 	r.roll.Fail(n.name)
-	n.out, n.failed = false, true
+	n.out = false
+	n.failed = true
 	r.incidents.Insert(cause)
 }
 

@@ -10,7 +10,8 @@ import (
 )
 
 var (
-	clusters  = flag.Int("clusters", 1000, "how many clusters to simulate with failures; half as many are simulated without")
+	clusters = flag.Int("clusters", 1000,
+		"how many clusters to simulate with failures; half as many are simulated without")
 	firstSeed = flag.Int("seed", 0, "the seed of the first cluster")
 )
 
@@ -48,7 +49,9 @@ func TestARollIsSafeWhateverFails(t *testing.T) {
 	for _, kind := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%4d clusters had %s", total[kind], kind)
 	}
-	for _, kind := range []incident{failedCommand, lostNode, failedMigration, failedDrain, resumption, narrowing, storageWait, shutdown} {
+	for _, kind := range []incident{
+		failedCommand, lostNode, failedMigration, failedDrain, resumption, narrowing, storageWait, shutdown,
+	} {
 		if all && total[kind] == 0 {
 			t.Errorf("no cluster had %s", kind)
 		}
@@ -82,9 +85,15 @@ func TestDistanceFromTheLowerBound(t *testing.T) {
 		ratio := float64(r.now) / float64(bound)
 		ratios[all], ratios[group] = append(ratios[all], ratio), append(ratios[group], ratio)
 	})
-	for i, name := range []string{all: "all", serial: "one at a time", wide: "wider", narrowed: "wider, but narrowed by room, a quorum or a budget"} {
+	for i, name := range []string{
+		all:      "all",
+		serial:   "one at a time",
+		wide:     "wider",
+		narrowed: "wider, but narrowed by room, a quorum or a budget",
+	} {
 		if sorted := slices.Sorted(slices.Values(ratios[i])); len(sorted) > 0 {
-			t.Logf("%s: %d clusters, median %.2f, 90th percentile %.2f, worst %.2f", name, len(sorted), sorted[len(sorted)/2], sorted[len(sorted)*9/10], sorted[len(sorted)-1])
+			t.Logf("%s: %d clusters, median %.2f, 90th percentile %.2f, worst %.2f",
+				name, len(sorted), sorted[len(sorted)/2], sorted[len(sorted)*9/10], sorted[len(sorted)-1])
 		}
 	}
 }

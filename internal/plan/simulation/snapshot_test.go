@@ -51,7 +51,8 @@ func (m mebibytes) String() string { return fmt.Sprintf("%dMi", int(m)) }
 func (w *world) kubeVirt() []cluster.Object {
 	kv := fixture.KubeVirt("v1.9.0")
 	kv.Spec.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
-		ParallelOutboundMigrationsPerNode: new(uint32(w.perNode)), ParallelMigrationsPerCluster: new(uint32(w.perCluster)),
+		ParallelOutboundMigrationsPerNode: new(uint32(w.perNode)),
+		ParallelMigrationsPerCluster:      new(uint32(w.perCluster)),
 	}
 	return []cluster.Object{kv}
 }
@@ -72,7 +73,12 @@ func (n nodeState) objects() []cluster.Object {
 		record.SetCordon(object)
 		record.Write(object)
 	}
-	stages := map[stage]undo.Stage{draining: undo.StageMaintain, rebooting: undo.StageReturn, settling: undo.StageSettle, finished: undo.StageFinished}
+	stages := map[stage]undo.Stage{
+		draining:  undo.StageMaintain,
+		rebooting: undo.StageReturn,
+		settling:  undo.StageSettle,
+		finished:  undo.StageFinished,
+	}
 	if n.stage != untouched {
 		(&undo.Roll{Header: undo.For(n.name), ID: rollID, Stage: stages[n.stage]}).Write(object)
 	}
@@ -81,7 +87,8 @@ func (n nodeState) objects() []cluster.Object {
 
 func (v vmState) objects() []cluster.Object {
 	asked := map[way]string{migrates: "migrate", restarts: "restart", stops: "stop", refuses: "block"}[v.way]
-	guest := fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()), fixture.Annotated(plan.OnDrainAnnotation, asked))
+	guest := fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()),
+		fixture.Annotated(plan.OnDrainAnnotation, asked))
 	if v.way == stops {
 		guest.With(fixture.LikePod(fixture.Selects(corev1.LabelHostname, v.node.name)))
 	}
@@ -91,9 +98,13 @@ func (v vmState) objects() []cluster.Object {
 	case v.booting:
 		guest.VMI.Status.Phase = virtv1.Scheduled
 	case v.target != nil:
-		migration, target := fixture.Migration(v.name, v.name), guest.Launcher.DeepCopy()
-		target.Name, target.UID, target.Spec.NodeName = target.Name+"-target", target.UID+"-target", v.target.name
-		target.Labels[virtv1.MigrationJobLabel], target.CreationTimestamp = string(migration.UID), metav1.NewTime(fixture.Now().Add(v.began))
+		migration := fixture.Migration(v.name, v.name)
+		target := guest.Launcher.DeepCopy()
+		target.Name = target.Name + "-target"
+		target.UID = target.UID + "-target"
+		target.Spec.NodeName = v.target.name
+		target.Labels[virtv1.MigrationJobLabel] = string(migration.UID)
+		target.CreationTimestamp = metav1.NewTime(fixture.Now().Add(v.began))
 		return append(guest.Objects(), migration, target)
 	}
 	return guest.Objects()
@@ -112,7 +123,8 @@ func (p pod) objects(a *app) []cluster.Object {
 	if p.node != nil {
 		node = p.node.name
 	}
-	object := fixture.Pod(p.name, node, fixture.Labels(fixture.AppLabel, a.name), fixture.Requests(corev1.ResourceMemory, p.memory.String()))
+	object := fixture.Pod(p.name, node, fixture.Labels(fixture.AppLabel, a.name),
+		fixture.Requests(corev1.ResourceMemory, p.memory.String()))
 	object.UID += types.UID(p.created.String())
 	if p.home != nil {
 		fixture.Selects(corev1.LabelHostname, p.home.name)(object)
@@ -121,9 +133,11 @@ func (p pod) objects(a *app) []cluster.Object {
 		object.CreationTimestamp = metav1.NewTime(fixture.Now().Add(p.created))
 		object.Status.Conditions = nil
 	}
-	kind, owner := cluster.KindStatefulSet, a.name
+	kind := cluster.KindStatefulSet
+	owner := a.name
 	if a.ceph {
-		kind, owner = cluster.KindReplicaSet, p.name
+		kind = cluster.KindReplicaSet
+		owner = p.name
 	}
 	object.OwnerReferences = fixture.Controller("apps/v1", kind, new(fixture.Meta(kind, fixture.Namespace, owner)))
 	return []cluster.Object{object}

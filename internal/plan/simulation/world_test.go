@@ -123,7 +123,8 @@ func (w *world) tick() bool {
 		return false
 	}
 	next := w.events[0]
-	w.now, w.events = next.at, w.events[1:]
+	w.now = next.at
+	w.events = w.events[1:]
 	next.happen()
 	w.schedulePods()
 	return true
@@ -164,7 +165,8 @@ func (w *world) free(n *node) mebibytes {
 	return free
 }
 
-// schedule is kube-scheduler: of the nodes that fit, the emptiest, and one with no taint if it can. only and the result may be nil.
+// schedule is kube-scheduler: of the nodes that fit, the emptiest, and one with no taint if it can. only and
+// the result may be nil.
 func (w *world) schedule(memory mebibytes, only *node) (best *node) {
 	var bestScore float64
 	for _, n := range w.nodes {
@@ -177,7 +179,8 @@ func (w *world) schedule(memory mebibytes, only *node) (best *node) {
 			score++
 		}
 		if best == nil || score > bestScore {
-			best, bestScore = n, score
+			best = n
+			bestScore = score
 		}
 	}
 	return best
@@ -190,7 +193,8 @@ func (w *world) schedulePods() {
 			if p.node != nil {
 				continue
 			}
-			if p.node = w.schedule(p.memory, p.home); p.node != nil {
+			p.node = w.schedule(p.memory, p.home)
+			if p.node != nil {
 				created := p.created
 				w.after(start, func() { p.ready = p.ready || p.created == created })
 			}
@@ -198,12 +202,15 @@ func (w *world) schedulePods() {
 	}
 }
 
-// evict is the eviction API. It lets any OSD go, as it would before Rook had caught up, so that only the roll protects Ceph.
+// evict is the eviction API. It lets any OSD go, as it would before Rook had caught up, so that only the roll
+// protects Ceph.
 func (w *world) evict(a *app, p *pod) bool {
 	if p.ready && !a.ceph && count(a.pods, func(p *pod) bool { return p.ready }) <= a.minAvailable {
 		return false
 	}
-	p.node, p.ready, p.created = nil, false, w.now
+	p.node = nil
+	p.ready = false
+	p.created = w.now
 	w.schedulePods()
 	return true
 }
@@ -215,9 +222,11 @@ func (w *world) hasSlot(from *node) bool {
 
 // migrate copies a VM, and calls failed if that comes to nothing.
 func (w *world) migrate(v *vm, target *node, failed func()) {
-	v.target, v.began = target, w.now
+	v.target = target
+	v.began = w.now
 	w.after(v.copying, func() {
-		if v.target = nil; v.failures > 0 {
+		v.target = nil
+		if v.failures > 0 {
 			v.failures--
 			failed()
 		} else {
@@ -228,13 +237,16 @@ func (w *world) migrate(v *vm, target *node, failed func()) {
 
 func (w *world) boot(v *vm, n *node) {
 	const boot = 40 * time.Second
-	v.node, v.off, v.booting = n, false, true
+	v.node = n
+	v.off = false
+	v.booting = true
 	w.after(boot, func() { v.booting = false })
 }
 
 // restore puts a node that has rebooted back in service.
 func (w *world) restore(n *node) {
-	n.down, n.cordoned = false, false
+	n.down = false
+	n.cordoned = false
 	for _, v := range w.vms {
 		if v.node == n && v.off {
 			w.boot(v, n)

@@ -18,19 +18,27 @@ func (l *loader) readTar(ctx context.Context, name string, r io.Reader) error {
 	// The library lets pass an archive that is cut between two members, short of its end marker.
 	const endMarker = 1024
 	var size, declared int64 // these differ for sparse files
-	metered := &meter{r: r, total: &size, limit: l.limits.archiveBytes, tooLarge: l.limits.errArchiveBytes(), canceled: ctx.Err}
+	metered := &meter{
+		r:        r,
+		total:    &size,
+		limit:    l.limits.archiveBytes,
+		tooLarge: l.limits.errArchiveBytes(),
+		canceled: ctx.Err,
+	}
 	for archive := tar.NewReader(metered); ; {
 		before := size
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) && size-before >= endMarker {
-			if _, err = io.Copy(io.Discard, metered); err == nil { // A wrong gzip checksum shows only now.
+			_, err = io.Copy(io.Discard, metered)
+			if err == nil { // A wrong gzip checksum shows only now.
 				return nil
 			}
 		}
 		if err != nil {
 			return fmt.Errorf("%s: offset %d: the archive is broken or cut short: %w", name, size, err)
 		}
-		if declared += min(header.Size, l.limits.archiveBytes+1); declared > l.limits.archiveBytes {
+		declared += min(header.Size, l.limits.archiveBytes+1)
+		if declared > l.limits.archiveBytes {
 			return fmt.Errorf("%s: %w", name, l.limits.errArchiveBytes())
 		}
 		if header.Typeflag == tar.TypeReg && !isClutter(header.Name) {
@@ -54,7 +62,8 @@ func (l *loader) readZip(ctx context.Context, name string, r io.Reader) error {
 	directory := &boundedReaderAt{ReaderAt: file, left: l.limits.objectBytes}
 	archive, err := zip.NewReader(directory, sizeOf(r))
 	if directory.left < 0 {
-		err = fmt.Errorf("the limit for the list of a zip's files is %s; unpack it and name the folder", text.Size(l.limits.objectBytes))
+		err = fmt.Errorf("the limit for the list of a zip's files is %s; unpack it and name the folder",
+			text.Size(l.limits.objectBytes))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -71,7 +80,8 @@ func (l *loader) readZip(ctx context.Context, name string, r io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("%s:%s: %w", name, member.Name, err)
 		}
-		if err := cmp.Or(l.readFound(ctx, name+":"+member.Name, content, int64(member.UncompressedSize64)), content.Close(), ctx.Err()); err != nil {
+		if err := cmp.Or(l.readFound(ctx, name+":"+member.Name, content, int64(member.UncompressedSize64)),
+			content.Close(), ctx.Err()); err != nil {
 			return err
 		}
 	}
@@ -84,7 +94,8 @@ type boundedReaderAt struct {
 }
 
 func (b *boundedReaderAt) ReadAt(p []byte, offset int64) (int, error) {
-	if b.left -= int64(len(p)); b.left < 0 {
+	b.left -= int64(len(p))
+	if b.left < 0 {
 		return 0, errOverall
 	}
 	return b.ReaderAt.ReadAt(p, offset)

@@ -112,7 +112,10 @@ func (d *document) finishList(rest value, items metav1.TypeMeta) error {
 	}
 	for i, item := range d.untyped {
 		own := typeOf(item.json)
-		meta := metav1.TypeMeta{APIVersion: cmp.Or(own.APIVersion, items.APIVersion), Kind: cmp.Or(own.Kind, items.Kind)}
+		meta := metav1.TypeMeta{
+			APIVersion: cmp.Or(own.APIVersion, items.APIVersion),
+			Kind:       cmp.Or(own.Kind, items.Kind),
+		}
 		if meta.Kind == "" || meta.APIVersion == "" && (rest.json.Kind() == '{' || d.decoder.knowsKind(meta.Kind)) {
 			return atLine(item.line, errors.New("list item needs both apiVersion and kind"))
 		}

@@ -26,9 +26,19 @@ type mistake struct{ pattern, cause string }
 
 func mistakes() []mistake {
 	return []mistake{
-		{`(?m)^==== START logs for container `, "this is what `kubectl cluster-info dump` prints, with logs among the objects; run it with -A --output-directory=DIR and name the folder"},
-		{`(?m)^Name: +\S+\r?\n(Namespace|Labels|Roles): `, "this is what `kubectl describe` prints; save the objects with `kubectl get -o yaml|json`"},
-		{`(?m)^([^\s:#-][^\n"]*?)?[$%>❯]\s*(sudo )?(kubectl|oc|k) +\S|^[^\s#].*[@:\]].*# *(kubectl|oc|k) +\S`, "it has a shell prompt and a command in it; take those lines out, or redirect the command to a file"},
+		{
+			`(?m)^==== START logs for container `,
+			"this is what `kubectl cluster-info dump` prints, with logs among the objects; " +
+				"run it with -A --output-directory=DIR and name the folder",
+		},
+		{
+			`(?m)^Name: +\S+\r?\n(Namespace|Labels|Roles): `,
+			"this is what `kubectl describe` prints; save the objects with `kubectl get -o yaml|json`",
+		},
+		{
+			`(?m)^([^\s:#-][^\n"]*?)?[$%>❯]\s*(sudo )?(kubectl|oc|k) +\S|^[^\s#].*[@:\]].*# *(kubectl|oc|k) +\S`,
+			"it has a shell prompt and a command in it; take those lines out, or redirect the command to a file",
+		},
 	}
 }
 
@@ -56,15 +66,20 @@ var (
 // document the least indented kinds count, since the others are references, such as to an owner.
 func (l *loader) mayHoldObjects(seen excerpt) bool {
 	for document := range bytes.SplitSeq(seen, []byte("\n"+yamlSeparator)) {
-		least, known := math.MaxInt, bytes.Contains(document, []byte("apiVersion")) || bytes.Contains(document, []byte("resourceVersion"))
-		if list := untypedList.FindSubmatch(document); list != nil && l.decoder.versions.Has(string(list[1])) && !bytes.Contains(document, []byte(listKind+"\n")) {
+		least := math.MaxInt
+		known := bytes.Contains(document, []byte("apiVersion")) || bytes.Contains(document, []byte("resourceVersion"))
+		if list := untypedList.FindSubmatch(document); list != nil && l.decoder.versions.Has(string(list[1])) &&
+			!bytes.Contains(document, []byte(listKind+"\n")) {
 			return true
 		}
 		for _, field := range kindField.FindAllSubmatch(document, -1) {
-			switch indent, kind := len(field[1]), string(field[2]); {
+			indent := len(field[1])
+			kind := string(field[2])
+			switch {
 			case kind == listKind, indent > least:
 			case indent < least:
-				least, known = indent, l.decoder.knowsKind(kind)
+				least = indent
+				known = l.decoder.knowsKind(kind)
 			default:
 				known = known || l.decoder.knowsKind(kind)
 			}

@@ -54,7 +54,8 @@ func (l *loader) readFound(ctx context.Context, name string, r io.Reader, size i
 	if err != nil && hasObjectExtension(name) {
 		return explain(name, nil, err)
 	}
-	if in = decodeText(in); !hasObjectExtension(name) && !objectStart.Match(head(in)) {
+	in = decodeText(in)
+	if !hasObjectExtension(name) && !objectStart.Match(head(in)) {
 		return nil
 	}
 	before := l.objectsRead
@@ -71,7 +72,8 @@ func (l *loader) readFound(ctx context.Context, name string, r io.Reader, size i
 		return nil
 	}
 	_, unreadable := in.Peek(1)
-	if err == nil || l.objectsRead > before || errors.Is(err, errOverall) || ctx.Err() != nil || l.mayHoldObjects(seen) || unreadable != nil && !errors.Is(unreadable, io.EOF) {
+	if err == nil || l.objectsRead > before || errors.Is(err, errOverall) || ctx.Err() != nil ||
+		l.mayHoldObjects(seen) || unreadable != nil && !errors.Is(unreadable, io.EOF) {
 		return explain(name, seen, err)
 	}
 	l.skipped = append(l.skipped, name)

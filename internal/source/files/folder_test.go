@@ -26,7 +26,12 @@ func TestMustGather(t *testing.T) {
 		"core":                                   "\x7fELF\x00\x00",
 	}.folder(t)
 	check(t, syscall.Mkfifo(filepath.Join(root, "pipe.yaml"), 0o600))
-	for link, target := range map[string]string{"up": ".", "namespaces/up": "..", "self": "self", "to-pipe.yaml": "pipe.yaml"} {
+	for link, target := range map[string]string{
+		"up":            ".",
+		"namespaces/up": "..",
+		"self":          "self",
+		"to-pipe.yaml":  "pipe.yaml",
+	} {
 		check(t, os.Symlink(target, filepath.Join(root, link)))
 	}
 	for _, path := range []string{root, filepath.Join(root, "up")} {

@@ -15,7 +15,14 @@ func FuzzLoad(f *testing.F) {
 		f.Add(text)
 	}
 	f.Add(asYAML(f, list(node, launcher, vm, vmi)))
-	whole := limits{totalBytes: 1 << 20, archiveBytes: 1 << 20, objectBytes: 1 << 20, heapBytes: 1 << 30, values: 10_000, batchBytes: 1 << 20}
+	whole := limits{
+		totalBytes:   1 << 20,
+		archiveBytes: 1 << 20,
+		objectBytes:  1 << 20,
+		heapBytes:    1 << 30,
+		values:       10_000,
+		batchBytes:   1 << 20,
+	}
 	cut := whole
 	cut.batchBytes = 1
 
@@ -32,7 +39,8 @@ func FuzzLoad(f *testing.F) {
 			t.Fatal("the snapshot depends on the batches")
 		}
 		if text[:2] != gzipMagic {
-			if got, err = loadText(t, gzipped(t, text), whole); err != nil || !reflect.DeepEqual(want, got) {
+			got, err = loadText(t, gzipped(t, text), whole)
+			if err != nil || !reflect.DeepEqual(want, got) {
 				t.Fatalf("the snapshot depends on compression (error: %v)", err)
 			}
 		}

@@ -34,7 +34,8 @@ const (
 func list(items ...string) string { return typedList("v1", "", items...) }
 
 func typedList(apiVersion, kind string, items ...string) string {
-	return `{"apiVersion":"` + apiVersion + `","items":[` + "\n" + strings.Join(items, ",\n") + "\n" + `],"kind":"` + kind + `List"}` + "\n"
+	return `{"apiVersion":"` + apiVersion + `","items":[` + "\n" + strings.Join(items, ",\n") + "\n" + `],"kind":"` +
+		kind + `List"}` + "\n"
 }
 
 func loadText(t testing.TB, text string, lim limits) (*cluster.Snapshot, error) {
@@ -130,7 +131,12 @@ func (f files) zip(t testing.TB, edit func(*zip.FileHeader)) string {
 	w := zip.NewWriter(&out)
 	for name, text := range f {
 		size := uint64(len(text))
-		header := &zip.FileHeader{Name: name, CRC32: crc32.ChecksumIEEE([]byte(text)), CompressedSize64: size, UncompressedSize64: size}
+		header := &zip.FileHeader{
+			Name:               name,
+			CRC32:              crc32.ChecksumIEEE([]byte(text)),
+			CompressedSize64:   size,
+			UncompressedSize64: size,
+		}
 		edit(header)
 		member, err := w.CreateRaw(header)
 		check(t, err)

@@ -56,16 +56,20 @@ func (s *jsonStream) each(read func() error) error {
 // locate adds the place to an error of the decoder's.
 func (s *jsonStream) locate(err error) error {
 	unread := s.UnreadBuffer()
-	switch syntax, invalid := errors.AsType[*jsontext.SyntacticError](err); {
+	syntax, invalid := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
 	case err == nil, errors.Is(err, io.EOF):
 		return err
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("line %d, offset %d: the file is cut short: %w", s.line, s.InputOffset()+int64(len(unread)), io.ErrUnexpectedEOF)
+		return fmt.Errorf("line %d, offset %d: the file is cut short: %w",
+			s.line, s.InputOffset()+int64(len(unread)), io.ErrUnexpectedEOF)
 	case invalid:
 		at := min(max(syntax.ByteOffset-s.InputOffset(), 0), int64(len(unread)))
-		return fmt.Errorf("line %d, offset %d: %w, at %.80q", s.lineOf(unread[at:]), syntax.ByteOffset, syntax.Err, syntax.JSONPointer.LastToken())
+		return fmt.Errorf("line %d, offset %d: %w, at %.80q",
+			s.lineOf(unread[at:]), syntax.ByteOffset, syntax.Err, syntax.JSONPointer.LastToken())
 	}
-	return atLine(s.lineOf(unread), cmp.Or(errors.Unwrap(err), err)) // The source's own, without the decoder's preamble.
+	// The source's own, without the decoder's preamble.
+	return atLine(s.lineOf(unread), cmp.Or(errors.Unwrap(err), err))
 }
 
 // readJSON reads a stream of JSON documents. A document separator hands the
@@ -74,7 +78,8 @@ func (l *loader) readJSON(r io.Reader, line, depth int) error {
 	s := &jsonStream{source: r, limits: l.limits, line: line}
 	s.Decoder = jsontext.NewDecoder(s)
 	for {
-		kind, next := s.PeekKind(), bytes.TrimLeft(s.UnreadBuffer(), " \t\r\n")
+		kind := s.PeekKind()
+		next := bytes.TrimLeft(s.UnreadBuffer(), " \t\r\n")
 		if kind == '0' && next[0] == '-' {
 			return l.readYAML(io.MultiReader(bytes.NewReader(next), r), s.lineOf(next))
 		}
@@ -111,7 +116,8 @@ func (d *document) readJSONValue(s *jsonStream, kind jsontext.Kind, line int) (e
 				return s.each(item)
 			}
 			field, err := s.value()
-			if rest = fmt.Appendf(rest, "%s:%s,", key, []byte(field.json)); int64(len(rest)) > s.limits.objectBytes {
+			rest = fmt.Appendf(rest, "%s:%s,", key, []byte(field.json))
+			if int64(len(rest)) > s.limits.objectBytes {
 				return atLine(line, s.limits.errObjectBytes())
 			}
 			return err

@@ -49,7 +49,8 @@ func (l limits) errTotalBytes() error {
 }
 
 func (l limits) errArchiveBytes() error {
-	return fmt.Errorf("%w: the limit for an archive is %s, after decompression; unpack it and name the folder", errOverall, text.Size(l.archiveBytes))
+	return fmt.Errorf("%w: the limit for an archive is %s, after decompression; unpack it and name the folder",
+		errOverall, text.Size(l.archiveBytes))
 }
 
 func (l limits) errObjectBytes() error {
@@ -58,7 +59,8 @@ func (l limits) errObjectBytes() error {
 
 // countValue charges one document or list item to the limits.
 func (l *loader) countValue() error {
-	if l.valuesRead++; l.valuesRead > l.limits.values {
+	l.valuesRead++
+	if l.valuesRead > l.limits.values {
 		return fmt.Errorf("%w: the limit is %d documents and list items", errOverall, l.limits.values)
 	}
 	return l.limits.checkHeap()
@@ -89,7 +91,8 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := m.r.Read(p)
-	if *m.total += int64(n); *m.total > m.limit {
+	*m.total += int64(n)
+	if *m.total > m.limit {
 		return 0, m.tooLarge
 	}
 	return n, err

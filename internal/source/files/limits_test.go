@@ -9,9 +9,18 @@ import (
 )
 
 func TestLimits(t *testing.T) {
-	lim := limits{totalBytes: 1 << 20, archiveBytes: 2 << 20, objectBytes: 256 << 10, heapBytes: 1 << 40, values: 5000, batchBytes: 1 << 10}
-	long, deep := strings.Repeat("x", 400<<10), strings.Repeat("[", maxDepth+1)
-	laughs, merges := "a0: &a0 {x: y}\n", "a0: &a0 {x: y}\n"
+	lim := limits{
+		totalBytes:   1 << 20,
+		archiveBytes: 2 << 20,
+		objectBytes:  256 << 10,
+		heapBytes:    1 << 40,
+		values:       5000,
+		batchBytes:   1 << 10,
+	}
+	long := strings.Repeat("x", 400<<10)
+	deep := strings.Repeat("[", maxDepth+1)
+	laughs := "a0: &a0 {x: y}\n"
+	merges := "a0: &a0 {x: y}\n"
 	for i := 1; i < 40; i++ {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 		merges += fmt.Sprintf("a%d: &a%[1]d {<<: [*a%d, *a%[2]d]}\n", i, i-1)
@@ -21,8 +30,10 @@ func TestLimits(t *testing.T) {
 		nested = list(nested)
 	}
 	tests := map[string]struct{ text, want string }{
-		"total":            {gzipped(t, strings.Repeat(pod, 4900)), "the limit is 1 MiB"},
-		"archive":          {gzipped(t, files{"a.log": strings.Repeat(long, 6)}.tar(t)), "the limit for an archive is 2 MiB"},
+		"total": {gzipped(t, strings.Repeat(pod, 4900)), "the limit is 1 MiB"},
+		"archive": {
+			gzipped(t, files{"a.log": strings.Repeat(long, 6)}.tar(t)), "the limit for an archive is 2 MiB",
+		},
 		"JSON object":      {list(`"` + long + `"`), "line 1: object is too large: the limit is 256 KiB"},
 		"JSON white space": {"{" + strings.Repeat(" ", 400<<10), "too large"},
 		"YAML line":        {"a: " + long, "line 1: object is too large"},
@@ -35,9 +46,11 @@ func TestLimits(t *testing.T) {
 		"keys":             {"{a" + strings.Repeat(",a", maxKeys) + "}", "the limit is 10000 in one mapping"},
 		"alias bomb":       {laughs, "aliases expand too far"},
 		"merge bomb":       {merges, "aliases expand too far"},
-		"long aliases":     {"a: &a " + long[:50<<10] + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "aliases expand too far"},
-		"alias cycle":      {"a: &a [*a]\n# " + long[:50<<10], "10000 levels"},
-		"merge cycle":      {"&a {<<: *a}", "aliases expand too far"},
+		"long aliases": {
+			"a: &a " + long[:50<<10] + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "aliases expand too far",
+		},
+		"alias cycle": {"a: &a [*a]\n# " + long[:50<<10], "10000 levels"},
+		"merge cycle": {"&a {<<: *a}", "aliases expand too far"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -57,7 +70,8 @@ func TestMemoryLimit(t *testing.T) {
 
 func TestAListMayBeLargerThanAnObject(t *testing.T) {
 	lim := defaultLimits()
-	lim.objectBytes, lim.batchBytes = 128<<10, 1<<10
+	lim.objectBytes = 128 << 10
+	lim.batchBytes = 1 << 10
 	items := []string{node}
 	for i := range 2000 {
 		items = append(items, strings.Replace(pod, `"name":"a"`, fmt.Sprintf(`"name":"p%d"`, i), 1))
@@ -75,7 +89,10 @@ func TestSizesThatAddUpToTooMuchAreRefusedBeforeAnyReading(t *testing.T) {
 	lim := defaultLimits()
 	lim.totalBytes = 1000
 	// To read the first would give another error.
-	content := files{"a.yaml": "kind: Pod\napiVersion: v1\nspec: [" + strings.Repeat(" ", 600), "b.json": strings.Repeat(" ", 600)}
+	content := files{
+		"a.yaml": "kind: Pod\napiVersion: v1\nspec: [" + strings.Repeat(" ", 600),
+		"b.json": strings.Repeat(" ", 600),
+	}
 	folder := content.folder(t)
 	for _, paths := range [][]string{
 		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {content.zip(t, honest)},

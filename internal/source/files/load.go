@@ -74,9 +74,11 @@ func load(ctx context.Context, paths []string, stdin io.Reader, lim limits) (*cl
 	for _, warning := range []string{
 		missingKinds(snapshot, l.store.present),
 		oneNamespace(l.store.namespaces),
-		warnOf("these nodes run KubeVirt, and none of its kinds was saved, so any VMs on them are not seen", unseenHosts(snapshot, l.store.present)),
+		warnOf("these nodes run KubeVirt, and none of its kinds was saved, so any VMs on them are not seen",
+			unseenHosts(snapshot, l.store.present)),
 		warnOf("pods run on nodes that were not saved, so these cannot be judged as targets", missingNodes(snapshot)),
-		warnOf("saved more than once with different contents and no newer resourceVersion, so one copy was picked", conflicts),
+		warnOf("saved more than once with different contents and no newer resourceVersion, so one copy was picked",
+			conflicts),
 		warnOf("skipped what could not be read as saved objects", l.skipped),
 	} {
 		if warning != "" {
@@ -103,7 +105,8 @@ func (l *loader) readPath(ctx context.Context, path string, stdin io.Reader) (er
 	return err
 }
 
-var errNoObjects = errors.New("found no Kubernetes objects; expected the output of `kubectl get -o yaml|json`, a must-gather or a support bundle")
+var errNoObjects = errors.New("found no Kubernetes objects; expected the output of `kubectl get -o yaml|json`, " +
+	"a must-gather or a support bundle")
 
 func withFile(path string, read func(io.Reader) error) error {
 	file, err := os.Open(path)

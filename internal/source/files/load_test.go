@@ -18,38 +18,45 @@ func forms(t testing.TB) map[string]string {
 	t.Helper()
 	asJSON := list(node, pod)
 	yamlList := asYAML(t, asJSON)
-	nodes, pods := typedList("v1", "Node", "{"+nodeFields+"}"), typedList("v1", "Pod", "{"+podFields+"}")
+	nodes := typedList("v1", "Node", "{"+nodeFields+"}")
+	pods := typedList("v1", "Pod", "{"+podFields+"}")
 	head, items, _ := strings.Cut(strings.TrimSuffix(yamlList, "kind: List\n"), "items:\n")
 	foreign := `{"apiVersion":"longhorn.io/v1beta2","kind":"Node","metadata":{"name":"n9"},"spec":7}`
 	return map[string]string{
-		"JSON list":             asJSON,
-		"kind first":            `{"kind":"List","apiVersion":"v1","items":[` + node + "," + pod + "]}",
-		"type fields last":      "{" + nodeFields + `,"kind":"Node","apiVersion":"v1"}` + pod,
-		"JSON documents":        node + "\n" + pod,
-		"JSON with separators":  node + "\n---\n" + pod,
-		"JSON, then YAML":       node + "\n---\n" + asYAML(t, pod),
-		"array":                 "[" + node + "," + pod + "]",
-		"typed lists":           nodes + pods,
-		"lists in a list":       list(nodes, list(pod)),
-		"seen twice":            list(pod, node, pod) + nodes,
-		"unknown kinds":         list(node, foreign, pod) + `{"apiVersion":"x.io/v1","kind":"AllowList","items":[1]}`,
-		"unknown fields":        list(node, strings.Replace(pod, `"spec":{`, `"future":[1],"spec":{"NODENAME":"x",`, 1)),
-		"YAML list":             yamlList,
-		"YAML array":            items,
-		"YAML indented list":    head + "items:\n  " + strings.ReplaceAll(items, "\n", "\n  ") + "\nkind: List",
-		"YAML documents":        "# saved\n---\n" + asYAML(t, node) + "...\n--- # next\n---\n" + asYAML(t, pod) + "---\n",
-		"YAML directive":        "%YAML 1.1\n---\n" + yamlList,
-		"YAML appended":         asYAML(t, list(node)) + asYAML(t, list(pod)),
-		"YAML typed lists":      asYAML(t, nodes) + "---\n" + asYAML(t, pods),
-		"YAML flow style":       "{apiVersion: v1, kind: List, items: [" + node + ", " + pod + ",]}",
-		"YAML unquoted date":    strings.Replace(yamlList, `"2026-01-01"`, "2026-01-01", 1),
-		"YAML anchors":          "apiVersion: v1\nitems:\n- &n " + node + "\n- " + pod + "\n- {<<: *n}\n- *n\nkind: List\n",
-		"YAML after a comment":  "# kubectl get all -o yaml\n" + yamlList,
-		"nulls in quotes":       list(node, strings.Replace(pod, `"spec":{`, `"status":{"startTime":"null","conditions":"null","reason":"null"},"spec":{`, 1)),
-		"CRLF":                  strings.ReplaceAll(yamlList, "\n", "\r\n"),
-		"BOM, JSON":             utf8BOM + asJSON,
-		"BOM on each document":  utf8BOM + asYAML(t, node) + utf8BOM + "---\n" + asYAML(t, pod),
-		"UTF-16 LE":             asUTF16(t, strings.ReplaceAll(yamlList, "\n", "\r\n"), unicode.LittleEndian, unicode.UseBOM),
+		"JSON list":            asJSON,
+		"kind first":           `{"kind":"List","apiVersion":"v1","items":[` + node + "," + pod + "]}",
+		"type fields last":     "{" + nodeFields + `,"kind":"Node","apiVersion":"v1"}` + pod,
+		"JSON documents":       node + "\n" + pod,
+		"JSON with separators": node + "\n---\n" + pod,
+		"JSON, then YAML":      node + "\n---\n" + asYAML(t, pod),
+		"array":                "[" + node + "," + pod + "]",
+		"typed lists":          nodes + pods,
+		"lists in a list":      list(nodes, list(pod)),
+		"seen twice":           list(pod, node, pod) + nodes,
+		"unknown kinds":        list(node, foreign, pod) + `{"apiVersion":"x.io/v1","kind":"AllowList","items":[1]}`,
+		"unknown fields": list(node,
+			strings.Replace(pod, `"spec":{`, `"future":[1],"spec":{"NODENAME":"x",`, 1)),
+		"YAML list":          yamlList,
+		"YAML array":         items,
+		"YAML indented list": head + "items:\n  " + strings.ReplaceAll(items, "\n", "\n  ") + "\nkind: List",
+		"YAML documents": "# saved\n---\n" + asYAML(t, node) + "...\n--- # next\n---\n" + asYAML(t, pod) +
+			"---\n",
+		"YAML directive":     "%YAML 1.1\n---\n" + yamlList,
+		"YAML appended":      asYAML(t, list(node)) + asYAML(t, list(pod)),
+		"YAML typed lists":   asYAML(t, nodes) + "---\n" + asYAML(t, pods),
+		"YAML flow style":    "{apiVersion: v1, kind: List, items: [" + node + ", " + pod + ",]}",
+		"YAML unquoted date": strings.Replace(yamlList, `"2026-01-01"`, "2026-01-01", 1),
+		"YAML anchors": "apiVersion: v1\nitems:\n- &n " + node + "\n- " + pod +
+			"\n- {<<: *n}\n- *n\nkind: List\n",
+		"YAML after a comment": "# kubectl get all -o yaml\n" + yamlList,
+		"nulls in quotes": list(node,
+			strings.Replace(pod, `"spec":{`,
+				`"status":{"startTime":"null","conditions":"null","reason":"null"},"spec":{`, 1)),
+		"CRLF":                 strings.ReplaceAll(yamlList, "\n", "\r\n"),
+		"BOM, JSON":            utf8BOM + asJSON,
+		"BOM on each document": utf8BOM + asYAML(t, node) + utf8BOM + "---\n" + asYAML(t, pod),
+		"UTF-16 LE": asUTF16(t, strings.ReplaceAll(yamlList, "\n", "\r\n"), unicode.LittleEndian,
+			unicode.UseBOM),
 		"UTF-16 BE":             asUTF16(t, asJSON, unicode.BigEndian, unicode.UseBOM),
 		"UTF-16 without a mark": asUTF16(t, asJSON, unicode.LittleEndian, unicode.IgnoreBOM),
 		"gzip":                  gzipped(t, asJSON),
@@ -80,37 +87,57 @@ func TestBrokenInputIsLocated(t *testing.T) {
 	podWith := func(from, to string) string { return list(node, strings.Replace(pod, from, to, 1)) }
 	zipped := gzipped(t, list(node, pod))
 	tests := map[string]struct{ text, want string }{
-		"empty":                {"", "found no Kubernetes objects"},
-		"prose":                {"error from server\n", "found no Kubernetes objects"},
-		"binary":               {"\x7fELF\x00\x01", "binary data at offset 4"},
-		"zip":                  {"PK\x03\x04", "a zip cannot be read from a pipe"},
-		"xz":                   {"\xfd7zXZ\x00", "unpack this archive"},
-		"cluster-info dump":    {typedList("v1", "Node") + "==== START logs for container a of pod ns/a ====\n", "--output-directory"},
-		"describe":             {"Name:               n1\r\nRoles:              worker\r\nLabels:             a=b\r\n                    c=d\r\n", "kubectl describe"},
-		"describe of a pod":    {"Name:  a\nNamespace:  ns\nEvents:\n  Type  Reason: x: y\n", "kubectl describe"},
-		"prompt":               {"$ kubectl get nodes -o yaml\n" + yamlHead + "kind: List\n", "shell prompt"},
-		"prompt of root":       {"[root@bastion ~]# oc get nodes -o json\n" + list(node, pod), "shell prompt"},
-		"prompt with a path":   {list(node) + "ada@ops:~/work$ kubectl get pods -A -o json\n" + list(pod), "shell prompt"},
-		"prompt on Windows":    {`PS C:\Users\ada> kubectl get nodes -o json` + "\r\n" + list(node, pod), "shell prompt"},
-		"JSON syntax":          {list(node, "{oops}"), "line 3, offset"},
-		"JSON trailer":         {list(node, pod) + "}", "line 5, offset"},
-		"JSON cut":             {list(node, pod)[:300], "line 3, offset 300: the file is cut short"},
-		"JSON duplicate":       {podWith(`"priority":7`, `"nodeName":"n2"`), `duplicate object member name, at "nodeName"`},
-		"invalid UTF-8":        {podWith("one", "\xe9"), "line 3"},
-		"wrong type":           {podWith(`"priority":7`, `"priority":"7"`), "line 3: Pod ns/a: .spec.priority: wrong type"},
-		"wrong label":          {podWith(`"note":`, `"n":1,"note":`), ".metadata.annotations.n: wrong type"},
-		"bad quantity":         {podWith("1Gi", "lots"), "line 3: Pod ns/a: .spec.containers.0.resources.requests.memory"},
-		"endless quantity":     {podWith("1Gi", "1e-999999999"), "not a usable quantity"},
-		"no name":              {podWith(`"name":"a",`, ""), "line 3: Pod has no metadata.name"},
-		"no apiVersion":        {node + "\n" + `{"kind":"Pod",` + podFields + "}", "line 2: Pod has no apiVersion"},
-		"item without a kind":  {list(node, "{"+podFields+"}"), "line 3: list item needs"},
-		"items is not a list":  {`{"apiVersion":"v1","kind":"PodList","items":{}}`, "items is not a list"},
-		"YAML syntax":          {yamlHead + "- a: b: c\nkind: List\n", "line 5: invalid YAML"},
-		"YAML cut":             {yamlHead, "line 1: the list that starts here has no kind"},
-		"misspelled list":      {yamlHead + "kind: list\n", `has kind "list", not List`},
-		"YAML duplicate":       {yamlHead + "- a: 1\n  a: 2\nkind: List\n", `line 6: mapping key "a" already defined at line 5`},
-		"YAML items twice":     {yamlHead + "items: []\nkind: List\n", `line 5: mapping key "items" already defined`},
-		"YAML wrong type":      {yamlHead + "- apiVersion: v1\n  kind: Pod\n  spec: 1\nkind: List\n", "line 5: Pod: .spec"},
+		"empty":  {"", "found no Kubernetes objects"},
+		"prose":  {"error from server\n", "found no Kubernetes objects"},
+		"binary": {"\x7fELF\x00\x01", "binary data at offset 4"},
+		"zip":    {"PK\x03\x04", "a zip cannot be read from a pipe"},
+		"xz":     {"\xfd7zXZ\x00", "unpack this archive"},
+		"cluster-info dump": {
+			typedList("v1", "Node") + "==== START logs for container a of pod ns/a ====\n", "--output-directory",
+		},
+		"describe": {
+			"Name:               n1\r\nRoles:              worker\r\nLabels: " +
+				"            a=b\r\n                    c=d\r\n",
+			"kubectl describe",
+		},
+		"describe of a pod": {"Name:  a\nNamespace:  ns\nEvents:\n  Type  Reason: x: y\n", "kubectl describe"},
+		"prompt":            {"$ kubectl get nodes -o yaml\n" + yamlHead + "kind: List\n", "shell prompt"},
+		"prompt of root":    {"[root@bastion ~]# oc get nodes -o json\n" + list(node, pod), "shell prompt"},
+		"prompt with a path": {
+			list(node) + "ada@ops:~/work$ kubectl get pods -A -o json\n" + list(pod), "shell prompt",
+		},
+		"prompt on Windows": {
+			`PS C:\Users\ada> kubectl get nodes -o json` + "\r\n" + list(node, pod), "shell prompt",
+		},
+		"JSON syntax":  {list(node, "{oops}"), "line 3, offset"},
+		"JSON trailer": {list(node, pod) + "}", "line 5, offset"},
+		"JSON cut":     {list(node, pod)[:300], "line 3, offset 300: the file is cut short"},
+		"JSON duplicate": {
+			podWith(`"priority":7`, `"nodeName":"n2"`), `duplicate object member name, at "nodeName"`,
+		},
+		"invalid UTF-8": {podWith("one", "\xe9"), "line 3"},
+		"wrong type": {
+			podWith(`"priority":7`, `"priority":"7"`), "line 3: Pod ns/a: .spec.priority: wrong type",
+		},
+		"wrong label": {podWith(`"note":`, `"n":1,"note":`), ".metadata.annotations.n: wrong type"},
+		"bad quantity": {
+			podWith("1Gi", "lots"), "line 3: Pod ns/a: .spec.containers.0.resources.requests.memory",
+		},
+		"endless quantity":    {podWith("1Gi", "1e-999999999"), "not a usable quantity"},
+		"no name":             {podWith(`"name":"a",`, ""), "line 3: Pod has no metadata.name"},
+		"no apiVersion":       {node + "\n" + `{"kind":"Pod",` + podFields + "}", "line 2: Pod has no apiVersion"},
+		"item without a kind": {list(node, "{"+podFields+"}"), "line 3: list item needs"},
+		"items is not a list": {`{"apiVersion":"v1","kind":"PodList","items":{}}`, "items is not a list"},
+		"YAML syntax":         {yamlHead + "- a: b: c\nkind: List\n", "line 5: invalid YAML"},
+		"YAML cut":            {yamlHead, "line 1: the list that starts here has no kind"},
+		"misspelled list":     {yamlHead + "kind: list\n", `has kind "list", not List`},
+		"YAML duplicate": {
+			yamlHead + "- a: 1\n  a: 2\nkind: List\n", `line 6: mapping key "a" already defined at line 5`,
+		},
+		"YAML items twice": {yamlHead + "items: []\nkind: List\n", `line 5: mapping key "items" already defined`},
+		"YAML wrong type": {
+			yamlHead + "- apiVersion: v1\n  kind: Pod\n  spec: 1\nkind: List\n", "line 5: Pod: .spec",
+		},
 		"YAML after the end":   {" apiVersion: v1\n kind: List\nitems: []\n", "invalid YAML"},
 		"gzip cut":             {zipped[:len(zipped)-5], "cut short"},
 		"gzip with a bad sum":  {zipped[:len(zipped)-8] + "12345678", "checksum"},
@@ -140,7 +167,8 @@ func TestNoPrefixOfAListGivesAnotherSnapshot(t *testing.T) {
 
 func TestNewestCopyWinsInAnyOrder(t *testing.T) {
 	copyOf := func(version, on string) string {
-		return strings.NewReplacer(`"name":"a"`, `"name":"a","resourceVersion":"`+version+`"`, `"n1"`, `"`+on+`"`).Replace(pod)
+		return strings.NewReplacer(`"name":"a"`, `"name":"a","resourceVersion":"`+version+`"`, `"n1"`, `"`+on+`"`).
+			Replace(pod)
 	}
 	root := files{"nodes": node, "old": copyOf("9", "old"), "new": copyOf("10", "n1"), "rival": copyOf("9", "rival")}.folder(t)
 	loadFiles := func(names ...string) (on, warnings string) {
@@ -158,7 +186,8 @@ func TestNewestCopyWinsInAnyOrder(t *testing.T) {
 		}
 	}
 	first, warnings := loadFiles("old", "rival")
-	if second, _ := loadFiles("rival", "old"); first != second || !strings.Contains(warnings, "one copy was picked: Pod ns/a") {
+	if second, _ := loadFiles("rival", "old"); first != second ||
+		!strings.Contains(warnings, "one copy was picked: Pod ns/a") {
 		t.Errorf("a tie gave %s, then %s, with warnings %q", first, second, warnings)
 	}
 }
@@ -170,7 +199,10 @@ func TestNow(t *testing.T) {
 		"creation":  {podWith(`,"creationTimestamp":` + later + "}"), "2026-02-02"},
 		"deletion":  {podWith(`,"deletionTimestamp":` + later + "}"), "2026-01-01"},
 		"condition": {podWith(`},"status":{"conditions":[{"lastTransitionTime":` + later + "}]}"), "2026-02-02"},
-		"heartbeat": {`{"apiVersion":"v1","kind":"Node","metadata":{"name":"b","annotations":{"kubevirt.io/heartbeat":` + later + "}}}", "2026-02-02"},
+		"heartbeat": {
+			`{"apiVersion":"v1","kind":"Node","metadata":{"name":"b","annotations":{"kubevirt.io/heartbeat":` + later + "}}}",
+			"2026-02-02",
+		},
 		"lease": {
 			`{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","metadata":{"name":"b"},"spec":{"renewTime":"2026-02-02T00:00:00.000000Z"}}`,
 			"2026-02-02",

@@ -18,7 +18,8 @@ import (
 // were left out of the files must not pass for a node without VMs, or for room on one.
 func checkEssentials(s *cluster.Snapshot, present map[cluster.Kind]bool) error {
 	var lack string
-	switch unowned, unlaunched, orphans := partialVMs(s); {
+	unowned, unlaunched, orphans := partialVMs(s)
+	switch {
 	case len(s.Nodes) == 0:
 		lack = "no Nodes"
 	case !present[cluster.KindPod]:
@@ -34,7 +35,8 @@ func checkEssentials(s *cluster.Snapshot, present map[cluster.Kind]bool) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("the saved objects have %s; give KubeVirt's must-gather --vms_details, or save all that a plan needs with:\n  %s", lack, saveCommand())
+	return fmt.Errorf("the saved objects have %s; give KubeVirt's must-gather --vms_details, "+
+		"or save all that a plan needs with:\n  %s", lack, saveCommand())
 }
 
 // partialVMs names the VMIs whose VM or launcher was not saved, and the launchers whose VMI was
@@ -47,7 +49,10 @@ func partialVMs(s *cluster.Snapshot) (unowned, unlaunched, orphans []string) {
 		if cluster.ControlledBy(vmi, cluster.KindVM) && s.VMOf(vmi) == nil {
 			unowned = append(unowned, cluster.Key(vmi))
 		}
-		if vmi.IsRunning() && !slices.ContainsFunc(s.PodsOf(vmi.UID), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == vmi.Status.NodeName }) {
+		if vmi.IsRunning() &&
+			!slices.ContainsFunc(s.PodsOf(vmi.UID), func(pod *corev1.Pod) bool {
+				return pod.Spec.NodeName == vmi.Status.NodeName
+			}) {
 			unlaunched = append(unlaunched, cluster.Key(vmi))
 		}
 	}
@@ -62,7 +67,8 @@ func partialVMs(s *cluster.Snapshot) (unowned, unlaunched, orphans []string) {
 // unseenHosts lists the nodes that run KubeVirt, if none of its kinds was saved.
 func unseenHosts(s *cluster.Snapshot, present map[cluster.Kind]bool) (names []string) {
 	for _, node := range s.Nodes {
-		if _, labelled := node.Labels[virtv1.NodeSchedulable]; labelled && !present[cluster.KindKubeVirt] && !present[cluster.KindVM] && !present[cluster.KindVMI] {
+		if _, labelled := node.Labels[virtv1.NodeSchedulable]; labelled && !present[cluster.KindKubeVirt] &&
+			!present[cluster.KindVM] && !present[cluster.KindVMI] {
 			names = append(names, node.Name)
 		}
 	}
@@ -101,7 +107,8 @@ func needs(s *cluster.Snapshot) []need {
 		return need{subject: subject, matters: matters, kinds: kinds}
 	}
 	const owners, webhooks = "pods' owners", "webhook and API outages"
-	hasPods, hasVMs := len(s.Pods) > 0, len(s.VMIs) > 0
+	hasPods := len(s.Pods) > 0
+	hasVMs := len(s.VMIs) > 0
 	return []need{
 		when(hasPods, "disruption budgets", cluster.KindBudget),
 		when(anyPod(fromDeployment), owners, cluster.KindDeployment),
@@ -130,7 +137,8 @@ func missingKinds(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
 	for _, n := range needs(s) {
 		for _, kind := range n.kinds {
 			if n.matters && !present[kind] {
-				kinds, subjects = append(kinds, string(kind)), append(subjects, n.subject)
+				kinds = append(kinds, string(kind))
+				subjects = append(subjects, n.subject)
 			}
 		}
 	}

@@ -38,19 +38,24 @@ func TestMissingKindWarnings(t *testing.T) {
 	budgets := typedList("policy/v1", "PodDisruptionBudget")
 	podWith := func(from, to string) string { return strings.Replace(pod, from, to, 1) }
 	tests := map[string]struct{ text, want string }{
-		"an empty cluster":         {node + typedList("v1", "Pod"), ""},
-		"nothing else can matter":  {base + budgets + pod, ""},
-		"null items count as well": {base + `{"apiVersion":"policy/v1","kind":"PodDisruptionBudgetList","items":null}` + pod, ""},
+		"an empty cluster":        {node + typedList("v1", "Pod"), ""},
+		"nothing else can matter": {base + budgets + pod, ""},
+		"null items count as well": {
+			base + `{"apiVersion":"policy/v1","kind":"PodDisruptionBudgetList","items":null}` + pod, "",
+		},
 		"budgets": {
 			base + pod,
-			"the saved objects have no PodDisruptionBudget; if the cluster has any, the plan cannot judge disruption budgets",
+			"the saved objects have no PodDisruptionBudget; if the cluster has any, " +
+				"the plan cannot judge disruption budgets",
 		},
 		"claims": {
 			base + budgets + podWith(`"priority":7`, `"volumes":[{"persistentVolumeClaim":{}}]`),
-			"the saved objects have no PersistentVolumeClaim or PersistentVolume; if the cluster has any, the plan cannot judge volume topology",
+			"the saved objects have no PersistentVolumeClaim or PersistentVolume; " +
+				"if the cluster has any, the plan cannot judge volume topology",
 		},
 		"DaemonSets": {
-			base + budgets + podWith(`"name":"a"`, `"name":"a","ownerReferences":[{"kind":"DaemonSet","controller":true}]`),
+			base + budgets +
+				podWith(`"name":"a"`, `"name":"a","ownerReferences":[{"kind":"DaemonSet","controller":true}]`),
 			"the saved objects have no DaemonSet; if the cluster has any, the plan cannot judge pods' owners",
 		},
 		"some nodes": {
@@ -85,15 +90,19 @@ func TestAnObjectIsMissingOnlyIfOthersOfItsKindWereSaved(t *testing.T) {
 }
 
 func TestOneWholeVMDoesNotHideAPartialOne(t *testing.T) {
-	elsewhere := strings.NewReplacer(`"metadata":{`, `"metadata":{"namespace":"prod",`, `"uid":"vmi"`, `"uid":"other"`).Replace
+	elsewhere := strings.NewReplacer(
+		`"metadata":{`, `"metadata":{"namespace":"prod",`, `"uid":"vmi"`, `"uid":"other"`).Replace
 	deleted := strings.NewReplacer(`"metadata":{`, `"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z",`).Replace
 	for name, tc := range map[string]struct {
 		objects []string
 		want    string
 	}{
-		"whole":                     {[]string{vm, vmi, launcher}, ""},
-		"no launcher":               {[]string{vm, vmi}, "Pods (prod/v)"},
-		"only an earlier launcher":  {[]string{vm, vmi, strings.Replace(launcher, `"metadata"`, `"spec":{"nodeName":"n9"},"metadata"`, 1)}, "Pods (prod/v)"},
+		"whole":       {[]string{vm, vmi, launcher}, ""},
+		"no launcher": {[]string{vm, vmi}, "Pods (prod/v)"},
+		"only an earlier launcher": {
+			[]string{vm, vmi, strings.Replace(launcher, `"metadata"`, `"spec":{"nodeName":"n9"},"metadata"`, 1)},
+			"Pods (prod/v)",
+		},
 		"no VMI":                    {[]string{vm, launcher}, "VirtualMachineInstances (prod/l)"},
 		"no VM":                     {[]string{vmi, launcher}, "own them (prod/v)"},
 		"a launcher on its way out": {[]string{deleted(launcher)}, ""},

@@ -40,7 +40,8 @@ func (c *clock) seeRenewals(o cluster.Object) {
 	case *corev1.Node:
 		c.see(cluster.Heartbeat(o))
 	case *coordinationv1.Lease:
-		c.see(ptr.Deref(o.Spec.AcquireTime, metav1.MicroTime{}).Time, ptr.Deref(o.Spec.RenewTime, metav1.MicroTime{}).Time)
+		c.see(ptr.Deref(o.Spec.AcquireTime, metav1.MicroTime{}).Time,
+			ptr.Deref(o.Spec.RenewTime, metav1.MicroTime{}).Time)
 	case *corev1.ConfigMap:
 		if record, found := cluster.Election(o); found {
 			c.see(record.AcquireTime.Time, record.RenewTime.Time)

@@ -33,7 +33,8 @@ func newObjectDecoder() *objectDecoder {
 	quantities := json.UnmarshalFunc(unmarshalQuantity)
 	d := &objectDecoder{types: map[string]cluster.Type{}, versions: sets.New[string]()}
 	d.unmarshalers = json.JoinUnmarshalers(
-		quantities, json.UnmarshalFromFunc(d.clock.unmarshalTime), shared[corev1.ResourceList](json.WithUnmarshalers(quantities)), shared[map[string]string](),
+		quantities, json.UnmarshalFromFunc(d.clock.unmarshalTime),
+		shared[corev1.ResourceList](json.WithUnmarshalers(quantities)), shared[map[string]string](),
 	)
 	d.withQuotedNulls = json.JoinUnmarshalers(json.UnmarshalFromFunc(skipQuotedNull), d.unmarshalers)
 	// A kind that is in both is decoded in full.
@@ -48,7 +49,8 @@ func newObjectDecoder() *objectDecoder {
 func typeOf(raw jsontext.Value) (meta metav1.TypeMeta) {
 	// The two fields mostly come first, which saves a pass over the rest.
 	const start = 128
-	if _ = json.Unmarshal(raw[:min(start, len(raw))], &meta); meta.Kind == "" || meta.APIVersion == "" {
+	_ = json.Unmarshal(raw[:min(start, len(raw))], &meta)
+	if meta.Kind == "" || meta.APIVersion == "" {
 		_ = json.Unmarshal(raw, &meta, jsontext.AllowDuplicateNames(true))
 	}
 	return meta
@@ -82,14 +84,17 @@ func skipQuotedNull(dec *jsontext.Decoder, into any) error {
 	}
 	parent, _ := dec.StackIndex(dec.StackDepth())
 	field := dec.StackPointer().LastToken()
-	if _, isText := into.(*string); isText && (parent == '[' || slices.Contains([]string{"name", "namespace", "claimName", "nodeName", "vmiName", "key", "value"}, field)) {
+	if _, isText := into.(*string); isText &&
+		(parent == '[' ||
+			slices.Contains([]string{"name", "namespace", "claimName", "nodeName", "vmiName", "key", "value"}, field)) {
 		return errors.ErrUnsupported
 	}
 	return dec.SkipValue()
 }
 
 func (d *objectDecoder) decode(typ cluster.Type, raw jsontext.Value) (cluster.Object, error) {
-	o, unmarshalers := typ.New(), d.unmarshalers
+	o := typ.New()
+	unmarshalers := d.unmarshalers
 	d.clock = clock{}
 	if bytes.Contains(raw, []byte(quotedNull)) {
 		unmarshalers = d.withQuotedNulls

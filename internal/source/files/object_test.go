@@ -30,7 +30,8 @@ func TestDecodeAgreesWithEncodingJSON(t *testing.T) {
 	decoder := newObjectDecoder()
 	for _, typ := range cluster.Types() {
 		t.Run(string(typ.Kind), func(t *testing.T) {
-			filled, want := typ.New(), typ.New()
+			filled := typ.New()
+			want := typ.New()
 			filler.Fill(filled)
 			data, err := json.Marshal(filled)
 			check(t, err)

@@ -55,13 +55,15 @@ func (s *store) add(kind cluster.Kind, o cluster.Object) bool {
 		s.inventory.Exists[id] = true
 		s.inventory.Listed.Insert(cluster.Reference{Kind: kind, Namespace: id.Namespace})
 	}
-	switch i, seen := s.index[id]; {
+	i, seen := s.index[id]
+	switch {
 	case !cluster.Trim(o):
 		return false
 	case seen:
 		s.entries[i] = newer(s.entries[i], entry{object: o})
 	default:
-		s.index[id], s.entries = len(s.entries), append(s.entries, entry{object: o})
+		s.index[id] = len(s.entries)
+		s.entries = append(s.entries, entry{object: o})
 	}
 	return true
 }
@@ -83,13 +85,16 @@ func (s *store) contents() (objects []cluster.Object, contested []string) {
 // newer picks by resourceVersion, a decimal number of any length, and failing
 // that by content, which is arbitrary but does not depend on the order.
 func newer(a, b entry) entry {
-	versionA, versionB := a.object.GetResourceVersion(), b.object.GetResourceVersion()
+	versionA := a.object.GetResourceVersion()
+	versionB := b.object.GetResourceVersion()
 	order := cmp.Or(cmp.Compare(len(versionA), len(versionB)), cmp.Compare(versionA, versionB))
 	if order == 0 && !reflect.DeepEqual(a.object, b.object) {
 		textA, _ := json.Marshal(a.object) // Both were JSON a moment ago.
 		textB, _ := json.Marshal(b.object)
-		if order = bytes.Compare(textA, textB); order != 0 {
-			a.contested, b.contested = true, true
+		order = bytes.Compare(textA, textB)
+		if order != 0 {
+			a.contested = true
+			b.contested = true
 		}
 	}
 	if order < 0 {

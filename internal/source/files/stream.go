@@ -86,7 +86,8 @@ func (l *loader) readNamed(ctx context.Context, name string, r io.Reader) error 
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	switch start := head(in); {
+	start := head(in)
+	switch {
 	case startsWith(start[min(tarMagicAt, len(start)):], "ustar\x00", "ustar  \x00"):
 		return l.readTar(ctx, name, in)
 	case startsWith(start, "PK\x03\x04"):
@@ -115,8 +116,15 @@ func sizeOf(r io.Reader) int64 {
 // readText reads every document of a YAML or JSON stream. It also returns an excerpt, to explain an error by.
 func (l *loader) readText(ctx context.Context, in *bufio.Reader, size int64) (seen excerpt, err error) {
 	start := head(in)
-	metered := io.TeeReader(&meter{r: in, total: &l.bytesRead, limit: l.limits.totalBytes, tooLarge: l.limits.errTotalBytes(), canceled: ctx.Err}, &seen)
-	switch at := bytes.IndexByte(start, 0); {
+	metered := io.TeeReader(&meter{
+		r:        in,
+		total:    &l.bytesRead,
+		limit:    l.limits.totalBytes,
+		tooLarge: l.limits.errTotalBytes(),
+		canceled: ctx.Err,
+	}, &seen)
+	at := bytes.IndexByte(start, 0)
+	switch {
 	case at >= 0:
 		err = fmt.Errorf("binary data at offset %d; expected YAML or JSON in UTF-8 or UTF-16", at)
 	case size > l.limits.totalBytes-l.bytesRead:

@@ -66,17 +66,24 @@ func (s *yamlSplitter) addLine(text []byte, line int) (err error) {
 	switch {
 	case len(word) == 0, word[0] == '#', indent == 0 && (word[0] == '%' || string(word) == yamlSeparator):
 	case string(word) == "-" && s.inItems && s.itemsAt == 0:
-		s.itemsAt, s.indent = len(s.text), indent
-	case string(word) == "-" && s.inItems && indent == s.indent && !s.anchored && len(s.text)-s.itemsAt >= s.limits.batchBytes:
-		if err = s.parse(false); !s.anchored {
-			s.before, s.text = s.before+bytes.Count(s.text[s.itemsAt:], []byte{'\n'}), s.text[:s.itemsAt]
+		s.itemsAt = len(s.text)
+		s.indent = indent
+	case string(word) == "-" && s.inItems && indent == s.indent && !s.anchored &&
+		len(s.text)-s.itemsAt >= s.limits.batchBytes:
+		err = s.parse(false)
+		if !s.anchored {
+			s.before = s.before + bytes.Count(s.text[s.itemsAt:], []byte{'\n'})
+			s.text = s.text[:s.itemsAt]
 		}
 	case string(word) != "-" && (indent == 0 || s.itemsAt == 0), s.firstKey == "":
 		s.firstKey = cmp.Or(s.firstKey, string(word))
-		s.inItems, s.itemsAt = string(bytes.TrimRight(text, " \t")) == itemsField+":", 0
+		s.inItems = string(bytes.TrimRight(text, " \t")) == itemsField+":"
+		s.itemsAt = 0
 	}
-	if s.text = append(append(s.text, text...), '\n'); err == nil && int64(len(s.text)) > s.limits.objectBytes {
-		return atLine(s.before+1, fmt.Errorf("%w, also for a list in flow style or with anchors", s.limits.errObjectBytes()))
+	s.text = append(append(s.text, text...), '\n')
+	if err == nil && int64(len(s.text)) > s.limits.objectBytes {
+		return atLine(s.before+1,
+			fmt.Errorf("%w, also for a list in flow style or with anchors", s.limits.errObjectBytes()))
 	}
 	return err
 }
@@ -89,18 +96,22 @@ func (s *yamlSplitter) parse(whole bool) error {
 			return nil
 		} else if err != nil {
 			// The library gives lines only as text, counted from the start of what it was given.
-			message, within := strings.TrimPrefix(err.Error(), "yaml: "), 1
+			message := strings.TrimPrefix(err.Error(), "yaml: ")
+			within := 1
 			if _, err := fmt.Sscanf(message, "line %d:", &within); err == nil {
 				_, message, _ = strings.Cut(message, ": ")
 			}
 			return atLine(s.before+within, fmt.Errorf("invalid YAML: %.200s", message))
 		}
-		root, allowance := parsed.Content[0], maxAliasGrowth*len(s.text)
+		root := parsed.Content[0]
+		allowance := maxAliasGrowth * len(s.text)
 		if err := s.prepare(root); err != nil || s.anchored && !whole {
 			return err
 		}
 		if s.anchored && !expandsWithin(root, 0, &allowance) {
-			return atLine(root.Line, fmt.Errorf("aliases expand too far: the limit is %d times the size of the text, and %d levels", maxAliasGrowth, maxDepth))
+			return atLine(root.Line,
+				fmt.Errorf("aliases expand too far: the limit is %d times the size of the text, and %d levels",
+					maxAliasGrowth, maxDepth))
 		}
 		if err := s.add(root, whole); err != nil {
 			return err
@@ -111,8 +122,11 @@ func (s *yamlSplitter) parse(whole bool) error {
 func (s *yamlSplitter) add(root *yaml.Node, whole bool) error {
 	items := root
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
-		if list := cmp.Or(root.Content[i+1].Alias, root.Content[i+1]); root.Content[i].Value == itemsField && list.Kind == yaml.SequenceNode {
-			items, root.Content[i+1], s.hasItems = list, &yaml.Node{}, true
+		if list := cmp.Or(root.Content[i+1].Alias, root.Content[i+1]); root.Content[i].Value == itemsField &&
+			list.Kind == yaml.SequenceNode {
+			items = list
+			root.Content[i+1] = &yaml.Node{}
+			s.hasItems = true
 		}
 	}
 	if root.Kind == yaml.SequenceNode {
@@ -126,10 +140,14 @@ func (s *yamlSplitter) add(root *yaml.Node, whole bool) error {
 	if s.firstLine == 0 && s.hasItems {
 		s.firstLine = root.Line
 	}
-	if root.Line = cmp.Or(s.firstLine, root.Line); !whole {
+	root.Line = cmp.Or(s.firstLine, root.Line)
+	if !whole {
 		return nil
 	}
-	defer func() { s.document, s.firstLine = document{loader: s.loader}, 0 }()
+	defer func() {
+		s.document = document{loader: s.loader}
+		s.firstLine = 0
+	}()
 	return convert(root, s.finish)
 }
 
@@ -138,7 +156,9 @@ func (s *yamlSplitter) add(root *yaml.Node, whole bool) error {
 func convert(node *yaml.Node, take func(value) error) error {
 	var tree any
 	if err := node.Decode(&tree); err != nil {
-		return atLine(node.Line, fmt.Errorf("invalid YAML: %.200s", strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")))
+		return atLine(node.Line,
+			fmt.Errorf("invalid YAML: %.200s",
+				strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")))
 	}
 	text, err := json.Marshal(tree, json.Deterministic(true))
 	if err != nil {
@@ -149,12 +169,14 @@ func convert(node *yaml.Node, take func(value) error) error {
 
 // prepare gives nodes their lines in the file, and keeps as text the keys, and the labels that look like dates.
 func (s *yamlSplitter) prepare(node *yaml.Node) error {
-	node.Line, s.anchored = node.Line+s.before, s.anchored || node.Anchor != ""
+	node.Line = node.Line + s.before
+	s.anchored = s.anchored || node.Anchor != ""
 	if node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys {
 		return atLine(node.Line, fmt.Errorf("too many keys: the limit is %d in one mapping", maxKeys))
 	}
 	for i, child := range node.Content {
-		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; child.Kind == yaml.ScalarNode && (isKey && child.Tag != "!!merge" || child.Tag == "!!timestamp") {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; child.Kind == yaml.ScalarNode &&
+			(isKey && child.Tag != "!!merge" || child.Tag == "!!timestamp") {
 			child.Tag = "!!str"
 		}
 		if err := s.prepare(child); err != nil {
@@ -167,5 +189,8 @@ func (s *yamlSplitter) prepare(node *yaml.Node) error {
 func expandsWithin(node *yaml.Node, depth int, allowance *int) bool {
 	node = cmp.Or(node.Alias, node)
 	*allowance -= 1 + len(node.Value)
-	return *allowance >= 0 && depth < maxDepth && !slices.ContainsFunc(node.Content, func(child *yaml.Node) bool { return !expandsWithin(child, depth+1, allowance) })
+	return *allowance >= 0 && depth < maxDepth &&
+		!slices.ContainsFunc(node.Content, func(child *yaml.Node) bool {
+			return !expandsWithin(child, depth+1, allowance)
+		})
 }

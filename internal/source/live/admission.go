@@ -46,10 +46,12 @@ func (c *Cluster) judge(ctx context.Context, next cluster.NextPod, since time.Ti
 	switch verdictOn(answer) {
 	case notAllowed:
 		c.update(func() { c.lookups.denied.Insert(scope) })
-		return c.warn("may not create pods, even as a dry run: a VM could be shut down although an admission policy refuses its next pod"), nil
+		return c.warn("may not create pods, even as a dry run: a VM could be shut down although an admission policy " +
+			"refuses its next pod"), nil
 	case undecided:
 		c.update(func() { c.lookups.judged[next.Boot] = time.Now() })
-		return c.warn("a dry run cannot tell whether the next pod of a VM in namespace " + scope.Namespace + " would be admitted"), nil
+		return c.warn("a dry run cannot tell whether the next pod of a VM in namespace " + scope.Namespace +
+			" would be admitted"), nil
 	case refused:
 		return c.noteRefusal(next.Boot, answer.Message), nil
 	default:
@@ -100,7 +102,8 @@ func isFromAdmission(err *apierrors.StatusError) bool {
 	if strings.Contains(err.Error(), "failed calling webhook") || strings.Contains(err.Error(), "denied the request") {
 		return true
 	}
-	return slices.Contains([]int32{http.StatusBadRequest, http.StatusForbidden, http.StatusUnprocessableEntity}, err.ErrStatus.Code)
+	return slices.Contains([]int32{http.StatusBadRequest, http.StatusForbidden, http.StatusUnprocessableEntity},
+		err.ErrStatus.Code)
 }
 
 func verdictOn(answer *metav1.Status) verdict {

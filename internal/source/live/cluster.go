@@ -57,7 +57,12 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 	for _, t := range slices.Concat(cluster.Types(), cluster.OptionalTypes(), []cluster.Type{cluster.PolicyType()}) {
 		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
 	}
-	locks := source{Type: c.mirror(cluster.KindLease).Type, client: client, namespace: corev1.NamespaceNodeLease, locks: true}
+	locks := source{
+		Type:      c.mirror(cluster.KindLease).Type,
+		client:    client,
+		namespace: corev1.NamespaceNodeLease,
+		locks:     true,
+	}
 	c.kinds = append(c.kinds, &mirror{source: locks})
 	err := c.forEach(func(m *mirror) error {
 		if m.need() != nil {
@@ -186,7 +191,8 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 // warn adds a warning to later snapshots, and reports whether it is new.
 func (c *Cluster) warn(text string) (added bool) {
 	c.update(func() {
-		if added = !slices.Contains(c.warnings, text); added {
+		added = !slices.Contains(c.warnings, text)
+		if added {
 			c.warnings = append(c.warnings, text)
 		}
 	})

@@ -11,8 +11,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// expand has KubeVirt complete a VM's template from its instancetype and preference, and reports whether the answer is news.
-// Without an answer, a plan goes by the running VMI.
+// expand has KubeVirt complete a VM's template from its instancetype and preference, and reports whether the
+// answer is news. Without an answer, a plan goes by the running VMI.
 func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (news bool, err error) {
 	const patience = 5 * time.Second
 	const consequence = ": a change of a VM's instancetype that waits for its next boot is not forecast"
@@ -32,7 +32,8 @@ func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (
 		return false, context.Cause(ctx)
 	case err == nil:
 		answer.Template = expanded.Spec.Template
-	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), `" not found`): // virt-api wraps every cause in that code.
+		// virt-api wraps every cause in that code.
+	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), `" not found`):
 		answer.Missing = strings.TrimPrefix(err.Error(), "Internal error occurred: ")
 	case apierrors.IsForbidden(err):
 		c.warn("may not get virtualmachines/expand-spec" + consequence)

@@ -59,7 +59,8 @@ func newLookups() lookups {
 
 func (l *lookups) inventory() cluster.Inventory {
 	return cluster.Inventory{
-		Exists: maps.Clone(l.exists), Expansions: maps.Clone(l.expansions), Refusals: maps.Clone(l.refusals), AllClaims: true,
+		Exists: maps.Clone(l.exists), Expansions: maps.Clone(l.expansions), Refusals: maps.Clone(l.refusals),
+		AllClaims: true,
 	}
 }
 
@@ -121,7 +122,8 @@ func (c *Cluster) lookUp(ctx context.Context, ref cluster.Reference, since time.
 	switch {
 	case apierrors.IsForbidden(err):
 		c.update(func() { c.lookups.denied.Insert(scope) })
-		return c.warn(fmt.Sprintf("may not get %s: a VM could be shut down although one that it needs to boot is missing", plural(ref.Kind))), nil
+		return c.warn(fmt.Sprintf("may not get %s: a VM could be shut down although one that it needs to "+
+			"boot is missing", plural(ref.Kind))), nil
 	case err != nil && !apierrors.IsNotFound(err):
 		return false, fmt.Errorf("looking for %s: %w", ref, err)
 	}
@@ -139,7 +141,8 @@ func (c *Cluster) lookUp(ctx context.Context, ref cluster.Reference, since time.
 // namesObject tells the error for an object that does not exist from that for an API that does not.
 func namesObject(err error) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != "" && !apierrors.IsUnexpectedServerError(err)
+	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != "" &&
+		!apierrors.IsUnexpectedServerError(err)
 }
 
 func plural(kind cluster.Kind) string {
@@ -151,11 +154,13 @@ func plural(kind cluster.Kind) string {
 
 // Events returns the Events of an object. They only explain, so a failure gives none.
 func (c *Cluster) Events(ctx context.Context, o cluster.Object) []corev1.Event {
-	const warning = "may not list Events: a pod that cannot mount a volume or get its network looks merely slow, and keeps its migration slot"
+	const warning = "may not list Events: a pod that cannot mount a volume or get its network looks merely slow, " +
+		"and keeps its migration slot"
 	const patience = 5 * time.Second
 	scope := cluster.Reference{Kind: "Event", Namespace: o.GetNamespace()}
 	c.mu.Lock()
-	known, denied := c.lookups.events[o.GetUID()], c.lookups.denied.Has(scope)
+	known := c.lookups.events[o.GetUID()]
+	denied := c.lookups.denied.Has(scope)
 	c.mu.Unlock()
 	if denied || time.Since(known.asked) < lookupAge {
 		return known.items
@@ -164,12 +169,14 @@ func (c *Cluster) Events(ctx context.Context, o cluster.Object) []corev1.Event {
 	defer cancel()
 	about := fields.OneTermEqualSelector("involvedObject.uid", string(o.GetUID()))
 	list, err := c.CoreV1().Events(o.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: about.String()})
-	if denied = apierrors.IsForbidden(err); denied && c.warn(warning) && c.OnWarning != nil {
+	denied = apierrors.IsForbidden(err)
+	if denied && c.warn(warning) && c.OnWarning != nil {
 		c.OnWarning(warning)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known.asked = time.Now(); err == nil {
+	known.asked = time.Now()
+	if err == nil {
 		known.items = list.Items
 	} else if denied {
 		c.lookups.denied.Insert(scope)

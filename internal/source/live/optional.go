@@ -15,7 +15,8 @@ import (
 func (s source) forbiddenWarning() string {
 	switch s.Kind {
 	case cluster.KindConfigMap:
-		return "may not list ConfigMaps: an active and standby pair that elects its leader in one will not be recognised"
+		return "may not list ConfigMaps: an active and standby pair that elects its leader in one will not " +
+			"be recognised"
 	case cluster.KindLimitRange:
 		return "may not list LimitRanges: a VM's next pod could be refused for its size"
 	case cluster.KindCSINode:

@@ -30,7 +30,10 @@ func (c *Cluster) CreatePolicy(ctx context.Context, policy *cluster.MigrationPol
 		return err
 	}
 	return c.writePolicy(ctx, func(ctx context.Context) error {
-		_, err := c.Dynamic.Resource(cluster.PolicyType().Resource).Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		_, err := c.Dynamic.Resource(cluster.PolicyType().Resource).
+			Create(ctx, &unstructured.Unstructured{Object: content}, metav1.CreateOptions{
+				FieldManager: kube.FieldManager,
+			})
 		return err
 	})
 }
@@ -38,7 +41,8 @@ func (c *Cluster) CreatePolicy(ctx context.Context, policy *cluster.MigrationPol
 // DeletePolicy deletes a MigrationPolicy, unless it is gone already.
 func (c *Cluster) DeletePolicy(ctx context.Context, policy *cluster.MigrationPolicy) error {
 	return c.writePolicy(ctx, func(ctx context.Context) error {
-		return ignoreNotFound(c.Dynamic.Resource(cluster.PolicyType().Resource).Delete(ctx, policy.Name, metav1.DeleteOptions{}))
+		return ignoreNotFound(c.Dynamic.Resource(cluster.PolicyType().Resource).
+			Delete(ctx, policy.Name, metav1.DeleteOptions{}))
 	})
 }
 
@@ -67,13 +71,17 @@ func (c *Cluster) UnlabelPods(ctx context.Context, namespace, key, value string)
 }
 
 // setLabel has no precondition: the label is ours alone, and the object may change several times a second.
-func setLabel[T kube.Editable](ctx context.Context, c *Cluster, client kube.Patcher[T], name, key string, value *string) error {
+func setLabel[T kube.Editable](
+	ctx context.Context, c *Cluster, client kube.Patcher[T], name, key string, value *string,
+) error {
 	patch, err := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"labels": {key: value}}})
 	if err != nil {
 		return err
 	}
 	return kube.Do(ctx, func(ctx context.Context) error {
-		edited, err := client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		edited, err := client.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{
+			FieldManager: kube.FieldManager,
+		})
 		_, err = observed(c, edited, err)
 		return ignoreNotFound(err)
 	})

@@ -85,7 +85,11 @@ func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*corev1.P
 
 // FollowLauncherLog streams the end of a launcher's log, and all that is added to it.
 func (c *Cluster) FollowLauncherLog(ctx context.Context, pod *corev1.Pod) (io.ReadCloser, error) {
-	return c.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "compute", Follow: true, TailLines: new(int64(50))}).Stream(ctx)
+	return c.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
+		Container: "compute",
+		Follow:    true,
+		TailLines: new(int64(50)),
+	}).Stream(ctx)
 }
 
 // EditPod is kube.Edit for a pod.
@@ -104,7 +108,9 @@ func (c *Cluster) EditVM(ctx context.Context, vm *cluster.VM, change func(*clust
 }
 
 // EditBudget is kube.Edit for a PodDisruptionBudget.
-func (c *Cluster) EditBudget(ctx context.Context, pdb *policyv1.PodDisruptionBudget, change func(*policyv1.PodDisruptionBudget)) error {
+func (c *Cluster) EditBudget(
+	ctx context.Context, pdb *policyv1.PodDisruptionBudget, change func(*policyv1.PodDisruptionBudget),
+) error {
 	return edit(ctx, c, c.PolicyV1().PodDisruptionBudgets(pdb.Namespace), pdb, change)
 }
 
@@ -135,7 +141,8 @@ func (c *Cluster) RestartVM(ctx context.Context, vm *cluster.VM) error {
 // CreateMigration starts a migration.
 func (c *Cluster) CreateMigration(ctx context.Context, m *cluster.Migration) (*cluster.Migration, error) {
 	return kube.Call(ctx, func(ctx context.Context) (*cluster.Migration, error) {
-		created, err := c.Virt.VirtualMachineInstanceMigrations(m.Namespace).Create(ctx, m, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		created, err := c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
+			Create(ctx, m, metav1.CreateOptions{FieldManager: kube.FieldManager})
 		return observed(c, created, err)
 	})
 }
@@ -143,7 +150,8 @@ func (c *Cluster) CreateMigration(ctx context.Context, m *cluster.Migration) (*c
 // DeleteMigration asks for exactly this migration to be cancelled.
 func (c *Cluster) DeleteMigration(ctx context.Context, m *cluster.Migration) error {
 	return kube.Do(ctx, func(ctx context.Context) error {
-		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).Delete(ctx, m.Name, *metav1.NewPreconditionDeleteOptions(string(m.UID)))
+		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
+			Delete(ctx, m.Name, *metav1.NewPreconditionDeleteOptions(string(m.UID)))
 	})
 }
 
@@ -151,7 +159,8 @@ func (c *Cluster) DeleteMigration(ctx context.Context, m *cluster.Migration) err
 func (c *Cluster) LabelMigration(ctx context.Context, m *cluster.Migration, key string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"}}}`, key)
 	_, err := kube.Retry(ctx, func(ctx context.Context) (*cluster.Migration, error) {
-		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).Patch(ctx, m.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
+			Patch(ctx, m.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	})
 	return err
 }

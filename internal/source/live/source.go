@@ -34,7 +34,8 @@ type source struct {
 // watched reports whether a kind changes in ways that matter during a drain.
 func (s source) watched() bool {
 	switch s.Kind {
-	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService, cluster.KindReplication,
+	case cluster.KindNamespace, cluster.KindService, cluster.KindConfigMap, cluster.KindAPIService,
+		cluster.KindReplication,
 		cluster.KindValidatingWebhook, cluster.KindMutatingWebhook, cluster.KindKubeVirt, cluster.KindPolicy,
 		cluster.KindCSINode, cluster.KindDeviceClass, cluster.KindNetwork, cluster.KindLimitRange:
 		return false
@@ -54,12 +55,15 @@ func (s source) need() func(*cluster.Snapshot) bool {
 		return func(s *cluster.Snapshot) bool {
 			return slices.ContainsFunc(s.Budgets, func(pdb *policyv1.PodDisruptionBudget) bool {
 				status := pdb.Status
-				return status.DisruptionsAllowed == 0 && (status.CurrentHealthy < status.ExpectedPods || status.ObservedGeneration < pdb.Generation)
+				return status.DisruptionsAllowed == 0 &&
+					(status.CurrentHealthy < status.ExpectedPods || status.ObservedGeneration < pdb.Generation)
 			})
 		}
 	case cluster.KindReplication:
 		return func(s *cluster.Snapshot) bool {
-			return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return cluster.ControlledBy(pod, cluster.KindReplication) })
+			return slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool {
+				return cluster.ControlledBy(pod, cluster.KindReplication)
+			})
 		}
 	case cluster.KindLimitRange:
 		return func(s *cluster.Snapshot) bool { return len(s.VMIs) > 0 }
@@ -93,9 +97,11 @@ func (s source) request(options metav1.ListOptions) *rest.Request {
 	case s.Resource.Group == corev1.GroupName:
 		request = s.client.CoreV1().RESTClient().Get().UseProtobufAsDefault()
 	case s.Resource.Group != virtv1.SchemeGroupVersion.Group:
-		request = s.client.CoreV1().RESTClient().Get().UseProtobufAsDefault().AbsPath("/apis", s.Resource.Group, s.Resource.Version)
+		request = s.client.CoreV1().RESTClient().Get().UseProtobufAsDefault().
+			AbsPath("/apis", s.Resource.Group, s.Resource.Version)
 	}
-	return request.NamespaceIfScoped(s.namespace, s.namespace != "").Resource(s.Resource.Resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	return request.NamespaceIfScoped(s.namespace, s.namespace != "").Resource(s.Resource.Resource).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 func (s source) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -121,7 +127,8 @@ func (s source) list(ctx context.Context, options metav1.ListOptions) ([]cluster
 	for {
 		page, err := kube.Retry(ctx, func(ctx context.Context) (runtime.Object, error) { return s.page(ctx, options) })
 		if apierrors.IsResourceExpired(err) && options.Continue != "" {
-			objects, options.Continue = nil, ""
+			objects = nil
+			options.Continue = ""
 			continue
 		}
 		if err == nil {
@@ -140,7 +147,8 @@ func (s source) list(ctx context.Context, options metav1.ListOptions) ([]cluster
 		if err != nil {
 			return nil, "", fmt.Errorf("listing %s: %w", s.Resource.GroupResource(), err)
 		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
+		options.Continue = position.GetContinue()
+		if options.Continue == "" {
 			return objects, position.GetResourceVersion(), nil
 		}
 	}

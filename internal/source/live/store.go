@@ -22,7 +22,8 @@ type store struct {
 // replace takes the result of a list.
 func (s *store) replace(objects []cluster.Object, version string) {
 	previous := s.objects
-	s.objects, s.version = make(map[string]cluster.Object, len(objects)), version
+	s.objects = make(map[string]cluster.Object, len(objects))
+	s.version = version
 	for _, o := range objects {
 		s.objects[cluster.Key(o)] = o
 	}
@@ -43,7 +44,8 @@ func (s *store) reconcile(objects []cluster.Object, version, namespace string) {
 		s.deleted = map[string]string{}
 	}
 	for key, known := range s.objects {
-		if (namespace == "" || known.GetNamespace() == namespace) && !listed.Has(key) && !newer(known.GetResourceVersion(), version) {
+		if (namespace == "" || known.GetNamespace() == namespace) && !listed.Has(key) &&
+			!newer(known.GetResourceVersion(), version) {
 			delete(s.objects, key)
 			s.deleted[key] = version
 		}
@@ -60,7 +62,8 @@ func (s *store) outlived(o cluster.Object) bool {
 func (s *store) apply(o cluster.Object, deleted bool) {
 	s.version = o.GetResourceVersion()
 	key := cluster.Key(o)
-	switch known := s.objects[key]; {
+	known := s.objects[key]
+	switch {
 	case known != nil && newer(known.GetResourceVersion(), s.version):
 	case deleted:
 		delete(s.objects, key)
@@ -73,8 +76,10 @@ func (s *store) apply(o cluster.Object, deleted bool) {
 // observe takes an object that the watch may have yet to deliver. One that the
 // watch has passed is ignored, since it may have been deleted meanwhile.
 func (s *store) observe(o cluster.Object) {
-	key, version := cluster.Key(o), o.GetResourceVersion()
-	if known := s.objects[key]; newer(version, s.version) && !s.outlived(o) && (known == nil || newer(version, known.GetResourceVersion())) {
+	key := cluster.Key(o)
+	version := o.GetResourceVersion()
+	if known := s.objects[key]; newer(version, s.version) && !s.outlived(o) &&
+		(known == nil || newer(version, known.GetResourceVersion())) {
 		s.objects[key] = o
 	}
 }

@@ -35,17 +35,21 @@ func (p *Plane) Prune(ctx context.Context, checkpoint Checkpoint) error {
 	// so go on until the cluster has stayed empty for a moment.
 	const quietPasses = 3
 	quiet := 0
-	return wait.PollUntilContextTimeout(ctx, 30*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		keys, err := p.keys(ctx)
-		if err != nil {
-			return false, err
-		}
-		keys = slices.DeleteFunc(keys, func(key string) bool { return checkpoint.keys.Has(key) || belongsToAPIServer(key) })
-		if quiet++; len(keys) > 0 {
-			quiet = 0
-		}
-		return quiet == quietPasses, p.deleteKeys(ctx, keys)
-	})
+	return wait.PollUntilContextTimeout(ctx, 30*time.Millisecond, time.Minute, true,
+		func(ctx context.Context) (bool, error) {
+			keys, err := p.keys(ctx)
+			if err != nil {
+				return false, err
+			}
+			keys = slices.DeleteFunc(keys, func(key string) bool {
+				return checkpoint.keys.Has(key) || belongsToAPIServer(key)
+			})
+			quiet++
+			if len(keys) > 0 {
+				quiet = 0
+			}
+			return quiet == quietPasses, p.deleteKeys(ctx, keys)
+		})
 }
 
 // belongsToAPIServer reports whether a key holds the API server's own bookkeeping,
@@ -81,7 +85,11 @@ type (
 )
 
 func (p *Plane) keys(ctx context.Context) ([]string, error) {
-	reply, err := postToEtcd(ctx, p.etcdURL+"/v3/kv/range", etcdRange{Key: []byte(etcdPrefix), RangeEnd: []byte(etcdPrefixEnd), KeysOnly: true})
+	reply, err := postToEtcd(ctx, p.etcdURL+"/v3/kv/range", etcdRange{
+		Key:      []byte(etcdPrefix),
+		RangeEnd: []byte(etcdPrefixEnd),
+		KeysOnly: true,
+	})
 	keys := make([]string, len(reply.KVs))
 	for i, kv := range reply.KVs {
 		keys[i] = string(kv.Key)

@@ -25,13 +25,15 @@ func (p *Plane) Check() error {
 }
 
 func (p *Plane) waitUntilReady(ctx context.Context) error {
-	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, bootTimeout, true, func(ctx context.Context) (bool, error) {
-		if err := p.Check(); err != nil {
-			return false, err
-		}
-		err := p.client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Timeout(2 * time.Second).Do(ctx).Error()
-		return err == nil, nil
-	})
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, bootTimeout, true,
+		func(ctx context.Context) (bool, error) {
+			if err := p.Check(); err != nil {
+				return false, err
+			}
+			err := p.client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Timeout(2 * time.Second).
+				Do(ctx).Error()
+			return err == nil, nil
+		})
 	if wait.Interrupted(err) && ctx.Err() == nil {
 		return fmt.Errorf("the API server is not ready: %w\n%s", err, p.logTail(programs.APIServer))
 	}

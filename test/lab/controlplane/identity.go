@@ -45,7 +45,8 @@ func (p *Plane) Tester() *Identity { return p.tester }
 
 // ServiceAccount returns the identity of a service account, which need not exist.
 func (p *Plane) ServiceAccount(namespace, name string) (*Identity, error) {
-	return p.User("system:serviceaccount:"+namespace+":"+name, "system:serviceaccounts", "system:serviceaccounts:"+namespace)
+	return p.User("system:serviceaccount:"+namespace+":"+name, "system:serviceaccounts",
+		"system:serviceaccounts:"+namespace)
 }
 
 // User returns the identity of a user who may do only what RBAC grants.
@@ -75,21 +76,28 @@ func WriteKubeconfig(path, user string, config *rest.Config) error {
 	return clientcmd.WriteToFile(clientcmdapi.Config{
 		CurrentContext: name,
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: config.BearerToken, ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: config.Host, CertificateAuthorityData: config.CAData},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			user: {Token: config.BearerToken, ClientCertificateData: config.CertData, ClientKeyData: config.KeyData},
+		},
 	}, path)
 }
 
 func (p *Plane) writeCredentials() error {
 	const superusers = "system:masters"
 	var err error
-	if p.authority, err = newAuthority(); err != nil {
+	p.authority, err = newAuthority()
+	if err != nil {
 		return err
 	}
-	if p.admin, err = p.User(AdminUser, superusers); err != nil {
+	p.admin, err = p.User(AdminUser, superusers)
+	if err != nil {
 		return err
 	}
-	if p.tester, err = p.User(TesterUser, superusers); err != nil {
+	p.tester, err = p.User(TesterUser, superusers)
+	if err != nil {
 		return err
 	}
 	serving, err := p.ServingCert()

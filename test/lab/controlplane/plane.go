@@ -56,10 +56,12 @@ func Start(ctx context.Context, options Options) (*Plane, error) {
 			return nil, err
 		}
 		p := &Plane{options: options, dir: dir, running: map[string]*process.Process{}}
-		if err = p.boot(ctx); err == nil {
+		err = p.boot(ctx)
+		if err == nil {
 			return p, nil
 		}
-		if err = errors.Join(err, p.Stop()); attempt == 3 || !isPortClash(err) {
+		err = errors.Join(err, p.Stop())
+		if attempt == 3 || !isPortClash(err) {
 			return nil, fmt.Errorf("starting the control plane: %w", err)
 		}
 	}
@@ -70,14 +72,17 @@ func (p *Plane) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.etcdURL, p.etcdPeerURL, p.apiAddress = "http://"+addresses[0], "http://"+addresses[1], addresses[2]
+	p.etcdURL = "http://" + addresses[0]
+	p.etcdPeerURL = "http://" + addresses[1]
+	p.apiAddress = addresses[2]
 	if err := p.writeCredentials(); err != nil {
 		return err
 	}
 	if err := p.writeAuditPolicy(); err != nil {
 		return err
 	}
-	if p.client, err = kubernetes.NewForConfig(p.admin.Config()); err != nil {
+	p.client, err = kubernetes.NewForConfig(p.admin.Config())
+	if err != nil {
 		return err
 	}
 	if err := p.spawn(programs.Etcd, p.etcdFlags()); err != nil {
@@ -146,7 +151,9 @@ func (p *Plane) spawn(name string, flags []string) error {
 	}
 	defer func() { _ = log.Close() }() // The child has its own descriptor.
 	cmd := exec.Command(filepath.Join(p.options.BinDir, name), flags...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = p.dir, log, log
+	cmd.Dir = p.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
 	// Less garbage collection buys a good deal of CPU for a little memory.
 	cmd.Env = append(os.Environ(), "GOGC=200")
 	child, err := process.Start(cmd)

@@ -33,7 +33,9 @@ func TestPlane(t *testing.T) {
 	checkpoint, err := plane.Checkpoint(ctx)
 	must(err)
 	nodes := plane.Client().CoreV1().Nodes()
-	_, err = nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Finalizers: []string{"example.com/hold"}}}, metav1.CreateOptions{})
+	_, err = nodes.Create(ctx,
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Finalizers: []string{"example.com/hold"}}},
+		metav1.CreateOptions{})
 	must(err)
 
 	user, err := plane.User("alice")

@@ -34,16 +34,20 @@ type kubelet struct {
 }
 
 // Register adds the stand-in to a manager, whose node and pod caches it shares.
-func Register(m *control.Manager, client kubernetes.Interface, nodes *control.Cache[*corev1.Node], pods *control.Cache[*corev1.Pod]) {
+func Register(
+	m *control.Manager, client kubernetes.Interface, nodes *control.Cache[*corev1.Node],
+	pods *control.Cache[*corev1.Pod],
+) {
 	core := client.CoreV1().RESTClient()
 	k := &kubelet{
-		client:      client,
-		nodes:       nodes,
-		pods:        pods,
-		leases:      control.NewCache(m, client.CoordinationV1().RESTClient(), "leases", &coordinationv1.Lease{}),
-		claims:      control.NewCache(m, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}),
-		volumes:     control.NewCache(m, core, "persistentvolumes", &corev1.PersistentVolume{}),
-		attachments: control.NewCache(m, client.StorageV1().RESTClient(), "volumeattachments", &storagev1.VolumeAttachment{}),
+		client:  client,
+		nodes:   nodes,
+		pods:    pods,
+		leases:  control.NewCache(m, client.CoordinationV1().RESTClient(), "leases", &coordinationv1.Lease{}),
+		claims:  control.NewCache(m, core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}),
+		volumes: control.NewCache(m, core, "persistentvolumes", &corev1.PersistentVolume{}),
+		attachments: control.NewCache(m, client.StorageV1().RESTClient(), "volumeattachments",
+			&storagev1.VolumeAttachment{}),
 	}
 	k.podsOn = pods.Index("node", func(pod *corev1.Pod) string { return pod.Spec.NodeName })
 	k.candidatesFor = pods.Index("lease", func(pod *corev1.Pod) string { return leaseOf(pod).String() })
@@ -65,7 +69,8 @@ func (k *kubelet) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	k.nodeLoop.Add(control.KeyOf(after))
-	if before == nil || isDown(before) != isDown(after) || isRebooting(before) != isRebooting(after) || isOutOfService(before) != isOutOfService(after) {
+	if before == nil || isDown(before) != isDown(after) || isRebooting(before) != isRebooting(after) ||
+		isOutOfService(before) != isOutOfService(after) {
 		for _, pod := range k.podsOn(after.Name) {
 			k.podLoop.Add(control.KeyOf(pod))
 		}
@@ -94,5 +99,7 @@ func isRebooting(node *corev1.Node) bool { return knob.Text(knob.Reboot).Of(node
 func isDown(node *corev1.Node) bool { return knob.Dead.Of(node) || isRebooting(node) }
 
 func isOutOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeOutOfService
+	})
 }

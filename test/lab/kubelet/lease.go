@@ -55,10 +55,12 @@ func (k *kubelet) hold(ctx context.Context, key control.Key, seen *coordinationv
 		RenewTime:            ptr.To(metav1.NowMicro()),
 	}
 	if seen == nil {
-		_, err := leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: key.Name}, Spec: spec}, metav1.CreateOptions{})
+		_, err := leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: key.Name}, Spec: spec},
+			metav1.CreateOptions{})
 		return err
 	}
-	if ptr.Deref(seen.Spec.HolderIdentity, "") == identity && seen.Spec.RenewTime != nil && time.Since(seen.Spec.RenewTime.Time) < renewInterval/2 {
+	if ptr.Deref(seen.Spec.HolderIdentity, "") == identity && seen.Spec.RenewTime != nil &&
+		time.Since(seen.Spec.RenewTime.Time) < renewInterval/2 {
 		return nil
 	}
 	lease := seen.DeepCopy()

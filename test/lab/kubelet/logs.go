@@ -27,10 +27,12 @@ type Logs struct {
 
 // ServeLogs listens on loopback until Close.
 func ServeLogs(plane *controlplane.Plane) (*Logs, error) {
-	l, routes := &Logs{lines: map[control.Key][]string{}, grown: make(chan struct{})}, http.NewServeMux()
+	l := &Logs{lines: map[control.Key][]string{}, grown: make(chan struct{})}
+	routes := http.NewServeMux()
 	routes.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", l.serve)
 	var err error
-	if l.server, err = admit.Serve(plane, routes); err != nil {
+	l.server, err = admit.Serve(plane, routes)
+	if err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -44,7 +46,8 @@ func (l *Logs) Close() {
 
 // Advertise returns a copy of a node that names this server as its kubelet.
 func (l *Logs) Advertise(node *corev1.Node) *corev1.Node {
-	address, node := netip.MustParseAddrPort(l.server.Listener.Addr().String()), node.DeepCopy()
+	address := netip.MustParseAddrPort(l.server.Listener.Addr().String())
+	node = node.DeepCopy()
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address.Addr().String()}}
 	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(address.Port())
 	return node
@@ -73,7 +76,8 @@ func (l *Logs) read(pod control.Key) (lines []string, grown <-chan struct{}) {
 }
 
 func (l *Logs) serve(w http.ResponseWriter, r *http.Request) {
-	pod, next := control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("pod")}, 0
+	pod := control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("pod")}
+	next := 0
 	lines, grown := l.read(pod)
 	if tail, err := strconv.Atoi(r.FormValue("tailLines")); err == nil {
 		next = max(len(lines)-tail, 0)

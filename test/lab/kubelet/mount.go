@@ -30,12 +30,18 @@ func (k *kubelet) mountAndRun(ctx context.Context, pod *corev1.Pod, node *corev1
 		return nil
 	}
 	_, err = k.client.CoreV1().Events(pod.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "failed-mount." + string(pod.UID)},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:           corev1.EventTypeWarning,
-		Reason:         "FailedMount",
-		Message:        failure,
-		LastTimestamp:  metav1.Now(),
+		ObjectMeta: metav1.ObjectMeta{Name: "failed-mount." + string(pod.UID)},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: "v1",
+			Kind:       "Pod",
+			Namespace:  pod.Namespace,
+			Name:       pod.Name,
+			UID:        pod.UID,
+		},
+		Type:          corev1.EventTypeWarning,
+		Reason:        "FailedMount",
+		Message:       failure,
+		LastTimestamp: metav1.Now(),
 	}, metav1.CreateOptions{})
 	if control.IgnoreAlreadyExists(err) != nil {
 		return err
@@ -43,7 +49,11 @@ func (k *kubelet) mountAndRun(ctx context.Context, pod *corev1.Pod, node *corev1
 	creating := pod.DeepCopy()
 	for _, container := range pod.Spec.Containers {
 		state := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}
-		creating.Status.ContainerStatuses = append(creating.Status.ContainerStatuses, corev1.ContainerStatus{Name: container.Name, Image: container.Image, State: state})
+		creating.Status.ContainerStatuses = append(creating.Status.ContainerStatuses, corev1.ContainerStatus{
+			Name:  container.Name,
+			Image: container.Image,
+			State: state,
+		})
 	}
 	return k.pods.Wrote(k.client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, creating, metav1.UpdateOptions{}))
 }
@@ -53,7 +63,8 @@ func (k *kubelet) mountFailure(ctx context.Context, pod *corev1.Pod, node *corev
 		if volume.Secret == nil {
 			continue
 		}
-		switch _, err := k.client.CoreV1().Secrets(pod.Namespace).Get(ctx, volume.Secret.SecretName, metav1.GetOptions{}); {
+		_, err := k.client.CoreV1().Secrets(pod.Namespace).Get(ctx, volume.Secret.SecretName, metav1.GetOptions{})
+		switch {
 		case apierrors.IsNotFound(err):
 			return fmt.Sprintf("cannot mount volume %q: %v", volume.Name, err), nil
 		case err != nil:

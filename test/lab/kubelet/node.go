@@ -55,7 +55,8 @@ func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 	nodes := k.client.CoreV1().Nodes()
 	switch {
 	case !equality.Semantic.DeepEqual(node.Status, wanted.Status):
-		wanted.ObjectMeta, wanted.Spec = node.ObjectMeta, node.Spec
+		wanted.ObjectMeta = node.ObjectMeta
+		wanted.Spec = node.Spec
 		return k.nodes.Wrote(nodes.UpdateStatus(ctx, wanted, metav1.UpdateOptions{}))
 	case !equality.Semantic.DeepEqual(node, wanted):
 		return k.nodes.Wrote(nodes.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: writerOf(node, wanted)}))
@@ -67,7 +68,8 @@ func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 	}
 }
 
-// writerOf names the program that makes a change in a real cluster. The API server keeps the time of each one's last write.
+// writerOf names the program that makes a change in a real cluster. The API server keeps the time of each
+// one's last write.
 func writerOf(before, after *corev1.Node) string {
 	if before.Annotations[virtv1.VirtHandlerHeartbeat] != after.Annotations[virtv1.VirtHandlerHeartbeat] {
 		return "virt-handler"
@@ -127,16 +129,24 @@ func setSchedulable(node *corev1.Node, value bool) {
 
 func setReady(node *corev1.Node, status corev1.ConditionStatus) {
 	now := metav1.Now()
-	condition := corev1.NodeCondition{Type: corev1.NodeReady, Status: status, LastHeartbeatTime: now, LastTransitionTime: now}
+	condition := corev1.NodeCondition{
+		Type:               corev1.NodeReady,
+		Status:             status,
+		LastHeartbeatTime:  now,
+		LastTransitionTime: now,
+	}
 	switch status {
 	case corev1.ConditionTrue:
 		condition.Reason = "KubeletReady"
 	case corev1.ConditionFalse:
 		condition.Reason = "KubeletNotReady"
 	default:
-		condition.Reason, condition.Message = "NodeStatusUnknown", "Kubelet stopped posting node status."
+		condition.Reason = "NodeStatusUnknown"
+		condition.Message = "Kubelet stopped posting node status."
 	}
-	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady
+	})
 	if i < 0 {
 		node.Status.Conditions = append(node.Status.Conditions, condition)
 	} else if node.Status.Conditions[i].Status != status {
@@ -149,6 +159,10 @@ func setTaint(node *corev1.Node, key string, effect corev1.TaintEffect, present 
 	if !present {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, matches)
 	} else if !slices.ContainsFunc(node.Spec.Taints, matches) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: effect, TimeAdded: ptr.To(metav1.Now())})
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
+			Key:       key,
+			Effect:    effect,
+			TimeAdded: ptr.To(metav1.Now()),
+		})
 	}
 }

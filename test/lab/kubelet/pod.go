@@ -44,7 +44,8 @@ func (k *kubelet) run(ctx context.Context, pod *corev1.Pod) error {
 		k.podLoop.Reached(control.KeyOf(pod), k.timers.Began(pod.UID, "start").Add(knob.StartTime.Of(pod, 0)))
 	if ready && leaseOf(pod).Name != "" {
 		var err error
-		if ready, err = k.campaign(ctx, pod); err != nil {
+		ready, err = k.campaign(ctx, pod)
+		if err != nil {
 			return err
 		}
 	}
@@ -83,8 +84,9 @@ func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 	return k.remove(ctx, pod)
 }
 
-// awaitsBudget keeps an evicted pod of a StatefulSet until the disruption controller has seen it go, as the seconds that a real pod
-// takes to end would. Otherwise a busy controller takes its successor, which has the same name, for it, and ignores that for 2 minutes.
+// awaitsBudget keeps an evicted pod of a StatefulSet until the disruption controller has seen it go, as the
+// seconds that a real pod takes to end would. Otherwise a busy controller takes its successor, which has the
+// same name, for it, and ignores that for 2 minutes.
 func (k *kubelet) awaitsBudget(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	const patience, interval = 5 * time.Second, 50 * time.Millisecond
 	owner := metav1.GetControllerOfNoCopy(pod)

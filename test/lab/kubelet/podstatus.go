@@ -23,7 +23,8 @@ func SetPodStatus(pod *corev1.Pod, phase corev1.PodPhase, ready bool) {
 	status.Phase = phase
 	if status.StartTime == nil {
 		// Endpoints need an address. This range is for documentation, and leads nowhere.
-		status.StartTime, status.PodIP = &now, fmt.Sprintf("192.0.2.%d", 1+crc32.ChecksumIEEE([]byte(pod.UID))%254)
+		status.StartTime = &now
+		status.PodIP = fmt.Sprintf("192.0.2.%d", 1+crc32.ChecksumIEEE([]byte(pod.UID))%254)
 	}
 	setPodCondition(status, corev1.PodScheduled, true, now)
 	setPodCondition(status, corev1.PodInitialized, true, now)

@@ -33,7 +33,9 @@ func (k *kubelet) syncVolumes(ctx context.Context, node control.Key) error {
 		if !attachment.Status.Attached {
 			attached := attachment.DeepCopy()
 			attached.Status.Attached = true
-			errs = append(errs, k.attachments.Wrote(k.client.StorageV1().VolumeAttachments().UpdateStatus(ctx, attached, metav1.UpdateOptions{})))
+			errs = append(errs,
+				k.attachments.Wrote(k.client.StorageV1().VolumeAttachments().
+					UpdateStatus(ctx, attached, metav1.UpdateOptions{})))
 		}
 	}
 	for _, volume := range needed {
@@ -50,7 +52,8 @@ func (k *kubelet) volumesInUse(node string) map[string]*corev1.PersistentVolume 
 			if claim == nil || control.PodEnded(pod) {
 				continue
 			}
-			if volume := k.volumes.Get(control.Key{Name: claim.Spec.VolumeName}); volume != nil && volume.Spec.CSI != nil {
+			if volume := k.volumes.Get(control.Key{Name: claim.Spec.VolumeName}); volume != nil &&
+				volume.Spec.CSI != nil {
 				volumes[volume.Name] = volume
 			}
 		}
@@ -61,7 +64,9 @@ func (k *kubelet) volumesInUse(node string) map[string]*corev1.PersistentVolume 
 func (k *kubelet) attach(ctx context.Context, volume *corev1.PersistentVolume, node string) error {
 	csi := volume.Spec.CSI
 	_, err := k.client.StorageV1().VolumeAttachments().Create(ctx, &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+node)))},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: fmt.Sprintf("csi-%x", sha256.Sum256([]byte(csi.VolumeHandle+csi.Driver+node))),
+		},
 		Spec: storagev1.VolumeAttachmentSpec{
 			Attacher: csi.Driver,
 			NodeName: node,
@@ -71,7 +76,9 @@ func (k *kubelet) attach(ctx context.Context, volume *corev1.PersistentVolume, n
 	return control.IgnoreAlreadyExists(err)
 }
 
-func (k *kubelet) detach(ctx context.Context, attachment *storagev1.VolumeAttachment, volume *corev1.PersistentVolume) error {
+func (k *kubelet) detach(
+	ctx context.Context, attachment *storagev1.VolumeAttachment, volume *corev1.PersistentVolume,
+) error {
 	if volume == nil { // A test made this attachment, and will remove it.
 		return nil
 	}
@@ -79,7 +86,8 @@ func (k *kubelet) detach(ctx context.Context, attachment *storagev1.VolumeAttach
 	if !k.volumeLoop.Reached(control.Key{Name: attachment.Spec.NodeName}, due) {
 		return nil
 	}
-	return control.IgnoreNotFound(k.client.StorageV1().VolumeAttachments().Delete(ctx, attachment.Name, control.Exactly(attachment)))
+	return control.IgnoreNotFound(k.client.StorageV1().VolumeAttachments().
+		Delete(ctx, attachment.Name, control.Exactly(attachment)))
 }
 
 func claimsOf(pod *corev1.Pod) []control.Key {

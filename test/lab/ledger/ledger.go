@@ -72,7 +72,8 @@ func (l *Ledger) RecordConcurrency(migrations int) {
 func (l *Ledger) Clear() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.entries, l.peak = nil, 0
+	l.entries = nil
+	l.peak = 0
 }
 
 // PeakMigrations returns the most migrations that have held a slot at once.

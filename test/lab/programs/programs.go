@@ -46,7 +46,8 @@ func Find(ctx context.Context, progress io.Writer) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no cache folder, so set %s: %w", EnvDir, err)
 	}
-	prefix := filepath.Join(cache, "vmdrain", fmt.Sprintf("kubernetes-%s-%s-%s", kubernetesVersion, runtime.GOOS, runtime.GOARCH))
+	prefix := filepath.Join(cache, "vmdrain",
+		fmt.Sprintf("kubernetes-%s-%s-%s", kubernetesVersion, runtime.GOOS, runtime.GOARCH))
 	return ensure(ctx, prefix, func(ctx context.Context, prefix string) error {
 		_, _ = fmt.Fprintf(progress, "Installing etcd and Kubernetes %s into %s\n", kubernetesVersion, prefix)
 		if micromamba, err := exec.LookPath("micromamba"); err == nil {
@@ -69,7 +70,8 @@ func ensure(ctx context.Context, prefix string, install installer) (string, erro
 
 	// A conda environment cannot be moved into place, so a marker, written
 	// last, tells a finished installation from an interrupted one.
-	bin, marker := filepath.Join(prefix, "bin"), filepath.Join(prefix, "installed")
+	bin := filepath.Join(prefix, "bin")
+	marker := filepath.Join(prefix, "installed")
 	if _, err := os.Stat(marker); err == nil && check(bin) == nil {
 		return bin, nil
 	}

@@ -53,7 +53,8 @@ func serveReleases(t *testing.T, corrupt string) releases {
 }
 
 func TestConcurrentCallersInstallOnce(t *testing.T) {
-	source, prefix := serveReleases(t, ""), filepath.Join(t.TempDir(), "programs")
+	source := serveReleases(t, "")
+	prefix := filepath.Join(t.TempDir(), "programs")
 	var installs atomic.Int32
 	var callers errgroup.Group
 	for range 4 {
@@ -73,7 +74,8 @@ func TestConcurrentCallersInstallOnce(t *testing.T) {
 func TestCorruptDownloadIsRefused(t *testing.T) {
 	for _, corrupt := range []string{Kubectl, ".tar.gz"} {
 		prefix := filepath.Join(t.TempDir(), "programs")
-		if _, err := ensure(t.Context(), prefix, serveReleases(t, corrupt).install); err == nil || !strings.Contains(err.Error(), "checksum") {
+		if _, err := ensure(t.Context(), prefix, serveReleases(t, corrupt).install); err == nil ||
+			!strings.Contains(err.Error(), "checksum") {
 			t.Errorf("with a corrupt %s: got %v, want a checksum error", corrupt, err)
 		}
 		if _, err := ensure(t.Context(), prefix, serveReleases(t, "").install); err != nil {

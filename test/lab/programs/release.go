@@ -74,7 +74,9 @@ func download(ctx context.Context, url, sumsURL, dest string) error {
 	if err := get(ctx, url, func(body io.Reader) error { return save(io.TeeReader(body, hash), dest) }); err != nil {
 		return err
 	}
-	if got, want := hex.EncodeToString(hash.Sum(nil)), checksumOf(path.Base(url), sums.String()); got != want {
+	got := hex.EncodeToString(hash.Sum(nil))
+	want := checksumOf(path.Base(url), sums.String())
+	if got != want {
 		return errors.Join(fmt.Errorf("%s has checksum %q, but its release lists %q", url, got, want), os.Remove(dest))
 	}
 	return nil

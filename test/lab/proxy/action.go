@@ -23,8 +23,10 @@ func Pass() Action {
 // There is no Retry-After header, so client-go does not retry by itself.
 func Refuse(code int) Action {
 	return func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		status := apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{}, "", "injected fault", 0, false).Status()
-		status.APIVersion, status.Kind = "v1", "Status"
+		status := apierrors.NewGenericServerResponse(code, r.Method, schema.GroupResource{}, "", "injected fault", 0,
+			false).Status()
+		status.APIVersion = "v1"
+		status.Kind = "Status"
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(code)
 		_ = json.NewEncoder(w).Encode(status) // It fails only if the client has gone.

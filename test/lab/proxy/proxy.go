@@ -75,7 +75,12 @@ func Start(upstream *rest.Config, dir string) (*Proxy, error) {
 func (p *Proxy) Config() *rest.Config {
 	ca := pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: p.server.Certificate().Raw})
 	// The token is not checked, but without one kubectl prompts for a user name.
-	return &rest.Config{Host: p.server.URL, BearerToken: "unused", TLSClientConfig: rest.TLSClientConfig{CAData: ca}, QPS: -1}
+	return &rest.Config{
+		Host:            p.server.URL,
+		BearerToken:     "unused",
+		TLSClientConfig: rest.TLSClientConfig{CAData: ca},
+		QPS:             -1,
+	}
 }
 
 // Close drops every connection and stops the proxy.
@@ -88,7 +93,9 @@ func (p *Proxy) Close() {
 func (p *Proxy) SetHook(hook Hook) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.hook, p.requests, p.writes = hook, nil, 0
+	p.hook = hook
+	p.requests = nil
+	p.writes = 0
 }
 
 // Requests returns the requests that have arrived, whatever became of them.

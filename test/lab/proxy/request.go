@@ -34,7 +34,8 @@ func describe(r *http.Request) Request {
 		return Request{Request: request}
 	}
 	if parts[0] == "namespaces" && len(parts) > 2 {
-		request.Namespace, parts = parts[1], parts[2:]
+		request.Namespace = parts[1]
+		parts = parts[2:]
 	}
 	request.Resource = parts[0]
 	if len(parts) > 1 {
@@ -42,7 +43,8 @@ func describe(r *http.Request) Request {
 		request.Resource = path.Join(parts[0], path.Join(parts[2:]...))
 	}
 
-	switch watch := r.URL.Query().Get("watch"); {
+	watch := r.URL.Query().Get("watch")
+	switch {
 	case r.Method == http.MethodPost:
 		request.Verb = "create"
 	case r.Method == http.MethodPut:

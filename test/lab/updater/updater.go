@@ -57,7 +57,8 @@ type step func(context.Context) error
 func (u *Updater) steps(node, config string) []step {
 	patch := func(format string, args ...any) step {
 		return func(ctx context.Context) error {
-			_, err := u.Client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, fmt.Appendf(nil, format, args...), metav1.PatchOptions{})
+			_, err := u.Client.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType,
+				fmt.Appendf(nil, format, args...), metav1.PatchOptions{})
 			return err
 		}
 	}
@@ -73,24 +74,28 @@ func (u *Updater) steps(node, config string) []step {
 	}
 	steps := []step{
 		await("uncordoned, and so is never picked", func(n *corev1.Node) bool { return !n.Spec.Unschedulable }),
-		annotate(prefix+"desiredConfig", config), annotate(prefix+"state", "Working"), annotate(prefix+"desiredDrain", "drain-"+config),
+		annotate(prefix+"desiredConfig", config), annotate(prefix+"state", "Working"),
+		annotate(prefix+"desiredDrain", "drain-"+config),
 		func(context.Context) error { time.Sleep(cordonDelay); return nil },
 		patch(`{"spec":{"unschedulable":true}}`),
 		func(ctx context.Context) error { return u.drain(ctx, node) },
 		annotate(prefix+"lastAppliedDrain", "drain-"+config),
 	}
 	if !u.NoReboot {
-		steps = append(steps, annotate(string(knob.Reboot), "500ms"), await("back", func(n *corev1.Node) bool { return knob.Text(knob.Reboot).Of(n) == "" }))
+		steps = append(steps, annotate(string(knob.Reboot), "500ms"),
+			await("back", func(n *corev1.Node) bool { return knob.Text(knob.Reboot).Of(n) == "" }))
 	}
 	return append(steps,
-		annotate(prefix+"desiredDrain", "uncordon-"+config), patch(`{"spec":{"unschedulable":false}}`), annotate(prefix+"lastAppliedDrain", "uncordon-"+config),
+		annotate(prefix+"desiredDrain", "uncordon-"+config), patch(`{"spec":{"unschedulable":false}}`),
+		annotate(prefix+"lastAppliedDrain", "uncordon-"+config),
 		annotate(prefix+"currentConfig", config), annotate(prefix+"state", "Done"))
 }
 
 func (u *Updater) drain(ctx context.Context, node string) error {
 	err := drain.RunNodeDrain(&drain.Helper{
-		Ctx: ctx, Client: u.Client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
-		Timeout: attemptTimeout, EvictErrorRetryDelay: retryDelay, Out: io.Discard, ErrOut: io.Discard,
+		Ctx: ctx, Client: u.Client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
+		GracePeriodSeconds: -1,
+		Timeout:            attemptTimeout, EvictErrorRetryDelay: retryDelay, Out: io.Discard, ErrOut: io.Discard,
 	}, node)
 	if err != nil {
 		u.FailedDrains.Add(1)

@@ -24,9 +24,11 @@ func (s *StandIn) mutateVMI(_ context.Context, request *admit.Request) (*admit.R
 		return nil, err
 	}
 	vmi.Finalizers = append(vmi.Finalizers, vmiFinalizer)
-	spec, domain := &vmi.Spec, &vmi.Spec.Domain
+	spec := &vmi.Spec
+	domain := &vmi.Spec.Domain
 	spec.Architecture = cmp.Or(spec.Architecture, "amd64")
-	spec.EvictionStrategy = cmp.Or(spec.EvictionStrategy, s.configuration().EvictionStrategy, ptr.To(virtv1.EvictionStrategyNone))
+	spec.EvictionStrategy = cmp.Or(spec.EvictionStrategy, s.configuration().EvictionStrategy,
+		ptr.To(virtv1.EvictionStrategyNone))
 	domain.Machine = cmp.Or(domain.Machine, &virtv1.Machine{Type: machineAlias})
 	domain.CPU = cmp.Or(domain.CPU, &virtv1.CPU{})
 	domain.CPU.Model = cmp.Or(domain.CPU.Model, s.configuration().CPUModel, virtv1.CPUModeHostModel)
@@ -74,7 +76,8 @@ func (s *StandIn) validateMigration(ctx context.Context, request *admit.Request)
 
 	vmi, err := s.virt.VirtualMachineInstances(request.Namespace).Get(ctx, m.Spec.VMIName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return admit.Deny(http.StatusBadRequest, fmt.Sprintf(`the VMI "%s/%s" does not exist`, request.Namespace, m.Spec.VMIName)), nil
+		return admit.Deny(http.StatusBadRequest,
+			fmt.Sprintf(`the VMI "%s/%s" does not exist`, request.Namespace, m.Spec.VMIName)), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -82,7 +85,8 @@ func (s *StandIn) validateMigration(ctx context.Context, request *admit.Request)
 		return admit.Deny(http.StatusBadRequest, "Cannot migrate VMI in finalized state."), nil
 	}
 	if c := conditionOf(vmi, virtv1.VirtualMachineInstanceIsMigratable); c.Status == corev1.ConditionFalse {
-		return admit.Deny(http.StatusBadRequest, fmt.Sprintf("Cannot migrate VMI, Reason: %s, Message: %s", c.Reason, c.Message)), nil
+		return admit.Deny(http.StatusBadRequest,
+			fmt.Sprintf("Cannot migrate VMI, Reason: %s, Message: %s", c.Reason, c.Message)), nil
 	}
 
 	others, err := s.virt.VirtualMachineInstanceMigrations(request.Namespace).List(ctx,
@@ -93,14 +97,17 @@ func (s *StandIn) validateMigration(ctx context.Context, request *admit.Request)
 	for i := range others.Items {
 		if other := &others.Items[i]; !other.IsFinal() {
 			return admit.Deny(http.StatusBadRequest, fmt.Sprintf(
-				"in-flight migration detected. Active migration job (%s) is currently already in progress for VMI %s.", other.UID, vmi.Name)), nil
+					"in-flight migration detected. Active migration job (%s) is currently already in progress "+
+						"for VMI %s.", other.UID, vmi.Name)),
+				nil
 		}
 	}
 	return admit.Allow(), nil
 }
 
 func (s *StandIn) validateMigrationUpdate(_ context.Context, request *admit.Request) (*admit.Response, error) {
-	return keepSpec[virtv1.VirtualMachineInstanceMigrationSpec](request, "update of Migration object's spec is restricted")
+	return keepSpec[virtv1.VirtualMachineInstanceMigrationSpec](request,
+		"update of Migration object's spec is restricted")
 }
 
 func (s *StandIn) validateVMIUpdate(_ context.Context, request *admit.Request) (*admit.Response, error) {

@@ -60,8 +60,22 @@ func webhooks() []webhook {
 		{"migration-update-validator", false, update, migrations, byUsers, (*StandIn).validateMigrationUpdate},
 		{"virtualmachineinstances-update-validator", false, update, vmis, byUsers, (*StandIn).validateVMIUpdate},
 		{"virtualmachine-validator", false, update, vms, byUsers, (*StandIn).validateVMUpdate},
-		{"virt-launcher-eviction-interceptor", false, create, evictions, `request.name.startsWith("virt-launcher")`, (*StandIn).admitLauncherEviction},
-		{"hotplug-pod-eviction-interceptor", false, create, evictions, `request.name.startsWith("hp-volume-")`, (*StandIn).admitHotplugEviction},
+		{
+			"virt-launcher-eviction-interceptor",
+			false,
+			create,
+			evictions,
+			`request.name.startsWith("virt-launcher")`,
+			(*StandIn).admitLauncherEviction,
+		},
+		{
+			"hotplug-pod-eviction-interceptor",
+			false,
+			create,
+			evictions,
+			`request.name.startsWith("hp-volume-")`,
+			(*StandIn).admitHotplugEviction,
+		},
 	}
 }
 
@@ -80,9 +94,12 @@ func (a *API) handler() http.Handler {
 	// would go on refusing requests until its next probe, after a reset too.
 	mux.HandleFunc("GET /apis/"+subresourceAPI, serveDiscovery)
 	mux.HandleFunc("GET /apis/"+subresourceAPI+"/version", a.whileUp(serveVersion))
-	mux.HandleFunc("GET /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/expand-spec", a.whileUp(serveExpansion))
-	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/{verb}", a.whileUp(servePower))
-	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachineinstances/{name}/evacuate/cancel", a.whileUp(serveEvacuateCancel))
+	mux.HandleFunc("GET /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/expand-spec",
+		a.whileUp(serveExpansion))
+	mux.HandleFunc("PUT /apis/"+subresourceAPI+"/namespaces/{namespace}/virtualmachines/{name}/{verb}",
+		a.whileUp(servePower))
+	mux.HandleFunc("PUT /apis/"+subresourceAPI+
+		"/namespaces/{namespace}/virtualmachineinstances/{name}/evacuate/cancel", a.whileUp(serveEvacuateCancel))
 	return mux
 }
 
@@ -112,9 +129,15 @@ func (a *API) whileUp(serve func(*StandIn, http.ResponseWriter, *http.Request)) 
 }
 
 func serveDiscovery(w http.ResponseWriter, _ *http.Request) {
-	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: subresourceAPI}
+	list := metav1.APIResourceList{
+		TypeMeta:     metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"},
+		GroupVersion: subresourceAPI,
+	}
 	for _, verb := range []string{"start", "stop", "restart"} {
-		list.APIResources = append(list.APIResources, metav1.APIResource{Name: "virtualmachines/" + verb, Namespaced: true})
+		list.APIResources = append(list.APIResources, metav1.APIResource{
+			Name:       "virtualmachines/" + verb,
+			Namespaced: true,
+		})
 	}
 	writeJSON(w, http.StatusOK, list)
 }
@@ -148,7 +171,8 @@ func serveEvacuateCancel(s *StandIn, w http.ResponseWriter, r *http.Request) {
 		writeError(w, apierrors.NewBadRequest(err.Error()))
 		return
 	}
-	if err := s.cancelEvacuation(r.Context(), control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, options); err != nil {
+	if err := s.cancelEvacuation(r.Context(),
+		control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, options); err != nil {
 		writeError(w, err)
 	}
 }
@@ -159,7 +183,8 @@ func writeError(w http.ResponseWriter, err error) {
 		known = apierrors.NewInternalError(err)
 	}
 	status := known.Status()
-	status.APIVersion, status.Kind = "v1", "Status"
+	status.APIVersion = "v1"
+	status.Kind = "Status"
 	writeJSON(w, int(status.Code), status)
 }
 

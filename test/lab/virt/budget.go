@@ -25,7 +25,8 @@ func (s *StandIn) needsBudget(vmi *instance) bool {
 // syncBudget keeps the PDB that an old KubeVirt gives each protected VMI. A
 // current one deletes any that it finds.
 func (s *StandIn) syncBudget(ctx context.Context, key control.Key) error {
-	vmi, budgets := s.vmis.Get(key), s.kube.PolicyV1().PodDisruptionBudgets(key.Namespace)
+	vmi := s.vmis.Get(key)
+	budgets := s.kube.PolicyV1().PodDisruptionBudgets(key.Namespace)
 	missing := s.needsBudget(vmi)
 	var errs []error
 	for _, budget := range s.budgetsOfVMI(key.String()) {
@@ -44,10 +45,15 @@ func (s *StandIn) syncBudget(ctx context.Context, key control.Key) error {
 	}
 	if missing {
 		_, err := budgets.Create(ctx, &policyv1.PodDisruptionBudget{
-			ObjectMeta: metav1.ObjectMeta{Name: "kubevirt-disruption-budget-" + string(vmi.UID[:8]), OwnerReferences: controlledBy(vmi)},
+			ObjectMeta: metav1.ObjectMeta{
+				Name:            "kubevirt-disruption-budget-" + string(vmi.UID[:8]),
+				OwnerReferences: controlledBy(vmi),
+			},
 			Spec: policyv1.PodDisruptionBudgetSpec{
 				MinAvailable: ptr.To(intstr.FromInt32(1)),
-				Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}},
+				Selector: &metav1.LabelSelector{
+					MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)},
+				},
 			},
 		}, metav1.CreateOptions{})
 		errs = append(errs, control.IgnoreAlreadyExists(err))
@@ -63,12 +69,14 @@ func (s *StandIn) expandBudget(ctx context.Context, m *migration, vmi *instance)
 	}
 	for _, budget := range s.budgetsOfVMI(control.KeyOf(vmi).String()) {
 		if budget.Spec.MinAvailable != nil && budget.Spec.MinAvailable.IntValue() == bothPods {
-			return budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == bothPods, nil
+			return budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == bothPods,
+				nil
 		}
 		expanded := budget.DeepCopy()
 		expanded.Spec.MinAvailable = ptr.To(intstr.FromInt32(bothPods))
 		metav1.SetMetaDataLabel(&expanded.ObjectMeta, budgetMigrationLabel, labelValue(m.Name))
-		if err := s.budgets.Wrote(s.kube.PolicyV1().PodDisruptionBudgets(m.Namespace).Update(ctx, expanded, metav1.UpdateOptions{})); err != nil {
+		if err := s.budgets.Wrote(s.kube.PolicyV1().PodDisruptionBudgets(m.Namespace).
+			Update(ctx, expanded, metav1.UpdateOptions{})); err != nil {
 			return false, err
 		}
 	}

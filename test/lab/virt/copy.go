@@ -26,7 +26,8 @@ type memoryCopy struct {
 }
 
 func copyOf(vmi *instance) memoryCopy {
-	config, memory := settingsOf(vmi), vmi.Spec.Domain.Resources.Requests.Memory().AsApproximateFloat64()
+	config := settingsOf(vmi)
+	memory := vmi.Spec.Domain.Resources.Requests.Memory().AsApproximateFloat64()
 	c := memoryCopy{
 		memory: memory, bandwidth: memory / max(knob.CopyTime.Of(vmi, defaultCopyTime), time.Millisecond).Seconds(),
 		dirtyRate: float64(knob.DirtyRate.Of(vmi)), autoConverge: ptr.Deref(config.AllowAutoConverge, false),
@@ -50,7 +51,8 @@ func (c memoryCopy) at(elapsed time.Duration) (pass, bool) {
 	p := pass{number: 1, remaining: c.memory}
 	for dirtyRate := c.dirtyRate; ; p.number++ {
 		seconds := p.remaining / c.bandwidth
-		if p.ends += time.Duration(seconds * float64(time.Second)); p.ends > elapsed {
+		p.ends += time.Duration(seconds * float64(time.Second))
+		if p.ends > elapsed {
 			p.remaining = (p.ends - elapsed).Seconds() * c.bandwidth
 			return p, true
 		}
@@ -59,7 +61,9 @@ func (c memoryCopy) at(elapsed time.Duration) (pass, bool) {
 			return p, false
 		}
 		// QEMU measures the rate over a whole pass, so the first has none.
-		if p.remaining, p.dirtyRate = min(dirtied, c.memory), dirtyRate; c.autoConverge {
+		p.remaining = min(dirtied, c.memory)
+		p.dirtyRate = dirtyRate
+		if c.autoConverge {
 			dirtyRate /= 2
 		}
 	}
@@ -70,9 +74,12 @@ func (c memoryCopy) logLine(vmi *instance, elapsed time.Duration, p pass, downti
 	mebibytes := func(bytes float64) float64 { return math.Floor(bytes / (1 << 20)) }
 	megabits := func(bytes float64) float64 { return math.Floor(bytes * 8 / 1e6) }
 	amounts := func(of string) string {
-		return fmt.Sprintf("%[1]sProcessed:%.0[2]fMiB %[1]sRemaining:%.0[3]fMiB %[1]sTotal:%.0[4]fMiB", of, mebibytes(c.bandwidth*elapsed.Seconds()), mebibytes(p.remaining), mebibytes(c.memory))
+		return fmt.Sprintf("%[1]sProcessed:%.0[2]fMiB %[1]sRemaining:%.0[3]fMiB %[1]sTotal:%.0[4]fMiB",
+			of, mebibytes(c.bandwidth*elapsed.Seconds()), mebibytes(p.remaining), mebibytes(c.memory))
 	}
-	return fmt.Sprintf(`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:%dms %s %s MemoryBandwidth:%.0fMbps DirtyRate:%.0fMbps `+
-		`Iteration:%d PostcopyRequests:0 %s DiskMbps:0","name":%q}`,
-		vmi.Status.MigrationState.MigrationUID, elapsed.Milliseconds(), amounts("Data"), amounts("Memory"), megabits(c.bandwidth), megabits(p.dirtyRate), p.number, downtime, vmi.Name)
+	return fmt.Sprintf(
+		`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:%dms %s %s MemoryBandwidth:%.0fMbps DirtyRate:%.0fMbps `+
+			`Iteration:%d PostcopyRequests:0 %s DiskMbps:0","name":%q}`,
+		vmi.Status.MigrationState.MigrationUID, elapsed.Milliseconds(), amounts("Data"), amounts("Memory"),
+		megabits(c.bandwidth), megabits(p.dirtyRate), p.number, downtime, vmi.Name)
 }

@@ -37,7 +37,8 @@ func (s *StandIn) syncEvacuation(ctx context.Context, key control.Key) error {
 }
 
 func (s *StandIn) needsEvacuation(vmi *instance) bool {
-	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || !migratesOnEviction(vmi) || !vmi.IsMigratable() || len(s.liveLaunchers(vmi)) > 1 {
+	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || !migratesOnEviction(vmi) || !vmi.IsMigratable() ||
+		len(s.liveLaunchers(vmi)) > 1 {
 		return false
 	}
 	if vmi.Status.EvacuationNodeName == vmi.Status.NodeName {
@@ -81,7 +82,8 @@ func evictionStrategy(vmi *instance) virtv1.EvictionStrategy {
 
 func migratesOnEviction(vmi *instance) bool {
 	strategy := evictionStrategy(vmi)
-	return strategy == virtv1.EvictionStrategyLiveMigrate || strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && vmi.IsMigratable()
+	return strategy == virtv1.EvictionStrategyLiveMigrate ||
+		strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && vmi.IsMigratable()
 }
 
 // isProtected reports whether KubeVirt keeps an eviction from shutting a VMI down.

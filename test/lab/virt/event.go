@@ -12,7 +12,9 @@ import (
 )
 
 // warn raises a Warning Event, once for each name.
-func (s *StandIn) warn(ctx context.Context, name string, about metav1.Object, kind schema.GroupVersionKind, reason, message string) error {
+func (s *StandIn) warn(
+	ctx context.Context, name string, about metav1.Object, kind schema.GroupVersionKind, reason, message string,
+) error {
 	_, err := s.kube.CoreV1().Events(about.GetNamespace()).Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		InvolvedObject: corev1.ObjectReference{

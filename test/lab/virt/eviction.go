@@ -34,12 +34,14 @@ func (s *StandIn) admitLauncherEviction(ctx context.Context, request *admit.Requ
 		return refuseEviction("kubevirt failed getting the vmi: " + err.Error())
 	}
 	triggered := fmt.Sprintf(`Eviction triggered evacuation of VMI "%s/%s"`, vmi.Namespace, vmi.Name)
-	marked, isTarget := vmi.Status.EvacuationNodeName != "", pod.Spec.NodeName != vmi.Status.NodeName
+	marked := vmi.Status.EvacuationNodeName != ""
+	isTarget := pod.Spec.NodeName != vmi.Status.NodeName
 	switch {
 	case !isProtected(vmi):
 		return admit.Allow(), nil
 	case migratesOnEviction(vmi) && !vmi.IsMigratable():
-		return refuseEviction(fmt.Sprintf("VMI %s is configured with an eviction strategy but is not live-migratable", vmi.Name))
+		return refuseEviction(fmt.Sprintf("VMI %s is configured with an eviction strategy but is not live-migratable",
+			vmi.Name))
 	case s.profile == Legacy && (marked || isTarget): // The VMI's PDB refuses these.
 		return admit.Allow(), nil
 	case marked:
@@ -73,13 +75,15 @@ func (s *StandIn) admitHotplugEviction(ctx context.Context, request *admit.Reque
 		return admit.Allow(), nil
 	}
 	name := launcher.Annotations[virtv1.DomainAnnotation]
-	switch _, err := s.virt.VirtualMachineInstances(pod.Namespace).Get(ctx, name, metav1.GetOptions{}); {
+	_, err := s.virt.VirtualMachineInstances(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
 	case apierrors.IsNotFound(err):
 		return admit.Allow(), nil
 	case err != nil:
 		return refuseEviction("kubevirt failed getting the vmi: " + err.Error())
 	default:
-		return refuseEviction(fmt.Sprintf("cannot evict hotplug pod: %s associated with running vmi: %s in namespace %s", pod.Name, name, pod.Namespace))
+		return refuseEviction(fmt.Sprintf("cannot evict hotplug pod: %s associated with running vmi: "+
+			"%s in namespace %s", pod.Name, name, pod.Namespace))
 	}
 }
 

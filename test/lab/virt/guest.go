@@ -62,7 +62,11 @@ func finalizing(vmi *instance) bool {
 // failBoot reports the cause for a moment, and then ends the VMI.
 func (s *StandIn) failBoot(ctx context.Context, vmi *instance, cause string) error {
 	const moment = 500 * time.Millisecond
-	setCondition(vmi, condition{Type: virtv1.VirtualMachineInstanceSynchronized, Status: corev1.ConditionFalse, Message: cause})
+	setCondition(vmi, condition{
+		Type:    virtv1.VirtualMachineInstanceSynchronized,
+		Status:  corev1.ConditionFalse,
+		Message: cause,
+	})
 	if s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "boot").Add(moment)) {
 		setPhase(vmi, virtv1.Failed)
 	}
@@ -84,10 +88,13 @@ func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
 		Message: message,
 	})
 	vmi.Status.MigrationMethod = virtv1.LiveMigration
-	if slices.ContainsFunc(vmi.Spec.Volumes, func(v virtv1.Volume) bool { return v.ContainerDisk != nil || v.EmptyDisk != nil }) {
+	if slices.ContainsFunc(vmi.Spec.Volumes, func(v virtv1.Volume) bool {
+		return v.ContainerDisk != nil || v.EmptyDisk != nil
+	}) {
 		vmi.Status.MigrationMethod = virtv1.BlockMigration
 	}
-	if vmi.Status.Machine = vmi.Spec.Domain.Machine.DeepCopy(); vmi.Status.Machine.Type == machineAlias {
+	vmi.Status.Machine = vmi.Spec.Domain.Machine.DeepCopy()
+	if vmi.Status.Machine.Type == machineAlias {
 		vmi.Status.Machine.Type = machineVersion
 	}
 	setPhase(vmi, virtv1.Running)
@@ -113,14 +120,16 @@ func (s *StandIn) obstacle(ctx context.Context, vmi *instance) (reason, message 
 		}
 		if !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) {
 			return virtv1.VirtualMachineInstanceReasonDisksNotMigratable,
-				fmt.Sprintf("cannot migrate VMI: PVC %s is not shared, live migration requires that all PVCs must be shared (using ReadWriteMany access mode)", name), nil
+				fmt.Sprintf("cannot migrate VMI: PVC %s is not shared, live migration requires that all PVCs must "+
+					"be shared (using ReadWriteMany access mode)", name), nil
 		}
 	}
 	return "", "", nil
 }
 
 func (s *StandIn) shutDown(vmi *instance) {
-	needed, grace := knob.ShutdownTime.Of(vmi, defaultShutdownTime), time.Duration(graceSeconds(vmi))*time.Second
+	needed := knob.ShutdownTime.Of(vmi, defaultShutdownTime)
+	grace := time.Duration(graceSeconds(vmi)) * time.Second
 	if !s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "shutdown").Add(min(needed, grace))) {
 		return
 	}

@@ -34,10 +34,12 @@ var manifests string
 func Install(ctx context.Context, plane *controlplane.Plane) (*API, error) {
 	a := &API{}
 	var err error
-	if a.server, err = admit.Serve(plane, a.handler(), appAPI+"."+Namespace+".svc"); err != nil {
+	a.server, err = admit.Serve(plane, a.handler(), appAPI+"."+Namespace+".svc")
+	if err != nil {
 		return nil, err
 	}
-	if err = errors.Join(a.createManifests(ctx, plane), a.registerWebhooks(ctx, plane)); err == nil {
+	err = errors.Join(a.createManifests(ctx, plane), a.registerWebhooks(ctx, plane))
+	if err == nil {
 		err = WaitUntilServed(ctx, plane)
 	}
 	if err != nil {
@@ -52,14 +54,16 @@ func WaitUntilServed(ctx context.Context, plane *controlplane.Plane) error {
 	const group = "/apis/kubevirt.io/v1/"
 	client := plane.Client().Discovery().RESTClient()
 	for _, path := range []string{
-		group + "kubevirts", group + "virtualmachines", group + "virtualmachineinstances", group + "virtualmachineinstancemigrations",
+		group + "kubevirts", group + "virtualmachines", group + "virtualmachineinstances",
+		group + "virtualmachineinstancemigrations",
 		policiesPath, "/apis/" + subresourceAPI,
 	} {
 		var last error
-		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-			last = client.Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
-			return last == nil, nil
-		})
+		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true,
+			func(ctx context.Context) (bool, error) {
+				last = client.Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
+				return last == nil, nil
+			})
 		if err != nil {
 			return fmt.Errorf("waiting for %s: %w", path, errors.Join(err, last))
 		}
@@ -68,7 +72,10 @@ func WaitUntilServed(ctx context.Context, plane *controlplane.Plane) error {
 }
 
 // Configure creates the KubeVirt object, which reports the profile's version.
-func Configure(ctx context.Context, client virtclient.KubevirtV1Interface, profile Profile, configuration virtv1.KubeVirtConfiguration) error {
+func Configure(
+	ctx context.Context, client virtclient.KubevirtV1Interface, profile Profile,
+	configuration virtv1.KubeVirtConfiguration,
+) error {
 	installs := client.KubeVirts(Namespace)
 	install, err := installs.Create(ctx, &virtv1.KubeVirt{
 		ObjectMeta: metav1.ObjectMeta{Name: Namespace},
@@ -104,7 +111,8 @@ func (a *API) createManifests(ctx context.Context, plane *controlplane.Plane) er
 			return err
 		}
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		if _, err := client.Resource(resource).Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{}); err != nil {
+		if _, err := client.Resource(resource).Namespace(object.GetNamespace()).
+			Create(ctx, &object, metav1.CreateOptions{}); err != nil {
 			return err
 		}
 	}
@@ -120,20 +128,26 @@ func (a *API) renderManifests(ca []byte) (io.Reader, error) {
 		return nil, err
 	}
 	var rendered bytes.Buffer
-	return &rendered, parsed.Execute(&rendered, struct{ Port, CA string }{address.Port(), base64.StdEncoding.EncodeToString(ca)})
+	return &rendered,
+		parsed.Execute(&rendered, struct{ Port, CA string }{address.Port(), base64.StdEncoding.EncodeToString(ca)})
 }
 
 func (a *API) registerWebhooks(ctx context.Context, plane *controlplane.Plane) error {
 	mutating := &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "virt-api-mutator"}}
-	validating := &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "virt-api-validator"}}
+	validating := &registrationv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "virt-api-validator"},
+	}
 	for _, hook := range webhooks() {
 		group := virtv1.GroupVersion.Group
 		if hook.resource == evictions {
 			group = ""
 		}
 		entry := registrationv1.ValidatingWebhook{
-			Name:                    hook.name + ".kubevirt.io",
-			ClientConfig:            registrationv1.WebhookClientConfig{URL: ptr.To(a.server.URL + "/" + hook.name), CABundle: plane.CA()},
+			Name: hook.name + ".kubevirt.io",
+			ClientConfig: registrationv1.WebhookClientConfig{
+				URL:      ptr.To(a.server.URL + "/" + hook.name),
+				CABundle: plane.CA(),
+			},
 			Rules:                   admit.Rules(hook.operation, group, hook.resource),
 			SideEffects:             ptr.To(registrationv1.SideEffectClassNoneOnDryRun),
 			AdmissionReviewVersions: []string{"v1"},
@@ -143,8 +157,9 @@ func (a *API) registerWebhooks(ctx context.Context, plane *controlplane.Plane) e
 		}
 		if hook.mutating {
 			mutating.Webhooks = append(mutating.Webhooks, registrationv1.MutatingWebhook{
-				Name: entry.Name, ClientConfig: entry.ClientConfig, Rules: entry.Rules, MatchConditions: entry.MatchConditions,
-				SideEffects: entry.SideEffects, AdmissionReviewVersions: entry.AdmissionReviewVersions,
+				Name: entry.Name, ClientConfig: entry.ClientConfig, Rules: entry.Rules,
+				MatchConditions: entry.MatchConditions,
+				SideEffects:     entry.SideEffects, AdmissionReviewVersions: entry.AdmissionReviewVersions,
 			})
 		} else {
 			validating.Webhooks = append(validating.Webhooks, entry)

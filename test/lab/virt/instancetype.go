@@ -25,7 +25,8 @@ func expandTemplate(vm *virtv1.VirtualMachine) (*virtv1.VirtualMachineInstanceTe
 		return template, nil
 	}
 	var memory resource.Quantity
-	switch name := vm.Spec.Instancetype.Name; name {
+	name := vm.Spec.Instancetype.Name
+	switch name {
 	case SmallInstancetype:
 		memory = resource.MustParse("1Gi")
 	case HugeInstancetype:
@@ -39,7 +40,8 @@ func expandTemplate(vm *virtv1.VirtualMachine) (*virtv1.VirtualMachineInstanceTe
 
 // serveExpansion answers a missing instancetype with an internal error, as virt-api does.
 func serveExpansion(s *StandIn, w http.ResponseWriter, r *http.Request) {
-	vm, err := s.virt.VirtualMachines(r.PathValue("namespace")).Get(r.Context(), r.PathValue("name"), metav1.GetOptions{})
+	vm, err := s.virt.VirtualMachines(r.PathValue("namespace")).
+		Get(r.Context(), r.PathValue("name"), metav1.GetOptions{})
 	if err != nil {
 		writeError(w, err)
 		return

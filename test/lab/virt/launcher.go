@@ -70,9 +70,11 @@ func (s *StandIn) attachHotplugVolumes(ctx context.Context, launcher *corev1.Pod
 	}
 	_, err := s.kube.CoreV1().Pods(launcher.Namespace).Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:            "hp-volume-" + suffix(launcher.UID),
-			Labels:          map[string]string{virtv1.AppLabel: appHotplug},
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(launcher, corev1.SchemeGroupVersion.WithKind("Pod"))},
+			Name:   "hp-volume-" + suffix(launcher.UID),
+			Labels: map[string]string{virtv1.AppLabel: appHotplug},
+			OwnerReferences: []metav1.OwnerReference{
+				*metav1.NewControllerRef(launcher, corev1.SchemeGroupVersion.WithKind("Pod")),
+			},
 		},
 		Spec: corev1.PodSpec{
 			NodeName:                      launcher.Spec.NodeName,
@@ -87,5 +89,6 @@ func (s *StandIn) attachHotplugVolumes(ctx context.Context, launcher *corev1.Pod
 
 // hasHotplugVolumes reports whether a launcher has all that its VMI has hotplugged.
 func (s *StandIn) hasHotplugVolumes(launcher *corev1.Pod, vmi *instance) bool {
-	return len(claimVolumes(vmi, true)) == 0 || slices.ContainsFunc(s.podsOwnedBy(string(launcher.UID)), control.PodReady)
+	return len(claimVolumes(vmi, true)) == 0 ||
+		slices.ContainsFunc(s.podsOwnedBy(string(launcher.UID)), control.PodReady)
 }

@@ -56,7 +56,8 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 		return s.followTransfer(ctx, m, vmi, target)
 	}
 
-	switch phase := m.Status.Phase; {
+	phase := m.Status.Phase
+	switch {
 	case m.DeletionTimestamp != nil:
 		return errors.Join(s.deletePods(ctx, target), s.fail(ctx, m, "Migration failed due to being canceled"))
 	case phase == virtv1.MigrationPhaseUnset && s.hasRival(m):
@@ -159,7 +160,8 @@ func (s *StandIn) followTransfer(ctx context.Context, m *migration, vmi *instanc
 	if m.DeletionTimestamp != nil {
 		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationAbortRequested, true)
 	}
-	switch phase := m.Status.Phase; {
+	phase := m.Status.Phase
+	switch {
 	case state.Failed:
 		return s.fail(ctx, m, "source node reported migration failed: "+state.FailureReason)
 	case !state.Completed && (target == nil || control.PodEnded(target)):
@@ -181,7 +183,8 @@ func (s *StandIn) followTransfer(ctx context.Context, m *migration, vmi *instanc
 // fail fails a migration. As in KubeVirt, only an Event tells why.
 func (s *StandIn) fail(ctx context.Context, m *migration, message string) error {
 	setMigrationPhase(m, virtv1.MigrationFailed)
-	return s.warn(ctx, "failed-migration."+string(m.UID), m, virtv1.VirtualMachineInstanceMigrationGroupVersionKind, "FailedMigration", message)
+	return s.warn(ctx, "failed-migration."+string(m.UID), m, virtv1.VirtualMachineInstanceMigrationGroupVersionKind,
+		"FailedMigration", message)
 }
 
 // finalize copies the state to a finished migration, lets it be deleted, and collects garbage.
@@ -212,13 +215,17 @@ func (s *StandIn) saveMigrationStatus(ctx context.Context, before, after *migrat
 	if equality.Semantic.DeepEqual(before.Status, after.Status) {
 		return nil
 	}
-	return s.migrations.Wrote(s.virt.VirtualMachineInstanceMigrations(after.Namespace).UpdateStatus(ctx, after, metav1.UpdateOptions{}))
+	return s.migrations.Wrote(s.virt.VirtualMachineInstanceMigrations(after.Namespace).
+		UpdateStatus(ctx, after, metav1.UpdateOptions{}))
 }
 
 func setMigrationPhase(m *migration, phase virtv1.VirtualMachineInstanceMigrationPhase) {
 	m.Status.Phase = phase
 	m.Status.PhaseTransitionTimestamps = append(m.Status.PhaseTransitionTimestamps,
-		virtv1.VirtualMachineInstanceMigrationPhaseTransitionTimestamp{Phase: phase, PhaseTransitionTimestamp: metav1.Now()})
+		virtv1.VirtualMachineInstanceMigrationPhaseTransitionTimestamp{
+			Phase:                    phase,
+			PhaseTransitionTimestamp: metav1.Now(),
+		})
 }
 
 func setMigrationCondition(m *migration, kind virtv1.VirtualMachineInstanceMigrationConditionType, present bool) {
@@ -227,6 +234,10 @@ func setMigrationCondition(m *migration, kind virtv1.VirtualMachineInstanceMigra
 		m.Status.Conditions = slices.DeleteFunc(m.Status.Conditions, matches)
 	} else if !slices.ContainsFunc(m.Status.Conditions, matches) {
 		m.Status.Conditions = append(m.Status.Conditions,
-			virtv1.VirtualMachineInstanceMigrationCondition{Type: kind, Status: corev1.ConditionTrue, LastProbeTime: metav1.Now()})
+			virtv1.VirtualMachineInstanceMigrationCondition{
+				Type:          kind,
+				Status:        corev1.ConditionTrue,
+				LastProbeTime: metav1.Now(),
+			})
 	}
 }

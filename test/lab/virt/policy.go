@@ -28,7 +28,9 @@ func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
 	if err != nil {
 		return err
 	}
-	state, site, own := vmi.Status.MigrationState, ptr.Deref(s.configuration().MigrationConfiguration, virtv1.MigrationConfiguration{}), policy.Spec
+	state := vmi.Status.MigrationState
+	site := ptr.Deref(s.configuration().MigrationConfiguration, virtv1.MigrationConfiguration{})
+	own := policy.Spec
 	if policy.Name != "" {
 		state.MigrationPolicyName = &policy.Name
 	}
@@ -46,23 +48,29 @@ func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
 // of the VMI's, then the first by name. It is empty if none matches.
 func (s *StandIn) policyFor(ctx context.Context, vmi *instance) (best migrationsv1.MigrationPolicy, _ error) {
 	var policies migrationsv1.MigrationPolicyList
-	body, err := s.kube.Discovery().RESTClient().Get().AbsPath(policiesPath).SetHeader("Accept", "application/json").DoRaw(ctx)
-	if err = cmp.Or(err, json.Unmarshal(body, &policies)); err != nil || len(policies.Items) == 0 {
+	body, err := s.kube.Discovery().RESTClient().Get().AbsPath(policiesPath).SetHeader("Accept", "application/json").
+		DoRaw(ctx)
+	err = cmp.Or(err, json.Unmarshal(body, &policies))
+	if err != nil || len(policies.Items) == 0 {
 		return best, err
 	}
 	namespace, err := s.kube.CoreV1().Namespaces().Get(ctx, vmi.Namespace, metav1.GetOptions{})
 	if err != nil {
 		return best, err
 	}
-	mostInAll, mostOfVMI := -1, -1
+	mostInAll := -1
+	mostOfVMI := -1
 	for _, policy := range policies.Items { // They are listed by name.
 		wants := policy.Spec.Selectors
-		if wants == nil || !hasAll(vmi, wants.VirtualMachineInstanceSelector) || !hasAll(namespace, wants.NamespaceSelector) {
+		if wants == nil || !hasAll(vmi, wants.VirtualMachineInstanceSelector) ||
+			!hasAll(namespace, wants.NamespaceSelector) {
 			continue
 		}
 		ofVMI := len(wants.VirtualMachineInstanceSelector)
 		if inAll := ofVMI + len(wants.NamespaceSelector); inAll > mostInAll || inAll == mostInAll && ofVMI > mostOfVMI {
-			best, mostInAll, mostOfVMI = policy, inAll, ofVMI
+			best = policy
+			mostInAll = inAll
+			mostOfVMI = ofVMI
 		}
 	}
 	return best, nil

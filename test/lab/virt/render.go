@@ -38,8 +38,11 @@ func (s *StandIn) renderLauncher(vmi *instance, cause types.UID) *corev1.Pod {
 			OwnerReferences: controlledBy(vmi),
 		},
 		Spec: corev1.PodSpec{
-			Containers:                    []corev1.Container{{Name: "compute", Image: appLauncher, Resources: launcherResources(vmi)}},
-			Volumes:                       slices.Concat(emptyDirs("private", "public", "sockets", "ephemeral-disks"), claimVolumes(vmi, false), secretVolumes(vmi)),
+			Containers: []corev1.Container{
+				{Name: "compute", Image: appLauncher, Resources: launcherResources(vmi)},
+			},
+			Volumes: slices.Concat(emptyDirs("private", "public", "sockets", "ephemeral-disks"),
+				claimVolumes(vmi, false), secretVolumes(vmi)),
 			RestartPolicy:                 corev1.RestartPolicyNever,
 			TerminationGracePeriodSeconds: ptr.To(graceSeconds(vmi) + launcherGraceSeconds),
 			NodeSelector:                  s.nodeSelector(vmi),
@@ -76,10 +79,14 @@ func (s *StandIn) renderTarget(m *migration, vmi *instance, source *corev1.Pod, 
 	if vmi.Spec.Domain.CPU.Model == virtv1.CPUModeHostModel {
 		// A guest that has migrated keeps the CPU of the node where it booted.
 		inherited := relabel(source.Spec.NodeSelector, virtv1.CPUFeatureLabel, virtv1.CPUFeatureLabel)
-		maps.Copy(inherited, relabel(source.Spec.NodeSelector, virtv1.SupportedHostModelMigrationCPU, virtv1.SupportedHostModelMigrationCPU))
+		maps.Copy(inherited,
+			relabel(source.Spec.NodeSelector, virtv1.SupportedHostModelMigrationCPU,
+				virtv1.SupportedHostModelMigrationCPU))
 		if len(inherited) == 0 {
-			maps.Copy(inherited, relabel(sourceNode.Labels, virtv1.HostModelCPULabel, virtv1.SupportedHostModelMigrationCPU))
-			maps.Copy(inherited, relabel(sourceNode.Labels, virtv1.HostModelRequiredFeaturesLabel, virtv1.CPUFeatureLabel))
+			maps.Copy(inherited,
+				relabel(sourceNode.Labels, virtv1.HostModelCPULabel, virtv1.SupportedHostModelMigrationCPU))
+			maps.Copy(inherited,
+				relabel(sourceNode.Labels, virtv1.HostModelRequiredFeaturesLabel, virtv1.CPUFeatureLabel))
 		}
 		maps.Copy(selector, inherited)
 	}
@@ -159,7 +166,9 @@ func launcherAffinity(vmi *instance) *corev1.Affinity {
 		affinity.NodeAffinity = &corev1.NodeAffinity{}
 	}
 	if affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+		affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{}},
+		}
 	}
 	terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 	for i := range terms {
@@ -200,7 +209,8 @@ func launcherResources(vmi *instance) corev1.ResourceRequirements {
 	requests := limits.DeepCopy()
 	requests[corev1.ResourceMemory] = *resource.NewQuantity(memory, resource.BinarySI)
 	requests[corev1.ResourceEphemeralStorage] = resource.MustParse("50M")
-	switch cpu := domain.Resources.Requests.Cpu(); {
+	cpu := domain.Resources.Requests.Cpu()
+	switch {
 	case !cpu.IsZero():
 		requests[corev1.ResourceCPU] = *cpu
 	case domain.CPU.DedicatedCPUPlacement:
@@ -214,7 +224,10 @@ func launcherResources(vmi *instance) corev1.ResourceRequirements {
 func emptyDirs(names ...string) []corev1.Volume {
 	volumes := make([]corev1.Volume, len(names))
 	for i, name := range names {
-		volumes[i] = corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
+		volumes[i] = corev1.Volume{
+			Name:         name,
+			VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+		}
 	}
 	return volumes
 }
@@ -224,7 +237,9 @@ func claimVolumes(vmi *instance, hotplugged bool) []corev1.Volume {
 	var volumes []corev1.Volume
 	for _, volume := range vmi.Spec.Volumes {
 		if claim, hot := claimOf(volume); claim != "" && hot == hotplugged {
-			source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+			source := corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+			}
 			volumes = append(volumes, corev1.Volume{Name: volume.Name, VolumeSource: source})
 		}
 	}

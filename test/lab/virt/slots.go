@@ -58,8 +58,10 @@ func (s *StandIn) releaseSlot(key control.Key) {
 func (s *StandIn) createTarget(ctx context.Context, m *migration, vmi *instance) error {
 	key := control.KeyOf(m)
 	delete(s.slots, key) // It may have had a target before.
-	source, node := s.activeLauncher(vmi), s.nodes.Get(control.Key{Name: vmi.Status.NodeName})
-	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || source == nil || node == nil || len(s.liveLaunchers(vmi)) > 1 {
+	source := s.activeLauncher(vmi)
+	node := s.nodes.Get(control.Key{Name: vmi.Status.NodeName})
+	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || source == nil || node == nil ||
+		len(s.liveLaunchers(vmi)) > 1 {
 		return nil
 	}
 	if !s.migrationLoop.Reached(key, s.backOffEnd(m)) {
@@ -73,7 +75,8 @@ func (s *StandIn) createTarget(ctx context.Context, m *migration, vmi *instance)
 		return err
 	}
 
-	_, err := s.kube.CoreV1().Pods(m.Namespace).Create(ctx, s.renderTarget(m, vmi, source, node), metav1.CreateOptions{})
+	_, err := s.kube.CoreV1().Pods(m.Namespace).Create(ctx, s.renderTarget(m, vmi, source, node),
+		metav1.CreateOptions{})
 	overQuota := apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 	setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, overQuota)
 	if overQuota {

@@ -88,16 +88,17 @@ type StandIn struct {
 func Register(m *control.Manager, config Config) *StandIn {
 	client := config.Virt.RESTClient()
 	s := &StandIn{
-		profile:    config.Profile,
-		kube:       config.Kube,
-		virt:       config.Virt,
-		ledger:     config.Ledger,
-		logs:       config.Logs,
-		slots:      slots{},
-		copies:     copyCounter{},
-		nodes:      config.Nodes,
-		pods:       config.Pods,
-		budgets:    control.NewCache(m, config.Kube.PolicyV1().RESTClient(), "poddisruptionbudgets", &policyv1.PodDisruptionBudget{}),
+		profile: config.Profile,
+		kube:    config.Kube,
+		virt:    config.Virt,
+		ledger:  config.Ledger,
+		logs:    config.Logs,
+		slots:   slots{},
+		copies:  copyCounter{},
+		nodes:   config.Nodes,
+		pods:    config.Pods,
+		budgets: control.NewCache(m, config.Kube.PolicyV1().RESTClient(), "poddisruptionbudgets",
+			&policyv1.PodDisruptionBudget{}),
 		installs:   control.NewCache(m, client, "kubevirts", &virtv1.KubeVirt{}),
 		vms:        control.NewCache(m, client, "virtualmachines", &virtv1.VirtualMachine{}),
 		vmis:       control.NewCache(m, client, "virtualmachineinstances", &instance{}),
@@ -105,7 +106,9 @@ func Register(m *control.Manager, config Config) *StandIn {
 	}
 	s.podsOwnedBy = s.pods.Index("owner", func(pod *corev1.Pod) string { return string(ownerOf(pod).UID) })
 	s.podsOfApp = s.pods.Index("app", appOf)
-	s.budgetsOfVMI = s.budgets.Index("vmi", func(b *policyv1.PodDisruptionBudget) string { return owningVMI(b).String() })
+	s.budgetsOfVMI = s.budgets.Index("vmi", func(b *policyv1.PodDisruptionBudget) string {
+		return owningVMI(b).String()
+	})
 	s.migrationsOfVM = s.migrations.Index("vmi", func(m *migration) string { return subjectOf(m).String() })
 
 	s.vmLoop = m.NewLoop("vm", 3, s.inController(s.syncVM))

@@ -61,7 +61,8 @@ func (s *StandIn) power(ctx context.Context, key control.Key, verb string, optio
 }
 
 func (c powerCall) start(ctx context.Context) error {
-	switch strategy := runStrategy(c.vm); {
+	strategy := runStrategy(c.vm)
+	switch {
 	case c.hasLiveVMI() && c.vmi.Status.Phase != virtv1.VmPhaseUnset:
 		return refusal("VM is already running")
 	case strategy == virtv1.RunStrategyHalted:
@@ -83,7 +84,8 @@ func (c powerCall) stop(ctx context.Context) error {
 	if err := c.setGrace(ctx, grace); err != nil {
 		return err
 	}
-	switch strategy := runStrategy(c.vm); {
+	strategy := runStrategy(c.vm)
+	switch {
 	case strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyOnce:
 		return c.setRunning(ctx, false)
 	case !c.hasLiveVMI():
@@ -97,7 +99,8 @@ func (c powerCall) stop(ctx context.Context) error {
 }
 
 func (c powerCall) restart(ctx context.Context) error {
-	switch strategy := runStrategy(c.vm); {
+	strategy := runStrategy(c.vm)
+	switch {
 	case ptr.Deref(c.options.RestartGrace, 0) != 0:
 		return apierrors.NewBadRequest("For force restart, only gracePeriod=0 is supported for now")
 	case strategy == virtv1.RunStrategyHalted || strategy == virtv1.RunStrategyOnce:

@@ -30,7 +30,9 @@ func (s *StandIn) finishCopy(vmi *instance, copied memoryCopy, elapsed time.Dura
 		return
 	}
 	downtime := knob.Downtime.Of(vmi, usualDowntime)
-	s.logCopy(vmi, copied.logLine(vmi, elapsed, pass{number: 1}, fmt.Sprintf("Downtime:%[1]dms DowntimeNet:%[1]dms", downtime.Milliseconds())))
+	s.logCopy(vmi,
+		copied.logLine(vmi, elapsed, pass{number: 1},
+			fmt.Sprintf("Downtime:%[1]dms DowntimeNet:%[1]dms", downtime.Milliseconds())))
 	if knob.DiesInTransit.Of(vmi) {
 		metav1.SetMetaDataAnnotation(&vmi.ObjectMeta, diedInTransit, string(state.MigrationUID))
 		return
@@ -53,7 +55,8 @@ func hasDiedInTransit(vmi *instance) bool {
 
 // noticeDeath ends a migration whose guest runs at neither end. Until then the VMI is Running on its source.
 func (s *StandIn) noticeDeath(vmi *instance) {
-	if s.transferLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.Status.MigrationState.MigrationUID, "death").Add(deadTargetNoticed)) {
+	if s.transferLoop.Reached(control.KeyOf(vmi),
+		s.timers.Began(vmi.Status.MigrationState.MigrationUID, "death").Add(deadTargetNoticed)) {
 		failTransfer(vmi, "Target pod is down")
 	}
 }

@@ -34,7 +34,8 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 		return nil
 	}
 	updated := vmi.DeepCopy()
-	switch state := updated.Status.MigrationState; {
+	state := updated.Status.MigrationState
+	switch {
 	case state.Failed, state.Completed && vmi.Status.NodeName == state.TargetNode, !s.handlerIsUp(state.TargetNode):
 	case state.TargetNodeAddress == "":
 		if err := s.prepareTarget(ctx, updated); err != nil {
@@ -62,7 +63,8 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 	return s.saveVMI(ctx, vmi, updated)
 }
 
-// prepareTarget complains, as the real virt-handler does in nearly every migration, until the launcher has opened its socket.
+// prepareTarget complains, as the real virt-handler does in nearly every migration, until the launcher has
+// opened its socket.
 func (s *StandIn) prepareTarget(ctx context.Context, vmi *instance) error {
 	state := vmi.Status.MigrationState
 	if knob.HandlerStuck.Of(s.nodes.Get(control.Key{Name: state.TargetNode})) {
@@ -72,7 +74,8 @@ func (s *StandIn) prepareTarget(ctx context.Context, vmi *instance) error {
 	if err := s.syncFailed(ctx, "no-socket."+string(state.MigrationUID), vmi, complaint); err != nil {
 		return err
 	}
-	if s.transferLoop.Reached(control.KeyOf(vmi), s.timers.Began(state.MigrationUID, "socket").Add(knob.TargetStartTime.Of(vmi, 0))) {
+	if s.transferLoop.Reached(control.KeyOf(vmi),
+		s.timers.Began(state.MigrationUID, "socket").Add(knob.TargetStartTime.Of(vmi, 0))) {
 		state.TargetNodeAddress = "127.0.0.1"
 	}
 	return nil
@@ -80,10 +83,13 @@ func (s *StandIn) prepareTarget(ctx context.Context, vmi *instance) error {
 
 // copyOn ends a copy whose time has come, and otherwise logs its progress.
 func (s *StandIn) copyOn(vmi *instance) {
-	state, c, settings := vmi.Status.MigrationState, copyOf(vmi), settingsOf(vmi)
+	state := vmi.Status.MigrationState
+	c := copyOf(vmi)
+	settings := settingsOf(vmi)
 	elapsed := time.Since(s.timers.Began(state.MigrationUID, "copy"))
 	// Despite its name, the limit is for each decimal gigabyte that is begun.
-	allowed := time.Duration(ptr.Deref(settings.CompletionTimeoutPerGiB, defaultTimeout)*int64(math.Ceil(c.memory/1e9))) * time.Second
+	allowed := time.Duration(
+		ptr.Deref(settings.CompletionTimeoutPerGiB, defaultTimeout)*int64(math.Ceil(c.memory/1e9))) * time.Second
 	patience := time.Duration(ptr.Deref(settings.ProgressTimeout, defaultTimeout)) * time.Second
 	overdue := elapsed > allowed && state.Mode == virtv1.MigrationPreCopy
 
@@ -91,25 +97,29 @@ func (s *StandIn) copyOn(vmi *instance) {
 	stalled := knob.NetworkStalled.Of(s.nodes.Get(control.Key{Name: state.TargetNode}))
 	if stalled {
 		c.bandwidth = 0
-		p, copying = pass{number: 1, ends: elapsed + logInterval}, true
+		p = pass{number: 1, ends: elapsed + logInterval}
+		copying = true
 	}
 	switch {
 	case !copying, state.Mode == virtv1.MigrationPaused:
 		s.finishCopy(vmi, c, elapsed)
 	case stalled && elapsed > patience:
 		stuck := fmt.Sprintf("stuck for %.0f seconds", patience.Seconds())
-		s.logCopy(vmi, fmt.Sprintf(`{"component":"virt-launcher","level":"warning","msg":"Aborting migration: %s"}`, stuck))
+		s.logCopy(vmi,
+			fmt.Sprintf(`{"component":"virt-launcher","level":"warning","msg":"Aborting migration: %s"}`, stuck))
 		s.abort(vmi, "Live migration "+stuck+" and has been aborted")
 	case overdue && ptr.Deref(settings.AllowWorkloadDisruption, false):
 		state.Mode = virtv1.MigrationPaused // The VMI gets no Paused condition, and the mode outlasts the migration.
 	case overdue:
-		s.abort(vmi, fmt.Sprintf("Live migration is not completed after %.0f seconds and has been aborted", allowed.Seconds()))
+		s.abort(vmi,
+			fmt.Sprintf("Live migration is not completed after %.0f seconds and has been aborted", allowed.Seconds()))
 	default:
 		if time.Since(s.timers.Began(state.MigrationUID, "log")) >= logInterval {
 			s.timers.Reset(state.MigrationUID, "log")
 			s.logCopy(vmi, c.logLine(vmi, elapsed, p, "ExpectedDowntime:300ms"))
 		}
-		s.transferLoop.AddAfter(control.KeyOf(vmi), min(p.ends-elapsed, logInterval-time.Since(s.timers.Began(state.MigrationUID, "log"))))
+		s.transferLoop.AddAfter(control.KeyOf(vmi),
+			min(p.ends-elapsed, logInterval-time.Since(s.timers.Began(state.MigrationUID, "log"))))
 	}
 }
 
@@ -131,7 +141,10 @@ func (s *StandIn) abort(vmi *instance, reason string) {
 
 func failTransfer(vmi *instance, reason string) {
 	state := vmi.Status.MigrationState
-	state.Completed, state.Failed, state.FailureReason, state.EndTimestamp = true, true, reason, ptr.To(metav1.Now())
+	state.Completed = true
+	state.Failed = true
+	state.FailureReason = reason
+	state.EndTimestamp = ptr.To(metav1.Now())
 	if state.Mode == virtv1.MigrationPostCopy { // Neither side has all of the guest's memory.
 		setPhase(vmi, virtv1.Failed)
 	}

@@ -38,7 +38,8 @@ func (s *StandIn) tscHint(vmi *instance) *virtv1.TopologyHints {
 	if !needsTSC(vmi) {
 		return nil
 	}
-	if developer := s.configuration().DeveloperConfiguration; developer != nil && developer.MinimumClusterTSCFrequency != nil {
+	if developer := s.configuration().DeveloperConfiguration; developer != nil &&
+		developer.MinimumClusterTSCFrequency != nil {
 		return &virtv1.TopologyHints{TSCFrequency: developer.MinimumClusterTSCFrequency}
 	}
 	var frequencies []int64

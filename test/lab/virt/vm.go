@@ -23,14 +23,16 @@ const (
 )
 
 func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
-	vm, vmi := s.vms.Get(key), s.vmis.Get(key)
+	vm := s.vms.Get(key)
+	vmi := s.vmis.Get(key)
 	if vm == nil {
 		return nil
 	}
 	if decide(vm, vmi) != leaveAlone || len(vm.Status.StateChangeRequests) > 0 || vm.DeletionTimestamp != nil {
 		// The two caches can be out of step, and these steps cannot be taken back.
 		var err error
-		if vm, vmi, err = s.readVM(ctx, key); err != nil {
+		vm, vmi, err = s.readVM(ctx, key)
+		if err != nil {
 			return control.IgnoreNotFound(err)
 		}
 	}
@@ -38,8 +40,10 @@ func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 	updated := vm.DeepCopy()
 
 	const finalizer = virtv1.VirtualMachineControllerFinalizer
-	if needed := vm.DeletionTimestamp == nil; needed != slices.Contains(vm.Finalizers, finalizer) && (needed || vmi == nil) {
-		if updated.Finalizers = without(updated.Finalizers, finalizer); needed {
+	if needed := vm.DeletionTimestamp == nil; needed != slices.Contains(vm.Finalizers, finalizer) &&
+		(needed || vmi == nil) {
+		updated.Finalizers = without(updated.Finalizers, finalizer)
+		if needed {
 			updated.Finalizers = append(updated.Finalizers, finalizer)
 		}
 		return s.vms.Wrote(vms.Update(ctx, updated, metav1.UpdateOptions{}))
@@ -51,7 +55,8 @@ func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 		if err != nil {
 			return err
 		}
-		vmi, err = s.virt.VirtualMachineInstances(key.Namespace).Create(ctx, newVMI(vm, template), metav1.CreateOptions{})
+		vmi, err = s.virt.VirtualMachineInstances(key.Namespace).
+			Create(ctx, newVMI(vm, template), metav1.CreateOptions{})
 		if err != nil {
 			return err
 		}
@@ -108,7 +113,8 @@ func decide(vm *virtv1.VirtualMachine, vmi *instance) powerAction {
 
 func shouldStart(vm *virtv1.VirtualMachine) bool {
 	requested := nextRequest(vm).Action == virtv1.StartRequest
-	switch strategy := runStrategy(vm); strategy {
+	strategy := runStrategy(vm)
+	switch strategy {
 	case virtv1.RunStrategyAlways, virtv1.RunStrategyOnce:
 		return true
 	case virtv1.RunStrategyRerunOnFailure:
@@ -138,7 +144,9 @@ func shouldStop(vm *virtv1.VirtualMachine, vmi *instance) bool {
 
 func needsRerun(vm *virtv1.VirtualMachine, vmi *instance) bool {
 	return runStrategy(vm) == virtv1.RunStrategyRerunOnFailure && vmi.Status.Phase == virtv1.Failed &&
-		!slices.ContainsFunc(vm.Status.StateChangeRequests, func(r changeRequest) bool { return r.Action == virtv1.StartRequest })
+		!slices.ContainsFunc(vm.Status.StateChangeRequests, func(r changeRequest) bool {
+			return r.Action == virtv1.StartRequest
+		})
 }
 
 type changeRequest = virtv1.VirtualMachineStateChangeRequest
@@ -170,11 +178,13 @@ func isFulfilled(request changeRequest, vmi *instance) bool {
 func newVMI(vm *virtv1.VirtualMachine, template *virtv1.VirtualMachineInstanceTemplateSpec) *instance {
 	return &instance{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace:       vm.Namespace,
-			Name:            vm.Name,
-			Labels:          template.ObjectMeta.Labels,
-			Annotations:     template.ObjectMeta.Annotations,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)},
+			Namespace:   vm.Namespace,
+			Name:        vm.Name,
+			Labels:      template.ObjectMeta.Labels,
+			Annotations: template.ObjectMeta.Annotations,
+			OwnerReferences: []metav1.OwnerReference{
+				*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind),
+			},
 		},
 		Spec: template.Spec,
 	}
@@ -185,14 +195,17 @@ func (s *StandIn) setVMStatus(vm *virtv1.VirtualMachine, vmi *instance) {
 	if isFulfilled(nextRequest(vm), vmi) {
 		status.StateChangeRequests = status.StateChangeRequests[1:]
 	}
-	status.ObservedGeneration, status.DesiredGeneration = vm.Generation, vm.Generation
+	status.ObservedGeneration = vm.Generation
+	status.DesiredGeneration = vm.Generation
 	status.Created = vmi != nil
 	status.Ready = vmi != nil && vmi.IsRunning() && vmi.DeletionTimestamp == nil
 	if status.Created || status.RunStrategy != "" {
 		status.RunStrategy = runStrategy(vm)
 	}
 	status.PrintableStatus = s.printableStatus(vmi)
-	status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineReady, Status: control.ConditionStatus(status.Ready)}}
+	status.Conditions = []virtv1.VirtualMachineCondition{
+		{Type: virtv1.VirtualMachineReady, Status: control.ConditionStatus(status.Ready)},
+	}
 }
 
 func (s *StandIn) printableStatus(vmi *instance) virtv1.VirtualMachinePrintableStatus {

@@ -74,7 +74,8 @@ func (s *StandIn) launch(ctx context.Context, vmi *instance) error {
 			setPhase(vmi, virtv1.Pending)
 			return nil
 		}
-		_, err := s.kube.CoreV1().Pods(vmi.Namespace).Create(ctx, s.renderLauncher(vmi, vmi.UID), metav1.CreateOptions{})
+		_, err := s.kube.CoreV1().Pods(vmi.Namespace).Create(ctx, s.renderLauncher(vmi, vmi.UID),
+			metav1.CreateOptions{})
 		setPhase(vmi, virtv1.Scheduling)
 		return control.IgnoreAlreadyExists(err)
 	}
@@ -92,7 +93,9 @@ func (s *StandIn) launch(ctx context.Context, vmi *instance) error {
 			}
 		}
 	case control.PodReady(pod) && s.pods.Get(control.KeyOf(pod)) != nil: // Later steps trust the cache.
-		vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, func(c condition) bool { return c.Type == podScheduled })
+		vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, func(c condition) bool {
+			return c.Type == podScheduled
+		})
 		vmi.Status.ActivePods = map[types.UID]string{pod.UID: pod.Spec.NodeName}
 		setNode(vmi, pod.Spec.NodeName)
 		setPhase(vmi, virtv1.Scheduled)
@@ -127,7 +130,8 @@ func (s *StandIn) deletePods(ctx context.Context, pods ...*corev1.Pod) error {
 	var errs []error
 	for _, pod := range pods {
 		if pod != nil && pod.DeletionTimestamp == nil {
-			errs = append(errs, control.IgnoreNotFound(s.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, control.Exactly(pod))))
+			errs = append(errs,
+				control.IgnoreNotFound(s.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, control.Exactly(pod))))
 		}
 	}
 	return errors.Join(errs...)
@@ -150,7 +154,10 @@ func setPhase(vmi *instance, phase virtv1.VirtualMachineInstancePhase) {
 	vmi.Status.Phase = phase
 	vmi.Status.PhaseTransitionTimestamps = append(vmi.Status.PhaseTransitionTimestamps,
 		virtv1.VirtualMachineInstancePhaseTransitionTimestamp{Phase: phase, PhaseTransitionTimestamp: metav1.Now()})
-	setCondition(vmi, condition{Type: virtv1.VirtualMachineInstanceReady, Status: control.ConditionStatus(phase == virtv1.Running)})
+	setCondition(vmi, condition{
+		Type:   virtv1.VirtualMachineInstanceReady,
+		Status: control.ConditionStatus(phase == virtv1.Running),
+	})
 }
 
 type condition = virtv1.VirtualMachineInstanceCondition

@@ -76,7 +76,8 @@ func (s *StandIn) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	if kubeletIsUp(before) != kubeletIsUp(after) || knob.HandlerDead.Of(before) != knob.HandlerDead.Of(after) ||
-		knob.HandlerStuck.Of(before) != knob.HandlerStuck.Of(after) || !equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
+		knob.HandlerStuck.Of(before) != knob.HandlerStuck.Of(after) ||
+		!equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
 		s.queueEverything()
 	}
 }
@@ -85,7 +86,9 @@ func (s *StandIn) queueVMI(key control.Key) {
 	if key.Name == "" {
 		return
 	}
-	for _, loop := range []*control.Loop{s.vmLoop, s.vmiLoop, s.guestLoop, s.transferLoop, s.evacuationLoop, s.budgetLoop} {
+	for _, loop := range []*control.Loop{
+		s.vmLoop, s.vmiLoop, s.guestLoop, s.transferLoop, s.evacuationLoop, s.budgetLoop,
+	} {
 		loop.Add(key)
 	}
 	for _, m := range s.migrationsOfVM(key.String()) {
@@ -115,10 +118,12 @@ func (s *StandIn) record(before, after *instance) {
 	var old, now virtv1.VirtualMachineInstanceStatus
 	var key control.Key
 	if before != nil {
-		old, key = before.Status, control.KeyOf(before)
+		old = before.Status
+		key = control.KeyOf(before)
 	}
 	if after != nil {
-		now, key = after.Status, control.KeyOf(after)
+		now = after.Status
+		key = control.KeyOf(after)
 	}
 	write := func(kind ledger.Kind, from, to string) {
 		s.ledger.Record(ledger.Entry{Kind: kind, Namespace: key.Namespace, VM: key.Name, From: from, To: to})
@@ -126,7 +131,9 @@ func (s *StandIn) record(before, after *instance) {
 	if started := startedCopy(now); started != "" && started != startedCopy(old) {
 		write(ledger.Copy, now.MigrationState.SourceNode, now.MigrationState.TargetNode)
 	}
-	switch was, is := old.Phase == virtv1.Running, now.Phase == virtv1.Running; {
+	was := old.Phase == virtv1.Running
+	is := now.Phase == virtv1.Running
+	switch {
 	case !was && is:
 		write(ledger.Boot, "", now.NodeName)
 	case was && now.Phase == virtv1.Succeeded:

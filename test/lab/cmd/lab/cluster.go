@@ -15,12 +15,15 @@ import (
 )
 
 // newClusterCommand makes a command that starts a populated lab, uses it and stops it.
-func newClusterCommand(name, summary string, use func(ctx context.Context, l *lab.Lab, pluginDir string) error) *cobra.Command {
+func newClusterCommand(
+	name, summary string, use func(ctx context.Context, l *lab.Lab, pluginDir string) error,
+) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs}
 	pluginDir := cmd.Flags().String("plugin-dir", "bin", "the folder that holds kubectl-vmdrain")
 	legacy := cmd.Flags().Bool("legacy", false, "behave as KubeVirt 1.4 does")
 	moreVMs := cmd.Flags().Uint("more-vms", 0, "add this many small VMs to those on n1")
-	scene := cmd.Flags().String("scene", "small", "what runs in it: small, or window for the manual's walk through a window")
+	scene := cmd.Flags().String("scene", "small",
+		"what runs in it: small, or window for the manual's walk through a window")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
 		populate := map[string]func(context.Context, *lab.Lab) error{"small": populateSmall, "window": populateWindow}[*scene]
@@ -35,7 +38,8 @@ func newClusterCommand(name, summary string, use func(ctx context.Context, l *la
 		if *legacy {
 			options.Profile = virt.Legacy
 		}
-		fmt.Fprintln(os.Stderr, "Starting the lab. Kubernetes is real; the nodes and KubeVirt are stand-ins, and a migration is a timer.")
+		fmt.Fprintln(os.Stderr,
+			"Starting the lab. Kubernetes is real; the nodes and KubeVirt are stand-ins, and a migration is a timer.")
 		l, err := lab.Start(ctx, options)
 		if err != nil {
 			return err

@@ -20,7 +20,8 @@ func demo(ctx context.Context, l *lab.Lab, pluginDir string) error {
 		fmt.Printf("\n$ kubectl %s\n", line)
 		cmd := exec.CommandContext(ctx, l.Kubectl(), strings.Fields(line)...)
 		cmd.Env = l.Environment(l.Tester().Kubeconfig, pluginDir)
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		cmd.Stdout = os.Stdout
+		cmd.Stderr = os.Stderr
 		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 		kubectl, err := process.Start(cmd)
 		if err != nil {

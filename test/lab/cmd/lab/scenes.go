@@ -16,7 +16,8 @@ import (
 
 func vm(name string, gibibytes int, options ...fixture.GuestOption) *fixture.Guest {
 	copyTime := time.Second + time.Duration(gibibytes)*125*time.Millisecond
-	return fixture.VM(name, "", append(options, fixture.Memory(fmt.Sprintf("%dGi", gibibytes)), knob.CopyTime.To(copyTime).OnGuest)...)
+	return fixture.VM(name, "",
+		append(options, fixture.Memory(fmt.Sprintf("%dGi", gibibytes)), knob.CopyTime.To(copyTime).OnGuest)...)
 }
 
 func populateSmall(ctx context.Context, l *lab.Lab) error {
@@ -28,7 +29,8 @@ func populateSmall(ctx context.Context, l *lab.Lab) error {
 	}
 	return l.AddOn(ctx, "n1",
 		vm("database", 32, knob.DirtyRate.To("2Gi").OnGuest), vm("files", 16), vm("build-agent", 8), vm("dns", 2),
-		fixture.Deployment("web", 3, knob.StartTime.To(500*time.Millisecond).OnPod), fixture.Budget("web", fixture.MaxUnavailable("1")),
+		fixture.Deployment("web", 3, knob.StartTime.To(500*time.Millisecond).OnPod),
+		fixture.Budget("web", fixture.MaxUnavailable("1")),
 		fixture.Deployment("license-server", 1), fixture.Budget("license-server"),
 	)
 }
@@ -38,7 +40,8 @@ func populateWindow(ctx context.Context, l *lab.Lab) error {
 	in := func(namespace string) fixture.GuestOption { return fixture.LikePod(fixture.InNamespace(namespace)) }
 	gpu := fixture.LikePod(fixture.Selects(corev1.LabelHostname, "n2"))
 	controller := func(name, order string) *fixture.Guest {
-		return vm(name, 8, in("directory"), fixture.Eviction(virtv1.EvictionStrategyNone), fixture.Annotated("vmdrain.io/order", order),
+		return vm(name, 8, in("directory"), fixture.Eviction(virtv1.EvictionStrategyNone),
+			fixture.Annotated("vmdrain.io/order", order),
 			knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonDisksNotMigratable).OnGuest)
 	}
 	if err := l.Add(ctx, fixture.Nodes("n1", "n2", "n3"), fixture.VirtHandler()); err != nil {
@@ -46,11 +49,15 @@ func populateWindow(ctx context.Context, l *lab.Lab) error {
 	}
 	for node, objects := range map[string][]metav1.Object{
 		"n1": {
-			vm("erp-db", 96, in("finance")), vm("erp-app", 32, in("finance")), vm("wiki", 8, in("office")), controller("dc1", "1"), controller("dc2", "2"),
-			fixture.Deployment("licenses", 1, fixture.InNamespace("office")), fixture.Budget("licenses", fixture.BudgetIn("office")),
+			vm("erp-db", 96, in("finance")), vm("erp-app", 32, in("finance")), vm("wiki", 8, in("office")),
+			controller("dc1", "1"), controller("dc2", "2"),
+			fixture.Deployment("licenses", 1, fixture.InNamespace("office")),
+			fixture.Budget("licenses", fixture.BudgetIn("office")),
 		},
 		"n2": {
-			vm("mail", 32, in("office")), vm("trainer", 64, in("research"), gpu, knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable).OnGuest),
+			vm("mail", 32, in("office")),
+			vm("trainer", 64, in("research"), gpu,
+				knob.NotMigratable.To(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable).OnGuest),
 			fixture.Deployment("console", 1, fixture.InNamespace("platform-ui"), fixture.EmptyDir()),
 		},
 		"n3": {vm("files", 16, in("office")), vm("build", 16, in("research"))},

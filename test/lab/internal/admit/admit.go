@@ -88,7 +88,9 @@ func Mutate[Spec any](meta metav1.ObjectMeta, spec Spec) (*Response, error) {
 }
 
 // Rules matches one operation on resources of version v1 of a group.
-func Rules(operation registrationv1.OperationType, group string, resources ...string) []registrationv1.RuleWithOperations {
+func Rules(
+	operation registrationv1.OperationType, group string, resources ...string,
+) []registrationv1.RuleWithOperations {
 	return []registrationv1.RuleWithOperations{{
 		Operations: []registrationv1.OperationType{operation},
 		Rule:       registrationv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: resources},

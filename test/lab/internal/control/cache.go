@@ -32,12 +32,14 @@ func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
 // NewCache adds a cache to the manager.
 func NewCache[T Object](m *Manager, client cache.Getter, resource string, example T) *Cache[T] {
 	source := cache.NewListWatchFromClient(client, resource, metav1.NamespaceAll, fields.Everything())
-	informer := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, plainLists{}), example, 0, cache.Indexers{})
+	informer := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, plainLists{}), example,
+		0, cache.Indexers{})
 	m.informers = append(m.informers, informer)
 	return &Cache[T]{
 		manager:  m,
 		informer: informer,
-		recent:   cache.NewIntegerResourceVersionMutationCache(klog.Background(), informer.GetStore(), informer.GetIndexer(), time.Minute, false),
+		recent: cache.NewIntegerResourceVersionMutationCache(klog.Background(), informer.GetStore(),
+			informer.GetIndexer(), time.Minute, false),
 	}
 }
 
@@ -97,7 +99,8 @@ func (c *Cache[T]) OnTransition(handle func(before, after T, deleted bool)) {
 		AddFunc:    func(item any) { handle(none, unwrap[T](item), false) },
 		DeleteFunc: func(item any) { handle(unwrap[T](item), none, true) },
 		UpdateFunc: func(old, item any) {
-			before, after := unwrap[T](old), unwrap[T](item)
+			before := unwrap[T](old)
+			after := unwrap[T](item)
 			if before.GetUID() != after.GetUID() { // Replaced while the watch was down.
 				handle(before, none, true)
 				before = none
