@@ -48,7 +48,7 @@ type problemSection struct {
 type problemItem struct {
 	Subject, Servers, Message string
 	Details                   []note
-	Ways                      []spelledWay
+	Remedies                  []spelledWay
 }
 
 type spelledWay struct{ Prose, Command string }
@@ -248,7 +248,7 @@ func problemItems(nodes []report.Node, find func(report.Node) []problem, in reme
 		item.Details = collect(first.rejected, func(r report.Rejection) note {
 			return note{text.Some(r.Nodes), r.Message}
 		})
-		item.Ways = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay {
+		item.Remedies = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay {
 			return spelledWay{fix.Prose, in.Line(fix)}
 		})
 		items = append(items, item)
