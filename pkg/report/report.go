@@ -7,6 +7,7 @@ package report
 
 import (
 	"slices"
+	"time"
 )
 
 // The apiVersion and kind of every Report.
@@ -63,6 +64,14 @@ type Report struct {
 
 	// Command is empty if the command line could not be read.
 	Command Command `json:"command,omitempty"`
+	// Context names the cluster, by the kubeconfig context that was used. It is empty for saved objects,
+	// if no kubeconfig was used, and in a call from Go.
+	Context string `json:"context,omitempty"`
+	// PlannedAt is when the plan was made. A run keeps that of its first plan.
+	PlannedAt time.Time `json:"plannedAt,omitzero"`
+	// Arguments are the words of the command line after the program's name, with "REDACTED" in place of
+	// each secret. A call from Go has none.
+	Arguments []string `json:"arguments,omitempty"`
 	// Estimate is for all the nodes. A run keeps that of its plan.
 	Estimate Estimate `json:"estimate,omitzero"`
 	// User is the one who started a run, by the API server's name.
@@ -94,7 +103,7 @@ type Node struct {
 	VMs      []VM      `json:"vms"`
 	Pods     []Pod     `json:"pods"`
 	Budgets  []Budget  `json:"budgets"`
-	// Remaining says what holds each object that an incomplete run left.
+	// Remaining says, for each object that an incomplete run left on the node, why it is still there.
 	Remaining []Finding `json:"remaining,omitempty"`
 	// Undone lists what a restore put back or, in a dry run, would put back.
 	Undone []Finding `json:"undone,omitempty"`
@@ -114,19 +123,21 @@ type Node struct {
 // own Blockers, and then the blocked VMs, budgets and pods.
 func (n Node) AllBlockers() []Finding {
 	found := slices.Clone(n.Blockers)
-	add := func(blocked bool, kind, namespace, name string, why Why) {
-		if blocked {
-			found = append(found, Finding{Object: Object{Kind: kind, Namespace: namespace, Name: name}, Why: why})
+	for _, vm := range n.VMs {
+		if vm.Action == VMBlocked {
+			found = append(found, Finding{Object: vm.Ref(), Why: vm.Why})
 		}
 	}
-	for _, vm := range n.VMs {
-		add(vm.Action == VMBlocked, KindVM, vm.Namespace, vm.Name, vm.Why)
-	}
 	for _, budget := range n.Budgets {
-		add(budget.Action == BudgetBlocked, KindBudget, budget.Namespace, budget.Name, budget.Why)
+		if budget.Action == BudgetBlocked {
+			found = append(found, Finding{Object: budget.Ref(), Why: budget.Why})
+		}
 	}
 	for _, pod := range n.Pods {
-		add(pod.Action == PodBlocked, KindPod, pod.Namespace, pod.Name, pod.Why)
+		if pod.Action == PodBlocked {
+			object := Object{Kind: KindPod, Namespace: pod.Namespace, Name: pod.Name}
+			found = append(found, Finding{Object: object, Why: pod.Why})
+		}
 	}
 	return found
 }
@@ -159,10 +170,10 @@ const (
 type Why struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message"`
-	// Remedy has one line for each way out.
+	// Remedy says what can be done about it, with one line for each choice.
 	Remedy string `json:"remedy"`
 	// Flag is what to add to the command line to lift a blocker, if anything would.
-	// If that takes two flags, a space parts them.
+	// If that takes two flags, a space separates them.
 	Flag string `json:"flag,omitempty"`
 	// Remedies is what Remedy is worded from. It is for vmdrain's own use.
 	Remedies Remedies `json:"-"`
@@ -217,7 +228,7 @@ type VM struct {
 
 	// Order is the VM's vmdrain.io/order annotation.
 	Order int `json:"order,omitempty"`
-	// EstimatedSeconds is how long its migration, restart or shutdown should take once its turn has come.
+	// EstimatedSeconds is how long its migration, restart or shutdown should take once it has begun.
 	EstimatedSeconds float64 `json:"estimatedSeconds,omitempty"`
 	// Seconds is how long that really took, retries included.
 	Seconds float64 `json:"seconds,omitempty"`
