@@ -38,6 +38,7 @@ linters:
           allow:
             - github.com/vmdrain/kubectl-vmdrain/internal/engine
             - github.com/vmdrain/kubectl-vmdrain/internal/plan$
+            - github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan
             - github.com/vmdrain/kubectl-vmdrain/internal/kube
             - github.com/vmdrain/kubectl-vmdrain/pkg/report
         cli:
@@ -49,6 +50,7 @@ linters:
             - github.com/vmdrain/kubectl-vmdrain/internal/render
             - github.com/vmdrain/kubectl-vmdrain/internal/engine
             - github.com/vmdrain/kubectl-vmdrain/internal/plan$
+            - github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan
             - github.com/vmdrain/kubectl-vmdrain/internal/kube
             - github.com/vmdrain/kubectl-vmdrain/internal/remedy
             - github.com/vmdrain/kubectl-vmdrain/internal/text
@@ -102,10 +104,10 @@ linters:
             - github.com/vmdrain/kubectl-vmdrain/pkg/report
         plan:
           list-mode: lax
-          files: ["**/internal/plan/**", "!$test"]
+          files: ["**/internal/plan/**", "!**/internal/plan/plantest/**", "!$test"]
           deny: *module
           allow:
-            - github.com/vmdrain/kubectl-vmdrain/internal/plan/
+            - github.com/vmdrain/kubectl-vmdrain/internal/plan
             - github.com/vmdrain/kubectl-vmdrain/internal/undo
             - github.com/vmdrain/kubectl-vmdrain/internal/cluster
             - github.com/vmdrain/kubectl-vmdrain/internal/remedy

@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 )
 
 func (a *app) newAssistCommand() *cobra.Command {
 	values := newFlagValues(&a.options)
-	var choice plan.AssistOptions
+	var choice assistplan.Options
 	cmd := &cobra.Command{
 		Use:   "assist [-l SELECTOR]",
 		Short: "Drain beside the tools that reboot nodes, and restore after them",

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -128,7 +128,7 @@ func ownersCluster(text func() string) []cluster.Object {
 				{Name: text(), VolumeSource: virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: text()}}},
 			}
 		}),
-		guest("wish", func(vmi *cluster.VMI) { vmi.Annotations[plan.OnDrainAnnotation] = text() }),
+		guest("wish", func(vmi *cluster.VMI) { vmi.Annotations[lifecycle.OnDrainAnnotation] = text() }),
 		guest("label", fixture.LikePod(fixture.Labels("harvesterhci.io/maintain-mode-strategy", "Shutdown"+text()))),
 		recorded("record", text()),
 		recorded("record-node", fmt.Sprintf(`{"version":1,"node":%s,"intent":"restart","vmi":"u"}`, quoted())),

@@ -14,6 +14,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -25,7 +26,7 @@ import (
 const spared = "!vmdrain.io/assist,!upgrade.cattle.io/controller"
 
 // Assist drains beside other tools, and restores after them, until the context ends.
-func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.AssistOptions) error {
+func (e Engine) Assist(ctx context.Context, options plan.Options, choice assistplan.Options) error {
 	if options.CordonAfterMigration || options.RestoreOnFailure {
 		return errors.New("assist never cordons or uncordons a node, so it takes neither --cordon=after-migration " +
 			"nor --restore-on-failure")
@@ -60,7 +61,7 @@ func (e Engine) Assist(ctx context.Context, options plan.Options, choice plan.As
 type assistant struct {
 	*session
 	invocation remedy.Invocation
-	choice     plan.AssistOptions
+	choice     assistplan.Options
 	nodes      map[string]*assisted
 	// previous is the snapshot of the step before, for a tool that evicts in the instant in which it marks.
 	previous *cluster.Snapshot
@@ -70,7 +71,7 @@ type assistant struct {
 	read    time.Time
 }
 
-func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice plan.AssistOptions) (*assistant, error) {
+func (e Engine) newAssistant(ctx context.Context, options plan.Options, choice assistplan.Options) (*assistant, error) {
 	others, err := labels.ParseToRequirements(spared)
 	if err != nil {
 		return nil, err
@@ -136,14 +137,14 @@ func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
 	for _, name := range sets.List(a.candidates(s)) {
 		duty := a.choice.ActionFor(s, name)
 		n := a.nodes[name]
-		if n == nil && duty == plan.AssistNothing {
+		if n == nil && duty == assistplan.Nothing {
 			continue
 		} else if n == nil {
 			n = a.newAssisted(name)
 			a.nodes[name] = n
 		}
 		n.step(ctx, s, duty)
-		if duty == plan.AssistNothing && n.job == nil {
+		if duty == assistplan.Nothing && n.job == nil {
 			delete(a.nodes, name)
 		}
 		busy = busy || n.job != nil

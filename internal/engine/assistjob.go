@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -29,7 +30,7 @@ var errDutyChanged = errors.New("the other tool has cordoned or uncordoned the n
 
 // attempts are the drains and restores of one assisted node. One runs at a time, under the node's lock.
 type attempts struct {
-	duty plan.AssistAction
+	duty assistplan.Action
 	job  *job
 	// next is the earliest time for another, and delay what was last waited after work.
 	next  time.Time
@@ -41,7 +42,7 @@ type attempts struct {
 
 // job is one attempt. Its other fields may be read once done is closed.
 type job struct {
-	duty   plan.AssistAction
+	duty   assistplan.Action
 	cancel context.CancelCauseFunc
 	done   chan struct{}
 
@@ -52,7 +53,7 @@ type job struct {
 }
 
 // attempt begins a drain or a restore if one is due, and calls off one that no longer is.
-func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.AssistAction) {
+func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty assistplan.Action) {
 	if ended := n.collect(); ended != nil {
 		n.tell(ctx, s, ended)
 	}
@@ -63,12 +64,12 @@ func (n *assisted) attempt(ctx context.Context, s *cluster.Snapshot, duty plan.A
 	}
 	if n.job != nil {
 		// A restore ends its own duty, by dropping the record.
-		if duty != n.job.duty && (n.job.duty == plan.AssistDrain || duty == plan.AssistDrain) {
+		if duty != n.job.duty && (n.job.duty == assistplan.Drain || duty == assistplan.Drain) {
 			n.job.cancel(errDutyChanged)
 		}
 		return
 	}
-	if holder, _ := s.LockHolder(n.name); holder != "" || duty < plan.AssistDrain || time.Now().Before(n.next) {
+	if holder, _ := s.LockHolder(n.name); holder != "" || duty < assistplan.Drain || time.Now().Before(n.next) {
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -107,7 +108,7 @@ func (n *attempts) collect() *job {
 		n.delay = 0
 	}
 	if j.worked && j.report != nil {
-		n.unrestored = len(j.report.Nodes[0].Unrestored) > 0 && j.duty == plan.AssistDrain
+		n.unrestored = len(j.report.Nodes[0].Unrestored) > 0 && j.duty == assistplan.Drain
 	}
 	return j
 }
@@ -127,7 +128,7 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 	}
 	names := []string{name}
 	purpose := cluster.LockRestore
-	if j.duty == plan.AssistDrain {
+	if j.duty == assistplan.Drain {
 		purpose = cluster.LockDrain
 		if planned, due, err := a.look(ctx, s, name, age); !due {
 			return planned, err
@@ -148,7 +149,7 @@ func (a *assistant) work(ctx context.Context, name string, j *job, first bool) (
 	}
 	j.worked = true
 	s.beside = true
-	if j.duty == plan.AssistRestore {
+	if j.duty == assistplan.Restore {
 		return s.restore(ctx, names, plan.RestoreOptions{})
 	}
 	if node := s.live.Snapshot().Node(name); options.Reason == "" && node != nil && a.choice.Updater(node) != "" {

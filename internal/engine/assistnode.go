@@ -10,7 +10,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -36,7 +37,7 @@ func (a *assistant) newAssisted(name string) *assisted {
 	}
 }
 
-func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.AssistAction) {
+func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty assistplan.Action) {
 	// A refusal is final for a run, but this one has no end.
 	const patience = 30 * time.Second
 	if time.Since(n.retried) > patience &&
@@ -45,27 +46,27 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Assi
 		n.retried = time.Now()
 	}
 	var waits []reconcile.Wait
-	if node := s.Node(n.name); duty != plan.AssistNothing && node != nil {
+	if node := s.Node(n.name); duty != assistplan.Nothing && node != nil {
 		waits = n.note(ctx, s, node, duty)
 	}
-	if duty == plan.AssistDrain {
+	if duty == assistplan.Drain {
 		var coming []*cluster.VM
 		for _, vm := range n.noted {
-			if fate := plan.FateOf(s, n.name, vm); fate == plan.Ending || fate == plan.Lost {
+			if fate := lifecycle.StateOfNoted(s, n.name, vm); fate == lifecycle.NotedEnding || fate == lifecycle.NotedLost {
 				coming = append(coming, s.VMs.Get(vm.Namespace, vm.Name))
 			}
 		}
 		waits = append(waits,
 			n.startElsewhere(ctx, s, coming, cluster.Filter(undo.DownVMs(s, n.name), func(vm *cluster.VM) bool {
 				record, _ := undo.ReadVM(vm)
-				return record.Intent == undo.Start && plan.StartsBesideCordon(s, vm)
+				return record.Intent == undo.Start && lifecycle.MayStartWhileCordoned(s, vm)
 			}))...)
 	}
 	n.Waits = waits
 	n.log.Progress(report.Progress{Stage: "Assisting"}, waits)
 	// The note comes first, since it is what says that a drain was assist's.
-	if duty == plan.AssistDrain && s.Node(n.name).Annotations[undo.NoteAnnotation] == "" {
-		duty = plan.AssistWatch
+	if duty == assistplan.Drain && s.Node(n.name).Annotations[undo.NoteAnnotation] == "" {
+		duty = assistplan.Watch
 	}
 	n.attempt(ctx, s, duty)
 }
@@ -73,7 +74,7 @@ func (n *assisted) step(ctx context.Context, s *cluster.Snapshot, duty plan.Assi
 // note keeps the list of the VMs that the other tool could leave off, and gives a record to each that it has
 // taken down.
 func (n *assisted) note(
-	ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty plan.AssistAction,
+	ctx context.Context, s *cluster.Snapshot, node *corev1.Node, duty assistplan.Action,
 ) []reconcile.Wait {
 	note, unreadable := undo.ReadNote(node)
 	if unreadable != nil {
@@ -84,15 +85,15 @@ func (n *assisted) note(
 	if note == nil && updater == "" {
 		return nil
 	}
-	for _, vm := range slices.Concat(n.noted, plan.AtStake(n.assistant.previous, n.name), plan.AtStake(s, n.name)) {
+	for _, vm := range slices.Concat(n.noted, lifecycle.VMsToNote(n.assistant.previous, n.name), lifecycle.VMsToNote(s, n.name)) {
 		if !slices.ContainsFunc(noted, func(other undo.NotedVM) bool { return other.VMI == vm.VMI }) {
 			noted = append(noted, vm)
 		}
 	}
 	kept, waits := n.claimLost(ctx, s, noted)
 	n.noted = kept
-	over := duty == plan.AssistWatch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
-		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Running })
+	over := duty == assistplan.Watch && updater == "" && cluster.NodeReady(node) && undo.OfNode(s, n.name) == nil &&
+		!slices.ContainsFunc(kept, func(vm undo.NotedVM) bool { return lifecycle.StateOfNoted(s, n.name, vm) != lifecycle.NotedRunning })
 	switch {
 	case over:
 		n.noted = nil

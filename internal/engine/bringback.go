@@ -9,6 +9,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -73,7 +74,7 @@ func (n *nodeRestore) requestAway(_ context.Context, s *cluster.Snapshot) []reco
 	}
 	n.requests = []migration.Request{}
 	// One that an earlier run brought back may still be paused.
-	if vmi := plan.PausedArrivals(s)[n.name]; vmi != nil && n.choice.BringBack {
+	if vmi := lifecycle.PausedArrivals(s)[n.name]; vmi != nil && n.choice.BringBack {
 		n.guests.follow(vmi, vmi.Status.MigrationState.SourceNode)
 	}
 	for _, vm := range n.away(s) {

@@ -4,13 +4,13 @@ import (
 	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
 // followGuests adds the guests that run on the node, and those that the drain has moved or restarted, in whichever run.
 func (n *nodeDrain) followGuests(s *cluster.Snapshot) {
-	for _, vmi := range slices.Concat(s.VMIsOn(n.name), plan.Residents(s, n.name)) {
+	for _, vmi := range slices.Concat(s.VMIsOn(n.name), lifecycle.ResidentVMIs(s, n.name)) {
 		if vmi.IsRunning() {
 			n.guests.follow(vmi, n.name)
 		}
@@ -20,16 +20,16 @@ func (n *nodeDrain) followGuests(s *cluster.Snapshot) {
 // adoptEarlierLosses takes over the guests that died while no run was watching, and those that a killed run
 // had yet to start.
 func (n *nodeDrain) adoptEarlierLosses(s *cluster.Snapshot) {
-	for _, loss := range plan.UnnoticedLosses(s, n.options, n.name) {
+	for _, loss := range lifecycle.UnnoticedLosses(s, n.options.DiscardVMs, n.name) {
 		switch {
-		case loss.Startable, loss.Verdict == plan.VerdictOpen:
+		case loss.Startable, loss.Verdict == lifecycle.VerdictOpen:
 			n.guests.follow(loss.VMI, n.name)
 		default:
 			// Nothing can be done for it, and to fail for it in every run would leave no way to finish the drain.
 			n.journal.warn("VM " + cluster.Key(loss.VMI) + ": before this run, " + loss.Message)
 		}
 	}
-	for _, warning := range plan.WarnOfMissingResidents(s, n.name) {
+	for _, warning := range lifecycle.MissingResidentWarnings(s, n.name) {
 		n.journal.warn(warning)
 	}
 	if n.beside {

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/liveness"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -41,7 +41,7 @@ func (s *session) watchForLife(
 	ctx context.Context, name string, first nodeReading,
 ) (last nodeReading, sign string, err error) {
 	last = first
-	for end := time.Now().Add(fenceWatch); plan.Alive(last.node, sign) == nil && time.Now().Before(end); {
+	for end := time.Now().Add(fenceWatch); liveness.AliveBlocker(last.node, sign) == nil && time.Now().Before(end); {
 		select {
 		case <-ctx.Done():
 			return last, "", incomplete(context.Cause(ctx))
@@ -51,7 +51,7 @@ func (s *session) watchForLife(
 		if err != nil {
 			return last, "", err
 		}
-		sign = plan.LifeBetween(first.signs, last.signs)
+		sign = liveness.SignBetween(first.signs, last.signs)
 	}
 	return last, sign, nil
 }
@@ -62,8 +62,8 @@ func (s *session) lookForLife(ctx context.Context, name string) (nodeReading, st
 	if err != nil {
 		return reading, "", err
 	}
-	sign := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, s.live.Now()))
-	if plan.Alive(reading.node, sign) != nil || !plan.Undated(reading.signs) {
+	sign := liveness.SignSince(reading.signs, liveness.SilentSince(reading.node, s.live.Now()))
+	if liveness.AliveBlocker(reading.node, sign) != nil || !liveness.LeaseIsUndated(reading.signs) {
 		return reading, sign, nil
 	}
 	s.log.For(name).Say(report.EventWaiting, reconcile.NodeRef(name), "watching for %s whether its kubelet is alive",
@@ -91,9 +91,9 @@ func (s *session) fence(
 		return reading, nil, err
 	}
 	// The server's clock is known to a second.
-	sign := plan.LifeSince(reading.signs, fenced.Add(time.Second))
-	wasAlive := plan.LifeSince(reading.signs, plan.SilentSince(reading.node, fenced)) != "" ||
-		plan.Undated(reading.signs)
+	sign := liveness.SignSince(reading.signs, fenced.Add(time.Second))
+	wasAlive := liveness.SignSince(reading.signs, liveness.SilentSince(reading.node, fenced)) != "" ||
+		liveness.LeaseIsUndated(reading.signs)
 	if sign == "" && wasAlive {
 		log.Say(report.EventWaiting, reconcile.NodeRef(name),
 			"it was alive before the fence; watching for %s whether it still is", fenceWatch)
@@ -102,7 +102,7 @@ func (s *session) fence(
 			return reading, nil, err
 		}
 	}
-	alive := plan.Alive(reading.node, sign)
+	alive := liveness.AliveBlocker(reading.node, sign)
 	if alive != nil {
 		alive.Message = "after the fence, " + alive.Message
 		alive.Remedies = remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))

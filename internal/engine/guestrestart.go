@@ -10,7 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -28,8 +28,8 @@ func (m *guestMonitor) resume(s *cluster.Snapshot, vm *cluster.VM, ended types.U
 	}}
 	g := m.follow(vmi, from)
 	g.endedAt = s.Now
-	g.end = plan.GuestEnd{
-		Verdict: plan.VerdictRestart,
+	g.end = lifecycle.GuestEnd{
+		Verdict: lifecycle.VerdictRestart,
 		Why:     report.Why{Reason: report.ReasonResumed, Message: "it went down before this run"},
 	}
 }
@@ -37,13 +37,13 @@ func (m *guestMonitor) resume(s *cluster.Snapshot, vm *cluster.VM, ended types.U
 // anyDown reports whether a guest has yet to be brought back.
 func (m *guestMonitor) anyDown() bool {
 	return slices.ContainsFunc(m.guests.all(), func(g *guest) bool {
-		return g.outcome == "" && (g.end.Verdict == plan.VerdictRestart || g.end.Verdict == plan.VerdictLost)
+		return g.outcome == "" && (g.end.Verdict == lifecycle.VerdictRestart || g.end.Verdict == lifecycle.VerdictLost)
 	})
 }
 
 // bringBack is for a guest that is to run again. A lost one keeps a hold for good, so that the run fails.
 func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *guest) (reconcile.Wait, bool) {
-	lost := g.end.Verdict == plan.VerdictLost
+	lost := g.end.Verdict == lifecycle.VerdictLost
 	if g.outcome == "" {
 		wait, outcome := m.start(ctx, s, g)
 		if outcome == "" {
@@ -71,7 +71,7 @@ func (m *guestMonitor) bringBack(ctx context.Context, s *cluster.Snapshot, g *gu
 // start takes a VM one step towards running. It returns the hold for that or, once there is no more to do, the outcome.
 func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest) (wait reconcile.Wait, outcome string) {
 	vm := s.VMOf(g.vmi)
-	if obstacle := plan.ObstacleToStart(vm, g.vmi); obstacle != "" {
+	if obstacle := lifecycle.ObstacleToStart(vm, g.vmi); obstacle != "" {
 		return wait, obstacle
 	}
 	successor := s.VMIs.Get(vm.Namespace, vm.Name)
@@ -90,7 +90,7 @@ func (m *guestMonitor) start(ctx context.Context, s *cluster.Snapshot, g *guest)
 	switch {
 	case !m.task.mayWork(ctx):
 		return notBegun(g.ref()), ""
-	case mayRecord && !g.recorded && !replaced && plan.NeedsStart(vm):
+	case mayRecord && !g.recorded && !replaced && lifecycle.NeedsStart(vm):
 		return m.power.Claim(ctx, vm, g.vmi.UID), ""
 	case record == nil && replaced && successor.IsRunning():
 		return wait, "it has booted again on " + successor.Status.NodeName
@@ -139,7 +139,7 @@ func (m *guestMonitor) cannotStart(
 // waitsForRestore reports whether a VM was to be stopped anyway, or could come back only to the node that is
 // being emptied.
 func (m *guestMonitor) waitsForRestore(s *cluster.Snapshot, vm *cluster.VM) bool {
-	return m.nodeIsOut(s) && plan.WaitsForRestore(s, vm, m.power.Node())
+	return m.nodeIsOut(s) && lifecycle.WaitsForRestore(s, vm, m.power.Node())
 }
 
 func (m *guestMonitor) nodeIsOut(s *cluster.Snapshot) bool {

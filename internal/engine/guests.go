@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -44,7 +44,7 @@ type guest struct {
 	// missingSince is when it was first found to run at neither end of its migration, and endedAt when to have ended.
 	missingSince, endedAt time.Time
 	// end stays open until its end has been judged.
-	end plan.GuestEnd
+	end lifecycle.GuestEnd
 	// recorded is set once its VM has been given a record to be started by.
 	recorded bool
 	// outcome is set once there is nothing more to do to bring it back, and says why.
@@ -95,7 +95,7 @@ func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest)
 	if exists {
 		g.vmi = current
 	}
-	if g.end.Verdict == plan.VerdictOpen {
+	if g.end.Verdict == lifecycle.VerdictOpen {
 		if exists && !current.IsFinal() && !cluster.Terminating(current) {
 			return m.checkRunning(s, g)
 		}
@@ -103,9 +103,9 @@ func (m *guestMonitor) check(ctx context.Context, s *cluster.Snapshot, g *guest)
 	}
 	m.tellKill(s, g)
 	switch g.end.Verdict {
-	case plan.VerdictOpen:
+	case lifecycle.VerdictOpen:
 		return awaitVerdict(g.vmi), true
-	case plan.VerdictStopped:
+	case lifecycle.VerdictStopped:
 		return reconcile.Wait{}, false
 	}
 	return m.bringBack(ctx, s, g)
@@ -132,7 +132,7 @@ func (m *guestMonitor) checkRunning(s *cluster.Snapshot, g *guest) (reconcile.Wa
 	}
 	if cluster.PausedByError(vmi) != nil {
 		message := "it has arrived on " + node + ", and an I/O error has paused it there"
-		if plan.PausedArrivals(s)[node] != nil {
+		if lifecycle.PausedArrivals(s)[node] != nil {
 			message += "; no more VMs are sent to " + node
 		}
 		return reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonIOError, "%s", message).
@@ -157,16 +157,16 @@ func (m *guestMonitor) judge(s *cluster.Snapshot, g *guest, exists bool) {
 	if exists && !ending.Seen {
 		return // A fresh read is ahead of the watch, which will bring the versions in between.
 	}
-	g.end = plan.JudgeEnd(s, m.task.options, g.vmi)
-	noTrace := g.end.Verdict == plan.VerdictOpen && ending.Cause == cluster.EndUnknown
+	g.end = lifecycle.JudgeEnd(s, m.task.options.DiscardVMs, g.vmi)
+	noTrace := g.end.Verdict == lifecycle.VerdictOpen && ending.Cause == cluster.EndUnknown
 	if noTrace && s.Now.Sub(g.endedAt) >= watchLag {
-		g.end = plan.JudgeUnseenEnd(s, g.vmi)
+		g.end = lifecycle.JudgeUnseenEnd(s, g.vmi)
 	}
 	if g.end.Message == "" {
 		return
 	}
 	m.task.log.Say(report.EventWarning, g.ref(), "%s", g.end.Message)
-	if g.end.Verdict == plan.VerdictStopped {
+	if g.end.Verdict == lifecycle.VerdictStopped {
 		m.warn(fmt.Sprintf("VM %s: %s", g.ref(), g.end.Message))
 	}
 }
@@ -218,10 +218,10 @@ func (m *guestMonitor) conclude() {
 }
 
 // endOf returns the verdict on a VMI that has ended, and false for one that still runs or is not followed.
-func (m *guestMonitor) endOf(vmi types.UID) (plan.GuestEnd, bool) {
+func (m *guestMonitor) endOf(vmi types.UID) (lifecycle.GuestEnd, bool) {
 	g := m.guests.values[vmi]
 	if g == nil {
-		return plan.GuestEnd{}, false
+		return lifecycle.GuestEnd{}, false
 	}
 	return g.end, !g.endedAt.IsZero()
 }

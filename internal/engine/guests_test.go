@@ -13,6 +13,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fake"
@@ -74,7 +75,7 @@ func TestALostGuestIsStartedOnlyIfItCanAndShouldBe(t *testing.T) {
 		"a bare VMI":         {manual().Bare(), "", "cannot be started again"},
 		"one that runs Once": {manual().RunStrategy(virtv1.RunStrategyOnce), "", "cannot be started again"},
 		"one that was to stop": {
-			manual(fixture.Annotated(plan.OnDrainAnnotation, "stop")), "", "off until the node is restored",
+			manual(fixture.Annotated(lifecycle.OnDrainAnnotation, "stop")), "", "off until the node is restored",
 		},
 		"one that would be back": {
 			manual(fixture.LikePod(fixture.Tolerates("node.kubernetes.io/unschedulable"))),

@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -31,7 +32,7 @@ type journal struct {
 	// opened are the budgets that a pod was evicted through.
 	opened sets.Set[report.Object]
 	// endOf says what has been found of a VMI that has ended.
-	endOf func(types.UID) (plan.GuestEnd, bool)
+	endOf func(types.UID) (lifecycle.GuestEnd, bool)
 	// turns say when each VM's turn came and ended.
 	turns map[report.Object]turn
 }
@@ -141,7 +142,7 @@ func (j *journal) time(s *cluster.Snapshot, vm *plan.VM) {
 // depart notes what became of a VM that is no longer on the node.
 func (j *journal) depart(s *cluster.Snapshot, vm *plan.VM) {
 	end, ended := j.endOf(vm.UID)
-	if ended && end.Verdict == plan.VerdictOpen {
+	if ended && end.Verdict == lifecycle.VerdictOpen {
 		return
 	}
 	t := j.turns[vm.Ref()]

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -76,7 +77,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 	// A VM that has left may be stopped by its owner before the restore, with no assist to see that.
 	if note, _ := undo.ReadNote(node); note != nil && empty && !n.beside {
 		undo.WriteNote(node,
-			cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return plan.FateOf(s, n.name, vm) != plan.Settled }))
+			cluster.Filter(note.VMs, func(vm undo.NotedVM) bool { return lifecycle.StateOfNoted(s, n.name, vm) != lifecycle.NotedSettled }))
 	}
 	if taint := n.options.Taint; empty && taint != nil {
 		record.SetTaint(node, *taint)
@@ -90,7 +91,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty boo
 // listVMs notes in the node's record what is to become of each VM, before anything does.
 func (n *nodeDrain) listVMs(s *cluster.Snapshot, record *undo.Node) {
 	for i, resident := range record.VMs {
-		if !plan.AwaitsReplacement(s, resident) {
+		if !lifecycle.AwaitsReplacement(s, resident) {
 			record.VMs[i].Replicas = undo.Replicas{}
 		}
 	}
@@ -106,7 +107,7 @@ func (n *nodeDrain) listVMs(s *cluster.Snapshot, record *undo.Node) {
 		resident := record.Resident(vm.Namespace, vm.Name)
 		resident.Down = vm.ShutsDown()
 		if vm.Action == report.VMRestart && vm.Replicated() && (restartsAreDue || urgent(vm)) {
-			resident.Replicas = plan.ReplicasOf(s, vm.Namespace, cluster.ControllerUID(vm.VMI))
+			resident.Replicas = lifecycle.ReplicasOf(s, vm.Namespace, cluster.ControllerUID(vm.VMI))
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -120,7 +121,7 @@ func (n *permissions) forVM(vm *plan.VM) {
 	case vm.Action == report.VMMigrate:
 		n.migrate(vm.Namespace)
 		// Should the guest be lost on the way, it has to be started.
-		if plan.NeedsStart(vm.Owner) {
+		if lifecycle.NeedsStart(vm.Owner) {
 			n.power(vm.Namespace)
 		}
 	case vm.Action == report.VMHandover:

@@ -7,6 +7,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/liveness"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -50,7 +52,7 @@ func (e Engine) Recover(
 // resolveDead also accepts a node that has been deleted, if it has left VMs behind.
 func resolveDead(node string) func(*cluster.Snapshot) ([]string, error) {
 	return func(s *cluster.Snapshot) ([]string, error) {
-		if node != "" && len(plan.RanAtDeath(s, node))+len(undo.DownVMs(s, node)) > 0 {
+		if node != "" && len(lifecycle.RunningWhenNodeDied(s, node))+len(undo.DownVMs(s, node)) > 0 {
 			return []string{node}, nil
 		}
 		return Nodes{Names: []string{node}}.resolve(s)
@@ -74,14 +76,14 @@ func (s *session) planRecovery(ctx context.Context, name string, choice RecoverO
 	var n *plan.Node
 	r, err := s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
 		n = plan.New(snapshot, s.options, plan.Hints{}).Recover(name)
-		alive := plan.Alive(reading.node, sign)
+		alive := liveness.AliveBlocker(reading.node, sign)
 		switch {
 		case alive != nil && (choice.Fence == nil || isReady):
 			n.Block(*alive)
 		case alive != nil:
 			n.Warnings = append(n.Warnings, "the node is not dead yet: "+sign+". Everything rests on the fence")
 		case choice.Fence == nil && !choice.PoweredOff:
-			n.Block(plan.NotFenced())
+			n.Block(liveness.NotFencedBlocker())
 		}
 		return recoveryReport(snapshot, n), nil
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -77,7 +78,7 @@ func (r *recovery) startVMs(ctx context.Context, s *cluster.Snapshot) []reconcil
 		}
 	}
 	due := cluster.Filter(undo.DownVMs(s, r.name), func(vm *cluster.VM) bool {
-		return !halted(vm) && plan.StartsElsewhere(vm)
+		return !halted(vm) && lifecycle.MayStartElsewhere(vm)
 	})
 	return r.startElsewhere(ctx, s, coming, due)
 }
@@ -129,7 +130,7 @@ func (r *recovery) recordOf(node *corev1.Node) *undo.Node {
 func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, planned := range r.plan.VMs {
 		vm := s.VMs.Get(planned.Namespace, planned.Name)
-		if vm == nil || planned.Underway || planned.Irrevocable() || !plan.NeedsPin(s, vm, r.name) {
+		if vm == nil || planned.Underway || planned.Irrevocable() || !lifecycle.NeedsPin(s, vm, r.name) {
 			continue
 		}
 		switch {
@@ -197,7 +198,7 @@ func (r *recovery) holdOf(s *cluster.Snapshot, vm *plan.VM, starting []reconcile
 
 func (r *recovery) isNoted(s *cluster.Snapshot, vm *plan.VM) bool {
 	return slices.ContainsFunc(r.noted, func(noted undo.NotedVM) bool {
-		return notedRef(noted) == vm.Ref() && plan.FateOf(s, r.name, noted) != plan.Settled
+		return notedRef(noted) == vm.Ref() && lifecycle.StateOfNoted(s, r.name, noted) != lifecycle.NotedSettled
 	})
 }
 

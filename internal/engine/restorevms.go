@@ -7,6 +7,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -18,7 +19,7 @@ func (n *nodeRestore) ownsNote(*cluster.Snapshot) bool { return !n.beside }
 
 func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 	for _, noted := range undo.Noted(s, n.name) {
-		if fate := plan.FateOf(s, n.name, noted); fate == plan.Ending || fate == plan.Lost {
+		if fate := lifecycle.StateOfNoted(s, n.name, noted); fate == lifecycle.NotedEnding || fate == lifecycle.NotedLost {
 			changes = append(changes, change{
 				Object: notedRef(noted),
 				effect: "set to run, having gone down with the node's drain or its death",
@@ -29,22 +30,22 @@ func (n *nodeRestore) findLostVMs(s *cluster.Snapshot) (changes []change) {
 }
 
 // startableLosses returns the guests that died in a drain with no run to notice, and that will not start by themselves.
-func (n *nodeRestore) startableLosses(s *cluster.Snapshot) []plan.Loss {
-	return cluster.Filter(plan.UnnoticedLosses(s, n.options, n.name), func(loss plan.Loss) bool {
+func (n *nodeRestore) startableLosses(s *cluster.Snapshot) []lifecycle.Loss {
+	return cluster.Filter(lifecycle.UnnoticedLosses(s, n.options.DiscardVMs, n.name), func(loss lifecycle.Loss) bool {
 		return loss.Startable
 	})
 }
 
 func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) (changes []change) {
 	for _, loss := range n.startableLosses(s) {
-		if loss.Verdict != plan.VerdictOpen {
+		if loss.Verdict != lifecycle.VerdictOpen {
 			changes = append(changes, change{
 				Object: reconcile.Ref(report.KindVM, loss.VMI),
 				effect: "set to run, since " + loss.Message,
 			})
 		}
 	}
-	for _, warning := range plan.WarnOfMissingResidents(s, n.name) {
+	for _, warning := range lifecycle.MissingResidentWarnings(s, n.name) {
 		changes = append(changes, change{warning: warning})
 	}
 	return changes
@@ -53,7 +54,7 @@ func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) (changes []change
 func (n *nodeRestore) claimUnnoticedLosses(ctx context.Context, s *cluster.Snapshot) (waits []reconcile.Wait) {
 	for _, loss := range n.startableLosses(s) {
 		switch {
-		case loss.Verdict == plan.VerdictOpen:
+		case loss.Verdict == lifecycle.VerdictOpen:
 			waits = append(waits, awaitVerdict(loss.VMI))
 		case !n.mayWork(ctx):
 			waits = append(waits, notBegun(reconcile.Ref(report.KindVM, loss.VMI)))

@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -67,7 +68,7 @@ func (e Engine) Roll(
 }
 
 func (s *session) planAndRoll(
-	ctx context.Context, names []string, rules plan.RollRules, choice RollOptions, dead []kube.OtherRoll,
+	ctx context.Context, names []string, rules schedule.Rules, choice RollOptions, dead []kube.OtherRoll,
 ) (*report.Report, error) {
 	planned, err := s.planRoll(ctx, names, rules)
 	if err != nil {
@@ -88,11 +89,11 @@ func (s *session) planAndRoll(
 // rollPlan is the forecast of a roll, and the schedule that it was made from.
 type rollPlan struct {
 	*report.Report
-	schedule *plan.Roll
+	schedule *schedule.Roll
 	needs    permissions
 }
 
-func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollRules) (rollPlan, error) {
+func (s *session) planRoll(ctx context.Context, names []string, rules schedule.Rules) (rollPlan, error) {
 	// A plan that has been abandoned may still be at work, so it shares nothing.
 	plans := make(chan rollPlan, 1)
 	var planned rollPlan
@@ -100,7 +101,7 @@ func (s *session) planRoll(ctx context.Context, names []string, rules plan.RollR
 		if err := requireNodes(snapshot, names); err != nil {
 			return nil, err
 		}
-		p := rollPlan{schedule: plan.NewRoll(snapshot, names, rules, s.options)}
+		p := rollPlan{schedule: schedule.NewRoll(snapshot, names, rules, s.options)}
 		p.Report, err = p.schedule.Forecast(ctx, snapshot, func(n *plan.Node) {
 			p.needs = append(p.needs, drainPermissions(snapshot, []*plan.Node{n}, s.options)...)
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -117,7 +118,7 @@ func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 
 // begin runs the precheck, locks the node, and finds its place in the roll.
 func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
-	rules := n.roll.schedule.RollRules
+	rules := n.roll.schedule.Rules
 	snapshot := n.client.Snapshot()
 	if node := snapshot.Node(n.name); node != nil && rules.Stage(node) == undo.StageMaintain {
 		// A check of the cluster's health might never pass while the node is out.
@@ -128,7 +129,7 @@ func (n *nodeRoll) begin(ctx, beforeCommand context.Context) error {
 			}
 		}
 	}
-	n.inRoll(func(*plan.Roll) { n.roll.underway = true })
+	n.inRoll(func(*schedule.Roll) { n.roll.underway = true })
 	n.log.Say(report.EventStep, n.ref(), "node %d of %d", n.number, len(n.roll.names))
 	n.session.began = time.Now()
 	note := fmt.Sprintf("node %d of %d of a roll", n.number, len(n.roll.names))
@@ -174,7 +175,7 @@ func (n *nodeRoll) precheck(ctx context.Context) error {
 	}
 	snapshot := n.client.Snapshot()
 	confirmed := false
-	n.inRoll(func(schedule *plan.Roll) { confirmed = schedule.Confirm(snapshot, n.name) })
+	n.inRoll(func(schedule *schedule.Roll) { confirmed = schedule.Confirm(snapshot, n.name) })
 	if !confirmed {
 		return errNotNow
 	}
@@ -184,7 +185,7 @@ func (n *nodeRoll) precheck(ctx context.Context) error {
 func (n *nodeRoll) maintain(ctx, beforeCommand context.Context) error {
 	wasInService := undo.OfNode(n.client.Snapshot(), n.name) == nil
 	err := n.drain(beforeCommand)
-	n.inRoll(func(schedule *plan.Roll) {
+	n.inRoll(func(schedule *schedule.Roll) {
 		// Under the roll's mutex, so that no command begins once the roll has stopped.
 		err = cmp.Or(err, context.Cause(beforeCommand))
 		if err == nil {
@@ -227,7 +228,7 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 	if err == nil {
 		n.place.Down = appendNew(n.place.Down, undo.OfNode(n.client.Snapshot(), n.name).DownVMs()...)
 	}
-	n.inRoll(func(schedule *plan.Roll) { schedule.NoteDown(n.place.Down...) })
+	n.inRoll(func(schedule *schedule.Roll) { schedule.NoteDown(n.place.Down...) })
 	return err
 }
 
@@ -296,7 +297,7 @@ func (n *nodeRoll) restore(ctx context.Context) error {
 
 // failEarly comes before the restore after a failure. That may take minutes, in which no other command must begin.
 func (n *nodeRoll) failEarly(ctx context.Context, err error) {
-	n.inRoll(func(*plan.Roll) { n.roll.fail(ctx, n, err) })
+	n.inRoll(func(*schedule.Roll) { n.roll.fail(ctx, n, err) })
 }
 
 // fatal reports whether a failure ends the roll, however many are allowed.
@@ -309,7 +310,7 @@ func (n *nodeRoll) fatal(err error) bool {
 }
 
 // inRoll runs something that reads or changes what the turns share.
-func (n *nodeRoll) inRoll(work func(*plan.Roll)) {
+func (n *nodeRoll) inRoll(work func(*schedule.Roll)) {
 	n.roll.mu.Lock()
 	defer n.roll.mu.Unlock()
 	n.roll.schedule.Advance(n.elapsed())
@@ -317,12 +318,12 @@ func (n *nodeRoll) inRoll(work func(*plan.Roll)) {
 }
 
 func (n *nodeRoll) hints() (hints plan.RollHints) {
-	n.inRoll(func(schedule *plan.Roll) { hints = schedule.Hints(n.name) })
+	n.inRoll(func(schedule *schedule.Roll) { hints = schedule.Hints(n.name) })
 	return hints
 }
 
 func (n *nodeRoll) update(planned *plan.Node) {
-	n.inRoll(func(schedule *plan.Roll) {
+	n.inRoll(func(schedule *schedule.Roll) {
 		schedule.Update(planned)
 		for _, v := range planned.Budgets {
 			n.budgets.Insert(v.Ref().String())
@@ -331,6 +332,6 @@ func (n *nodeRoll) update(planned *plan.Node) {
 }
 
 func (n *nodeRoll) returning() (names []string) {
-	n.inRoll(func(schedule *plan.Roll) { names = schedule.Returning(n.name) })
+	n.inRoll(func(schedule *schedule.Roll) { names = schedule.Returning(n.name) })
 	return names
 }

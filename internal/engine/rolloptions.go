@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 )
 
 // The defaults of RollOptions.
@@ -46,16 +46,16 @@ func Width(maxUnavailable intstr.IntOrString, nodes int) (int, error) {
 }
 
 // complete checks the options, fills in their defaults, and returns the rules for a roll that began at some time.
-func (o *RollOptions) complete(nodes int, began time.Time) (plan.RollRules, error) {
+func (o *RollOptions) complete(nodes int, began time.Time) (schedule.Rules, error) {
 	if o.MaxFailures < 0 || o.RebootTime < 0 {
-		return plan.RollRules{}, errors.New("the most failures and the reboot time must not be negative")
+		return schedule.Rules{}, errors.New("the most failures and the reboot time must not be negative")
 	}
 	o.SettleTimeout = cmp.Or(o.SettleTimeout, DefaultSettleTimeout)
 	if !o.NoReboot {
 		o.RebootTime = cmp.Or(o.RebootTime, DefaultRebootTime)
 	}
 	width, err := Width(o.MaxUnavailable, nodes)
-	rules := plan.RollRules{
+	rules := schedule.Rules{
 		ID:          o.ID,
 		Width:       width,
 		RebootTime:  o.RebootTime,

@@ -7,6 +7,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -31,7 +32,7 @@ func newOutlook(first report.Estimate) *outlook {
 }
 
 // end returns the latest expectation, and begins a new forecast if one is due.
-func (o *outlook) end(ctx context.Context, s *cluster.Snapshot, schedule *plan.Roll) time.Time {
+func (o *outlook) end(ctx context.Context, s *cluster.Snapshot, schedule *schedule.Roll) time.Time {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if began := time.Now(); o.cancel == nil && began.After(o.due) && began.After(o.rested) {

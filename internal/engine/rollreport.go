@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -25,18 +26,18 @@ func (r *roll) report() *report.Report {
 		result.Nodes = append(result.Nodes, n.result)
 		result.Warnings = appendNew(result.Warnings, n.warnings...)
 	}
-	late := len(r.schedule.Out()) == 0 && slices.ContainsFunc(r.refused, plan.Refusal.Late)
+	late := len(r.schedule.Out()) == 0 && slices.ContainsFunc(r.refused, schedule.Refusal.Late)
 	for _, n := range r.planned.Nodes {
 		if slices.Contains(collectNames(result.Nodes), n.Name) {
 			continue
 		}
 		n.Timeline = nil
-		if i := slices.IndexFunc(r.refused, func(refusal plan.Refusal) bool {
+		if i := slices.IndexFunc(r.refused, func(refusal schedule.Refusal) bool {
 			return refusal.Name == n.Name
 		}); i >= 0 && !r.stopped {
 			n = r.refused[i].Report(snapshot)
 		} else if late && !r.stopped {
-			n = plan.Behind(n.Name).Report(snapshot)
+			n = schedule.AfterLateNode(n.Name).Report(snapshot)
 		}
 		result.Nodes = append(result.Nodes, n)
 	}

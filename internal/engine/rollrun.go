@@ -14,7 +14,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -39,12 +39,12 @@ type roll struct {
 	read time.Time
 
 	mu       sync.Mutex // guards all below
-	schedule *plan.Roll
+	schedule *schedule.Roll
 	// turns are in the order in which they began, without those that came to nothing.
 	turns []*nodeRoll
 	begun int
 	// refused are from the last choice, and chooseAt is when the next is due.
-	refused  []plan.Refusal
+	refused  []schedule.Refusal
 	chooseAt time.Time
 	// putBack has the nodes whose turn has come to nothing once.
 	putBack []string
@@ -159,7 +159,7 @@ func (r *roll) choiceDue() bool {
 func (r *roll) wantsTaint(node string) (wanted, decided bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	draining := slices.ContainsFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == node && !o.Drained })
+	draining := slices.ContainsFunc(r.schedule.Out(), func(o schedule.Outage) bool { return o.Node == node && !o.Drained })
 	// A node that has failed may be in service, and must not be the scheduler's favourite.
 	unwelcome := slices.Contains(r.schedule.Pending(), node) || slices.Contains(r.schedule.Failed(), node)
 	return r.underway && !r.stopped && len(r.names) > 1 && unwelcome, !draining
@@ -226,7 +226,7 @@ func (r *roll) count() report.Count {
 func (r *roll) start(ctx context.Context, name string) {
 	r.begun++
 	number := len(r.schedule.Finished()) + len(r.schedule.Failed()) + 1 +
-		slices.IndexFunc(r.schedule.Out(), func(o plan.Outage) bool { return o.Node == name })
+		slices.IndexFunc(r.schedule.Out(), func(o schedule.Outage) bool { return o.Node == name })
 	n := r.newTurn(name, number)
 	// Until its command begins, a turn can be called off.
 	beforeCommand, callOff := context.WithCancelCause(ctx)

@@ -12,8 +12,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -49,7 +49,7 @@ func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 func (n *nodeRoll) newPlace(s *cluster.Snapshot) *undo.Roll {
 	place := baseline(s, n.name, n.roll.schedule.ID)
 	upset := n.others().upset
-	n.inRoll(func(*plan.Roll) {
+	n.inRoll(func(*schedule.Roll) {
 		for _, pdb := range cluster.Filter(s.Budgets, budget.Healthy) {
 			n.roll.wereHealthy.Insert(cluster.Key(pdb))
 		}
@@ -144,7 +144,7 @@ type restOfRoll struct {
 
 func (n *nodeRoll) others() restOfRoll {
 	rest := restOfRoll{upset: sets.New[string]()}
-	n.inRoll(func(schedule *plan.Roll) {
+	n.inRoll(func(schedule *schedule.Roll) {
 		rest.unfinished = len(schedule.Pending())+len(schedule.Out()) > 1
 		for _, other := range n.roll.turns {
 			if !slices.Contains(schedule.Finished(), other.name) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -77,17 +77,17 @@ func (n *starter) claimLost(
 	ctx context.Context, s *cluster.Snapshot, noted []undo.NotedVM,
 ) (kept []undo.NotedVM, waits []reconcile.Wait) {
 	for _, entry := range noted {
-		fate := plan.FateOf(s, n.name, entry)
+		fate := lifecycle.StateOfNoted(s, n.name, entry)
 		switch {
-		case fate == plan.Settled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
+		case fate == lifecycle.NotedSettled && (entry.VM != "" || !undo.OfNode(s, n.name).Fenced(s.Node(n.name))):
 			continue // One that is lost for good stays for as long as a recovery may have to name it.
-		case fate == plan.Ending:
+		case fate == lifecycle.NotedEnding:
 			waits = append(waits,
 				reconcile.WaitFor(notedRef(entry), reconcile.Waiting, report.ReasonShuttingDown,
 					"it is going down, and is then brought back").Quiet())
-		case fate == plan.Lost && !n.mayClaim(ctx, s, entry):
+		case fate == lifecycle.NotedLost && !n.mayClaim(ctx, s, entry):
 			waits = append(waits, notBegun(notedRef(entry)))
-		case fate == plan.Lost:
+		case fate == lifecycle.NotedLost:
 			waits = append(waits, n.power.Claim(ctx, s.VMs.Get(entry.Namespace, entry.Name), entry.VMI))
 		}
 		kept = append(kept, entry)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/nodestatus"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -74,7 +75,7 @@ func (e Engine) status(s *session, nodes Nodes) (*report.Status, error) {
 			return nil, err
 		}
 	}
-	status := plan.Status(snapshot, names)
+	status := nodestatus.Of(snapshot, names)
 	for _, n := range status.Nodes {
 		wordFindings(e.Invocation, n.Off)
 		wordFindings(e.Invocation, n.OpenBudgets)

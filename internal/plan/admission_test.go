@@ -9,6 +9,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -210,14 +211,14 @@ func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 			if vm.Reason != test.reason || (vm.Action == report.VMRestart) != (test.reason == restarts) {
 				t.Fatalf("got %+v", vm.VM)
 			}
-			wantWords(t, vm.Message, test.says)
+			plantest.WantWords(t, vm.Message, test.says)
 		})
 	}
 }
 
 func TestNoSchedulerCanPlaceAVMThatIsLargerThanEveryNode(t *testing.T) {
 	second := fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.SchedulerName = "second" })
-	full := managed("hog", "n2", fixture.Requests(corev1.ResourceMemory, "60Gi"))
+	full := plantest.ManagedPod("hog", "n2", fixture.Requests(corev1.ResourceMemory, "60Gi"))
 	for memory, want := range map[string]report.VMAction{"32Gi": report.VMRestart, "100Gi": report.VMBlocked} {
 		n := planN1(Options{}, fixture.Node("n1"),
 			fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "64Gi")), full,

@@ -10,6 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -27,13 +28,13 @@ func TestOnlyAGuestThatADrainSentThereMakesANodeUnfit(t *testing.T) {
 		"paused long afterwards":   {"PausedIOError", time.Hour, "frozen", report.VMMigrate},
 		"someone else's migration": {"PausedIOError", time.Minute, "other", report.VMMigrate},
 	} {
-		frozen := fixture.VM("frozen", "n2", arrivedOn(test.arrived))
+		frozen := fixture.VM("frozen", "n2", plantest.ArrivedAgo(test.arrived))
 		frozen.VMI.Status.Conditions = append(frozen.VMI.Status.Conditions, virtv1.VirtualMachineInstanceCondition{
 			Type: virtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue, Reason: test.reason,
 			LastTransitionTime: metav1.NewTime(fixture.Now()),
 		})
 		vm := planN1(Options{}, frozen, fixture.VM("next", "n1"),
-			fixture.Node("n1", draining(resident(test.resident))), fixture.Node("n2")).VMs[0]
+			fixture.Node("n1", plantest.Draining(plantest.Resident(test.resident))), fixture.Node("n2")).VMs[0]
 		if vm.Action != test.want ||
 			test.want == report.VMBlocked && vm.Rejected[0].Reason != report.ReasonGuestPaused {
 			t.Errorf("%s: got %+v", name, vm.VM)
@@ -72,14 +73,14 @@ func TestAPodThatIsAboutToEndIsNoReasonToGiveAVMUp(t *testing.T) {
 
 func TestARestartWaitsForTheRoomOfAPodThatIsAboutToEnd(t *testing.T) {
 	n := planN1(Options{},
-		twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", strategy(virtv1.EvictionStrategyNone)))...)
+		twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", fixture.Eviction(virtv1.EvictionStrategyNone)))...)
 	if vm := n.VMs[1]; vm.Action != report.VMRestart || vm.AfterPod != "default/target" {
 		t.Errorf("got %+v", vm)
 	}
 }
 
 func TestAVMHasNotArrivedUntilItsMigrationHasCompleted(t *testing.T) {
-	g := fixture.VM("a", "n2", arrivedOn(0))
+	g := fixture.VM("a", "n2", plantest.ArrivedAgo(0))
 	g.VMI.Status.MigrationState.Completed = false
 	n := planN1(Options{}, twoNodes(g, fixture.Migration("m", "a"))...)
 	if n.Empty() || n.VMs[0].Arrived() {
@@ -100,7 +101,7 @@ func TestABackupIsForeseen(t *testing.T) {
 	if n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(true)))...); len(n.Warnings) > 0 {
 		t.Errorf("after the backup: got %q", n.Warnings)
 	}
-	if vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false), annotated("restart")))...).VMs[0]; vm.After != "backup nightly" {
+	if vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false), plantest.OnDrain("restart")))...).VMs[0]; vm.After != "backup nightly" {
 		t.Errorf("its restart does not wait: %+v", vm)
 	}
 }
@@ -115,7 +116,7 @@ func TestTheWayOutOfFailingMigrationsIsOneThatWorks(t *testing.T) {
 			fixture.VM("a", "n1"), true, "kubectl annotate vm a -n default vmdrain.io/on-drain=restart --overwrite",
 		},
 		"its VMI is annotated": {
-			fixture.VM("a", "n1", annotated("migrate")),
+			fixture.VM("a", "n1", plantest.OnDrain("migrate")),
 			true,
 			"kubectl annotate vmi a -n default vmdrain.io/on-drain=restart --overwrite",
 		},

@@ -9,6 +9,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -72,7 +73,7 @@ func TestAttachLimits(t *testing.T) {
 			if tt.want != report.ReasonNoTargetNode {
 				return
 			}
-			wantWords(t, vm.Rejected[0].Message, "2 volumes", fixture.CSIDriver)
+			plantest.WantWords(t, vm.Rejected[0].Message, "2 volumes", fixture.CSIDriver)
 			if vm.Rejected[0].Reason != report.ReasonAttachLimit {
 				t.Errorf("n2 refuses it for %s", vm.Rejected[0].Reason)
 			}

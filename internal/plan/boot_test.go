@@ -14,12 +14,13 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func none() fixture.GuestOption { return strategy(virtv1.EvictionStrategyNone) }
+func none() fixture.GuestOption { return fixture.Eviction(virtv1.EvictionStrategyNone) }
 
 func withVolume(name string, source virtv1.VolumeSource) fixture.GuestOption {
 	return func(vmi *cluster.VMI) {
@@ -132,7 +133,7 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				if vm.Action != report.VMBlocked || vm.Reason != tc.reason {
 					t.Fatalf("with %+v: got %+v", options, vm.VM)
 				}
-				wantWords(t, vm.Message, tc.says)
+				plantest.WantWords(t, vm.Message, tc.says)
 				offers := remedyOf(vm.Why)
 				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--restart-vm") ||
 					strings.Contains(offers, "--stop-vm") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
@@ -146,7 +147,7 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				vm.Unrecorded() != tc.discardLifts {
 				t.Errorf("with --discard-vm: got %+v", vm.VM)
 			}
-			wantWords(t, planWith(Options{}, fixture.Unreachable()).Message, "could not boot again", tc.says)
+			plantest.WantWords(t, planWith(Options{}, fixture.Unreachable()).Message, "could not boot again", tc.says)
 		})
 	}
 }
@@ -198,7 +199,7 @@ func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 	if n.VMs[0].Action != report.VMStop {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
-	wantWords(t, n.VMs[0].Message, "its hostDisk data is a file on this node")
+	plantest.WantWords(t, n.VMs[0].Message, "its hostDisk data is a file on this node")
 }
 
 func TestAShutdownWaitsForASnapshot(t *testing.T) {
@@ -231,7 +232,7 @@ func TestADeadNodesVMsFollowTheForecast(t *testing.T) {
 		fixture.VM("big", "n1", fixture.Memory("64Gi")), fixture.VM("local", "n1", withHostDisk(false)),
 		fixture.VM("small", "n1"))
 	for i, says := range []string{"will stay Pending", "is a file on this node", "will come back by itself"} {
-		wantWords(t, n.VMs[i].Message, says)
+		plantest.WantWords(t, n.VMs[i].Message, says)
 	}
 }
 
@@ -248,7 +249,7 @@ func TestOnlyVMsThatMayGoDownHaveTheirNeedsLookedUp(t *testing.T) {
 func TestNoStrategyGetsPastALossOfData(t *testing.T) {
 	root := fixture.Claim("root")
 	root.DeletionTimestamp = &root.CreationTimestamp
-	external := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyExternal), fixture.Disk("root"))
+	external := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyExternal), fixture.Disk("root"))
 	if vm := planN1(Options{}, twoNodes(external, root)...).VMs[0]; vm.Reason != report.ReasonClaimLost ||
 		vm.Flag != "--discard-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)

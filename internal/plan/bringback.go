@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -49,7 +50,7 @@ func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *
 	case !p.snapshot.CanSteer() || home == nil:
 		return "a migration can be sent to a chosen node only from KubeVirt 1.6, and by its hostname label"
 	case asked != "" && asked != "migrate":
-		return fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, asked)
+		return fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, asked)
 	case p.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyExternal:
 		return "an external controller places it"
 	case !vm.VMI.IsMigratable():

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -13,32 +12,33 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// harm orders what can be done to a VM or a budget. To approve one is to approve those below it.
-type harm int
+// Disruption orders what can be done to a VM or a budget. To approve one is to approve those below it.
+type Disruption int
 
 const (
-	harmNone harm = iota
-	// harmBrief is a restart, or the opening of a budget.
-	harmBrief
-	harmStop
-	harmDiscard
+	disruptionNone Disruption = iota
+	// disruptionBrief is a restart, or the opening of a budget.
+	disruptionBrief
+	disruptionStop
+	disruptionDiscard
 )
 
-func harmTo(vm *report.VM) harm {
+// DisruptionOf returns what a verdict does to its VM.
+func DisruptionOf(vm *report.VM) Disruption {
 	switch {
 	case vm.Action == report.VMRestart:
-		return harmBrief
+		return disruptionBrief
 	case vm.Action != report.VMStop, vm.Reason == report.ReasonShuttingDown: // That is its owner's doing.
-		return harmNone
+		return disruptionNone
 	case vm.Reason == report.ReasonNotRestartable:
-		return harmDiscard
+		return disruptionDiscard
 	}
-	return harmStop
+	return disruptionStop
 }
 
 // approval has the most that a plan does to each object, on whichever node: a VM may have moved since. Nil
 // approves anything.
-type approval map[report.Object]harm
+type approval map[report.Object]Disruption
 
 func newApproval(r *report.Report) approval {
 	if r == nil {
@@ -47,31 +47,31 @@ func newApproval(r *report.Report) approval {
 	a := approval{}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
-			a[vm.Ref()] = max(a[vm.Ref()], harmTo(&vm))
+			a[vm.Ref()] = max(a[vm.Ref()], DisruptionOf(&vm))
 		}
 		for _, b := range n.Budgets {
 			if b.Action == report.BudgetRelax {
-				a[b.Ref()] = harmBrief
+				a[b.Ref()] = disruptionBrief
 			}
 		}
 	}
 	return a
 }
 
-func (a approval) covers(object report.Object, h harm) bool { return a == nil || a[object] >= h }
+func (a approval) covers(object report.Object, h Disruption) bool { return a == nil || a[object] >= h }
 
 func approveAnew() remedy.Remedy { return remedy.Say("have a new plan approved") }
 
 // holdVMsToApproval blocks the shutdowns that go beyond the approved plan.
 func (d *drain) holdVMsToApproval(vms []*VM) {
 	for _, vm := range vms {
-		if !vm.ShutsDown() || d.approval.covers(vm.Ref(), harmTo(&vm.VM)) {
+		if !vm.ShutsDown() || d.approval.covers(vm.Ref(), DisruptionOf(&vm.VM)) {
 			continue
 		}
-		has := map[harm]string{
-			harmNone:  "does not shut it down",
-			harmBrief: "only restarts it",
-			harmStop:  "brings it back",
+		has := map[Disruption]string{
+			disruptionNone:  "does not shut it down",
+			disruptionBrief: "only restarts it",
+			disruptionStop:  "brings it back",
 		}[d.approval[vm.Ref()]]
 		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s",
 			has, vm.Action, vm.Message)
@@ -82,7 +82,7 @@ func (d *drain) holdVMsToApproval(vms []*VM) {
 
 func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	for _, v := range verdicts {
-		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), harmBrief) {
+		if v.Action == report.BudgetRelax && !d.approval.covers(v.Ref(), disruptionBrief) {
 			v.Action = report.BudgetBlocked
 			v.Why = report.Why{
 				Reason:   report.ReasonNotApproved,
@@ -93,8 +93,8 @@ func (d *drain) holdBudgetsToApproval(verdicts []*budget.Verdict) {
 	}
 }
 
-// goingDown returns the VMs that the plan shuts down, and those that the node's maintenance has so far.
-func (n *Node) goingDown() sets.Set[string] {
+// GoingDown returns the VMs that the plan shuts down, and those that the node's maintenance has so far.
+func (n *Node) GoingDown() sets.Set[string] {
 	down := sets.New(n.record.DownVMs()...)
 	for _, vm := range n.VMs {
 		if name := vm.Ref().String(); vm.ShutsDown() || vm.Reason == report.ReasonResumed {
@@ -115,15 +115,16 @@ func (d *drain) limitShutdowns() {
 	}
 	names := d.hints.Down
 	for _, n := range d.nodes {
-		names = names.Union(n.goingDown())
+		names = names.Union(n.GoingDown())
 	}
 	d.tooMany = len(names) > *limit
 	if d.tooMany {
-		d.nodes[first].Block(tooManyShutdowns(names, *limit))
+		d.nodes[first].Block(TooManyShutdowns(names, *limit))
 	}
 }
 
-func tooManyShutdowns(names sets.Set[string], limit int) report.Why {
+// TooManyShutdowns is the blocker for more VMs going down than --max-shutdowns allows.
+func TooManyShutdowns(names sets.Set[string], limit int) report.Why {
 	why := report.Why{
 		Reason: report.ReasonTooManyShutdowns,
 		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s",
@@ -131,22 +132,4 @@ func tooManyShutdowns(names sets.Set[string], limit int) report.Why {
 	}
 	offer(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
 	return why
-}
-
-// limitOnce is for the blocked nodes of a roll, each of which has counted only itself and the
-// nodes before. The first gets the whole count, which is the only one worth offering.
-func limitOnce(blocked []*Node, down sets.Set[string], limit *int) {
-	var first *Node
-	for _, n := range blocked {
-		n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool {
-			return f.Reason == report.ReasonTooManyShutdowns
-		})
-		down = down.Union(n.goingDown())
-		if limit != nil && len(down) > *limit && slices.ContainsFunc(n.VMs, (*VM).ShutsDown) {
-			first = cmp.Or(first, n)
-		}
-	}
-	if first != nil {
-		first.Block(tooManyShutdowns(down, *limit))
-	}
 }

@@ -13,21 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
-
-func osd(node, zone string, options ...fixture.PodOption) *corev1.Pod {
-	pod := fixture.Pod("osd-"+node, node, fixture.Selects(corev1.LabelHostname, node),
-		fixture.Labels("app", "rook-ceph-osd", "osd", node, "topology-location-host", node, "topology-location-zone",
-			zone))
-	pod.OwnerReferences = fixture.Controller("apps/v1", cluster.KindReplicaSet,
-		new(fixture.Meta(cluster.KindReplicaSet, pod.Namespace, pod.Name)))
-	for _, option := range options {
-		option(pod)
-	}
-	return pod
-}
 
 func TestCephIsJudgedAsAWhole(t *testing.T) {
 	down := fixture.UnreadyFor(time.Minute)
@@ -106,7 +95,8 @@ func TestCephIsJudgedAsAWhole(t *testing.T) {
 		"perhaps one failure domain": {zone: "a", budgets: []cluster.Object{usual()}, drained: []string{"n2"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := fixture.Snapshot(append(tc.budgets, osd("n1", "a"), osd("n2", tc.zone, tc.second...), osd("n3", "c"),
+			s := fixture.Snapshot(append(tc.budgets, plantest.OSD("n1", "a"),
+				plantest.OSD("n2", tc.zone, tc.second...), plantest.OSD("n3", "c"),
 				fixture.Node("n1", fixture.Zone("a")), fixture.Node("n2", fixture.Zone(tc.zone)),
 				fixture.Node("n3", fixture.Zone("c")))...)
 			var options Options
@@ -135,7 +125,7 @@ func TestCephIsJudgedAsAWhole(t *testing.T) {
 }
 
 func TestNothingHidesAnOSDThatIsDown(t *testing.T) {
-	down := osd("n2", "a", fixture.UnreadyFor(time.Minute))
+	down := plantest.OSD("n2", "a", fixture.UnreadyFor(time.Minute))
 	zone := fixture.Zone("a")
 	podless := &appsv1.ReplicaSet{ObjectMeta: fixture.Meta(cluster.KindReplicaSet, fixture.Namespace, "osd-n2")}
 	podless.Spec.Template = corev1.PodTemplateSpec{
@@ -151,7 +141,7 @@ func TestNothingHidesAnOSDThatIsDown(t *testing.T) {
 		"ours is not selected":          {down, Options{PodSelector: labels.Nothing()}},
 		"ours would be deleted":         {down, Options{DisableEviction: true}},
 	} {
-		n := planN1(tc.options, osd("n1", "a"), tc.second, osd("n3", "a"), fixture.Node("n1", zone),
+		n := planN1(tc.options, plantest.OSD("n1", "a"), tc.second, plantest.OSD("n3", "a"), fixture.Node("n1", zone),
 			fixture.Node("n2", zone), fixture.Node("n3", zone))
 		if len(n.Blockers) != 1 || !strings.Contains(n.Blockers[0].Message, "osd-n2") {
 			t.Errorf("%s: got %+v", name, n.Report())

@@ -3,15 +3,14 @@ package plan
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -43,7 +42,7 @@ func TestConsentByName(t *testing.T) {
 		fixture.VM("db", "n1", unmigratable, inNamespace("prod")),
 		fixture.VM("db2", "n1", unmigratable, inNamespace("prod-eu")),
 		fixture.VM("toy", "n1", unmigratable, inNamespace("dev")), fixture.VM("mobile", "n1", inNamespace("dev")),
-		fixture.VM("guarded", "n1", annotated("block"), inNamespace("dev")),
+		fixture.VM("guarded", "n1", plantest.OnDrain("block"), inNamespace("dev")),
 	)
 	for _, test := range []struct{ restart, stop, want string }{
 		{"prod/db", "none/none", "db2:blocked db:restart guarded:blocked toy:blocked"},
@@ -58,15 +57,15 @@ func TestConsentByName(t *testing.T) {
 }
 
 func TestTheFlagForOneVMIsOfferedBeforeTheBlanketOne(t *testing.T) {
-	wantWords(t, remedyOf(planN1(Options{}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0].Why),
+	plantest.WantWords(t, remedyOf(planN1(Options{}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0].Why),
 		"another node: --restart-vm=default/a\nto reboot any VM that cannot migrate: --unmovable=restart")
 }
 
 func TestMigrateAllIsOfferedOnlyWhereItSparesARestart(t *testing.T) {
-	none := strategy(virtv1.EvictionStrategyNone)
+	none := fixture.Eviction(virtv1.EvictionStrategyNone)
 	n := planN1(Options{},
 		twoNodes(fixture.VM("a", "n1", none), fixture.VM("b", "n1", none, unmigratable),
-			fixture.VM("c", "n1", annotated("restart")))...)
+			fixture.VM("c", "n1", plantest.OnDrain("restart")))...)
 	for _, vm := range n.VMs {
 		if offered := strings.Contains(remedyOf(vm.Why), "--migrate-all"); vm.Action != report.VMRestart ||
 			offered != (vm.Name == "a") || vm.Flag != "" {
@@ -79,7 +78,7 @@ func TestExpendableNamespaces(t *testing.T) {
 	var objects []cluster.Object
 	for _, namespace := range []string{"openshift-dns", "shop"} {
 		objects = append(objects, fixture.Pod("bare", "n1", fixture.InNamespace(namespace)),
-			managed("scratch", "n1", fixture.InNamespace(namespace), fixture.EmptyDir()))
+			plantest.ManagedPod("scratch", "n1", fixture.InNamespace(namespace), fixture.EmptyDir()))
 	}
 	for _, pod := range planN1(Options{ExpendableNamespaces: []string{"openshift-*", "sho"}}, twoNodes(objects...)...).Pods {
 		if blocked := pod.Action == report.PodBlocked; blocked != (pod.Namespace == "shop") ||
@@ -103,10 +102,10 @@ func TestOptionsThatNameWhatIsNotThere(t *testing.T) {
 		options Options
 		want    string
 	}{
-		{Options{StopVMs: named("else*", "bare", "replica-x"), Approved: approving()}, ""},
-		{Options{StopVMs: named("bare", "typo")}, "--stop-vm=default/typo matches no VM"},
+		{Options{StopVMs: plantest.Names("else*", "bare", "replica-x"), Approved: approving()}, ""},
+		{Options{StopVMs: plantest.Names("bare", "typo")}, "--stop-vm=default/typo matches no VM"},
 		{Options{RestartVMs: patterns("dev/*")}, "--restart-vm=dev/* matches no VM"},
-		{Options{RestartVMs: named("a[")}, `"a[": syntax error in pattern`},
+		{Options{RestartVMs: plantest.Names("a[")}, `"a[": syntax error in pattern`},
 		{Options{ExpendableNamespaces: []string{"["}}, "syntax error in pattern"},
 		{Options{MaxShutdowns: new(-1)}, "negative"},
 		{Options{Approved: approving(), DisableEviction: true}, ""},
@@ -144,21 +143,22 @@ func TestAnApprovedPlanIsACeiling(t *testing.T) {
 		approved report.VM
 		want     report.VMAction
 	}{
-		"as approved":              {fixture.VM("a", "n1", annotated("restart")), restart, report.VMRestart},
-		"a stop covers a restart":  {fixture.VM("a", "n1", annotated("restart")), stop, report.VMRestart},
-		"a restart covers no stop": {fixture.VM("a", "n1", annotated("stop")), restart, report.VMBlocked},
+		"as approved":              {fixture.VM("a", "n1", plantest.OnDrain("restart")), restart, report.VMRestart},
+		"a stop covers a restart":  {fixture.VM("a", "n1", plantest.OnDrain("restart")), stop, report.VMRestart},
+		"a restart covers no stop": {fixture.VM("a", "n1", plantest.OnDrain("stop")), restart, report.VMBlocked},
 		"a migration covers none": {
-			fixture.VM("a", "n1", annotated("restart")),
+			fixture.VM("a", "n1", plantest.OnDrain("restart")),
 			report.VM{Name: "a", Action: report.VMMigrate},
 			report.VMBlocked,
 		},
-		"nor does the owner's stop": {fixture.VM("a", "n1", annotated("stop")), byOwner, report.VMBlocked},
+		"nor does the owner's stop": {fixture.VM("a", "n1", plantest.OnDrain("stop")), byOwner, report.VMBlocked},
 		"a stop covers no discard":  {fixture.VM("a", "n1", unmigratable).Bare(), stop, report.VMBlocked},
 		"a discard as approved":     {fixture.VM("a", "n1", unmigratable).Bare(), discard, report.VMStop},
-		"a newcomer":                {fixture.VM("b", "n1", annotated("restart")), restart, report.VMBlocked},
+		"a newcomer":                {fixture.VM("b", "n1", plantest.OnDrain("restart")), restart, report.VMBlocked},
 		"a newcomer that migrates":  {fixture.VM("b", "n1"), restart, report.VMMigrate},
 	} {
-		vm := planN1(Options{Approved: approving(test.approved), DiscardVMs: named("a")}, twoNodes(test.guest)...).VMs[0]
+		vm := planN1(Options{Approved: approving(test.approved), DiscardVMs: plantest.Names("a")},
+			twoNodes(test.guest)...).VMs[0]
 		if vm.Action != test.want || (vm.Reason == report.ReasonNotApproved) != (test.want == report.VMBlocked) {
 			t.Errorf("%s: got %s: %+v", name, vm.Action, vm.Why)
 		}
@@ -185,47 +185,8 @@ func TestNoBudgetIsOpenedBeyondTheApprovedPlan(t *testing.T) {
 			Action:    report.BudgetRespect,
 		},
 	}
-	if b := planN1(Options{Approved: approved, RelaxBudgets: named("new")}, objects...).Budgets; b[0].Action != report.BudgetRelax || b[1].Reason != report.ReasonNotApproved {
+	if b := planN1(Options{Approved: approved, RelaxBudgets: plantest.Names("new")}, objects...).Budgets; b[0].Action != report.BudgetRelax || b[1].Reason != report.ReasonNotApproved {
 		t.Errorf("got %+v and %+v", b[0].Budget, b[1].Budget)
-	}
-}
-
-func TestMaxShutdownsCountsOverTheWholeRunOrRoll(t *testing.T) {
-	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3", "n4"), fixture.VM("moves", "n1"),
-		fixture.VM("a", "n1", annotated("restart")), fixture.VM("b", "n2", annotated("stop")),
-		fixture.VM("c", "n3", annotated("stop")))
-	earlier := Hints{RollHints: RollHints{Down: sets.New("gone/x")}}
-	roll := func(width int) func(*Options) *report.Report {
-		return func(o *Options) *report.Report {
-			return forecastOf(t, NewRoll(s, []string{"n1", "n2", "n3", "n4"}, wide(width), o), s)
-		}
-	}
-	for name, test := range map[string]struct {
-		plan  func(*Options) *report.Report
-		count int
-	}{
-		"together":     {func(o *Options) *report.Report { return New(s, o, Hints{}).Plan("n1", "n2") }, 2},
-		"after others": {func(o *Options) *report.Report { return New(s, o, earlier).Plan("n1") }, 2},
-		"a roll":       {roll(1), 3},
-		"a wide roll":  {roll(3), 3},
-	} {
-		for limit := range test.count + 1 {
-			var flags, want []string
-			for _, n := range test.plan(&Options{MaxShutdowns: &limit}).Nodes {
-				for _, blocker := range n.AllBlockers() {
-					flags = append(flags, blocker.Flag)
-				}
-			}
-			if limit < test.count {
-				want = []string{fmt.Sprint("--max-shutdowns=", test.count)}
-			}
-			if !slices.Equal(flags, want) {
-				t.Errorf("%s, with at most %d: got %q, want %q", name, limit, flags, want)
-			}
-		}
-	}
-	if vm := planN1(Options{MaxShutdowns: new(0)}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0]; vm.Flag != "" {
-		t.Errorf("%s is offered, and would not be enough", vm.Flag)
 	}
 }
 
@@ -244,7 +205,7 @@ func TestAnOrderMustBeAWholeNumber(t *testing.T) {
 	}
 	for _, value := range []string{"first", "1.5", "99999999999999999999"} {
 		vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", fixture.Annotated(OrderAnnotation, value)))...).VMs[0]
-		wantWords(t, vm.Message, OrderAnnotation+"="+value)
+		plantest.WantWords(t, vm.Message, OrderAnnotation+"="+value)
 		if vm.Action != report.VMBlocked || vm.Reason != report.ReasonInvalidAnnotation {
 			t.Errorf("%q: got %+v", value, vm.VM)
 		}
@@ -261,11 +222,11 @@ func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 		options := Options{}
 		for i := range 2 + random.IntN(5) {
 			kind := [][]fixture.GuestOption{
-				nil, nil, {unmigratable}, {strategy(virtv1.EvictionStrategyNone)}, {pinned()},
+				nil, nil, {unmigratable}, {fixture.Eviction(virtv1.EvictionStrategyNone)}, {pinned()},
 			}[random.IntN(5)]
 			objects = append(objects, sized(fmt.Sprint(i), 1+random.IntN(8), random.Int32N(3), kind...))
 			if random.IntN(6) == 0 {
-				options.StopVMs = append(options.StopVMs, named(fmt.Sprint(i))...)
+				options.StopVMs = append(options.StopVMs, plantest.Names(fmt.Sprint(i))...)
 			}
 		}
 		blockers := planN1(options, objects...).Report().AllBlockers()
@@ -300,7 +261,13 @@ func TestTheSuggestedFlagsGiveAPlanThatCanBeApproved(t *testing.T) {
 }
 
 func TestAnOfferNamesWhoElseWouldGoDown(t *testing.T) {
-	n := planN1(Options{StopVMs: named("db")}, fixture.Node("n1"), roomFor("n2", 8), sized("db", 8, 9),
+	n := planN1(Options{StopVMs: plantest.Names("db")}, fixture.Node("n1"), roomFor("n2", 8), sized("db", 8, 9),
 		sized("gpu", 4, 0, unmigratable))
-	wantWords(t, remedyOf(n.VMs[1].Why), "which would also take down default/db: --restart-vm=default/gpu")
+	plantest.WantWords(t, remedyOf(n.VMs[1].Why), "which would also take down default/db: --restart-vm=default/gpu")
+}
+
+func TestNoFlagIsOfferedThatWouldGoBeyondMaxShutdowns(t *testing.T) {
+	if vm := planN1(Options{MaxShutdowns: new(0)}, twoNodes(fixture.VM("a", "n1", unmigratable))...).VMs[0]; vm.Flag != "" {
+		t.Errorf("%s is offered, and would not be enough", vm.Flag)
+	}
 }

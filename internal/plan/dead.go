@@ -3,11 +3,9 @@ package plan
 import (
 	"fmt"
 
-	virtv1 "kubevirt.io/api/core/v1"
-
-	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -33,13 +31,13 @@ func (d *drain) forecastLoss(vms []*VM) {
 	var returning []*VM
 	var requests []fit.Request
 	for _, vm := range vms {
-		vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", afterPodLoss(vm))
-		if vm.VMI == nil || irrevocable(vm) != "" {
+		vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", lifecycle.AfterPodLoss(vm.Owner, vm.VMI))
+		if vm.VMI == nil || lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" {
 			continue
 		}
 		successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
 		o := d.obstacleToBoot(vm, successor.Pod)
-		disk := hostDisk(vm)
+		disk := lifecycle.HostDisk(vm.Owner, vm.VMI)
 		switch {
 		case o != nil:
 			vm.Why = report.Why{
@@ -73,32 +71,5 @@ func (d *drain) forecastLoss(vms []*VM) {
 			}
 			vm.Rejected = append(vm.Rejected, placement.Rejected...)
 		}
-	}
-}
-
-// strategyOf returns "" for a VM that is nil.
-func strategyOf(vm *cluster.VM) (strategy virtv1.VirtualMachineRunStrategy) {
-	if vm != nil {
-		strategy, _ = vm.RunStrategy() // It fails only for a VM that the server would refuse.
-	}
-	return strategy
-}
-
-// afterPodLoss says what KubeVirt will try for a VM whose launcher is deleted from under it.
-func afterPodLoss(vm *VM) string {
-	strategy := strategyOf(vm.Owner)
-	switch {
-	case vm.Replicated():
-		return "its replica set will replace it"
-	case vm.Owner == nil:
-		return "it has no VirtualMachine, and will be lost"
-	case irrevocable(vm) == "" && hostDisk(vm) != "":
-		return "its hostDisk is a file on this node: recover keeps it off until the node is back"
-	case strategy == virtv1.RunStrategyAlways, strategy == virtv1.RunStrategyRerunOnFailure:
-		return fmt.Sprintf("run strategy %s: it will come back by itself once its pod is gone", strategy)
-	case strategy == virtv1.RunStrategyManual:
-		return "run strategy Manual: it will stay off until someone starts it, as recover does"
-	default:
-		return fmt.Sprintf("run strategy %s: it will stay off", strategy)
 	}
 }

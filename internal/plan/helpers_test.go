@@ -23,10 +23,6 @@ func twoNodes(objects ...cluster.Object) []cluster.Object {
 	return append(objects, fixture.Node("n1"), fixture.Node("n2"))
 }
 
-func strategy(s virtv1.EvictionStrategy) fixture.GuestOption {
-	return func(vmi *cluster.VMI) { vmi.Spec.EvictionStrategy = &s }
-}
-
 func unmigratable(vmi *cluster.VMI) {
 	*cluster.Migratable(vmi) = virtv1.VirtualMachineInstanceCondition{
 		Type: virtv1.VirtualMachineInstanceIsMigratable, Status: corev1.ConditionFalse,
@@ -38,30 +34,6 @@ func unmigratable(vmi *cluster.VMI) {
 // pinned makes a guest fit on n1 alone.
 func pinned() fixture.GuestOption {
 	return fixture.LikePod(fixture.Selects(corev1.LabelHostname, "n1"))
-}
-
-func annotated(asked string) fixture.GuestOption {
-	return func(vmi *cluster.VMI) { vmi.Annotations = map[string]string{OnDrainAnnotation: asked} }
-}
-
-// ownedBy gives a pod a controller that is not in the snapshot.
-func ownedBy(kind cluster.Kind) fixture.PodOption {
-	return func(pod *corev1.Pod) {
-		pod.OwnerReferences = fixture.Controller("apps/v1", kind, new(fixture.Meta(kind, pod.Namespace, "owner")))
-	}
-}
-
-func managed(name, node string, options ...fixture.PodOption) *corev1.Pod {
-	return fixture.Pod(name, node, append(options, ownedBy(cluster.KindReplicaSet))...)
-}
-
-func wantWords(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("%q does not say %q", text, word)
-		}
-	}
 }
 
 func wantWarning(t *testing.T, n *Node, words ...string) {

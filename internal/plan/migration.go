@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -45,7 +46,7 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 	switch {
 	case placement.Uncertain != "":
 		vm.decide(report.VMMigrate, report.ReasonUncertain, "%s", placement.Uncertain)
-		vm.node.warn("VM %s may find no target, and is tried all the same: %s", vm.Ref(), placement.Uncertain)
+		vm.node.Warn("VM %s may find no target, and is tried all the same: %s", vm.Ref(), placement.Uncertain)
 	case placement.Node != "":
 		vm.decide(report.VMMigrate, report.ReasonLiveMigratable, "")
 		if migration := d.snapshot.ActiveMigration(vm.VMI); migration != nil {
@@ -69,7 +70,7 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 			vm.Message = "the cluster has no other node"
 		}
 		if d.options.BestEffort {
-			vm.node.warn("VM %s is tried last, because of --best-effort: %s", vm.Ref(), vm.Message)
+			vm.node.Warn("VM %s is tried last, because of --best-effort: %s", vm.Ref(), vm.Message)
 			vm.Action = report.VMMigrate
 			vm.Reason = report.ReasonBestEffort
 		}
@@ -87,7 +88,7 @@ func (d *drain) applyPlacement(vm *VM, placement fit.Placement) {
 
 func (d *drain) steer(vm *VM) {
 	if !d.snapshot.CanSteer() {
-		vm.node.warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): "+
+		vm.node.Warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): "+
 			"the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
 			d.snapshot.KubeVirtRelease())
 		return
@@ -157,17 +158,17 @@ func (d *drain) applyQuota(vms []*VM) {
 		case refusals[i] == "":
 			vm.QuotaSlots = max(atOnce, 1)
 			if atOnce < min(len(vms), d.snapshot.OutboundSlots()) && !busy && !d.hints.Begun {
-				vm.node.warn("the quota of namespace %s leaves room for only %s at a time",
+				vm.node.Warn("the quota of namespace %s leaves room for only %s at a time",
 					vm.Namespace, text.Count(vm.QuotaSlots, "migration"))
 			}
-		case d.harvesterRaisesQuota(vm.Namespace):
-			vm.node.warn("VM %s relies on Harvester to raise the quota for its migration: its target pod %s",
+		case platform.HarvesterRaisesQuota(d.snapshot, d.nodes[0].object, vm.Namespace):
+			vm.node.Warn("VM %s relies on Harvester to raise the quota for its migration: its target pod %s",
 				vm.Ref(), refusals[i])
 		case busy || d.hints.Migrating.Has(vm.UID) && !d.options.BestEffort:
 			vm.QuotaSlots = 0
 		case d.options.BestEffort:
 			vm.Why = report.Why{}
-			vm.node.warn("VM %s is tried because of --best-effort, though its target pod %s", vm.Ref(), refusals[i])
+			vm.node.Warn("VM %s is tried because of --best-effort, though its target pod %s", vm.Ref(), refusals[i])
 		default:
 			vm.Why = report.Why{
 				Reason:   report.ReasonQuota,

@@ -12,6 +12,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -113,13 +114,14 @@ func TestPlanProperties(t *testing.T) {
 		}
 		for i := range 1 + random.IntN(6) {
 			guest := []fixture.GuestOption{
-				strategy(strategies[random.IntN(len(strategies))]), fixture.Memory(fmt.Sprint(1+random.IntN(8), "Gi")),
+				fixture.Eviction(strategies[random.IntN(len(strategies))]),
+				fixture.Memory(fmt.Sprint(1+random.IntN(8), "Gi")),
 			}
 			if chance() {
 				guest = append(guest, unmigratable)
 			}
 			objects = append(objects, fixture.VM(fmt.Sprint("vm", i), "n1", guest...),
-				managed(fmt.Sprint("pod", i), "n1"))
+				plantest.ManagedPod(fmt.Sprint("pod", i), "n1"))
 		}
 		n := planN1(options, objects...)
 		random.Shuffle(len(objects), func(i, j int) { objects[i], objects[j] = objects[j], objects[i] })

@@ -10,6 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -42,10 +43,10 @@ func (d *drain) inspectNode(n *Node) {
 				"spec.nodeName="+n.Name),
 			remedy.Say("fence the node only once it is powered off, or two guests may write to one disk"))
 	case !alive:
-		n.warn("the node is not Ready, so its pods may never finish terminating; " +
+		n.Warn("the node is not Ready, so its pods may never finish terminating; " +
 			"--skip-wait-for-delete-timeout bounds the wait")
 	case threat != "":
-		n.warn("%s, past every budget and with no migration; those VMs go first", threat)
+		n.Warn("%s, past every budget and with no migration; those VMs go first", threat)
 	}
 	if slices.ContainsFunc(present, func(vm *VM) bool { return vm.Action == "" }) {
 		d.checkKubeVirt(n)
@@ -68,7 +69,7 @@ func (d *drain) checkKubeVirt(n *Node) {
 				"kubevirt.io="+component)),
 		})
 	default:
-		n.warn("no %s pod is Ready, and no VM can move until one is", component)
+		n.Warn("no %s pod is Ready, and no VM can move until one is", component)
 	}
 }
 
@@ -135,9 +136,7 @@ func deletionTime(pod *corev1.Pod, taint corev1.Taint, now time.Time) (when time
 }
 
 func warnOfMachineConfig(n *Node) {
-	value := func(name string) string { return machineConfig(n.object, name) }
-	if value("currentConfig") != value("desiredConfig") || value("desiredDrain") != value("lastAppliedDrain") ||
-		value("state") == "Working" {
-		n.warn("a Machine Config update is under way: the operator drains the node too, then reboots and uncordons it")
+	if platform.MachineConfigIsUpdating(n.object) {
+		n.Warn("a Machine Config update is under way: the operator drains the node too, then reboots and uncordons it")
 	}
 }

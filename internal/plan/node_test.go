@@ -5,21 +5,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func annotation(key, value string) fixture.NodeOption {
-	return func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value) }
-}
-
 func heartbeat(age time.Duration) fixture.NodeOption {
-	return annotation(virtv1.VirtHandlerHeartbeat, fixture.Now().Add(-age).Format(time.RFC3339))
+	return plantest.NodeAnnotation(virtv1.VirtHandlerHeartbeat, fixture.Now().Add(-age).Format(time.RFC3339))
 }
 
 func TestAnUnreachableNodeSaysWhichVMsComeBack(t *testing.T) {
@@ -30,10 +26,10 @@ func TestAnUnreachableNodeSaysWhichVMsComeBack(t *testing.T) {
 	if len(n.Blockers) != 1 || n.VMs[0].Action != report.VMBlocked || n.VMs[1].Action != report.VMBlocked {
 		t.Fatalf("got %+v", n.Report())
 	}
-	wantWords(t, n.Blockers[0].Message, "unreachable", "NoExecute", "delete the launcher")
-	wantWords(t, remedyOf(n.Blockers[0].Why), "out-of-service", "powered off")
-	wantWords(t, n.VMs[0].Message, "come back by itself")
-	wantWords(t, n.VMs[1].Message, "stay off")
+	plantest.WantWords(t, n.Blockers[0].Message, "unreachable", "NoExecute", "delete the launcher")
+	plantest.WantWords(t, remedyOf(n.Blockers[0].Why), "out-of-service", "powered off")
+	plantest.WantWords(t, n.VMs[0].Message, "come back by itself")
+	plantest.WantWords(t, n.VMs[1].Message, "stay off")
 }
 
 func TestHandlerLiveness(t *testing.T) {
@@ -75,7 +71,7 @@ func TestVMsThatATaintWillKillGoFirst(t *testing.T) {
 
 func TestQuorum(t *testing.T) {
 	up := func(*corev1.Node) {}
-	maintained := annotation(undo.Annotation, `{"version":1,"node":"x"}`)
+	maintained := plantest.NodeAnnotation(undo.Annotation, `{"version":1,"node":"x"}`)
 	for name, tc := range map[string]struct {
 		members []fixture.NodeOption
 		drained []string
@@ -134,7 +130,7 @@ func both(a, b fixture.NodeOption) fixture.NodeOption {
 }
 
 func TestAMachineConfigUpdateIsWarnedOf(t *testing.T) {
-	node := fixture.Node("n1", annotation("machineconfiguration.openshift.io/desiredDrain", "drain-new"))
+	node := fixture.Node("n1", plantest.NodeAnnotation("machineconfiguration.openshift.io/desiredDrain", "drain-new"))
 	wantWarning(t, planN1(Options{}, node, fixture.Node("n2")), "Machine Config")
 }
 
@@ -143,7 +139,7 @@ func TestAKubeVirtThatCannotComeUpBlocks(t *testing.T) {
 		state   fixture.PodOption
 		blocked bool
 	}{"restarting": {fixture.UnreadyFor(time.Second), false}, "crashing": {fixture.CrashLooping(), true}} {
-		controller := managed("c", "n2", fixture.InNamespace("kubevirt"),
+		controller := plantest.ManagedPod("c", "n2", fixture.InNamespace("kubevirt"),
 			fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
 		if n := planN1(Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); isBlocked(n) != tc.blocked ||
 			len(n.Warnings)+len(n.Blockers) != 1 {

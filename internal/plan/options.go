@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -120,4 +122,10 @@ func (o Options) Complete() (Options, error) {
 	o.StallTimeout = cmp.Or(o.StallTimeout, DefaultStallTimeout)
 	o.ChunkSize = cmp.Or(o.ChunkSize, DefaultChunkSize)
 	return o, nil
+}
+
+// MayStayOff reports whether the flags or its annotation allow a VM to be off until the restore.
+func (o *Options) MayStayOff(vm *cluster.VM) bool {
+	return vm.Annotations[lifecycle.OnDrainAnnotation] == "stop" ||
+		o.consentTo(&VM{VM: report.VM{Namespace: vm.Namespace, Name: vm.Name}}).stop
 }

@@ -15,7 +15,7 @@ import (
 // RollHints tell the plan of one node about the rest of its roll.
 type RollHints struct {
 	// Earlier and Later are the other nodes that are out, by whether they were taken before this one.
-	Earlier, Later []Outage
+	Earlier, Later []OutNode
 	// Failed are out, and are not expected back.
 	Failed []string
 	// Rolled are the nodes that will be back by then, whatever their pods look like now.
@@ -30,31 +30,25 @@ type RollHints struct {
 	TrialPassed bool
 }
 
-// Outage is a node that a roll has taken, and that has yet to settle.
-type Outage struct {
+// OutNode is another node that the roll has taken out, and that has yet to settle.
+type OutNode struct {
 	Node string
-	// Drained is set once only the command, the reboot and the settling are left.
-	Drained bool
-	// Blocked is set while its drain can go no further.
-	Blocked bool
-
-	// since is the roll's clock when the node was last planned, or drained.
-	since estimate.Range
-	// age and left are the time from then until now, and from now until it is back.
-	age, left estimate.Range
-	work
+	// Elapsed is the time since Work was planned, and Remaining the time until the node is back.
+	Elapsed, Remaining estimate.Range
+	// Work is zero once the node has been drained.
+	Work
 }
 
-// work is what a node's plan asks of the rest of the cluster. It is small, and never changed.
-type work struct {
+// Work is what a node's plan asks of the rest of the cluster. It is small, and never changed.
+type Work struct {
 	arrivals []arrival
 	// spared are the node's pods that carry on elsewhere.
 	spared   sets.Set[types.UID]
-	restarts []report.VM
-	// goingDown has "namespace/name" for each VM that is, or is to be, shut down.
-	goingDown []string
-	timing    timing
-	awaits    bool
+	Restarts []report.VM
+	// GoingDown has "namespace/name" for each VM that is, or is to be, shut down.
+	GoingDown []string
+	Timing    Timing
+	Waits     bool
 }
 
 // arrival is a pod that is to take another's place on a target node.
@@ -65,16 +59,17 @@ type arrival struct {
 	vm string
 }
 
-func workOf(n *Node) work {
-	w := work{
+// Work returns what the plan asks of the rest of the cluster.
+func (n *Node) Work() Work {
+	w := Work{
 		spared:    sets.New[types.UID](),
-		goingDown: n.goingDown().UnsortedList(),
-		timing:    n.timing,
-		awaits:    n.Awaits != "",
+		GoingDown: n.GoingDown().UnsortedList(),
+		Timing:    n.Timing,
+		Waits:     n.Awaits != "",
 	}
 	for _, vm := range n.VMs {
 		if vm.ShutsDown() && vm.Action == report.VMRestart {
-			w.restarts = append(w.restarts, vm.VM)
+			w.Restarts = append(w.Restarts, vm.VM)
 		}
 		if vm.Launcher == nil || vm.Action == report.VMStop {
 			continue
@@ -104,7 +99,7 @@ func workOf(n *Node) work {
 	return w
 }
 
-func nodesOf(outages []Outage) []string {
+func nodesOf(outages []OutNode) []string {
 	names := make([]string, len(outages))
 	for i, o := range outages {
 		names[i] = o.Node
@@ -112,9 +107,9 @@ func nodesOf(outages []Outage) []string {
 	return names
 }
 
-func (o Outage) movesLeft() (moves []estimate.Move) {
-	for _, move := range o.timing.moves {
-		if left := move.end.Minus(o.age); left.Seconds() > 0 {
+func (o OutNode) movesLeft() (moves []estimate.Move) {
+	for _, move := range o.Timing.Moves {
+		if left := move.end.Minus(o.Elapsed); left.Seconds() > 0 {
 			move.Takes = move.Takes.Capped(left)
 			moves = append(moves, move.Move)
 		}
@@ -122,10 +117,10 @@ func (o Outage) movesLeft() (moves []estimate.Move) {
 	return moves
 }
 
-// sending names a VM that has yet to go from this node to another, or returns "".
-func (o Outage) sending(target string) string {
+// VMMovingTo names a VM that has yet to go from this node to another, or returns "".
+func (o OutNode) VMMovingTo(target string) string {
 	i := slices.IndexFunc(o.arrivals, func(a arrival) bool { return a.vm != "" && a.target == target })
-	if i < 0 || o.timing.vmsGone.Minus(o.age).Seconds() == 0 {
+	if i < 0 || o.Timing.VMsGone.Minus(o.Elapsed).Seconds() == 0 {
 		return ""
 	}
 	return o.arrivals[i].leaves.Namespace + "/" + o.arrivals[i].vm
@@ -170,3 +165,6 @@ func (d *drain) lostEarlier() map[types.UID]int {
 	}
 	return lost
 }
+
+// OtherNodes names the roll's other nodes that are out.
+func (h RollHints) OtherNodes() []string { return slices.Concat(nodesOf(h.Earlier), nodesOf(h.Later)) }

@@ -6,6 +6,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -42,7 +43,7 @@ func (d *drain) chooseOverlap() {
 // mayOverlap leaves out every eviction that costs something, since the drain may yet fail.
 func mayOverlap(pod *Pod, budgets []*budget.Verdict) bool {
 	if pod.Action != report.PodEvict || pod.Wave != WaveOrdinary || pod.Reason == report.ReasonHotplug ||
-		pod.Reason == report.ReasonSurged || isImport(pod.Object) {
+		pod.Reason == report.ReasonSurged || platform.IsCDITransfer(pod.Object) {
 		return false
 	}
 	return (pod.Replaced || cluster.Finished(pod.Object)) &&

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -22,14 +23,14 @@ func TestWhatOverlaps(t *testing.T) {
 			fixture.VM("vm", "n1", fixture.Memory("10Gi")))
 	}
 	roomy := func(objects ...cluster.Object) []cluster.Object {
-		return twoNodes(append(objects, managed("plain", "n1"),
+		return twoNodes(append(objects, plantest.ManagedPod("plain", "n1"),
 			fixture.VM("vm", "n1", fixture.LikePod(fixture.Labels("is", "vm"))))...)
 	}
 	for name, test := range map[string]struct {
 		objects []cluster.Object
 		want    string
 	}{
-		"no VM to wait for": {twoNodes(managed("plain", "n1")), ""},
+		"no VM to wait for": {twoNodes(plantest.ManagedPod("plain", "n1")), ""},
 		"a budget that can pass": {
 			roomy(
 				fixture.All(fixture.DeploymentWith("web", fixture.Pod("web-0", "n1"), fixture.Pod("web-1", "n2"))...),
@@ -40,32 +41,39 @@ func TestWhatOverlaps(t *testing.T) {
 			roomy(fixture.All(fixture.DeploymentWith("web", fixture.Pod("web-0", "n1"))...), fixture.Budget("web")),
 			"plain",
 		},
-		"a later wave":   {roomy(managed("dns", "n1", fixture.Priority(2000000000))), "plain"},
+		"a later wave":   {roomy(plantest.ManagedPod("dns", "n1", fixture.Priority(2000000000))), "plain"},
 		"no replacement": {roomy(fixture.Pod("bare", "n1")), "plain"},
 		"a stranded replacement": {
-			roomy(managed("tied", "n1", fixture.Selects(corev1.LabelHostname, "n1"))), "plain",
+			roomy(plantest.ManagedPod("tied", "n1", fixture.Selects(corev1.LabelHostname, "n1"))), "plain",
 		},
 		"one that repels the VM": {
-			append(roomy(managed("shy", "n1", fixture.AwayFrom(fixture.Term(corev1.LabelHostname, "is", "vm")))),
+			append(roomy(plantest.ManagedPod("shy", "n1",
+				fixture.AwayFrom(fixture.Term(corev1.LabelHostname, "is", "vm")))),
 				fixture.Node("n3")),
 			"plain",
 		},
 		"one that the VM shuns": {
-			twoNodes(fixture.Node("n3"), managed("loud", "n1", fixture.Labels("is", "loud")),
+			twoNodes(fixture.Node("n3"), plantest.ManagedPod("loud", "n1", fixture.Labels("is", "loud")),
 				fixture.VM("vm", "n1",
 					fixture.LikePod(fixture.AwayFrom(fixture.Term(corev1.LabelHostname, "is", "loud"))))),
 			"",
 		},
 		"it could take a VM's room": {
-			tight(managed("big", "n1", needs("4Gi")), managed("small", "n1", needs("1Gi"))), "small",
+			tight(plantest.ManagedPod("big", "n1", needs("4Gi")), plantest.ManagedPod("small", "n1", needs("1Gi"))),
+			"small",
 		},
-		"two could, together":    {tight(managed("a", "n1", needs("1Gi")), managed("b", "n1", needs("1Gi"))), "a"},
-		"with one that has gone": {tight(managed("a", "", needs("1Gi")), managed("b", "n1", needs("1Gi"))), ""},
+		"two could, together": {
+			tight(plantest.ManagedPod("a", "n1", needs("1Gi")), plantest.ManagedPod("b", "n1", needs("1Gi"))), "a",
+		},
+		"with one that has gone": {
+			tight(plantest.ManagedPod("a", "", needs("1Gi")), plantest.ManagedPod("b", "n1", needs("1Gi"))), "",
+		},
 		"or one that is going": {
-			tight(managed("a", "n1", needs("1Gi"), fixture.Terminating()), managed("b", "n1", needs("1Gi"))), "",
+			tight(plantest.ManagedPod("a", "n1", needs("1Gi"), fixture.Terminating()),
+				plantest.ManagedPod("b", "n1", needs("1Gi"))), "",
 		},
 		"it cannot land there": {
-			tight(managed("big", "n1", needs("4Gi"),
+			tight(plantest.ManagedPod("big", "n1", needs("4Gi"),
 				fixture.OnNodes(fixture.NodeTerm(corev1.LabelHostname, corev1.NodeSelectorOpNotIn, "n2")))),
 			"big",
 		},

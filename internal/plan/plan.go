@@ -76,12 +76,14 @@ type Node struct {
 	// InQuorum is set if the node is a member of the control plane's quorum.
 	InQuorum bool
 
-	object        *corev1.Node
-	record        *undo.Node
-	inMaintenance bool
-	// lastOfItsRole is set if no other control-plane node is up, or no other etcd node.
-	lastOfItsRole bool
-	timing        timing
+	object *corev1.Node
+	record *undo.Node
+	// InMaintenance is set if a drain has taken the node out already.
+	InMaintenance bool
+	// LastOfItsRole is set if no other control-plane node is up, or no other etcd node.
+	LastOfItsRole bool
+	// Timing is when its work is forecast to happen.
+	Timing Timing
 	// memory is that of the whole cluster, before and after the whole drain.
 	memory []report.Memory
 }
@@ -125,7 +127,7 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 	}
 	p.readVMRecords()
 	p.dueToBoot = p.findDueToBoot()
-	return p.with(hints)
+	return p.WithHints(hints)
 }
 
 // readVMRecords leaves out the records that their node does not vouch for.
@@ -149,12 +151,18 @@ func (p *Planner) readVMRecords() {
 	}
 }
 
-// with returns a Planner that has other hints, and shares the indexes.
-func (p *Planner) with(hints Hints) *Planner {
+// WithHints returns a Planner that has other hints, and shares the indexes.
+func (p *Planner) WithHints(hints Hints) *Planner {
 	other := *p
 	other.hints = hints
 	return &other
 }
+
+// Snapshot returns the snapshot that the plans are made from.
+func (p *Planner) Snapshot() *cluster.Snapshot { return p.snapshot }
+
+// MigrationModel returns what the cluster's history says of how long migrations take.
+func (p *Planner) MigrationModel() *estimate.Model { return p.migrations() }
 
 // out returns the nodes that are no target, and that no quorum can count on.
 func (p *Planner) out() []string {
@@ -220,6 +228,9 @@ func (p *Planner) Drain(names ...string) []*Node {
 	return d.nodes
 }
 
+// Verdicts is Drain without the offers of flags, the estimates and most warnings, and so is quicker.
+func (p *Planner) Verdicts(names ...string) []*Node { return p.decide(names).nodes }
+
 // decide gives every VM, pod and budget its verdict.
 func (p *Planner) decide(names []string) *drain {
 	for spared := sets.New[report.Object](); ; {
@@ -240,7 +251,7 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 	d.reserveForOutages()
 	homeless := d.reserveForDownVMs()
 	for _, name := range names {
-		n := &Node{Name: name, object: p.snapshot.Node(name), inMaintenance: slices.Contains(p.inMaintenance, name)}
+		n := &Node{Name: name, object: p.snapshot.Node(name), InMaintenance: slices.Contains(p.inMaintenance, name)}
 		d.nodes = append(d.nodes, n)
 		d.findVMs(n)
 		d.inspectNode(n)
@@ -267,7 +278,8 @@ func (p *Planner) decideSparing(names []string, spared sets.Set[report.Object]) 
 // possible reports whether a placement is anything but a certain refusal.
 func possible(p fit.Placement) bool { return p.Node != "" || p.Uncertain != "" }
 
-func (n *Node) warn(format string, args ...any) {
+// Warn adds a warning, unless the node has it already.
+func (n *Node) Warn(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(n.Warnings, text) {
 		n.Warnings = append(n.Warnings, text)
 	}
@@ -288,4 +300,13 @@ func (n *Node) Block(why report.Why) {
 		Object: report.Object{Kind: report.KindNode, Name: n.Name},
 		Why:    why,
 	})
+}
+
+// StaysDrained reports whether a drain has been through a node, and nothing has come since but what would only
+// come back.
+func (n *Node) StaysDrained() bool {
+	return n.record != nil && n.record.Drained && !slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done }) &&
+		!slices.ContainsFunc(n.Pods, func(pod *Pod) bool {
+			return pod.Action != report.PodSkip && !cluster.ToleratesCordon(pod.Object)
+		})
 }

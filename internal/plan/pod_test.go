@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -23,8 +24,8 @@ func TestPodVerdicts(t *testing.T) {
 	}
 	mirror := func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"} }
 	overdue := func(p *corev1.Pod) { p.DeletionTimestamp = new(metav1.NewTime(fixture.Now().Add(-time.Hour))) }
-	replica := ownedBy(cluster.KindReplicaSet)
-	daemon := ownedBy(cluster.KindDaemonSet)
+	replica := plantest.OwnedBy(cluster.KindReplicaSet)
+	daemon := plantest.OwnedBy(cluster.KindDaemonSet)
 	elsewhere := fixture.InNamespace("other")
 	nothing := Options{PodSelector: labels.SelectorFromSet(labels.Set{"a": "b"})}
 	for name, tc := range map[string]struct {
@@ -104,7 +105,7 @@ func served(name string) (*corev1.Pod, *corev1.Service, *admissionv1.ServiceRefe
 		ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, name),
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}},
 	}
-	return managed(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{
+	return plantest.ManagedPod(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{
 		Namespace: fixture.Namespace,
 		Name:      name,
 	}
@@ -120,11 +121,12 @@ func webhookOf(ref *admissionv1.ServiceReference) *admissionv1.ValidatingWebhook
 func TestWavesAndWarnings(t *testing.T) {
 	backend, service, ref := served("policy")
 	n := planN1(Options{}, twoNodes(backend, service, webhookOf(ref),
-		managed("import", "n1", fixture.Labels("cdi.kubevirt.io", "importer")),
-		managed("picky", "n1", fixture.Selects("disk", "nvme")),
-		managed("dns", "n1", fixture.Priority(criticalPriority)),
-		managed("mon", "n1", fixture.Labels("app", "rook-ceph-mon")),
-		managed("api", "n1", fixture.Labels("kubevirt.io", "virt-api"), fixture.Priority(criticalPriority)))...)
+		plantest.ManagedPod("import", "n1", fixture.Labels("cdi.kubevirt.io", "importer")),
+		plantest.ManagedPod("picky", "n1", fixture.Selects("disk", "nvme")),
+		plantest.ManagedPod("dns", "n1", fixture.Priority(criticalPriority)),
+		plantest.ManagedPod("mon", "n1", fixture.Labels("app", "rook-ceph-mon")),
+		plantest.ManagedPod(
+			"api", "n1", fixture.Labels("kubevirt.io", "virt-api"), fixture.Priority(criticalPriority)))...)
 	want := map[string]Wave{
 		"dns":    WaveCritical,
 		"mon":    WaveInfrastructure,
@@ -144,7 +146,7 @@ func TestWavesAndWarnings(t *testing.T) {
 func TestAWebhookIsLostOnlyWithAllItsNodes(t *testing.T) {
 	backend, service, ref := served("policy")
 	snapshot := fixture.Snapshot(twoNodes(fixture.Node("n3"), backend,
-		managed("twin", "n2", fixture.Labels("app", "policy")), service, webhookOf(ref))...)
+		plantest.ManagedPod("twin", "n2", fixture.Labels("app", "policy")), service, webhookOf(ref))...)
 	for names, want := range map[string]bool{"n1": false, "n1 n3": false, "n1 n2": true} {
 		n := New(snapshot, &Options{}, Hints{}).Drain(strings.Fields(names)...)[0]
 		if got := strings.Contains(strings.Join(n.Warnings, " "), "fail-closed"); got != want {
@@ -154,7 +156,9 @@ func TestAWebhookIsLostOnlyWithAllItsNodes(t *testing.T) {
 }
 
 func TestASingleNodeKeepsTheUserIn(t *testing.T) {
-	objects := []cluster.Object{fixture.Node("n1"), managed("router", "n1", fixture.InNamespace("openshift-ingress"))}
+	objects := []cluster.Object{
+		fixture.Node("n1"), plantest.ManagedPod("router", "n1", fixture.InNamespace("openshift-ingress")),
+	}
 	for name, group := range map[string]string{"oauth": "oauth.openshift.io", "virt": "subresources.kubevirt.io"} {
 		pod, service, ref := served(name)
 		api := &cluster.APIService{
@@ -180,7 +184,7 @@ func TestASingleNodeKeepsTheUserIn(t *testing.T) {
 func TestASingleReplicaOfAReplicationControllerIsRelaxed(t *testing.T) {
 	rc := &corev1.ReplicationController{ObjectMeta: fixture.Meta(cluster.KindReplication, fixture.Namespace, "owner")}
 	rc.Spec.Template = &corev1.PodTemplateSpec{}
-	pod := fixture.Pod("p", "n1", fixture.Labels("app", "old"), ownedBy(cluster.KindReplication))
+	pod := fixture.Pod("p", "n1", fixture.Labels("app", "old"), plantest.OwnedBy(cluster.KindReplication))
 	n := planN1(Options{},
 		twoNodes(rc, pod, fixture.Budget("old", fixture.Covers("app", "old"), fixture.MinAvailable("1")))...)
 	if got := n.Budgets[0].Budget; got.Reason != report.ReasonSingleReplica {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -20,7 +21,7 @@ func TestNoVMIsPreemptedForAnythingThatLeaves(t *testing.T) {
 	for name, leaving := range map[string]cluster.Object{
 		"a migration": important(fixture.VM("erp", "n1", fixture.Memory(large))),
 		"a restart":   important(fixture.VM("erp", "n1", fixture.Memory(large), none())),
-		"a pod":       managed("erp", "n1", takesRoom, fixture.Priority(1000)),
+		"a pod":       plantest.ManagedPod("erp", "n1", takesRoom, fixture.Priority(1000)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			blockers := planN1(Options{BestEffort: true},
@@ -28,10 +29,10 @@ func TestNoVMIsPreemptedForAnythingThatLeaves(t *testing.T) {
 			if len(blockers) != 1 || blockers[0].Reason != report.ReasonPreemption {
 				t.Fatalf("got %+v", blockers)
 			}
-			wantWords(t, blockers[0].Message, "VM default/lab on n2")
+			plantest.WantWords(t, blockers[0].Message, "VM default/lab on n2")
 
 			for name, others := range map[string][]cluster.Object{
-				"an ordinary pod makes way": {managed("batch", "n2", takesRoom), fixture.VM("lab", "n2")},
+				"an ordinary pod makes way": {plantest.ManagedPod("batch", "n2", takesRoom), fixture.VM("lab", "n2")},
 				"a third node has room":     {fixture.VM("lab", "n2", fixture.Memory(large)), fixture.Node("n3")},
 			} {
 				if n := planN1(Options{}, twoNodes(append(others, leaving)...)...); isBlocked(n) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -50,7 +51,7 @@ func AskAboutBoot(query *cluster.Query, s *cluster.Snapshot, vmi *cluster.VMI) {
 			return // Its next pod depends on the answer.
 		}
 	}
-	if irrevocable(&VM{Owner: vm, VMI: vmi}) != "" {
+	if lifecycle.WhyNeverStartable(vm, vmi) != "" {
 		return
 	}
 	if next, found := launcher.NextPod(s, vm, vmi); found {

@@ -44,15 +44,15 @@ func (d *drain) checkQuorum(n *Node) {
 	isLast := func(peers []*corev1.Node) bool {
 		return slices.Contains(peers, n.object) && len(d.downAmong(peers, n)) == len(peers)-1
 	}
-	n.lastOfItsRole = isLast(servers) || isLast(members)
+	n.LastOfItsRole = isLast(servers) || isLast(members)
 	if role == "etcd" && len(members) >= 3 && isLast(servers) {
-		n.warn("no other control-plane node is up, so the cluster's API may be down while this one is")
+		n.Warn("no other control-plane node is up, so the cluster's API may be down while this one is")
 	}
 	down := d.downAmong(members, n)
 	switch {
 	case !n.InQuorum:
 	case len(members) < 3:
-		n.warn("the cluster has only %s, so its API may be down while this one is",
+		n.Warn("the cluster has only %s, so its API may be down while this one is",
 			text.Count(len(members), role+" node"))
 	case len(members)-len(down)-1 <= len(members)/2:
 		n.Block(report.Why{

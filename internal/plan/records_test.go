@@ -6,18 +6,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
-
-func withRecord(annotation, text string) fixture.NodeOption {
-	return func(node *corev1.Node) { metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotation, text) }
-}
 
 // offVM has no VMI, and a record of a restart by the drain of a node.
 func offVM(name, node string, options ...fixture.GuestOption) *cluster.VM {
@@ -44,12 +41,13 @@ func TestARecordCountsOnlyIfItsNodeVouchesForIt(t *testing.T) {
 		"no record":              {fixture.Node("n1"), false, false},
 		"a record of other VMs":  {fixture.Node("n1", fixture.OnRecord("other")), false, false},
 		"a record that lists it": {fixture.Node("n1", fixture.OnRecord("stray")), true, true},
-		"a released record":      {fixture.Node("n1", withRecord(undo.Annotation, released)), true, true},
+		"a released record":      {fixture.Node("n1", plantest.NodeAnnotation(undo.Annotation, released)), true, true},
 		"a released record, rewritten": {
-			fixture.Node("n1", withRecord(undo.Annotation, released), rewritten), true, true,
+			fixture.Node("n1", plantest.NodeAnnotation(undo.Annotation, released), rewritten), true, true,
 		},
 		"a released note": {
-			fixture.Node("n1", withRecord(undo.NoteAnnotation, `{"version":2,"node":"n1","vms":[]}`)), true, true,
+			fixture.Node("n1", plantest.NodeAnnotation(undo.NoteAnnotation, `{"version":2,"node":"n1","vms":[]}`)),
+			true, true,
 		},
 		"a note that had it":       {fixture.Node("n1", onceNoted), true, true},
 		"a node that was replaced": {fixture.Node("n1", younger), false, true},
@@ -97,7 +95,7 @@ func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
 	s := fixture.Snapshot(objects...)
-	if len(undo.DownVMs(s, "gone")) != 1 || (AssistOptions{}).ActionFor(s, "gone") != AssistRestore {
+	if len(undo.DownVMs(s, "gone")) != 1 || (assistplan.Options{}).ActionFor(s, "gone") != assistplan.Restore {
 		t.Error("nothing would undo it")
 	}
 }
@@ -114,7 +112,7 @@ func TestAStrayRecordBlocksNothing(t *testing.T) {
 			migrating.VM.Annotations = annotations
 			objects := []cluster.Object{
 				fixture.Node("n1", fixture.OnRecord("migrating")), fixture.Node("n2", fixture.OnRecord()),
-				pdb, migrating, managed("web", "n1", fixture.Labels("app", "web")),
+				pdb, migrating, plantest.ManagedPod("web", "n1", fixture.Labels("app", "web")),
 			}
 			n := planN1(Options{}, objects...)
 			s := fixture.Snapshot(objects...)
@@ -185,7 +183,7 @@ func TestAVMThatIsDownKeepsItsLastNode(t *testing.T) {
 	if len(n.Blockers) != 1 || n.Blockers[0].Reason != report.ReasonNeededByVM {
 		t.Fatalf("got %+v", n.Blockers)
 	}
-	wantWords(t, n.Blockers[0].Message, "default/erp", "n2")
+	plantest.WantWords(t, n.Blockers[0].Message, "default/erp", "n2")
 
 	for name, objects := range map[string][]cluster.Object{
 		"it has another node":       {fixture.Node("n1"), fixture.Node("n3"), offVM("erp", "n2")},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -28,7 +29,7 @@ func (p *Planner) Recover(name string) *Node {
 	d.reserveForDownVMs()
 	n := &Node{Name: name, object: p.snapshot.Node(name)}
 	if n.object == nil {
-		n.warn("the node has been deleted, so nothing can show whether it still runs")
+		n.Warn("the node has been deleted, so nothing can show whether it still runs")
 	} else {
 		_, noRecord := undo.ReadNode(n.object)
 		_, noNote := undo.ReadNote(n.object)
@@ -46,7 +47,7 @@ func (p *Planner) Recover(name string) *Node {
 	}
 	d.forecastLoss(open)
 	for _, vm := range open {
-		if vm.Action == report.VMRestart && strategyOf(vm.Owner) == virtv1.RunStrategyManual {
+		if vm.Action == report.VMRestart && lifecycle.RunStrategy(vm.Owner) == virtv1.RunStrategyManual {
 			vm.Message = "run strategy Manual: it is started once its pod is gone"
 		}
 		if n.object != nil && outlastsFence(vm.Launcher, p.snapshot.Now) {
@@ -83,28 +84,6 @@ func outlastsFence(launcher *corev1.Pod, now time.Time) bool {
 	return launcher != nil && !cluster.Terminating(launcher) && !deleted
 }
 
-// RanAtDeath returns the VMIs that were running on a node when it died, whether or not it has been deleted since.
-func RanAtDeath(s *cluster.Snapshot, name string) []*cluster.VMI {
-	// A node is called unreachable some 50 s after it has died, and someone may have deleted its pods in between.
-	const unnoticed = time.Minute
-	died := s.Now.Add(-lossWindow)
-	if node := s.Node(name); node != nil && !cluster.UnreachableSince(node).IsZero() {
-		died = cluster.UnreachableSince(node).Add(-unnoticed)
-	}
-	return cluster.Filter(s.VMIsOn(name), func(vmi *cluster.VMI) bool {
-		if !vmi.IsFinal() {
-			return true
-		}
-		// A kubelet that has seen a launcher end has outlived its guest.
-		endedBefore := slices.ContainsFunc(s.PodsOf(vmi.UID), func(pod *corev1.Pod) bool {
-			removed := cluster.Terminating(pod) || cluster.PodCondition(pod, corev1.DisruptionTarget) != nil
-			return pod.Spec.NodeName == name && cluster.Finished(pod) && !removed
-		})
-		failedAt := endedAt(vmi)
-		return vmi.Status.Phase == virtv1.Failed && !endedBefore && (failedAt.IsZero() || !failedAt.Before(died))
-	})
-}
-
 // findCasualties lists the VMs that went down with a node, and those that an earlier run has yet to bring back.
 func (d *drain) findCasualties(n *Node) {
 	add := func(namespace, name string, vmi *cluster.VMI) *VM {
@@ -126,8 +105,8 @@ func (d *drain) findCasualties(n *Node) {
 		}
 		return vm
 	}
-	for _, vmi := range RanAtDeath(d.snapshot, n.Name) {
-		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && wantedOff(vm.Owner) ||
+	for _, vmi := range lifecycle.RunningWhenNodeDied(d.snapshot, n.Name) {
+		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && lifecycle.WantedOff(vm.Owner) ||
 			vm.Owner == nil && cluster.Terminating(vmi) {
 			vm.await(report.VMStop, report.ReasonShuttingDown, "it was being stopped, and stays off")
 		}
@@ -144,7 +123,7 @@ func (d *drain) findCasualties(n *Node) {
 		if noted.VM == "" {
 			add(noted.Namespace, noted.Name, nil).decide(report.VMStop, report.ReasonNotRestartable,
 				"it was lost with the node, and can never be started again")
-		} else if FateOf(d.snapshot, n.Name, noted) != Settled {
+		} else if lifecycle.StateOfNoted(d.snapshot, n.Name, noted) != lifecycle.NotedSettled {
 			add(noted.Namespace, noted.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
 		}
 	}
@@ -165,7 +144,7 @@ func (p *Planner) warnOfOtherDeaths(n *Node) {
 }
 
 // Irrevocable reports whether a VM can never be started again.
-func (vm *VM) Irrevocable() bool { return irrevocable(vm) != "" }
+func (vm *VM) Irrevocable() bool { return lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" }
 
 // ToNote returns the entries for the VMs that a recovery finds on its node. A replica set needs none.
 func (n *Node) ToNote() (noted []undo.NotedVM) {

@@ -14,10 +14,10 @@ func (n *Node) Report() report.Node {
 	r := NewNodeReport(n.Name, report.Drainable)
 	r.Warnings = append(r.Warnings, n.Warnings...)
 	r.Blockers = n.Blockers
-	r.InMaintenance = n.inMaintenance
+	r.InMaintenance = n.InMaintenance
 	r.NotReady = n.object != nil && !cluster.NodeReady(n.object)
-	r.Estimate = n.timing.report()
-	r.Timeline = n.timing.spans
+	r.Estimate = n.Timing.report()
+	r.Timeline = n.Timing.Spans
 	for _, vm := range n.VMs {
 		r.VMs = append(r.VMs, vm.VM)
 	}
@@ -33,28 +33,29 @@ func (n *Node) Report() report.Node {
 	return r
 }
 
-// builder adds the plans of nodes up to a report.
-type builder struct {
+// ReportBuilder adds the plans of nodes up to a report.
+type ReportBuilder struct {
 	*report.Report
-	total timing
+	total Timing
 }
 
-func newBuilder(s *cluster.Snapshot) *builder {
-	b := &builder{Report: NewReport(report.Drainable)}
+// NewReportBuilder begins a report with the warnings of a snapshot.
+func NewReportBuilder(s *cluster.Snapshot) *ReportBuilder {
+	b := &ReportBuilder{Report: NewReport(report.Drainable)}
 	b.Warnings = append(b.Warnings, s.Warnings...)
 	return b
 }
 
-// add takes a node whose work begins at some time.
-func (b *builder) add(n *Node, start estimate.Range) {
+// Add takes a node whose work begins at some time.
+func (b *ReportBuilder) Add(n *Node, start estimate.Range) {
 	node := n.Report()
-	node.Timeline = n.timing.shifted(start)
+	node.Timeline = n.Timing.shifted(start)
 	b.Nodes = append(b.Nodes, node)
 	if node.Result == report.Blocked {
 		b.Result = report.Blocked
 	}
-	b.total.end = b.total.end.Beside(start.Plus(n.timing.end))
-	for _, basis := range n.timing.bases {
+	b.total.End = b.total.End.Beside(start.Plus(n.Timing.End))
+	for _, basis := range n.Timing.bases {
 		if !slices.Contains(b.total.bases, basis) {
 			b.total.bases = append(b.total.bases, basis)
 		}
@@ -63,19 +64,19 @@ func (b *builder) add(n *Node, start estimate.Range) {
 }
 
 // addNext takes a node whose work begins when that of the others has ended.
-func (b *builder) addNext(n *Node) {
+func (b *ReportBuilder) addNext(n *Node) {
 	var start estimate.Range
 	if len(b.Nodes) > 0 {
-		start = b.total.end.Plus(estimate.Overhead())
+		start = b.total.End.Plus(estimate.Overhead())
 	}
-	b.add(n, start)
+	b.Add(n, start)
 }
 
 // Report returns the report of the plans for some nodes that are drained together.
 func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
-	b := newBuilder(s)
+	b := NewReportBuilder(s)
 	for _, n := range nodes {
-		b.add(n, estimate.Range{})
+		b.Add(n, estimate.Range{})
 		b.Memory = n.memory
 	}
 	return b.Report
@@ -86,7 +87,7 @@ func (p *Planner) Plan(names ...string) *report.Report { return Report(p.snapsho
 
 // Check reports on each node as if it were the only one to be drained. The estimate is for one after another.
 func (p *Planner) Check(names ...string) *report.Report {
-	b := newBuilder(p.snapshot)
+	b := NewReportBuilder(p.snapshot)
 	for _, name := range names {
 		// One by one, since a plan is far larger than its report.
 		n := p.Drain(name)[0]
@@ -149,4 +150,9 @@ func NewNodeReport(name string, result report.Result) report.Node {
 		Pods:     []report.Pod{},
 		Budgets:  []report.Budget{},
 	}
+}
+
+// MemoryBetween returns the memory that is requested on each node in two snapshots of the same nodes.
+func MemoryBetween(before, after *cluster.Snapshot) []report.Memory {
+	return memoryOf(before, fit.NewModel(before).Forecast(fit.Scenario{}), fit.NewModel(after).Forecast(fit.Scenario{}))
 }

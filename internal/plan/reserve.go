@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -56,14 +57,14 @@ func (p *Planner) findDueToBoot() []downVM {
 			case record.Intent == undo.Restart && willRestart(s, vm):
 				add(vm, node.Name, record.VMI, record)
 			case record.Intent != undo.Restart && p.willStart(vm, record):
-				add(asStarted(s, vm, node.Name), node.Name, record.VMI, nil)
+				add(lifecycle.WithPin(s, vm, node.Name), node.Name, record.VMI, nil)
 			}
 		}
 		if cluster.NodeReady(node) || !undo.OfNode(s, node.Name).Fenced(node) {
 			continue
 		}
 		for _, noted := range undo.Noted(s, node.Name) {
-			if FateOf(s, node.Name, noted) != Settled {
+			if lifecycle.StateOfNoted(s, node.Name, noted) != lifecycle.NotedSettled {
 				add(s.VMs.Get(noted.Namespace, noted.Name), node.Name, noted.VMI, nil)
 			}
 		}
@@ -88,19 +89,12 @@ func (p *Planner) willStart(vm *cluster.VM, record *undo.VM) bool {
 		return false
 	case record.Intent == undo.Stop:
 		return !nodeIsOut
-	case wantedOff(vm):
+	case lifecycle.WantedOff(vm):
 		return false
 	case nodeIsOut:
-		return !WaitsForRestore(s, vm, record.Node)
+		return !lifecycle.WaitsForRestore(s, vm, record.Node)
 	}
 	return true
-}
-
-// WaitsForRestore reports whether a VM that went down in a drain was to be stopped anyway, or could come back
-// only to that node.
-func WaitsForRestore(s *cluster.Snapshot, vm *cluster.VM, node string) bool {
-	resident := undo.OfNode(s, node).Resident(vm.Namespace, vm.Name)
-	return resident != nil && resident.Stop || !StartsBesideCordon(s, vm)
 }
 
 // needsRoom leaves out the VMs of the drain's own nodes, but for the restarts that it has begun.
@@ -152,7 +146,7 @@ func (d *drain) blockForDownVMs(homeless []downVM) {
 		return down.restart != nil && d.snapshot.Draining(down.node)
 	}) {
 		for _, n := range d.nodes {
-			if n.inMaintenance && n.record != nil && !n.record.Drained && cluster.NodeReady(n.object) {
+			if n.InMaintenance && n.record != nil && !n.record.Drained && cluster.NodeReady(n.object) {
 				reopened = append(reopened, n.Name)
 			}
 		}
@@ -173,7 +167,7 @@ func (d *drain) blockForDownVMs(homeless []downVM) {
 		return
 	}
 	remedies := remedy.Of(remedy.Say("wait until that VM runs, or finish its maintenance").Restore(savedVM.node))
-	if neededNode.inMaintenance {
+	if neededNode.InMaintenance {
 		remedies = remedy.Of(remedy.Say("to let that VM boot here").Restore(neededNode.Name))
 	}
 	neededNode.Block(report.Why{

@@ -3,8 +3,6 @@ package plan
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -100,38 +98,4 @@ func (d *drain) blockRestartsAfterFailure() {
 			vm.Remedies = remedy.Of(remedy.Describe("vm", failed.Namespace, failed.Name))
 		}
 	}
-}
-
-// ReplicasOf counts the VMIs of a replica set, but for those that have been told to go.
-func ReplicasOf(s *cluster.Snapshot, namespace string, set types.UID) undo.Replicas {
-	count := undo.Replicas{Set: set}
-	for _, vmi := range s.VMIs.In(namespace) {
-		if cluster.ControllerUID(vmi) != set || !staysUp(s, vmi) {
-			continue
-		}
-		count.Running++
-		if cluster.GuestReady(vmi) {
-			count.Ready++
-		}
-	}
-	return count
-}
-
-func staysUp(s *cluster.Snapshot, vmi *cluster.VMI) bool {
-	pod := s.Launcher(vmi)
-	return vmi.IsRunning() && pod != nil && !cluster.Terminating(pod)
-}
-
-// AwaitsReplacement reports whether a resident is a VMI of a replica set that is short of what it had before
-// that VMI's restart.
-func AwaitsReplacement(s *cluster.Snapshot, resident undo.Resident) bool {
-	before := resident.Replicas
-	if before.Set == "" {
-		return false
-	}
-	if vmi := s.VMIs.Get(resident.Namespace, resident.Name); vmi != nil && staysUp(s, vmi) {
-		return false
-	}
-	now := ReplicasOf(s, resident.Namespace, before.Set)
-	return now.Running < before.Running || now.Ready < before.Ready
 }

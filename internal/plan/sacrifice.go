@@ -11,6 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -46,13 +47,15 @@ func (d *drain) rank(vm *VM) int64 {
 
 // mayStop knows what is quick to know. The rest shows once the VM is left out, and spareBlocked then tries again.
 func (d *drain) mayStop(vm *VM) bool {
-	return !d.spared.Has(vm.Ref()) && (irrevocable(vm) == "" || givenUp(d.options, vm.VMI))
+	return !d.spared.Has(vm.Ref()) &&
+		(lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) == "" || givenUp(d.options, vm.VMI))
 }
 
 // roomForRestarts returns the requests that keep the migrations from taking what the restarts will need.
 func (d *drain) roomForRestarts(vms []*VM) (requests []fit.Request) {
 	for _, vm := range vms {
-		if !vm.consent.restart || irrevocable(vm) != "" || givenUp(d.options, vm.VMI) || hostDisk(vm) != "" {
+		if !vm.consent.restart || lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" || givenUp(d.options, vm.VMI) ||
+			lifecycle.HostDisk(vm.Owner, vm.VMI) != "" {
 			continue
 		}
 		if successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI); !cluster.ToleratesCordon(successor.Pod) {
@@ -78,7 +81,7 @@ func (d *drain) spareBlocked() (found bool) {
 	// The approval has a say only now, so that a cluster that has not changed gets the plan that was approved.
 	if slices.ContainsFunc(left, func(vm *VM) bool { return vm.Reason == report.ReasonNotApproved }) {
 		for _, vm := range VMsInOrder(d.nodes) {
-			if !d.approval.covers(vm.Ref(), harmStop) {
+			if !d.approval.covers(vm.Ref(), disruptionStop) {
 				d.spared.Insert(vm.Ref())
 			}
 		}

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -25,13 +25,6 @@ func sized(name string, gib int, priority int32, options ...fixture.GuestOption)
 
 func roomFor(name string, gib int) *corev1.Node {
 	return fixture.Node(name, fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(gib, "Gi")))
-}
-
-func named(names ...string) (all []types.NamespacedName) {
-	for _, name := range names {
-		all = append(all, types.NamespacedName{Namespace: fixture.Namespace, Name: name})
-	}
-	return all
 }
 
 // notMigrating returns "a:stop b:blocked".
@@ -48,7 +41,7 @@ func notMigrating(nodes ...*Node) string {
 
 func TestTheLeastIsSacrificed(t *testing.T) {
 	stop := Options{StopUnmovable: true}
-	none := strategy(virtv1.EvictionStrategyNone)
+	none := fixture.Eviction(virtv1.EvictionStrategyNone)
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		options Options
@@ -65,14 +58,14 @@ func TestTheLeastIsSacrificed(t *testing.T) {
 			stop, objects{sized("big", 8, 0), sized("a", 4, -1), sized("b", 4, -1)}, "a:stop b:stop",
 		},
 		"consent before priority": {
-			Options{StopVMs: named("big")}, objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
+			Options{StopVMs: plantest.Names("big")}, objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
 		},
 		"who is blocked, by priority": {
 			Options{}, objects{sized("big", 8, 1), sized("a", 4, 0), sized("b", 4, 0)}, "a:blocked b:blocked",
 		},
 		"not one that cannot start": {stop, objects{sized("big", 8, 1), sized("a", 4, 0).Bare()}, "big:stop"},
 		"not one annotated to move": {
-			stop, objects{sized("big", 8, 1), sized("a", 4, 0, annotated("migrate"))}, "big:stop",
+			stop, objects{sized("big", 8, 1), sized("a", 4, 0, plantest.OnDrain("migrate"))}, "big:stop",
 		},
 		"not one that its PDB holds": {
 			stop,
@@ -99,7 +92,8 @@ func TestTheLeastIsSacrificed(t *testing.T) {
 			objects{sized("big", 8, 1), sized("a", 4, 0)}, "big:stop",
 		},
 		"room for a restart": {
-			Options{StopVMs: named("a")}, objects{sized("big", 8, 0, none), sized("a", 4, 0)}, "a:stop big:restart",
+			Options{StopVMs: plantest.Names("a")}, objects{sized("big", 8, 0, none), sized("a", 4, 0)},
+			"a:stop big:restart",
 		},
 		"a migration before a restart": {stop, objects{sized("big", 8, 0, none), sized("a", 4, 0)}, "big:stop"},
 		"a restart of higher priority": {
@@ -221,7 +215,7 @@ func (c crowd) plan() []*Node {
 			like = append(like, fixture.AwayFrom(fixture.Term(corev1.LabelHostname, "group", fmt.Sprint(vm.group))))
 		}
 		if vm.mayStop {
-			options.StopVMs = append(options.StopVMs, named(name)...)
+			options.StopVMs = append(options.StopVMs, plantest.Names(name)...)
 		}
 		guest := sized(name, vm.gib, int32(vm.priority), fixture.LikePod(like...), func(vmi *cluster.VMI) {
 			vmi.Status.NodeName = "s" + name

@@ -17,6 +17,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -96,7 +97,7 @@ func TestACrossClusterMigrationIsAdopted(t *testing.T) {
 }
 
 func TestANodeInMaintenanceIsNoTarget(t *testing.T) {
-	recorded := annotation(undo.Annotation, `{"version":1,"node":"n2"}`)
+	recorded := plantest.NodeAnnotation(undo.Annotation, `{"version":1,"node":"n2"}`)
 	lease := func(purpose cluster.LockPurpose, age time.Duration) cluster.Object {
 		l := &coordinationv1.Lease{
 			ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n2")),
@@ -147,7 +148,7 @@ func TestQuorumIsCountedOverEtcd(t *testing.T) {
 	if len(n.Blockers) != 1 || !n.InQuorum {
 		t.Fatalf("got %+v", n.Blockers)
 	}
-	wantWords(t, n.Blockers[0].Message, "1 of 3 etcd nodes", "witness")
+	plantest.WantWords(t, n.Blockers[0].Message, "1 of 3 etcd nodes", "witness")
 	n = planN1(Options{}, fixture.Node("n1", etcd), fixture.Node("n2", etcd, server),
 		fixture.Node("n3", etcd, server, fixture.Cordoned()))
 	if !isBlocked(n) {
@@ -170,7 +171,7 @@ func TestARenamedLauncherIsNeverRemoved(t *testing.T) {
 	}
 	for _, mark := range []fixture.PodOption{
 		fixture.Labels("kubevirt.internal.virtualization.deckhouse.io", "virt-launcher"),
-		ownedBy("InternalVirtualizationVirtualMachineInstance"),
+		plantest.OwnedBy("InternalVirtualizationVirtualMachineInstance"),
 	} {
 		if pod := planN1(options, twoNodes(fixture.Pod("d8v-vm-db", "n1", mark))...).Pods[0]; pod.Action != report.PodBlocked || pod.Flag != "" {
 			t.Errorf("got %+v", pod.Pod)
@@ -181,9 +182,9 @@ func TestARenamedLauncherIsNeverRemoved(t *testing.T) {
 func TestPodsThatMountAClaimGoBeforeTheStoragePods(t *testing.T) {
 	storage := fixture.InNamespace("openshift-storage")
 	n := planN1(Options{}, twoNodes(
-		managed("export", "n1", fixture.InNamespace("kubevirt"), fixture.Mounts("disk")),
-		managed("noobaa-db", "n1", storage, fixture.Mounts("db")),
-		managed("osd", "n1", storage, fixture.Mounts("device"), fixture.Labels("app", "rook-ceph-osd")))...)
+		plantest.ManagedPod("export", "n1", fixture.InNamespace("kubevirt"), fixture.Mounts("disk")),
+		plantest.ManagedPod("noobaa-db", "n1", storage, fixture.Mounts("db")),
+		plantest.ManagedPod("osd", "n1", storage, fixture.Mounts("device"), fixture.Labels("app", "rook-ceph-osd")))...)
 	if osd := n.Pods[2].Wave; n.Pods[0].Wave >= osd || n.Pods[1].Wave >= osd {
 		t.Errorf("the waves are %v, %v and %v", n.Pods[0].Wave, n.Pods[1].Wave, osd)
 	}
@@ -198,23 +199,35 @@ func TestBudgetsAreWalkedInTheOrderOfTheDrain(t *testing.T) {
 		blocked bool
 	}{
 		"one wave": {
-			[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team)}, false,
+			[]cluster.Object{
+				plantest.ManagedPod("tied", "n1", team, tied("n1")), plantest.ManagedPod("free", "n1", team),
+			}, false,
 		},
 		"the tied pod goes last": {
-			[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n1", team)}, false,
+			[]cluster.Object{
+				plantest.ManagedPod("tied", "n1", team, tied("n1"), critical), plantest.ManagedPod("free", "n1", team),
+			}, false,
 		},
 		"the tied pod goes first": {
-			[]cluster.Object{managed("tied", "n1", team, tied("n1")), managed("free", "n1", team, critical)}, true,
+			[]cluster.Object{
+				plantest.ManagedPod("tied", "n1", team, tied("n1")), plantest.ManagedPod("free", "n1", team, critical),
+			}, true,
 		},
 		"a stopped VM goes first": {
-			[]cluster.Object{fixture.VM("tied", "n1", pinned(), fixture.LikePod(team)), managed("free", "n1", team)},
+			[]cluster.Object{
+				fixture.VM("tied", "n1", pinned(), fixture.LikePod(team)), plantest.ManagedPod("free", "n1", team),
+			},
 			true,
 		},
 		"a later node's goes first": {
-			[]cluster.Object{managed("tied", "n2", team, tied("n2")), managed("free", "n1", team, critical)}, true,
+			[]cluster.Object{
+				plantest.ManagedPod("tied", "n2", team, tied("n2")), plantest.ManagedPod("free", "n1", team, critical),
+			}, true,
 		},
 		"an earlier node's goes last": {
-			[]cluster.Object{managed("tied", "n1", team, tied("n1"), critical), managed("free", "n2", team)}, false,
+			[]cluster.Object{
+				plantest.ManagedPod("tied", "n1", team, tied("n1"), critical), plantest.ManagedPod("free", "n2", team),
+			}, false,
 		},
 	} {
 		s := fixture.Snapshot(twoNodes(append(tc.objects, fixture.Node("n3"),
@@ -316,10 +329,11 @@ func TestWarningsOfWhatIsLost(t *testing.T) {
 		},
 		"Harvester to raise the quota": {fixture.VM("a", "n1"), raised, harvester},
 		"down or in maintenance on n2": {
-			managed("here", "n1", satellite), managed("there", "n2", satellite, fixture.UnreadyFor(time.Hour)),
+			plantest.ManagedPod("here", "n1", satellite),
+			plantest.ManagedPod("there", "n2", satellite, fixture.UnreadyFor(time.Hour)),
 		},
 		"runs again: default/elsewhere": {
-			managed("nfs", "n1", fixture.Labels("longhorn.io/share-manager", "handle")),
+			plantest.ManagedPod("nfs", "n1", fixture.Labels("longhorn.io/share-manager", "handle")),
 			fixture.VM("elsewhere", "n2", fixture.Disk("shared")),
 			fixture.Claim("shared"),
 			export,

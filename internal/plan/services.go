@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -15,6 +14,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 )
 
 // Wave is a pod's place in the order of eviction. What the others need goes after them.
@@ -95,28 +95,22 @@ func backendsOf(s *cluster.Snapshot, ref *admissionv1.ServiceReference) []*corev
 
 // givesAccess reports whether a pod serves authentication, ingress or an aggregated API.
 func (s *services) givesAccess(pod *corev1.Pod) bool {
-	namespaces := []string{
-		"openshift-authentication", "openshift-oauth-apiserver", "openshift-apiserver", "openshift-ingress",
+	if cluster.Finished(pod) {
+		return false
 	}
-	apps := []string{
-		"ingress-nginx", "rke2-ingress-nginx", "nginx-ingress", "traefik", "haproxy-ingress", "contour",
-		"istio-ingressgateway",
-		"dex", "keycloak", "oauth-openshift", "pinniped-concierge", "pinniped-supervisor", "kube-oidc-proxy",
-	}
-	return !cluster.Finished(pod) && (s.aggregated.Has(pod) || slices.Contains(namespaces, pod.Namespace) ||
-		slices.Contains(apps, pod.Labels["app.kubernetes.io/name"]) || slices.Contains(apps, pod.Labels["app"]))
+	return s.aggregated.Has(pod) || platform.ServesLoginOrIngress(pod)
 }
 
 func (d *drain) waveOf(pod *corev1.Pod) Wave {
 	switch {
 	case cluster.IsHotplug(pod):
 		return WaveOrdinary
-	case (d.isKubeVirt(pod) || d.services.backends.Has(pod) || slices.Contains(storageNamespaces(), pod.Namespace)) &&
-		len(cluster.ClaimsOf(pod)) > 0 && !isStorage(pod):
+	case (d.isKubeVirt(pod) || d.services.backends.Has(pod) || platform.IsStorageNamespace(pod.Namespace)) &&
+		len(cluster.ClaimsOf(pod)) > 0 && !platform.ProvidesStorage(pod):
 		return WaveStateful
 	case d.isKubeVirt(pod):
 		return WaveKubeVirt
-	case d.services.backends.Has(pod), isStorage(pod):
+	case d.services.backends.Has(pod), platform.ProvidesStorage(pod):
 		return WaveInfrastructure
 	case schedulinghelpers.PodPriority(pod) >= criticalPriority:
 		return WaveCritical

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"fmt"
 
-	virtv1 "kubevirt.io/api/core/v1"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -29,7 +28,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 		if vm.consent.restart || vm.consent.stop {
 			d.quotas.Swap(vm.Launcher, vm.Successor.Pod)
 		}
-		disk := hostDisk(vm)
+		disk := lifecycle.HostDisk(vm.Owner, vm.VMI)
 		switch {
 		case disk != "":
 			vm.Message += fmt.Sprintf(", and its hostDisk %s is a file on this node, so it can only be stopped", disk)
@@ -61,7 +60,7 @@ func (d *drain) decideShutdowns(vms []*VM) {
 		vm.Target = placement.Node
 		vm.Behind = d.unsized
 		if placement.Uncertain != "" {
-			vm.node.warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
+			vm.node.Warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
 		}
 		shutDown(vm, report.VMRestart, "it is down until it has booted again")
 	}
@@ -75,7 +74,7 @@ func (d *drain) settleWithoutForecast(vm *VM) bool {
 	if vm.consent.final && !vm.consent.restart && !vm.consent.stop || d.blockedByRecord(vm) {
 		return true
 	}
-	finality := irrevocable(vm)
+	finality := lifecycle.WhyNeverStartable(vm.Owner, vm.VMI)
 	o := d.obstacleToBoot(vm, vm.Successor.Pod)
 	copying := o != nil && o.reason == report.ReasonVolumeMigration
 	vm.discardable = !copying && (finality != "" || o != nil && o.forGood)
@@ -140,24 +139,9 @@ func (d *drain) blockedByRecord(vm *VM) bool {
 	return true
 }
 
-// irrevocable says why a VM could not be brought back, or returns "" if it could.
-func irrevocable(vm *VM) string {
-	switch {
-	case vm.Replicated():
-		return ""
-	case vm.Owner == nil:
-		return "it has no VirtualMachine"
-	}
-	if strategy := strategyOf(vm.Owner); strategy == virtv1.RunStrategyOnce ||
-		strategy == virtv1.RunStrategyWaitAsReceiver {
-		return "its run strategy is " + string(strategy)
-	}
-	return ""
-}
-
 // Replicated reports whether a replica set will put another VMI in the VM's place.
 func (vm *VM) Replicated() bool {
-	return vm.VMI != nil && cluster.ControlledBy(vm.VMI, "VirtualMachineInstanceReplicaSet")
+	return lifecycle.IsReplica(vm.VMI)
 }
 
 // Unrecorded reports whether the VM goes down by the deletion of its pod, there

@@ -12,12 +12,10 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
-
-// OnDrainAnnotation on a VM or VMI overrides its eviction strategy and the flags.
-const OnDrainAnnotation = "vmdrain.io/on-drain"
 
 // decideVMs gives every VM that is still open its action. The room that there is
 // goes by rank, and what cannot migrate may then go down.
@@ -139,9 +137,9 @@ func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
 
 // onDrain returns the annotation in force. A block counts on either object.
 func onDrain(vm *VM) string {
-	asked := vm.VMI.Annotations[OnDrainAnnotation]
-	if vm.Owner != nil && (asked == "" || vm.Owner.Annotations[OnDrainAnnotation] == "block") {
-		return vm.Owner.Annotations[OnDrainAnnotation]
+	asked := vm.VMI.Annotations[lifecycle.OnDrainAnnotation]
+	if vm.Owner != nil && (asked == "" || vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == "block") {
+		return vm.Owner.Annotations[lifecycle.OnDrainAnnotation]
 	}
 	return asked
 }
@@ -150,7 +148,7 @@ func (d *drain) applyAnnotation(vm *VM, asked string) {
 	vm.consent = consent{migrate: asked == "migrate", restart: asked == "restart", stop: asked == "stop", final: true}
 	vm.Why = report.Why{
 		Reason:  report.ReasonAnnotated,
-		Message: fmt.Sprintf("it is annotated %s=%s", OnDrainAnnotation, asked),
+		Message: fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, asked),
 	}
 	if vm.consent != (consent{final: true}) {
 		return
@@ -161,11 +159,11 @@ func (d *drain) applyAnnotation(vm *VM, asked string) {
 		vm.Message = vm.Message + ", which is none of migrate, restart, stop and block"
 	}
 	resource := "vmi"
-	if vm.Owner != nil && vm.Owner.Annotations[OnDrainAnnotation] == asked {
+	if vm.Owner != nil && vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == asked {
 		resource = "vm"
 	}
 	vm.Remedies = remedy.Of(remedy.Say("if its owner agrees").
-		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, OnDrainAnnotation+"-"))
+		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, lifecycle.OnDrainAnnotation+"-"))
 }
 
 func givenUp(options *Options, vmi *cluster.VMI) bool {

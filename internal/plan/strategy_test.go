@@ -10,6 +10,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -18,9 +20,9 @@ import (
 func TestStrategyTable(t *testing.T) {
 	type guest = []fixture.GuestOption
 	var (
-		none       = strategy(virtv1.EvictionStrategyNone)
-		ifPossible = strategy(virtv1.EvictionStrategyLiveMigrateIfPossible)
-		external   = strategy(virtv1.EvictionStrategyExternal)
+		none       = fixture.Eviction(virtv1.EvictionStrategyNone)
+		ifPossible = fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible)
+		external   = fixture.Eviction(virtv1.EvictionStrategyExternal)
 		restart    = Options{RestartUnmovable: true}
 		stop       = Options{StopUnmovable: true}
 		both       = Options{RestartUnmovable: true, StopUnmovable: true}
@@ -100,25 +102,25 @@ func TestStrategyTable(t *testing.T) {
 			guest{external, unmigratable}, both, report.VMHandover, report.ReasonExternal, "",
 		},
 		"annotated migrate": {
-			guest{none, annotated("migrate")}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, "",
+			guest{none, plantest.OnDrain("migrate")}, Options{}, report.VMMigrate, report.ReasonLiveMigratable, "",
 		},
 		"annotated migrate, unmigratable": {
-			guest{unmigratable, annotated("migrate")}, both, report.VMBlocked, report.ReasonNotMigratable, "",
+			guest{unmigratable, plantest.OnDrain("migrate")}, both, report.VMBlocked, report.ReasonNotMigratable, "",
 		},
 		"annotated restart": {
-			guest{annotated("restart")}, Options{}, report.VMRestart, report.ReasonAnnotated, "",
+			guest{plantest.OnDrain("restart")}, Options{}, report.VMRestart, report.ReasonAnnotated, "",
 		},
 		"annotated restart, pinned": {
-			guest{pinned(), annotated("restart")}, both, report.VMBlocked, report.ReasonAnnotated, "",
+			guest{pinned(), plantest.OnDrain("restart")}, both, report.VMBlocked, report.ReasonAnnotated, "",
 		},
 		"annotated stop": {
-			guest{annotated("stop")}, Options{}, report.VMStop, report.ReasonAnnotated, "",
+			guest{plantest.OnDrain("stop")}, Options{}, report.VMStop, report.ReasonAnnotated, "",
 		},
 		"annotated block": {
-			guest{annotated("block")}, both, report.VMBlocked, report.ReasonAnnotated, "",
+			guest{plantest.OnDrain("block")}, both, report.VMBlocked, report.ReasonAnnotated, "",
 		},
 		"annotated with a typo": {
-			guest{annotated("Stop")}, both, report.VMBlocked, report.ReasonInvalidAnnotation, "",
+			guest{plantest.OnDrain("Stop")}, both, report.VMBlocked, report.ReasonInvalidAnnotation, "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -162,13 +164,13 @@ func TestVMsThatCouldNotComeBack(t *testing.T) {
 }
 
 func TestBlockOnTheVMBeatsTheVMI(t *testing.T) {
-	g := fixture.VM("a", "n1", annotated("stop"))
-	g.VM.Annotations = map[string]string{OnDrainAnnotation: "block"}
+	g := fixture.VM("a", "n1", plantest.OnDrain("stop"))
+	g.VM.Annotations = map[string]string{lifecycle.OnDrainAnnotation: "block"}
 	vm := planN1(Options{}, twoNodes(g)...).VMs[0]
 	if vm.Action != report.VMBlocked {
 		t.Fatalf("got %s", vm.Action)
 	}
-	wantWords(t, remedyOf(vm.Why), "annotate vm a")
+	plantest.WantWords(t, remedyOf(vm.Why), "annotate vm a")
 }
 
 func TestAMigrationNeverBecomesAShutdown(t *testing.T) {
@@ -228,7 +230,7 @@ func TestVMsWithNothingToDecide(t *testing.T) {
 		}, report.ReasonResumed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyLiveMigrateIfPossible))
+			g := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible))
 			tc.change(g)
 			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, g, fixture.Node("n1", fixture.OnRecord("a")),
 				fixture.Node("n2"))
@@ -256,7 +258,7 @@ func TestLostDisksAreWarnedOf(t *testing.T) {
 		}
 	}
 	wantWarning(t,
-		planN1(Options{}, twoNodes(fixture.VM("a", "n1", strategy(virtv1.EvictionStrategyNone), scratch))...),
+		planN1(Options{}, twoNodes(fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyNone), scratch))...),
 		"default/a", "scratch")
 }
 
@@ -267,7 +269,7 @@ func TestSomeoneElsesMigrationIsOnlyBorrowed(t *testing.T) {
 		virtv1.EvictionStrategyNone:        true,
 		virtv1.EvictionStrategyLiveMigrate: false,
 	} {
-		vm := planN1(Options{}, twoNodes(migration, fixture.VM("a", "n1", strategy(s)))...).VMs[0]
+		vm := planN1(Options{}, twoNodes(migration, fixture.VM("a", "n1", fixture.Eviction(s)))...).VMs[0]
 		if vm.Reason != report.ReasonAdopted || vm.AdoptedOnly != borrowed {
 			t.Errorf("%s: got %+v, borrowed %t", s, vm.VM, vm.AdoptedOnly)
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -159,7 +160,7 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			v := planSingleReplica(test.edit).Budgets[0]
-			wantWords(t, v.Message, test.why)
+			plantest.WantWords(t, v.Message, test.why)
 			if string(v.Action) != test.action {
 				t.Errorf("got %s: %s", v.Action, v.Message)
 			}
@@ -174,6 +175,6 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 func TestSurgingIsOffered(t *testing.T) {
 	for want, options := range map[string]Options{"relax": {}, "blocked": {RelaxOnlyNamed: true}} {
 		v := planSingleReplica(func(r *singleReplica) { r.options = options }).Budgets[0]
-		wantWords(t, fmt.Sprint(v.Action, " ", remedyOf(v.Why)), want, "--surge")
+		plantest.WantWords(t, fmt.Sprint(v.Action, " ", remedyOf(v.Why)), want, "--surge")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -79,7 +80,7 @@ func TestQuotaCountsAllThatAMigrationCreates(t *testing.T) {
 			if vm.Action != report.VMBlocked || vm.Reason != report.ReasonQuota {
 				t.Errorf("got %s for %s", vm.Action, vm.Reason)
 			}
-			wantWords(t, vm.Message, tt.refusal, "default/team")
+			plantest.WantWords(t, vm.Message, tt.refusal, "default/team")
 		})
 	}
 }
@@ -91,28 +92,11 @@ func TestARestartMakesNoStateClaim(t *testing.T) {
 	}
 }
 
-// plugging changes a guest's VMI and not its launcher, as KubeVirt does.
-func plugging(condition virtv1.VirtualMachineInstanceConditionType, change func(*fixture.Guest)) *fixture.Guest {
-	g := fixture.VM("a", "n1")
-	g.VMI.Status.Conditions = append(g.VMI.Status.Conditions,
-		virtv1.VirtualMachineInstanceCondition{Type: condition, Status: corev1.ConditionTrue})
-	change(g)
-	return g
-}
-
 func pluggingSockets(change func(*fixture.Guest)) *fixture.Guest {
-	return plugging(virtv1.VirtualMachineInstanceVCPUChange, func(g *fixture.Guest) {
+	return plantest.Hotplugging(virtv1.VirtualMachineInstanceVCPUChange, func(g *fixture.Guest) {
 		g.VMI.Status.CurrentCPUTopology = &virtv1.CPUTopology{Sockets: 1}
 		g.VMI.Spec.Domain.CPU.Sockets = 4
 		change(g)
-	})
-}
-
-func pluggingMemory(from, to string) *fixture.Guest {
-	return plugging(virtv1.VirtualMachineInstanceMemoryChange, func(g *fixture.Guest) {
-		g.VMI.Status.Memory = &virtv1.MemoryStatus{GuestRequested: new(resource.MustParse(from))}
-		g.VMI.Spec.Domain.Memory = &virtv1.Memory{Guest: new(resource.MustParse(to))}
-		fixture.Memory(to)(g.VMI)
 	})
 }
 
@@ -133,8 +117,8 @@ func TestAPendingHotplugIsCounted(t *testing.T) {
 		"sockets":              {pluggingSockets(func(*fixture.Guest) {}), corev1.ResourceCPU, "399m", "400m"},
 		"sockets, requested":   {pluggingSockets(requested), corev1.ResourceCPU, "399m", "400m"},
 		"sockets, dedicated":   {pluggingSockets(dedicated), corev1.ResourceCPU, "3999m", "4"},
-		"memory":               {pluggingMemory("2Gi", "3Gi"), corev1.ResourceMemory, "3327Mi", "3328Mi"},
-		"overcommitted memory": {pluggingMemory("6Gi", "8Gi"), corev1.ResourceMemory, "8191Mi", "9Gi"},
+		"memory":               {plantest.HotpluggingMemory("2Gi", "3Gi"), corev1.ResourceMemory, "3327Mi", "3328Mi"},
+		"overcommitted memory": {plantest.HotpluggingMemory("6Gi", "8Gi"), corev1.ResourceMemory, "8191Mi", "9Gi"},
 	} {
 		for amount, want := range map[string]report.VMAction{
 			tt.tooLittle: report.VMBlocked,
@@ -155,14 +139,5 @@ func TestAnAutomaticLimitFollowsAHotplug(t *testing.T) {
 		if vm.Action != want {
 			t.Errorf("with %s left: got %s, want %s", left, vm.Action, want)
 		}
-	}
-}
-
-func TestAHotplugIsCountedOnceInARoll(t *testing.T) {
-	snug := fixture.Allocatable(corev1.ResourceMemory, "3328Mi")
-	s := fixture.Snapshot(fixture.Node("n1", snug), fixture.Node("n2", snug), pluggingMemory("2Gi", "3Gi"))
-	s = after(s, New(s, &Options{}, Hints{}).Drain("n1")...)
-	if vm := New(s, &Options{}, Hints{}).Drain("n2")[0].VMs[0]; vm.Target != "n1" {
-		t.Errorf("it cannot move back: %s", vm.Message)
 	}
 }

@@ -13,37 +13,38 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// timing is when the work on a node is forecast to happen, from the start of the run.
-type timing struct {
-	spans []report.Span
-	end   estimate.Range
+// Timing is when the work on a node is forecast to happen, from the start of the run.
+type Timing struct {
+	Spans []report.Span
+	End   estimate.Range
 	// bases say what the estimate rests on.
 	bases []string
-	// moves are the migrations, in the order in which they begin.
-	moves []timedMove
-	// vmsGone is when the last VM has left.
-	vmsGone estimate.Range
+	// Moves are the migrations, in the order in which they begin.
+	Moves []TimedMove
+	// VMsGone is when the last VM has left.
+	VMsGone estimate.Range
 }
 
-type timedMove struct {
+// TimedMove is a migration, and when it ends.
+type TimedMove struct {
 	estimate.Move
 	end estimate.Range
 }
 
-// add extends the timeline to the end of some work.
-func (t *timing) add(stage report.Stage, start, end estimate.Range, basis string) {
-	t.end = t.end.Beside(end)
-	if last := len(t.spans) - 1; last >= 0 && t.spans[last].Stage == stage {
-		t.spans[last].End = max(t.spans[last].End, end.Seconds())
+// Add extends the timeline to the end of some work.
+func (t *Timing) Add(stage report.Stage, start, end estimate.Range, basis string) {
+	t.End = t.End.Beside(end)
+	if last := len(t.Spans) - 1; last >= 0 && t.Spans[last].Stage == stage {
+		t.Spans[last].End = max(t.Spans[last].End, end.Seconds())
 		return
 	}
-	t.spans = append(t.spans, report.Span{Stage: stage, Start: start.Seconds(), End: end.Seconds()})
+	t.Spans = append(t.Spans, report.Span{Stage: stage, Start: start.Seconds(), End: end.Seconds()})
 	t.bases = append(t.bases, basis)
 }
 
 // shifted returns the timeline of work that begins later.
-func (t *timing) shifted(by estimate.Range) []report.Span {
-	spans := slices.Clone(t.spans)
+func (t *Timing) shifted(by estimate.Range) []report.Span {
+	spans := slices.Clone(t.Spans)
 	for i, span := range spans {
 		spans[i].Start = estimate.Round(span.Start + by.Seconds())
 		spans[i].End = estimate.Round(span.End + by.Seconds())
@@ -51,12 +52,12 @@ func (t *timing) shifted(by estimate.Range) []report.Span {
 	return spans
 }
 
-func (t *timing) report() report.Estimate {
-	return t.end.Plus(estimate.Overhead()).Report(cmp.Or(strings.Join(t.bases, "; "), "nothing has to move"))
+func (t *Timing) report() report.Estimate {
+	return t.End.Plus(estimate.Overhead()).Report(cmp.Or(strings.Join(t.bases, "; "), "nothing has to move"))
 }
 
 // Left returns the likely time until the node's drain ends.
-func (n *Node) Left() float64 { return n.timing.end.Seconds() }
+func (n *Node) Left() float64 { return n.Timing.End.Seconds() }
 
 func learnOnce(s *cluster.Snapshot) func() *estimate.Model {
 	return sync.OnceValue(func() *estimate.Model { return estimate.NewModel(s) })
@@ -70,15 +71,15 @@ func (d *drain) estimate() {
 			vm.Reason != report.ReasonLeaving && (!vm.Underway || vm.Target == "")
 	})
 	for i, move := range d.scheduleMoves(moving) {
-		t := &moving[i].node.timing
+		t := &moving[i].node.Timing
 		sourceEnds := move.end.Plus(d.migrations().Linger())
-		t.add(report.StageMigrate, estimate.Range{}, sourceEnds, d.migrations().Basis)
-		t.moves = append(t.moves, move)
+		t.Add(report.StageMigrate, estimate.Range{}, sourceEnds, d.migrations().Basis)
+		t.Moves = append(t.Moves, move)
 		now = now.Beside(sourceEnds)
 	}
 	if slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
 		for _, o := range d.hints.Earlier {
-			now = now.Beside(o.left)
+			now = now.Beside(o.Remaining)
 		}
 	}
 	for i, turn := range d.turns {
@@ -86,11 +87,11 @@ func (d *drain) estimate() {
 		if i == 0 && turn[0].Action == report.VMRestart && !d.hints.TrialPassed {
 			end = now.Plus(shutdownTime(turn[:1])).Plus(shutdownTime(turn[1:]))
 		}
-		turn[0].node.timing.add(report.StageShutDown, now, end, "VMs stop and boot as fast as they last started")
+		turn[0].node.Timing.Add(report.StageShutDown, now, end, "VMs stop and boot as fast as they last started")
 		now = end
 	}
 	for _, n := range d.nodes {
-		n.timing.vmsGone = n.timing.end
+		n.Timing.VMsGone = n.Timing.End
 	}
 	for wave := WaveOrdinary; wave <= WaveKubeVirt; wave++ {
 		for _, n := range d.nodes {
@@ -101,28 +102,28 @@ func (d *drain) estimate() {
 				end := now.Beside(early).Plus(d.evictionTime(cluster.Filter(pods, func(pod *Pod) bool {
 					return !pod.Overlaps
 				}), n.Budgets))
-				n.timing.add(report.StageEvict, now, end, "pods stop in 1 s and start as fast as before")
+				n.Timing.Add(report.StageEvict, now, end, "pods stop in 1 s and start as fast as before")
 				now = end
 			}
 		}
 	}
 	for _, n := range d.nodes {
 		if n.Awaits != "" {
-			n.timing.end = now
+			n.Timing.End = now
 		}
 		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked }) {
-			n.timing.bases = append(n.timing.bases, "the VMs that are blocked are left out")
+			n.Timing.bases = append(n.Timing.bases, "the VMs that are blocked are left out")
 		}
 		if n.Awaits == "" &&
 			slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool { return v.Action == report.BudgetWait }) {
-			n.timing.bases = append(n.timing.bases, "the wait for a safety lock is left out")
+			n.Timing.bases = append(n.Timing.bases, "the wait for a safety lock is left out")
 		}
 	}
 }
 
 // scheduleMoves says when each VM's migration ends. It sorts those that are under way to the front.
 // The nodes that a roll took earlier have the first call on the slots.
-func (p *Planner) scheduleMoves(vms []*VM) []timedMove {
+func (p *Planner) scheduleMoves(vms []*VM) []TimedMove {
 	var begun, waiting []*VM
 	takes := map[*VM]estimate.Range{}
 	for _, vm := range vms {
@@ -149,16 +150,17 @@ func (p *Planner) scheduleMoves(vms []*VM) []timedMove {
 			QuotaSlots: vm.QuotaSlots,
 		})
 	}
-	timed := make([]timedMove, len(vms))
-	for i, end := range estimate.Schedule(moves, slotsOf(p.snapshot, p.options))[ahead:] {
-		timed[i] = timedMove{moves[ahead+i], end}
+	timed := make([]TimedMove, len(vms))
+	for i, end := range estimate.Schedule(moves, p.options.MigrationSlots(p.snapshot))[ahead:] {
+		timed[i] = TimedMove{moves[ahead+i], end}
 	}
 	return timed
 }
 
-func slotsOf(s *cluster.Snapshot, options *Options) estimate.Slots {
+// MigrationSlots returns how many migrations may run at once.
+func (o *Options) MigrationSlots(s *cluster.Snapshot) estimate.Slots {
 	perNode, perCluster := s.MigrationLimits()
-	return estimate.Slots{PerNode: perNode, PerCluster: min(perCluster, cmp.Or(options.Parallel, math.MaxInt))}
+	return estimate.Slots{PerNode: perNode, PerCluster: min(perCluster, cmp.Or(o.Parallel, math.MaxInt))}
 }
 
 // shutdownTime is for the VMs of one turn, which go together, but for the restarts within a namespace.
@@ -207,20 +209,20 @@ func TimeRestore(
 	s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM,
 ) (report.Estimate, []report.Span) {
 	p := &Planner{snapshot: s, options: options, migrations: learnOnce(s)} // It needs none of the indexes.
-	var t timing
+	var t Timing
 	var started estimate.Range
 	ranks := map[int]bool{}
 	for _, vm := range down {
 		if order, _ := Order(vm, nil); !ranks[order] {
 			ranks[order] = true
 			started = started.Plus(estimate.Boot(nil))
-			t.add(report.StageRestore, estimate.Range{}, started, "an assumed 30 s for each rank of VMs to start")
+			t.Add(report.StageRestore, estimate.Range{}, started, "an assumed 30 s for each rank of VMs to start")
 		}
 	}
 	for _, move := range p.scheduleMoves(cluster.Filter(away, func(vm *VM) bool {
 		return vm.Action == report.VMMigrate
 	})) {
-		t.add(report.StageMigrate, started, started.Plus(move.end).Plus(p.migrations().Linger()), p.migrations().Basis)
+		t.Add(report.StageMigrate, started, started.Plus(move.end).Plus(p.migrations().Linger()), p.migrations().Basis)
 	}
-	return t.report(), t.spans
+	return t.report(), t.Spans
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -15,8 +16,8 @@ import (
 // With no history, a VM of 2 GiB migrates in 18 s, shuts down in 30 and boots in 30. A pod starts in 10 s and
 // stops in 1.
 func TestTimeline(t *testing.T) {
-	restart := annotated("restart")
-	stop := annotated("stop")
+	restart := plantest.OnDrain("restart")
+	stop := plantest.OnDrain("stop")
 	order := fixture.Annotated(OrderAnnotation, "1")
 	var web []*corev1.Pod
 	for i := range 5 {
@@ -81,39 +82,10 @@ func TestTimeline(t *testing.T) {
 	}
 }
 
-func TestTheNodesOfARollOrACheckFollowEachOther(t *testing.T) {
-	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), fixture.Nodes("n1", "n2", "n3"), fixture.VM("a", "n1"),
-		fixture.VM("b", "n2"))
-	names := []string{"n1", "n2"}
-	for name, test := range map[string]struct {
-		report  *report.Report
-		second  string
-		seconds float64
-	}{
-		"check": {New(s, &Options{}, Hints{}).Check(names...), "[{migrate 18.5 36.5}]", 37},
-		"--no-reboot": {
-			forecastOf(t, NewRoll(s, names, RollRules{Width: 1, NoReboot: true}, &Options{}), s),
-			"[{migrate 18.5 36.5}]",
-			37,
-		},
-		"roll": {
-			forecastOf(t, NewRoll(s, names, wide(1), &Options{}), s),
-			"[{migrate 618.5 636.5} {maintain 636.5 1236.5}]",
-			1237,
-		},
-	} {
-		r := test.report
-		if got := fmt.Sprint(r.Nodes[1].Timeline); got != test.second || r.Estimate.Seconds != test.seconds ||
-			r.Nodes[1].Estimate.Seconds != test.seconds/2 {
-			t.Errorf("%s: got %s, %+v and %+v", name, got, r.Estimate, r.Nodes[1].Estimate)
-		}
-	}
-}
-
 func TestMemoryBeforeAndAfter(t *testing.T) {
 	const gib = 1 << 30
 	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), roomFor("n1", 64), roomFor("n2", 32), sized("a", 8, 0),
-		sized("b", 4, 0, annotated("stop")))
+		sized("b", 4, 0, plantest.OnDrain("stop")))
 	want := []report.Memory{
 		{Node: "n1", AllocatableBytes: 64 * gib, BeforeBytes: 12 * gib},
 		{Node: "n2", AllocatableBytes: 32 * gib, AfterBytes: 8 * gib},

@@ -11,6 +11,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -18,19 +20,19 @@ import (
 // warnOfVMs says what the migrations and shutdowns will cost.
 func (d *drain) warnOfVMs(n *Node) {
 	if len(d.promised) > 0 && len(n.VMs) > 0 {
-		n.warn("room is kept for %s, which another run is bringing back", text.Some(d.promised))
+		n.Warn("room is kept for %s, which another run is bringing back", text.Some(d.promised))
 	}
 	for _, vm := range n.VMs {
 		if vm.VMI == nil || vm.Launcher == nil || vm.Underway {
 			continue
 		}
-		warnOfHarvesterWish(vm)
+		warnOfHarvesterLabel(vm)
 		for _, warning := range d.budgets.Uncountable(vm.Launcher) {
-			n.warn("%s", warning)
+			n.Warn("%s", warning)
 		}
 		links := interfaces(vm.VMI, func(i virtv1.Interface) bool { return i.SRIOV != nil })
 		if vm.Action == report.VMMigrate && links != "" {
-			n.warn("VM %s loses its SR-IOV link (%s) for the length of its migration", vm.Ref(), links)
+			n.Warn("VM %s loses its SR-IOV link (%s) for the length of its migration", vm.Ref(), links)
 		}
 		d.warnOfLeasedAddress(vm)
 		if vm.ShutsDown() && !vm.discarded {
@@ -57,17 +59,17 @@ func (d *drain) warnOfLeasedAddress(vm *VM) {
 	const leased = "VM %s has an IP address that whereabouts leases to its pod (network %s): "
 	switch {
 	case vm.Action == report.VMMigrate || vm.Action == report.VMHandover:
-		vm.node.warn(leased+"the guest keeps using it after the migration, while the pool may give it to another",
+		vm.node.Warn(leased+"the guest keeps using it after the migration, while the pool may give it to another",
 			vm.Ref(), text.Some(names))
 	case vm.ShutsDown() && !vm.discarded:
-		vm.node.warn(leased+"it may come back with another", vm.Ref(), text.Some(names))
+		vm.node.Warn(leased+"it may come back with another", vm.Ref(), text.Some(names))
 	}
 }
 
 func (d *drain) warnOfShutdown(vm *VM) {
 	warn := func(format, what string) {
 		if what != "" {
-			vm.node.warn("VM %s "+format, vm.Ref(), what)
+			vm.node.Warn("VM %s "+format, vm.Ref(), what)
 		}
 	}
 	next := cluster.NextBoot(vm.Owner, vm.VMI)
@@ -91,7 +93,7 @@ func (d *drain) warnOfShutdown(vm *VM) {
 				})
 		}))
 	if hasVolatileTPM(vm.VMI) {
-		vm.node.warn("VM %s has a TPM that is not persistent, and comes back with it empty: "+
+		vm.node.Warn("VM %s has a TPM that is not persistent, and comes back with it empty: "+
 			"a guest that keeps its disk key there will ask for the recovery key", vm.Ref())
 	}
 }
@@ -140,7 +142,7 @@ func (d *drain) warnOfPods(n *Node) {
 				pod.Message = "its replacement will stay Pending (" + cause + ")"
 			}
 		}
-		if isImport(pod.Object) {
+		if platform.IsCDITransfer(pod.Object) {
 			imports = append(imports, name)
 		}
 		if export := exportServedBy(pod.Object); export != "" {
@@ -148,23 +150,18 @@ func (d *drain) warnOfPods(n *Node) {
 		}
 	}
 	for _, cause := range causes {
-		n.warn("the replacement of %s will stay Pending (%s)", text.Some(stranded[cause]), cause)
+		n.Warn("the replacement of %s will stay Pending (%s)", text.Some(stranded[cause]), cause)
 	}
 	if len(imports) > 0 {
-		n.warn("a CDI import, upload or clone will start over: %s", text.Some(imports))
+		n.Warn("a CDI import, upload or clone will start over: %s", text.Some(imports))
 	}
 	if len(exports) > 0 {
-		n.warn("any download from a VM export will break off when its pod is evicted: %s", text.Some(exports))
+		n.Warn("any download from a VM export will break off when its pod is evicted: %s", text.Some(exports))
 	}
 	if len(d.snapshot.Nodes) == 1 {
-		n.warn("this is the only node: if it reboots while cordoned, logging in may not work, " +
+		n.Warn("this is the only node: if it reboots while cordoned, logging in may not work, " +
 			"and the restore needs a kubeconfig with a client certificate")
 	}
-}
-
-func isImport(pod *corev1.Pod) bool {
-	return !cluster.Finished(pod) &&
-		slices.Contains([]string{"importer", "cdi-upload-server", "cdi-clone-source"}, pod.Labels["cdi.kubevirt.io"])
 }
 
 // exportServedBy names the VirtualMachineExport whose disks a pod is serving, or returns "".
@@ -185,4 +182,19 @@ func describeRejections(rejected []report.Rejection) string {
 		parts[i] = text.Some(r.Nodes) + ": " + r.Message
 	}
 	return strings.Join(parts, "; ")
+}
+
+// warnOfHarvesterLabel warns if Harvester's own maintenance mode would shut a VM down, and no annotation tells a
+// drain what to do with it.
+func warnOfHarvesterLabel(vm *VM) {
+	value, restarts := platform.HarvesterShutdown(vm.Owner, vm.VMI)
+	if value == "" || onDrain(vm) != "" {
+		return
+	}
+	equivalent := "stop"
+	if restarts {
+		equivalent = "restart"
+	}
+	vm.node.Warn("VM %s has the label %s=%s, which vmdrain does not follow; the annotation %s=%s asks it for the like",
+		vm.Ref(), platform.HarvesterMaintenanceLabel, value, lifecycle.OnDrainAnnotation, equivalent)
 }

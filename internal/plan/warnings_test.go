@@ -8,6 +8,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -85,7 +86,7 @@ func TestATPMThatARestartEmptiesIsWarnedOf(t *testing.T) {
 		"disabled":   {virtv1.TPMDevice{Enabled: new(false)}, virtv1.EvictionStrategyNone, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			guest := fixture.VM("a", "n1", strategy(tt.strategy), func(vmi *cluster.VMI) {
+			guest := fixture.VM("a", "n1", fixture.Eviction(tt.strategy), func(vmi *cluster.VMI) {
 				vmi.Spec.Domain.Devices.TPM = &tt.tpm
 			})
 			wantOnlyWarning(t, planN1(Options{}, twoNodes(guest)...), tt.want)
@@ -98,7 +99,7 @@ func TestARunningExportIsWarnedOf(t *testing.T) {
 		corev1.PodRunning:   "VM export will break off when its pod is evicted: default/owner",
 		corev1.PodSucceeded: "",
 	} {
-		pod := fixture.Pod("virt-export-owner", "n1", ownedBy("VirtualMachineExport"), fixture.Phase(phase))
+		pod := fixture.Pod("virt-export-owner", "n1", plantest.OwnedBy("VirtualMachineExport"), fixture.Phase(phase))
 		wantOnlyWarning(t, planN1(Options{}, twoNodes(pod)...), want)
 	}
 }

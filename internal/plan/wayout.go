@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -22,7 +23,7 @@ func ShutdownRemedies(s *cluster.Snapshot, options *Options, nodes []string, vm 
 		}) {
 			return
 		}
-		value := OnDrainAnnotation + "=" + string(action)
+		value := lifecycle.OnDrainAnnotation + "=" + string(action)
 		remedies = append(remedies,
 			remedy.Say("%s", prose).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, value, "--overwrite"))
 	}
@@ -39,14 +40,14 @@ func ShutdownRemedies(s *cluster.Snapshot, options *Options, nodes []string, vm 
 func withOnDrain(s *cluster.Snapshot, vm *VM, action report.VMAction) (resource string, trial *cluster.Snapshot) {
 	changed := map[cluster.Object]cluster.Object{}
 	// An annotation on the VMI outranks the VM's.
-	if vm.Owner == nil || metav1.HasAnnotation(vm.VMI.ObjectMeta, OnDrainAnnotation) {
+	if vm.Owner == nil || metav1.HasAnnotation(vm.VMI.ObjectMeta, lifecycle.OnDrainAnnotation) {
 		vmi := vm.VMI.DeepCopy()
-		metav1.SetMetaDataAnnotation(&vmi.ObjectMeta, OnDrainAnnotation, string(action))
+		metav1.SetMetaDataAnnotation(&vmi.ObjectMeta, lifecycle.OnDrainAnnotation, string(action))
 		changed[vm.VMI] = vmi
 		return "vmi", s.With(changed)
 	}
 	owner := vm.Owner.DeepCopy()
-	metav1.SetMetaDataAnnotation(&owner.ObjectMeta, OnDrainAnnotation, string(action))
+	metav1.SetMetaDataAnnotation(&owner.ObjectMeta, lifecycle.OnDrainAnnotation, string(action))
 	changed[vm.Owner] = owner
 	return "vm", s.With(changed)
 }

@@ -51,7 +51,7 @@ func (d *drain) followWebhooks(n *Node) {
 		}
 	}
 	if len(names) > 0 {
-		n.warn("no node outside this drain serves the fail-closed webhooks of %s: "+
+		n.Warn("no node outside this drain serves the fail-closed webhooks of %s: "+
 			"what they guard is refused until their pods run again", text.Some(names))
 	}
 }

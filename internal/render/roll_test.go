@@ -9,6 +9,8 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -27,33 +29,33 @@ func TestSchedules(t *testing.T) {
 		}
 	}
 	asks := func(action string) cluster.Object {
-		return fixture.VM("fussy", "n1", fixture.Annotated(plan.OnDrainAnnotation, action))
+		return fixture.VM("fussy", "n1", fixture.Annotated(lifecycle.OnDrainAnnotation, action))
 	}
 	cordoned := fixture.Node("n7")
 	record := &undo.Node{Header: undo.For("n7")}
 	record.SetCordon(cordoned)
 	record.Write(cordoned)
 	for name, test := range map[string]struct {
-		rules plan.RollRules
+		rules schedule.Rules
 		extra cluster.Object
 		cause string
 	}{
-		"wide": {plan.RollRules{Width: 3}, asks("restart"), ""},
+		"wide": {schedule.Rules{Width: 3}, asks("restart"), ""},
 		"late": {
-			plan.RollRules{Width: 1, Window: new(30 * time.Minute)},
+			schedule.Rules{Width: 1, Window: new(30 * time.Minute)},
 			asks("migrate"),
 			"no time in the window for n2, n4, n5, n6",
 		},
 		"closed": {
-			plan.RollRules{Width: 1, Window: new(time.Minute)},
+			schedule.Rules{Width: 1, Window: new(time.Minute)},
 			cordoned,
 			"no time in the window for n7, n1, n2, n3, n4 and 2 more",
 		},
-		"skipped": {plan.RollRules{Width: 2, SkipBlocked: true}, asks("block"), "n1 cannot be drained"},
+		"skipped": {schedule.Rules{Width: 2, SkipBlocked: true}, asks("block"), "n1 cannot be drained"},
 	} {
 		s := fixture.Snapshot(fixture.All(objects...), test.extra)
 		test.rules.RebootTime = 10 * time.Minute
-		r, err := plan.NewRoll(s, collect(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).
+		r, err := schedule.NewRoll(s, collect(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).
 			Forecast(t.Context(), s, func(*plan.Node) {})
 		if err != nil {
 			t.Fatal(err)

@@ -19,6 +19,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -113,7 +114,7 @@ func (c *Client) Recover(ctx context.Context, node string, recovery RecoverOptio
 // options.OnEvent of blockers. Once the context has ended it returns nil, or ErrNotRestored if it leaves a
 // budget open. It never cordons or uncordons, and so refuses CordonAfterMigration and RestoreOnFailure.
 func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptions) error {
-	return c.engine.Assist(ctx, plan.Options(options), plan.AssistOptions(assist))
+	return c.engine.Assist(ctx, plan.Options(options), assistplan.Options(assist))
 }
 
 // Status says which of the nodes are out of service, and who took them out, using reads only.

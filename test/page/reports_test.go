@@ -11,6 +11,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -49,9 +50,9 @@ func fleet(nodes int) (*cluster.Snapshot, []string) {
 // rollOf takes the nodes in order, so that what leaves the first is hit again on a later one.
 func rollOf(nodes int) *report.Report {
 	s, names := fleet(nodes)
-	rules := plan.RollRules{Width: 1 + nodes/50, RebootTime: 10 * time.Minute, InOrder: true}
+	rules := schedule.Rules{Width: 1 + nodes/50, RebootTime: 10 * time.Minute, InOrder: true}
 	// Only a cancellation fails it.
-	r, _ := plan.NewRoll(s, names, rules, &plan.Options{StopUnmovable: true}).
+	r, _ := schedule.NewRoll(s, names, rules, &plan.Options{StopUnmovable: true}).
 		Forecast(context.Background(), s, func(*plan.Node) {})
 	r.Command = report.CommandRoll
 	r.DryRun = true

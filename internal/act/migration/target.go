@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -22,7 +22,7 @@ const unpreparedMemory = 10 * time.Minute
 
 // reviewTargets finds, once for each Step, the nodes that are to get no more guests.
 func (m *Migrator) reviewTargets(s *cluster.Snapshot) {
-	m.paused = plan.PausedArrivals(s)
+	m.paused = lifecycle.PausedArrivals(s)
 	maps.DeleteFunc(m.unprepared, func(_ string, seen time.Time) bool { return s.Now.Sub(seen) > unpreparedMemory })
 }
 

@@ -2,7 +2,7 @@ package power
 
 import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -17,7 +17,7 @@ func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
 	}
 	var waits []reconcile.Wait
 	for _, resident := range record.VMs {
-		if !plan.AwaitsReplacement(s, resident) {
+		if !lifecycle.AwaitsReplacement(s, resident) {
 			continue
 		}
 		vm := report.Object{Kind: report.KindVM, Namespace: resident.Namespace, Name: resident.Name}

@@ -8,7 +8,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -76,9 +76,9 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	switch {
 	case step == awaitShutdown:
 		return Leaving(s, ref, vmi)
-	case boots && s.Node(m.node) == nil && !plan.StartsElsewhere(vm):
+	case boots && s.Node(m.node) == nil && !lifecycle.MayStartElsewhere(vm):
 		return m.hostDiskLost(vm)
-	case step == start && plan.NeedsPin(s, vm, m.node):
+	case step == start && lifecycle.NeedsPin(s, vm, m.node):
 		return m.Pin(ctx, vm, record.VMI)
 	case step == awaitBoot:
 		return m.Booting(ctx, s, vm)
@@ -106,7 +106,7 @@ func (m *Manager) advance(ctx context.Context, s *cluster.Snapshot, cached *clus
 		return err
 	}
 	record, _ := undo.ReadVM(vm)
-	needsPin := plan.NeedsPin(s, vm, m.node)
+	needsPin := lifecycle.NeedsPin(s, vm, m.node)
 	if nextFor(record, vm, vmi) != step || step == start && needsPin {
 		return nil
 	}

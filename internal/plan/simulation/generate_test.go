@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 )
 
 // scenario is a world, and the roll that is asked of it.
 type scenario struct {
 	*world
 	names   []string
-	rules   plan.RollRules
+	rules   schedule.Rules
 	options plan.Options
 	// killedAt is when the roll is killed and begun again. Zero means never.
 	killedAt time.Duration
@@ -28,7 +29,7 @@ type generator struct {
 func newGenerator(seed uint64) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), scenario: scenario{world: &world{}}}
 	g.perNode, g.perCluster = pick(g, 1, 2, 2, 2), pick(g, 2, 5, 5, 5)
-	g.rules = plan.RollRules{
+	g.rules = schedule.Rules{
 		ID:         rollID,
 		Width:      pick(g, 1, 2, 2, 3, 3, 4, 6),
 		RebootTime: pick(g, time.Minute, 5*time.Minute, 10*time.Minute),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -23,7 +24,7 @@ const (
 type run struct {
 	scenario
 	oracle *oracle
-	roll   *plan.Roll
+	roll   *schedule.Roll
 	api    api
 	// seen is the world's snapshot, or nil if it has changed since.
 	seen *cluster.Snapshot
@@ -77,7 +78,7 @@ func (r *run) snapshot() *cluster.Snapshot {
 }
 
 func (r *run) begin() {
-	r.roll = plan.NewRoll(r.api.snapshot(r.world), r.names, r.rules, &r.options)
+	r.roll = schedule.NewRoll(r.api.snapshot(r.world), r.names, r.rules, &r.options)
 	r.drains = nil
 	for _, name := range r.roll.Pending() {
 		r.node(name).toCome = !r.node(name).cordoned
@@ -117,7 +118,7 @@ func (r *run) step() {
 func (r *run) choose() {
 	choice := r.roll.Take(r.snapshot())
 	before := len(r.drains)
-	if slices.ContainsFunc(choice.Refused, func(refusal plan.Refusal) bool {
+	if slices.ContainsFunc(choice.Refused, func(refusal schedule.Refusal) bool {
 		return refusal.Reason == report.ReasonOthersOut
 	}) {
 		r.incidents.Insert(narrowing)

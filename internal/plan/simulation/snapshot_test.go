@@ -9,7 +9,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -88,7 +88,7 @@ func (n nodeState) objects() []cluster.Object {
 func (v vmState) objects() []cluster.Object {
 	asked := map[way]string{migrates: "migrate", restarts: "restart", stops: "stop", refuses: "block"}[v.way]
 	guest := fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()),
-		fixture.Annotated(plan.OnDrainAnnotation, asked))
+		fixture.Annotated(lifecycle.OnDrainAnnotation, asked))
 	if v.way == stops {
 		guest.With(fixture.LikePod(fixture.Selects(corev1.LabelHostname, v.node.name)))
 	}

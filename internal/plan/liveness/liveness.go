@@ -1,0 +1,87 @@
+// Package liveness judges whether a node is dead, before its VMs are started elsewhere. The node's own clock is
+// never trusted: a sign of life is a write that the API server has stamped, or a change between two readings.
+package liveness
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// recentLife is how long a sign of life counts. virt-handler's heartbeats can be over two minutes apart.
+const recentLife = 3 * time.Minute
+
+// SignSince says what has been heard from a node after a moment, or returns "".
+func SignSince(signs cluster.LifeSigns, moment time.Time) string {
+	const clock = "15:04:05 MST"
+	switch {
+	case signs.Lease.Written.After(moment):
+		return "its kubelet renewed its Lease at " + signs.Lease.Written.UTC().Format(clock)
+	case signs.Heartbeat.Written.After(moment):
+		return "its virt-handler reported at " + signs.Heartbeat.Written.UTC().Format(clock)
+	}
+	return ""
+}
+
+// SignBetween says what has been heard from a node between two readings, or returns "".
+func SignBetween(before, after cluster.LifeSigns) string {
+	changed := func(a, b cluster.LifeSign) bool { return !b.Value.IsZero() && !b.Value.Equal(a.Value) }
+	switch {
+	case changed(before.Lease, after.Lease):
+		return "its kubelet has just renewed its Lease"
+	case changed(before.Heartbeat, after.Heartbeat):
+		return "its virt-handler reported just now"
+	}
+	return ""
+}
+
+// LeaseIsUndated reports whether only watching can tell if a node's kubelet still renews its Lease.
+func LeaseIsUndated(signs cluster.LifeSigns) bool {
+	return !signs.Lease.Value.IsZero() && signs.Lease.Written.IsZero()
+}
+
+// SilentSince returns the moment after which a dead node cannot have been heard from. The node may be nil.
+func SilentSince(node *corev1.Node, now time.Time) time.Time {
+	since := now.Add(-recentLife)
+	if node != nil && cluster.UnreachableSince(node).After(since) {
+		return cluster.UnreachableSince(node)
+	}
+	return since
+}
+
+// AliveBlocker returns the blocker for a node that is Ready, or for which there is a sign of life. Otherwise it is
+// nil. The node may be nil.
+func AliveBlocker(node *corev1.Node, sign string) *report.Why {
+	switch {
+	case node != nil && cluster.NodeReady(node):
+		return &report.Why{
+			Reason:   report.ReasonNodeAlive,
+			Message:  "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
+			Remedies: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
+		}
+	case sign != "":
+		return &report.Why{
+			Reason:  report.ReasonNodeAlive,
+			Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
+			Remedies: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off",
+				text.Duration(recentLife.Seconds()))),
+		}
+	}
+	return nil
+}
+
+// NotFencedBlocker is the blocker for a recovery with nobody's word that the node is off.
+func NotFencedBlocker() report.Why {
+	return report.Why{
+		Reason: report.ReasonNotFenced, Flag: "--powered-off",
+		Message: "nothing proves that the node is off: if only its network is down, " +
+			"its guests still write to their disks",
+		Remedies: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
+			remedy.Say("or give --fence a command that powers it off")),
+	}
+}
