@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -55,7 +56,7 @@ func (l *loader) readFound(ctx context.Context, name string, r io.Reader, size i
 		return explain(name, nil, err)
 	}
 	in = decodeText(in)
-	if !hasObjectExtension(name) && !objectStart.Match(head(in)) {
+	if !hasObjectExtension(name) && !objectStart.Match(withoutNULs(head(in))) {
 		return nil
 	}
 	before := l.objectsRead
@@ -73,12 +74,16 @@ func (l *loader) readFound(ctx context.Context, name string, r io.Reader, size i
 	}
 	_, unreadable := in.Peek(1)
 	if err == nil || l.objectsRead > before || errors.Is(err, errOverall) || ctx.Err() != nil ||
-		l.mayHoldObjects(seen) || unreadable != nil && !errors.Is(unreadable, io.EOF) {
+		l.mayHoldObjects(withoutNULs(seen)) || unreadable != nil && !errors.Is(unreadable, io.EOF) {
 		return explain(name, seen, err)
 	}
 	l.skipped = append(l.skipped, name)
 	return nil
 }
+
+// withoutNULs lets the words of a file that is not valid text be searched. If they are those of an
+// object, the file has to be refused: to skip it would leave that object out of the plan.
+func withoutNULs(data []byte) []byte { return bytes.ReplaceAll(data, []byte{0}, nil) }
 
 // isClutter knows logs, of which the audit log is made of objects and is often
 // cut short, and the companion files that macOS puts in archives.

@@ -57,12 +57,11 @@ func forms(t testing.TB) map[string]string {
 		"BOM on each document": utf8BOM + asYAML(t, node) + utf8BOM + "---\n" + asYAML(t, pod),
 		"UTF-16 LE": asUTF16(t, strings.ReplaceAll(yamlList, "\n", "\r\n"), unicode.LittleEndian,
 			unicode.UseBOM),
-		"UTF-16 BE":             asUTF16(t, asJSON, unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without a mark": asUTF16(t, asJSON, unicode.LittleEndian, unicode.IgnoreBOM),
-		"gzip":                  gzipped(t, asJSON),
-		"gzip members":          gzipped(t, node) + gzipped(t, pod),
-		"gzip of UTF-16":        gzipped(t, asUTF16(t, yamlList, unicode.LittleEndian, unicode.UseBOM)),
-		"tar.gz":                gzipped(t, files{"a/n.json": node, "a/p.yaml": asYAML(t, pod), "a/x.log": "{"}.tar(t)),
+		"UTF-16 BE":      asUTF16(t, asJSON, unicode.BigEndian, unicode.UseBOM),
+		"gzip":           gzipped(t, asJSON),
+		"gzip members":   gzipped(t, node) + gzipped(t, pod),
+		"gzip of UTF-16": gzipped(t, asUTF16(t, yamlList, unicode.LittleEndian, unicode.UseBOM)),
+		"tar.gz":         gzipped(t, files{"a/n.json": node, "a/p.yaml": asYAML(t, pod), "a/x.log": "{"}.tar(t)),
 	}
 }
 

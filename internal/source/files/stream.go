@@ -51,14 +51,19 @@ func decompress(r io.Reader) (*bufio.Reader, error) {
 	return bufio.NewReaderSize(unzipped, headSize), nil
 }
 
-// decodeText returns a stream as UTF-8. UTF-16 with no byte order mark shows itself
-// by the zero half of its first character, which is ASCII in any saved object.
-func decodeText(in *bufio.Reader) *bufio.Reader {
-	var unmarked transform.Transformer = transform.Nop
-	if start := head(in); len(start) >= 2 && (start[0] == 0) != (start[1] == 0) {
-		unmarked = unicode.UTF16(start[1] == 0, unicode.IgnoreBOM).NewDecoder()
+// decodeText returns a stream as UTF-8, which it is taken to be unless a byte order mark says otherwise.
+func decodeText(in io.Reader) *bufio.Reader {
+	return bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), headSize)
+}
+
+// checkIsText fails if a stream starts with data that has a NUL, which neither YAML nor JSON allows.
+func checkIsText(in *bufio.Reader) error {
+	offset := bytes.IndexByte(head(in), 0)
+	if offset < 0 {
+		return nil
 	}
-	return bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(unmarked)), headSize)
+	return fmt.Errorf("binary data at offset %d; expected YAML or JSON: "+
+		"save the file as UTF-8, or as UTF-16 with a byte order mark", offset)
 }
 
 // ReadText returns a file, or with "-" stdin, as UTF-8. It fails for one of more bytes than a limit.
@@ -77,7 +82,11 @@ func ReadText(path string, stdin io.Reader, limit int64) ([]byte, error) {
 		return nil, tooLarge
 	}
 	metered := &meter{r: in, total: new(int64), limit: limit, tooLarge: tooLarge, canceled: func() error { return nil }}
-	return io.ReadAll(decodeText(bufio.NewReader(metered)))
+	decoded := decodeText(metered)
+	if err := checkIsText(decoded); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return io.ReadAll(decoded)
 }
 
 // readNamed reads a stream by its content alone: a name can be anything.
@@ -123,10 +132,10 @@ func (l *loader) readText(ctx context.Context, in *bufio.Reader, size int64) (se
 		tooLarge: l.limits.errTotalBytes(),
 		canceled: ctx.Err,
 	}, &seen)
-	at := bytes.IndexByte(start, 0)
+	notText := checkIsText(in)
 	switch {
-	case at >= 0:
-		err = fmt.Errorf("binary data at offset %d; expected YAML or JSON in UTF-8 or UTF-16", at)
+	case notText != nil:
+		err = notText
 	case size > l.limits.totalBytes-l.bytesRead:
 		err = l.limits.errTotalBytes()
 	case jsonStart.Match(start):
