@@ -13,7 +13,7 @@ PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
 LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
 
-.PHONY: build install test lint vet race demo lab lab-binary bench bench-plan docs dist clean help
+.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-plan docs dist clean help
 
 build: ## Build bin/kubectl-vmdrain
 	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/$(PLUGIN) ./cmd/$(PLUGIN)
@@ -34,6 +34,10 @@ vet: ## Run go vet
 
 race: ## Run the tests under the race detector (needs a C compiler)
 	CGO_ENABLED=1 $(GO) test -race -timeout 60m ./...
+
+# It is no part of `make test`, since its result changes with a database that it has to fetch.
+vuln: ## Look for known vulnerabilities in what the plugin and the Go API call
+	checker=$$(hack/tool govulncheck) && "$$checker" ./cmd/... ./pkg/...
 
 # The lab is built and not started by `go run`, so that signals reach it and it can clean up.
 lab-binary:
