@@ -18,7 +18,9 @@ linters:
     - gochecknoinits
     - gocritic
     - godox
+    - lll
     - misspell
+    - nakedret
     - nilerr
     - nolintlint
     - revive
@@ -137,6 +139,12 @@ linters:
             - github.com/vmdrain/kubectl-vmdrain/internal/cluster
             - github.com/vmdrain/kubectl-vmdrain/internal/text
             - github.com/vmdrain/kubectl-vmdrain/pkg/report
+    # test/style has the rules of plain code for which there is no linter.
+    lll:
+      line-length: 120
+      tab-width: 4
+    nakedret:
+      max-func-lines: 0
     nolintlint:
       require-explanation: true
       require-specific: true
