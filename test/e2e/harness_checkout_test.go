@@ -35,3 +35,11 @@ func findOC(t *testing.T) string {
 	}
 	return path
 }
+
+// gitIdentity returns the flags with which git can commit and tag, whatever the user's own settings are.
+func gitIdentity() []string {
+	return []string{
+		"-c", "user.name=test", "-c", "user.email=test@example.com",
+		"-c", "commit.gpgSign=false", "-c", "tag.gpgSign=false",
+	}
+}

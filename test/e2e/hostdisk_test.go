@@ -88,10 +88,10 @@ func (k sweepCase) runDeadPinning(t *testing.T) {
 // TestCrashSweepOfAPin brings every mishap on the writes that tie a VM to its hostDisk, and untie it.
 func TestCrashSweepOfAPin(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptPinning()), 2) {
+	for _, k := range sample(t, sweepCases(sweptPinning()), 2) {
 		t.Run(k.String(), k.runPinning)
 	}
-	for _, k := range sample(sweepCases(sweptDeadPinning()), 2) {
+	for _, k := range sample(t, sweepCases(sweptDeadPinning()), 2) {
 		t.Run("recovery as "+k.String(), k.runDeadPinning)
 	}
 }

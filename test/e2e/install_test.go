@@ -91,10 +91,7 @@ func TestInstallFromAClone(t *testing.T) {
 	clone := t.TempDir()
 	prefix := t.TempDir()
 	runIn(t, origin, "git", "init", "--bare")
-	git := []string{
-		"--git-dir=" + origin, "--work-tree=.", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c",
-		"commit.gpgSign=false", "-c", "tag.gpgSign=false",
-	}
+	git := append(gitIdentity(), "--git-dir="+origin, "--work-tree=.")
 	for _, line := range []string{"add --all", "commit --no-verify --message=Release", "tag " + installedVersion} {
 		runIn(t, checkout, "git", slices.Concat(git, strings.Fields(line))...)
 	}

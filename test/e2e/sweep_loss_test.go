@@ -41,7 +41,7 @@ func (k sweepCase) runLoss(t *testing.T) {
 // TestCrashSweepOfALoss brings every mishap on the writes that start a lost guest again.
 func TestCrashSweepOfALoss(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptLoss()), 3) {
+	for _, k := range sample(t, sweepCases(sweptLoss()), 3) {
 		t.Run(k.String(), k.runLoss)
 	}
 }

@@ -62,7 +62,7 @@ func (k sweepCase) runDead(t *testing.T) {
 // TestCrashSweepOfARecovery brings every mishap on every write of a recovery, and on the lifting of its taint.
 func TestCrashSweepOfARecovery(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptRecover(), sweptUnfencing()), 3) {
+	for _, k := range sample(t, sweepCases(sweptRecover(), sweptUnfencing()), 3) {
 		t.Run(k.String(), k.runDead)
 	}
 }
@@ -87,7 +87,7 @@ func sweptAssist() sweptCommand {
 // TestCrashSweepOfAssist kills it, or loses a reply, while another tool evicts a VM. A second copy carries on.
 func TestCrashSweepOfAssist(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptAssist()), 3) {
+	for _, k := range sample(t, sweepCases(sweptAssist()), 3) {
 		t.Run(k.String(), func(t *testing.T) { runAssisted(t, k.victim, k.mishap) })
 	}
 }

@@ -102,7 +102,7 @@ func (s rollSweep) checkRolled(once []string) {
 // to finish it.
 func TestCrashSweepOfARoll(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptRoll()), rollSweepSample) {
+	for _, k := range sample(t, sweepCases(sweptRoll()), rollSweepSample) {
 		t.Run(k.String(), func(t *testing.T) {
 			s := newRollSweep(t)
 			s.sabotage(s.command, k.victim, k.mishap)

@@ -59,7 +59,7 @@ func (k sweepCase) runTemporary(t *testing.T) {
 // their undoing.
 func TestCrashSweepOfWhatIsTemporary(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptTemporary(), sweptTidying()), 4) {
+	for _, k := range sample(t, sweepCases(sweptTemporary(), sweptTidying()), 4) {
 		t.Run(k.String(), k.runTemporary)
 	}
 }

@@ -2,10 +2,8 @@ package e2e
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -23,11 +21,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
-)
-
-var (
-	sweepAll  = flag.Bool("sweep.all", false, "run every case of the crash sweep, not a sample")
-	sweepSeed = flag.Uint64("sweep.seed", 1, "the seed of the crash sweep's sample")
 )
 
 const sweepSample = 12
@@ -300,18 +293,9 @@ func sweepCases(commands ...sweptCommand) []sweepCase {
 // TestCrashSweep brings every mishap on every write of a drain and of its restore.
 func TestCrashSweep(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(sweepCases(sweptDrain(), sweptRestore()), sweepSample) {
+	for _, k := range sample(t, sweepCases(sweptDrain(), sweptRestore()), sweepSample) {
 		t.Run(k.String(), k.run)
 	}
-}
-
-// sample returns so many of the cases, or with -sweep.all every one.
-func sample(cases []sweepCase, size int) []sweepCase {
-	rand.New(rand.NewPCG(*sweepSeed, 0)).Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
-	if *sweepAll {
-		return cases
-	}
-	return cases[:size]
 }
 
 // wantEveryWriteKnown runs a command with no mishap, and compares its writes with those that are swept.
