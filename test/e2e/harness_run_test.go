@@ -114,6 +114,15 @@ func (r *run) kill() {
 	<-r.process.Done()
 }
 
+func (r *run) hasEnded() bool {
+	select {
+	case <-r.process.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 // killAtWrite returns a hook that kills the run at its nth write, either
 // before that lands or after it has landed with its reply lost.
 func (r *run) killAtWrite(n int, lands bool) proxy.Hook {

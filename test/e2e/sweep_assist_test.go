@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab"
+	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
+)
+
+// sweptAssist lists the writes that only assist makes, in a drain that has nothing else to do.
+func sweptAssist() sweptCommand {
+	return sweptCommand{name: "assist", args: []string{"assist"}, writes: map[string]int{
+		"patch nodes n1":                      7,
+		"patch virtualmachines manual":        2,
+		"update virtualmachines/start manual": 1,
+	}}
+}
+
+// TestCrashSweepOfAssist kills it, or loses a reply, while another tool evicts a VM. A second copy carries on.
+func TestCrashSweepOfAssist(t *testing.T) {
+	t.Parallel()
+	for _, k := range sample(t, sweepCases(sweptAssist()), 3) {
+		t.Run(k.String(), func(t *testing.T) { runAssisted(t, k.victim, k.mishap) })
+	}
+}
+
+func TestCrashSweepKnowsEveryWriteOfAssist(t *testing.T) {
+	landed := runAssisted(t, sweptWrite{}, replyLost)
+	for _, kind := range []string{"create leases", "delete leases vmdrain-n1", "create events"} {
+		delete(landed, kind) // They are those of any drain and restore.
+	}
+	wantNoDiff(t, "the writes", landed, sweptAssist().writes)
+}
+
+// A supervisedAssist starts another copy of assist when one has died, as a Deployment would.
+type supervisedAssist struct {
+	c       *cluster
+	current *run
+	// abandonedLocks were left by a copy that died after its restore had removed the node's record.
+	// Only a drain or a restore takes a lock over, and the node needs neither, so these stay.
+	abandonedLocks []string
+}
+
+// await waits for a condition, and meanwhile replaces a copy that dies.
+func (a *supervisedAssist) await(what string, holds func() bool) {
+	a.c.t.Helper()
+	a.c.eventually(what, func() bool {
+		a.replaceIfDead()
+		return holds()
+	})
+}
+
+func (a *supervisedAssist) replaceIfDead() {
+	a.c.t.Helper()
+	if !a.current.hasEnded() {
+		return
+	}
+	if !isOut(a.c.node("n1")) {
+		a.abandonedLocks = a.c.locks()
+	}
+	a.c.shortenLock()
+	a.current = a.c.assist()
+}
+
+// runAssisted plays kured's maintenance of n1, with a fault on one of assist's writes. It returns how many
+// writes of each kind landed.
+func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
+	t.Helper()
+	c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual), fixture.Pod("blocker", ""))
+	before := c.baseline()
+	through, faults := c.proxied()
+	fault := &saboteur{victim: victim, mishap: what, run: through.command("assist"), landed: map[string]int{}}
+	faults.SetHook(fault.hook)
+	assist := &supervisedAssist{c: c, current: fault.run.start()}
+
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	assist.await("the VM is noted", func() bool { return c.node("n1").Annotations[noteKey] != "" })
+	c.kubectl("cordon", "n1")
+	c.evictLauncher("manual")
+	assist.await("the VM runs again", func() bool {
+		return c.running()["manual"] == "n2" && c.vm("manual").Annotations[recordKey] == ""
+	})
+	c.kubectl("delete", "pod", "blocker")
+	assist.await("the node is drained", func() bool {
+		return c.node("n1").Labels["remediation.medik8s.io/exclude-from-remediation"] != ""
+	})
+	c.kubectl("patch", "node", "n1", "-p",
+		`{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
+	assist.await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" })
+	assist.await("no lock is left", func() bool {
+		locks := c.locks()
+		return len(locks) == 0 || slices.Equal(locks, assist.abandonedLocks)
+	})
+
+	c.wantBaseline(before)
+	c.wantGuests(ledger.Boot, "manual")
+	fault.mu.Lock()
+	defer fault.mu.Unlock()
+	if victim.nth > 0 && !fault.struck {
+		t.Errorf("it never came to the write %v", victim)
+	}
+	return maps.Clone(fault.landed)
+}
