@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime/debug"
-	"slices"
 	"sync"
 )
 
-// A plugin is the binary under test, built when a test first needs it.
+// A plugin is one build of the binary under test. It is built when a test first needs it.
 type plugin struct {
+	// race builds it with the race detector.
+	race bool
+
 	once sync.Once
 	dir  string
 	err  error
@@ -18,21 +19,43 @@ type plugin struct {
 
 // folder returns the folder that holds kubectl-vmdrain.
 func (p *plugin) folder() (string, error) {
-	p.once.Do(func() {
-		p.dir, p.err = os.MkdirTemp("", "vmdrain-e2e-")
-		if p.err != nil {
-			return
-		}
-		args := []string{"build", "-o", p.dir}
-		if info, ok := debug.ReadBuildInfo(); ok &&
-			slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			args = append(args, "-race")
-		}
-		if output, err := exec.Command("go", append(args, "../../cmd/kubectl-vmdrain")...).CombinedOutput(); err != nil {
-			p.err = fmt.Errorf("building the plugin: %w\n%s", err, output)
-		}
-	})
+	p.once.Do(func() { p.err = p.build() })
 	return p.dir, p.err
 }
 
+func (p *plugin) build() error {
+	var err error
+	p.dir, err = os.MkdirTemp("", "vmdrain-e2e-")
+	if err != nil {
+		return err
+	}
+	return goBuild(checkout+"/cmd/kubectl-vmdrain", p.dir, p.race)
+}
+
 func (p *plugin) remove() error { return os.RemoveAll(p.dir) }
+
+// goBuild builds a main package into a folder, with or without the race detector.
+func goBuild(pkg, dir string, race bool) error {
+	// Leaving out the debugger's tables makes for a faster link. Stack traces do not need them.
+	cmd := exec.Command("go", "build", "-ldflags=-w", fmt.Sprintf("-race=%t", race), "-o", dir, pkg)
+	if race {
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
+	}
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("building %s: %w\n%s", pkg, err, output)
+	}
+	return nil
+}
+
+// pluginDir returns the folder with the build of the plugin that this test is to use.
+func (c *cluster) pluginDir() string {
+	c.t.Helper()
+	build := suite.plugin
+	if suite.raceScope.includes(c.t.Name()) {
+		build = suite.racePlugin
+	}
+	dir, err := build.folder()
+	c.must(err)
+	return dir
+}

@@ -26,6 +26,7 @@ type run struct {
 	// cmd's Stdin, Env and Dir may be changed before start.
 	cmd            *exec.Cmd
 	stdout, stderr lockedBuffer
+	races          raceLog
 
 	// started is closed once process is set.
 	started chan struct{}
@@ -49,9 +50,7 @@ func (c *cluster) command(args ...string) *run {
 // program prepares a run of any program, with kubectl and the plugin on its PATH.
 func (c *cluster) program(path string, args ...string) *run {
 	c.t.Helper()
-	dir, err := suite.plugin.folder()
-	c.must(err)
-	return c.programWith(dir, path, args...)
+	return c.programWith(c.pluginDir(), path, args...)
 }
 
 // kubectl runs plain kubectl as the administrator, who is not audited, and returns its output.
@@ -70,7 +69,8 @@ func (c *cluster) newRun(pluginDir string, args []string) *run {
 // programWith is program, with the plugins of another folder.
 func (c *cluster) programWith(pluginDir, path string, args ...string) *run {
 	r := &run{c: c, cmd: exec.Command(path, args...), started: make(chan struct{})}
-	r.cmd.Env = append(c.Environment(c.kubeconfig, pluginDir), "GORACE=atexit_sleep_ms=0")
+	r.races = raceLog(c.t.TempDir())
+	r.cmd.Env = append(c.Environment(c.kubeconfig, pluginDir), r.races.setting())
 	r.cmd.Stdout = &r.stdout
 	r.cmd.Stderr = &r.stderr
 	r.cmd.WaitDelay = time.Second // A killed plugin's own child may hold the pipes.
@@ -86,14 +86,25 @@ func (r *run) start() *run {
 	r.process, err = process.Start(r.cmd)
 	r.c.must(err)
 	close(r.started)
-	r.c.t.Cleanup(func() {
-		r.kill()
-		if r.c.t.Failed() {
-			r.c.t.Logf("%s: %v\n--- stdout\n%s--- stderr\n%s",
-				r, r.cmd.ProcessState, r.stdout.String(), r.stderr.String())
-		}
-	})
+	r.c.t.Cleanup(r.cleanUp)
 	return r
+}
+
+// cleanUp kills the run if need be, fails the test if the run had a data race, and logs the output for a
+// test that has failed.
+func (r *run) cleanUp() {
+	t := r.c.t
+	r.kill()
+	races, err := r.races.read()
+	if err != nil {
+		t.Error(err)
+	}
+	if races != "" {
+		t.Errorf("%s has a data race:\n%s", r, races)
+	}
+	if t.Failed() {
+		t.Logf("%s: %v\n--- stdout\n%s--- stderr\n%s", r, r.cmd.ProcessState, r.stdout.String(), r.stderr.String())
+	}
 }
 
 func (r *run) String() string {
@@ -157,9 +168,6 @@ func (r *run) wait() *result {
 	err := r.process.Wait()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited && !errors.Is(err, exec.ErrWaitDelay) {
 		r.c.must(err)
-	}
-	if strings.Contains(r.stderr.String(), "WARNING: DATA RACE") {
-		t.Errorf("%s has a data race", r)
 	}
 	checkAnyReport(t, r.String(), r.stdout.String())
 	requests, err := r.c.Requests(r.mark)

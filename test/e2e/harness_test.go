@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -36,4 +39,26 @@ func TestHarnessKillsARunAtAWrite(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestHarnessSeesTheRaceOfARunThatIsKilled(t *testing.T) {
+	if suite.raceScope == raceNone {
+		t.Skip("needs the race detector")
+	}
+	c := newCluster(t, lab.Options{})
+	dir := t.TempDir()
+	c.must(goBuild("./testdata/racy", dir, true))
+
+	racy := c.programWith(dir, filepath.Join(dir, "racy")).start()
+	racy.awaitStderr("counted")
+	racy.kill()
+
+	races, err := racy.races.read()
+	c.must(err)
+	if !strings.Contains(races, "DATA RACE") {
+		t.Errorf("the log of races has %q", races)
+	}
+	// Left there, the report would fail this test.
+	c.must(os.RemoveAll(string(racy.races)))
+	c.must(os.Mkdir(string(racy.races), 0o700))
 }

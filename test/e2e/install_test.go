@@ -112,7 +112,5 @@ func TestInstallFromAClone(t *testing.T) {
 
 func TestDrainThroughOC(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	dir, err := suite.plugin.folder()
-	c.must(err)
-	installation{c: c, tool: findOC(t), dir: dir}.wantDrains()
+	installation{c: c, tool: findOC(t), dir: c.pluginDir()}.wantDrains()
 }

@@ -214,7 +214,7 @@ func TestKillsAndFreezesAreReported(t *testing.T) {
 	c := newPair(t, options,
 		stoppedByDrain("deaf").With(grace, knob.ShutdownTime.To(time.Hour).OnGuest),
 		stoppedByDrain("polite").With(knob.ShutdownFails.To(true).OnGuest),
-		writingVM(),
+		writingVM("writer"),
 		fixture.VM("slow", "", fixture.Memory("8Gi"), knob.CopyTime.To(3*time.Second).OnGuest,
 			knob.Downtime.To(4*time.Second).OnGuest,
 			knob.LauncherLingers.To(500*time.Millisecond).OnGuest),

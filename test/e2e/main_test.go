@@ -20,8 +20,10 @@ const (
 
 // suite is what the tests share. TestMain has no other way to hand it to them.
 var suite struct {
-	labs   *pool
-	plugin *plugin
+	labs *pool
+	// The tests in raceScope use racePlugin, and the others plugin.
+	plugin, racePlugin *plugin
+	raceScope          raceScope
 	// schemas are by the kind of document.
 	schemas map[string]*jsonschema.Schema
 }
@@ -38,26 +40,38 @@ func TestMain(m *testing.M) {
 }
 
 func runSuite(m *testing.M) error {
-	size := defaultLabs
-	if value := os.Getenv(envLabs); value != "" {
-		var err error
-		size, err = strconv.Atoi(value)
-		if err != nil || size < 1 {
-			return fmt.Errorf("%s must be a positive number, not %q", envLabs, value)
-		}
+	size, err := poolSize()
+	if err != nil {
+		return err
 	}
 	// Tests mostly wait, so the pool limits them, not the number of CPUs.
 	// The command line is parsed later, and can override this.
 	if err := flag.Set("test.parallel", strconv.Itoa(size)); err != nil {
 		return err
 	}
-	schemas, err := compileSchemas()
+	suite.schemas, err = compileSchemas()
+	if err != nil {
+		return err
+	}
+	suite.raceScope, err = chooseRaceScope()
 	if err != nil {
 		return err
 	}
 	suite.labs = newPool(size)
 	suite.plugin = &plugin{}
-	suite.schemas = schemas
+	suite.racePlugin = &plugin{race: true}
 	m.Run() // Package testing exits with its result.
-	return errors.Join(suite.labs.stop(), suite.plugin.remove())
+	return errors.Join(suite.labs.stop(), suite.plugin.remove(), suite.racePlugin.remove())
+}
+
+func poolSize() (int, error) {
+	value := os.Getenv(envLabs)
+	if value == "" {
+		return defaultLabs, nil
+	}
+	size, err := strconv.Atoi(value)
+	if err != nil || size < 1 {
+		return 0, fmt.Errorf("%s must be a positive number, not %q", envLabs, value)
+	}
+	return size, nil
 }

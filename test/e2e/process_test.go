@@ -43,9 +43,8 @@ func TestAStalledReaderHoldsUpNeitherABudgetNorASignal(t *testing.T) {
 		t.Fatalf("filling the pipe: %v", err)
 	}
 
-	dir, err := suite.plugin.folder()
-	c.must(err)
-	drain := c.program(filepath.Join(dir, "kubectl-vmdrain"), "n1", "-v=6") // kubectl would itself log, and wait.
+	// Through kubectl, kubectl would itself log, and wait.
+	drain := c.program(filepath.Join(c.pluginDir(), "kubectl-vmdrain"), "n1", "-v=6")
 	drain.cmd.Stderr = stalled
 	drain.start()
 	c.eventually("the node is drained", func() bool {

@@ -18,10 +18,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
-// writingVM begins the VM "writer", which writes to its memory as fast as that is copied. KubeVirt
+// writingVM begins a VM that writes to its memory as fast as that is copied. KubeVirt
 // gives it up after twice completionTimeoutPerGiB, since 1 GiB is the beginning of a second GB.
-func writingVM() *fixture.Guest {
-	return fixture.VM("writer", "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest,
+func writingVM(name string) *fixture.Guest {
+	return fixture.VM(name, "", fixture.Memory("1Gi"), knob.CopyTime.To(200*time.Millisecond).OnGuest,
 		knob.DirtyRate.To("5Gi").OnGuest)
 }
 
@@ -45,7 +45,7 @@ func (c *cluster) wantNothingTemporary() {
 }
 
 func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM(), busyVM("large"))
+	c := newPair(t, lab.Options{}, writingVM("writer"), busyVM("large"))
 	drain := c.asShippedAccount().command("n1").start()
 	drain.awaitStderr("its copy is not converging: the guest writes 5 GiB/s, and the copy sends 5 GiB/s")
 	drain.awaitStderr("pass 1, 2 GiB left")
@@ -58,7 +58,7 @@ func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
 }
 
 func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM(), fixture.Deployment("solo", 1), fixture.Budget("solo"))
+	c := newPair(t, lab.Options{}, writingVM("writer"), fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	drainer := c.asAccountWith("testdata/released-rbac.yaml")
 	for flag, lacking := range map[string]string{
 		"--surge":         "patch pods",
@@ -77,7 +77,7 @@ func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
 func TestABusyGuestIsCopiedOnceAndThenThrottled(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
-		c := newPair(t, options, writingVM().With(fixture.LikePod(fixture.Labels("tier", "db"))))
+		c := newPair(t, options, writingVM("writer").With(fixture.LikePod(fixture.Labels("tier", "db"))))
 		limit := resource.MustParse("5Gi")
 		c.add(&migrationsv1.MigrationPolicy{ObjectMeta: metav1.ObjectMeta{Name: "site"},
 			Spec: migrationsv1.MigrationPolicySpec{
@@ -121,7 +121,7 @@ func TestSomeoneElsesCancellationIsNoTimeout(t *testing.T) {
 }
 
 func TestMigrationTimeoutCancelsACopy(t *testing.T) {
-	c := newPair(t, lab.Options{}, writingVM(),
+	c := newPair(t, lab.Options{}, writingVM("writer"),
 		fixture.VM("late", "", knob.CopyTime.To(3*time.Second).OnGuest, knob.PostCopy.To(true).OnGuest))
 	c.vmdrain("n1", "--migration-timeout=1s", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonMigrationFailed, "at the --migration-timeout of 1s")
@@ -132,7 +132,7 @@ func TestMigrationTimeoutCancelsACopy(t *testing.T) {
 }
 
 func TestCtrlCRemovesTheTemporaryPolicy(t *testing.T) {
-	c := newPair(t, impatient(), writingVM())
+	c := newPair(t, impatient(), writingVM("writer"))
 	through, gate := c.stopAt("virtualmachineinstances")
 	drain := through.command("n1", "--auto-converge").start()
 	gate.await()
@@ -155,7 +155,7 @@ func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
 }
 
 func TestKubeVirtsOwnEvacuationIsThrottledToo(t *testing.T) {
-	c := newPair(t, impatient(), writingVM())
+	c := newPair(t, impatient(), writingVM("writer"))
 	c.plainKubectl("drain", "n1", "--delete-emptydir-data").start()
 	c.awaitCopies(1)
 	c.vmdrain("n1", "--auto-converge").wantExit(exitOK)

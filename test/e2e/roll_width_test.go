@@ -187,3 +187,21 @@ func TestWideRollWaitsForABudgetThatAnEarlierNodeHadUpset(t *testing.T) {
 	roll.wait().wantExit(exitOK)
 	wantNoDiff(t, "the replicas that are up", healthy(), 3)
 }
+
+func TestWideRollThrottlesTheBusyGuestsOfTwoNodesAtOnce(t *testing.T) {
+	f := fleetOf(newCluster(t, impatient())).over("n1", "n2")
+	f.add(fixture.Nodes("n1", "n2", "n3"))
+	f.addOn("n1", writingVM("a"))
+	f.addOn("n2", writingVM("b"))
+	before := f.baseline()
+	history := f.chronicle()
+
+	f.roll("true", "--max-unavailable=2", "--auto-converge", "--no-reboot").start().wait().wantExit(exitOK)
+
+	wantNoDiff(t, "the peaks", history.review(), peaks{Out: 2, Migrations: 2})
+	f.wantEachMaintained("n1", "n2")
+	f.wantRolled(2)
+	f.wantNothingTemporary()
+	f.wantBaseline(before)
+	f.wantLeftOut()
+}

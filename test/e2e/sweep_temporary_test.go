@@ -11,7 +11,7 @@ import (
 // newTemporarySweep is a node whose drain surges a pod and throttles a guest.
 func newTemporarySweep(t *testing.T) sweep {
 	t.Helper()
-	c := newPair(t, impatient(), writingVM(), served("web", 300*time.Millisecond), fixture.Budget("web"))
+	c := newPair(t, impatient(), writingVM("writer"), served("web", 300*time.Millisecond), fixture.Budget("web"))
 	return sweep{c, c.baseline()}
 }
 

@@ -148,7 +148,7 @@ func TestABootThatKeepsFailingIsNamed(t *testing.T) {
 }
 
 func TestACopyThatRanOutOfTimeIsCalledThatWhateverLibvirtSays(t *testing.T) {
-	c := newPair(t, impatient(), writingVM().With(knob.TargetHangsUp.To(true).OnGuest))
+	c := newPair(t, impatient(), writingVM("writer").With(knob.TargetHangsUp.To(true).OnGuest))
 
 	ended := c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonMigrationFailed, "ran out of time")
@@ -186,7 +186,7 @@ func TestAStalledNetworkIsNoBusyGuest(t *testing.T) {
 }
 
 func TestAutoConvergeTidiesUpWhereLaunchersMayNotBePatched(t *testing.T) {
-	c := newPair(t, impatient(), writingVM())
+	c := newPair(t, impatient(), writingVM("writer"))
 	through, faults := c.proxied()
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
 		if request.IsWrite() && request.Resource == "pods" {
