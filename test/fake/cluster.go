@@ -88,6 +88,7 @@ func (c *Cluster) Put(objects ...cluster.Object) { c.replace(objects, objects) }
 // Delete removes objects at once.
 func (c *Cluster) Delete(objects ...cluster.Object) { c.replace(objects, nil) }
 
+// replace removes the objects in before and adds those in after, as one change.
 func (c *Cluster) replace(before, after []cluster.Object) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -122,7 +123,7 @@ func (c *Cluster) Writes(verbs ...string) []Write {
 	})
 }
 
-// Story is Writes as one line.
+// Story returns the lines of Writes, joined by commas.
 func (c *Cluster) Story(verbs ...string) string {
 	var lines []string
 	for _, w := range c.Writes(verbs...) {
@@ -146,14 +147,20 @@ func (c *Cluster) write(verb, name string, effect func()) error {
 	return nil
 }
 
-func get[T interface {
+// An objectPointer is an object that can be compared with nil.
+type objectPointer interface {
 	comparable
 	cluster.Object
-}](list cluster.List[T], namespace, name string) (none T, _ error) {
-	if found := list.Get(namespace, name); found != none {
-		return found, nil
+}
+
+// get is List.Get with the API server's error for an object that is missing.
+func get[T objectPointer](list cluster.List[T], namespace, name string) (T, error) {
+	var none T
+	found := list.Get(namespace, name)
+	if found == none {
+		return none, apierrors.NewNotFound(schema.GroupResource{}, name)
 	}
-	return none, apierrors.NewNotFound(schema.GroupResource{}, name)
+	return found, nil
 }
 
 // EditNode writes "cordon", "uncordon" or "mark".
@@ -224,7 +231,7 @@ func (*Cluster) LookUp(context.Context, cluster.Query, time.Time) (bool, error) 
 // target returns the node that a selector names.
 func target(selector map[string]string) string { return cmp.Or(selector[corev1.LabelHostname], Spare) }
 
-// Refusing returns a Refuse that fails one write, however often it is sent.
+// Refusing returns a value for Cluster.Refuse that fails one write, however often it is sent.
 func Refusing(line string, err error) func(string) error {
 	return func(write string) error {
 		if write == line {

@@ -41,11 +41,17 @@ func (c *Cluster) EditVM(_ context.Context, vm *cluster.VM, edit func(*cluster.V
 	case before:
 		return c.write("record", vm.Name, func() { c.Put(edited) })
 	case virtv1.RunStrategyHalted:
-		return c.write("halt", vm.Name, func() { c.Put(edited); c.shutDown(vm) })
+		return c.write("halt", vm.Name, func() {
+			c.Put(edited)
+			c.shutDown(vm)
+		})
 	case virtv1.RunStrategyManual:
 		return c.write("resume", vm.Name, func() { c.Put(edited) })
 	}
-	return c.write("resume", vm.Name, func() { c.Put(edited); c.boot(vm) })
+	return c.write("resume", vm.Name, func() {
+		c.Put(edited)
+		c.boot(vm)
+	})
 }
 
 // StartVM writes "start".
@@ -55,7 +61,10 @@ func (c *Cluster) StartVM(_ context.Context, vm *cluster.VM) error {
 
 // RestartVM writes "restart".
 func (c *Cluster) RestartVM(_ context.Context, vm *cluster.VM) error {
-	return c.write("restart", vm.Name, func() { c.shutDown(vm); c.boot(vm) })
+	return c.write("restart", vm.Name, func() {
+		c.shutDown(vm)
+		c.boot(vm)
+	})
 }
 
 func (c *Cluster) shutDown(vm *cluster.VM) {
@@ -64,6 +73,7 @@ func (c *Cluster) shutDown(vm *cluster.VM) {
 	c.Delete(vmi, s.Launcher(vmi))
 }
 
+// boot gives a VM a new VMI and launcher on the node Spare.
 func (c *Cluster) boot(vm *cluster.VM) {
 	guest := fixture.VM(vm.Name, Spare, func(vmi *cluster.VMI) {
 		vmi.Namespace = vm.Namespace
@@ -109,9 +119,12 @@ func (c *Cluster) CreateMigration(_ context.Context, m *cluster.Migration) (*clu
 	})
 }
 
+// endCopy ends a migration, in success if failure is empty, and removes the launcher that is left without
+// the guest. It does nothing if the migration or its VMI is gone.
 func (c *Cluster) endCopy(m *cluster.Migration, failure string, cancelled bool) {
 	s := c.Snapshot()
-	m, vmi := s.Migrations.Get(m.Namespace, m.Name).DeepCopy(), s.VMIs.Get(m.Namespace, m.Spec.VMIName).DeepCopy()
+	vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName).DeepCopy()
+	m = s.Migrations.Get(m.Namespace, m.Name).DeepCopy()
 	if m == nil || vmi == nil {
 		return
 	}
