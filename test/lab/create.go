@@ -46,15 +46,13 @@ func (l *Lab) AddOn(ctx context.Context, node string, objects ...metav1.Object) 
 func (l *Lab) Create(ctx context.Context, objects ...metav1.Object) error {
 	namespaces := sets.New(metav1.NamespaceNone, metav1.NamespaceDefault)
 	for _, object := range fixture.Flatten(objects...) {
-		switch object.(type) {
-		case *corev1.Pod, *virtv1.VirtualMachineInstance:
-			if metav1.GetControllerOfNoCopy(object) != nil {
-				continue
-			}
+		if isMadeByController(object) {
+			continue
 		}
 		if name := object.GetNamespace(); !namespaces.Has(name) {
 			namespaces.Insert(name)
-			if err := l.create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); control.IgnoreAlreadyExists(err) != nil {
+			err := l.create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+			if control.IgnoreAlreadyExists(err) != nil {
 				return err
 			}
 		}
@@ -65,6 +63,16 @@ func (l *Lab) Create(ctx context.Context, objects ...metav1.Object) error {
 	return nil
 }
 
+func isMadeByController(object metav1.Object) bool {
+	switch object.(type) {
+	case *corev1.Pod, *virtv1.VirtualMachineInstance:
+		return metav1.GetControllerOfNoCopy(object) != nil
+	default:
+		return false
+	}
+}
+
+// create submits one fixture, without the parts that only the cluster may fill in.
 func (l *Lab) create(ctx context.Context, object metav1.Object) error {
 	if node, ok := object.(*corev1.Node); ok {
 		object = l.podLogs.Advertise(node)
@@ -109,6 +117,7 @@ func (l *Lab) TurnNode(ctx context.Context, name string, setting knob.Setting) e
 	return l.Turn(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, setting)
 }
 
+// clientFor returns the client for an object's kind and namespace, and the object in the form that it takes.
 func (l *Lab) clientFor(object metav1.Object) (dynamic.ResourceInterface, *unstructured.Unstructured, error) {
 	typed, _ := object.(runtime.Object)
 	kinds, _, err := scheme.Scheme.ObjectKinds(typed)

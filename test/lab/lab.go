@@ -77,6 +77,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	return l, nil
 }
 
+// install adds to a new control plane what lasts through every Reset, and starts the stand-ins.
 func (l *Lab) install(ctx context.Context, options Options) error {
 	var err error
 	l.log, err = os.OpenFile(filepath.Join(l.Dir(), StandInLog), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -125,7 +126,13 @@ func (l *Lab) Reset(ctx context.Context, options Options) error {
 		return errors.New("a reset can neither add nor remove KubeVirt")
 	}
 	l.standIns.Stop()
-	if err := errors.Join(l.ResumeControllerManager(), l.StartAPIServer(ctx), l.log.Truncate(0)); err != nil {
+	if err := l.ResumeControllerManager(); err != nil {
+		return err
+	}
+	if err := l.StartAPIServer(ctx); err != nil {
+		return err
+	}
+	if err := l.log.Truncate(0); err != nil {
 		return err
 	}
 	if err := l.Prune(ctx, l.empty); err != nil {
@@ -138,8 +145,11 @@ func (l *Lab) Reset(ctx context.Context, options Options) error {
 
 // StartAPIServer is the plane's method, but also waits for KubeVirt's API.
 func (l *Lab) StartAPIServer(ctx context.Context) error {
-	if err := l.Plane.StartAPIServer(ctx); err != nil || !l.HasKubeVirt() {
+	if err := l.Plane.StartAPIServer(ctx); err != nil {
 		return err
+	}
+	if !l.HasKubeVirt() {
+		return nil
 	}
 	return virt.WaitUntilServed(ctx, l.Plane)
 }

@@ -59,8 +59,9 @@ func (p *placer) place(_ context.Context, request *admit.Request) (*admit.Respon
 		return nil, err
 	}
 	owner := metav1.GetControllerOf(&pod)
-	if pod.Spec.NodeName != "" || owner != nil && owner.Kind == "DaemonSet" ||
-		metav1.HasLabel(pod.ObjectMeta, virtv1.MigrationJobLabel) {
+	hasItsNode := pod.Spec.NodeName != "" || owner != nil && owner.Kind == "DaemonSet"
+	isMigrationTarget := metav1.HasLabel(pod.ObjectMeta, virtv1.MigrationJobLabel)
+	if hasItsNode || isMigrationTarget {
 		return admit.Allow(), nil
 	}
 	pod.Spec.NodeName = *node

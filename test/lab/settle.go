@@ -44,20 +44,17 @@ func (l *Lab) workloadsSettled(ctx context.Context) error {
 	}
 	var errs []error
 	for _, d := range deployments.Items {
-		errs = append(errs,
-			Expect(d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == *d.Spec.Replicas,
-				"Deployment %s lacks pods", d.Name))
+		settled := d.Status.ObservedGeneration == d.Generation && d.Status.Replicas == *d.Spec.Replicas
+		errs = append(errs, Expect(settled, "Deployment %s lacks pods", d.Name))
 	}
 	for _, s := range statefulSets.Items {
-		errs = append(errs,
-			Expect(s.Status.ObservedGeneration == s.Generation && s.Status.Replicas == *s.Spec.Replicas,
-				"StatefulSet %s lacks pods", s.Name))
+		settled := s.Status.ObservedGeneration == s.Generation && s.Status.Replicas == *s.Spec.Replicas
+		errs = append(errs, Expect(settled, "StatefulSet %s lacks pods", s.Name))
 	}
 	for _, d := range daemonSets.Items {
-		errs = append(errs,
-			Expect(d.Status.ObservedGeneration == d.Generation &&
-				d.Status.CurrentNumberScheduled >= d.Status.DesiredNumberScheduled,
-				"DaemonSet %s lacks pods", d.Name))
+		settled := d.Status.ObservedGeneration == d.Generation &&
+			d.Status.CurrentNumberScheduled >= d.Status.DesiredNumberScheduled
+		errs = append(errs, Expect(settled, "DaemonSet %s lacks pods", d.Name))
 	}
 	for _, j := range jobs.Items {
 		errs = append(errs, Expect(j.Status.Active > 0 || len(j.Status.Conditions) > 0, "Job %s lacks pods", j.Name))
@@ -77,8 +74,9 @@ func (l *Lab) vmsSettled(ctx context.Context) error {
 		"", virtv1.VirtualMachineStatusStarting, virtv1.VirtualMachineStatusStopping,
 	}
 	for _, vm := range vms.Items {
-		if vm.Status.ObservedGeneration != vm.Generation || len(vm.Status.StateChangeRequests) > 0 ||
-			slices.Contains(transient, vm.Status.PrintableStatus) {
+		settled := vm.Status.ObservedGeneration == vm.Generation && len(vm.Status.StateChangeRequests) == 0 &&
+			!slices.Contains(transient, vm.Status.PrintableStatus)
+		if !settled {
 			return fmt.Errorf("VM %s is %q, with requests %v",
 				vm.Name, vm.Status.PrintableStatus, vm.Status.StateChangeRequests)
 		}
@@ -92,7 +90,8 @@ func (l *Lab) vmsSettled(ctx context.Context) error {
 			func(c virtv1.VirtualMachineInstanceCondition) bool {
 				return c.Reason == corev1.PodReasonUnschedulable
 			})
-		if !vmi.IsRunning() && !vmi.IsFinal() && !unschedulable {
+		settled := vmi.IsRunning() || vmi.IsFinal() || unschedulable
+		if !settled {
 			return fmt.Errorf("VMI %s is %q", vmi.Name, vmi.Status.Phase)
 		}
 	}
@@ -133,16 +132,18 @@ func (l *Lab) podsSettled(ctx context.Context) error {
 	return l.budgetsSettled(ctx, pods.Items)
 }
 
+// podSettled reports whether a pod is as far along as it can get. It needs all pods to see who leads.
 func podSettled(pod *corev1.Pod, all []corev1.Pod) bool {
-	if control.PodReady(pod) || control.PodEnded(pod) || control.PodUnschedulable(pod) {
+	atRest := control.PodReady(pod) || control.PodEnded(pod) || control.PodUnschedulable(pod)
+	if atRest {
 		return true
 	}
 	lease := knob.LeaderLease.Of(pod)
-	standsBy := lease != "" && slices.ContainsFunc(all, func(rival corev1.Pod) bool {
-		return rival.Namespace == pod.Namespace && knob.LeaderLease.Of(&rival) == lease && control.PodReady(&rival)
+	standsBy := lease != "" && slices.ContainsFunc(all, func(other corev1.Pod) bool {
+		return other.Namespace == pod.Namespace && knob.LeaderLease.Of(&other) == lease && control.PodReady(&other)
 	})
-	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil &&
-		(standsBy || knob.NeverReady.Of(pod) || knob.CrashLoop.Of(pod))
+	staysUnready := standsBy || knob.NeverReady.Of(pod) || knob.CrashLoop.Of(pod)
+	return pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && staysUnready
 }
 
 func (l *Lab) budgetsSettled(ctx context.Context, pods []corev1.Pod) error {
@@ -170,9 +171,9 @@ func (l *Lab) budgetsSettled(ctx context.Context, pods []corev1.Pod) error {
 		})
 		// With a plain minAvailable, the pods expected are those that exist.
 		countsPods := budget.Spec.MinAvailable != nil && budget.Spec.MinAvailable.StrVal == ""
-		if !broken &&
-			(status.ObservedGeneration != budget.Generation || status.CurrentHealthy != ready ||
-				countsPods && status.ExpectedPods != selected) {
+		stale := status.ObservedGeneration != budget.Generation || status.CurrentHealthy != ready ||
+			countsPods && status.ExpectedPods != selected
+		if stale && !broken {
 			return fmt.Errorf("PDB %s counts %d healthy pods of %d, not %d of %d",
 				budget.Name, status.CurrentHealthy, status.ExpectedPods, ready, selected)
 		}

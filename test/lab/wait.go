@@ -9,15 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// defaultPatience bounds a wait whose context has no deadline.
-const defaultPatience = time.Minute
+// defaultTimeout bounds a wait whose context has no deadline.
+const defaultTimeout = time.Minute
 
 // Eventually calls check until it returns nil. If the context ends first, or
 // a minute passes and it has no deadline, the error includes check's last one.
 func Eventually(ctx context.Context, check func(context.Context) error) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultPatience)
+		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
 		defer cancel()
 	}
 	var last error

@@ -78,12 +78,14 @@ func (p *Plane) Requests(since AuditMark) ([]Request, error) {
 		return nil, err
 	}
 	var requests []Request
-	for lines := bufio.NewReader(log); ; {
+	lines := bufio.NewReader(log)
+	for {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			slices.SortStableFunc(requests, func(a, b Request) int { return a.Time.Compare(b.Time) })
 			return requests, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		var event auditEvent

@@ -44,18 +44,19 @@ func (p *Plane) Prune(ctx context.Context, checkpoint Checkpoint) error {
 			keys = slices.DeleteFunc(keys, func(key string) bool {
 				return checkpoint.keys.Has(key) || belongsToAPIServer(key)
 			})
-			quiet++
 			if len(keys) > 0 {
 				quiet = 0
+				return false, p.deleteKeys(ctx, keys)
 			}
-			return quiet == quietPasses, p.deleteKeys(ctx, keys)
+			quiet++
+			return quiet == quietPasses, nil
 		})
 }
 
 // belongsToAPIServer reports whether a key holds the API server's own bookkeeping,
 // some of which it writes only after it has become ready.
 func belongsToAPIServer(key string) bool {
-	return slices.ContainsFunc([]string{
+	prefixes := []string{
 		"configmaps/kube-system/extension-apiserver-authentication",
 		"configmaps/kube-system/kube-apiserver-",
 		"flowschemas/",
@@ -63,7 +64,8 @@ func belongsToAPIServer(key string) bool {
 		"prioritylevelconfigurations/",
 		"ranges/",
 		"servicecidrs/",
-	}, func(prefix string) bool { return strings.HasPrefix(key, etcdPrefix+prefix) })
+	}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, etcdPrefix+prefix) })
 }
 
 const (

@@ -69,12 +69,17 @@ func (k *kubelet) nodeChanged(before, after *corev1.Node, deleted bool) {
 		return
 	}
 	k.nodeLoop.Add(control.KeyOf(after))
-	if before == nil || isDown(before) != isDown(after) || isRebooting(before) != isRebooting(after) ||
-		isOutOfService(before) != isOutOfService(after) {
+	if before == nil || affectsPods(before, after) {
 		for _, pod := range k.podsOn(after.Name) {
 			k.podLoop.Add(control.KeyOf(pod))
 		}
 	}
+}
+
+// affectsPods reports whether a change of a node makes a difference to its pods.
+func affectsPods(before, after *corev1.Node) bool {
+	return isDown(before) != isDown(after) || isRebooting(before) != isRebooting(after) ||
+		isOutOfService(before) != isOutOfService(after)
 }
 
 func (k *kubelet) podChanged(pod *corev1.Pod) {
@@ -82,8 +87,8 @@ func (k *kubelet) podChanged(pod *corev1.Pod) {
 	if len(claimsOf(pod)) > 0 {
 		k.volumeLoop.Add(control.Key{Name: pod.Spec.NodeName})
 	}
-	for _, rival := range k.candidatesFor(leaseOf(pod).String()) {
-		k.podLoop.Add(control.KeyOf(rival))
+	for _, candidate := range k.candidatesFor(leaseOf(pod).String()) {
+		k.podLoop.Add(control.KeyOf(candidate))
 	}
 }
 
@@ -97,6 +102,9 @@ func isRebooting(node *corev1.Node) bool { return knob.Text(knob.Reboot).Of(node
 
 // isDown reports whether a node's pods are out of service.
 func isDown(node *corev1.Node) bool { return knob.Dead.Of(node) || isRebooting(node) }
+
+// isFenced reports whether a node is down, and someone has confirmed that with the out-of-service taint.
+func isFenced(node *corev1.Node) bool { return isDown(node) && isOutOfService(node) }
 
 func isOutOfService(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {

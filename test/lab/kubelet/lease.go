@@ -29,21 +29,18 @@ func leaseOf(pod *corev1.Pod) control.Key {
 
 // campaign reports whether a pod leads. It takes over as soon as the leader's pod is gone.
 func (k *kubelet) campaign(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	if lease := k.leases.Get(leaseOf(pod)); lease != nil {
+	lease := k.leases.Get(leaseOf(pod))
+	if lease != nil {
 		name, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
 		leader := k.pods.Get(control.Key{Namespace: pod.Namespace, Name: name})
-		if leader != nil && leader.UID != pod.UID && !control.PodEnded(leader) {
+		anotherLeads := leader != nil && leader.UID != pod.UID && !control.PodEnded(leader)
+		if anotherLeads {
 			return false, nil
 		}
-		return true, k.holdAsLeader(ctx, pod, lease)
 	}
-	return true, k.holdAsLeader(ctx, pod, nil)
-}
-
-func (k *kubelet) holdAsLeader(ctx context.Context, pod *corev1.Pod, seen *coordinationv1.Lease) error {
 	k.podLoop.AddAfter(control.KeyOf(pod), renewInterval)
 	// This is the form of identity that controller-runtime uses.
-	return k.hold(ctx, leaseOf(pod), seen, pod.Name+"_"+string(pod.UID))
+	return true, k.hold(ctx, leaseOf(pod), lease, pod.Name+"_"+string(pod.UID))
 }
 
 // hold takes or renews a Lease. It fails if the Lease is no longer as it was seen.
@@ -59,8 +56,8 @@ func (k *kubelet) hold(ctx context.Context, key control.Key, seen *coordinationv
 			metav1.CreateOptions{})
 		return err
 	}
-	if ptr.Deref(seen.Spec.HolderIdentity, "") == identity && seen.Spec.RenewTime != nil &&
-		time.Since(seen.Spec.RenewTime.Time) < renewInterval/2 {
+	fresh := seen.Spec.RenewTime != nil && time.Since(seen.Spec.RenewTime.Time) < renewInterval/2
+	if fresh && ptr.Deref(seen.Spec.HolderIdentity, "") == identity {
 		return nil
 	}
 	lease := seen.DeepCopy()

@@ -86,7 +86,8 @@ func (l *Logs) serve(w http.ResponseWriter, r *http.Request) {
 		for ; next < len(lines); next++ {
 			_, _ = fmt.Fprintln(w, lines[next]) // The flush reports a reader that has gone.
 		}
-		if http.NewResponseController(w).Flush() != nil || r.FormValue("follow") != "true" {
+		err := http.NewResponseController(w).Flush()
+		if err != nil || r.FormValue("follow") != "true" {
 			return
 		}
 		select {

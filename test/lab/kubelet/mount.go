@@ -25,7 +25,7 @@ func (k *kubelet) mountAndRun(ctx context.Context, pod *corev1.Pod, node *corev1
 	if failure == "" {
 		return k.run(ctx, pod)
 	}
-	k.podLoop.Reached(control.KeyOf(pod), time.Now().Add(mountRetry))
+	k.podLoop.AddAfter(control.KeyOf(pod), mountRetry)
 	if len(pod.Status.ContainerStatuses) > 0 {
 		return nil
 	}
@@ -58,6 +58,7 @@ func (k *kubelet) mountAndRun(ctx context.Context, pod *corev1.Pod, node *corev1
 	return k.pods.Wrote(k.client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, creating, metav1.UpdateOptions{}))
 }
 
+// mountFailure says why a pod's volumes cannot be mounted, or returns "".
 func (k *kubelet) mountFailure(ctx context.Context, pod *corev1.Pod, node *corev1.Node) (string, error) {
 	for _, volume := range pod.Spec.Volumes {
 		if volume.Secret == nil {

@@ -25,6 +25,7 @@ const (
 	handlerTimeout = 5 * time.Minute
 )
 
+// syncNode keeps a node's readiness, taints, heartbeat and Lease in line with its knobs.
 func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 	node := k.nodes.Get(key)
 	if node == nil {
@@ -82,15 +83,18 @@ func (k *kubelet) reboot(node *corev1.Node) corev1.ConditionStatus {
 	key := control.KeyOf(node)
 	booted := k.timers.Began(node.UID, "reboot").Add(knob.Reboot.Of(node, defaultRebootTime))
 	setSchedulable(node, false)
-	if !k.nodeLoop.Reached(key, booted) {
+	if left := time.Until(booted); left > 0 {
+		k.nodeLoop.AddAfter(key, left)
 		return corev1.ConditionFalse
 	}
 	node.Status.NodeInfo.BootID = fmt.Sprintf("boot-%d", booted.UnixNano())
-	if k.nodeLoop.Reached(key, booted.Add(knob.HandlerDelay.Of(node, defaultHandlerDelay))) {
-		delete(node.Annotations, string(knob.Reboot))
-		setSchedulable(node, true)
-		setHeartbeat(node, time.Now())
+	if left := time.Until(booted) + knob.HandlerDelay.Of(node, defaultHandlerDelay); left > 0 {
+		k.nodeLoop.AddAfter(key, left)
+		return corev1.ConditionTrue
 	}
+	delete(node.Annotations, string(knob.Reboot))
+	setSchedulable(node, true)
+	setHeartbeat(node, time.Now())
 	return corev1.ConditionTrue
 }
 

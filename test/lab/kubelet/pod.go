@@ -24,7 +24,7 @@ func (k *kubelet) syncPod(ctx context.Context, key control.Key) error {
 	switch {
 	case node == nil:
 		return nil
-	case isDown(node) && pod.DeletionTimestamp != nil && isOutOfService(node):
+	case isFenced(node) && pod.DeletionTimestamp != nil:
 		return k.remove(ctx, pod) // The real garbage collector looks only every 20 s.
 	case isDown(node):
 		return k.interrupt(ctx, pod, node)
@@ -39,17 +39,23 @@ func (k *kubelet) syncPod(ctx context.Context, key control.Key) error {
 	}
 }
 
+// run reports a pod as Running, and as Ready if it is.
 func (k *kubelet) run(ctx context.Context, pod *corev1.Pod) error {
-	ready := !knob.NeverReady.Of(pod) && !knob.CrashLoop.Of(pod) &&
-		k.podLoop.Reached(control.KeyOf(pod), k.timers.Began(pod.UID, "start").Add(knob.StartTime.Of(pod, 0)))
-	if ready && leaseOf(pod).Name != "" {
-		var err error
-		ready, err = k.campaign(ctx, pod)
-		if err != nil {
-			return err
-		}
+	if knob.NeverReady.Of(pod) || knob.CrashLoop.Of(pod) {
+		return k.setStatus(ctx, pod, corev1.PodRunning, false)
 	}
-	return k.setStatus(ctx, pod, corev1.PodRunning, ready)
+	if left := k.timers.Left(pod.UID, "start", knob.StartTime.Of(pod, 0)); left > 0 {
+		k.podLoop.AddAfter(control.KeyOf(pod), left)
+		return k.setStatus(ctx, pod, corev1.PodRunning, false)
+	}
+	if leaseOf(pod).Name == "" {
+		return k.setStatus(ctx, pod, corev1.PodRunning, true)
+	}
+	leads, err := k.campaign(ctx, pod)
+	if err != nil {
+		return err
+	}
+	return k.setStatus(ctx, pod, corev1.PodRunning, leads)
 }
 
 // interrupt shows what an outage of its node does to a pod.
@@ -64,13 +70,15 @@ func (k *kubelet) interrupt(ctx context.Context, pod *corev1.Pod, node *corev1.N
 	}
 }
 
+// stop removes a pod that is being deleted, once its containers have had their time to end.
 func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 	if pod.Status.Phase == corev1.PodRunning {
 		delay := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
 		if !knob.ExitsItself.Of(pod) {
 			delay = min(delay, knob.StopTime.Of(pod, defaultStopTime))
 		}
-		if !k.podLoop.Reached(control.KeyOf(pod), k.timers.Began(pod.UID, "stop").Add(delay)) {
+		if left := k.timers.Left(pod.UID, "stop", delay); left > 0 {
+			k.podLoop.AddAfter(control.KeyOf(pod), left)
 			return nil
 		}
 	}
@@ -78,7 +86,8 @@ func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 		// The object will outlast the containers, so it must show their end.
 		return k.setStatus(ctx, pod, corev1.PodFailed, false)
 	}
-	if waits, err := k.awaitsBudget(ctx, pod); waits || err != nil {
+	waits, err := k.awaitsBudget(ctx, pod)
+	if waits || err != nil {
 		return err
 	}
 	return k.remove(ctx, pod)
@@ -88,9 +97,15 @@ func (k *kubelet) stop(ctx context.Context, pod *corev1.Pod) error {
 // seconds that a real pod takes to end would. Otherwise a busy controller takes its successor, which has the
 // same name, for it, and ignores that for 2 minutes.
 func (k *kubelet) awaitsBudget(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	const patience, interval = 5 * time.Second, 50 * time.Millisecond
+	const (
+		longestWait = 5 * time.Second
+		interval    = 50 * time.Millisecond
+	)
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.Kind != "StatefulSet" || time.Since(k.timers.Began(pod.UID, "stop")) > patience {
+	if owner == nil || owner.Kind != "StatefulSet" {
+		return false, nil
+	}
+	if left := k.timers.Left(pod.UID, "stop", longestWait); left < 0 {
 		return false, nil
 	}
 	budgets, err := k.client.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{})

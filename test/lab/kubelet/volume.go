@@ -33,9 +33,8 @@ func (k *kubelet) syncVolumes(ctx context.Context, node control.Key) error {
 		if !attachment.Status.Attached {
 			attached := attachment.DeepCopy()
 			attached.Status.Attached = true
-			errs = append(errs,
-				k.attachments.Wrote(k.client.StorageV1().VolumeAttachments().
-					UpdateStatus(ctx, attached, metav1.UpdateOptions{})))
+			client := k.client.StorageV1().VolumeAttachments()
+			errs = append(errs, k.attachments.Wrote(client.UpdateStatus(ctx, attached, metav1.UpdateOptions{})))
 		}
 	}
 	for _, volume := range needed {
@@ -52,8 +51,8 @@ func (k *kubelet) volumesInUse(node string) map[string]*corev1.PersistentVolume 
 			if claim == nil || control.PodEnded(pod) {
 				continue
 			}
-			if volume := k.volumes.Get(control.Key{Name: claim.Spec.VolumeName}); volume != nil &&
-				volume.Spec.CSI != nil {
+			volume := k.volumes.Get(control.Key{Name: claim.Spec.VolumeName})
+			if volume != nil && volume.Spec.CSI != nil {
 				volumes[volume.Name] = volume
 			}
 		}
@@ -82,12 +81,12 @@ func (k *kubelet) detach(
 	if volume == nil { // A test made this attachment, and will remove it.
 		return nil
 	}
-	due := k.timers.Began(attachment.UID, "detach").Add(knob.DetachTime.Of(volume, defaultDetachTime))
-	if !k.volumeLoop.Reached(control.Key{Name: attachment.Spec.NodeName}, due) {
+	if left := k.timers.Left(attachment.UID, "detach", knob.DetachTime.Of(volume, defaultDetachTime)); left > 0 {
+		k.volumeLoop.AddAfter(control.Key{Name: attachment.Spec.NodeName}, left)
 		return nil
 	}
-	return control.IgnoreNotFound(k.client.StorageV1().VolumeAttachments().
-		Delete(ctx, attachment.Name, control.Exactly(attachment)))
+	err := k.client.StorageV1().VolumeAttachments().Delete(ctx, attachment.Name, control.Exactly(attachment))
+	return control.IgnoreNotFound(err)
 }
 
 func claimsOf(pod *corev1.Pod) []control.Key {

@@ -86,7 +86,8 @@ func download(ctx context.Context, url, sumsURL, dest string) error {
 func checksumOf(name, sums string) string {
 	for line := range strings.Lines(sums) {
 		fields := strings.Fields(line)
-		if len(fields) == 1 || len(fields) == 2 && strings.TrimPrefix(fields[1], "*") == name {
+		namesIt := len(fields) == 2 && strings.TrimPrefix(fields[1], "*") == name
+		if len(fields) == 1 || namesIt {
 			return fields[0]
 		}
 	}

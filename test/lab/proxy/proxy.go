@@ -20,7 +20,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/controlplane"
 )
 
-// A Hook chooses the fate of a request. It may block, to hold the request
+// A Hook chooses what is done with a request. It may block, to delay the request
 // before it lands, and is called from many goroutines. The context ends when
 // the client hangs up.
 type Hook func(context.Context, Request) Action
@@ -133,6 +133,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	action(w, r.WithContext(ctx), p.forward)
 }
 
+// note numbers and keeps a request, and returns it with the hook that is to judge it.
 func (p *Proxy) note(request Request, cancel context.CancelFunc) (Request, Hook) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -20,6 +20,7 @@ type Request struct {
 
 func (r Request) String() string { return r.Verb + " " + r.URI }
 
+// describe reads the verb, the resource and the name from a request's method and URL.
 func describe(r *http.Request) Request {
 	request := controlplane.Request{Time: time.Now(), URI: r.URL.RequestURI()}
 

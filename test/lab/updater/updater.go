@@ -41,10 +41,11 @@ func (u *Updater) Update(ctx context.Context, config string, nodes ...string) er
 	for _, node := range nodes {
 		for _, step := range u.steps(node, config) {
 			var last error
-			if err := wait.PollUntilContextCancel(ctx, retryDelay, true, func(ctx context.Context) (bool, error) {
+			err := wait.PollUntilContextCancel(ctx, retryDelay, true, func(ctx context.Context) (bool, error) {
 				last = step(ctx)
 				return last == nil, nil
-			}); err != nil {
+			})
+			if err != nil {
 				return fmt.Errorf("updating %s: %w, after: %w", node, err, last)
 			}
 		}
@@ -54,6 +55,7 @@ func (u *Updater) Update(ctx context.Context, config string, nodes ...string) er
 
 type step func(context.Context) error
 
+// steps returns what the operator does to one node, in order.
 func (u *Updater) steps(node, config string) []step {
 	patch := func(format string, args ...any) step {
 		return func(ctx context.Context) error {
@@ -76,7 +78,10 @@ func (u *Updater) steps(node, config string) []step {
 		await("uncordoned, and so is never picked", func(n *corev1.Node) bool { return !n.Spec.Unschedulable }),
 		annotate(prefix+"desiredConfig", config), annotate(prefix+"state", "Working"),
 		annotate(prefix+"desiredDrain", "drain-"+config),
-		func(context.Context) error { time.Sleep(cordonDelay); return nil },
+		func(context.Context) error {
+			time.Sleep(cordonDelay)
+			return nil
+		},
 		patch(`{"spec":{"unschedulable":true}}`),
 		func(ctx context.Context) error { return u.drain(ctx, node) },
 		annotate(prefix+"lastAppliedDrain", "drain-"+config),

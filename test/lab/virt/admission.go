@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/admit"
 )
 
+// mutateVMI fills in the defaults of a new VMI.
 func (s *StandIn) mutateVMI(_ context.Context, request *admit.Request) (*admit.Response, error) {
 	var vmi instance
 	if err := json.Unmarshal(request.Object.Raw, &vmi); err != nil {
@@ -32,7 +32,8 @@ func (s *StandIn) mutateVMI(_ context.Context, request *admit.Request) (*admit.R
 	domain.Machine = cmp.Or(domain.Machine, &virtv1.Machine{Type: machineAlias})
 	domain.CPU = cmp.Or(domain.CPU, &virtv1.CPU{})
 	domain.CPU.Model = cmp.Or(domain.CPU.Model, s.configuration().CPUModel, virtv1.CPUModeHostModel)
-	if domain.Resources.Requests.Memory().IsZero() && domain.Memory != nil && domain.Memory.Guest != nil {
+	hasGuestMemory := domain.Memory != nil && domain.Memory.Guest != nil
+	if hasGuestMemory && domain.Resources.Requests.Memory().IsZero() {
 		if domain.Resources.Requests == nil {
 			domain.Resources.Requests = corev1.ResourceList{}
 		}
@@ -76,17 +77,18 @@ func (s *StandIn) validateMigration(ctx context.Context, request *admit.Request)
 
 	vmi, err := s.virt.VirtualMachineInstances(request.Namespace).Get(ctx, m.Spec.VMIName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return admit.Deny(http.StatusBadRequest,
-			fmt.Sprintf(`the VMI "%s/%s" does not exist`, request.Namespace, m.Spec.VMIName)), nil
-	} else if err != nil {
+		message := fmt.Sprintf(`the VMI "%s/%s" does not exist`, request.Namespace, m.Spec.VMIName)
+		return admit.Deny(http.StatusBadRequest, message), nil
+	}
+	if err != nil {
 		return nil, err
 	}
 	if vmi.IsFinal() {
 		return admit.Deny(http.StatusBadRequest, "Cannot migrate VMI in finalized state."), nil
 	}
 	if c := conditionOf(vmi, virtv1.VirtualMachineInstanceIsMigratable); c.Status == corev1.ConditionFalse {
-		return admit.Deny(http.StatusBadRequest,
-			fmt.Sprintf("Cannot migrate VMI, Reason: %s, Message: %s", c.Reason, c.Message)), nil
+		message := fmt.Sprintf("Cannot migrate VMI, Reason: %s, Message: %s", c.Reason, c.Message)
+		return admit.Deny(http.StatusBadRequest, message), nil
 	}
 
 	others, err := s.virt.VirtualMachineInstanceMigrations(request.Namespace).List(ctx,
@@ -96,10 +98,9 @@ func (s *StandIn) validateMigration(ctx context.Context, request *admit.Request)
 	}
 	for i := range others.Items {
 		if other := &others.Items[i]; !other.IsFinal() {
-			return admit.Deny(http.StatusBadRequest, fmt.Sprintf(
-					"in-flight migration detected. Active migration job (%s) is currently already in progress "+
-						"for VMI %s.", other.UID, vmi.Name)),
-				nil
+			message := fmt.Sprintf("in-flight migration detected. "+
+				"Active migration job (%s) is currently already in progress for VMI %s.", other.UID, vmi.Name)
+			return admit.Deny(http.StatusBadRequest, message), nil
 		}
 	}
 	return admit.Allow(), nil
@@ -114,11 +115,15 @@ func (s *StandIn) validateVMIUpdate(_ context.Context, request *admit.Request) (
 	return keepSpec[virtv1.VirtualMachineInstanceSpec](request, "update of VMI object is restricted")
 }
 
+// keepSpec refuses an update that changes an object's spec.
 func keepSpec[Spec any](request *admit.Request, refusal string) (*admit.Response, error) {
 	var before, after struct {
 		Spec Spec `json:"spec"`
 	}
-	if err := errors.Join(json.Unmarshal(request.OldObject.Raw, &before), json.Unmarshal(request.Object.Raw, &after)); err != nil {
+	if err := json.Unmarshal(request.OldObject.Raw, &before); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(request.Object.Raw, &after); err != nil {
 		return nil, err
 	}
 	if !equality.Semantic.DeepEqual(before, after) {

@@ -46,10 +46,11 @@ type webhook struct {
 
 func webhooks() []webhook {
 	const (
-		create, update = registrationv1.Create, registrationv1.Update
-		vms            = "virtualmachines"
-		vmis           = "virtualmachineinstances"
-		migrations     = "virtualmachineinstancemigrations"
+		create     = registrationv1.Create
+		update     = registrationv1.Update
+		vms        = "virtualmachines"
+		vmis       = "virtualmachineinstances"
+		migrations = "virtualmachineinstancemigrations"
 		// The stand-in's own updates need no checks, and there are many of them.
 		byUsers = `request.userInfo.username != "` + controlplane.AdminUser + `"`
 	)
@@ -108,9 +109,11 @@ func (a *API) guard(hook webhook) admit.Webhook {
 	return func(ctx context.Context, request *admit.Request) (*admit.Response, error) {
 		s := a.standIn.Load()
 		switch {
-		case s != nil && s.isUp(appAPI):
+		case s == nil:
+			return nil, errors.New(noEndpoints)
+		case s.isUp(appAPI):
 			return hook.admit(s, ctx, request)
-		case s != nil && s.profile == Legacy && hook.resource == evictions: // Its failure policy is Ignore.
+		case s.profile == Legacy && hook.resource == evictions: // Its failure policy is Ignore.
 			return admit.Allow(), nil
 		default:
 			return nil, errors.New(noEndpoints)
@@ -118,6 +121,7 @@ func (a *API) guard(hook webhook) admit.Webhook {
 	}
 }
 
+// whileUp answers 503 in place of a handler while virt-api is down.
 func (a *API) whileUp(serve func(*StandIn, http.ResponseWriter, *http.Request)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if s := a.standIn.Load(); s != nil && s.isUp(appAPI) {
@@ -171,8 +175,8 @@ func serveEvacuateCancel(s *StandIn, w http.ResponseWriter, r *http.Request) {
 		writeError(w, apierrors.NewBadRequest(err.Error()))
 		return
 	}
-	if err := s.cancelEvacuation(r.Context(),
-		control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, options); err != nil {
+	key := control.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
+	if err := s.cancelEvacuation(r.Context(), key, options); err != nil {
 		writeError(w, err)
 	}
 }

@@ -19,7 +19,10 @@ import (
 const budgetMigrationLabel = "kubevirt.io/migrationName"
 
 func (s *StandIn) needsBudget(vmi *instance) bool {
-	return s.profile == Legacy && vmi != nil && !vmi.IsFinal() && vmi.DeletionTimestamp == nil && isProtected(vmi)
+	if s.profile != Legacy || vmi == nil {
+		return false
+	}
+	return !vmi.IsFinal() && vmi.DeletionTimestamp == nil && isProtected(vmi)
 }
 
 // syncBudget keeps the PDB that an old KubeVirt gives each protected VMI. A
@@ -35,8 +38,8 @@ func (s *StandIn) syncBudget(ctx context.Context, key control.Key) error {
 			continue
 		}
 		missing = false
-		if metav1.HasLabel(budget.ObjectMeta, budgetMigrationLabel) && len(s.liveLaunchers(vmi)) <= 1 &&
-			!slices.ContainsFunc(s.migrationsOfVM(key.String()), isUnfinished) {
+		migrating := len(s.liveLaunchers(vmi)) > 1 || slices.ContainsFunc(s.migrationsOfVM(key.String()), isUnfinished)
+		if metav1.HasLabel(budget.ObjectMeta, budgetMigrationLabel) && !migrating {
 			shrunk := budget.DeepCopy()
 			shrunk.Spec.MinAvailable = ptr.To(intstr.FromInt32(1))
 			delete(shrunk.Labels, budgetMigrationLabel)
@@ -69,20 +72,21 @@ func (s *StandIn) expandBudget(ctx context.Context, m *migration, vmi *instance)
 	}
 	for _, budget := range s.budgetsOfVMI(control.KeyOf(vmi).String()) {
 		if budget.Spec.MinAvailable != nil && budget.Spec.MinAvailable.IntValue() == bothPods {
-			return budget.Status.ObservedGeneration == budget.Generation && budget.Status.DesiredHealthy == bothPods,
-				nil
+			observed := budget.Status.ObservedGeneration == budget.Generation
+			return observed && budget.Status.DesiredHealthy == bothPods, nil
 		}
 		expanded := budget.DeepCopy()
 		expanded.Spec.MinAvailable = ptr.To(intstr.FromInt32(bothPods))
 		metav1.SetMetaDataLabel(&expanded.ObjectMeta, budgetMigrationLabel, labelValue(m.Name))
-		if err := s.budgets.Wrote(s.kube.PolicyV1().PodDisruptionBudgets(m.Namespace).
-			Update(ctx, expanded, metav1.UpdateOptions{})); err != nil {
+		budgets := s.kube.PolicyV1().PodDisruptionBudgets(m.Namespace)
+		if err := s.budgets.Wrote(budgets.Update(ctx, expanded, metav1.UpdateOptions{})); err != nil {
 			return false, err
 		}
 	}
 	return false, nil
 }
 
+// labelValue shortens a name to what a label can hold.
 func labelValue(name string) string {
 	return strings.TrimRight(name[:min(len(name), validation.LabelValueMaxLength)], "-.")
 }

@@ -28,9 +28,12 @@ type memoryCopy struct {
 func copyOf(vmi *instance) memoryCopy {
 	config := settingsOf(vmi)
 	memory := vmi.Spec.Domain.Resources.Requests.Memory().AsApproximateFloat64()
+	copyTime := max(knob.CopyTime.Of(vmi, defaultCopyTime), time.Millisecond)
 	c := memoryCopy{
-		memory: memory, bandwidth: memory / max(knob.CopyTime.Of(vmi, defaultCopyTime), time.Millisecond).Seconds(),
-		dirtyRate: float64(knob.DirtyRate.Of(vmi)), autoConverge: ptr.Deref(config.AllowAutoConverge, false),
+		memory:       memory,
+		bandwidth:    memory / copyTime.Seconds(),
+		dirtyRate:    float64(knob.DirtyRate.Of(vmi)),
+		autoConverge: ptr.Deref(config.AllowAutoConverge, false),
 	}
 	if limit := config.BandwidthPerMigration; limit != nil && !limit.IsZero() {
 		c.bandwidth = min(c.bandwidth, limit.AsApproximateFloat64())
@@ -46,7 +49,7 @@ type pass struct {
 	ends time.Duration
 }
 
-// at returns the pass that is under way after some time, or false if the copy has ended.
+// at returns the pass that is in progress after some time, or false if the copy has ended.
 func (c memoryCopy) at(elapsed time.Duration) (pass, bool) {
 	p := pass{number: 1, remaining: c.memory}
 	for dirtyRate := c.dirtyRate; ; p.number++ {
@@ -77,9 +80,9 @@ func (c memoryCopy) logLine(vmi *instance, elapsed time.Duration, p pass, downti
 		return fmt.Sprintf("%[1]sProcessed:%.0[2]fMiB %[1]sRemaining:%.0[3]fMiB %[1]sTotal:%.0[4]fMiB",
 			of, mebibytes(c.bandwidth*elapsed.Seconds()), mebibytes(p.remaining), mebibytes(c.memory))
 	}
-	return fmt.Sprintf(
-		`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:%dms %s %s MemoryBandwidth:%.0fMbps DirtyRate:%.0fMbps `+
-			`Iteration:%d PostcopyRequests:0 %s DiskMbps:0","name":%q}`,
+	message := fmt.Sprintf("Migration info for %s: TimeElapsed:%dms %s %s "+
+		"MemoryBandwidth:%.0fMbps DirtyRate:%.0fMbps Iteration:%d PostcopyRequests:0 %s DiskMbps:0",
 		vmi.Status.MigrationState.MigrationUID, elapsed.Milliseconds(), amounts("Data"), amounts("Memory"),
-		megabits(c.bandwidth), megabits(p.dirtyRate), p.number, downtime, vmi.Name)
+		megabits(c.bandwidth), megabits(p.dirtyRate), p.number, downtime)
+	return fmt.Sprintf(`{"component":"virt-launcher","level":"info","msg":%q,"name":%q}`, message, vmi.Name)
 }

@@ -18,7 +18,10 @@ const firstBackOff = 20 * time.Second
 // syncEvacuation migrates a VMI that was evicted or whose node has the drain taint.
 func (s *StandIn) syncEvacuation(ctx context.Context, key control.Key) error {
 	vmi := s.vmis.Get(key)
-	if vmi == nil || !s.needsEvacuation(vmi) || slices.ContainsFunc(s.migrationsOfVM(key.String()), isUnfinished) {
+	if vmi == nil || !s.needsEvacuation(vmi) {
+		return nil
+	}
+	if slices.ContainsFunc(s.migrationsOfVM(key.String()), isUnfinished) {
 		return nil
 	}
 	// The migration that finished may be news to the cache of VMIs.
@@ -37,8 +40,8 @@ func (s *StandIn) syncEvacuation(ctx context.Context, key control.Key) error {
 }
 
 func (s *StandIn) needsEvacuation(vmi *instance) bool {
-	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || !migratesOnEviction(vmi) || !vmi.IsMigratable() ||
-		len(s.liveLaunchers(vmi)) > 1 {
+	canBeEvacuated := keepsRunning(vmi) && migratesOnEviction(vmi) && vmi.IsMigratable()
+	if !canBeEvacuated || len(s.liveLaunchers(vmi)) > 1 {
 		return false
 	}
 	if vmi.Status.EvacuationNodeName == vmi.Status.NodeName {

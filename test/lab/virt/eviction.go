@@ -23,6 +23,8 @@ func refuseEviction(message string) (*admit.Response, error) {
 	return admit.Deny(http.StatusTooManyRequests, message), nil
 }
 
+// admitLauncherEviction allows the eviction of an unprotected VMI's launcher. For a protected VMI it refuses,
+// and marks the VMI for evacuation if that is possible.
 func (s *StandIn) admitLauncherEviction(ctx context.Context, request *admit.Request) (*admit.Response, error) {
 	pod, found := s.readLivePod(ctx, request.Namespace, request.Name, appLauncher)
 	if !found || pod.Annotations[virtv1.DomainAnnotation] == "" {
@@ -36,13 +38,14 @@ func (s *StandIn) admitLauncherEviction(ctx context.Context, request *admit.Requ
 	triggered := fmt.Sprintf(`Eviction triggered evacuation of VMI "%s/%s"`, vmi.Namespace, vmi.Name)
 	marked := vmi.Status.EvacuationNodeName != ""
 	isTarget := pod.Spec.NodeName != vmi.Status.NodeName
+	budgetRefuses := s.profile == Legacy && (marked || isTarget)
 	switch {
 	case !isProtected(vmi):
 		return admit.Allow(), nil
 	case migratesOnEviction(vmi) && !vmi.IsMigratable():
 		return refuseEviction(fmt.Sprintf("VMI %s is configured with an eviction strategy but is not live-migratable",
 			vmi.Name))
-	case s.profile == Legacy && (marked || isTarget): // The VMI's PDB refuses these.
+	case budgetRefuses:
 		return admit.Allow(), nil
 	case marked:
 		return refuseEviction("Evacuation in progress: " + triggered)
@@ -55,7 +58,8 @@ func (s *StandIn) admitLauncherEviction(ctx context.Context, request *admit.Requ
 		return nil, err
 	}
 	var options metav1.PatchOptions
-	if ptr.Deref(request.DryRun, false) || eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0 {
+	dryRunInBody := eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0
+	if ptr.Deref(request.DryRun, false) || dryRunInBody {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	patch := fmt.Appendf(nil, `{"status":{"evacuationNodeName":%q}}`, vmi.Status.NodeName)
@@ -65,6 +69,7 @@ func (s *StandIn) admitLauncherEviction(ctx context.Context, request *admit.Requ
 	return refuseEviction(triggered)
 }
 
+// admitHotplugEviction refuses to evict an attachment pod while its VMI exists.
 func (s *StandIn) admitHotplugEviction(ctx context.Context, request *admit.Request) (*admit.Response, error) {
 	pod, found := s.readLivePod(ctx, request.Namespace, request.Name, appHotplug)
 	if !found || s.profile == Legacy {

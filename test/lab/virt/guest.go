@@ -2,7 +2,6 @@ package virt
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -34,26 +33,30 @@ func (s *StandIn) syncGuest(ctx context.Context, key control.Key) error {
 	}
 	updated := vmi.DeepCopy()
 	ending := vmi.DeletionTimestamp != nil || pod.DeletionTimestamp != nil
+	mustShutDown := ending && !finalizing(vmi)
+	crashes := knob.Crash.Of(vmi) || knob.CrashOnArrival.Of(vmi) && hasMigrated(vmi)
 	switch {
 	case vmi.IsScheduled() && !ending:
 		if err := s.boot(ctx, updated); err != nil {
 			return err
 		}
-	case vmi.IsRunning() && ending && !finalizing(vmi):
+	case vmi.IsRunning() && mustShutDown:
 		s.shutDown(updated)
 	case vmi.IsRunning() && knob.PowerOff.Of(vmi):
 		setPhase(updated, virtv1.Succeeded)
-	case vmi.IsRunning() && (knob.Crash.Of(vmi) || knob.CrashOnArrival.Of(vmi) && hasMigrated(vmi)):
+	case vmi.IsRunning() && crashes:
 		setPhase(updated, virtv1.Failed)
 	}
 	return s.saveVMI(ctx, vmi, updated)
 }
 
+// hasMigrated reports whether the VMI names the target of its last migration, and that has completed.
 func hasMigrated(vmi *instance) bool {
 	state := vmi.Status.MigrationState
 	return state != nil && state.Completed && state.TargetNode == vmi.Status.NodeName
 }
 
+// finalizing reports whether the VMI names the target of a migration that has yet to complete.
 func finalizing(vmi *instance) bool {
 	state := vmi.Status.MigrationState
 	return state != nil && !state.Completed && state.TargetNode == vmi.Status.NodeName
@@ -67,7 +70,9 @@ func (s *StandIn) failBoot(ctx context.Context, vmi *instance, cause string) err
 		Status:  corev1.ConditionFalse,
 		Message: cause,
 	})
-	if s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "boot").Add(moment)) {
+	if left := s.timers.Left(vmi.UID, "boot", moment); left > 0 {
+		s.guestLoop.AddAfter(control.KeyOf(vmi), left)
+	} else {
 		setPhase(vmi, virtv1.Failed)
 	}
 	return s.syncFailed(ctx, "failed-boot."+string(vmi.UID), vmi, cause)
@@ -88,9 +93,8 @@ func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
 		Message: message,
 	})
 	vmi.Status.MigrationMethod = virtv1.LiveMigration
-	if slices.ContainsFunc(vmi.Spec.Volumes, func(v virtv1.Volume) bool {
-		return v.ContainerDisk != nil || v.EmptyDisk != nil
-	}) {
+	isLocal := func(v virtv1.Volume) bool { return v.ContainerDisk != nil || v.EmptyDisk != nil }
+	if slices.ContainsFunc(vmi.Spec.Volumes, isLocal) {
 		vmi.Status.MigrationMethod = virtv1.BlockMigration
 	}
 	vmi.Status.Machine = vmi.Spec.Domain.Machine.DeepCopy()
@@ -119,21 +123,24 @@ func (s *StandIn) obstacle(ctx context.Context, vmi *instance) (reason, message 
 			return "", "", err
 		}
 		if !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) {
-			return virtv1.VirtualMachineInstanceReasonDisksNotMigratable,
-				fmt.Sprintf("cannot migrate VMI: PVC %s is not shared, live migration requires that all PVCs must "+
-					"be shared (using ReadWriteMany access mode)", name), nil
+			message := "cannot migrate VMI: PVC " + name + " is not shared, live migration requires that all PVCs " +
+				"must be shared (using ReadWriteMany access mode)"
+			return virtv1.VirtualMachineInstanceReasonDisksNotMigratable, message, nil
 		}
 	}
 	return "", "", nil
 }
 
+// shutDown ends a guest once it has had the time that it needs, or kills it at the end of its grace period.
 func (s *StandIn) shutDown(vmi *instance) {
 	needed := knob.ShutdownTime.Of(vmi, defaultShutdownTime)
 	grace := time.Duration(graceSeconds(vmi)) * time.Second
-	if !s.guestLoop.Reached(control.KeyOf(vmi), s.timers.Began(vmi.UID, "shutdown").Add(min(needed, grace))) {
+	if left := s.timers.Left(vmi.UID, "shutdown", min(needed, grace)); left > 0 {
+		s.guestLoop.AddAfter(control.KeyOf(vmi), left)
 		return
 	}
-	if needed > grace && grace > 0 || knob.ShutdownFails.Of(vmi) {
+	killed := needed > grace && grace > 0
+	if killed || knob.ShutdownFails.Of(vmi) {
 		setPhase(vmi, virtv1.Failed)
 	} else {
 		setPhase(vmi, virtv1.Succeeded)

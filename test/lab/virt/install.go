@@ -38,15 +38,22 @@ func Install(ctx context.Context, plane *controlplane.Plane) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(a.createManifests(ctx, plane), a.registerWebhooks(ctx, plane))
-	if err == nil {
-		err = WaitUntilServed(ctx, plane)
-	}
-	if err != nil {
+	if err := a.register(ctx, plane); err != nil {
 		a.Close()
 		return nil, fmt.Errorf("installing KubeVirt's API: %w", err)
 	}
 	return a, nil
+}
+
+// register tells the API server of KubeVirt's API, and waits until it serves that.
+func (a *API) register(ctx context.Context, plane *controlplane.Plane) error {
+	if err := a.createManifests(ctx, plane); err != nil {
+		return err
+	}
+	if err := a.registerWebhooks(ctx, plane); err != nil {
+		return err
+	}
+	return WaitUntilServed(ctx, plane)
 }
 
 // WaitUntilServed waits until the API server answers for all of KubeVirt's API.
@@ -103,16 +110,19 @@ func (a *API) createManifests(ctx context.Context, plane *controlplane.Plane) er
 	if err != nil {
 		return err
 	}
-	for documents := yaml.NewYAMLToJSONDecoder(rendered); ; {
+	documents := yaml.NewYAMLToJSONDecoder(rendered)
+	for {
 		var object unstructured.Unstructured
-		if err := documents.Decode(&object); errors.Is(err, io.EOF) {
+		err := documents.Decode(&object)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		if _, err := client.Resource(resource).Namespace(object.GetNamespace()).
-			Create(ctx, &object, metav1.CreateOptions{}); err != nil {
+		_, err = client.Resource(resource).Namespace(object.GetNamespace()).Create(ctx, &object, metav1.CreateOptions{})
+		if err != nil {
 			return err
 		}
 	}
@@ -127,9 +137,10 @@ func (a *API) renderManifests(ca []byte) (io.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
+	values := struct{ Port, CA string }{Port: address.Port(), CA: base64.StdEncoding.EncodeToString(ca)}
 	var rendered bytes.Buffer
-	return &rendered,
-		parsed.Execute(&rendered, struct{ Port, CA string }{address.Port(), base64.StdEncoding.EncodeToString(ca)})
+	err = parsed.Execute(&rendered, values)
+	return &rendered, err
 }
 
 func (a *API) registerWebhooks(ctx context.Context, plane *controlplane.Plane) error {

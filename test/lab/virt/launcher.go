@@ -29,8 +29,16 @@ func (s *StandIn) syncLauncher(ctx context.Context, key control.Key) error {
 		return nil
 	}
 	vmi := s.vmis.Get(owningVMI(pod))
-	if vmi != nil && vmi.UID == ownerOf(pod).UID && !s.shouldExit(pod, vmi) {
+	hasVMI := vmi != nil && vmi.UID == ownerOf(pod).UID
+	if hasVMI && !isDone(pod, vmi) {
 		return s.attachHotplugVolumes(ctx, pod, vmi)
+	}
+	if hasVMI {
+		// A launcher outlives its guest, and deleting the pod does not shorten that.
+		if left := s.timers.Left(pod.UID, "linger", knob.LauncherLingers.Of(vmi, defaultLinger)); left > 0 {
+			s.launcherLoop.AddAfter(key, left)
+			return s.attachHotplugVolumes(ctx, pod, vmi)
+		}
 	}
 	completed := pod.DeepCopy()
 	kubelet.SetPodStatus(completed, corev1.PodSucceeded, false)
@@ -39,15 +47,6 @@ func (s *StandIn) syncLauncher(ctx context.Context, key control.Key) error {
 
 // defaultLinger stands for the 8 s by which every real launcher outlives its guest.
 const defaultLinger = 50 * time.Millisecond
-
-// shouldExit reports whether a launcher has had no guest for long enough. Deleting the pod does not hasten that.
-func (s *StandIn) shouldExit(pod *corev1.Pod, vmi *instance) bool {
-	if !isDone(pod, vmi) {
-		return false
-	}
-	linger := knob.LauncherLingers.Of(vmi, defaultLinger)
-	return s.launcherLoop.Reached(control.KeyOf(pod), s.timers.Began(pod.UID, "linger").Add(linger))
-}
 
 // isDone reports whether a launcher has no guest, and expects none.
 func isDone(pod *corev1.Pod, vmi *instance) bool {
@@ -60,12 +59,16 @@ func isDone(pod *corev1.Pod, vmi *instance) bool {
 	case pod.Name == state.TargetPod && state.StartTimestamp != nil:
 		return state.Failed // A copy goes on into a pod that has been deleted.
 	}
-	return pod.DeletionTimestamp != nil || pod.Name == state.SourcePod || pod.Name == state.TargetPod && state.Failed
+	isFormerSource := pod.Name == state.SourcePod
+	isFailedTarget := pod.Name == state.TargetPod && state.Failed
+	return pod.DeletionTimestamp != nil || isFormerSource || isFailedTarget
 }
 
+// attachHotplugVolumes creates a launcher's attachment pod, if it needs one and has none.
 func (s *StandIn) attachHotplugVolumes(ctx context.Context, launcher *corev1.Pod, vmi *instance) error {
 	volumes := claimVolumes(vmi, true)
-	if len(volumes) == 0 || len(s.podsOwnedBy(string(launcher.UID))) > 0 || !s.isUp(appController) {
+	needsPod := len(volumes) > 0 && len(s.podsOwnedBy(string(launcher.UID))) == 0
+	if !needsPod || !s.isUp(appController) {
 		return nil
 	}
 	_, err := s.kube.CoreV1().Pods(launcher.Namespace).Create(ctx, &corev1.Pod{

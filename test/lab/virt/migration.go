@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
@@ -44,6 +43,7 @@ func (s *StandIn) syncMigration(ctx context.Context, key control.Key) error {
 	return s.saveMigrationStatus(ctx, m, updated)
 }
 
+// advance takes a migration one step further. It changes the status of m, which the caller saves.
 func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) error {
 	if vmi == nil || vmi.IsFinal() {
 		return s.fail(ctx, m, "Migration failed vmi shutdown during migration")
@@ -59,15 +59,18 @@ func (s *StandIn) advance(ctx context.Context, m *migration, vmi *instance) erro
 	phase := m.Status.Phase
 	switch {
 	case m.DeletionTimestamp != nil:
-		return errors.Join(s.deletePods(ctx, target), s.fail(ctx, m, "Migration failed due to being canceled"))
-	case phase == virtv1.MigrationPhaseUnset && s.hasRival(m):
+		deleteErr := s.deletePods(ctx, target)
+		failErr := s.fail(ctx, m, "Migration failed due to being canceled")
+		return errors.Join(deleteErr, failErr)
+	case phase == virtv1.MigrationPhaseUnset && s.hasOtherActiveMigration(m):
 		return s.fail(ctx, m, "VMI is not eligible for migration because another migration job is in progress")
 	case phase == virtv1.MigrationPhaseUnset:
 		setMigrationPhase(m, virtv1.MigrationPending)
-	case phase == virtv1.MigrationPending && target == nil && (backingUp(vmi) || knob.NoTargetPod.Of(vmi)):
-		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationBlockedByBackup, backingUp(vmi))
 	case phase == virtv1.MigrationPending && target == nil:
-		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationBlockedByBackup, false)
+		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationBlockedByBackup, backingUp(vmi))
+		if backingUp(vmi) || knob.NoTargetPod.Of(vmi) {
+			return nil
+		}
 		return s.createTarget(ctx, m, vmi)
 	case target == nil:
 		return s.fail(ctx, m, "Migration failed because the target pod was removed")
@@ -101,14 +104,18 @@ func (s *StandIn) findTarget(ctx context.Context, m *migration, vmi *instance) (
 
 // stateOf returns the VMI's migration state if that is about m, and so nil until the hand-off.
 func stateOf(m *migration, vmi *instance) *virtv1.VirtualMachineInstanceMigrationState {
-	if vmi != nil && vmi.Status.MigrationState != nil && vmi.Status.MigrationState.MigrationUID == m.UID {
-		return vmi.Status.MigrationState
+	if vmi == nil {
+		return nil
 	}
-	return nil
+	state := vmi.Status.MigrationState
+	if state == nil || state.MigrationUID != m.UID {
+		return nil
+	}
+	return state
 }
 
-// hasRival reports whether another migration of the same VMI is under way.
-func (s *StandIn) hasRival(m *migration) bool {
+// hasOtherActiveMigration reports whether another migration of the same VMI has begun and not ended.
+func (s *StandIn) hasOtherActiveMigration(m *migration) bool {
 	return slices.ContainsFunc(s.migrationsOfVM(subjectOf(m).String()), func(other *migration) bool {
 		return other.UID != m.UID && other.Status.Phase != virtv1.MigrationPhaseUnset && !other.IsFinal()
 	})
@@ -120,12 +127,14 @@ func (s *StandIn) expireTarget(ctx context.Context, m *migration, target *corev1
 	if control.PodUnschedulable(target) {
 		limit = min(limit, timeout(m, virtv1.MigrationUnschedulablePodTimeoutSecondsAnnotation, 5*time.Minute))
 	}
-	if !s.migrationLoop.Reached(control.KeyOf(m), s.timers.Began(target.UID, "pending").Add(limit)) {
+	if left := s.timers.Left(target.UID, "pending", limit); left > 0 {
+		s.migrationLoop.AddAfter(control.KeyOf(m), left)
 		return nil
 	}
 	return s.deletePods(ctx, target)
 }
 
+// timeout returns the limit in an annotation of the migration, or else the fallback.
 func timeout(m *migration, annotation string, fallback time.Duration) time.Duration {
 	if seconds, err := strconv.Atoi(m.Annotations[annotation]); err == nil {
 		return time.Duration(seconds) * time.Second
@@ -133,6 +142,7 @@ func timeout(m *migration, annotation string, fallback time.Duration) time.Durat
 	return fallback
 }
 
+// handOff gives the migration to the virt-handlers, by writing its state into the VMI.
 func (s *StandIn) handOff(ctx context.Context, m *migration, vmi *instance, target *corev1.Pod) error {
 	source := s.activeLauncher(vmi)
 	if source == nil { // The VMI is about to fail.
@@ -161,10 +171,11 @@ func (s *StandIn) followTransfer(ctx context.Context, m *migration, vmi *instanc
 		setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationAbortRequested, true)
 	}
 	phase := m.Status.Phase
+	targetIsDown := target == nil || control.PodEnded(target)
 	switch {
 	case state.Failed:
 		return s.fail(ctx, m, "source node reported migration failed: "+state.FailureReason)
-	case !state.Completed && (target == nil || control.PodEnded(target)):
+	case !state.Completed && targetIsDown:
 		failTransfer(updated, "Target pod is down")
 	case phase == virtv1.MigrationScheduled:
 		setMigrationPhase(m, virtv1.MigrationPreparingTarget)
@@ -193,7 +204,9 @@ func (s *StandIn) finalize(ctx context.Context, m *migration, vmi *instance) err
 	migrations := s.virt.VirtualMachineInstanceMigrations(m.Namespace)
 	if slices.Contains(m.Finalizers, finalizer) {
 		updated := m.DeepCopy()
-		if state := stateOf(m, vmi); state != nil && ptr.Deref(m.Status.MigrationState, *state).MigrationUID == "" {
+		state := stateOf(m, vmi)
+		hasOnlySourcePod := m.Status.MigrationState != nil && m.Status.MigrationState.MigrationUID == ""
+		if state != nil && hasOnlySourcePod {
 			updated.Status.MigrationState = state
 			return s.saveMigrationStatus(ctx, m, updated)
 		}
@@ -205,7 +218,8 @@ func (s *StandIn) finalize(ctx context.Context, m *migration, vmi *instance) err
 	newer := slices.DeleteFunc(s.migrationsOfVM(subjectOf(m).String()), func(other *migration) bool {
 		return !other.IsFinal() || !m.CreationTimestamp.Before(&other.CreationTimestamp)
 	})
-	if m.DeletionTimestamp == nil && (vmi == nil || len(newer) >= kept) {
+	isGarbage := vmi == nil || len(newer) >= kept
+	if isGarbage && m.DeletionTimestamp == nil {
 		return control.IgnoreNotFound(migrations.Delete(ctx, m.Name, control.Exactly(m)))
 	}
 	return nil

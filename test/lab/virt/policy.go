@@ -46,34 +46,47 @@ func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
 
 // policyFor returns the matching policy with the most labels, then with the most
 // of the VMI's, then the first by name. It is empty if none matches.
-func (s *StandIn) policyFor(ctx context.Context, vmi *instance) (best migrationsv1.MigrationPolicy, _ error) {
-	var policies migrationsv1.MigrationPolicyList
-	body, err := s.kube.Discovery().RESTClient().Get().AbsPath(policiesPath).SetHeader("Accept", "application/json").
-		DoRaw(ctx)
-	err = cmp.Or(err, json.Unmarshal(body, &policies))
-	if err != nil || len(policies.Items) == 0 {
+func (s *StandIn) policyFor(ctx context.Context, vmi *instance) (migrationsv1.MigrationPolicy, error) {
+	var best migrationsv1.MigrationPolicy
+	policies, err := s.listPolicies(ctx)
+	if err != nil || len(policies) == 0 {
 		return best, err
 	}
 	namespace, err := s.kube.CoreV1().Namespaces().Get(ctx, vmi.Namespace, metav1.GetOptions{})
 	if err != nil {
 		return best, err
 	}
-	mostInAll := -1
-	mostOfVMI := -1
-	for _, policy := range policies.Items { // They are listed by name.
-		wants := policy.Spec.Selectors
-		if wants == nil || !hasAll(vmi, wants.VirtualMachineInstanceSelector) ||
-			!hasAll(namespace, wants.NamespaceSelector) {
+	bestTotal := -1
+	bestOnVMI := -1
+	for _, policy := range policies {
+		selectors := policy.Spec.Selectors
+		matches := selectors != nil && hasAll(vmi, selectors.VirtualMachineInstanceSelector) &&
+			hasAll(namespace, selectors.NamespaceSelector)
+		if !matches {
 			continue
 		}
-		ofVMI := len(wants.VirtualMachineInstanceSelector)
-		if inAll := ofVMI + len(wants.NamespaceSelector); inAll > mostInAll || inAll == mostInAll && ofVMI > mostOfVMI {
+		onVMI := len(selectors.VirtualMachineInstanceSelector)
+		total := onVMI + len(selectors.NamespaceSelector)
+		winsTie := total == bestTotal && onVMI > bestOnVMI
+		if total > bestTotal || winsTie {
 			best = policy
-			mostInAll = inAll
-			mostOfVMI = ofVMI
+			bestTotal = total
+			bestOnVMI = onVMI
 		}
 	}
 	return best, nil
+}
+
+// listPolicies returns the MigrationPolicies in the order of their names.
+func (s *StandIn) listPolicies(ctx context.Context) ([]migrationsv1.MigrationPolicy, error) {
+	request := s.kube.Discovery().RESTClient().Get().AbsPath(policiesPath).SetHeader("Accept", "application/json")
+	body, err := request.DoRaw(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list migrationsv1.MigrationPolicyList
+	err = json.Unmarshal(body, &list)
+	return list.Items, err
 }
 
 func hasAll(object metav1.Object, wanted migrationsv1.LabelSelector) bool {

@@ -77,21 +77,10 @@ func (s *StandIn) renderTarget(m *migration, vmi *instance, source *corev1.Pod, 
 
 	selector := pod.Spec.NodeSelector
 	if vmi.Spec.Domain.CPU.Model == virtv1.CPUModeHostModel {
-		// A guest that has migrated keeps the CPU of the node where it booted.
-		inherited := relabel(source.Spec.NodeSelector, virtv1.CPUFeatureLabel, virtv1.CPUFeatureLabel)
-		maps.Copy(inherited,
-			relabel(source.Spec.NodeSelector, virtv1.SupportedHostModelMigrationCPU,
-				virtv1.SupportedHostModelMigrationCPU))
-		if len(inherited) == 0 {
-			maps.Copy(inherited,
-				relabel(sourceNode.Labels, virtv1.HostModelCPULabel, virtv1.SupportedHostModelMigrationCPU))
-			maps.Copy(inherited,
-				relabel(sourceNode.Labels, virtv1.HostModelRequiredFeaturesLabel, virtv1.CPUFeatureLabel))
-		}
-		maps.Copy(selector, inherited)
+		maps.Copy(selector, hostModelSelector(source, sourceNode))
 	}
-	if s.profile == Current && len(relabel(selector, virtv1.CPUModelVendorLabel, "")) == 0 {
-		maps.Copy(selector, relabel(sourceNode.Labels, virtv1.CPUModelVendorLabel, virtv1.CPUModelVendorLabel))
+	if s.profile == Current && len(withPrefix(selector, virtv1.CPUModelVendorLabel)) == 0 {
+		maps.Copy(selector, withPrefix(sourceNode.Labels, virtv1.CPUModelVendorLabel))
 	}
 	for key, value := range m.Spec.AddedNodeSelector {
 		if _, taken := selector[key]; !taken {
@@ -99,6 +88,24 @@ func (s *StandIn) renderTarget(m *migration, vmi *instance, source *corev1.Pod, 
 		}
 	}
 	return pod
+}
+
+// hostModelSelector returns the labels of the CPU that a host-model guest runs on. One that has migrated
+// before keeps the CPU of the node where it booted, which is in its launcher's selector.
+func hostModelSelector(source *corev1.Pod, sourceNode *corev1.Node) map[string]string {
+	selector := withPrefix(source.Spec.NodeSelector, virtv1.CPUFeatureLabel)
+	maps.Copy(selector, withPrefix(source.Spec.NodeSelector, virtv1.SupportedHostModelMigrationCPU))
+	if len(selector) > 0 {
+		return selector
+	}
+	selector = relabel(sourceNode.Labels, virtv1.HostModelCPULabel, virtv1.SupportedHostModelMigrationCPU)
+	maps.Copy(selector, relabel(sourceNode.Labels, virtv1.HostModelRequiredFeaturesLabel, virtv1.CPUFeatureLabel))
+	return selector
+}
+
+// withPrefix returns the labels whose keys have a prefix.
+func withPrefix(labels map[string]string, prefix string) map[string]string {
+	return relabel(labels, prefix, prefix)
 }
 
 // relabel returns the labels that have one prefix, with another in its place.

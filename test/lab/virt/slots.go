@@ -39,6 +39,7 @@ func (s *StandIn) hasFreeSlot(node string) bool {
 		outbound < int(ptr.Deref(settings.ParallelOutboundMigrationsPerNode, defaultNodeSlots))
 }
 
+// releaseSlot frees a migration's slot, if it has one, and wakes those that wait for it.
 func (s *StandIn) releaseSlot(key control.Key) {
 	if _, held := s.slots[key]; !held {
 		return
@@ -54,29 +55,34 @@ func (s *StandIn) releaseSlot(key control.Key) {
 	}
 }
 
-// createTarget creates the target pod of a Pending migration once nothing stands in its way.
+// createTarget creates the target pod of a Pending migration once the VMI, the back-off, the slots,
+// the PDB and the quota allow it.
 func (s *StandIn) createTarget(ctx context.Context, m *migration, vmi *instance) error {
 	key := control.KeyOf(m)
 	delete(s.slots, key) // It may have had a target before.
 	source := s.activeLauncher(vmi)
 	node := s.nodes.Get(control.Key{Name: vmi.Status.NodeName})
-	if !vmi.IsRunning() || vmi.DeletionTimestamp != nil || source == nil || node == nil ||
-		len(s.liveLaunchers(vmi)) > 1 {
+	if source == nil || node == nil {
 		return nil
 	}
-	if !s.migrationLoop.Reached(key, s.backOffEnd(m)) {
+	if !keepsRunning(vmi) || len(s.liveLaunchers(vmi)) > 1 {
+		return nil
+	}
+	if left := time.Until(s.backOffEnd(m)); left > 0 {
+		s.migrationLoop.AddAfter(key, left)
 		return nil
 	}
 	if !s.hasFreeSlot(node.Name) {
 		s.migrationLoop.AddAfter(key, queueRetryInterval)
 		return nil
 	}
-	if protected, err := s.expandBudget(ctx, m, vmi); err != nil || !protected {
+	protected, err := s.expandBudget(ctx, m, vmi)
+	if err != nil || !protected {
 		return err
 	}
 
-	_, err := s.kube.CoreV1().Pods(m.Namespace).Create(ctx, s.renderTarget(m, vmi, source, node),
-		metav1.CreateOptions{})
+	target := s.renderTarget(m, vmi, source, node)
+	_, err = s.kube.CoreV1().Pods(m.Namespace).Create(ctx, target, metav1.CreateOptions{})
 	overQuota := apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 	setMigrationCondition(m, virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, overQuota)
 	if overQuota {

@@ -193,6 +193,7 @@ func controlledBy(vmi *instance) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(vmi, virtv1.VirtualMachineInstanceGroupVersionKind)}
 }
 
+// without removes a finalizer, in place.
 func without(finalizers []string, name string) []string {
 	return slices.DeleteFunc(finalizers, func(f string) bool { return f == name })
 }

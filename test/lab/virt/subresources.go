@@ -36,6 +36,7 @@ func (r refusal) Error() string { return string(r) }
 
 const errNotRunning refusal = "VM is not running"
 
+// power serves a VM's subresource start, stop or restart.
 func (s *StandIn) power(ctx context.Context, key control.Key, verb string, options powerOptions) error {
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		vm, vmi, err := s.readVM(ctx, key)
@@ -143,6 +144,7 @@ func (c powerCall) setRunning(ctx context.Context, running bool) error {
 	return err
 }
 
+// request stores requests in the VM's status, for virt-controller to carry out.
 func (c powerCall) request(ctx context.Context, requests ...changeRequest) error {
 	if len(c.vm.Status.StateChangeRequests) > 0 {
 		return apierrors.NewInternalError(errors.New("unable to complete request: stop/start already underway"))

@@ -19,8 +19,8 @@ import (
 // copyCounter lists, for each VMI, the migrations that have copied to the end.
 type copyCounter map[types.UID][]types.UID
 
-// ordinal returns 1 for a VMI's first copy, 2 for its second, and so on.
-func (c copyCounter) ordinal(vmi, migration types.UID) int {
+// add counts a migration, unless it has been counted before, and returns how many copies the VMI has had.
+func (c copyCounter) add(vmi, migration types.UID) int {
 	if !slices.Contains(c[vmi], migration) {
 		c[vmi] = append(c[vmi], migration)
 	}
@@ -34,18 +34,36 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 		return nil
 	}
 	updated := vmi.DeepCopy()
-	state := updated.Status.MigrationState
+	if err := s.advanceTransfer(ctx, updated); err != nil {
+		return err
+	}
+	return s.saveVMI(ctx, vmi, updated)
+}
+
+// advanceTransfer takes the VMI's migration one step further. It changes the VMI, which the caller saves.
+func (s *StandIn) advanceTransfer(ctx context.Context, vmi *instance) error {
+	state := vmi.Status.MigrationState
+	ended := state.Failed || hasMigrated(vmi)
+	if ended || !s.handlerIsUp(state.TargetNode) {
+		return nil
+	}
 	switch {
-	case state.Failed, state.Completed && vmi.Status.NodeName == state.TargetNode, !s.handlerIsUp(state.TargetNode):
 	case state.TargetNodeAddress == "":
-		if err := s.prepareTarget(ctx, updated); err != nil {
-			return err
-		}
+		return s.prepareTarget(ctx, vmi)
 	case state.TargetNodeDomainReadyTimestamp != nil:
-		s.takeOver(updated)
+		s.switchOver(vmi)
 	case hasDiedInTransit(vmi):
-		s.noticeDeath(updated)
-	case !s.handlerIsUp(state.SourceNode):
+		s.failAfterDeathInTransit(vmi)
+	case s.handlerIsUp(state.SourceNode):
+		s.sendMemory(vmi)
+	}
+	return nil
+}
+
+// sendMemory is the source's part: it begins the copy, aborts it if asked to, or else continues it.
+func (s *StandIn) sendMemory(vmi *instance) {
+	state := vmi.Status.MigrationState
+	switch {
 	case state.StartTimestamp == nil:
 		state.StartTimestamp = new(metav1.Now())
 		state.TargetNodeDomainDetected = true // This marks the start of a copy, and not its end.
@@ -54,13 +72,12 @@ func (s *StandIn) syncTransfer(ctx context.Context, key control.Key) error {
 			state.Mode = virtv1.MigrationPostCopy
 		}
 	case state.AbortRequested && state.Mode == virtv1.MigrationPreCopy:
-		s.abort(updated, "Live migration aborted")
+		s.abort(vmi, "Live migration aborted")
 	case state.AbortRequested && state.AbortStatus == "":
 		state.AbortStatus = virtv1.MigrationAbortFailed
 	default:
-		s.copyOn(updated)
+		s.continueCopy(vmi)
 	}
-	return s.saveVMI(ctx, vmi, updated)
 }
 
 // prepareTarget complains, as the real virt-handler does in nearly every migration, until the launcher has
@@ -74,23 +91,24 @@ func (s *StandIn) prepareTarget(ctx context.Context, vmi *instance) error {
 	if err := s.syncFailed(ctx, "no-socket."+string(state.MigrationUID), vmi, complaint); err != nil {
 		return err
 	}
-	if s.transferLoop.Reached(control.KeyOf(vmi),
-		s.timers.Began(state.MigrationUID, "socket").Add(knob.TargetStartTime.Of(vmi, 0))) {
-		state.TargetNodeAddress = "127.0.0.1"
+	if left := s.timers.Left(state.MigrationUID, "socket", knob.TargetStartTime.Of(vmi, 0)); left > 0 {
+		s.transferLoop.AddAfter(control.KeyOf(vmi), left)
+		return nil
 	}
+	state.TargetNodeAddress = "127.0.0.1"
 	return nil
 }
 
-// copyOn ends a copy whose time has come, and otherwise logs its progress.
-func (s *StandIn) copyOn(vmi *instance) {
+// continueCopy ends a copy that is complete or out of time, and otherwise logs its progress.
+func (s *StandIn) continueCopy(vmi *instance) {
 	state := vmi.Status.MigrationState
 	c := copyOf(vmi)
 	settings := settingsOf(vmi)
 	elapsed := time.Since(s.timers.Began(state.MigrationUID, "copy"))
 	// Despite its name, the limit is for each decimal gigabyte that is begun.
-	allowed := time.Duration(
-		ptr.Deref(settings.CompletionTimeoutPerGiB, defaultTimeout)*int64(math.Ceil(c.memory/1e9))) * time.Second
-	patience := time.Duration(ptr.Deref(settings.ProgressTimeout, defaultTimeout)) * time.Second
+	gigabytes := int64(math.Ceil(c.memory / 1e9))
+	allowed := time.Duration(gigabytes*ptr.Deref(settings.CompletionTimeoutPerGiB, defaultTimeout)) * time.Second
+	progressTimeout := time.Duration(ptr.Deref(settings.ProgressTimeout, defaultTimeout)) * time.Second
 	overdue := elapsed > allowed && state.Mode == virtv1.MigrationPreCopy
 
 	p, copying := c.at(elapsed)
@@ -103,26 +121,27 @@ func (s *StandIn) copyOn(vmi *instance) {
 	switch {
 	case !copying, state.Mode == virtv1.MigrationPaused:
 		s.finishCopy(vmi, c, elapsed)
-	case stalled && elapsed > patience:
-		stuck := fmt.Sprintf("stuck for %.0f seconds", patience.Seconds())
-		s.logCopy(vmi,
-			fmt.Sprintf(`{"component":"virt-launcher","level":"warning","msg":"Aborting migration: %s"}`, stuck))
+	case stalled && elapsed > progressTimeout:
+		stuck := fmt.Sprintf("stuck for %.0f seconds", progressTimeout.Seconds())
+		s.logCopy(vmi, `{"component":"virt-launcher","level":"warning","msg":"Aborting migration: `+stuck+`"}`)
 		s.abort(vmi, "Live migration "+stuck+" and has been aborted")
 	case overdue && ptr.Deref(settings.AllowWorkloadDisruption, false):
 		state.Mode = virtv1.MigrationPaused // The VMI gets no Paused condition, and the mode outlasts the migration.
 	case overdue:
-		s.abort(vmi,
-			fmt.Sprintf("Live migration is not completed after %.0f seconds and has been aborted", allowed.Seconds()))
+		seconds := fmt.Sprintf("%.0f seconds", allowed.Seconds())
+		s.abort(vmi, "Live migration is not completed after "+seconds+" and has been aborted")
 	default:
-		if time.Since(s.timers.Began(state.MigrationUID, "log")) >= logInterval {
-			s.timers.Reset(state.MigrationUID, "log")
+		untilLog := s.timers.Left(state.MigrationUID, "log", logInterval)
+		if untilLog <= 0 {
 			s.logCopy(vmi, c.logLine(vmi, elapsed, p, "ExpectedDowntime:300ms"))
+			s.timers.Reset(state.MigrationUID, "log")
+			untilLog = s.timers.Left(state.MigrationUID, "log", logInterval)
 		}
-		s.transferLoop.AddAfter(control.KeyOf(vmi),
-			min(p.ends-elapsed, logInterval-time.Since(s.timers.Began(state.MigrationUID, "log"))))
+		s.transferLoop.AddAfter(control.KeyOf(vmi), min(p.ends-elapsed, untilLog))
 	}
 }
 
+// logCopy adds a line to the log of the source launcher.
 func (s *StandIn) logCopy(vmi *instance, line string) {
 	s.logs.Append(control.Key{Namespace: vmi.Namespace, Name: vmi.Status.MigrationState.SourcePod}, line)
 }
@@ -139,6 +158,7 @@ func (s *StandIn) abort(vmi *instance, reason string) {
 	failTransfer(vmi, reason)
 }
 
+// failTransfer marks the VMI's migration as failed.
 func failTransfer(vmi *instance, reason string) {
 	state := vmi.Status.MigrationState
 	state.Completed = true

@@ -25,8 +25,9 @@ func tscFrequency(node *corev1.Node) (int64, bool) {
 }
 
 func needsTSC(vmi *instance) bool {
-	if f := vmi.Spec.Domain.Features; f != nil && f.Hyperv != nil && f.Hyperv.Reenlightenment != nil {
-		return ptr.Deref(f.Hyperv.Reenlightenment.Enabled, true)
+	hyperv := ptr.Deref(vmi.Spec.Domain.Features, virtv1.Features{}).Hyperv
+	if hyperv != nil && hyperv.Reenlightenment != nil {
+		return ptr.Deref(hyperv.Reenlightenment.Enabled, true)
 	}
 	return slices.ContainsFunc(vmi.Spec.Domain.CPU.Features, func(f virtv1.CPUFeature) bool {
 		return f.Name == "invtsc" && (f.Policy == "require" || f.Policy == "force")
@@ -38,8 +39,8 @@ func (s *StandIn) tscHint(vmi *instance) *virtv1.TopologyHints {
 	if !needsTSC(vmi) {
 		return nil
 	}
-	if developer := s.configuration().DeveloperConfiguration; developer != nil &&
-		developer.MinimumClusterTSCFrequency != nil {
+	developer := s.configuration().DeveloperConfiguration
+	if developer != nil && developer.MinimumClusterTSCFrequency != nil {
 		return &virtv1.TopologyHints{TSCFrequency: developer.MinimumClusterTSCFrequency}
 	}
 	var frequencies []int64
@@ -72,7 +73,9 @@ func (s *StandIn) syncTSCLabels(ctx context.Context, _ control.Key) error {
 		scalable := node.Labels[virtv1.CPUTimerLabel+"tsc-scalable"] == "true"
 		updated := node.DeepCopy()
 		for _, hertz := range inUse {
-			if max(hertz-own, own-hertz) <= own/toleranceInverse || scalable && hertz <= own {
+			closeEnough := max(hertz-own, own-hertz) <= own/toleranceInverse
+			canScaleDown := scalable && hertz <= own
+			if closeEnough || canScaleDown {
 				updated.Labels[tscSchedulingLabel(hertz)] = "true"
 			}
 		}

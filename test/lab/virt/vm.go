@@ -22,13 +22,16 @@ const (
 	deleteVMI
 )
 
+// syncVM is virt-controller's part in a VM's life: it creates and deletes the VMI as the run strategy and
+// the start and stop requests say.
 func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 	vm := s.vms.Get(key)
 	vmi := s.vmis.Get(key)
 	if vm == nil {
 		return nil
 	}
-	if decide(vm, vmi) != leaveAlone || len(vm.Status.StateChangeRequests) > 0 || vm.DeletionTimestamp != nil {
+	hasWork := decide(vm, vmi) != leaveAlone || len(vm.Status.StateChangeRequests) > 0 || vm.DeletionTimestamp != nil
+	if hasWork {
 		// The two caches can be out of step, and these steps cannot be taken back.
 		var err error
 		vm, vmi, err = s.readVM(ctx, key)
@@ -40,23 +43,26 @@ func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 	updated := vm.DeepCopy()
 
 	const finalizer = virtv1.VirtualMachineControllerFinalizer
-	if needed := vm.DeletionTimestamp == nil; needed != slices.Contains(vm.Finalizers, finalizer) &&
-		(needed || vmi == nil) {
+	hasFinalizer := slices.Contains(vm.Finalizers, finalizer)
+	deleting := vm.DeletionTimestamp != nil
+	if !deleting && !hasFinalizer {
+		updated.Finalizers = append(updated.Finalizers, finalizer)
+		return s.vms.Wrote(vms.Update(ctx, updated, metav1.UpdateOptions{}))
+	}
+	canGo := deleting && vmi == nil
+	if canGo && hasFinalizer {
 		updated.Finalizers = without(updated.Finalizers, finalizer)
-		if needed {
-			updated.Finalizers = append(updated.Finalizers, finalizer)
-		}
 		return s.vms.Wrote(vms.Update(ctx, updated, metav1.UpdateOptions{}))
 	}
 
+	vmis := s.virt.VirtualMachineInstances(key.Namespace)
 	switch decide(vm, vmi) {
 	case createVMI:
 		template, err := expandTemplate(vm)
 		if err != nil {
 			return err
 		}
-		vmi, err = s.virt.VirtualMachineInstances(key.Namespace).
-			Create(ctx, newVMI(vm, template), metav1.CreateOptions{})
+		vmi, err = vmis.Create(ctx, newVMI(vm, template), metav1.CreateOptions{})
 		if err != nil {
 			return err
 		}
@@ -66,10 +72,10 @@ func (s *StandIn) syncVM(ctx context.Context, key control.Key) error {
 			updated.Status.StateChangeRequests = append(updated.Status.StateChangeRequests, startRequest())
 			return s.vms.Wrote(vms.UpdateStatus(ctx, updated, metav1.UpdateOptions{}))
 		}
-		if err := s.virt.VirtualMachineInstances(key.Namespace).Delete(ctx, key.Name, control.Exactly(vmi)); control.IgnoreNotFound(err) != nil {
+		err := vmis.Delete(ctx, key.Name, control.Exactly(vmi))
+		if control.IgnoreNotFound(err) != nil {
 			return err
 		}
-	case leaveAlone:
 	}
 
 	s.setVMStatus(updated, vmi)
@@ -100,15 +106,23 @@ func runStrategy(vm *virtv1.VirtualMachine) virtv1.VirtualMachineRunStrategy {
 	return strategy
 }
 
+// decide says what is to be done with a VM's VMI, which may be nil.
 func decide(vm *virtv1.VirtualMachine, vmi *instance) powerAction {
-	switch {
-	case vmi == nil && vm.DeletionTimestamp == nil && vm.Spec.Template != nil && shouldStart(vm):
-		return createVMI
-	case vmi != nil && vmi.DeletionTimestamp == nil && (vm.DeletionTimestamp != nil || shouldStop(vm, vmi)):
-		return deleteVMI
-	default:
+	deletingVM := vm.DeletionTimestamp != nil
+	if vmi == nil {
+		canStart := !deletingVM && vm.Spec.Template != nil
+		if canStart && shouldStart(vm) {
+			return createVMI
+		}
 		return leaveAlone
 	}
+	if vmi.DeletionTimestamp != nil {
+		return leaveAlone
+	}
+	if deletingVM || shouldStop(vm, vmi) {
+		return deleteVMI
+	}
+	return leaveAlone
 }
 
 func shouldStart(vm *virtv1.VirtualMachine) bool {
@@ -142,6 +156,7 @@ func shouldStop(vm *virtv1.VirtualMachine, vmi *instance) bool {
 	}
 }
 
+// needsRerun reports whether a RerunOnFailure VM has failed, and has no request to start it yet.
 func needsRerun(vm *virtv1.VirtualMachine, vmi *instance) bool {
 	return runStrategy(vm) == virtv1.RunStrategyRerunOnFailure && vmi.Status.Phase == virtv1.Failed &&
 		!slices.ContainsFunc(vm.Status.StateChangeRequests, func(r changeRequest) bool {
@@ -198,7 +213,7 @@ func (s *StandIn) setVMStatus(vm *virtv1.VirtualMachine, vmi *instance) {
 	status.ObservedGeneration = vm.Generation
 	status.DesiredGeneration = vm.Generation
 	status.Created = vmi != nil
-	status.Ready = vmi != nil && vmi.IsRunning() && vmi.DeletionTimestamp == nil
+	status.Ready = vmi != nil && keepsRunning(vmi)
 	if status.Created || status.RunStrategy != "" {
 		status.RunStrategy = runStrategy(vm)
 	}
@@ -214,7 +229,7 @@ func (s *StandIn) printableStatus(vmi *instance) virtv1.VirtualMachinePrintableS
 		return virtv1.VirtualMachineStatusStopped
 	case vmi.DeletionTimestamp != nil:
 		return virtv1.VirtualMachineStatusStopping
-	case vmi.IsRunning() && startedCopy(vmi.Status) != "" && vmi.Status.MigrationState.EndTimestamp == nil:
+	case vmi.IsRunning() && isCopying(vmi):
 		return virtv1.VirtualMachineStatusMigrating
 	case vmi.IsRunning():
 		return virtv1.VirtualMachineStatusRunning
@@ -223,4 +238,8 @@ func (s *StandIn) printableStatus(vmi *instance) virtv1.VirtualMachinePrintableS
 	default:
 		return virtv1.VirtualMachineStatusStarting
 	}
+}
+
+func isCopying(vmi *instance) bool {
+	return startedCopy(vmi.Status) != "" && vmi.Status.MigrationState.EndTimestamp == nil
 }

@@ -28,7 +28,8 @@ func (s *StandIn) syncVMI(ctx context.Context, key control.Key) error {
 		return nil
 	}
 	// Only the older generation deletes the pods of a guest that has ended by itself.
-	if vmi.DeletionTimestamp != nil || vmi.IsFinal() && s.profile == Legacy {
+	deletesEnded := vmi.IsFinal() && s.profile == Legacy
+	if vmi.DeletionTimestamp != nil || deletesEnded {
 		if err := s.deletePods(ctx, s.launchers(vmi)...); err != nil {
 			return err
 		}
@@ -46,8 +47,10 @@ func (s *StandIn) syncVMI(ctx context.Context, key control.Key) error {
 	case vmi.IsScheduled() && vmi.DeletionTimestamp != nil:
 		setPhase(updated, virtv1.Failed)
 	case hasDiedInTransit(vmi) && !vmi.Status.MigrationState.Failed:
+		return nil // Nobody has noticed yet.
 	case s.activeLauncher(vmi) == nil:
-		if lost, err := s.launcherIsLost(ctx, vmi); err != nil || !lost {
+		lost, err := s.launcherIsLost(ctx, vmi)
+		if err != nil || !lost {
 			return err
 		}
 		setPhase(updated, virtv1.Failed)
@@ -74,17 +77,19 @@ func (s *StandIn) launch(ctx context.Context, vmi *instance) error {
 			setPhase(vmi, virtv1.Pending)
 			return nil
 		}
-		_, err := s.kube.CoreV1().Pods(vmi.Namespace).Create(ctx, s.renderLauncher(vmi, vmi.UID),
-			metav1.CreateOptions{})
+		launcher := s.renderLauncher(vmi, vmi.UID)
+		_, err := s.kube.CoreV1().Pods(vmi.Namespace).Create(ctx, launcher, metav1.CreateOptions{})
 		setPhase(vmi, virtv1.Scheduling)
 		return control.IgnoreAlreadyExists(err)
 	}
 
 	pod, err := s.findPod(ctx, launcherKey(vmi, vmi.UID))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case pod == nil || control.PodEnded(pod) || pod.DeletionTimestamp != nil:
+	}
+	launcherIsGone := pod == nil || control.PodEnded(pod) || pod.DeletionTimestamp != nil
+	switch {
+	case launcherIsGone:
 		setPhase(vmi, virtv1.Failed)
 	case control.PodUnschedulable(pod):
 		for _, c := range pod.Status.Conditions {
@@ -126,12 +131,13 @@ func (s *StandIn) findPod(ctx context.Context, key control.Key) (*corev1.Pod, er
 	return pod, err
 }
 
+// deletePods skips those that are nil, or are already being deleted.
 func (s *StandIn) deletePods(ctx context.Context, pods ...*corev1.Pod) error {
 	var errs []error
 	for _, pod := range pods {
 		if pod != nil && pod.DeletionTimestamp == nil {
-			errs = append(errs,
-				control.IgnoreNotFound(s.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, control.Exactly(pod))))
+			err := s.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, control.Exactly(pod))
+			errs = append(errs, control.IgnoreNotFound(err))
 		}
 	}
 	return errors.Join(errs...)
@@ -144,6 +150,9 @@ func (s *StandIn) saveVMI(ctx context.Context, before, after *instance) error {
 	}
 	return s.vmis.Wrote(s.virt.VirtualMachineInstances(after.Namespace).Update(ctx, after, metav1.UpdateOptions{}))
 }
+
+// keepsRunning reports whether a VMI runs and is not being deleted.
+func keepsRunning(vmi *instance) bool { return vmi.IsRunning() && vmi.DeletionTimestamp == nil }
 
 func setNode(vmi *instance, node string) {
 	vmi.Status.NodeName = node

@@ -10,7 +10,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/internal/control"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
-	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
 type syncFunc = func(context.Context, control.Key) error
@@ -75,9 +74,10 @@ func (s *StandIn) nodeChanged(before, after *corev1.Node, deleted bool) {
 	if before == nil || deleted {
 		return
 	}
-	if kubeletIsUp(before) != kubeletIsUp(after) || knob.HandlerDead.Of(before) != knob.HandlerDead.Of(after) ||
-		knob.HandlerStuck.Of(before) != knob.HandlerStuck.Of(after) ||
-		!equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
+	healthChanged := kubeletIsUp(before) != kubeletIsUp(after) ||
+		knob.HandlerDead.Of(before) != knob.HandlerDead.Of(after) ||
+		knob.HandlerStuck.Of(before) != knob.HandlerStuck.Of(after)
+	if healthChanged || !equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
 		s.queueEverything()
 	}
 }
@@ -86,9 +86,8 @@ func (s *StandIn) queueVMI(key control.Key) {
 	if key.Name == "" {
 		return
 	}
-	for _, loop := range []*control.Loop{
-		s.vmLoop, s.vmiLoop, s.guestLoop, s.transferLoop, s.evacuationLoop, s.budgetLoop,
-	} {
+	loops := []*control.Loop{s.vmLoop, s.vmiLoop, s.guestLoop, s.transferLoop, s.evacuationLoop, s.budgetLoop}
+	for _, loop := range loops {
 		loop.Add(key)
 	}
 	for _, m := range s.migrationsOfVM(key.String()) {
@@ -110,45 +109,4 @@ func (s *StandIn) queueEverything() {
 	for _, pod := range s.podsOfApp(appLauncher) {
 		s.launcherLoop.Add(control.KeyOf(pod))
 	}
-}
-
-// record keeps the ledger. It goes by what the API server stored, not by what
-// a loop tried to write, so a write that is retried counts once.
-func (s *StandIn) record(before, after *instance) {
-	var old, now virtv1.VirtualMachineInstanceStatus
-	var key control.Key
-	if before != nil {
-		old = before.Status
-		key = control.KeyOf(before)
-	}
-	if after != nil {
-		now = after.Status
-		key = control.KeyOf(after)
-	}
-	write := func(kind ledger.Kind, from, to string) {
-		s.ledger.Record(ledger.Entry{Kind: kind, Namespace: key.Namespace, VM: key.Name, From: from, To: to})
-	}
-	if started := startedCopy(now); started != "" && started != startedCopy(old) {
-		write(ledger.Copy, now.MigrationState.SourceNode, now.MigrationState.TargetNode)
-	}
-	was := old.Phase == virtv1.Running
-	is := now.Phase == virtv1.Running
-	switch {
-	case !was && is:
-		write(ledger.Boot, "", now.NodeName)
-	case was && now.Phase == virtv1.Succeeded:
-		write(ledger.Shutdown, old.NodeName, "")
-	case was && !is:
-		write(ledger.Crash, old.NodeName, "")
-	case was && old.NodeName != now.NodeName:
-		write(ledger.Move, old.NodeName, now.NodeName)
-	}
-}
-
-// startedCopy returns the UID of the latest migration, if that has begun to copy.
-func startedCopy(status virtv1.VirtualMachineInstanceStatus) string {
-	if state := status.MigrationState; state != nil && state.StartTimestamp != nil {
-		return string(state.MigrationUID)
-	}
-	return ""
 }

@@ -26,8 +26,13 @@ func newClusterCommand(
 		"what runs in it: small, or window for the manual's walk through a window")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
-		populate := map[string]func(context.Context, *lab.Lab) error{"small": populateSmall, "window": populateWindow}[*scene]
-		if populate == nil {
+		var populate func(context.Context, *lab.Lab) error
+		switch *scene {
+		case "small":
+			populate = populateSmall
+		case "window":
+			populate = populateWindow
+		default:
 			return fmt.Errorf("there is no scene %q", *scene)
 		}
 		dir, err := filepath.Abs(*pluginDir)

@@ -27,7 +27,7 @@ type Loop struct {
 
 // NewLoop adds a loop to the manager. No two workers ever have the same key.
 func (m *Manager) NewLoop(name string, workers int, sync func(context.Context, Key) error) *Loop {
-	// The low ceiling makes for a quick recovery when the API server returns.
+	// The low maximum makes for a quick recovery when the API server returns.
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[Key](5*time.Millisecond, 500*time.Millisecond)
 	loop := &Loop{name: name, workers: workers, sync: sync, queue: workqueue.NewTypedRateLimitingQueue(limiter)}
 	m.loops = append(m.loops, loop)
@@ -39,15 +39,6 @@ func (l *Loop) Add(key Key) { l.queue.Add(key) }
 
 // AddAfter queues a key after a delay.
 func (l *Loop) AddAfter(key Key, delay time.Duration) { l.queue.AddAfter(key, delay) }
-
-// Reached reports whether a moment has come. If not, it queues the key for then.
-func (l *Loop) Reached(key Key, moment time.Time) bool {
-	left := time.Until(moment)
-	if left > 0 {
-		l.AddAfter(key, left)
-	}
-	return left <= 0
-}
 
 func (l *Loop) work(ctx context.Context) {
 	for {

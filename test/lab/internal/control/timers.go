@@ -33,6 +33,11 @@ func (t *Timers) Began(uid types.UID, activity string) time.Time {
 	return t.began[key]
 }
 
+// Left returns how much remains of a duration that is counted from Began. It is zero or less once that is over.
+func (t *Timers) Left(uid types.UID, activity string, duration time.Duration) time.Duration {
+	return duration - time.Since(t.Began(uid, activity))
+}
+
 // Reset makes the next call of Began a first one.
 func (t *Timers) Reset(uid types.UID, activity string) {
 	t.mu.Lock()
