@@ -29,13 +29,18 @@ func NewBackoff() *Backoff {
 	}
 }
 
-// Delayed returns the last hold of an object that should not be tried now.
+// Delayed reports whether an object must not be tried now, and returns the Wait of its last attempt.
+// An object that has Failed is delayed for good.
 func (b *Backoff) Delayed(object report.Object) (Wait, bool) {
 	wait, found := b.last[object]
-	return wait, found && (wait.State == Failed || b.delays.IsInBackOffSinceUpdate(id(object), time.Now()))
+	if !found {
+		return Wait{}, false
+	}
+	return wait, wait.State == Failed || b.delays.IsInBackOffSinceUpdate(backoffKey(object), time.Now())
 }
 
-// Delay notes that an attempt went wrong, and returns the hold to report for it.
+// Delay lengthens the delay of a Wait's object, and returns the Wait to report.
+// The first few denials of a request are reported as Waiting instead of Failed.
 func (b *Backoff) Delay(wait Wait) Wait {
 	if wait.denied {
 		b.denials[wait.Object]++
@@ -45,7 +50,7 @@ func (b *Backoff) Delay(wait Wait) Wait {
 		}
 	}
 	b.last[wait.Object] = wait
-	b.delays.Next(id(wait.Object), time.Now())
+	b.delays.Next(backoffKey(wait.Object), time.Now())
 	return wait
 }
 
@@ -62,4 +67,4 @@ func (b *Backoff) Try(object report.Object, doing string, request func() error) 
 	return Wait{}, true
 }
 
-func id(object report.Object) string { return object.Kind + "/" + object.String() }
+func backoffKey(object report.Object) string { return object.Kind + "/" + object.String() }

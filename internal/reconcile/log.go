@@ -17,13 +17,14 @@ type Log struct {
 	shared *sink
 }
 
+// sink is what a Log shares with those that For and Counting derive from it.
 type sink struct {
 	mu      sync.Mutex
 	deliver func(report.Event)
-	// once are the events that are not to be repeated.
-	once sets.Set[report.Event]
-	// standing are, for each node, the holds of its last Progress.
-	standing map[string]sets.Set[report.Event]
+	// warned are the events of WarnOnce that have been delivered.
+	warned sets.Set[report.Event]
+	// lastWaits are, for each node, the events for the waits of its last Progress.
+	lastWaits map[string]sets.Set[report.Event]
 }
 
 // NewLog returns a Log that delivers to a function, which may be nil.
@@ -31,9 +32,11 @@ func NewLog(deliver func(report.Event)) Log {
 	if deliver == nil {
 		deliver = func(report.Event) {}
 	}
-	return Log{
-		shared: &sink{deliver: deliver, once: sets.New[report.Event](), standing: map[string]sets.Set[report.Event]{}},
-	}
+	return Log{shared: &sink{
+		deliver:   deliver,
+		warned:    sets.New[report.Event](),
+		lastWaits: map[string]sets.Set[report.Event]{},
+	}}
 }
 
 // Fork returns a Log that delivers to the same place, and remembers nothing that this one has said.
@@ -53,7 +56,7 @@ func (l Log) Counting(nodes report.Count) Log {
 	return l
 }
 
-// Say reports news of an object.
+// Say reports an event about an object.
 func (l Log) Say(kind report.EventType, object report.Object, format string, args ...any) {
 	l.emit(report.Event{Type: kind, Object: object, Message: fmt.Sprintf(format, args...)})
 }
@@ -63,7 +66,7 @@ func (l Log) Did(object report.Object, format string, args ...any) {
 	l.Say(report.EventAction, object, format, args...)
 }
 
-// WarnOnce reports a lasting condition, which every step comes across again.
+// WarnOnce reports a warning unless it has been reported before. It is for a condition that every step finds again.
 func (l Log) WarnOnce(object report.Object, format string, args ...any) {
 	event := report.Event{
 		Type:    report.EventWarning,
@@ -72,10 +75,10 @@ func (l Log) WarnOnce(object report.Object, format string, args ...any) {
 		Message: fmt.Sprintf(format, args...),
 	}
 	l.shared.mu.Lock()
-	said := l.shared.once.Has(event)
-	l.shared.once.Insert(event)
+	alreadyWarned := l.shared.warned.Has(event)
+	l.shared.warned.Insert(event)
 	l.shared.mu.Unlock()
-	if !said {
+	if !alreadyWarned {
 		l.emit(event)
 	}
 }
@@ -85,65 +88,73 @@ func (l Log) Planned(kind report.EventType, plan *report.Report, summary string)
 	l.emit(report.Event{Type: kind, Plan: plan, Message: summary})
 }
 
-// Progress reports where the work stands, and any hold that is news.
+// Progress reports where the work stands. Before that, it reports each wait that is new and not routine.
 func (l Log) Progress(progress report.Progress, waits []Wait) {
 	progress.Nodes = l.nodes
 	var events []report.Event
 	for _, wait := range waits {
-		switch {
-		case wait.State == Queued:
+		if wait.State == Queued {
 			continue
-		case wait.Migration != nil:
+		}
+		if wait.Migration != nil {
 			progress.Migrations = append(progress.Migrations, *wait.Migration)
 		}
-		if wait.Migration == nil || wait.Reason != report.ReasonMigrating {
+		migratingNormally := wait.Migration != nil && wait.Reason == report.ReasonMigrating
+		if !migratingNormally {
 			progress.Waiting = append(progress.Waiting, wait.Finding)
 		}
-		if kind := report.EventWaiting; !wait.Routine {
-			if wait.State == Failed {
-				kind = report.EventWarning
-			}
-			events = append(events, report.Event{Type: kind, Object: wait.Object, Message: wait.Message})
+		if !wait.Routine {
+			events = append(events, eventFor(wait))
 		}
 	}
-	progress.Estimate = estimate(progress)
-	for _, event := range l.news(events) {
+	progress.Estimate = timeLeft(progress)
+	for _, event := range l.replaceLastWaits(events) {
 		l.emit(event)
 	}
 	l.emit(report.Event{Type: report.EventProgress, Progress: &progress})
 }
 
-// estimate lets what is known of the running copies correct the model's figure.
-func estimate(progress report.Progress) time.Duration {
+func eventFor(wait Wait) report.Event {
+	event := report.Event{Type: report.EventWaiting, Object: wait.Object, Message: wait.Message}
+	if wait.State == Failed {
+		event.Type = report.EventWarning
+	}
+	return event
+}
+
+// timeLeft returns the plan's estimate, or the time that a running copy needs if that is longer.
+// It returns zero, for unknown, if a copy is not converging.
+func timeLeft(progress report.Progress) time.Duration {
 	left := progress.Estimate
-	for _, m := range progress.Migrations {
-		switch {
-		case m.Copy == nil:
-		case m.Copy.Diverging:
-			return 0
-		default:
-			left = max(left, m.Copy.Left)
+	for _, migration := range progress.Migrations {
+		if migration.Copy == nil {
+			continue
 		}
+		if migration.Copy.Diverging {
+			return 0
+		}
+		left = max(left, migration.Copy.Left)
 	}
 	return left
 }
 
-// news returns those of the events that the node's last Progress did not have.
-func (l Log) news(events []report.Event) (news []report.Event) {
+// replaceLastWaits stores the events of the node's Progress, and returns those that the one before did not have.
+func (l Log) replaceLastWaits(events []report.Event) (added []report.Event) {
 	l.shared.mu.Lock()
 	defer l.shared.mu.Unlock()
-	before := l.shared.standing[l.node]
-	now := sets.New[report.Event]()
+	previous := l.shared.lastWaits[l.node]
+	current := sets.New[report.Event]()
 	for _, event := range events {
-		if !before.Has(event) && !now.Has(event) {
-			news = append(news, event)
+		if !previous.Has(event) && !current.Has(event) {
+			added = append(added, event)
 		}
-		now.Insert(event)
+		current.Insert(event)
 	}
-	l.shared.standing[l.node] = now
-	return news
+	l.shared.lastWaits[l.node] = current
+	return added
 }
 
+// emit stamps an event with the node and the time, and delivers it.
 func (l Log) emit(event report.Event) {
 	event.Node = l.node
 	l.shared.mu.Lock()

@@ -1,5 +1,5 @@
 // Package reconcile is the one way in which vmdrain waits: take a snapshot, do what
-// can be done, say what holds the rest, and repeat when anything changes.
+// can be done, say what the rest waits for, and repeat when anything changes.
 package reconcile
 
 import (
@@ -15,8 +15,10 @@ import (
 const (
 	// tick serves the steps' own timers, such as a back-off.
 	tick = 200 * time.Millisecond
-	// A step may have spent its time on a request rather than on work, so its rest has a limit.
-	restFactor, longestRest = 8, 100 * time.Millisecond
+	// restFactor is how many times as long as a round took the loop rests after it.
+	restFactor = 8
+	// longestRest limits that, since a step may have spent its time on a request rather than on work.
+	longestRest = 100 * time.Millisecond
 )
 
 // Source supplies snapshots.
@@ -25,7 +27,7 @@ type Source interface {
 	Changed() <-chan struct{}
 }
 
-// Step does what it can without waiting, and sets the Holds of each task.
+// Step does what it can without waiting, and sets the Waits of each task.
 type Step func(context.Context, *cluster.Snapshot) error
 
 // Loop serves any number of Runs at once. In each round it takes one snapshot,
@@ -39,16 +41,20 @@ type Loop struct {
 	serving bool
 }
 
+// run is the loop's side of one call of Run.
 type run struct {
-	rank           int
-	snapshots      chan *cluster.Snapshot
-	stepped, ended chan struct{}
+	rank int
+	// snapshots starts a step, and stepped says that it has returned.
+	snapshots chan *cluster.Snapshot
+	stepped   chan struct{}
+	// ended is closed when Run returns.
+	ended chan struct{}
 }
 
 // NewLoop does nothing until a Run begins.
 func NewLoop(source Source) *Loop { return &Loop{source: source, wake: make(chan struct{}, 1)} }
 
-// Run repeats a step until no task has a hold. It ends early when any task's
+// Run repeats a step until no task has a Wait. It ends early when any task's
 // timeout runs out, and gives up when none has made progress for stallTimeout.
 func (l *Loop) Run(ctx context.Context, stallTimeout time.Duration, step Step, tasks ...*Task) error {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -73,29 +79,46 @@ func (l *Loop) Run(ctx context.Context, stallTimeout time.Duration, step Step, t
 		}
 		err := step(ctx, snapshot)
 		r.stepped <- struct{}{}
-		var waits []Wait
-		for _, task := range tasks {
-			waits = append(waits, task.Waits...)
-		}
-		switch {
-		case err != nil:
-		case len(waits) == 0:
+		waits := allWaits(tasks)
+		if err == nil && len(waits) == 0 {
 			return nil
-		case !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.Yielding }):
-			watchdog = newWatchdog(stallTimeout, time.Now())
-		default:
-			err = watchdog.check(waits, time.Now())
 		}
+		if err == nil {
+			if allYielding(tasks) {
+				watchdog = newWatchdog(stallTimeout, time.Now())
+			} else {
+				err = watchdog.check(waits, time.Now())
+			}
+		}
+		// After a cancellation, the next pass returns its cause instead.
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
-		for _, task := range tasks {
-			// A node does not pay for the time in which it only waits for the others.
-			if task.Yielding || len(task.Waits) == 0 || !active(task.Waits) && active(waits) {
-				task.stopClock()
-			} else {
-				task.startClock(cancel)
-			}
+		updateClocks(tasks, anyActive(waits), cancel)
+	}
+}
+
+func allWaits(tasks []*Task) []Wait {
+	var waits []Wait
+	for _, task := range tasks {
+		waits = append(waits, task.Waits...)
+	}
+	return waits
+}
+
+func allYielding(tasks []*Task) bool {
+	return !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.Yielding })
+}
+
+// updateClocks stops the clock of each task that is done or only waits for other tasks, and starts that of the rest.
+func updateClocks(tasks []*Task, anyTaskActive bool, cancel context.CancelCauseFunc) {
+	for _, task := range tasks {
+		done := len(task.Waits) == 0
+		waitsForOthers := task.Yielding || anyTaskActive && !anyActive(task.Waits)
+		if done || waitsForOthers {
+			task.stopClock()
+		} else {
+			task.startClock(cancel)
 		}
 	}
 }
@@ -108,6 +131,7 @@ func (l *Loop) Wake() {
 	}
 }
 
+// join adds a run to the next round, and starts the goroutine that serves the rounds if there is none.
 func (l *Loop) join(r *run) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -120,6 +144,7 @@ func (l *Loop) join(r *run) {
 	}
 }
 
+// leave takes a run out of the loop.
 func (l *Loop) leave(r *run) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -133,43 +158,56 @@ func (l *Loop) nextRound() []*run {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
-	case <-l.wake:
+	case <-l.wake: // This round answers it.
 	default:
 	}
 	l.serving = len(l.runs) > 0
 	return slices.Clone(l.runs)
 }
 
+// serve runs round after round, until no run is left.
 func (l *Loop) serve() {
-	for runs := l.nextRound(); len(runs) > 0; runs = l.nextRound() {
+	for {
+		runs := l.nextRound()
+		if len(runs) == 0 {
+			return
+		}
 		began := time.Now()
 		snapshot := l.source.Snapshot()
-		cost := time.Since(began)
+		snapshotTime := time.Since(began)
 		for _, r := range runs {
-			select {
-			case r.snapshots <- snapshot:
-				select {
-				case <-r.stepped:
-				case <-r.ended:
-				}
-			case <-r.ended:
-			}
+			r.stepWith(snapshot)
 		}
-		// A busy cluster changes all the time. Resting in proportion to the work
-		// keeps the loop from taking a whole core, and lets changes add up.
-		if l.pause(max(2*cost, min(restFactor*time.Since(began), longestRest)), nil) {
-			l.pause(max(tick, 20*cost), l.source.Changed())
-		}
+		l.awaitNextRound(snapshotTime, time.Since(began))
 	}
 }
 
-// pause reports false if the loop was woken.
-func (l *Loop) pause(limit time.Duration, changed <-chan struct{}) bool {
+// stepWith hands a run a snapshot, and returns when its step has returned or the run has ended.
+func (r *run) stepWith(snapshot *cluster.Snapshot) {
+	select {
+	case r.snapshots <- snapshot:
+	case <-r.ended:
+		return
+	}
+	select {
+	case <-r.stepped:
+	case <-r.ended:
+	}
+}
+
+// awaitNextRound rests, and then waits for a change in the cluster or for the tick. Wake cuts both short.
+func (l *Loop) awaitNextRound(snapshotTime, roundTime time.Duration) {
+	// A busy cluster changes all the time. Resting in proportion to the work
+	// keeps the loop from taking a whole core, and lets changes add up.
+	rest := max(2*snapshotTime, min(restFactor*roundTime, longestRest))
 	select {
 	case <-l.wake:
-		return false
-	case <-changed:
-	case <-time.After(limit):
+		return
+	case <-time.After(rest):
 	}
-	return true
+	select {
+	case <-l.wake:
+	case <-l.source.Changed():
+	case <-time.After(max(tick, 20*snapshotTime)):
+	}
 }

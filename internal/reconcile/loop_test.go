@@ -21,8 +21,8 @@ type stillSource struct{}
 func (stillSource) Snapshot() *cluster.Snapshot { return cluster.New(time.Now()) }
 func (stillSource) Changed() <-chan struct{}    { return nil }
 
-func held(name string, state State) Wait {
-	return WaitFor(NodeRef(name), state, report.ReasonQueued, "held")
+func waitOn(name string, state State) Wait {
+	return WaitFor(NodeRef(name), state, report.ReasonQueued, "waiting")
 }
 
 // phase is what a step returns for a while.
@@ -33,7 +33,8 @@ type phase struct {
 
 func during(lasts time.Duration, waits ...Wait) phase { return phase{lasts, waits} }
 
-func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, error) {
+// stepThrough returns a step that goes through the phases, and then has nothing to wait for.
+func stepThrough(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, error) {
 	began := time.Now()
 	return func(_ context.Context, s *cluster.Snapshot) ([]Wait, error) {
 		end := began
@@ -48,10 +49,11 @@ func play(phases ...phase) func(context.Context, *cluster.Snapshot) ([]Wait, err
 }
 
 func TestRun(t *testing.T) {
-	const stall, ages = time.Minute, 10 * time.Minute
-	a := held("a", Waiting)
-	b := held("b", Waiting)
-	failed := held("c", Failed)
+	const stall = time.Minute
+	const ages = 10 * time.Minute
+	a := waitOn("a", Waiting)
+	b := waitOn("b", Waiting)
+	failed := waitOn("c", Failed)
 	for name, test := range map[string]struct {
 		phases []phase
 		want   error
@@ -59,14 +61,14 @@ func TestRun(t *testing.T) {
 	}{
 		"nothing to do":            {nil, nil, 0},
 		"a wait stalls":            {[]phase{during(ages, a)}, ErrStalled, stall},
-		"work never stalls":        {[]phase{during(ages, a, held("b", Working))}, nil, ages},
-		"fewer holds are progress": {[]phase{during(stall/2, a, b), during(ages, a)}, ErrStalled, stall * 3 / 2},
+		"work never stalls":        {[]phase{during(ages, a, waitOn("b", Working))}, nil, ages},
+		"fewer waits are progress": {[]phase{during(stall/2, a, b), during(ages, a)}, ErrStalled, stall * 3 / 2},
 		"circling is no progress": {
 			[]phase{during(stall/4, a), during(stall/4, b), during(stall/4, a), during(ages, b)},
 			ErrStalled,
 			stall * 5 / 4,
 		},
-		"a failure that stands": {[]phase{during(ages, failed, held("a", Queued))}, ErrFailed, confirmAfter},
+		"a failure that stands": {[]phase{during(ages, failed, waitOn("a", Queued))}, ErrFailed, confirmAfter},
 		"a failure that passes": {[]phase{during(confirmAfter/2, failed)}, nil, confirmAfter / 2},
 		"a failure awaits the others": {
 			[]phase{during(stall/2, failed, a), during(ages, failed)}, ErrFailed, stall/2 + confirmAfter,
@@ -75,12 +77,12 @@ func TestRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
-				waits, err := until(t.Context(), stillSource{}, stall, play(test.phases...))
+				waits, err := runOneTask(t.Context(), stillSource{}, stall, stepThrough(test.phases...))
 				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
 					t.Errorf("got %v after %v, want %v after %v", err, took, test.want, test.after)
 				}
 				if (len(waits) == 0) != (err == nil) {
-					t.Errorf("got the holds %v with the error %v", waits, err)
+					t.Errorf("got the waits %v with the error %v", waits, err)
 				}
 			})
 		})
@@ -92,8 +94,9 @@ func TestRunReturnsTheCauseOfACancellation(t *testing.T) {
 		cause := errors.New("enough")
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, cause)
 		defer cancel()
-		if waits, err := until(ctx, stillSource{}, -1, play(during(time.Hour, held("a", Waiting)))); !errors.Is(err,
-			cause) || len(waits) != 1 {
+		step := stepThrough(during(time.Hour, waitOn("a", Waiting)))
+		waits, err := runOneTask(ctx, stillSource{}, NoLimit, step)
+		if !errors.Is(err, cause) || len(waits) != 1 {
 			t.Errorf("got %v and %v", waits, err)
 		}
 	})
@@ -118,7 +121,10 @@ func TestBackoff(t *testing.T) {
 				attempts := 0
 				var last Wait
 				for range time.Minute / tick {
-					last, _ = backoff.Try(NodeRef("a"), "trying", func() error { attempts++; return test.err })
+					last, _ = backoff.Try(NodeRef("a"), "trying", func() error {
+						attempts++
+						return test.err
+					})
 					time.Sleep(tick)
 				}
 				if attempts < test.least || attempts > test.most || last.State != test.state {
@@ -132,7 +138,7 @@ func TestBackoff(t *testing.T) {
 	}
 }
 
-func TestLogSaysOnlyWhatIsNews(t *testing.T) {
+func TestLogReportsAWaitOnlyOnce(t *testing.T) {
 	var said []string
 	log := NewLog(func(e report.Event) {
 		if e.Type != report.EventProgress {
@@ -141,7 +147,10 @@ func TestLogSaysOnlyWhatIsNews(t *testing.T) {
 	})
 	for range 2 {
 		log.Progress(report.Progress{}, []Wait{
-			held("queued", Queued), held("routine", Waiting).Quiet(), held("waiting", Waiting), held("failed", Failed),
+			waitOn("queued", Queued),
+			waitOn("routine", Waiting).Quiet(),
+			waitOn("waiting", Waiting),
+			waitOn("failed", Failed),
 		})
 	}
 	if got := fmt.Sprint(said); got != "[waiting failed]" {
@@ -159,9 +168,9 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 	for range 2 {
 		log.Say(report.EventAction, NodeRef("action"), "opened")
 		log.WarnOnce(NodeRef("lasting"), "stuck")
-		log.Progress(report.Progress{}, []Wait{held("wait", Waiting)})
+		log.Progress(report.Progress{}, []Wait{waitOn("wait", Waiting)})
 		log.For("other").Progress(report.Progress{}, nil)
-		log.Progress(report.Progress{}, []Wait{held("wait", Waiting)})
+		log.Progress(report.Progress{}, []Wait{waitOn("wait", Waiting)})
 		log.Progress(report.Progress{}, nil)
 	}
 	if got := fmt.Sprint(said); got != "[action lasting wait action wait]" {
@@ -169,8 +178,8 @@ func TestLogRepeatsWhatHappensAgain(t *testing.T) {
 	}
 }
 
-// until is Run for a single task with no timeout. It returns the last holds.
-func until(
+// runOneTask is Run for a single task with no timeout. It returns the last waits.
+func runOneTask(
 	ctx context.Context, source Source, stallTimeout time.Duration,
 	step func(context.Context, *cluster.Snapshot) ([]Wait, error),
 ) ([]Wait, error) {
@@ -182,16 +191,16 @@ func until(
 	return task.Waits, err
 }
 
-func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
+func TestATasksTimeoutCountsOnlyItsOwnWork(t *testing.T) {
 	const minute = time.Minute
-	waiting := held("a", Working)
-	queued := held("b", Queued)
+	waiting := waitOn("a", Working)
+	queued := waitOn("b", Queued)
 	for name, test := range map[string]struct {
 		other, own []phase
 		want       error
 		after      time.Duration
 	}{
-		"at work beside another": {
+		"at work with another": {
 			[]phase{during(9*minute, waiting)},
 			[]phase{during(9*minute, waiting)},
 			context.DeadlineExceeded,
@@ -214,8 +223,8 @@ func TestATaskPaysOnlyForItsOwnTime(t *testing.T) {
 				other := &Task{}
 				own := &Task{Timeout: 2 * minute}
 				steps := map[*Task]func(context.Context, *cluster.Snapshot) ([]Wait, error){
-					other: play(test.other...),
-					own:   play(test.own...),
+					other: stepThrough(test.other...),
+					own:   stepThrough(test.own...),
 				}
 				err := NewLoop(stillSource{}).Run(t.Context(), NoLimit,
 					func(ctx context.Context, s *cluster.Snapshot) error {

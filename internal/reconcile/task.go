@@ -16,7 +16,7 @@ type Task struct {
 	Waits []Wait
 	// Yielding is set by a step that only waits for the work of another Run. That is neither a stall nor time spent.
 	Yielding bool
-	// Rank orders the steps of one round. The lower has the first call on what they share.
+	// Rank orders the steps of one round. The lower goes first, and so gets the free migration slots first.
 	Rank int
 
 	// timer is set while the clock runs.
@@ -33,6 +33,7 @@ func (e TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 // Expired reports, between one Run and the next, whether the timeout has run out.
 func (t *Task) Expired() bool { return t.Timeout > 0 && t.Spent >= t.Timeout }
 
+// startClock begins to count time as Spent, and calls cancel when the timeout runs out.
 func (t *Task) startClock(cancel context.CancelCauseFunc) {
 	expired := TimeoutError(t.Timeout)
 	switch {
@@ -44,10 +45,11 @@ func (t *Task) startClock(cancel context.CancelCauseFunc) {
 	}
 }
 
+// stopClock adds the time since startClock to Spent, and stops counting.
 func (t *Task) stopClock() {
 	if t.timer != nil {
 		t.timer.Stop()
 		t.timer = nil
-		t.Spent = t.Spent + time.Since(t.started)
+		t.Spent += time.Since(t.started)
 	}
 }

@@ -27,58 +27,66 @@ func GaveUp(err error) bool { return errors.Is(err, ErrFailed) || errors.Is(err,
 // NoLimit is the stall timeout that never runs out.
 const NoLimit time.Duration = -1
 
-// watchdog decides when to give up.
+// watchdog decides when a Run gives up.
 type watchdog struct {
 	stallTimeout time.Duration
-	// seen makes going round in circles count as standing still.
-	seen                     sets.Set[milestone]
-	fewest                   int
-	lastProgress, lastActive time.Time
+	// seen keeps a return to an earlier status from counting as progress.
+	seen sets.Set[objectStatus]
+	// waitsAtLastProgress is how many objects were waited for at lastProgress.
+	waitsAtLastProgress int
+	lastProgress        time.Time
+	// lastActive is the last time at which nothing had failed, or something else was still under way.
+	lastActive time.Time
 }
 
-type milestone struct {
-	object report.Object
-	reason report.Reason
-	phase  string
+// objectStatus is why an object is waited for.
+type objectStatus struct {
+	object         report.Object
+	reason         report.Reason
+	migrationPhase string
+}
+
+func statusOf(wait Wait) objectStatus {
+	status := objectStatus{object: wait.Object, reason: wait.Reason}
+	if wait.Migration != nil {
+		status.migrationPhase = wait.Migration.Phase
+	}
+	return status
 }
 
 func newWatchdog(stallTimeout time.Duration, now time.Time) *watchdog {
-	return &watchdog{stallTimeout: stallTimeout, seen: sets.New[milestone](), lastProgress: now, lastActive: now}
+	return &watchdog{stallTimeout: stallTimeout, seen: sets.New[objectStatus](), lastProgress: now, lastActive: now}
 }
 
+// check takes the waits of a step. It returns ErrFailed once an object has failed and nothing else has been
+// under way for confirmAfter, and ErrStalled once there has been no progress for the stall timeout.
 func (w *watchdog) check(waits []Wait, now time.Time) error {
-	progress := len(waits) < w.fewest
-	for _, wait := range waits {
-		reached := milestone{object: wait.Object, reason: wait.Reason}
-		if wait.Migration != nil {
-			reached.phase = wait.Migration.Phase
-		}
-		progress = progress || wait.State == Working || !w.seen.Has(reached)
-		w.seen.Insert(reached)
-	}
-	if progress {
-		w.fewest = len(waits)
-		w.lastProgress = now
-	}
-	if !AnyFailed(waits) || active(waits) {
+	w.recordProgress(waits, now)
+	if !AnyFailed(waits) || anyActive(waits) {
 		w.lastActive = now
 	}
-	switch {
-	case now.Sub(w.lastActive) >= confirmAfter:
-		first := waits[slices.IndexFunc(waits, func(h Wait) bool { return h.State == Failed })]
-		return fmt.Errorf("%w %s (%s)", ErrFailed, first.Object, first.Reason)
-	case w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout:
+	if now.Sub(w.lastActive) >= confirmAfter {
+		i := slices.IndexFunc(waits, func(wait Wait) bool { return wait.State == Failed })
+		return fmt.Errorf("%w %s (%s)", ErrFailed, waits[i].Object, waits[i].Reason)
+	}
+	if w.stallTimeout > 0 && now.Sub(w.lastProgress) >= w.stallTimeout {
 		return fmt.Errorf("%w for %s", ErrStalled, w.stallTimeout)
 	}
 	return nil
 }
 
-// active reports whether anything is still under way, beside what is queued or has failed.
-func active(waits []Wait) bool { return anyIn(waits, Waiting) || anyIn(waits, Working) }
-
-// AnyFailed reports whether any of the objects will get no further.
-func AnyFailed(waits []Wait) bool { return anyIn(waits, Failed) }
-
-func anyIn(waits []Wait, state State) bool {
-	return slices.ContainsFunc(waits, func(h Wait) bool { return h.State == state })
+// recordProgress moves lastProgress on if fewer objects are left, or if one is Working or has a new status.
+func (w *watchdog) recordProgress(waits []Wait, now time.Time) {
+	progressed := len(waits) < w.waitsAtLastProgress
+	for _, wait := range waits {
+		status := statusOf(wait)
+		if wait.State == Working || !w.seen.Has(status) {
+			progressed = true
+		}
+		w.seen.Insert(status)
+	}
+	if progressed {
+		w.waitsAtLastProgress = len(waits)
+		w.lastProgress = now
+	}
 }

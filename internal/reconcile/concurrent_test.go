@@ -12,13 +12,13 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// waitFor is a step that holds its task for a while.
-func waitFor(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step {
+// stepThatWaits is a step that gives its task a Wait for a while.
+func stepThatWaits(task *Task, lasts time.Duration, each func(*cluster.Snapshot)) Step {
 	began := time.Now()
 	return func(_ context.Context, s *cluster.Snapshot) error {
 		each(s)
 		if time.Since(began) < lasts {
-			task.Waits = []Wait{held("a", Waiting)}
+			task.Waits = []Wait{waitOn("a", Waiting)}
 		} else {
 			task.Waits = nil
 		}
@@ -34,7 +34,8 @@ func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
 		for _, rank := range []int{2, 0, 1} {
 			task := &Task{Rank: rank}
 			runs.Go(func() {
-				step := waitFor(task, time.Minute, func(s *cluster.Snapshot) { rounds[s] = append(rounds[s], rank) })
+				recordRank := func(s *cluster.Snapshot) { rounds[s] = append(rounds[s], rank) }
+				step := stepThatWaits(task, time.Minute, recordRank)
 				if err := loop.Run(t.Context(), NoLimit, step, task); err != nil {
 					t.Error(err)
 				}
@@ -45,7 +46,8 @@ func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
 		for _, ranks := range rounds {
 			if !slices.IsSorted(ranks) {
 				t.Fatalf("a round went in the order %v", ranks)
-			} else if len(ranks) == 3 {
+			}
+			if len(ranks) == 3 {
 				whole++
 			}
 		}
@@ -56,7 +58,8 @@ func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
 }
 
 func TestARunEndsAlone(t *testing.T) {
-	const stall, ages = time.Minute, 10 * time.Minute
+	const stall = time.Minute
+	const ages = 10 * time.Minute
 	tests := map[string]struct {
 		task  Task
 		want  error
@@ -72,7 +75,8 @@ func TestARunEndsAlone(t *testing.T) {
 		var runs sync.WaitGroup
 		for name, test := range tests {
 			runs.Go(func() {
-				err := loop.Run(t.Context(), stall, waitFor(&test.task, ages, func(*cluster.Snapshot) {}), &test.task)
+				step := stepThatWaits(&test.task, ages, func(*cluster.Snapshot) {})
+				err := loop.Run(t.Context(), stall, step, &test.task)
 				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
 					t.Errorf("%s: got %v after %v, want %v after %v", name, err, took, test.want, test.after)
 				}

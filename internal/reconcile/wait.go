@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,11 +16,11 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// State says what may be expected of a Hold.
+// State says what may be expected of a Wait.
 type State int
 
 const (
-	// Queued objects only wait for their turn, which is not worth a word.
+	// Queued objects only wait for other objects to go first, which is not reported.
 	Queued State = iota
 	// Waiting objects depend on something that may never happen.
 	Waiting
@@ -33,7 +34,7 @@ const (
 type Wait struct {
 	report.Finding
 	State State
-	// Routine holds are shown while they last, but are not worth a line in a log.
+	// Routine waits are shown while they last, but are not worth a line in a log.
 	Routine bool
 	// Migration is set while one is in flight.
 	Migration *report.Migration
@@ -42,29 +43,30 @@ type Wait struct {
 	denied bool
 }
 
-// WaitFor returns a hold on an object.
+// WaitFor returns a Wait with a formatted message.
 func WaitFor(object report.Object, state State, reason report.Reason, format string, args ...any) Wait {
 	return WaitBecause(object, state, report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)})
 }
 
-// WaitBecause returns a hold on an object, for a reason that is already worded.
+// WaitBecause returns a Wait for a reason that is already worded.
 func WaitBecause(object report.Object, state State, why report.Why) Wait {
 	return Wait{Finding: report.Finding{Object: object, Why: why}, State: state}
 }
 
-// WithRemedy says what the user can do about a hold.
-func (h Wait) WithRemedy(remedies ...remedy.Remedy) Wait {
-	h.Remedies = remedy.Of(remedies...)
-	return h
+// WithRemedy returns a copy that says what the user can do about it.
+func (w Wait) WithRemedy(remedies ...remedy.Remedy) Wait {
+	w.Remedies = remedy.Of(remedies...)
+	return w
 }
 
-// Quiet marks a hold as routine.
-func (h Wait) Quiet() Wait {
-	h.Routine = true
-	return h
+// Quiet returns a copy that is marked as Routine.
+func (w Wait) Quiet() Wait {
+	w.Routine = true
+	return w
 }
 
-// RequestFailed returns the hold for a request that failed while doing something.
+// RequestFailed returns the Wait for a request that failed while doing something.
+// Its state is Waiting if another try may succeed, and Failed otherwise.
 func RequestFailed(object report.Object, doing string, err error) Wait {
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
@@ -84,12 +86,12 @@ func RequestFailed(object report.Object, doing string, err error) Wait {
 // graceMargin is the time that a kubelet may take, after a grace period, to clear a pod away.
 const graceMargin = 10 * time.Second
 
-// WaitForDeletion returns the hold for an object that has to wait until a terminating pod is gone.
+// WaitForDeletion returns the Wait for an object that has to wait until a terminating pod is gone.
 func WaitForDeletion(object report.Object, pod *corev1.Pod, now time.Time) Wait {
 	wait := WaitFor(object, Working, report.ReasonTerminating, "shutting down").Quiet()
 	if now.After(pod.DeletionTimestamp.Add(graceMargin)) {
-		wait = WaitFor(object, Waiting, report.ReasonTerminating, "pod %s is still there after its grace period",
-			pod.Name).
+		wait = WaitFor(object, Waiting, report.ReasonTerminating,
+			"pod %s is still there after its grace period", pod.Name).
 			WithRemedy(remedy.Describe("pod", pod.Namespace, pod.Name))
 	}
 	if len(pod.Finalizers) > 0 {
@@ -106,7 +108,7 @@ func Ref(kind string, o cluster.Object) report.Object {
 // NodeRef names a node.
 func NodeRef(name string) report.Object { return report.Object{Kind: report.KindNode, Name: name} }
 
-// Findings returns what the holds say.
+// Findings returns the finding of each Wait.
 func Findings(waits []Wait) []report.Finding {
 	var findings []report.Finding
 	for _, wait := range waits {
@@ -115,7 +117,7 @@ func Findings(waits []Wait) []report.Finding {
 	return findings
 }
 
-// Waits returns a hold for each finding.
+// Waits returns a Wait in the given state for each finding.
 func Waits(findings []report.Finding, state State) []Wait {
 	var waits []Wait
 	for _, finding := range findings {
@@ -124,22 +126,33 @@ func Waits(findings []report.Finding, state State) []Wait {
 	return waits
 }
 
-// Failures returns a failed hold for each finding.
+// Failures returns a Failed Wait for each finding.
 func Failures(findings []report.Finding) []Wait { return Waits(findings, Failed) }
 
-// WaitForBudget returns the hold for an object that its budget does not let go.
+// WaitForBudget returns the Wait for an object that its budget does not let go.
 func WaitForBudget(object report.Object, v *budget.Verdict) Wait {
+	openForAnotherNode := v.OpenFor != "" && v.OpenFor != v.Node()
 	switch {
 	case v.Action == report.BudgetBlocked:
 		return WaitBecause(object, Failed, v.Standing())
-	case v.OpenFor != "" && v.OpenFor != v.Node():
+	case openForAnotherNode:
 		return WaitFor(object, Waiting, report.ReasonLocked, "the drain of %s has budget %s open", v.OpenFor, v.Name).
 			WithRemedy(remedy.Say("if that run has died").Restore(v.OpenFor))
 	case v.OpenFor != "":
-		// Whether that is worth waiting for is for the budget's own hold to say.
+		// Whether that is worth waiting for is for the budget's own Wait to say.
 		return WaitFor(object, Queued, report.ReasonQueued, "budget %s has to be closed first", v.Name).Quiet()
 	}
 	wait := WaitBecause(object, Waiting, v.Standing())
 	wait.Routine = v.Action != report.BudgetWait
 	return wait
+}
+
+// AnyFailed reports whether any of the objects will get no further.
+func AnyFailed(waits []Wait) bool { return anyInState(waits, Failed) }
+
+// anyActive reports whether any of the objects is neither queued nor failed.
+func anyActive(waits []Wait) bool { return anyInState(waits, Waiting) || anyInState(waits, Working) }
+
+func anyInState(waits []Wait, state State) bool {
+	return slices.ContainsFunc(waits, func(wait Wait) bool { return wait.State == state })
 }
