@@ -1,7 +1,6 @@
 package migration
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -12,9 +11,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// stuckLimit is how long a migration that gets nowhere may hold a slot, and how long any step before
-// its copy may take unremarked. KubeVirt itself would wait for 5 or 15 minutes, or for ever.
-const stuckLimit = 15 * time.Second
+// longestStuck is how long a migration that gets nowhere may keep a slot, and how long any stage before
+// its copy may take unreported. KubeVirt itself would wait for 5 or 15 minutes, or for ever.
+const longestStuck = 15 * time.Second
 
 // attempt is what has been seen of one migration. KubeVirt keeps no reason for a
 // failure before the copy, so it has to be caught while the target pod exists.
@@ -25,9 +24,9 @@ type attempt struct {
 	migration *cluster.Migration
 	target    string
 
-	// step is the one that it waits for, since stepSince.
-	step      step
-	stepSince time.Time
+	// stage is the one that it waits for, since stageSince.
+	stage      stage
+	stageSince time.Time
 	// failure is why it is stuck, since stuckSince. It is zero if it is not.
 	failure    failure
 	stuckSince time.Time
@@ -47,127 +46,184 @@ func (m *Migrator) follow(
 	ctx context.Context, s *cluster.Snapshot, move Move, h *history, migration *cluster.Migration,
 ) reconcile.Wait {
 	if h.current == nil {
-		h.current = &attempt{source: move.source()}
-		h.latest = h.current
-		h.failures = max(h.failures, attemptOf(migration)-1)
-		if !isOurs(migration) {
-			m.log.For(move.Node).Did(move.ref(), "adopted migration %s", migration.Name)
-		}
+		m.beginAttempt(move, h, migration)
 	}
 	a := h.current
-	pod := s.TargetPod(move.VMI, migration)
+	targetPod := s.TargetPod(move.VMI, migration)
 	a.migration = migration
-	a.noteCopy(s.Now, stateOf(move.VMI, migration))
+	a.recordCopyState(s.Now, stateOf(move.VMI, migration))
 	a.seen = s.Now
-	if pod != nil {
-		a.target = pod.Spec.NodeName
+	if targetPod != nil {
+		a.target = targetPod.Spec.NodeName
 	}
 
-	wait := m.examine(ctx, s, move, a, pod)
-	if pod == nil && isOurs(migration) && !cluster.Terminating(migration) && m.headsForUnfitNode(s, move, migration) {
+	wait := m.checkAttempt(ctx, s, move, a, targetPod)
+	mayReroute := targetPod == nil && isOurs(migration) && !cluster.Terminating(migration)
+	if mayReroute && m.headsForUnfitNode(s, move, migration) {
 		wait = m.reroute(ctx, move, h, wait)
 	}
-	// KubeVirt's own evacuations would go on failing for ever.
-	if !isOurs(migration) && m.spent(move, h) &&
-		(wait.State != reconcile.Working || h.overrun != nil && isEvacuation(migration)) {
-		return m.exhausted(move, h)
+	if !isOurs(migration) && m.outOfAttempts(move, h) {
+		// KubeVirt's own evacuations would go on failing for ever.
+		willOverrunAgain := h.overrun != nil && isEvacuation(migration)
+		if wait.State != reconcile.Working || willOverrunAgain {
+			return m.outOfAttemptsWait(move, h)
+		}
 	}
-	running := wait.State == reconcile.Working && copying(a.state)
-	if running {
+	copyRunning := wait.State == reconcile.Working && isCopying(a.state)
+	if copyRunning {
 		wait = m.enforceTimeout(ctx, s, move, a, wait)
 	}
-	wait.Migration = &report.Migration{
-		VM: move.ref(), MemoryBytes: cluster.GuestMemory(move.VMI), Target: a.target, Phase: phaseOf(migration),
-		Since: time.Now().Add(migration.CreationTimestamp.Sub(s.Now)), // By the reader's clock.
-	}
-	if !preCopy(a.state) {
-		wait.Migration.Phase = string(a.state.Mode)
-	}
-	if running {
+	wait.Migration = a.report(s, move)
+	if copyRunning {
 		m.addProgress(ctx, s, move, a, &wait)
 	}
 	return wait
 }
 
-// reroute cancels a migration that has yet to begin, so that the next can be steered elsewhere. That is no failure.
+// beginAttempt makes a migration the current attempt of a history, and says so if someone else created it.
+func (m *Migrator) beginAttempt(move Move, h *history, migration *cluster.Migration) {
+	h.current = &attempt{source: move.source()}
+	h.latest = h.current
+	h.failures = max(h.failures, attemptNumber(migration)-1)
+	if !isOurs(migration) {
+		m.log.For(move.Node).Did(move.ref(), "adopted migration %s", migration.Name)
+	}
+}
+
+// report describes the attempt for the display of progress.
+func (a *attempt) report(s *cluster.Snapshot, move Move) *report.Migration {
+	phase := phaseOf(a.migration)
+	if !isPreCopy(a.state) {
+		phase = string(a.state.Mode)
+	}
+	age := s.Now.Sub(a.migration.CreationTimestamp.Time)
+	return &report.Migration{
+		VM:          move.ref(),
+		MemoryBytes: cluster.GuestMemory(move.VMI),
+		Target:      a.target,
+		Phase:       phase,
+		Since:       time.Now().Add(-age), // By the reader's clock, not the server's.
+	}
+}
+
+// reroute cancels a migration that has yet to begin, so that the next can be steered elsewhere. That counts as no
+// failure of the VM. It returns wait, unless the request fails.
 func (m *Migrator) reroute(ctx context.Context, move Move, h *history, wait reconcile.Wait) reconcile.Wait {
 	migration := h.current.migration
 	if h.counted.Has(migration.UID) {
 		return wait
 	}
-	setback, ok := m.backoff.Try(move.ref(), "cancelling a migration to steer it elsewhere", func() error {
-		_, err := m.cancel(ctx, move.Node, migration)
-		return err
-	})
+	failed, ok := m.tryCancel(ctx, move, migration, "cancelling a migration to steer it elsewhere")
 	if !ok {
-		return setback
+		return failed
 	}
 	h.counted.Insert(migration.UID)
 	return wait
 }
 
-// examine adds time to a diagnosis: a step that lasts too long is named, and a migration that stays stuck is cancelled.
-func (m *Migrator) examine(
-	ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, pod *corev1.Pod,
-) reconcile.Wait {
-	inFlight := subject{snapshot: s, vmi: move.VMI, migration: a.migration, target: pod, events: m.events(ctx)}
-	if pod != nil && isOurs(a.migration) {
-		inFlight.unfit = m.unfitTarget(s, pod.Spec.NodeName, a.state)
-	}
-	found := inFlight.diagnose()
-	if found.step != a.step {
-		if a.step == stepPrepareTarget && a.state.TargetNodeAddress != "" {
-			delete(m.unprepared, a.target)
-		}
-		a.step = found.step
-		a.stepSince = s.Now
-	}
-	overdue := found.step != stepNone && s.Now.Sub(a.stepSince) >= m.stuckLimit()
-	if overdue && found.Routine {
-		found = inFlight.overdue(found.step)
-		a.stuckSince = a.stepSince
-	}
-	if overdue && found.step == stepPrepareTarget {
-		m.unprepared[a.target] = s.Now
-	}
-
-	if found.Reason != report.ReasonTargetStuck {
-		if !cluster.Terminating(a.migration) && (pod == nil || !cluster.Terminating(pod)) {
-			a.stuckSince = time.Time{}
-			if pod != nil {
-				a.failure = failure{}
-			}
-		}
-		return found.Wait
-	}
-	a.failure = failure{kind: failedOtherwise, text: found.Message}
-	if found.step != stepNone {
-		a.failure.remedies = found.Remedies
-	}
-	if pod != nil && pod.Status.Phase != corev1.PodRunning && inFlight.unfit == "" {
-		a.failure.kind = failedToStart
-	}
-	a.stuckSince = cmp.Or(a.stuckSince, s.Now)
-	// If something that it needs is gone, the next plan says so and spares it further attempts.
-	m.client.Recheck(ctx, cluster.Query{References: s.References(move.VMI)})
-	// Once the handlers have a migration, KubeVirt heeds its deletion only when the copy has begun.
-	losesSlot := s.Now.Sub(a.stuckSince) >= m.stuckLimit() && !handedOff(a.state)
-	if !isOurs(a.migration) || cluster.Terminating(a.migration) || !losesSlot && inFlight.unfit == "" {
-		return found.Wait
-	}
-	setback, ok := m.backoff.Try(move.ref(), "cancelling a stuck migration", func() error {
-		_, err := m.cancel(ctx, move.Node, a.migration)
+// tryCancel cancels a move's migration unless it is too late for that. It reports false, with
+// the reason, if the request has failed or is delayed by an earlier failure.
+func (m *Migrator) tryCancel(
+	ctx context.Context, move Move, migration *cluster.Migration, doing string,
+) (reconcile.Wait, bool) {
+	return m.backoff.Try(move.ref(), doing, func() error {
+		_, err := m.cancelUnlessTooLate(ctx, move.Node, migration)
 		return err
 	})
+}
+
+// checkAttempt diagnoses an attempt, and remembers why it is stuck if it is. It cancels a migration
+// of ours that stays stuck, or whose target pod is on an unfit node. targetPod may be nil.
+func (m *Migrator) checkAttempt(
+	ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, targetPod *corev1.Pod,
+) reconcile.Wait {
+	d := diagnoser{snapshot: s, vmi: move.VMI, migration: a.migration, target: targetPod, events: m.events(ctx)}
+	if targetPod != nil && isOurs(a.migration) {
+		d.whyUnfit = m.whyUnfit(s, targetPod.Spec.NodeName, a.state)
+	}
+	targetUnfit := d.whyUnfit != ""
+	found := m.diagnoseOverTime(d, a)
+	if found.Reason != report.ReasonTargetStuck {
+		a.clearStuck(targetPod)
+		return found.Wait
+	}
+
+	targetNotStarted := targetPod != nil && targetPod.Status.Phase != corev1.PodRunning
+	a.recordStuck(s.Now, found, targetNotStarted && !targetUnfit)
+	// If something that it needs is gone, the next plan says so and spares it further attempts.
+	m.client.Recheck(ctx, cluster.Query{References: s.References(move.VMI)})
+
+	mayCancel := isOurs(a.migration) && !cluster.Terminating(a.migration)
+	// Once the handlers have a migration, KubeVirt heeds its deletion only when the copy has begun.
+	stuckTooLong := s.Now.Sub(a.stuckSince) >= m.stuckLimit() && !handedOff(a.state)
+	shouldCancel := stuckTooLong || targetUnfit
+	if !mayCancel || !shouldCancel {
+		return found.Wait
+	}
+	failed, ok := m.tryCancel(ctx, move, a.migration, "cancelling a stuck migration")
 	if !ok {
-		return setback
+		return failed
 	}
 	return found.Wait
 }
 
+// diagnoseOverTime diagnoses an attempt, and reports its stage as overdue if that has lasted too long.
+// It also keeps track of the nodes whose virt-handler is overdue with preparing a target.
+func (m *Migrator) diagnoseOverTime(d diagnoser, a *attempt) diagnosis {
+	now := d.snapshot.Now
+	found := d.diagnose()
+	if found.stage != a.stage {
+		targetPrepared := a.stage == stagePrepareTarget && a.state.TargetNodeAddress != ""
+		if targetPrepared {
+			delete(m.unpreparedNodes, a.target)
+		}
+		a.stage = found.stage
+		a.stageSince = now
+	}
+	if a.stage == stageNone || now.Sub(a.stageSince) < m.stuckLimit() {
+		return found
+	}
+	if found.Routine {
+		found = d.overdue(a.stage)
+		a.stuckSince = a.stageSince
+	}
+	if a.stage == stagePrepareTarget {
+		m.unpreparedNodes[a.target] = now
+	}
+	return found
+}
+
+// recordStuck keeps the diagnosis of a stuck attempt as the cause, should the attempt fail.
+func (a *attempt) recordStuck(now time.Time, found diagnosis, targetCannotStart bool) {
+	a.failure = failure{kind: failedOtherwise, text: found.Message}
+	if targetCannotStart {
+		a.failure.kind = failedToStart
+	}
+	if found.stage != stageNone {
+		a.failure.remedies = found.Remedies
+	}
+	if a.stuckSince.IsZero() {
+		a.stuckSince = now
+	}
+}
+
+// clearStuck forgets that an attempt was stuck. The cause is kept if the migration or its
+// target pod is being deleted, or the pod is gone, since it then explains the coming failure.
+func (a *attempt) clearStuck(targetPod *corev1.Pod) {
+	targetTerminating := targetPod != nil && cluster.Terminating(targetPod)
+	if cluster.Terminating(a.migration) || targetTerminating {
+		return
+	}
+	a.stuckSince = time.Time{}
+	if targetPod != nil {
+		a.failure = failure{}
+	}
+}
+
+// stuckLimit returns longestStuck, or half the stall timeout if that is less.
 func (m *Migrator) stuckLimit() time.Duration {
 	if stall := m.options.StallTimeout; stall > 0 {
-		return min(stuckLimit, stall/2)
+		return min(longestStuck, stall/2)
 	}
-	return stuckLimit
+	return longestStuck
 }

@@ -35,8 +35,9 @@ func TestAMigrationsNameFollowsFromTheSnapshot(t *testing.T) {
 	if second := New(fixture.Snapshot(g, first), move, 2); second.Name == first.Name {
 		t.Error("a second attempt has the name of the first")
 	}
-	if problems := append(validation.IsDNS1123Label(first.Name),
-		validation.IsValidLabelValue(first.Labels[undo.NodeLabel])...); len(problems) > 0 {
+	problems := validation.IsDNS1123Label(first.Name)
+	problems = append(problems, validation.IsValidLabelValue(first.Labels[undo.NodeLabel])...)
+	if len(problems) > 0 {
 		t.Error(problems)
 	}
 }
@@ -63,11 +64,11 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 		want   reconcile.State
 		reason report.Reason
 	}{
-		"just created":               {want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"behind running copies":      {others: 2, from: "n1", want: reconcile.Working, reason: report.ReasonQueued},
-		"beside other nodes' copies": {others: 4, from: "n2", want: reconcile.Waiting, reason: report.ReasonMigrating},
-		"at the cluster's limit":     {others: 5, from: "n2", want: reconcile.Working, reason: report.ReasonQueued},
-		"behind orphans":             {others: 5, want: reconcile.Waiting, reason: report.ReasonMigrating},
+		"just created":             {want: reconcile.Waiting, reason: report.ReasonMigrating},
+		"behind running copies":    {others: 2, from: "n1", want: reconcile.Working, reason: report.ReasonQueued},
+		"with other nodes' copies": {others: 4, from: "n2", want: reconcile.Waiting, reason: report.ReasonMigrating},
+		"at the cluster's limit":   {others: 5, from: "n2", want: reconcile.Working, reason: report.ReasonQueued},
+		"behind orphans":           {others: 5, want: reconcile.Waiting, reason: report.ReasonMigrating},
 		"unschedulable": {
 			target: fixture.Pod("t", "", refused),
 			want:   reconcile.Waiting,
@@ -111,7 +112,7 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 					objects = append(objects, fixture.VM(other.Name, tc.from))
 				}
 			}
-			got := subject{
+			got := diagnoser{
 				snapshot: fixture.Snapshot(objects...), vmi: g.VMI, target: tc.target, events: launcher.NoEvents,
 				migration: &cluster.Migration{ObjectMeta: metav1.ObjectMeta{UID: "ours"}},
 			}.diagnose()
@@ -122,7 +123,7 @@ func TestQueuedIsToldFromStuck(t *testing.T) {
 	}
 }
 
-func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
+func TestEachStageNamesTheProgramResponsible(t *testing.T) {
 	now := metav1.NewTime(fixture.Now())
 	pending := fixture.Phase(corev1.PodPending)
 	for name, test := range map[string]struct {
@@ -175,7 +176,7 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 		}
 		test.state.MigrationUID = migration.UID
 		g.VMI.Status.MigrationState = &test.state
-		c := subject{
+		d := diagnoser{
 			snapshot:  fixture.Snapshot(g),
 			vmi:       g.VMI,
 			migration: migration,
@@ -183,13 +184,13 @@ func TestEachStepIsLaidAtOneProgramsDoor(t *testing.T) {
 			events:    launcher.NoEvents,
 		}
 
-		first := c.diagnose()
+		first := d.diagnose()
 		if !first.Routine || first.Reason != report.ReasonMigrating {
 			t.Errorf("%s: at first it is %+v", name, first)
 		}
-		late := c.overdue(first.step)
-		if late.Routine || late.Reason != test.reason || !strings.Contains(late.Message, test.says) ||
-			late.Remedies == "" {
+		late := d.overdue(first.stage)
+		explained := late.Reason == test.reason && strings.Contains(late.Message, test.says) && late.Remedies != ""
+		if late.Routine || !explained {
 			t.Errorf("%s: once overdue it is %+v", name, late)
 		}
 	}
@@ -227,7 +228,7 @@ func TestWhatTheWarningsOfAVMIMeanForItsTarget(t *testing.T) {
 				},
 			}
 		}
-		c := subject{
+		d := diagnoser{
 			snapshot:  fixture.Snapshot(g),
 			vmi:       g.VMI,
 			migration: migration,
@@ -236,11 +237,12 @@ func TestWhatTheWarningsOfAVMIMeanForItsTarget(t *testing.T) {
 		}
 
 		words := test.reason + ": " + test.message
-		if got := c.diagnose(); strings.Contains(got.Message, words) != test.atOnce ||
-			(got.Reason == report.ReasonTargetStuck) != test.atOnce {
+		got := d.diagnose()
+		stuck := got.Reason == report.ReasonTargetStuck
+		if strings.Contains(got.Message, words) != test.atOnce || stuck != test.atOnce {
 			t.Errorf("%s: at first it is %+v", name, got)
 		}
-		if got := c.overdue(stepPrepareTarget); strings.Contains(got.Message, words) != test.overdue {
+		if got := d.overdue(stagePrepareTarget); strings.Contains(got.Message, words) != test.overdue {
 			t.Errorf("%s: once overdue it is %+v", name, got)
 		}
 	}

@@ -1,7 +1,6 @@
 package migration
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,73 +21,90 @@ const cancelTimeout = 20 * time.Second
 
 // Unfinished returns the migrations in flight that a node's maintenance started.
 func Unfinished(s *cluster.Snapshot, node string) []*cluster.Migration {
-	return slices.DeleteFunc(ofNode(s, node), func(m *cluster.Migration) bool {
+	return slices.DeleteFunc(startedFor(s, node), func(m *cluster.Migration) bool {
 		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName)
-		return m.IsFinal() || vmi == nil || vmi.IsFinal()
+		vmiEnded := vmi == nil || vmi.IsFinal()
+		return m.IsFinal() || vmiEnded
 	})
 }
 
-func ofNode(s *cluster.Snapshot, node string) []*cluster.Migration {
+// startedFor returns all the migrations that a node's maintenance started.
+func startedFor(s *cluster.Snapshot, node string) []*cluster.Migration {
 	value := nodeLabelValue(node)
 	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool {
 		return isOurs(m) && m.Labels[undo.NodeLabel] == value
 	})
 }
 
-// Cancel calls off those of the migrations that can safely be called off. It
-// returns a hold for each whose end is worth waiting for.
+// Cancel cancels those of the migrations that can safely be cancelled. It
+// returns a Wait for each whose end is worth waiting for.
 func (m *Migrator) Cancel(
 	ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration,
 ) []reconcile.Wait {
 	var waits []reconcile.Wait
 	for _, migration := range migrations {
-		if wait, waiting := m.callOff(ctx, s, node, migration); waiting {
+		wait, waiting := m.cancelOne(ctx, s, node, migration)
+		if waiting {
 			waits = append(waits, wait)
 		}
 	}
 	return waits
 }
 
-func (m *Migrator) callOff(
+// cancelOne cancels a migration, unless that has been done or it is too late.
+// It reports true, with the reason, while the migration's end is worth waiting for.
+func (m *Migrator) cancelOne(
 	ctx context.Context, s *cluster.Snapshot, node string, migration *cluster.Migration,
 ) (reconcile.Wait, bool) {
 	ref := VMOf(migration)
 	vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
 	state := stateOf(vmi, migration)
-	cancelling := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled",
-		migration.Name).Quiet()
+	postCopy := state.Mode == virtv1.MigrationPostCopy
+	cancelling := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonCancelling,
+		"migration %s is being cancelled", migration.Name).Quiet()
 
-	if switchedOver(vmi, state) && !state.Failed && state.Mode != virtv1.MigrationPostCopy {
-		m.finishing[migration.UID] = cmp.Or(m.finishing[migration.UID], s.Now)
+	aboutToFinish := switchedOver(vmi, state) && !state.Failed && !postCopy
+	if aboutToFinish {
+		if m.uncancellableSince[migration.UID].IsZero() {
+			m.uncancellableSince[migration.UID] = s.Now
+		}
 		finishing := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonLeaving,
 			"it runs on %s already, so its migration is left to finish", state.TargetNode)
-		return finishing.Quiet(), s.Now.Sub(m.finishing[migration.UID]) <= cancelTimeout
+		return finishing.Quiet(), s.Now.Sub(m.uncancellableSince[migration.UID]) <= cancelTimeout
 	}
 	if cluster.Terminating(migration) {
-		_, unprepared := m.unprepared[state.TargetNode]
-		if s.Now.Sub(migration.DeletionTimestamp.Time) <= cancelTimeout && (!unprepared || !awaitsHandlers(state)) {
-			return cancelling, true
+		overdue := s.Now.Sub(migration.DeletionTimestamp.Time) > cancelTimeout
+		// KubeVirt heeds the deletion only when the copy begins, and on such a node it may never.
+		neverBegins := m.isUnprepared(state.TargetNode) && awaitsHandlers(state)
+		if overdue || neverBegins {
+			m.log.For(node).WarnOnce(ref, "KubeVirt has yet to act on the cancellation of migration %s", migration.Name)
+			return reconcile.Wait{}, false
 		}
-		m.log.For(node).WarnOnce(ref, "KubeVirt has yet to act on the cancellation of migration %s", migration.Name)
-		return reconcile.Wait{}, false
+		return cancelling, true
 	}
+
 	var tooLate bool
-	setback, ok := m.backoff.Try(reconcile.Ref(string(cluster.KindMigration), migration), "cancelling it",
-		func() (err error) {
-			tooLate, err = m.cancel(ctx, node, migration)
-			return err
-		})
+	migrationRef := reconcile.Ref(string(cluster.KindMigration), migration)
+	failed, ok := m.backoff.Try(migrationRef, "cancelling it", func() (err error) {
+		tooLate, err = m.cancelUnlessTooLate(ctx, node, migration)
+		return err
+	})
 	if !ok {
-		setback.Object = ref
-		return setback, true
+		failed.Object = ref
+		return failed, true
 	}
-	// Post-copy has no limit, so it is not waited for. Nor is a copy that has ended already.
-	return cancelling, !tooLate || state.Mode != virtv1.MigrationPostCopy && !state.Completed
+	if tooLate {
+		// Post-copy has no limit, so it is not waited for. Nor is a copy that has ended already.
+		return cancelling, !postCopy && !state.Completed
+	}
+	return cancelling, true
 }
 
-// cancel reads the VMI afresh. A guest that has switched over has all but arrived. In post-copy
-// it is split between two nodes, and anything but letting the migration finish could lose it.
-func (m *Migrator) cancel(ctx context.Context, node string, migration *cluster.Migration) (tooLate bool, err error) {
+// cancelUnlessTooLate deletes a migration, unless a fresh read shows that it has completed, has switched over or is
+// in post-copy. There the guest is split between two nodes, and anything but letting it finish could lose it.
+func (m *Migrator) cancelUnlessTooLate(
+	ctx context.Context, node string, migration *cluster.Migration,
+) (tooLate bool, err error) {
 	vmi, err := m.client.GetVMI(ctx, migration.Namespace, migration.Spec.VMIName)
 	if err != nil {
 		return false, err
@@ -121,30 +137,33 @@ func Copying(s *cluster.Snapshot, migration *cluster.Migration) bool {
 	return vmi != nil && stateOf(vmi, migration).StartTimestamp != nil
 }
 
-// ResetAttempts lets the attempts of the chosen VMs start afresh in the next run.
+// ResetAttempts labels the failed migrations of the chosen VMs as settled, so that the next run does not count them.
 func (m *Migrator) ResetAttempts(
 	ctx context.Context, s *cluster.Snapshot, node string, chosen func(report.Object) bool,
 ) error {
 	var errs []error
-	for _, migration := range ofNode(s, node) {
+	for _, migration := range startedFor(s, node) {
 		if !countsAsFailure(migration) || !chosen(VMOf(migration)) {
 			continue
 		}
-		if err := m.client.LabelMigration(ctx, migration, undo.SettledLabel); err != nil && !apierrors.IsNotFound(err) {
+		err := m.client.LabelMigration(ctx, migration, undo.SettledLabel)
+		if err != nil && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("marking migration %s as settled: %w", cluster.Key(migration), err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// Exhausted returns a test for the VMs that holds report as having failed for good.
+// Exhausted returns a function that reports whether the waits show a VM as having no attempt left.
 func Exhausted(waits []reconcile.Wait) func(report.Object) bool {
 	return func(vm report.Object) bool {
-		return slices.ContainsFunc(waits, func(h reconcile.Wait) bool { return h.Object == vm && IsExhausted(h) })
+		return slices.ContainsFunc(waits, func(wait reconcile.Wait) bool {
+			return wait.Object == vm && IsExhausted(wait)
+		})
 	}
 }
 
-// IsExhausted reports whether a hold is that of a VM whose migrations have all failed.
-func IsExhausted(h reconcile.Wait) bool {
-	return h.State == reconcile.Failed && h.Reason == report.ReasonMigrationFailed
+// IsExhausted reports whether a Wait is that of a VM whose migrations have all failed.
+func IsExhausted(wait reconcile.Wait) bool {
+	return wait.State == reconcile.Failed && wait.Reason == report.ReasonMigrationFailed
 }

@@ -14,194 +14,205 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// A step is the next thing that has to happen to a migration. Each is up to one program, so a wait whose cause nobody
-// has foreseen can still be laid at the right door: with that program's last warning, or else with the way to its log.
-type step int
+// A stage is the next thing that has to happen to a migration. One program is responsible for each, so even
+// a wait with an unknown cause can name that program, with its last warning or a command that shows its log.
+type stage int
 
 const (
-	// stepNone is for a copy, and for a wait that has a known cause and is no step's fault.
-	stepNone step = iota
-	stepCreatePod
-	stepSchedulePod
-	stepStartPod
-	stepHandOff
-	stepPrepareTarget
-	stepBeginCopy
-	stepTakeOver
+	// stageNone is for a copy, and for a wait that has a known cause and is no stage's fault.
+	stageNone stage = iota
+	stageCreatePod
+	stageSchedulePod
+	stageStartPod
+	stageHandOff
+	stagePrepareTarget
+	stageBeginCopy
+	stageTakeOver
 )
 
-// diagnosis is how a migration stands at one moment. Its hold is routine while nothing is known to be wrong.
+// diagnosis is how a migration stands at one moment. Its Wait is routine while nothing is known to be wrong.
 type diagnosis struct {
 	reconcile.Wait
-	step step
+	stage stage
 }
 
-// subject is an unfinished migration, with all that there is to diagnose it from.
-type subject struct {
+// diagnoser has an unfinished migration, and all that there is to diagnose it from.
+type diagnoser struct {
 	snapshot  *cluster.Snapshot
 	vmi       *cluster.VMI
 	migration *cluster.Migration
 	// target is nil until KubeVirt has created it.
 	target *corev1.Pod
 	events launcher.EventSource
-	// unfit says why the guest must not go to the target's node, or is empty.
-	unfit string
+	// whyUnfit says why the guest must not go to the target's node, or is empty.
+	whyUnfit string
 }
 
-func (c subject) hold(state reconcile.State, reason report.Reason, format string, args ...any) diagnosis {
-	wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, c.vmi), state, reason, format, args...)
+// newDiagnosis returns one with no stage. Unless it is Working, its remedy is to describe the migration.
+func (d diagnoser) newDiagnosis(state reconcile.State, reason report.Reason, format string, args ...any) diagnosis {
+	wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, d.vmi), state, reason, format, args...)
 	if state != reconcile.Working {
-		wait = wait.WithRemedy(remedy.Describe("vmim", c.migration.Namespace, c.migration.Name))
+		wait = wait.WithRemedy(remedy.Describe("vmim", d.migration.Namespace, d.migration.Name))
 	}
 	return diagnosis{Wait: wait}
 }
 
-func (c subject) diagnose() diagnosis {
-	state := stateOf(c.vmi, c.migration)
+// diagnose says what the migration is doing or waiting for, going by this one snapshot.
+func (d diagnoser) diagnose() diagnosis {
+	state := stateOf(d.vmi, d.migration)
+	deleted := cluster.Terminating(d.migration)
 	switch {
 	case state.Mode == virtv1.MigrationPostCopy && !state.Completed:
-		return c.hold(reconcile.Working, report.ReasonMigrating, "in post-copy to %s, which cannot be cancelled",
-			state.TargetNode)
-	case switchedOver(c.vmi, state) && !state.Failed:
-		return c.awaiting(stepTakeOver)
-	case cluster.Terminating(c.migration) && !awaitsHandlers(state):
-		cancelled := c.hold(reconcile.Waiting, report.ReasonCancelling, "migration %s is being cancelled",
-			c.migration.Name)
+		return d.newDiagnosis(reconcile.Working, report.ReasonMigrating,
+			"in post-copy to %s, which cannot be cancelled", state.TargetNode)
+	case switchedOver(d.vmi, state) && !state.Failed:
+		return d.awaiting(stageTakeOver)
+	case deleted && !awaitsHandlers(state):
+		cancelled := d.newDiagnosis(reconcile.Waiting, report.ReasonCancelling,
+			"migration %s is being cancelled", d.migration.Name)
 		cancelled.Routine = true
 		return cancelled
-	case c.unfit != "" && !cluster.Terminating(c.migration):
-		return c.hold(reconcile.Waiting, report.ReasonTargetStuck, "its target pod has landed on %s, %s",
-			c.target.Spec.NodeName, c.unfit)
-	case copying(state):
-		return c.hold(reconcile.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
+	case d.whyUnfit != "" && !deleted:
+		return d.newDiagnosis(reconcile.Waiting, report.ReasonTargetStuck,
+			"its target pod has landed on %s, %s", d.target.Spec.NodeName, d.whyUnfit)
+	case isCopying(state):
+		return d.newDiagnosis(reconcile.Working, report.ReasonMigrating, "copying to %s", state.TargetNode)
 	case state.Completed || state.Failed:
-		ending := c.hold(reconcile.Waiting, report.ReasonMigrating, "waiting for virt-controller to end migration %s",
-			c.migration.Name)
+		ending := d.newDiagnosis(reconcile.Waiting, report.ReasonMigrating,
+			"waiting for virt-controller to end migration %s", d.migration.Name)
 		ending.Routine = true
 		return ending
-	case c.target == nil:
-		return c.diagnoseQueue()
+	case d.target == nil:
+		return d.diagnoseQueue()
 	}
-	cause := launcher.NotStarted(c.snapshot, c.target, c.events)
-	switch {
-	case cause.Stuck:
-		return c.hold(reconcile.Waiting, report.ReasonTargetStuck, "its target pod %s", cause.Text)
-	case cause.Text != "":
-		return c.hold(reconcile.Waiting, report.ReasonMigrating, "its target pod %s", cause.Text)
-	case c.target.Spec.NodeName == "":
-		return c.awaiting(stepSchedulePod)
-	case c.target.Status.Phase != corev1.PodRunning:
-		return c.awaiting(stepStartPod)
-	case !handedOff(state) && c.migration.Status.Phase != virtv1.MigrationScheduled:
-		// Its containers have yet to be ready, or its hot-plugged volumes to be attached.
-		return c.unlessWarned(stepStartPod)
-	case !handedOff(state):
-		return c.unlessWarned(stepHandOff)
-	case state.TargetNodeAddress == "":
-		return c.unlessWarned(stepPrepareTarget)
-	}
-	return c.unlessWarned(stepBeginCopy)
+	return d.diagnoseTarget(state)
 }
 
-// awaiting is for a step that is not known to be in trouble.
-func (c subject) awaiting(next step) diagnosis {
-	who, what := c.describe(next)
-	found := c.hold(reconcile.Waiting, report.ReasonMigrating, "waiting for %s to %s", who, what)
+// diagnoseTarget says what a migration waits for between the creation of its target pod and the start of its copy.
+func (d diagnoser) diagnoseTarget(state *copyState) diagnosis {
+	cause := launcher.NotStarted(d.snapshot, d.target, d.events)
+	switch {
+	case cause.Stuck:
+		return d.newDiagnosis(reconcile.Waiting, report.ReasonTargetStuck, "its target pod %s", cause.Text)
+	case cause.Text != "":
+		return d.newDiagnosis(reconcile.Waiting, report.ReasonMigrating, "its target pod %s", cause.Text)
+	case d.target.Spec.NodeName == "":
+		return d.awaiting(stageSchedulePod)
+	case d.target.Status.Phase != corev1.PodRunning:
+		return d.awaiting(stageStartPod)
+	case !handedOff(state) && d.migration.Status.Phase != virtv1.MigrationScheduled:
+		// Its containers have yet to be ready, or its hot-plugged volumes to be attached.
+		return d.awaitingOrFailing(stageStartPod)
+	case !handedOff(state):
+		return d.awaitingOrFailing(stageHandOff)
+	case state.TargetNodeAddress == "":
+		return d.awaitingOrFailing(stagePrepareTarget)
+	}
+	return d.awaitingOrFailing(stageBeginCopy)
+}
+
+// awaiting returns the routine diagnosis of a stage that is not known to be in trouble.
+func (d diagnoser) awaiting(next stage) diagnosis {
+	who, what := d.actorAndTask(next)
+	found := d.newDiagnosis(reconcile.Waiting, report.ReasonMigrating, "waiting for %s to %s", who, what)
 	found.Routine = true
-	found.step = next
+	found.stage = next
 	return found
 }
 
-// unlessWarned is awaiting for a step of KubeVirt's own, of which it tells only in Events.
-func (c subject) unlessWarned(next step) diagnosis {
-	warning := launcher.Overdue(c.snapshot, c.events, c.migration, c.vmi)
+// awaitingOrFailing returns the routine diagnosis of a stage, unless a warning Event says
+// that the stage is failing. KubeVirt reports the failures of its own stages in no other way.
+func (d diagnoser) awaitingOrFailing(next stage) diagnosis {
+	warning := launcher.Overdue(d.snapshot, d.events, d.migration, d.vmi)
 	if warning == "" {
-		return c.awaiting(next)
+		return d.awaiting(next)
 	}
-	who, what := c.describe(next)
-	return c.inTrouble(next, fmt.Sprintf("%s cannot %s: %s", who, what, warning))
+	who, what := d.actorAndTask(next)
+	return d.blame(next, fmt.Sprintf("%s cannot %s: %s", who, what, warning))
 }
 
-// overdue is for a step that has taken too long, with no failure reported.
-func (c subject) overdue(next step) diagnosis {
-	who, what := c.describe(next)
-	objects := []cluster.Object{c.migration, c.vmi}
-	if c.target != nil {
-		objects = append(objects, c.target)
+// overdue returns the diagnosis of a stage that has taken too long with no known failure. It quotes any warning Event.
+func (d diagnoser) overdue(next stage) diagnosis {
+	who, what := d.actorAndTask(next)
+	objects := []cluster.Object{d.migration, d.vmi}
+	if d.target != nil {
+		objects = append(objects, d.target)
 	}
 	message := fmt.Sprintf("%s has yet to %s, and gives no reason", who, what)
-	if warning := launcher.AnyWarning(c.migration.CreationTimestamp, c.events, objects...); warning != "" {
+	if warning := launcher.AnyWarning(d.migration.CreationTimestamp, d.events, objects...); warning != "" {
 		message = fmt.Sprintf("%s has yet to %s (last warning: %s)", who, what, warning)
 	}
-	found := c.inTrouble(next, message)
+	found := d.blame(next, message)
 	// A volume may take minutes to attach, and would take as long for the next pod. So the migration keeps its slot.
-	if next == stepStartPod {
+	if next == stageStartPod {
 		found.Reason = report.ReasonMigrating
 	}
 	return found
 }
 
-func (c subject) inTrouble(next step, message string) diagnosis {
+// blame returns the diagnosis of a stage in trouble, with a remedy that points at the program responsible for it.
+func (d diagnoser) blame(next stage, message string) diagnosis {
 	reason := report.ReasonTargetStuck
 	var fix remedy.Remedy
 	switch next {
-	case stepCreatePod, stepHandOff:
-		fix = c.controllerLog()
-	case stepSchedulePod, stepStartPod:
-		fix = remedy.Describe("pod", c.target.Namespace, c.target.Name)
-	case stepPrepareTarget:
+	case stageCreatePod, stageHandOff:
+		fix = d.controllerLogRemedy()
+	case stageSchedulePod, stageStartPod:
+		fix = remedy.Describe("pod", d.target.Namespace, d.target.Name)
+	case stagePrepareTarget:
 		message += "; KubeVirt cannot cancel a migration at this point"
-		fix = handlerOn(c.targetNode())
-	case stepBeginCopy:
+		fix = virtHandlerRemedy(d.targetNode())
+	case stageBeginCopy:
 		reason = report.ReasonHandlerDown
-		fix = handlerOn(c.vmi.Status.NodeName)
+		fix = virtHandlerRemedy(d.vmi.Status.NodeName)
 	default:
 		reason = report.ReasonHandlerDown
-		fix = handlerOn(c.targetNode())
+		fix = virtHandlerRemedy(d.targetNode())
 	}
-	found := c.hold(reconcile.Waiting, reason, "%s", message)
+	found := d.newDiagnosis(reconcile.Waiting, reason, "%s", message)
 	found.Remedies = remedy.Of(fix)
-	found.step = next
+	found.stage = next
 	return found
 }
 
-// describe names the program whose turn it is, and what it has to do.
-func (c subject) describe(next step) (who, what string) {
+// actorAndTask names the program that is responsible for a stage, and what it has to do.
+func (d diagnoser) actorAndTask(next stage) (who, what string) {
 	switch next {
-	case stepCreatePod:
+	case stageCreatePod:
 		return "virt-controller", "create its target pod"
-	case stepSchedulePod:
-		return "the scheduler " + cmp.Or(c.target.Spec.SchedulerName, corev1.DefaultSchedulerName),
-			"place its target pod"
-	case stepStartPod:
-		return "the kubelet on " + c.targetNode(), "start its target pod and attach its volumes"
-	case stepHandOff:
+	case stageSchedulePod:
+		scheduler := cmp.Or(d.target.Spec.SchedulerName, corev1.DefaultSchedulerName)
+		return "the scheduler " + scheduler, "place its target pod"
+	case stageStartPod:
+		return "the kubelet on " + d.targetNode(), "start its target pod and attach its volumes"
+	case stageHandOff:
 		return "virt-controller", "hand its migration to the nodes"
-	case stepPrepareTarget:
-		return "the virt-handler on " + c.targetNode(), "prepare its target"
-	case stepBeginCopy:
-		return "the virt-handler on " + c.vmi.Status.NodeName, "begin the copy"
+	case stagePrepareTarget:
+		return "the virt-handler on " + d.targetNode(), "prepare its target"
+	case stageBeginCopy:
+		return "the virt-handler on " + d.vmi.Status.NodeName, "begin the copy"
 	}
-	return "the virt-handler on " + c.targetNode(), "take the guest over"
+	return "the virt-handler on " + d.targetNode(), "take the guest over"
 }
 
-func (c subject) targetNode() string {
-	if c.target != nil {
-		return c.target.Spec.NodeName
+func (d diagnoser) targetNode() string {
+	if d.target != nil {
+		return d.target.Spec.NodeName
 	}
-	return stateOf(c.vmi, c.migration).TargetNode
+	return stateOf(d.vmi, d.migration).TargetNode
 }
 
-func (c subject) controllerLog() remedy.Remedy {
-	if len(c.snapshot.KubeVirts) == 0 {
-		return remedy.Say("look for the VM's name in virt-controller's log")
+func (d diagnoser) controllerLogRemedy() remedy.Remedy {
+	advice := remedy.Say("look for the VM's name in virt-controller's log")
+	if len(d.snapshot.KubeVirts) == 0 {
+		return advice
 	}
-	return remedy.Say("look for the VM's name in virt-controller's log").
-		Kubectl("logs", "-n", c.snapshot.KubeVirts[0].Namespace, "-l", virtv1.AppLabel+"=virt-controller", "--tail=200")
+	namespace := d.snapshot.KubeVirts[0].Namespace
+	return advice.Kubectl("logs", "-n", namespace, "-l", virtv1.AppLabel+"=virt-controller", "--tail=200")
 }
 
-func handlerOn(node string) remedy.Remedy {
-	return remedy.Say(
-		"read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest").
+func virtHandlerRemedy(node string) remedy.Remedy {
+	const advice = "read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest"
+	return remedy.Say(advice).
 		Kubectl("get", "pods", "-A", "-l", virtv1.AppLabel+"=virt-handler", "--field-selector", "spec.nodeName="+node)
 }

@@ -1,7 +1,6 @@
 package migration
 
 import (
-	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +24,8 @@ func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 	var found []*cluster.Migration
 	for _, vmi := range s.VMIsOn(node) {
 		m := s.ActiveMigration(vmi)
-		if m == nil || !isEvacuation(m) || cluster.Terminating(m) {
+		evacuating := m != nil && isEvacuation(m) && !cluster.Terminating(m)
+		if !evacuating {
 			continue
 		}
 		if target := s.TargetPod(vmi, m); target != nil && target.Status.Phase == corev1.PodPending {
@@ -35,7 +35,7 @@ func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 	return found
 }
 
-// FreeSlots withdraws the evacuations that are stuck. Each holds one of the node's
+// FreeSlots withdraws the evacuations that are stuck. Each takes one of the node's
 // slots for minutes, and KubeVirt then begins another, for ever.
 func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node string) {
 	for _, migration := range Evacuations(s, node) {
@@ -43,13 +43,15 @@ func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node stri
 		ref := VMOf(migration)
 		cause := launcher.NotStarted(s, s.TargetPod(vmi, migration), m.events(ctx))
 		if !cause.Stuck {
-			delete(m.stuckSince, migration.UID)
+			delete(m.evacuationStuckSince, migration.UID)
 			continue
 		}
 		m.log.For(node).WarnOnce(ref, "someone else's evacuation, %s, holds a migration slot, and its target pod %s",
 			migration.Name, cause.Text)
-		m.stuckSince[migration.UID] = cmp.Or(m.stuckSince[migration.UID], s.Now)
-		if s.Now.Sub(m.stuckSince[migration.UID]) < m.stuckLimit() {
+		if m.evacuationStuckSince[migration.UID].IsZero() {
+			m.evacuationStuckSince[migration.UID] = s.Now
+		}
+		if s.Now.Sub(m.evacuationStuckSince[migration.UID]) < m.stuckLimit() {
 			continue
 		}
 		evacuation := reconcile.Ref(string(cluster.KindMigration), migration)
@@ -57,7 +59,7 @@ func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node stri
 			return m.withdraw(ctx, node, vmi, migration)
 		})
 		if ok {
-			// Until the watch shows it.
+			// Do not ask again before the watch shows the deletion.
 			m.backoff.Delay(reconcile.WaitFor(evacuation, reconcile.Waiting, report.ReasonCancelling, ""))
 		} else if wait.State == reconcile.Failed {
 			m.log.For(node).WarnOnce(ref, "%s", wait.Message)
@@ -65,14 +67,16 @@ func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node stri
 	}
 }
 
-// withdraw clears the mark first, or KubeVirt would replace the migration at once.
+// withdraw clears a VMI's mark for evacuation, and then cancels its migration.
+// In the other order, KubeVirt would replace the migration at once.
 func (m *Migrator) withdraw(ctx context.Context, node string, vmi *cluster.VMI, migration *cluster.Migration) error {
-	switch withdrawn, err := m.client.CancelEvacuation(ctx, vmi, node); {
-	case err != nil:
+	supported, err := m.client.CancelEvacuation(ctx, vmi, node)
+	if err != nil {
 		return err
-	case !withdrawn:
+	}
+	if !supported {
 		return apierrors.NewBadRequest("KubeVirt allows that only from 1.7")
 	}
-	_, err := m.cancel(ctx, node, migration)
+	_, err = m.cancelUnlessTooLate(ctx, node, migration)
 	return err
 }

@@ -20,6 +20,12 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+// The delay before the next attempt doubles with each failure.
+const (
+	firstRetryDelay   = time.Second
+	longestRetryDelay = 30 * time.Second
+)
+
 // failureKind decides what follows a failed migration, and which remedies can work.
 type failureKind int
 
@@ -33,6 +39,7 @@ const (
 	failedOverrun
 )
 
+// failure is why an attempt failed.
 type failure struct {
 	kind failureKind
 	text string
@@ -40,26 +47,42 @@ type failure struct {
 	remedies report.Remedies
 }
 
-// review counts the attempts that have failed since the last step, or in an earlier run.
-func (m *Migrator) review(ctx context.Context, s *cluster.Snapshot, move Move, h *history, active *cluster.Migration) {
-	if a := h.current; a != nil && (active == nil || active.UID != a.migration.UID) {
-		h.current = nil
-		ended := s.Migrations.Get(a.migration.Namespace, a.migration.Name)
-		gone := ended == nil || ended.UID != a.migration.UID
-		switch {
-		case !gone && ended.Status.Phase == virtv1.MigrationFailed:
-			m.count(ctx, s, move, h, ended, a)
-		case gone && !cluster.Landed(move.VMI):
-			a.failure = cmp.Or(a.failure, cancelledByOther(a.migration))
-			m.count(ctx, s, move, h, a.migration, a)
-		}
+// endCurrentAttempt clears the current attempt if its migration is no longer the active one, which may be nil.
+// It counts a failure if that migration has failed, or has been deleted without moving the guest.
+func (m *Migrator) endCurrentAttempt(
+	ctx context.Context, s *cluster.Snapshot, move Move, h *history, active *cluster.Migration,
+) {
+	a := h.current
+	if a == nil {
+		return
 	}
+	if active != nil && active.UID == a.migration.UID {
+		return
+	}
+	h.current = nil
+	ended := s.Migrations.Get(a.migration.Namespace, a.migration.Name)
+	deleted := ended == nil || ended.UID != a.migration.UID
+	switch {
+	case !deleted && ended.Status.Phase == virtv1.MigrationFailed:
+		m.countFailure(ctx, s, move, h, ended, a)
+	case deleted && !cluster.Landed(move.VMI):
+		if a.failure == (failure{}) {
+			a.failure = cancelledByOther(a.migration)
+		}
+		m.countFailure(ctx, s, move, h, a.migration, a)
+	}
+}
+
+// countEarlierFailures counts our failed migrations out of a launcher that no Step saw, such as an earlier run's.
+func (m *Migrator) countEarlierFailures(ctx context.Context, s *cluster.Snapshot, move Move, h *history) {
 	earlier := cluster.Filter(s.MigrationsOf(move.VMI), func(migration *cluster.Migration) bool {
-		return leaves(migration, move.Launcher) && countsAsFailure(migration)
+		return isOursFrom(migration, move.Launcher) && countsAsFailure(migration)
 	})
-	slices.SortFunc(earlier, func(a, b *cluster.Migration) int { return cmp.Compare(attemptOf(a), attemptOf(b)) })
+	slices.SortFunc(earlier, func(a, b *cluster.Migration) int {
+		return cmp.Compare(attemptNumber(a), attemptNumber(b))
+	})
 	for _, migration := range earlier {
-		m.count(ctx, s, move, h, migration, &attempt{})
+		m.countFailure(ctx, s, move, h, migration, &attempt{})
 	}
 }
 
@@ -67,7 +90,8 @@ func cancelledByOther(migration *cluster.Migration) failure {
 	return failure{kind: failedOtherwise, text: "migration " + migration.Name + " was cancelled by someone else"}
 }
 
-func (m *Migrator) count(
+// countFailure adds a failed migration to a VMI's history, unless it is there already, and logs it.
+func (m *Migrator) countFailure(
 	ctx context.Context, s *cluster.Snapshot, move Move, h *history, failed *cluster.Migration, a *attempt,
 ) {
 	if h.counted.Has(failed.UID) {
@@ -75,22 +99,24 @@ func (m *Migrator) count(
 	}
 	a.progress.close()
 	h.counted.Insert(failed.UID)
-	h.failures = max(h.failures+1, attemptOf(failed))
-	h.retryAt = s.Now.Add(min(firstBackoff<<min(h.failures-1, 10), longestBackoff))
-	h.last = m.explainFailure(ctx, s, move.VMI, failed, a)
+	h.failures = max(h.failures+1, attemptNumber(failed))
+	h.retryAt = s.Now.Add(retryDelay(h.failures))
+	h.lastFailure = m.explainFailure(ctx, s, move.VMI, failed, a)
 
 	state := stateOf(move.VMI, failed)
 	h.overrun = nil
-	switch h.last.kind {
+	switch h.lastFailure.kind {
 	case failedOverrun:
-		h.hardToMove = true
+		h.everOverran = true
 		// The limits may have been changed since an earlier run.
-		if a.state != nil {
-			h.overrun = &overrun{throttled: a.throttled || throttles(state), limits: limits(state)}
+		seenInThisRun := a.state != nil
+		if seenInThisRun {
+			h.overrun = &overrun{throttled: a.throttled || allowsAutoConverge(state), limits: describeLimits(state)}
 		}
 	case failedStalled:
 		h.stalled.Insert(failed.UID)
-		if isOurs(failed) && !cluster.Terminating(failed) && !a.timedOut && !stalled(move.VMI, failed) {
+		mayLabel := isOurs(failed) && !cluster.Terminating(failed) && !a.timedOut
+		if mayLabel && !knownToHaveStalled(move.VMI, failed) {
 			// Without the label, all that is lost is that a later run may throttle the guest in vain.
 			_ = m.client.LabelMigration(ctx, failed, undo.StalledLabel)
 		}
@@ -101,33 +127,40 @@ func (m *Migrator) count(
 	}
 	where := ""
 	if target := cmp.Or(state.TargetNode, a.target); target != "" {
-		h.avoid = append(h.avoid, target)
+		h.failedTargets = append(h.failedTargets, target)
 		where = " to " + target
 	}
-	m.log.For(move.Node).Say(report.EventWarning, move.ref(), "attempt %d%s failed: %s", h.failures, where, h.last.text)
+	m.log.For(move.Node).Say(report.EventWarning, move.ref(),
+		"attempt %d%s failed: %s", h.failures, where, h.lastFailure.text)
 }
 
-// explainFailure prefers what was done to a copy to the reason in its state. That is libvirt's,
-// which may call an abort "client socket is closed".
+func retryDelay(failures int) time.Duration {
+	doublings := min(failures-1, 10) // More could overflow.
+	return min(firstRetryDelay<<doublings, longestRetryDelay)
+}
+
+// explainFailure says why a migration failed. It prefers what was done to a copy to the reason
+// in its state. That is libvirt's, which may call an abort "client socket is closed".
 func (m *Migrator) explainFailure(
 	ctx context.Context, s *cluster.Snapshot, vmi *cluster.VMI, failed *cluster.Migration, a *attempt,
 ) failure {
 	state := stateOf(vmi, failed)
-	ranOut := a.timedOut || abortedByKubeVirt(state)
+	ranOutOfTime := a.timedOut || abortedByKubeVirt(state)
+	logShowsStall := ranOutOfTime && a.progress.stalled()
 	switch {
-	case stalled(vmi, failed), ranOut && a.progress.stalled():
-		ender := "KubeVirt gave it up"
+	case knownToHaveStalled(vmi, failed) || logShowsStall:
+		ending := "KubeVirt gave it up"
 		if a.timedOut {
-			ender = "--migration-timeout ended it"
+			ending = "--migration-timeout ended it"
 		}
 		return failure{
 			kind: failedStalled,
-			text: "its copy moved no data, and " + ender + ": the migration network has stalled",
+			text: "its copy moved no data, and " + ending + ": the migration network has stalled",
 		}
 	case a.timedOut:
 		return overrunFailure(a,
 			fmt.Sprintf("its copy ran out of time, at the --migration-timeout of %s", m.options.MigrationTimeout))
-	case ranOut:
+	case ranOutOfTime:
 		return overrunFailure(a, "its copy ran out of time, and KubeVirt gave it up")
 	}
 	if pod := s.TargetPod(vmi, failed); pod != nil && state.StartTimestamp == nil {
@@ -147,9 +180,10 @@ func (m *Migrator) explainFailure(
 	return failure{kind: failedOtherwise, text: cmp.Or(warning, "KubeVirt gives no reason for migration "+failed.Name)}
 }
 
+// overrunFailure returns the failure of a copy that ran out of time, with the last rates from its launcher's log.
 func overrunFailure(a *attempt, message string) failure {
 	if last, _ := a.progress.current(); last != nil {
-		message += fmt.Sprintf("; in pass %d %s", last.Pass, rates(*last))
+		message += fmt.Sprintf("; in pass %d %s", last.Pass, describeRates(*last))
 	}
 	return failure{kind: failedOverrun, text: message}
 }
@@ -159,15 +193,19 @@ func overrunFailure(a *attempt, message string) failure {
 func abortedByKubeVirt(state *copyState) bool {
 	says := func(words string) bool { return strings.Contains(state.FailureReason, words) }
 	aborted := state.AbortStatus == virtv1.MigrationAbortSucceeded || says("has been aborted")
-	return state.Failed && (says("is not completed after") || says("stuck for") || aborted && !state.AbortRequested)
+	abortedUnasked := aborted && !state.AbortRequested
+	namesALimit := says("is not completed after") || says("stuck for")
+	return state.Failed && (namesALimit || abortedUnasked)
 }
 
-// stalled reports whether the objects alone show that a copy was given up for moving no data.
-func stalled(vmi *cluster.VMI, migration *cluster.Migration) bool {
-	return migration.Labels[undo.StalledLabel] != "" || stalledCopy(vmi, stateOf(vmi, migration))
+// knownToHaveStalled reports whether the objects alone show that a copy was given up for moving no data.
+func knownToHaveStalled(vmi *cluster.VMI, migration *cluster.Migration) bool {
+	return migration.Labels[undo.StalledLabel] != "" || abortedForNoProgress(vmi, stateOf(vmi, migration))
 }
 
-func stalledCopy(vmi *cluster.VMI, state *copyState) bool {
+// abortedForNoProgress reports whether KubeVirt gave a copy up for making no progress,
+// going by its words or by how long the copy took.
+func abortedForNoProgress(vmi *cluster.VMI, state *copyState) bool {
 	if !abortedByKubeVirt(state) {
 		return false
 	}
@@ -183,52 +221,67 @@ func stalledCopy(vmi *cluster.VMI, state *copyState) bool {
 	return took >= progressTimeout(state) && took < timeLimit(cluster.GuestMemory(vmi), state)-clockError
 }
 
-// ranOutBefore reports whether a copy of a VMI has run out of time before, in whichever run. One that
+// overranBefore reports whether a copy of a VMI has run out of time before, in whichever run. One that
 // --migration-timeout ended leaves no trace but in the VMI, where it looks like any cancellation.
-func (h *history) ranOutBefore(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+func (h *history) overranBefore(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	knownStalls := h.stalled.Clone()
 	for _, m := range s.MigrationsOf(vmi) {
-		switch {
-		case knownStalls.Has(m.UID), stalled(vmi, m):
+		if knownStalls.Has(m.UID) || knownToHaveStalled(vmi, m) {
 			knownStalls.Insert(m.UID)
-		case m.IsFinal() && abortedByKubeVirt(stateOf(vmi, m)):
+			continue
+		}
+		if m.IsFinal() && abortedByKubeVirt(stateOf(vmi, m)) {
 			return true
 		}
 	}
 	last := vmi.Status.MigrationState
-	// The state of an attempt in hand is judged when it ends, with its log.
-	if last == nil || knownStalls.Has(last.MigrationUID) ||
-		h.current != nil && h.current.migration.UID == last.MigrationUID {
+	if last == nil || knownStalls.Has(last.MigrationUID) {
+		return false
+	}
+	// The current attempt is judged when it ends, with its log.
+	if h.current != nil && h.current.migration.UID == last.MigrationUID {
 		return false
 	}
 	cancelledInMidCopy := last.Failed && last.AbortRequested && last.StartTimestamp != nil
-	return cancelledInMidCopy || abortedByKubeVirt(last) && !stalledCopy(vmi, last)
+	hitTimeLimit := abortedByKubeVirt(last) && !abortedForNoProgress(vmi, last)
+	return cancelledInMidCopy || hitTimeLimit
 }
 
-// spent reports whether a VM gets no further attempt. A copy that ran out of time
-// would do so again, so it is repeated only with a change, or if the user has asked for retries.
-func (m *Migrator) spent(move Move, h *history) bool {
-	hopeless := h.overrun != nil && m.options.Attempts == 0 && (h.overrun.throttled || !m.mayThrottle(move))
-	return hopeless || h.failures >= m.options.MostAttempts()
+// outOfAttempts reports whether a VM gets no further attempt. A copy that ran out of time would
+// do so again, so it is repeated only to add auto-converge, or if the user has asked for retries.
+func (m *Migrator) outOfAttempts(move Move, h *history) bool {
+	if h.failures >= m.options.MostAttempts() {
+		return true
+	}
+	userChoseAttempts := m.options.Attempts != 0
+	if h.overrun == nil || userChoseAttempts {
+		return false
+	}
+	canAddAutoConverge := !h.overrun.throttled && m.mayThrottle(move)
+	return !canAddAutoConverge
 }
 
-func (m *Migrator) exhausted(move Move, h *history) reconcile.Wait {
+// outOfAttemptsWait returns the Failed Wait of a VM that gets no further attempt, with remedies for its last failure.
+func (m *Migrator) outOfAttemptsWait(move Move, h *history) reconcile.Wait {
 	wait := reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonMigrationFailed,
-		"it still runs on %s after %s: %s", move.source(), text.Count(h.failures, "failed migration"), h.last.text)
+		"it still runs on %s after %s: %s",
+		move.source(), text.Count(h.failures, "failed migration"), h.lastFailure.text)
 	switch {
-	case h.last.kind == failedStalled:
+	case h.lastFailure.kind == failedStalled:
+		targets := slices.Compact(slices.Sorted(slices.Values(h.failedTargets)))
 		return wait.WithRemedy(remedy.Say("check the network between the virt-handlers on %s and %s, and that both run",
-			move.source(), text.Some(slices.Compact(slices.Sorted(slices.Values(h.avoid))))))
-	case h.last.remedies != "":
-		wait.Remedies = h.last.remedies
+			move.source(), text.Some(targets)))
+	case h.lastFailure.remedies != "":
+		wait.Remedies = h.lastFailure.remedies
 		return wait
 	case h.overrun == nil:
-		return wait.WithRemedy(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l",
-			virtv1.MigrationSelectorLabel+"="+move.VMI.Name))
-	case !h.overrun.throttled && !move.requested && !m.options.AutoConverge:
+		selector := virtv1.MigrationSelectorLabel + "=" + move.VMI.Name
+		return wait.WithRemedy(remedy.Kubectl("describe", "vmim", "-n", move.VMI.Namespace, "-l", selector))
+	}
+	flagWouldHelp := !h.overrun.throttled && !move.fromRequest && !m.options.AutoConverge
+	if flagWouldHelp {
 		wait.Flag = "--auto-converge"
-		wait.Remedies = remedy.Of(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").
-			With(wait.Flag))
+		wait = wait.WithRemedy(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(wait.Flag))
 	}
 	wait.Remedies = remedy.Append(wait.Remedies,
 		remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
@@ -237,5 +290,5 @@ func (m *Migrator) exhausted(move Move, h *history) reconcile.Wait {
 
 // TargetNeverStarted reports whether a VMI's last migration failed because its target pod did not start.
 func (m *Migrator) TargetNeverStarted(vmi types.UID) bool {
-	return m.history(vmi).last.kind == failedToStart
+	return m.history(vmi).lastFailure.kind == failedToStart
 }

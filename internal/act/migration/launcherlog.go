@@ -32,9 +32,10 @@ type launcherLog struct {
 
 func newLauncherLog(migration types.UID, release cluster.Release) launcherLog {
 	if release.Before(1, 2, 1) {
-		return launcherLog{migration, 64 * megabit} // It divides by 8 where it should multiply.
+		// Those releases divide by 8 where they should multiply.
+		return launcherLog{migration: migration, rateUnit: 64 * megabit}
 	}
-	return launcherLog{migration, megabit}
+	return launcherLog{migration: migration, rateUnit: megabit}
 }
 
 // logEntry is one line of progress.
@@ -61,33 +62,51 @@ func (l launcherLog) scan(log io.Reader, found func(logEntry)) {
 		}
 		whole := !more && !inLongLine
 		inLongLine = more
-		var parsed struct {
-			Message string `json:"msg"`
-		}
-		if !whole || json.Unmarshal(line, &parsed) != nil {
+		if !whole {
 			continue
 		}
-		if entry, ok := l.parse(parsed.Message); ok {
+		message := messageOf(line)
+		if entry, ok := l.parse(message); ok {
 			begun = true
 			found(entry)
-		} else if begun && strings.Contains(parsed.Message, "stuck for") {
+		} else if begun && strings.Contains(message, "stuck for") {
 			found(logEntry{stuck: true})
 		}
 	}
 }
 
-func (l launcherLog) parse(message string) (logEntry, bool) {
-	pairs, ok := strings.CutPrefix(message, "Migration info for "+string(l.migration)+":")
-	lookUp := func(key, unit string) (int64, bool) {
-		_, rest, _ := strings.Cut(pairs, " "+key+":")
-		word, _, _ := strings.Cut(rest, " ")
-		digits, hasUnit := strings.CutSuffix(word, unit)
-		n, err := strconv.ParseUint(digits, 10, 30) // No real figure is larger, and no product of one overflows.
-		return int64(n), hasUnit && err == nil
+// messageOf returns the message of a line of a launcher's JSON log, or "" if the line cannot be read.
+func messageOf(line []byte) string {
+	var parsed struct {
+		Message string `json:"msg"`
 	}
+	if err := json.Unmarshal(line, &parsed); err != nil {
+		return ""
+	}
+	return parsed.Message
+}
+
+// figureIn returns the number in a field such as " DataRemaining:125MiB". It reports false
+// if there is no such key, or if the value is not a number with exactly that unit.
+func figureIn(fields, key, unit string) (int64, bool) {
+	_, rest, _ := strings.Cut(fields, " "+key+":")
+	word, _, _ := strings.Cut(rest, " ")
+	digits, hasUnit := strings.CutSuffix(word, unit)
+	n, err := strconv.ParseUint(digits, 10, 30) // No real figure is larger, and no product of one overflows.
+	return int64(n), hasUnit && err == nil
+}
+
+// parse reads a message about the progress of this migration. It reports false for any other,
+// or if a figure is missing.
+func (l launcherLog) parse(message string) (logEntry, bool) {
+	fields, ours := strings.CutPrefix(message, "Migration info for "+string(l.migration)+":")
+	if !ours {
+		return logEntry{}, false
+	}
+	complete := true
 	figure := func(key, unit string) int64 {
-		n, found := lookUp(key, unit)
-		ok = ok && found
+		n, found := figureIn(fields, key, unit)
+		complete = complete && found
 		return n
 	}
 	entry := logEntry{
@@ -100,29 +119,30 @@ func (l launcherLog) parse(message string) (logEntry, bool) {
 		elapsed:        time.Duration(figure("TimeElapsed", "ms")) * time.Millisecond,
 		processedBytes: figure("DataProcessed", "MiB") * mebibyte,
 	}
-	if downtime, found := lookUp("Downtime", "ms"); found {
+	if downtime, found := figureIn(fields, "Downtime", "ms"); found {
 		entry.downtime = time.Duration(downtime) * time.Millisecond
 	}
 	entry.Left = timeLeft(entry.Copy)
-	return entry, ok
+	return entry, complete
 }
 
-// timeLeft is zero in the first pass, which is no guide either way. It counts the pages that the guest
-// has never touched, which cost almost nothing, and the rate at which the guest writes has yet to be measured.
+// timeLeft estimates how long a copy still needs, or returns zero if that is not known. The first pass is no guide:
+// it counts the pages that the guest has never touched, which cost almost nothing, and has no dirty rate yet.
 func timeLeft(sample report.Copy) time.Duration {
 	const never = 30 * 24 * time.Hour
 	gain := sample.BytesPerSecond - sample.DirtyBytesPerSecond
-	if sample.Pass == 1 || gain <= 0 || outpaced(sample) {
+	converging := gain > 0 && !guestOutpacesCopy(sample)
+	if sample.Pass == 1 || !converging {
 		return 0
 	}
 	seconds := min(float64(sample.RemainingBytes)/float64(gain), never.Seconds())
 	return time.Duration(seconds * float64(time.Second))
 }
 
-// outpaced allows a margin. A guest that rewrites the same pages all the time is measured to
-// dirty them about as fast as they are copied, and no faster, since each counts once a pass.
-func outpaced(sample report.Copy) bool {
+// guestOutpacesCopy reports whether a guest dirties its memory about as fast as it is copied, or faster. The margin is
+// for a guest that rewrites the same pages all the time: each counts once a pass, so it never measures as the faster.
+func guestOutpacesCopy(sample report.Copy) bool {
 	const margin = 0.9
-	return sample.Pass > 1 && sample.DirtyBytesPerSecond > 0 &&
-		float64(sample.DirtyBytesPerSecond) >= margin*float64(sample.BytesPerSecond)
+	measured := sample.Pass > 1 && sample.DirtyBytesPerSecond > 0
+	return measured && float64(sample.DirtyBytesPerSecond) >= margin*float64(sample.BytesPerSecond)
 }

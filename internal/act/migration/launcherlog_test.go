@@ -15,10 +15,12 @@ import (
 
 // logLine has a launcher's fields in their order. The rates are in megabits.
 func logLine(migration string, pass, remaining, bandwidth, dirtyRate int) string {
-	return fmt.Sprintf(
-		`{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:4000ms DataProcessed:9MiB DataRemaining:%dMiB DataTotal:8192MiB `+
-			`MemoryProcessed:9MiB MemoryRemaining:1MiB MemoryTotal:8192MiB MemoryBandwidth:%dMbps DirtyRate:%dMbps Iteration:%d PostcopyRequests:0 `+
-			`ExpectedDowntime:300ms DiskMbps:0"}`+"\n", migration, remaining, bandwidth, dirtyRate, pass)
+	const format = `{"component":"virt-launcher","level":"info","msg":"Migration info for %s: TimeElapsed:4000ms ` +
+		`DataProcessed:9MiB DataRemaining:%dMiB DataTotal:8192MiB ` +
+		`MemoryProcessed:9MiB MemoryRemaining:1MiB MemoryTotal:8192MiB ` +
+		`MemoryBandwidth:%dMbps DirtyRate:%dMbps Iteration:%d PostcopyRequests:0 ` +
+		`ExpectedDowntime:300ms DiskMbps:0"}` + "\n"
+	return fmt.Sprintf(format, migration, remaining, bandwidth, dirtyRate, pass)
 }
 
 func samples(version, log string) (found []report.Copy) {
@@ -101,8 +103,9 @@ func badLines() map[string]string {
 
 func TestABadLineIsPassedOver(t *testing.T) {
 	for name, bad := range badLines() {
-		if got := samples("v1.9.0", logLine("ours", 1, 9, 8, 0)+bad+logLine("ours", 2, 9, 8, 0)); len(got) != 2 ||
-			got[0].Pass != 1 || got[1].Pass != 2 {
+		got := samples("v1.9.0", logLine("ours", 1, 9, 8, 0)+bad+logLine("ours", 2, 9, 8, 0))
+		hasBothGoodLines := len(got) == 2 && got[0].Pass == 1 && got[1].Pass == 2
+		if !hasBothGoodLines {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -123,8 +126,9 @@ func FuzzLauncherLog(f *testing.F) {
 			t.Fatalf("the last line is lost: %+v", got)
 		}
 		for _, c := range got {
-			if c.Pass < 1 || min(c.RemainingBytes, c.BytesPerSecond, c.DirtyBytesPerSecond, int64(c.Left)) < 0 ||
-				describeCopy(c) == "" {
+			smallest := min(c.RemainingBytes, c.BytesPerSecond, c.DirtyBytesPerSecond, int64(c.Left))
+			plausible := c.Pass >= 1 && smallest >= 0
+			if !plausible || describeCopy(c) == "" {
 				t.Errorf("got %+v", c)
 			}
 		}
@@ -135,8 +139,12 @@ func TestOneSampleDoesNotChangeTheVerdict(t *testing.T) {
 	var p progress
 	var got strings.Builder
 	for _, dirtyRate := range []int64{1, 9, 1, 9, 9, 1, 9, 1, 1} {
-		p.note(logEntry{Copy: report.Copy{Pass: 2, BytesPerSecond: 5, DirtyBytesPerSecond: dirtyRate}})
-		got.WriteString(map[bool]string{false: "-", true: "D"}[p.latest.Diverging])
+		p.record(logEntry{Copy: report.Copy{Pass: 2, BytesPerSecond: 5, DirtyBytesPerSecond: dirtyRate}})
+		if p.latest.Diverging {
+			got.WriteString("D")
+		} else {
+			got.WriteString("-")
+		}
 	}
 	if want := "----DDDD-"; got.String() != want {
 		t.Errorf("got %s, want %s", &got, want)
@@ -148,6 +156,7 @@ func TestWhatAWholeLogSays(t *testing.T) {
 		return strings.Replace(logLine("ours", 1, remaining, 0, 0), "4000ms", elapsed, 1)
 	}
 	const stuck = `{"msg":"Aborting migration: stuck for 150 seconds"}` + "\n"
+	lastLine := strings.Replace(at("9000ms", 0), "ExpectedDowntime:300ms", "Downtime:7338ms DowntimeNet:7300ms", 1)
 	for name, test := range map[string]struct {
 		log             string
 		blamed, stalled bool
@@ -166,13 +175,12 @@ func TestWhatAWholeLogSays(t *testing.T) {
 			stalled: true,
 		},
 		"the line that follows a copy": {
-			log: strings.Replace(at("9000ms", 0), "ExpectedDowntime:300ms", "Downtime:7338ms DowntimeNet:7300ms",
-				1),
+			log:      lastLine,
 			downtime: 7338 * time.Millisecond,
 		},
 	} {
 		var p progress
-		newLauncherLog("ours", cluster.Release{}).scan(strings.NewReader(test.log), p.note)
+		newLauncherLog("ours", cluster.Release{}).scan(strings.NewReader(test.log), p.record)
 		if p.stalled() != test.blamed || p.latest.Stalled != test.stalled || p.downtime() != test.downtime {
 			t.Errorf("%s: blamed %v, stalled %v, downtime %s", name, p.stalled(), p.latest.Stalled, p.downtime())
 		}

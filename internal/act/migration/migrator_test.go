@@ -38,6 +38,7 @@ func withMigrator(t *testing.T, test func(*migrating)) {
 	})
 }
 
+// stepFor repeats a Step for the VMs on n1 for a while, and at least once. It returns the last Result.
 func (m *migrating) stepFor(d time.Duration) (last Result) {
 	const interval = 300 * time.Millisecond
 	for began := time.Now(); time.Since(began) <= d; time.Sleep(interval) {
@@ -49,6 +50,14 @@ func (m *migrating) stepFor(d time.Duration) (last Result) {
 		last = m.Step(m.Context(), s, moves, m.halt)
 	}
 	return last
+}
+
+func (m *migrating) resetAllAttempts() {
+	m.Helper()
+	everyVM := func(report.Object) bool { return true }
+	if err := m.ResetAttempts(m.Context(), m.Snapshot(), "n1", everyVM); err != nil {
+		m.Fatal(err)
+	}
 }
 
 func (m *migrating) wantStory(want string) {
@@ -83,9 +92,7 @@ func TestAttemptsCarryOverToTheNextRunUntilTheyAreReset(t *testing.T) {
 		rerun()
 		rerun()
 		m.wantStory("migrate a, migrate b, migrate a")
-		if err := m.ResetAttempts(m.Context(), m.Snapshot(), "n1", func(report.Object) bool { return true }); err != nil {
-			m.Fatal(err)
-		}
+		m.resetAllAttempts()
 		rerun()
 		m.wantStory("migrate a, migrate b, migrate a, settle a, settle a, migrate a")
 	})
@@ -116,7 +123,8 @@ func TestWhatKeepsAMigrationFromStarting(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withMigrator(t, func(m *migrating) {
 				test.set(m)
-				if b := m.stepFor(0).Waits["n1"][1]; b.Reason != test.reason {
+				b := m.stepFor(0).Waits["n1"][1]
+				if b.Reason != test.reason {
 					m.Errorf("got %+v", b)
 				}
 				m.wantStory(test.story)

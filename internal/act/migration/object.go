@@ -25,23 +25,19 @@ func nodeLabelValue(node string) string {
 	if len(validation.IsValidLabelValue(node)) == 0 {
 		return node
 	}
-	return digest(node)
+	return shortHash(node)
 }
 
-func digest(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
+// shortHash returns ten hexadecimal digits.
+func shortHash(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
 
 // New returns the migration for an attempt to move a VMI out of its launcher.
 // Its name follows from the snapshot, so that asking twice cannot create two.
 func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
-	var name string
-	for i := 0; name == "" || s.Migrations.Get(move.VMI.Namespace, name) != nil; i++ {
-		stem := strings.TrimRight(fmt.Sprintf("%.40s", move.VMI.Name), ".-")
-		name = fmt.Sprintf("vmdrain-%s-%s", stem, digest(fmt.Sprint(move.Launcher.UID, "/", i)))
-	}
 	return &cluster.Migration{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: move.VMI.Namespace,
-			Name:      name,
+			Name:      unusedName(s, move),
 			Labels: map[string]string{
 				undo.NodeLabel:      nodeLabelValue(move.Node),
 				undo.SourcePodLabel: string(move.Launcher.UID),
@@ -53,33 +49,44 @@ func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
 	}
 }
 
+// unusedName returns the first name, of a series that is fixed by the move's launcher, that no migration has.
+func unusedName(s *cluster.Snapshot, move Move) string {
+	stem := strings.TrimRight(fmt.Sprintf("%.40s", move.VMI.Name), ".-")
+	for i := 0; ; i++ {
+		name := fmt.Sprintf("vmdrain-%s-%s", stem, shortHash(fmt.Sprint(move.Launcher.UID, "/", i)))
+		if s.Migrations.Get(move.VMI.Namespace, name) == nil {
+			return name
+		}
+	}
+}
+
+// isOurs reports whether vmdrain created a migration, in whichever run.
 func isOurs(m *cluster.Migration) bool { return m.Labels[undo.SourcePodLabel] != "" }
 
-// leaves reports whether a migration is one of ours out of a launcher.
-func leaves(m *cluster.Migration, launcher *corev1.Pod) bool {
+// isOursFrom reports whether a migration is one of ours out of a launcher.
+func isOursFrom(m *cluster.Migration, launcher *corev1.Pod) bool {
 	return m.Labels[undo.SourcePodLabel] == string(launcher.UID)
 }
 
-func attemptOf(m *cluster.Migration) int {
+func attemptNumber(m *cluster.Migration) int {
 	n, _ := strconv.Atoi(m.Labels[undo.AttemptLabel]) // Others' migrations have none, and count as 0.
 	return n
 }
 
+// countsAsFailure reports whether a migration has failed, and ResetAttempts has not written it off.
 func countsAsFailure(m *cluster.Migration) bool {
 	return m.Status.Phase == virtv1.MigrationFailed && m.Labels[undo.SettledLabel] == ""
 }
 
-// stateOf returns what is known of a migration's copy. The VMI has the live
+// stateOf returns what is known of a migration's copy, and never nil. The VMI has the live
 // state, but that is the previous migration's until this one is handed off.
-func stateOf(vmi *cluster.VMI, m *cluster.Migration) *virtv1.VirtualMachineInstanceMigrationState {
-	for _, state := range []*virtv1.VirtualMachineInstanceMigrationState{
-		vmi.Status.MigrationState, m.Status.MigrationState,
-	} {
+func stateOf(vmi *cluster.VMI, m *cluster.Migration) *copyState {
+	for _, state := range []*copyState{vmi.Status.MigrationState, m.Status.MigrationState} {
 		if state != nil && state.MigrationUID == m.UID {
 			return state
 		}
 	}
-	return &virtv1.VirtualMachineInstanceMigrationState{}
+	return &copyState{}
 }
 
 // handedOff reports whether virt-controller has given a migration to the nodes' handlers.
@@ -87,13 +94,15 @@ func handedOff(state *copyState) bool { return state.TargetNode != "" }
 
 // awaitsHandlers reports whether the handlers have a migration, and have yet to begin its copy.
 func awaitsHandlers(state *copyState) bool {
-	return handedOff(state) && state.StartTimestamp == nil && !state.Completed && !state.Failed
+	ended := state.Completed || state.Failed
+	return handedOff(state) && state.StartTimestamp == nil && !ended
 }
 
 // switchedOver reports whether a guest has begun to run on a migration's target. The VMI
 // names that node only a moment later, and the migration completes later still.
 func switchedOver(vmi *cluster.VMI, state *copyState) bool {
-	return state.TargetNodeDomainReadyTimestamp != nil || handedOff(state) && state.TargetNode == vmi.Status.NodeName
+	vmiNamesTarget := handedOff(state) && state.TargetNode == vmi.Status.NodeName
+	return state.TargetNodeDomainReadyTimestamp != nil || vmiNamesTarget
 }
 
 // TargetOf returns the node to which the handlers are moving a migration's guest, or "".

@@ -12,25 +12,26 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// mayThrottle is false for a Request: a VM that stays where it is then holds up no maintenance.
-func (m *Migrator) mayThrottle(move Move) bool { return m.options.AutoConverge && !move.requested }
+// mayThrottle reports whether a move may get auto-converge. That of a Request may not,
+// since a VM that stays where it is then delays no maintenance.
+func (m *Migrator) mayThrottle(move Move) bool { return m.options.AutoConverge && !move.fromRequest }
 
-// allowAutoConverge gives a VMI a policy of its own. That holds the record, so it comes before the label that
-// it selects.
+// allowAutoConverge gives a VMI a MigrationPolicy of its own, unless it has one, and the label that the policy
+// selects. The policy comes first, since it carries the undo record of both.
 func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, move Move) error {
 	policies, err := m.client.ListPolicies(ctx)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(policies, func(p *cluster.MigrationPolicy) bool {
-		return p.Name == undo.PolicyName(move.VMI)
-	}) {
-		policy, err := undo.AutoConverge(move.Node, move.VMI,
-			cluster.PolicyFor(policies, move.VMI, s.Namespaces.Get("", move.VMI.Namespace)))
+	name := undo.PolicyName(move.VMI)
+	exists := slices.ContainsFunc(policies, func(p *cluster.MigrationPolicy) bool { return p.Name == name })
+	if !exists {
+		inForce := cluster.PolicyFor(policies, move.VMI, s.Namespaces.Get("", move.VMI.Namespace))
+		policy, err := undo.AutoConverge(move.Node, move.VMI, inForce)
 		if err != nil {
 			return err
 		}
-		m.unsure.Insert(move.Node)
+		m.nodesWithPolicies.Insert(move.Node)
 		if err := m.client.CreatePolicy(ctx, policy); err != nil {
 			return err
 		}
@@ -39,43 +40,57 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 	return m.client.LabelVMI(ctx, move.VMI.Namespace, move.VMI.Name, undo.PolicyLabel, new(string(move.VMI.UID)))
 }
 
-// SweepPolicies removes those of a node's policies that no move needs any more. One that stays holds nothing
-// up: RemovePolicies reports it.
+// SweepPolicies removes those of a node's temporary policies that no move needs any more.
+// It ignores a failure, which RemovePolicies reports in the end.
 func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
-	m.removePolicies(ctx, node,
-		slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
-			record, _ := undo.ReadPolicy(policy)
-			h := m.histories[record.VMI]
-			vmi := s.VMIs.Get(record.Namespace, record.Name)
-			return h != nil && h.autoConverge && vmi != nil && vmi.UID == record.VMI && vmi.Status.NodeName == h.source
-		}))
+	unneeded := slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
+		return m.stillNeeds(s, policy)
+	})
+	m.removeEach(ctx, node, unneeded)
 }
 
-// RemovePolicies removes them all. A copy that is under way keeps the settings that it began with.
+// stillNeeds reports whether the VMI of a temporary policy has yet to leave its node, and still gets auto-converge.
+func (m *Migrator) stillNeeds(s *cluster.Snapshot, policy *cluster.MigrationPolicy) bool {
+	record, _ := undo.ReadPolicy(policy)
+	h := m.histories[record.VMI]
+	if h == nil || !h.autoConverge {
+		return false
+	}
+	vmi := s.VMIs.Get(record.Namespace, record.Name)
+	if vmi == nil {
+		return false
+	}
+	return vmi.UID == record.VMI && vmi.Status.NodeName == h.source
+}
+
+// RemovePolicies removes all of a node's temporary policies, and returns a Wait for each that is left.
+// A copy that is under way keeps the settings that it began with.
 func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Wait {
 	policies := []*cluster.MigrationPolicy(s.Policies)
-	if m.unsure.Has(node) {
-		if wait, ok := m.removals.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies",
-			func() (err error) {
-				policies, err = m.client.ListPolicies(ctx)
-				return err
-			}); !ok {
-			return []reconcile.Wait{wait}
+	if m.nodesWithPolicies.Has(node) {
+		list := func() (err error) {
+			policies, err = m.client.ListPolicies(ctx)
+			return err
+		}
+		failed, ok := m.removalBackoff.Try(reconcile.NodeRef(node), "looking for its temporary MigrationPolicies", list)
+		if !ok {
+			return []reconcile.Wait{failed}
 		}
 	}
-	return m.removePolicies(ctx, node, undo.Policies(policies, node))
+	return m.removeEach(ctx, node, undo.Policies(policies, node))
 }
 
-func (m *Migrator) removePolicies(
-	ctx context.Context, node string, policies []*cluster.MigrationPolicy,
-) (waits []reconcile.Wait) {
+// removeEach tries to remove some temporary policies, and returns a Wait for each that is left.
+func (m *Migrator) removeEach(ctx context.Context, node string, policies []*cluster.MigrationPolicy) []reconcile.Wait {
+	var waits []reconcile.Wait
 	for _, policy := range policies {
 		record, _ := undo.ReadPolicy(policy)
-		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		if wait, ok := m.removals.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error {
+		vm := vmOfPolicy(record)
+		failed, ok := m.removalBackoff.Try(vm, "removing the temporary MigrationPolicy "+policy.Name, func() error {
 			return m.removePolicy(ctx, node, policy, record)
-		}); !ok {
-			waits = append(waits, wait)
+		})
+		if !ok {
+			waits = append(waits, failed)
 			continue
 		}
 		m.log.For(node).Did(vm, "temporary MigrationPolicy removed")
@@ -83,6 +98,7 @@ func (m *Migrator) removePolicies(
 	return waits
 }
 
+// removePolicy takes a policy's label off its VMI and that VMI's pods, and then deletes the policy.
 func (m *Migrator) removePolicy(
 	ctx context.Context, node string, policy *cluster.MigrationPolicy, record *undo.Policy,
 ) error {
@@ -92,13 +108,16 @@ func (m *Migrator) removePolicy(
 	// KubeVirt copies a VMI's labels to each target pod. Nothing reads it there, and
 	// OpenShift's SCCs let few users patch a launcher, so a refusal keeps nothing else in place.
 	err := m.client.UnlabelPods(ctx, record.Namespace, undo.PolicyLabel, string(record.VMI))
-	switch {
-	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		vm := report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
-		m.log.For(node).WarnOnce(vm, "its pod may not be patched, and keeps the label %s, which has no effect",
-			undo.PolicyLabel)
-	case err != nil:
+	refused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+	if refused {
+		m.log.For(node).WarnOnce(vmOfPolicy(record),
+			"its pod may not be patched, and keeps the label %s, which has no effect", undo.PolicyLabel)
+	} else if err != nil {
 		return err
 	}
 	return m.client.DeletePolicy(ctx, policy)
+}
+
+func vmOfPolicy(record *undo.Policy) report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -23,8 +24,8 @@ const (
 	reopenDelay = 10 * time.Second
 	// staleAfter is how long a sample is shown. A launcher logs one every 4 s.
 	staleAfter = 30 * time.Second
-	// newsInterval spaces the lines that a copy's progress gets in our own log.
-	newsInterval = 30 * time.Second
+	// summaryInterval spaces the lines that a copy's progress gets in our own log.
+	summaryInterval = 30 * time.Second
 	// stallToBlame is how long a copy that has been given up must have moved no data for the network to be blamed.
 	stallToBlame = 3 * time.Second
 	// stallToWarn is the same for a copy that goes on. That of a large guest may take a while to get going.
@@ -37,25 +38,28 @@ const (
 type progress struct {
 	stop   context.CancelFunc
 	opened time.Time
-	// news is the progress as it was last put into words, at told.
-	news string
-	told time.Time
+	// summary is the progress as it was last put into words, at summarizedAt.
+	summary      string
+	summarizedAt time.Time
 	// Each of these is set once the copy has been said not to converge, or to have stalled.
-	saidDiverging, saidStalled bool
+	warnedDiverging, warnedStalled bool
 
 	mu      sync.Mutex // guards all below
 	reading bool
 	err     error
 	latest  logEntry
-	heard   time.Time
+	// latestAt is when latest was read.
+	latestAt time.Time
 	// movedAt is the elapsed time of the last line that showed progress.
 	movedAt time.Duration
 	// stuck is set while the launcher itself says that there is none.
 	stuck bool
 }
 
-// read begins to follow a log, unless it does so already or has just tried. That ends with ctx, or with close.
-func (p *progress) read(ctx context.Context, log launcherLog, open func(context.Context) (io.ReadCloser, error)) {
+// startReading begins to follow a log, unless it does so already or has just tried. That ends with ctx, or with close.
+func (p *progress) startReading(
+	ctx context.Context, log launcherLog, open func(context.Context) (io.ReadCloser, error),
+) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.reading || time.Since(p.opened) < reopenDelay {
@@ -69,7 +73,7 @@ func (p *progress) read(ctx context.Context, log launcherLog, open func(context.
 		defer stop()
 		stream, err := open(ctx)
 		if err == nil {
-			log.scan(stream, p.note)
+			log.scan(stream, p.record)
 			err = stream.Close()
 		}
 		p.mu.Lock()
@@ -85,8 +89,8 @@ func (p *progress) close() {
 	}
 }
 
-// note takes a line of the log.
-func (p *progress) note(entry logEntry) {
+// record stores a line of the log as the latest, and judges whether the copy is diverging or has stalled.
+func (p *progress) record(entry logEntry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if entry.stuck {
@@ -96,15 +100,15 @@ func (p *progress) note(entry logEntry) {
 	if entry.elapsed < p.latest.elapsed && entry.downtime == 0 {
 		return // A log that is opened again repeats its last lines.
 	}
-	if p.heard.IsZero() || entry.processedBytes != p.latest.processedBytes ||
-		entry.RemainingBytes != p.latest.RemainingBytes {
+	moved := entry.processedBytes != p.latest.processedBytes || entry.RemainingBytes != p.latest.RemainingBytes
+	if p.latestAt.IsZero() || moved {
 		p.movedAt = entry.elapsed
 		p.stuck = false
 	}
 	// The rates are noisy, so the verdict changes only when two lines in a row agree.
 	entry.Diverging = p.latest.Diverging
-	if outpaced(entry.Copy) == outpaced(p.latest.Copy) {
-		entry.Diverging = outpaced(entry.Copy)
+	if guestOutpacesCopy(entry.Copy) == guestOutpacesCopy(p.latest.Copy) {
+		entry.Diverging = guestOutpacesCopy(entry.Copy)
 	}
 	entry.Stalled = entry.elapsed-p.movedAt >= stallToWarn
 	if entry.Stalled {
@@ -112,7 +116,7 @@ func (p *progress) note(entry logEntry) {
 		entry.Left = 0
 	}
 	p.latest = entry
-	p.heard = time.Now()
+	p.latestAt = time.Now()
 }
 
 // stalled reports whether the copy had stopped moving data when it was last heard of.
@@ -122,75 +126,75 @@ func (p *progress) stalled() bool {
 	return p.stuck || p.latest.elapsed-p.movedAt >= stallToBlame
 }
 
+// downtime returns how long the guest was frozen at the switch-over, or zero if the log has not said.
 func (p *progress) downtime() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.latest.downtime
 }
 
-// current returns nil unless the log has told something lately.
+// current returns the latest sample, or nil if there is no recent one, and the error of the last try at the log.
 func (p *progress) current() (*report.Copy, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if time.Since(p.heard) > staleAfter {
+	if time.Since(p.latestAt) > staleAfter {
 		return nil, p.err
 	}
 	return new(p.latest.Copy), p.err
 }
 
-// addProgress adds to the hold of a running copy what its launcher's log says.
+// addProgress adds to the Wait of a running copy what its launcher's log says.
+// It warns, once each, of a copy that has stalled and of one that is not converging.
 func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait *reconcile.Wait) {
 	p := &a.progress
 	log := m.log.For(move.Node)
 	sample, err := p.current()
-	switch {
-	case apierrors.IsForbidden(err):
+	if apierrors.IsForbidden(err) {
 		m.logsDenied.Insert(move.VMI.Namespace)
 		log.WarnOnce(reconcile.NodeRef(move.source()), "may not get pods/log, so the progress of copies is not shown")
-	case s.Now.Sub(a.copyBegan) >= logDelay && !m.logsDenied.Has(move.VMI.Namespace):
-		p.read(ctx, newLauncherLog(a.migration.UID, s.KubeVirtRelease()),
-			func(ctx context.Context) (io.ReadCloser, error) {
-				return m.client.FollowLauncherLog(ctx, move.Launcher)
-			})
+	}
+	if s.Now.Sub(a.copyBegan) >= logDelay && !m.logsDenied.Has(move.VMI.Namespace) {
+		open := func(ctx context.Context) (io.ReadCloser, error) {
+			return m.client.FollowLauncherLog(ctx, move.Launcher)
+		}
+		p.startReading(ctx, newLauncherLog(a.migration.UID, s.KubeVirtRelease()), open)
 	}
 	if sample == nil {
 		return
 	}
-	if sample.Stalled && !p.saidStalled {
-		p.saidStalled = true
+	if sample.Stalled && !p.warnedStalled {
+		p.warnedStalled = true
 		log.Say(report.EventWarning, move.ref(),
 			"its copy moves no data: the migration network from %s to %s has stalled", move.source(), a.target)
 	}
-	sample.Diverging = sample.Diverging && preCopy(a.state)
-	if sample.Diverging && !p.saidDiverging {
-		p.saidDiverging = true
+	sample.Diverging = sample.Diverging && isPreCopy(a.state)
+	if sample.Diverging && !p.warnedDiverging {
+		p.warnedDiverging = true
 		log.Say(report.EventWarning, move.ref(), "its copy is not converging: %s; %s",
-			rates(*sample), m.outlook(move, a))
+			describeRates(*sample), m.predictEnd(move, a))
 	}
-	if s.Now.Sub(p.told) >= newsInterval {
-		p.news = describeCopy(*sample)
-		p.told = s.Now
+	if s.Now.Sub(p.summarizedAt) >= summaryInterval {
+		p.summary = describeCopy(*sample)
+		p.summarizedAt = s.Now
 	}
-	wait.Message = wait.Message + ": " + p.news
+	wait.Message += ": " + p.summary
 	wait.Migration.Copy = sample
 }
 
 // Freeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".
 func (m *Migrator) Freeze(vmi *cluster.VMI) string {
 	state := vmi.Status.MigrationState
-	if state == nil || !state.Completed || state.Failed {
+	succeeded := state != nil && state.Completed && !state.Failed
+	if !succeeded {
 		return ""
 	}
-	var downtime time.Duration
-	if h := m.histories[vmi.UID]; h != nil && h.latest != nil && h.latest.migration.UID == state.MigrationUID {
-		downtime = h.latest.progress.downtime()
-	}
+	downtime := m.measuredDowntime(vmi.UID, state.MigrationUID)
 	const paused = "KubeVirt paused it to end a copy that had run out of time (allowWorkloadDisruption)"
-	measured := downtime >= noticeableFreeze
+	noticeable := downtime >= noticeableFreeze
 	switch {
-	case measured && state.Mode == virtv1.MigrationPaused:
+	case noticeable && state.Mode == virtv1.MigrationPaused:
 		return "was frozen for " + text.Duration(downtime.Seconds()) + ": " + paused
-	case measured:
+	case noticeable:
 		return "was frozen for " + text.Duration(downtime.Seconds()) + " at the switch-over to " + state.TargetNode
 	case state.Mode == virtv1.MigrationPaused:
 		return "was frozen for the last part of its migration: " + paused
@@ -198,7 +202,19 @@ func (m *Migrator) Freeze(vmi *cluster.VMI) string {
 	return ""
 }
 
-func rates(c report.Copy) string {
+// measuredDowntime returns how long the launcher's log says that a migration froze a VMI, or zero if that is not known.
+func (m *Migrator) measuredDowntime(vmi, migration types.UID) time.Duration {
+	h := m.histories[vmi]
+	if h == nil || h.latest == nil {
+		return 0
+	}
+	if h.latest.migration.UID != migration {
+		return 0
+	}
+	return h.latest.progress.downtime()
+}
+
+func describeRates(c report.Copy) string {
 	if c.Pass == 1 && c.DirtyBytesPerSecond == 0 { // It has yet to be measured.
 		return fmt.Sprintf("the copy sends %s/s", text.Size(c.BytesPerSecond))
 	}
@@ -207,7 +223,7 @@ func rates(c report.Copy) string {
 }
 
 func describeCopy(c report.Copy) string {
-	words := fmt.Sprintf("pass %d, %s left; %s", c.Pass, text.Size(c.RemainingBytes), rates(c))
+	words := fmt.Sprintf("pass %d, %s left; %s", c.Pass, text.Size(c.RemainingBytes), describeRates(c))
 	switch {
 	case c.Diverging:
 		return words + "; not converging"

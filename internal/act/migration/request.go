@@ -31,50 +31,71 @@ func (r Request) VM() report.Object {
 	}
 }
 
-// Serve is Step for requests. It has no hold for those that are over, nor for a guest that has ended.
+// Serve runs a Step for the requests whose VM has yet to move, and follows the others until their source pod has
+// ended. The Result has no Wait for a request that is over, nor for a guest that has ended.
 func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
 	var moves []Move
-	left := map[string][]reconcile.Wait{}
+	afterMove := map[string][]reconcile.Wait{}
 	halt := false
 	for _, r := range requests {
 		vmi := s.VMIOf(r.From)
-		from := s.Pods.Get(r.From.Namespace, r.From.Name)
-		h := m.history(cluster.ControllerUID(r.From))
-		switch {
-		case vmi == nil || vmi.IsFinal():
-		case vmi.Status.NodeName == r.From.Spec.NodeName:
-			moves = append(moves, Move{
-				Node: r.Node, VMI: vmi, Launcher: r.From, Target: r.Node, Steer: r.Steer, QuotaSlots: math.MaxInt,
-				requested: true,
-			})
-		case cluster.Finalizing(vmi):
-			wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
-			left[r.Node] = append(left[r.Node], wait.Quiet())
-		default:
-			if !h.arrived {
-				h.arrived = true
-				m.log.For(r.Node).Say(report.EventDone, r.VM(), "migrated from %s to %s",
-					r.From.Spec.NodeName, vmi.Status.NodeName)
-			}
-			if from != nil && !cluster.Finished(from) {
-				wait := m.awaitSource(s, vmi, from)
-				left[r.Node] = append(left[r.Node], wait)
-				halt = halt || wait.State == reconcile.Failed
-			}
+		if vmi == nil || vmi.IsFinal() {
+			continue
+		}
+		if vmi.Status.NodeName == r.From.Spec.NodeName {
+			moves = append(moves, r.move(vmi))
+			continue
+		}
+		wait, waiting := m.followArrival(s, r, vmi)
+		if waiting {
+			afterMove[r.Node] = append(afterMove[r.Node], wait)
+			halt = halt || wait.State == reconcile.Failed
 		}
 	}
 	result := m.Step(ctx, s, moves, halt)
-	for node, waits := range left {
+	for node, waits := range afterMove {
 		result.Waits[node] = append(result.Waits[node], waits...)
 	}
 	return result
 }
 
-// awaitSource returns the hold for the pod that a guest has left. It is a failure if the guest may still run there too.
-func (m *Migrator) awaitSource(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Wait {
+func (r Request) move(vmi *cluster.VMI) Move {
+	return Move{
+		Node:        r.Node,
+		VMI:         vmi,
+		Launcher:    r.From,
+		Target:      r.Node,
+		Steer:       r.Steer,
+		QuotaSlots:  math.MaxInt,
+		fromRequest: true,
+	}
+}
+
+// followArrival is for a request whose VMI names another node. It logs the move, once, when the
+// migration has completed. It reports true, with the reason, until the source pod has ended too.
+func (m *Migrator) followArrival(s *cluster.Snapshot, r Request, vmi *cluster.VMI) (reconcile.Wait, bool) {
+	if cluster.Finalizing(vmi) {
+		wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+		return wait.Quiet(), true
+	}
+	h := m.history(cluster.ControllerUID(r.From))
+	if !h.arrivalReported {
+		h.arrivalReported = true
+		m.log.For(r.Node).Say(report.EventDone, r.VM(),
+			"migrated from %s to %s", r.From.Spec.NodeName, vmi.Status.NodeName)
+	}
+	source := s.Pods.Get(r.From.Namespace, r.From.Name)
+	if source == nil || cluster.Finished(source) {
+		return reconcile.Wait{}, false
+	}
+	return m.sourcePodWait(s, vmi, source), true
+}
+
+// sourcePodWait returns the Wait for the pod that a guest has left. It is Failed if the guest may still run there too.
+func (m *Migrator) sourcePodWait(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vmi)
-	why, alarm := launcher.NotEnded(s, vmi, source, m.options.StallTimeout)
-	if alarm {
+	why, mayRunTwice := launcher.NotEnded(s, vmi, source, m.options.StallTimeout)
+	if mayRunTwice {
 		return reconcile.WaitBecause(ref, reconcile.Failed, why)
 	}
 	return reconcile.WaitBecause(ref, reconcile.Waiting, why).Quiet()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -16,6 +15,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 )
 
+// copyState is what KubeVirt records of a migration, from its hand-off to the nodes on.
 type copyState = virtv1.VirtualMachineInstanceMigrationState
 
 // defaultTimeout is KubeVirt's completionTimeoutPerGiB and its progressTimeout, in seconds.
@@ -25,53 +25,70 @@ const defaultTimeout = 150
 type overrun struct {
 	// throttled is set if auto-converge was allowed, and did not suffice.
 	throttled bool
-	limits    string
+	// limits describes the settings that the copy had.
+	limits string
 }
 
-func copying(state *copyState) bool {
+func isCopying(state *copyState) bool {
 	return state.StartTimestamp != nil && !state.Completed && !state.Failed
 }
 
-func preCopy(state *copyState) bool {
+func isPreCopy(state *copyState) bool {
 	return state.Mode != virtv1.MigrationPostCopy && state.Mode != virtv1.MigrationPaused
 }
 
-// noteCopy notes when the copy began. That is a node's word, so it is kept within what the API server's clock allows.
-func (a *attempt) noteCopy(now time.Time, state *copyState) {
+// recordCopyState stores the state of the attempt's copy, and when the copy began. That time comes from a
+// node's clock, so it is kept between the last step, or the migration's creation, and now.
+func (a *attempt) recordCopyState(now time.Time, state *copyState) {
 	a.state = state
-	if a.copyBegan.IsZero() && state.StartTimestamp != nil {
-		earliest := slices.MaxFunc([]time.Time{state.StartTimestamp.Time, a.migration.CreationTimestamp.Time, a.seen},
-			time.Time.Compare)
-		a.copyBegan = slices.MinFunc([]time.Time{earliest, now}, time.Time.Compare)
+	if !a.copyBegan.IsZero() || state.StartTimestamp == nil {
+		return
 	}
+	began := state.StartTimestamp.Time
+	for _, earliest := range []time.Time{a.migration.CreationTimestamp.Time, a.seen} {
+		if began.Before(earliest) {
+			began = earliest
+		}
+	}
+	if began.After(now) {
+		began = now
+	}
+	a.copyBegan = began
 }
 
-// enforceTimeout cancels a copy that has taken too long, and returns the hold for it.
+// enforceTimeout cancels a copy that has outlasted --migration-timeout. It returns wait, unless that request fails.
 func (m *Migrator) enforceTimeout(
 	ctx context.Context, s *cluster.Snapshot, move Move, a *attempt, wait reconcile.Wait,
 ) reconcile.Wait {
 	limit := m.options.MigrationTimeout
-	// Deleting a volume migration does not end it: KubeVirt begins it again.
-	if limit == 0 || a.timedOut || s.Now.Sub(a.copyBegan) < limit || a.state.Mode == virtv1.MigrationPostCopy ||
-		move.VMI.Status.MigratedVolumes != nil {
+	overLimit := limit != 0 && s.Now.Sub(a.copyBegan) >= limit
+	if !overLimit || a.timedOut {
 		return wait
 	}
-	setback, ok := m.backoff.Try(move.ref(), "cancelling a copy that has taken too long", func() error {
-		tooLate, err := m.cancel(ctx, move.Node, a.migration)
+	// Deleting a volume migration does not end it: KubeVirt begins it again.
+	movesVolumes := move.VMI.Status.MigratedVolumes != nil
+	if movesVolumes || a.state.Mode == virtv1.MigrationPostCopy {
+		return wait
+	}
+	failed, ok := m.backoff.Try(move.ref(), "cancelling a copy that has taken too long", func() error {
+		tooLate, err := m.cancelUnlessTooLate(ctx, move.Node, a.migration)
 		a.timedOut = err == nil && !tooLate
 		return err
 	})
 	if !ok {
-		return setback
+		return failed
 	}
 	return wait
 }
 
+// configOf returns the settings that KubeVirt gave a copy. It never returns nil.
 func configOf(state *copyState) *virtv1.VMIMConfigurationOptions {
 	return cmp.Or(state.VMIMConfigurationOptions, &virtv1.VMIMConfigurationOptions{})
 }
 
-func throttles(state *copyState) bool { return ptr.Deref(configOf(state).AllowAutoConverge, false) }
+func allowsAutoConverge(state *copyState) bool {
+	return ptr.Deref(configOf(state).AllowAutoConverge, false)
+}
 
 func progressTimeout(state *copyState) time.Duration {
 	return time.Duration(ptr.Deref(configOf(state).ProgressTimeout, defaultTimeout)) * time.Second
@@ -84,8 +101,8 @@ func timeLimit(bytes int64, state *copyState) time.Duration {
 	return time.Duration(gigabytes*ptr.Deref(configOf(state).CompletionTimeoutPerGiB, 0)) * time.Second
 }
 
-// limits words the settings that KubeVirt gave a copy, and where they come from.
-func limits(state *copyState) string {
+// describeLimits words the settings that KubeVirt gave a copy, and where they come from.
+func describeLimits(state *copyState) string {
 	config := configOf(state)
 	bandwidth := "unlimited"
 	source := "the KubeVirt object"
@@ -95,24 +112,25 @@ func limits(state *copyState) string {
 	if name := ptr.Deref(state.MigrationPolicyName, ""); name != "" {
 		source = "MigrationPolicy " + name + " and " + source
 	}
+	completionSeconds := ptr.Deref(config.CompletionTimeoutPerGiB, defaultTimeout)
+	progressSeconds := ptr.Deref(config.ProgressTimeout, defaultTimeout)
 	return fmt.Sprintf(
 		"from %s: completionTimeoutPerGiB %d s, progressTimeout %d s, bandwidthPerMigration %s, allowAutoConverge %t",
-		source,
-		ptr.Deref(config.CompletionTimeoutPerGiB, defaultTimeout), ptr.Deref(config.ProgressTimeout, defaultTimeout),
-		bandwidth, throttles(state))
+		source, completionSeconds, progressSeconds, bandwidth, allowsAutoConverge(state))
 }
 
-// outlook says what will become of a copy that does not converge.
-func (m *Migrator) outlook(move Move, a *attempt) string {
+// predictEnd says what will become of a copy that does not converge.
+func (m *Migrator) predictEnd(move Move, a *attempt) string {
 	config := configOf(a.state)
 	limit := m.options.MigrationTimeout
 	allowed := timeLimit(cluster.CopySize(move.VMI), a.state)
+	mayForceEnd := ptr.Deref(config.AllowPostCopy, false) || ptr.Deref(config.AllowWorkloadDisruption, false)
 	switch {
-	case throttles(a.state):
+	case allowsAutoConverge(a.state):
 		return "auto-converge will slow the guest until it does"
 	case limit > 0:
 		return fmt.Sprintf("--migration-timeout ends it after %s", limit)
-	case allowed > 0 && (ptr.Deref(config.AllowPostCopy, false) || ptr.Deref(config.AllowWorkloadDisruption, false)):
+	case allowed > 0 && mayForceEnd:
 		return "KubeVirt forces it to an end after about " + text.Duration(allowed.Seconds())
 	case allowed > 0:
 		return "KubeVirt may go on for about " + text.Duration(allowed.Seconds()) +

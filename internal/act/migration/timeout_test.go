@@ -31,11 +31,8 @@ func TestATimeoutIsToldFromACancellation(t *testing.T) {
 		{"Live migration failed: connection reset", false, false},
 		{"", false, false},
 	} {
-		if got := abortedByKubeVirt(&copyState{
-			Failed:         true,
-			FailureReason:  test.reason,
-			AbortRequested: test.requested,
-		}); got != test.wants {
+		state := &copyState{Failed: true, FailureReason: test.reason, AbortRequested: test.requested}
+		if got := abortedByKubeVirt(state); got != test.wants {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
@@ -88,7 +85,7 @@ func TestAStallIsToldFromABusyGuestWithoutTheLog(t *testing.T) {
 			EndTimestamp:             new(metav1.NewTime(fixture.Now().Add(test.took))),
 			VMIMConfigurationOptions: &virtv1.VMIMConfigurationOptions{CompletionTimeoutPerGiB: new(int64(150))},
 		}
-		if got := stalledCopy(vmi, state); got != test.want {
+		if got := abortedForNoProgress(vmi, state); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
@@ -110,9 +107,7 @@ func TestACopyThatMovesNoDataIsNeverThrottled(t *testing.T) {
 		}
 
 		// The next run has no log to go by.
-		if err := m.ResetAttempts(m.Context(), m.Snapshot(), "n1", func(report.Object) bool { return true }); err != nil {
-			m.Fatal(err)
-		}
+		m.resetAllAttempts()
 		m.Migrator = NewMigrator(m.Cluster, m.options, m.log)
 		m.stepFor(0)
 		got := m.Story("migrate", "allow")
@@ -153,7 +148,8 @@ func TestWhatFollowsACopyThatRanOutOfTime(t *testing.T) {
 					m.CopyTimes = map[string]time.Duration{"a": 24 * time.Hour}
 				}
 				var flag string
-				if waits := m.stepFor(5 * time.Minute).Waits["n1"]; len(waits) > 0 {
+				waits := m.stepFor(5 * time.Minute).Waits["n1"]
+				if len(waits) > 0 {
 					flag = waits[0].Flag
 					if waits[0].State != reconcile.Failed || !strings.Contains(waits[0].Message, "ran out of time") {
 						m.Errorf("got %+v", waits[0])
@@ -218,9 +214,9 @@ func TestADrainNeedsNoLog(t *testing.T) {
 				})
 				m.Log = test.log
 				m.CopyTimes = map[string]time.Duration{"a": time.Minute, "b": time.Minute}
-				if waits := m.stepFor(2 * time.Minute).Waits["n1"]; len(waits) > 0 ||
-					len(warnings) != len(test.warnings) {
-					m.Fatalf("got the holds %+v, and the warnings %q", waits, warnings)
+				waits := m.stepFor(2 * time.Minute).Waits["n1"]
+				if len(waits) > 0 || len(warnings) != len(test.warnings) {
+					m.Fatalf("got the waits %+v, and the warnings %q", waits, warnings)
 				}
 				for i, words := range test.warnings {
 					if !strings.Contains(warnings[i], words) {
