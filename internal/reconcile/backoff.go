@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"sync"
 	"time"
 
 	"k8s.io/client-go/util/flowcontrol"
@@ -14,7 +15,9 @@ const deniedTries = 6
 
 // Backoff spaces out the attempts at an object after one has gone wrong. A step
 // runs on every change in the cluster, which is far too often to try again.
+// It is safe for concurrent use.
 type Backoff struct {
+	mu      sync.Mutex // guards all below
 	delays  *flowcontrol.Backoff
 	last    map[report.Object]Wait
 	denials map[report.Object]int
@@ -32,6 +35,8 @@ func NewBackoff() *Backoff {
 // Delayed reports whether an object must not be tried now, and returns the Wait of its last attempt.
 // An object that has Failed is delayed for good.
 func (b *Backoff) Delayed(object report.Object) (Wait, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	wait, found := b.last[object]
 	if !found {
 		return Wait{}, false
@@ -42,6 +47,8 @@ func (b *Backoff) Delayed(object report.Object) (Wait, bool) {
 // Delay lengthens the delay of a Wait's object, and returns the Wait to report.
 // The first few denials of a request are reported as Waiting instead of Failed.
 func (b *Backoff) Delay(wait Wait) Wait {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	if wait.denied {
 		b.denials[wait.Object]++
 		if b.denials[wait.Object] < deniedTries {
@@ -63,6 +70,8 @@ func (b *Backoff) Try(object report.Object, doing string, request func() error) 
 	if err := request(); err != nil {
 		return b.Delay(RequestFailed(object, doing, err)), false
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	delete(b.denials, object)
 	return Wait{}, true
 }

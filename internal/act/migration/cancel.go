@@ -41,6 +41,8 @@ func startedFor(s *cluster.Snapshot, node string) []*cluster.Migration {
 func (m *Migrator) Cancel(
 	ctx context.Context, s *cluster.Snapshot, node string, migrations []*cluster.Migration,
 ) []reconcile.Wait {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	var waits []reconcile.Wait
 	for _, migration := range migrations {
 		wait, waiting := m.cancelOne(ctx, s, node, migration)

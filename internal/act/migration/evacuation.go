@@ -38,6 +38,8 @@ func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 // FreeSlots withdraws the evacuations that are stuck. Each takes one of the node's
 // slots for minutes, and KubeVirt then begins another, for ever.
 func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, migration := range Evacuations(s, node) {
 		vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
 		ref := VMOf(migration)

@@ -290,5 +290,7 @@ func (m *Migrator) outOfAttemptsWait(move Move, h *history) reconcile.Wait {
 
 // TargetNeverStarted reports whether a VMI's last migration failed because its target pod did not start.
 func (m *Migrator) TargetNeverStarted(vmi types.UID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return m.history(vmi).lastFailure.kind == failedToStart
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,14 +78,23 @@ type Result struct {
 
 // Migrator follows VMIs, not migration objects, through as many attempts as they get.
 // One serves all the nodes of a run or a roll, so that the slots are counted once.
+// Its methods are safe for concurrent use, since each node of a roll tidies up in a goroutine of its own.
 type Migrator struct {
 	// Sources is how many nodes are being drained, if that is by more than one Step.
+	// No lock guards it, so it may be set only while no Step runs.
 	Sources int
 
-	client    Client
-	options   *plan.Options
-	log       reconcile.Log
-	backoff   *reconcile.Backoff
+	client  Client
+	options *plan.Options
+	log     reconcile.Log
+	backoff *reconcile.Backoff
+	// removalBackoff is separate, since a failure to migrate must not delay the removal of a policy.
+	removalBackoff *reconcile.Backoff
+	// nodesWithPolicies are those for which this run has asked for a policy, which a snapshot may not show.
+	// It has its own lock, so that RemovePolicies never waits for the requests of another node's Step.
+	nodesWithPolicies nodeSet
+
+	mu        sync.Mutex // guards all below
 	histories map[types.UID]*history
 	// evacuationStuckSince has, by migration, when someone else's evacuation was first seen stuck.
 	evacuationStuckSince map[types.UID]time.Time
@@ -98,11 +108,6 @@ type Migrator struct {
 	unpreparedNodes map[string]time.Time
 	// uncancellableSince has, by migration, when Cancel first found that its guest had switched over.
 	uncancellableSince map[types.UID]time.Time
-
-	// nodesWithPolicies are those for which this run has asked for a policy, which a snapshot may not show.
-	nodesWithPolicies sets.Set[string]
-	// removalBackoff is separate, since a failure to migrate must not delay the removal of a policy.
-	removalBackoff *reconcile.Backoff
 }
 
 // NewMigrator returns a Migrator that has started nothing.
@@ -117,7 +122,7 @@ func NewMigrator(client Client, options *plan.Options, log reconcile.Log) *Migra
 		logsDenied:           sets.New[string](),
 		unpreparedNodes:      map[string]time.Time{},
 		uncancellableSince:   map[types.UID]time.Time{},
-		nodesWithPolicies:    sets.New[string](),
+		nodesWithPolicies:    nodeSet{names: sets.New[string]()},
 		removalBackoff:       reconcile.NewBackoff(),
 	}
 }
@@ -130,6 +135,13 @@ func (m *Migrator) events(ctx context.Context) launcher.EventSource {
 // Step follows the migrations in flight, and starts as many of the other moves, in order, as there are free slots.
 // It starts none if halt is set: whatever left a second copy of one guest behind would leave the next one, too.
 func (m *Migrator) Step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.step(ctx, s, moves, halt)
+}
+
+// step does the work of Step. The caller has locked m.mu.
+func (m *Migrator) step(ctx context.Context, s *cluster.Snapshot, moves []Move, halt bool) Result {
 	slots := m.countSlots(s, moves)
 	m.updateUnfitNodes(s)
 	if halt {

@@ -3,14 +3,34 @@ package migration
 import (
 	"context"
 	"slices"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
+
+// nodeSet is a set of node names that is safe for concurrent use.
+type nodeSet struct {
+	mu    sync.Mutex
+	names sets.Set[string]
+}
+
+func (s *nodeSet) insert(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.names.Insert(node)
+}
+
+func (s *nodeSet) has(node string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.names.Has(node)
+}
 
 // mayThrottle reports whether a move may get auto-converge. That of a Request may not,
 // since a VM that stays where it is then delays no maintenance.
@@ -31,7 +51,7 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 		if err != nil {
 			return err
 		}
-		m.nodesWithPolicies.Insert(move.Node)
+		m.nodesWithPolicies.insert(move.Node)
 		if err := m.client.CreatePolicy(ctx, policy); err != nil {
 			return err
 		}
@@ -43,6 +63,8 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 // SweepPolicies removes those of a node's temporary policies that no move needs any more.
 // It ignores a failure, which RemovePolicies reports in the end.
 func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	unneeded := slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {
 		return m.stillNeeds(s, policy)
 	})
@@ -67,7 +89,7 @@ func (m *Migrator) stillNeeds(s *cluster.Snapshot, policy *cluster.MigrationPoli
 // A copy that is under way keeps the settings that it began with.
 func (m *Migrator) RemovePolicies(ctx context.Context, s *cluster.Snapshot, node string) []reconcile.Wait {
 	policies := []*cluster.MigrationPolicy(s.Policies)
-	if m.nodesWithPolicies.Has(node) {
+	if m.nodesWithPolicies.has(node) {
 		list := func() (err error) {
 			policies, err = m.client.ListPolicies(ctx)
 			return err

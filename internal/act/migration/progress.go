@@ -183,6 +183,8 @@ func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Mo
 
 // Freeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".
 func (m *Migrator) Freeze(vmi *cluster.VMI) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	state := vmi.Status.MigrationState
 	succeeded := state != nil && state.Completed && !state.Failed
 	if !succeeded {

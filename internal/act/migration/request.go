@@ -34,6 +34,8 @@ func (r Request) VM() report.Object {
 // Serve runs a Step for the requests whose VM has yet to move, and follows the others until their source pod has
 // ended. The Result has no Wait for a request that is over, nor for a guest that has ended.
 func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	var moves []Move
 	afterMove := map[string][]reconcile.Wait{}
 	halt := false
@@ -52,7 +54,7 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 			halt = halt || wait.State == reconcile.Failed
 		}
 	}
-	result := m.Step(ctx, s, moves, halt)
+	result := m.step(ctx, s, moves, halt)
 	for node, waits := range afterMove {
 		result.Waits[node] = append(result.Waits[node], waits...)
 	}
