@@ -1,10 +1,12 @@
 // Package eviction removes a node's pods, wave by wave and as fast as their budgets
-// allow. It opens and closes the budgets that the plan says to relax, and surges past others.
+// allow. Where the plan says so, it opens a budget for one eviction and closes it again,
+// or has a pod's replacement started first (a surge).
 package eviction
 
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -58,22 +60,24 @@ type Evictor struct {
 	log     reconcile.Log
 	backoff *reconcile.Backoff
 	sender  *sender
-	// closings has a pace of its own: a failure to open a budget must not delay its closing.
-	closings *reconcile.Backoff
+	// undoBackoff is separate, since a failure to open a budget or surge a pod must not delay the undoing of that.
+	undoBackoff *reconcile.Backoff
 	// openings has every budget that this run has tried to open.
 	openings map[report.Object]*opening
+	// refusals has, by budget, the last eviction that it refused.
 	refusals map[report.Object]refusal
 	// surged are the pods that may be out of their ReplicaSet.
 	surged sets.Set[report.Object]
 	// evicted are the pods whose eviction is on its way, or has been accepted.
-	evicted sets.Set[types.UID]
-	returns returns
-	// relaxed are the Relaxations of the step in hand.
+	evicted     sets.Set[types.UID]
+	recreations recreations
+	// relaxed are the Relaxations of the current step.
 	relaxed []Relaxation
-	// waits are those of the last step.
-	waits map[types.UID]reconcile.Wait
+	// lastWaits are those of the last step, by pod.
+	lastWaits map[types.UID]reconcile.Wait
 }
 
+// refusal is when a budget refused an eviction, and the resourceVersion that it had.
 type refusal struct {
 	version string
 	at      time.Time
@@ -82,13 +86,19 @@ type refusal struct {
 // NewEvictor returns an Evictor that has done nothing.
 func NewEvictor(node string, client Client, options *plan.Options, log reconcile.Log) *Evictor {
 	e := &Evictor{
-		node: node, client: client, options: options, log: log.For(node), backoff: reconcile.NewBackoff(),
-		closings: reconcile.NewBackoff(),
-		openings: map[report.Object]*opening{}, refusals: map[report.Object]refusal{}, evicted: sets.New[types.UID](),
-		surged: sets.New[report.Object](),
+		node:        node,
+		client:      client,
+		options:     options,
+		log:         log.For(node),
+		backoff:     reconcile.NewBackoff(),
+		undoBackoff: reconcile.NewBackoff(),
+		openings:    map[report.Object]*opening{},
+		refusals:    map[report.Object]refusal{},
+		surged:      sets.New[report.Object](),
+		evicted:     sets.New[types.UID](),
+		recreations: newRecreations(),
 	}
-	e.sender = newSender(e.remove)
-	e.ForgetReturns()
+	e.sender = newSender(e.removePod)
 	return e
 }
 
@@ -97,137 +107,174 @@ func (e *Evictor) Evicted(pod types.UID) bool { return e.evicted.Has(pod) }
 
 func podRef(pod *corev1.Pod) report.Object { return reconcile.Ref(report.KindPod, pod) }
 
-func byName(a, b report.Object) int { return cmp.Compare(a.String(), b.String()) }
+func sortedByName(refs sets.Set[report.Object]) []report.Object {
+	return slices.SortedFunc(maps.Keys(refs), func(a, b report.Object) int {
+		return cmp.Compare(a.String(), b.String())
+	})
+}
 
 func budgetRef(pdb *budget.PDB) report.Object { return reconcile.Ref(report.KindBudget, pdb) }
 
-// Step evicts those of the pods whose turn it is that can go now.
-func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, itsTurn func(*plan.Pod) bool) Result {
-	e.settle()
+// Step evicts those of the node's pods that can go now. inWave reports whether a pod's wave has been reached.
+func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, inWave func(*plan.Pod) bool) Result {
+	e.collectFailures()
 	e.relaxed = nil
 	pods := cluster.Filter(n.Pods, func(pod *plan.Pod) bool { return pod.Action != report.PodSkip })
 	waits := map[types.UID]reconcile.Wait{}
-	due := map[types.UID]bool{}
+	due := sets.New[types.UID]()
 	for _, pod := range pods {
-		waits[pod.Object.UID], due[pod.Object.UID] = e.classify(s, pod, itsTurn(pod))
-	}
-	e.consultBudgets(ctx, s, n, waits, due)
-	for _, pod := range pods {
-		if due[pod.Object.UID] {
-			e.evict(ctx, pod.Object, nil)
+		wait, isDue := e.classify(s, pod, inWave(pod))
+		waits[pod.Object.UID] = wait
+		if isDue {
+			due.Insert(pod.Object.UID)
 		}
 	}
-	return Result{Waits: e.inOrder(pods, waits), Relaxed: e.relaxed}
-}
+	for _, v := range n.Budgets {
+		queue := cluster.Filter(v.Queue(), func(pod *corev1.Pod) bool { return due.Has(pod.UID) })
+		for _, pod := range queue {
+			due.Delete(pod.UID)
+		}
+		maps.Copy(waits, e.stepBudget(ctx, s, v, queue))
+	}
+	// Those that are still due have no budget.
+	for _, pod := range pods {
+		if due.Has(pod.Object.UID) {
+			e.evictInBackground(ctx, pod.Object, nil)
+		}
+	}
 
-// inOrder lists the holds. A pod whose eviction is being tried again keeps the
-// hold that it had, which is what the user needs to see if the run ends now.
-func (e *Evictor) inOrder(pods []*plan.Pod, waits map[types.UID]reconcile.Wait) []reconcile.Wait {
-	ordered := make([]reconcile.Wait, len(pods))
+	result := Result{Waits: make([]reconcile.Wait, len(pods)), Relaxed: e.relaxed}
 	for i, pod := range pods {
 		uid := pod.Object.UID
-		if last, found := e.waits[uid]; found && last.State == reconcile.Waiting && !last.Routine &&
-			e.evicted.Has(uid) && !cluster.Terminating(pod.Object) {
-			waits[uid] = last
+		if e.keepsLastWait(pod.Object) {
+			waits[uid] = e.lastWaits[uid]
 		}
-		ordered[i] = waits[uid]
+		result.Waits[i] = waits[uid]
 	}
-	e.waits = waits
-	return ordered
+	e.lastWaits = waits
+	return result
 }
 
-// classify returns a pod's hold, and whether to ask for its eviction now if its budget agrees.
-func (e *Evictor) classify(s *cluster.Snapshot, pod *plan.Pod, itsTurn bool) (reconcile.Wait, bool) {
+// keepsLastWait reports whether a pod's eviction is being tried again after a problem.
+// That problem is what the user needs to see if the run ends now.
+func (e *Evictor) keepsLastWait(pod *corev1.Pod) bool {
+	last, found := e.lastWaits[pod.UID]
+	hadProblem := found && last.State == reconcile.Waiting && !last.Routine
+	beingEvicted := e.evicted.Has(pod.UID) && !cluster.Terminating(pod)
+	return hadProblem && beingEvicted
+}
+
+// classify returns a pod's Wait, and whether to ask for its eviction now if its budget agrees.
+func (e *Evictor) classify(s *cluster.Snapshot, pod *plan.Pod, inWave bool) (wait reconcile.Wait, due bool) {
 	switch {
 	case cluster.Terminating(pod.Object):
 		return reconcile.WaitForDeletion(pod.Ref(), pod.Object, s.Now), false
 	case e.evicted.Has(pod.Object.UID):
-		return going(pod.Object), false
+		return shuttingDownWait(pod.Object), false
 	case pod.Action == report.PodBlocked:
 		return reconcile.WaitBecause(pod.Ref(), reconcile.Failed, pod.Why), false
-	case !itsTurn:
+	case !inWave:
 		return reconcile.WaitFor(pod.Ref(), reconcile.Queued, report.ReasonQueued,
 			"it goes after the pods that may need it"), false
 	}
 	if wait, delayed := e.backoff.Delayed(pod.Ref()); delayed {
 		return wait, false
 	}
-	return reconcile.WaitFor(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted").Quiet(),
-		true
+	wait = reconcile.WaitFor(pod.Ref(), reconcile.Waiting, report.ReasonQueued, "it is about to be evicted")
+	return wait.Quiet(), true
 }
 
-func going(pod *corev1.Pod) reconcile.Wait {
+func shuttingDownWait(pod *corev1.Pod) reconcile.Wait {
 	return reconcile.WaitFor(podRef(pod), reconcile.Waiting, report.ReasonTerminating, "shutting down").Quiet()
 }
 
-// consultBudgets takes the pods that have a budget out of due, and evicts those that it admits.
-func (e *Evictor) consultBudgets(
-	ctx context.Context, s *cluster.Snapshot, n *plan.Node, waits map[types.UID]reconcile.Wait, due map[types.UID]bool,
-) {
-	for _, v := range n.Budgets {
-		queue := slices.DeleteFunc(v.Queue(), func(pod *corev1.Pod) bool { return !due[pod.UID] })
-		for _, pod := range queue {
-			due[pod.UID] = false
-			waits[pod.UID] = reconcile.WaitForBudget(podRef(pod), v)
-		}
-		if len(queue) == 0 || v.Action == report.BudgetBlocked || !e.mayUse(v) {
-			continue
-		}
-		var wait reconcile.Wait
-		switch {
-		case v.Action == report.BudgetSurge:
-			wait = e.surge(ctx, s, v, queue[0])
-		case !e.admit(ctx, s, v, queue) && v.Action == report.BudgetRelax:
-			wait = e.relax(ctx, s, v, queue[0])
-		default:
-			continue
-		}
-		for _, pod := range queue {
-			waits[pod.UID] = reconcile.WaitFor(podRef(pod), reconcile.Queued, report.ReasonQueued,
-				"the pods of budget %s go one at a time", v.Name)
-		}
-		wait.Object = podRef(queue[0])
-		waits[queue[0].UID] = wait
+// stepBudget evicts those of a budget's due pods that it allows to go. If the plan says to surge, or to relax
+// the budget and it allows none, it works on the first pod alone. It returns a Wait for each pod of the queue.
+func (e *Evictor) stepBudget(
+	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod,
+) map[types.UID]reconcile.Wait {
+	if len(queue) == 0 {
+		return nil
 	}
+	if v.Action == report.BudgetBlocked || !e.mayUse(v) {
+		return budgetWaits(v, queue)
+	}
+	if v.Action == report.BudgetSurge {
+		first := e.surge(ctx, s, v, queue[0])
+		return oneAtATimeWaits(v, queue, first)
+	}
+	anySent := e.evictAllowed(ctx, s, v, queue)
+	if !anySent && v.Action == report.BudgetRelax {
+		first := e.relax(ctx, s, v, queue[0])
+		return oneAtATimeWaits(v, queue, first)
+	}
+	return budgetWaits(v, queue)
 }
 
-// admit evicts the pods that a budget lets go as it stands, and reports whether there were any.
-func (e *Evictor) admit(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod) (sent bool) {
-	last := e.refusals[budgetRef(v.PDB)]
-	if e.isOpen(v.PDB) || last.version == v.PDB.ResourceVersion && s.Now.Sub(last.at) < probeInterval {
+// budgetWaits says of each pod that it waits for its budget.
+func budgetWaits(v *budget.Verdict, queue []*corev1.Pod) map[types.UID]reconcile.Wait {
+	waits := map[types.UID]reconcile.Wait{}
+	for _, pod := range queue {
+		waits[pod.UID] = reconcile.WaitForBudget(podRef(pod), v)
+	}
+	return waits
+}
+
+// oneAtATimeWaits gives the first pod of a queue its Wait, and says that the others are queued behind it.
+func oneAtATimeWaits(v *budget.Verdict, queue []*corev1.Pod, first reconcile.Wait) map[types.UID]reconcile.Wait {
+	first.Object = podRef(queue[0])
+	waits := map[types.UID]reconcile.Wait{queue[0].UID: first}
+	for _, pod := range queue[1:] {
+		waits[pod.UID] = reconcile.WaitFor(podRef(pod), reconcile.Queued, report.ReasonQueued,
+			"the pods of budget %s go one at a time", v.Name)
+	}
+	return waits
+}
+
+// evictAllowed evicts the pods that a budget lets go as it stands, and reports whether there were any.
+// It sends nothing while we have the budget open, or if it has just refused an eviction and has not changed since.
+func (e *Evictor) evictAllowed(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, queue []*corev1.Pod) bool {
+	ref := budgetRef(v.PDB)
+	last := e.refusals[ref]
+	justRefused := last.version == v.PDB.ResourceVersion && s.Now.Sub(last.at) < probeInterval
+	if e.isOpen(v.PDB) || justRefused {
 		return false
 	}
+	anySent := false
 	for _, pod := range queue {
 		if v.Admits(pod, e.evicted) {
-			e.evict(ctx, pod, v.PDB)
-			sent = true
+			e.evictInBackground(ctx, pod, v.PDB)
+			anySent = true
 		}
 	}
 	// Some operators begin to move a pod only when they see its eviction refused.
-	if v.Action == report.BudgetWait && e.sender.latest(budgetRef(v.PDB)) == nil {
-		e.evict(ctx, queue[0], v.PDB)
+	if v.Action == report.BudgetWait && e.sender.latest(ref) == nil {
+		e.evictInBackground(ctx, queue[0], v.PDB)
 	}
-	return sent
+	return anySent
 }
 
-func (e *Evictor) evict(ctx context.Context, pod *corev1.Pod, pdb *budget.PDB) {
+// evictInBackground counts a pod as evicted, until collectFailures finds otherwise. pdb is nil if it has no budget.
+func (e *Evictor) evictInBackground(ctx context.Context, pod *corev1.Pod, pdb *budget.PDB) {
 	e.evicted.Insert(pod.UID)
 	e.sender.send(ctx, pod, pdb)
 }
 
-func (e *Evictor) remove(ctx context.Context, pod *corev1.Pod) error {
+// removePod evicts a pod, or with --disable-eviction deletes it. A pod that is gone already is no error.
+func (e *Evictor) removePod(ctx context.Context, pod *corev1.Pod) error {
 	remove := e.client.Evict
 	if e.options.DisableEviction {
 		remove = e.client.DeletePod
 	}
-	if err := remove(ctx, pod, metav1.DeleteOptions{GracePeriodSeconds: e.options.GracePeriodSeconds}); !apierrors.IsNotFound(err) {
-		return err
+	err := remove(ctx, pod, metav1.DeleteOptions{GracePeriodSeconds: e.options.GracePeriodSeconds})
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// settle takes note of the evictions that were not accepted.
-func (e *Evictor) settle() {
+// collectFailures goes through the evictions that have ended, and sets each that failed up for a later try.
+func (e *Evictor) collectFailures() {
 	for _, request := range e.sender.collect() {
 		if request.err == nil {
 			continue
@@ -236,7 +283,7 @@ func (e *Evictor) settle() {
 		if request.budget != nil && RefusedByBudget(request.err) {
 			e.refusals[budgetRef(request.budget)] = refusal{version: request.budget.ResourceVersion, at: e.client.Now()}
 		} else {
-			e.delay(request.pod, request.err)
+			e.delayEviction(request.pod, request.err)
 		}
 	}
 }
@@ -244,7 +291,7 @@ func (e *Evictor) settle() {
 // Wait returns when no eviction is in flight. Cancel the steps' context first.
 func (e *Evictor) Wait() {
 	e.sender.wait()
-	e.settle()
+	e.collectFailures()
 }
 
 // RefusedByBudget tells a budget's 429 from that of a webhook or a busy server.
@@ -252,7 +299,9 @@ func RefusedByBudget(err error) bool {
 	return apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause)
 }
 
-func (e *Evictor) delay(pod *corev1.Pod, err error) reconcile.Wait {
+// delayEviction backs off from a pod whose eviction has failed, and returns its Wait.
+// A budget's refusal and a terminating namespace may pass, so neither is final.
+func (e *Evictor) delayEviction(pod *corev1.Pod, err error) reconcile.Wait {
 	wait := reconcile.RequestFailed(podRef(pod), "evicting it", err)
 	if RefusedByBudget(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		wait.State = reconcile.Waiting

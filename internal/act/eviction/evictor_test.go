@@ -115,8 +115,8 @@ func TestABudgetThatKeepsBeingPutBackEndsTheRun(t *testing.T) {
 			last = e.step()
 			e.Put(original.DeepCopy())
 		}
-		if opens := len(e.Writes("open")); opens != revertLimit || len(e.Writes("evict")) > 0 ||
-			last.Waits[0].Reason != report.ReasonReverted {
+		onlyOpened := len(e.Writes("open")) == revertLimit && len(e.Writes("evict")) == 0
+		if !onlyOpened || last.Waits[0].Reason != report.ReasonReverted {
 			e.Errorf("got the writes %q, and %+v", e.Story(), last.Waits)
 		}
 	})
@@ -124,7 +124,7 @@ func TestABudgetThatKeepsBeingPutBackEndsTheRun(t *testing.T) {
 
 func TestCloseAll(t *testing.T) {
 	for name, test := range map[string]struct {
-		meddle func(evicting, *policyv1.PodDisruptionBudget)
+		change func(evicting, *policyv1.PodDisruptionBudget)
 		story  string
 		left   int
 	}{
@@ -143,9 +143,10 @@ func TestCloseAll(t *testing.T) {
 			withEvictor(t, plan.Options{}, solo(), func(e evicting) {
 				e.step()
 				pdb := e.budget()
-				test.meddle(e, pdb)
+				test.change(e, pdb)
 				e.Put(pdb)
-				if left := e.CloseAll(e.Context(), e.Snapshot()); len(left) != test.left {
+				left := e.CloseAll(e.Context(), e.Snapshot())
+				if len(left) != test.left {
 					e.Errorf("it could not put back %+v", left)
 				}
 				e.wantStory(test.story)
@@ -167,7 +168,10 @@ func TestABudgetThatRefusesIsAskedAgainOnlyNowAndThen(t *testing.T) {
 		asked := 0
 		refusal := apierrors.NewTooManyRequests("no", 0)
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause}}
-		e.Refuse = func(string) error { asked++; return refusal }
+		e.Refuse = func(string) error {
+			asked++
+			return refusal
+		}
 		e.stepFor(3 * probeInterval)
 		if asked != 3 {
 			e.Errorf("it was asked %d times in 3 intervals", asked)

@@ -18,33 +18,37 @@ import (
 const (
 	// openLimit is the longest that a budget stays open without an eviction.
 	openLimit = 20 * time.Second
-	// revertLimit is how often something may undo our edit before we give way.
+	// revertLimit is how often something may undo our edit before we give up.
 	revertLimit = 3
 )
 
-// opening is this run's dealings with one budget.
+// opening is what this run knows of a budget that it has tried to open.
 type opening struct {
-	// record is set while we hold the budget open.
-	record *undo.Budget
-	since  time.Time
-	// unclosed is the record until a close has succeeded. It may be the only copy.
-	unclosed *undo.Budget
-	// unsure is set from when an opening is sent until the budget is seen closed.
-	unsure  bool
+	// record is set while we keep the budget open for an eviction, which we have since openedAt.
+	record   *undo.Budget
+	openedAt time.Time
+	// recordToClose has the record from then until a close has succeeded. It may be the only copy.
+	recordToClose *undo.Budget
+	// mayBeOpen is set from when the request to open is sent until the budget is seen closed.
+	mayBeOpen bool
+	// reverts counts the openings in a row that someone else has undone.
 	reverts int
 }
 
+// isOpen reports whether this run keeps a budget open for an eviction.
 func (e *Evictor) isOpen(pdb *budget.PDB) bool {
-	v := e.openings[budgetRef(pdb)]
-	return v != nil && v.record != nil
+	o := e.openings[budgetRef(pdb)]
+	return o != nil && o.record != nil
 }
 
-// mayUse reports whether a budget is either closed, or held open by this run.
+// mayUse reports whether a budget is either closed, or kept open by this run.
 func (e *Evictor) mayUse(v *budget.Verdict) bool {
-	return v.OpenFor == "" || v.OpenFor == e.node && e.isOpen(v.PDB)
+	openedByThisRun := v.OpenFor == e.node && e.isOpen(v.PDB)
+	return v.OpenFor == "" || openedByThisRun
 }
 
-// relax takes a pod one step through a budget: open, wait to be counted, evict and close.
+// relax takes the next step in evicting a pod that its budget does not let go: it opens
+// the budget, waits for the disruption controller to see that, evicts the pod and closes the budget.
 func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod) reconcile.Wait {
 	ref := budgetRef(v.PDB)
 	if e.openings[ref] == nil {
@@ -54,7 +58,7 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 	awaited := v.Awaits(pod)
 	switch {
 	case o.record != nil:
-		return e.pass(ctx, s, v, pod, o)
+		return e.evictAndClose(ctx, s, v, pod, o)
 	case o.reverts >= revertLimit:
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back",
 			budget.Keeper(v.PDB, kube.FieldManager), v.Name).
@@ -70,63 +74,73 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 	}
 }
 
+// open edits a budget so that it lets one pod go, and stores the undo record in the same write.
 func (e *Evictor) open(
 	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening,
 ) reconcile.Wait {
 	ref := budgetRef(v.PDB)
 	record := v.Opening(pod)
-	if wait, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
-		o.unsure = true
+	failed, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
+		o.mayBeOpen = true
 		return e.client.EditBudget(ctx, v.PDB, record.Open)
-	}); !ok {
-		return wait
+	})
+	if !ok {
+		return failed
 	}
 	o.record = record
-	o.since = s.Now
+	o.openedAt = s.Now
 	e.log.Did(ref, "opened for %s: %s", pod.Name, record.Describe())
-	return uncounted(v)
+	return disruptionControllerWait(v)
 }
 
-func uncounted(v *budget.Verdict) reconcile.Wait {
+func disruptionControllerWait(v *budget.Verdict) reconcile.Wait {
 	return reconcile.WaitFor(budgetRef(v.PDB), reconcile.Waiting, report.ReasonBudgetShut,
 		"waiting for the disruption controller to count the opened budget %s", v.Name).Quiet()
 }
 
-// pass evicts through a budget that we hold open, and closes it whatever comes of that.
-func (e *Evictor) pass(
+// evictAndClose evicts a pod through a budget that we have opened, once the budget's status allows it. It then
+// closes the budget, as it does if the eviction fails, the opening no longer serves, or openLimit has passed.
+func (e *Evictor) evictAndClose(
 	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening,
 ) reconcile.Wait {
-	ref := budgetRef(v.PDB)
-	record := o.record
-	wait := uncounted(v)
-	counted := record.Threshold == nil || budget.Counted(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
-	accepted := false
-	switch {
-	case record.Pod != pod.Name || !record.InEffect(v.PDB):
-	case counted:
-		if err := e.remove(ctx, pod); err != nil {
-			wait = e.delay(pod, err)
-			break
-		}
-		e.evicted.Insert(pod.UID)
-		wait = going(pod)
-		accepted = true
-	case s.Now.Sub(o.since) < openLimit:
+	wait := disruptionControllerWait(v)
+	openForThisPod := o.record.Pod == pod.Name && o.record.InEffect(v.PDB)
+	if !openForThisPod {
+		e.closeUnused(ctx, v, o)
 		return wait
-	default:
-		wait.Routine = false
-		e.backoff.Delay(wait)
 	}
-	// A failure shows again in the next step's Sweep.
-	reverted, _, _ := e.closeBriefly(ctx, ref)
-	switch {
-	case accepted:
-		o.reverts = 0
-		e.relaxed = append(e.relaxed, Relaxation{Budget: v.Budget, Pod: pod.Name})
-	case reverted:
+
+	// A change to unhealthyPodEvictionPolicy alone takes effect without the controller.
+	needsController := o.record.Threshold != nil
+	statusAllows := budget.Counted(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
+	if needsController && !statusAllows {
+		if s.Now.Sub(o.openedAt) >= openLimit {
+			wait.Routine = false
+			e.backoff.Delay(wait)
+			e.closeUnused(ctx, v, o)
+		}
+		return wait
+	}
+
+	if err := e.removePod(ctx, pod); err != nil {
+		wait = e.delayEviction(pod, err)
+		e.closeUnused(ctx, v, o)
+		return wait
+	}
+	e.evicted.Insert(pod.UID)
+	_, _ = e.closeWithinStep(ctx, budgetRef(v.PDB)) // A failure shows again in the next step's Sweep.
+	o.reverts = 0
+	e.relaxed = append(e.relaxed, Relaxation{Budget: v.Budget, Pod: pod.Name})
+	return shuttingDownWait(pod)
+}
+
+// closeUnused closes a budget through which no pod was evicted, and counts it if someone else had put it back.
+func (e *Evictor) closeUnused(ctx context.Context, v *budget.Verdict, o *opening) {
+	ref := budgetRef(v.PDB)
+	result, _ := e.closeWithinStep(ctx, ref) // A failure shows again in the next step's Sweep.
+	if result.reverted {
 		o.reverts++
-		e.log.Say(report.EventWarning, ref, "put back by someone else before the eviction (%d of %d)",
-			o.reverts, revertLimit)
+		e.log.Say(report.EventWarning, ref,
+			"put back by someone else before the eviction (%d of %d)", o.reverts, revertLimit)
 	}
-	return wait
 }

@@ -17,28 +17,22 @@ import (
 // forcedDetach is when Kubernetes itself stops waiting for a volume.
 const forcedDetach = 6 * time.Minute
 
-// AttachedVolumes returns a hold for each volume that is attached to a node where
+// AttachedVolumes returns a Wait for each volume that is attached to a node where
 // no pod uses it. A reboot now would keep it from its new pod for minutes.
 func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 	if !cluster.NodeReady(s.Node(e.node)) {
 		return nil // No kubelet will report them unmounted.
 	}
-	used := sets.New[string]()
-	for _, pod := range s.PodsOn(e.node) {
-		for _, name := range cluster.ClaimsOf(pod) {
-			if claim := s.Claims.Get(pod.Namespace, name); claim != nil && !cluster.Finished(pod) {
-				used.Insert(claim.Spec.VolumeName)
-			}
-		}
-	}
+	used := volumesInUse(s, e.node)
 	var waits []reconcile.Wait
 	for _, attachment := range s.Attachments {
 		volume := attachment.Spec.Source.PersistentVolumeName
-		if attachment.Spec.NodeName != e.node || volume == nil || used.Has(*volume) {
+		unused := volume != nil && !used.Has(*volume)
+		if attachment.Spec.NodeName != e.node || !unused {
 			continue
 		}
 		ref := report.Object{Kind: report.KindVolume, Name: *volume}
-		if leftOver(s, attachment) {
+		if stuckBeforeDrain(s, attachment) {
 			e.log.WarnOnce(ref, "not waited for: its VolumeAttachment %s was stuck before the drain", attachment.Name)
 			continue
 		}
@@ -47,7 +41,7 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 		if failure := attachment.Status.DetachError; failure != nil {
 			wait.Message += ": " + failure.Message
 		} else if cluster.Terminating(attachment) {
-			wait.Message = wait.Message + "; finalizers: " + strings.Join(attachment.Finalizers, ", ")
+			wait.Message += "; finalizers: " + strings.Join(attachment.Finalizers, ", ")
 			wait.Routine = true
 		}
 		waits = append(waits, wait)
@@ -55,11 +49,28 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 	return waits
 }
 
-// leftOver reports whether an attachment is the debris of something earlier. No
-// pod waits for it, and waiting ourselves would make the node undrainable.
-func leftOver(s *cluster.Snapshot, attachment *storagev1.VolumeAttachment) bool {
+// volumesInUse returns the names of the PersistentVolumes that the unfinished pods of a node use.
+func volumesInUse(s *cluster.Snapshot, node string) sets.Set[string] {
+	used := sets.New[string]()
+	for _, pod := range s.PodsOn(node) {
+		if cluster.Finished(pod) {
+			continue
+		}
+		for _, name := range cluster.ClaimsOf(pod) {
+			if claim := s.Claims.Get(pod.Namespace, name); claim != nil {
+				used.Insert(claim.Spec.VolumeName)
+			}
+		}
+	}
+	return used
+}
+
+// stuckBeforeDrain reports whether an attachment was deleted long before the drain began, or has lost its
+// volume. No pod waits for it, and waiting ourselves would make the node undrainable.
+func stuckBeforeDrain(s *cluster.Snapshot, attachment *storagev1.VolumeAttachment) bool {
 	record, _ := undo.ReadNode(s.Node(attachment.Spec.NodeName))
 	longOverdue := record != nil && cluster.Terminating(attachment) &&
 		record.Time.Sub(attachment.DeletionTimestamp.Time) > forcedDetach
-	return longOverdue || s.Volumes.Get("", *attachment.Spec.Source.PersistentVolumeName) == nil
+	volumeGone := s.Volumes.Get("", *attachment.Spec.Source.PersistentVolumeName) == nil
+	return longOverdue || volumeGone
 }

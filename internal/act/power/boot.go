@@ -15,9 +15,10 @@ import (
 // Booting says what keeps a VM from running that KubeVirt has been asked to start, or starts by itself.
 func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
-	wait := waitingToRun(ref)
+	wait := startingWait(ref)
 	problem, unschedulable := m.bootProblem(ctx, s, vm)
-	if failures := vm.Status.StartFailure; problem == "" && failures != nil && failures.ConsecutiveFailCount > 0 {
+	hasFailedBefore := vm.Status.StartFailure != nil && vm.Status.StartFailure.ConsecutiveFailCount > 0
+	if problem == "" && hasFailedBefore {
 		problem = "its boot keeps failing, and KubeVirt waits longer before each new try" + m.lastBootError(ref)
 	}
 	if problem != "" {
@@ -30,8 +31,8 @@ func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.
 	return wait
 }
 
-// bootProblem looks at each stage of a boot in turn: the VMI, its pod, and the guest. It is "" if none is
-// known to fail.
+// bootProblem says what fails in a VM's boot: the creation of its VMI, its pod, or the guest. It returns ""
+// if nothing is known to. It keeps the guest's failure for lastBootError.
 func (m *Manager) bootProblem(
 	ctx context.Context, s *cluster.Snapshot, vm *cluster.VM,
 ) (problem string, unschedulable bool) {
@@ -46,13 +47,13 @@ func (m *Manager) bootProblem(
 	case vmi.IsFinal():
 		return "", false
 	}
-	complaint := cluster.SyncFailure(vmi)
-	if launcher.Routine(complaint) {
-		complaint = ""
+	syncFailure := cluster.SyncFailure(vmi)
+	if launcher.Routine(syncFailure) {
+		syncFailure = ""
 	}
 	pod := s.Launcher(vmi)
 	if pod == nil {
-		if failure := cmp.Or(launcher.Overdue(s, events, vmi), complaint); failure != "" {
+		if failure := cmp.Or(launcher.Overdue(s, events, vmi), syncFailure); failure != "" {
 			return "its new pod cannot be created: " + failure, false
 		}
 		return "", false
@@ -63,7 +64,7 @@ func (m *Manager) bootProblem(
 	if !vmi.IsScheduled() {
 		return "", false
 	}
-	failure := cmp.Or(complaint, launcher.Overdue(s, events, vmi))
+	failure := cmp.Or(syncFailure, launcher.Overdue(s, events, vmi))
 	if failure == "" {
 		return "", false
 	}

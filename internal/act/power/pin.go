@@ -16,11 +16,11 @@ import (
 // that has gone down, or will.
 func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
-	if m.pins[ref] >= tries {
+	if m.pins[ref] >= maxTries {
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted,
 			"something keeps removing the node affinity that ties it to its hostDisk on %s, perhaps a GitOps tool",
 			m.node).
-			WithRemedy(showEditors(ref))
+			WithRemedy(managedFieldsRemedy(ref))
 	}
 	wait, ok := m.backoff.Try(ref, "tying it to the node that has its hostDisk", func() error {
 		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) {
@@ -33,11 +33,11 @@ func (m *Manager) Pin(ctx context.Context, vm *cluster.VM, vmi types.UID) reconc
 	}
 	m.pins[ref]++
 	m.log.Did(ref, "tied to %s, which has its hostDisk, until it runs again", m.node)
-	return waitingToRun(ref)
+	return startingWait(ref)
 }
 
-// hostDiskLost is the hold of a VM whose node has been deleted.
-func (m *Manager) hostDiskLost(vm *cluster.VM) reconcile.Wait {
+// hostDiskLostWait returns the Failed Wait of a VM whose hostDisk was on a node that has been deleted.
+func (m *Manager) hostDiskLostWait(vm *cluster.VM) reconcile.Wait {
 	return reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Failed, report.ReasonNoTargetNode,
 		"its hostDisk was on %s, which has been deleted, and on any other node it would start without it", m.node).
 		WithRemedy(

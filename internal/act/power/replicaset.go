@@ -9,7 +9,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Replacements returns a hold for each restarted VMI whose replica set is still short, whichever run restarted it.
+// Replacements returns a Wait for each restarted VMI whose replica set is still short, whichever run restarted it.
 func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
 	record := undo.OfNode(s, m.node)
 	if record == nil {

@@ -16,8 +16,8 @@ import (
 
 func planFor(objects ...cluster.Object) (*fake.Cluster, *Manager, *plan.Node) {
 	c := fake.New(append(objects, fixture.Node("n1"), fixture.KubeVirt("v1.9.0"))...)
-	return c, NewManager("n1", c, reconcile.NewLog(nil)),
-		plan.New(c.Snapshot(), &plan.Options{}, plan.Hints{}).Drain("n1")[0]
+	node := plan.New(c.Snapshot(), &plan.Options{}, plan.Hints{}).Drain("n1")[0]
+	return c, NewManager("n1", c, reconcile.NewLog(nil)), node
 }
 
 func guest(name, onDrain string) *fixture.Guest {
@@ -28,7 +28,8 @@ func guest(name, onDrain string) *fixture.Guest {
 func TestShutDownRecordsFirst(t *testing.T) {
 	for onDrain, want := range map[string]string{"restart": "record a, restart a", "stop": "halt a"} {
 		c, m, n := planFor(guest("a", onDrain))
-		if result := m.ShutDown(t.Context(), n.VMs[0]); !result.Requested || c.Story() != want {
+		result := m.ShutDown(t.Context(), n.VMs[0])
+		if !result.Requested || c.Story() != want {
 			t.Errorf("%s: got %+v after the writes %q, want %q", onDrain, result, c.Story(), want)
 		}
 	}
@@ -51,7 +52,8 @@ func TestShutDownLeavesAVMThatHasChangedSinceThePlan(t *testing.T) {
 			changed := guest("a", onDrain)
 			change(changed)
 			c.Put(changed)
-			if result := m.ShutDown(t.Context(), n.VMs[0]); result.Requested || c.Story() != "" {
+			result := m.ShutDown(t.Context(), n.VMs[0])
+			if result.Requested || c.Story() != "" {
 				t.Errorf("%s, %s: got %+v after the writes %q", name, onDrain, result, c.Story())
 			}
 		}
@@ -75,8 +77,9 @@ func TestAVMIsRestartedOnlyOnce(t *testing.T) {
 	_, m, n := planFor(guest("a", "restart"))
 	m.ShutDown(t.Context(), n.VMs[0])
 	n.VMs[0].UID = "back again"
-	if wait, waiting := m.MustWait(n, n.VMs[0]); !waiting || wait.State != reconcile.Failed ||
-		wait.Reason != report.ReasonReturning {
+	wait, waiting := m.MustWait(n, n.VMs[0])
+	failedAsReturning := wait.State == reconcile.Failed && wait.Reason == report.ReasonReturning
+	if !waiting || !failedAsReturning {
 		t.Errorf("got %+v", wait)
 	}
 }
