@@ -45,11 +45,11 @@ func (c *Client) Require(ctx context.Context, answers *Answers, needs []Permissi
 	defer answers.mu.Unlock()
 	var missing []string
 	for _, need := range needs {
-		everywhere := need
-		everywhere.Namespace = ""
+		everything := Permission{Verb: "*", Group: "*", Resource: "*"}
+		inAllNamespaces := need
+		inAllNamespaces.Namespace = ""
 		// From wide to narrow, since one answer settles it for most users.
-		allowed, err := c.allowsAny(ctx, answers.allowed, Permission{Verb: "*", Group: "*", Resource: "*"}, everywhere,
-			need)
+		allowed, err := c.allowsAny(ctx, answers.allowed, everything, inAllNamespaces, need)
 		if err != nil {
 			return fmt.Errorf("checking the permission to %s: %w", need, err)
 		}
@@ -64,26 +64,39 @@ func (c *Client) Require(ctx context.Context, answers *Answers, needs []Permissi
 	return fmt.Errorf("missing permission to %s", strings.Join(slices.Compact(missing), ", "))
 }
 
+// allowsAny reports whether the caller has any of some permissions. It asks the
+// server, in order, about those that answers does not have, and adds its answers.
 func (c *Client) allowsAny(ctx context.Context, answers map[Permission]bool, candidates ...Permission) (bool, error) {
 	for _, p := range candidates {
 		if _, asked := answers[p]; !asked {
-			question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-				ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: p.Verb, Group: p.Group, Resource: p.Resource, Subresource: p.Subresource,
-					Namespace: p.Namespace,
-				},
-			}}
-			review, err := Retry(ctx, func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
-				return c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
-			})
+			allowed, err := c.allows(ctx, p)
 			if err != nil {
 				return false, err
 			}
-			answers[p] = review.Status.Allowed
+			answers[p] = allowed
 		}
 		if answers[p] {
 			return true, nil
 		}
 	}
 	return false, nil
+}
+
+// allows asks the server whether the caller has a permission.
+func (c *Client) allows(ctx context.Context, p Permission) (bool, error) {
+	question := &authorizationv1.SelfSubjectAccessReview{}
+	question.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Verb:        p.Verb,
+		Group:       p.Group,
+		Resource:    p.Resource,
+		Subresource: p.Subresource,
+		Namespace:   p.Namespace,
+	}
+	review, err := Retry(ctx, func(ctx context.Context) (*authorizationv1.SelfSubjectAccessReview, error) {
+		return c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+	})
+	if err != nil {
+		return false, err
+	}
+	return review.Status.Allowed, nil
 }

@@ -26,7 +26,8 @@ const FieldManager = "vmdrain"
 const (
 	pingTimeout = 6 * time.Second
 	// client-go's default of 5 requests a second would pace the evictions.
-	defaultQPS, defaultBurst = 100, 200
+	defaultQPS   = 100
+	defaultBurst = 200
 )
 
 // Client reaches one cluster.
@@ -42,7 +43,7 @@ type Client struct {
 	interactive bool
 }
 
-// NewClient makes no request.
+// NewClient returns a Client for the cluster of a configuration. It makes no request.
 func NewClient(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	if config.QPS == 0 {
@@ -79,11 +80,12 @@ func (c *Client) Ping(ctx context.Context) error {
 		limited = ctx
 	}
 	err := c.Discovery().RESTClient().Get().AbsPath("/version").MaxRetries(0).Do(limited).Error()
-	var answer apierrors.APIStatus
+	var status apierrors.APIStatus
+	answered := err == nil || errors.As(err, &status)
 	switch {
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("the API server at %s does not accept these credentials: %w", c.host, err)
-	case err == nil, errors.As(err, &answer):
+	case answered:
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)

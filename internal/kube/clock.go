@@ -16,20 +16,29 @@ type serverClock struct {
 
 func (c *serverClock) now() time.Time { return time.Now().Add(time.Duration(c.offset.Load())) }
 
-// RoundTrip implements http.RoundTripper.
+// RoundTrip sends a request, and corrects the clock if the Date of the reply contradicts it.
 func (c *serverClock) RoundTrip(request *http.Request) (*http.Response, error) {
 	sent := c.now()
 	response, err := c.next.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
-	// A Date has whole seconds. Heeding only one that contradicts us keeps short timers steady.
-	const slack = time.Second
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil &&
-		(c.now().Before(date.Add(-slack)) || sent.After(date.Add(time.Second+slack))) {
-		c.offset.Store(int64(time.Until(date.Add(time.Second / 2))))
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		c.correct(sent, date)
 	}
 	return response, nil
+}
+
+// correct sets the clock by the Date of a reply, if that lies well outside the time from the request's
+// sending until now. A Date has whole seconds, so to follow each one would make short timers jump.
+func (c *serverClock) correct(sent, date time.Time) {
+	const slack = time.Second
+	behind := c.now().Before(date.Add(-slack))
+	ahead := sent.After(date.Add(time.Second + slack))
+	if behind || ahead {
+		midSecond := date.Add(time.Second / 2)
+		c.offset.Store(int64(time.Until(midSecond)))
+	}
 }
 
 // WrappedRoundTripper lets client-go reach the transport below.

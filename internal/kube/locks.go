@@ -17,9 +17,9 @@ import (
 type Locks struct {
 	client *Client
 	// holder names the run to others.
-	holder string
-	claim  LockRequest
-	nodes  map[string]*Lock
+	holder  string
+	request LockRequest
+	nodes   map[string]*Lock
 }
 
 // LockRequest is what a run wants locks for.
@@ -31,33 +31,34 @@ type LockRequest struct {
 	Note string
 }
 
+// newHolder returns a name for this run that no other has.
 func newHolder(user string) string {
 	host, _ := os.Hostname() // It only helps people to find the run.
 	return fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5))
 }
 
-// NewLocks holds none yet.
-func (c *Client) NewLocks(user string, claim LockRequest) *Locks {
+// NewLocks returns the Locks of a new run, which holds none yet.
+func (c *Client) NewLocks(user string, request LockRequest) *Locks {
 	holder := newHolder(user)
-	if claim.Note != "" {
-		holder += ", " + claim.Note
+	if request.Note != "" {
+		holder += ", " + request.Note
 	}
-	return &Locks{client: c, holder: holder, claim: claim, nodes: map[string]*Lock{}}
+	return &Locks{client: c, holder: holder, request: request, nodes: map[string]*Lock{}}
 }
 
-// Acquire locks nodes side by side, since each of a killed run's locks takes a while.
+// Acquire locks nodes in parallel, since each of a killed run's locks takes a while to expire.
 // It calls onWait before it waits to see whether another holder is alive.
 func (l *Locks) Acquire(ctx context.Context, nodes []string, onWait func(node, holder string)) error {
-	var bids errgroup.Group
+	var group errgroup.Group
 	held := make([]*Lock, len(nodes))
 	for i, node := range nodes {
-		bids.Go(func() (err error) {
-			held[i], err = l.client.lock(ctx, nodeLock(node, l.claim.Purpose, l.claim.TakeOver), l.holder,
-				func(other string) { onWait(node, other) })
+		group.Go(func() (err error) {
+			waiting := func(holder string) { onWait(node, holder) }
+			held[i], err = l.client.lock(ctx, nodeLock(node, l.request), l.holder, waiting)
 			return err
 		})
 	}
-	err := bids.Wait()
+	err := group.Wait()
 	for i, lock := range held {
 		if lock != nil {
 			l.nodes[nodes[i]] = lock
@@ -70,7 +71,8 @@ func (l *Locks) Acquire(ctx context.Context, nodes []string, onWait func(node, h
 func (l *Locks) Check(nodes ...string) error {
 	var stale error
 	for _, node := range nodes {
-		if err := l.nodes[node].Check(); errors.Is(err, ErrLockStale) {
+		err := l.nodes[node].Check()
+		if errors.Is(err, ErrLockStale) {
 			stale = err
 		} else if err != nil {
 			return err
@@ -83,7 +85,8 @@ func (l *Locks) Check(nodes ...string) error {
 func (l *Locks) WhileHeld(ctx context.Context, node string) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	// The last renewal may be seconds old, and a command that reboots a node must not begin on that.
-	if err := l.nodes[node].renew(ctx); errors.Is(err, ErrLockLost) {
+	err := l.nodes[node].renew(ctx)
+	if errors.Is(err, ErrLockLost) {
 		cancel(err)
 	}
 	go func() {

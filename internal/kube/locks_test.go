@@ -37,11 +37,11 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 				server.PrependReactor("patch", leases.Resource,
 					func(action clienttesting.Action) (bool, runtime.Object, error) {
 						patch, _ := action.(clienttesting.PatchAction)
-						return test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load(), nil,
-							test.failure
+						fails := test.failure != nil && patch.GetName() == cluster.LockName("n2") && !mended.Load()
+						return fails, nil, test.failure
 					})
-				locks := (&Client{Interface: server, clock: &serverClock{}}).NewLocks("admin",
-					LockRequest{Purpose: cluster.LockDrain})
+				client := &Client{Interface: server, clock: &serverClock{}}
+				locks := client.NewLocks("admin", LockRequest{Purpose: cluster.LockDrain})
 				if err := locks.Acquire(t.Context(), []string{"n1", "n2"}, nil); err != nil {
 					t.Fatal(err)
 				}
@@ -60,8 +60,9 @@ func TestHowALockStandsWhenItsRenewalsFail(t *testing.T) {
 				wantAfter(2*retryInterval, test.further)
 
 				locks.Release(t.Context())
-				if left, err := server.CoordinationV1().Leases(corev1.NamespaceNodeLease).
-					List(t.Context(), metav1.ListOptions{}); err != nil || len(left.Items) > 0 {
+				left, err := server.CoordinationV1().Leases(corev1.NamespaceNodeLease).
+					List(t.Context(), metav1.ListOptions{})
+				if err != nil || len(left.Items) > 0 {
 					t.Errorf("after the release got %v, %v", left, err)
 				}
 			})

@@ -24,8 +24,8 @@ func Transient(err error) bool {
 		return err != nil
 	}
 	code := answer.Status().Code
-	return code == http.StatusTooManyRequests || code == http.StatusRequestTimeout ||
-		code >= http.StatusInternalServerError
+	busy := code == http.StatusTooManyRequests || code == http.StatusRequestTimeout
+	return busy || code >= http.StatusInternalServerError
 }
 
 // Call makes one request and sees it through even if ctx is cancelled: a write
@@ -42,7 +42,7 @@ func Do(ctx context.Context, request func(context.Context) error) error {
 	return err
 }
 
-// Retry repeats an idempotent request while it fails in passing or meets a conflict.
+// Retry repeats an idempotent request while its error is Transient or a conflict, for up to retryTimeout.
 func Retry[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 6}
 	deadline := time.Now().Add(retryTimeout)
@@ -50,7 +50,8 @@ func Retry[T any](ctx context.Context, request func(context.Context) (T, error))
 		limited, cancel := context.WithTimeout(ctx, retryTimeout)
 		result, err := request(limited)
 		cancel()
-		if !Transient(err) && !apierrors.IsConflict(err) || time.Now().After(deadline) {
+		worthRetrying := Transient(err) || apierrors.IsConflict(err)
+		if !worthRetrying || time.Now().After(deadline) {
 			return result, err
 		}
 		select {

@@ -25,7 +25,10 @@ func TestRetry(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			tries := 0
-			_, err := Retry(t.Context(), func(context.Context) (int, error) { tries++; return 0, test.err })
+			_, err := Retry(t.Context(), func(context.Context) (int, error) {
+				tries++
+				return 0, test.err
+			})
 			if !errors.Is(err, test.err) || (tries > 1) != test.retried {
 				t.Errorf("%s: got %v after %d tries", name, err, tries)
 			}

@@ -46,8 +46,9 @@ func (c *Client) OtherRolls(
 			Nodes:  strings.Split(lease.Annotations[nodesAnnotation], ","),
 			lease:  &lease,
 		}
-		if (own == nil || lease.Name != own.subject.name) &&
-			slices.ContainsFunc(roll.Nodes, func(node string) bool { return slices.Contains(nodes, node) }) {
+		isOwn := own != nil && lease.Name == own.spec.name
+		sharesNode := slices.ContainsFunc(roll.Nodes, func(node string) bool { return slices.Contains(nodes, node) })
+		if sharesNode && !isOwn {
 			rolls = append(rolls, roll)
 		}
 	}
@@ -55,35 +56,40 @@ func (c *Client) OtherRolls(
 	for i, roll := range rolls {
 		onWait(roll)
 		probes.Go(func() error {
-			err := (&Lock{leases: leases, subject: subject{name: roll.lease.Name}, now: c.Now}).awaitSilence(ctx,
-				roll.lease)
-			_, rolls[i].Live = errors.AsType[*LockHeldError](err)
-			if rolls[i].Live {
+			observer := &Lock{leases: leases, spec: lockSpec{name: roll.lease.Name}, now: c.Now}
+			err := observer.awaitExpiry(ctx, roll.lease)
+			if _, renewed := errors.AsType[*LockHeldError](err); renewed {
+				rolls[i].Live = true
 				return nil
 			}
 			return err
 		})
 	}
-	return rolls, probes.Wait()
+	err = probes.Wait()
+	return rolls, err
 }
 
 // ForgetRolls deletes the Leases of those rolls that are not live, unless they have been renewed after all.
 // One that is left only costs the next roll a wait.
 func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
+	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	for _, roll := range rolls {
-		if !roll.Live {
-			_ = Do(ctx, func(ctx context.Context) error {
-				return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).
-					Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
-			})
+		if roll.Live {
+			continue
 		}
+		_ = Do(ctx, func(ctx context.Context) error {
+			return leases.Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
+		})
 	}
 }
 
 // AnnounceRoll makes a roll known to others. Of two that do so and then call OtherRolls, at least one sees the other.
 func (c *Client) AnnounceRoll(ctx context.Context, user string, nodes []string) (*Lock, error) {
-	return c.lock(ctx, subject{
-		name: "vmdrain.roll-" + rand.String(8), noun: "the roll", purpose: cluster.LockRoll,
+	spec := lockSpec{
+		name:        "vmdrain.roll-" + rand.String(8),
+		description: "the roll",
+		purpose:     cluster.LockRoll,
 		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ",")},
-	}, newHolder(user), func(string) {})
+	}
+	return c.lock(ctx, spec, newHolder(user), func(string) {})
 }

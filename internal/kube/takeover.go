@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,60 +20,63 @@ const (
 	stoppingAnnotation = "vmdrain.io/stopping"
 )
 
-// awaitHandover returns nil once the run that the lock was taken from has stopped, or has been
+// awaitPreviousHolder returns nil once the run that the lock was taken from has stopped, or has been
 // silent for lockDuration. Such a run is dead, cut off or of an older release, and starts nothing more.
-func (l *Lock) awaitHandover(ctx context.Context) error {
+func (l *Lock) awaitPreviousHolder(ctx context.Context) error {
 	const interval = 250 * time.Millisecond
-	heard := time.Now()
-	last := ""
+	silentSince := time.Now()
+	lastStamp := ""
 	err := wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) {
 		if err := l.Check(); err != nil && !errors.Is(err, ErrLockStale) {
 			return false, err
 		}
 		lease, err := l.get(ctx)
-		if err != nil || lease.Annotations[stoppingAnnotation] != last {
-			heard = time.Now() // What cannot be read is no silence.
+		if err != nil {
+			silentSince = time.Now() // A Lease that cannot be read does not show silence.
+			return false, nil        //nolint:nilerr // The next poll tries again.
 		}
-		if err == nil {
-			last = lease.Annotations[stoppingAnnotation]
+		if stamp := lease.Annotations[stoppingAnnotation]; stamp != lastStamp {
+			lastStamp = stamp
+			silentSince = time.Now()
 		}
-		return err == nil && !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) ||
-			time.Since(heard) >= lockDuration, nil
+		stopped := !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation)
+		return stopped || time.Since(silentSince) >= lockDuration, nil
 	})
-	return cmp.Or(context.Cause(ctx), err)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
-// sayStopping tells whoever has taken the lock, and waits, that this run is still at work.
-func (l *Lock) sayStopping(ctx context.Context) {
+// markStopping tells whoever has taken the lock, and waits, that this run is still at work.
+func (l *Lock) markStopping(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, renewInterval/2)
 	defer cancel()
-	if lease, err := l.get(ctx); err != nil || !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) {
+	lease, err := l.get(ctx)
+	if err != nil || !metav1.HasAnnotation(lease.ObjectMeta, takenFromAnnotation) {
 		return
 	}
-	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations/%s","value":%q}]`,
-		strings.ReplaceAll(stoppingAnnotation, "/", "~1"), l.now().UTC().Format(metav1.RFC3339Micro))
-	// The next may get through.
-	_, _ = l.leases.Patch(ctx, l.subject.name, types.JSONPatchType, patch, metav1.PatchOptions{
-		FieldManager: FieldManager,
-	})
+	escapedKey := strings.ReplaceAll(stoppingAnnotation, "/", "~1")
+	stamp := l.now().UTC().Format(metav1.RFC3339Micro)
+	patch := fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations/%s","value":%q}]`, escapedKey, stamp)
+	_, _ = l.patch(ctx, types.JSONPatchType, patch) // The next may get through.
 }
 
-// handOver tells whoever has taken the lock that this run has stopped.
-func (l *Lock) handOver(ctx context.Context, lease *coordinationv1.Lease) error {
+// markStopped tells whoever has taken the lock from this run that this run has stopped.
+func (l *Lock) markStopped(ctx context.Context, lease *coordinationv1.Lease) error {
 	if lease.Annotations[takenFromAnnotation] != l.holder {
 		return nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`,
 		lease.ResourceVersion, takenFromAnnotation)
-	_, err := l.leases.Patch(ctx, l.subject.name, types.MergePatchType, patch, metav1.PatchOptions{
-		FieldManager: FieldManager,
-	})
+	_, err := l.patch(ctx, types.MergePatchType, patch)
 	return err
 }
 
-// whyLost names the run that has the lock now, if any has.
+// whyLost returns an ErrLockLost that names the run that has the lock now, if any has.
 func (l *Lock) whyLost(ctx context.Context) error {
-	if lease, err := l.get(ctx); err == nil && holderOf(lease) != "" {
+	lease, err := l.get(ctx)
+	if err == nil && holderOf(lease) != "" {
 		return fmt.Errorf("%w by %s", ErrLockLost, holderOf(lease))
 	}
 	return fmt.Errorf("%w or removed", ErrLockLost)

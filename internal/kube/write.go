@@ -59,6 +59,7 @@ func Edit[T Editable](ctx context.Context, client Patcher[T], object T, edit fun
 	})
 }
 
+// withPlaceholder adds a key that no annotation can have, so that the map is never empty.
 func withPlaceholder(annotations map[string]string) map[string]string {
 	if annotations == nil {
 		annotations = map[string]string{}
@@ -67,6 +68,7 @@ func withPlaceholder(annotations map[string]string) map[string]string {
 	return annotations
 }
 
+// mergePatch returns the JSON merge patch that turns one object into the other.
 func mergePatch(before, after Editable) ([]byte, error) {
 	old, err := json.Marshal(before)
 	if err != nil {
@@ -107,12 +109,12 @@ func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod, options metav1.
 // Command sends a request such as "restart" to virt-api. The generated client
 // would repeat it after some errors, and a second restart is not harmless.
 func (c *Client) Command(ctx context.Context, resource string, target metav1.Object, verb string, body []byte) error {
-	return Do(ctx, func(ctx context.Context) error {
-		return c.Virt.RESTClient().Put().
-			AbsPath("/apis", SubresourceGroup, "v1", "namespaces", target.GetNamespace(), resource, target.GetName(),
-				verb).
-			SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
-	})
+	request := c.Virt.RESTClient().Put().
+		AbsPath("/apis", SubresourceGroup, "v1", "namespaces", target.GetNamespace(), resource, target.GetName(), verb).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).
+		Body(body).
+		MaxRetries(0)
+	return Do(ctx, func(ctx context.Context) error { return request.Do(ctx).Error() })
 }
 
 // CancelEvacuation takes the mark for evacuation off a VMI, and leaves any migration.
@@ -131,16 +133,20 @@ func (c *Client) CancelEvacuation(ctx context.Context, vmi metav1.Object, node s
 
 // RecordEvent leaves an Event on a node.
 func (c *Client) RecordEvent(ctx context.Context, node *corev1.Node, reason, message string) error {
-	return c.record(ctx, node, c.Now().UnixNano(), corev1.EventTypeNormal, reason, message)
+	return c.createEvent(ctx, node, c.Now().UnixNano(), corev1.EventTypeNormal, reason, message)
 }
 
-// RecordWarning names its Event by what it says, so that a second run that says the same adds none.
+// RecordWarning leaves a warning Event on a node. Its name follows from
+// what it says, so that a second run that says the same adds none.
 func (c *Client) RecordWarning(ctx context.Context, node *corev1.Node, reason, message string) error {
-	return c.record(ctx, node, int64(crc32.ChecksumIEEE([]byte(reason+message))), corev1.EventTypeWarning, reason,
-		message)
+	id := crc32.ChecksumIEEE([]byte(reason + message))
+	return c.createEvent(ctx, node, int64(id), corev1.EventTypeWarning, reason, message)
 }
 
-func (c *Client) record(ctx context.Context, node *corev1.Node, id int64, eventType, reason, message string) error {
+// createEvent creates an Event on a node. id sets its name apart from the node's other Events.
+func (c *Client) createEvent(
+	ctx context.Context, node *corev1.Node, id int64, eventType, reason, message string,
+) error {
 	now := metav1.NewTime(c.Now())
 	event := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%.200s.%x", node.Name, id)},
