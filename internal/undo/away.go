@@ -3,6 +3,7 @@ package undo
 import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -10,14 +11,14 @@ import (
 // AwayAnnotation lists the VMs that a restore has left on other nodes. It undoes nothing.
 const AwayAnnotation = "vmdrain.io/away"
 
-// Away is that list.
+// Away is the record in the AwayAnnotation.
 type Away struct {
 	Header
-	VMs []Absentee `json:"vms"`
+	VMs []AwayVM `json:"vms"`
 }
 
-// Absentee is a VM that left the node in a drain.
-type Absentee struct {
+// AwayVM is a VM that left the node in a drain.
+type AwayVM struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	// Pod is the launcher that it ran in at the restore. A VM that has another has moved since.
@@ -32,17 +33,20 @@ func ReadAway(node *corev1.Node) (*Away, *UnreadableError) { return read[Away](n
 // AwayFrom returns the VMIs that belong on a node and run on another: those of its record, and those
 // of its list that have not moved since.
 func AwayFrom(s *cluster.Snapshot, node *corev1.Node) []*cluster.VMI {
-	listed := map[types.UID]bool{}
+	listed := sets.New[types.UID]()
 	if list, _ := ReadAway(node); list != nil {
 		for _, vm := range list.VMs {
-			listed[vm.Pod] = true
+			listed.Insert(vm.Pod)
 		}
 	}
 	record, _ := ReadNode(node)
 	return cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
 		launcher := s.Launcher(vmi)
-		return launcher != nil && vmi.IsRunning() && vmi.Status.NodeName != node.Name &&
-			(listed[launcher.UID] || record.Resident(vmi.Namespace, vmi.Name) != nil)
+		runsElsewhere := launcher != nil && vmi.IsRunning() && vmi.Status.NodeName != node.Name
+		if !runsElsewhere {
+			return false
+		}
+		return listed.Has(launcher.UID) || record.Resident(vmi.Namespace, vmi.Name) != nil
 	})
 }
 
@@ -50,7 +54,7 @@ func AwayFrom(s *cluster.Snapshot, node *corev1.Node) []*cluster.VMI {
 func Finish(s *cluster.Snapshot, node *corev1.Node) {
 	list := Away{Header: For(node.Name)}
 	for _, vmi := range AwayFrom(s, node) {
-		list.VMs = append(list.VMs, Absentee{Namespace: vmi.Namespace, Name: vmi.Name, Pod: s.Launcher(vmi).UID})
+		list.VMs = append(list.VMs, AwayVM{Namespace: vmi.Namespace, Name: vmi.Name, Pod: s.Launcher(vmi).UID})
 	}
 	Drop(node)
 	if _, unreadable := ReadAway(node); unreadable != nil {

@@ -90,12 +90,12 @@ func (r *Budget) Close(pdb *policyv1.PodDisruptionBudget) *report.Why {
 	threshold, ok := r.Threshold.Revert(ThresholdOf(&pdb.Spec))
 	if !ok {
 		what := fmt.Sprintf("it (to %s; it was %s)", threshold, r.Threshold.Original)
-		return edited("pdb", pdb, r.Node, what, `{"spec":`+encode(r.Threshold.Original)+`}`)
+		return editedByOther("pdb", pdb, r.Node, what, `{"spec":`+encode(r.Threshold.Original)+`}`)
 	}
 	policy, ok := r.Policy.Revert(pdb.Spec.UnhealthyPodEvictionPolicy)
 	if !ok {
-		return edited("pdb", pdb, r.Node, "its unhealthyPodEvictionPolicy",
-			`{"spec":{"unhealthyPodEvictionPolicy":`+encode(r.Policy.Original)+`}}`)
+		patch := `{"spec":{"unhealthyPodEvictionPolicy":` + encode(r.Policy.Original) + `}}`
+		return editedByOther("pdb", pdb, r.Node, "its unhealthyPodEvictionPolicy", patch)
 	}
 	threshold.set(&pdb.Spec)
 	pdb.Spec.UnhealthyPodEvictionPolicy = policy

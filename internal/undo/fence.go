@@ -21,7 +21,8 @@ func OutOfService() *corev1.Taint {
 
 func isOutOfService(taint corev1.Taint) bool { return OutOfService().MatchTaint(&taint) }
 
-// SetFence taints the node. A taint that is there already is taken over, so that a restore removes it.
+// SetFence gives the node the out-of-service taint, and notes its boot ID.
+// A taint that is there already is taken over, so that a restore removes it.
 func (r *Node) SetFence(node *corev1.Node) {
 	r.Fence = &Fence{BootID: node.Status.NodeInfo.BootID}
 	r.CordonPending = false
@@ -36,6 +37,10 @@ func (r *Node) SetFence(node *corev1.Node) {
 // Fenced reports whether the taint is on a node and has to stay: only a new boot proves that its old guests
 // are gone. The record may be nil.
 func (r *Node) Fenced(node *corev1.Node) bool {
-	return r != nil && r.Fence != nil && slices.ContainsFunc(node.Spec.Taints, isOutOfService) &&
-		(!cluster.NodeReady(node) || node.Status.NodeInfo.BootID == r.Fence.BootID)
+	if r == nil || r.Fence == nil {
+		return false
+	}
+	tainted := slices.ContainsFunc(node.Spec.Taints, isOutOfService)
+	rebooted := cluster.NodeReady(node) && node.Status.NodeInfo.BootID != r.Fence.BootID
+	return tainted && !rebooted
 }

@@ -107,18 +107,19 @@ func (r *Node) SetCordon(node *corev1.Node) {
 	}
 }
 
-// SetLabel labels the node, unless that was done before.
+// SetLabel gives the node the RemediationLabel and notes that, unless it has the label or was given it before.
 func (r *Node) SetLabel(node *corev1.Node) {
-	if ours := "true"; r.Label == nil && node.Labels[RemediationLabel] != ours {
-		r.Label = &Change[*string]{Original: label(node), Ours: &ours}
-		setLabel(node, &ours)
+	ours := "true"
+	if r.Label == nil && node.Labels[RemediationLabel] != ours {
+		r.Label = &Change[*string]{Original: remediationLabelOf(node), Ours: &ours}
+		setRemediationLabel(node, &ours)
 	}
 }
 
 // SetTaint taints the node, and notes it unless the taint is someone else's.
 func (r *Node) SetTaint(node *corev1.Node, taint corev1.Taint) {
 	change := Taint{Key: taint.Key, Effect: taint.Effect}
-	change.Original = change.value(node)
+	change.Original = change.valueOn(node)
 	change.Ours = &taint.Value
 	if change.Original != nil && *change.Original == taint.Value {
 		return
@@ -128,10 +129,10 @@ func (r *Node) SetTaint(node *corev1.Node, taint corev1.Taint) {
 	} else {
 		r.Taints = append(r.Taints, change)
 	}
-	change.set(node, change.Ours)
+	change.setOn(node, change.Ours)
 }
 
-// AddResident notes that a VM was on the node.
+// AddResident notes that a VM was on the node. For one that is noted already, it only adds Handover and Stop.
 func (r *Node) AddResident(vm Resident) {
 	if known := r.Resident(vm.Namespace, vm.Name); known != nil {
 		known.Handover = known.Handover || vm.Handover
@@ -143,9 +144,12 @@ func (r *Node) AddResident(vm Resident) {
 
 // Resident returns the entry of a VM, or nil. The record may be nil.
 func (r *Node) Resident(namespace, name string) *Resident {
-	for i := 0; r != nil && i < len(r.VMs); i++ {
-		if vm := &r.VMs[i]; vm.Namespace == namespace && vm.Name == name {
-			return vm
+	if r == nil {
+		return nil
+	}
+	for i, vm := range r.VMs {
+		if vm.Namespace == namespace && vm.Name == name {
+			return &r.VMs[i]
 		}
 	}
 	return nil
@@ -153,8 +157,11 @@ func (r *Node) Resident(namespace, name string) *Resident {
 
 // DownVMs returns "namespace/name" for each resident that is Down. The record may be nil.
 func (r *Node) DownVMs() (names []string) {
-	for i := 0; r != nil && i < len(r.VMs); i++ {
-		if vm := r.VMs[i]; vm.Down {
+	if r == nil {
+		return nil
+	}
+	for _, vm := range r.VMs {
+		if vm.Down {
 			names = append(names, vm.Namespace+"/"+vm.Name)
 		}
 	}
@@ -163,46 +170,60 @@ func (r *Node) DownVMs() (names []string) {
 
 // InMaintenance reports whether a node has our record, and is cordoned or locked by a live drain.
 func InMaintenance(s *cluster.Snapshot, node *corev1.Node) bool {
-	return metav1.HasAnnotation(node.ObjectMeta, Annotation) && (node.Spec.Unschedulable || s.Draining(node.Name))
+	if !metav1.HasAnnotation(node.ObjectMeta, Annotation) {
+		return false
+	}
+	return node.Spec.Unschedulable || s.Draining(node.Name)
 }
 
 // RevertTaints takes our taints off the node and out of the record. It says what
 // it did, and what it left because someone else had edited it.
 func (r *Node) RevertTaints(node *corev1.Node) (undone []string, left []report.Why) {
-	r.Taints = slices.DeleteFunc(r.Taints, func(t Taint) bool {
+	var kept []Taint
+	for _, t := range r.Taints {
 		if t.matches(*OutOfService()) && r.Fenced(node) {
-			return false
+			kept = append(kept, t)
+			continue
 		}
-		name := (&corev1.Taint{Key: t.Key, Effect: t.Effect}).ToString()
-		value, ok := t.Revert(t.value(node))
+		original, ok := t.Revert(t.valueOn(node))
 		if !ok {
-			why := edited("node", node, r.Node, "the taint "+name, "")
-			args := about("taint", "node", node, name+"-")
-			if t.Original != nil {
-				original := corev1.Taint{Key: t.Key, Value: *t.Original, Effect: t.Effect}
-				args = about("taint", "node", node, "--overwrite", original.ToString())
-			}
-			why.Remedies = remedy.Of(remedy.Kubectl(args...).Restore(r.Node))
-			left = append(left, *why)
-			return false
+			left = append(left, r.editedTaint(node, t))
+			kept = append(kept, t)
+			continue
 		}
-		t.set(node, value)
-		undone = append(undone, "taint "+name+" removed")
-		return true
-	})
+		t.setOn(node, original)
+		undone = append(undone, "taint "+t.name()+" removed")
+	}
+	r.Taints = kept
 	return undone, left
 }
 
-// Revert is RevertTaints for the label and the cordon as well.
+// editedTaint explains that someone else has changed a taint of ours, with the command that puts the original back.
+func (r *Node) editedTaint(node *corev1.Node, t Taint) report.Why {
+	putBack := kubectlArgs("taint", "node", node, t.name()+"-")
+	if t.Original != nil {
+		original := corev1.Taint{Key: t.Key, Value: *t.Original, Effect: t.Effect}
+		putBack = kubectlArgs("taint", "node", node, "--overwrite", original.ToString())
+	}
+	why := editedByOther("node", node, r.Node, "the taint "+t.name(), "")
+	why.Remedies = remedy.Of(remedy.Kubectl(putBack...).Restore(r.Node))
+	return *why
+}
+
+// Revert takes our taints, label and cordon off the node and out of the record.
+// It says what it did, and what it left because someone else had edited it.
 func (r *Node) Revert(node *corev1.Node) (undone []string, left []report.Why) {
 	undone, left = r.RevertTaints(node)
-	if value, ok := r.Label.Revert(label(node)); !ok {
-		patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, RemediationLabel, encode(r.Label.Original))
-		left = append(left, *edited("node", node, r.Node, "the label "+RemediationLabel, patch))
-	} else if r.Label != nil {
-		setLabel(node, value)
-		r.Label = nil
-		undone = append(undone, "open to health checks again")
+	if r.Label != nil {
+		original, ok := r.Label.Revert(remediationLabelOf(node))
+		if ok {
+			setRemediationLabel(node, original)
+			r.Label = nil
+			undone = append(undone, "open to health checks again")
+		} else {
+			patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, RemediationLabel, encode(r.Label.Original))
+			left = append(left, *editedByOther("node", node, r.Node, "the label "+RemediationLabel, patch))
+		}
 	}
 	if r.Cordon != nil {
 		node.Spec.Unschedulable = r.Cordon.Original
@@ -212,14 +233,16 @@ func (r *Node) Revert(node *corev1.Node) (undone []string, left []report.Why) {
 	return undone, left
 }
 
-func label(node *corev1.Node) *string {
+// remediationLabelOf returns the value of the RemediationLabel, or nil if the node has none.
+func remediationLabelOf(node *corev1.Node) *string {
 	if value, found := node.Labels[RemediationLabel]; found {
 		return &value
 	}
 	return nil
 }
 
-func setLabel(node *corev1.Node, value *string) {
+// setRemediationLabel removes the label if value is nil.
+func setRemediationLabel(node *corev1.Node, value *string) {
 	if value == nil {
 		delete(node.Labels, RemediationLabel)
 		return
@@ -227,18 +250,23 @@ func setLabel(node *corev1.Node, value *string) {
 	metav1.SetMetaDataLabel(&node.ObjectMeta, RemediationLabel, *value)
 }
 
+// name returns "key:effect".
+func (t Taint) name() string { return (&corev1.Taint{Key: t.Key, Effect: t.Effect}).ToString() }
+
 func (t Taint) matches(taint corev1.Taint) bool {
 	return taint.Key == t.Key && taint.Effect == t.Effect
 }
 
-func (t Taint) value(node *corev1.Node) *string {
+// valueOn returns the taint's value on a node, or nil if the node does not have the taint.
+func (t Taint) valueOn(node *corev1.Node) *string {
 	if i := slices.IndexFunc(node.Spec.Taints, t.matches); i >= 0 {
 		return new(node.Spec.Taints[i].Value)
 	}
 	return nil
 }
 
-func (t Taint) set(node *corev1.Node, value *string) {
+// setOn gives a node the taint with a value, or removes the taint if value is nil.
+func (t Taint) setOn(node *corev1.Node, value *string) {
 	i := slices.IndexFunc(node.Spec.Taints, t.matches)
 	switch {
 	case value == nil:

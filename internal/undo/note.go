@@ -13,7 +13,7 @@ import (
 // NoteAnnotation lists the VMs of a node that something other than vmdrain is about to take down. It undoes nothing.
 const NoteAnnotation = "vmdrain.io/noted"
 
-// Note is that list. A VM stays on it until it has left the node, or has a record of its own.
+// Note is the record in the NoteAnnotation. A VM stays on it until it has left the node, or has a record of its own.
 type Note struct {
 	Header
 	VMs []NotedVM `json:"vms"`
@@ -23,6 +23,7 @@ type Note struct {
 	VouchesForAll bool `json:"vouchesForAll,omitempty"`
 }
 
+// lists reports whether the note has a VM, given as "namespace/name".
 func (r *Note) lists(key string) bool {
 	return slices.ContainsFunc(r.VMs, func(vm NotedVM) bool { return vm.key() == key })
 }
@@ -64,6 +65,7 @@ func Noted(s *cluster.Snapshot, node string) []NotedVM {
 }
 
 // WriteNote replaces a node's note. Of several entries for one VMI, it keeps the first.
+// The VMs of the old note that are no longer listed are kept in Former.
 func WriteNote(node *corev1.Node, vms []NotedVM) {
 	note := Note{Header: For(node.Name), VMs: []NotedVM{}}
 	for _, vm := range vms {
@@ -83,7 +85,7 @@ func WriteNote(node *corev1.Node, vms []NotedVM) {
 	writeOnNode(node, NoteAnnotation, note)
 }
 
-// DropNote leaves one that it cannot read.
+// DropNote removes a node's note, unless that cannot be read.
 func DropNote(node *corev1.Node) {
 	if note, _ := ReadNote(node); note != nil {
 		delete(node.Annotations, NoteAnnotation)

@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +13,8 @@ import (
 // A pin makes a VM start on one node, since KubeVirt's request to start cannot name one. It is a
 // requirement in the template's node affinity: a node selector would conflict with an instancetype's.
 
-func onNode(node string) corev1.NodeSelectorRequirement {
+// pinRequirement returns the requirement that only the named node meets.
+func pinRequirement(node string) corev1.NodeSelectorRequirement {
 	return corev1.NodeSelectorRequirement{
 		Key:      metav1.ObjectNameField,
 		Operator: corev1.NodeSelectorOpIn,
@@ -25,7 +25,7 @@ func onNode(node string) corev1.NodeSelectorRequirement {
 // pinIndex returns where a term last asks for a node, or -1.
 func pinIndex(term corev1.NodeSelectorTerm, node string) int {
 	for i, requirement := range slices.Backward(term.MatchFields) {
-		if equality.Semantic.DeepEqual(requirement, onNode(node)) {
+		if equality.Semantic.DeepEqual(requirement, pinRequirement(node)) {
 			return i
 		}
 	}
@@ -50,9 +50,12 @@ func IsPinned(vm *cluster.VM, node string) bool {
 	if required == nil || len(required.NodeSelectorTerms) == 0 {
 		return false
 	}
-	return !slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
-		return pinIndex(term, node) < 0
-	})
+	for _, term := range required.NodeSelectorTerms {
+		if pinIndex(term, node) < 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // Pin ties a VM that has a template and a record to the node of that record, until DropVM.
@@ -62,16 +65,23 @@ func Pin(vm *cluster.VM) {
 		return
 	}
 	spec := &vm.Spec.Template.Spec
-	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
-	spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
-	required := cmp.Or(requiredNodes(vm), &corev1.NodeSelector{})
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	required := requiredNodes(vm)
+	if required == nil {
+		required = &corev1.NodeSelector{}
+	}
 	if len(required.NodeSelectorTerms) == 0 {
 		required.NodeSelectorTerms = []corev1.NodeSelectorTerm{{}}
 	}
 	// A node has to match only one of the terms, so each needs the requirement.
 	for i := range required.NodeSelectorTerms {
 		term := &required.NodeSelectorTerms[i]
-		term.MatchFields = append(term.MatchFields, onNode(record.Node))
+		term.MatchFields = append(term.MatchFields, pinRequirement(record.Node))
 	}
 	spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = required
 	record.Version = Version

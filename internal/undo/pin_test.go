@@ -24,9 +24,8 @@ func zoned(zones ...string) *corev1.Affinity {
 
 func TestAPinGoesWithItsRecordAndLeavesTheRest(t *testing.T) {
 	theOwnersPin := zoned("a")
-	theOwnersPin.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields = []corev1.NodeSelectorRequirement{
-		onNode("n1"),
-	}
+	required := theOwnersPin.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	required.NodeSelectorTerms[0].MatchFields = []corev1.NodeSelectorRequirement{pinRequirement("n1")}
 	for name, original := range map[string]*corev1.Affinity{
 		"none": nil, "two terms": zoned("a", "b"), "only of pods": {PodAntiAffinity: &corev1.PodAntiAffinity{}},
 		"the owner's own pin": theOwnersPin,
@@ -42,8 +41,8 @@ func TestAPinGoesWithItsRecordAndLeavesTheRest(t *testing.T) {
 			t.Errorf("%s: it is pinned by %v", name, vm.Spec.Template.Spec.Affinity)
 		}
 		DropVM(vm)
-		if diff := cmp.Diff(original, vm.Spec.Template.Spec.Affinity, cmp.Comparer(sameAffinity)); diff != "" ||
-			len(vm.Annotations) > 0 {
+		diff := cmp.Diff(original, vm.Spec.Template.Spec.Affinity, cmp.Comparer(sameAffinity))
+		if diff != "" || len(vm.Annotations) > 0 {
 			t.Errorf("%s: it keeps %v, or (-original +left):\n%s", name, vm.Annotations, diff)
 		}
 	}

@@ -27,7 +27,8 @@ type Pod struct {
 }
 
 func (r Pod) validate() error {
-	if r.UID == "" || r.ReplicaSet == "" || r.Label.Original == nil {
+	complete := r.UID != "" && r.ReplicaSet != "" && r.Label.Original != nil
+	if !complete {
 		return errors.New("it names no pod, no ReplicaSet or no label")
 	}
 	return nil
@@ -51,7 +52,7 @@ func Surged(s *cluster.Snapshot, pod *corev1.Pod) bool {
 	return record != nil && VoucherOf(s, pod.Spec.NodeName).Owes(pod)
 }
 
-// SurgedPods returns those of a node that have not been told to go.
+// SurgedPods returns a node's surged pods that are not terminating.
 func SurgedPods(s *cluster.Snapshot, node string) []*corev1.Pod {
 	return cluster.Filter(s.PodsOn(node), func(pod *corev1.Pod) bool {
 		return !cluster.Terminating(pod) && Surged(s, pod)
@@ -80,8 +81,8 @@ func (r *Pod) Owner(s *cluster.Snapshot, pod *corev1.Pod) *appsv1.ReplicaSet {
 // pod alone and says so.
 func (r *Pod) PutBack(pod *corev1.Pod) *report.Why {
 	if current, found := pod.Labels[SurgeLabel]; found && current != *r.Label.Original {
-		return edited("pod", pod, r.Node, "its label "+SurgeLabel,
-			fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, SurgeLabel, encode(r.Label.Original)))
+		patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, SurgeLabel, encode(r.Label.Original))
+		return editedByOther("pod", pod, r.Node, "its label "+SurgeLabel, patch)
 	}
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, SurgeLabel, *r.Label.Original)
 	Drop(pod)

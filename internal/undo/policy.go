@@ -25,16 +25,17 @@ type Policy struct {
 }
 
 func (r Policy) validate() error {
-	if r.Namespace == "" || r.Name == "" || r.VMI == "" {
+	namesVMI := r.Namespace != "" && r.Name != "" && r.VMI != ""
+	if !namesVMI {
 		return errors.New("it names no VMI")
 	}
 	return nil
 }
 
-// PolicyName is the same in every run, so that asking twice cannot create two.
+// PolicyName names a VMI's temporary policy. It is the same in every run, so that asking twice cannot create two.
 func PolicyName(vmi *cluster.VMI) string { return "vmdrain-" + string(vmi.UID) }
 
-// ReadPolicy returns nil for a policy of the site's own, even if that began as a copy of ours.
+// ReadPolicy returns a policy's record. It is nil for one of the site's own, even if that began as a copy of ours.
 func ReadPolicy(policy *cluster.MigrationPolicy) (*Policy, *UnreadableError) {
 	record, unreadable := read[Policy](policy, Annotation)
 	if record != nil && policy.Name != "vmdrain-"+string(record.VMI) {
@@ -58,13 +59,14 @@ func AutoConverge(node string, vmi *cluster.VMI, inForce *cluster.MigrationPolic
 	if inForce != nil {
 		spec = inForce.Spec.Raw
 	}
-	spec, err := jsonpatch.MergePatch(spec, []byte(encode(migrationsv1.MigrationPolicySpec{
+	overrides := migrationsv1.MigrationPolicySpec{
 		AllowAutoConverge: new(true),
 		Selectors: &migrationsv1.Selectors{
 			VirtualMachineInstanceSelector: migrationsv1.LabelSelector{PolicyLabel: string(vmi.UID)},
 			NamespaceSelector:              migrationsv1.LabelSelector{corev1.LabelMetadataName: vmi.Namespace},
 		},
-	})))
+	}
+	spec, err := jsonpatch.MergePatch(spec, []byte(encode(overrides)))
 	if err != nil {
 		return nil, fmt.Errorf("copying the MigrationPolicy in force: %w", err)
 	}

@@ -24,7 +24,8 @@ func TestATemporaryPolicyKeepsTheSitesValuesAndWins(t *testing.T) {
 		policy("by-namespace",
 			`{"selectors":{"namespaceSelector":{"team":"dba","kubernetes.io/metadata.name":"prod"}}}`),
 		policy("by-vm",
-			`{"allowAutoConverge":false,"bandwidthPerMigration":"64Mi","later":7,"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
+			`{"allowAutoConverge":false,"bandwidthPerMigration":"64Mi","later":7,`+
+				`"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
 		policy("by-vm-too",
 			`{"selectors":{"namespaceSelector":{"team":"dba"},"virtualMachineInstanceSelector":{"tier":"db"}}}`),
 		policy("none", `{}`),
@@ -46,7 +47,8 @@ func TestATemporaryPolicyKeepsTheSitesValuesAndWins(t *testing.T) {
 		t.Fatal(err)
 	}
 	const want = `{"allowAutoConverge":true,"bandwidthPerMigration":"64Mi","later":7,"selectors":{` +
-		`"namespaceSelector":{"kubernetes.io/metadata.name":"prod","team":"dba"},"virtualMachineInstanceSelector":{"tier":"db","vmdrain.io/auto-converge":"uid"}}}`
+		`"namespaceSelector":{"kubernetes.io/metadata.name":"prod","team":"dba"},` +
+		`"virtualMachineInstanceSelector":{"tier":"db","vmdrain.io/auto-converge":"uid"}}}`
 	if got := string(ours.Spec.Raw); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}

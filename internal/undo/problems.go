@@ -17,13 +17,13 @@ type Problems struct {
 	Stray []report.Finding
 }
 
-// Ours are those that a restore cannot pass over.
+// Ours returns the Certain and the Likely problems, which a restore cannot pass over.
 func (p Problems) Ours() []report.Finding { return slices.Concat(p.Certain, p.Likely) }
 
-// AsWarning words a problem that holds nothing up.
+// AsWarning words a problem that does not stop a run.
 func AsWarning(problem report.Finding) string { return problem.Kind + " " + problem.String() }
 
-// FindProblems finds them for one node.
+// FindProblems returns the records that a run on a node cannot read, or that name the node without its vouching.
 func FindProblems(s *cluster.Snapshot, node string) Problems {
 	f := &problemFinder{snapshot: s, node: node, voucher: VoucherOf(s, node)}
 	if object := s.Node(node); object != nil {
@@ -42,7 +42,7 @@ func FindProblems(s *cluster.Snapshot, node string) Problems {
 		record, problem := ReadVM(vm)
 		f.addUnreadable(report.KindVM, "vm", vm, problem)
 		if record != nil && f.isStray(vm, record.Header) {
-			f.addStray(report.KindVM, vm, record.repair())
+			f.addStray(report.KindVM, vm, record.repairAdvice())
 		}
 	}
 	for _, pod := range s.PodsOn(node) {
@@ -62,6 +62,7 @@ func FindProblems(s *cluster.Snapshot, node string) Problems {
 	return f.Problems
 }
 
+// problemFinder collects the Problems of one node.
 type problemFinder struct {
 	Problems
 	snapshot *cluster.Snapshot
@@ -73,16 +74,22 @@ func finding(kind string, o cluster.Object, why report.Why) report.Finding {
 	return report.Finding{Object: report.Object{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}, Why: why}
 }
 
+// addUnreadable sorts an object's unreadable record into Certain, Likely or Stray.
+// It does nothing if problem is nil, or if the record names another node.
 func (f *problemFinder) addUnreadable(kind, resource string, o cluster.Object, problem *UnreadableError) {
-	if problem == nil || problem.Node != "" && problem.Node != f.node {
+	if problem == nil {
+		return
+	}
+	if problem.Node != "" && problem.Node != f.node {
 		return
 	}
 	found := finding(kind, o, problem.Why(resource, o))
 	vm, isVM := o.(*cluster.VM)
+	vouchedOrNodeDeleted := f.voucher.node == nil || f.voucher.Vouches(o)
 	switch {
-	case isVM && f.isUnharmed(vm):
+	case isVM && f.wasNeverShutDown(vm):
 		f.Stray = append(f.Stray, found)
-	case problem.Node == f.node && (f.voucher.node == nil || f.voucher.Vouches(o)):
+	case problem.Node == f.node && vouchedOrNodeDeleted:
 		f.Certain = append(f.Certain, found)
 	case isVM && f.voucher.listsVM(vm):
 		f.Likely = append(f.Likely, found)
@@ -91,27 +98,32 @@ func (f *problemFinder) addUnreadable(kind, resource string, o cluster.Object, p
 	}
 }
 
-// isUnharmed reports whether a VM runs, and the node's record shows that no drain has shut it down. No record
-// of ours can be on it.
-func (f *problemFinder) isUnharmed(vm *cluster.VM) bool {
+// wasNeverShutDown reports whether a VM runs, and the node's record shows that
+// no drain has shut it down. No record of ours can be on it.
+func (f *problemFinder) wasNeverShutDown(vm *cluster.VM) bool {
 	resident := f.voucher.record.Resident(vm.Namespace, vm.Name)
-	return !f.voucher.all && resident != nil && !resident.Down && !resident.Stop &&
-		f.snapshot.Runs(vm.Namespace, vm.Name)
+	if resident == nil || f.voucher.vouchesForAll {
+		return false
+	}
+	shutDown := resident.Down || resident.Stop
+	return !shutDown && f.snapshot.Runs(vm.Namespace, vm.Name)
 }
 
+// isStray reports whether an object's record names this node, but is not to be undone with its maintenance.
 func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
 	return record.Node == f.node && !f.voucher.Owes(o)
 }
 
-// addStray puts the remedy into the message, which is all that a warning shows.
+// addStray adds a readable record that the node does not vouch for. repair is the start of the advice, or empty.
+// That goes into the message, which is all that a warning shows.
 func (f *problemFinder) addStray(kind string, o cluster.Object, repair string) {
 	message := "its " + Annotation + " record names " + f.node + ", which has no record of that, so it is ignored; " +
 		repair + "remove that annotation"
 	f.Stray = append(f.Stray, finding(kind, o, report.Why{Reason: report.ReasonStrayRecord, Message: message}))
 }
 
-// repair says what has to be done by hand, should a stray record be genuine.
-func (r *VM) repair() string {
+// repairAdvice says what has to be done by hand, should a stray record be genuine.
+func (r *VM) repairAdvice() string {
 	if r.Intent == Stop {
 		return "if a drain did stop it, give it " + r.Strategy.Original.String() + " again, and "
 	}

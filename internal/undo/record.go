@@ -43,10 +43,10 @@ type Change[T any] struct {
 // Revert returns what the value should become. It reports false, and leaves the
 // value alone, if someone else has edited it. A nil Change changed nothing.
 func (c *Change[T]) Revert(current T) (T, bool) {
-	switch {
-	case c == nil:
+	if c == nil {
 		return current, true
-	case equality.Semantic.DeepEqual(current, c.Ours), equality.Semantic.DeepEqual(current, c.Original):
+	}
+	if equality.Semantic.DeepEqual(current, c.Ours) || equality.Semantic.DeepEqual(current, c.Original) {
 		return c.Original, true
 	}
 	return current, false
@@ -75,21 +75,22 @@ func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
 		Message:  e.Error() + ", and is left alone",
 		Remedies: remedy.Of(remedy.Say("upgrade vmdrain")),
 	}
-	drop := about("annotate", resource, o, e.annotation+"-")
-	switch {
-	case e.newer:
-	case resource == "node" && e.annotation == Annotation:
+	if e.newer {
+		return why
+	}
+	drop := kubectlArgs("annotate", resource, o, e.annotation+"-")
+	if resource == "node" && e.annotation == Annotation {
 		// Without its record, the node no longer vouches for those of its VMs.
 		first := remedy.Say("once the node may go back in service, restore what can be, and only then drop the record")
 		why.Remedies = remedy.Of(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
-	default:
+	} else {
 		why.Remedies = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(drop...))
 	}
 	return why
 }
 
-// about returns the arguments of a kubectl command on one object.
-func about(verb, resource string, o metav1.Object, more ...string) []string {
+// kubectlArgs returns the arguments of a kubectl command on one object.
+func kubectlArgs(verb, resource string, o metav1.Object, more ...string) []string {
 	args := []string{verb, resource, o.GetName()}
 	if o.GetNamespace() != "" {
 		args = append(args, "-n", o.GetNamespace())
@@ -97,24 +98,28 @@ func about(verb, resource string, o metav1.Object, more ...string) []string {
 	return append(args, more...)
 }
 
-// edited explains that a value is neither ours nor the original.
-func edited(resource string, o metav1.Object, node, what, patch string) *report.Why {
+// editedByOther explains that a value is neither ours nor the original. what
+// names the value, and patch is the merge patch that would put the original back.
+func editedByOther(resource string, o metav1.Object, node, what, patch string) *report.Why {
+	dropRecord := kubectlArgs("annotate", resource, o, Annotation+"-")
+	putBack := kubectlArgs("patch", resource, o, "--type=merge", "-p", patch)
 	return &report.Why{
 		Reason:  report.ReasonEditedByOther,
 		Message: "someone else has changed " + what + " since vmdrain did, so it is left as it is",
 		Remedies: remedy.Of(
-			remedy.Say("to keep their edit").Kubectl(about("annotate", resource, o, Annotation+"-")...),
-			remedy.Say("to put the original back").Kubectl(
-				about("patch", resource, o, "--type=merge", "-p", patch)...).Restore(node),
+			remedy.Say("to keep their edit").Kubectl(dropRecord...),
+			remedy.Say("to put the original back").Kubectl(putBack...).Restore(node),
 		),
 	}
 }
 
+// record is any of the types that are stored in an annotation.
 type record interface {
 	validate() error
 }
 
-// read returns nil if the object has no record.
+// read returns the record in one of an object's annotations, or says why it
+// cannot be read. Both results are nil if the object has no such annotation.
 func read[T record](o metav1.Object, annotation string) (*T, *UnreadableError) {
 	text, found := o.GetAnnotations()[annotation]
 	if !found {
@@ -125,24 +130,28 @@ func read[T record](o metav1.Object, annotation string) (*T, *UnreadableError) {
 	if len(validation.IsDNS1123Subdomain(header.Node)) > 0 {
 		header.Node = "" // Whoever may edit a VM may write its record, and no node has this name.
 	}
-	problem := &UnreadableError{Node: header.Node, annotation: annotation, cause: err}
-	switch {
-	case err != nil:
-	case header.Version > Version:
-		problem.newer = true
-		problem.cause = fmt.Errorf("format %d; this one reads up to %d", header.Version, Version)
-	case header.Version < 1 || header.Node == "":
-		problem.cause = errors.New("no version, or no valid name of a node")
-	default:
-		var r *T
-		r, problem.cause = decode[T](o, text)
-		if problem.cause == nil {
-			return r, nil
-		}
+	unreadable := func(cause error) *UnreadableError {
+		return &UnreadableError{Node: header.Node, annotation: annotation, cause: cause}
 	}
-	return nil, problem
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	if header.Version > Version {
+		problem := unreadable(fmt.Errorf("format %d; this one reads up to %d", header.Version, Version))
+		problem.newer = true
+		return nil, problem
+	}
+	if header.Version < 1 || header.Node == "" {
+		return nil, unreadable(errors.New("no version, or no valid name of a node"))
+	}
+	r, err := decode[T](o, text)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	return r, nil
 }
 
+// decode unpacks, parses and validates the text of a record. An unknown field is an error.
 func decode[T record](o metav1.Object, text string) (*T, error) {
 	content, err := unpack(o, text)
 	if err != nil {
@@ -157,11 +166,12 @@ func decode[T record](o metav1.Object, text string) (*T, error) {
 	return &r, r.validate()
 }
 
+// write stores a record in an object's undo annotation.
 func write(o *metav1.ObjectMeta, r record) {
 	metav1.SetMetaDataAnnotation(o, Annotation, encode(r))
 }
 
-// encode is for this package's own types, which always marshal.
+// encode returns a value as JSON. It is for types that always marshal, and panics on any other.
 func encode(value any) string {
 	text, err := json.Marshal(value)
 	if err != nil {

@@ -18,12 +18,15 @@ const (
 		`"taints":[{"key":"repair","effect":"NoExecute","original":null,"ours":"yes"}],` +
 		`"vms":[{"namespace":"win","name":"dc01"},{"namespace":"win","name":"dc02","handover":true}]}`
 	thresholdV1 = `{"version":1,"node":"n1","pod":"web-0",` +
-		`"threshold":{"original":{"minAvailable":null,"maxUnavailable":"0%"},"ours":{"minAvailable":0,"maxUnavailable":null}}}`
-	policyV1  = `{"version":1,"node":"n1","pod":"web-0","unhealthyPodEvictionPolicy":{"original":null,"ours":"AlwaysAllow"}}`
+		`"threshold":{"original":{"minAvailable":null,"maxUnavailable":"0%"},"ours":{"minAvailable":0,` +
+		`"maxUnavailable":null}}}`
+	policyV1 = `{"version":1,"node":"n1","pod":"web-0","unhealthyPodEvictionPolicy":{"original":null,` +
+		`"ours":"AlwaysAllow"}}`
 	restartV1 = `{"version":1,"node":"n1","intent":"restart","vmi":"uid"}`
 	startV1   = `{"version":1,"node":"n1","intent":"start","vmi":"uid"}`
 	stopV1    = `{"version":1,"node":"n1","intent":"stop","vmi":"uid",` +
-		`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`
+		`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted",` +
+		`"running":null}}}`
 	stopRunningV1 = `{"version":1,"node":"n1","intent":"stop","vmi":"uid",` +
 		`"strategy":{"original":{"runStrategy":null,"running":true},"ours":{"runStrategy":null,"running":false}}}`
 	rollV1 = `{"version":1,"node":"n1","id":"may","stage":"return","time":"2026-01-02T03:04:05Z",` +
@@ -62,9 +65,11 @@ func TestVersion1RecordsAreReadInFull(t *testing.T) {
 
 func TestVersion2RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Node](t,
-		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win","name":"dc01","stop":true}]}`)
+		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","vms":[{"namespace":"win",`+
+			`"name":"dc01","stop":true}]}`)
 	wantLossless[Node](t,
-		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordonPending":true,"drained":true,"fence":{"bootID":"b1"}}`)
+		`{"version":2,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","cordonPending":true,`+
+			`"drained":true,"fence":{"bootID":"b1"}}`)
 	wantLossless[Note](t,
 		`{"version":2,"node":"n1","vms":[{"namespace":"win","name":"dc01","vm":"vm-uid","vmi":"uid","pod":"pod-uid"}]}`)
 	wantLossless[Pod](t,
@@ -72,7 +77,8 @@ func TestVersion2RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Policy](t, `{"version":2,"node":"n1","namespace":"win","name":"dc01","vmi":"uid"}`)
 	wantLossless[VM](t, `{"version":2,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid"}`)
 	wantLossless[Roll](t,
-		`{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,"cephClusters":["rook-ceph"]}`)
+		`{"version":2,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","total":8,"turn":3,`+
+			`"cephClusters":["rook-ceph"]}`)
 }
 
 func TestVersion3RecordsAreReadInFull(t *testing.T) {
@@ -83,11 +89,13 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	wantLossless[VM](t, `{"version":3,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid","wasReady":true}`,
 		`{"version":3,"node":"n1","intent":"start","vm":"vm-uid","vmi":"uid","pinned":true}`)
 	wantLossless[Roll](t,
-		`{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z","unhealthyBudgets":["a/b"],"cutShort":true}`)
+		`{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z",`+
+			`"unhealthyBudgets":["a/b"],"cutShort":true}`)
 
 	node := &corev1.Node{
 		ObjectMeta: recorded(
-			`{"version":3,"node":"n1","gzip":"H4sIAAAAAAACA6tWKkstKs7Mz1OyMtZRystPSVWyUsozVNJRKi1OLQKyE1MSlWoBi1ptGyYAAAA="}`),
+			`{"version":3,"node":"n1",` +
+				`"gzip":"H4sIAAAAAAACA6tWKkstKs7Mz1OyMtZRystPSVWyUsozVNJRKi1OLQKyE1MSlWoBi1ptGyYAAAA="}`),
 	}
 	if record, unreadable := ReadNode(node); unreadable != nil || record.User != "ada" {
 		t.Errorf("a packed record is read as %+v, %v", record, unreadable)

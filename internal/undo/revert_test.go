@@ -32,7 +32,7 @@ func wantEdited(t *testing.T, why *report.Why, want string) {
 
 func TestBudgetCloses(t *testing.T) {
 	original := policyv1.PodDisruptionBudgetSpec{MaxUnavailable: new(intstr.FromString("0%"))}
-	for name, meddle := range map[string]func(*policyv1.PodDisruptionBudget){
+	for name, change := range map[string]func(*policyv1.PodDisruptionBudget){
 		"while open":            func(*policyv1.PodDisruptionBudget) {},
 		"after someone reverts": func(pdb *policyv1.PodDisruptionBudget) { pdb.Spec = original },
 	} {
@@ -44,7 +44,7 @@ func TestBudgetCloses(t *testing.T) {
 				if !record.InEffect(pdb) || equality.Semantic.DeepEqual(pdb.Spec, original) {
 					t.Errorf("it is not open: %+v", pdb.Spec)
 				}
-				meddle(pdb)
+				change(pdb)
 				wantSame(t, record.Close(pdb), nil)
 				wantSame(t, pdb, &policyv1.PodDisruptionBudget{Spec: original})
 			}
@@ -96,7 +96,7 @@ func repair(value string) corev1.Taint {
 func TestNodeReverts(t *testing.T) {
 	node := func(cordoned bool, label string, taints ...corev1.Taint) *corev1.Node {
 		node := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: cordoned, Taints: taints}}
-		setLabel(node, &label)
+		setRemediationLabel(node, &label)
 		return node
 	}
 	for name, original := range map[string]*corev1.Node{
@@ -117,7 +117,8 @@ func TestNodeReverts(t *testing.T) {
 				record.SetTaint(marked, repair(value))
 				record = mustRead[Node](t, encode(record))
 			}
-			if _, left := record.Revert(marked); len(left) > 0 {
+			_, left := record.Revert(marked)
+			if len(left) > 0 {
 				t.Errorf("left %v", left)
 			}
 			wantSame(t, marked, original)
@@ -152,7 +153,8 @@ func TestAFenceTakesOverATaintThatIsThere(t *testing.T) {
 	}
 	node.Status.NodeInfo.BootID = "new"
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	if _, left := record.Revert(node); len(node.Spec.Taints)+len(left) > 0 {
+	_, left := record.Revert(node)
+	if len(node.Spec.Taints)+len(left) > 0 {
 		t.Errorf("after it, it has %v", node.Spec.Taints)
 	}
 }

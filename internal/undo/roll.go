@@ -27,7 +27,7 @@ const (
 	StageFinished Stage = "finished"
 )
 
-// Roll is a node's place in a roll, and what the cluster was like before its turn.
+// Roll is a node's place in a roll, and what the cluster was like before the roll took it.
 type Roll struct {
 	Header
 	ID    string      `json:"id"`
@@ -51,7 +51,7 @@ type Roll struct {
 	CephClusters []string `json:"cephClusters,omitempty"`
 }
 
-// Boot tells one life of a node from the next.
+// Boot is what shows whether a node has rebooted.
 type Boot struct {
 	ID         string      `json:"id"`
 	ReadySince metav1.Time `json:"readySince"`
@@ -80,14 +80,18 @@ func (r *Roll) Write(node *corev1.Node) {
 
 // PlaceIn returns a node's place in the roll with an ID, or nil if it has none.
 func PlaceIn(node *corev1.Node, id string) *Roll {
-	if place, _ := ReadRoll(node); place != nil && id != "" && place.ID == id {
-		return place
+	place, _ := ReadRoll(node)
+	if place == nil || id == "" {
+		return nil
 	}
-	return nil
+	if place.ID != id {
+		return nil
+	}
+	return place
 }
 
-// Owns reports whether a node's record is that of this turn, or one that the turn took over. A place outlives
-// a restore, so a later record is someone else's.
+// Owns reports whether a node's undo record is from this roll's drain of it, or from an earlier drain that the
+// roll took over. The roll's annotation outlives a restore, so a later record is someone else's.
 func (r *Roll) Owns(record *Node) bool {
 	// The server's clock is known to a second.
 	return !record.Time.After(r.Time.Add(time.Second))
@@ -100,14 +104,16 @@ func isPendingTaint(taint corev1.Taint) bool {
 	return taint.Key == PendingTaint && taint.Effect == corev1.TaintEffectPreferNoSchedule
 }
 
-// Pending reports whether a node has that taint.
+// Pending reports whether a node has the PendingTaint.
 func Pending(node *corev1.Node) bool { return slices.ContainsFunc(node.Spec.Taints, isPendingTaint) }
 
-// SetPending adds or removes it.
+// SetPending adds or removes the PendingTaint.
 func SetPending(node *corev1.Node, pending bool) {
 	if !pending {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isPendingTaint)
-	} else if !Pending(node) {
+		return
+	}
+	if !Pending(node) {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
 			Key:    PendingTaint,
 			Effect: corev1.TaintEffectPreferNoSchedule,

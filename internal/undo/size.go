@@ -30,7 +30,7 @@ type packed struct {
 	Gzip []byte `json:"gzip"`
 }
 
-// writeOnNode is write for the records of a node.
+// writeOnNode stores a record in one of a node's annotations, and compresses it if it is large.
 func writeOnNode(node *corev1.Node, annotation string, r record) {
 	text := encode(r)
 	if len(text) > maxPlainBytes {
@@ -43,7 +43,7 @@ func writeOnNode(node *corev1.Node, annotation string, r record) {
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, annotation, text)
 }
 
-// unpack returns the JSON of a record.
+// unpack returns the JSON of a record. Only that of a node may be compressed.
 func unpack(o metav1.Object, text string) (io.Reader, error) {
 	if _, isNode := o.(*corev1.Node); !isNode {
 		return strings.NewReader(text), nil
@@ -64,7 +64,7 @@ func unpack(o metav1.Object, text string) (io.Reader, error) {
 	return bytes.NewReader(content), err
 }
 
-// firstThatFit returns the start of a list that grows with the whole cluster.
+// firstThatFit returns as many of the names, from the first, as fit into maxListBytes of JSON.
 func firstThatFit(names []string) []string {
 	size := 0
 	for i, name := range names {
@@ -76,6 +76,7 @@ func firstThatFit(names []string) []string {
 	return names
 }
 
+// shortened cuts a reason to maxReasonBytes.
 func shortened(reason string) string {
 	if len(reason) <= maxReasonBytes {
 		return reason

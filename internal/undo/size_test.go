@@ -37,7 +37,7 @@ func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
 		vm := name()
 		record.AddResident(Resident{Namespace: namespace, Name: vm, Stop: true, Down: true})
 		noted = append(noted, NotedVM{Namespace: namespace, Name: vm, VM: uid(), VMI: uid(), Pod: uid()})
-		away.VMs = append(away.VMs, Absentee{Namespace: namespace, Name: vm, Pod: uid()})
+		away.VMs = append(away.VMs, AwayVM{Namespace: namespace, Name: vm, Pod: uid()})
 		roll.Down = append(roll.Down, namespace+"/"+vm)
 	}
 	for i := range budgets {

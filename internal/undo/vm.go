@@ -64,29 +64,35 @@ func (s Strategy) String() string {
 }
 
 func (r VM) validate() error {
+	knownIntent := r.Intent == Restart || r.Intent == Stop || r.Intent == Start
+	hasOriginal := r.Strategy != nil && r.Strategy.Original != Strategy{}
+	plausible := r.Strategy == nil || r.Strategy.Original.plausible() && r.Strategy.Ours.plausible()
 	switch {
-	case r.Intent != Restart && r.Intent != Stop && r.Intent != Start:
+	case !knownIntent:
 		return fmt.Errorf("unknown intent %q", r.Intent)
 	case r.VMI == "":
 		return errors.New("it names no VMI")
-	case r.Intent == Stop && (r.Strategy == nil || r.Strategy.Original == Strategy{}):
+	case r.Intent == Stop && !hasOriginal:
 		return errors.New("it names no run strategy")
-	case r.Strategy != nil && (!r.Strategy.Original.plausible() || !r.Strategy.Ours.plausible()):
+	case !plausible:
 		return errors.New("its run strategy is not a word")
 	}
 	return nil
 }
 
-// plausible allows for the strategies of a later KubeVirt.
+// plausible reports whether the run strategy, if any, has only letters. That allows for those of a later KubeVirt.
 func (s Strategy) plausible() bool {
-	return s.RunStrategy == nil ||
-		!strings.ContainsFunc(string(*s.RunStrategy), func(r rune) bool { return !unicode.IsLetter(r) })
+	if s.RunStrategy == nil {
+		return true
+	}
+	return !strings.ContainsFunc(string(*s.RunStrategy), func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
 // ReadVM returns a VM's record. It is nil if there is none, or only a copy of another VM's.
 func ReadVM(vm *virtv1.VirtualMachine) (*VM, *UnreadableError) {
 	record, unreadable := read[VM](vm, Annotation)
-	if record != nil && record.UID != "" && record.UID != vm.UID {
+	ofAnotherVM := record != nil && record.UID != "" && record.UID != vm.UID
+	if ofAnotherVM {
 		return nil, nil
 	}
 	return record, unreadable
@@ -138,7 +144,7 @@ func (r *VM) Resume(vm *virtv1.VirtualMachine) *report.Why {
 	strategy, ok := r.Strategy.Revert(strategyOf(vm))
 	if !ok {
 		what := fmt.Sprintf("it (to %s; it had %s)", strategy, r.Strategy.Original)
-		return edited("vm", vm, r.Node, what, `{"spec":`+encode(r.Strategy.Original)+`}`)
+		return editedByOther("vm", vm, r.Node, what, `{"spec":`+encode(r.Strategy.Original)+`}`)
 	}
 	strategy.set(vm)
 	MarkStart(vm, r.Node, r.VMI)
@@ -148,7 +154,10 @@ func (r *VM) Resume(vm *virtv1.VirtualMachine) *report.Why {
 // Begun reports whether KubeVirt has been told to shut the recorded VMI down. A
 // restart is recorded before it is requested, and a stop can be reverted.
 func (r *VM) Begun(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) bool {
-	if vmi == nil || vmi.UID != r.VMI || vmi.DeletionTimestamp != nil || vmi.IsFinal() {
+	if vmi == nil || vmi.UID != r.VMI {
+		return true // It is gone.
+	}
+	if vmi.DeletionTimestamp != nil || vmi.IsFinal() {
 		return true
 	}
 	if r.Intent == Restart {

@@ -22,8 +22,8 @@ type Voucher struct {
 	record *Node
 	note   *Note
 	away   *Away
-	// all is set if the node's records cannot tell.
-	all bool
+	// vouchesForAll is set if the node's records cannot be read, or are too old to have lists.
+	vouchesForAll bool
 }
 
 // VoucherOf reads the records of a node.
@@ -36,20 +36,22 @@ func VoucherOf(s *cluster.Snapshot, name string) Voucher {
 	v.record, badRecord = ReadNode(v.node)
 	v.note, badNote = ReadNote(v.node)
 	v.away, _ = ReadAway(v.node)
-	v.all = badRecord != nil || badNote != nil ||
-		v.record != nil && (v.record.VouchesForAll || v.record.predatesVouching()) ||
-		v.note != nil && (v.note.VouchesForAll || v.note.predatesVouching())
+	unreadable := badRecord != nil || badNote != nil
+	recordHasNoLists := v.record != nil && (v.record.VouchesForAll || v.record.predatesVouching())
+	noteHasNoLists := v.note != nil && (v.note.VouchesForAll || v.note.predatesVouching())
+	v.vouchesForAll = unreadable || recordHasNoLists || noteHasNoLists
 	return v
 }
 
-// Vouches reports whether the node bears out that its maintenance may have changed an object.
+// Vouches reports whether the node's records list an object as one that its maintenance may have changed.
+// A VM with a record of a stop has to be listed as one to stop.
 func (v Voucher) Vouches(o cluster.Object) bool {
-	if v.all {
+	if v.vouchesForAll {
 		return true
 	}
 	switch o := o.(type) {
 	case *cluster.VM:
-		if !isStopped(o) {
+		if !hasStopRecord(o) {
 			return v.listsVM(o)
 		}
 		resident := v.record.Resident(o.Namespace, o.Name)
@@ -72,49 +74,60 @@ func VouchedVM(s *cluster.Snapshot, vm *cluster.VM) *VM {
 	return record
 }
 
-func isStopped(vm *cluster.VM) bool {
+func hasStopRecord(vm *cluster.VM) bool {
 	record, _ := ReadVM(vm)
 	return record != nil && record.Intent == Stop
 }
 
+// listsVM reports whether a VM is in the node's record, in its note, or in its list of VMs that are away.
 func (v Voucher) listsVM(vm *cluster.VM) bool {
 	if v.record.Resident(vm.Namespace, vm.Name) != nil {
 		return true
 	}
-	if v.note != nil && (v.note.lists(cluster.Key(vm)) || slices.Contains(v.note.Former, cluster.Key(vm))) {
+	key := cluster.Key(vm)
+	noted := v.note != nil && (v.note.lists(key) || slices.Contains(v.note.Former, key))
+	if noted {
 		return true
 	}
 	// A guest can be lost on its way back to a node that has been restored.
-	return v.away != nil && slices.ContainsFunc(v.away.VMs, func(away Absentee) bool {
+	return v.away != nil && slices.ContainsFunc(v.away.VMs, func(away AwayVM) bool {
 		return away.Namespace == vm.Namespace && away.Name == vm.Name
 	})
 }
 
-// Owes reports whether the record of an object is to be undone with the node's maintenance: the node vouches for
-// it, or has been deleted with all that it vouched for.
+// Owes reports whether the record of an object is to be undone with the node's maintenance. That is so if the
+// node vouches for it, or if the records that would have done so were lost with a deleted Node object.
 func (v Voucher) Owes(o cluster.Object) bool {
-	return v.node == nil || v.Vouches(o) || v.mayInherit(o)
+	if v.node == nil {
+		return true
+	}
+	return v.Vouches(o) || v.mayBeFromEarlierNode(o)
 }
 
-// mayInherit allows for a node that has been deleted and has joined again under its name. Since nothing bears
-// such a record out, it is passed over if it would get in the way of a run.
-func (v Voucher) mayInherit(o cluster.Object) bool {
-	if !o.GetCreationTimestamp().Time.Before(v.node.CreationTimestamp.Time) {
+// mayBeFromEarlierNode reports whether an object's record may be that of a node which was deleted and has joined
+// again under its name. Nothing confirms such a record, so it does not count if it would obstruct a run.
+func (v Voucher) mayBeFromEarlierNode(o cluster.Object) bool {
+	olderThanNode := o.GetCreationTimestamp().Time.Before(v.node.CreationTimestamp.Time)
+	if !olderThanNode {
 		return false
 	}
 	switch o := o.(type) {
 	case *cluster.VM:
-		// A stopped VM is still owed after the new node's own drain, or it would never start.
+		// A stopped VM still counts after the new node's own drain, or it would never start.
 		record, _ := ReadVM(o)
 		if record != nil && record.Intent == Stop {
-			return record.Resume(o.DeepCopy()) == nil
+			edited := record.Resume(o.DeepCopy())
+			return edited == nil
 		}
 	case *policyv1.PodDisruptionBudget:
 		record, _ := ReadBudget(o)
-		if record != nil && record.Close(o.DeepCopy()) != nil {
-			return false
+		if record != nil {
+			if edited := record.Close(o.DeepCopy()); edited != nil {
+				return false
+			}
 		}
 	}
+	// Any other record counts only until the new node has a maintenance of its own.
 	return v.record == nil
 }
 
