@@ -43,7 +43,7 @@ func waysToName(t *testing.T, content files, name string) [][]string {
 	return [][]string{
 		{filepath.Join(folder, "all.json"), filepath.Join(folder, name)},
 		{folder},
-		{content.zip(t, honest)},
+		{content.zip(t, keepHeader)},
 		{Stdin},
 	}
 }

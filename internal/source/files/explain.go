@@ -10,7 +10,7 @@ import (
 
 const excerptSize = 1 << 20
 
-// excerpt keeps the start of a text, and the part that was read last.
+// excerpt is a writer that keeps the start of a text and its latest part, so that an error can be explained.
 type excerpt []byte
 
 func (e *excerpt) Write(p []byte) (int, error) {
@@ -22,7 +22,11 @@ func (e *excerpt) Write(p []byte) (int, error) {
 }
 
 // mistake is something that people save in place of objects, or along with them.
-type mistake struct{ pattern, cause string }
+type mistake struct {
+	// pattern is a regular expression that finds it in the text.
+	pattern string
+	cause   string
+}
 
 func mistakes() []mistake {
 	return []mistake{
@@ -56,37 +60,59 @@ func explain(name string, seen excerpt, err error) error {
 }
 
 var (
-	// kindField leaves out a kind that the end of the text may have cut.
+	// kindField captures the indent and the value of a "kind". It leaves out one that the end of the text may have cut.
 	kindField = regexp.MustCompile(`(?m)(^[ \t-]*)?"?\bkind"? *: *["']?(\w+)\W`)
-	// untypedList starts a list whose items have no kind, and whose own comes last.
+	// untypedList captures the apiVersion of a list whose items have no kind, and whose own kind comes last.
 	untypedList = regexp.MustCompile(`^[-{"\s]*apiVersion"?: *"?([\w./]+)[",\s]*items"?:[-\[{"\s]*metadata`)
 )
 
-// mayHoldObjects reports whether a text that does not parse may have a kind that a plan reads. In each
-// document the least indented kinds count, since the others are references, such as to an owner.
-func (l *loader) mayHoldObjects(seen excerpt) bool {
-	for document := range bytes.SplitSeq(seen, []byte("\n"+yamlSeparator)) {
-		least := math.MaxInt
-		known := bytes.Contains(document, []byte("apiVersion")) || bytes.Contains(document, []byte("resourceVersion"))
-		if list := untypedList.FindSubmatch(document); list != nil && l.decoder.versions.Has(string(list[1])) &&
-			!bytes.Contains(document, []byte(listKind+"\n")) {
+// mayHoldObjects reports whether a text that does not parse may have a kind that a plan reads.
+func (d *objectDecoder) mayHoldObjects(text []byte) bool {
+	for document := range bytes.SplitSeq(text, []byte("\n"+yamlSeparator)) {
+		if d.isListCutBeforeKind(document) {
 			return true
 		}
-		for _, field := range kindField.FindAllSubmatch(document, -1) {
-			indent := len(field[1])
-			kind := string(field[2])
-			switch {
-			case kind == listKind, indent > least:
-			case indent < least:
-				least = indent
-				known = l.decoder.knowsKind(kind)
-			default:
-				known = known || l.decoder.knowsKind(kind)
-			}
+		kinds := outermostKinds(document)
+		if slices.ContainsFunc(kinds, d.knowsKind) {
+			return true
 		}
-		if known {
+		if len(kinds) == 0 && hasObjectFields(document) {
 			return true
 		}
 	}
 	return false
+}
+
+// isListCutBeforeKind reports whether a document starts as a typed list of an API that a plan reads, and lacks its end.
+func (d *objectDecoder) isListCutBeforeKind(document []byte) bool {
+	match := untypedList.FindSubmatch(document)
+	if match == nil {
+		return false
+	}
+	apiVersion := string(match[1])
+	return d.versions.Has(apiVersion) && !bytes.Contains(document, []byte(listKind+"\n"))
+}
+
+// outermostKinds returns the least indented kinds of a document, other than List. The deeper ones are
+// references, such as to an owner.
+func outermostKinds(document []byte) []string {
+	var kinds []string
+	leastIndent := math.MaxInt
+	for _, match := range kindField.FindAllSubmatch(document, -1) {
+		indent := len(match[1])
+		kind := string(match[2])
+		if kind == listKind || indent > leastIndent {
+			continue
+		}
+		if indent < leastIndent {
+			leastIndent = indent
+			kinds = nil
+		}
+		kinds = append(kinds, kind)
+	}
+	return kinds
+}
+
+func hasObjectFields(document []byte) bool {
+	return bytes.Contains(document, []byte("apiVersion")) || bytes.Contains(document, []byte("resourceVersion"))
 }

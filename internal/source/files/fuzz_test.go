@@ -58,7 +58,7 @@ func FuzzLoad(f *testing.F) {
 
 // FuzzZip checks that no archive crashes the loader.
 func FuzzZip(f *testing.F) {
-	seed, err := os.ReadFile(files{"a/n.json": node, "a/p.yaml": asYAML(f, pod)}.zip(f, honest))
+	seed, err := os.ReadFile(files{"a/n.json": node, "a/p.yaml": asYAML(f, pod)}.zip(f, keepHeader))
 	check(f, err)
 	f.Add(string(seed))
 	f.Fuzz(func(t *testing.T, archive string) {

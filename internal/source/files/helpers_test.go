@@ -5,7 +5,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
-	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
@@ -22,9 +22,11 @@ import (
 )
 
 const (
-	nodeFields = `"metadata":{"name":"n1","creationTimestamp":"2026-01-01T00:00:00Z","labels":{"day":"2026-01-01","on":"true","é":"1"}}`
-	podFields  = `"metadata":{"name":"a","namespace":"ns","annotations":{"note":"one\n- two\n---\nitems:\n"}},` +
-		`"spec":{"nodeName":"n1","priority":7,"containers":[{"name":"c","resources":{"requests":{"cpu":"1","memory":"1Gi"}}}]}`
+	nodeFields = `"metadata":{"name":"n1","creationTimestamp":"2026-01-01T00:00:00Z",` +
+		`"labels":{"day":"2026-01-01","on":"true","é":"1"}}`
+	podFields = `"metadata":{"name":"a","namespace":"ns","annotations":{"note":"one\n- two\n---\nitems:\n"}},` +
+		`"spec":{"nodeName":"n1","priority":7,` +
+		`"containers":[{"name":"c","resources":{"requests":{"cpu":"1","memory":"1Gi"}}}]}`
 
 	node = `{"apiVersion":"v1","kind":"Node",` + nodeFields + `}`
 	pod  = `{"apiVersion":"v1","kind":"Pod",` + podFields + `}`
@@ -34,8 +36,8 @@ const (
 func list(items ...string) string { return typedList("v1", "", items...) }
 
 func typedList(apiVersion, kind string, items ...string) string {
-	return `{"apiVersion":"` + apiVersion + `","items":[` + "\n" + strings.Join(items, ",\n") + "\n" + `],"kind":"` +
-		kind + `List"}` + "\n"
+	const format = `{"apiVersion":"%s","items":[` + "\n%s\n" + `],"kind":"%sList"}` + "\n"
+	return fmt.Sprintf(format, apiVersion, strings.Join(items, ",\n"), kind)
 }
 
 func loadText(t testing.TB, text string, lim limits) (*cluster.Snapshot, error) {
@@ -99,10 +101,12 @@ func gzipped(t testing.TB, text string) string {
 	var out bytes.Buffer
 	w := gzip.NewWriter(&out)
 	_, err := w.Write([]byte(text))
-	check(t, errors.Join(err, w.Close()))
+	check(t, err)
+	check(t, w.Close())
 	return out.String()
 }
 
+// files has the content of each file, by its path.
 type files map[string]string
 
 func (f files) folder(t testing.TB) string {
@@ -120,7 +124,8 @@ func (f files) tar(t testing.TB) string {
 	t.Helper()
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
-	check(t, errors.Join(w.AddFS(os.DirFS(f.folder(t))), w.Close()))
+	check(t, w.AddFS(os.DirFS(f.folder(t))))
+	check(t, w.Close())
 	return out.String()
 }
 
@@ -147,4 +152,4 @@ func (f files) zip(t testing.TB, edit func(*zip.FileHeader)) string {
 	return filepath.Join(files{"bundle": out.String()}.folder(t), "bundle")
 }
 
-func honest(*zip.FileHeader) {}
+func keepHeader(*zip.FileHeader) {}

@@ -2,11 +2,9 @@ package files
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -20,114 +18,147 @@ type jsonStream struct {
 	line   int // of the last byte read
 }
 
-// Read feeds the decoder, which holds a whole value in memory.
+// Read feeds the decoder. That holds a whole value in memory, so Read fails once it has too much.
 func (s *jsonStream) Read(p []byte) (int, error) {
 	const readAhead = 64 << 10
 	if int64(len(s.UnreadBuffer())) > s.limits.objectBytes {
 		return 0, s.limits.errObjectBytes()
 	}
 	n, err := s.source.Read(p[:min(len(p), readAhead)])
-	s.line += bytes.Count(p[:n], []byte{'\n'})
+	s.line += countLines(p[:n])
 	return n, err
 }
 
-// lineOf returns the line on which the rest of what has been read begins.
-func (s *jsonStream) lineOf(rest []byte) int { return s.line - bytes.Count(rest, []byte{'\n'}) }
+// lineOf returns the line on which rest begins. rest has to end with the last byte read.
+func (s *jsonStream) lineOf(rest []byte) int { return s.line - countLines(rest) }
 
-// value returns the next value, which is valid until the next read.
-func (s *jsonStream) value() (value, error) {
+func countLines(text []byte) int { return bytes.Count(text, []byte{'\n'}) }
+
+// nextValue returns the next value, which is valid until the next read.
+func (s *jsonStream) nextValue() (value, error) {
 	raw, err := s.ReadValue()
-	return value{json: raw, line: s.lineOf(s.UnreadBuffer()) - bytes.Count(raw, []byte{'\n'})}, s.locate(err)
+	lastLine := s.lineOf(s.UnreadBuffer())
+	return value{json: raw, line: lastLine - countLines(raw)}, s.addPosition(err)
 }
 
-// each calls read for every member of the object or array that comes next.
-func (s *jsonStream) each(read func() error) error {
-	_, err := s.ReadToken()
-	// After an error the kind is zero, and reading the token reports it.
-	for err == nil && !slices.Contains([]jsontext.Kind{'}', ']', 0}, s.PeekKind()) {
+// forEachMember calls read for every member of the object or array that comes next.
+func (s *jsonStream) forEachMember(read func() error) error {
+	if _, err := s.ReadToken(); err != nil {
+		return s.addPosition(err)
+	}
+	for s.hasMember() {
 		if err := read(); err != nil {
 			return err
 		}
 	}
-	_, err = s.ReadToken()
-	return s.locate(err)
+	// This is the closing bracket, or the error that hasMember met.
+	_, err := s.ReadToken()
+	return s.addPosition(err)
 }
 
-// locate adds the place to an error of the decoder's.
-func (s *jsonStream) locate(err error) error {
-	unread := s.UnreadBuffer()
-	syntax, invalid := errors.AsType[*jsontext.SyntacticError](err)
-	switch {
-	case err == nil, errors.Is(err, io.EOF):
+// hasMember reports whether the next token can be read, and does not close an object or an array.
+func (s *jsonStream) hasMember() bool {
+	const invalid = 0
+	kind := s.PeekKind()
+	return kind != '}' && kind != ']' && kind != invalid
+}
+
+// addPosition adds the place in the file to an error of the decoder's. It leaves nil and io.EOF as they are.
+func (s *jsonStream) addPosition(err error) error {
+	if err == nil || errors.Is(err, io.EOF) {
 		return err
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("line %d, offset %d: the file is cut short: %w",
-			s.line, s.InputOffset()+int64(len(unread)), io.ErrUnexpectedEOF)
-	case invalid:
-		at := min(max(syntax.ByteOffset-s.InputOffset(), 0), int64(len(unread)))
-		return fmt.Errorf("line %d, offset %d: %w, at %.80q",
-			s.lineOf(unread[at:]), syntax.ByteOffset, syntax.Err, syntax.JSONPointer.LastToken())
 	}
-	// The source's own, without the decoder's preamble.
-	return atLine(s.lineOf(unread), cmp.Or(errors.Unwrap(err), err))
+	unread := s.UnreadBuffer()
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		end := s.InputOffset() + int64(len(unread))
+		return fmt.Errorf("line %d, offset %d: the file is cut short: %w", s.line, end, io.ErrUnexpectedEOF)
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		inUnread := min(max(syntax.ByteOffset-s.InputOffset(), 0), int64(len(unread)))
+		line := s.lineOf(unread[inUnread:])
+		field := syntax.JSONPointer.LastToken()
+		return fmt.Errorf("line %d, offset %d: %w, at %.80q", line, syntax.ByteOffset, syntax.Err, field)
+	}
+	// The source has failed. The decoder's wrapper says nothing of use.
+	if cause := errors.Unwrap(err); cause != nil {
+		err = cause
+	}
+	return atLine(s.lineOf(unread), err)
 }
 
-// readJSON reads a stream of JSON documents. A document separator hands the
-// rest over to YAML, of which JSON is a part.
+// readJSON reads a stream of JSON documents that starts on the given line, inside depth Lists.
+// From a "---" on, it reads the rest as YAML, of which JSON is a part.
 func (l *loader) readJSON(r io.Reader, line, depth int) error {
 	s := &jsonStream{source: r, limits: l.limits, line: line}
 	s.Decoder = jsontext.NewDecoder(s)
 	for {
 		kind := s.PeekKind()
 		next := bytes.TrimLeft(s.UnreadBuffer(), " \t\r\n")
-		if kind == '0' && next[0] == '-' {
+		// The decoder takes a dash for the start of a number.
+		atSeparator := kind == '0' && next[0] == '-'
+		if atSeparator {
 			return l.readYAML(io.MultiReader(bytes.NewReader(next), r), s.lineOf(next))
 		}
-		if err := (&document{loader: l, depth: depth}).readJSONValue(s, kind, s.lineOf(next)); errors.Is(err, io.EOF) {
+		d := &document{loader: l, depth: depth}
+		err := d.readJSONDocument(s, kind, s.lineOf(next))
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func (d *document) readJSONValue(s *jsonStream, kind jsontext.Kind, line int) (err error) {
-	item := func() error {
-		v, err := s.value()
-		if err != nil {
-			return err
-		}
-		return d.addItem(v)
-	}
+// readJSONDocument reads the next top-level value, which is of the given kind and starts on the given line.
+func (d *document) readJSONDocument(s *jsonStream, kind jsontext.Kind, line int) error {
 	rest := jsontext.Value("null")
+	var err error
 	switch kind {
 	case '[': // As `jq .items` prints.
-		err = s.each(item)
+		err = d.readJSONItems(s)
 	case '{':
-		rest = jsontext.Value("{")
-		err = s.each(func() error {
-			name, err := s.value()
-			if err != nil {
-				return err
-			}
-			key := string(name.json)
-			if key == `"`+itemsField+`"` && s.PeekKind() == '[' {
-				d.hasItems = true
-				return s.each(item)
-			}
-			field, err := s.value()
-			rest = fmt.Appendf(rest, "%s:%s,", key, []byte(field.json))
-			if int64(len(rest)) > s.limits.objectBytes {
-				return atLine(line, s.limits.errObjectBytes())
-			}
-			return err
-		})
-		rest = append(bytes.TrimSuffix(rest, []byte(",")), '}')
+		rest, err = d.readJSONFields(s, line)
 	default: // A scalar is no object, but may be where the stream ends or breaks.
-		_, err = s.value()
+		_, err = s.nextValue()
 	}
 	if err != nil {
 		return err
 	}
 	return d.finish(value{json: rest, line: line})
+}
+
+// readJSONItems adds each element of the array that comes next.
+func (d *document) readJSONItems(s *jsonStream) error {
+	return s.forEachMember(func() error {
+		item, err := s.nextValue()
+		if err != nil {
+			return err
+		}
+		return d.addItem(item)
+	})
+}
+
+// readJSONFields reads the object that comes next. It adds its items, and returns an object of its other fields.
+func (d *document) readJSONFields(s *jsonStream, line int) (jsontext.Value, error) {
+	rest := jsontext.Value("{")
+	err := s.forEachMember(func() error {
+		name, err := s.nextValue()
+		if err != nil {
+			return err
+		}
+		quotedName := string(name.json)
+		if quotedName == `"`+itemsField+`"` && s.PeekKind() == '[' {
+			d.hasItems = true
+			return d.readJSONItems(s)
+		}
+		field, err := s.nextValue()
+		rest = fmt.Appendf(rest, "%s:%s,", quotedName, []byte(field.json))
+		if int64(len(rest)) > s.limits.objectBytes {
+			return atLine(line, s.limits.errObjectBytes())
+		}
+		return err
+	})
+	rest = bytes.TrimSuffix(rest, []byte(","))
+	return append(rest, '}'), err
 }

@@ -20,8 +20,8 @@ const (
 	maxAliasGrowth = 32
 )
 
-// errOverall marks a limit on the input as a whole, for which no one file is to blame.
-var errOverall = errors.New("the saved objects are too large")
+// errInputTooLarge marks a limit on the input as a whole, for which no one file is to blame.
+var errInputTooLarge = errors.New("the saved objects are too large")
 
 // limits bound the work that input can cause. docs/saved-objects.md states them.
 type limits struct {
@@ -45,23 +45,24 @@ func defaultLimits() limits {
 }
 
 func (l limits) errTotalBytes() error {
-	return fmt.Errorf("%w: the limit is %s of YAML and JSON, after decompression", errOverall, text.Size(l.totalBytes))
+	return fmt.Errorf("%w: the limit is %s of YAML and JSON, after decompression",
+		errInputTooLarge, text.Size(l.totalBytes))
 }
 
 func (l limits) errArchiveBytes() error {
 	return fmt.Errorf("%w: the limit for an archive is %s, after decompression; unpack it and name the folder",
-		errOverall, text.Size(l.archiveBytes))
+		errInputTooLarge, text.Size(l.archiveBytes))
 }
 
 func (l limits) errObjectBytes() error {
 	return fmt.Errorf("object is too large: the limit is %s", text.Size(l.objectBytes))
 }
 
-// countValue charges one document or list item to the limits.
+// countValue counts one document or list item, and fails if there are too many or they take too much memory.
 func (l *loader) countValue() error {
 	l.valuesRead++
 	if l.valuesRead > l.limits.values {
-		return fmt.Errorf("%w: the limit is %d documents and list items", errOverall, l.limits.values)
+		return fmt.Errorf("%w: the limit is %d documents and list items", errInputTooLarge, l.limits.values)
 	}
 	return l.limits.checkHeap()
 }
@@ -72,13 +73,14 @@ func (l limits) checkHeap() error {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	if int64(live[0].Value.Uint64()) > l.heapBytes {
-		return fmt.Errorf("%w: the limit is %s of memory", errOverall, text.Size(l.heapBytes))
+		return fmt.Errorf("%w: the limit is %s of memory", errInputTooLarge, text.Size(l.heapBytes))
 	}
 	return nil
 }
 
-// meter is a reader that fails once a total passes its limit or the caller gives up.
-type meter struct {
+// limitedReader adds what it reads to a total, which readers may share. It fails once that passes
+// the limit, or the caller gives up.
+type limitedReader struct {
 	r        io.Reader
 	total    *int64
 	limit    int64
@@ -86,14 +88,14 @@ type meter struct {
 	canceled func() error
 }
 
-func (m *meter) Read(p []byte) (int, error) {
-	if err := m.canceled(); err != nil {
+func (l *limitedReader) Read(p []byte) (int, error) {
+	if err := l.canceled(); err != nil {
 		return 0, err
 	}
-	n, err := m.r.Read(p)
-	*m.total += int64(n)
-	if *m.total > m.limit {
-		return 0, m.tooLarge
+	n, err := l.r.Read(p)
+	*l.total += int64(n)
+	if *l.total > l.limit {
+		return 0, l.tooLarge
 	}
 	return n, err
 }

@@ -95,7 +95,7 @@ func TestSizesThatAddUpToTooMuchAreRefusedBeforeAnyReading(t *testing.T) {
 	}
 	folder := content.folder(t)
 	for _, paths := range [][]string{
-		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {content.zip(t, honest)},
+		{folder}, {filepath.Join(folder, "a.yaml"), filepath.Join(folder, "b.json")}, {content.zip(t, keepHeader)},
 	} {
 		_, err := load(t.Context(), paths, nil, lim)
 		wantError(t, err, "too large")

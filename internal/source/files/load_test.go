@@ -18,6 +18,7 @@ func forms(t testing.TB) map[string]string {
 	t.Helper()
 	asJSON := list(node, pod)
 	yamlList := asYAML(t, asJSON)
+	withCRLF := strings.ReplaceAll(yamlList, "\n", "\r\n")
 	nodes := typedList("v1", "Node", "{"+nodeFields+"}")
 	pods := typedList("v1", "Pod", "{"+podFields+"}")
 	head, items, _ := strings.Cut(strings.TrimSuffix(yamlList, "kind: List\n"), "items:\n")
@@ -52,16 +53,15 @@ func forms(t testing.TB) map[string]string {
 		"nulls in quotes": list(node,
 			strings.Replace(pod, `"spec":{`,
 				`"status":{"startTime":"null","conditions":"null","reason":"null"},"spec":{`, 1)),
-		"CRLF":                 strings.ReplaceAll(yamlList, "\n", "\r\n"),
+		"CRLF":                 withCRLF,
 		"BOM, JSON":            utf8BOM + asJSON,
 		"BOM on each document": utf8BOM + asYAML(t, node) + utf8BOM + "---\n" + asYAML(t, pod),
-		"UTF-16 LE": asUTF16(t, strings.ReplaceAll(yamlList, "\n", "\r\n"), unicode.LittleEndian,
-			unicode.UseBOM),
-		"UTF-16 BE":      asUTF16(t, asJSON, unicode.BigEndian, unicode.UseBOM),
-		"gzip":           gzipped(t, asJSON),
-		"gzip members":   gzipped(t, node) + gzipped(t, pod),
-		"gzip of UTF-16": gzipped(t, asUTF16(t, yamlList, unicode.LittleEndian, unicode.UseBOM)),
-		"tar.gz":         gzipped(t, files{"a/n.json": node, "a/p.yaml": asYAML(t, pod), "a/x.log": "{"}.tar(t)),
+		"UTF-16 LE":            asUTF16(t, withCRLF, unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":            asUTF16(t, asJSON, unicode.BigEndian, unicode.UseBOM),
+		"gzip":                 gzipped(t, asJSON),
+		"gzip members":         gzipped(t, node) + gzipped(t, pod),
+		"gzip of UTF-16":       gzipped(t, asUTF16(t, yamlList, unicode.LittleEndian, unicode.UseBOM)),
+		"tar.gz":               gzipped(t, files{"a/n.json": node, "a/p.yaml": asYAML(t, pod), "a/x.log": "{"}.tar(t)),
 	}
 }
 
@@ -95,8 +95,8 @@ func TestBrokenInputIsLocated(t *testing.T) {
 			typedList("v1", "Node") + "==== START logs for container a of pod ns/a ====\n", "--output-directory",
 		},
 		"describe": {
-			"Name:               n1\r\nRoles:              worker\r\nLabels: " +
-				"            a=b\r\n                    c=d\r\n",
+			"Name:               n1\r\nRoles:              worker\r\n" +
+				"Labels:             a=b\r\n                    c=d\r\n",
 			"kubectl describe",
 		},
 		"describe of a pod": {"Name:  a\nNamespace:  ns\nEvents:\n  Type  Reason: x: y\n", "kubectl describe"},
@@ -169,7 +169,12 @@ func TestNewestCopyWinsInAnyOrder(t *testing.T) {
 		return strings.NewReplacer(`"name":"a"`, `"name":"a","resourceVersion":"`+version+`"`, `"n1"`, `"`+on+`"`).
 			Replace(pod)
 	}
-	root := files{"nodes": node, "old": copyOf("9", "old"), "new": copyOf("10", "n1"), "rival": copyOf("9", "rival")}.folder(t)
+	root := files{
+		"nodes": node,
+		"old":   copyOf("9", "old"),
+		"new":   copyOf("10", "n1"),
+		"rival": copyOf("9", "rival"),
+	}.folder(t)
 	loadFiles := func(names ...string) (on, warnings string) {
 		paths := []string{filepath.Join(root, "nodes")}
 		for _, name := range names {
@@ -185,8 +190,8 @@ func TestNewestCopyWinsInAnyOrder(t *testing.T) {
 		}
 	}
 	first, warnings := loadFiles("old", "rival")
-	if second, _ := loadFiles("rival", "old"); first != second ||
-		!strings.Contains(warnings, "one copy was picked: Pod ns/a") {
+	second, _ := loadFiles("rival", "old")
+	if first != second || !strings.Contains(warnings, "one copy was picked: Pod ns/a") {
 		t.Errorf("a tie gave %s, then %s, with warnings %q", first, second, warnings)
 	}
 }
@@ -199,11 +204,13 @@ func TestNow(t *testing.T) {
 		"deletion":  {podWith(`,"deletionTimestamp":` + later + "}"), "2026-01-01"},
 		"condition": {podWith(`},"status":{"conditions":[{"lastTransitionTime":` + later + "}]}"), "2026-02-02"},
 		"heartbeat": {
-			`{"apiVersion":"v1","kind":"Node","metadata":{"name":"b","annotations":{"kubevirt.io/heartbeat":` + later + "}}}",
+			`{"apiVersion":"v1","kind":"Node","metadata":{"name":"b",` +
+				`"annotations":{"kubevirt.io/heartbeat":` + later + "}}}",
 			"2026-02-02",
 		},
 		"lease": {
-			`{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","metadata":{"name":"b"},"spec":{"renewTime":"2026-02-02T00:00:00.000000Z"}}`,
+			`{"apiVersion":"coordination.k8s.io/v1","kind":"Lease","metadata":{"name":"b"},` +
+				`"spec":{"renewTime":"2026-02-02T00:00:00.000000Z"}}`,
 			"2026-02-02",
 		},
 	}

@@ -17,67 +17,100 @@ import (
 // checkEssentials fails if a plan would be wrong, not merely less informed. Above all, VMs that
 // were left out of the files must not pass for a node without VMs, or for room on one.
 func checkEssentials(s *cluster.Snapshot, present map[cluster.Kind]bool) error {
-	var lack string
-	unowned, unlaunched, orphans := partialVMs(s)
-	switch {
-	case len(s.Nodes) == 0:
-		lack = "no Nodes"
-	case !present[cluster.KindPod]:
-		lack = "no Pods"
-	case len(orphans) > 0:
-		lack = "virt-launcher pods but not their VirtualMachineInstances (" + text.Some(orphans) + ")"
-	case !present[cluster.KindVMI] && slices.ContainsFunc(s.VMs, func(vm *cluster.VM) bool { return vm.Status.Ready }):
-		lack = "running VirtualMachines but no VirtualMachineInstances"
-	case len(unlaunched) > 0:
-		lack = "running VirtualMachineInstances but not their virt-launcher Pods (" + text.Some(unlaunched) + ")"
-	case len(unowned) > 0:
-		lack = "VirtualMachineInstances but not the VirtualMachines that own them (" + text.Some(unowned) + ")"
-	default:
+	problem := missingEssential(s, present)
+	if problem == "" {
 		return nil
 	}
 	return fmt.Errorf("the saved objects have %s; give KubeVirt's must-gather --vms_details, "+
-		"or save all that a plan needs with:\n  %s", lack, saveCommand())
+		"or save all that a plan needs with:\n  %s", problem, saveCommand())
 }
 
-// partialVMs names the VMIs whose VM or launcher was not saved, and the launchers whose VMI was
-// not. What is being deleted does not count, since its parts go one by one.
-func partialVMs(s *cluster.Snapshot) (unowned, unlaunched, orphans []string) {
+// missingEssential completes the sentence "the saved objects have ...". It returns "" if nothing essential is missing.
+func missingEssential(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
+	if len(s.Nodes) == 0 {
+		return "no Nodes"
+	}
+	if !present[cluster.KindPod] {
+		return "no Pods"
+	}
+	if names := launchersWithoutVMI(s); len(names) > 0 {
+		return "virt-launcher pods but not their VirtualMachineInstances (" + text.Some(names) + ")"
+	}
+	hasReadyVM := slices.ContainsFunc(s.VMs, func(vm *cluster.VM) bool { return vm.Status.Ready })
+	if hasReadyVM && !present[cluster.KindVMI] {
+		return "running VirtualMachines but no VirtualMachineInstances"
+	}
+	if names := vmisWithoutLauncher(s); len(names) > 0 {
+		return "running VirtualMachineInstances but not their virt-launcher Pods (" + text.Some(names) + ")"
+	}
+	if names := vmisWithoutVM(s); len(names) > 0 {
+		return "VirtualMachineInstances but not the VirtualMachines that own them (" + text.Some(names) + ")"
+	}
+	return ""
+}
+
+// launchersWithoutVMI names the launchers whose VMI was not saved. Here and below, what is being
+// deleted does not count, since the parts of a VM go one by one.
+func launchersWithoutVMI(s *cluster.Snapshot) []string {
+	var names []string
+	for _, pod := range s.Pods {
+		if cluster.Finished(pod) || cluster.Terminating(pod) {
+			continue
+		}
+		if cluster.IsLauncher(pod) && s.VMIOf(pod) == nil {
+			names = append(names, cluster.Key(pod))
+		}
+	}
+	return names
+}
+
+// vmisWithoutLauncher names the running VMIs whose pod on their node was not saved.
+func vmisWithoutLauncher(s *cluster.Snapshot) []string {
+	var names []string
+	for _, vmi := range s.VMIs {
+		if !vmi.IsRunning() || cluster.Terminating(vmi) {
+			continue
+		}
+		onItsNode := func(pod *corev1.Pod) bool { return pod.Spec.NodeName == vmi.Status.NodeName }
+		if !slices.ContainsFunc(s.PodsOf(vmi.UID), onItsNode) {
+			names = append(names, cluster.Key(vmi))
+		}
+	}
+	return names
+}
+
+// vmisWithoutVM names the VMIs whose owner was not saved.
+func vmisWithoutVM(s *cluster.Snapshot) []string {
+	var names []string
 	for _, vmi := range s.VMIs {
 		if vmi.IsFinal() || cluster.Terminating(vmi) {
 			continue
 		}
 		if cluster.ControlledBy(vmi, cluster.KindVM) && s.VMOf(vmi) == nil {
-			unowned = append(unowned, cluster.Key(vmi))
-		}
-		if vmi.IsRunning() &&
-			!slices.ContainsFunc(s.PodsOf(vmi.UID), func(pod *corev1.Pod) bool {
-				return pod.Spec.NodeName == vmi.Status.NodeName
-			}) {
-			unlaunched = append(unlaunched, cluster.Key(vmi))
+			names = append(names, cluster.Key(vmi))
 		}
 	}
-	for _, pod := range s.Pods {
-		if cluster.IsLauncher(pod) && !cluster.Finished(pod) && !cluster.Terminating(pod) && s.VMIOf(pod) == nil {
-			orphans = append(orphans, cluster.Key(pod))
-		}
-	}
-	return unowned, unlaunched, orphans
+	return names
 }
 
-// unseenHosts lists the nodes that run KubeVirt, if none of its kinds was saved.
-func unseenHosts(s *cluster.Snapshot, present map[cluster.Kind]bool) (names []string) {
+// nodesWithUnsavedKubeVirt names the nodes that run KubeVirt, if none of its kinds was saved.
+func nodesWithUnsavedKubeVirt(s *cluster.Snapshot, present map[cluster.Kind]bool) []string {
+	kubeVirtSaved := present[cluster.KindKubeVirt] || present[cluster.KindVM] || present[cluster.KindVMI]
+	if kubeVirtSaved {
+		return nil
+	}
+	var names []string
 	for _, node := range s.Nodes {
-		if _, labelled := node.Labels[virtv1.NodeSchedulable]; labelled && !present[cluster.KindKubeVirt] &&
-			!present[cluster.KindVM] && !present[cluster.KindVMI] {
+		if _, labelled := node.Labels[virtv1.NodeSchedulable]; labelled {
 			names = append(names, node.Name)
 		}
 	}
 	return names
 }
 
-// oneNamespace words the warning about a dump that may have been made without -A. Such a
+// oneNamespaceWarning returns the warning about a dump that may have been made without -A, or "". Such a
 // dump is whole in itself, so nothing else shows that the nodes run more than it has.
-func oneNamespace(namespaces sets.Set[string]) string {
+func oneNamespaceWarning(namespaces sets.Set[string]) string {
 	if namespaces.Len() != 1 {
 		return ""
 	}
@@ -94,19 +127,22 @@ func saveCommand() string {
 	return "kubectl get " + strings.Join(resources, ",") + " -A -o json > cluster.json"
 }
 
-// need is something that a plan judges, and the kinds that it takes.
+// need is something that a plan judges, and the kinds that it reads to do so.
 type need struct {
 	subject string
+	// matters is false if the cluster has nothing of the sort to judge.
 	matters bool
 	kinds   []cluster.Kind
 }
 
+// needs lists what a plan cannot judge without some kind.
 func needs(s *cluster.Snapshot) []need {
 	anyPod := func(test func(*corev1.Pod) bool) bool { return slices.ContainsFunc(s.Pods, test) }
 	when := func(matters bool, subject string, kinds ...cluster.Kind) need {
 		return need{subject: subject, matters: matters, kinds: kinds}
 	}
-	const owners, webhooks = "pods' owners", "webhook and API outages"
+	const owners = "pods' owners"
+	const webhooks = "webhook and API outages"
 	hasPods := len(s.Pods) > 0
 	hasVMs := len(s.VMIs) > 0
 	return []need{
@@ -116,7 +152,7 @@ func needs(s *cluster.Snapshot) []need {
 		when(anyControlledBy(s.Pods, cluster.KindStatefulSet), owners, cluster.KindStatefulSet),
 		when(anyControlledBy(s.Pods, cluster.KindReplication), owners, cluster.KindReplication),
 		when(anyControlledBy(s.Pods, cluster.KindDaemonSet), owners, cluster.KindDaemonSet),
-		when(anyPod(usesClaim), "volume topology", cluster.KindClaim, cluster.KindVolume),
+		when(anyPod(usesPVC), "volume topology", cluster.KindClaim, cluster.KindVolume),
 		when(s.HasCSIVolumes(), "attach limits", cluster.KindCSINode),
 		when(s.HasAddressedNetworks(), "whereabouts addresses", cluster.KindNetwork),
 		when(hasVMs, "KubeVirt's settings", cluster.KindKubeVirt),
@@ -124,15 +160,15 @@ func needs(s *cluster.Snapshot) []need {
 		when(hasVMs, "quota", cluster.KindQuota),
 		when(hasVMs, "the limits on a VM's next pod", cluster.KindLimitRange),
 		when(hasVMs || anyPod(selectsNamespaces), "namespace selectors", cluster.KindNamespace),
-		when(len(s.Budgets) > 0 && anyPod(mayStandBy), "leader elections", cluster.KindLease, cluster.KindConfigMap),
+		when(len(s.Budgets) > 0 && anyPod(mayBeStandby), "leader elections", cluster.KindLease, cluster.KindConfigMap),
 		when(hasPods, webhooks, cluster.KindService, cluster.KindValidatingWebhook, cluster.KindMutatingWebhook),
 		when(hasPods && len(s.Nodes) == 1, webhooks, cluster.KindAPIService),
 	}
 }
 
-// missingKinds words the warning about kinds that matter and were not saved. A
-// v1 List cannot show whether they were left out or the cluster has none.
-func missingKinds(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
+// missingKindsWarning returns the warning about kinds that matter and were not saved, or "".
+// A v1 List cannot show whether they were left out or the cluster has none.
+func missingKindsWarning(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
 	var kinds, subjects []string
 	for _, n := range needs(s) {
 		for _, kind := range n.kinds {
@@ -149,6 +185,7 @@ func missingKinds(s *cluster.Snapshot, present map[cluster.Kind]bool) string {
 		orList(kinds), orList(slices.Compact(subjects)))
 }
 
+// orList returns "a, b or c". There has to be an item.
 func orList(items []string) string {
 	last := len(items) - 1
 	if last == 0 {
@@ -161,7 +198,9 @@ func orList(items []string) string {
 func missingNodes(s *cluster.Snapshot) []string {
 	var names []string
 	for _, pod := range s.Pods {
-		if name := pod.Spec.NodeName; name != "" && !cluster.Finished(pod) && s.Node(name) == nil {
+		name := pod.Spec.NodeName
+		occupiesNode := name != "" && !cluster.Finished(pod)
+		if occupiesNode && s.Node(name) == nil {
 			names = append(names, name)
 		}
 	}
@@ -176,19 +215,25 @@ func fromDeployment(pod *corev1.Pod) bool {
 	return pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
 }
 
-func usesClaim(pod *corev1.Pod) bool { return len(cluster.ClaimsOf(pod)) > 0 }
+func usesPVC(pod *corev1.Pod) bool { return len(cluster.ClaimsOf(pod)) > 0 }
 
-func mayStandBy(pod *corev1.Pod) bool {
+// mayBeStandby reports whether a pod may be unready only because it has lost a leader election.
+func mayBeStandby(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodRunning && !cluster.Ready(pod) && !cluster.IsLauncher(pod)
 }
 
+// selectsNamespaces reports whether a pod's required affinity or anti-affinity picks namespaces by their labels.
 func selectsNamespaces(pod *corev1.Pod) bool {
-	var terms []corev1.PodAffinityTerm
-	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-		terms = append(terms, a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+	affinity := pod.Spec.Affinity
+	if affinity == nil {
+		return false
 	}
-	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		terms = append(terms, a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+	var terms []corev1.PodAffinityTerm
+	if affinity.PodAffinity != nil {
+		terms = append(terms, affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
+	}
+	if affinity.PodAntiAffinity != nil {
+		terms = append(terms, affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution...)
 	}
 	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool { return term.NamespaceSelector != nil })
 }

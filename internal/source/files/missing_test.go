@@ -12,7 +12,8 @@ const (
 		`"ownerReferences":[{"kind":"VirtualMachineInstance","name":"v","uid":"vmi","controller":true}]}}`
 	vm  = `{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachine","metadata":{"name":"v"},"status":{"ready":true}}`
 	vmi = `{"apiVersion":"kubevirt.io/v1","kind":"VirtualMachineInstance","status":{"phase":"Running"},` +
-		`"metadata":{"name":"v","uid":"vmi","ownerReferences":[{"kind":"VirtualMachine","name":"v","controller":true}]}}`
+		`"metadata":{"name":"v","uid":"vmi",` +
+		`"ownerReferences":[{"kind":"VirtualMachine","name":"v","controller":true}]}}`
 )
 
 func TestMissingEssentials(t *testing.T) {
@@ -109,8 +110,10 @@ func TestOneWholeVMDoesNotHideAPartialOne(t *testing.T) {
 		"a VMI on its way out":      {[]string{deleted(vmi)}, ""},
 	} {
 		_, err := loadText(t, list(node, vm, vmi, launcher)+elsewhere(list(tc.objects...)), defaultLimits())
-		if (err == nil) != (tc.want == "") || err != nil && !strings.Contains(err.Error(), tc.want) {
-			t.Errorf("%s: error = %v, want %q", name, err, tc.want)
+		if tc.want != "" {
+			wantError(t, err, tc.want)
+		} else if err != nil {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }
@@ -122,7 +125,8 @@ func TestNodesThatRunKubeVirtWithNoneOfItsKinds(t *testing.T) {
 		list(host, pod): true,
 		list(host, pod) + typedList("kubevirt.io/v1", "VirtualMachineInstance"): false,
 	} {
-		if warnings := strings.Join(mustLoad(t, text).Warnings, "\n"); strings.Contains(warnings, "are not seen: n1") != want {
+		warnings := strings.Join(mustLoad(t, text).Warnings, "\n")
+		if strings.Contains(warnings, "are not seen: n1") != want {
 			t.Errorf("%s: warnings = %q", text, warnings)
 		}
 	}

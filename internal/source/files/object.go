@@ -21,23 +21,27 @@ import (
 // objectDecoder turns the JSON of one object into its Go type. Like the API
 // server, and unlike encoding/json, it matches field names by exact case.
 type objectDecoder struct {
-	types    map[string]cluster.Type // by kind
+	// types are the kinds that a plan reads, by name, and versions their apiVersions.
+	types    map[string]cluster.Type
 	versions sets.Set[string]
 
+	// withQuotedNulls does what unmarshalers does, and also reads "null" as null. It is slower.
 	unmarshalers, withQuotedNulls *json.Unmarshalers
-	// clock has seen the last object that was decoded.
-	clock clock
+	// lastObjectTime has the newest time in the last object that was decoded.
+	lastObjectTime newestTime
 }
 
 func newObjectDecoder() *objectDecoder {
 	quantities := json.UnmarshalFunc(unmarshalQuantity)
 	d := &objectDecoder{types: map[string]cluster.Type{}, versions: sets.New[string]()}
 	d.unmarshalers = json.JoinUnmarshalers(
-		quantities, json.UnmarshalFromFunc(d.clock.unmarshalTime),
-		shared[corev1.ResourceList](json.WithUnmarshalers(quantities)), shared[map[string]string](),
+		quantities,
+		json.UnmarshalFromFunc(d.lastObjectTime.unmarshalTime),
+		sharingUnmarshaler[corev1.ResourceList](json.WithUnmarshalers(quantities)),
+		sharingUnmarshaler[map[string]string](),
 	)
 	d.withQuotedNulls = json.JoinUnmarshalers(json.UnmarshalFromFunc(skipQuotedNull), d.unmarshalers)
-	// A kind that is in both is decoded in full.
+	// The later entry wins, so a kind that is also in ReferencedTypes is decoded in full.
 	for _, typ := range slices.Concat(cluster.ReferencedTypes(), cluster.Types(), cluster.OptionalTypes()) {
 		d.types[string(typ.Kind)] = typ
 		d.versions.Insert(typ.Resource.GroupVersion().String())
@@ -45,21 +49,28 @@ func newObjectDecoder() *objectDecoder {
 	return d
 }
 
-// typeOf leaves empty whatever the value does not have as a string.
-func typeOf(raw jsontext.Value) (meta metav1.TypeMeta) {
+// typeOf reads the apiVersion and the kind of a value. It leaves empty one that is missing or is not a string.
+func typeOf(raw jsontext.Value) metav1.TypeMeta {
 	// The two fields mostly come first, which saves a pass over the rest.
 	const start = 128
+	var meta metav1.TypeMeta
 	_ = json.Unmarshal(raw[:min(start, len(raw))], &meta)
-	if meta.Kind == "" || meta.APIVersion == "" {
+	if !isComplete(meta) {
 		_ = json.Unmarshal(raw, &meta, jsontext.AllowDuplicateNames(true))
 	}
 	return meta
 }
 
-// lookup matches by group as well as kind: OpenShift and Longhorn each have a Node of their own.
+func isComplete(meta metav1.TypeMeta) bool { return meta.Kind != "" && meta.APIVersion != "" }
+
+// lookup finds a type that a plan reads. It matches by group as well as kind, since OpenShift and
+// Longhorn each have a Node of their own.
 func (d *objectDecoder) lookup(meta metav1.TypeMeta) (cluster.Type, bool) {
 	typ, known := d.types[meta.Kind]
-	return typ, known && meta.APIVersion != "" && meta.GroupVersionKind().Group == typ.Resource.Group
+	if !known || meta.APIVersion == "" {
+		return cluster.Type{}, false
+	}
+	return typ, meta.GroupVersionKind().Group == typ.Resource.Group
 }
 
 // itemType returns the type of the items of a typed list, such as a PodList.
@@ -69,6 +80,7 @@ func (d *objectDecoder) itemType(list metav1.TypeMeta) (cluster.Type, bool) {
 	return typ, isList && known
 }
 
+// knowsKind reports whether a plan reads a kind of this name, or the items of a list of this name.
 func (d *objectDecoder) knowsKind(kind string) bool {
 	_, known := d.types[strings.TrimSuffix(kind, listKind)]
 	return known
@@ -76,32 +88,53 @@ func (d *objectDecoder) knowsKind(kind string) bool {
 
 const quotedNull = `"null"`
 
-// skipQuotedNull undoes what Harvester's support bundle does to each null and each empty string. Names, and
-// the values of labels, selectors and taints, stay: they may be meant, and are only compared with their like.
+// skipQuotedNull reads "null" as null, since Harvester's support bundle writes that for each null and each
+// empty string. For any other value it returns errors.ErrUnsupported, which has it decoded as usual.
 func skipQuotedNull(dec *jsontext.Decoder, into any) error {
-	if dec.PeekKind() != '"' || !bytes.HasPrefix(bytes.TrimLeft(dec.UnreadBuffer(), ":, \t\r\n"), []byte(quotedNull)) {
+	if !atQuotedNull(dec) {
 		return errors.ErrUnsupported
 	}
-	parent, _ := dec.StackIndex(dec.StackDepth())
-	field := dec.StackPointer().LastToken()
-	if _, isText := into.(*string); isText &&
-		(parent == '[' ||
-			slices.Contains([]string{"name", "namespace", "claimName", "nodeName", "vmiName", "key", "value"}, field)) {
+	if _, isString := into.(*string); isString && atNameOrLabelValue(dec) {
 		return errors.ErrUnsupported
 	}
 	return dec.SkipValue()
 }
 
+func atQuotedNull(dec *jsontext.Decoder) bool {
+	if dec.PeekKind() != '"' {
+		return false
+	}
+	next := bytes.TrimLeft(dec.UnreadBuffer(), ":, \t\r\n")
+	return bytes.HasPrefix(next, []byte(quotedNull))
+}
+
+// atNameOrLabelValue reports whether the next string is a name, or a value in a label, selector or taint.
+// These can really be "null", and do no harm if they are not, since they are only compared with each other.
+func atNameOrLabelValue(dec *jsontext.Decoder) bool {
+	if parent, _ := dec.StackIndex(dec.StackDepth()); parent == '[' {
+		return true
+	}
+	switch dec.StackPointer().LastToken() {
+	case "name", "namespace", "claimName", "nodeName", "vmiName", "key", "value":
+		return true
+	default:
+		return false
+	}
+}
+
+// decode returns an object that has a name, and no apiVersion or kind.
 func (d *objectDecoder) decode(typ cluster.Type, raw jsontext.Value) (cluster.Object, error) {
-	o := typ.New()
+	d.lastObjectTime = newestTime{}
 	unmarshalers := d.unmarshalers
-	d.clock = clock{}
 	if bytes.Contains(raw, []byte(quotedNull)) {
 		unmarshalers = d.withQuotedNulls
 	}
+	o := typ.New()
 	// Duplicate names were refused when the text was first read.
-	if err := json.Unmarshal(raw, o, jsontext.AllowDuplicateNames(true), json.WithUnmarshalers(unmarshalers)); err != nil {
-		return nil, fmt.Errorf("%s: %w", strings.TrimSpace(string(typ.Kind)+" "+cluster.Key(o)), describe(err))
+	err := json.Unmarshal(raw, o, jsontext.AllowDuplicateNames(true), json.WithUnmarshalers(unmarshalers))
+	if err != nil {
+		subject := strings.TrimSpace(string(typ.Kind) + " " + cluster.Key(o))
+		return nil, fmt.Errorf("%s: %w", subject, describe(err))
 	}
 	if o.GetName() == "" {
 		return nil, fmt.Errorf("%s has no metadata.name", typ.Kind)
@@ -129,19 +162,24 @@ func describe(err error) error {
 // unmarshalQuantity refuses numbers such as 1e-999999999, on which parsing or
 // arithmetic would run for hours.
 func unmarshalQuantity(raw []byte, q *resource.Quantity) error {
-	const maxLength, maxExponentDigits = 64, 2
-	at := bytes.LastIndexAny(raw, "eE")
-	if len(raw) > maxLength || at >= 0 && len(bytes.Trim(raw[at+1:], `+-" `)) > maxExponentDigits {
+	const maxLength = 64
+	const maxExponentDigits = 2
+	var exponent []byte
+	if e := bytes.LastIndexAny(raw, "eE"); e >= 0 {
+		exponent = bytes.Trim(raw[e+1:], `+-" `)
+	}
+	if len(raw) > maxLength || len(exponent) > maxExponentDigits {
 		return fmt.Errorf("%.70s is not a usable quantity", raw)
 	}
 	return q.UnmarshalJSON(raw)
 }
 
-// shared decodes equal text to one value. A cluster's pods repeat a handful of
+// sharingUnmarshaler decodes equal text to one value. Pods repeat a handful of
 // requests, labels and selectors, and each copy is many times the size of its
 // text. Sharing is safe because a Snapshot's objects are never changed.
-func shared[T any](options ...json.Options) *json.Unmarshalers {
-	const maxText, maxEntries = 1 << 10, 4 << 10
+func sharingUnmarshaler[T any](options ...json.Options) *json.Unmarshalers {
+	const maxText = 1 << 10
+	const maxEntries = 4 << 10
 	cache := map[string]T{}
 	return json.UnmarshalFunc(func(raw []byte, v *T) error {
 		if known, ok := cache[string(raw)]; ok {
@@ -152,7 +190,7 @@ func shared[T any](options ...json.Options) *json.Unmarshalers {
 			return err
 		}
 		if len(cache) == maxEntries {
-			clear(cache) // what is common comes back at once
+			clear(cache) // The common values come back at once.
 		}
 		if len(raw) <= maxText {
 			cache[string(raw)] = *v

@@ -30,7 +30,10 @@ func objectFileBytes(ctx context.Context, path string) int64 {
 	var total int64
 	count := func(name string) {
 		info, err := os.Stat(name)
-		if err == nil && info.Mode().IsRegular() && isObjectFile(name) {
+		if err != nil {
+			return
+		}
+		if info.Mode().IsRegular() && isObjectFile(name) {
 			total += info.Size()
 		}
 	}
@@ -43,23 +46,23 @@ func objectFileBytes(ctx context.Context, path string) int64 {
 	return total
 }
 
-// checkZipSizes is checkSizes for the members of a zip. The library holds each to its declared size.
+// checkZipSizes refuses a zip whose members' declared sizes are past a limit. The library holds each to its size.
 func (l *loader) checkZipSizes(archive *zip.Reader) error {
-	var all, objects uint64
+	var allBytes, objectBytes uint64
 	for _, member := range archive.File {
 		size := min(member.UncompressedSize64, uint64(l.limits.archiveBytes)+1)
-		all += size
+		allBytes += size
 		if isObjectFile(member.Name) {
-			objects += size
+			objectBytes += size
 		}
 	}
 	switch {
-	case all > uint64(l.limits.archiveBytes):
+	case allBytes > uint64(l.limits.archiveBytes):
 		return l.limits.errArchiveBytes()
-	case objects > uint64(l.limits.totalBytes):
+	case objectBytes > uint64(l.limits.totalBytes):
 		return l.limits.errTotalBytes()
 	}
 	return nil
 }
 
-func isObjectFile(name string) bool { return hasObjectExtension(name) && !isClutter(name) }
+func isObjectFile(name string) bool { return hasObjectExtension(name) && !isIgnored(name) }

@@ -14,8 +14,8 @@ import (
 // entry is an object and what is known about it.
 type entry struct {
 	object cluster.Object
-	// contested is set if a different copy was just as new.
-	contested bool
+	// conflicting is set if a different copy was just as new.
+	conflicting bool
 }
 
 // store keeps one copy of each object: the same one, whatever the order of arrival.
@@ -38,13 +38,15 @@ func newStore() *store {
 		referenced.Insert(typ.Kind)
 	}
 	return &store{
-		referenced: referenced, index: map[cluster.Reference]int{}, present: map[cluster.Kind]bool{},
+		referenced: referenced,
+		index:      map[cluster.Reference]int{},
+		present:    map[cluster.Kind]bool{},
 		namespaces: sets.New[string](),
 		inventory:  cluster.Inventory{Exists: map[cluster.Reference]bool{}, Listed: sets.New[cluster.Reference]()},
 	}
 }
 
-// add reports whether the object is of any use to a plan.
+// add notes that an object was saved. If a plan has any use for it, add trims it, keeps it and returns true.
 func (s *store) add(kind cluster.Kind, o cluster.Object) bool {
 	s.present[kind] = true
 	id := cluster.Reference{Kind: kind, Namespace: o.GetNamespace(), Name: o.GetName()}
@@ -55,50 +57,65 @@ func (s *store) add(kind cluster.Kind, o cluster.Object) bool {
 		s.inventory.Exists[id] = true
 		s.inventory.Listed.Insert(cluster.Reference{Kind: kind, Namespace: id.Namespace})
 	}
-	i, seen := s.index[id]
-	switch {
-	case !cluster.Trim(o):
+	useful := cluster.Trim(o)
+	if !useful {
 		return false
-	case seen:
-		s.entries[i] = newer(s.entries[i], entry{object: o})
-	default:
-		s.index[id] = len(s.entries)
-		s.entries = append(s.entries, entry{object: o})
 	}
+	if i, seen := s.index[id]; seen {
+		s.entries[i] = newer(s.entries[i], entry{object: o})
+		return true
+	}
+	s.index[id] = len(s.entries)
+	s.entries = append(s.entries, entry{object: o})
 	return true
 }
 
-// contents returns the objects, and the names of those whose copies disagree.
-func (s *store) contents() (objects []cluster.Object, contested []string) {
-	objects = make([]cluster.Object, 0, len(s.entries))
+func (s *store) objects() []cluster.Object {
+	objects := make([]cluster.Object, 0, len(s.entries))
 	for _, e := range s.entries {
 		objects = append(objects, e.object)
 	}
-	for id, i := range s.index {
-		if e := s.entries[i]; e.contested {
-			contested = append(contested, string(id.Kind)+" "+cluster.Key(e.object))
-		}
-	}
-	return objects, contested
+	return objects
 }
 
-// newer picks by resourceVersion, a decimal number of any length, and failing
-// that by content, which is arbitrary but does not depend on the order.
+// conflicts names, in no order, the objects whose newest copies disagree.
+func (s *store) conflicts() []string {
+	var names []string
+	for id, i := range s.index {
+		if e := s.entries[i]; e.conflicting {
+			names = append(names, string(id.Kind)+" "+cluster.Key(e.object))
+		}
+	}
+	return names
+}
+
+// newer picks one of two copies by resourceVersion. If that is the same and they differ, it picks by
+// content, which is arbitrary but does not depend on the order, and marks the result as conflicting.
 func newer(a, b entry) entry {
-	versionA := a.object.GetResourceVersion()
-	versionB := b.object.GetResourceVersion()
-	order := cmp.Or(cmp.Compare(len(versionA), len(versionB)), cmp.Compare(versionA, versionB))
-	if order == 0 && !reflect.DeepEqual(a.object, b.object) {
-		textA, _ := json.Marshal(a.object) // Both were JSON a moment ago.
-		textB, _ := json.Marshal(b.object)
-		order = bytes.Compare(textA, textB)
+	order := compareVersions(a.object.GetResourceVersion(), b.object.GetResourceVersion())
+	if order == 0 {
+		order = compareContents(a.object, b.object)
 		if order != 0 {
-			a.contested = true
-			b.contested = true
+			a.conflicting = true
+			b.conflicting = true
 		}
 	}
 	if order < 0 {
 		return b
 	}
 	return a
+}
+
+// compareVersions orders decimal numbers of any length. A missing one comes first.
+func compareVersions(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+}
+
+func compareContents(a, b cluster.Object) int {
+	if reflect.DeepEqual(a, b) {
+		return 0
+	}
+	textA, _ := json.Marshal(a) // Both were JSON a moment ago.
+	textB, _ := json.Marshal(b)
+	return bytes.Compare(textA, textB)
 }

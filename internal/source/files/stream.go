@@ -20,9 +20,10 @@ import (
 
 const (
 	// headSize is how much of a stream is looked at to tell what it is.
-	headSize   = 4 << 10
-	tarMagicAt = 257
-	gzipMagic  = "\x1f\x8b"
+	headSize = 4 << 10
+
+	gzipMagic = "\x1f\x8b"
+	zipMagic  = "PK\x03\x04"
 )
 
 // jsonStart tells JSON from YAML, whose flow style starts with the same brackets.
@@ -32,13 +33,23 @@ func startsWith(data []byte, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) })
 }
 
+func isTar(start []byte) bool {
+	const magicOffset = 257
+	return len(start) > magicOffset && startsWith(start[magicOffset:], "ustar\x00", "ustar  \x00")
+}
+
+// isUnsupportedArchive knows xz, zstd, bzip2, 7-Zip, and gzip within gzip.
+func isUnsupportedArchive(start []byte) bool {
+	return startsWith(start, "\xfd7zXZ", "\x28\xb5\x2f\xfd", "BZh9", "7z\xbc\xaf", gzipMagic)
+}
+
 // head returns the start of a stream. An error shows again when the stream is read.
 func head(in *bufio.Reader) []byte {
 	start, _ := in.Peek(headSize)
 	return start
 }
 
-// decompress returns, with an error, what is left of the stream as it is.
+// decompress unpacks a stream if it is gzip. If its header is broken, the error comes with the rest of the stream.
 func decompress(r io.Reader) (*bufio.Reader, error) {
 	in := bufio.NewReaderSize(r, headSize)
 	if !startsWith(head(in), gzipMagic) {
@@ -56,9 +67,9 @@ func decodeText(in io.Reader) *bufio.Reader {
 	return bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), headSize)
 }
 
-// checkIsText fails if a stream starts with data that has a NUL, which neither YAML nor JSON allows.
-func checkIsText(in *bufio.Reader) error {
-	offset := bytes.IndexByte(head(in), 0)
+// checkIsText fails if the start of a stream has a NUL, which neither YAML nor JSON allows.
+func checkIsText(start []byte) error {
+	offset := bytes.IndexByte(start, 0)
 	if offset < 0 {
 		return nil
 	}
@@ -81,15 +92,20 @@ func ReadText(path string, stdin io.Reader, limit int64) ([]byte, error) {
 	if sizeOf(in) > limit {
 		return nil, tooLarge
 	}
-	metered := &meter{r: in, total: new(int64), limit: limit, tooLarge: tooLarge, canceled: func() error { return nil }}
-	decoded := decodeText(metered)
-	if err := checkIsText(decoded); err != nil {
+	decoded := decodeText(&limitedReader{
+		r:        in,
+		total:    new(int64),
+		limit:    limit,
+		tooLarge: tooLarge,
+		canceled: func() error { return nil },
+	})
+	if err := checkIsText(head(decoded)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return io.ReadAll(decoded)
 }
 
-// readNamed reads a stream by its content alone: a name can be anything.
+// readNamed reads a file that the user named, or stdin. It tells the format by the content, whatever the name.
 func (l *loader) readNamed(ctx context.Context, name string, r io.Reader) error {
 	in, err := decompress(r)
 	if err != nil {
@@ -97,16 +113,16 @@ func (l *loader) readNamed(ctx context.Context, name string, r io.Reader) error 
 	}
 	start := head(in)
 	switch {
-	case startsWith(start[min(tarMagicAt, len(start)):], "ustar\x00", "ustar  \x00"):
+	case isTar(start):
 		return l.readTar(ctx, name, in)
-	case startsWith(start, "PK\x03\x04"):
+	case startsWith(start, zipMagic):
 		return l.readZip(ctx, name, r)
-	case startsWith(start, "\xfd7zXZ", "\x28\xb5\x2f\xfd", "BZh9", "7z\xbc\xaf", gzipMagic):
+	case isUnsupportedArchive(start):
 		return fmt.Errorf("%s: only gzip, tar and zip are unpacked; unpack this archive first", name)
 	}
-	before := l.objectsSeen
-	seen, err := l.readText(ctx, decodeText(in), sizeOf(r))
-	if err == nil && l.objectsSeen == before {
+	seenBefore := l.objectsSeen
+	seen, err := l.readDocuments(ctx, decodeText(in), sizeOf(r))
+	if err == nil && l.objectsSeen == seenBefore {
 		err = errNoObjects
 	}
 	return explain(name, seen, err)
@@ -114,37 +130,44 @@ func (l *loader) readNamed(ctx context.Context, name string, r io.Reader) error 
 
 // sizeOf returns the size of a file, and 0 for a pipe.
 func sizeOf(r io.Reader) int64 {
-	if file, ok := r.(fs.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			return info.Size()
-		}
+	file, ok := r.(fs.File)
+	if !ok {
+		return 0
 	}
-	return 0
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	return info.Size()
 }
 
-// readText reads every document of a YAML or JSON stream. It also returns an excerpt, to explain an error by.
-func (l *loader) readText(ctx context.Context, in *bufio.Reader, size int64) (seen excerpt, err error) {
+// readDocuments reads every document of a YAML or JSON stream, whose size is 0 if it is unknown.
+// It also returns an excerpt, to explain an error by.
+func (l *loader) readDocuments(ctx context.Context, in *bufio.Reader, size int64) (excerpt, error) {
 	start := head(in)
-	metered := io.TeeReader(&meter{
+	notText := checkIsText(start)
+	var seen excerpt
+	limited := io.TeeReader(&limitedReader{
 		r:        in,
 		total:    &l.bytesRead,
 		limit:    l.limits.totalBytes,
 		tooLarge: l.limits.errTotalBytes(),
 		canceled: ctx.Err,
 	}, &seen)
-	notText := checkIsText(in)
+	var err error
 	switch {
 	case notText != nil:
 		err = notText
 	case size > l.limits.totalBytes-l.bytesRead:
 		err = l.limits.errTotalBytes()
 	case jsonStart.Match(start):
-		err = l.readJSON(metered, 1, 0)
+		err = l.readJSON(limited, 1, 0)
 	default:
-		err = l.readYAML(metered, 1)
+		err = l.readYAML(limited, 1)
 	}
 	if err != nil {
-		_, _ = io.CopyN(io.Discard, metered, excerptSize) // The first error is the one to report.
+		// The cause may show only further on. If that cannot be read, the first error is the one to report.
+		_, _ = io.CopyN(io.Discard, limited, excerptSize)
 	}
 	return seen, err
 }

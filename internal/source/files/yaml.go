@@ -3,180 +3,252 @@ package files
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
+	"iter"
 
-	"github.com/go-json-experiment/json"
 	"go.yaml.in/yaml/v3"
 )
 
 const yamlSeparator = "---"
 
-// yamlSplitter cuts a stream into pieces that the library parses. Its tree is some thirty times
-// the size of its text, so a long list is parsed a batch of items at a time, under the same head.
+// yamlSplitter cuts a stream into pieces that the library parses. The library's tree is some thirty times the
+// size of its text, so a long list is parsed a batch of items at a time, each under the lines that precede the items.
 // A cut in the wrong place leaves a quote or bracket open, which the library reports.
 type yamlSplitter struct {
 	document
+	// text has the lines that have yet to be parsed.
 	text []byte
-	// before is how many lines of the file come before the text, or have been cut out of it.
-	before, firstLine int
+	// lineOffset is how many lines of the file come before the text, or have been cut out of it.
+	lineOffset int
+	// listLine is the line of the file on which the list starts, or 0 until a part of it has been parsed.
+	listLine int
 
-	firstKey        string // with its colon
-	inItems         bool   // the last top-level key was "items"
-	itemsAt, indent int    // the offset of the first item, or 0, and the indent of its dash
-	anchored        bool   // later items may refer to these, so there can be no cut
+	// firstKey is the document's first key, with its colon.
+	firstKey string
+	// inItems is set if the last top-level key was "items".
+	inItems bool
+	// itemsStart is the offset in the text of the first item, or 0. itemIndent is the indent of its dash.
+	itemsStart, itemIndent int
+	// hasAnchors is set once an anchor has been parsed. Later items may refer to it, so there can be no more cuts.
+	hasAnchors bool
 }
 
-// readYAML reads a stream of YAML documents that starts on the given line.
-func (l *loader) readYAML(r io.Reader, line int) error {
-	s := &yamlSplitter{document: document{loader: l}, before: line - 1}
+// yamlLine is a line of a file, without its end.
+type yamlLine struct {
+	text   []byte
+	indent int
+	// word is what follows the indent, up to a space or a tab.
+	word []byte
+}
+
+func newYAMLLine(text []byte) yamlLine {
+	// Each of the files that were joined into this one may have begun with a byte order mark.
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	word := bytes.TrimLeft(text, " \t")
+	indent := len(text) - len(word)
+	for i, c := range word {
+		if c == ' ' || c == '\t' {
+			word = word[:i]
+			break
+		}
+	}
+	return yamlLine{text: text, indent: indent, word: word}
+}
+
+func (l *yamlLine) isSeparator() bool { return l.indent == 0 && string(l.word) == yamlSeparator }
+
+func (l *yamlLine) startsItem() bool { return string(l.word) == "-" }
+
+// hasContent is false for an empty line, a comment, a directive and a separator.
+func (l *yamlLine) hasContent() bool {
+	if len(l.word) == 0 || l.word[0] == '#' {
+		return false
+	}
+	isDirective := l.indent == 0 && l.word[0] == '%'
+	return !isDirective && !l.isSeparator()
+}
+
+// readYAML reads a stream of YAML documents that starts on the line with the given number.
+func (l *loader) readYAML(r io.Reader, number int) error {
+	s := &yamlSplitter{document: document{loader: l}, lineOffset: number - 1}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, int(l.limits.objectBytes))
-	// After a failed read the scanner still hands over the last, partial line.
-	for ; lines.Scan() && lines.Err() == nil; line++ {
-		if err := s.addLine(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")), line); err != nil {
+	for lines.Scan() {
+		if lines.Err() != nil {
+			break // After a failed read the scanner still hands over the last, partial line.
+		}
+		line := newYAMLLine(lines.Bytes())
+		if err := s.addLine(&line, number); err != nil {
 			return err
 		}
+		number++
 	}
-	switch err := lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return atLine(line, l.limits.errObjectBytes())
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return atLine(line, fmt.Errorf("the file is cut short: %w", err))
-	case err != nil:
-		return atLine(line, err)
-	}
-	return s.parse(true)
-}
-
-func (s *yamlSplitter) addLine(text []byte, line int) (err error) {
-	content := bytes.TrimLeft(text, " \t")
-	indent := len(text) - len(content)
-	word := content[:len(content)-len(bytes.TrimLeftFunc(content, func(r rune) bool { return r != ' ' && r != '\t' }))]
-	// The first key comes round again where one `kubectl get -o yaml` is appended to another.
-	again := string(word) == s.firstKey && (s.firstKey == "apiVersion:" || s.firstKey == "kind:")
-	if indent == 0 && s.firstKey != "" && (again || string(word) == yamlSeparator) {
-		err = s.parse(true)
-		*s = yamlSplitter{document: document{loader: s.loader}, text: s.text[:0], before: line - 1}
-	}
+	err := lines.Err()
 	switch {
-	case len(word) == 0, word[0] == '#', indent == 0 && (word[0] == '%' || string(word) == yamlSeparator):
-	case string(word) == "-" && s.inItems && s.itemsAt == 0:
-		s.itemsAt = len(s.text)
-		s.indent = indent
-	case string(word) == "-" && s.inItems && indent == s.indent && !s.anchored &&
-		len(s.text)-s.itemsAt >= s.limits.batchBytes:
-		err = s.parse(false)
-		if !s.anchored {
-			s.before = s.before + bytes.Count(s.text[s.itemsAt:], []byte{'\n'})
-			s.text = s.text[:s.itemsAt]
-		}
-	case string(word) != "-" && (indent == 0 || s.itemsAt == 0), s.firstKey == "":
-		s.firstKey = cmp.Or(s.firstKey, string(word))
-		s.inItems = string(bytes.TrimRight(text, " \t")) == itemsField+":"
-		s.itemsAt = 0
+	case errors.Is(err, bufio.ErrTooLong):
+		return atLine(number, l.limits.errObjectBytes())
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return atLine(number, fmt.Errorf("the file is cut short: %w", err))
+	case err != nil:
+		return atLine(number, err)
 	}
-	s.text = append(append(s.text, text...), '\n')
-	if err == nil && int64(len(s.text)) > s.limits.objectBytes {
-		return atLine(s.before+1,
-			fmt.Errorf("%w, also for a list in flow style or with anchors", s.limits.errObjectBytes()))
-	}
-	return err
+	return s.parseRest()
 }
 
-// parse takes the items that the text has and, if it is whole, the rest of its document.
-func (s *yamlSplitter) parse(whole bool) error {
-	for decoder := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
-		var parsed yaml.Node
-		if err := decoder.Decode(&parsed); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			// The library gives lines only as text, counted from the start of what it was given.
-			message := strings.TrimPrefix(err.Error(), "yaml: ")
-			within := 1
-			if _, err := fmt.Sscanf(message, "line %d:", &within); err == nil {
-				_, message, _ = strings.Cut(message, ": ")
-			}
-			return atLine(s.before+within, fmt.Errorf("invalid YAML: %.200s", message))
-		}
-		root := parsed.Content[0]
-		allowance := maxAliasGrowth * len(s.text)
-		if err := s.prepare(root); err != nil || s.anchored && !whole {
+// addLine appends a line to the text. If it starts a new document or a new batch, the text is parsed first.
+func (s *yamlSplitter) addLine(line *yamlLine, number int) error {
+	if s.startsNextDocument(line) {
+		if err := s.parseRest(); err != nil {
 			return err
 		}
-		if s.anchored && !expandsWithin(root, 0, &allowance) {
-			return atLine(root.Line,
-				fmt.Errorf("aliases expand too far: the limit is %d times the size of the text, and %d levels",
-					maxAliasGrowth, maxDepth))
-		}
-		if err := s.add(root, whole); err != nil {
+		*s = yamlSplitter{document: document{loader: s.loader}, text: s.text[:0], lineOffset: number - 1}
+	}
+	if line.hasContent() {
+		if err := s.trackStructure(line); err != nil {
 			return err
 		}
 	}
+	s.text = append(s.text, line.text...)
+	s.text = append(s.text, '\n')
+	if int64(len(s.text)) > s.limits.objectBytes {
+		err := fmt.Errorf("%w, also for a list in flow style or with anchors", s.limits.errObjectBytes())
+		return atLine(s.lineOffset+1, err)
+	}
+	return nil
 }
 
-func (s *yamlSplitter) add(root *yaml.Node, whole bool) error {
-	items := root
-	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
-		if list := cmp.Or(root.Content[i+1].Alias, root.Content[i+1]); root.Content[i].Value == itemsField &&
-			list.Kind == yaml.SequenceNode {
-			items = list
-			root.Content[i+1] = &yaml.Node{}
-			s.hasItems = true
-		}
+// startsNextDocument reports whether the text has a document that ends before this line.
+func (s *yamlSplitter) startsNextDocument(line *yamlLine) bool {
+	if line.indent > 0 || s.firstKey == "" {
+		return false
 	}
-	if root.Kind == yaml.SequenceNode {
-		root = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: root.Line}
+	// Where one `kubectl get -o yaml` is appended to another there is no separator, but the first key comes again.
+	startedAsObject := s.firstKey == "apiVersion:" || s.firstKey == "kind:"
+	repeatsFirstKey := startedAsObject && string(line.word) == s.firstKey
+	return repeatsFirstKey || line.isSeparator()
+}
+
+// trackStructure notes where the items of a list begin and end, and parses them once they fill a batch.
+func (s *yamlSplitter) trackStructure(line *yamlLine) error {
+	if s.firstKey == "" {
+		s.firstKey = string(line.word)
 	}
-	for i := 0; items.Kind == yaml.SequenceNode && i < len(items.Content); i++ {
-		if err := convert(items.Content[i], s.addItem); err != nil {
-			return err
-		}
+	if line.startsItem() {
+		return s.startItem(line.indent)
 	}
-	if s.firstLine == 0 && s.hasItems {
-		s.firstLine = root.Line
+	withinItem := s.itemsStart > 0 && line.indent > 0
+	if !withinItem {
+		s.inItems = string(bytes.TrimRight(line.text, " \t")) == itemsField+":"
+		s.itemsStart = 0
 	}
-	root.Line = cmp.Or(s.firstLine, root.Line)
-	if !whole {
+	return nil
+}
+
+// startItem takes the dash of a sequence's item. Only those of the list's own items are places to cut.
+func (s *yamlSplitter) startItem(indent int) error {
+	if !s.inItems {
 		return nil
 	}
-	defer func() {
+	if s.itemsStart == 0 {
+		s.itemsStart = len(s.text)
+		s.itemIndent = indent
+		return nil
+	}
+	canCut := indent == s.itemIndent && !s.hasAnchors
+	batchIsFull := len(s.text)-s.itemsStart >= s.limits.batchBytes
+	if canCut && batchIsFull {
+		return s.parseBatch()
+	}
+	return nil
+}
+
+// parseBatch adds the items in the text, and cuts them out of it. If they have anchors, it leaves them for parseRest.
+func (s *yamlSplitter) parseBatch() error {
+	for root, err := range s.roots() {
+		if err != nil {
+			return err
+		}
+		if s.hasAnchors {
+			return nil
+		}
+		if _, err := s.addItems(root); err != nil {
+			return err
+		}
+	}
+	s.lineOffset += countLines(s.text[s.itemsStart:])
+	s.text = s.text[:s.itemsStart]
+	return nil
+}
+
+// parseRest adds all that is in the text, which ends where a document does.
+func (s *yamlSplitter) parseRest() error {
+	for root, err := range s.roots() {
+		if err != nil {
+			return err
+		}
+		if s.hasAnchors {
+			if err := checkAliases(root, len(s.text)); err != nil {
+				return err
+			}
+		}
+		rest, err := s.addItems(root)
+		if err != nil {
+			return err
+		}
+		restJSON, err := toJSON(rest)
+		if err != nil {
+			return err
+		}
+		if err := s.finish(restJSON); err != nil {
+			return err
+		}
 		s.document = document{loader: s.loader}
-		s.firstLine = 0
-	}()
-	return convert(root, s.finish)
+		s.listLine = 0
+	}
+	return nil
 }
 
-// convert hands a node on as JSON, for which the API types are made. sigs.k8s.io/yaml
-// does the same, but puts no bound on what aliases expand to, and loses the lines.
-func convert(node *yaml.Node, take func(value) error) error {
-	var tree any
-	if err := node.Decode(&tree); err != nil {
-		return atLine(node.Line,
-			fmt.Errorf("invalid YAML: %.200s",
-				strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: ")), " ")))
+// roots parses the text, and yields the root node of each of its documents. It ends after an error.
+func (s *yamlSplitter) roots() iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		decoder := yaml.NewDecoder(bytes.NewReader(s.text))
+		for {
+			var parsed yaml.Node
+			err := decoder.Decode(&parsed)
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			if err != nil {
+				yield(nil, syntaxError(err, s.lineOffset))
+				return
+			}
+			root := parsed.Content[0]
+			err = s.prepare(root)
+			more := yield(root, err)
+			if !more || err != nil {
+				return
+			}
+		}
 	}
-	text, err := json.Marshal(tree, json.Deterministic(true))
-	if err != nil {
-		return atLine(node.Line, err)
-	}
-	return take(value{json: text, line: node.Line})
 }
 
-// prepare gives nodes their lines in the file, and keeps as text the keys, and the labels that look like dates.
+// prepare gives a node and those under it their lines in the file, and notes whether they have anchors.
+// It also keeps as text what JSON needs as text: the keys, and labels that look like dates.
 func (s *yamlSplitter) prepare(node *yaml.Node) error {
-	node.Line = node.Line + s.before
-	s.anchored = s.anchored || node.Anchor != ""
-	if node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys {
+	node.Line += s.lineOffset
+	if node.Anchor != "" {
+		s.hasAnchors = true
+	}
+	isMapping := node.Kind == yaml.MappingNode
+	if isMapping && len(node.Content) > 2*maxKeys {
 		return atLine(node.Line, fmt.Errorf("too many keys: the limit is %d in one mapping", maxKeys))
 	}
 	for i, child := range node.Content {
-		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; child.Kind == yaml.ScalarNode &&
-			(isKey && child.Tag != "!!merge" || child.Tag == "!!timestamp") {
+		isKey := isMapping && i%2 == 0 && child.Tag != "!!merge"
+		mustBeText := isKey || child.Tag == "!!timestamp"
+		if child.Kind == yaml.ScalarNode && mustBeText {
 			child.Tag = "!!str"
 		}
 		if err := s.prepare(child); err != nil {
@@ -186,11 +258,35 @@ func (s *yamlSplitter) prepare(node *yaml.Node) error {
 	return nil
 }
 
-func expandsWithin(node *yaml.Node, depth int, allowance *int) bool {
-	node = cmp.Or(node.Alias, node)
-	*allowance -= 1 + len(node.Value)
-	return *allowance >= 0 && depth < maxDepth &&
-		!slices.ContainsFunc(node.Content, func(child *yaml.Node) bool {
-			return !expandsWithin(child, depth+1, allowance)
-		})
+// addItems adds the items of a list or of a bare sequence, and returns the document without them.
+func (s *yamlSplitter) addItems(root *yaml.Node) (*yaml.Node, error) {
+	var items []*yaml.Node
+	rest := root
+	switch root.Kind {
+	case yaml.SequenceNode:
+		items = root.Content
+		rest = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: root.Line}
+	case yaml.MappingNode:
+		if sequence := detachItems(root); sequence != nil {
+			items = sequence.Content
+			s.hasItems = true
+		}
+	}
+	for _, node := range items {
+		item, err := toJSON(node)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.addItem(item); err != nil {
+			return nil, err
+		}
+	}
+	// Each cut adds to lineOffset, so only the first batch has the right line for the list itself.
+	if s.listLine == 0 && s.hasItems {
+		s.listLine = rest.Line
+	}
+	if s.listLine > 0 {
+		rest.Line = s.listLine
+	}
+	return rest, nil
 }
