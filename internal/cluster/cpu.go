@@ -11,21 +11,26 @@ import (
 // TSCLabel begins the node labels that say which frequencies a guest's time stamp counter can have there.
 const TSCLabel = "scheduling.node.kubevirt.io/tsc-frequency-"
 
-// CPUVendor reads a node's labels. It tries the usual vendors before it goes through hundreds.
+// CPUVendor returns the vendor in a node's labels, or "". It tries the usual two before it scans hundreds of labels.
 func CPUVendor(labels map[string]string) string {
-	for _, key := range []string{virtv1.CPUModelVendorLabel + "AMD", virtv1.CPUModelVendorLabel + "Intel"} {
-		if _, ok := labels[key]; ok {
-			return key[len(virtv1.CPUModelVendorLabel):]
-		}
+	if _, ok := labels[virtv1.CPUModelVendorLabel+"AMD"]; ok {
+		return "AMD"
+	}
+	if _, ok := labels[virtv1.CPUModelVendorLabel+"Intel"]; ok {
+		return "Intel"
 	}
 	return FirstSuffix(labels, virtv1.CPUModelVendorLabel)
 }
 
-// FirstSuffix returns the rest of the first key that has a prefix, or "".
+// FirstSuffix returns what follows a prefix in the alphabetically first key that has it, or "".
 func FirstSuffix(labels map[string]string, prefix string) string {
 	var first string
 	for key := range labels {
-		if suffix, ok := strings.CutPrefix(key, prefix); ok && (first == "" || suffix < first) {
+		suffix, ok := strings.CutPrefix(key, prefix)
+		if !ok {
+			continue
+		}
+		if first == "" || suffix < first {
 			first = suffix
 		}
 	}
@@ -38,7 +43,7 @@ type TSC struct {
 	Scalable bool
 }
 
-// TSCOf reads a node's labels.
+// TSCOf returns the counter that a node's labels describe.
 func TSCOf(node *corev1.Node) TSC {
 	hertz, _ := strconv.ParseInt(node.Labels[virtv1.CPUTimerLabel+"tsc-frequency"], 10, 64) // 0 if there is none.
 	return TSC{
@@ -47,8 +52,15 @@ func TSCOf(node *corev1.Node) TSC {
 	}
 }
 
-// Serves is the rule by which virt-controller labels nodes, every 30 seconds or so.
+// Serves reports whether a guest whose counter has this frequency can run on the node. It is the rule
+// by which virt-controller labels nodes, every 30 seconds or so.
 func (c TSC) Serves(hertz int64) bool {
+	if c.Hertz <= 0 {
+		return false
+	}
 	tolerance := c.Hertz / 4000 // 250 parts per million
-	return c.Hertz > 0 && hertz <= c.Hertz+tolerance && (c.Scalable || hertz >= c.Hertz-tolerance)
+	if hertz > c.Hertz+tolerance {
+		return false
+	}
+	return c.Scalable || hertz >= c.Hertz-tolerance
 }

@@ -9,6 +9,7 @@ import (
 
 // Election returns the leader election that client-go keeps in a ConfigMap, if it keeps one.
 func Election(cm *corev1.ConfigMap) (record resourcelock.LeaderElectionRecord, found bool) {
-	err := json.Unmarshal([]byte(cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &record)
+	annotation := cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]
+	err := json.Unmarshal([]byte(annotation), &record)
 	return record, err == nil
 }

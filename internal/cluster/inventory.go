@@ -13,7 +13,7 @@ type Query struct {
 	References []Reference
 	// Expansions are the VMs whose template has to be completed from their instancetype and preference.
 	Expansions []*VM
-	// NextPods are for the API server to judge, in a dry run.
+	// NextPods are to be created in a dry run, to see whether the API server would admit them.
 	NextPods []NextPod
 }
 
@@ -24,7 +24,7 @@ type NextPod struct {
 	Launcher, Pod *corev1.Pod
 }
 
-// Boot names the next boot of a running VM, as its template stands.
+// Boot identifies the next boot of a running VM. It changes when the VM is edited.
 type Boot struct {
 	VMI types.UID
 	// Generation is that of the VM, or zero if there is none.
@@ -45,7 +45,7 @@ type Inventory struct {
 	Exists map[Reference]bool
 	// Listed has, with no Name, each kind and namespace of which any object was saved.
 	Listed sets.Set[Reference]
-	// AllClaims is set if the snapshot has every claim of the cluster.
+	// AllClaims is set if the snapshot has every PVC of the cluster.
 	AllClaims bool
 	// Expansions are by the UID of their VM.
 	Expansions map[types.UID]Expansion
@@ -62,7 +62,7 @@ type Expansion struct {
 	Missing string
 }
 
-// ExpansionOf reports false if KubeVirt has not been asked about a VM as it is now.
+// ExpansionOf returns KubeVirt's answer for a VM, or false if it has not been asked about this generation.
 func (s *Snapshot) ExpansionOf(vm *VM) (Expansion, bool) {
 	expansion, found := s.Inventory.Expansions[vm.UID]
 	if !found || expansion.Generation != vm.Generation {
@@ -71,11 +71,12 @@ func (s *Snapshot) ExpansionOf(vm *VM) (Expansion, bool) {
 	return expansion, true
 }
 
-// Missing reports whether an object certainly does not exist.
+// Missing reports whether an object certainly does not exist. With saved objects, that is taken to be
+// so if it was not saved and others of its kind and namespace were.
 func (s *Snapshot) Missing(ref Reference) bool {
 	if ref.Kind == KindClaim {
-		return s.Claims.Get(ref.Namespace, ref.Name) == nil &&
-			(s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0)
+		listed := s.Inventory.AllClaims || len(s.Claims.In(ref.Namespace)) > 0
+		return listed && s.Claims.Get(ref.Namespace, ref.Name) == nil
 	}
 	if exists, known := s.Inventory.Exists[ref]; known {
 		return !exists

@@ -17,7 +17,7 @@ import (
 type Object = metav1.Object
 
 type (
-	// VM is a VirtualMachine: the wish for a guest to run.
+	// VM is a VirtualMachine, which says whether a guest should run, and from what template.
 	VM = virtv1.VirtualMachine
 	// VMI is a VirtualMachineInstance: one run of a guest.
 	VMI = virtv1.VirtualMachineInstance
@@ -125,9 +125,13 @@ func OptionalTypes() []Type {
 	}
 }
 
-func typeOf[T any, P interface {
+// objectPointer is a pointer to T that is an Object.
+type objectPointer[T any] interface {
 	*T
 	Object
-}](kind Kind, version schema.GroupVersion, resource string) Type {
+}
+
+// typeOf describes a kind whose objects are decoded into a T.
+func typeOf[T any, P objectPointer[T]](kind Kind, version schema.GroupVersion, resource string) Type {
 	return Type{Kind: kind, Resource: version.WithResource(resource), New: func() Object { return P(new(T)) }}
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,9 +21,12 @@ func (s *Snapshot) CanSteer() bool { return !s.KubeVirtRelease().Before(1, 6, 0)
 
 // MigrationLimits returns how many migrations KubeVirt runs at once from one node, and in all.
 func (s *Snapshot) MigrationLimits() (perNode, perCluster int) {
-	config := cmp.Or(s.KubeVirtConfig().MigrationConfiguration, &virtv1.MigrationConfiguration{})
-	return int(ptr.Deref(config.ParallelOutboundMigrationsPerNode, 2)),
-		int(ptr.Deref(config.ParallelMigrationsPerCluster, 5))
+	const defaultPerNode = 2
+	const defaultPerCluster = 5
+	config := ptr.Deref(s.KubeVirtConfig().MigrationConfiguration, virtv1.MigrationConfiguration{})
+	perNode = int(ptr.Deref(config.ParallelOutboundMigrationsPerNode, defaultPerNode))
+	perCluster = int(ptr.Deref(config.ParallelMigrationsPerCluster, defaultPerCluster))
+	return perNode, perCluster
 }
 
 // OutboundSlots returns how many migrations can leave one node at once.
@@ -57,8 +59,13 @@ func (s *Snapshot) KubeVirtDown() string {
 // KubeVirtStuck reports whether every pod of a component is unschedulable or
 // keeps failing, so that waiting for it is no use.
 func (s *Snapshot) KubeVirtStuck(component string) bool {
-	return !slices.ContainsFunc(s.ComponentPods(component), func(pod *corev1.Pod) bool {
-		_, refused := Unschedulable(pod)
-		return !refused && Failing(pod) == nil && !Terminating(pod) && !Finished(pod)
-	})
+	return !slices.ContainsFunc(s.ComponentPods(component), mayBecomeReady)
+}
+
+func mayBecomeReady(pod *corev1.Pod) bool {
+	if Terminating(pod) || Finished(pod) {
+		return false
+	}
+	_, unschedulable := Unschedulable(pod)
+	return !unschedulable && Failing(pod) == nil
 }

@@ -47,7 +47,7 @@ func Filter[T any](items []T, wanted func(T) bool) []T {
 	return found
 }
 
-// listOf picks the objects of type T.
+// listOf returns the objects of type T, sorted.
 func listOf[T Object](objects []Object) List[T] {
 	var list List[T]
 	for _, o := range objects {

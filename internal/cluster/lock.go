@@ -27,8 +27,12 @@ func LockName(node string) string { return "vmdrain-" + node }
 // LockHolder names the live run that holds a node's lock, and says what for. Both are empty if none does.
 func (s *Snapshot) LockHolder(node string) (string, LockPurpose) {
 	lease := s.Leases.Get(corev1.NamespaceNodeLease, LockName(node))
-	if lease == nil || lease.Spec.RenewTime == nil ||
-		s.Now.Sub(lease.Spec.RenewTime.Time) >= time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second {
+	if lease == nil || lease.Spec.RenewTime == nil {
+		return "", ""
+	}
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+	expired := s.Now.Sub(lease.Spec.RenewTime.Time) >= duration
+	if expired {
 		return "", ""
 	}
 	return ptr.Deref(lease.Spec.HolderIdentity, ""), LockPurpose(lease.Labels[LockLabel])

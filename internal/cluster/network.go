@@ -31,12 +31,11 @@ func (n *Network) UsesWhereabouts() bool {
 		plugin
 		Plugins []plugin
 	}
-	if json.Unmarshal([]byte(n.Spec.Config), &config) != nil {
+	if err := json.Unmarshal([]byte(n.Spec.Config), &config); err != nil {
 		return false
 	}
-	return slices.ContainsFunc(append(config.Plugins, config.plugin), func(p plugin) bool {
-		return p.IPAM.Type == "whereabouts"
-	})
+	usesIt := func(p plugin) bool { return p.IPAM.Type == "whereabouts" }
+	return usesIt(config.plugin) || slices.ContainsFunc(config.Plugins, usesIt)
 }
 
 // AddressedNetworks returns the Multus networks of a VMI, except those on which its launcher is known to have
@@ -53,7 +52,7 @@ func (s *Snapshot) AddressedNetworks(vmi *VMI) []Reference {
 		IPs  []string
 	}
 	var attachments []attachment
-	if json.Unmarshal([]byte(launcher.Annotations[networkStatusAnnotation]), &attachments) != nil {
+	if err := json.Unmarshal([]byte(launcher.Annotations[networkStatusAnnotation]), &attachments); err != nil {
 		return refs.found
 	}
 	return slices.DeleteFunc(refs.found, func(ref Reference) bool {

@@ -1,13 +1,10 @@
 package cluster
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// NodeReady reports whether a node's kubelet is alive and well.
+// NodeReady reports whether a node's kubelet reports it as Ready.
 func NodeReady(node *corev1.Node) bool {
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
@@ -15,12 +12,6 @@ func NodeReady(node *corev1.Node) bool {
 		}
 	}
 	return false
-}
-
-// Heartbeat returns when a node's virt-handler last reported, or zero if it never has.
-func Heartbeat(node *corev1.Node) time.Time {
-	beat, _ := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat])
-	return beat
 }
 
 // Hostname returns the selector that picks exactly one node, or nil if it has no such label.

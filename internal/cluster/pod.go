@@ -30,7 +30,7 @@ func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCond
 	return nil
 }
 
-// Ready reports whether a pod is Ready and is not on its way out.
+// Ready reports whether a pod is Ready and is not being deleted.
 func Ready(pod *corev1.Pod) bool {
 	ready := PodCondition(pod, corev1.PodReady)
 	return ready != nil && ready.Status == corev1.ConditionTrue && !Terminating(pod)
@@ -39,7 +39,8 @@ func Ready(pod *corev1.Pod) bool {
 // Unschedulable returns the scheduler's reason for refusing a pod, if it did.
 func Unschedulable(pod *corev1.Pod) (message string, refused bool) {
 	c := PodCondition(pod, corev1.PodScheduled)
-	if pod.Spec.NodeName != "" || c == nil || c.Reason != corev1.PodReasonUnschedulable {
+	refused = c != nil && c.Reason == corev1.PodReasonUnschedulable
+	if !refused || pod.Spec.NodeName != "" {
 		return "", false
 	}
 	return c.Message, true
@@ -51,8 +52,8 @@ func ControlledBy(o Object, kind Kind) bool {
 	return owner != nil && owner.Kind == string(kind)
 }
 
-// IsLauncher reports whether a pod runs, ran or will run a guest. Either mark
-// is enough: mistaking a launcher for an ordinary pod would power off a VM.
+// IsLauncher reports whether a pod runs, ran or will run a guest. Either its label or its
+// owner is enough: mistaking a launcher for an ordinary pod would power off a VM.
 func IsLauncher(pod *corev1.Pod) bool {
 	return pod.Labels[virtv1.AppLabel] == "virt-launcher" || ControlledBy(pod, KindVMI)
 }

@@ -12,10 +12,10 @@ import (
 	migrationsv1 "kubevirt.io/api/migrations/v1alpha1"
 )
 
-// KindPolicy is in no saved objects, since no plan reads it.
+// KindPolicy is read only from a live cluster, since no plan needs it.
 const KindPolicy Kind = "MigrationPolicy"
 
-// PolicyType is that of a MigrationPolicy.
+// PolicyType says where MigrationPolicies are served.
 func PolicyType() Type {
 	return typeOf[MigrationPolicy](KindPolicy, migrationsv1.SchemeGroupVersion, "migrationpolicies")
 }
@@ -31,7 +31,7 @@ type MigrationPolicy struct {
 // Selectors returns nil for a policy that selects no VM.
 func (p *MigrationPolicy) Selectors() *migrationsv1.Selectors {
 	var spec migrationsv1.MigrationPolicySpec
-	if json.Unmarshal(p.Spec.Raw, &spec) != nil {
+	if err := json.Unmarshal(p.Spec.Raw, &spec); err != nil {
 		return nil
 	}
 	return spec.Selectors
@@ -40,24 +40,40 @@ func (p *MigrationPolicy) Selectors() *migrationsv1.Selectors {
 // PolicyFor returns the one policy that KubeVirt would apply to a VMI, or nil: the one
 // that asks for the most labels, then for the most of the VMI's own, then the first by name.
 func PolicyFor(policies []*MigrationPolicy, vmi *VMI, namespace *corev1.Namespace) *MigrationPolicy {
-	namespace = cmp.Or(namespace, &corev1.Namespace{})
+	var namespaceLabels map[string]string
+	if namespace != nil {
+		namespaceLabels = namespace.Labels
+	}
 	matching := Filter(policies, func(p *MigrationPolicy) bool {
-		wants := p.Selectors()
-		return wants != nil &&
-			labels.Set(wants.VirtualMachineInstanceSelector).AsSelectorPreValidated().Matches(labels.Set(vmi.Labels)) &&
-			labels.Set(wants.NamespaceSelector).AsSelectorPreValidated().Matches(labels.Set(namespace.Labels))
+		selectors := p.Selectors()
+		if selectors == nil {
+			return false
+		}
+		return hasLabels(vmi.Labels, selectors.VirtualMachineInstanceSelector) &&
+			hasLabels(namespaceLabels, selectors.NamespaceSelector)
 	})
 	if len(matching) == 0 {
 		return nil
 	}
-	score := func(p *MigrationPolicy) []int {
-		wants := p.Selectors()
-		return []int{
-			len(wants.VirtualMachineInstanceSelector) + len(wants.NamespaceSelector),
-			len(wants.VirtualMachineInstanceSelector),
-		}
-	}
-	return slices.MaxFunc(matching, func(a, b *MigrationPolicy) int {
-		return cmp.Or(slices.Compare(score(a), score(b)), cmp.Compare(b.Name, a.Name))
-	})
+	return slices.MaxFunc(matching, comparePrecedence)
+}
+
+func hasLabels(actual, wanted map[string]string) bool {
+	return labels.Set(wanted).AsSelectorPreValidated().Matches(labels.Set(actual))
+}
+
+// comparePrecedence is positive if KubeVirt prefers policy a to b. Both have to have selectors.
+func comparePrecedence(a, b *MigrationPolicy) int {
+	vmiLabelsA, allLabelsA := countLabels(a.Selectors())
+	vmiLabelsB, allLabelsB := countLabels(b.Selectors())
+	return cmp.Or(
+		cmp.Compare(allLabelsA, allLabelsB),
+		cmp.Compare(vmiLabelsA, vmiLabelsB),
+		cmp.Compare(b.Name, a.Name),
+	)
+}
+
+func countLabels(selectors *migrationsv1.Selectors) (ofVMI, all int) {
+	ofVMI = len(selectors.VirtualMachineInstanceSelector)
+	return ofVMI, ofVMI + len(selectors.NamespaceSelector)
 }

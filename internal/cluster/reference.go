@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -17,7 +16,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// The kinds whose existence is looked up by name, beside KindConfigMap.
+// The kinds whose existence is looked up by name. KindConfigMap is another.
 const (
 	KindSecret         Kind = "Secret"
 	KindServiceAccount Kind = "ServiceAccount"
@@ -30,18 +29,18 @@ const (
 
 // ReferencedTypes lists the kinds that References returns. A look-up reads only their metadata.
 func ReferencedTypes() []Type {
+	type metadata = metav1.PartialObjectMetadata
 	core := corev1.SchemeGroupVersion
+	multus := schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"}
 	return []Type{
-		typeOf[metav1.PartialObjectMetadata](KindSecret, core, "secrets"),
-		typeOf[metav1.PartialObjectMetadata](KindConfigMap, core, "configmaps"),
-		typeOf[metav1.PartialObjectMetadata](KindServiceAccount, core, "serviceaccounts"),
-		typeOf[metav1.PartialObjectMetadata](KindNetwork, schema.GroupVersion{Group: "k8s.cni.cncf.io", Version: "v1"},
-			"network-attachment-definitions"),
-		typeOf[metav1.PartialObjectMetadata](KindPriorityClass, schedulingv1.SchemeGroupVersion, "priorityclasses"),
-		typeOf[metav1.PartialObjectMetadata](KindRuntimeClass, nodev1.SchemeGroupVersion, "runtimeclasses"),
-		typeOf[metav1.PartialObjectMetadata](KindResourceClaim, resourcev1.SchemeGroupVersion, "resourceclaims"),
-		typeOf[metav1.PartialObjectMetadata](KindClaimTemplate, resourcev1.SchemeGroupVersion,
-			"resourceclaimtemplates"),
+		typeOf[metadata](KindSecret, core, "secrets"),
+		typeOf[metadata](KindConfigMap, core, "configmaps"),
+		typeOf[metadata](KindServiceAccount, core, "serviceaccounts"),
+		typeOf[metadata](KindNetwork, multus, "network-attachment-definitions"),
+		typeOf[metadata](KindPriorityClass, schedulingv1.SchemeGroupVersion, "priorityclasses"),
+		typeOf[metadata](KindRuntimeClass, nodev1.SchemeGroupVersion, "runtimeclasses"),
+		typeOf[metadata](KindResourceClaim, resourcev1.SchemeGroupVersion, "resourceclaims"),
+		typeOf[metadata](KindClaimTemplate, resourcev1.SchemeGroupVersion, "resourceclaimtemplates"),
 	}
 }
 
@@ -61,7 +60,10 @@ func (r Reference) String() string {
 // NextBoot returns what a VM's next VMI will be made from. Either may be nil, but not both.
 func NextBoot(vm *VM, vmi *VMI) *VMI {
 	if vm == nil || vm.Spec.Template == nil {
-		return cmp.Or(vmi, &VMI{})
+		if vmi == nil {
+			return &VMI{}
+		}
+		return vmi
 	}
 	next := &VMI{ObjectMeta: vm.Spec.Template.ObjectMeta, Spec: vm.Spec.Template.Spec}
 	next.Namespace = vm.Namespace
@@ -69,7 +71,7 @@ func NextBoot(vm *VM, vmi *VMI) *VMI {
 	return next
 }
 
-// References returns what a VMI's launcher needs, beside its claims.
+// References returns the objects that a VMI's launcher needs, other than its PVCs.
 func (s *Snapshot) References(vmi *VMI) []Reference {
 	refs := &references{namespace: vmi.Namespace, ownDefaultNetwork: s.controllerReadsNetworks()}
 	refs.addClass(KindPriorityClass, vmi.Spec.PriorityClassName)
@@ -110,6 +112,7 @@ func (s *Snapshot) controllerReadsNetworks() bool {
 	return slices.Contains(config.DisabledFeatureGates, gate) || s.KubeVirtRelease().Before(1, 9, 0)
 }
 
+// references collects the objects that one VMI names.
 type references struct {
 	namespace string
 	// ownDefaultNetwork is set if a default network that is named without a namespace has to be in the VM's.
@@ -118,18 +121,24 @@ type references struct {
 	found             []Reference
 }
 
-// addClass is for a kind that is in no namespace.
+// addClass adds an object of a kind that is in no namespace, if its name is valid.
 func (r *references) addClass(kind Kind, name string) {
 	if len(validation.IsDNS1123Subdomain(name)) == 0 {
 		r.found = append(r.found, Reference{Kind: kind, Name: name})
 	}
 }
 
+// add adds an object of the VMI's namespace.
 func (r *references) add(kind Kind, name string) { r.addIn(kind, r.namespace, name) }
 
-// addIn passes over what is no name, since the VM's owner wrote it and it goes into a URL.
+// addIn ignores a name that is empty or invalid, since the VM's owner wrote it and it goes into a URL.
 func (r *references) addIn(kind Kind, namespace, name string) {
-	if name != "" && len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) == 0 {
+	if name == "" {
+		return
+	}
+	validNamespace := len(validation.IsDNS1123Label(namespace)) == 0
+	validName := len(validation.IsDNS1123Subdomain(name)) == 0
+	if validNamespace && validName {
 		r.found = append(r.found, Reference{Kind: kind, Namespace: namespace, Name: name})
 	}
 }
@@ -160,6 +169,7 @@ func (r *references) addVolume(v *virtv1.VolumeSource) {
 	}
 }
 
+// addNetworks adds the definitions of the Multus networks that have not been unplugged.
 func (r *references) addNetworks(spec *virtv1.VirtualMachineInstanceSpec) {
 	for _, network := range spec.Networks {
 		unplugged := slices.ContainsFunc(spec.Domain.Devices.Interfaces, func(i virtv1.Interface) bool {

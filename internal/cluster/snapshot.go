@@ -29,7 +29,7 @@ type Snapshot struct {
 	Unsaved []Kind
 	// Inventory is what has been looked up about the VMs' next launchers.
 	Inventory Inventory
-	// Endings is what has been seen of how guests ended. Saved objects have none.
+	// Endings has what the watches have shown of how guests ended. Saved objects have none.
 	Endings Endings
 
 	Nodes              List[*corev1.Node]
@@ -151,7 +151,8 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 			objects[i] = replacement
 		}
 	}
-	// A roll's forecast makes hundreds, each from the last. Sorting what is in order already costs little.
+	// A roll's forecast makes hundreds of snapshots, each from the last. With the objects kept in order,
+	// New has little to sort.
 	slices.SortFunc(objects, func(a, b Object) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})

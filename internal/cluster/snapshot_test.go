@@ -19,11 +19,12 @@ func TestWithReplacesObjectsInACopy(t *testing.T) {
 	after := before.With(map[cluster.Object]cluster.Object{a: moved})
 
 	both := []*corev1.Pod{moved, b}
-	if !slices.Equal(after.Pods, both) || !slices.Equal(after.PodsOn("n2"), both) || len(after.PodsOn("n1")) > 0 {
+	onlyOnN2 := slices.Equal(after.PodsOn("n2"), both) && len(after.PodsOn("n1")) == 0
+	if !slices.Equal(after.Pods, both) || !onlyOnN2 {
 		t.Errorf("the copy has %v, with %v on n2", after.Pods, after.PodsOn("n2"))
 	}
-	if !slices.Equal(after.Nodes, before.Nodes) || !slices.Equal(after.Warnings, before.Warnings) ||
-		after.Now != before.Now {
+	sameLists := slices.Equal(after.Nodes, before.Nodes) && slices.Equal(after.Warnings, before.Warnings)
+	if !sameLists || after.Now != before.Now {
 		t.Errorf("the rest has changed: %+v", after)
 	}
 	if !slices.Equal(before.PodsOn("n1"), []*corev1.Pod{a}) || !slices.Contains(before.Objects(), cluster.Object(a)) {

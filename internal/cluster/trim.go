@@ -21,7 +21,8 @@ func Trim(o Object) (keep bool) {
 	switch o := o.(type) {
 	case *corev1.Pod:
 		trimPodSpec(&o.Spec)
-		if !IsLauncher(o) { // Pod Security will judge the next launcher by the same.
+		// A launcher's security contexts show whether Pod Security would admit the VM's next one.
+		if !IsLauncher(o) {
 			dropSecurityContexts(&o.Spec)
 		}
 		trimPodStatus(&o.Status)
@@ -75,8 +76,8 @@ func trimMetadata(o Object) {
 	}
 }
 
-// isElectionRecord knows client-go's annotation, and the "leader for life"
-// ConfigMap that an operator's pod owns.
+// isElectionRecord reports whether a ConfigMap has client-go's leader annotation, or may be the
+// "leader for life" lock that an operator's pod owns.
 func isElectionRecord(cm *corev1.ConfigMap) bool {
 	_, annotated := Election(cm)
 	return annotated || slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool {
@@ -88,7 +89,7 @@ func isElectionRecord(cm *corev1.ConfigMap) bool {
 func trimPodSpec(spec *corev1.PodSpec) {
 	trimContainers(spec.InitContainers, spec.HostNetwork)
 	trimContainers(spec.Containers, spec.HostNetwork)
-	spec.Volumes = only(spec.Volumes, func(v *corev1.Volume) bool {
+	spec.Volumes = keepOnly(spec.Volumes, func(v *corev1.Volume) bool {
 		return v.EmptyDir != nil || v.HostPath != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
 	})
 	spec.EphemeralContainers = nil
@@ -121,7 +122,7 @@ func trimContainers(containers []corev1.Container, hostNetwork bool) {
 			RestartPolicy:   c.RestartPolicy,
 			SecurityContext: c.SecurityContext,
 			// On the host's network every port is a host port, though a template need not say so.
-			Ports: only(c.Ports, func(p *corev1.ContainerPort) bool { return hostNetwork || p.HostPort != 0 }),
+			Ports: keepOnly(c.Ports, func(p *corev1.ContainerPort) bool { return hostNetwork || p.HostPort != 0 }),
 		}
 	}
 }
@@ -151,8 +152,8 @@ func trimContainerStatuses(statuses []corev1.ContainerStatus) {
 	}
 }
 
-// only returns the wanted items in a slice with no spare room, or nil.
-func only[T any](items []T, wanted func(*T) bool) []T {
+// keepOnly returns the wanted items in a new slice with no spare room, or nil. It overwrites the old one.
+func keepOnly[T any](items []T, wanted func(*T) bool) []T {
 	n := 0
 	for i := range items {
 		if wanted(&items[i]) {

@@ -21,12 +21,15 @@ func TestTrim(t *testing.T) {
 		kind: cluster.KindVMI,
 		in: `metadata: {labels: {a: b}, finalizers: [f], ownerReferences: [{name: vm}], managedFields: [{manager: m}],
   annotations: {vmdrain.io/on-drain: stop, kubectl.kubernetes.io/last-applied-configuration: "{}"}}`,
-		want: `metadata: {labels: {a: b}, finalizers: [f], ownerReferences: [{name: vm}], annotations: {vmdrain.io/on-drain: stop}}`,
+		want: `metadata: {labels: {a: b}, finalizers: [f], ownerReferences: [{name: vm}],
+  annotations: {vmdrain.io/on-drain: stop}}`,
 	}, {
 		name: "a budget keeps its managers",
 		kind: cluster.KindBudget,
-		in:   `metadata: {managedFields: [{manager: argo, operation: Apply, subresource: status, time: "2026-01-01T00:00:00Z", fieldsType: FieldsV1, fieldsV1: {"f:spec": {}}}]}`,
-		want: `metadata: {managedFields: [{manager: argo, operation: Apply, subresource: status, time: "2026-01-01T00:00:00Z"}]}`,
+		in: `metadata: {managedFields: [{manager: argo, operation: Apply, subresource: status,
+  time: "2026-01-01T00:00:00Z", fieldsType: FieldsV1, fieldsV1: {"f:spec": {}}}]}`,
+		want: `metadata: {managedFields: [{manager: argo, operation: Apply, subresource: status,
+  time: "2026-01-01T00:00:00Z"}]}`,
 	}, {
 		name: "a pod keeps what places it and what it would lose",
 		kind: cluster.KindPod,
@@ -34,25 +37,42 @@ func TestTrim(t *testing.T) {
 spec:
   nodeSelector: {a: b}
   initContainers: [{name: side, restartPolicy: Always, command: [sh]}]
-  containers: [{name: main, env: [{name: A}], resources: {requests: {cpu: 1}}, ports: [{containerPort: 1}, {containerPort: 2, hostPort: 2}]}]
-  volumes: [{name: s, secret: {}}, {name: e, emptyDir: {}}, {name: h, hostPath: {}}, {name: p, persistentVolumeClaim: {}}, {name: g, ephemeral: {}}]
+  containers:
+  - name: main
+    env: [{name: A}]
+    resources: {requests: {cpu: 1}}
+    ports: [{containerPort: 1}, {containerPort: 2, hostPort: 2}]
+  volumes:
+  - {name: s, secret: {}}
+  - {name: e, emptyDir: {}}
+  - {name: h, hostPath: {}}
+  - {name: p, persistentVolumeClaim: {}}
+  - {name: g, ephemeral: {}}
 status:
   conditions: [{type: Ready}]
-  containerStatuses: [{name: main, imageID: x, ready: true, restartCount: 3, state: {running: {}}, lastState: {terminated: {}}, allocatedResources: {cpu: 2}}]`,
+  containerStatuses: [{name: main, imageID: x, ready: true, restartCount: 3,
+    state: {running: {}}, lastState: {terminated: {}}, allocatedResources: {cpu: 2}}]`,
 		want: `
 spec:
   nodeSelector: {a: b}
   initContainers: [{name: side, restartPolicy: Always}]
   containers: [{name: main, resources: {requests: {cpu: 1}}, ports: [{containerPort: 2, hostPort: 2}]}]
-  volumes: [{name: e, emptyDir: {}}, {name: h, hostPath: {}}, {name: p, persistentVolumeClaim: {}}, {name: g, ephemeral: {}}]
+  volumes:
+  - {name: e, emptyDir: {}}
+  - {name: h, hostPath: {}}
+  - {name: p, persistentVolumeClaim: {}}
+  - {name: g, ephemeral: {}}
 status:
   conditions: [{type: Ready}]
-  containerStatuses: [{name: main, ready: true, restartCount: 3, state: {running: {}}, lastState: {terminated: {}}, allocatedResources: {cpu: 2}}]`,
+  containerStatuses: [{name: main, ready: true, restartCount: 3,
+    state: {running: {}}, lastState: {terminated: {}}, allocatedResources: {cpu: 2}}]`,
 	}, {
 		name: "a template on the host's network keeps its ports",
 		kind: cluster.KindDeployment,
-		in:   `spec: {template: {spec: {hostNetwork: true, tolerations: [{key: k}], containers: [{args: [x], ports: [{containerPort: 80}]}]}}}`,
-		want: `spec: {template: {spec: {hostNetwork: true, tolerations: [{key: k}], containers: [{ports: [{containerPort: 80}]}]}}}`,
+		in: `spec: {template: {spec: {hostNetwork: true, tolerations: [{key: k}],
+  containers: [{args: [x], ports: [{containerPort: 80}]}]}}}`,
+		want: `spec: {template: {spec: {hostNetwork: true, tolerations: [{key: k}],
+  containers: [{ports: [{containerPort: 80}]}]}}}`,
 	}, {
 		name: "a node loses its images",
 		kind: cluster.KindNode,

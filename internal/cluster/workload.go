@@ -53,6 +53,7 @@ func (s *Snapshot) DeploymentOf(set *appsv1.ReplicaSet) *appsv1.Deployment {
 	return controllerOf(set, s.Deployments)
 }
 
+// workload describes the direct controller of some pods, and counts those that it lacks.
 func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {
 	w := &Workload{
 		Kind:     kind,
@@ -63,7 +64,8 @@ func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *core
 	}
 	w.Missing = w.Replicas
 	for _, pod := range s.PodsOf(w.UID) {
-		if w.Missing > 0 && !Finished(pod) && !Terminating(pod) {
+		active := !Finished(pod) && !Terminating(pod)
+		if active && w.Missing > 0 {
 			w.Missing--
 		}
 	}
@@ -78,12 +80,15 @@ func ControllerUID(o Object) types.UID {
 	return ""
 }
 
-// controllerOf finds an object's controller among candidates. It compares UIDs
-// because a restarted VM's new VMI has the old one's name.
-func controllerOf[T interface {
+// comparableObject is an Object that can be compared with nil.
+type comparableObject interface {
 	Object
 	comparable
-}](o Object, candidates List[T]) T {
+}
+
+// controllerOf finds an object's controller among candidates, or returns nil. It compares UIDs
+// because a restarted VM's new VMI has the old one's name.
+func controllerOf[T comparableObject](o Object, candidates List[T]) T {
 	var none T
 	owner := metav1.GetControllerOfNoCopy(o)
 	if owner == nil {

@@ -1,4 +1,4 @@
-// Package text words counts, lists and sizes, and makes text safe to print.
+// Package text formats counts, lists and sizes, and makes text safe to print.
 package text
 
 import (
@@ -17,7 +17,7 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some lists names, cutting a long list short.
+// Some joins names with commas. Of more than six it gives five, and counts the rest.
 func Some(names []string) string {
 	const most = 5
 	if len(names) <= most+1 {
@@ -48,7 +48,7 @@ func Size(bytes int64) string {
 		if size < 1024 {
 			break
 		}
-		size = size / 1024
+		size /= 1024
 		unit = next
 	}
 	return strconv.FormatFloat(math.Round(size*10)/10, 'f', -1, 64) + " " + unit
@@ -56,7 +56,12 @@ func Size(bytes int64) string {
 
 // Duration returns a number of seconds as "40 s", "4 min" or "2 h 5 min", no more exact than is of use.
 func Duration(seconds float64) string {
-	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	const (
+		minute         = 60
+		hour           = 60 * minute
+		day            = 24 * hour
+		minutesPerHour = 60
+	)
 	minutes := int(math.Round(seconds / minute))
 	switch {
 	case seconds < 99.5:
@@ -65,9 +70,9 @@ func Duration(seconds float64) string {
 		return fmt.Sprintf("%d min", minutes)
 	case seconds >= 4*day:
 		return fmt.Sprintf("%.0f days", seconds/day)
-	case minutes%minute == 0:
+	case minutes%minutesPerHour == 0:
 		return fmt.Sprintf("%.0f h", seconds/hour)
 	default:
-		return fmt.Sprintf("%d h %d min", minutes/minute, minutes%minute)
+		return fmt.Sprintf("%d h %d min", minutes/minutesPerHour, minutes%minutesPerHour)
 	}
 }

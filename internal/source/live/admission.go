@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,24 +16,24 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 )
 
-// verdict is what the answer to a dry run says of the pod that virt-controller would create.
-type verdict int
+// admission is what the answer to a dry run says of the pod that virt-controller would create.
+type admission int
 
 const (
-	admitted verdict = iota
+	admitted admission = iota
 	refused
-	// undecided is for a refusal that may be only of our copy, or of us.
+	// undecided is for a refusal that the real pod may not get, since it is no copy and virt-controller creates it.
 	undecided
 	// notAllowed means that the user may not create pods.
 	notAllowed
 )
 
-// judge sends a VM's next pod to the API server as a dry run, and reports whether the answer is news.
-// That covers every admission plugin, webhook and policy, without our knowing of any.
-func (c *Cluster) judge(ctx context.Context, next cluster.NextPod, since time.Time) (news bool, err error) {
+// checkAdmission creates a VM's next pod in a dry run, which covers every admission plugin, webhook and policy.
+// It does nothing if it has an answer from after since. It reports whether later snapshots have changed.
+func (c *Cluster) checkAdmission(ctx context.Context, next cluster.NextPod, since time.Time) (changed bool, err error) {
 	scope := cluster.Reference{Kind: cluster.KindPod, Namespace: next.Pod.Namespace}
 	c.mu.Lock()
-	skip := c.lookups.judged[next.Boot].After(since) || c.lookups.denied.Has(scope)
+	skip := c.lookups.admissionCheckedAt[next.Boot].After(since) || c.lookups.denied.Has(scope)
 	c.mu.Unlock()
 	if skip {
 		return false, nil
@@ -43,23 +42,25 @@ func (c *Cluster) judge(ctx context.Context, next cluster.NextPod, since time.Ti
 	if err != nil {
 		return false, fmt.Errorf("trying the successor of pod %s: %w", cluster.Key(next.Launcher), err)
 	}
-	switch verdictOn(answer) {
+	switch admissionFrom(answer) {
 	case notAllowed:
 		c.update(func() { c.lookups.denied.Insert(scope) })
-		return c.warn("may not create pods, even as a dry run: a VM could be shut down although an admission policy " +
-			"refuses its next pod"), nil
+		changed = c.warn("may not create pods, even as a dry run: " +
+			"a VM could be shut down although an admission policy refuses its next pod")
 	case undecided:
-		c.update(func() { c.lookups.judged[next.Boot] = time.Now() })
-		return c.warn("a dry run cannot tell whether the next pod of a VM in namespace " + scope.Namespace +
-			" would be admitted"), nil
+		c.update(func() { c.lookups.admissionCheckedAt[next.Boot] = time.Now() })
+		changed = c.warn("a dry run cannot tell whether the next pod of a VM in namespace " + scope.Namespace +
+			" would be admitted")
 	case refused:
-		return c.noteRefusal(next.Boot, answer.Message), nil
-	default:
-		return c.noteRefusal(next.Boot, ""), nil
+		changed = c.storeRefusal(next.Boot, answer.Message)
+	case admitted:
+		changed = c.storeRefusal(next.Boot, "")
 	}
+	return changed, nil
 }
 
-func (c *Cluster) noteRefusal(boot cluster.Boot, refusal string) (news bool) {
+// storeRefusal keeps the server's objection to a pod, or "" for none, and reports whether it differs from the last.
+func (c *Cluster) storeRefusal(boot cluster.Boot, refusal string) (changed bool) {
 	// The server begins with a name that it has made up for this one request.
 	for _, marker := range []string{`" is forbidden: `, `" is invalid: `} {
 		if _, cause, found := strings.Cut(refusal, marker); found {
@@ -69,11 +70,11 @@ func (c *Cluster) noteRefusal(boot cluster.Boot, refusal string) (news bool) {
 	}
 	c.update(func() {
 		known, found := c.lookups.refusals[boot]
-		news = !found || known != refusal
+		changed = !found || known != refusal
 		c.lookups.refusals[boot] = refusal
-		c.lookups.judged[boot] = time.Now()
+		c.lookups.admissionCheckedAt[boot] = time.Now()
 	})
-	return news
+	return changed
 }
 
 // createInDryRun returns the server's objection, or nil if it has none or the running launcher has gone.
@@ -83,10 +84,14 @@ func (c *Cluster) createInDryRun(ctx context.Context, next cluster.NextPod) (*me
 	running, err := kube.Retry(ctx, func(ctx context.Context) (*corev1.PodList, error) {
 		return pods.List(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: next.Launcher.Name}))
 	})
-	if err != nil || len(running.Items) == 0 || running.Items[0].UID != next.Launcher.UID {
+	if err != nil {
 		return nil, err
 	}
-	pod := successorOf(&running.Items[0], next.Pod)
+	launcher := firstOf(running.Items)
+	if launcher == nil || launcher.UID != next.Launcher.UID {
+		return nil, nil
+	}
+	pod := successorOf(launcher, next.Pod)
 	return kube.Retry(ctx, func(ctx context.Context) (*metav1.Status, error) {
 		_, err := pods.Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		answer, answered := errors.AsType[*apierrors.StatusError](err)
@@ -97,20 +102,27 @@ func (c *Cluster) createInDryRun(ctx context.Context, next cluster.NextPod) (*me
 	})
 }
 
-// isFromAdmission includes a webhook that is down and fails closed, since the real pod would meet it too.
+// isFromAdmission reports whether an error is a refusal of the pod, and not a fault of the request. A webhook
+// that is down and fails closed counts, since the real pod would meet it too.
 func isFromAdmission(err *apierrors.StatusError) bool {
 	if strings.Contains(err.Error(), "failed calling webhook") || strings.Contains(err.Error(), "denied the request") {
 		return true
 	}
-	return slices.Contains([]int32{http.StatusBadRequest, http.StatusForbidden, http.StatusUnprocessableEntity},
-		err.ErrStatus.Code)
+	switch err.ErrStatus.Code {
+	case http.StatusBadRequest, http.StatusForbidden, http.StatusUnprocessableEntity:
+		return true
+	default:
+		return false
+	}
 }
 
-func verdictOn(answer *metav1.Status) verdict {
+// admissionFrom interprets the server's objection to a dry run, which is nil if it had none.
+func admissionFrom(answer *metav1.Status) admission {
 	if answer == nil {
 		return admitted
 	}
 	says := func(words string) bool { return strings.Contains(answer.Message, words) }
+	failedValidation := answer.Reason == metav1.StatusReasonInvalid && !says("denied")
 	switch {
 	case says(`cannot create resource "pods"`):
 		return notAllowed
@@ -120,20 +132,29 @@ func verdictOn(answer *metav1.Status) verdict {
 	// OpenShift judges a pod by the rights of whoever creates it, and ours are not virt-controller's.
 	case says("security context constraint"):
 		return undecided
-	case answer.Reason == metav1.StatusReasonInvalid && !says("denied") && !onlyResourcesAreInvalid(answer):
-		return undecided // A webhook may have added to the copy what it had added to the original.
+	// A webhook may have added to the copy what it had already added to the original.
+	case failedValidation && !onlyResourcesAreInvalid(answer):
+		return undecided
 	}
 	return refused
 }
 
-// onlyResourcesAreInvalid knows the answer to a pod whose request is above the limit that a LimitRange has given it.
+// onlyResourcesAreInvalid reports whether every objection is to a container's resources, as when
+// a request is above the limit that a LimitRange has added.
 func onlyResourcesAreInvalid(answer *metav1.Status) bool {
-	return answer.Details != nil && !slices.ContainsFunc(answer.Details.Causes, func(cause metav1.StatusCause) bool {
-		return !strings.Contains(cause.Field, ".resources")
-	})
+	if answer.Details == nil {
+		return false
+	}
+	for _, cause := range answer.Details.Causes {
+		if !strings.Contains(cause.Field, ".resources") {
+			return false
+		}
+	}
+	return true
 }
 
-// successorOf returns a whole launcher, with all that is forecast of the next one in place of its own.
+// successorOf returns a pod to create: the untrimmed running launcher, with the fields that are forecast
+// for the next one in place of its own.
 func successorOf(running, forecast *corev1.Pod) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{

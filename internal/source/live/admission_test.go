@@ -19,7 +19,7 @@ func TestWhatTheAnswerToADryRunMeans(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		answer *metav1.Status
-		want   verdict
+		want   admission
 	}{
 		"no objection": {nil, admitted},
 		"the running pod": {
@@ -38,7 +38,7 @@ func TestWhatTheAnswerToADryRunMeans(t *testing.T) {
 		},
 		"an unheard-of one": {forbidden("the moon is full"), refused},
 	} {
-		if got := verdictOn(test.answer); got != test.want {
+		if got := admissionFrom(test.answer); got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}

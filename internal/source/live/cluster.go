@@ -2,7 +2,6 @@
 package live
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,31 +20,32 @@ import (
 )
 
 // Cluster is a client with a cache of the objects that a plan needs. Unlike an informer it
-// shows the caller's own writes at once, so that nothing is done twice for lack of news.
+// shows the caller's own writes at once, so that nothing is done twice while a watch lags.
 type Cluster struct {
 	*kube.Client
-	// OnWarning, if set before the cluster is watched, is told what a step may not look up.
+	// OnWarning is called if Events may not be listed. If it is set, that has to be before Watch.
 	OnWarning func(string)
 
-	kinds     []*mirror
+	caches    []*kindCache
 	chunkSize int64
 	changed   chan struct{}
 
 	mu       sync.Mutex // guards the stores, and all below
 	warnings []string
 	lookups  lookups
-	// endings hears only from the watches and their lists, since a fresh read may skip the versions in between.
-	endings       cluster.Endings
-	endingsPruned time.Time
+	// ends is fed only by the watches and their lists, since a fresh read may skip the versions in between.
+	ends         cluster.Endings
+	endsPrunedAt time.Time
 }
 
-type mirror struct {
+// kindCache has the objects of one kind, and the source from which they come.
+type kindCache struct {
 	source
 	store
-	// served is false for a kind that was not needed, and for KubeVirt's in a cluster without it.
-	served bool
-	// followed is set once a watch keeps it current.
-	followed bool
+	// listed is false for a kind that was not needed, and for KubeVirt's in a cluster without it.
+	listed bool
+	// watching is set once a watch keeps it current.
+	watching bool
 }
 
 // Read lists the cluster once. A chunkSize below zero turns paging off.
@@ -53,22 +53,12 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 	if err := client.Ping(ctx); err != nil {
 		return nil, err
 	}
-	c := &Cluster{Client: client, chunkSize: max(chunkSize, 0), changed: make(chan struct{}, 1), lookups: newLookups()}
-	for _, t := range slices.Concat(cluster.Types(), cluster.OptionalTypes(), []cluster.Type{cluster.PolicyType()}) {
-		c.kinds = append(c.kinds, &mirror{source: source{Type: t, client: client}})
-	}
-	locks := source{
-		Type:      c.mirror(cluster.KindLease).Type,
-		client:    client,
-		namespace: corev1.NamespaceNodeLease,
-		locks:     true,
-	}
-	c.kinds = append(c.kinds, &mirror{source: locks})
-	err := c.forEach(func(m *mirror) error {
-		if m.need() != nil {
+	c := newCluster(client, chunkSize)
+	err := c.forEachKind(func(kind *kindCache) error {
+		if !kind.alwaysNeeded() {
 			return nil
 		}
-		return c.relist(ctx, m)
+		return c.relist(ctx, kind)
 	})
 	if err != nil {
 		return nil, err
@@ -76,83 +66,109 @@ func Read(ctx context.Context, client *kube.Client, chunkSize int64) (*Cluster, 
 	return c, c.readIfNeeded(ctx)
 }
 
+// newCluster returns a Cluster with an empty cache for each kind, and one more for the Leases that lock nodes.
+func newCluster(client *kube.Client, chunkSize int64) *Cluster {
+	c := &Cluster{Client: client, chunkSize: max(chunkSize, 0), changed: make(chan struct{}, 1), lookups: newLookups()}
+	for _, t := range slices.Concat(cluster.Types(), cluster.OptionalTypes(), []cluster.Type{cluster.PolicyType()}) {
+		c.caches = append(c.caches, &kindCache{source: source{Type: t, client: client}})
+	}
+	locks := source{
+		Type:      c.cacheOf(cluster.KindLease).Type,
+		client:    client,
+		namespace: corev1.NamespaceNodeLease,
+		locks:     true,
+	}
+	c.caches = append(c.caches, &kindCache{source: locks})
+	return c
+}
+
 // ReadUnwatched lists anew the kinds that no watch keeps current, for a run that lasts for hours.
 func (c *Cluster) ReadUnwatched(ctx context.Context) error {
 	snapshot := c.Snapshot()
-	return c.forEach(func(m *mirror) error {
-		if needed := m.need(); m.followed || needed != nil && !needed(snapshot) {
+	return c.forEachKind(func(kind *kindCache) error {
+		if kind.watching || !kind.neededFor(snapshot) {
 			return nil
 		}
-		return c.relistIfAllowed(ctx, m)
+		return c.relistIfAllowed(ctx, kind)
 	})
 }
 
-// forEach visits the kinds side by side. It returns the error of the first in
+// forEachKind visits the kinds concurrently. It returns the error of the first in
 // their fixed order, so that the same fault always gives the same message.
-func (c *Cluster) forEach(visit func(*mirror) error) error {
-	errs := make([]error, len(c.kinds))
+func (c *Cluster) forEachKind(visit func(*kindCache) error) error {
+	errs := make([]error, len(c.caches))
 	var group sync.WaitGroup
-	for i, m := range c.kinds {
-		group.Go(func() { errs[i] = visit(m) })
+	for i, kind := range c.caches {
+		group.Go(func() { errs[i] = visit(kind) })
 	}
 	group.Wait()
-	return cmp.Or(errs...)
-}
-
-// readIfNeeded reads the kinds that only some clusters need.
-func (c *Cluster) readIfNeeded(ctx context.Context) error {
-	snapshot := c.Snapshot()
-	for _, m := range c.kinds {
-		if needed := m.need(); needed == nil || !needed(snapshot) {
-			continue
-		}
-		if err := c.relistIfAllowed(ctx, m); err != nil {
+	for _, err := range errs {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// relistIfAllowed does without the kinds that only improve a plan, if they are forbidden or not served.
-func (c *Cluster) relistIfAllowed(ctx context.Context, m *mirror) error {
-	err := c.relist(ctx, m)
-	warning := m.forbiddenWarning()
+// readIfNeeded reads the kinds that only some clusters need.
+func (c *Cluster) readIfNeeded(ctx context.Context) error {
+	snapshot := c.Snapshot()
+	for _, kind := range c.caches {
+		if kind.alwaysNeeded() || !kind.neededFor(snapshot) {
+			continue
+		}
+		if err := c.relistIfAllowed(ctx, kind); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relistIfAllowed is relist, but it is no error if a kind that only improves a plan is forbidden or not served.
+func (c *Cluster) relistIfAllowed(ctx context.Context, kind *kindCache) error {
+	err := c.relist(ctx, kind)
+	warning := kind.forbiddenWarning()
 	switch {
 	case apierrors.IsForbidden(err) && warning != "":
 		c.warn(warning)
 		return nil
-	case apierrors.IsNotFound(err) && m.mayBeUnserved():
+	case apierrors.IsNotFound(err) && kind.mayBeUnserved():
 		return nil
 	default:
 		return err
 	}
 }
 
-func (c *Cluster) mirror(kind cluster.Kind) *mirror {
-	return c.kinds[slices.IndexFunc(c.kinds, func(m *mirror) bool { return m.Kind == kind })]
+// cacheOf returns the cache of a kind, which has to have one.
+func (c *Cluster) cacheOf(kind cluster.Kind) *kindCache {
+	i := slices.IndexFunc(c.caches, func(cache *kindCache) bool { return cache.Kind == kind })
+	return c.caches[i]
 }
 
-func (c *Cluster) relist(ctx context.Context, m *mirror) error {
-	objects, version, err := m.list(ctx, metav1.ListOptions{Limit: c.chunkSize})
-	if m.absent(err) && !m.served {
+// relist replaces the cached objects of a kind with those that the server lists.
+func (c *Cluster) relist(ctx context.Context, kind *kindCache) error {
+	objects, version, err := kind.list(ctx, metav1.ListOptions{Limit: c.chunkSize})
+	if kind.mayBeSkipped(err) && !kind.listed {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	if !m.served { // Later lists run beside its readers.
-		m.served = true
+	// Only the first list writes the flag, since other goroutines read it during later ones.
+	if !kind.listed {
+		kind.listed = true
 	}
 	c.update(func() {
-		m.replace(objects, version)
+		kind.replace(objects, version)
 		now := c.Now()
 		for _, o := range objects {
-			c.endings.Observe(o, cluster.Listed, now)
+			c.ends.Observe(o, cluster.Listed, now)
 		}
 	})
 	return nil
 }
 
+// update makes a change under the lock, and signals it on Changed.
 func (c *Cluster) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -170,21 +186,21 @@ func (c *Cluster) Changed() <-chan struct{} { return c.changed }
 func (c *Cluster) Snapshot() *cluster.Snapshot {
 	var objects []cluster.Object
 	c.mu.Lock()
-	for _, m := range c.kinds {
-		objects = slices.AppendSeq(objects, maps.Values(m.objects))
+	for _, kind := range c.caches {
+		objects = slices.AppendSeq(objects, maps.Values(kind.objects))
 	}
 	warnings := slices.Clone(c.warnings)
 	inventory := c.lookups.inventory()
-	if time.Since(c.endingsPruned) > time.Minute {
-		c.endings.Forget(objects, c.Now())
-		c.endingsPruned = time.Now()
+	if time.Since(c.endsPrunedAt) > time.Minute {
+		c.ends.Forget(objects, c.Now())
+		c.endsPrunedAt = time.Now()
 	}
-	endings := c.endings.Clone()
+	ends := c.ends.Clone()
 	c.mu.Unlock()
 	s := cluster.New(c.Now(), objects...)
 	s.Warnings = warnings
 	s.Inventory = inventory
-	s.Endings = endings
+	s.Endings = ends
 	return s
 }
 
@@ -199,18 +215,19 @@ func (c *Cluster) warn(text string) (added bool) {
 	return added
 }
 
-// observe takes over an object from the reply to a request.
+// observe trims an object from the reply to a request, and caches it. The caller must not change it afterwards.
 func (c *Cluster) observe(o cluster.Object) {
 	cluster.Trim(o)
-	if m := c.mirrorOf(o); m != nil {
-		c.update(func() { m.observe(o) })
+	if kind := c.cacheFor(o); kind != nil {
+		c.update(func() { kind.observe(o) })
 	}
 }
 
-func (c *Cluster) mirrorOf(o cluster.Object) *mirror {
-	for _, m := range c.kinds {
-		if reflect.TypeOf(m.New()) == reflect.TypeOf(o) {
-			return m
+// cacheFor returns the cache for objects of this Go type, or nil.
+func (c *Cluster) cacheFor(o cluster.Object) *kindCache {
+	for _, kind := range c.caches {
+		if reflect.TypeOf(kind.New()) == reflect.TypeOf(o) {
+			return kind
 		}
 	}
 	return nil
@@ -222,21 +239,22 @@ func (c *Cluster) reread(ctx context.Context, o cluster.Object) error {
 	if o.GetNamespace() != "" {
 		identity["metadata.namespace"] = o.GetNamespace()
 	}
-	return c.Refresh(ctx, c.mirrorOf(o).Kind, metav1.ListOptions{FieldSelector: identity.String()})
+	return c.Refresh(ctx, c.cacheFor(o).Kind, metav1.ListOptions{FieldSelector: identity.String()})
 }
 
 // Refresh reads objects straight from the server. Afterwards the cache lacks
 // none of them, however far behind its watch may be.
 func (c *Cluster) Refresh(ctx context.Context, kind cluster.Kind, options metav1.ListOptions) error {
-	m := c.mirror(kind)
+	cache := c.cacheOf(kind)
 	options.Limit = c.chunkSize
-	objects, _, err := m.list(ctx, options)
-	if err != nil && (m.served || !m.absent(err)) {
+	objects, _, err := cache.list(ctx, options)
+	skipped := cache.mayBeSkipped(err) && !cache.listed
+	if err != nil && !skipped {
 		return fmt.Errorf("reading afresh: %w", err)
 	}
 	c.update(func() {
 		for _, o := range objects {
-			m.observe(o)
+			cache.observe(o)
 		}
 	})
 	return nil
@@ -245,16 +263,16 @@ func (c *Cluster) Refresh(ctx context.Context, kind cluster.Kind, options metav1
 // Reload is Refresh for all of a kind in a namespace, or with "" in the cluster.
 // Afterwards the cache also lacks those that have been deleted.
 func (c *Cluster) Reload(ctx context.Context, kind cluster.Kind, namespace string) error {
-	m := c.mirror(kind)
-	scoped := m.source
+	cache := c.cacheOf(kind)
+	scoped := cache.source
 	scoped.namespace = namespace
 	objects, version, err := scoped.list(ctx, metav1.ListOptions{Limit: c.chunkSize})
-	if apierrors.IsForbidden(err) && m.forbiddenWarning() != "" {
+	if apierrors.IsForbidden(err) && cache.forbiddenWarning() != "" {
 		return nil
 	}
 	if err != nil {
 		return fmt.Errorf("reading afresh: %w", err)
 	}
-	c.update(func() { m.reconcile(objects, version, namespace) })
+	c.update(func() { cache.reconcile(objects, version, namespace) })
 	return nil
 }

@@ -11,19 +11,19 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// expand has KubeVirt complete a VM's template from its instancetype and preference, and reports whether the
-// answer is news. Without an answer, a plan goes by the running VMI.
-func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (news bool, err error) {
-	const patience = 5 * time.Second
+// expand has KubeVirt complete a VM's template from its instancetype and preference, unless it has done so
+// after since. It reports whether the answer has changed. Without an answer, a plan goes by the running VMI.
+func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (changed bool, err error) {
+	const timeout = 5 * time.Second
 	const consequence = ": a change of a VM's instancetype that waits for its next boot is not forecast"
 	c.mu.Lock()
 	known, found := c.lookups.expansions[vm.UID]
-	isCurrent := found && known.Generation == vm.Generation && c.lookups.expanded[vm.UID].After(since)
+	isCurrent := found && known.Generation == vm.Generation && c.lookups.expandedAt[vm.UID].After(since)
 	c.mu.Unlock()
 	if isCurrent {
 		return false, nil
 	}
-	limited, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	expanded, err := c.Virt.VirtualMachines(vm.Namespace).GetWithExpandedSpec(limited, vm.Name)
 	answer := cluster.Expansion{Generation: vm.Generation}
@@ -32,7 +32,7 @@ func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (
 		return false, context.Cause(ctx)
 	case err == nil:
 		answer.Template = expanded.Spec.Template
-		// virt-api wraps every cause in that code.
+	// virt-api reports every cause as an internal error.
 	case apierrors.IsInternalError(err) && strings.Contains(err.Error(), `" not found`):
 		answer.Missing = strings.TrimPrefix(err.Error(), "Internal error occurred: ")
 	case apierrors.IsForbidden(err):
@@ -42,7 +42,7 @@ func (c *Cluster) expand(ctx context.Context, vm *cluster.VM, since time.Time) (
 	}
 	c.update(func() {
 		c.lookups.expansions[vm.UID] = answer
-		c.lookups.expanded[vm.UID] = time.Now()
+		c.lookups.expandedAt[vm.UID] = time.Now()
 	})
 	return !found || !equality.Semantic.DeepEqual(known, answer), nil
 }

@@ -15,8 +15,8 @@ import (
 func (s source) forbiddenWarning() string {
 	switch s.Kind {
 	case cluster.KindConfigMap:
-		return "may not list ConfigMaps: an active and standby pair that elects its leader in one will not " +
-			"be recognised"
+		return "may not list ConfigMaps: an active and standby pair that elects its leader in one " +
+			"will not be recognised"
 	case cluster.KindLimitRange:
 		return "may not list LimitRanges: a VM's next pod could be refused for its size"
 	case cluster.KindCSINode:
@@ -60,7 +60,7 @@ func needsDeviceClasses(s *cluster.Snapshot) bool {
 	return false
 }
 
-// isVendorDevice knows the extended resources, but for those of KubeVirt's and its bridges' own device plugins.
+// isVendorDevice reports whether a resource is an extended one, and not from a device plugin of KubeVirt's own.
 func isVendorDevice(name corev1.ResourceName) bool {
 	domain, _, extended := strings.Cut(string(name), "/")
 	return extended && !strings.HasSuffix(domain, ".kubevirt.io")

@@ -10,14 +10,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 )
 
-// observed shows the reply to a request in the next snapshot.
-func observed[T cluster.Object](c *Cluster, o T, err error) (T, error) {
+// cacheReply passes on the result of a request. If that succeeded, the next snapshot shows its object.
+func cacheReply[T cluster.Object](c *Cluster, o T, err error) (T, error) {
 	if err == nil {
 		c.observe(o)
 	}
@@ -35,17 +34,17 @@ func (c *Cluster) GetVM(ctx context.Context, namespace, name string) (*cluster.V
 func (c *Cluster) GetVMI(ctx context.Context, namespace, name string) (*cluster.VMI, error) {
 	return kube.Call(ctx, func(ctx context.Context) (*cluster.VMI, error) {
 		vmi, err := c.Virt.VirtualMachineInstances(namespace).Get(ctx, name, metav1.GetOptions{})
-		return observed(c, vmi, err)
+		return cacheReply(c, vmi, err)
 	})
 }
 
 // GetBudget reads a PodDisruptionBudget afresh.
 func (c *Cluster) GetBudget(ctx context.Context, namespace, name string) (*policyv1.PodDisruptionBudget, error) {
 	pdb, err := c.PolicyV1().PodDisruptionBudgets(namespace).Get(ctx, name, metav1.GetOptions{})
-	return observed(c, pdb, err)
+	return cacheReply(c, pdb, err)
 }
 
-// ReadLifeSigns reads a node and its Lease afresh. It lists them, since a planner may not get.
+// ReadLifeSigns reads a node and its Lease afresh. It lists them, since the planner's role may list but not get.
 func (c *Cluster) ReadLifeSigns(ctx context.Context, name string) (cluster.LifeSigns, error) {
 	named := metav1.SingleObject(metav1.ObjectMeta{Name: name})
 	leases, err := kube.Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
@@ -61,13 +60,14 @@ func (c *Cluster) ReadLifeSigns(ctx context.Context, name string) (cluster.LifeS
 		return cluster.LifeSigns{}, fmt.Errorf("reading node %s: %w", name, err)
 	}
 	node := firstOf(nodes.Items)
-	signs := cluster.LifeSignsOf(node, firstOf(leases.Items))
+	heartbeats := cluster.HeartbeatsOf(node, firstOf(leases.Items))
 	if node != nil {
 		c.observe(node)
 	}
-	return signs, nil
+	return heartbeats, nil
 }
 
+// firstOf returns nil if there is no item.
 func firstOf[T any](items []T) *T {
 	if len(items) == 0 {
 		return nil
@@ -79,14 +79,14 @@ func firstOf[T any](items []T) *T {
 func (c *Cluster) GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
 	return kube.Call(ctx, func(ctx context.Context) (*corev1.Pod, error) {
 		pod, err := c.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-		return observed(c, pod, err)
+		return cacheReply(c, pod, err)
 	})
 }
 
 // FollowLauncherLog streams the end of a launcher's log, and all that is added to it.
 func (c *Cluster) FollowLauncherLog(ctx context.Context, pod *corev1.Pod) (io.ReadCloser, error) {
 	return c.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{
-		Container: "compute",
+		Container: cluster.GuestContainer,
 		Follow:    true,
 		TailLines: new(int64(50)),
 	}).Stream(ctx)
@@ -114,13 +114,14 @@ func (c *Cluster) EditBudget(
 	return edit(ctx, c, c.PolicyV1().PodDisruptionBudgets(pdb.Namespace), pdb, change)
 }
 
+// edit is kube.Edit that keeps the cache current, whether the edit succeeds or conflicts.
 func edit[T kube.Editable](ctx context.Context, c *Cluster, client kube.Patcher[T], object T, change func(T)) error {
 	edited, err := kube.Edit(ctx, client, object, change)
 	if apierrors.IsConflict(err) {
 		// The watch may be down, and then every further try would conflict too.
 		_ = c.reread(ctx, object) // The conflict is the error to report.
 	}
-	_, err = observed(c, edited, err)
+	_, err = cacheReply(c, edited, err)
 	return err
 }
 
@@ -143,7 +144,7 @@ func (c *Cluster) CreateMigration(ctx context.Context, m *cluster.Migration) (*c
 	return kube.Call(ctx, func(ctx context.Context) (*cluster.Migration, error) {
 		created, err := c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
 			Create(ctx, m, metav1.CreateOptions{FieldManager: kube.FieldManager})
-		return observed(c, created, err)
+		return cacheReply(c, created, err)
 	})
 }
 
@@ -153,14 +154,4 @@ func (c *Cluster) DeleteMigration(ctx context.Context, m *cluster.Migration) err
 		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
 			Delete(ctx, m.Name, *metav1.NewPreconditionDeleteOptions(string(m.UID)))
 	})
-}
-
-// LabelMigration sets a label to "true".
-func (c *Cluster) LabelMigration(ctx context.Context, m *cluster.Migration, key string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"}}}`, key)
-	_, err := kube.Retry(ctx, func(ctx context.Context) (*cluster.Migration, error) {
-		return c.Virt.VirtualMachineInstanceMigrations(m.Namespace).
-			Patch(ctx, m.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-	})
-	return err
 }

@@ -28,19 +28,19 @@ func (c *Cluster) Watch(ctx context.Context) (stop func(), err error) {
 		cancel()
 		group.Wait()
 	}
-	err = c.forEach(func(m *mirror) error {
-		if !m.watched() || !m.served {
+	err = c.forEachKind(func(kind *kindCache) error {
+		if !kind.needsWatch() || !kind.listed {
 			return nil
 		}
 		opened := make(chan error, 1)
-		m.followed = true
-		group.Go(func() { c.follow(watching, m, opened) })
+		kind.watching = true
+		group.Go(func() { c.follow(watching, kind, opened) })
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case err := <-opened:
 			if err != nil && !kube.Transient(err) {
-				return fmt.Errorf("watching %s: %w", m.Resource.GroupResource(), err)
+				return fmt.Errorf("watching %s: %w", kind.Resource.GroupResource(), err)
 			}
 			return nil
 		}
@@ -52,39 +52,42 @@ func (c *Cluster) Watch(ctx context.Context) (stop func(), err error) {
 	return stop, nil
 }
 
-// follow watches one kind for ever. The retry watcher mends dropped connections;
-// when it gives up, as it does once its version is too old, the kind is listed again.
-func (c *Cluster) follow(ctx context.Context, m *mirror, opened chan<- error) {
-	open := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-		w, err := m.watch(ctx, options)
+// follow watches one kind until ctx ends. The retry watcher mends dropped connections. When it gives up,
+// as it does once its version is too old, the kind is listed again. The outcome of the first try to
+// open the watch is sent on opened.
+func (c *Cluster) follow(ctx context.Context, kind *kindCache, opened chan<- error) {
+	report := func(err error) {
 		select {
 		case opened <- err:
-		default:
+		default: // Nobody waits for a later outcome.
 		}
+	}
+	open := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		w, err := kind.watch(ctx, options)
+		report(err)
 		return w, err
 	}
-	first := true
+	needsList := false
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		var err error
-		if !first {
-			err = c.relist(ctx, m)
+		if needsList {
+			err = c.relist(ctx, kind)
 		}
-		first = false
+		needsList = true
 		if err == nil {
-			err = c.consume(ctx, m, open)
+			err = c.applyEvents(ctx, kind, open)
 		}
 		if err != nil {
-			klog.FromContext(ctx).V(2).Info("Watch failed", "kind", m.Kind, "err", err)
-			select {
-			case opened <- err:
-			default:
-			}
+			klog.FromContext(ctx).V(2).Info("Watch failed", "kind", kind.Kind, "err", err)
+			report(err)
 		}
 	}, relistDelay)
 }
 
-func (c *Cluster) consume(ctx context.Context, m *mirror, open cache.WatchFuncWithContext) error {
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, m.version, &cache.ListWatch{WatchFuncWithContext: open})
+// applyEvents opens a watch at the cache's version, and applies its events until it ends.
+func (c *Cluster) applyEvents(ctx context.Context, kind *kindCache, open cache.WatchFuncWithContext) error {
+	source := &cache.ListWatch{WatchFuncWithContext: open}
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, kind.version, source)
 	if err != nil {
 		return err
 	}
@@ -95,13 +98,14 @@ func (c *Cluster) consume(ctx context.Context, m *mirror, open cache.WatchFuncWi
 			break
 		}
 		cluster.Trim(o)
-		sighting := cluster.Watched
-		if event.Type == watch.Deleted {
-			sighting = cluster.Deleted
+		deleted := event.Type == watch.Deleted
+		origin := cluster.Watched
+		if deleted {
+			origin = cluster.Deleted
 		}
 		c.update(func() {
-			m.apply(o, event.Type == watch.Deleted)
-			c.endings.Observe(o, sighting, c.Now())
+			kind.apply(o, deleted)
+			c.ends.Observe(o, origin, c.Now())
 		})
 	}
 	return nil

@@ -12,46 +12,46 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-type story = []fixture.Happening
+type changes = []fixture.Happening
 
-// Each story must give one cause, whichever of the two watches is ahead.
+// Each sequence of changes must give one cause, whichever of the two watches is ahead.
 func TestHowAGuestEnded(t *testing.T) {
 	for name, test := range map[string]struct {
-		story story
-		want  cluster.EndCause
+		changes changes
+		want    cluster.EndCause
 	}{
 		"it still runs":                 {nil, cluster.EndUnknown},
-		"its pod is only being deleted": {story{fixture.PodDeleted}, cluster.EndUnknown},
-		"it powers off, and lingers":    {story{fixture.GuestEnds}, cluster.EndUndecided},
-		"it powers off":                 {story{fixture.GuestEnds, fixture.PodEnds}, cluster.EndPoweredOff},
-		"and is evicted as it lingers":  {story{fixture.GuestEnds, fixture.PodEvicted}, cluster.EndPoweredOff},
+		"its pod is only being deleted": {changes{fixture.PodDeleted}, cluster.EndUnknown},
+		"it powers off, and lingers":    {changes{fixture.GuestEnds}, cluster.EndUndecided},
+		"it powers off":                 {changes{fixture.GuestEnds, fixture.PodEnds}, cluster.EndPoweredOff},
+		"and is evicted as it lingers":  {changes{fixture.GuestEnds, fixture.PodEvicted}, cluster.EndPoweredOff},
 		"and KubeVirt clears it away": {
-			story{fixture.GuestEnds, fixture.VMIDeleted, fixture.PodDeleted}, cluster.EndPoweredOff,
+			changes{fixture.GuestEnds, fixture.VMIDeleted, fixture.PodDeleted}, cluster.EndPoweredOff,
 		},
 		"it is stopped": {
-			story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestEnds}, cluster.EndStopped,
+			changes{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestEnds}, cluster.EndStopped,
 		},
 		"it is stopped, and ends as Failed": {
-			story{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestFails}, cluster.EndStopped,
+			changes{fixture.VMIDeleted, fixture.PodDeleted, fixture.GuestFails}, cluster.EndStopped,
 		},
 		"it is evicted": {
-			story{fixture.PodEvicted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndEvicted,
+			changes{fixture.PodEvicted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndEvicted,
 		},
 		"its pod is deleted": {
-			story{fixture.PodDeleted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndPodRemoved,
+			changes{fixture.PodDeleted, fixture.GuestEnds, fixture.VMIDeleted}, cluster.EndPodRemoved,
 		},
 		"and evicted afterwards": {
-			story{fixture.PodDeleted, fixture.PodEvicted, fixture.GuestEnds}, cluster.EndPodRemoved,
+			changes{fixture.PodDeleted, fixture.PodEvicted, fixture.GuestEnds}, cluster.EndPodRemoved,
 		},
-		"it is preempted": {story{fixture.PodPreempted, fixture.GuestEnds}, cluster.EndPodRemoved},
+		"it is preempted": {changes{fixture.PodPreempted, fixture.GuestEnds}, cluster.EndPodRemoved},
 		"its kubelet shuts it down": {
-			story{fixture.GuestEnds, fixture.PodEndedByKubelet}, cluster.EndPodRemoved,
+			changes{fixture.GuestEnds, fixture.PodEndedByKubelet}, cluster.EndPodRemoved,
 		},
-		"it crashes":                {story{fixture.GuestFails, fixture.PodEnds}, cluster.EndCrashed},
-		"and is evicted afterwards": {story{fixture.GuestFails, fixture.PodEvicted}, cluster.EndCrashed},
+		"it crashes":                {changes{fixture.GuestFails, fixture.PodEnds}, cluster.EndCrashed},
+		"and is evicted afterwards": {changes{fixture.GuestFails, fixture.PodEvicted}, cluster.EndCrashed},
 	} {
 		g := fixture.VM("a", "n1")
-		versions := fixture.Versions(g, test.story...)
+		versions := fixture.Versions(g, test.changes...)
 		pods := cluster.Filter(versions, func(o cluster.Object) bool {
 			return cluster.ControlledBy(o, cluster.KindVMI)
 		})
@@ -91,25 +91,25 @@ func TestAnOlderPodOnTheSameNodeIsNotTheGuests(t *testing.T) {
 
 func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 	for name, test := range map[string]struct {
-		story story
-		took  time.Duration
-		how   cluster.Sighting
-		want  bool
+		changes changes
+		took    time.Duration
+		origin  cluster.Origin
+		want    bool
 	}{
 		"stopped, and killed": {
-			story{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
 		},
 		"evicted, and killed": {
-			story{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+			changes{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
 		},
 		"obeyed, and ended as Failed": {
-			story{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false,
 		},
 		"obeyed at the last moment": {
-			story{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false,
+			changes{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false,
 		},
 		"ended at an unknown time": {
-			story{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false,
 		},
 	} {
 		g := fixture.VM("a", "n1",
@@ -117,9 +117,9 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 				spec.TerminationGracePeriodSeconds = new(int64(30))
 			}))
 		s := fixture.Snapshot(g)
-		versions := fixture.Versions(g, test.story...)
+		versions := fixture.Versions(g, test.changes...)
 		s.Endings.Observe(versions[0], cluster.Watched, fixture.Now())
-		s.Endings.Observe(versions[1], test.how, fixture.Now().Add(test.took))
+		s.Endings.Observe(versions[1], test.origin, fixture.Now().Add(test.took))
 		if got := s.EndingOf(g.VMI.UID).Killed; got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
@@ -127,15 +127,15 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 }
 
 func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
-	// The happenings are a second apart.
+	// The steps are a second apart.
 	wait := fixture.Happening(func(vmi *cluster.VMI, _ *corev1.Pod, _ time.Time) cluster.Object { return vmi })
-	for want, happenings := range map[cluster.EndCause]story{
+	for want, steps := range map[cluster.EndCause]changes{
 		cluster.EndEvicted:    {fixture.PodEvicted, fixture.GuestEnds},
 		cluster.EndPoweredOff: {fixture.GuestEnds, wait, wait, fixture.PodEvicted},
 	} {
 		g := fixture.VM("a", "n1")
 		s := fixture.Snapshot(g)
-		for _, version := range fixture.Versions(g, happenings...) {
+		for _, version := range fixture.Versions(g, steps...) {
 			s.Endings.Observe(version, cluster.Listed, fixture.Now())
 		}
 		if got := s.EndingOf(g.VMI.UID).Cause; got != want {
@@ -158,8 +158,10 @@ func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
 
 	s.Endings.Forget([]cluster.Object{left}, later)
 
-	if s.EndingOf(gone.UID).Seen || !s.EndingOf(left.UID).Seen || !s.EndingOf(recent.UID).Seen {
-		t.Errorf("got %+v", s.Endings)
+	for vmi, want := range map[*cluster.VMI]bool{gone: false, left: true, recent: true} {
+		if got := s.EndingOf(vmi.UID).Seen; got != want {
+			t.Errorf("the end of %s is remembered: %v, want %v", vmi.Name, got, want)
+		}
 	}
 	if !earlier.EndingOf(gone.UID).Seen {
 		t.Error("an earlier snapshot has changed")

@@ -35,21 +35,21 @@ const (
 	EndCrashed
 )
 
-// Ending is how a VMI ended.
+// Ending says how a guest ended.
 type Ending struct {
 	Cause EndCause
 	// Node is where the VMI was at its end.
 	Node string
 	// Seen is set once a watch, or its list, has shown a sign of the end.
 	Seen bool
-	// Failed is set if that is the VMI's phase.
+	// Failed is set if the VMI's final phase is Failed.
 	Failed bool
 	// Killed is set if the guest was told to shut down, and was still running at the end of its grace period.
 	Killed bool
 }
 
-// endingsKept is how long an end is remembered, at the least.
-const endingsKept = 10 * time.Minute
+// endRetention is how long an end is remembered, at the least.
+const endRetention = 10 * time.Minute
 
 // Endings remembers the first sign of the end of each VMI and launcher. The objects do not keep that: within moments
 // of any end, KubeVirt or another tool may have deleted both. The zero value is ready to use.
@@ -59,25 +59,32 @@ type Endings struct {
 	pods map[types.UID][]podEnd
 }
 
+// vmiEnd is what has been seen of a VMI since it was deleted or reached a final phase.
 type vmiEnd struct {
 	node string
 	// version is the resourceVersion at the first sign of the end.
 	version string
-	// stopped is set if its deletion came first, and ambiguous if nobody saw which of deletion and end did.
-	stopped, ambiguous bool
-	// deletedAt and finalAt are zero until then. finalAt also is if the moment was missed.
-	deletedAt, finalAt time.Time
+	// stopped is set if it was deleted before it reached a final phase.
+	stopped bool
+	// orderUnknown is set if it was both deleted and final when its end was first seen.
+	orderUnknown bool
+	// deletedAt is zero unless it was stopped.
+	deletedAt time.Time
+	// finalAt is when a watch showed its final phase. It is zero if none has, or if a list showed that first.
+	finalAt time.Time
 	// phase is the final one, and phaseAt its timestamp by the node's clock.
 	phase   virtv1.VirtualMachineInstancePhase
 	phaseAt time.Time
 	grace   time.Duration
-	seenAt  time.Time
+	// seenAt is when it was last observed.
+	seenAt time.Time
 }
 
+// podEnd is what a launcher looked like when it was first seen to be deleted, or with its guest's container ended.
 type podEnd struct {
 	uid           types.UID
 	node, version string
-	// listed is set if the moment was missed, so that version may be that of a later change.
+	// listed is set if a list showed that, and not a watch. Then version may be that of a later change.
 	listed bool
 	// deletedAt is zero unless its deletion was the first sign.
 	deletedAt time.Time
@@ -87,48 +94,48 @@ type podEnd struct {
 	seenAt     time.Time
 }
 
-// Sighting says how a version of an object came to be seen.
-type Sighting int
+// Origin says where a version of an object came from.
+type Origin int
 
-// The kinds of sighting.
+// The origins of a version.
 const (
-	// Listed versions may follow others that were never seen.
-	Listed Sighting = iota
-	// Watched versions come in order, with none left out.
+	// Listed is for a version from a list. Earlier versions may have been missed.
+	Listed Origin = iota
+	// Watched is for a version from a watch, which brings them in order and leaves none out.
 	Watched
-	// Deleted is the last version that a watch brings.
+	// Deleted is for the version in a watch's event of deletion.
 	Deleted
 )
 
-// Observe takes a version of any object.
-func (e *Endings) Observe(o Object, how Sighting, now time.Time) {
+// Observe takes a version of any object, and remembers it if it shows the end of a VMI or a launcher.
+func (e *Endings) Observe(o Object, origin Origin, now time.Time) {
 	if e.vmis == nil {
 		e.vmis = map[types.UID]vmiEnd{}
 		e.pods = map[types.UID][]podEnd{}
 	}
 	switch o := o.(type) {
 	case *VMI:
-		e.observeVMI(o, how, now)
+		e.observeVMI(o, origin, now)
 	case *corev1.Pod:
 		if ControlledBy(o, KindVMI) {
-			e.observeLauncher(o, how, now)
+			e.observeLauncher(o, origin, now)
 		}
 	}
 }
 
-func (e *Endings) observeVMI(vmi *VMI, how Sighting, now time.Time) {
-	deleted := Terminating(vmi) || how == Deleted
+func (e *Endings) observeVMI(vmi *VMI, origin Origin, now time.Time) {
+	deleted := Terminating(vmi) || origin == Deleted
 	if !deleted && !vmi.IsFinal() {
 		return
 	}
 	end, known := e.vmis[vmi.UID]
 	if !known {
 		end = vmiEnd{
-			node:      vmi.Status.NodeName,
-			version:   vmi.ResourceVersion,
-			stopped:   deleted && !vmi.IsFinal(),
-			ambiguous: deleted && vmi.IsFinal(),
-			grace:     GracePeriod(vmi),
+			node:         vmi.Status.NodeName,
+			version:      vmi.ResourceVersion,
+			stopped:      deleted && !vmi.IsFinal(),
+			orderUnknown: deleted && vmi.IsFinal(),
+			grace:        GracePeriod(vmi),
 		}
 	}
 	if end.stopped && Terminating(vmi) {
@@ -137,7 +144,7 @@ func (e *Endings) observeVMI(vmi *VMI, how Sighting, now time.Time) {
 	if vmi.IsFinal() && end.phase == "" {
 		end.phase = vmi.Status.Phase
 		end.phaseAt = PhaseEntered(vmi, end.phase)
-		if how != Listed {
+		if origin != Listed {
 			end.finalAt = now
 		}
 	}
@@ -145,8 +152,9 @@ func (e *Endings) observeVMI(vmi *VMI, how Sighting, now time.Time) {
 	e.vmis[vmi.UID] = end
 }
 
-func (e *Endings) observeLauncher(pod *corev1.Pod, how Sighting, now time.Time) {
-	if how != Deleted && !Terminating(pod) && !GuestContainerEnded(pod) {
+func (e *Endings) observeLauncher(pod *corev1.Pod, origin Origin, now time.Time) {
+	deleted := Terminating(pod) || origin == Deleted
+	if !deleted && !GuestContainerEnded(pod) {
 		return
 	}
 	vmi := ControllerUID(pod)
@@ -154,18 +162,18 @@ func (e *Endings) observeLauncher(pod *corev1.Pod, how Sighting, now time.Time) 
 	i := slices.IndexFunc(ends, func(end podEnd) bool { return end.uid == pod.UID })
 	if i < 0 {
 		i = len(ends)
-		ends = append(ends, newPodEnd(pod, how, now))
+		ends = append(ends, newPodEnd(pod, origin, now))
 	}
 	ends[i].seenAt = now
 	e.pods[vmi] = ends
 }
 
-func newPodEnd(pod *corev1.Pod, how Sighting, now time.Time) podEnd {
+func newPodEnd(pod *corev1.Pod, origin Origin, now time.Time) podEnd {
 	end := podEnd{
 		uid:     pod.UID,
 		node:    pod.Spec.NodeName,
 		version: pod.ResourceVersion,
-		listed:  how == Listed,
+		listed:  origin == Listed,
 		failed:  pod.Status.Phase == corev1.PodFailed,
 	}
 	switch {
@@ -173,7 +181,7 @@ func newPodEnd(pod *corev1.Pod, how Sighting, now time.Time) podEnd {
 		// A pod's deletionTimestamp is the end of its grace period.
 		grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
 		end.deletedAt = pod.DeletionTimestamp.Add(-grace)
-	case how == Deleted:
+	case origin == Deleted:
 		end.deletedAt = now
 	}
 	if c := PodCondition(pod, corev1.DisruptionTarget); c != nil && c.Status == corev1.ConditionTrue {
@@ -188,12 +196,14 @@ func (e *Endings) Forget(existing []Object, now time.Time) {
 	for _, o := range existing {
 		exists.Insert(o.GetUID())
 	}
-	needed := func(uid types.UID, seenAt time.Time) bool { return exists.Has(uid) || now.Sub(seenAt) <= endingsKept }
+	needed := func(uid types.UID, seenAt time.Time) bool { return exists.Has(uid) || now.Sub(seenAt) <= endRetention }
 	maps.DeleteFunc(e.vmis, func(uid types.UID, end vmiEnd) bool { return !needed(uid, end.seenAt) })
 	for vmi, ends := range e.pods {
-		e.pods[vmi] = Filter(ends, func(end podEnd) bool { return needed(end.uid, end.seenAt) })
-		if len(e.pods[vmi]) == 0 {
+		kept := Filter(ends, func(end podEnd) bool { return needed(end.uid, end.seenAt) })
+		if len(kept) == 0 {
 			delete(e.pods, vmi)
+		} else {
+			e.pods[vmi] = kept
 		}
 	}
 }
@@ -209,54 +219,64 @@ func (s *Snapshot) EndingOf(uid types.UID) Ending {
 	if !found {
 		return Ending{}
 	}
-	pod, alive := s.lastLauncherEnd(uid, vmi.node)
-	ending := Ending{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
+	end := Ending{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
+	pod := s.lastLauncherEnd(uid, vmi.node)
 	switch {
 	case vmi.stopped:
-		ending.Cause = EndStopped
-		ending.Killed = vmi.outlastedGrace(vmi.deletedAt)
-	case vmi.ambiguous:
-	case alive:
-		ending.Cause = EndUndecided
-	case pod != nil && pod.tookDown(vmi):
-		ending.Cause = EndPodRemoved
+		end.Cause = EndStopped
+		end.Killed = vmi.wasKilled(vmi.deletedAt)
+	case vmi.orderUnknown:
+		end.Cause = EndUnknown
+	case s.hasUnendedLauncher(uid, vmi.node):
+		end.Cause = EndUndecided
+	case pod != nil && pod.endedGuest(vmi):
+		end.Cause = EndPodRemoved
 		if pod.disruption == evictedByAPI {
-			ending.Cause = EndEvicted
+			end.Cause = EndEvicted
 		}
-		ending.Killed = vmi.outlastedGrace(pod.deletedAt)
-	case vmi.phase == virtv1.Failed, pod != nil && pod.failed:
-		ending.Cause = EndCrashed
+		end.Killed = vmi.wasKilled(pod.deletedAt)
+	case end.Failed, pod != nil && pod.failed:
+		end.Cause = EndCrashed
 	case pod != nil:
-		ending.Cause = EndPoweredOff
+		end.Cause = EndPoweredOff
 	}
-	return ending
+	return end
 }
 
 // evictedByAPI is the reason that the API server gives a pod's DisruptionTarget condition.
 const evictedByAPI = "EvictionByEvictionAPI"
 
-// lastLauncherEnd returns the end of the pod in which a guest last ran, or nil. A VMI that has been on its
-// node before may have older pods there. alive is set if one has not been seen to end.
-func (s *Snapshot) lastLauncherEnd(vmi types.UID, node string) (last *podEnd, alive bool) {
+// hasUnendedLauncher reports whether a VMI has a pod on a node that has not been seen to end.
+func (s *Snapshot) hasUnendedLauncher(vmi types.UID, node string) bool {
 	ends := s.Endings.pods[vmi]
 	for _, pod := range s.PodsOf(vmi) {
 		ended := slices.ContainsFunc(ends, func(end podEnd) bool { return end.uid == pod.UID })
 		if pod.Spec.NodeName == node && !ended {
-			return nil, true
+			return true
 		}
 	}
-	for i := range ends {
-		if ends[i].node == node && (last == nil || writtenBefore(last.version, ends[i].version)) {
-			last = &ends[i]
-		}
-	}
-	return last, false
+	return false
 }
 
-// tookDown reports whether the end of a launcher is what ended its guest.
-func (p *podEnd) tookDown(vmi vmiEnd) bool {
+// lastLauncherEnd returns the latest end of a VMI's pods on a node, or nil. A VMI that has been on the node
+// before may have older pods there.
+func (s *Snapshot) lastLauncherEnd(vmi types.UID, node string) *podEnd {
+	var last *podEnd
+	for _, end := range s.Endings.pods[vmi] {
+		if end.node != node {
+			continue
+		}
+		if last == nil || writtenBefore(last.version, end.version) {
+			last = &end
+		}
+	}
+	return last
+}
+
+// endedGuest reports whether the end of a launcher is what ended its guest.
+func (p *podEnd) endedGuest(vmi vmiEnd) bool {
 	if p.disruption == corev1.PodReasonTerminationByKubelet {
-		return true // A kubelet says so only afterwards.
+		return true // A kubelet sets this reason only after the guest has ended, so the order says nothing.
 	}
 	if p.deletedAt.IsZero() {
 		return false
@@ -264,24 +284,32 @@ func (p *podEnd) tookDown(vmi vmiEnd) bool {
 	if !p.listed {
 		return writtenBefore(p.version, vmi.version)
 	}
-	// Only timestamps are left, of two clocks. They clear the pod if it was deleted while it outlived its guest.
-	const clockError, longestLinger = time.Second, 15 * time.Second
+	// Only timestamps are left, and of two clocks. A launcher outlives its guest by some seconds,
+	// so a deletion within that time came too late to be the cause.
+	const longestLinger = 15 * time.Second
 	afterGuest := p.deletedAt.Sub(vmi.phaseAt)
-	return afterGuest <= clockError || afterGuest > longestLinger
+	deletedWhileLingering := afterGuest > clockError && afterGuest <= longestLinger
+	return !deletedWhileLingering
 }
 
-// outlastedGrace goes by the time that a shutdown took, since a guest that obeys may end as Failed too.
-func (v vmiEnd) outlastedGrace(toldAt time.Time) bool {
-	const clockError = time.Second
-	if v.phase != virtv1.Failed || v.finalAt.IsZero() || toldAt.IsZero() {
+// clockError is allowed for between timestamps, which have whole seconds.
+const clockError = time.Second
+
+// wasKilled reports whether a guest that was told to shut down failed only at the end of its grace period.
+// The phase alone does not show that, since a guest that obeys may end as Failed too.
+func (v vmiEnd) wasKilled(signalledAt time.Time) bool {
+	timesKnown := !v.finalAt.IsZero() && !signalledAt.IsZero()
+	if v.phase != virtv1.Failed || !timesKnown {
 		return false
 	}
-	return v.finalAt.Sub(toldAt) >= v.grace-clockError
+	return v.finalAt.Sub(signalledAt) >= v.grace-clockError
 }
 
-// writtenBefore also orders a pod's write and a VMI's, which may be milliseconds apart. Their timestamps have whole
-// seconds, and their watches are not in step. Kubernetes promises an order of versions only within one kind, but it
-// holds across kinds that share an etcd, as pods and custom resources do unless --etcd-servers-overrides parts them.
+// writtenBefore reports whether one resourceVersion is older than another.
+//
+// It is also used to order a pod's write and a VMI's. Those may be milliseconds apart, while their timestamps have
+// whole seconds and their watches are not in step. Kubernetes promises an order of versions only within one kind, but
+// it holds across kinds that share an etcd, as pods and custom resources do unless --etcd-servers-overrides is set.
 func writtenBefore(version, other string) bool {
 	order, err := resourceversion.CompareResourceVersion(version, other)
 	return err == nil && order < 0

@@ -10,7 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// LifeSign is a timestamp that a program on a node writes again and again.
+// LifeSign is a timestamp that a program on a node renews to show that it is running.
 type LifeSign struct {
 	// Value is by the node's clock, which may be wrong. It serves only to see a change.
 	Value time.Time
@@ -18,29 +18,39 @@ type LifeSign struct {
 	Written time.Time
 }
 
-// LifeSigns are the last that were heard from a node's kubelet and its virt-handler. Either may be zero.
+// LifeSigns has the last renewal of a kubelet's Lease, and the last heartbeat of the node's virt-handler.
+// Either may be zero.
 type LifeSigns struct {
 	Lease, Heartbeat LifeSign
 }
 
-// LifeSignsOf reads a node and its Lease, which must not have been trimmed. Either may be nil.
-func LifeSignsOf(node *corev1.Node, lease *coordinationv1.Lease) LifeSigns {
-	var signs LifeSigns
+// HeartbeatsOf reads a node and its Lease, which must not have been trimmed. Either may be nil.
+func HeartbeatsOf(node *corev1.Node, lease *coordinationv1.Lease) LifeSigns {
+	var heartbeats LifeSigns
 	if node != nil {
-		signs.Heartbeat = LifeSign{Value: Heartbeat(node), Written: lastWrite(node, virtv1.VirtHandlerHeartbeat)}
+		heartbeats.Heartbeat = LifeSign{Value: Heartbeat(node), Written: lastWrite(node, virtv1.VirtHandlerHeartbeat)}
 	}
 	if lease != nil && lease.Spec.RenewTime != nil {
-		signs.Lease = LifeSign{Value: lease.Spec.RenewTime.Time, Written: lastWrite(lease, "renewTime")}
+		heartbeats.Lease = LifeSign{Value: lease.Spec.RenewTime.Time, Written: lastWrite(lease, "renewTime")}
 	}
-	return signs
+	return heartbeats
+}
+
+// Heartbeat returns when a node's virt-handler last reported, or zero if it never has.
+func Heartbeat(node *corev1.Node) time.Time {
+	beat, _ := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat])
+	return beat
 }
 
 // lastWrite returns when the program that owns a field last changed the object, or zero.
 func lastWrite(o Object, field string) time.Time {
 	var last time.Time
 	for _, entry := range o.GetManagedFields() {
-		owns := entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), strconv.Quote("f:"+field))
-		if owns && entry.Time != nil && entry.Time.After(last) {
+		if entry.FieldsV1 == nil || entry.Time == nil {
+			continue
+		}
+		owns := strings.Contains(entry.FieldsV1.GetRawString(), strconv.Quote("f:"+field))
+		if owns && entry.Time.After(last) {
 			last = entry.Time.Time
 		}
 	}
