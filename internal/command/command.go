@@ -46,14 +46,17 @@ func (c Command) Find() error {
 	return fmt.Errorf("cannot run %s: %w", c.program(), err)
 }
 
-// Run hands on each line of output. A cancellation reaches the command and its descendants as SIGTERM,
-// and is waited for: to kill one that is halfway through patching a node would do more harm than good.
-// What a command that fails leaves running is ended in the same way.
+// Run runs the command for a node, and calls onLine with each line of its output.
+//
+// A cancellation reaches the command and its descendants as SIGTERM, and Run waits for them to end: to kill
+// one that is halfway through patching a node would do more harm than good. If the command fails, the
+// processes that it leaves running are ended in the same way.
 func (c Command) Run(ctx context.Context, node string, onLine func(string)) error {
 	return c.run(ctx, node, endLeftovers, onLine)
 }
 
-// Check is Run for a command that may well fail hundreds of times. Only its last line is kept, in the error.
+// Check is Run for a command that may well fail hundreds of times. Only its last line is kept, in the error,
+// and the processes that it leaves running are left alone.
 func (c Command) Check(ctx context.Context, node string) error {
 	var last string
 	err := c.run(ctx, node, keepLeftovers, func(line string) { last = line })
@@ -63,6 +66,8 @@ func (c Command) Check(ctx context.Context, node string) error {
 	return err
 }
 
+// run starts a supervisor for the command, and returns the outcome that it reports.
+// afterFailure is endLeftovers or keepLeftovers.
 func (c Command) run(ctx context.Context, node, afterFailure string, onLine func(string)) error {
 	self, err := executable()
 	if err != nil || ctx.Err() != nil {
@@ -73,15 +78,18 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 		Args: append([]string{supervisorName, afterFailure}, c...),
 		Env:  append(os.Environ(), "VMDRAIN_NODE="+node),
 	}
-	stdin, errIn := cmd.StdinPipe()
-	stdout, errOut := cmd.StdoutPipe()
-	stderr, errErr := cmd.StderrPipe()
-	if err := errors.Join(errIn, errOut, errErr, cmd.Start()); err != nil {
+	stdin, stdinErr := cmd.StdinPipe()
+	stdout, stdoutErr := cmd.StdoutPipe()
+	stderr, stderrErr := cmd.StderrPipe()
+	startErr := cmd.Start()
+	if err := errors.Join(stdinErr, stdoutErr, stderrErr, startErr); err != nil {
 		return err
 	}
-	// The supervisor stays for as long as anything that the command has left may print.
+	// The supervisor stays for as long as a process that the command has left may print, so do not block on it.
 	defer func() { go cmd.Wait() }() //nolint:errcheck // The outcome has come on stdout.
-	defer context.AfterFunc(ctx, func() { _ = stdin.Close() })()
+	// The end of its stdin tells the supervisor to stop the command.
+	unregister := context.AfterFunc(ctx, func() { _ = stdin.Close() })
+	defer unregister()
 	readLines(stderr, onLine)
 	outcome, _ := io.ReadAll(stdout)
 	switch string(outcome) {
@@ -94,21 +102,26 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 	}
 }
 
-// readLines leaves out empty lines, breaks very long ones, and takes each frame of a progress bar for one.
+// readLines calls onLine with each line that is not empty.
 func readLines(r io.Reader, onLine func(string)) {
 	lines := bufio.NewScanner(r)
-	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
-			return end + 1, data[:end], nil
-		}
-		if atEOF && len(data) > 0 || len(data) >= bufio.MaxScanTokenSize {
-			return len(data), data, nil
-		}
-		return 0, nil, nil
-	})
+	lines.Split(splitLines)
 	for lines.Scan() {
 		if strings.TrimSpace(lines.Text()) != "" {
 			onLine(lines.Text())
 		}
 	}
+}
+
+// splitLines is a bufio.SplitFunc that also ends a line at a carriage return, as each frame of
+// a progress bar does, and breaks a line that is too long for the scanner.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
+		return end + 1, data[:end], nil
+	}
+	isLast := atEOF && len(data) > 0
+	if isLast || len(data) >= bufio.MaxScanTokenSize {
+		return len(data), data, nil
+	}
+	return 0, nil, nil
 }

@@ -44,8 +44,8 @@ func inFolder(t *testing.T) (marks func() []string) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true,
-		func(context.Context) (bool, error) { return holds(), nil }) != nil {
+	condition := func(context.Context) (bool, error) { return holds(), nil }
+	if err := wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, condition); err != nil {
 		t.Fatal("waited in vain until " + what)
 	}
 }
@@ -77,7 +77,8 @@ func TestOutcomeAndOutput(t *testing.T) {
 	} {
 		var lines []string
 		var message string
-		if err := shell(c.script).Run(t.Context(), "n1", func(line string) { lines = append(lines, line) }); err != nil {
+		err := shell(c.script).Run(t.Context(), "n1", func(line string) { lines = append(lines, line) })
+		if err != nil {
 			message = err.Error()
 		}
 		if message != c.err || !slices.Equal(lines, c.lines) {
@@ -87,7 +88,8 @@ func TestOutcomeAndOutput(t *testing.T) {
 }
 
 func TestCheckKeepsTheLastLine(t *testing.T) {
-	if err := shell("echo one; echo HEALTH_WARN; exit 2").Check(t.Context(), "n1"); fmt.Sprint(err) != "exit status 2: HEALTH_WARN" {
+	err := shell("echo one; echo HEALTH_WARN; exit 2").Check(t.Context(), "n1")
+	if fmt.Sprint(err) != "exit status 2: HEALTH_WARN" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -97,13 +99,13 @@ func TestCancellationEndsEveryDescendantAndWaits(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	begun := 0
-	err := shell("(setsid "+worker("daemon")+" &); "+worker("child")+"; echo went-on >> marks").
-		Run(ctx, "n1", func(string) {
-			begun++
-			if begun == 2 {
-				cancel()
-			}
-		})
+	script := "(setsid " + worker("daemon") + " &); " + worker("child") + "; echo went-on >> marks"
+	err := shell(script).Run(ctx, "n1", func(string) {
+		begun++
+		if begun == 2 {
+			cancel()
+		}
+	})
 	if want := []string{"child", "daemon"}; err == nil || !slices.Equal(marks(), want) {
 		t.Errorf("got %v and the marks %v, want a failure and %v", err, marks(), want)
 	}

@@ -2,6 +2,7 @@ package command
 
 import (
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -18,28 +19,44 @@ type process struct {
 // would go on to its next line. What a process then starts in order to tidy up is spared, unless it is orphaned.
 func endDescendants() {
 	const pollInterval = 50 * time.Millisecond
-	told := sets.New[int]()
-	for ; ; time.Sleep(pollInterval) {
-		children := map[int][]int{}
-		running := false
-		for _, p := range processes() {
-			if !p.zombie {
-				children[p.parent] = append(children[p.parent], p.id)
-				running = running || told.Has(p.id) || p.parent == os.Getpid()
-			}
-		}
-		if !running {
+	signalled := sets.New[int]()
+	for {
+		running := slices.DeleteFunc(processes(), func(p process) bool { return p.zombie })
+		awaited := func(p process) bool { return signalled.Has(p.id) || p.parent == os.Getpid() }
+		if !slices.ContainsFunc(running, awaited) {
 			return
 		}
-		for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
-			if id := queue[0]; !told.Has(id) {
-				told.Insert(id)
-				if p, err := os.FindProcess(id); err == nil {
-					_ = p.Signal(syscall.SIGTERM)
-					_ = p.Release() // It may have ended, or be another user's.
-				}
-				queue = append(queue, children[id]...)
-			}
-		}
+		terminateNew(running, signalled)
+		time.Sleep(pollInterval)
 	}
+}
+
+// terminateNew sends SIGTERM to each child of this process that is not yet in signalled, and then to
+// its descendants, and adds them all to signalled.
+func terminateNew(running []process, signalled sets.Set[int]) {
+	children := map[int][]int{}
+	for _, p := range running {
+		children[p.parent] = append(children[p.parent], p.id)
+	}
+	queue := children[os.Getpid()]
+	for len(queue) > 0 {
+		id := queue[0]
+		queue = queue[1:]
+		if signalled.Has(id) {
+			continue
+		}
+		signalled.Insert(id)
+		terminate(id)
+		queue = append(queue, children[id]...)
+	}
+}
+
+// terminate sends SIGTERM. It ignores errors, since the process may have ended or be another user's.
+func terminate(id int) {
+	p, err := os.FindProcess(id)
+	if err != nil {
+		return
+	}
+	_ = p.Signal(syscall.SIGTERM)
+	_ = p.Release()
 }

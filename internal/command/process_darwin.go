@@ -11,8 +11,10 @@ func executable() (string, error) { return os.Executable() }
 
 func start(cmd *exec.Cmd) error { return cmd.Start() }
 
-func processes() (table []process) {
-	const zombie = 5
+// processes lists the system's processes.
+func processes() []process {
+	const zombie = 5 // SZOMB
+	var table []process
 	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all") // Without it, the command is only waited for.
 	for _, p := range all {
 		table = append(table, process{

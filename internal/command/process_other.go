@@ -11,5 +11,5 @@ func executable() (string, error) { return os.Executable() }
 
 func start(cmd *exec.Cmd) error { return cmd.Start() }
 
-// processes has none to name, since Windows has no SIGTERM. A command is only waited for.
+// processes lists none, since Windows has no SIGTERM. A command is only waited for.
 func processes() []process { return nil }

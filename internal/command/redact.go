@@ -14,19 +14,22 @@ const Redacted = "REDACTED"
 
 // Redact returns what may be repeated of a command: the program's name. Any other word may hold a password.
 func (c Command) Redact() Command {
-	switch {
-	case len(c) == 0:
+	if len(c) == 0 {
 		return nil
-	case len(c) == 1 && c.program() == c[0], c.program() == Redacted:
-		return Command{c.program()}
 	}
-	return Command{c.program(), Redacted}
+	program := c.program()
+	isProgramAlone := len(c) == 1 && program == c[0]
+	if isProgramAlone || program == Redacted {
+		return Command{program}
+	}
+	return Command{program, Redacted}
 }
 
 // String returns the redacted command, so that no message can give the rest away.
 func (c Command) String() string { return shellquote.Join(c.Redact()...) }
 
-// program allows for a first word that was meant for a shell: a whole command line, or the setting of a variable.
+// program returns the name of the program. If the first word was written for a shell, it may hold a password:
+// of a whole command line only the start is returned, and for the setting of a variable, Redacted.
 func (c Command) program() string {
 	words := strings.Fields(c[0])
 	if len(words) == 0 {
@@ -54,6 +57,7 @@ func (c Command) scrub(line string) string {
 			secrets = append(secrets, match[1])
 		}
 	}
+	// The longest go first, since a short one may be a part of a long one.
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	for _, secret := range secrets {
 		if len(secret) >= shortest {
