@@ -2,7 +2,8 @@ package fit
 
 import (
 	"fmt"
-	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -12,43 +13,60 @@ import (
 type podAffinity struct {
 	terms  []podTerm
 	counts []domainCounts // by term
-	total  int
+	total  int            // the sum of all the counts
 	// matchesSelf lets the first pod of a group that has affinity to itself go anywhere.
 	matchesSelf bool
 }
 
-func (f *Forecast) affinity(j *job, o outlook) []constraint {
-	affinity := j.Pod.Spec.Affinity
-	if affinity == nil || affinity.PodAffinity == nil ||
-		len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) == 0 {
+// requiredAffinityTerms returns the terms of a pod's required pod affinity.
+func requiredAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		return a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return nil
+}
+
+// affinityConstraints returns a pod's required pod affinity as one constraint. It returns none if the
+// pod has no such affinity, or if the moves that are assumed might satisfy it on any node.
+func (f *Forecast) affinityConstraints(pending *pendingPod, assume assumptions) []constraint {
+	terms := requiredAffinityTerms(pending.Pod)
+	if len(terms) == 0 {
 		return nil
 	}
-	a := &podAffinity{
-		terms: predictedTerms(f.model.snapshot, j.Pod,
-			affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution),
-	}
+	a := &podAffinity{terms: predictedTerms(f.model.snapshot, pending.Pod, terms)}
 	for _, term := range a.terms {
 		a.counts = append(a.counts, newDomainCounts(f.model.topology(term.topologyKey)))
 	}
-	a.matchesSelf = a.concerns(&j.placedPod)
+	a.matchesSelf = a.concerns(&pending.placedPod)
 
-	anchored := false
-	f.present(f.model.pods.selectedBy(a.terms[0]), a, func(other *placedPod) {
-		if a.concerns(other) {
-			a.count(other.node, 1)
-			anchored = anchored || !o.mayGo(other, j)
+	anyMatchStays := false
+	f.forEachPresent(f.model.pods.selectedBy(a.terms[0]), a, func(other *placedPod) {
+		if !a.concerns(other) {
+			return
+		}
+		a.count(other.node, 1)
+		if !assume.mayBeGone(other, pending) {
+			anyMatchStays = true
 		}
 	})
-	if o.moves(a, j) || a.matchesSelf && a.total > 0 && !anchored {
+	mayBecomeFirstOfGroup := a.matchesSelf && a.total > 0 && !anyMatchStays
+	if mayBecomeFirstOfGroup || assume.otherMovesAffect(a, pending) {
 		return nil
 	}
 	return []constraint{a}
 }
 
+// concerns reports whether a pod matches every term.
 func (a *podAffinity) concerns(other *placedPod) bool {
-	return !slices.ContainsFunc(a.terms, func(t podTerm) bool { return !t.selects(other.pod) })
+	for i := range a.terms {
+		if !a.terms[i].selects(other.pod) {
+			return false
+		}
+	}
+	return true
 }
 
+// count adds delta to the count of a node's domain, for every term.
 func (a *podAffinity) count(node, delta int) {
 	for _, c := range a.counts {
 		if c.domain[node] != noDomain {
@@ -58,22 +76,29 @@ func (a *podAffinity) count(node, delta int) {
 	}
 }
 
-func (a *podAffinity) admits(node int) bool { return a.unmet(node) < 0 }
+func (a *podAffinity) admits(node int) bool { return a.firstUnmetTerm(node) < 0 }
 
-// unmet returns the position of the first term that a node fails, or -1.
-func (a *podAffinity) unmet(node int) int {
-	first := a.matchesSelf && a.total == 0
-	return slices.IndexFunc(a.counts, func(c domainCounts) bool {
-		return c.domain[node] == noDomain || !first && !c.occupied(node)
-	})
+// firstUnmetTerm returns the index of the first term that a node fails, or -1.
+func (a *podAffinity) firstUnmetTerm(node int) int {
+	isFirstOfGroup := a.matchesSelf && a.total == 0
+	for i, c := range a.counts {
+		if c.domain[node] == noDomain {
+			return i
+		}
+		if !isFirstOfGroup && !c.occupied(node) {
+			return i
+		}
+	}
+	return -1
 }
 
-func (a *podAffinity) objection(node int) objection {
-	i := a.unmet(node)
-	return objection{
-		reason: report.ReasonPodAffinity,
-		text:   fmt.Sprintf("must share a %s with %s", a.counts[i].noun(), a.terms[i].pods()),
-		remedy: advise(
-			"move the pods that it must be near first, or make its pod affinity preferred instead of required"),
+// rejection explains the first term that a node fails.
+func (a *podAffinity) rejection(node int) rejection {
+	const advice = "move the pods that it must be near first, or make its pod affinity preferred instead of required"
+	i := a.firstUnmetTerm(node)
+	return rejection{
+		reason:   report.ReasonPodAffinity,
+		aboutPod: fmt.Sprintf("must share a %s with %s", a.counts[i].domainNoun(), a.terms[i].describePods()),
+		remedy:   fixedRemedy(advice),
 	}
 }

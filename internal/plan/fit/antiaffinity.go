@@ -11,85 +11,108 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-func antiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+// requiredAntiAffinityTerms returns the terms of a pod's required pod anti-affinity.
+func requiredAntiAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
 		return a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	}
 	return nil
 }
 
-// antiAffinity keeps a pod away from those that its own terms select.
-func (f *Forecast) antiAffinity(j *job, o outlook) []constraint {
+// antiAffinityConstraints keeps a pod away from those that its own terms select, with a constraint for each term.
+func (f *Forecast) antiAffinityConstraints(pending *pendingPod, assume assumptions) []constraint {
 	var constraints []constraint
-	for _, term := range j.excludes {
+	for i := range pending.antiAffinity {
+		term := &pending.antiAffinity[i]
 		t := f.model.topology(term.topologyKey)
-		r := &antiAffinity{domainCounts: newDomainCounts(t),
-			excludes: func(other *placedPod) bool { return term.selects(other.pod) }, why: func() objection {
-				text := fmt.Sprintf("must not share a %s with %s", t.noun(), term.pods())
-				if j.leaves != nil && term.selects(j.leaves.pod) && t.noun() != "node" {
-					text += ", which its own source pod does until the migration ends"
-				}
-				return objection{
-					reason: report.ReasonPodAntiAffinity, text: text,
-					remedy: advise("make its pod anti-affinity preferred instead of required, or add a %s", t.noun()),
-				}
-			}}
-		r.populate(f, f.model.pods.selectedBy(term), j, o)
-		constraints = append(constraints, r)
+		rule := &exclusion{
+			domainCounts: newDomainCounts(t),
+			excludes:     func(other *placedPod) bool { return term.selects(other.pod) },
+			explain:      func() rejection { return antiAffinityRejection(pending, term, t.domainNoun()) },
+		}
+		rule.countPresent(f, f.model.pods.selectedBy(*term), pending, assume)
+		constraints = append(constraints, rule)
 	}
 	return constraints
 }
 
-// othersAntiAffinity keeps a pod away from those whose terms select it.
-func (f *Forecast) othersAntiAffinity(j *job, peers []*job, o outlook) []constraint {
-	owners := map[string][]*placedPod{} // by topology key
-	for _, r := range f.model.pods.excluding(j.Pod) {
-		owners[r.term.topologyKey] = append(owners[r.term.topologyKey], r.owner)
+// antiAffinityRejection explains a pod's own term. domain is a word such as "node" or "zone".
+func antiAffinityRejection(pending *pendingPod, term *podTerm, domain string) rejection {
+	message := fmt.Sprintf("must not share a %s with %s", domain, term.describePods())
+	selectsOwnSource := pending.source != nil && term.selects(pending.source.pod)
+	if selectsOwnSource && domain != "node" {
+		message += ", which its own source pod does until the migration ends"
 	}
-	noteKeys := func(terms []podTerm) {
+	return rejection{
+		reason:   report.ReasonPodAntiAffinity,
+		aboutPod: message,
+		remedy:   fixedRemedy("make its pod anti-affinity preferred instead of required, or add a %s", domain),
+	}
+}
+
+// othersAntiAffinityConstraints keeps a pod away from those whose terms select it, with a constraint
+// for each topology key of such terms.
+func (f *Forecast) othersAntiAffinityConstraints(
+	pending *pendingPod, batch []*pendingPod, assume assumptions,
+) []constraint {
+	ownersByKey := map[string][]*placedPod{}
+	for _, found := range f.model.pods.termsSelecting(pending.Pod) {
+		key := found.term.topologyKey
+		ownersByKey[key] = append(ownersByKey[key], found.owner)
+	}
+	// Pods that are not in the snapshot are counted later, but their keys need a constraint too.
+	addKeys := func(terms []podTerm) {
 		for i := range terms {
-			if key := terms[i].topologyKey; terms[i].selects(j.Pod) && owners[key] == nil {
-				owners[key] = []*placedPod{}
+			key := terms[i].topologyKey
+			if terms[i].selects(pending.Pod) && ownersByKey[key] == nil {
+				ownersByKey[key] = []*placedPod{}
 			}
 		}
 	}
-	for _, r := range f.assumed {
-		noteKeys(r.excludes)
+	for _, added := range f.added {
+		addKeys(added.antiAffinity)
 	}
-	for _, peer := range peers {
-		if peer != j {
-			noteKeys(peer.excludes)
+	for _, other := range batch {
+		if other != pending {
+			addKeys(other.antiAffinity)
 		}
 	}
-	if len(owners) == 0 {
+	if len(ownersByKey) == 0 {
 		return nil
 	}
 
 	var constraints []constraint
-	for _, key := range slices.Sorted(maps.Keys(owners)) {
-		t := f.model.topology(key)
-		r := &antiAffinity{
-			domainCounts: newDomainCounts(t),
-			excludes: func(other *placedPod) bool {
-				return slices.ContainsFunc(other.excludes, func(term podTerm) bool {
-					return term.topologyKey == key && term.selects(j.Pod)
-				})
-			},
-			why: func() objection {
-				return objection{
-					reason: report.ReasonPodAntiAffinity,
-					text:   fmt.Sprintf("is kept out by the anti-affinity of a pod in the same %s", t.noun()),
-					remedy: func(node string) remedy.Remedy {
-						return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s",
-							node, t.noun())
-					},
-				}
-			},
-		}
+	for _, key := range slices.Sorted(maps.Keys(ownersByKey)) {
 		// A pod counts once, however many of its terms select this one.
-		slices.SortFunc(owners[key], func(a, b *placedPod) int { return a.id - b.id })
-		r.populate(f, slices.Compact(owners[key]), j, o)
-		constraints = append(constraints, r)
+		owners := ownersByKey[key]
+		slices.SortFunc(owners, func(a, b *placedPod) int { return a.id - b.id })
+		owners = slices.Compact(owners)
+
+		rule := newOthersAntiAffinity(pending.Pod, f.model.topology(key))
+		rule.countPresent(f, owners, pending, assume)
+		constraints = append(constraints, rule)
 	}
 	return constraints
+}
+
+// newOthersAntiAffinity returns a constraint, with nothing counted yet, that keeps a pod out of the
+// domains of the pods whose anti-affinity selects it in one topology.
+func newOthersAntiAffinity(pod *corev1.Pod, t *topology) *exclusion {
+	selectsPod := func(term podTerm) bool { return term.topologyKey == t.key && term.selects(pod) }
+	return &exclusion{
+		domainCounts: newDomainCounts(t),
+		excludes:     func(other *placedPod) bool { return slices.ContainsFunc(other.antiAffinity, selectsPod) },
+		explain:      func() rejection { return othersAntiAffinityRejection(t.domainNoun()) },
+	}
+}
+
+// othersAntiAffinityRejection explains another pod's term. domain is a word such as "node" or "zone".
+func othersAntiAffinityRejection(domain string) rejection {
+	return rejection{
+		reason:   report.ReasonPodAntiAffinity,
+		aboutPod: "is kept out by the anti-affinity of a pod in the same " + domain,
+		remedy: func(node string) remedy.Remedy {
+			return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s", node, domain)
+		},
+	}
 }

@@ -13,14 +13,16 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// attachPrefix makes a resource of a CSI driver's limit, so that volumes are packed as memory
+// attachPrefix turns a CSI driver's attach limit into a resource, so that volumes are packed as memory
 // is. No real resource has a colon in its name.
 const attachPrefix = "attach:"
 
+// attachResource returns the name of the resource that stands for a CSI driver's attach limit.
 func attachResource(driver string) corev1.ResourceName {
 	return corev1.ResourceName(attachPrefix + driver)
 }
 
+// attachDriver reverses attachResource. found is false for any other resource.
 func attachDriver(name corev1.ResourceName) (driver string, found bool) {
 	return strings.CutPrefix(string(name), attachPrefix)
 }
@@ -43,10 +45,10 @@ func attachLimits(s *cluster.Snapshot) map[corev1.ResourceName]map[string]int64 
 	return limits
 }
 
-// csiVolume is what the scheduler counts, once for each node on which any pod uses it.
+// csiVolume identifies a volume. The scheduler counts it once for each node on which any pod uses it.
 type csiVolume struct{ driver, handle string }
 
-// limitedVolumes returns the distinct volumes behind some claims whose drivers have a limit.
+// limitedVolumes returns the distinct CSI volumes behind some claims, if their drivers have an attach limit.
 func (m *Model) limitedVolumes(namespace string, claims ...string) []csiVolume {
 	var volumes []csiVolume
 	for _, name := range claims {
@@ -67,7 +69,7 @@ func (m *Model) limitedVolumes(namespace string, claims ...string) []csiVolume {
 	return volumes
 }
 
-// mountedVolumes is limitedVolumes for a pod's own claims.
+// mountedVolumes returns the CSI volumes that a pod mounts, if their drivers have an attach limit.
 func (m *Model) mountedVolumes(pod *corev1.Pod) []csiVolume {
 	if len(m.attachLimits) == 0 {
 		return nil
@@ -75,8 +77,9 @@ func (m *Model) mountedVolumes(pod *corev1.Pod) []csiVolume {
 	return m.limitedVolumes(pod.Namespace, cluster.ClaimsOf(pod)...)
 }
 
-// attach notes the volumes of a pod of the snapshot, and returns those that it is the first on its node to use.
-func (m *Model) attach(pod *corev1.Pod, node int) []csiVolume {
+// recordVolumes notes that a pod of the snapshot uses its volumes on a node. It returns those that
+// no earlier pod uses there, since only they count against the attach limit.
+func (m *Model) recordVolumes(pod *corev1.Pod, node int) []csiVolume {
 	var first []csiVolume
 	for _, volume := range m.mountedVolumes(pod) {
 		if !slices.Contains(m.volumeUsers[volume], node) {
@@ -87,14 +90,14 @@ func (m *Model) attach(pod *corev1.Pod, node int) []csiVolume {
 	return first
 }
 
-// withVolumes returns some needs with a place for each volume added.
-func (m *Model) withVolumes(needs []need, volumes []csiVolume) []need {
+// withVolumes returns some needs, plus one attachment of its driver for each volume.
+func (m *Model) withVolumes(needs []resourceNeed, volumes []csiVolume) []resourceNeed {
 	if len(volumes) == 0 {
 		return needs
 	}
 	total := amounts(slices.Clone(needs))
 	for _, volume := range volumes {
-		total = total.plusOne(attachResource(volume.driver), 1)
+		total = total.plus(attachResource(volume.driver), 1)
 	}
 	for i := range total {
 		total[i].column = m.columns[total[i].name]
@@ -103,63 +106,68 @@ func (m *Model) withVolumes(needs []need, volumes []csiVolume) []need {
 	return total
 }
 
-// addVolumeNeeds completes a job's needs with the volumes that its pod does not name, and
-// notes those that may take no place after all.
-func (m *Model) addVolumeNeeds(j *job) {
-	j.visibleNeeds = j.needs
+// addVolumeNeeds adds to a pod's needs the volumes that its spec does not name: the hot-plugged ones,
+// and the copy of its state. It also notes the volumes that may not count against the limit after all.
+func (m *Model) addVolumeNeeds(pending *pendingPod) {
+	pending.visibleNeeds = pending.needs
 	if len(m.attachLimits) == 0 {
 		return
 	}
-	mounted := m.mountedVolumes(j.Pod)
-	hotplugged := m.limitedVolumes(j.Pod.Namespace, j.Hotplugged...)
-	j.doubtfulVolumes = cluster.Filter(slices.Concat(mounted, hotplugged), func(volume csiVolume) bool {
-		return m.sharedWithOthers(volume, j.origin)
+	namespace := pending.Pod.Namespace
+	mounted := m.mountedVolumes(pending.Pod)
+	hotplugged := m.limitedVolumes(namespace, pending.Hotplugged...)
+	pending.uncertainVolumes = cluster.Filter(slices.Concat(mounted, hotplugged), func(volume csiVolume) bool {
+		return m.sharedWithOthers(volume, pending.originNode)
 	})
-	if j.CopiedClaim != nil {
+	if pending.CopiedClaim != nil {
 		// The copy is likely to come from the same driver, but that is up to the default storage class.
-		copies := m.limitedVolumes(j.Pod.Namespace, j.CopiedClaim.Name)
-		j.visibleNeeds = m.withVolumes(j.visibleNeeds, copies)
-		j.doubtfulVolumes = append(j.doubtfulVolumes, copies...)
+		copies := m.limitedVolumes(namespace, pending.CopiedClaim.Name)
+		pending.visibleNeeds = m.withVolumes(pending.visibleNeeds, copies)
+		pending.uncertainVolumes = append(pending.uncertainVolumes, copies...)
 	}
-	j.needs = m.withVolumes(j.visibleNeeds, hotplugged)
-	j.hidesVolumes = len(hotplugged) > 0
+	pending.needs = m.withVolumes(pending.visibleNeeds, hotplugged)
+	pending.hasHiddenVolumes = len(hotplugged) > 0
 }
 
-// sharedWithOthers reports whether any pod uses a volume but a job's predecessor on its node.
-func (m *Model) sharedWithOthers(volume csiVolume, origin int) bool {
-	users := m.volumeUsers[volume]
-	return len(users) > 1 || len(users) == 1 && users[0] != origin
+// sharedWithOthers reports whether a volume is used by any pod but the one on originNode that is being replaced.
+func (m *Model) sharedWithOthers(volume csiVolume, originNode int) bool {
+	nodes := m.volumeUsers[volume]
+	if len(nodes) == 1 {
+		return nodes[0] != originNode
+	}
+	return len(nodes) > 1
 }
 
-// withoutVolumes undoes withVolumes.
-func withoutVolumes(needs []need, volumes []csiVolume) []need {
+// withoutVolumes returns some needs, less one attachment of its driver for each volume.
+func withoutVolumes(needs []resourceNeed, volumes []csiVolume) []resourceNeed {
 	if len(volumes) == 0 {
 		return needs
 	}
 	total := amounts(slices.Clone(needs))
 	for _, volume := range volumes {
-		total = total.plusOne(attachResource(volume.driver), -1)
+		total = total.plus(attachResource(volume.driver), -1)
 	}
-	return slices.DeleteFunc(total, func(n need) bool { return n.amount == 0 })
+	return slices.DeleteFunc(total, func(need resourceNeed) bool { return need.amount == 0 })
 }
 
-func attachShortage(driver string, volumes int64, s supply) objection {
-	o := objection{
-		reason: report.ReasonAttachLimit,
-		text:   fmt.Sprintf("needs %s of the CSI driver %s attached", text.Count(int(volumes), "volume"), driver),
+// attachLimitRejection explains a node that cannot attach some more volumes of a CSI driver.
+func attachLimitRejection(driver string, volumes int64, kind shortageKind) rejection {
+	r := rejection{
+		reason:   report.ReasonAttachLimit,
+		aboutPod: fmt.Sprintf("needs %s of the CSI driver %s attached", text.Count(int(volumes), "volume"), driver),
 	}
-	name := nameOr(driver, "that driver")
-	if s == supplyUsedUp {
-		o.one = "is too near its attach limit"
-		o.many = "are too near their attach limit"
-		o.remedy = func(node string) remedy.Remedy {
+	name := safeNameOr(driver, "that driver")
+	if kind == shortageInUse {
+		r.aboutNode = "is too near its attach limit"
+		r.aboutNodes = "are too near their attach limit"
+		r.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("move pods with volumes of %s off %s, or add a node", name, node)
 		}
-		return o
+		return r
 	}
-	o.tooSmall = true
-	o.one = "cannot attach that many"
-	o.many = "cannot attach that many"
-	o.remedy = advise("add a node that can attach more volumes of %s, or raise the driver's limit", name)
-	return o
+	r.tooSmall = true
+	r.aboutNode = "cannot attach that many"
+	r.aboutNodes = "cannot attach that many"
+	r.remedy = fixedRemedy("add a node that can attach more volumes of %s, or raise the driver's limit", name)
+	return r
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// load sums up a set of items.
-type load struct {
-	count                    int64
-	total, smallest, largest []int64 // by column
+// totalDemand sums up what a set of items asks for.
+type totalDemand struct {
+	count                    int64   // of items
+	total, smallest, largest []int64 // by resource column
 }
 
-func (p *problem) loadOf(items []*item) load {
+// totalDemandOf returns, for each resource, the sum, the least and the most that some items ask for.
+func (p *packer) totalDemandOf(items []*item) totalDemand {
 	width := p.free.width
-	l := load{
+	d := totalDemand{
 		count:    int64(len(items)),
 		total:    make([]int64, width),
 		smallest: slices.Repeat([]int64{math.MaxInt64}, width),
@@ -26,92 +27,88 @@ func (p *problem) loadOf(items []*item) load {
 	row := make(resourceRow, width)
 	for _, it := range items {
 		clear(row)
-		row.give(it.demand)
+		row.add(it.demand)
 		for column, amount := range row {
-			l.total[column] += amount
-			l.smallest[column] = min(l.smallest[column], amount)
-			l.largest[column] = max(l.largest[column], amount)
+			d.total[column] += amount
+			d.smallest[column] = min(d.smallest[column], amount)
+			d.largest[column] = max(d.largest[column], amount)
 		}
 	}
-	return l
+	return d
 }
 
-// exceeds reports whether a load is more than some nodes can hold, by count or by
+// exceeds reports whether the items are more than some nodes can hold, by count or by
 // amount. A node that cannot take even the smallest item holds nothing.
-func (l load) exceeds(room resourceTable, nodes []int) bool {
-	slots := int64(0)
-	usable := make([]int64, room.width)
+func (d totalDemand) exceeds(free resourceTable, nodes []int) bool {
+	var slots int64
+	usable := make([]int64, free.width)
 	for _, n := range nodes {
-		row := room.row(n)
-		holds := l.count
-		for column, smallest := range l.smallest {
-			if smallest > 0 && row[column] < smallest*holds {
-				holds = max(row[column], 0) / smallest
+		row := free.row(n)
+		mostItems := d.count
+		for column, smallest := range d.smallest {
+			if smallest > 0 && row[column] < smallest*mostItems {
+				mostItems = max(row[column], 0) / smallest
 			}
 		}
-		slots += holds
-		for column, free := range row {
-			usable[column] += min(max(free, 0), holds*l.largest[column])
+		slots += mostItems
+		for column, amount := range row {
+			usable[column] += min(max(amount, 0), mostItems*d.largest[column])
 		}
 	}
-	for column, total := range l.total {
+	for column, total := range d.total {
 		if total > usable[column] {
 			return true
 		}
 	}
-	return slots < l.count
+	return slots < d.count
 }
 
-// overfull proves, without a search, that not all items can be placed. It looks at
-// the sets that tend to be the trouble: those confined to the same nodes, the
-// largest, and those that repel each other.
-func (p *problem) overfull(items []*item) bool {
-	// Counting every departure beforehand can only add room.
-	room := p.free.clone()
+// cannotAllFit tries to prove, without a search, that not all items can be placed. It looks at
+// the sets that tend to be the trouble: those confined to the same nodes, the largest, and those
+// that exclude each other. False means only that it has found no proof.
+func (p *packer) cannotAllFit(items []*item) bool {
+	// Taking every source pod away beforehand can only add room.
+	free := p.free.clone()
 	for _, it := range items {
-		if r := it.departure; r != nil {
-			room.row(r.node).give(r.needs)
+		if source := it.freedSource; source != nil {
+			free.row(source.node).add(source.needs)
 		}
 	}
 	for i, it := range items {
-		if len(it.watches) > 0 && p.outnumbered(it, items[i+1:]) {
+		if len(it.affectedBy) > 0 && p.hasTooFewDomains(it, items[i+1:]) {
 			return true
 		}
-		if slices.ContainsFunc(items[:i], it.interchangeable) {
-			continue
+		if slices.ContainsFunc(items[:i], it.interchangeableWith) {
+			continue // The sets below have been checked already.
 		}
-		confined := cluster.Filter(items, func(other *item) bool { return other.optionSet.within(it.optionSet) })
-		if p.loadOf(confined).exceeds(room, it.options) {
+		confined := cluster.Filter(items, func(other *item) bool {
+			return other.feasibleSet.isSubsetOf(it.feasibleSet)
+		})
+		if p.totalDemandOf(confined).exceeds(free, it.feasible) {
 			return true
 		}
-		large := slices.DeleteFunc(confined, func(other *item) bool { return other.memory < it.memory })
-		if p.loadOf(large).exceeds(room, it.options) {
+		atLeastAsLarge := slices.DeleteFunc(confined, func(other *item) bool { return other.memory < it.memory })
+		if p.totalDemandOf(atLeastAsLarge).exceeds(free, it.feasible) {
 			return true
 		}
 	}
 	return false
 }
 
-// outnumbered reports whether an item belongs to a group whose members all repel
-// each other, and that has more members than domains to put them in.
-func (p *problem) outnumbered(first *item, later []*item) bool {
+// hasTooFewDomains reports whether an item belongs to a group whose members all exclude
+// each other, and that has more members than topology domains to put them in.
+func (p *packer) hasTooFewDomains(first *item, later []*item) bool {
 	for _, c := range first.constraints {
-		r, ok := c.(*antiAffinity)
+		rule, ok := c.(*exclusion)
 		if !ok {
 			continue
 		}
-		group := []*item{first}
-		for _, it := range later {
-			if rivals := p.rivals(it, r.topology); !slices.ContainsFunc(group, func(member *item) bool {
-				return !rivals.has(member.index)
-			}) {
-				group = append(group, it)
-			}
-		}
+		group := p.mutuallyExclusiveGroup(first, later, rule.topology)
 		domains := sets.New[int]()
-		for _, n := range optionsOfAny(group, len(r.domain)) {
-			domains.Insert(r.domain[n])
+		for _, n := range feasibleForAny(group, len(rule.domain)) {
+			domains.Insert(rule.domain[n])
 		}
+		// A node outside the topology can take any number of them.
 		if !domains.Has(noDomain) && len(group) > len(domains) {
 			return true
 		}
@@ -119,23 +116,41 @@ func (p *problem) outnumbered(first *item, later []*item) bool {
 	return false
 }
 
-// rivals returns the indexes of the items that cannot share a domain with one.
-func (p *problem) rivals(it *item, t *topology) bitset {
-	rivals := newBitset(len(p.items))
-	for _, l := range it.watches {
-		if r, ok := l.constraint.(*antiAffinity); ok && l.arrives && r.topology == t {
-			rivals.set(l.mover.index)
+// mutuallyExclusiveGroup starts with one item, and adds each later one that can share a domain with no member so far.
+func (p *packer) mutuallyExclusiveGroup(first *item, later []*item, t *topology) []*item {
+	group := []*item{first}
+	for _, it := range later {
+		excluded := p.excludedItems(it, t)
+		canShareDomain := func(member *item) bool { return !excluded.has(member.index) }
+		if !slices.ContainsFunc(group, canShareDomain) {
+			group = append(group, it)
 		}
 	}
-	return rivals
+	return group
 }
 
-func optionsOfAny(items []*item, nodes int) []int {
-	var options []int
-	for n := range nodes {
-		if slices.ContainsFunc(items, func(it *item) bool { return it.optionSet.has(n) }) {
-			options = append(options, n)
+// excludedItems returns the indexes of the items that cannot share a domain of a topology with one.
+func (p *packer) excludedItems(it *item, t *topology) bitset {
+	excluded := newBitset(len(p.items))
+	for _, d := range it.affectedBy {
+		rule, ok := d.constraint.(*exclusion)
+		if !ok {
+			continue
+		}
+		if d.countsNewPod && rule.topology == t {
+			excluded.set(d.mover.index)
 		}
 	}
-	return options
+	return excluded
+}
+
+// feasibleForAny returns the nodes that are feasible for at least one of some items.
+func feasibleForAny(items []*item, nodeCount int) []int {
+	var nodes []int
+	for n := range nodeCount {
+		if slices.ContainsFunc(items, func(it *item) bool { return it.feasibleSet.has(n) }) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
 }

@@ -1,28 +1,32 @@
 package fit
 
-// constraint is a rule of one request whose verdict depends on where other pods are.
+// constraint is a rule of one pending pod whose answer depends on where other pods are: a host port,
+// pod affinity, pod anti-affinity or topology spread.
 type constraint interface {
 	// concerns reports whether the presence of a pod matters to the rule.
 	concerns(other *placedPod) bool
 	// count records that such a pod has come to a node (+1) or left it (-1).
 	count(node, delta int)
+	// admits reports whether the rule lets the pending pod go to a node.
 	admits(node int) bool
-	objection(node int) objection
+	// rejection explains a node that it does not admit.
+	rejection(node int) rejection
 }
 
-// constraints returns a job's rules, with the pods of the forecast counted. The
-// peers are the jobs that are placed with it.
-func (f *Forecast) constraints(j *job, peers []*job, o outlook) []constraint {
+// constraintsOf returns a pod's constraints, with the pods of the forecast counted. batch has the
+// pods that are placed together with it.
+func (f *Forecast) constraintsOf(pending *pendingPod, batch []*pendingPod, assume assumptions) []constraint {
 	var all []constraint
-	all = append(all, f.portConflicts(j, o)...)
-	all = append(all, f.affinity(j, o)...)
-	all = append(all, f.antiAffinity(j, o)...)
-	all = append(all, f.othersAntiAffinity(j, peers, o)...)
-	return append(all, f.spreads(j, o)...)
+	all = append(all, f.hostPortConstraints(pending, assume)...)
+	all = append(all, f.affinityConstraints(pending, assume)...)
+	all = append(all, f.antiAffinityConstraints(pending, assume)...)
+	all = append(all, f.othersAntiAffinityConstraints(pending, batch, assume)...)
+	all = append(all, f.spreadConstraints(pending, assume)...)
+	return all
 }
 
-// violated returns the first constraint that refuses a node, or nil.
-func violated(constraints []constraint, node int) constraint {
+// firstViolated returns the first constraint that refuses a node, or nil.
+func firstViolated(constraints []constraint, node int) constraint {
 	for _, c := range constraints {
 		if !c.admits(node) {
 			return c
@@ -34,41 +38,46 @@ func violated(constraints []constraint, node int) constraint {
 // domainCounts counts pods in each domain of a topology.
 type domainCounts struct {
 	*topology
-	pods []int32
+	pods []int32 // by domain
 }
 
-func newDomainCounts(t *topology) domainCounts { return domainCounts{t, make([]int32, t.domains)} }
+func newDomainCounts(t *topology) domainCounts {
+	return domainCounts{topology: t, pods: make([]int32, t.domains)}
+}
 
+// count adds delta to the count of a node's domain, if the node is in one.
 func (c domainCounts) count(node, delta int) {
-	if d := c.domain[node]; d != noDomain {
-		c.pods[d] += int32(delta)
+	if domain := c.domain[node]; domain != noDomain {
+		c.pods[domain] += int32(delta)
 	}
 }
 
+// occupied reports whether any counted pod is in a node's domain.
 func (c domainCounts) occupied(node int) bool {
-	d := c.domain[node]
-	return d != noDomain && c.pods[d] > 0
+	domain := c.domain[node]
+	return domain != noDomain && c.pods[domain] > 0
 }
 
-// antiAffinity keeps a pod out of every domain that holds certain others. It is the
-// one kind of constraint that no order of arrival can get around.
-type antiAffinity struct {
+// exclusion is a constraint that keeps a pod out of every domain that holds certain others, as pod
+// anti-affinity and host ports do. It is the one kind that no order of arrival can get around.
+type exclusion struct {
 	domainCounts
 	excludes func(*placedPod) bool
-	why      func() objection
+	explain  func() rejection
 }
 
-func (r *antiAffinity) concerns(other *placedPod) bool { return r.excludes(other) }
+func (x *exclusion) concerns(other *placedPod) bool { return x.excludes(other) }
 
-func (r *antiAffinity) admits(node int) bool { return !r.occupied(node) }
+func (x *exclusion) admits(node int) bool { return !x.occupied(node) }
 
-func (r *antiAffinity) objection(int) objection { return r.why() }
+func (x *exclusion) rejection(int) rejection { return x.explain() }
 
-// populate counts the pods that will stay in a job's way.
-func (r *antiAffinity) populate(f *Forecast, placed []*placedPod, j *job, o outlook) {
-	f.present(placed, r, func(other *placedPod) {
-		if !o.mayGo(other, j) {
-			r.count(other.node, 1)
+// countPresent counts the excluded pods that will still be there when a pending pod is scheduled.
+// inSnapshot has those of the snapshot, and the forecast supplies those that it has added.
+func (x *exclusion) countPresent(f *Forecast, inSnapshot []*placedPod, pending *pendingPod, assume assumptions) {
+	f.forEachPresent(inSnapshot, x, func(other *placedPod) {
+		if !assume.mayBeGone(other, pending) {
+			x.count(other.node, 1)
 		}
 	})
 }

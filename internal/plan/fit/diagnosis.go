@@ -1,114 +1,141 @@
 package fit
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// diagnosis works out, for the items that a plan leaves out, whether they
-// certainly have no place.
+// diagnosis works out, for the items that a plan leaves out, why they have no node and whether that is certain.
 type diagnosis struct {
-	strict *problem
-	// outcome is the forecast once the plan is carried out.
-	outcome *Forecast
-	// viable are the jobs that are placed or fit alone. movers add those that
-	// fit under some assumption.
-	viable, movers []*job
-	crowded        []bool // by item
-	// proved is set if the search has ruled out a place for all of them as things stand.
-	proved bool
-	// crowdDoubts say why the viable jobs might fit together after all, by the priority of the one left out.
-	crowdDoubts cache[int32, string]
+	// strict is the packer that made the plan. It assumes nothing.
+	strict *packer
+	// afterPlan is the forecast once the plan is carried out. It is nil unless an item is crowded.
+	afterPlan *Forecast
+	// fitAlone are the pods that the plan has placed, or that would fit but for the others.
+	fitAlone []*pendingPod
+	// movable adds those that fit under some assumption.
+	movable []*pendingPod
+	// crowded says, by item, whether it has no node though it would fit alone.
+	crowded []bool
+	// conclusive is false if the search for the plan gave up.
+	conclusive bool
+	// whyAllMayFitCache is keyed by the priority below which the pod that is left out preempts.
+	whyAllMayFitCache cache[int32, string]
 }
 
-func newDiagnosis(p *problem, plan assignment, proved bool) *diagnosis {
-	d := &diagnosis{strict: p, crowded: make([]bool, len(p.items)), proved: proved, crowdDoubts: cache[int32, string]{}}
-	var stuck []*job
+// newDiagnosis sorts a packer's items by whether they have a node in a plan, would fit alone, or neither.
+func newDiagnosis(p *packer, plan assignment, conclusive bool) *diagnosis {
+	d := &diagnosis{
+		strict:            p,
+		crowded:           make([]bool, len(p.items)),
+		conclusive:        conclusive,
+		whyAllMayFitCache: cache[int32, string]{},
+	}
+	var stuck []*pendingPod
 	for _, it := range p.items {
-		d.crowded[it.index] = plan[it.index] == noNode && p.firstFit(it) != noNode
-		if plan[it.index] != noNode || d.crowded[it.index] {
-			d.viable = append(d.viable, it.job)
+		placed := plan[it.index] != noNode
+		d.crowded[it.index] = !placed && p.firstFit(it) != noNode
+		if placed || d.crowded[it.index] {
+			d.fitAlone = append(d.fitAlone, it.pendingPod)
 		} else {
-			stuck = append(stuck, it.job)
+			stuck = append(stuck, it.pendingPod)
 		}
 	}
-	d.findMovers(stuck)
+	d.findMovable(stuck)
 
 	if slices.Contains(d.crowded, true) {
-		d.outcome = p.forecast.Fork()
+		d.afterPlan = p.forecast.Fork()
 		for _, it := range p.items {
 			if n := plan[it.index]; n != noNode {
-				d.outcome.commit(it.job, n)
+				d.afterPlan.commit(it.pendingPod, n)
 			}
 		}
 	}
 	return d
 }
 
-// findMovers starts from the jobs that can move by themselves, so that two which
-// only wait for each other do not count as movers.
-func (d *diagnosis) findMovers(stuck []*job) {
-	d.movers = slices.Clone(d.viable)
+// findMovable fills in d.movable. It starts from the pods that fit alone, and adds each stuck pod that may
+// fit once those have moved, until no more do. So two that only wait for each other are not movable.
+func (d *diagnosis) findMovable(stuck []*pendingPod) {
+	d.movable = slices.Clone(d.fitAlone)
 	if len(d.strict.items) == 1 {
 		return
 	}
-	for before := -1; len(d.movers) > before; {
-		before = len(d.movers)
-		stuck = slices.DeleteFunc(stuck, func(j *job) bool {
-			p := d.assuming(assumeBestCase, j)
-			moves := j.otherScheduler() != "" || p.firstFit(p.items[0]) != noNode
-			if moves {
-				d.movers = append(d.movers, j)
+	for {
+		var stillStuck []*pendingPod
+		for _, pending := range stuck {
+			if pending.hasCustomScheduler() || d.nodeAssuming(assumeBestCase, pending) != noNode {
+				d.movable = append(d.movable, pending)
+			} else {
+				stillStuck = append(stillStuck, pending)
 			}
-			return moves
-		})
+		}
+		if len(stillStuck) == len(stuck) {
+			return
+		}
+		stuck = stillStuck
 	}
 }
 
-func (d *diagnosis) assuming(level assumption, j *job) *problem {
-	return d.strict.forecast.newProblem([]*job{j}, newOutlook(level, d.movers, j))
+// packerAssuming returns a packer for one pod alone, under a level of assumptions.
+func (d *diagnosis) packerAssuming(level assumptionLevel, pending *pendingPod) *packer {
+	return d.strict.forecast.newPackerFor(pending, newAssumptions(level, d.movable, pending))
 }
 
+// nodeAssuming returns a node that one pod fits under a level of assumptions, or noNode.
+func (d *diagnosis) nodeAssuming(level assumptionLevel, pending *pendingPod) int {
+	p := d.packerAssuming(level, pending)
+	return p.firstFit(p.items[0])
+}
+
+// explain returns the answer for an item that the plan has left out.
 func (d *diagnosis) explain(it *item) Placement {
 	if d.crowded[it.index] {
-		j := *it.job
-		j.leaves = d.outcome.placedPodFor(j.Leaves)
-		rejected, fix := rejections(d.outcome.newProblem([]*job{&j}, outlook{}).view(0))
-		doubt := d.crowdDoubts.get(newOutlook(assumePreemption, nil, it.job).priority, func() string {
-			return d.doubtCrowd(it.job)
-		})
-		placement := Placement{
-			Crowded:   true,
-			Uncertain: cmp.Or(it.otherScheduler(), doubt),
-			Rejected:  rejected,
-			Remedy:    fix,
-		}
-		if placement.Uncertain == "" {
-			placement.Preemption = d.outcome.preemption(&j, nil)
-		}
-		return placement
+		return d.explainCrowded(it)
 	}
+	return d.explainNoFit(it)
+}
 
-	// What stands in the way even at best is what the administrator must hear of.
-	best := d.assuming(assumeBestCase, it.job)
-	rejected, fix := rejections(best.view(0), d.strict.view(it.index))
-	placement := Placement{Rejected: rejected, Remedy: fix}
-	switch {
-	case it.otherScheduler() != "" && d.strict.forecast.fitsAnEmptyNode(it.job):
-		placement.Uncertain = it.otherScheduler()
-	case best.firstFit(best.items[0]) != noNode:
-		placement.Uncertain = d.doubt(it.job)
-	default:
-		placement.Preemption = d.strict.forecast.preemption(it.job, d.movers)
+// explainCrowded is for an item that would fit alone. It gives each node's reason once the others are placed.
+func (d *diagnosis) explainCrowded(it *item) Placement {
+	pending := *it.pendingPod
+	pending.source = d.afterPlan.placedPodFor(pending.Leaves)
+	placement := Placement{Crowded: true}
+	afterPlan := d.afterPlan.newPackerFor(&pending, assumptions{})
+	placement.Rejected, placement.Remedy = explainRejections(afterPlan.explainerFor(0))
+	placement.Uncertain = d.whyAllMayFitCache.get(preemptionPriority(it.Pod), func() string {
+		return d.whyAllMayFit(it.pendingPod)
+	})
+	if it.hasCustomScheduler() {
+		placement.Uncertain = it.customSchedulerMessage()
+	}
+	if placement.Uncertain == "" {
+		placement.Preemption = d.afterPlan.findPreemption(&pending, nil)
 	}
 	return placement
 }
 
-// fitsAnEmptyNode reports whether any kubelet could admit a job, whichever scheduler sends it there.
-func (f *Forecast) fitsAnEmptyNode(j *job) bool {
-	needs := outlook{assumption: assumeBestCase}.needs(j)
+// explainNoFit is for an item that fits no node even alone.
+func (d *diagnosis) explainNoFit(it *item) Placement {
+	// A reason that holds even in the best case is the one that the administrator must hear of.
+	bestCase := d.packerAssuming(assumeBestCase, it.pendingPod)
+	var placement Placement
+	placement.Rejected, placement.Remedy = explainRejections(bestCase.explainerFor(0), d.strict.explainerFor(it.index))
+	switch {
+	case it.hasCustomScheduler() && d.strict.forecast.fitsAnEmptyNode(it.pendingPod):
+		placement.Uncertain = it.customSchedulerMessage()
+	case bestCase.firstFit(bestCase.items[0]) != noNode:
+		placement.Uncertain = d.whyItMayFit(it.pendingPod)
+	default:
+		placement.Preemption = d.strict.forecast.findPreemption(it.pendingPod, d.movable)
+	}
+	return placement
+}
+
+// fitsAnEmptyNode reports whether any kubelet could admit a pod, whichever scheduler sends it there.
+func (f *Forecast) fitsAnEmptyNode(pending *pendingPod) bool {
+	needs := assumptions{level: assumeBestCase}.needsOf(pending)
 	for n, state := range f.states {
 		if !state.draining && !f.model.allocatable.row(n).lacks(needs) {
 			return true
@@ -117,72 +144,58 @@ func (f *Forecast) fitsAnEmptyNode(j *job) bool {
 	return false
 }
 
-// doubt names the least assumption under which a job fits.
-func (d *diagnosis) doubt(j *job) string {
+// whyItMayFit describes the weakest assumption under which a pod fits a node. It returns "" if there is none.
+func (d *diagnosis) whyItMayFit(pending *pendingPod) string {
 	for level := assumeWaiting; level <= assumeBestCase; level++ {
-		p := d.assuming(level, j)
-		n := p.firstFit(p.items[0])
+		n := d.nodeAssuming(level, pending)
 		if n == noNode {
 			continue
 		}
-		name := p.forecast.model.nodes[n].Name
-		v := j.profile.nodes[n]
+		name := d.strict.forecast.model.nodes[n].Name
+		match := pending.filter.nodes[n]
 		switch {
-		case level == assumeWaiting && v.awaitsLabel:
+		case level == assumeWaiting && match.awaitsTSCLabel:
 			return "it fits " + name + " once virt-controller has labelled that node for its TSC frequency"
-		case level == assumeBestCase && v.otherVendor:
+		case level == assumeBestCase && match.otherVendor:
 			return "it fits only nodes with another vendor's CPU, such as " + name +
 				", where the migration is likely to fail"
-		case level == assumeBestCase && !j.mayBeSmaller():
+		case level == assumeBestCase && !pending.mayBeSmaller():
 			return "it may fit " + name +
 				": it is over an attach limit there only by volumes that are shared, or yet to be made"
 		case level == assumeBestCase:
-			return "it may fit " + name + ": " + j.Estimate
+			return "it may fit " + name + ": " + pending.Estimate
 		default:
-			return "it may fit " + name + " " + level.condition()
+			return "it may fit " + name + " " + level.describe()
 		}
 	}
 	return ""
 }
 
-// doubtCrowd returns "" if the viable jobs certainly do not fit together. Only the one that is
-// left out may preempt: those that have a place will take it, and push nobody out.
-func (d *diagnosis) doubtCrowd(leftOut *job) string {
-	const gaveUp = "the search for a way to fit all of them together gave up"
-	jobs := cluster.Filter(d.viable, func(j *job) bool { return j.otherScheduler() == "" })
-	packs := func(level assumption) (found, proved bool) {
-		p := d.strict.forecast.newProblem(jobs, newOutlook(level, d.movers, leftOut))
-		items := p.sequence(hardestFirst)
-		a, proved := p.packAll(items)
-		return a != nil && len(items) == len(jobs), proved
+// whyAllMayFit says why the pods that each fit alone might fit together after all. It returns "" if they
+// certainly do not. Only the one that is left out may preempt: those that have a node will just take it.
+func (d *diagnosis) whyAllMayFit(leftOut *pendingPod) string {
+	batch := cluster.Filter(d.fitAlone, func(pending *pendingPod) bool { return !pending.hasCustomScheduler() })
+	packAssuming := func(level assumptionLevel) (allFit, conclusive bool) {
+		p := d.strict.forecast.newPacker(batch, newAssumptions(level, d.movable, leftOut))
+		items := p.sortedItems(hardestFirst)
+		all, conclusive := p.packAll(items)
+		return all != nil && len(items) == len(batch), conclusive
 	}
 
-	switch found, provedAtBest := packs(assumeBestCase); {
-	case !found && provedAtBest:
+	fitAtBest, conclusiveAtBest := packAssuming(assumeBestCase)
+	switch {
+	case !fitAtBest && conclusiveAtBest:
 		return ""
-	case !found || !d.proved:
-		return gaveUp
-	case len(jobs) < len(d.viable):
+	case !fitAtBest || !d.conclusive:
+		return "the search for a way to fit all of them together gave up"
+	case len(batch) < len(d.fitAlone):
 		return "it competes for room with pods of another scheduler, whose rules are unknown"
 	}
-	level := assumeWaiting
-	for ; level < assumeBestCase; level++ {
-		if found, _ := packs(level); found {
-			break
+	const mayFit = "all of them may fit together "
+	for level := assumeWaiting; level < assumeBestCase; level++ {
+		if allFit, _ := packAssuming(level); allFit {
+			return mayFit + level.describe()
 		}
 	}
-	return "all of them may fit together " + level.condition()
-}
-
-func (level assumption) condition() string {
-	switch level {
-	case assumeWaiting:
-		return "once terminating pods have gone and new nodes are labelled"
-	case assumeOrder:
-		return "depending on the order of the moves"
-	case assumePreemption:
-		return "if the scheduler preempts pods of lower priority"
-	default:
-		return "if their sizes or their volumes are overestimated, or another vendor's CPU will do"
-	}
+	return mayFit + assumeBestCase.describe()
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// draResources returns the extended resources that dynamic resource allocation provides on
-// the nodes that do not list them. A pod that got one shows that, even if no DeviceClass could be read.
+// draResources returns the extended resources that dynamic resource allocation provides, on the nodes
+// that do not list them. It learns them from the DeviceClasses and, in case those could not be read, from pods.
 func draResources(s *cluster.Snapshot) sets.Set[corev1.ResourceName] {
 	names := sets.New[corev1.ResourceName]()
 	for _, class := range s.DeviceClasses {
@@ -30,9 +30,12 @@ func draResources(s *cluster.Snapshot) sets.Set[corev1.ResourceName] {
 	return names
 }
 
-// usesDRA reports whether a job would get any device on a node by dynamic resource allocation.
-func (m *Model) usesDRA(j *job, node int) bool {
-	return len(j.Pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(j.needs, func(n need) bool {
-		return m.draResources.Has(n.name) && m.allocatable.row(node)[n.column] == unlimited
+// usesDRA reports whether a pod would get any device on node n by dynamic resource allocation.
+func (m *Model) usesDRA(pending *pendingPod, n int) bool {
+	if len(pending.Pod.Spec.ResourceClaims) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(pending.needs, func(need resourceNeed) bool {
+		return m.draResources.Has(need.name) && m.allocatable.row(n)[need.column] == unlimited
 	})
 }

@@ -4,276 +4,309 @@ import (
 	"iter"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// advice is what to do about a node's objection.
-type advice func(node string) remedy.Remedy
-
-// advise returns advice that is the same for every node.
-func advise(format string, args ...any) advice {
-	return func(string) remedy.Remedy { return remedy.Say(format, args...) }
-}
-
-// nameOr returns a word of the VM's owner only if it is a name. Any other could pass for a command in a remedy.
-func nameOr[T ~string](word T, otherwise string) string {
-	if len(validation.IsQualifiedName(string(word))) > 0 {
-		return otherwise
-	}
-	return string(word)
-}
-
-// adviseLabel offers the command only for a valid label. The VM's owner chose the
-// words, and kubectl would take a key such as --server for a flag.
-func adviseLabel(prose, key, value string, more ...string) advice {
-	if len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
-		return advise("correct the VM's template, since no node can have such a label")
-	}
-	return func(node string) remedy.Remedy {
-		return remedy.Say("%s", prose).Kubectl(append([]string{"label", "node", node, key + "=" + value}, more...)...)
-	}
-}
-
-// objection is why a node refuses a pod. It does not name the node, so nodes with
-// equal objections make one group.
-type objection struct {
+// rejection is why a node refuses a pod. It does not name the node, so nodes with
+// equal rejections make one group.
+type rejection struct {
 	reason report.Reason
-	// text is about the pod. It may be followed by something about the node, for
-	// which one is the singular and many the plural.
-	text, one, many string
-	remedy          advice
+	// aboutPod begins the message, as in "needs 2 GiB of memory".
+	aboutPod string
+	// aboutNode, or its plural aboutNodes, may end it, as in "has less free".
+	aboutNode, aboutNodes string
+	remedy                remedyFunc
 	// tooSmall is set on a shortage that moving pods away would not end.
 	tooSmall bool
 }
 
-func (o objection) readsLike(other objection) bool {
-	return o.reason == other.reason && o.text == other.text && o.one == other.one
+// sameMessageAs reports whether two rejections have the same reason and words.
+func (r rejection) sameMessageAs(other rejection) bool {
+	sameWords := r.aboutPod == other.aboutPod && r.aboutNode == other.aboutNode
+	return r.reason == other.reason && sameWords
 }
 
-func (o objection) message(nodes []string) string {
+// message words the rejection for the nodes that share it.
+func (r rejection) message(nodes []string) string {
 	switch {
-	case o.one == "":
-		return o.text
+	case r.aboutNode == "":
+		return r.aboutPod
 	case len(nodes) == 1:
-		return o.text + "; " + nodes[0] + " " + o.one
+		return r.aboutPod + "; " + nodes[0] + " " + r.aboutNode
 	}
-	return o.text + "; they " + o.many
+	return r.aboutPod + "; they " + r.aboutNodes
 }
 
-// view explains the nodes' verdicts on one item. It words each shared cause once.
-type view struct {
-	*problem
-	item  *item
-	known cache[cause, objection]
+// explainer says why each node refuses one item of a packer.
+type explainer struct {
+	*packer
+	item *item
+	// worded saves wording a rejection again for each node that shares it.
+	worded cache[rejectionKey, rejection]
 }
 
-// cause identifies an objection that many nodes are likely to share.
-type cause struct {
-	need   need
-	supply supply
-	volume *confinedVolume
-	rule   *antiAffinity
+// rejectionKey identifies a rejection that many nodes are likely to share.
+type rejectionKey struct {
+	need      resourceNeed
+	shortage  shortageKind
+	volume    *topologyVolume
+	exclusion *exclusion
 }
 
-func (p *problem) view(index int) view { return view{p, p.items[index], cache[cause, objection]{}} }
+// explainerFor returns the explainer of the item at an index.
+func (p *packer) explainerFor(index int) explainer {
+	return explainer{packer: p, item: p.items[index], worded: cache[rejectionKey, rejection]{}}
+}
 
-// objections yields a node's objections, the most lasting first. The cordon
+// rejections yields all of node n's reasons to refuse the item, the most lasting first. The cordon
 // comes last, so that it is reported only where lifting it would help.
-func (v view) objections(n int) iter.Seq[objection] {
-	return func(yield func(objection) bool) {
-		for _, rule := range []func(int) (objection, bool){
-			v.beingDrained, v.outsideTargets, v.notReady, v.pausesGuests, v.unselected, v.unreachableVolume,
-			v.tainted, v.shortage, v.violatedConstraint, v.outOfService,
-		} {
-			o, refuses := rule(n)
-			if refuses && !yield(o) {
+func (e explainer) rejections(n int) iter.Seq[rejection] {
+	return func(yield func(rejection) bool) {
+		checks := []func(n int) (r rejection, rejected bool){
+			e.checkDraining,
+			e.checkTargetSelector,
+			e.checkReady,
+			e.checkPausedGuest,
+			e.checkNodeLabels,
+			e.checkVolumes,
+			e.checkTaints,
+			e.checkResources,
+			e.checkConstraints,
+			e.checkCordon,
+		}
+		for _, check := range checks {
+			r, rejected := check(n)
+			if !rejected {
+				continue
+			}
+			if more := yield(r); !more {
 				return
 			}
 		}
 	}
 }
 
-// objection returns the first of a node's objections, or false if it has none.
-func (v view) objection(n int) (objection, bool) {
-	for o := range v.objections(n) {
-		return o, true
+// firstRejection returns node n's most lasting reason to refuse the item, or false if it has none.
+func (e explainer) firstRejection(n int) (rejection, bool) {
+	for r := range e.rejections(n) {
+		return r, true
 	}
-	return objection{}, false
+	return rejection{}, false
 }
 
-func (v view) beingDrained(n int) (objection, bool) {
-	if !v.forecast.states[n].draining {
-		return objection{}, false
+// checkDraining rejects a node that this drain empties too.
+func (e explainer) checkDraining(n int) (r rejection, rejected bool) {
+	if !e.forecast.states[n].draining {
+		return rejection{}, false
 	}
-	return objection{
-		reason: report.ReasonDraining,
-		text:   "being drained too",
-		remedy: advise("drain fewer nodes at a time"),
+	return rejection{
+		reason:   report.ReasonDraining,
+		aboutPod: "being drained too",
+		remedy:   fixedRemedy("drain fewer nodes at a time"),
 	}, true
 }
 
-func (v view) outsideTargets(n int) (objection, bool) {
-	if v.forecast.targeted(v.item.job, n) {
-		return objection{}, false
+// checkTargetSelector rejects a node that --target-selector does not match.
+func (e explainer) checkTargetSelector(n int) (r rejection, rejected bool) {
+	if e.forecast.matchesTargetSelector(e.item.pendingPod, n) {
+		return rejection{}, false
 	}
-	return objection{
-		reason: report.ReasonTargetSelector, text: "outside the target selector " + v.item.Only.String(),
-		remedy: advise("widen --target-selector"),
+	return rejection{
+		reason:   report.ReasonTargetSelector,
+		aboutPod: "outside the target selector " + e.item.Only.String(),
+		remedy:   fixedRemedy("widen --target-selector"),
 	}, true
 }
 
-func (v view) isDown(n int) bool {
-	state := v.forecast.states[n]
-	return !state.ready || v.item.profile.nodes[n].unreadyTaint && !state.restored
+// isDown reports whether node n is not Ready, or has a taint for that which the item does not tolerate.
+func (e explainer) isDown(n int) bool {
+	state := e.forecast.states[n]
+	return !state.ready || e.item.filter.blockedByUnreadyTaint(n, state)
 }
 
-func (v view) notReady(n int) (objection, bool) {
-	if !v.isDown(n) {
-		return objection{}, false
+// checkReady rejects a node that is down.
+func (e explainer) checkReady(n int) (r rejection, rejected bool) {
+	if !e.isDown(n) {
+		return rejection{}, false
 	}
-	return objection{reason: report.ReasonNodeNotReady, text: "not Ready", remedy: func(node string) remedy.Remedy {
-		return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
-	}}, true
+	return rejection{
+		reason:   report.ReasonNodeNotReady,
+		aboutPod: "not Ready",
+		remedy: func(node string) remedy.Remedy {
+			return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
+		},
+	}, true
 }
 
-func (v view) pausesGuests(n int) (objection, bool) {
-	guest := v.forecast.states[n].pausedGuest
-	if guest == "" || !v.item.migrates {
-		return objection{}, false
+// checkPausedGuest rejects, for a migration, a node on which an I/O error has paused another guest.
+func (e explainer) checkPausedGuest(n int) (r rejection, rejected bool) {
+	guest := e.forecast.states[n].pausedGuest
+	if guest == "" || !e.item.migrates {
+		return rejection{}, false
 	}
-	return objection{
-		reason: report.ReasonGuestPaused,
-		text:   "an I/O error paused VM " + guest + " as it arrived there",
+	return rejection{
+		reason:   report.ReasonGuestPaused,
+		aboutPod: "an I/O error paused VM " + guest + " as it arrived there",
 		remedy: func(node string) remedy.Remedy {
 			return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, guest)
 		},
 	}, true
 }
 
-func (v view) unselected(n int) (objection, bool) {
-	j := v.item.job
-	node := v.forecast.model.nodes[n]
-	verdict := j.profile.nodes[n]
-	willBeLabelled := verdict.awaitsLabel && v.outlook.assumption >= assumeWaiting
-	switch {
-	case !verdict.selected && !willBeLabelled:
-		o := j.profile.mismatch(n, node)
-		handlerIsDownToo := o.reason == report.ReasonNoVirtualization && v.isDown(n)
-		return o, !handlerIsDownToo
-	case verdict.otherVendor && v.outlook.assumption < assumeBestCase:
-		return vendorMismatch(j.Vendor, node), true
-	default:
-		return objection{}, false
+// checkNodeLabels rejects a node that fails the node selector or affinity, or has another vendor's CPU.
+func (e explainer) checkNodeLabels(n int) (r rejection, rejected bool) {
+	node := e.forecast.model.nodes[n]
+	match := e.item.filter.nodes[n]
+	if !match.selectedUnder(e.assume.level) {
+		r = e.item.filter.explainMismatch(n, node)
+		// If the node is down, so is its virt-handler. That is no second problem.
+		followsFromOutage := r.reason == report.ReasonNoVirtualization && e.isDown(n)
+		return r, !followsFromOutage
 	}
+	if match.otherVendor && e.assume.level < assumeBestCase {
+		return vendorMismatch(e.item.Vendor, node), true
+	}
+	return rejection{}, false
 }
 
-func (v view) unreachableVolume(n int) (objection, bool) {
-	volume := v.item.unreachableVolume(n)
+// checkVolumes rejects a node that cannot reach one of the item's volumes.
+func (e explainer) checkVolumes(n int) (r rejection, rejected bool) {
+	volume := e.item.unreachableVolume(n)
 	if volume == nil {
-		return objection{}, false
+		return rejection{}, false
 	}
-	return v.known.get(cause{volume: volume}, volume.objection), true
+	return e.worded.get(rejectionKey{volume: volume}, volume.rejection), true
 }
 
-func (v view) tainted(n int) (objection, bool) {
-	taint := v.item.profile.nodes[n].taint
-	if taint == nil || v.forecast.states[n].inMaintenance { // There it is likely to be ours.
-		return objection{}, false
+// checkTaints rejects a node for a taint that the item does not tolerate. It ignores the taints of a
+// node in maintenance, which are likely to be ours.
+func (e explainer) checkTaints(n int) (r rejection, rejected bool) {
+	taint := e.item.filter.nodes[n].taint
+	if taint == nil || e.forecast.states[n].inMaintenance {
+		return rejection{}, false
 	}
-	return taintObjection(taint), true
+	return taintRejection(taint), true
 }
 
-// shortage picks the need that the node is furthest from meeting.
-func (v view) shortage(n int) (objection, bool) {
-	var worst cause
-	free := v.free.row(n)
-	for _, d := range v.item.demand {
-		if d.amount <= free[d.column] {
+// checkResources rejects a node that lacks a resource. Of several shortages it picks the hardest to mend.
+func (e explainer) checkResources(n int) (r rejection, rejected bool) {
+	var worst rejectionKey
+	free := e.free.row(n)
+	for _, need := range e.item.demand {
+		if need.amount <= free[need.column] {
 			continue
 		}
-		// The demand may be less than the need, under a favourable outlook.
-		d.amount = amounts(v.item.needs).of(d.name)
-		s := v.forecast.model.supplyOf(n, d)
-		if worst.need.name == "" || s > worst.supply {
-			worst = cause{need: d, supply: s}
+		// Favourable assumptions may have lowered the demand. The message gives the whole amount.
+		need.amount = amounts(e.item.needs).of(need.name)
+		kind := e.forecast.model.shortageKindOf(n, need)
+		if !rejected || kind > worst.shortage {
+			worst = rejectionKey{need: need, shortage: kind}
+			rejected = true
 		}
 	}
-	if worst.need.name == "" {
-		return objection{}, false
+	if !rejected {
+		return rejection{}, false
 	}
-	return v.known.get(worst, func() objection { return shortage(worst.need, worst.supply) }), true
+	return e.worded.get(worst, func() rejection { return shortageRejection(worst.need, worst.shortage) }), true
 }
 
-func (v view) violatedConstraint(n int) (objection, bool) {
-	switch c := violated(v.item.constraints, n).(type) {
-	case nil:
-		return objection{}, false
-	case *antiAffinity:
-		return v.known.get(cause{rule: c}, c.why), true
-	default:
-		return c.objection(n), true
+// checkConstraints rejects a node for a host port, pod affinity, pod anti-affinity or topology spread.
+func (e explainer) checkConstraints(n int) (r rejection, rejected bool) {
+	violated := firstViolated(e.item.constraints, n)
+	if violated == nil {
+		return rejection{}, false
 	}
+	if rule, ok := violated.(*exclusion); ok {
+		return e.worded.get(rejectionKey{exclusion: rule}, rule.explain), true
+	}
+	return violated.rejection(n), true
 }
 
-func (v view) outOfService(n int) (objection, bool) {
-	state := v.forecast.states[n]
+// checkCordon rejects a node that is in another maintenance, or that somebody else has cordoned.
+func (e explainer) checkCordon(n int) (r rejection, rejected bool) {
+	state := e.forecast.states[n]
 	switch {
 	case state.draining:
-		return objection{}, false // The cordon is this drain's own.
+		return rejection{}, false // The cordon is this drain's own.
 	case state.inMaintenance:
-		return objection{reason: report.ReasonInMaintenance, text: "in maintenance",
+		return rejection{
+			reason:   report.ReasonInMaintenance,
+			aboutPod: "in maintenance",
 			remedy: func(node string) remedy.Remedy {
 				return remedy.Say("wait until the maintenance of %s has ended", node)
-			}}, true
-	case v.item.profile.cordonedOff(n, state):
-		return objection{reason: report.ReasonCordoned, text: "cordoned", remedy: func(node string) remedy.Remedy {
-			return remedy.Kubectl("uncordon", node)
-		}}, true
+			},
+		}, true
+	case e.item.filter.blockedByCordon(n, state):
+		return rejection{
+			reason:   report.ReasonCordoned,
+			aboutPod: "cordoned",
+			remedy:   func(node string) remedy.Remedy { return remedy.Kubectl("uncordon", node) },
+		}, true
 	default:
-		return objection{}, false
+		return rejection{}, false
 	}
 }
 
-// rejections groups the nodes by their objection in the first view that has one,
-// and picks the easiest remedy.
-func rejections(views ...view) ([]report.Rejection, remedy.Remedy) {
-	type group struct {
-		objection
-		nodes []string
-	}
-	var groups []group
-	var refusing []refusingNode
-	f := views[0].forecast
-	j := views[0].item.job
-	for n, node := range f.model.nodes {
-		if n == j.origin && (j.migrates || f.states[n].draining) {
-			continue
-		}
-		for _, v := range views {
-			o, refused := v.objection(n)
-			if !refused {
-				continue
-			}
-			i := slices.IndexFunc(groups, func(g group) bool { return g.readsLike(o) })
-			if i < 0 {
-				i = len(groups)
-				groups = append(groups, group{objection: o})
-			}
-			groups[i].nodes = append(groups[i].nodes, node.Name)
-			refusing = append(refusing, refusingNode{view: v, node: n, difficulty: o.difficulty()})
-			break
-		}
-	}
-	if len(groups) == 0 {
+// explainRejections groups the nodes by why they refuse a pod, and picks the easiest remedy. The
+// explainers are all for that pod, and each node's reason comes from the first that has one.
+func explainRejections(explainers ...explainer) ([]report.Rejection, remedy.Remedy) {
+	rejecting := findRejectingNodes(explainers)
+	if len(rejecting) == 0 {
 		return nil, remedy.Say("add a node: the cluster has no other")
 	}
+	groups := groupByMessage(rejecting)
+	return groups, easiestRemedy(rejecting)
+}
 
-	rejected := make([]report.Rejection, len(groups))
-	for i, g := range groups {
-		rejected[i] = report.Rejection{Nodes: g.nodes, Reason: g.reason, Message: g.message(g.nodes)}
+// rejectingNode is a node that refuses a pod.
+type rejectingNode struct {
+	node int
+	name string
+	// first is its most lasting reason, and explainer can list the rest.
+	first     rejection
+	explainer *explainer
+	// difficulty is that of the first reason. That of its hardest can be no lower.
+	difficulty int
+}
+
+// findRejectingNodes asks each explainer in turn about every node, but the one that the pod has to leave.
+func findRejectingNodes(explainers []explainer) []rejectingNode {
+	f := explainers[0].forecast
+	pending := explainers[0].item.pendingPod
+	rejecting := make([]rejectingNode, 0, len(f.model.nodes))
+	for n, node := range f.model.nodes {
+		cannotStay := pending.migrates || f.states[n].draining
+		if n == pending.originNode && cannotStay {
+			continue
+		}
+		for i := range explainers {
+			e := &explainers[i]
+			if r, rejected := e.firstRejection(n); rejected {
+				found := rejectingNode{node: n, name: node.Name, first: r, explainer: e, difficulty: r.difficulty()}
+				rejecting = append(rejecting, found)
+				break
+			}
+		}
 	}
-	return rejected, easiestRemedy(refusing)
+	return rejecting
+}
+
+// groupByMessage puts the nodes whose first reason reads the same into one entry.
+func groupByMessage(rejecting []rejectingNode) []report.Rejection {
+	var distinct []rejection
+	var groups []report.Rejection
+	for _, node := range rejecting {
+		i := slices.IndexFunc(distinct, node.first.sameMessageAs)
+		if i < 0 {
+			i = len(distinct)
+			distinct = append(distinct, node.first)
+			groups = append(groups, report.Rejection{Reason: node.first.reason})
+		}
+		groups[i].Nodes = append(groups[i].Nodes, node.name)
+	}
+	for i, r := range distinct {
+		groups[i].Message = r.message(groups[i].Nodes)
+	}
+	return groups
 }

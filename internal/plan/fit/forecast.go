@@ -26,15 +26,19 @@ type Forecast struct {
 	model   *Model
 	states  []nodeState // never changed, so forks share it
 	free    resourceTable
-	gone    bitset // by the id of a placedPod
+	gone    bitset // the ids of the removed pods
 	removed []*placedPod
-	assumed []*placedPod
+	added   []*placedPod
 }
 
 // nodeState is the part of a node that a scenario can change.
 type nodeState struct {
-	cordoned, ready, draining, inMaintenance, restored bool
-	pausedGuest                                        string
+	cordoned      bool
+	ready         bool
+	draining      bool
+	inMaintenance bool
+	restored      bool   // its taints for a cordon or for not being Ready are ignored
+	pausedGuest   string // a VM that an error paused as it arrived, or ""
 }
 
 // Forecast starts a forecast. Names of unknown nodes are ignored.
@@ -66,19 +70,20 @@ func (f *Forecast) Fork() *Forecast {
 		free:    f.free.clone(),
 		gone:    slices.Clone(f.gone),
 		removed: slices.Clone(f.removed),
-		assumed: slices.Clone(f.assumed),
+		added:   slices.Clone(f.added),
 	}
 }
 
-// Remove takes a pod of the snapshot away, and with a launcher its attachment pod. It ignores one that holds no room.
+// Remove takes a pod of the snapshot away, and with a launcher its attachment pod. It ignores a pod
+// that holds no room on a node.
 func (f *Forecast) Remove(pod *corev1.Pod) {
-	r := f.placedPodFor(pod)
-	if r == nil {
+	placed := f.placedPodFor(pod)
+	if placed == nil {
 		return
 	}
-	f.gone.set(r.id)
-	f.removed = append(f.removed, r)
-	f.free.row(r.node).give(r.needs)
+	f.gone.set(placed.id)
+	f.removed = append(f.removed, placed)
+	f.free.row(placed.node).add(placed.needs)
 	for _, attachment := range cluster.Filter(f.model.snapshot.PodsOf(pod.UID), cluster.IsHotplug) {
 		f.Remove(attachment)
 	}
@@ -87,14 +92,15 @@ func (f *Forecast) Remove(pod *corev1.Pod) {
 // Assume counts a predicted pod as placed on a node, whether or not it fits.
 func (f *Forecast) Assume(pod *corev1.Pod, node string) {
 	if n := f.model.nodeNamed(node); n != noNode {
-		f.settle(f.model.predicted(pod), n)
+		f.add(f.model.newPredictedPod(pod), n)
 	}
 }
 
-func (f *Forecast) settle(r placedPod, node int) {
-	r.node = node
-	f.assumed = append(f.assumed, &r)
-	f.free.row(node).take(r.needs)
+// add puts a predicted pod on node n, and subtracts its requests from what is free there.
+func (f *Forecast) add(predicted placedPod, n int) {
+	predicted.node = n
+	f.added = append(f.added, &predicted)
+	f.free.row(n).subtract(predicted.needs)
 }
 
 // placedPodFor finds a pod of the snapshot that still holds room, or returns nil.
@@ -102,24 +108,24 @@ func (f *Forecast) placedPodFor(pod *corev1.Pod) *placedPod {
 	if pod == nil {
 		return nil
 	}
-	r := f.model.pods.find(pod)
-	if r == nil || f.gone.has(r.id) {
+	placed := f.model.pods.find(pod)
+	if placed == nil || f.gone.has(placed.id) {
 		return nil
 	}
-	return r
+	return placed
 }
 
-// present visits those of the snapshot's placed pods that have not been removed,
-// and then the assumed pods that c concerns.
-func (f *Forecast) present(placed []*placedPod, c constraint, visit func(*placedPod)) {
-	for _, r := range placed {
-		if !f.gone.has(r.id) {
-			visit(r)
+// forEachPresent visits those of some pods of the snapshot that have not been removed,
+// and then the added pods that a constraint concerns.
+func (f *Forecast) forEachPresent(inSnapshot []*placedPod, c constraint, visit func(*placedPod)) {
+	for _, placed := range inSnapshot {
+		if !f.gone.has(placed.id) {
+			visit(placed)
 		}
 	}
-	for _, r := range f.assumed {
-		if c.concerns(r) {
-			visit(r)
+	for _, added := range f.added {
+		if c.concerns(added) {
+			visit(added)
 		}
 	}
 }

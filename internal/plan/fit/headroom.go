@@ -2,57 +2,73 @@ package fit
 
 import "slices"
 
-// Headroom is what further pods may use of a forecast without getting in the way of those
-// that it has placed. They cannot be steered, so each is charged to every node that could get it.
+// Headroom is the room that further pods may use without taking what the pods added to a forecast need.
+// The further pods cannot be steered, so each is charged to every node that could get it.
 type Headroom struct {
 	forecast *Forecast
-	// nodes are those that the placed pods are to have, and rules the constraints of those pods.
-	nodes []int
-	rules []constraint
+	// nodes are those that the added pods are planned on, and constraints are those of the added pods.
+	nodes       []int
+	constraints []constraint
 }
 
-// Headroom is not affected by later changes to the forecast.
+// Headroom returns the room that the pods added so far leave. Later changes to the forecast do not affect it.
 func (f *Forecast) Headroom() *Headroom {
 	h := &Headroom{forecast: f.Fork()}
-	for _, r := range f.assumed {
-		h.nodes = append(h.nodes, r.node)
-		h.rules = append(
-			h.rules, f.constraints(f.newJob(Request{Prediction: Prediction{Pod: r.pod}}), nil, outlook{})...)
+	for _, added := range f.added {
+		pending := f.newPendingPod(Request{Prediction: Prediction{Pod: added.pod}})
+		h.nodes = append(h.nodes, added.node)
+		h.constraints = append(h.constraints, f.constraintsOf(pending, nil, assumptions{})...)
 	}
 	slices.Sort(h.nodes)
 	h.nodes = slices.Compact(h.nodes)
 	return h
 }
 
-// Admit charges a pod if there is room for it wherever it lands, and no rule ties it to a placed pod.
+// Admit charges a pod and returns true, if there is room for it wherever it lands and no constraint
+// ties it to an added pod.
 func (h *Headroom) Admit(next Prediction) bool {
-	f := h.forecast
-	j := f.newJob(Request{Prediction: next})
-	repels := func(r *placedPod) bool {
-		return slices.ContainsFunc(j.excludes, func(term podTerm) bool { return term.selects(r.pod) })
-	}
-	if slices.ContainsFunc(f.assumed, repels) ||
-		slices.ContainsFunc(h.rules, func(c constraint) bool { return c.concerns(&j.placedPod) }) ||
-		slices.ContainsFunc(h.open(j), func(n int) bool { return f.free.row(n).lacks(j.needs) }) {
+	pending := h.forecast.newPendingPod(Request{Prediction: next})
+	if h.sharesConstraint(pending) {
 		return false
 	}
-	h.charge(j)
+	for _, n := range h.nodesOpenTo(pending) {
+		if h.forecast.free.row(n).lacks(pending.needs) {
+			return false
+		}
+	}
+	h.charge(pending)
 	return true
 }
 
-// Expect charges a pod that is on its way whether or not there is room.
-func (h *Headroom) Expect(next Prediction) { h.charge(h.forecast.newJob(Request{Prediction: next})) }
+// Expect charges a pod that will be scheduled whether or not there is room.
+func (h *Headroom) Expect(next Prediction) {
+	h.charge(h.forecast.newPendingPod(Request{Prediction: next}))
+}
 
-func (h *Headroom) charge(j *job) {
-	for _, n := range h.open(j) {
-		h.forecast.free.row(n).take(j.needs)
+// sharesConstraint reports whether a pod's anti-affinity selects an added pod, or an added pod's constraint counts it.
+func (h *Headroom) sharesConstraint(pending *pendingPod) bool {
+	for _, added := range h.forecast.added {
+		if slices.ContainsFunc(pending.antiAffinity, func(term podTerm) bool { return term.selects(added.pod) }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(h.constraints, func(c constraint) bool { return c.concerns(&pending.placedPod) })
+}
+
+// charge subtracts a pod's requests from every node that could get it.
+func (h *Headroom) charge(pending *pendingPod) {
+	for _, n := range h.nodesOpenTo(pending) {
+		h.forecast.free.row(n).subtract(pending.needs)
 	}
 }
 
-// open returns those of the nodes that the scheduler could give a pod now, before the placed pods have come.
-func (h *Headroom) open(j *job) []int {
+// nodesOpenTo returns those of h.nodes that the scheduler could give a pod now, before the added pods have come.
+func (h *Headroom) nodesOpenTo(pending *pendingPod) []int {
+	if pending.hasCustomScheduler() {
+		return h.nodes
+	}
 	f := h.forecast
 	return slices.DeleteFunc(slices.Clone(h.nodes), func(n int) bool {
-		return j.otherScheduler() == "" && (!f.schedulable(j, n, outlook{}) || f.model.free.row(n).lacks(j.needs))
+		return !f.schedulable(pending, n, assumptions{}) || f.model.free.row(n).lacks(pending.needs)
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// noNode stands where the position of a node in the snapshot is expected.
+// noNode is the index of no node.
 const noNode = -1
 
 // Model holds the indexes of one snapshot. It fills them as they are needed, so
@@ -19,13 +19,13 @@ const noNode = -1
 type Model struct {
 	snapshot  *cluster.Snapshot
 	nodes     []*corev1.Node
-	nodeIndex map[string]int
-	states    []nodeState
+	nodeIndex map[string]int // by name
+	states    []nodeState    // by node
 
-	columns     map[corev1.ResourceName]int
+	columns     map[corev1.ResourceName]int // of each resource in a resourceTable
 	allocatable resourceTable
 	free        resourceTable
-	scales      []scale
+	scales      []scoreScale // by node
 
 	attachLimits map[corev1.ResourceName]map[string]int64 // and then by the node's name
 	volumeUsers  map[csiVolume][]int                      // the node of each pod that uses it
@@ -35,17 +35,18 @@ type Model struct {
 	// lowestVMPriority is that of the launcher which is the easiest to preempt.
 	lowestVMPriority int32
 
-	seed        maphash.Seed // random, but it decides only how profiles are filed
-	profiles    map[uint64][]*profile
-	volumeNodes cache[string, []bool]
-	topologies  cache[string, *topology]
-	reclaimable cache[preemption, resourceTable]
-	emptied     cache[int, resourceRow]
+	seed               maphash.Seed             // random, but it decides only the keys of filters
+	filters            map[uint64][]*nodeFilter // by filterHash
+	volumeNodes        cache[string, []bool]    // by describeTopology
+	topologies         cache[string, *topology] // by label key
+	reclaimable        cache[preemptionKey, resourceTable]
+	roomWhenEmptyCache cache[int, resourceRow] // by node
 }
 
 // cache computes each value when it is first asked for.
 type cache[K comparable, V any] map[K]V
 
+// get returns the value for a key, and calls compute only if it has none yet.
 func (c cache[K, V]) get(key K, compute func() V) V {
 	value, ok := c[key]
 	if !ok {
@@ -58,15 +59,15 @@ func (c cache[K, V]) get(key K, compute func() V) V {
 // NewModel indexes a snapshot.
 func NewModel(s *cluster.Snapshot) *Model {
 	m := &Model{
-		snapshot:    s,
-		nodes:       s.Nodes,
-		nodeIndex:   make(map[string]int, len(s.Nodes)),
-		seed:        maphash.MakeSeed(),
-		profiles:    map[uint64][]*profile{},
-		volumeNodes: cache[string, []bool]{},
-		topologies:  cache[string, *topology]{},
-		reclaimable: cache[preemption, resourceTable]{},
-		emptied:     cache[int, resourceRow]{},
+		snapshot:           s,
+		nodes:              s.Nodes,
+		nodeIndex:          make(map[string]int, len(s.Nodes)),
+		seed:               maphash.MakeSeed(),
+		filters:            map[uint64][]*nodeFilter{},
+		volumeNodes:        cache[string, []bool]{},
+		topologies:         cache[string, *topology]{},
+		reclaimable:        cache[preemptionKey, resourceTable]{},
+		roomWhenEmptyCache: cache[int, resourceRow]{},
 
 		attachLimits: attachLimits(s),
 		volumeUsers:  map[csiVolume][]int{},
@@ -79,25 +80,31 @@ func NewModel(s *cluster.Snapshot) *Model {
 		m.states = append(m.states, nodeState{cordoned: node.Spec.Unschedulable, ready: cluster.NodeReady(node)})
 	}
 	m.indexResources()
+	m.pods = newPodIndex(s, m.chargePods())
+	return m
+}
 
-	placed := make([]placedPod, 0, len(s.Pods))
-	for _, pod := range s.Pods {
+// chargePods subtracts the requests of the snapshot's unfinished pods from their nodes, and returns those pods.
+// It also finds the lowest priority of a VM.
+func (m *Model) chargePods() []placedPod {
+	all := make([]placedPod, 0, len(m.snapshot.Pods))
+	for _, pod := range m.snapshot.Pods {
 		n := m.nodeNamed(pod.Spec.NodeName)
 		if n == noNode || cluster.Finished(pod) {
 			continue
 		}
-		attached := m.attach(pod, n)
-		r := placedPod{pod: pod, node: n, id: len(placed), needs: m.withVolumes(m.needsOf(pod), attached)}
-		m.free.row(n).take(r.needs)
-		placed = append(placed, r)
+		attached := m.recordVolumes(pod, n)
+		needs := m.withVolumes(m.needsOf(pod), attached)
+		m.free.row(n).subtract(needs)
+		all = append(all, placedPod{pod: pod, node: n, id: len(all), needs: needs})
 		if cluster.IsLauncher(pod) {
 			m.lowestVMPriority = min(m.lowestVMPriority, schedulinghelper.PodPriority(pod))
 		}
 	}
-	m.pods = newPodIndex(s, placed)
-	return m
+	return all
 }
 
+// nodeNamed returns the index of a node, or noNode.
 func (m *Model) nodeNamed(name string) int {
 	if n, ok := m.nodeIndex[name]; ok {
 		return n
@@ -105,7 +112,7 @@ func (m *Model) nodeNamed(name string) int {
 	return noNode
 }
 
-// nodesNamed leaves out the names that are unknown.
+// nodesNamed returns the indexes of some nodes. It leaves out the names that are unknown.
 func (m *Model) nodesNamed(names []string) []int {
 	var nodes []int
 	for _, name := range names {
@@ -118,71 +125,19 @@ func (m *Model) nodesNamed(names []string) []int {
 
 // placedPod is a pod that takes up room on a node, or is about to.
 type placedPod struct {
-	pod      *corev1.Pod
-	node     int
-	id       int // its position among the snapshot's placed pods; unset for a predicted pod
-	needs    []need
-	excludes []podTerm // its required anti-affinity
+	pod          *corev1.Pod
+	node         int
+	id           int // its index among the snapshot's placed pods; unset for a predicted pod
+	needs        []resourceNeed
+	antiAffinity []podTerm // the required terms
 }
 
-// predicted reads a predicted pod.
-func (m *Model) predicted(pod *corev1.Pod) placedPod {
+// newPredictedPod works out the needs and the anti-affinity of a pod that has no node yet.
+func (m *Model) newPredictedPod(pod *corev1.Pod) placedPod {
 	return placedPod{
-		pod:      pod,
-		node:     noNode,
-		needs:    m.withVolumes(m.needsOf(pod), m.mountedVolumes(pod)),
-		excludes: predictedTerms(m.snapshot, pod, antiAffinityTerms(pod)),
+		pod:          pod,
+		node:         noNode,
+		needs:        m.withVolumes(m.needsOf(pod), m.mountedVolumes(pod)),
+		antiAffinity: predictedTerms(m.snapshot, pod, requiredAntiAffinityTerms(pod)),
 	}
-}
-
-// topology divides the nodes into domains by the value of one label.
-type topology struct {
-	key     string
-	domain  []int // by node; noDomain if the node lacks the label
-	domains int
-}
-
-const (
-	noDomain = -1
-	// eachNode is the key of the topology in which every node is alone.
-	eachNode = ""
-)
-
-func (m *Model) topology(key string) *topology {
-	return m.topologies.get(key, func() *topology { return newTopology(m.nodes, key) })
-}
-
-func newTopology(nodes []*corev1.Node, key string) *topology {
-	t := &topology{key: key, domain: make([]int, len(nodes))}
-	seen := map[string]int{}
-	for n, node := range nodes {
-		value, ok := node.Labels[key]
-		if key == eachNode {
-			value = node.Name
-			ok = true
-		}
-		if !ok {
-			t.domain[n] = noDomain
-			continue
-		}
-		if _, ok := seen[value]; !ok {
-			seen[value] = len(seen)
-		}
-		t.domain[n] = seen[value]
-	}
-	t.domains = len(seen)
-	return t
-}
-
-// noun says what a domain is.
-func (t *topology) noun() string {
-	switch t.key {
-	case eachNode, corev1.LabelHostname:
-		return "node"
-	case corev1.LabelTopologyZone:
-		return "zone"
-	case corev1.LabelTopologyRegion:
-		return "region"
-	}
-	return nameOr(t.key, "topology") + " domain"
 }

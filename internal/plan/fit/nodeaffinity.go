@@ -12,44 +12,49 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-func requiredNodes(a *corev1.Affinity) *corev1.NodeSelector {
+// requiredNodeSelector returns the required node affinity, or nil.
+func requiredNodeSelector(a *corev1.Affinity) *corev1.NodeSelector {
 	if a == nil || a.NodeAffinity == nil {
 		return nil
 	}
 	return a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }
 
-// selects treats a malformed term as the scheduler does: it matches no node.
-func selects(required nodeaffinity.RequiredNodeAffinity, node *corev1.Node) bool {
+// matchesNode reports whether a node passes a node selector and affinity. As in the scheduler, a
+// malformed term matches no node.
+func matchesNode(required nodeaffinity.RequiredNodeAffinity, node *corev1.Node) bool {
 	ok, err := required.Match(node)
 	return ok && err == nil
 }
 
-func termSelects(term corev1.NodeSelectorTerm, node *corev1.Node) bool {
+// termMatchesNode reports whether a node passes one term. A malformed term matches no node.
+func termMatchesNode(term corev1.NodeSelectorTerm, node *corev1.Node) bool {
 	ok, err := schedulinghelper.MatchNodeSelectorTerms(node, &corev1.NodeSelector{
 		NodeSelectorTerms: []corev1.NodeSelectorTerm{term},
 	})
 	return ok && err == nil
 }
 
-// unmetRequirements returns the first requirement of each term that a node fails.
+// unmetRequirements returns, for each term that a node fails, the first requirement that it fails.
 func unmetRequirements(required *corev1.NodeSelector, node *corev1.Node) []corev1.NodeSelectorRequirement {
-	type requirements = []corev1.NodeSelectorRequirement
-	var unmet requirements
+	failsField := func(r corev1.NodeSelectorRequirement) bool {
+		return !termMatchesNode(corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{r}}, node)
+	}
+	failsExpression := func(r corev1.NodeSelectorRequirement) bool {
+		return !termMatchesNode(corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{r}}, node)
+	}
+	var unmet []corev1.NodeSelectorRequirement
 	for _, term := range required.NodeSelectorTerms {
-		if i := slices.IndexFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool {
-			return !termSelects(corev1.NodeSelectorTerm{MatchFields: requirements{r}}, node)
-		}); i >= 0 {
+		if i := slices.IndexFunc(term.MatchFields, failsField); i >= 0 {
 			unmet = append(unmet, term.MatchFields[i])
-		} else if i := slices.IndexFunc(term.MatchExpressions, func(r corev1.NodeSelectorRequirement) bool {
-			return !termSelects(corev1.NodeSelectorTerm{MatchExpressions: requirements{r}}, node)
-		}); i >= 0 {
+		} else if i := slices.IndexFunc(term.MatchExpressions, failsExpression); i >= 0 {
 			unmet = append(unmet, term.MatchExpressions[i])
 		}
 	}
 	return unmet
 }
 
+// formatAlternatives joins the distinct requirements with "or".
 func formatAlternatives(requirements []corev1.NodeSelectorRequirement) string {
 	var parts []string
 	for _, r := range requirements {
@@ -63,39 +68,45 @@ func formatAlternatives(requirements []corev1.NodeSelectorRequirement) string {
 	return strings.Join(parts, " or ")
 }
 
-func nodeAffinityMismatch(required *corev1.NodeSelector, node *corev1.Node) objection {
+// nodeAffinityMismatch explains a node that has all the labels of a pod's node selector, and still
+// is not selected. required is the pod's node affinity, or nil.
+func nodeAffinityMismatch(required *corev1.NodeSelector, node *corev1.Node) rejection {
 	if required == nil {
-		return objection{
-			reason: report.ReasonNodeSelector,
-			text:   "has a node selector that is not valid",
-			remedy: advise("correct its node selector"),
+		return rejection{
+			reason:   report.ReasonNodeSelector,
+			aboutPod: "has a node selector that is not valid",
+			remedy:   fixedRemedy("correct its node selector"),
 		}
 	}
 	unmet := unmetRequirements(required, node)
-	// KubeVirt adds these two to every term, and the owner has never seen them.
+	// KubeVirt adds these two kinds of requirement to every term, and the owner has never seen them.
 	for _, r := range unmet {
 		if r.Operator != corev1.NodeSelectorOpDoesNotExist {
 			continue
 		}
 		if r.Key == virtv1.NodeHostModelIsObsoleteLabel {
-			return objection{
-				reason: report.ReasonCPUModel, text: "uses the host's CPU model",
-				one: "has one that KubeVirt lists as obsolete", many: "have one that KubeVirt lists as obsolete",
-				remedy: advise(
-					"add a node with a newer CPU, or take its model off obsoleteCPUModels in the KubeVirt resource"),
+			return rejection{
+				reason:     report.ReasonCPUModel,
+				aboutPod:   "uses the host's CPU model",
+				aboutNode:  "has one that KubeVirt lists as obsolete",
+				aboutNodes: "have one that KubeVirt lists as obsolete",
+				remedy: fixedRemedy("add a node with a newer CPU, " +
+					"or take its model off obsoleteCPUModels in the KubeVirt resource"),
 			}
 		}
 		if feature, ok := strings.CutPrefix(r.Key, virtv1.CPUFeatureLabel); ok {
-			return objection{
-				reason: report.ReasonCPUFeature, text: "forbids CPU feature " + feature,
-				one: "has it", many: "have it",
-				remedy: advise("add a node without that feature, or stop forbidding it and restart the VM"),
+			return rejection{
+				reason:     report.ReasonCPUFeature,
+				aboutPod:   "forbids CPU feature " + feature,
+				aboutNode:  "has it",
+				aboutNodes: "have it",
+				remedy:     fixedRemedy("add a node without that feature, or stop forbidding it and restart the VM"),
 			}
 		}
 	}
-	return objection{
-		reason: report.ReasonNodeAffinity,
-		text:   "has a node affinity for " + formatAlternatives(unmet),
-		remedy: advise("widen its node affinity, or label a node to match"),
+	return rejection{
+		reason:   report.ReasonNodeAffinity,
+		aboutPod: "has a node affinity for " + formatAlternatives(unmet),
+		remedy:   fixedRemedy("widen its node affinity, or label a node to match"),
 	}
 }

@@ -14,119 +14,156 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// selectorMismatch explains the most basic of the selector's keys that a node
+// selectorMismatch explains the most basic of a node selector's keys that a node
 // fails. It reports false if the node fails none.
-func selectorMismatch(selector map[string]string, node *corev1.Node) (objection, bool) {
+func selectorMismatch(selector map[string]string, node *corev1.Node) (rejection, bool) {
+	missing := missingLabels(selector, node)
+	if len(missing) == 0 {
+		return rejection{}, false
+	}
+	if slices.Contains(missing, virtv1.NodeSchedulable) {
+		return virtHandlerRejection(), true
+	}
+	if r, found := hardwareMismatch(missing, selector, node); found {
+		return r, true
+	}
+	// The TSC label comes last, because it may be one that is about to appear.
+	for _, key := range missing {
+		if tscFrequencyOf(key) == 0 {
+			return rejection{
+				reason:     report.ReasonNodeSelector,
+				aboutPod:   "needs the node label " + key + "=" + selector[key],
+				aboutNode:  "lacks it",
+				aboutNodes: "lack it",
+				remedy:     missingLabelRemedy(node, key, selector[key]),
+			}, true
+		}
+	}
+	return tscMismatch(tscFrequencyOf(missing[0]), node), true
+}
+
+// missingLabels returns the sorted keys of a selector that a node lacks, or has with another value.
+func missingLabels(selector map[string]string, node *corev1.Node) []string {
 	var missing []string
 	for key, want := range selector {
 		if got, ok := node.Labels[key]; !ok || got != want {
 			missing = append(missing, key)
 		}
 	}
-	if len(missing) == 0 {
-		return objection{}, false
-	}
 	slices.Sort(missing)
-	under := func(prefix string) string {
-		var names []string
-		for _, key := range missing {
-			if name, ok := strings.CutPrefix(key, prefix); ok {
-				names = append(names, name)
-			}
-		}
-		return text.Some(names)
-	}
-	unsupported := func(reason report.Reason, what, prose string) objection {
-		return objection{
-			reason: reason,
-			text:   "needs " + what,
-			one:    "does not support it",
-			many:   "do not support it",
-			remedy: advise("%s", prose),
-		}
-	}
-	const restartOnCommonCPU = "add a node with such a CPU, or restart the VM with a CPU model that the other " +
-		"nodes support"
-
-	switch {
-	case slices.Contains(missing, virtv1.NodeSchedulable):
-		return objection{
-			reason: report.ReasonNoVirtualization, text: "needs a working virt-handler",
-			one:  "is not labelled " + virtv1.NodeSchedulable + "=true",
-			many: "are not labelled " + virtv1.NodeSchedulable + "=true",
-			remedy: func(node string) remedy.Remedy {
-				return remedy.Say("check virt-handler").Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler",
-					"--field-selector", "spec.nodeName="+node)
-			},
-		}, true
-	case slices.Contains(missing, corev1.LabelArchStable) || under(virtv1.VMArchLabel) != "":
-		arch := cmp.Or(under(virtv1.VMArchLabel), selector[corev1.LabelArchStable])
-		return unsupported(report.ReasonArchitecture, "architecture "+arch,
-			"add a node of architecture "+nameOr(arch, "to match")), true
-	case under(virtv1.CPUModelVendorLabel) != "":
-		return vendorMismatch(under(virtv1.CPUModelVendorLabel), node), true
-	case under(virtv1.CPUModelLabel) != "":
-		return unsupported(report.ReasonCPUModel, "CPU model "+under(virtv1.CPUModelLabel), restartOnCommonCPU), true
-	case under(virtv1.SupportedHostModelMigrationCPU) != "":
-		return unsupported(report.ReasonCPUModel,
-				"CPU model "+under(virtv1.SupportedHostModelMigrationCPU)+", taken from the host that it started on",
-				restartOnCommonCPU),
-			true
-	case under(virtv1.CPUFeatureLabel) != "":
-		return unsupported(report.ReasonCPUFeature, "CPU feature "+under(virtv1.CPUFeatureLabel), restartOnCommonCPU),
-			true
-	case under(virtv1.HypervLabel) != "":
-		return unsupported(report.ReasonHyperV, "Hyper-V enlightenment "+under(virtv1.HypervLabel),
-			"add a node that supports it, or turn it off and restart the VM"), true
-	case under(virtv1.SupportedMachineTypeLabel) != "":
-		return unsupported(report.ReasonMachineType, "machine type "+under(virtv1.SupportedMachineTypeLabel),
-			"restart the VM with a machine type that the other nodes support"), true
-	}
-
-	// The TSC label comes last, because it may be one that is about to appear.
-	if i := slices.IndexFunc(missing, func(key string) bool { return tscIn(key) == 0 }); i >= 0 {
-		pair := missing[i] + "=" + selector[missing[i]]
-		return objection{
-			reason: report.ReasonNodeSelector, text: "needs the node label " + pair,
-			one: "lacks it", many: "lack it",
-			remedy: adviseSelectedLabel(node, missing[i], selector[missing[i]]),
-		}, true
-	}
-	return tscMismatch(tscIn(missing[0]), node), true
+	return missing
 }
 
-// adviseSelectedLabel offers to label a node only where that would last, and would tell no lie about its hardware.
-func adviseSelectedLabel(node *corev1.Node, key, value string) advice {
-	const prose = "change its node selector, or label a node that suits it"
+// virtHandlerRejection explains a node that virt-handler has not labelled as schedulable.
+func virtHandlerRejection() rejection {
+	return rejection{
+		reason:     report.ReasonNoVirtualization,
+		aboutPod:   "needs a working virt-handler",
+		aboutNode:  "is not labelled " + virtv1.NodeSchedulable + "=true",
+		aboutNodes: "are not labelled " + virtv1.NodeSchedulable + "=true",
+		remedy: func(node string) remedy.Remedy {
+			onNode := "spec.nodeName=" + node
+			return remedy.Say("check virt-handler").
+				Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", onNode)
+		},
+	}
+}
+
+// hardwareMismatch explains the most basic of the missing labels by which KubeVirt selects hardware.
+// It reports false if none of those is missing.
+func hardwareMismatch(missing []string, selector map[string]string, node *corev1.Node) (rejection, bool) {
+	const useCommonCPU = "add a node with such a CPU, or restart the VM with a CPU model that the other nodes support"
+
+	arch := namesAfterPrefix(missing, virtv1.VMArchLabel)
+	if arch != "" || slices.Contains(missing, corev1.LabelArchStable) {
+		arch = cmp.Or(arch, selector[corev1.LabelArchStable])
+		advice := "add a node of architecture " + safeNameOr(arch, "to match")
+		return unsupportedRejection(report.ReasonArchitecture, "architecture "+arch, advice), true
+	}
+	if vendor := namesAfterPrefix(missing, virtv1.CPUModelVendorLabel); vendor != "" {
+		return vendorMismatch(vendor, node), true
+	}
+	if model := namesAfterPrefix(missing, virtv1.CPUModelLabel); model != "" {
+		return unsupportedRejection(report.ReasonCPUModel, "CPU model "+model, useCommonCPU), true
+	}
+	if model := namesAfterPrefix(missing, virtv1.SupportedHostModelMigrationCPU); model != "" {
+		what := "CPU model " + model + ", taken from the host that it started on"
+		return unsupportedRejection(report.ReasonCPUModel, what, useCommonCPU), true
+	}
+	if features := namesAfterPrefix(missing, virtv1.CPUFeatureLabel); features != "" {
+		return unsupportedRejection(report.ReasonCPUFeature, "CPU feature "+features, useCommonCPU), true
+	}
+	if features := namesAfterPrefix(missing, virtv1.HypervLabel); features != "" {
+		const advice = "add a node that supports it, or turn it off and restart the VM"
+		return unsupportedRejection(report.ReasonHyperV, "Hyper-V enlightenment "+features, advice), true
+	}
+	if machine := namesAfterPrefix(missing, virtv1.SupportedMachineTypeLabel); machine != "" {
+		const advice = "restart the VM with a machine type that the other nodes support"
+		return unsupportedRejection(report.ReasonMachineType, "machine type "+machine, advice), true
+	}
+	return rejection{}, false
+}
+
+// namesAfterPrefix lists, for a message, what follows a prefix in the keys that have it. It returns "" if none has.
+func namesAfterPrefix(keys []string, prefix string) string {
+	var names []string
+	for _, key := range keys {
+		if name, ok := strings.CutPrefix(key, prefix); ok {
+			names = append(names, name)
+		}
+	}
+	return text.Some(names)
+}
+
+// unsupportedRejection explains a node that does not support something that a VM needs.
+func unsupportedRejection(reason report.Reason, what, advice string) rejection {
+	return rejection{
+		reason:     reason,
+		aboutPod:   "needs " + what,
+		aboutNode:  "does not support it",
+		aboutNodes: "do not support it",
+		remedy:     fixedRemedy("%s", advice),
+	}
+}
+
+// missingLabelRemedy says what to do about a label that a node lacks. It offers to set the label
+// only where that would last, and would not misstate the node's hardware.
+func missingLabelRemedy(node *corev1.Node, key, value string) remedyFunc {
+	const advice = "change its node selector, or label a node that suits it"
 	_, hasOtherValue := node.Labels[key]
 	switch {
 	case key == corev1.LabelHostname:
-		return advise("take %s out of its node selector", key)
+		return fixedRemedy("take %s out of its node selector", key)
 	case isDiscoveredLabel(key):
-		return advise("change its node selector, or add a node that has what %s stands for", nameOr(key, "the label"))
+		name := safeNameOr(key, "the label")
+		return fixedRemedy("change its node selector, or add a node that has what %s stands for", name)
 	case hasOtherValue:
-		return adviseLabel(prose, key, value, "--overwrite")
+		return labelNodeRemedy(advice, key, value, "--overwrite")
 	default:
-		return adviseLabel(prose, key, value)
+		return labelNodeRemedy(advice, key, value)
 	}
 }
 
-// isDiscoveredLabel knows the labels that the kubelet, virt-handler and node feature discovery set from what they find.
+// isDiscoveredLabel reports whether the kubelet, virt-handler or node feature discovery sets a label
+// from what it finds on the node.
 func isDiscoveredLabel(key string) bool {
 	discovered := []string{
 		corev1.LabelOSStable, corev1.LabelInstanceTypeStable,
 		virtv1.CPUManager, virtv1.DeprecatedCPUManager, virtv1.RealtimeLabel, virtv1.SEVLabel, virtv1.SEVESLabel,
 	}
 	domain, _, _ := strings.Cut(key, "/")
-	return slices.Contains(discovered, key) || strings.HasSuffix(domain, "node.kubevirt.io") ||
-		domain == "feature.node.kubernetes.io"
+	inDiscoveredDomain := strings.HasSuffix(domain, "node.kubevirt.io") || domain == "feature.node.kubernetes.io"
+	return inDiscoveredDomain || slices.Contains(discovered, key)
 }
 
-func vendorMismatch(vendor string, node *corev1.Node) objection {
-	has := cmp.Or(cluster.CPUVendor(node.Labels), "no vendor label")
-	return objection{
-		reason: report.ReasonCPUVendor, text: "needs CPU vendor " + vendor,
-		one: "has " + has, many: "have " + has,
-		remedy: advise("add a node with that vendor's CPU, or restart the VM instead of migrating it"),
+// vendorMismatch explains a node whose CPU is not of the vendor that a VM needs.
+func vendorMismatch(vendor string, node *corev1.Node) rejection {
+	actual := cmp.Or(cluster.CPUVendor(node.Labels), "no vendor label")
+	return rejection{
+		reason:     report.ReasonCPUVendor,
+		aboutPod:   "needs CPU vendor " + vendor,
+		aboutNode:  "has " + actual,
+		aboutNodes: "have " + actual,
+		remedy:     fixedRemedy("add a node with that vendor's CPU, or restart the VM instead of migrating it"),
 	}
 }

@@ -2,12 +2,14 @@ package fit
 
 import "slices"
 
-// assignment gives each item of a problem a node, or noNode.
+// assignment gives each item of a packer, by its index, a node or noNode.
 type assignment []int
 
-func (p *problem) unassigned() assignment { return slices.Repeat([]int{noNode}, len(p.items)) }
+// emptyAssignment returns an assignment in which no item has a node.
+func (p *packer) emptyAssignment() assignment { return slices.Repeat([]int{noNode}, len(p.items)) }
 
-func (a assignment) placed() int {
+// placedCount returns how many items have a node.
+func (a assignment) placedCount() int {
 	count := 0
 	for _, n := range a {
 		if n != noNode {
@@ -17,7 +19,7 @@ func (a assignment) placed() int {
 	return count
 }
 
-// strategy says which of two equally welcome nodes to try first.
+// strategy says which of two nodes of one tier to try first. It is the sign of the node's score.
 type strategy float64
 
 const (
@@ -25,98 +27,116 @@ const (
 	fullestNode  strategy = -1
 )
 
-// candidate is a node that an item fits.
+// candidate is a node that an item fits, with what decides how good a choice it is.
 type candidate struct {
 	node  int
 	tier  tier
 	score float64
 }
 
-func (f *Forecast) candidate(j *job, n int, free resourceTable, s strategy) candidate {
-	return candidate{n, f.tier(j, n), float64(s) * f.model.roomLeft(free, n, j.memory, j.cpu)}
+// newCandidate scores node n for a pod.
+func (f *Forecast) newCandidate(pending *pendingPod, n int, free resourceTable, s strategy) candidate {
+	return candidate{
+		node:  n,
+		tier:  f.tierOf(pending, n),
+		score: float64(s) * f.model.leastAllocatedScore(free, n, pending.memory, pending.cpu),
+	}
 }
 
-func (c candidate) beats(other candidate) bool {
+// betterThan prefers any node to none, then the lower tier, and then the higher score.
+func (c candidate) betterThan(other candidate) bool {
 	if other.node == noNode {
 		return true
 	}
-	return c.tier < other.tier || c.tier == other.tier && c.score > other.score
+	if c.tier != other.tier {
+		return c.tier < other.tier
+	}
+	return c.score > other.score
 }
 
-// pack places all the items, or else the most that it can. It reports whether it has ruled out
-// placing all those that have options, should it not have done so.
-func (p *problem) pack() (best assignment, proved bool) {
-	items := p.sequence(hardestFirst)
-	if a := p.packWelcome(items); a != nil {
-		return a, true
+// pack places all the items, or else the most that it can. conclusive is false if the search for
+// a way to place all those that have a feasible node gave up.
+func (p *packer) pack() (best assignment, conclusive bool) {
+	items := p.sortedItems(hardestFirst)
+	if preferred := p.packOnPreferredNodes(items); preferred != nil {
+		return preferred, true
 	}
-	best, proved = p.packAll(items)
+	best, conclusive = p.packAll(items)
 	if best == nil {
 		best = p.packMost(items)
 	}
-	return best, proved
+	return best, conclusive
 }
 
-// packAll places every item. If it returns nil, it reports whether that is impossible.
-func (p *problem) packAll(items []*item) (a assignment, proved bool) {
+// packAll places every item, greedily if it can and otherwise by a search. It returns nil if it
+// finds no way. conclusive then says whether there is none, or the search just gave up.
+func (p *packer) packAll(items []*item) (all assignment, conclusive bool) {
 	for _, s := range []strategy{emptiestNode, fullestNode} {
-		if a := p.greedy(items, s); a.placed() == len(items) {
-			return a, true
+		greedy := p.packGreedily(items, s)
+		if greedy.placedCount() == len(items) {
+			return greedy, true
 		}
 	}
-	if p.overfull(items) {
+	if p.cannotAllFit(items) {
 		return nil, true
 	}
 	s := p.newSearch(items, searchEffort)
-	return s.run(nil), s.effort > 0
+	all = s.run(nil)
+	return all, s.effortLeft > 0
 }
 
-// packWelcome tries to give every item one of its most welcome nodes, which
-// spreading alone may fail to do. It returns nil if it cannot, or need not.
-func (p *problem) packWelcome(items []*item) assignment {
+// packOnPreferredNodes tries to give every item a node of the best tier that it has, which greedy
+// packing alone may fail to do. It returns nil if it cannot, or if no item prefers or avoids any node.
+func (p *packer) packOnPreferredNodes(items []*item) assignment {
 	if !slices.ContainsFunc(items, func(it *item) bool { return it.tiers != nil }) {
 		return nil
 	}
 	narrowed := make([]*item, len(items))
 	for i, it := range items {
-		best := tierAvoided
-		for _, n := range it.options {
-			best = min(best, p.forecast.tier(it.job, n))
-		}
-		choosy := *it
-		choosy.options = nil
-		choosy.optionSet = newBitset(len(p.forecast.states))
-		for _, n := range it.options {
-			if p.forecast.tier(it.job, n) == best {
-				choosy.options = append(choosy.options, n)
-				choosy.optionSet.set(n)
-			}
-		}
-		narrowed[i] = &choosy
+		narrowed[i] = p.limitedToBestTier(it)
 	}
-	a, _ := p.packAll(narrowed)
-	return a
+	all, _ := p.packAll(narrowed)
+	return all
 }
 
-// greedy gives each item in turn its best node, and leaves the problem as it was.
-func (p *problem) greedy(items []*item, s strategy) assignment {
-	a := p.unassigned()
+// limitedToBestTier returns a copy of an item that keeps only the feasible nodes of the best tier.
+func (p *packer) limitedToBestTier(it *item) *item {
+	best := tierAvoided
+	for _, n := range it.feasible {
+		best = min(best, p.forecast.tierOf(it.pendingPod, n))
+	}
+	limited := *it
+	limited.feasible = nil
+	limited.feasibleSet = newBitset(len(p.forecast.states))
+	for _, n := range it.feasible {
+		if p.forecast.tierOf(it.pendingPod, n) == best {
+			limited.feasible = append(limited.feasible, n)
+			limited.feasibleSet.set(n)
+		}
+	}
+	return &limited
+}
+
+// packGreedily gives each item, one after another, the best node that it still fits. It leaves the packer as it was.
+func (p *packer) packGreedily(items []*item, s strategy) assignment {
+	result := p.emptyAssignment()
 	for _, it := range items {
 		best := candidate{node: noNode}
-		for _, n := range it.options {
-			if c := p.forecast.candidate(it.job, n, p.free, s); c.beats(best) && p.fits(it, n) {
+		for _, n := range it.feasible {
+			c := p.forecast.newCandidate(it.pendingPod, n, p.free, s)
+			if c.betterThan(best) && p.fits(it, n) {
 				best = c
 			}
 		}
-		a[it.index] = best.node
+		result[it.index] = best.node
 		if best.node != noNode {
-			p.move(it, best.node)
+			p.place(it, best.node)
 		}
 	}
 	for _, it := range items {
-		if n := a[it.index]; n != noNode {
-			p.undo(it, n)
+		if n := result[it.index]; n != noNode {
+			p.unplace(it, n)
 		}
 	}
-	return a
+	return result
 }

@@ -4,16 +4,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Prediction is a pod that is yet to be created, with what the forecast must know
-// of it and its spec cannot say.
+// Prediction is a pod that is yet to be created, with the facts about it that its spec cannot express.
 type Prediction struct {
 	// Pod shares memory with the snapshot: copy it to change it.
 	Pod *corev1.Pod
@@ -26,9 +23,9 @@ type Prediction struct {
 	// AtLeast is set if that estimate can only be too low.
 	AtLeast bool
 
-	// Attachment is the pod that a migration runs beside its target, for the Hotplugged claims.
+	// Attachment is the pod that mounts the Hotplugged claims on a migration's target node.
 	Attachment *corev1.Pod
-	// CopiedClaim is the claim that a migration creates. It has the name of the one that it replaces.
+	// CopiedClaim is the claim that a migration creates for TPM or EFI state. It has the name of the old one.
 	CopiedClaim *corev1.PersistentVolumeClaim
 }
 
@@ -40,13 +37,13 @@ type Request struct {
 	Leaves *corev1.Pod
 	// Only selects the nodes that may be used.
 	Only labels.Selector
-	// Prefer has groups of nodes to use if at all possible, the most welcome first.
+	// Prefer has groups of nodes to use if at all possible, the best first.
 	Prefer [][]string
 	// Avoid names nodes to use only as a last resort. It outranks Prefer.
 	Avoid []string
-	// Rank decides who is left out if not all fit: never one request for the sake of any number of a lower rank.
+	// Rank decides who is left out if not all fit: one request outweighs any number of a lower rank.
 	Rank int64
-	// Tentative keeps room for the request, and does not commit it.
+	// Tentative keeps room for the request while Place packs, but does not add its pod to the forecast.
 	Tentative bool
 }
 
@@ -59,8 +56,8 @@ type Placement struct {
 	Uncertain string
 	// Crowded is set if there is no Node, though there would be for this request alone.
 	Crowded bool
-	// Steer is set if the scheduler, left alone, might choose a node that strands
-	// another request or that this one should not use.
+	// Steer is set if the scheduler, left alone, might choose a node that another
+	// request needs, or that this one should not use.
 	Steer bool
 	// Rejected gives, if there is no Node, the reason of every node but the source.
 	Rejected []report.Rejection
@@ -70,110 +67,90 @@ type Placement struct {
 	Preemption *Preemption
 }
 
-// Place packs the requests together, to be carried out in their order, and commits
-// those that it places. If not all fit, it places as many as it can of each rank in turn.
+// Place finds nodes for the requests together, to be carried out in their order, and adds those that
+// it places to the forecast. If not all fit, it places as many as it can of each rank, from the highest.
 func (f *Forecast) Place(requests []Request) []Placement {
-	jobs := make([]*job, len(requests))
+	batch := make([]*pendingPod, len(requests))
 	for i, r := range requests {
-		jobs[i] = f.newJob(r)
+		batch[i] = f.newPendingPod(r)
 	}
-	p := f.newProblem(jobs, outlook{})
-	plan, proved := p.pack()
-	steered := p.steer(plan)
+	p := f.newPacker(batch, assumptions{})
+	plan, conclusive := p.pack()
+	steered := p.itemsToSteer(plan)
 
-	placements := make([]Placement, len(jobs))
-	if plan.placed() < len(jobs) {
-		d := newDiagnosis(p, plan, proved)
+	placements := make([]Placement, len(batch))
+	if plan.placedCount() < len(batch) {
+		d := newDiagnosis(p, plan, conclusive)
 		for _, it := range p.items {
 			if plan[it.index] == noNode {
 				placements[it.index] = d.explain(it)
 			}
 		}
 	}
-	for i, j := range jobs {
-		if n := plan[i]; n != noNode {
-			placements[i] = f.placement(j, n, steered[i])
-			if !j.Tentative {
-				f.commit(j, n)
-			}
+	for i, pending := range batch {
+		n := plan[i]
+		if n == noNode {
+			continue
+		}
+		placements[i] = f.placementOn(pending, n, steered[i])
+		if !pending.Tentative {
+			f.commit(pending, n)
 		}
 	}
 	return placements
 }
 
-func (f *Forecast) placement(j *job, n int, steer bool) Placement {
-	p := Placement{Node: f.model.nodes[n].Name, Uncertain: f.model.caveat(j, n), Steer: steer}
-	if steer && p.Uncertain == "" && slices.ContainsFunc(j.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains) {
+// placementOn returns the answer for a pod that has been given node n.
+func (f *Forecast) placementOn(pending *pendingPod, n int, steer bool) Placement {
+	p := Placement{Node: f.model.nodes[n].Name, Uncertain: f.model.uncertaintyOn(pending, n), Steer: steer}
+	mayBreakSpread := steer && slices.ContainsFunc(pending.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains)
+	if mayBreakSpread && p.Uncertain == "" {
 		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, " +
 			"so the scheduler may refuse"
 	}
 	return p
 }
 
-func (f *Forecast) commit(j *job, n int) {
-	f.settle(j.placedPod, n)
-	f.Remove(j.Leaves)
+// commit adds a pod to node n, and removes its source pod.
+func (f *Forecast) commit(pending *pendingPod, n int) {
+	f.add(pending.placedPod, n)
+	f.Remove(pending.Leaves)
 }
 
-// Try answers one request as Place would, and commits nothing.
+// Try answers one request as Place would, but faster, and leaves the forecast as it is.
 func (f *Forecast) Try(r Request) Placement {
-	j := f.newJob(r)
-	constraints := f.constraints(j, nil, outlook{})
+	pending := f.newPendingPod(r)
+	constraints := f.constraintsOf(pending, nil, assumptions{})
 	best := candidate{node: noNode}
-	worst := tier(-len(r.Prefer))
-	strays := false
+	worstTier := tier(-len(r.Prefer))
+	schedulerMayPickUnusable := false
 	for n := range f.states {
-		if !f.schedulable(j, n, outlook{}) {
+		if !f.schedulable(pending, n, assumptions{}) {
 			continue
 		}
 		free := f.free.row(n)
-		short := free.lacks(j.needs)
-		if short && !j.misleadsScheduler(free) || violated(constraints, n) != nil {
+		lacksRoom := free.lacks(pending.needs)
+		if lacksRoom && !pending.fitsButForHiddenVolumes(free) {
 			continue
 		}
-		if short || !f.acceptable(j, n, outlook{}) {
-			strays = true
+		if firstViolated(constraints, n) != nil {
 			continue
 		}
-		c := f.candidate(j, n, f.free, emptiestNode)
-		worst = max(worst, c.tier)
-		if c.beats(best) {
+		if lacksRoom || !f.acceptable(pending, n, assumptions{}) {
+			schedulerMayPickUnusable = true
+			continue
+		}
+		c := f.newCandidate(pending, n, f.free, emptiestNode)
+		worstTier = max(worstTier, c.tier)
+		if c.betterThan(best) {
 			best = c
 		}
 	}
 	if best.node == noNode {
-		p := f.newProblem([]*job{j}, outlook{})
-		return newDiagnosis(p, p.unassigned(), true).explain(p.items[0])
+		const conclusive = true
+		p := f.newPackerFor(pending, assumptions{})
+		return newDiagnosis(p, p.emptyAssignment(), conclusive).explain(p.items[0])
 	}
-	return f.placement(j, best.node, strays || worst > best.tier)
-}
-
-// Replacement predicts the pod that a controller would create for an evicted one.
-// It starts from the pod and not from a template, to keep what admission added.
-func Replacement(s *cluster.Snapshot, pod *corev1.Pod) Prediction {
-	next := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace:       pod.Namespace,
-			Name:            pod.Name,
-			Labels:          pod.Labels,
-			OwnerReferences: pod.OwnerReferences,
-		},
-		Spec: pod.Spec,
-	}
-	next.Spec.NodeName = ""
-	// A template that names a node ties every replacement to it.
-	if w := s.WorkloadOf(pod); w != nil && w.Template.Spec.NodeName != "" {
-		next.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchFields: []corev1.NodeSelectorRequirement{
-					{
-						Key:      metav1.ObjectNameField,
-						Operator: corev1.NodeSelectorOpIn,
-						Values:   []string{w.Template.Spec.NodeName},
-					},
-				},
-			}}},
-		}}
-	}
-	return Prediction{Pod: next, From: pod.Spec.NodeName}
+	steer := schedulerMayPickUnusable || worstTier > best.tier
+	return f.placementOn(pending, best.node, steer)
 }

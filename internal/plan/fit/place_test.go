@@ -13,7 +13,8 @@ import (
 	fx "github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func sized(gib ...int) []*fx.Guest {
+// vmsOfGiB returns a VM on n1 for each size of memory.
+func vmsOfGiB(gib ...int) []*fx.Guest {
 	var guests []*fx.Guest
 	for i, size := range gib {
 		guests = append(guests, fx.VM(fmt.Sprintf("vm%d", i), "n1", fx.Memory(fmt.Sprintf("%dGi", size))))
@@ -21,7 +22,7 @@ func sized(gib ...int) []*fx.Guest {
 	return guests
 }
 
-func clones(count int, options ...fx.PodOption) []*fx.Guest {
+func identicalVMs(count int, options ...fx.PodOption) []*fx.Guest {
 	var guests []*fx.Guest
 	for i := range count {
 		guests = append(guests, fx.VM(fmt.Sprintf("vm%d", i), "n1", fx.LikePod(options...)))
@@ -29,8 +30,8 @@ func clones(count int, options ...fx.PodOption) []*fx.Guest {
 	return guests
 }
 
-// spare returns the nodes n2, n3 and so on.
-func spare(count int, memory string) objects {
+// spareNodes returns the nodes n2, n3 and so on.
+func spareNodes(count int, memory string) objects {
 	var nodes objects
 	for i := range count {
 		nodes = append(nodes, fx.Node(fmt.Sprintf("n%d", i+2), fx.Allocatable(corev1.ResourceMemory, memory)))
@@ -38,7 +39,8 @@ func spare(count int, memory string) objects {
 	return nodes
 }
 
-func place(guests []*fx.Guest, others objects, wish func(*fit.Request)) []fit.Placement {
+// place drains n1 of some VMs. adjust, if it is not nil, edits each request first.
+func place(guests []*fx.Guest, others objects, adjust func(*fit.Request)) []fit.Placement {
 	all := append(slices.Clone(others), fx.Node("n1"))
 	for _, g := range guests {
 		all = append(all, g)
@@ -46,8 +48,8 @@ func place(guests []*fx.Guest, others objects, wish func(*fit.Request)) []fit.Pl
 	s := fx.Snapshot(all...)
 	requests := migrations(s, guests...)
 	for i := range requests {
-		if wish != nil {
-			wish(&requests[i])
+		if adjust != nil {
+			adjust(&requests[i])
 		}
 	}
 	return drain(s).Place(requests)
@@ -69,92 +71,97 @@ func TestPlace(t *testing.T) {
 	for name, tt := range map[string]struct {
 		guests []*fx.Guest
 		others objects
-		wish   func(*fit.Request)
+		adjust func(*fit.Request)
 		want   []string
 	}{
-		"roomy": {sized(2, 2, 2, 2), spare(2, "256Gi"), nil, []string{"n2", "n3", "n2", "n3"}},
+		"roomy": {vmsOfGiB(2, 2, 2, 2), spareNodes(2, "256Gi"), nil, []string{"n2", "n3", "n2", "n3"}},
 		"roomy only in sum": {
-			sized(8, 8, 8, 8, 8, 8), spare(3, "20Gi"), nil, []string{"n2", "n3", "n4", "n2", "n3", "n4"},
+			vmsOfGiB(8, 8, 8, 8, 8, 8), spareNodes(3, "20Gi"), nil, []string{"n2", "n3", "n4", "n2", "n3", "n4"},
 		},
-		"roomy, with rivals":  {clones(2, db, fx.AwayFrom(hostOfDB)), spare(2, "256Gi"), nil, []string{"n2", "n3"}},
-		"one node, no choice": {sized(15, 15), spare(1, "32Gi"), nil, []string{"n2", "n2"}},
+		"roomy, with rivals": {
+			identicalVMs(2, db, fx.AwayFrom(hostOfDB)), spareNodes(2, "256Gi"), nil, []string{"n2", "n3"},
+		},
+		"one node, no choice": {vmsOfGiB(15, 15), spareNodes(1, "32Gi"), nil, []string{"n2", "n2"}},
 		"tight": {
-			sized(15, 15, 10, 10, 10),
-			spare(2, "32Gi"),
+			vmsOfGiB(15, 15, 10, 10, 10),
+			spareNodes(2, "32Gi"),
 			nil,
 			[]string{"n2 steered", "n2 steered", "n3 steered", "n3 steered", "n3 steered"},
 		},
 		"as many as can": {
-			sized(30, 10, 10, 10), spare(1, "32Gi"), nil, []string{"blocked crowded", "n2", "n2", "n2"},
+			vmsOfGiB(30, 10, 10, 10), spareNodes(1, "32Gi"), nil, []string{"blocked crowded", "n2", "n2", "n2"},
 		},
-		"too big for any": {sized(40, 10), spare(1, "32Gi"), nil, []string{"blocked", "n2"}},
+		"too big for any": {vmsOfGiB(40, 10), spareNodes(1, "32Gi"), nil, []string{"blocked", "n2"}},
 		"more rivals than nodes": {
-			clones(2, db, fx.AwayFrom(hostOfDB)), spare(1, "256Gi"), nil, []string{"n2", "blocked crowded"},
+			identicalVMs(2, db, fx.AwayFrom(hostOfDB)), spareNodes(1, "256Gi"), nil, []string{"n2", "blocked crowded"},
 		},
 		"crowded by a terminating pod": {
-			sized(15, 15),
-			append(spare(1, "32Gi"), fx.Pod("old", "n2", fx.Terminating(), fx.Requests(corev1.ResourceMemory, "8Gi"))),
+			vmsOfGiB(15, 15),
+			append(spareNodes(1, "32Gi"),
+				fx.Pod("old", "n2", fx.Terminating(), fx.Requests(corev1.ResourceMemory, "8Gi"))),
 			nil,
 			[]string{"n2", "uncertain crowded"},
 		},
 		"follows one that moved": {
-			[]*fx.Guest{leader, follower}, spare(2, "256Gi"), nil, []string{"n2 steered", "n2"},
+			[]*fx.Guest{leader, follower}, spareNodes(2, "256Gi"), nil, []string{"n2 steered", "n2"},
 		},
 		"follows one yet to move": {
-			[]*fx.Guest{follower, leader}, spare(1, "256Gi"), nil, []string{"uncertain", "n2"},
+			[]*fx.Guest{follower, leader}, spareNodes(1, "256Gi"), nil, []string{"uncertain", "n2"},
 		},
 		"each waits for the other": {
-			clones(2, db, fx.Near(hostOfDB)), spare(2, "256Gi"), nil, []string{"blocked", "blocked"},
+			identicalVMs(2, db, fx.Near(hostOfDB)), spareNodes(2, "256Gi"), nil, []string{"blocked", "blocked"},
 		},
 		"the drained node holds the spread down": {
-			clones(2, db, fx.Spread(hostOfDB)), append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil,
+			identicalVMs(2, db, fx.Spread(hostOfDB)), append(spareNodes(1, "256Gi"), fx.Pod("db", "n2", db)), nil,
 			[]string{"n2", "uncertain crowded"},
 		},
 		"unless it is left out": {
-			clones(2, db,
+			identicalVMs(2, db,
 				fx.Spread(hostOfDB, func(c *corev1.TopologySpreadConstraint) {
 					c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor)
 				})),
-			append(spare(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "n2"},
+			append(spareNodes(1, "256Gi"), fx.Pod("db", "n2", db)), nil, []string{"n2", "n2"},
 		},
 		"only": {
-			sized(2), spare(2, "256Gi"),
+			vmsOfGiB(2), spareNodes(2, "256Gi"),
 			func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
 		},
 		"prefer": {
-			sized(2),
-			spare(2, "256Gi"),
+			vmsOfGiB(2),
+			spareNodes(2, "256Gi"),
 			func(r *fit.Request) { r.Prefer = [][]string{{"n3"}} },
 			[]string{"n3 steered"},
 		},
 		"prefer in vain": {
-			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n1"}} }, []string{"n2"},
+			vmsOfGiB(2), spareNodes(2, "256Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n1"}} }, []string{"n2"},
 		},
 		"avoid": {
-			sized(2), spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n3 steered"},
+			vmsOfGiB(2), spareNodes(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} },
+			[]string{"n3 steered"},
 		},
 		"avoid, but no use": {
-			sized(2), spare(1, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n2"},
+			vmsOfGiB(2), spareNodes(1, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} }, []string{"n2"},
 		},
 		"prefer needs packing": {
-			sized(15, 15, 10, 10, 10), spare(3, "32Gi"), func(r *fit.Request) { r.Prefer = [][]string{{"n3", "n4"}} },
+			vmsOfGiB(15, 15, 10, 10, 10), spareNodes(3, "32Gi"),
+			func(r *fit.Request) { r.Prefer = [][]string{{"n3", "n4"}} },
 			[]string{"n3 steered", "n3 steered", "n4 steered", "n4 steered", "n4 steered"},
 		},
 		"tolerates a cordon": {
-			clones(1, fx.Tolerates(corev1.TaintNodeUnschedulable)),
+			identicalVMs(1, fx.Tolerates(corev1.TaintNodeUnschedulable)),
 			objects{fx.Node("n2", fx.Cordoned()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"tolerates a dead node": {
-			clones(1, fx.Tolerates(corev1.TaintNodeUnreachable)),
+			identicalVMs(1, fx.Tolerates(corev1.TaintNodeUnreachable)),
 			objects{fx.Node("n2", fx.Unreachable()), fx.Node("n3")}, nil, []string{"n3 steered"},
 		},
 		"hotplugged volume": {
 			[]*fx.Guest{fx.VM("vm", "n1", fx.HotpluggedDisk("data"))},
-			append(spare(2, "256Gi"), fx.Claim("data"),
+			append(spareNodes(2, "256Gi"), fx.Claim("data"),
 				fx.Volume("data", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n3"))), nil, []string{"n3 steered"},
 		},
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, outcomes(place(tt.guests, tt.others, tt.wish)), tt.want) })
+		t.Run(name, func(t *testing.T) { equal(t, outcomes(place(tt.guests, tt.others, tt.adjust)), tt.want) })
 	}
 }
 
@@ -168,10 +175,12 @@ func TestLargeShortagesAreProved(t *testing.T) {
 		guests []*fx.Guest
 		nodes  objects
 	}{
-		"total memory": {sized(mixed...), spare(20, "64Gi")},
-		"large guests": {sized(append(mixed[:20:20], slices.Repeat([]int{33, 34, 35}, 7)...)...), spare(20, "64Gi")},
+		"total memory": {vmsOfGiB(mixed...), spareNodes(20, "64Gi")},
+		"large guests": {
+			vmsOfGiB(append(mixed[:20:20], slices.Repeat([]int{33, 34, 35}, 7)...)...), spareNodes(20, "64Gi"),
+		},
 		"rivals": {
-			clones(41, fx.Labels("app", "db"), fx.AwayFrom(fx.Term(host, "app", "db"))), spare(40, "64Gi"),
+			identicalVMs(41, fx.Labels("app", "db"), fx.AwayFrom(fx.Term(host, "app", "db"))), spareNodes(40, "64Gi"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -185,7 +194,7 @@ func TestLargeShortagesAreProved(t *testing.T) {
 
 func TestGivingUpIsUncertain(t *testing.T) {
 	// There is room in sum, but every size is even and every node's is odd.
-	all := spare(10, "1201")
+	all := spareNodes(10, "1201")
 	requests := []fit.Request{}
 	for i := range 40 {
 		size := 262 + 2*i
@@ -207,7 +216,7 @@ func TestGivingUpIsUncertain(t *testing.T) {
 }
 
 func TestCrowdedIsExplained(t *testing.T) {
-	got := place(sized(20, 20), append(spare(1, "32Gi"), fx.Node("n3", fx.Cordoned())), nil)[1]
+	got := place(vmsOfGiB(20, 20), append(spareNodes(1, "32Gi"), fx.Node("n3", fx.Cordoned())), nil)[1]
 	equal(t, messages(got), []string{
 		"n2 InsufficientMemory: needs 20.3 GiB of memory; n2 has less free", "n3 Cordoned: cordoned",
 	})
@@ -232,7 +241,7 @@ func TestOverlay(t *testing.T) {
 	big := fx.Requests(corev1.ResourceMemory, "20Gi")
 	old := fx.Pod("old", "n2", big)
 	request := fit.Request{Prediction: fit.Prediction{Pod: fx.Pod("new", "", big)}}
-	f := drain(fx.Snapshot(append(spare(1, "32Gi"), fx.Node("n1"), old)...))
+	f := drain(fx.Snapshot(append(spareNodes(1, "32Gi"), fx.Node("n1"), old)...))
 
 	fork := f.Fork()
 	fork.Remove(old)
@@ -250,17 +259,17 @@ func TestOverlay(t *testing.T) {
 func TestSourceMakesRoomForLaterRequests(t *testing.T) {
 	first := fx.VM("first", "n2", fx.Memory("20Gi"))
 	second := fx.VM("second", "n3", fx.Memory("20Gi"), fx.LikePod(fx.Selects(host, "n2")))
-	s := fx.Snapshot(append(spare(3, "32Gi"), first, second)...)
+	s := fx.Snapshot(append(spareNodes(3, "32Gi"), first, second)...)
 	equal(t, outcomes(drain(s).Place(migrations(s, first, second))), []string{"n4", "n2"})
 	equal(t, outcomes(drain(s).Place(migrations(s, second, first))), []string{"uncertain", "n4"})
 }
 
 func TestSteeringMayBreakMinDomains(t *testing.T) {
-	guests := clones(1, fx.Labels("app", "db"),
+	guests := identicalVMs(1, fx.Labels("app", "db"),
 		fx.Spread(fx.Term(host, "app", "db"), func(c *corev1.TopologySpreadConstraint) {
 			c.MinDomains = new(int32(2))
 		}))
-	contains(t, place(guests, spare(2, "256Gi"), nil)[0].Uncertain, "")
-	contains(t, place(guests, spare(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} })[0].Uncertain,
+	contains(t, place(guests, spareNodes(2, "256Gi"), nil)[0].Uncertain, "")
+	contains(t, place(guests, spareNodes(2, "256Gi"), func(r *fit.Request) { r.Avoid = []string{"n2"} })[0].Uncertain,
 		"minDomains")
 }

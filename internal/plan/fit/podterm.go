@@ -15,13 +15,14 @@ import (
 // selector is a label selector. Unlike labels.Selector it is made without
 // validation, which the API server has done and which would dominate a forecast.
 type selector struct {
-	requirements []metav1.LabelSelectorRequirement
-	none         bool // a nil selector selects nothing, and an empty one everything
+	requirements   []metav1.LabelSelectorRequirement
+	matchesNothing bool // a nil selector selects nothing, and an empty one everything
 }
 
+// newSelector turns matchLabels into requirements, sorted by key, and appends matchExpressions.
 func newSelector(s *metav1.LabelSelector) selector {
 	if s == nil {
-		return selector{none: true}
+		return selector{matchesNothing: true}
 	}
 	requirements := make([]metav1.LabelSelectorRequirement, 0, len(s.MatchLabels)+len(s.MatchExpressions))
 	for key, value := range s.MatchLabels {
@@ -35,19 +36,18 @@ func newSelector(s *metav1.LabelSelector) selector {
 	return selector{requirements: append(requirements, s.MatchExpressions...)}
 }
 
-// narrow applies matchLabelKeys or mismatchLabelKeys with a pod's own labels.
-func (s *selector) narrow(keys []string, op metav1.LabelSelectorOperator, own map[string]string) {
+// addLabelKeys applies matchLabelKeys or mismatchLabelKeys: for each key that a pod has, it adds a
+// requirement on the pod's own value.
+func (s *selector) addLabelKeys(keys []string, op metav1.LabelSelectorOperator, podLabels map[string]string) {
 	for _, key := range keys {
-		if value, ok := own[key]; ok {
-			s.requirements = append(s.requirements, metav1.LabelSelectorRequirement{
-				Key:      key,
-				Operator: op,
-				Values:   []string{value},
-			})
+		if value, ok := podLabels[key]; ok {
+			requirement := metav1.LabelSelectorRequirement{Key: key, Operator: op, Values: []string{value}}
+			s.requirements = append(s.requirements, requirement)
 		}
 	}
 }
 
+// matches reports whether some labels meet every requirement.
 func (s selector) matches(labels map[string]string) bool {
 	for _, req := range s.requirements {
 		value, has := labels[req.Key]
@@ -66,11 +66,12 @@ func (s selector) matches(labels map[string]string) bool {
 			return false
 		}
 	}
-	return !s.none
+	return !s.matchesNothing
 }
 
+// String writes the selector as kubectl's -l flag takes it.
 func (s selector) String() string {
-	if s.none {
+	if s.matchesNothing {
 		return "<none>"
 	}
 	var parts []string
@@ -120,26 +121,31 @@ func admittedTerm(s *cluster.Snapshot, owner *corev1.Pod, term corev1.PodAffinit
 	return t
 }
 
-// predictedTerms reads the terms of a pod that is yet to be created.
+// predictedTerms reads the terms of a pod that is yet to be created, and merges their label keys
+// into the selectors as the API server will.
 func predictedTerms(s *cluster.Snapshot, owner *corev1.Pod, terms []corev1.PodAffinityTerm) []podTerm {
-	var read []podTerm
+	var merged []podTerm
 	for _, term := range terms {
 		t := admittedTerm(s, owner, term)
-		t.narrow(term.MatchLabelKeys, metav1.LabelSelectorOpIn, owner.Labels)
-		t.narrow(term.MismatchLabelKeys, metav1.LabelSelectorOpNotIn, owner.Labels)
-		read = append(read, t)
+		t.addLabelKeys(term.MatchLabelKeys, metav1.LabelSelectorOpIn, owner.Labels)
+		t.addLabelKeys(term.MismatchLabelKeys, metav1.LabelSelectorOpNotIn, owner.Labels)
+		merged = append(merged, t)
 	}
-	return read
+	return merged
 }
 
+// selects reports whether a pod has the term's labels, and is in a namespace that the term lists or selects.
 func (t *podTerm) selects(pod *corev1.Pod) bool {
 	if slices.Contains(t.namespaces, pod.Namespace) {
 		return t.matches(pod.Labels)
 	}
-	return !t.namespaceSelector.none && t.matches(pod.Labels) &&
-		t.namespaceSelector.matches(t.namespaceLabels(pod.Namespace))
+	if t.namespaceSelector.matchesNothing {
+		return false
+	}
+	return t.matches(pod.Labels) && t.namespaceSelector.matches(t.namespaceLabels(pod.Namespace))
 }
 
+// namespaceLabels returns a namespace's labels. If the snapshot lacks it, that is only the label with its name.
 func (t *podTerm) namespaceLabels(name string) map[string]string {
 	if namespace := t.snapshot.Namespaces.Get("", name); namespace != nil {
 		return namespace.Labels
@@ -152,9 +158,9 @@ func (t *podTerm) signature() string {
 	return t.String() + "|" + strings.Join(t.namespaces, ",") + "|" + t.namespaceSelector.String()
 }
 
-// pods names what the term selects.
-func (t *podTerm) pods() string {
-	if len(t.requirements) == 0 && !t.none {
+// describePods says, for a message, which pods the term selects.
+func (t *podTerm) describePods() string {
+	if len(t.requirements) == 0 && !t.matchesNothing {
 		return "any pod"
 	}
 	return "pods that match " + t.String()

@@ -20,9 +20,13 @@ type hostPort struct {
 	port     int32
 }
 
+// conflicts reports whether two pods that hold these ports cannot share a node.
 func (p hostPort) conflicts(other hostPort) bool {
-	return p.port == other.port && p.protocol == other.protocol &&
-		(p.address == other.address || p.address == everyAddress || other.address == everyAddress)
+	if p.port != other.port || p.protocol != other.protocol {
+		return false
+	}
+	eitherBindsAll := p.address == everyAddress || other.address == everyAddress
+	return eitherBindsAll || p.address == other.address
 }
 
 // hostPorts returns the ports that a pod holds for as long as it runs.
@@ -32,7 +36,9 @@ func hostPorts(pod *corev1.Pod) []hostPort {
 		for _, p := range c.Ports {
 			if p.HostPort > 0 {
 				ports = append(ports, hostPort{
-					cmp.Or(p.HostIP, everyAddress), cmp.Or(p.Protocol, corev1.ProtocolTCP), p.HostPort,
+					address:  cmp.Or(p.HostIP, everyAddress),
+					protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP),
+					port:     p.HostPort,
 				})
 			}
 		}
@@ -48,27 +54,31 @@ func hostPorts(pod *corev1.Pod) []hostPort {
 	return ports
 }
 
-func (f *Forecast) portConflicts(j *job, o outlook) []constraint {
+// hostPortConstraints keeps a pod off the nodes where one of its host ports is in use, with a constraint for each port.
+func (f *Forecast) hostPortConstraints(pending *pendingPod, assume assumptions) []constraint {
 	var constraints []constraint
-	for _, port := range hostPorts(j.Pod) {
-		r := &antiAffinity{
+	for _, port := range hostPorts(pending.Pod) {
+		holdsPort := func(other *placedPod) bool { return slices.ContainsFunc(hostPorts(other.pod), port.conflicts) }
+		rule := &exclusion{
 			domainCounts: newDomainCounts(f.model.topology(eachNode)),
-			excludes: func(other *placedPod) bool {
-				return slices.ContainsFunc(hostPorts(other.pod), port.conflicts)
-			},
-			why: func() objection {
-				return objection{
-					reason: report.ReasonHostPort, text: fmt.Sprintf("needs host port %d/%s", port.port, port.protocol),
-					one: "has it in use", many: "have it in use",
-					remedy: func(node string) remedy.Remedy {
-						return remedy.Say("free host port %d on %s, or add a node", port.port, node)
-					},
-				}
-			},
+			excludes:     holdsPort,
+			explain:      port.rejection,
 		}
-		holders := cluster.Filter(f.model.pods.withPorts, r.excludes)
-		r.populate(f, holders, j, o)
-		constraints = append(constraints, r)
+		rule.countPresent(f, cluster.Filter(f.model.pods.withPorts, holdsPort), pending, assume)
+		constraints = append(constraints, rule)
 	}
 	return constraints
+}
+
+// rejection explains a node on which the port is in use.
+func (p hostPort) rejection() rejection {
+	return rejection{
+		reason:     report.ReasonHostPort,
+		aboutPod:   fmt.Sprintf("needs host port %d/%s", p.port, p.protocol),
+		aboutNode:  "has it in use",
+		aboutNodes: "have it in use",
+		remedy: func(node string) remedy.Remedy {
+			return remedy.Say("free host port %d on %s, or add a node", p.port, node)
+		},
+	}
 }

@@ -17,47 +17,58 @@ type Preemption struct {
 	Launchers []*corev1.Pod
 }
 
-// preemption is for a job that certainly has no place otherwise. It returns nil if no VM's going would give it one.
-func (f *Forecast) preemption(j *job, movers []*job) *Preemption {
-	o := newOutlook(assumePreemption, movers, j)
-	if o.priority <= f.model.lowestVMPriority {
+// findPreemption is for a pod that certainly has no node otherwise. It finds the VMs that the scheduler
+// would preempt for it, and returns nil if preempting VMs would not give it a node either.
+func (f *Forecast) findPreemption(pending *pendingPod, movable []*pendingPod) *Preemption {
+	assume := newAssumptions(assumePreemption, movable, pending)
+	if assume.preemptBelow <= f.model.lowestVMPriority {
 		return nil
 	}
-	o.preemptsVMs = true
-	p := f.newProblem([]*job{j}, o)
+	assume.preemptsVMs = true
+	p := f.newPackerFor(pending, assume)
 	n := p.firstFit(p.items[0])
 	if n == noNode {
 		return nil
 	}
-	victims := f.victims(j, n, o)
+	victims := f.victims(pending, n, assume)
 	if len(victims) == 0 {
 		return nil
 	}
 	return &Preemption{Node: f.model.nodes[n].Name, Launchers: victims}
 }
 
-// victims takes the launchers of the lowest priority until a job has room on a node. If it is
-// not room that the job lacks, any of them may be in its way.
-func (f *Forecast) victims(j *job, n int, o outlook) []*corev1.Pod {
-	onNode := func(r *placedPod) bool {
-		return r.node == n && cluster.IsLauncher(r.pod) && !cluster.Terminating(r.pod) && o.preempts(r)
-	}
-	candidates := cluster.Filter(f.model.pods.placed, func(r *placedPod) bool { return onNode(r) && !f.gone.has(r.id) })
-	candidates = append(candidates, cluster.Filter(f.assumed, onNode)...)
-	slices.SortStableFunc(candidates, func(a, b *placedPod) int {
-		return cmp.Compare(schedulinghelper.PodPriority(a.pod), schedulinghelper.PodPriority(b.pod))
-	})
-
-	o.preemptsVMs = false
-	free := f.room(o).row(n)
-	lacksRoom := free.lacks(j.needs)
-	var pods []*corev1.Pod
-	for _, r := range candidates {
-		if lacksRoom && !free.lacks(j.needs) {
+// victims picks launchers on node n, from the lowest priority up, until a pod has room there. If it
+// is not room that the pod lacks, any of them may be the obstacle, so it returns them all.
+func (f *Forecast) victims(pending *pendingPod, n int, assume assumptions) []*corev1.Pod {
+	launchers := f.preemptibleLaunchers(n, assume)
+	assume.preemptsVMs = false
+	free := f.freeUnder(assume).row(n)
+	lackedRoom := free.lacks(pending.needs)
+	var victims []*corev1.Pod
+	for _, launcher := range launchers {
+		if lackedRoom && !free.lacks(pending.needs) {
 			break
 		}
-		free.give(r.needs)
-		pods = append(pods, r.pod)
+		free.add(launcher.needs)
+		victims = append(victims, launcher.pod)
 	}
-	return pods
+	return victims
+}
+
+// preemptibleLaunchers returns the launchers on node n that may be preempted, from the lowest priority up.
+func (f *Forecast) preemptibleLaunchers(n int, assume assumptions) []*placedPod {
+	preemptible := func(placed *placedPod) bool {
+		if placed.node != n || !cluster.IsLauncher(placed.pod) {
+			return false
+		}
+		return !cluster.Terminating(placed.pod) && assume.mayPreempt(placed)
+	}
+	launchers := cluster.Filter(f.model.pods.placed, func(placed *placedPod) bool {
+		return preemptible(placed) && !f.gone.has(placed.id)
+	})
+	launchers = append(launchers, cluster.Filter(f.added, preemptible)...)
+	slices.SortStableFunc(launchers, func(a, b *placedPod) int {
+		return cmp.Compare(schedulinghelper.PodPriority(a.pod), schedulinghelper.PodPriority(b.pod))
+	})
+	return launchers
 }

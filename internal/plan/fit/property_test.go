@@ -14,14 +14,15 @@ import (
 	fx "github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-// puzzle is a drain small enough to solve by trying everything. Whether one pod
+// smallDrain is a drain small enough to solve by trying everything. Whether one pod
 // fits one node is taken from Try, which is itself compared with the real scheduler.
-type puzzle struct {
+type smallDrain struct {
 	snapshot *cluster.Snapshot
 	requests []fit.Request
 }
 
-func newPuzzle(seed uint64) puzzle {
+// randomDrain makes two to five pods, and two or three nodes for them to go to.
+func randomDrain(seed uint64) smallDrain {
 	random := rand.New(rand.NewPCG(seed, 0))
 	gib := func(from, to int) string { return fmt.Sprintf("%dGi", from+random.IntN(to-from+1)) }
 	oneOf := func(choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -33,7 +34,7 @@ func newPuzzle(seed uint64) puzzle {
 			fx.Allocatable(corev1.ResourceCPU, oneOf("4", "8"))))
 	}
 	var sources []*corev1.Pod
-	tangled := seed%2 == 0
+	interdependent := seed%2 == 0
 	for i := range 2 + random.IntN(4) {
 		options := []fx.PodOption{
 			fx.Labels("app", oneOf("x", "y")),
@@ -46,27 +47,27 @@ func newPuzzle(seed uint64) puzzle {
 		switch {
 		case roll == 0:
 			options = append(options, fx.OnNodes(fx.NodeTerm(host, corev1.NodeSelectorOpNotIn, oneOf("n2", "n3"))))
-		case !tangled:
-		case roll <= 3:
+		case interdependent && roll <= 3:
 			options = append(options, fx.AwayFrom(term))
-		case roll == 4:
+		case interdependent && roll == 4:
 			options = append(options, fx.Near(term))
-		case roll == 5:
+		case interdependent && roll == 5:
 			options = append(options, fx.Spread(term))
-		case roll == 6:
+		case interdependent && roll == 6:
 			node = "n2"
 		}
 		sources = append(sources, fx.Pod(fmt.Sprint("pod", i), node, options...))
 		all = append(all, sources[i])
 	}
-	p := puzzle{snapshot: fx.Snapshot(all...)}
+	p := smallDrain{snapshot: fx.Snapshot(all...)}
 	for _, pod := range sources {
 		p.requests = append(p.requests, fit.Request{Prediction: fit.Replacement(p.snapshot, pod), Leaves: pod})
 	}
 	return p
 }
 
-func (p puzzle) choices(f *fit.Forecast, r fit.Request) []string {
+// nodesThatFit returns the nodes, but for the drained one, on which a request could be placed alone.
+func (p smallDrain) nodesThatFit(f *fit.Forecast, r fit.Request) []string {
 	var nodes []string
 	for _, node := range p.snapshot.Nodes[1:] {
 		r.Only = labels.SelectorFromSet(labels.Set{host: node.Name})
@@ -77,33 +78,34 @@ func (p puzzle) choices(f *fit.Forecast, r fit.Request) []string {
 	return nodes
 }
 
-func after(f *fit.Forecast, r fit.Request, node string) *fit.Forecast {
+// afterMove returns a copy of a forecast in which a request's pod is on a node, and its source has gone.
+func afterMove(f *fit.Forecast, r fit.Request, node string) *fit.Forecast {
 	f = f.Fork()
 	f.Assume(r.Pod, node)
 	f.Remove(r.Leaves)
 	return f
 }
 
-// most returns how many requests can be placed, in their order.
-func (p puzzle) most(f *fit.Forecast, requests []fit.Request) int {
+// mostPlaceable returns how many requests can be placed, in their order.
+func (p smallDrain) mostPlaceable(f *fit.Forecast, requests []fit.Request) int {
 	if len(requests) == 0 {
 		return 0
 	}
 	best := 0
-	for _, node := range p.choices(f, requests[0]) {
-		best = max(best, 1+p.most(after(f, requests[0], node), requests[1:]))
+	for _, node := range p.nodesThatFit(f, requests[0]) {
+		best = max(best, 1+p.mostPlaceable(afterMove(f, requests[0], node), requests[1:]))
 		if best == len(requests) {
 			return best
 		}
 	}
-	return max(best, p.most(f, requests[1:]))
+	return max(best, p.mostPlaceable(f, requests[1:]))
 }
 
 // solvable reports whether all requests can be placed, in any order.
-func (p puzzle) solvable(f *fit.Forecast, requests []fit.Request) bool {
+func (p smallDrain) solvable(f *fit.Forecast, requests []fit.Request) bool {
 	for i, r := range requests {
-		for _, node := range p.choices(f, r) {
-			if p.solvable(after(f, r, node), slices.Delete(slices.Clone(requests), i, i+1)) {
+		for _, node := range p.nodesThatFit(f, r) {
+			if p.solvable(afterMove(f, r, node), slices.Delete(slices.Clone(requests), i, i+1)) {
 				return true
 			}
 		}
@@ -111,28 +113,28 @@ func (p puzzle) solvable(f *fit.Forecast, requests []fit.Request) bool {
 	return len(requests) == 0
 }
 
-// safe reports whether the placed pods requests from i on all land, whatever the
+// allLand reports whether every placed request from index i on finds a node, whatever the
 // scheduler does with those that are not steered.
-func (p puzzle) safe(f *fit.Forecast, placements []fit.Placement, i int) bool {
+func (p smallDrain) allLand(f *fit.Forecast, placements []fit.Placement, i int) bool {
 	if i == len(placements) {
 		return true
 	}
 	if placements[i].Node == "" {
-		return p.safe(f, placements, i+1)
+		return p.allLand(f, placements, i+1)
 	}
-	choices := p.choices(f, p.requests[i])
+	choices := p.nodesThatFit(f, p.requests[i])
 	if placements[i].Steer {
 		choices = slices.DeleteFunc(choices, func(node string) bool { return node != placements[i].Node })
 	}
 	return len(choices) > 0 && !slices.ContainsFunc(choices, func(node string) bool {
-		return !p.safe(after(f, p.requests[i], node), placements, i+1)
+		return !p.allLand(afterMove(f, p.requests[i], node), placements, i+1)
 	})
 }
 
 func TestPlaceAgainstBruteForce(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(1000) {
-		p := newPuzzle(seed)
+		p := randomDrain(seed)
 		f := drain(p.snapshot)
 		placements := f.Fork().Place(p.requests)
 		fail := func(why string) { t.Fatalf("seed %d: %s: %q", seed, why, outcomes(placements)) }
@@ -149,19 +151,19 @@ func TestPlaceAgainstBruteForce(t *testing.T) {
 				seen[outcome(got)]++
 				continue
 			}
-			if !slices.Contains(p.choices(state, p.requests[i]), got.Node) {
+			if !slices.Contains(p.nodesThatFit(state, p.requests[i]), got.Node) {
 				fail("a request does not fit its node")
 			}
-			placed = placed + 1
-			state = after(state, p.requests[i], got.Node)
+			placed++
+			state = afterMove(state, p.requests[i], got.Node)
 			seen[fmt.Sprint("steer ", got.Steer)]++
 		}
 		switch {
-		case placed != p.most(f, p.requests):
+		case placed != p.mostPlaceable(f, p.requests):
 			fail("more can be placed")
 		case certain && p.solvable(f, p.requests):
 			fail("refused for certain, though some order works")
-		case !p.safe(f, placements, 0):
+		case !p.allLand(f, placements, 0):
 			fail("the scheduler can strand a request")
 		}
 		equal(t, drain(p.snapshot).Place(p.requests), placements)
@@ -196,7 +198,7 @@ func TestPerfectPackingsAreNeverRefused(t *testing.T) {
 				})
 			}
 		}
-		got := outcomes(drain(fx.Snapshot(spare(nodes, "64Gi")...)).Place(requests))
+		got := outcomes(drain(fx.Snapshot(spareNodes(nodes, "64Gi")...)).Place(requests))
 		if slices.Contains(got, "blocked crowded") {
 			t.Fatalf("seed %d: %q", seed, got)
 		}

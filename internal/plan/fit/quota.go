@@ -15,11 +15,12 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 )
 
-// Quota says how many of some targets, all of one namespace, its ResourceQuotas
-// admit at once beside what is used, whichever those are. For each target that
-// does not fit even alone it says why, to follow "its pod"; such targets do not lower the count.
+// Quota checks some migration targets, all of one namespace, against what is left of its ResourceQuotas.
 // A target is charged for its attachment pod and its copied claim too.
-// atOnce is len(targets) if quota is no limit, and 0 only if none fits.
+//
+// refusals says, for each target that does not fit even alone, why not. The words follow "its pod".
+// atOnce is how many of the others fit at the same time, whichever of them are picked. It is
+// len(targets) if quota is no limit, and 0 only if none fits.
 func Quota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []string) {
 	refusals = make([]string, len(targets))
 	if len(targets) == 0 {
@@ -29,29 +30,44 @@ func Quota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []st
 
 	atOnce = len(targets)
 	for i := range targets {
-		if l := slices.IndexFunc(limits, func(l quotaLimit) bool { return l.refuses(l.charges[i]) }); l >= 0 {
-			refusals[i] = limits[l].refusal(i)
+		refusals[i] = firstRefusal(limits, i)
+		if refusals[i] != "" {
 			atOnce--
 		}
 	}
-	for _, l := range limits {
+	for _, limit := range limits {
 		var charges []resource.Quantity
-		for i, charge := range l.charges {
+		for i, charge := range limit.charges {
 			if refusals[i] == "" {
 				charges = append(charges, charge)
 			}
 		}
-		slices.SortFunc(charges, func(a, b resource.Quantity) int { return b.Cmp(a) })
-		var sum resource.Quantity
-		for admitted, charge := range charges {
-			sum.Add(charge)
-			if l.refuses(sum) {
-				atOnce = min(atOnce, admitted)
-				break
-			}
-		}
+		atOnce = min(atOnce, limit.countLargestThatFit(charges))
 	}
 	return atOnce, refusals
+}
+
+// firstRefusal says why the first limit that refuses the target at an index does so, or returns "".
+func firstRefusal(limits []quotaLimit, target int) string {
+	for _, limit := range limits {
+		if limit.refuses(limit.charges[target]) {
+			return limit.refusal(target)
+		}
+	}
+	return ""
+}
+
+// countLargestThatFit returns how many of some charges fit together, taking the largest first. It sorts them.
+func (l quotaLimit) countLargestThatFit(charges []resource.Quantity) int {
+	slices.SortFunc(charges, func(a, b resource.Quantity) int { return b.Cmp(a) })
+	var sum resource.Quantity
+	for i, charge := range charges {
+		sum.Add(charge)
+		if l.refuses(sum) {
+			return i
+		}
+	}
+	return len(charges)
 }
 
 // QuotaUse follows the quotas' use through restarts, each of which swaps one pod for another.
@@ -60,6 +76,7 @@ type QuotaUse struct {
 	added    map[quotaLine]resource.Quantity
 }
 
+// quotaLine identifies the limit that one quota sets on one resource.
 type quotaLine struct {
 	quota *corev1.ResourceQuota
 	name  corev1.ResourceName
@@ -70,14 +87,20 @@ func NewQuotaUse(s *cluster.Snapshot) *QuotaUse {
 	return &QuotaUse{snapshot: s, added: map[quotaLine]resource.Quantity{}}
 }
 
-// Refusal says, as Quota does, why a pod would be refused once an old one, which
-// may be nil, has gone. It returns "" if the pod would be admitted.
+// The indexes of the two pods of a restart among a quotaLimit's targets.
+const (
+	oldPod = iota
+	nextPod
+)
+
+// Refusal says why a quota would refuse a pod once an old one, which may be nil, has gone. The words
+// follow "its pod". It returns "" if the pod would be admitted.
 func (u *QuotaUse) Refusal(old, next *corev1.Pod) string {
-	for _, l := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
-		l.left.Sub(u.added[l.quotaLine])
-		l.left.Add(l.charges[0])
-		if l.refuses(l.charges[1]) {
-			return l.refusal(1)
+	for _, limit := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
+		limit.left.Sub(u.added[limit.quotaLine])
+		limit.left.Add(limit.charges[oldPod])
+		if limit.refuses(limit.charges[nextPod]) {
+			return limit.refusal(nextPod)
 		}
 	}
 	return ""
@@ -85,24 +108,24 @@ func (u *QuotaUse) Refusal(old, next *corev1.Pod) string {
 
 // Swap counts a pod in place of an old one, which may be nil.
 func (u *QuotaUse) Swap(old, next *corev1.Pod) {
-	for _, l := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
-		sum := u.added[l.quotaLine]
-		sum.Sub(l.charges[0])
-		sum.Add(l.charges[1])
-		u.added[l.quotaLine] = sum
+	for _, limit := range quotaLimits(u.snapshot, next.Namespace, Prediction{Pod: old}, Prediction{Pod: next}) {
+		sum := u.added[limit.quotaLine]
+		sum.Sub(limit.charges[oldPod])
+		sum.Add(limit.charges[nextPod])
+		u.added[limit.quotaLine] = sum
 	}
 }
 
 // Release counts a pod as gone.
 func (u *QuotaUse) Release(pod *corev1.Pod) {
-	for _, l := range quotaLimits(u.snapshot, pod.Namespace, Prediction{Pod: pod}) {
-		sum := u.added[l.quotaLine]
-		sum.Sub(l.charges[0])
-		u.added[l.quotaLine] = sum
+	for _, limit := range quotaLimits(u.snapshot, pod.Namespace, Prediction{Pod: pod}) {
+		sum := u.added[limit.quotaLine]
+		sum.Sub(limit.charges[oldPod])
+		u.added[limit.quotaLine] = sum
 	}
 }
 
-// quotaLimit is one line of one quota.
+// quotaLimit is the limit that one quota sets on one resource, with what some targets would be charged for it.
 type quotaLimit struct {
 	quotaLine
 	hard, left resource.Quantity
@@ -110,7 +133,8 @@ type quotaLimit struct {
 	charges    []resource.Quantity // by target
 }
 
-// quotaLimits returns the lines of a namespace's quotas. A target with no pod is charged nothing.
+// quotaLimits returns every limit of a namespace's quotas, with the targets' charges. A target with
+// no pod is charged nothing.
 func quotaLimits(s *cluster.Snapshot, namespace string, targets ...Prediction) []quotaLimit {
 	var limits []quotaLimit
 	for _, quota := range s.Quotas.In(namespace) {
@@ -140,29 +164,36 @@ func quotaLimits(s *cluster.Snapshot, namespace string, targets ...Prediction) [
 	return limits
 }
 
+// refuses reports whether a charge is more than is left. A charge of nothing passes even an exceeded quota.
 func (l quotaLimit) refuses(charge resource.Quantity) bool {
 	return charge.Sign() > 0 && charge.Cmp(l.left) > 0
 }
 
+// refusal words why the limit refuses the target at an index.
 func (l quotaLimit) refusal(target int) string {
-	format := func(q resource.Quantity) string {
-		name := string(l.name)
-		switch {
-		case q.Sign() <= 0:
-			return "0"
-		case strings.HasSuffix(name, "memory") || strings.HasSuffix(name, "storage") ||
-			strings.Contains(name, corev1.ResourceHugePagesPrefix):
-			return text.Size(q.Value())
-		}
-		return q.String()
-	}
+	charge := formatQuotaAmount(l.name, l.charges[target])
+	left := formatQuotaAmount(l.name, l.left)
+	hard := formatQuotaAmount(l.name, l.hard)
 	return fmt.Sprintf("needs %s of %s%s, and ResourceQuota %s has %s of %s left",
-		format(l.charges[target]), l.name, l.beyondPod(l.targets[target]), cluster.Key(l.quota), format(l.left),
-		format(l.hard))
+		charge, l.name, l.describeExtraCharge(l.targets[target]), cluster.Key(l.quota), left, hard)
 }
 
-// beyondPod says what part of a charge is not for the target's own pod, or returns "".
-func (l quotaLimit) beyondPod(target Prediction) string {
+// formatQuotaAmount writes bytes as a size, and a negative amount as 0.
+func formatQuotaAmount(name corev1.ResourceName, amount resource.Quantity) string {
+	isBytes := strings.HasSuffix(string(name), "memory") ||
+		strings.HasSuffix(string(name), "storage") ||
+		strings.Contains(string(name), corev1.ResourceHugePagesPrefix)
+	switch {
+	case amount.Sign() <= 0:
+		return "0"
+	case isBytes:
+		return text.Size(amount.Value())
+	}
+	return amount.String()
+}
+
+// describeExtraCharge says what part of a charge is not for the target's own pod, or returns "".
+func (l quotaLimit) describeExtraCharge(target Prediction) string {
 	charged := func(part Prediction) bool {
 		charge := chargesOf(l.quota, part)[l.name]
 		return charge.Sign() > 0
@@ -189,7 +220,7 @@ func chargesOf(quota *corev1.ResourceQuota, target Prediction) corev1.ResourceLi
 	}
 	for _, pod := range []*corev1.Pod{target.Pod, target.Attachment} {
 		if pod != nil && inScope(quota, pod) {
-			add(quotaUsage(pod))
+			add(podUsage(pod))
 		}
 	}
 	// No scope selects a claim that has no VolumeAttributesClass.
@@ -199,7 +230,7 @@ func chargesOf(quota *corev1.ResourceQuota, target Prediction) corev1.ResourceLi
 	return total
 }
 
-// claimUsage is quotaUsage for a claim.
+// claimUsage returns what a claim is charged, under every name that a quota may use.
 func claimUsage(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
 	one := *resource.NewQuantity(1, resource.DecimalSI)
 	size := *claim.Spec.Resources.Requests.Storage()
@@ -209,15 +240,15 @@ func claimUsage(claim *corev1.PersistentVolumeClaim) corev1.ResourceList {
 		corev1.ResourceRequestsStorage:        size,
 	}
 	if class := ptr.Deref(claim.Spec.StorageClassName, ""); class != "" {
-		ofClass := corev1.ResourceName(class + ".storageclass.storage.k8s.io/")
-		usage[ofClass+corev1.ResourcePersistentVolumeClaims] = one
-		usage[ofClass+corev1.ResourceRequestsStorage] = size
+		classPrefix := corev1.ResourceName(class + ".storageclass.storage.k8s.io/")
+		usage[classPrefix+corev1.ResourcePersistentVolumeClaims] = one
+		usage[classPrefix+corev1.ResourceRequestsStorage] = size
 	}
 	return usage
 }
 
-// quotaUsage returns what a pod is charged, under every name that a quota may use.
-func quotaUsage(pod *corev1.Pod) corev1.ResourceList {
+// podUsage returns what a pod is charged, under every name that a quota may use.
+func podUsage(pod *corev1.Pod) corev1.ResourceList {
 	one := *resource.NewQuantity(1, resource.DecimalSI)
 	usage := corev1.ResourceList{corev1.ResourcePods: one, "count/pods": one}
 	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
@@ -231,79 +262,4 @@ func quotaUsage(pod *corev1.Pod) corev1.ResourceList {
 	usage[corev1.ResourceLimitsMemory] = limits[corev1.ResourceMemory]
 	usage[corev1.ResourceLimitsEphemeralStorage] = limits[corev1.ResourceEphemeralStorage]
 	return usage
-}
-
-func scopesOf(quota *corev1.ResourceQuota) []corev1.ScopedResourceSelectorRequirement {
-	var scopes []corev1.ScopedResourceSelectorRequirement
-	for _, scope := range quota.Spec.Scopes {
-		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{
-			ScopeName: scope,
-			Operator:  corev1.ScopeSelectorOpExists,
-		})
-	}
-	if quota.Spec.ScopeSelector != nil {
-		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
-	}
-	return scopes
-}
-
-func inScope(quota *corev1.ResourceQuota, pod *corev1.Pod) bool {
-	return !slices.ContainsFunc(scopesOf(quota), func(scope corev1.ScopedResourceSelectorRequirement) bool {
-		return !matchesScope(scope, pod)
-	})
-}
-
-func matchesScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.Pod) bool {
-	switch scope.ScopeName {
-	case corev1.ResourceQuotaScopeTerminating:
-		return pod.Spec.ActiveDeadlineSeconds != nil
-	case corev1.ResourceQuotaScopeNotTerminating:
-		return pod.Spec.ActiveDeadlineSeconds == nil
-	case corev1.ResourceQuotaScopeBestEffort:
-		return bestEffort(pod)
-	case corev1.ResourceQuotaScopeNotBestEffort:
-		return !bestEffort(pod)
-	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
-		return crossesNamespaces(pod.Spec.Affinity)
-	case corev1.ResourceQuotaScopePriorityClass:
-		class := pod.Spec.PriorityClassName
-		switch scope.Operator {
-		case corev1.ScopeSelectorOpIn:
-			return slices.Contains(scope.Values, class)
-		case corev1.ScopeSelectorOpNotIn:
-			return !slices.Contains(scope.Values, class)
-		default:
-			return (class != "") == (scope.Operator == corev1.ScopeSelectorOpExists)
-		}
-	default:
-		return false
-	}
-}
-
-func bestEffort(pod *corev1.Pod) bool {
-	options := resourcehelper.PodResourcesOptions{ExcludeOverhead: true}
-	requests := resourcehelper.PodRequests(pod, options)
-	limits := resourcehelper.PodLimits(pod, options)
-	return requests.Cpu().IsZero() && requests.Memory().IsZero() && limits.Cpu().IsZero() && limits.Memory().IsZero()
-}
-
-func crossesNamespaces(a *corev1.Affinity) bool {
-	crosses := func(t corev1.PodAffinityTerm) bool { return len(t.Namespaces) > 0 || t.NamespaceSelector != nil }
-	either := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm) bool {
-		return slices.ContainsFunc(required, crosses) ||
-			slices.ContainsFunc(preferred, func(t corev1.WeightedPodAffinityTerm) bool {
-				return crosses(t.PodAffinityTerm)
-			})
-	}
-	if a == nil {
-		return false
-	}
-	with := a.PodAffinity
-	against := a.PodAntiAffinity
-	return with != nil &&
-		either(with.RequiredDuringSchedulingIgnoredDuringExecution,
-			with.PreferredDuringSchedulingIgnoredDuringExecution) ||
-		against != nil &&
-			either(against.RequiredDuringSchedulingIgnoredDuringExecution,
-				against.PreferredDuringSchedulingIgnoredDuringExecution)
 }

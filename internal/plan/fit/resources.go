@@ -22,8 +22,8 @@ const (
 	fixedColumns
 )
 
-// need is an amount of one resource: millicores of CPU, whole units of the rest.
-type need struct {
+// resourceNeed is an amount of one resource: millicores of CPU, whole units of the rest.
+type resourceNeed struct {
 	name   corev1.ResourceName
 	column int
 	amount int64
@@ -36,38 +36,57 @@ type resourceTable struct {
 }
 
 func newResourceTable(nodes, width int) resourceTable {
-	return resourceTable{width, make([]int64, nodes*width)}
+	return resourceTable{width: width, amounts: make([]int64, nodes*width)}
 }
 
-func (t resourceTable) clone() resourceTable { return resourceTable{t.width, slices.Clone(t.amounts)} }
+func (t resourceTable) clone() resourceTable {
+	return resourceTable{width: t.width, amounts: slices.Clone(t.amounts)}
+}
 
+// row returns one node's amounts. Changing them changes the table.
 func (t resourceTable) row(node int) resourceRow { return t.amounts[node*t.width : (node+1)*t.width] }
 
 // resourceRow holds an amount of every resource, by column.
 type resourceRow []int64
 
-func (r resourceRow) take(needs []need) {
-	for _, n := range needs {
-		r[n.column] -= n.amount
+func (r resourceRow) subtract(needs []resourceNeed) {
+	for _, need := range needs {
+		r[need.column] -= need.amount
 	}
 }
 
-func (r resourceRow) give(needs []need) {
-	for _, n := range needs {
-		r[n.column] += n.amount
+func (r resourceRow) add(needs []resourceNeed) {
+	for _, need := range needs {
+		r[need.column] += need.amount
 	}
 }
 
-func (r resourceRow) lacks(needs []need) bool {
-	return slices.ContainsFunc(needs, func(n need) bool { return n.amount > r[n.column] })
+// lacks reports whether the row has too little of any resource to meet some needs.
+func (r resourceRow) lacks(needs []resourceNeed) bool {
+	return slices.ContainsFunc(needs, func(need resourceNeed) bool { return need.amount > r[need.column] })
 }
 
-// scale turns a node's free memory and CPU into shares of what it has.
-type scale struct{ memory, cpu float64 }
+// scoreScale turns a node's free memory and CPU into shares of what it has.
+type scoreScale struct{ memory, cpu float64 }
 
-// indexResources gives every resource a column, and every node all that it can allocate.
+// indexResources gives every resource a column, and starts every node with all that it can allocate free.
 func (m *Model) indexResources() {
-	m.columns = map[corev1.ResourceName]int{
+	m.columns = m.assignColumns()
+	m.allocatable = newResourceTable(len(m.nodes), len(m.columns)+1) // with columnAbsent
+	for n, node := range m.nodes {
+		row := m.allocatable.row(n)
+		m.fillAllocatable(row, node)
+		m.scales = append(m.scales, scoreScale{
+			memory: 1 / float64(max(row[columnMemory], 1)),
+			cpu:    1 / float64(max(row[columnCPU], 1)),
+		})
+	}
+	m.free = m.allocatable.clone()
+}
+
+// assignColumns numbers the resources that any node offers: first the fixed ones, and then the rest by name.
+func (m *Model) assignColumns() map[corev1.ResourceName]int {
+	columns := map[corev1.ResourceName]int{
 		corev1.ResourceMemory:           columnMemory,
 		corev1.ResourceCPU:              columnCPU,
 		corev1.ResourceEphemeralStorage: columnStorage,
@@ -79,37 +98,33 @@ func (m *Model) indexResources() {
 			others.Insert(name)
 		}
 	}
-	others = others.Difference(sets.KeySet(m.columns))
+	others = others.Difference(sets.KeySet(columns))
 	for i, name := range sets.List(others) {
-		m.columns[name] = fixedColumns + i
+		columns[name] = fixedColumns + i
 	}
-
-	m.allocatable = newResourceTable(len(m.nodes), fixedColumns+len(others))
-	for n, node := range m.nodes {
-		row := m.allocatable.row(n)
-		for name, quantity := range node.Status.Allocatable {
-			row[m.columns[name]] = amountOf(name, quantity)
-		}
-		for name, limits := range m.attachLimits {
-			limit, limited := limits[node.Name]
-			if !limited {
-				limit = unlimited
-			}
-			row[m.columns[name]] = limit
-		}
-		for name := range m.draResources {
-			if row[m.columns[name]] == 0 { // Where a device plugin lists it, the scheduler counts as usual.
-				row[m.columns[name]] = unlimited
-			}
-		}
-		m.scales = append(m.scales, scale{
-			memory: 1 / float64(max(row[columnMemory], 1)),
-			cpu:    1 / float64(max(row[columnCPU], 1)),
-		})
-	}
-	m.free = m.allocatable.clone()
+	return columns
 }
 
+// fillAllocatable writes into a row what a node can allocate, its CSI attach limits included.
+func (m *Model) fillAllocatable(row resourceRow, node *corev1.Node) {
+	for name, quantity := range node.Status.Allocatable {
+		row[m.columns[name]] = amountOf(name, quantity)
+	}
+	for name, limits := range m.attachLimits {
+		limit, limited := limits[node.Name]
+		if !limited {
+			limit = unlimited
+		}
+		row[m.columns[name]] = limit
+	}
+	for name := range m.draResources {
+		if row[m.columns[name]] == 0 { // Where a device plugin lists it, the scheduler counts as usual.
+			row[m.columns[name]] = unlimited
+		}
+	}
+}
+
+// amountOf converts a quantity to millicores for CPU, and to whole units for anything else.
 func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {
 	if name == corev1.ResourceCPU {
 		return q.MilliValue()
@@ -117,11 +132,12 @@ func amountOf(name corev1.ResourceName, q resource.Quantity) int64 {
 	return q.Value()
 }
 
-// roomLeft is the scheduler's default score: the share of a node's memory and CPU
-// that would still be free. The conversions stop the compiler from fusing the
+// leastAllocatedScore is the scheduler's default score: the share of a node's memory, plus that of its
+// CPU, that would still be free with a pod on it. The conversions stop the compiler from fusing the
 // operations, which would round differently on different processors.
-func (m *Model) roomLeft(free resourceTable, node int, memory, cpu int64) float64 {
+func (m *Model) leastAllocatedScore(free resourceTable, node int, memory, cpu int64) float64 {
 	row := free.row(node)
-	s := m.scales[node]
-	return float64(float64(row[columnMemory]-memory)*s.memory) + float64(float64(row[columnCPU]-cpu)*s.cpu)
+	memoryShare := float64(float64(row[columnMemory]-memory) * m.scales[node].memory)
+	cpuShare := float64(float64(row[columnCPU]-cpu) * m.scales[node].cpu)
+	return memoryShare + cpuShare
 }

@@ -105,7 +105,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 			"widen its node affinity",
 		},
 		"resources": {
-			launched(fx.VM("vm", "n1"), fx.Requests(corev1.ResourceEphemeralStorage, "50M")),
+			withLauncher(fx.VM("vm", "n1"), fx.Requests(corev1.ResourceEphemeralStorage, "50M")),
 			objects{
 				fx.Node("n2", fx.Allocatable(corev1.ResourceMemory, "1Gi")), fx.Node("n3"),
 				fx.Pod("big", "n3", fx.Requests(corev1.ResourceMemory, "255Gi")),
@@ -125,11 +125,12 @@ func TestRefusalsAreExplained(t *testing.T) {
 			"free up memory on n3",
 		},
 		"a resource that no node offers": {
-			launched(fx.VM("vm", "n1"), fx.Limits("hugepages-1Gi", "2Gi")), objects{fx.Node("n2")},
+			withLauncher(fx.VM("vm", "n1"), fx.Limits("hugepages-1Gi", "2Gi")), objects{fx.Node("n2")},
 			[]string{"n2 Hugepages: needs 2 GiB of hugepages-1Gi; n2 has none"}, "add a node that offers hugepages-1Gi",
 		},
 		"host port": {
-			launched(fx.VM("vm", "n1"), fx.HostPort(80)), objects{fx.Node("n2"), fx.Pod("web", "n2", fx.HostPort(80))},
+			withLauncher(fx.VM("vm", "n1"), fx.HostPort(80)),
+			objects{fx.Node("n2"), fx.Pod("web", "n2", fx.HostPort(80))},
 			[]string{"n2 HostPort: needs host port 80/TCP; n2 has it in use"}, "free host port 80 on n2",
 		},
 		"hotplugged volume": {
@@ -155,8 +156,8 @@ func TestRefusalsAreExplained(t *testing.T) {
 			[]string{"n2 PodAntiAffinity: is kept out by the anti-affinity of a pod in the same node"}, "off n2",
 		},
 		"shared SCSI reservation": {
-			launched(fx.VM("vm", "n1"), fx.Labels("pr.kubevirt.io/disk", "")),
-			objects{fx.Node("n2"), launched(fx.VM("peer", "n2"), fx.Labels("pr.kubevirt.io/disk", ""))},
+			withLauncher(fx.VM("vm", "n1"), fx.Labels("pr.kubevirt.io/disk", "")),
+			objects{fx.Node("n2"), withLauncher(fx.VM("peer", "n2"), fx.Labels("pr.kubevirt.io/disk", ""))},
 			[]string{"n2 PodAntiAffinity: must not share a node with pods that match pr.kubevirt.io/disk"},
 			"add a node",
 		},
@@ -190,7 +191,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 	}
 }
 
-func TestDoubtIsNotRefusal(t *testing.T) {
+func TestUncertainIsNotBlocked(t *testing.T) {
 	small := fx.Node("n2", fx.Allocatable(corev1.ResourceMemory, "4Gi"))
 	hog := func(options ...fx.PodOption) *corev1.Pod {
 		return fx.Pod("hog", "n2", append(options, fx.Requests(corev1.ResourceMemory, "3Gi"))...)
@@ -215,13 +216,13 @@ func TestDoubtIsNotRefusal(t *testing.T) {
 			objects{fx.Node("n2"), hog(fx.Terminating(), fx.Labels("app", "db"))}, "uncertain", "terminating",
 		},
 		"preemption": {
-			launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog()}, "uncertain", "preempts",
+			withLauncher(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog()}, "uncertain", "preempts",
 		},
 		"equal priority": {
-			launched(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog(fx.Priority(10))}, "blocked", "",
+			withLauncher(fx.VM("vm", "n1"), fx.Priority(10)), objects{small, hog(fx.Priority(10))}, "blocked", "",
 		},
 		"never preempts": {
-			launched(fx.VM("vm", "n1"), fx.Priority(10), never), objects{small, hog()}, "blocked", "",
+			withLauncher(fx.VM("vm", "n1"), fx.Priority(10), never), objects{small, hog()}, "blocked", "",
 		},
 		"scalable TSC": {
 			fx.VM("vm", "n1", fx.Reenlightened(2419200000)),
@@ -254,10 +255,10 @@ func TestDoubtIsNotRefusal(t *testing.T) {
 			"likely to fail",
 		},
 		"local TPM state": {
-			launched(fx.VM("vm", "n1"), fx.Mounts("persistent-state-for-vm")),
+			withLauncher(fx.VM("vm", "n1"), fx.Mounts("persistent-state-for-vm")),
 			objects{
 				small,
-				exclusive(fx.Claim("persistent-state-for-vm")),
+				readWriteOnce(fx.Claim("persistent-state-for-vm")),
 				fx.Volume("persistent-state-for-vm", fx.NodeTerm(host, corev1.NodeSelectorOpIn, "n1")),
 			}, "n2", "",
 		},
@@ -271,15 +272,17 @@ func TestDoubtIsNotRefusal(t *testing.T) {
 	}
 }
 
-func exclusive(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+func readWriteOnce(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	return claim
 }
 
+// drain returns a forecast in which n1 is being drained.
 func drain(s *cluster.Snapshot) *fit.Forecast {
 	return fit.NewModel(s).Forecast(fit.Scenario{Draining: []string{"n1"}})
 }
 
+// migrations returns the request for each VM's migration.
 func migrations(s *cluster.Snapshot, guests ...*fx.Guest) []fit.Request {
 	var requests []fit.Request
 	for _, g := range guests {
@@ -306,6 +309,7 @@ func outcome(p fit.Placement) string {
 	return word
 }
 
+// messages returns a line for each group of nodes that rejected a request.
 func messages(p fit.Placement) []string {
 	var lines []string
 	for _, r := range p.Rejected {
@@ -317,7 +321,8 @@ func messages(p fit.Placement) []string {
 // contains wants part of a text, or no text if that part is empty.
 func contains(t *testing.T, got, part string) {
 	t.Helper()
-	if !strings.Contains(got, part) || part == "" && got != "" {
+	unwantedText := part == "" && got != ""
+	if unwantedText || !strings.Contains(got, part) {
 		t.Errorf("got %q, want %q in it", got, part)
 	}
 }
@@ -342,7 +347,9 @@ func equal[T any](t *testing.T, got, want T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
-func launched(g *fx.Guest, options ...fx.PodOption) *fx.Guest {
+
+// withLauncher applies some options to a VM's launcher pod.
+func withLauncher(g *fx.Guest, options ...fx.PodOption) *fx.Guest {
 	for _, option := range options {
 		option(g.Launcher)
 	}

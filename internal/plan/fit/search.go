@@ -9,73 +9,83 @@ import (
 // so that a slow machine gives the same answer as a fast one.
 const searchEffort = 400_000
 
-// search is a depth-first search for a packing.
+// search is a depth-first search for a packing. At each depth it decides the item at that index of sequence.
 type search struct {
-	*problem
-	sequence []*item
-	effort   int
-	current  assignment
-	// skips is how many more items of each rank may be left out, and spare is their sum.
-	skips skips
-	spare int
-	// bySize has the depths of the items, from the least memory to the most.
-	bySize []int
+	*packer
+	sequence   []*item
+	effortLeft int
+	result     assignment
+	// skipsLeft is how many more items of each rank may be left out, and totalSkipsLeft is their sum.
+	skipsLeft      skipCounts
+	totalSkipsLeft int
+	// depthsByMemory has the depths of the items, from the least memory to the most.
+	depthsByMemory []int
 
 	// Once an item has failed on a node, those interchangeable with it need not try
 	// it. ruledOut counts such failures by depth and node, and those items share a row.
 	ruledOut [][]int
 	// remaining sums up the items from each depth on.
-	remaining []load
-	nodes     []int // the options of any item
+	remaining []totalDemand
+	nodes     []int // those that are feasible for any item
 }
 
-func (p *problem) newSearch(sequence []*item, effort int) *search {
-	s := &search{problem: p, sequence: sequence, effort: effort, nodes: optionsOfAny(sequence, len(p.forecast.states))}
+// newSearch prepares a search that decides some items in their order, and gives up after some effort.
+func (p *packer) newSearch(sequence []*item, effort int) *search {
+	nodeCount := len(p.forecast.states)
+	s := &search{packer: p, sequence: sequence, effortLeft: effort, nodes: feasibleForAny(sequence, nodeCount)}
 	for depth, it := range sequence {
-		if twin := slices.IndexFunc(sequence[:depth], it.interchangeable); twin >= 0 {
+		if twin := slices.IndexFunc(sequence[:depth], it.interchangeableWith); twin >= 0 {
 			s.ruledOut = append(s.ruledOut, s.ruledOut[twin])
 		} else {
-			s.ruledOut = append(s.ruledOut, make([]int, len(p.forecast.states)))
+			s.ruledOut = append(s.ruledOut, make([]int, nodeCount))
 		}
-		s.remaining = append(s.remaining, p.loadOf(sequence[depth:]))
-		s.bySize = append(s.bySize, depth)
+		s.remaining = append(s.remaining, p.totalDemandOf(sequence[depth:]))
+		s.depthsByMemory = append(s.depthsByMemory, depth)
 	}
-	slices.SortFunc(s.bySize, func(a, b int) int { return cmp.Compare(sequence[a].memory, sequence[b].memory) })
+	slices.SortFunc(s.depthsByMemory, func(a, b int) int { return cmp.Compare(sequence[a].memory, sequence[b].memory) })
 	return s
 }
 
-func (it *item) interchangeable(other *item) bool {
-	return !it.ordered && !other.ordered && it.level == other.level && slices.Equal(it.demand, other.demand) &&
-		slices.Equal(it.optionSet, other.optionSet)
+// interchangeableWith reports whether two items could swap nodes in any packing.
+func (it *item) interchangeableWith(other *item) bool {
+	if it.ordered || other.ordered {
+		return false
+	}
+	if it.rankIndex != other.rankIndex {
+		return false
+	}
+	return slices.Equal(it.demand, other.demand) && slices.Equal(it.feasibleSet, other.feasibleSet)
 }
 
 // run returns an assignment that leaves out no more items than allowed. It returns nil
 // if there is none, or if the effort is spent.
-func (s *search) run(allowed skips) assignment {
-	s.current = s.unassigned()
-	s.skips = make(skips, s.levels)
-	s.spare = 0
-	for level, count := range allowed {
-		s.skips[level] = count
-		s.spare = s.spare + count
+func (s *search) run(allowed skipCounts) assignment {
+	s.result = s.emptyAssignment()
+	s.skipsLeft = make(skipCounts, s.rankCount)
+	s.totalSkipsLeft = 0
+	for rankIndex, count := range allowed {
+		s.skipsLeft[rankIndex] = count
+		s.totalSkipsLeft += count
 	}
-	if !s.descend(0) {
+	if found := s.solveFrom(0); !found {
 		return nil
 	}
-	return s.current
+	return s.result
 }
 
-func (s *search) descend(depth int) bool {
+// solveFrom decides the items from a depth on, and reports whether it succeeded. It tries the first on
+// each node that it fits, and then tries leaving it out. The nodes of a solution are written to s.result.
+func (s *search) solveFrom(depth int) bool {
 	if depth == len(s.sequence) {
 		return true
 	}
 	it := s.sequence[depth]
-	s.effort -= len(s.nodes)
-	if s.effort <= 0 {
+	s.effortLeft -= len(s.nodes)
+	if s.effortLeft <= 0 {
 		return false
 	}
-	// While ordered items are left, a departure may yet make room.
-	if !it.ordered && s.overflows(depth) {
+	// While ordered items are left, a source pod's going may yet make room.
+	if !it.ordered && s.restCannotFit(depth) {
 		return false
 	}
 
@@ -87,63 +97,74 @@ func (s *search) descend(depth int) bool {
 		}
 	}()
 	for _, c := range s.candidates(it, ruledOut) {
-		if len(failed) == 0 || !s.alike(depth, c.node, failed[len(failed)-1]) {
-			s.move(it, c.node)
-			found := s.descend(depth + 1)
-			s.undo(it, c.node)
+		sameAsLastFailure := len(failed) > 0 && s.nodesAreEquivalent(depth, c.node, failed[len(failed)-1])
+		if !sameAsLastFailure {
+			s.place(it, c.node)
+			found := s.solveFrom(depth + 1)
+			s.unplace(it, c.node)
 			if found {
-				s.current[it.index] = c.node
+				s.result[it.index] = c.node
 				return true
 			}
 		}
-		if s.effort <= 0 {
+		if s.effortLeft <= 0 {
 			return false
 		}
 		failed = append(failed, c.node)
 		ruledOut[c.node]++
 	}
-	if s.skips[it.level] == 0 {
+	return s.solveWithout(depth)
+}
+
+// solveWithout leaves out the item at a depth, if that is still allowed, and decides those after it.
+func (s *search) solveWithout(depth int) bool {
+	rankIndex := s.sequence[depth].rankIndex
+	if s.skipsLeft[rankIndex] == 0 {
 		return false
 	}
-	s.skips[it.level] = s.skips[it.level] - 1
-	s.spare = s.spare - 1
-	found := s.descend(depth + 1)
-	s.skips[it.level] = s.skips[it.level] + 1
-	s.spare = s.spare + 1
+	s.skipsLeft[rankIndex]--
+	s.totalSkipsLeft--
+	found := s.solveFrom(depth + 1)
+	s.skipsLeft[rankIndex]++
+	s.totalSkipsLeft++
 	return found
 }
 
-// overflows reports whether the items from a depth on need more room than there is, even without the largest
-// that may be left out.
-func (s *search) overflows(depth int) bool {
-	if s.spare == 0 {
+// restCannotFit reports whether the items from a depth on need more room than there is, even without
+// the largest that may be left out.
+func (s *search) restCannotFit(depth int) bool {
+	if s.totalSkipsLeft == 0 {
 		return s.remaining[depth].exceeds(s.free, s.nodes)
 	}
-	var room int64
+	var usableMemory int64
 	for _, n := range s.nodes {
 		if free := s.free.row(n)[columnMemory]; free >= s.remaining[depth].smallest[columnMemory] {
-			room += free
+			usableMemory += free
 		}
 	}
-	allowed := slices.Clone(s.skips)
-	for _, at := range slices.Backward(s.bySize) {
-		it := s.sequence[at]
-		switch {
-		case at < depth:
-		case allowed[it.level] > 0:
-			allowed[it.level]--
-		default:
-			room -= it.memory
+	var neededMemory int64
+	skipsLeft := slices.Clone(s.skipsLeft)
+	for _, itemDepth := range slices.Backward(s.depthsByMemory) {
+		if itemDepth < depth {
+			continue
+		}
+		it := s.sequence[itemDepth]
+		if skipsLeft[it.rankIndex] > 0 {
+			skipsLeft[it.rankIndex]--
+		} else {
+			neededMemory += it.memory
 		}
 	}
-	return room < 0
+	return neededMemory > usableMemory
 }
 
+// candidates returns the nodes that an item fits and that are not ruled out: the best tier first, and
+// within it the fullest node.
 func (s *search) candidates(it *item, ruledOut []int) []candidate {
 	var candidates []candidate
-	for _, n := range it.options {
+	for _, n := range it.feasible {
 		if ruledOut[n] == 0 && s.fits(it, n) {
-			candidates = append(candidates, s.forecast.candidate(it.job, n, s.free, fullestNode))
+			candidates = append(candidates, s.forecast.newCandidate(it.pendingPod, n, s.free, fullestNode))
 		}
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int {
@@ -152,9 +173,15 @@ func (s *search) candidates(it *item, ruledOut []int) []candidate {
 	return candidates
 }
 
-// alike reports whether the items from a depth on cannot tell two nodes apart.
-func (s *search) alike(depth, a, b int) bool {
-	return slices.Equal(s.free.row(a), s.free.row(b)) && !slices.ContainsFunc(s.sequence[depth:], func(it *item) bool {
-		return it.ordered || it.optionSet.has(a) != it.optionSet.has(b)
-	})
+// nodesAreEquivalent reports whether the items from a depth on cannot tell nodes a and b apart.
+func (s *search) nodesAreEquivalent(depth, a, b int) bool {
+	if !slices.Equal(s.free.row(a), s.free.row(b)) {
+		return false
+	}
+	for _, it := range s.sequence[depth:] {
+		if it.ordered || it.feasibleSet.has(a) != it.feasibleSet.has(b) {
+			return false
+		}
+	}
+	return true
 }

@@ -14,102 +14,101 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// supply says why a node cannot meet a need. The higher is the harder to mend.
-type supply int
+// shortageKind says why a node cannot meet a need. The higher is the harder to mend.
+type shortageKind int
 
 const (
-	supplyUsedUp   supply = iota // moving pods away would help
-	supplyTooSmall               // it would not
-	supplyNone                   // the node does not offer the resource
+	shortageInUse      shortageKind = iota // moving pods away would help
+	shortageTooSmall                       // it would not
+	shortageNotOffered                     // the node does not offer the resource
 )
 
-func (m *Model) supplyOf(node int, n need) supply {
+// shortageKindOf says why a node cannot meet a need for which it has too little free.
+func (m *Model) shortageKindOf(node int, need resourceNeed) shortageKind {
 	switch {
-	case m.allocatable.row(node)[n.column] == 0:
-		return supplyNone
-	case m.roomWhenEmpty(node)[n.column] < n.amount:
-		return supplyTooSmall
+	case m.allocatable.row(node)[need.column] == 0:
+		return shortageNotOffered
+	case m.roomWhenEmpty(node)[need.column] < need.amount:
+		return shortageTooSmall
 	default:
-		return supplyUsedUp
+		return shortageInUse
 	}
 }
 
 // roomWhenEmpty returns what a node has free once only its DaemonSets' pods and its static pods are left.
 func (m *Model) roomWhenEmpty(node int) resourceRow {
-	return m.emptied.get(node, func() resourceRow {
+	return m.roomWhenEmptyCache.get(node, func() resourceRow {
 		room := slices.Clone(m.allocatable.row(node))
 		for _, pod := range m.snapshot.PodsOn(m.nodes[node].Name) {
 			_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 			stays := static || cluster.ControlledBy(pod, cluster.KindDaemonSet)
 			placed := m.pods.find(pod)
 			if stays && placed != nil {
-				room.take(placed.needs)
+				room.subtract(placed.needs)
 			}
 		}
 		return room
 	})
 }
 
-// shortage explains an unmet need. It leaves out how much the node has free, so
+// shortageRejection explains an unmet need. It leaves out how much the node has free, so
 // that all the nodes that are short of one thing make one group.
-func shortage(n need, s supply) objection {
-	if driver, attaches := attachDriver(n.name); attaches {
-		return attachShortage(driver, n.amount, s)
+func shortageRejection(need resourceNeed, kind shortageKind) rejection {
+	if driver, isAttachLimit := attachDriver(need.name); isAttachLimit {
+		return attachLimitRejection(driver, need.amount, kind)
 	}
-	if n.name == corev1.ResourcePods {
-		return podShortage(s)
+	if need.name == corev1.ResourcePods {
+		return podLimitRejection(kind)
 	}
 
-	o := describeNeed(n)
-	name := nameOr(n.name, "that")
-	o.tooSmall = s != supplyUsedUp
-	switch s {
-	case supplyUsedUp:
-		o.one = "has less free"
-		o.many = "have less free"
-		o.remedy = func(node string) remedy.Remedy {
+	reason, amount := describeNeed(need)
+	r := rejection{reason: reason, aboutPod: "needs " + amount, tooSmall: kind != shortageInUse}
+	name := safeNameOr(need.name, "that")
+	switch kind {
+	case shortageInUse:
+		r.aboutNode = "has less free"
+		r.aboutNodes = "have less free"
+		r.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("free up %s on %s, or add a node that has enough", name, node)
 		}
-	case supplyTooSmall:
-		o.one = "has less even when empty"
-		o.many = "have less even when empty"
-		o.remedy = advise("add a node that has enough %s, or have it ask for less", name)
-	case supplyNone:
-		o.one = "has none"
-		o.many = "have none"
-		o.remedy = advise("add a node that offers %s", name)
+	case shortageTooSmall:
+		r.aboutNode = "has less even when empty"
+		r.aboutNodes = "have less even when empty"
+		r.remedy = fixedRemedy("add a node that has enough %s, or have it ask for less", name)
+	case shortageNotOffered:
+		r.aboutNode = "has none"
+		r.aboutNodes = "have none"
+		r.remedy = fixedRemedy("add a node that offers %s", name)
 	}
-	return o
+	return r
 }
 
-func describeNeed(n need) objection {
+// describeNeed returns the reason for which a node that cannot meet a need is rejected, and the need in words.
+func describeNeed(need resourceNeed) (reason report.Reason, amount string) {
 	switch {
-	case n.name == corev1.ResourceMemory:
-		return objection{reason: report.ReasonInsufficientMemory, text: "needs " + text.Size(n.amount) + " of memory"}
-	case n.name == corev1.ResourceCPU:
-		cpu := resource.NewMilliQuantity(n.amount, resource.DecimalSI)
-		return objection{reason: report.ReasonInsufficientCPU, text: "needs " + cpu.String() + " CPU"}
-	case n.name == corev1.ResourceEphemeralStorage:
-		return objection{
-			reason: report.ReasonInsufficientStorage,
-			text:   "needs " + text.Size(n.amount) + " of ephemeral storage",
-		}
-	case strings.HasPrefix(string(n.name), corev1.ResourceHugePagesPrefix):
-		return objection{
-			reason: report.ReasonHugepages,
-			text:   fmt.Sprintf("needs %s of %s", text.Size(n.amount), n.name),
-		}
+	case need.name == corev1.ResourceMemory:
+		return report.ReasonInsufficientMemory, text.Size(need.amount) + " of memory"
+	case need.name == corev1.ResourceCPU:
+		cpu := resource.NewMilliQuantity(need.amount, resource.DecimalSI)
+		return report.ReasonInsufficientCPU, cpu.String() + " CPU"
+	case need.name == corev1.ResourceEphemeralStorage:
+		return report.ReasonInsufficientStorage, text.Size(need.amount) + " of ephemeral storage"
+	case strings.HasPrefix(string(need.name), corev1.ResourceHugePagesPrefix):
+		return report.ReasonHugepages, fmt.Sprintf("%s of %s", text.Size(need.amount), need.name)
 	default:
-		return objection{reason: report.ReasonDevice, text: fmt.Sprintf("needs %d of device %s", n.amount, n.name)}
+		return report.ReasonDevice, fmt.Sprintf("%d of device %s", need.amount, need.name)
 	}
 }
 
-func podShortage(s supply) objection {
-	return objection{
-		reason: report.ReasonTooManyPods, text: "needs room for one more pod",
-		one: "is at its limit", many: "are at their limit",
+// podLimitRejection explains a node that has as many pods as its kubelet allows.
+func podLimitRejection(kind shortageKind) rejection {
+	return rejection{
+		reason:     report.ReasonTooManyPods,
+		aboutPod:   "needs room for one more pod",
+		aboutNode:  "is at its limit",
+		aboutNodes: "are at their limit",
 		remedy: func(node string) remedy.Remedy {
-			if s == supplyUsedUp {
+			if kind == shortageInUse {
 				return remedy.Say("move pods off %s, or raise its kubelet's maxPods", node)
 			}
 			return remedy.Say("raise the maxPods of the kubelet on %s", node)

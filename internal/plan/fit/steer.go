@@ -7,175 +7,196 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// steering decides which items must be sent to their planned node. It guarantees
-// that if those are, every placed item finds a welcome node, wherever the
-// scheduler puts the rest.
+// steering decides which items must be steered: sent to their planned node, and not left to the
+// scheduler. If those are, every placed item finds a node as good as its planned one, wherever
+// the scheduler puts the rest.
 type steering struct {
-	*problem
+	*packer
 	plan    assignment
 	placed  []*item
 	steered []bool // by item
 }
 
-func (p *problem) steer(plan assignment) []bool {
-	s := &steering{problem: p, plan: plan, steered: make([]bool, len(p.items))}
+// itemsToSteer reports, for each item, whether it must be sent to the node that a plan gives it.
+func (p *packer) itemsToSteer(plan assignment) []bool {
+	s := &steering{packer: p, plan: plan, steered: make([]bool, len(p.items))}
 	for _, it := range p.items {
 		if plan[it.index] != noNode {
 			s.placed = append(s.placed, it)
-			s.steered[it.index] = s.mayStray(it)
+			s.steered[it.index] = s.schedulerMayChooseWorse(it)
 		}
 	}
-	all := p.loadOf(s.placed)
+	all := p.totalDemandOf(s.placed)
 	safe := make([]bool, len(p.items))
 	for _, it := range s.placed {
-		safe[it.index] = !s.steered[it.index] && s.safeAnywhere(it, all)
+		safe[it.index] = !s.steered[it.index] && s.alwaysFindsRoom(it, all)
 	}
-	// A steered item has only one node left, which then needs guarding in its turn.
+	// A newly steered item has only one node left, which must then be protected too.
 	for changed := true; changed; {
 		changed = false
 		for _, it := range s.placed {
-			if s.steered[it.index] || !safe[it.index] {
-				changed = s.guard(it) || changed
+			if safe[it.index] && !s.steered[it.index] {
+				continue
+			}
+			if steeredMore := s.protectPlannedNode(it); steeredMore {
+				changed = true
 			}
 		}
 	}
 	return s.steered
 }
 
-// mayStray reports whether the scheduler might choose a less welcome node than the plan did.
-func (s *steering) mayStray(it *item) bool {
-	f := s.forecast
-	if it.hidesVolumes && len(it.options) > 1 && s.contendsForAttachments(it) {
-		return true // Others may take the places that the scheduler does not know it needs.
+// schedulerMayChooseWorse reports whether the scheduler might give an item a node that it must not
+// use, or one of a worse tier than the plan did.
+func (s *steering) schedulerMayChooseWorse(it *item) bool {
+	hasChoice := len(it.feasible) > 1
+	mayHitHiddenAttachLimit := it.hasHiddenVolumes && hasChoice && s.othersMayUseUpAttachLimit(it)
+	if mayHitHiddenAttachLimit {
+		return true
 	}
-	planned := f.tier(it.job, s.plan[it.index])
-	return !it.reach.within(it.optionSet) ||
-		slices.ContainsFunc(it.options, func(n int) bool { return f.tier(it.job, n) > planned })
+	if !it.schedulableSet.isSubsetOf(it.feasibleSet) {
+		return true
+	}
+	plannedTier := s.forecast.tierOf(it.pendingPod, s.plan[it.index])
+	return slices.ContainsFunc(it.feasible, func(n int) bool {
+		return s.forecast.tierOf(it.pendingPod, n) > plannedTier
+	})
 }
 
-// contendsForAttachments reports whether the other items' volumes could leave an item too few places on any of
-// its options.
-func (s *steering) contendsForAttachments(it *item) bool {
-	for _, d := range it.demand {
-		if _, attaches := attachDriver(d.name); !attaches {
+// othersMayUseUpAttachLimit reports whether any of an item's feasible nodes cannot attach the
+// volumes of all the items, for a CSI driver that this item needs.
+func (s *steering) othersMayUseUpAttachLimit(it *item) bool {
+	for _, need := range it.demand {
+		if _, isAttachLimit := attachDriver(need.name); !isAttachLimit {
 			continue
 		}
 		var total int64
 		for _, other := range s.items {
-			total += amounts(other.demand).of(d.name)
+			total += amounts(other.demand).of(need.name)
 		}
-		if slices.ContainsFunc(it.options, func(n int) bool { return s.free.row(n)[d.column] < total }) {
+		if slices.ContainsFunc(it.feasible, func(n int) bool { return s.free.row(n)[need.column] < total }) {
 			return true
 		}
 	}
 	return false
 }
 
-// guard steers whatever might spoil an item's planned node, and reports whether
-// that changed anything.
-func (s *steering) guard(it *item) (changed bool) {
-	pin := func(other *item) {
-		if s.plan[other.index] != noNode && !s.steered[other.index] && len(other.options) > 1 {
+// protectPlannedNode steers the other items that could keep an item off its planned node, by a
+// constraint or by taking its room. It reports whether it has steered any that was not before.
+func (s *steering) protectPlannedNode(it *item) (steeredMore bool) {
+	steer := func(other *item) {
+		leftToScheduler := s.plan[other.index] != noNode && !s.steered[other.index]
+		if leftToScheduler && len(other.feasible) > 1 {
 			s.steered[other.index] = true
-			changed = true
+			steeredMore = true
 		}
 	}
-	for _, l := range it.watches {
-		if l.arrives {
-			pin(l.mover)
+	for _, d := range it.affectedBy {
+		if d.countsNewPod {
+			steer(d.mover)
 		}
 	}
 
 	n := s.plan[it.index]
-	worst := slices.Clone(s.free.row(n))
-	var visitors []*item
+	freeAtWorst := slices.Clone(s.free.row(n))
+	var mayLandHere []*item
 	for _, other := range s.placed {
-		switch {
-		case other == it:
-		case s.plan[other.index] == n:
-			worst.take(other.demand)
-		case !s.steered[other.index] && other.reach.has(n):
-			worst.take(other.demand)
-			visitors = append(visitors, other)
+		if other == it {
+			continue
+		}
+		if s.plan[other.index] == n {
+			freeAtWorst.subtract(other.demand)
+		} else if !s.steered[other.index] && other.schedulableSet.has(n) {
+			freeAtWorst.subtract(other.demand)
+			mayLandHere = append(mayLandHere, other)
 		}
 	}
-	if worst.lacks(it.demand) {
-		for _, other := range visitors {
-			pin(other)
+	if freeAtWorst.lacks(it.demand) {
+		for _, other := range mayLandHere {
+			steer(other)
 		}
 	}
-	return changed
+	return steeredMore
 }
 
-// safeAnywhere reports whether the other items are too few, or too small, to
-// spoil all of an item's options.
-func (s *steering) safeAnywhere(it *item, all load) bool {
-	if slices.ContainsFunc(it.watches, func(l link) bool { return !l.repulsive() }) {
-		return false
+// alwaysFindsRoom reports whether the other items are too few, or too small, to fill all of an
+// item's feasible nodes, wherever they land. all sums up the placed items, this one included.
+func (s *steering) alwaysFindsRoom(it *item, all totalDemand) bool {
+	if slices.ContainsFunc(it.affectedBy, func(d dependency) bool { return !d.isExclusion() }) {
+		return false // Affinity and spread can close any number of nodes.
 	}
-	// What it costs to fill each node: in items, and as a share of all that the
-	// others need of a resource.
-	var byCount, byShare []cost
-	var enough int64
-	contested := sets.New[int]()
-	for _, n := range it.options {
+	// What it costs to fill each node is measured in two ways: in items, and as a share of
+	// all that the others need of a resource.
+	var costsInItems, costsInShares []fillCost
+	var itemsToFillAll int64
+	scarceColumns := sets.New[int]()
+	for _, n := range it.feasible {
 		if !s.fits(it, n) {
 			continue
 		}
-		row := s.free.row(n)
-		items := all.count
-		share := 1.0
-		for _, d := range it.demand {
-			slack := row[d.column] - d.amount
-			others := all.total[d.column] - d.amount
-			if slack < others {
-				contested.Insert(d.column)
-				items = min(items, slack/all.largest[d.column]+1)
-				share = min(share, float64(slack)/float64(others))
+		free := s.free.row(n)
+		itemsToFill := all.count
+		shareToFill := 1.0
+		for _, need := range it.demand {
+			slack := free[need.column] - need.amount
+			othersNeed := all.total[need.column] - need.amount
+			if slack < othersNeed {
+				scarceColumns.Insert(need.column)
+				itemsToFill = min(itemsToFill, slack/all.largest[need.column]+1)
+				shareToFill = min(shareToFill, float64(slack)/float64(othersNeed))
 			}
 		}
-		enough += items
-		if enough >= all.count && len(it.watches) == 0 {
+		itemsToFillAll += itemsToFill
+		if itemsToFillAll >= all.count && len(it.affectedBy) == 0 {
 			return true
 		}
-		byCount = append(byCount, cost{n, float64(items)})
-		byShare = append(byShare, cost{n, share})
+		costsInItems = append(costsInItems, fillCost{node: n, amount: float64(itemsToFill)})
+		costsInShares = append(costsInShares, fillCost{node: n, amount: shareToFill})
 	}
-	const rounding = 1e-9
-	return s.costToStrand(it, byCount) >= float64(all.count) ||
-		s.costToStrand(it, byShare) > float64(len(contested))+rounding
+	if s.costToCloseAllNodes(it, costsInItems) >= float64(all.count) {
+		return true
+	}
+	// Together, the others have one whole share of each scarce resource.
+	const roundingError = 1e-9
+	return s.costToCloseAllNodes(it, costsInShares) > float64(len(scarceColumns))+roundingError
 }
 
-// cost is what it takes to fill a node until an item no longer fits.
-type cost struct {
+// fillCost is what it takes to fill a node until an item no longer fits.
+type fillCost struct {
 	node   int
 	amount float64
 }
 
-// costToStrand adds up the costs, less those of the dearest domains: each item
-// that repels this one closes a whole domain for nothing.
-func (s *steering) costToStrand(it *item, costs []cost) float64 {
+// costToCloseAllNodes adds up the costs of filling an item's nodes, less those of the costliest
+// domains: each item that excludes this one closes a whole domain at no cost.
+func (s *steering) costToCloseAllNodes(it *item, costs []fillCost) float64 {
 	var total float64
-	for _, c := range costs {
-		total += c.amount
+	for _, cost := range costs {
+		total += cost.amount
 	}
 	var seen []*topology
-	for _, l := range it.watches {
-		r, ok := l.constraint.(*antiAffinity)
-		if !ok || slices.Contains(seen, r.topology) {
+	for _, d := range it.affectedBy {
+		rule, ok := d.constraint.(*exclusion)
+		if !ok || slices.Contains(seen, rule.topology) {
 			continue
 		}
-		seen = append(seen, r.topology)
-		byDomain := make([]float64, r.domains)
-		for _, c := range costs {
-			if d := r.domain[c.node]; d != noDomain {
-				byDomain[d] += c.amount
-			}
-		}
-		slices.SortFunc(byDomain, func(a, b float64) int { return cmp.Compare(b, a) })
-		for _, amount := range byDomain[:min(s.rivals(it, r.topology).len(), r.domains)] {
+		seen = append(seen, rule.topology)
+		closedDomains := min(s.excludedItems(it, rule.topology).len(), rule.domains)
+		for _, amount := range domainCostsFromHighest(costs, rule.topology)[:closedDomains] {
 			total -= amount
 		}
 	}
 	return total
+}
+
+// domainCostsFromHighest adds up the nodes' costs by domain, and sorts the sums in descending order.
+func domainCostsFromHighest(costs []fillCost, t *topology) []float64 {
+	sums := make([]float64, t.domains)
+	for _, cost := range costs {
+		if domain := t.domain[cost.node]; domain != noDomain {
+			sums[domain] += cost.amount
+		}
+	}
+	slices.SortFunc(sums, func(a, b float64) int { return cmp.Compare(b, a) })
+	return sums
 }

@@ -11,28 +11,33 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// taintVerdict sorts the taints that a pod does not tolerate by what ends them.
-type taintVerdict struct {
-	taint        *corev1.Taint // the first that neither an uncordon nor a recovery removes
+// untoleratedTaints sorts the taints of a node that a pod does not tolerate by what would remove them.
+type untoleratedTaints struct {
+	taint        *corev1.Taint // the first that neither an uncordon nor the node's recovery removes
 	cordonTaint  bool
 	unreadyTaint bool
 }
 
-func judgeTaints(pod *corev1.Pod, node *corev1.Node) taintVerdict {
-	var v taintVerdict
+// findUntoleratedTaints looks at the taints that keep a pod off a node. PreferNoSchedule does not.
+func findUntoleratedTaints(pod *corev1.Pod, node *corev1.Node) untoleratedTaints {
+	var found untoleratedTaints
 	for i := range node.Spec.Taints {
 		taint := &node.Spec.Taints[i]
-		switch {
-		case taint.Effect == corev1.TaintEffectPreferNoSchedule || tolerates(pod, taint):
-		case taint.Key == corev1.TaintNodeUnschedulable:
-			v.cordonTaint = true
-		case taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable:
-			v.unreadyTaint = true
-		case v.taint == nil:
-			v.taint = taint
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || tolerates(pod, taint) {
+			continue
+		}
+		switch taint.Key {
+		case corev1.TaintNodeUnschedulable:
+			found.cordonTaint = true
+		case corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable:
+			found.unreadyTaint = true
+		default:
+			if found.taint == nil {
+				found.taint = taint
+			}
 		}
 	}
-	return v
+	return found
 }
 
 func tolerates(pod *corev1.Pod, taint *corev1.Taint) bool {
@@ -41,23 +46,34 @@ func tolerates(pod *corev1.Pod, taint *corev1.Taint) bool {
 	return schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, taint, comparisonOperators)
 }
 
-// cordonedOff reports whether a cordon keeps the profile's pods off a node.
-func (p *profile) cordonedOff(n int, state nodeState) bool {
-	return state.cordoned && !p.toleratesCordon || !state.restored && p.nodes[n].cordonTaint
+// blockedByCordon reports whether a cordon, or the taint that goes with one, keeps the filter's pods off node n.
+func (f *nodeFilter) blockedByCordon(n int, state nodeState) bool {
+	if state.cordoned && !f.toleratesCordon {
+		return true
+	}
+	return f.nodes[n].cordonTaint && !state.restored
 }
 
-// repelled reports whether any taint does, the cordon's included.
-func (p *profile) repelled(n int, state nodeState) bool {
-	v := &p.nodes[n]
-	return v.taint != nil || v.unreadyTaint && !state.restored || p.cordonedOff(n, state)
+// blockedByUnreadyTaint reports whether the taint of a node that is not Ready keeps the filter's pods off node n.
+func (f *nodeFilter) blockedByUnreadyTaint(n int, state nodeState) bool {
+	return f.nodes[n].unreadyTaint && !state.restored
 }
 
-func taintObjection(taint *corev1.Taint) objection {
-	return objection{
-		reason: report.ReasonTaint,
-		text:   "does not tolerate the taint " + taint.ToString(),
+// blockedByTaint reports whether any taint, or a cordon, keeps the filter's pods off node n.
+func (f *nodeFilter) blockedByTaint(n int, state nodeState) bool {
+	if f.nodes[n].taint != nil {
+		return true
+	}
+	return f.blockedByUnreadyTaint(n, state) || f.blockedByCordon(n, state)
+}
+
+// taintRejection explains a node with a taint that the pod does not tolerate.
+func taintRejection(taint *corev1.Taint) rejection {
+	return rejection{
+		reason:   report.ReasonTaint,
+		aboutPod: "does not tolerate the taint " + taint.ToString(),
 		remedy: func(node string) remedy.Remedy {
-			if followsCondition(taint) {
+			if isConditionTaint(taint) {
 				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).
 					Kubectl("describe", "node", node)
 			}
@@ -67,8 +83,8 @@ func taintObjection(taint *corev1.Taint) objection {
 	}
 }
 
-// followsCondition reports whether the node controller would put a taint straight back.
-func followsCondition(taint *corev1.Taint) bool {
+// isConditionTaint reports whether a taint mirrors a node condition, so that Kubernetes would put it straight back.
+func isConditionTaint(taint *corev1.Taint) bool {
 	return slices.Contains([]string{
 		corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure,
 		corev1.TaintNodeNetworkUnavailable,

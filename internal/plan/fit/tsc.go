@@ -13,47 +13,52 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// tscIn returns the frequency that a selector key asks for, or 0.
-func tscIn(key string) int64 {
+// tscFrequencyOf returns the TSC frequency, in hertz, that a node selector's key asks for. It is 0 for any other key.
+func tscFrequencyOf(key string) int64 {
 	digits, found := strings.CutPrefix(key, cluster.TSCLabel)
-	if hertz, err := strconv.ParseInt(digits, 10, 64); found && err == nil {
-		return max(hertz, 0)
+	if !found {
+		return 0
 	}
-	return 0
+	hertz, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return max(hertz, 0)
 }
 
-// withoutTSC splits the frequency that a pod selects, if any, from its other demands.
-func withoutTSC(pod *corev1.Pod) (int64, nodeaffinity.RequiredNodeAffinity) {
+// splitTSC returns the TSC frequency that a pod selects, or 0, and the rest of its node selector and affinity.
+func splitTSC(pod *corev1.Pod) (hertz int64, rest nodeaffinity.RequiredNodeAffinity) {
 	key := cluster.TSCLabel + cluster.FirstSuffix(pod.Spec.NodeSelector, cluster.TSCLabel)
-	rest := maps.Clone(pod.Spec.NodeSelector)
-	delete(rest, key)
-	return tscIn(key), nodeaffinity.NewRequiredNodeAffinity(rest, pod.Spec.Affinity)
+	selector := maps.Clone(pod.Spec.NodeSelector)
+	delete(selector, key)
+	return tscFrequencyOf(key), nodeaffinity.NewRequiredNodeAffinity(selector, pod.Spec.Affinity)
 }
 
-func tscMismatch(hertz int64, node *corev1.Node) objection {
-	o := objection{
-		reason: report.ReasonTSCFrequency,
-		text:   "needs TSC " + formatHertz(hertz),
-		remedy: advise("add a node whose TSC runs at %s, or at more and can scale", formatHertz(hertz)),
+// tscMismatch explains a node that lacks the label for a TSC frequency.
+func tscMismatch(hertz int64, node *corev1.Node) rejection {
+	r := rejection{
+		reason:   report.ReasonTSCFrequency,
+		aboutPod: "needs TSC " + formatHertz(hertz),
+		remedy:   fixedRemedy("add a node whose TSC runs at %s, or at more and can scale", formatHertz(hertz)),
 	}
-	var has string
-	c := cluster.TSCOf(node)
+	var actual string
+	tsc := cluster.TSCOf(node)
 	switch {
-	case c.Hertz == 0:
-		has = "no known frequency"
-	case c.Serves(hertz):
-		has = "yet to be labelled for it by virt-controller"
-		o.remedy = func(node string) remedy.Remedy {
+	case tsc.Hertz == 0:
+		actual = "no known frequency"
+	case tsc.Serves(hertz):
+		actual = "yet to be labelled for it by virt-controller"
+		r.remedy = func(node string) remedy.Remedy {
 			return remedy.Say("wait half a minute for virt-controller to label %s", node)
 		}
-	case c.Scalable:
-		has = formatHertz(c.Hertz) + " and can only scale down"
+	case tsc.Scalable:
+		actual = formatHertz(tsc.Hertz) + " and can only scale down"
 	default:
-		has = formatHertz(c.Hertz) + " and cannot scale"
+		actual = formatHertz(tsc.Hertz) + " and cannot scale"
 	}
-	o.one = "has " + has
-	o.many = "have " + has
-	return o
+	r.aboutNode = "has " + actual
+	r.aboutNodes = "have " + actual
+	return r
 }
 
 func formatHertz(hertz int64) string {

@@ -11,18 +11,19 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// confinedVolume is a bound claim that only some nodes can reach.
-type confinedVolume struct {
-	claim   string
-	where   string
-	reaches []bool // by node
+// topologyVolume is a bound claim that only some nodes can reach.
+type topologyVolume struct {
+	claim     string
+	topology  string // which nodes those are, in words
+	reachable []bool // by node
 	// hotplugged volumes belong to another pod, so the scheduler ignores them.
 	hotplugged bool
 }
 
-func (m *Model) confinedVolumes(predicted Prediction) []confinedVolume {
+// topologyVolumes returns those of a pod's volumes, mounted or hot-plugged, that only some nodes can reach.
+func (m *Model) topologyVolumes(predicted Prediction) []topologyVolume {
 	pod := predicted.Pod
-	var confined []confinedVolume
+	var volumes []topologyVolume
 	add := func(name string, hotplugged bool) {
 		claim := m.snapshot.Claims.Get(pod.Namespace, name)
 		if claim == nil {
@@ -32,9 +33,16 @@ func (m *Model) confinedVolumes(predicted Prediction) []confinedVolume {
 		if pv == nil {
 			return
 		}
-		if where := whereabouts(pv); where != "" {
-			confined = append(confined, confinedVolume{name, where, m.nodesReaching(pv, where), hotplugged})
+		description := describeTopology(pv)
+		if description == "" {
+			return
 		}
+		volumes = append(volumes, topologyVolume{
+			claim:      name,
+			topology:   description,
+			reachable:  m.nodesReaching(pv, description),
+			hotplugged: hotplugged,
+		})
 	}
 	for i := range pod.Spec.Volumes {
 		if source := pod.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
@@ -44,10 +52,10 @@ func (m *Model) confinedVolumes(predicted Prediction) []confinedVolume {
 	for _, name := range predicted.Hotplugged {
 		add(name, true)
 	}
-	return confined
+	return volumes
 }
 
-// zoneLabel is a label that confines a volume, and the node label that may stand in for it.
+// zoneLabel is a label that ties a volume to a zone or region, and the newer node label that may stand in for it.
 type zoneLabel struct{ key, successor string }
 
 func zoneLabels() [4]zoneLabel {
@@ -59,9 +67,9 @@ func zoneLabels() [4]zoneLabel {
 	}
 }
 
-// whereabouts describes all that confines a volume, so it also serves as a cache
-// key. It is empty if nothing does.
-func whereabouts(pv *corev1.PersistentVolume) string {
+// describeTopology words a volume's node affinity and zone labels. It leaves nothing out, so it also
+// serves as a cache key. It is empty if every node can reach the volume.
+func describeTopology(pv *corev1.PersistentVolume) string {
 	var parts []string
 	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
 		var terms []string
@@ -82,42 +90,49 @@ func whereabouts(pv *corev1.PersistentVolume) string {
 	return strings.Join(parts, " and ")
 }
 
-func (m *Model) nodesReaching(pv *corev1.PersistentVolume, where string) []bool {
-	return m.volumeNodes.get(where, func() []bool {
-		reaches := make([]bool, len(m.nodes))
+// nodesReaching reports, for each node, whether it can reach a volume. Volumes with one description share the answer.
+func (m *Model) nodesReaching(pv *corev1.PersistentVolume, description string) []bool {
+	return m.volumeNodes.get(description, func() []bool {
+		reachable := make([]bool, len(m.nodes))
 		for n, node := range m.nodes {
-			reaches[n] = volumehelper.CheckNodeAffinity(pv, node.Labels) == nil && inVolumeZone(pv, node)
+			reachable[n] = volumehelper.CheckNodeAffinity(pv, node.Labels) == nil && inVolumeZone(pv, node)
 		}
-		return reaches
+		return reachable
 	})
 }
 
-// inVolumeZone applies a volume's zone labels. A node that has none passes.
+// inVolumeZone reports whether a node is in the zone and region that a volume's labels name. As in
+// the scheduler, a node that has no such label at all passes.
 func inVolumeZone(pv *corev1.PersistentVolume, node *corev1.Node) bool {
-	zoned := false
-	matches := true
+	nodeHasZoneLabel := false
+	mismatch := false
 	for _, l := range zoneLabels() {
-		got, labelled := node.Labels[l.key]
-		zoned = zoned || labelled
-		if !labelled {
-			got = node.Labels[l.successor]
+		nodeZone, labelled := node.Labels[l.key]
+		if labelled {
+			nodeHasZoneLabel = true
+		} else {
+			nodeZone = node.Labels[l.successor]
 		}
-		// The scheduler ignores a list with an empty entry, as it does a missing label.
-		if zones := strings.Split(pv.Labels[l.key], "__"); !slices.Contains(zones, "") {
-			matches = matches && slices.Contains(zones, got)
+		volumeZones := strings.Split(pv.Labels[l.key], "__")
+		if slices.Contains(volumeZones, "") {
+			continue // The scheduler ignores a list with an empty entry, as it does a missing label.
+		}
+		if !slices.Contains(volumeZones, nodeZone) {
+			mismatch = true
 		}
 	}
-	return matches || !zoned
+	return !nodeHasZoneLabel || !mismatch
 }
 
-func (v confinedVolume) objection() objection {
+// rejection explains a node that cannot reach the volume.
+func (v topologyVolume) rejection() rejection {
 	kind := "volume"
 	if v.hotplugged {
 		kind = "hotplugged volume"
 	}
-	return objection{
-		reason: report.ReasonVolumeTopology,
-		text:   fmt.Sprintf("has the %s %s, which only nodes with %s can reach", kind, v.claim, v.where),
-		remedy: advise("move %s to storage that other nodes can reach", v.claim),
+	return rejection{
+		reason:   report.ReasonVolumeTopology,
+		aboutPod: fmt.Sprintf("has the %s %s, which only nodes with %s can reach", kind, v.claim, v.topology),
+		remedy:   fixedRemedy("move %s to storage that other nodes can reach", v.claim),
 	}
 }
