@@ -1,9 +1,7 @@
 package budget
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -17,302 +15,247 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// patience is how long a pod may be unready before it is no longer counted on.
-const patience = 5 * time.Minute
-
-// health is what can be expected of a pod.
-type health int
-
-const (
-	ready health = iota
-	// starting pods may yet become Ready.
-	starting
-	// standingBy pods run, but stay unready while another is the leader.
-	standingBy
-	// sick pods crash, fit nowhere or have been unready for long.
-	sick
-	// gone pods are terminating, will have left with an earlier node for good, or are about to lose their guest.
-	gone
-)
-
-// evaluation is a budget with its pods counted.
+// evaluation is one budget with its pods counted, for the drain of one node.
 type evaluation struct {
 	*Index
 	drain *Drain
 	// pdb has its original spec, even while it is open.
-	pdb       *PDB
+	pdb *PDB
+	// leaving are those of its pods that leave the node, and pods are all of them.
 	leaving   []Departure
 	pods      []*corev1.Pod
-	health    map[*corev1.Pod]health
+	health    map[*corev1.Pod]podHealth
 	workloads []*cluster.Workload
-	pair      *pair
+	// failover is nil unless the pods are a leader and its standbys.
+	failover *failoverGroup
 
-	ready, starting   int
+	// startingCount includes the pods that a controller has yet to create.
+	readyCount, startingCount int
+	// expected and desired are what the budget's status calls expectedPods and desiredHealthy.
 	expected, desired int
 	// uncountable says why Kubernetes will never allow a disruption, if so.
 	uncountable string
 }
 
-func (x *Index) count(drain *Drain, pdb, original *PDB, leaving []Departure) *evaluation {
-	c := &evaluation{
+// evaluate counts a budget's pods. current is the budget in the snapshot, and original is the
+// same with the spec that it had before a drain opened it.
+func (x *Index) evaluate(drain *Drain, current, original *PDB, leaving []Departure) *evaluation {
+	e := &evaluation{
 		Index:   x,
 		drain:   drain,
 		pdb:     original,
 		leaving: leaving,
-		pods:    x.under(pdb),
-		health:  map[*corev1.Pod]health{},
+		pods:    x.podsOf(current),
+		health:  map[*corev1.Pod]podHealth{},
 	}
-	missing := max(c.findWorkloads(pdb)-c.stuckOnDeadNodes(), 0)
-	for _, pod := range c.pods {
-		c.health[pod] = c.assess(pod)
+	var toBeCreated int
+	e.workloads, toBeCreated = e.findWorkloads(current)
+	toBeCreated = max(toBeCreated-e.stuckOnDeadNodes(), 0)
+	for _, pod := range e.pods {
+		e.health[pod] = e.healthOf(pod)
 	}
-	c.pair = c.findPair()
-	if c.pair != nil {
-		missing = 0
-		for _, pod := range c.pair.standbys {
-			c.health[pod] = standingBy
+	e.failover = e.findFailoverGroup()
+	if e.failover != nil {
+		toBeCreated = 0 // A new pod would be one more standby.
+		for _, pod := range e.failover.standbys {
+			e.health[pod] = podStandby
 		}
 	}
-	c.ready, c.starting = len(c.with(ready)), len(c.with(starting))+missing
-	c.demand(pdb)
-	return c
+	e.readyCount = len(e.podsThatAre(podReady))
+	e.startingCount = len(e.podsThatAre(podStarting)) + toBeCreated
+	e.computeDesired(current)
+	return e
 }
 
-// findWorkloads also returns how many pods are still to be created.
-func (c *evaluation) findWorkloads(pdb *PDB) (missing int) {
-	controllers := sets.New[types.UID]()
-	for _, pod := range c.pods {
+// findWorkloads returns the distinct workloads of the budget's pods, and how many more pods under the
+// budget their controllers have yet to create.
+func (e *evaluation) findWorkloads(pdb *PDB) (workloads []*cluster.Workload, toBeCreated int) {
+	seenControllers := sets.New[types.UID]()
+	for _, pod := range e.pods {
 		controller := cluster.ControllerUID(pod)
-		if controllers.Has(controller) {
+		if seenControllers.Has(controller) {
 			continue
 		}
-		w := c.snapshot.WorkloadOf(pod)
+		w := e.snapshot.WorkloadOf(pod)
 		if w == nil {
-			if controller != "" && cluster.Terminating(pod) && c.awaitsSuccessor(pod) {
-				missing++
+			if e.awaitsReplacement(pod) {
+				toBeCreated++
 			}
 			continue
 		}
-		controllers.Insert(controller)
-		if c.selects(pdb, w.Template.Labels) {
-			missing += w.Missing
+		seenControllers.Insert(controller)
+		if e.selects(pdb, w.Template.Labels) {
+			toBeCreated += w.Missing
 		}
-		if !slices.ContainsFunc(c.workloads, func(other *cluster.Workload) bool { return other.UID == w.UID }) {
-			c.workloads = append(c.workloads, w)
+		if !slices.ContainsFunc(workloads, func(other *cluster.Workload) bool { return other.UID == w.UID }) {
+			workloads = append(workloads, w)
 		}
 	}
-	return missing
+	return workloads, toBeCreated
 }
 
-// awaitsSuccessor reports whether a terminating pod of an unknown kind of
-// controller will be replaced, and has not been yet.
-func (c *evaluation) awaitsSuccessor(pod *corev1.Pod) bool {
+// awaitsReplacement is for a pod of no known kind of workload. It reports whether the pod is
+// terminating, and has a controller that has not replaced it yet.
+func (e *evaluation) awaitsReplacement(pod *corev1.Pod) bool {
+	controller := cluster.ControllerUID(pod)
+	if controller == "" || !cluster.Terminating(pod) {
+		return false
+	}
 	if cluster.IsLauncher(pod) {
 		return false // Restarts are counted from their records.
 	}
-	return !slices.ContainsFunc(c.snapshot.PodsOf(cluster.ControllerUID(pod)), func(other *corev1.Pod) bool {
-		return !cluster.Terminating(other) && pod.CreationTimestamp.Before(&other.CreationTimestamp) &&
-			!cluster.Ready(other)
-	})
-}
-
-func (c *evaluation) assess(pod *corev1.Pod) health {
-	_, disrupted := c.pdb.Status.DisruptedPods[pod.Name]
-	switch {
-	case cluster.Terminating(pod), c.lostBeforehand(pod), cluster.IsLauncher(pod) && c.snapshot.Outgoing(pod):
-		return gone
-	case cluster.Ready(pod) && disrupted:
-		return starting // Evicted a moment ago: it stands for its replacement.
-	case cluster.Ready(pod):
-		return ready
-	case c.crashing(pod), pod.Spec.NodeName == "" && !c.drain.Fits(pod), c.longUnready(pod) && !c.isReplacement(pod):
-		return sick
+	replacesIt := func(other *corev1.Pod) bool {
+		starting := !cluster.Terminating(other) && !cluster.Ready(other)
+		return starting && pod.CreationTimestamp.Before(&other.CreationTimestamp)
 	}
-	return starting
+	return !slices.ContainsFunc(e.snapshot.PodsOf(controller), replacesIt)
 }
 
-func (c *evaluation) lostBeforehand(pod *corev1.Pod) bool {
-	turn, lost := c.drain.Lost[pod.UID]
-	return lost && !slices.ContainsFunc(c.leaving, func(d Departure) bool { return d.Turn < turn })
-}
-
-// crashing also knows a crash loop in the moments when its container runs.
-func (c *evaluation) crashing(pod *corev1.Pod) bool {
-	const restarts = 3
-	return cluster.Failing(pod) != nil ||
-		slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
-			last := s.LastTerminationState.Terminated
-			return !s.Ready && s.RestartCount >= restarts && last != nil &&
-				c.snapshot.Now.Sub(last.FinishedAt.Time) < 2*patience
-		})
-}
-
-func (c *evaluation) longUnready(pod *corev1.Pod) bool {
-	return c.snapshot.Now.Sub(unreadySince(pod)) > patience
-}
-
-func unreadySince(pod *corev1.Pod) time.Time {
-	if condition := cluster.PodCondition(pod, corev1.PodReady); condition != nil &&
-		!condition.LastTransitionTime.IsZero() {
-		return condition.LastTransitionTime.Time
-	}
-	return pod.CreationTimestamp.Time
-}
-
-// isReplacement reports whether a pod was created during this maintenance. Such
-// a pod is waited for however slowly it starts.
-func (c *evaluation) isReplacement(pod *corev1.Pod) bool {
-	if c.drain.Since.IsZero() || pod.Spec.NodeName == c.drain.Node {
-		return false
-	}
-	// Timestamps have whole seconds, and the first eviction follows the cordon at once.
-	began := c.drain.Since.Truncate(time.Second)
-	return pod.CreationTimestamp.After(began) ||
-		pod.CreationTimestamp.Time.Equal(began) && !unreadySince(pod).Before(began)
-}
-
-func (c *evaluation) with(h health) []*corev1.Pod {
-	return cluster.Filter(c.pods, func(pod *corev1.Pod) bool { return c.health[pod] == h })
-}
-
-// demand repeats the disruption controller's arithmetic, whose own result may
-// be stale or be that of an opened spec.
-func (c *evaluation) demand(current *PDB) {
-	spec := &c.pdb.Spec
-	if !needsScale(c.pdb) {
-		c.expected = len(c.pods)
-		c.desired = spec.MinAvailable.IntValue()
+// computeDesired sets e.expected, e.desired and e.uncountable. It repeats the disruption controller's
+// arithmetic, whose own result may be stale or be that of an opened spec.
+func (e *evaluation) computeDesired(current *PDB) {
+	spec := &e.pdb.Spec
+	if !needsScale(e.pdb) {
+		e.expected = len(e.pods)
+		e.desired = spec.MinAvailable.IntValue()
 		return
 	}
-	c.expected, c.uncountable = c.scale(current)
+	e.expected = e.expectedPods(current)
+	if e.expected == 0 {
+		e.uncountable = "Kubernetes cannot work that out for pods whose owner has no replica count, " +
+			"and allows no disruption"
+	}
 	switch {
 	case spec.MinAvailable != nil:
-		c.desired = scaled(spec.MinAvailable, c.expected)
+		e.desired = scaled(spec.MinAvailable, e.expected)
 	case spec.MaxUnavailable != nil:
-		c.desired = max(c.expected-scaled(spec.MaxUnavailable, c.expected), 0)
+		e.desired = max(e.expected-scaled(spec.MaxUnavailable, e.expected), 0)
 	default:
-		c.uncountable = "Kubernetes allows no disruption under such a budget"
+		e.uncountable = "Kubernetes allows no disruption under such a budget"
 	}
 }
 
+// needsScale reports whether Kubernetes needs the owners' replica counts to evaluate a budget. It
+// does for all but a whole number as minAvailable.
+func needsScale(pdb *PDB) bool {
+	return pdb.Spec.MinAvailable == nil || pdb.Spec.MinAvailable.Type != intstr.Int
+}
+
+// scaled resolves a number, or a percentage of a total, rounding up.
 func scaled(value *intstr.IntOrString, total int) int {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(value, total, true) // The server has validated it.
+	const roundUp = true
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, total, roundUp) // The server has validated it.
 	return n
 }
 
-// scale returns the sum of the replicas that the pods' owners want.
-func (c *evaluation) scale(current *PDB) (expected int, uncountable string) {
-	const noScale = "Kubernetes cannot work that out for pods whose owner has no replica count, " +
-		"and allows no disruption"
-	for _, w := range c.workloads {
+// expectedPods returns the sum of the replicas that the pods' owners want, or 0 if Kubernetes cannot work that out.
+func (e *evaluation) expectedPods(current *PDB) int {
+	expected := 0
+	for _, w := range e.workloads {
 		expected += w.Replicas
 	}
-	for _, pod := range c.pods {
+	for _, pod := range e.pods {
 		owner := metav1.GetControllerOfNoCopy(pod)
-		if owner == nil || c.snapshot.WorkloadOf(pod) != nil {
+		if owner == nil || e.snapshot.WorkloadOf(pod) != nil {
 			continue
 		}
-		// Only the controller knows this owner's scale, and it does not look while
-		// the budget is open with an integer minAvailable.
-		switched := !needsScale(current)
-		allowed := meta.FindStatusCondition(current.Status.Conditions, policyv1.DisruptionAllowedCondition)
-		if switched || allowed != nil && allowed.Reason == policyv1.SyncFailedReason ||
-			slices.Contains([]string{"DaemonSet", "Job", string(cluster.KindVMI)}, owner.Kind) {
-			return 0, noScale
+		// Only the disruption controller knows the scale of this kind of owner.
+		hasNoScale := slices.Contains([]string{"DaemonSet", "Job", string(cluster.KindVMI)}, owner.Kind)
+		if hasNoScale || !statusHasScale(current) {
+			return 0
 		}
 		expected = int(current.Status.ExpectedPods)
 	}
-	if expected == 0 {
-		return 0, noScale
-	}
-	return expected, ""
+	return expected
+}
+
+// statusHasScale reports whether a budget's expectedPods is the sum of its owners' replicas. It is not if
+// the controller failed to find them, or did not look because the budget is open with a whole minAvailable.
+func statusHasScale(pdb *PDB) bool {
+	allowed := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition)
+	syncFailed := allowed != nil && allowed.Reason == policyv1.SyncFailedReason
+	return needsScale(pdb) && !syncFailed
 }
 
 // canPass reports whether, in time, the budget lets every leaving pod go.
-func (c *evaluation) canPass() bool {
-	counted := c.counted()
-	readyHere := slices.ContainsFunc(counted, func(d Departure) bool { return c.health[d.Pod] == ready })
-	potential := c.potential()
-	switch {
-	case !readyHere && alwaysAllows(c.pdb):
+func (e *evaluation) canPass() bool {
+	departures := e.healthyDepartures()
+	onlyUnreadyLeave := !slices.ContainsFunc(departures, func(d Departure) bool { return e.health[d.Pod] == podReady })
+	if onlyUnreadyLeave && alwaysEvictsUnhealthy(e.pdb) {
 		return true
-	case c.uncountable != "":
-		return false
-	case !readyHere && c.desired > 0 && potential-len(counted) >= c.desired:
-		return true // An unready pod needs no budget, only one that is met.
-	default:
-		return potential-c.missedByLast(counted) > c.desired
 	}
+	if e.uncountable != "" {
+		return false
+	}
+	maxReady := e.maxReady()
+	// Evicting an unready pod uses up no disruption. It only needs the budget to be met.
+	metWithoutThem := e.desired > 0 && maxReady-len(departures) >= e.desired
+	if onlyUnreadyLeave && metWithoutThem {
+		return true
+	}
+	return maxReady-e.lostBeforeLast(departures) > e.desired
 }
 
-func (c *evaluation) counts(pod *corev1.Pod) bool {
-	return c.health[pod] == ready || c.health[pod] == starting
+// healthyDepartures returns the leaving pods that are Ready or starting, which are those that the budget would miss.
+func (e *evaluation) healthyDepartures() []Departure {
+	return cluster.Filter(e.leaving, func(d Departure) bool { return e.isReadyOrStarting(d.Pod) })
 }
 
-// counted returns the departures that cost the budget a pod.
-func (c *evaluation) counted() []Departure {
-	return cluster.Filter(c.leaving, func(d Departure) bool { return c.counts(d.Pod) })
-}
-
-// missedByLast returns how many pods are gone for good when the last of the
-// departures asks to go. Within a turn, those with no replacement go last.
-func (c *evaluation) missedByLast(departures []Departure) (missed int) {
+// lostBeforeLast returns how many of the budget's pods are gone for good, from this node and from
+// the run's others, by the time that the last of some departures asks to go.
+func (e *evaluation) lostBeforeLast(departures []Departure) int {
 	if len(departures) == 0 {
 		return 0
 	}
-	last := slices.MaxFunc(departures, byTurn)
+	last := slices.MaxFunc(departures, compareDepartures)
+	count := 0
 	for _, d := range departures {
 		if !d.Replaced && d != last {
-			missed++
+			count++
 		}
 	}
-	for _, pod := range c.pods {
-		if turn, lost := c.drain.Lost[pod.UID]; lost && turn < last.Turn && c.counts(pod) {
-			missed++
+	for _, pod := range e.pods {
+		if e.drain.losesBefore(pod, last) && e.isReadyOrStarting(pod) {
+			count++
 		}
 	}
-	return missed
+	return count
 }
 
-func byTurn(a, b Departure) int {
-	return cmp.Or(cmp.Compare(a.Turn, b.Turn), cmp.Compare(a.cost(), b.cost()))
-}
-
-// cost orders the pods of one turn so that they all get through: one with no replacement costs for good.
-func (d Departure) cost() int {
-	if d.Replaced {
-		return 0
-	}
-	return 1
-}
-
-// stranded names the pods that leave with the drain, and that nothing will replace.
-func (c *evaluation) stranded() []string {
+// unreplacedPods names the budget's pods that leave any node of the run, and that nothing will replace.
+func (e *evaluation) unreplacedPods() []string {
 	var names []string
-	for _, d := range c.leaving {
+	for _, d := range e.leaving {
 		if !d.Replaced {
 			names = append(names, d.Pod.Name)
 		}
 	}
-	for _, pod := range c.pods {
-		if _, lost := c.drain.Lost[pod.UID]; lost && c.counts(pod) {
+	for _, pod := range e.pods {
+		if _, lost := e.drain.Lost[pod.UID]; lost && e.isReadyOrStarting(pod) {
 			names = append(names, pod.Name)
 		}
 	}
 	return names
 }
 
-// potential is how many pods can be Ready at once.
-func (c *evaluation) potential() int { return c.ready + c.starting + c.returning() }
+// maxReady returns how many pods will be Ready once all those that are starting or restarting are.
+func (e *evaluation) maxReady() int { return e.readyCount + e.startingCount + e.restartingVMs() }
 
-// returning counts the VMs under the budget that are restarting, and that have no new pod yet.
-func (c *evaluation) returning() int {
-	return len(cluster.Filter(c.drain.Restarting, func(vm *cluster.VM) bool {
-		return vm.Namespace == c.pdb.Namespace && vm.Spec.Template != nil &&
-			c.selects(c.pdb, vm.Spec.Template.ObjectMeta.Labels)
-	}))
+// restartingVMs counts the VMs under the budget that are restarting, and that have no new pod yet.
+func (e *evaluation) restartingVMs() int {
+	count := 0
+	for _, vm := range e.drain.Restarting {
+		if vm.Namespace != e.pdb.Namespace || vm.Spec.Template == nil {
+			continue
+		}
+		if e.selects(e.pdb, vm.Spec.Template.ObjectMeta.Labels) {
+			count++
+		}
+	}
+	return count
 }
 
-func alwaysAllows(pdb *PDB) bool {
+// alwaysEvictsUnhealthy reports whether a budget lets an unready pod go whatever its counts.
+func alwaysEvictsUnhealthy(pdb *PDB) bool {
 	return ptr.Deref(pdb.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow
 }

@@ -20,26 +20,27 @@ import (
 // The node that is drained, and the other one.
 const here, there = "n1", "n2"
 
-// A scene is a cluster in which every pod on the node "here" has to leave.
-type scene struct {
+// A scenario is a cluster in which every pod on the node "here" has to leave.
+type scenario struct {
 	objects []cluster.Object
 	pdb     *budget.PDB
 
 	singleNode bool
-	// stranded names the pods whose replacement fits nowhere.
-	stranded []string
-	options  plan.Options
-	since    time.Time
+	// unreplaced names the pods whose replacement fits nowhere.
+	unreplaced []string
+	options    plan.Options
+	since      time.Time
 }
 
-func (s scene) verdict(t *testing.T) *budget.Verdict {
+// verdict drains the node "here", and returns the verdict on the scenario's budget.
+func (s scenario) verdict(t *testing.T) *budget.Verdict {
 	t.Helper()
 	objects := append(slices.Clone(s.objects), s.pdb, fixture.Node(here, fixture.VouchesForAll()))
 	if !s.singleNode {
 		objects = append(objects, fixture.Node(there))
 	}
 	snapshot := fixture.Snapshot(objects...)
-	fits := func(pod *corev1.Pod) bool { return !s.singleNode && !slices.Contains(s.stranded, pod.Name) }
+	fits := func(pod *corev1.Pod) bool { return !s.singleNode && !slices.Contains(s.unreplaced, pod.Name) }
 	drain := &budget.Drain{
 		Node:      here,
 		Named:     s.options.RelaxBudgets,
@@ -60,7 +61,8 @@ func (s scene) verdict(t *testing.T) *budget.Verdict {
 	return nil
 }
 
-func (s scene) want(t *testing.T, want string) *budget.Verdict {
+// want checks the verdict's action and reason, as in "relax Named", and returns the verdict.
+func (s scenario) want(t *testing.T, want string) *budget.Verdict {
 	t.Helper()
 	v := s.verdict(t)
 	if got := fmt.Sprint(v.Action, " ", v.Reason); got != want {
@@ -69,12 +71,15 @@ func (s scene) want(t *testing.T, want string) *budget.Verdict {
 	return v
 }
 
+// naming returns the options of --relax-pdb for one budget.
 func naming(name string) plan.Options {
 	return plan.Options{RelaxBudgets: []types.NamespacedName{{Namespace: fixture.Namespace, Name: name}}}
 }
 
+// leaving returns the pod "a", on the drained node.
 func leaving(options ...fixture.PodOption) *corev1.Pod { return fixture.Pod("a", here, options...) }
 
+// peer returns the pod "b", on the other node.
 func peer(options ...fixture.PodOption) *corev1.Pod { return fixture.Pod("b", there, options...) }
 
 // createdAt makes a pod that has not been Ready since.

@@ -1,5 +1,3 @@
-// Package budget judges PodDisruptionBudgets: which will let a drain through by
-// themselves, which are safety locks, and which can never be satisfied. It is pure.
 package budget
 
 import (
@@ -20,21 +18,25 @@ type PDB = policyv1.PodDisruptionBudget
 
 // Index remembers which budgets select which pods in one snapshot.
 type Index struct {
-	snapshot  *cluster.Snapshot
-	indexed   sets.Set[string] // namespaces
-	selectors map[*PDB]labels.Selector
-	members   map[*PDB][]*corev1.Pod
-	budgets   map[*corev1.Pod][]*PDB
+	snapshot          *cluster.Snapshot
+	indexedNamespaces sets.Set[string]
+	selectors         map[*PDB]labels.Selector
+	podsByBudget      map[*PDB][]*corev1.Pod
+	budgetsByPod      map[*corev1.Pod][]*PDB
 }
 
-// NewIndex does no work until it is asked.
+// NewIndex returns an empty index. It fills itself a namespace at a time, as it is asked.
 func NewIndex(s *cluster.Snapshot) *Index {
 	return &Index{
-		snapshot: s, indexed: sets.New[string](),
-		selectors: map[*PDB]labels.Selector{}, members: map[*PDB][]*corev1.Pod{}, budgets: map[*corev1.Pod][]*PDB{},
+		snapshot:          s,
+		indexedNamespaces: sets.New[string](),
+		selectors:         map[*PDB]labels.Selector{},
+		podsByBudget:      map[*PDB][]*corev1.Pod{},
+		budgetsByPod:      map[*corev1.Pod][]*PDB{},
 	}
 }
 
+// selects reports whether a budget's selector matches some labels. An invalid selector matches none.
 func (x *Index) selects(pdb *PDB, podLabels labels.Set) bool {
 	selector, found := x.selectors[pdb]
 	if !found {
@@ -48,49 +50,40 @@ func (x *Index) selects(pdb *PDB, podLabels labels.Set) bool {
 	return selector.Matches(podLabels)
 }
 
-// over returns the budgets that select an unfinished pod of the snapshot.
-func (x *Index) over(pod *corev1.Pod) []*PDB {
-	x.index(pod.Namespace)
-	return slices.Clip(x.budgets[pod])
+// budgetsOf returns the budgets that select an unfinished pod of the snapshot.
+func (x *Index) budgetsOf(pod *corev1.Pod) []*PDB {
+	x.indexNamespace(pod.Namespace)
+	return slices.Clip(x.budgetsByPod[pod])
 }
 
-// under returns the unfinished pods that a budget selects.
-func (x *Index) under(pdb *PDB) []*corev1.Pod {
-	x.index(pdb.Namespace)
-	return x.members[pdb]
+// podsOf returns the unfinished pods that a budget selects.
+func (x *Index) podsOf(pdb *PDB) []*corev1.Pod {
+	x.indexNamespace(pdb.Namespace)
+	return x.podsByBudget[pdb]
 }
 
-// index matches each budget of a namespace only against the pods that have the rarest label that it demands.
-func (x *Index) index(namespace string) {
+// indexNamespace finds the pods of every budget in a namespace, once. To save time it matches each
+// budget only against the pods that have the rarest label that it demands.
+func (x *Index) indexNamespace(namespace string) {
 	budgets := x.snapshot.Budgets.In(namespace)
-	pods := x.snapshot.Pods.In(namespace)
-	if len(budgets) == 0 || x.indexed.Has(namespace) {
+	if len(budgets) == 0 || x.indexedNamespaces.Has(namespace) {
 		return
 	}
-	x.indexed.Insert(namespace)
-	labelled := podsByLabel{}
-	keys := selectorKeys(budgets)
-	for i, pod := range pods {
-		for key, value := range pod.Labels {
-			if keys.Has(key) {
-				labelled[label{key, value}], labelled[label{key, anyValue}] = append(labelled[label{key, value}], i), append(labelled[label{
-					key, anyValue,
-				}], i)
-			}
-		}
-		labelled[label{}] = append(labelled[label{}], i)
-	}
+	x.indexedNamespaces.Insert(namespace)
+	pods := x.snapshot.Pods.In(namespace)
+	byLabel := indexByLabel(pods, selectorKeys(budgets))
 	for _, pdb := range budgets {
-		for _, i := range labelled.candidates(pdb.Spec.Selector) {
-			if pod := pods[i]; !cluster.Finished(pod) && x.selects(pdb, pod.Labels) {
-				x.members[pdb] = append(x.members[pdb], pod)
-				x.budgets[pod] = append(x.budgets[pod], pdb)
+		for _, i := range byLabel.candidates(pdb.Spec.Selector) {
+			pod := pods[i]
+			if !cluster.Finished(pod) && x.selects(pdb, pod.Labels) {
+				x.podsByBudget[pdb] = append(x.podsByBudget[pdb], pod)
+				x.budgetsByPod[pod] = append(x.budgetsByPod[pod], pdb)
 			}
 		}
 	}
 }
 
-// selectorKeys returns the keys of the only labels that are worth indexing.
+// selectorKeys returns the label keys that some budgets select by. No others are worth indexing.
 func selectorKeys(budgets []*PDB) sets.Set[string] {
 	keys := sets.New[string]()
 	for _, pdb := range budgets {
@@ -105,27 +98,44 @@ func selectorKeys(budgets []*PDB) sets.Set[string] {
 	return keys
 }
 
-// podsByLabel has the positions of the pods with each label. The zero label stands for every pod.
+// podsByLabel has the indexes of the pods with each label. The zero label stands for every pod.
 type podsByLabel map[label][]int
 
 type label struct{ key, value string }
 
-// anyValue is no valid value of a label.
+// anyValue stands for every value of a key. It is no valid value itself.
 const anyValue = "*"
 
-// candidates returns, in order, the fewest pods that certainly include those that a selector matches.
+// indexByLabel lists each pod under its labels that have one of some keys.
+func indexByLabel(pods []*corev1.Pod, keys sets.Set[string]) podsByLabel {
+	byLabel := podsByLabel{}
+	add := func(l label, i int) { byLabel[l] = append(byLabel[l], i) }
+	for i, pod := range pods {
+		for key, value := range pod.Labels {
+			if keys.Has(key) {
+				add(label{key, value}, i)
+				add(label{key, anyValue}, i)
+			}
+		}
+		add(label{}, i)
+	}
+	return byLabel
+}
+
+// candidates returns the sorted indexes of some pods that include all those that a selector matches:
+// the pods that meet its most selective requirement.
 func (p podsByLabel) candidates(selector *metav1.LabelSelector) []int {
 	if selector == nil {
 		return nil
 	}
 	best := [][]int{p[label{}]}
 	fewest := len(p[label{}])
-	demand := func(key string, values ...string) {
+	consider := func(key string, values ...string) {
 		var lists [][]int
 		count := 0
 		for _, value := range values {
 			lists = append(lists, p[label{key, value}])
-			count = count + len(p[label{key, value}])
+			count += len(p[label{key, value}])
 		}
 		if count < fewest {
 			best = lists
@@ -133,14 +143,14 @@ func (p podsByLabel) candidates(selector *metav1.LabelSelector) []int {
 		}
 	}
 	for key, value := range selector.MatchLabels {
-		demand(key, value)
+		consider(key, value)
 	}
 	for _, e := range selector.MatchExpressions {
 		switch e.Operator {
 		case metav1.LabelSelectorOpIn:
-			demand(e.Key, e.Values...)
+			consider(e.Key, e.Values...)
 		case metav1.LabelSelectorOpExists:
-			demand(e.Key, anyValue)
+			consider(e.Key, anyValue)
 		}
 	}
 	found := slices.Concat(best...)

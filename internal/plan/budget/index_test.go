@@ -60,11 +60,11 @@ func TestIndexAgreesWithMatchingEveryPair(t *testing.T) {
 				if selected {
 					want = append(want, pod)
 				}
-				if slices.Contains(index.over(pod), pdb) != selected {
+				if slices.Contains(index.budgetsOf(pod), pdb) != selected {
 					t.Fatalf("seed %d: %q over %v should be %v", seed, selector, pod.Labels, selected)
 				}
 			}
-			if got := index.under(pdb); !slices.Equal(got, want) {
+			if got := index.podsOf(pdb); !slices.Equal(got, want) {
 				t.Fatalf("seed %d: %q has %d pods, want %d", seed, selector, len(got), len(want))
 			}
 		}

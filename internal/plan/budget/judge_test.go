@@ -26,7 +26,7 @@ func TestVerdicts(t *testing.T) {
 	guest := []cluster.Object{leaving(app, fixture.Labels("kubevirt.io", "virt-launcher"))}
 	hourAgo := fixture.Now().Add(-time.Hour)
 
-	for want, scenes := range map[string]map[string]scene{
+	for want, scenarios := range map[string]map[string]scenario{
 		"respect OwnedByVMI": {
 			"even if named": {
 				objects: guest,
@@ -67,7 +67,7 @@ func TestVerdicts(t *testing.T) {
 				since:   hourAgo.Add(time.Second / 2),
 			},
 			"both pods here":                  {objects: bothHere(), pdb: pdb()},
-			"one of them stranded":            {objects: bothHere(), pdb: pdb(), stranded: []string{"a"}},
+			"one of them stranded":            {objects: bothHere(), pdb: pdb(), unreplaced: []string{"a"}},
 			"maxUnavailable rounds up":        {objects: web(leaving()), pdb: pdb(fixture.MaxUnavailable("1%"))},
 			"a crashing pod, with budget met": {objects: web(leaving(fixture.CrashLooping()), peer()), pdb: pdb()},
 			"a crashing pod, always allowed":  {objects: web(leaving(fixture.CrashLooping())), pdb: pdb(alwaysAllow)},
@@ -157,9 +157,9 @@ func TestVerdicts(t *testing.T) {
 		},
 		"relax KubeVirtComponent": {
 			"with no other node": {
-				objects:  bothHere(),
-				pdb:      pdb(component, fixture.BudgetOwner("kubevirt.io/v1", "KubeVirt")),
-				stranded: []string{"a", "b"},
+				objects:    bothHere(),
+				pdb:        pdb(component, fixture.BudgetOwner("kubevirt.io/v1", "KubeVirt")),
+				unreplaced: []string{"a", "b"},
 			},
 		},
 		"blocked Unsatisfiable": {
@@ -171,11 +171,11 @@ func TestVerdicts(t *testing.T) {
 				pdb:     pdb(),
 			},
 			"a pending peer with no room": {
-				objects:  web(leaving(), fixture.Pod("b", "", createdAt(fixture.Now()))),
-				pdb:      pdb(),
-				stranded: []string{"b"},
+				objects:    web(leaving(), fixture.Pod("b", "", createdAt(fixture.Now()))),
+				pdb:        pdb(),
+				unreplaced: []string{"b"},
 			},
-			"both stranded": {objects: bothHere(), pdb: pdb(), stranded: []string{"a", "b"}},
+			"both stranded": {objects: bothHere(), pdb: pdb(), unreplaced: []string{"a", "b"}},
 			"a bare pod":    {objects: []cluster.Object{leaving(app)}, pdb: pdb()},
 			"bare pods are uncountable": {
 				objects: []cluster.Object{leaving(app), peer(app)},
@@ -199,7 +199,7 @@ func TestVerdicts(t *testing.T) {
 			},
 		},
 	} {
-		for name, s := range scenes {
+		for name, s := range scenarios {
 			t.Run(want+"/"+name, func(t *testing.T) { s.want(t, want) })
 		}
 	}
@@ -210,7 +210,7 @@ func TestOpenBudgetOverAnOwnerWithNoScaleKeepsItsVerdict(t *testing.T) {
 		pod.Labels = map[string]string{fixture.AppLabel: "web"}
 		pod.OwnerReferences = fixture.Controller("example.com/v1", "Swarm", fixture.Pod("swarm", ""))
 	}
-	s := scene{
+	s := scenario{
 		objects: []cluster.Object{leaving(owned), peer(owned)},
 		pdb:     fixture.Budget("web", fixture.MinAvailable("50%")),
 		options: naming("web"),
@@ -232,10 +232,10 @@ func TestOpenBudgetOverAnOwnerWithNoScaleKeepsItsVerdict(t *testing.T) {
 
 func TestStrandedPodWaitsOnlyIfItWouldShutTheBudget(t *testing.T) {
 	for least, want := range map[int32]bool{1: true, 2: false} {
-		s := scene{
-			objects:  fixture.DeploymentWith("web", leaving(), peer(), fixture.Pod("c", here)),
-			pdb:      fixture.Budget("web"),
-			stranded: []string{"a"},
+		s := scenario{
+			objects:    fixture.DeploymentWith("web", leaving(), peer(), fixture.Pod("c", here)),
+			pdb:        fixture.Budget("web"),
+			unreplaced: []string{"a"},
 		}
 		s.pdb.Spec.MinAvailable.IntVal = least
 		s.pdb.Status.DisruptionsAllowed = 3 - least

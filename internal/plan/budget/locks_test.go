@@ -56,7 +56,7 @@ func TestKnownLocks(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			pod := leaving()
 			selector := strings.Fields(test.selector)
-			s := scene{
+			s := scenario{
 				objects: fixture.DeploymentWith("web", pod),
 				pdb:     fixture.Budget(test.name, fixture.Covers(selector...)),
 			}
@@ -81,13 +81,13 @@ func TestLookalikesAreNoLocks(t *testing.T) {
 	} {
 		pairs := strings.Fields(selector)
 		pod := leaving()
-		s := scene{objects: fixture.DeploymentWith("web", pod), pdb: fixture.Budget("web", fixture.Covers(pairs...))}
+		s := scenario{objects: fixture.DeploymentWith("web", pod), pdb: fixture.Budget("web", fixture.Covers(pairs...))}
 		fixture.Labels(pairs...)(pod)
 		t.Run(selector, func(t *testing.T) { s.want(t, "relax SingleReplica") })
 	}
 }
 
-func TestKeeper(t *testing.T) {
+func TestWhatManagesABudget(t *testing.T) {
 	now := new(metav1.NewTime(fixture.Now()))
 	for want, option := range map[string]fixture.BudgetOption{
 		"the operator of Database owner": fixture.BudgetOwner("example.com/v1", "Database"),

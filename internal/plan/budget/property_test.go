@@ -23,7 +23,7 @@ const trials = 2000
 
 // A model is the eviction API over one Deployment, written apart from the package.
 type model struct {
-	scene
+	scenario
 	replicas, healthy int
 	toEvict           []*corev1.Pod
 }
@@ -35,7 +35,8 @@ func randomModel(seed uint64) model {
 	for i := range m.replicas {
 		pod := fixture.Pod("web-"+strconv.Itoa(i), there)
 		if i == 0 || random.IntN(2) == 0 {
-			pod.Spec.NodeName, m.toEvict = here, append(m.toEvict, pod)
+			pod.Spec.NodeName = here
+			m.toEvict = append(m.toEvict, pod)
 		}
 		if random.IntN(4) == 0 {
 			fixture.CrashLooping()(pod)
@@ -43,14 +44,16 @@ func randomModel(seed uint64) model {
 			m.healthy++
 		}
 		if random.IntN(3) == 0 {
-			m.stranded = append(m.stranded, pod.Name)
+			m.unreplaced = append(m.unreplaced, pod.Name)
 		}
 		pods = append(pods, pod)
 	}
-	limit := []string{strconv.Itoa(random.IntN(m.replicas + 2)), strconv.Itoa(random.IntN(11)*10) + "%"}[random.IntN(2)]
+	number := strconv.Itoa(random.IntN(m.replicas + 2))
+	percentage := strconv.Itoa(random.IntN(11)*10) + "%"
+	limit := []string{number, percentage}[random.IntN(2)]
 	m.objects = fixture.DeploymentWith("web", pods...)
-	m.pdb = fixture.Budget("web",
-		[]fixture.BudgetOption{fixture.MinAvailable(limit), fixture.MaxUnavailable(limit)}[random.IntN(2)])
+	thresholds := []fixture.BudgetOption{fixture.MinAvailable(limit), fixture.MaxUnavailable(limit)}
+	m.pdb = fixture.Budget("web", thresholds[random.IntN(2)])
 	if random.IntN(4) == 0 {
 		m.pdb.Spec.UnhealthyPodEvictionPolicy = new(policyv1.AlwaysAllow)
 	}
@@ -59,7 +62,7 @@ func randomModel(seed uint64) model {
 
 func (m model) String() string {
 	return fmt.Sprintf("%d of %d healthy, %d to evict, %v stranded, %v",
-		m.healthy, m.replicas, len(m.toEvict), m.stranded, &m.pdb.Spec)
+		m.healthy, m.replicas, len(m.toEvict), m.unreplaced, &m.pdb.Spec)
 }
 
 func (m model) desired() int {
@@ -75,9 +78,11 @@ func (m model) desired() int {
 	return max(m.replicas-count(m.pdb.Spec.MaxUnavailable), 0)
 }
 
+// accepts reports whether the eviction API would let a pod go now.
 func (m model) accepts(pod *corev1.Pod) bool {
-	if !cluster.Ready(pod) &&
-		(m.pdb.Spec.UnhealthyPodEvictionPolicy != nil || m.desired() > 0 && m.healthy >= m.desired()) {
+	isMet := m.desired() > 0 && m.healthy >= m.desired()
+	letsUnreadyGo := isMet || m.pdb.Spec.UnhealthyPodEvictionPolicy != nil
+	if !cluster.Ready(pod) && letsUnreadyGo {
 		return true
 	}
 	return m.healthy > m.desired()
@@ -86,13 +91,13 @@ func (m model) accepts(pod *corev1.Pod) bool {
 // evict returns the model once any replacement has settled. That of a crashing pod crashes too.
 func (m model) evict(pod *corev1.Pod) model {
 	m.toEvict = slices.DeleteFunc(slices.Clone(m.toEvict), func(other *corev1.Pod) bool { return other == pod })
-	if cluster.Ready(pod) && slices.Contains(m.stranded, pod.Name) {
+	if cluster.Ready(pod) && slices.Contains(m.unreplaced, pod.Name) {
 		m.healthy--
 	}
 	return m
 }
 
-// canEmpty tries every order.
+// canEmpty reports whether the pods can all be evicted in some order. It tries every one.
 func (m model) canEmpty() bool {
 	return len(m.toEvict) == 0 ||
 		slices.ContainsFunc(m.toEvict, func(pod *corev1.Pod) bool { return m.accepts(pod) && m.evict(pod).canEmpty() })
@@ -138,7 +143,8 @@ func TestOpeningAllowsOneDisruptionAndClosesExactly(t *testing.T) {
 		if open := m.verdict(t); open.Why != v.Why || open.OpenFor != here {
 			t.Fatalf("seed %d: %v: while it is open for %q, the verdict is %v", seed, m, open.OpenFor, open.Why)
 		}
-		if edited := record.Close(m.pdb); edited != nil || !equality.Semantic.DeepEqual(m.pdb, original) {
+		edited := record.Close(m.pdb)
+		if edited != nil || !equality.Semantic.DeepEqual(m.pdb, original) {
 			t.Fatalf("seed %d: %v: it was %v", seed, m, original)
 		}
 	}

@@ -15,13 +15,17 @@ import (
 // too few for the budget, they have been scaled down, and no waiting will make it healthy.
 func (x *Index) HasAllWantedPods(pdb *PDB) bool {
 	wanted, found := x.wantedPods(pdb)
-	ofUnknownOwner := slices.ContainsFunc(x.under(pdb), func(pod *corev1.Pod) bool {
+	hasUnknownOwner := slices.ContainsFunc(x.podsOf(pdb), func(pod *corev1.Pod) bool {
 		return x.snapshot.WorkloadOf(pod) == nil && !cluster.IsLauncher(pod)
 	})
-	return found && !ofUnknownOwner && Counted(pdb) && int(pdb.Status.CurrentHealthy) >= wanted
+	if !found || hasUnknownOwner {
+		return false
+	}
+	return Counted(pdb) && int(pdb.Status.CurrentHealthy) >= wanted
 }
 
-// wantedPods adds up the workloads whose template a budget selects, and reports whether there is any.
+// wantedPods adds up the replicas of the workloads and VMs whose template a budget selects, and
+// reports whether there is any.
 func (x *Index) wantedPods(pdb *PDB) (wanted int, found bool) {
 	s := x.snapshot
 	add := func(labels map[string]string, replicas *int32) {
@@ -54,12 +58,14 @@ func (x *Index) wantedPods(pdb *PDB) (wanted int, found bool) {
 	return wanted, found
 }
 
+// wantedLaunchers returns 1 if a VM runs or is about to, and otherwise 0.
 func (x *Index) wantedLaunchers(vm *cluster.VM) int32 {
 	strategy, _ := vm.RunStrategy()
 	vmi := x.snapshot.VMIs.Get(vm.Namespace, vm.Name)
 	hasGuest := vmi != nil && !vmi.IsFinal()
-	isComingBack := undo.VouchedVM(x.snapshot, vm) != nil || len(vm.Status.StateChangeRequests) > 0
-	if strategy == virtv1.RunStrategyAlways || hasGuest || isComingBack {
+	willBeStarted := undo.VouchedVM(x.snapshot, vm) != nil || len(vm.Status.StateChangeRequests) > 0
+	shouldRun := strategy == virtv1.RunStrategyAlways || hasGuest || willBeStarted
+	if shouldRun {
 		return 1
 	}
 	return 0

@@ -13,98 +13,107 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// pair is a Deployment of which only the leader is ever Ready.
-type pair struct {
-	active   *corev1.Pod
+// failoverGroup is the pods of a Deployment of which only the leader is ever Ready.
+type failoverGroup struct {
+	leader   *corev1.Pod
 	standbys []*corev1.Pod
 }
 
-func (c *evaluation) findPair() *pair {
-	active := c.with(ready)
-	if len(active) != 1 || len(c.workloads) != 1 || c.workloads[0].Deployment == nil || c.workloads[0].Replicas < 2 {
+// findFailoverGroup recognises the budget's pods as one Ready leader and its unready standbys, or returns nil.
+func (e *evaluation) findFailoverGroup() *failoverGroup {
+	ready := e.podsThatAre(podReady)
+	if len(ready) != 1 || len(e.workloads) != 1 {
 		return nil
 	}
-	p := &pair{active: active[0]}
-	for _, pod := range c.pods {
-		h := c.health[pod]
-		switch {
-		case h == ready, h == gone:
+	if w := e.workloads[0]; w.Deployment == nil || w.Replicas < 2 {
+		return nil
+	}
+	group := &failoverGroup{leader: ready[0]}
+	for _, pod := range e.pods {
+		health := e.health[pod]
+		if health == podReady || health == podGone {
 			continue
-		case c.crashing(pod), h == sick && pod.Status.Phase != corev1.PodRunning:
+		}
+		neverStarted := health == podBroken && pod.Status.Phase != corev1.PodRunning
+		if neverStarted || e.isCrashing(pod) {
 			return nil
 		}
-		p.standbys = append(p.standbys, pod)
+		group.standbys = append(group.standbys, pod)
 	}
-	if !c.unreadyByDesign(p) || !leads(c.snapshot, p.active) {
+	if !e.unreadyByDesign(group) || !isLeader(e.snapshot, group.leader) {
 		return nil
 	}
-	return p
+	return group
 }
 
-// unreadyByDesign tells standbys from the slow replicas of an ordinary Deployment
-// that happens to elect a leader.
-func (c *evaluation) unreadyByDesign(p *pair) bool {
-	deployment := c.workloads[0].Deployment
-	if slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool { return c.health[pod] == sick }) ||
-		c.longUnavailable(deployment) {
+// unreadyByDesign tells standbys from the slow replicas of an ordinary Deployment that happens to elect a
+// leader. Standbys have been unready for long, or their Deployment has never had all its replicas Ready.
+func (e *evaluation) unreadyByDesign(group *failoverGroup) bool {
+	deployment := e.workloads[0].Deployment
+	longUnready := slices.ContainsFunc(group.standbys, func(pod *corev1.Pod) bool { return e.health[pod] == podBroken })
+	if longUnready || e.longUnavailable(deployment) {
 		return true
 	}
-	rollingOut := slices.ContainsFunc(p.standbys, func(pod *corev1.Pod) bool {
-		return cluster.ControllerUID(pod) != cluster.ControllerUID(p.active) && !c.isReplacement(pod)
+	rollingOut := slices.ContainsFunc(group.standbys, func(pod *corev1.Pod) bool {
+		ofOtherReplicaSet := cluster.ControllerUID(pod) != cluster.ControllerUID(group.leader)
+		return ofOtherReplicaSet && !e.isReplacement(pod)
 	})
-	return !rollingOut && !everComplete(deployment)
+	return !rollingOut && !rolloutCompleted(deployment)
 }
 
 // longUnavailable reports whether a Deployment lacked Ready pods well before the
 // maintenance began. That evidence outlives the eviction of the standby.
-func (c *evaluation) longUnavailable(d *appsv1.Deployment) bool {
-	began := c.drain.Since
+func (e *evaluation) longUnavailable(d *appsv1.Deployment) bool {
+	began := e.drain.Since
 	if began.IsZero() {
-		began = c.snapshot.Now
+		began = e.snapshot.Now
 	}
-	return slices.ContainsFunc(d.Status.Conditions, func(condition appsv1.DeploymentCondition) bool {
-		return condition.Type == appsv1.DeploymentAvailable && condition.Status == corev1.ConditionFalse &&
-			began.Sub(condition.LastTransitionTime.Time) > patience
+	return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
+		unavailable := c.Type == appsv1.DeploymentAvailable && c.Status == corev1.ConditionFalse
+		return unavailable && began.Sub(c.LastTransitionTime.Time) > unreadyTimeout
 	})
 }
 
-// everComplete relies on the controller keeping this reason until the next rollout.
-func everComplete(d *appsv1.Deployment) bool {
+// rolloutCompleted reports whether a Deployment has had all its replicas available since its last
+// rollout. The controller keeps this reason until the next one.
+func rolloutCompleted(d *appsv1.Deployment) bool {
 	return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
 		return c.Type == appsv1.DeploymentProgressing && c.Reason == "NewReplicaSetAvailable"
 	})
 }
 
-// leads reports whether a pod holds a leader-election Lease or ConfigMap.
-func leads(s *cluster.Snapshot, pod *corev1.Pod) bool {
-	is := func(holder string) bool {
-		name, _, _ := strings.Cut(holder, "_")
+// isLeader reports whether a pod holds a leader-election Lease or ConfigMap.
+func isLeader(s *cluster.Snapshot, pod *corev1.Pod) bool {
+	namesPod := func(holderIdentity string) bool {
+		name, _, _ := strings.Cut(holderIdentity, "_") // A random suffix may follow.
 		return name == pod.Name
 	}
-	return slices.ContainsFunc(s.Leases, func(lease *coordinationv1.Lease) bool {
-		return is(ptr.Deref(lease.Spec.HolderIdentity, ""))
-	}) || slices.ContainsFunc(s.ConfigMaps, func(cm *corev1.ConfigMap) bool {
+	holdsLease := func(lease *coordinationv1.Lease) bool { return namesPod(ptr.Deref(lease.Spec.HolderIdentity, "")) }
+	holdsConfigMap := func(cm *corev1.ConfigMap) bool {
 		if election, found := cluster.Election(cm); found {
-			return is(election.HolderIdentity)
+			return namesPod(election.HolderIdentity)
 		}
-		return slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool {
-			return owner.UID == pod.UID
-		})
-	})
+		isPod := func(owner metav1.OwnerReference) bool { return owner.UID == pod.UID }
+		return slices.ContainsFunc(cm.OwnerReferences, isPod)
+	}
+	return slices.ContainsFunc(s.Leases, holdsLease) || slices.ContainsFunc(s.ConfigMaps, holdsConfigMap)
 }
 
-// canFailOver reports whether a standby runs, or will run, on another node.
-func (c *evaluation) canFailOver() bool {
-	if c.pair == nil {
+// canFailOver reports whether the pods are a leader and standbys, and a standby runs or will run on another node.
+func (e *evaluation) canFailOver() bool {
+	if e.failover == nil {
 		return false
 	}
-	stranded := cluster.Filter(c.leaving, func(d Departure) bool { return d.Pod != c.pair.active && !d.Replaced })
-	return len(stranded) < c.workloads[0].Replicas-1
+	lostStandbys := cluster.Filter(e.leaving, func(d Departure) bool {
+		return d.Pod != e.failover.leader && !d.Replaced
+	})
+	wantedStandbys := e.workloads[0].Replicas - 1
+	return len(lostStandbys) < wantedStandbys
 }
 
-// standbyRunsElsewhere reports whether the active pod has someone to hand over to now.
-func (c *evaluation) standbyRunsElsewhere() bool {
-	return slices.ContainsFunc(c.pair.standbys, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName != c.drain.Node && pod.Status.Phase == corev1.PodRunning
+// standbyRunsElsewhere reports whether a standby runs on another node, and so could take over now.
+func (e *evaluation) standbyRunsElsewhere() bool {
+	return slices.ContainsFunc(e.failover.standbys, func(pod *corev1.Pod) bool {
+		return pod.Spec.NodeName != e.drain.Node && pod.Status.Phase == corev1.PodRunning
 	})
 }

@@ -21,13 +21,14 @@ func leaseHeldBy(holder string) cluster.Object {
 	}
 }
 
-// pairScene has the Ready pod "a" on the drained node, and one other replica.
-func pairScene(other *corev1.Pod, election cluster.Object, conditions ...appsv1.DeploymentCondition) scene {
+// standbyScenario has the Ready pod "a" on the drained node, and one other replica.
+func standbyScenario(other *corev1.Pod, election cluster.Object, conditions ...appsv1.DeploymentCondition) scenario {
 	objects := fixture.DeploymentWith("web", leaving(), other)
 	if deployment, ok := objects[0].(*appsv1.Deployment); ok {
 		deployment.Status.Conditions = conditions
 	}
-	return scene{objects: append(objects, election), pdb: fixture.Budget("web"), since: fixture.Now().Add(-time.Hour)}
+	hourAgo := fixture.Now().Add(-time.Hour)
+	return scenario{objects: append(objects, election), pdb: fixture.Budget("web"), since: hourAgo}
 }
 
 func TestActiveAndStandby(t *testing.T) {
@@ -50,7 +51,7 @@ func TestActiveAndStandby(t *testing.T) {
 	owned.OwnerReferences = fixture.Controller("v1", cluster.KindPod, leaving())
 
 	updated := peer(fresh)
-	rollout := pairScene(updated, lease)
+	rollout := standbyScenario(updated, lease)
 	if set, ok := rollout.objects[1].(*appsv1.ReplicaSet); ok {
 		next := set.DeepCopy()
 		next.Name = "next"
@@ -58,28 +59,28 @@ func TestActiveAndStandby(t *testing.T) {
 		updated.OwnerReferences = fixture.Controller("apps/v1", cluster.KindReplicaSet, next)
 		rollout.objects = append(rollout.objects, next)
 	}
-	noRoom := pairScene(fixture.Pod("b", here, old), lease)
-	noRoom.stranded = []string{"a", "b"}
+	noRoom := standbyScenario(fixture.Pod("b", here, old), lease)
+	noRoom.unreplaced = []string{"a", "b"}
 
 	for name, test := range map[string]struct {
-		scene scene
+		scene scenario
 		want  string
 	}{
-		"by a Lease":                {pairScene(peer(old), lease), pair},
-		"by an annotated ConfigMap": {pairScene(peer(old), annotated), pair},
-		"by an owned ConfigMap":     {pairScene(peer(old), owned), pair},
-		"a fresh standby":           {pairScene(peer(fresh), lease), pair},
-		"scaled up from one":        {pairScene(peer(old), lease, complete), pair},
+		"by a Lease":                {standbyScenario(peer(old), lease), pair},
+		"by an annotated ConfigMap": {standbyScenario(peer(old), annotated), pair},
+		"by an owned ConfigMap":     {standbyScenario(peer(old), owned), pair},
+		"a fresh standby":           {standbyScenario(peer(fresh), lease), pair},
+		"scaled up from one":        {standbyScenario(peer(old), lease, complete), pair},
 		"and with its standby moved": {
-			pairScene(peer(replacement), lease, complete, unavailable(24*time.Hour)), pair,
+			standbyScenario(peer(replacement), lease, complete, unavailable(24*time.Hour)), pair,
 		},
-		"a starting replica": {pairScene(peer(fresh), lease, complete), ordinary},
+		"a starting replica": {standbyScenario(peer(fresh), lease, complete), ordinary},
 		"a slow replacement": {
-			pairScene(peer(replacement), lease, complete, unavailable(30*time.Minute)), ordinary,
+			standbyScenario(peer(replacement), lease, complete, unavailable(30*time.Minute)), ordinary,
 		},
 		"a rollout":                        {rollout, ordinary},
-		"the leader has a longer name":     {pairScene(peer(old), leaseHeldBy("ab_1234")), broken},
-		"the other replica crashes":        {pairScene(peer(fixture.CrashLooping()), lease), broken},
+		"the leader has a longer name":     {standbyScenario(peer(old), leaseHeldBy("ab_1234")), broken},
+		"the other replica crashes":        {standbyScenario(peer(fixture.CrashLooping()), lease), broken},
 		"the standby has nowhere to go to": {noRoom, broken},
 	} {
 		t.Run(name, func(t *testing.T) { test.scene.want(t, test.want) })
@@ -88,7 +89,7 @@ func TestActiveAndStandby(t *testing.T) {
 
 func TestActivePodAwaitsARunningStandby(t *testing.T) {
 	for phase, wantWait := range map[corev1.PodPhase]bool{corev1.PodPending: true, corev1.PodRunning: false} {
-		v := pairScene(peer(createdAt(fixture.Now()), fixture.Phase(phase)), leaseHeldBy("a")).
+		v := standbyScenario(peer(createdAt(fixture.Now()), fixture.Phase(phase)), leaseHeldBy("a")).
 			want(t, "relax ActiveStandby")
 		if awaited := v.Awaits(v.Queue()[0]); (awaited != "") != wantWait {
 			t.Errorf("with a %s standby, it awaits %q", phase, awaited)

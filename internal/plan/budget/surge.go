@@ -1,8 +1,8 @@
 package budget
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,71 +18,82 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-const surging = "a replacement is Ready before each pod goes; no downtime"
+const surgeMessage = "a replacement is Ready before each pod goes; no downtime"
 
-// preferSurge takes the verdict on a budget that only an opening would get past, and surges instead if it can and may.
-func (c *evaluation) preferSurge(action report.BudgetAction, why report.Why) (report.BudgetAction, report.Why) {
-	obstacle := c.obstacleToSurge()
-	switch {
-	case obstacle == "" && c.drain.Surge:
-		return report.BudgetSurge, c.why(why.Reason, surging)
-	case obstacle == "" && action == report.BudgetBlocked:
-		why.Remedies = remedy.Append(why.Remedies,
-			remedy.Say("to start the replacement first, with no downtime").With("--surge"))
-	case obstacle == "":
-		// A plan that can go ahead does not depend on its command line.
+// preferSurge takes the decision on a budget that would have to be opened, and surges instead if that is
+// possible and --surge allows it. Otherwise it keeps the decision, and suggests --surge or says why that is no help.
+func (e *evaluation) preferSurge(action report.BudgetAction, why report.Why) (report.BudgetAction, report.Why) {
+	if obstacle := e.whyCannotSurge(); obstacle != "" {
+		if e.drain.Surge {
+			why.Message += "; not surged, since " + obstacle
+		}
+		return action, why
+	}
+	if e.drain.Surge {
+		return report.BudgetSurge, e.why(why.Reason, surgeMessage)
+	}
+	if action == report.BudgetBlocked {
+		addSurge := remedy.Say("to start the replacement first, with no downtime").With("--surge")
+		why.Remedies = remedy.Append(why.Remedies, addSurge)
+	} else {
+		// A plan that can go ahead does not depend on its command line, so the flag is given in words.
 		why.Remedies = remedy.Of(remedy.Say("add --surge to start the replacement first, with no downtime"))
-	case c.drain.Surge:
-		why.Message += "; not surged, since " + obstacle
 	}
 	return action, why
 }
 
-// obstacleToSurge says why the leaving pods cannot each have a second copy beside them, or returns "".
-func (c *evaluation) obstacleToSurge() string {
-	switch {
-	case c.pair != nil:
+// whyCannotSurge says why the leaving pods cannot each have a replacement started first, or returns "".
+func (e *evaluation) whyCannotSurge() string {
+	if e.failover != nil {
 		return "only its leader is ever Ready"
-	case c.findLock() != nil:
+	}
+	if e.findLock() != nil {
 		return "it is a safety lock"
 	}
-	for _, d := range c.leaving {
-		if obstacle := cmp.Or(c.runsOnce(d.Pod), c.needsLabel(d.Pod)); obstacle != "" {
+	for _, d := range e.leaving {
+		if obstacle := e.whyNoSecondCopy(d.Pod); obstacle != "" {
+			return obstacle
+		}
+		if obstacle := e.whyLabelMustStay(d.Pod); obstacle != "" {
 			return obstacle
 		}
 		if !d.Replaced {
 			return "no other node can take it"
 		}
-		if obstacle := c.drain.NoRoomBeside(d.Pod); obstacle != "" && !c.freeingRoom() {
+		if obstacle := e.drain.NoRoomBeside(d.Pod); obstacle != "" && !e.surgedPodIsTerminating() {
 			return obstacle
 		}
 	}
-	if c.uncountable != "" || c.potential() < c.desired {
+	if e.uncountable != "" || e.maxReady() < e.desired {
 		return "one more pod would not satisfy the budget"
 	}
 	return ""
 }
 
-// freeingRoom reports whether a pod that was surged earlier is ending, and so still holds the quota that the
-// next needs.
-func (c *evaluation) freeingRoom() bool {
-	return slices.ContainsFunc(c.snapshot.PodsOn(c.drain.Node), func(pod *corev1.Pod) bool {
-		return pod.Namespace == c.pdb.Namespace && cluster.Terminating(pod) && undo.Surged(c.snapshot, pod)
+// surgedPodIsTerminating reports whether a pod of the budget's namespace that was surged earlier is still
+// ending on the node. The quota that it holds will soon be free for the next.
+func (e *evaluation) surgedPodIsTerminating() bool {
+	return slices.ContainsFunc(e.snapshot.PodsOn(e.drain.Node), func(pod *corev1.Pod) bool {
+		if pod.Namespace != e.pdb.Namespace {
+			return false
+		}
+		return cluster.Terminating(pod) && undo.Surged(e.snapshot, pod)
 	})
 }
 
-// runsOnce says why two copies of a pod must not run. A rolling update that surges is its owner's consent to that.
-func (c *evaluation) runsOnce(pod *corev1.Pod) string {
-	w := c.snapshot.WorkloadOf(pod)
+// whyNoSecondCopy says why two copies of a pod must not run at once, or returns "". A Deployment whose
+// rolling updates surge shows that its owner accepts two.
+func (e *evaluation) whyNoSecondCopy(pod *corev1.Pod) string {
+	w := e.snapshot.WorkloadOf(pod)
 	if w == nil || w.Deployment == nil {
 		return "it is no Deployment's"
 	}
 	strategy := w.Deployment.Spec.Strategy
+	hasMaxSurge := strategy.RollingUpdate != nil && strategy.RollingUpdate.MaxSurge != nil
 	switch {
 	case strategy.Type == appsv1.RecreateDeploymentStrategyType:
 		return "its strategy is Recreate"
-	case strategy.RollingUpdate != nil && strategy.RollingUpdate.MaxSurge != nil &&
-		scaled(strategy.RollingUpdate.MaxSurge, w.Replicas) == 0:
+	case hasMaxSurge && scaled(strategy.RollingUpdate.MaxSurge, w.Replicas) == 0:
 		return "its maxSurge is 0"
 	case !cluster.Ready(pod):
 		return "pod " + pod.Name + " is not Ready"
@@ -92,38 +103,49 @@ func (c *evaluation) runsOnce(pod *corev1.Pod) string {
 		return "it tolerates the cordon, so its replacement could start on this node"
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if source := volume.PersistentVolumeClaim; source != nil &&
-			!shareable(c.snapshot.Claims.Get(pod.Namespace, source.ClaimName)) {
-			return "two nodes cannot mount its claim " + source.ClaimName
+		if volume.PersistentVolumeClaim == nil {
+			continue
+		}
+		name := volume.PersistentVolumeClaim.ClaimName
+		if !mountableByTwoNodes(e.snapshot.Claims.Get(pod.Namespace, name)) {
+			return "two nodes cannot mount its claim " + name
 		}
 	}
 	return ""
 }
 
-func shareable(claim *corev1.PersistentVolumeClaim) bool {
-	return claim != nil && !cluster.Terminating(claim) &&
-		(slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) ||
-			slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}))
+// mountableByTwoNodes reports whether a claim, which may be nil, is ReadWriteMany or only ReadOnlyMany,
+// and is not being deleted.
+func mountableByTwoNodes(claim *corev1.PersistentVolumeClaim) bool {
+	if claim == nil || cluster.Terminating(claim) {
+		return false
+	}
+	modes := claim.Spec.AccessModes
+	onlyReadOnlyMany := len(modes) == 1 && modes[0] == corev1.ReadOnlyMany
+	return onlyReadOnlyMany || slices.Contains(modes, corev1.ReadWriteMany)
 }
 
-// needsLabel says what, beside leaving its ReplicaSet, would happen to a pod that lost undo.SurgeLabel.
-func (c *evaluation) needsLabel(pod *corev1.Pod) string {
-	without := labels.Merge(pod.Labels, nil)
-	delete(without, undo.SurgeLabel)
-	if len(without) == len(pod.Labels) {
+// whyLabelMustStay says why a pod cannot be surged by removing undo.SurgeLabel, or returns "". That must
+// take the pod out of its ReplicaSet, but leave it under its budget and in its Services.
+func (e *evaluation) whyLabelMustStay(pod *corev1.Pod) string {
+	if _, found := pod.Labels[undo.SurgeLabel]; !found {
 		return "it has no label " + undo.SurgeLabel
 	}
-	if !c.selects(c.pdb, without) {
+	before := labels.Set(pod.Labels)
+	after := maps.Clone(before)
+	delete(after, undo.SurgeLabel)
+	if !e.selects(e.pdb, after) {
 		return "the budget selects it by " + undo.SurgeLabel
 	}
-	for _, service := range c.snapshot.Services.In(pod.Namespace) {
-		if selector := labels.SelectorFromValidatedSet(service.Spec.Selector); selector.Matches(
-			labels.Set(pod.Labels)) && !selector.Matches(without) {
+	for _, service := range e.snapshot.Services.In(pod.Namespace) {
+		selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
+		if selector.Matches(before) && !selector.Matches(after) {
 			return fmt.Sprintf("Service %s selects it by %s", service.Name, undo.SurgeLabel)
 		}
 	}
-	for _, set := range c.snapshot.ReplicaSets.In(pod.Namespace) {
-		if selector, err := metav1.LabelSelectorAsSelector(set.Spec.Selector); err == nil && selector.Matches(without) {
+	for _, set := range e.snapshot.ReplicaSets.In(pod.Namespace) {
+		selector, err := metav1.LabelSelectorAsSelector(set.Spec.Selector)
+		if err == nil && selector.Matches(after) {
 			return "ReplicaSet " + set.Name + " would keep or adopt it"
 		}
 	}
@@ -136,32 +158,51 @@ type Surge struct {
 	Unwanted bool
 	// Replaced is set once the Deployment has all its replicas without it.
 	Replaced bool
-	// Starting is a replacement that is not yet available, or nil. Sick is set if it is not to be counted on.
+	// Starting is a replacement that is not yet available, or nil. A healthy one is preferred.
 	Starting *corev1.Pod
-	Sick     bool
+	// Sick is set if that replacement crashes, fits no node, or has been unready for long.
+	Sick bool
 }
 
-// SurgeOf counts over all of the Deployment's ReplicaSets, since a rollout may begin at any time.
-func (v *Verdict) SurgeOf(pod *corev1.Pod, record *undo.Pod) (surge Surge) {
-	c := v.evaluation
-	deployment := c.snapshot.DeploymentOf(record.Owner(c.snapshot, pod))
+// SurgeOf says how far the replacement of a surged pod has got. It counts the pods of all the
+// Deployment's ReplicaSets, since a rollout may begin at any time.
+func (v *Verdict) SurgeOf(pod *corev1.Pod, record *undo.Pod) Surge {
+	e := v.evaluation
+	deployment := e.snapshot.DeploymentOf(record.Owner(e.snapshot, pod))
 	if deployment == nil || ptr.Deref(deployment.Spec.Replicas, 1) == 0 {
 		return Surge{Unwanted: true}
 	}
-	lacking := ptr.Deref(deployment.Spec.Replicas, 1)
-	minReady := time.Duration(deployment.Spec.MinReadySeconds) * time.Second
-	for _, other := range c.snapshot.Pods.In(pod.Namespace) {
-		w := c.snapshot.WorkloadOf(other)
+	var surge Surge
+	var available int32
+	for _, replica := range e.activePodsOf(deployment) {
 		switch {
-		case w == nil, w.Deployment != deployment, undo.Surged(c.snapshot, other), cluster.Terminating(other),
-			cluster.Finished(other):
-		case cluster.Ready(other) && (minReady == 0 || c.snapshot.Now.Sub(unreadySince(other)) >= minReady):
-			lacking--
+		case e.isAvailable(replica, deployment):
+			available++
 		case surge.Starting == nil || surge.Sick:
-			surge.Starting = other
-			surge.Sick = c.assess(other) == sick
+			surge.Starting = replica
+			surge.Sick = e.healthOf(replica) == podBroken
 		}
 	}
-	surge.Replaced = lacking <= 0
+	surge.Replaced = available >= ptr.Deref(deployment.Spec.Replicas, 1)
 	return surge
+}
+
+// activePodsOf returns a Deployment's pods, but for those that are surged, terminating or finished.
+func (x *Index) activePodsOf(deployment *appsv1.Deployment) []*corev1.Pod {
+	return cluster.Filter(x.snapshot.Pods.In(deployment.Namespace), func(pod *corev1.Pod) bool {
+		if w := x.snapshot.WorkloadOf(pod); w == nil || w.Deployment != deployment {
+			return false
+		}
+		ending := cluster.Terminating(pod) || cluster.Finished(pod)
+		return !ending && !undo.Surged(x.snapshot, pod)
+	})
+}
+
+// isAvailable reports whether a pod has been Ready for its Deployment's minReadySeconds.
+func (x *Index) isAvailable(pod *corev1.Pod, deployment *appsv1.Deployment) bool {
+	if !cluster.Ready(pod) {
+		return false
+	}
+	minReady := time.Duration(deployment.Spec.MinReadySeconds) * time.Second
+	return minReady == 0 || x.snapshot.Now.Sub(readinessChangedAt(pod)) >= minReady
 }

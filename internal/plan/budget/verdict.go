@@ -28,66 +28,81 @@ type Verdict struct {
 	evaluation *evaluation
 }
 
-// Queue returns the leaving pods in the order that gets them all through:
-// a surged one has begun, unready ones cost nothing, and one with no replacement costs for good.
+// Queue returns the leaving pods in the order that gets them all through: those that have been
+// surged, the unready ones, those that will be replaced, and last those that will not.
 func (v *Verdict) Queue() []*corev1.Pod {
-	cost := func(d Departure) int {
+	cost := func(d Departure) evictionCost {
 		switch {
 		case undo.Surged(v.evaluation.snapshot, d.Pod):
-			return -2
+			return costSurged
 		case !cluster.Ready(d.Pod):
-			return -1
+			return costUnready
 		}
 		return d.cost()
 	}
+	departures := slices.Clone(v.evaluation.leaving)
+	slices.SortStableFunc(departures, func(a, b Departure) int { return cmp.Compare(cost(a), cost(b)) })
 	var pods []*corev1.Pod
-	for _, d := range slices.SortedStableFunc(slices.Values(v.evaluation.leaving), func(a, b Departure) int {
-		return cmp.Compare(cost(a), cost(b))
-	}) {
+	for _, d := range departures {
 		pods = append(pods, d.Pod)
 	}
 	return pods
 }
 
-// Covers reports whether a pod is one of those that leave past the budget.
+// Unseen counts the budget's pods that have been evicted, but that the snapshot still shows as Ready.
+func (v *Verdict) Unseen(evicted sets.Set[types.UID]) int {
+	count := 0
+	for _, pod := range v.evaluation.podsThatAre(podReady) {
+		if evicted.Has(pod.UID) {
+			count++
+		}
+	}
+	return count
+}
+
+// Admits reports whether the budget, as it stands, lets a pod go on top of those already evicted.
+func (v *Verdict) Admits(pod *corev1.Pod, evicted sets.Set[types.UID]) bool {
+	if !cluster.Ready(pod) && letsUnreadyPodsGo(v.PDB) {
+		return true
+	}
+	// The budget's status and our own count each lag behind. Asking only when they agree saves refusals.
+	e := v.evaluation
+	stillCounted := v.Unseen(evicted)
+	statusAllows := Counted(v.PDB) && int(v.PDB.Status.DisruptionsAllowed) > stillCounted
+	ownCountAllows := e.readyCount-stillCounted > e.desired
+	if !statusAllows || !ownCountAllows {
+		return false
+	}
+	return !cluster.Ready(pod) || !e.mustWaitForReplacedPods(pod)
+}
+
+// letsUnreadyPodsGo reports whether the eviction API now lets an unready pod go without using up a disruption.
+func letsUnreadyPodsGo(pdb *PDB) bool {
+	isMet := pdb.Status.DesiredHealthy > 0 && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
+	return isMet || alwaysEvictsUnhealthy(pdb)
+}
+
+// mustWaitForReplacedPods reports whether a leaving pod has no replacement, and could use up the last
+// disruption while pods that do have one, in the same step of the drain, still need it.
+func (e *evaluation) mustWaitForReplacedPods(pod *corev1.Pod) bool {
+	enoughForAll := e.maxReady()-len(e.unreplacedPods()) > e.desired
+	if enoughForAll {
+		return false
+	}
+	i := slices.IndexFunc(e.leaving, func(d Departure) bool { return d.Pod == pod })
+	own := e.leaving[i]
+	if own.Replaced {
+		return false
+	}
+	return slices.ContainsFunc(e.leaving, func(d Departure) bool { return d.Replaced && d.Turn == own.Turn })
+}
+
+// Covers reports whether a pod is one of the leaving pods that the budget selects.
 func (v *Verdict) Covers(pod *corev1.Pod) bool {
 	return pod.Namespace == v.Namespace && slices.Contains(v.Pods, pod.Name)
 }
 
-// Unseen counts the budget's pods that have been told to go, but that the
-// snapshot still shows as Ready.
-func (v *Verdict) Unseen(told sets.Set[types.UID]) int {
-	return len(cluster.Filter(v.evaluation.with(ready), func(pod *corev1.Pod) bool { return told.Has(pod.UID) }))
-}
-
-// Admits reports whether the budget, as it stands, lets a pod go on top of those told to go.
-func (v *Verdict) Admits(pod *corev1.Pod, told sets.Set[types.UID]) bool {
-	status := &v.PDB.Status
-	c := v.evaluation
-	unseen := v.Unseen(told)
-	if !cluster.Ready(pod) &&
-		(alwaysAllows(v.PDB) || status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy) {
-		return true
-	}
-	// Both counts lag, each in its own way. Asking only when they agree saves refusals.
-	return Counted(v.PDB) && int(status.DisruptionsAllowed) > unseen && c.ready-unseen > c.desired &&
-		(!cluster.Ready(pod) || v.mayStrand(pod))
-}
-
-// mayStrand keeps a pod with no replacement from taking the turn of one that has.
-func (v *Verdict) mayStrand(pod *corev1.Pod) bool {
-	c := v.evaluation
-	leaving := v.evaluation.leaving
-	if c.potential()-len(c.stranded()) > c.desired {
-		return true
-	}
-	i := slices.IndexFunc(leaving, func(d Departure) bool { return d.Pod == pod })
-	return leaving[i].Replaced || !slices.ContainsFunc(leaving, func(d Departure) bool {
-		return d.Replaced && d.Turn == leaving[i].Turn
-	})
-}
-
-// Counted reports whether a budget's status is that of its present spec.
+// Counted reports whether the disruption controller has computed a budget's status from its present spec.
 func Counted(pdb *PDB) bool { return pdb.Status.ObservedGeneration >= pdb.Generation }
 
 // Healthy reports whether a budget has the Ready pods that it demands.
@@ -95,15 +110,18 @@ func Healthy(pdb *PDB) bool {
 	return Counted(pdb) && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
 }
 
-// Awaits says what has to happen before a budget is opened for a pod, or "" if nothing has.
+// Awaits says what has to happen before the budget is opened for a pod, or returns "" if nothing has.
+// The words follow "waiting for".
 func (v *Verdict) Awaits(pod *corev1.Pod) string {
-	c := v.evaluation
-	switch {
-	case !cluster.Ready(pod):
-	case c.canFailOver() && !c.standbyRunsElsewhere():
+	e := v.evaluation
+	if !cluster.Ready(pod) {
+		return ""
+	}
+	if e.canFailOver() && !e.standbyRunsElsewhere() {
 		return "a standby to run on another node"
-	case c.replacements() > 0:
-		return text.Count(c.replacements(), "replacement") + " to become Ready"
+	}
+	if starting := e.startingReplacements(); starting > 0 {
+		return text.Count(starting, "replacement") + " to become Ready"
 	}
 	return ""
 }
@@ -120,42 +138,44 @@ func (v *Verdict) Standing() report.Why {
 		Message:  fmt.Sprintf("budget %s needs more than %s", v.Name, text.Count(v.evaluation.desired, "Ready pod")),
 		Remedies: remedy.Of(remedy.Describe("pdb", v.Namespace, v.Name)),
 	}
-	if names := namesOf(v.evaluation.with(starting)); len(names) > 0 {
+	if names := namesOf(v.evaluation.podsThatAre(podStarting)); len(names) > 0 {
 		why.Message += "; starting: " + text.Some(names)
 	}
 	why.Message += v.evaluation.describeDeadNodes()
 	return why
 }
 
-// Opening returns the least change that lets one pod go.
+// Opening returns the least change to the budget that lets one pod go, as a record that can undo it.
 func (v *Verdict) Opening(pod *corev1.Pod) *undo.Budget {
-	c := v.evaluation
-	record := &undo.Budget{Header: undo.For(c.drain.Node), Pod: pod.Name}
+	e := v.evaluation
+	record := &undo.Budget{Header: undo.For(e.drain.Node), Pod: pod.Name}
 	if !cluster.Ready(pod) {
 		// No threshold frees an unready pod while none is healthy.
 		record.Policy = &undo.Change[*policyv1.UnhealthyPodEvictionPolicyType]{
-			Original: c.pdb.Spec.UnhealthyPodEvictionPolicy, Ours: new(policyv1.AlwaysAllow),
+			Original: e.pdb.Spec.UnhealthyPodEvictionPolicy,
+			Ours:     new(policyv1.AlwaysAllow),
 		}
 		return record
 	}
 	// The field in use is kept where it works: an owner that applies its own
 	// field again would otherwise end up with both, and be refused.
-	ours := undo.Threshold{MinAvailable: new(intstr.FromInt(c.ready - 1))}
-	if c.pdb.Spec.MaxUnavailable != nil && c.uncountable == "" {
-		ours = undo.Threshold{MaxUnavailable: new(intstr.FromInt(max(c.expected-(c.ready-1), 0)))}
+	readyAfterwards := e.readyCount - 1
+	ours := undo.Threshold{MinAvailable: new(intstr.FromInt(readyAfterwards))}
+	if e.pdb.Spec.MaxUnavailable != nil && e.uncountable == "" {
+		ours = undo.Threshold{MaxUnavailable: new(intstr.FromInt(max(e.expected-readyAfterwards, 0)))}
 	}
-	record.Threshold = &undo.Change[undo.Threshold]{Original: undo.ThresholdOf(&c.pdb.Spec), Ours: ours}
+	record.Threshold = &undo.Change[undo.Threshold]{Original: undo.ThresholdOf(&e.pdb.Spec), Ours: ours}
 	return record
 }
 
 // Spare reports whether the budget has a Ready pod to spare, so that it will let
 // one go by itself as soon as its status has caught up.
 func (v *Verdict) Spare() bool {
-	return v.evaluation.uncountable == "" && v.evaluation.ready > v.evaluation.desired
+	return v.evaluation.uncountable == "" && v.evaluation.readyCount > v.evaluation.desired
 }
 
 // Node returns the node whose drain the verdict is for.
 func (v *Verdict) Node() string { return v.evaluation.drain.Node }
 
 // AtOnce returns how many pods can go before one has to wait for a replacement.
-func (v *Verdict) AtOnce() int { return max(v.evaluation.potential()-v.evaluation.desired, 1) }
+func (v *Verdict) AtOnce() int { return max(v.evaluation.maxReady()-v.evaluation.desired, 1) }

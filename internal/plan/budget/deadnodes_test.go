@@ -26,7 +26,7 @@ func TestAPodOnADeadNodeIsNobodysReplacement(t *testing.T) {
 	} {
 		pod := leaving()
 		objects := fixture.DeploymentWith("web", pod, fixture.Pod("b", there), fixture.Pod("c", "n3", unready))
-		s := scene{
+		s := scenario{
 			objects: append(objects, test.node),
 			pdb:     fixture.Budget("web", fixture.MaxUnavailable("0")),
 			options: naming("web"),
@@ -44,7 +44,8 @@ func TestAStatefulSetCannotReplaceAPodOnADeadNode(t *testing.T) {
 	} {
 		objects := fixture.StatefulSetWith("web", leaving(), fixture.Pod("b", there),
 			fixture.Pod("c", "n3", fixture.Terminating()))
-		v := scene{objects: append(objects, node), pdb: fixture.Budget("web", fixture.MinAvailable("2"))}.want(t, want)
+		s := scenario{objects: append(objects, node), pdb: fixture.Budget("web", fixture.MinAvailable("2"))}
+		v := s.want(t, want)
 		if strings.Contains(v.Message, "not Ready (n3)") == cluster.NodeReady(node) {
 			t.Errorf("got %s", v.Message)
 		}
@@ -76,7 +77,8 @@ func TestWhetherAWorkloadHasBeenScaledBelowItsBudget(t *testing.T) {
 	} {
 		pdb := fixture.Budget("web", fixture.MinAvailable("2"))
 		pdb.Status = policyv1.PodDisruptionBudgetStatus{CurrentHealthy: test.healthy, DesiredHealthy: 2}
-		if got := budget.NewIndex(fixture.Snapshot(append(test.objects, pdb)...)).HasAllWantedPods(pdb); got != test.want {
+		index := budget.NewIndex(fixture.Snapshot(append(test.objects, pdb)...))
+		if got := index.HasAllWantedPods(pdb); got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

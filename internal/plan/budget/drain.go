@@ -1,0 +1,91 @@
+package budget
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// Drain is what the emptying of one node asks of the budgets.
+type Drain struct {
+	Node string
+	// Named are the budgets that the user lets be opened. With OnlyNamed, no other may be.
+	Named     []types.NamespacedName
+	OnlyNamed bool
+	// Surge lets a replacement start first, where otherwise a budget would be opened.
+	Surge bool
+	// Since is when the node's maintenance began, or zero if it has not.
+	Since      time.Time
+	Departures []Departure
+	// Out are all the nodes that the run takes out together, this one included.
+	Out []string
+	// Beside are the nodes that a roll took out before this one, and has not restored yet.
+	Beside []string
+	// Rolled are the nodes that a roll will have restored before it drains this one.
+	Rolled []string
+	// Lost has the pods that leave the run's other nodes and are not replaced, with their places in the drain's order.
+	Lost map[types.UID]int
+	// Respected are the budgets that the run has promised not to open.
+	Respected sets.Set[types.NamespacedName]
+	// Restarting are the VMs, of any node, that are between their old pod and their new one.
+	Restarting []*cluster.VM
+	// Fits reports whether a pod that has no node yet could get one.
+	Fits func(*corev1.Pod) bool
+	// NoRoomBeside says why a pod's replacement could not start while the pod runs, or returns "".
+	NoRoomBeside func(*corev1.Pod) string
+}
+
+// isNamed reports whether the user has named a budget with --relax-pdb.
+func (d *Drain) isNamed(pdb *PDB) bool { return slices.Contains(d.Named, namespacedName(pdb)) }
+
+// losesBefore reports whether a pod leaves another node of the run, with no replacement, before a departure.
+func (d *Drain) losesBefore(pod *corev1.Pod, departure Departure) bool {
+	order, lost := d.Lost[pod.UID]
+	return lost && order < departure.Turn
+}
+
+func namespacedName(pdb *PDB) types.NamespacedName {
+	return types.NamespacedName{Namespace: pdb.Namespace, Name: pdb.Name}
+}
+
+// Departure is a pod to be evicted, or the launcher of a VM to be shut down.
+type Departure struct {
+	Pod *corev1.Pod
+	// Replaced is set if a replacement will be created, and has a node to run on.
+	Replaced bool
+	// Turn is its place in the drain's order. A pod goes only when those with a lower number have gone.
+	Turn int
+}
+
+// compareDepartures sorts by the drain's order, and within one step of it puts the pods with no replacement last.
+func compareDepartures(a, b Departure) int {
+	return cmp.Or(cmp.Compare(a.Turn, b.Turn), cmp.Compare(a.cost(), b.cost()))
+}
+
+// evictionCost says how much a pod's eviction takes from its budget. The cheapest are evicted first.
+type evictionCost int
+
+const (
+	// costSurged is for a pod whose replacement has been started already.
+	costSurged evictionCost = iota
+	// costUnready is for a pod that the budget does not count.
+	costUnready
+	// costTemporary uses up a disruption until the replacement is Ready.
+	costTemporary
+	// costPermanent uses one up for good.
+	costPermanent
+)
+
+// cost returns what it costs to evict the pod if it is Ready.
+func (d Departure) cost() evictionCost {
+	if d.Replaced {
+		return costTemporary
+	}
+	return costPermanent
+}
