@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -9,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/pod-security-admission/api"
 	"k8s.io/pod-security-admission/policy"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -19,21 +19,25 @@ type Refusal struct {
 	// Text is a whole clause.
 	Text   string
 	Remedy remedy.Remedy
-	// Passing is set if it comes of an outage.
+	// Passing is set if the cause is an outage, and so is likely to end by itself.
 	Passing bool
 }
 
 // BootRefusal says why KubeVirt or the API server would refuse the pod of a VM's next boot, or returns nil. vm
 // may be nil. It goes by the server's answer to a dry run if there is one, and otherwise by what can be read.
 func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal {
-	g := bootingGuest(s, vm, vmi)
-	if refusal := g.deviceRefusal(); refusal != nil {
+	r := bootRenderer(s, vm, vmi)
+	if refusal := r.deviceRefusal(); refusal != nil {
 		return refusal
 	}
-	answer, judged := s.Inventory.Refusals[cluster.BootAfter(vm, vmi)]
+	answer, hadDryRun := s.Inventory.Refusals[cluster.BootAfter(vm, vmi)]
+	if !hadDryRun {
+		if refusal := r.limitRangeRefusal(); refusal != nil {
+			return refusal
+		}
+		return r.podSecurityRefusal()
+	}
 	switch {
-	case !judged:
-		return cmp.Or(g.limitRefusal(), g.securityRefusal())
 	case strings.Contains(answer, "failed calling webhook"):
 		return &Refusal{
 			Text:    "no pod can be created for it just now: " + answer,
@@ -49,24 +53,29 @@ func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal
 	return nil
 }
 
-// TargetRefusal is BootRefusal for a migration. One that fails harms nothing, so only what is certain counts,
-// and no exemption from Pod Security is guessed at.
+// TargetRefusal says why the target pod of a VMI's migration would be refused, or returns nil. A failed
+// migration harms nothing, so only what is certain counts. Pod Security is not, since it has exemptions.
 func TargetRefusal(s *cluster.Snapshot, vmi *cluster.VMI) *Refusal {
-	g := migratingGuest(s, vmi)
-	return cmp.Or(g.deviceRefusal(), g.limitRefusal())
+	r := migrationRenderer(s, vmi)
+	if refusal := r.deviceRefusal(); refusal != nil {
+		return refusal
+	}
+	return r.limitRangeRefusal()
 }
 
-// NextPod returns the question for a dry run, or false if the VM has no launcher to make it from. vm may be nil.
+// NextPod returns the pod of a VM's next boot, to be created in a dry run. It reports false if the VM
+// has no launcher to make it from. vm may be nil.
 func NextPod(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) (cluster.NextPod, bool) {
-	g := bootingGuest(s, vm, vmi)
-	if !g.canSubmit() {
+	r := bootRenderer(s, vm, vmi)
+	if !r.hasContainers() {
 		return cluster.NextPod{}, false
 	}
-	return cluster.NextPod{Boot: cluster.BootAfter(vm, vmi), Launcher: g.launcher, Pod: g.submitted()}, true
+	return cluster.NextPod{Boot: cluster.BootAfter(vm, vmi), Launcher: r.launcher, Pod: r.podBeforeAdmission()}, true
 }
 
-func (g *guest) deviceRefusal() *Refusal {
-	name := g.unpermittedDevice()
+// deviceRefusal explains a GPU or host device that KubeVirt does not permit, or returns nil.
+func (r *renderer) deviceRefusal() *Refusal {
+	name := r.unpermittedDevice()
 	if name == "" {
 		return nil
 	}
@@ -76,28 +85,30 @@ func (g *guest) deviceRefusal() *Refusal {
 	}
 }
 
-func (g *guest) canSubmit() bool { return len(g.launcher.Spec.Containers) > 0 }
+// hasContainers reports whether there is a launcher whose containers a complete pod can be made from.
+func (r *renderer) hasContainers() bool { return len(r.launcher.Spec.Containers) > 0 }
 
-// submitted returns the pod as virt-controller would send it, before admission.
-func (g *guest) submitted() *corev1.Pod {
-	pod := g.predict().Pod
-	pod.Annotations = g.launcher.Annotations
-	pod.Spec.Volumes = g.launcher.Spec.Volumes
+// podBeforeAdmission returns the pod as virt-controller would send it, before admission.
+func (r *renderer) podBeforeAdmission() *corev1.Pod {
+	pod := r.predict().Pod
+	pod.Annotations = r.launcher.Annotations
+	pod.Spec.Volumes = r.launcher.Spec.Volumes
 	pod.Spec.RuntimeClassName = nil
-	if class := g.snapshot.KubeVirtConfig().DefaultRuntimeClass; class != "" {
+	if class := r.snapshot.KubeVirtConfig().DefaultRuntimeClass; class != "" {
 		pod.Spec.RuntimeClassName = &class
 	}
-	if profile := g.seccompProfile(); profile != nil {
-		pod.Spec.SecurityContext = cmp.Or(pod.Spec.SecurityContext.DeepCopy(), &corev1.PodSecurityContext{})
-		pod.Spec.SecurityContext.SeccompProfile = profile
+	if profile := r.seccompProfile(); profile != nil {
+		security := ptr.Deref(pod.Spec.SecurityContext.DeepCopy(), corev1.PodSecurityContext{})
+		security.SeccompProfile = profile
+		pod.Spec.SecurityContext = &security
 	}
-	g.setOwnLimits(ownResources(pod))
+	r.setLimitsFromSpec(editableResources(pod))
 	return pod
 }
 
-// seccompProfile returns the one that KubeVirt is now set to give its launchers, or nil.
-func (g *guest) seccompProfile() *corev1.SeccompProfile {
-	config := g.snapshot.KubeVirtConfig().SeccompConfiguration
+// seccompProfile returns the profile that KubeVirt is now set to give its launchers, or nil.
+func (r *renderer) seccompProfile() *corev1.SeccompProfile {
+	config := r.snapshot.KubeVirtConfig().SeccompConfiguration
 	if config == nil || config.VirtualMachineInstanceProfile == nil {
 		return nil
 	}
@@ -116,54 +127,69 @@ func (g *guest) seccompProfile() *corev1.SeccompProfile {
 	return nil
 }
 
-// setOwnLimits takes the limits from the spec. The running launcher may have got its own from a LimitRange
-// that has since changed.
-func (g *guest) setOwnLimits(resources *corev1.ResourceRequirements) {
-	if cpu := g.spec.Domain.CPU; cpu != nil && cpu.DedicatedCPUPlacement {
+// setLimitsFromSpec leaves only the CPU and memory limits that KubeVirt would set itself. The running
+// launcher may have got its own from a LimitRange that has since changed.
+func (r *renderer) setLimitsFromSpec(resources *corev1.ResourceRequirements) {
+	if hasDedicatedCPUs(r.spec) {
 		return // KubeVirt makes them equal to the requests.
 	}
-	wanted := g.spec.Domain.Resources.Limits
-	switch limit, found := wanted[corev1.ResourceCPU]; {
-	case found:
+	r.setCPULimit(resources)
+	if memoryResource(r.spec) == corev1.ResourceMemory {
+		r.setMemoryLimit(resources)
+	}
+}
+
+// setCPULimit takes the CPU limit from the spec. If that has none, only an automatic limit is kept.
+func (r *renderer) setCPULimit(resources *corev1.ResourceRequirements) {
+	if limit, found := r.spec.Domain.Resources.Limits[corev1.ResourceCPU]; found {
 		resources.Limits[corev1.ResourceCPU] = limit
-	case !g.quotaCountsLimits(corev1.ResourceCPU) &&
-		g.snapshot.KubeVirtConfig().AutoCPULimitNamespaceLabelSelector == nil:
+		return
+	}
+	mayBeAutomatic := r.quotaCountsLimits(corev1.ResourceCPU) ||
+		r.snapshot.KubeVirtConfig().AutoCPULimitNamespaceLabelSelector != nil
+	if !mayBeAutomatic {
 		delete(resources.Limits, corev1.ResourceCPU)
 	}
-	switch limit, found := wanted[corev1.ResourceMemory]; {
-	case memoryResource(g.spec) != corev1.ResourceMemory:
-	case found:
-		overhead := max(resources.Requests.Memory().Value()-memoryOf(g.spec), 0)
+}
+
+// setMemoryLimit takes the memory limit from the spec, and adds the overhead. If the spec has none,
+// only an automatic limit is kept.
+func (r *renderer) setMemoryLimit(resources *corev1.ResourceRequirements) {
+	if limit, found := r.spec.Domain.Resources.Limits[corev1.ResourceMemory]; found {
+		overhead := max(resources.Requests.Memory().Value()-memoryOf(r.spec), 0)
 		resources.Limits[corev1.ResourceMemory] = *resource.NewQuantity(limit.Value()+overhead, resource.BinarySI)
-	case !g.quotaCountsLimits(corev1.ResourceMemory):
+		return
+	}
+	if !r.quotaCountsLimits(corev1.ResourceMemory) {
 		delete(resources.Limits, corev1.ResourceMemory)
 	}
 }
 
-// securityRefusal applies the Pod Security level that the namespace's label enforces. It cannot know of exemptions.
-func (g *guest) securityRefusal() *Refusal {
-	namespace := g.snapshot.Namespaces.Get("", g.vmi.Namespace)
-	if namespace == nil || !g.canSubmit() {
+// podSecurityRefusal says why the Pod Security level that the namespace's label enforces refuses the
+// next pod, or returns nil. It cannot know of exemptions.
+func (r *renderer) podSecurityRefusal() *Refusal {
+	namespace := r.snapshot.Namespaces.Get("", r.vmi.Namespace)
+	if namespace == nil || !r.hasContainers() {
 		return nil
 	}
-	lenient := api.Policy{Enforce: api.LevelVersion{Level: api.LevelPrivileged, Version: api.LatestVersion()}}
+	byDefault := api.Policy{Enforce: api.LevelVersion{Level: api.LevelPrivileged, Version: api.LatestVersion()}}
 	// A bad label counts as the strictest, as on the server.
-	inForce, _ := api.PolicyToEvaluate(namespace.Labels, lenient)
-	if inForce.Enforce.Level == api.LevelPrivileged {
+	effective, _ := api.PolicyToEvaluate(namespace.Labels, byDefault)
+	if effective.Enforce.Level == api.LevelPrivileged {
 		return nil
 	}
 	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
 	if err != nil {
 		return nil
 	}
-	pod := g.submitted()
-	result := policy.AggregateCheckResults(evaluator.EvaluatePod(inForce.Enforce, &pod.ObjectMeta, &pod.Spec))
+	pod := r.podBeforeAdmission()
+	result := policy.AggregateCheckResults(evaluator.EvaluatePod(effective.Enforce, &pod.ObjectMeta, &pod.Spec))
 	if result.Allowed {
 		return nil
 	}
 	return &Refusal{
 		Text: fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)",
-			inForce.Enforce.Level, result.ForbiddenReason()),
+			effective.Enforce.Level, result.ForbiddenReason()),
 		Remedy: remedy.Say("lower the level in the namespace's label %s", api.EnforceLevelLabel),
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// attachmentPod predicts the one pod that mounts all the hot-plugged disks on a migration's target.
-// The present one is the best evidence, since it also has what admission adds.
-func (g *guest) attachmentPod() *corev1.Pod {
-	for _, pod := range g.snapshot.PodsOf(g.launcher.UID) {
+// attachmentPod predicts the one pod that mounts all the hot-plugged disks on a migration's target. It
+// returns the present one if it can, since that has what admission adds, and otherwise KubeVirt's defaults.
+func (r *renderer) attachmentPod() *corev1.Pod {
+	for _, pod := range r.snapshot.PodsOf(r.launcher.UID) {
 		if cluster.IsHotplug(pod) && !cluster.Finished(pod) {
 			return pod
 		}
@@ -29,14 +29,14 @@ func (g *guest) attachmentPod() *corev1.Pod {
 			corev1.ResourceMemory: resource.MustParse("80M"),
 		},
 	}
-	for _, configured := range g.snapshot.KubeVirtConfig().SupportContainerResources {
+	for _, configured := range r.snapshot.KubeVirtConfig().SupportContainerResources {
 		if configured.Type == virtv1.HotplugAttachment {
 			maps.Copy(resources.Requests, configured.Resources.Requests)
 			maps.Copy(resources.Limits, configured.Resources.Limits)
 		}
 	}
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: g.vmi.Namespace},
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.vmi.Namespace},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Resources: resources}}},
 	}
 }

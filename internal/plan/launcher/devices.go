@@ -8,8 +8,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// hostDevices names the device plugin's resource for each GPU and host device of a spec. Those that a claim
-// provides have none.
+// hostDevices returns the device plugin's resource name for each GPU and host device of a spec. It
+// leaves out those that a ResourceClaim provides.
 func hostDevices(spec *virtv1.VirtualMachineInstanceSpec) []string {
 	var names []string
 	for _, gpu := range spec.Domain.Devices.GPUs {
@@ -22,30 +22,31 @@ func hostDevices(spec *virtv1.VirtualMachineInstanceSpec) []string {
 }
 
 // setDevices applies the devices that have been added to the template, or taken out, since the guest booted.
-func (g *guest) setDevices(pod *corev1.Pod) {
+func (r *renderer) setDevices(pod *corev1.Pod) {
 	added := map[string]int64{}
-	for _, name := range hostDevices(g.spec) {
+	for _, name := range hostDevices(r.spec) {
 		added[name]++
 	}
-	if g.hasLauncher {
-		for _, name := range hostDevices(&g.vmi.Spec) {
+	if r.hasLauncher {
+		for _, name := range hostDevices(&r.vmi.Spec) {
 			added[name]--
 		}
 	}
 	for name, count := range added {
 		if count != 0 {
-			addResource(ownResources(pod), corev1.ResourceName(name), *resource.NewQuantity(count, resource.DecimalSI))
+			resources := editableResources(pod)
+			addResource(resources, corev1.ResourceName(name), *resource.NewQuantity(count, resource.DecimalSI))
 		}
 	}
 }
 
 // unpermittedDevice names a device for which KubeVirt would refuse to make the pod, or returns "".
-func (g *guest) unpermittedDevice() string {
-	permitted := g.snapshot.KubeVirtConfig().PermittedHostDevices
+func (r *renderer) unpermittedDevice() string {
+	permitted := r.snapshot.KubeVirtConfig().PermittedHostDevices
 	if permitted == nil {
 		return ""
 	}
-	for _, name := range hostDevices(g.spec) {
+	for _, name := range hostDevices(r.spec) {
 		if !permits(permitted, name) {
 			return name
 		}
@@ -53,12 +54,17 @@ func (g *guest) unpermittedDevice() string {
 	return ""
 }
 
-func permits(list *virtv1.PermittedHostDevices, name string) bool {
-	return slices.ContainsFunc(list.PciHostDevices, func(d virtv1.PciHostDevice) bool {
-		return d.ResourceName == name
-	}) ||
-		slices.ContainsFunc(list.MediatedDevices, func(d virtv1.MediatedHostDevice) bool {
-			return d.ResourceName == name
-		}) ||
-		slices.ContainsFunc(list.USB, func(d virtv1.USBHostDevice) bool { return d.ResourceName == name })
+// permits reports whether a resource name is among the permitted PCI, mediated or USB devices.
+func permits(permitted *virtv1.PermittedHostDevices, name string) bool {
+	var names []string
+	for _, device := range permitted.PciHostDevices {
+		names = append(names, device.ResourceName)
+	}
+	for _, device := range permitted.MediatedDevices {
+		names = append(names, device.ResourceName)
+	}
+	for _, device := range permitted.USB {
+		names = append(names, device.ResourceName)
+	}
+	return slices.Contains(names, name)
 }

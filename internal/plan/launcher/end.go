@@ -7,8 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
@@ -21,28 +20,43 @@ const SourceGrace = 30 * time.Second
 // leftBehind reports whether a launcher of a running VMI is alive, although it neither runs the guest nor is
 // receiving it.
 func leftBehind(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod) bool {
-	if cluster.Finished(pod) || !vmi.IsRunning() || pod == s.Launcher(vmi) {
+	if cluster.Finished(pod) || !vmi.IsRunning() {
 		return false
 	}
-	m := s.ActiveMigration(vmi)
-	return m == nil || s.TargetPod(vmi, m) != pod
+	if runsGuest := pod == s.Launcher(vmi); runsGuest {
+		return false
+	}
+	migration := s.ActiveMigration(vmi)
+	receivesGuest := migration != nil && s.TargetPod(vmi, migration) == pod
+	return !receivesGuest
 }
 
-// Lingers reports whether a launcher has been left behind for longer than a grace.
+// Lingers reports whether a launcher has been alive without its guest for longer than a grace period. That
+// is counted from the latest of its creation, its deletion, and the end of the migration that it took part in.
 func Lingers(s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, grace time.Duration) bool {
 	if !leftBehind(s, vmi, pod) {
 		return false
 	}
-	since := []time.Time{pod.CreationTimestamp.Time, ptr.Deref(pod.DeletionTimestamp, metav1.Time{}).Time}
-	state := vmi.Status.MigrationState
-	node := pod.Spec.NodeName
-	if state != nil && node != "" && (node == state.SourceNode || node == state.TargetNode) {
+	times := []time.Time{pod.CreationTimestamp.Time}
+	if pod.DeletionTimestamp != nil {
+		times = append(times, pod.DeletionTimestamp.Time)
+	}
+	if state := vmi.Status.MigrationState; involvesNode(state, pod.Spec.NodeName) {
 		if state.EndTimestamp == nil {
 			return false
 		}
-		since = append(since, state.EndTimestamp.Time)
+		times = append(times, state.EndTimestamp.Time)
 	}
-	return s.Now.Sub(slices.MaxFunc(since, time.Time.Compare)) > grace
+	since := slices.MaxFunc(times, time.Time.Compare)
+	return s.Now.Sub(since) > grace
+}
+
+// involvesNode reports whether a node is the source or the target of a migration. state may be nil.
+func involvesNode(state *virtv1.VirtualMachineInstanceMigrationState, node string) bool {
+	if state == nil || node == "" {
+		return false
+	}
+	return node == state.SourceNode || node == state.TargetNode
 }
 
 // Exiting returns the launchers that a migration has left behind, and that are about to end by themselves: a source
@@ -55,7 +69,7 @@ func Exiting(s *cluster.Snapshot) []*corev1.Pod {
 	return pods
 }
 
-// ExitingOf is Exiting for one VMI.
+// ExitingOf returns one VMI's launchers that a migration has left behind within the last SourceGrace.
 func ExitingOf(s *cluster.Snapshot, vmi *cluster.VMI) []*corev1.Pod {
 	pods := s.PodsOf(vmi.UID)
 	if len(pods) < 2 {
@@ -66,29 +80,32 @@ func ExitingOf(s *cluster.Snapshot, vmi *cluster.VMI) []*corev1.Pod {
 	})
 }
 
-// NotFinalized describes a VMI that names the target of a migration which has yet to complete.
+// NotFinalized returns the message for a VMI that is on its target node, though its migration has yet to complete.
 func NotFinalized(vmi *cluster.VMI) string {
 	return "it has moved to " + vmi.Status.NodeName + "; waiting for the virt-handler there to complete the migration"
 }
 
 // NoGuestAtEitherEnd reports whether the source pod of a migration has ended, and no guest has been seen on its target.
 func NoGuestAtEitherEnd(s *cluster.Snapshot, vmi *cluster.VMI) bool {
-	if !vmi.IsRunning() || !cluster.InTransit(vmi) || vmi.Status.MigrationState.TargetNode == vmi.Status.NodeName {
+	if !vmi.IsRunning() || !cluster.InTransit(vmi) {
+		return false
+	}
+	if arrived := vmi.Status.MigrationState.TargetNode == vmi.Status.NodeName; arrived {
 		return false
 	}
 	source := s.Launcher(vmi)
 	return source == nil || cluster.GuestContainerEnded(source)
 }
 
-// DescribeNoGuest words that.
+// DescribeNoGuest returns the message for a migrating VMI whose source pod has ended before its guest has arrived.
 func DescribeNoGuest(vmi *cluster.VMI) string {
-	return fmt.Sprintf("no guest is known to run at either end of its migration: "+
-		"its pod on %s has ended, and it has not "+
-		"arrived on %s. If it has died, KubeVirt takes about a minute to notice", vmi.Status.NodeName,
-		vmi.Status.MigrationState.TargetNode)
+	const format = "no guest is known to run at either end of its migration: " +
+		"its pod on %s has ended, and it has not arrived on %s. " +
+		"If it has died, KubeVirt takes about a minute to notice"
+	return fmt.Sprintf(format, vmi.Status.NodeName, vmi.Status.MigrationState.TargetNode)
 }
 
-// NotEnded explains a launcher that its guest has left. It raises the alarm if the
+// NotEnded explains a launcher that is still alive after its guest has migrated away. alarm is set if the
 // guest may still run there after SourceGrace, or after the stall timeout if that is less.
 func NotEnded(
 	s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeout time.Duration,
@@ -102,33 +119,35 @@ func NotEnded(
 		Message:  fmt.Sprintf("it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, pod.Name),
 		Remedies: remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
 	}
-	sidecars, guest := running(pod)
+	sidecars, guestMayRun := runningContainers(pod)
 	switch {
 	case cluster.Finalizing(vmi):
 		why.Message = NotFinalized(vmi)
-	case !guest && len(sidecars) > 0:
+	case !guestMayRun && len(sidecars) > 0:
 		why.Message += ": only the sidecar " + strings.Join(sidecars, ", ") + " is left in it"
-	case guest && Lingers(s, vmi, pod, grace):
+	case guestMayRun && Lingers(s, vmi, pod, grace):
 		why.Reason = report.ReasonSecondLauncher
 		alarm = true
 		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: "+
 			"a second copy of the guest may be writing to its disks",
 			vmi.Status.NodeName, pod.Name, pod.Spec.NodeName)
-		why.Remedies = remedy.Of(remedy.Say("see whether the guest still runs there").
-			Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer))
+		readLogs := remedy.Say("see whether the guest still runs there").
+			Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer)
+		why.Remedies = remedy.Of(readLogs)
 	}
 	return why, alarm
 }
 
-// running names the sidecars that run, and reports whether the guest's container may.
-func running(pod *corev1.Pod) (sidecars []string, guest bool) {
-	guest = pod.Status.Phase != corev1.PodPending
+// runningContainers names the sidecars that run in a launcher, and reports whether the guest's container
+// may. If that has no status, it may unless the pod is Pending.
+func runningContainers(pod *corev1.Pod) (sidecars []string, guestMayRun bool) {
+	guestMayRun = pod.Status.Phase != corev1.PodPending
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if c.Name == cluster.GuestContainer {
-			guest = c.State.Running != nil
+			guestMayRun = c.State.Running != nil
 		} else if c.State.Running != nil {
 			sidecars = append(sidecars, c.Name)
 		}
 	}
-	return sidecars, guest
+	return sidecars, guestMayRun
 }

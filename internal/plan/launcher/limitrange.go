@@ -9,20 +9,21 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 )
 
-// limitRefusal applies the namespace's LimitRanges to the container that runs the guest.
-func (g *guest) limitRefusal() *Refusal {
-	ranges := g.snapshot.LimitRanges.In(g.vmi.Namespace)
-	if len(ranges) == 0 || !g.canSubmit() {
+// limitRangeRefusal says why a LimitRange of the namespace refuses the container that runs the guest, or returns nil.
+func (r *renderer) limitRangeRefusal() *Refusal {
+	ranges := r.snapshot.LimitRanges.In(r.vmi.Namespace)
+	if len(ranges) == 0 || !r.hasContainers() {
 		return nil
 	}
-	resources := ownResources(g.submitted())
+	resources := editableResources(r.podBeforeAdmission())
+	// Of several LimitRanges, nothing says which gives the default.
+	defaultApplies := len(ranges) == 1
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 		size := containerSize{name: name, request: resources.Requests[name], limit: resources.Limits[name]}
 		for _, limits := range ranges {
-			// Of several LimitRanges, nothing says which gives the default.
-			if breach := size.breach(limits, len(ranges) == 1); breach != "" {
+			if violation := size.violation(limits, defaultApplies); violation != "" {
 				return &Refusal{
-					Text: fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, breach),
+					Text: fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, violation),
 					Remedy: remedy.Say("change the VM's resources, or the LimitRange").
 						Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
 				}
@@ -38,43 +39,68 @@ type containerSize struct {
 	request, limit resource.Quantity
 }
 
-// breach says how a container would break a LimitRange, or returns "".
-func (c containerSize) breach(limits *corev1.LimitRange, givesDefault bool) string {
+// violation says how a container would break a LimitRange, or returns "". If defaultApplies, a container
+// with no limit gets the range's default.
+func (c containerSize) violation(limits *corev1.LimitRange, defaultApplies bool) string {
 	for _, item := range limits.Spec.Limits {
-		isContainer := item.Type == corev1.LimitTypeContainer
-		if !isContainer && item.Type != corev1.LimitTypePod {
-			continue
+		var violation string
+		switch item.Type {
+		case corev1.LimitTypeContainer:
+			violation = c.containerViolation(item, defaultApplies)
+		case corev1.LimitTypePod:
+			// A pod is at least as large as this container, so only its maximum is certain to apply.
+			violation = c.aboveMaximum(item, c.limit)
 		}
-		limit := c.limit
-		if limit.IsZero() && isContainer && givesDefault {
-			limit = item.Default[c.name]
-		}
-		most := item.Max[c.name]
-		least := item.Min[c.name]
-		ratio := item.MaxLimitRequestRatio[c.name]
-		switch {
-		case exceeds(c.request, most):
-			return fmt.Sprintf("its %s request of %s is above the maximum of %s", c.name, &c.request, &most)
-		case exceeds(limit, most):
-			return fmt.Sprintf("its %s limit of %s is above the maximum of %s", c.name, &limit, &most)
-		case !isContainer || c.request.IsZero():
-		case c.limit.IsZero() && exceeds(c.request, limit):
-			return fmt.Sprintf("it would get the default %s limit of %s, which is below its request of %s",
-				c.name, &limit, &c.request)
-		case exceeds(least, c.request):
-			return fmt.Sprintf("its %s request of %s is below the minimum of %s", c.name, &c.request, &least)
-		case !ratio.IsZero() && thousandths(limit, c.request) > ratio.MilliValue():
-			return fmt.Sprintf("its %s limit of %s is more than %s times its request of %s",
-				c.name, &limit, &ratio, &c.request)
+		if violation != "" {
+			return violation
 		}
 	}
 	return ""
 }
 
-// exceeds is false if there is no bound.
+// aboveMaximum says whether the request, or else a limit, is above an item's maximum. It returns "" if neither is.
+func (c containerSize) aboveMaximum(item corev1.LimitRangeItem, limit resource.Quantity) string {
+	maximum := item.Max[c.name]
+	switch {
+	case exceeds(c.request, maximum):
+		return fmt.Sprintf("its %s request of %s is above the maximum of %s", c.name, &c.request, &maximum)
+	case exceeds(limit, maximum):
+		return fmt.Sprintf("its %s limit of %s is above the maximum of %s", c.name, &limit, &maximum)
+	}
+	return ""
+}
+
+// containerViolation says how a container breaks an item's maximum, default, minimum or ratio, or returns "".
+func (c containerSize) containerViolation(item corev1.LimitRangeItem, defaultApplies bool) string {
+	limit := c.limit
+	if limit.IsZero() && defaultApplies {
+		limit = item.Default[c.name]
+	}
+	if violation := c.aboveMaximum(item, limit); violation != "" {
+		return violation
+	}
+	if c.request.IsZero() {
+		return ""
+	}
+	minimum := item.Min[c.name]
+	maxRatio := item.MaxLimitRequestRatio[c.name]
+	switch {
+	case c.limit.IsZero() && exceeds(c.request, limit):
+		return fmt.Sprintf("it would get the default %s limit of %s, which is below its request of %s",
+			c.name, &limit, &c.request)
+	case exceeds(minimum, c.request):
+		return fmt.Sprintf("its %s request of %s is below the minimum of %s", c.name, &c.request, &minimum)
+	case !maxRatio.IsZero() && ratioInThousandths(limit, c.request) > maxRatio.MilliValue():
+		return fmt.Sprintf("its %s limit of %s is more than %s times its request of %s",
+			c.name, &limit, &maxRatio, &c.request)
+	}
+	return ""
+}
+
+// exceeds reports whether an amount is above a bound. A bound of zero is no bound.
 func exceeds(amount, bound resource.Quantity) bool { return !bound.IsZero() && amount.Cmp(bound) > 0 }
 
-// thousandths returns a ratio, rounded down so that no error of rounding can refuse a pod.
-func thousandths(amount, base resource.Quantity) int64 {
+// ratioInThousandths divides amount by base. It rounds down, so that no error of rounding can refuse a pod.
+func ratioInThousandths(amount, base resource.Quantity) int64 {
 	return int64(1000 * amount.AsApproximateFloat64() / base.AsApproximateFloat64())
 }

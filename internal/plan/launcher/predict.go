@@ -15,35 +15,40 @@ import (
 
 // MigrationTarget predicts the pod that KubeVirt would create to receive a VMI.
 func MigrationTarget(s *cluster.Snapshot, vmi *cluster.VMI) fit.Prediction {
-	g := migratingGuest(s, vmi)
-	target := g.predict()
-	target.Vendor = g.keepSourceCPU(target.Pod)
-	target.CopiedClaim = g.copiedStateClaim()
+	r := migrationRenderer(s, vmi)
+	target := r.predict()
+	target.Vendor = r.requireSourceCPU(target.Pod)
+	target.CopiedClaim = r.copiedStateClaim()
 	if len(target.Hotplugged) > 0 {
-		target.Attachment = g.attachmentPod()
+		target.Attachment = r.attachmentPod()
 	}
-	keepApart(target.Pod, metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}})
+	ownLaunchers := metav1.LabelSelector{MatchLabels: map[string]string{virtv1.CreatedByLabel: string(vmi.UID)}}
+	addAntiAffinity(target.Pod, ownLaunchers)
 	return target
 }
 
-func migratingGuest(s *cluster.Snapshot, vmi *cluster.VMI) guest {
-	g := newGuest(s, vmi, vmi.UID)
-	g.migrates = true
+// migrationRenderer returns the renderer of a migration's target, which keeps the VMI's machine type and TSC frequency.
+func migrationRenderer(s *cluster.Snapshot, vmi *cluster.VMI) renderer {
+	r := newRenderer(s, vmi, vmi.UID)
+	r.migrates = true
 	if m := vmi.Status.Machine; m != nil {
-		g.machine = m.Type
+		r.machineType = m.Type
 	}
 	if hints := vmi.Status.TopologyHints; hints != nil && hints.TSCFrequency != nil {
-		g.tsc = *hints.TSCFrequency
+		r.tscFrequency = *hints.TSCFrequency
 	}
-	return g
+	return r
 }
 
 // ColdStart predicts the first pod of a fresh VMI made from a VM's template. vmi is the running one, whose
 // launcher gives the overhead. Without a VM, or where an instancetype has not been expanded, it gives the rest as well.
 func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) fit.Prediction {
-	g := bootingGuest(s, vm, vmi)
-	predicted := g.predict()
-	if vm != nil && vmi != nil && isUnexpanded(s, vm) && hasOtherInstancetype(vmi, vm.Spec.Instancetype.Name) {
+	r := bootRenderer(s, vm, vmi)
+	predicted := r.predict()
+	if vm == nil || vmi == nil {
+		return predicted
+	}
+	if hasUnexpandedInstancetype(s, vm) && bootedWithOtherInstancetype(vmi, vm.Spec.Instancetype.Name) {
 		predicted.Estimate = "its instancetype has changed since it booted, so its new size is unknown"
 		predicted.AtLeast = false
 	}
@@ -52,42 +57,48 @@ func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) fit.Predic
 
 // SizeIsUnknown reports whether a VM has no VMI, and only its instancetype knows how large it is.
 func SizeIsUnknown(s *cluster.Snapshot, vm *cluster.VM) bool {
-	return isUnexpanded(s, vm) && s.VMIs.Get(vm.Namespace, vm.Name) == nil
+	return hasUnexpandedInstancetype(s, vm) && s.VMIs.Get(vm.Namespace, vm.Name) == nil
 }
 
-func isUnexpanded(s *cluster.Snapshot, vm *cluster.VM) bool {
+// hasUnexpandedInstancetype reports whether a VM has an instancetype, and the snapshot lacks the template
+// that results from it.
+func hasUnexpandedInstancetype(s *cluster.Snapshot, vm *cluster.VM) bool {
 	expansion, _ := s.ExpansionOf(vm)
 	return vm.Spec.Instancetype != nil && expansion.Template == nil
 }
 
-func hasOtherInstancetype(vmi *cluster.VMI, name string) bool {
+// bootedWithOtherInstancetype reports whether a VMI's annotations name an instancetype other than this one.
+func bootedWithOtherInstancetype(vmi *cluster.VMI, name string) bool {
 	booted := cmp.Or(vmi.Annotations[virtv1.InstancetypeAnnotation],
 		vmi.Annotations[virtv1.ClusterInstancetypeAnnotation])
 	return booted != "" && booted != name
 }
 
-func bootingGuest(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) guest {
+// bootRenderer returns the renderer of the pod of a VM's next boot. Either vm or vmi may be nil.
+func bootRenderer(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) renderer {
 	if vmi == nil {
 		vmi = &cluster.VMI{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name}}
 	}
-	g := newGuest(s, vmi, "after-"+vmi.UID)
+	r := newRenderer(s, vmi, "after-"+vmi.UID) // The next VMI will have a UID of its own.
 	if vm != nil && vm.Spec.Template != nil {
-		g.spec = templateSpec(s, vm, vmi)
-		g.labels = vm.Spec.Template.ObjectMeta.Labels
+		r.spec = templateSpec(s, vm, vmi)
+		r.labels = vm.Spec.Template.ObjectMeta.Labels
 	}
-	if needsTSC(g.spec) && cmp.Or(g.spec.Architecture, "amd64") == "amd64" {
-		g.tsc = freshTSC(s)
+	isAMD64 := r.spec.Architecture == "" || r.spec.Architecture == "amd64"
+	if isAMD64 && needsTSC(r.spec) {
+		r.tscFrequency = tscFrequencyAtBoot(s)
 	}
-	return g
+	return r
 }
 
-// templateSpec returns a VM's template, completed as far as scheduling goes.
+// templateSpec returns the spec of a VM's template, with the defaults that bear on scheduling filled in.
+// What only an instancetype or a preference knows is taken from the running VMI, unless it has been expanded.
 func templateSpec(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *virtv1.VirtualMachineInstanceSpec {
 	expansion, _ := s.ExpansionOf(vm)
 	spec := cmp.Or(expansion.Template, vm.Spec.Template).Spec
 	spec.Architecture = cmp.Or(spec.Architecture, vmi.Spec.Architecture)
 	spec.Domain.Machine = cmp.Or(spec.Domain.Machine, vmi.Spec.Domain.Machine)
-	if isUnexpanded(s, vm) {
+	if hasUnexpandedInstancetype(s, vm) {
 		// An instancetype owns the domain, and these fields unless the template has them.
 		spec.Domain = vmi.Spec.Domain
 		spec.SchedulerName = cmp.Or(spec.SchedulerName, vmi.Spec.SchedulerName)

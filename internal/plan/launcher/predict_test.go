@@ -32,7 +32,8 @@ func selector(keys ...string) map[string]string {
 	return s
 }
 
-func launched(g *fx.Guest, options ...fx.PodOption) *fx.Guest {
+// withLauncher applies some options to a VM's launcher pod.
+func withLauncher(g *fx.Guest, options ...fx.PodOption) *fx.Guest {
 	for _, option := range options {
 		option(g.Launcher)
 	}
@@ -43,6 +44,11 @@ func dedicated(vmi *cluster.VMI) { vmi.Spec.Domain.CPU.DedicatedCPUPlacement = t
 
 // The selectors here are those of target pods that virt-controller v1.9.0 rendered.
 func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
+	invTSC := virtv1.CPUFeature{Name: "invtsc", Policy: "require"}
+	noMPX := virtv1.CPUFeature{Name: "mpx", Policy: "forbid"}
+	hintsSlowTSC := func(vmi *cluster.VMI) {
+		vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(2419200000))}
+	}
 	for name, tt := range map[string]struct {
 		guest *fx.Guest
 		want  map[string]string
@@ -50,11 +56,7 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 		"host-model":       {fx.VM("vm", "n1"), selector(q35, intel, icelake, vmx)},
 		"host-passthrough": {fx.VM("vm", "n1", fx.CPUModel("host-passthrough")), selector(q35, intel)},
 		"named model": {
-			fx.VM("vm", "n1",
-				fx.CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, virtv1.CPUFeature{
-					Name:   "mpx",
-					Policy: "forbid",
-				})),
+			fx.VM("vm", "n1", fx.CPUModel("Skylake-Server", virtv1.CPUFeature{Name: "pcid"}, noMPX)),
 			selector(q35, intel, "cpu-model.node.kubevirt.io/Skylake-Server", "cpu-feature.node.kubevirt.io/pcid"),
 		},
 		"reenlightenment": {
@@ -63,10 +65,8 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 				"hyperv.node.kubevirt.io/reenlightenment"),
 		},
 		"host-model with a required feature gets no model": {
-			launched(fx.VM("vm", "n1", fx.CPUModel("host-model", virtv1.CPUFeature{Name: "invtsc", Policy: "require"}),
-				func(vmi *cluster.VMI) {
-					vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(2419200000))}
-				}), fx.Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
+			withLauncher(fx.VM("vm", "n1", fx.CPUModel("host-model", invTSC), hintsSlowTSC),
+				fx.Selects("cpu-feature.node.kubevirt.io/invtsc", "true", slowTSC, "true")),
 			selector(q35, intel, slowTSC, "cpu-feature.node.kubevirt.io/invtsc"),
 		},
 		"concrete machine type": {
@@ -77,7 +77,7 @@ func TestMigrationTargetSelectsAsVirtControllerDoes(t *testing.T) {
 		},
 		"dedicated CPUs": {fx.VM("vm", "n1", dedicated), selector(q35, intel, icelake, vmx, "kubevirt.io/cpumanager")},
 		"steered to a newer CPU before": {
-			launched(fx.VM("vm", "n2"),
+			withLauncher(fx.VM("vm", "n2"),
 				fx.Selects(intel, "true", icelake, "true", vmx, "true", corev1.LabelHostname, "n2")),
 			selector(q35, intel, icelake, vmx),
 		},
@@ -120,14 +120,14 @@ func TestMigrationTargetByVersion(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			g := fx.VM("vm", "n1", dedicated)
 			g.Launcher.Spec.NodeSelector = selector("cpumanager")
-			equal(t,
-				launcher.MigrationTarget(fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g), g.VMI).Pod.Spec.NodeSelector, want)
+			s := fx.Snapshot(fx.KubeVirt(version), fx.Node("n1"), g)
+			equal(t, launcher.MigrationTarget(s, g.VMI).Pod.Spec.NodeSelector, want)
 		})
 	}
 }
 
 func TestMigrationTargetFollowsTheVMI(t *testing.T) {
-	g := launched(fx.VM("vm", "n1", fx.LikePod(fx.Selects("old", "true"))), fx.Selects("injected", "true"),
+	g := withLauncher(fx.VM("vm", "n1", fx.LikePod(fx.Selects("old", "true"))), fx.Selects("injected", "true"),
 		fx.Tolerates("admitted"))
 	fx.LikePod(fx.Tolerates("new"))(g.VMI)
 	g.VMI.Spec.NodeSelector = map[string]string{"new": "true"}
@@ -177,7 +177,7 @@ func TestMigrationTargetGrowsWithHotplug(t *testing.T) {
 
 func TestColdStart(t *testing.T) {
 	guest := func() *fx.Guest {
-		return launched(fx.VM("vm", "n1", fx.Reenlightened(2592000000)), fx.Selects(intel, "true", icelake, "true"))
+		return withLauncher(fx.VM("vm", "n1", fx.Reenlightened(2592000000)), fx.Selects(intel, "true", icelake, "true"))
 	}
 	start := func(g *fx.Guest) *corev1.Pod {
 		dead := fx.Node("n3", fx.TSC(2000000000, false), fx.NodeLabels(virtv1.NodeSchedulable, "false"))
@@ -225,9 +225,11 @@ func equal[T any](t *testing.T, got, want T) {
 	}
 }
 
+// contains wants part of a text, or no text if that part is empty.
 func contains(t *testing.T, got, part string) {
 	t.Helper()
-	if !strings.Contains(got, part) || part == "" && got != "" {
+	unwantedText := part == "" && got != ""
+	if unwantedText || !strings.Contains(got, part) {
 		t.Errorf("got %q, want %q in it", got, part)
 	}
 }

@@ -15,45 +15,46 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
+// legacyCPUManager is the label by which KubeVirt before 1.8 selects nodes for dedicated CPUs.
 const legacyCPUManager = "cpumanager"
 
 // nodeSelector renders the keys that every launcher of a guest gets. Other keys of
 // the running launcher are stale, or were added for one migration only.
-func (g *guest) nodeSelector() map[string]string {
+func (r *renderer) nodeSelector() map[string]string {
 	const roomForCPUFeatures = 56
 	selector := make(map[string]string, roomForCPUFeatures)
 	selector[virtv1.NodeSchedulable] = "true"
-	arch := g.spec.Architecture
-	switch {
-	case arch == "":
-	case g.hasGate("CrossArchitectureVirtualization"):
-		selector[virtv1.VMArchLabel+arch] = "true"
-	default:
-		selector[corev1.LabelArchStable] = strings.ToLower(arch)
+	if arch := r.spec.Architecture; arch != "" {
+		if r.hasFeatureGate("CrossArchitectureVirtualization") {
+			selector[virtv1.VMArchLabel+arch] = "true"
+		} else {
+			selector[corev1.LabelArchStable] = strings.ToLower(arch)
+		}
 	}
-	maps.Copy(selector, developerConfig(g.snapshot).NodeSelectors)
-	maps.Copy(selector, g.spec.NodeSelector)
-	maps.Copy(selector, g.namespaceSelector())
-	for _, key := range slices.Concat(g.cpuKeys(), g.hyperVKeys(), g.platformKeys()) {
+	maps.Copy(selector, developerConfig(r.snapshot).NodeSelectors)
+	maps.Copy(selector, r.spec.NodeSelector)
+	maps.Copy(selector, r.namespaceSelector())
+	for _, key := range slices.Concat(r.cpuKeys(), r.hyperVKeys(), r.platformKeys()) {
 		selector[key] = "true"
 	}
 	return selector
 }
 
-// running returns the selector of the running launcher.
-func (g *guest) running() map[string]string { return g.launcher.Spec.NodeSelector }
+// currentSelector returns the selector of the running launcher.
+func (r *renderer) currentSelector() map[string]string { return r.launcher.Spec.NodeSelector }
 
+// developerConfig returns KubeVirt's developerConfiguration, or an empty one.
 func developerConfig(s *cluster.Snapshot) virtv1.DeveloperConfiguration {
 	return ptr.Deref(s.KubeVirtConfig().DeveloperConfiguration, virtv1.DeveloperConfiguration{})
 }
 
-func (g *guest) hasGate(name string) bool {
-	return slices.Contains(developerConfig(g.snapshot).FeatureGates, name)
+func (r *renderer) hasFeatureGate(name string) bool {
+	return slices.Contains(developerConfig(r.snapshot).FeatureGates, name)
 }
 
-// namespaceSelector returns what admission adds to every pod of the namespace.
-func (g *guest) namespaceSelector() map[string]string {
-	namespace := g.snapshot.Namespaces.Get("", g.vmi.Namespace)
+// namespaceSelector returns the node selector that admission adds to every pod of the namespace.
+func (r *renderer) namespaceSelector() map[string]string {
+	namespace := r.snapshot.Namespaces.Get("", r.vmi.Namespace)
 	if namespace == nil {
 		return nil
 	}
@@ -65,19 +66,22 @@ func (g *guest) namespaceSelector() map[string]string {
 	}
 	// The annotation does nothing without its admission plugin; the launcher shows whether it does.
 	maps.DeleteFunc(selector, func(key, _ string) bool {
-		_, applied := g.running()[key]
+		_, applied := r.currentSelector()[key]
 		return !applied
 	})
 	return selector
 }
 
-func (g *guest) cpuKeys() []string {
+// cpuKeys returns the node labels for the guest's TSC frequency, its CPU model and features, and
+// real-time or dedicated CPUs.
+func (r *renderer) cpuKeys() []string {
 	var keys []string
-	if g.tsc > 0 && needsTSC(g.spec) {
-		keys = append(keys, cluster.TSCLabel+strconv.FormatInt(g.tsc, 10))
+	if r.tscFrequency > 0 && needsTSC(r.spec) {
+		keys = append(keys, cluster.TSCLabel+strconv.FormatInt(r.tscFrequency, 10))
 	}
-	cpu := ptr.Deref(g.spec.Domain.CPU, virtv1.CPU{})
-	if cpu.Model != "" && cpu.Model != virtv1.CPUModeHostModel && cpu.Model != virtv1.CPUModeHostPassthrough {
+	cpu := ptr.Deref(r.spec.Domain.CPU, virtv1.CPU{})
+	usesHostCPU := cpu.Model == "" || cpu.Model == virtv1.CPUModeHostModel || cpu.Model == virtv1.CPUModeHostPassthrough
+	if !usesHostCPU {
 		keys = append(keys, virtv1.CPUModelLabel+cpu.Model)
 	}
 	for _, feature := range cpu.Features {
@@ -89,24 +93,34 @@ func (g *guest) cpuKeys() []string {
 		keys = append(keys, virtv1.RealtimeLabel)
 	}
 	if cpu.DedicatedCPUPlacement {
-		if release := g.snapshot.KubeVirtRelease(); release.Before(1, 8, 0) ||
-			!release.Known() && g.running()[legacyCPUManager] != "" {
-			return append(keys, legacyCPUManager)
-		}
-		keys = append(keys, virtv1.CPUManager)
+		keys = append(keys, r.cpuManagerKey())
 	}
 	return keys
 }
 
-func (g *guest) hyperVKeys() []string {
-	features := g.spec.Domain.Features
-	if features == nil || features.Hyperv == nil ||
-		!g.hasGate("HypervStrictCheck") && cluster.FirstSuffix(g.running(), virtv1.HypervLabel) == "" {
+// cpuManagerKey returns the label by which this KubeVirt selects nodes for dedicated CPUs. If its version is
+// unknown, the running launcher shows which.
+func (r *renderer) cpuManagerKey() string {
+	release := r.snapshot.KubeVirtRelease()
+	launcherHasLegacyKey := !release.Known() && r.currentSelector()[legacyCPUManager] != ""
+	if launcherHasLegacyKey || release.Before(1, 8, 0) {
+		return legacyCPUManager
+	}
+	return virtv1.CPUManager
+}
+
+// hyperVKeys returns the node labels for the guest's Hyper-V enlightenments, if this KubeVirt selects by them.
+func (r *renderer) hyperVKeys() []string {
+	features := r.spec.Domain.Features
+	if features == nil || features.Hyperv == nil {
+		return nil
+	}
+	launcherHasKeys := cluster.FirstSuffix(r.currentSelector(), virtv1.HypervLabel) != ""
+	if !launcherHasKeys && !r.hasFeatureGate("HypervStrictCheck") {
 		return nil
 	}
 	h := features.Hyperv
-	var keys []string
-	for name, on := range map[string]bool{
+	enlightenments := map[string]bool{
 		"vpindex":         enabled(h.VPIndex),
 		"runtime":         enabled(h.Runtime),
 		"reset":           enabled(h.Reset),
@@ -116,7 +130,9 @@ func (g *guest) hyperVKeys() []string {
 		"reenlightenment": enabled(h.Reenlightenment),
 		"tlbflush":        h.TLBFlush != nil && enabled(&h.TLBFlush.FeatureState),
 		"ipi":             enabled(h.IPI),
-	} {
+	}
+	var keys []string
+	for name, on := range enlightenments {
 		if on {
 			keys = append(keys, virtv1.HypervLabel+name)
 		}
@@ -127,23 +143,25 @@ func (g *guest) hyperVKeys() []string {
 	return keys
 }
 
-// enabled applies KubeVirt's default: a feature that is named is on.
-func enabled(f *virtv1.FeatureState) bool { return f != nil && (f.Enabled == nil || *f.Enabled) }
+// enabled reports whether a feature is on. As in KubeVirt, one that is named is on unless it says otherwise.
+func enabled(f *virtv1.FeatureState) bool { return f != nil && ptr.Deref(f.Enabled, true) }
 
-func (g *guest) platformKeys() []string {
+// platformKeys returns the node labels for the guest's machine type and for confidential computing.
+func (r *renderer) platformKeys() []string {
 	var keys []string
-	machine := g.machine
-	if m := g.spec.Domain.Machine; m != nil {
+	machine := r.machineType
+	if m := r.spec.Domain.Machine; m != nil {
 		machine = cmp.Or(machine, m.Type)
 	}
-	if machine != "" && g.selectsMachine() {
+	if machine != "" && r.selectsMachineType() {
 		keys = append(keys, virtv1.SupportedMachineTypeLabel+machine)
 	}
-	if g.spec.Domain.LaunchSecurity != nil {
-		for _, key := range []string{
+	if r.spec.Domain.LaunchSecurity != nil {
+		confidentialKeys := []string{
 			virtv1.SEVLabel, virtv1.SEVESLabel, virtv1.SEVSNPLabel, virtv1.SecureExecutionLabel, virtv1.TDXLabel,
-		} {
-			if g.running()[key] != "" {
+		}
+		for _, key := range confidentialKeys {
+			if r.currentSelector()[key] != "" {
 				keys = append(keys, key)
 			}
 		}
@@ -151,57 +169,66 @@ func (g *guest) platformKeys() []string {
 	return keys
 }
 
-// selectsMachine reports whether this KubeVirt selects nodes by machine type. If
+// selectsMachineType reports whether this KubeVirt selects nodes by machine type. If
 // its version is unknown, a launcher without such a key shows that it does not.
-func (g *guest) selectsMachine() bool {
-	if cluster.FirstSuffix(g.running(), virtv1.SupportedMachineTypeLabel) != "" {
+func (r *renderer) selectsMachineType() bool {
+	if cluster.FirstSuffix(r.currentSelector(), virtv1.SupportedMachineTypeLabel) != "" {
 		return true
 	}
-	if release := g.snapshot.KubeVirtRelease(); release.Known() {
+	if release := r.snapshot.KubeVirtRelease(); release.Known() {
 		return release.Since(1, 5, 1)
 	}
-	return !g.hasLauncher
+	return !r.hasLauncher
 }
 
-// keepSourceCPU adds the keys that only a migration target gets. It returns the
-// source's CPU vendor if this KubeVirt needs that but does not select it.
-func (g *guest) keepSourceCPU(pod *corev1.Pod) (unselected string) {
-	var source map[string]string
-	if node := g.snapshot.Node(g.origin()); node != nil {
-		source = node.Labels
+// requireSourceCPU adds to a migration's target the node labels for the source's CPU model and vendor.
+// Some releases of KubeVirt do not select the vendor, though the migration needs it. For those, it returns the vendor.
+func (r *renderer) requireSourceCPU(pod *corev1.Pod) (unselectedVendor string) {
+	var sourceLabels map[string]string
+	if node := r.snapshot.Node(r.currentNode()); node != nil {
+		sourceLabels = node.Labels
 	}
 	selector := pod.Spec.NodeSelector
-	if cpu := g.spec.Domain.CPU; cpu != nil && cpu.Model == virtv1.CPUModeHostModel {
-		g.keepHostModel(selector, source)
+	if cpu := r.spec.Domain.CPU; cpu != nil && cpu.Model == virtv1.CPUModeHostModel {
+		r.requireHostModel(selector, sourceLabels)
 	}
 
-	vendor := cluster.CPUVendor(source)
-	if vendor == "" || cluster.FirstSuffix(selector, virtv1.CPUModelVendorLabel) != "" {
+	vendor := cluster.CPUVendor(sourceLabels)
+	hasVendorKey := cluster.FirstSuffix(selector, virtv1.CPUModelVendorLabel) != ""
+	if vendor == "" || hasVendorKey {
 		return ""
 	}
-	if release := g.snapshot.KubeVirtRelease(); release.Before(1, 6, 4) ||
-		release.Since(1, 7, 0) && release.Before(1, 7, 1) {
+	if !r.selectsCPUVendor() {
 		return vendor
 	}
 	selector[virtv1.CPUModelVendorLabel+vendor] = "true"
 	return ""
 }
 
-// keepHostModel asks for the CPU of the node that the guest started on. KubeVirt
-// takes any CPU key on the launcher as a sign that it has moved, and records that CPU.
-func (g *guest) keepHostModel(selector, source map[string]string) {
-	moved := false
-	for key, value := range g.running() {
-		if strings.HasPrefix(key, virtv1.CPUFeatureLabel) ||
-			strings.HasPrefix(key, virtv1.SupportedHostModelMigrationCPU) {
+// selectsCPUVendor reports whether this KubeVirt keeps a migration on its CPU vendor. That came
+// with 1.6.4 and 1.7.1. An unknown version is taken to.
+func (r *renderer) selectsCPUVendor() bool {
+	release := r.snapshot.KubeVirtRelease()
+	is170 := release.Since(1, 7, 0) && release.Before(1, 7, 1)
+	return !release.Before(1, 6, 4) && !is170
+}
+
+// requireHostModel adds to a selector the CPU model and features of the node that the guest started on. If the
+// running launcher has any such key, KubeVirt takes it that the guest has migrated before, and copies those.
+func (r *renderer) requireHostModel(selector, sourceLabels map[string]string) {
+	migratedBefore := false
+	for key, value := range r.currentSelector() {
+		isCPUKey := strings.HasPrefix(key, virtv1.CPUFeatureLabel) ||
+			strings.HasPrefix(key, virtv1.SupportedHostModelMigrationCPU)
+		if isCPUKey {
 			selector[key] = value
-			moved = true
+			migratedBefore = true
 		}
 	}
-	if moved {
+	if migratedBefore {
 		return
 	}
-	for key, value := range source {
+	for key, value := range sourceLabels {
 		if model, ok := strings.CutPrefix(key, virtv1.HostModelCPULabel); ok {
 			selector[virtv1.SupportedHostModelMigrationCPU+model] = value
 		} else if feature, ok := strings.CutPrefix(key, virtv1.HostModelRequiredFeaturesLabel); ok {
@@ -210,19 +237,26 @@ func (g *guest) keepHostModel(selector, source map[string]string) {
 	}
 }
 
-// needsTSC reports whether KubeVirt fixes a guest's frequency when it starts.
+// needsTSC reports whether KubeVirt fixes a guest's TSC frequency when it starts. It does for the CPU
+// feature invtsc, and for Hyper-V's reenlightenment.
 func needsTSC(spec *virtv1.VirtualMachineInstanceSpec) bool {
-	if cpu := spec.Domain.CPU; cpu != nil && slices.ContainsFunc(cpu.Features, func(f virtv1.CPUFeature) bool {
-		return f.Name == "invtsc" && (f.Policy == "require" || f.Policy == "force")
-	}) {
+	requiresInvTSC := func(f virtv1.CPUFeature) bool {
+		required := f.Policy == "require" || f.Policy == "force"
+		return f.Name == "invtsc" && required
+	}
+	if cpu := spec.Domain.CPU; cpu != nil && slices.ContainsFunc(cpu.Features, requiresInvTSC) {
 		return true
 	}
 	features := spec.Domain.Features
-	return features != nil && features.Hyperv != nil && enabled(features.Hyperv.Reenlightenment)
+	if features == nil || features.Hyperv == nil {
+		return false
+	}
+	return enabled(features.Hyperv.Reenlightenment)
 }
 
-// freshTSC returns the frequency that a guest would be given if it started now.
-func freshTSC(s *cluster.Snapshot) int64 {
+// tscFrequencyAtBoot returns the frequency that a guest would be given if it started now: the configured
+// one, or else the lowest of the nodes that can run VMs or do. It is 0 if none is known.
+func tscFrequencyAtBoot(s *cluster.Snapshot) int64 {
 	if hertz := developerConfig(s).MinimumClusterTSCFrequency; hertz != nil {
 		return *hertz
 	}
@@ -230,7 +264,10 @@ func freshTSC(s *cluster.Snapshot) int64 {
 	for _, node := range s.Nodes {
 		hertz := cluster.TSCOf(node).Hertz
 		inUse := node.Labels[virtv1.NodeSchedulable] == "true" || len(s.VMIsOn(node.Name)) > 0
-		if hertz > 0 && inUse && (lowest == 0 || hertz < lowest) {
+		if hertz <= 0 || !inUse {
+			continue
+		}
+		if lowest == 0 || hertz < lowest {
 			lowest = hertz
 		}
 	}

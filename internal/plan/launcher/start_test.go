@@ -67,13 +67,17 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 			pod:  refused("pod has unbound immediate PersistentVolumeClaims"),
 			says: "waits to be scheduled",
 		},
-		"refused by the kubelet": {pod: func(pod *corev1.Pod) {
-			pod.Status = corev1.PodStatus{
-				Phase:   corev1.PodFailed,
-				Reason:  "UnexpectedAdmissionError",
-				Message: "no healthy devices",
-			}
-		}, says: "UnexpectedAdmissionError: no healthy devices", stuck: true},
+		"refused by the kubelet": {
+			pod: func(pod *corev1.Pod) {
+				pod.Status = corev1.PodStatus{
+					Phase:   corev1.PodFailed,
+					Reason:  "UnexpectedAdmissionError",
+					Message: "no healthy devices",
+				}
+			},
+			says:  "UnexpectedAdmissionError: no healthy devices",
+			stuck: true,
+		},
 	} {
 		pod := fixture.Pod("target", "n2", fixture.Phase(corev1.PodPending))
 		if tc.pod != nil {
@@ -84,7 +88,9 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 		}
 		slices.Reverse(tc.events) // A list comes in the order of names.
 		got := NotStarted(fixture.Snapshot(pod), pod, func(cluster.Object) []corev1.Event { return tc.events })
-		if got.Stuck != tc.stuck || !strings.Contains(got.Text, tc.says) || tc.says == "" && got.Text != "" {
+		unwantedText := tc.says == "" && got.Text != ""
+		wrongText := unwantedText || !strings.Contains(got.Text, tc.says)
+		if got.Stuck != tc.stuck || wrongText {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -22,18 +22,18 @@ const (
 
 // copiedStateClaim predicts the claim that a migration creates for TPM or EFI state that
 // is not on shared storage, under the name of the present one. It is nil if none is created.
-func (g *guest) copiedStateClaim() *corev1.PersistentVolumeClaim {
-	present := g.stateClaim()
-	if present == nil || g.stateClaimCopied() {
+func (r *renderer) copiedStateClaim() *corev1.PersistentVolumeClaim {
+	present := r.stateClaim()
+	if present == nil || r.stateClaimCopied() {
 		return nil
 	}
 	modes := slices.Concat(present.Spec.AccessModes, present.Status.AccessModes)
 	if len(modes) == 0 || slices.Contains(modes, corev1.ReadWriteMany) {
 		return nil
 	}
-	class := cmp.Or(g.snapshot.KubeVirtConfig().VMStateStorageClass, ptr.Deref(present.Spec.StorageClassName, ""))
+	class := cmp.Or(r.snapshot.KubeVirtConfig().VMStateStorageClass, ptr.Deref(present.Spec.StorageClassName, ""))
 	return &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: g.vmi.Namespace, Name: present.Name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.vmi.Namespace, Name: present.Name},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &class,
 			Resources: corev1.VolumeResourceRequirements{
@@ -43,31 +43,34 @@ func (g *guest) copiedStateClaim() *corev1.PersistentVolumeClaim {
 	}
 }
 
-// stateClaim returns the guest's state claim, or what its VMI says of one that the snapshot lacks, or nil.
-func (g *guest) stateClaim() *corev1.PersistentVolumeClaim {
-	for _, name := range cluster.ClaimsOf(g.launcher) {
-		claim := g.snapshot.Claims.Get(g.vmi.Namespace, name)
+// stateClaim returns the claim with the guest's TPM or EFI state, or nil. If the snapshot lacks that claim,
+// it makes one from what the VMI's status says.
+func (r *renderer) stateClaim() *corev1.PersistentVolumeClaim {
+	for _, name := range cluster.ClaimsOf(r.launcher) {
+		claim := r.snapshot.Claims.Get(r.vmi.Namespace, name)
 		if claim != nil && strings.HasPrefix(name, stateClaimPrefix) {
 			return claim
 		}
 	}
-	for _, volume := range g.vmi.Status.VolumeStatus {
+	for _, volume := range r.vmi.Status.VolumeStatus {
 		info := volume.PersistentVolumeClaimInfo
 		if info == nil || !strings.HasPrefix(info.ClaimName, stateClaimPrefix) {
 			continue
 		}
-		reported := &corev1.PersistentVolumeClaim{
+		if claim := r.snapshot.Claims.Get(r.vmi.Namespace, info.ClaimName); claim != nil {
+			return claim
+		}
+		return &corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Name: info.ClaimName},
 			Status:     corev1.PersistentVolumeClaimStatus{AccessModes: info.AccessModes},
 		}
-		return cmp.Or(g.snapshot.Claims.Get(g.vmi.Namespace, info.ClaimName), reported)
 	}
 	return nil
 }
 
 // stateClaimCopied reports whether a migration under way has its new claim, which the quota then counts already.
-func (g *guest) stateClaimCopied() bool {
-	migration := g.snapshot.ActiveMigration(g.vmi)
+func (r *renderer) stateClaimCopied() bool {
+	migration := r.snapshot.ActiveMigration(r.vmi)
 	if migration == nil || migration.Status.MigrationState == nil {
 		return false
 	}
