@@ -17,7 +17,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-// migrated returns a migration that waited for a slot, and then took 5 s beside its copy.
+// migrated returns a migration that waited for a slot, and then took 5 s more than its copy.
 func migrated(
 	vm string, queued, copying time.Duration, phase virtv1.VirtualMachineInstanceMigrationPhase,
 ) *cluster.Migration {
@@ -30,10 +30,8 @@ func migrated(
 			EndTimestamp:   new(at(4*time.Second + copying)),
 		},
 		PhaseTransitionTimestamps: []virtv1.VirtualMachineInstanceMigrationPhaseTransitionTimestamp{
-			{Phase: virtv1.MigrationScheduling, PhaseTransitionTimestamp: at(time.Second)}, {
-				Phase:                    phase,
-				PhaseTransitionTimestamp: at(5*time.Second + copying),
-			},
+			{Phase: virtv1.MigrationScheduling, PhaseTransitionTimestamp: at(time.Second)},
+			{Phase: phase, PhaseTransitionTimestamp: at(5*time.Second + copying)},
 		},
 	}
 	return m
@@ -83,8 +81,8 @@ func TestWhatAMigrationIsExpectedToTake(t *testing.T) {
 	} {
 		guest := fixture.VM("a", "n1", fixture.Memory("8Gi"))
 		model := NewModel(fixture.Snapshot(append(test.objects, guest)...))
-		if got, begun := model.Migration(guest.VMI); got.Seconds() != test.seconds || begun ||
-			!strings.Contains(model.Basis, test.basis) {
+		got, begun := model.Migration(guest.VMI)
+		if got.Seconds() != test.seconds || begun || !strings.Contains(model.Basis, test.basis) {
 			t.Errorf("%s: got %v, since %s; want %v", name, got, model.Basis, test.seconds)
 		}
 	}
@@ -98,8 +96,8 @@ func TestAMigrationUnderWayNeedsOnlyTheRest(t *testing.T) {
 		target.Name = "target"
 		target.CreationTimestamp.Time = fixture.Now().Add(-elapsed)
 		target.Labels[virtv1.MigrationJobLabel] = string(m.UID)
-		if got, begun := NewModel(fixture.Snapshot(guest, m, target)).Migration(guest.VMI); got.Seconds() != want ||
-			!begun {
+		got, begun := NewModel(fixture.Snapshot(guest, m, target)).Migration(guest.VMI)
+		if got.Seconds() != want || !begun {
 			t.Errorf("after %s: got %v, want %v", elapsed, got, want)
 		}
 	}
@@ -130,14 +128,14 @@ func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 				}
 			}
 			for i, move := range running {
-				if !slots.admit(moves, slices.Delete(slices.Clone(running), i, i+1), move) {
+				if !slots.canStart(moves, slices.Delete(slices.Clone(running), i, i+1), move) {
 					t.Fatalf("seed %d: at %v, %v run in %+v", seed, now, running, slots)
 				}
 			}
-			if i := slices.IndexFunc(waiting, func(move int) bool {
-				return slots.admit(moves, running, move)
-			}); i >= 0 {
-				t.Fatalf("seed %d: at %v, move %d waits beside a free slot", seed, now, waiting[i])
+			for _, move := range waiting {
+				if slots.canStart(moves, running, move) {
+					t.Fatalf("seed %d: at %v, move %d waits though a slot is free", seed, now, move)
+				}
 			}
 		}
 	}
@@ -150,7 +148,7 @@ func TestTheTimeForWhichSourcePodsLingeredIsLearnt(t *testing.T) {
 	source.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: cluster.GuestContainer,
 		State: corev1.ContainerState{
 			Terminated: &corev1.ContainerStateTerminated{
-				FinishedAt: metav1.NewTime(entered(migration, virtv1.MigrationSucceeded).Add(8 * time.Second)),
+				FinishedAt: metav1.NewTime(phaseEnteredAt(migration, virtv1.MigrationSucceeded).Add(8 * time.Second)),
 			},
 		}}}
 

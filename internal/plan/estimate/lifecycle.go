@@ -11,61 +11,67 @@ import (
 )
 
 const (
-	assumedBoot, assumedPodStart = 30.0, 10.0
-	// podStop is for a program that heeds SIGTERM. One that does not takes its whole grace period.
-	podStop = 1.0
-	// podRate is how many pods a second kube-controller-manager's default rate limit lets it replace.
-	podRate = 20.0
+	// assumedBoot and assumedPodStart are the seconds to expect where nothing has been measured.
+	assumedBoot     = 30.0
+	assumedPodStart = 10.0
+	// usualPodStop is for a program that heeds SIGTERM. One that does not takes its whole grace period.
+	usualPodStop = 1.0
+	// podsPerSecond is how many pods a second kube-controller-manager's default rate limit lets it replace.
+	podsPerSecond = 20.0
 	// longestStart tells a start from a wait for a node, or from a later change of readiness.
 	longestStart = 10 * time.Minute
 )
 
-// Overhead is the reading of the cluster, the cordon and the last check.
-func Overhead() Range { return Range{0.5, 0.2, 5} }
+// Overhead is the time that every drain takes for reading the cluster, the cordon and the last check.
+func Overhead() Range { return Range{likely: 0.5, best: 0.2, worst: 5} }
 
-func tookToStart(created, started time.Time, assumed float64) Range {
-	if took := started.Sub(created); !created.IsZero() && took >= 0 && took <= longestStart {
-		const unseen = 0.5
-		return About(max(took.Seconds(), unseen))
+// startDuration returns the time from an object's creation until it started. If that is unknown or
+// implausible, it returns a guess of some seconds.
+func startDuration(created, started time.Time, assumedSeconds float64) Range {
+	took := started.Sub(created)
+	plausible := took >= 0 && took <= longestStart
+	if created.IsZero() || !plausible {
+		return Guess(assumedSeconds)
 	}
-	return Guess(assumed)
+	return About(max(took.Seconds(), underOneSecond))
 }
 
 // Boot is what a VMI, which may be nil, took until it ran. The guest's own start comes on top of that.
 func Boot(vmi *cluster.VMI) Range {
-	if vmi != nil {
-		for _, t := range vmi.Status.PhaseTransitionTimestamps {
-			if t.Phase == virtv1.Running {
-				return tookToStart(vmi.CreationTimestamp.Time, t.PhaseTransitionTimestamp.Time, assumedBoot)
-			}
+	if vmi == nil {
+		return Guess(assumedBoot)
+	}
+	for _, t := range vmi.Status.PhaseTransitionTimestamps {
+		if t.Phase == virtv1.Running {
+			return startDuration(vmi.CreationTimestamp.Time, t.PhaseTransitionTimestamp.Time, assumedBoot)
 		}
 	}
 	return Guess(assumedBoot)
 }
 
-// Shutdown leaves no trace to learn from. It is taken to be as quick as the boot, and at worst to use the
-// whole grace period.
+// Shutdown is how long a guest takes to shut down. That leaves no trace to learn from, so it is taken to be
+// as quick as the boot, and at worst to use the whole grace period.
 func Shutdown(vmi *cluster.VMI) Range {
 	grace := cluster.GracePeriod(vmi).Seconds()
 	boot := Boot(vmi)
-	return Range{min(boot[likely], grace), min(boot[best], grace), grace}
+	return Range{likely: min(boot[likely], grace), best: min(boot[best], grace), worst: grace}
 }
 
 // PodStart is what a pod took until it was Ready, and so what its replacement will take.
 func PodStart(pod *corev1.Pod) Range {
-	if cluster.Ready(pod) {
-		return tookToStart(pod.CreationTimestamp.Time,
-			cluster.PodCondition(pod, corev1.PodReady).LastTransitionTime.Time, assumedPodStart)
+	if !cluster.Ready(pod) {
+		return Guess(assumedPodStart)
 	}
-	return Guess(assumedPodStart)
+	readyAt := cluster.PodCondition(pod, corev1.PodReady).LastTransitionTime.Time
+	return startDuration(pod.CreationTimestamp.Time, readyAt, assumedPodStart)
 }
 
 // PodStop is the time from a pod's eviction until it is gone. A grace period that is not nil overrides its own.
 func PodStop(pod *corev1.Pod, grace *int64) Range {
-	limit := float64(ptr.Deref(grace,
-		ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)))
-	return Range{min(podStop, limit), 0, limit}
+	ownGrace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	limit := float64(ptr.Deref(grace, ownGrace))
+	return Range{likely: min(usualPodStop, limit), best: 0, worst: limit}
 }
 
 // Evictions is the least time in which the control plane gets through a number of pods.
-func Evictions(pods int) Range { return About(float64(pods) / podRate) }
+func Evictions(pods int) Range { return About(float64(pods) / podsPerSecond) }

@@ -19,31 +19,49 @@ type Slots struct{ PerNode, PerCluster int }
 // Schedule returns when each move ends, if each free slot goes to the first move that can use it.
 func Schedule(moves []Move, slots Slots) []Range {
 	ends := make([]Range, len(moves))
-	for outlook := range (Range{}) {
-		var waiting, running []int
-		for i := range moves {
-			waiting = append(waiting, i)
-		}
-		for now := 0.0; len(waiting) > 0; {
-			waiting = slices.DeleteFunc(waiting, func(i int) bool {
-				if !slots.admit(moves, running, i) {
-					return false
-				}
-				ends[i][outlook] = now + moves[i].Takes[outlook]
-				running = append(running, i)
-				return true
-			})
-			now = math.Inf(1)
-			for _, i := range running {
-				now = min(now, ends[i][outlook])
-			}
-			running = slices.DeleteFunc(running, func(i int) bool { return ends[i][outlook] <= now })
+	for _, rangeCase := range []int{likely, best, worst} {
+		for i, end := range simulate(moves, slots, rangeCase) {
+			ends[i][rangeCase] = end
 		}
 	}
 	return ends
 }
 
-func (s Slots) admit(moves []Move, running []int, next int) bool {
+// simulate returns the second at which each move ends, if all take their likely, their best or their worst time.
+func simulate(moves []Move, slots Slots, rangeCase int) []float64 {
+	ends := make([]float64, len(moves))
+	var waiting, running []int // indexes of moves
+	for i := range moves {
+		waiting = append(waiting, i)
+	}
+	now := 0.0
+	for len(waiting) > 0 {
+		stillWaiting := waiting[:0]
+		for _, i := range waiting {
+			if slots.canStart(moves, running, i) {
+				ends[i] = now + moves[i].Takes[rangeCase]
+				running = append(running, i)
+			} else {
+				stillWaiting = append(stillWaiting, i)
+			}
+		}
+		waiting = stillWaiting
+
+		// Skip to the next moment at which a slot is freed.
+		now = math.Inf(1)
+		for _, i := range running {
+			now = min(now, ends[i])
+		}
+		running = slices.DeleteFunc(running, func(i int) bool { return ends[i] <= now })
+	}
+	return ends
+}
+
+// canStart reports whether the move at index next gets a slot while some others run. One always does if none runs.
+func (s Slots) canStart(moves []Move, running []int, next int) bool {
+	if len(running) == 0 {
+		return true
+	}
 	var fromNode, inNamespace int
 	for _, i := range running {
 		if moves[i].Node == moves[next].Node {
@@ -54,6 +72,7 @@ func (s Slots) admit(moves []Move, running []int, next int) bool {
 		}
 	}
 	quota := moves[next].QuotaSlots
-	return len(running) == 0 ||
-		len(running) < s.PerCluster && fromNode < s.PerNode && (quota == 0 || inNamespace < quota)
+	quotaAllows := quota == 0 || inNamespace < quota
+	slotIsFree := len(running) < s.PerCluster && fromNode < s.PerNode
+	return slotIsFree && quotaAllows
 }
