@@ -37,7 +37,7 @@ func main() {
 	}
 	// A reader that goes away, as head does, must not kill us with a budget open.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	go handle(signals, cancel)
+	go handleSignals(signals, cancel)
 	color.NoColor = true // The spinner would be white, even on white, and knows nothing of NO_COLOR.
 
 	os.Exit(cli.Run(ctx, cli.Process{
@@ -50,9 +50,10 @@ func main() {
 	}))
 }
 
-// handle stops the work in good order at the first signal, and at once at a later SIGINT.
-func handle(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
-	if <-signals == os.Interrupt {
+// handleSignals stops the work in good order at the first signal, and at once at a later SIGINT.
+func handleSignals(signals <-chan os.Signal, cancel context.CancelCauseFunc) {
+	first := <-signals
+	if first == os.Interrupt {
 		cancel(drain.ErrInterrupted)
 	} else {
 		cancel(errors.New("terminated"))

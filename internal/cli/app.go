@@ -54,7 +54,7 @@ type Process struct {
 type app struct {
 	Process
 	invocation remedy.Invocation
-	stderr     *spool
+	stderr     *asyncWriter
 	display    render.Display
 
 	connection *genericclioptions.ConfigFlags
@@ -79,7 +79,7 @@ func Run(ctx context.Context, process Process) int {
 	root.SetArgs(args)
 	err := root.ExecuteContext(ctx)
 	if err != nil && !a.reported {
-		a.salvageOutputFlag(args)
+		a.parseOutputFlag(args)
 		r, _ := engine.Conclude(nil, err)
 		err = a.finish(ctx, r, err)
 	}
@@ -102,62 +102,47 @@ func exitCode(err error) int {
 
 func newApp(process Process) *app {
 	a := &app{
-		Process: process, stderr: &spool{out: process.Streams.ErrOut},
+		Process:    process,
+		stderr:     &asyncWriter{out: process.Streams.ErrOut},
 		connection: genericclioptions.NewConfigFlags(false),
 		output:     newChoice("", outputJSON, outputYAML, outputWide, outputCSV, outputHTML),
 		logFormat:  newChoice("text", "text", "json"),
 	}
 	// oc runs kubectl's plugins under their own name. A shell leaves the name of what it ran in $_.
 	callers := []string{process.Args[0], process.Getenv("KUBECTL_PATH"), process.Getenv("_")}
-	a.invocation.OC = slices.ContainsFunc(callers, func(path string) bool {
-		name := strings.TrimSuffix(filepath.Base(path), ".exe")
-		return name == "oc" || strings.HasPrefix(name, "oc-") || strings.HasPrefix(name, "oc_")
-	})
+	a.invocation.OC = slices.ContainsFunc(callers, isOC)
 	return a
+}
+
+// isOC reports whether a program is oc, or is named as one of its plugins.
+func isOC(path string) bool {
+	name := strings.TrimSuffix(filepath.Base(path), ".exe")
+	return name == "oc" || strings.HasPrefix(name, "oc-") || strings.HasPrefix(name, "oc_")
 }
 
 func (a *app) name() string { return a.invocation.Tool() + " vmdrain" }
 
 func (a *app) newRoot() *cobra.Command {
 	root := a.newDrainCommand()
-	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: a.name()}
+	root.Annotations[cobra.CommandDisplayNameAnnotation] = a.name()
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetIn(a.Streams.In)
 	root.SetOut(a.Streams.Out)
 	root.SetErr(a.Streams.ErrOut)
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		err = withoutCommand(err)
-		if before, _, known := inPlaceOf(cmd.Flags().Arg(0)); known && len(before) > 0 && !cmd.HasParent() {
-			return fmt.Errorf("%w; did you mean the command %q?", err, before[0])
-		}
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(a.explainFlagError)
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Name() == cobra.ShellCompRequestCmd {
 			return a.configureLogging() // The command line is only half typed.
 		}
-		return errors.Join(a.noteInvocation(cmd), a.configureLogging())
+		return errors.Join(a.recordInvocation(cmd), a.configureLogging())
 	}
-
-	shared := flagSections{}
-	a.connection.AddFlags(shared.in(sectionConnection))
-	general := shared.in(sectionGeneral)
-	general.VarP(&a.output, "output", "o",
-		"Print the report as `json|yaml|wide|csv|html`: wide names every VM, "+
-			"csv has a row for each VM and opened PDB, and html is a page for a change ticket")
-	general.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
-	general.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
-	general.DurationVar(&a.options.Timeout, "timeout", 0,
-		"Give up on a node after this long, not counting roll's command and the waits after it; 0 means never")
-	shared.addTo(root.PersistentFlags())
-
 	root.AddCommand(
 		a.newAssistCommand(), a.newCheckCommand(), a.newRecoverCommand(), a.newRestoreCommand(),
 		a.newRollCommand(), a.newShowCommand(), a.newStatusCommand(), a.newVersionCommand(),
 	)
-	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) { cmd.Print(a.help(cmd)) })
+	a.installHelp(root)
 	a.installCompletion(root)
 	return root
 }
@@ -177,16 +162,19 @@ func (a *app) configureLogging() error {
 	})
 }
 
+var errNoKubeconfig = errors.New(
+	"no kubeconfig found: set KUBECONFIG or --kubeconfig, or plan from saved objects with -f")
+
 func (a *app) restConfig() (*rest.Config, error) {
 	const dialTimeout, keepAlive = 5 * time.Second, 30 * time.Second
 	loader := a.connection.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) ||
-		err == nil && config.Host == clientcmd.ClusterDefaults.Server && !a.hasKubeconfig(loader) {
-		// kubectl would go on to try localhost:8080, and report that instead of the cause.
-		return nil,
-			errors.New("no kubeconfig found: set KUBECONFIG or --kubeconfig, or plan from saved objects with -f")
-	} else if err != nil {
+	// With no kubeconfig, kubectl would go on to try localhost:8080, and report that instead of the cause.
+	usesDefaultServer := err == nil && config.Host == clientcmd.ClusterDefaults.Server
+	if clientcmd.IsEmptyConfig(err) || usesDefaultServer && !a.choosesCluster(loader) {
+		return nil, errNoKubeconfig
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	config.UserAgent = "kubectl-vmdrain/" + a.Version
@@ -194,10 +182,17 @@ func (a *app) restConfig() (*rest.Config, error) {
 	return config, nil
 }
 
-func (a *app) hasKubeconfig(loader clientcmd.ClientConfig) bool {
+// choosesCluster reports whether the flags or the kubeconfig name a cluster.
+func (a *app) choosesCluster(loader clientcmd.ClientConfig) bool {
+	if *a.connection.APIServer != "" {
+		return true
+	}
 	raw, err := loader.RawConfig()
-	return *a.connection.APIServer != "" ||
-		err == nil && len(raw.Clusters) > 0 && (raw.CurrentContext != "" || *a.connection.Context != "")
+	if err != nil {
+		return false
+	}
+	hasContext := raw.CurrentContext != "" || *a.connection.Context != ""
+	return hasContext && len(raw.Clusters) > 0
 }
 
 // newEngine connects to the cluster, unless there are files to plan from.
@@ -210,8 +205,9 @@ func (a *app) newEngine(files []string) (engine.Engine, error) {
 		return e, nil
 	}
 	config, err := a.restConfig()
-	if err == nil {
-		e.Client, err = kube.NewClient(config)
+	if err != nil {
+		return e, err
 	}
+	e.Client, err = kube.NewClient(config)
 	return e, err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -9,50 +10,71 @@ import (
 )
 
 func (a *app) newAssistCommand() *cobra.Command {
-	values := newFlagValues(&a.options)
-	var choice assistplan.Options
+	values := a.newFlagValues()
+	var options assistplan.Options
 	cmd := &cobra.Command{
 		Use:   "assist [-l SELECTOR]",
-		Short: "Drain beside the tools that reboot nodes, and restore after them",
-		Long: `Drain beside the tools that reboot nodes, and restore after them. It runs until
-it is stopped, and never cordons or uncordons a node.
+		Short: "Help an updater, such as kured, to drain the nodes that it reboots",
+		Long: `Help an updater to drain the nodes that it reboots. It knows the Machine Config
+Operator, kured, the SR-IOV operator and medik8s.
 
-Once the Machine Config Operator, kured, the SR-IOV operator or medik8s has
-marked a node and cordoned it, it gets that tool past hopeless PDBs, and brings
-back the VMs that the tool's evictions power off. When the node is uncordoned
-and Ready, it restores it. The flags are those of a drain.`,
+Once one of them has marked a node and cordoned it, assist moves the VMs, opens
+the PodDisruptionBudgets that could never allow an eviction, and starts the VMs
+that the updater's evictions power off. When the node is uncordoned and Ready,
+assist restores it.
+
+It runs until you stop it, and never cordons or uncordons a node itself.`,
 		Example: a.examples(
-			"Stand by during an OpenShift update", "assist --force --delete-emptydir-data",
-			"Help whatever cordons a worker, and let it stop the VMs that cannot move",
-			"assist -l node-role.kubernetes.io/worker --on-cordon --unmovable=stop",
+			helpExample{"Keep it running during an OpenShift update", "assist --force --delete-emptydir-data"},
+			helpExample{
+				"Help any tool that cordons these nodes, and stop VMs that cannot move",
+				"assist -l pool=a --on-cordon --unmovable=stop",
+			},
 		),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case len(args) > 0:
-				return errors.New("assist takes no names; choose its nodes with --selector, " +
-					"such as -l kubernetes.io/hostname=" + args[0])
-			case a.output.value != "":
-				return errors.New("assist prints no report, so it has no -o; --log-format=json makes its log JSON")
-			}
-			if err := errors.Join(values.complete(), values.readApproved(a.Streams.In)); err != nil {
-				return err
-			}
-			e, err := a.newEngine(nil)
-			if err != nil {
-				return err
-			}
-			// A live view would hide the history, which is what there is to see.
-			a.options.OnEvent = a.newLog().Show
-			choice.Selector = values.selector
-			err = e.Assist(cmd.Context(), a.options, choice)
-			_ = a.awaitReader(cmd.Context(), a.stderr.flush) // A log that nobody reads is no failure.
-			return err
+			return a.assist(cmd.Context(), args, values, options)
 		},
 	}
-	values.in(sectionNode).BoolVar(&choice.OnCordon, "on-cordon", false,
+	setCommonFlags(cmd, `
+  -l, --selector=SELECTOR  Help only with the nodes that have these labels
+  --on-cordon              Also help with a node that any other tool cordons
+  --unmovable=restart      Let a VM that cannot move be rebooted elsewhere;
+                           with =stop, let it be off until the node is back
+  --delete-emptydir-data   Also evict pods that have an emptyDir, and lose it
+  --force                  Also evict pods that have no controller
+  --log-format=json        Log each event as a line of JSON`)
+	values.in(sectionNode).BoolVar(&options.OnCordon, "on-cordon", false,
 		"Take any cordon that is not vmdrain's own for the start of another tool's drain")
 	values.addDrain()
-	values.addTo(cmd.Flags())
+	values.hide(sectionGeneral, "output")
+	values.hide(sectionNode, "cordon", "restore-on-failure")
+	values.addTo(cmd)
 	return cmd
+}
+
+func (a *app) assist(ctx context.Context, args []string, values *flagValues, options assistplan.Options) error {
+	if len(args) > 0 {
+		return errors.New("assist takes no names; choose its nodes with --selector, " +
+			"such as -l kubernetes.io/hostname=" + args[0])
+	}
+	if a.output.value != "" {
+		return errors.New("assist prints no report, so it has no -o; --log-format=json makes its log JSON")
+	}
+	if err := values.complete(); err != nil {
+		return err
+	}
+	if err := values.readApproved(a.Streams.In); err != nil {
+		return err
+	}
+	e, err := a.newEngine(nil)
+	if err != nil {
+		return err
+	}
+	// A live view would hide the history, which is what there is to see.
+	a.options.OnEvent = a.newLog().Show
+	options.Selector = values.selector
+	err = e.Assist(ctx, a.options, options)
+	a.flushStderr(ctx)
+	return err
 }

@@ -109,7 +109,7 @@ func TestBadInput(t *testing.T) {
 	}
 }
 
-func TestWaysToNameANode(t *testing.T) {
+func TestEachFormOfANodesName(t *testing.T) {
 	want := run(t, "kubectl-vmdrain n2 -f "+example)
 	if want.code != exitOK || !strings.Contains(want.stdout, "n2 can be drained") {
 		t.Fatalf("got %+v", want)
@@ -122,7 +122,8 @@ func TestWaysToNameANode(t *testing.T) {
 		"nodes -l kubernetes.io/hostname=n2",
 		"n2 --delete-local-data",
 	} {
-		if diff := cmp.Diff(want, run(t, "kubectl-vmdrain "+args+" -f "+example), cmp.AllowUnexported(outcome{})); diff != "" {
+		got := run(t, "kubectl-vmdrain "+args+" -f "+example)
+		if diff := cmp.Diff(want, got, cmp.AllowUnexported(outcome{})); diff != "" {
 			t.Errorf("%s:\n%s", args, diff)
 		}
 	}
@@ -130,8 +131,8 @@ func TestWaysToNameANode(t *testing.T) {
 
 func TestTheSuggestedCommandWorks(t *testing.T) {
 	blocked := run(t, "kubectl-vmdrain n1 -f "+example)
-	_, suggestion, _ := strings.Cut(blocked.stdout[strings.LastIndex(blocked.stdout, "kubectl vmdrain"):],
-		"kubectl vmdrain")
+	const program = "kubectl vmdrain"
+	suggestion := blocked.stdout[strings.LastIndex(blocked.stdout, program)+len(program):]
 	if got := run(t, "kubectl-vmdrain "+suggestion); blocked.code != exitBlocked || got.code != exitOK {
 		t.Errorf("got exit %d, and then %+v", blocked.code, got)
 	}
@@ -139,8 +140,8 @@ func TestTheSuggestedCommandWorks(t *testing.T) {
 
 func TestTheSuggestedCommandHasNoCredentials(t *testing.T) {
 	for _, flag := range []string{"--token=hunter2", "--token hunter2", "--proxy-url=bob:hunter2@proxy"} {
-		if got := run(t, "kubectl-vmdrain n1 "+flag+" -f "+example); strings.Contains(
-			got.stdout+got.stderr, "hunter2") || !strings.Contains(got.stdout, "REDACTED -f") {
+		got := run(t, "kubectl-vmdrain n1 "+flag+" -f "+example)
+		if strings.Contains(got.stdout+got.stderr, "hunter2") || !strings.Contains(got.stdout, "REDACTED -f") {
 			t.Errorf("with %s: got %+v", flag, got)
 		}
 	}

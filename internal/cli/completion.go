@@ -17,28 +17,31 @@ import (
 const completionTimeout = 3 * time.Second
 
 func (a *app) installCompletion(root *cobra.Command) {
-	for _, cmd := range append(root.Commands(), root) {
+	for _, cmd := range withSubcommands(root) {
 		if cmd.ValidArgsFunction == nil {
 			cmd.ValidArgsFunction = a.completeNodes
 		}
-		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			var words []string
-			switch value := f.Value.(type) {
-			case *choice:
-				words = value.allowed
-			case parsed:
-				words = value.suggestions
-				if value.files {
-					return
-				}
-			default:
-				return
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if words, found := completionsOf(f); found {
+				complete := cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+				// It fails only for a flag that is unknown or has been registered, and this one is neither.
+				_ = cmd.RegisterFlagCompletionFunc(f.Name, complete)
 			}
-			// It fails only for a flag that is unknown or has been registered, and this one is neither.
-			_ = cmd.RegisterFlagCompletionFunc(f.Name,
-				cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 		})
 	}
+}
+
+// completionsOf returns the words to offer for a flag. If none are found, the shell offers files.
+func completionsOf(f *pflag.Flag) (words []string, found bool) {
+	switch value := f.Value.(type) {
+	case *choice:
+		return value.allowed, true
+	case outputFlag:
+		return value.offered, true
+	case parsedValue:
+		return value.suggestions, true
+	}
+	return nil, false
 }
 
 func (a *app) completeNodes(cmd *cobra.Command, typed []string, prefix string) ([]string, cobra.ShellCompDirective) {

@@ -11,8 +11,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 )
 
 var update = flag.Bool("update", false, "rewrite the flag reference")
@@ -27,9 +25,9 @@ func read(t *testing.T, path string) string {
 }
 
 func flagReference() string {
-	a := newApp(Process{Args: []string{"kubectl-vmdrain"}, Getenv: func(string) string { return "" }})
+	a := newTestApp()
 	root := a.newRoot()
-	commands := append([]*cobra.Command{root}, root.Commands()...)
+	commands := withSubcommands(root)
 	escape := strings.NewReplacer("|", `\|`).Replace
 	var page strings.Builder
 	page.WriteString(
@@ -38,27 +36,29 @@ func flagReference() string {
 		fmt.Fprintf(&page, "| `%s` | %s |\n", escape(a.usageLine(cmd)), cmd.Short)
 	}
 	page.WriteString("\nA node can also be written `node/NAME` or `node NAME`. " +
-		"Every command takes kubectl's connection flags, such as\n" +
-		"`--kubeconfig`, `--context` and `--as`. Nothing ever prompts.\n")
+		"Every command that talks to a cluster takes kubectl's\n" +
+		"connection flags, such as `--kubeconfig`, `--context` and `--as`. Nothing ever prompts.\n\n" +
+		"A command's `--help` explains the flags that most people need, and `--help-all` lists them all.\n" +
+		"A blank value for a command, a file or `--target-selector` is an error.\n")
 	for _, name := range sections() {
 		var rows []string
-		takers := map[string][]string{}
+		commandsOf := map[string][]string{}
 		for _, cmd := range commands {
-			flagsIn(cmd, name).VisitAll(func(f *pflag.Flag) {
+			for _, f := range flagsIn(cmd, name) {
 				syntax, usage := describeFlag(f)
 				row := fmt.Sprintf("| `%s` | %s |", escape(syntax), escape(usage))
-				takers[row] = append(takers[row], strings.Replace(cmd.Name(), "vmdrain", "drain", 1))
-				if len(takers[row]) == 1 {
+				commandsOf[row] = append(commandsOf[row], strings.Replace(cmd.Name(), "vmdrain", "drain", 1))
+				if len(commandsOf[row]) == 1 {
 					rows = append(rows, row)
 				}
-			})
+			}
 		}
 		fmt.Fprintf(&page, "\n## %s\n\n| Flag | Meaning | Commands |\n|---|---|---|\n", name)
 		for _, row := range rows {
-			if len(takers[row]) == len(commands) {
-				takers[row] = []string{"all"}
+			if len(commandsOf[row]) == len(commands) {
+				commandsOf[row] = []string{"all"}
 			}
-			fmt.Fprintf(&page, "%s %s |\n", row, strings.Join(takers[row], ", "))
+			fmt.Fprintf(&page, "%s %s |\n", row, strings.Join(commandsOf[row], ", "))
 		}
 	}
 	return page.String()
@@ -85,8 +85,8 @@ func TestEveryReasonIsDocumented(t *testing.T) {
 		return found
 	}
 	defined := matches(`Reason = "(\w+)"`, read(t, "pkg/report/reason.go")+read(t, "pkg/report/rejection.go"))
-	if diff := cmp.Diff(defined, matches("(?m)^\\| `(\\w+)` \\|", read(t, "docs/reasons.md"))); diff != "" ||
-		len(defined) == 0 {
+	documented := matches("(?m)^\\| `(\\w+)` \\|", read(t, "docs/reasons.md"))
+	if diff := cmp.Diff(defined, documented); diff != "" || len(defined) == 0 {
 		t.Errorf("docs/reasons.md (+) does not match the code (-):\n%s", diff)
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,12 +32,18 @@ type flagValues struct {
 	stallTimeout     time.Duration
 }
 
-func newFlagValues(options *plan.Options) *flagValues {
+func defaultFlagValues(options *plan.Options) *flagValues {
 	return &flagValues{
-		flagSections: flagSections{}, options: options, dryRun: newChoice("none", "none", "client", "server"),
-		relax: newChoice("auto", "auto", "never"), cordon: newChoice("first", "first", "after-migration"),
-		ignoreDaemonSets: true, gracePeriod: -1, retries: plan.DefaultAttempts - 1,
-		chunkSize: plan.DefaultChunkSize, stallTimeout: plan.DefaultStallTimeout,
+		flagSections:     flagSections{},
+		options:          options,
+		dryRun:           newChoice("none", "none", "client", "server"),
+		relax:            newChoice("auto", "auto", "never"),
+		cordon:           newChoice("first", "first", "after-migration"),
+		ignoreDaemonSets: true,
+		gracePeriod:      -1,
+		retries:          plan.DefaultAttempts - 1,
+		chunkSize:        plan.DefaultChunkSize,
+		stallTimeout:     plan.DefaultStallTimeout,
 	}
 }
 
@@ -51,9 +56,10 @@ func (v *flagValues) addSelection() {
 func (v *flagValues) addFiles() {
 	v.in(sectionGeneral).StringArrayVarP(&v.files, "filename", "f", nil,
 		"Plan from the saved objects in this `file`, folder or - (stdin), with no cluster; repeatable")
+	refuseBlankFiles(v.in(sectionGeneral), "filename")
 }
 
-// addDryRun takes the modes beside "none". A bare --dry-run means "client".
+// addDryRun takes the modes other than "none". A bare --dry-run means "client".
 func (v *flagValues) addDryRun(usage string, modes ...string) {
 	v.dryRun.allowed = append([]string{"none"}, modes...)
 	general := v.in(sectionGeneral)
@@ -61,8 +67,19 @@ func (v *flagValues) addDryRun(usage string, modes ...string) {
 	general.Lookup("dry-run").NoOptDefVal = "client"
 }
 
-// addConsent adds the flags that bear on a plan.
-func (v *flagValues) addConsent() {
+// addPlanning adds the flags that bear on a plan.
+func (v *flagValues) addPlanning() {
+	general := v.in(sectionGeneral)
+	general.StringVar(&v.approved, "approved", "",
+		"Shut down no VM and open no PDB beyond the plan that -o json saved in this `file`; "+
+			"flags such as --stop-vm are still needed")
+	refuseBlankFiles(general, "approved")
+	v.addVMFlags()
+	v.addBudgetFlags()
+	v.addPodFlags()
+}
+
+func (v *flagValues) addVMFlags() {
 	o := v.options
 	vms := v.in(sectionVMs)
 	vms.Var(unmovableInto(&o.RestartUnmovable, &o.StopUnmovable), "unmovable",
@@ -75,15 +92,17 @@ func (v *flagValues) addConsent() {
 		"Let the VM `NS/NAME` be stopped until the restore if it cannot move; * matches as in a shell; repeatable")
 	vms.Var(countInto(&o.MaxShutdowns), "max-shutdowns",
 		"Refuse if more than `N` VMs would be restarted or stopped, over the whole run or roll")
-	v.in(sectionGeneral).Var(pathInto(&v.approved), "approved",
-		"Shut down no VM and open no PDB beyond the plan that -o json saved in this `file`; it grants nothing")
 	vms.Var(namesInto(&o.DiscardVMs), "discard-vm",
 		"Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
 	vms.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
-	vms.Var(selectorInto(&o.TargetSelector), "target-selector",
+	vms.Var(requiredSelectorInto(&o.TargetSelector), "target-selector",
 		"Let only the nodes that match this `selector` receive migrations")
-	vms.BoolVar(&o.BestEffort, "best-effort", false, "Try, last, the migrations that the forecast rules out")
+	vms.BoolVar(&o.BestEffort, "best-effort", false,
+		"Also try the migrations that the plan expects to fail, after all the others")
+}
 
+func (v *flagValues) addBudgetFlags() {
+	o := v.options
 	budgets := v.in(sectionBudgets)
 	budgets.Var(&v.relax, "relax-pdbs",
 		"Whether to open PDBs that can never be satisfied and are no safety lock: `auto|never`")
@@ -92,7 +111,10 @@ func (v *flagValues) addConsent() {
 	budgets.BoolVar(&o.Surge, "surge", false,
 		"Instead of opening the PDB of a Deployment that can run twice, start the replacement first, "+
 			"so that there is no downtime")
+}
 
+func (v *flagValues) addPodFlags() {
+	o := v.options
 	pods := v.in(sectionPods)
 	pods.BoolVar(&o.Overlap, "overlap", false,
 		"Evict ordinary pods while VMs migrate, unless one needs its PDB opened or could take a VM's room")
@@ -105,13 +127,14 @@ func (v *flagValues) addConsent() {
 	pods.BoolVar(&v.ignoreDaemonSets, "ignore-daemonsets", v.ignoreDaemonSets,
 		"Leave the pods of DaemonSets running; if false, they block the drain")
 	pods.Var(selectorInto(&o.PodSelector), "pod-selector", "Evict only the pods that match this `selector`")
-	pods.BoolVar(&o.DisableEviction, "disable-eviction", false, "Delete pods instead of evicting them, past their PDBs")
+	pods.BoolVar(&o.DisableEviction, "disable-eviction", false,
+		"Delete pods instead of evicting them, which ignores their PDBs")
 	pods.IntVar(&v.skipWait, "skip-wait-for-delete-timeout", 0,
 		"Skip pods whose deletion is overdue by this many `seconds`; 0 skips none")
 }
 
-// addPace adds the flags that bear on migrations and waiting.
-func (v *flagValues) addPace() {
+// addMigrationLimits adds the flags that bear on migrations and waiting.
+func (v *flagValues) addMigrationLimits() {
 	vms := v.in(sectionVMs)
 	vms.IntVar(&v.options.Parallel, "parallel", 0,
 		"Migrations in flight, over all the nodes; 0 means KubeVirt's limits")
@@ -132,8 +155,8 @@ func (v *flagValues) addStallTimeout() {
 // addDrain adds all the flags that a drain, a roll and assist share.
 func (v *flagValues) addDrain() {
 	v.addSelection()
-	v.addConsent()
-	v.addPace()
+	v.addPlanning()
+	v.addMigrationLimits()
 	v.in(sectionVMs).BoolVar(&v.options.AutoConverge, "auto-converge", false,
 		"Once a copy has run out of time, try again and let KubeVirt slow that guest's CPUs")
 	v.in(sectionPods).Int64Var(&v.gracePeriod, "grace-period", v.gracePeriod,
@@ -151,12 +174,16 @@ func (v *flagValues) addDrain() {
 // complete checks the flags, and finishes the options.
 func (v *flagValues) complete() error {
 	o := v.options
-	if err := cmp.Or(
-		notNegative("chunk-size", v.chunkSize), notNegative("parallel", o.Parallel), notNegative("retries", v.retries),
-		notNegative("skip-wait-for-delete-timeout", v.skipWait), notNegative("stall-timeout", v.stallTimeout),
+	err := firstError(
+		notNegative("chunk-size", v.chunkSize),
+		notNegative("parallel", o.Parallel),
+		notNegative("retries", v.retries),
+		notNegative("skip-wait-for-delete-timeout", v.skipWait),
+		notNegative("stall-timeout", v.stallTimeout),
 		notNegative("timeout", o.Timeout),
 		notNegative("migration-timeout", o.MigrationTimeout),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	if len(v.files) > 0 && v.dryRun.value == "server" {
@@ -177,16 +204,27 @@ func (v *flagValues) complete() error {
 	return nil
 }
 
-func (v *flagValues) readApproved(stdin io.Reader) (err error) {
+// readApproved reads the plan that --approved names, if any, into the options.
+func (v *flagValues) readApproved(stdin io.Reader) error {
 	if v.approved == "" {
 		return nil
 	}
-	v.options.Approved, err = engine.ReadReport(v.approved, stdin)
+	approved, err := engine.ReadReport(v.approved, stdin)
 	if err != nil {
 		return fmt.Errorf("--approved: %w", err)
 	}
-	if err := plan.CheckPlan(v.options.Approved); err != nil {
+	if err := plan.CheckPlan(approved); err != nil {
 		return fmt.Errorf("--approved: %s: %w", v.approved, err)
+	}
+	v.options.Approved = approved
+	return nil
+}
+
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -198,7 +236,7 @@ func notNegative[T ~int | ~int64](flag string, value T) error {
 	return nil
 }
 
-// zeroMeansNone is for the options in which zero would mean the default.
+// zeroMeansNone turns a flag's 0, which means no limit, into the -1 of an option whose 0 means the default.
 func zeroMeansNone[T ~int64](value T) T {
 	if value == 0 {
 		return -1
@@ -210,28 +248,21 @@ func (v *flagValues) isDryRun() bool { return v.dryRun.value != "none" || len(v.
 
 var errNamesAndSelector = errors.New("name the nodes or give --selector, not both")
 
-// parse completes the options, and reads NAME, node/NAME and "node NAME" as kubectl does.
+// parse completes the options, and returns the nodes that the arguments or --selector choose.
 func (v *flagValues) parse(args []string) (engine.Nodes, error) {
 	if err := v.complete(); err != nil {
 		return engine.Nodes{}, err
 	}
-	isNodeType := func(word string) bool {
-		return slices.Contains([]string{"node", "nodes", "no"}, strings.ToLower(word))
-	}
-	if len(args) > 0 && isNodeType(args[0]) && (len(args) > 1 || v.selector != nil) {
+	// kubectl also takes "node NAME" and "nodes -l SELECTOR".
+	nodesFollow := len(args) > 1 || len(args) == 1 && v.selector != nil
+	if nodesFollow && isNodeResource(args[0]) {
 		args = args[1:]
 	}
 	nodes := engine.Nodes{Selector: v.selector}
 	for _, arg := range args {
-		kind, name, typed := strings.Cut(arg, "/")
-		switch {
-		case !typed:
-			name = arg
-		case !isNodeType(kind):
-			return nodes, fmt.Errorf("%q is not a node", arg)
-		}
-		if name == "" {
-			return nodes, errors.New("a node's name is empty")
+		name, err := parseNodeName(arg)
+		if err != nil {
+			return nodes, err
 		}
 		nodes.Names = append(nodes.Names, name)
 	}
@@ -242,4 +273,23 @@ func (v *flagValues) parse(args []string) (engine.Nodes, error) {
 		return nodes, errors.New("name a node, or give --selector; see --help")
 	}
 	return nodes, nil
+}
+
+// parseNodeName reads NAME or node/NAME.
+func parseNodeName(arg string) (string, error) {
+	resource, name, hasResource := strings.Cut(arg, "/")
+	switch {
+	case !hasResource:
+		name = arg
+	case !isNodeResource(resource):
+		return "", fmt.Errorf("%q is not a node", arg)
+	}
+	if name == "" {
+		return "", errors.New("a node's name is empty")
+	}
+	return name, nil
+}
+
+func isNodeResource(word string) bool {
+	return slices.Contains([]string{"node", "nodes", "no"}, strings.ToLower(word))
 }

@@ -4,74 +4,106 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
-// section is a heading in the help, under which related flags stand.
-type section string
+// commonFlagsKey is the annotation of a command that has the lines on flags in its --help.
+const commonFlagsKey = "commonFlags"
 
-const (
-	sectionRoll       section = "Roll"
-	sectionVMs        section = "VMs"
-	sectionBudgets    section = "PodDisruptionBudgets"
-	sectionPods       section = "Pods (never VMs)"
-	sectionNode       section = "Node"
-	sectionGeneral    section = "General"
-	sectionConnection section = "Connection"
-)
-
-const sectionAnnotation = "section"
-
-// flagSections gathers a command's flags under their headings.
-type flagSections map[section]*pflag.FlagSet
-
-func (all flagSections) in(s section) *pflag.FlagSet {
-	if all[s] == nil {
-		all[s] = pflag.NewFlagSet(string(s), pflag.ContinueOnError)
-	}
-	return all[s]
+// setCommonFlags sets the lines with which --help explains the flags that most people need.
+func setCommonFlags(cmd *cobra.Command, lines string) {
+	cmd.Annotations = map[string]string{commonFlagsKey: strings.Trim(lines, "\n")}
 }
 
-func (all flagSections) addTo(flags *pflag.FlagSet) {
-	for s, defined := range all {
-		defined.VisitAll(func(f *pflag.Flag) { f.Annotations = map[string][]string{sectionAnnotation: {string(s)}} })
-		flags.AddFlagSet(defined)
-	}
-}
-
-func (s section) has(f *pflag.Flag) bool {
-	return slices.Contains(f.Annotations[sectionAnnotation], string(s))
-}
-
-func sections() []section {
-	return []section{sectionRoll, sectionVMs, sectionBudgets, sectionPods, sectionNode, sectionGeneral}
-}
-
-func flagsIn(cmd *cobra.Command, name section) *pflag.FlagSet {
-	found := pflag.NewFlagSet("", pflag.ContinueOnError)
-	for _, flags := range []*pflag.FlagSet{cmd.LocalFlags(), cmd.InheritedFlags()} {
-		flags.VisitAll(func(f *pflag.Flag) {
-			if name.has(f) {
-				found.AddFlag(f)
-			}
+// installHelp gives every command a short --help, and a --help-all that lists every flag.
+func (a *app) installHelp(root *cobra.Command) {
+	var all bool
+	for _, cmd := range withSubcommands(root) {
+		// cobra prints the help, and checks no argument, if --help is set.
+		cmd.Flags().BoolFunc("help-all", "Show the help with every flag", func(value string) error {
+			all, _ = strconv.ParseBool(value) // The next line reports a bad value.
+			return cmd.Flags().Set("help", value)
 		})
 	}
-	return found
+	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) {
+		if all {
+			cmd.Print(a.introduction(cmd) + a.allFlags(cmd))
+		} else {
+			cmd.Print(a.introduction(cmd) + a.commonFlags(cmd))
+		}
+	})
 }
 
-// examples takes pairs of a comment, which may be empty, and arguments.
-func (a *app) examples(pairs ...string) string {
+func withSubcommands(root *cobra.Command) []*cobra.Command {
+	return append([]*cobra.Command{root}, root.Commands()...)
+}
+
+// introduction returns what a command is for, how it is written, its examples and its subcommands.
+func (a *app) introduction(cmd *cobra.Command) string {
 	var text strings.Builder
-	for pair := range slices.Chunk(pairs, 2) {
-		if pair[0] != "" {
-			fmt.Fprintf(&text, "\n  # %s\n", pair[0])
-		}
-		fmt.Fprintf(&text, "  %s %s\n", a.name(), pair[1])
+	fmt.Fprintf(&text, "%s\n\nUsage:\n  %s\n", cmp.Or(cmd.Long, cmd.Short), a.usageLine(cmd))
+	if cmd.HasExample() {
+		fmt.Fprintf(&text, "\nExamples:\n%s\n", cmd.Example)
 	}
-	return strings.Trim(text.String(), "\n")
+	if cmd.HasAvailableSubCommands() {
+		text.WriteString("\nCommands:\n")
+	}
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			fmt.Fprintf(&text, "  %-9s %s\n", sub.Name(), sub.Short)
+		}
+	}
+	return text.String()
+}
+
+func (a *app) commonFlags(cmd *cobra.Command) string {
+	lines := cmd.Annotations[commonFlagsKey]
+	if lines == "" {
+		return ""
+	}
+	return fmt.Sprintf("\nCommon flags:\n%s\n\nFor every flag: %s --help-all\n", lines, cmd.CommandPath())
+}
+
+func (a *app) allFlags(cmd *cobra.Command) string {
+	var text strings.Builder
+	style := a.style(a.Streams.Out)
+	for _, heading := range sections() {
+		flags := flagsIn(cmd, heading)
+		if len(flags) > 0 {
+			fmt.Fprintf(&text, "\n%s:\n", heading)
+		}
+		for _, f := range flags {
+			text.WriteString(style.Definition(describeFlag(f)))
+		}
+	}
+	var connection []string
+	for _, f := range flagsIn(cmd, sectionConnection) {
+		connection = append(connection, "--"+f.Name)
+	}
+	if len(connection) > 0 {
+		fmt.Fprintf(&text, "\n%s, as in kubectl:\n", sectionConnection)
+		text.WriteString(style.Definition("", strings.Join(connection, " ")))
+	}
+	return text.String()
+}
+
+// helpExample is a command line in the help.
+type helpExample struct {
+	comment string
+	// args follow the program's name.
+	args string
+}
+
+func (a *app) examples(examples ...helpExample) string {
+	var lines []string
+	for _, e := range examples {
+		lines = append(lines, "  # "+e.comment, "  "+a.name()+" "+e.args)
+	}
+	return strings.Join(lines, "\n")
 }
 
 func (a *app) usageLine(cmd *cobra.Command) string {
@@ -79,36 +111,6 @@ func (a *app) usageLine(cmd *cobra.Command) string {
 		return a.name() + " " + cmd.Use
 	}
 	return a.invocation.Tool() + " " + cmd.Use
-}
-
-func (a *app) help(cmd *cobra.Command) string {
-	p := &strings.Builder{}
-	fmt.Fprintf(p, "%s\n\nUsage:\n  %s\n", cmp.Or(cmd.Long, cmd.Short), a.usageLine(cmd))
-	if cmd.HasAvailableSubCommands() {
-		fmt.Fprint(p, "\nCommands:\n")
-	}
-	for _, sub := range cmd.Commands() {
-		if sub.IsAvailableCommand() {
-			fmt.Fprintf(p, "  %-9s %s\n", sub.Name(), sub.Short)
-		}
-	}
-	if cmd.HasExample() {
-		fmt.Fprintf(p, "\nExamples:\n%s\n", cmd.Example)
-	}
-	style := a.style(a.Streams.Out)
-	for _, name := range sections() {
-		if flags := flagsIn(cmd, name); flags.HasFlags() {
-			fmt.Fprintf(p, "\n%s:\n", name)
-			flags.VisitAll(func(f *pflag.Flag) {
-				syntax, usage := describeFlag(f)
-				fmt.Fprint(p, style.Definition(syntax, usage))
-			})
-		}
-	}
-	var connection []string
-	flagsIn(cmd, sectionConnection).VisitAll(func(f *pflag.Flag) { connection = append(connection, "--"+f.Name) })
-	fmt.Fprintf(p, "\n%s, as in kubectl:\n%s", sectionConnection, style.Definition("", strings.Join(connection, " ")))
-	return p.String()
 }
 
 // describeFlag returns how a flag is written, and what it does.

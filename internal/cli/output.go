@@ -21,15 +21,18 @@ import (
 // The forms that -o takes.
 const outputJSON, outputYAML, outputWide, outputCSV, outputHTML = "json", "yaml", "wide", "csv", "html"
 
-// present does a command's work under a display of its progress, and prints the outcome.
-func (a *app) present(ctx context.Context, values *flagValues, work func(engine.Engine) (*report.Report, error)) error {
+// runAndReport does a command's work under a display of its progress, and prints the outcome.
+func (a *app) runAndReport(
+	ctx context.Context, values *flagValues, work func(engine.Engine) (*report.Report, error),
+) error {
 	if err := values.readApproved(a.Streams.In); err != nil {
 		return err
 	}
 	a.invocation.Plan = values.isDryRun()
 	a.invocation.FromFiles = len(values.files) > 0
+	origin := a.newOrigin()
 	a.display = a.newDisplay()
-	a.options.OnEvent = a.display.Show
+	a.options.OnEvent = origin.addToPlans(a.display.Show)
 	var r *report.Report
 	e, err := a.newEngine(values.files)
 	if err == nil {
@@ -38,6 +41,7 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 		r, _ = engine.Conclude(nil, err)
 		r.DryRun = a.invocation.Plan
 	}
+	origin.addTo(r, err)
 	a.timedOut = errors.Is(err, context.DeadlineExceeded)
 	_ = a.awaitReader(ctx, func() error { // Progress that nobody reads is no failure.
 		a.display.Close()
@@ -47,7 +51,9 @@ func (a *app) present(ctx context.Context, values *flagValues, work func(engine.
 }
 
 func (a *app) newDisplay() render.Display {
-	if file, ok := a.terminal(a.Streams.ErrOut); ok && a.verbosity == 0 && a.logFormat.value != "json" {
+	file, isTerminal := a.terminal(a.Streams.ErrOut)
+	wantsLog := a.verbosity != 0 || a.logFormat.value == "json"
+	if isTerminal && !wantsLog {
 		return render.NewTerminal(file, a.style(file))
 	}
 	return a.newLog()
@@ -60,9 +66,13 @@ func (a *app) newLog() render.Display {
 	return render.Lines{Out: a.stderr}
 }
 
+// terminal returns a stream as a file, and whether it is a terminal that can be redrawn.
 func (a *app) terminal(w io.Writer) (*os.File, bool) {
 	file, ok := w.(*os.File)
-	return file, ok && term.IsTerminal(int(file.Fd())) && a.Getenv("TERM") != "dumb"
+	if !ok {
+		return nil, false
+	}
+	return file, term.IsTerminal(int(file.Fd())) && a.Getenv("TERM") != "dumb"
 }
 
 func (a *app) style(w io.Writer) render.Style {
@@ -85,19 +95,36 @@ func (a *app) finish(ctx context.Context, r *report.Report, outcome error) error
 		outcome = fmt.Errorf("printing the report: %w", err)
 		r.Result = report.Error
 	}
-	switch {
-	case render.Failed(r):
+	if render.Failed(r) {
 		a.printError(outcome)
-	case outcome != nil && (a.output.value == outputCSV || a.output.value == outputHTML):
-		// That goes to a file, which nobody may open before the window.
-		a.printError(fmt.Errorf("the report says: %w", outcome))
-	default:
-		return outcome
+		a.flushStderr(ctx)
+	} else {
+		a.printVerdict(ctx, r)
 	}
-	_ = a.awaitReader(ctx, a.stderr.flush) // There is nowhere else to say it.
 	return outcome
 }
 
+// printVerdict ends stderr with a report's verdict if the report is for a program or a file, where nobody may see it.
+func (a *app) printVerdict(ctx context.Context, r *report.Report) {
+	if a.output.value == "" || a.output.value == outputWide {
+		return
+	}
+	if a.logFormat.value == "json" {
+		a.logJSON(report.EventResult, render.Verdict(r))
+	} else {
+		_, _ = fmt.Fprintln(a.stderr, render.Verdict(r)) // An asyncWriter never fails.
+	}
+	a.flushStderr(ctx)
+}
+
+// flushStderr ignores an error, since there is nowhere left to report it.
+func (a *app) flushStderr(ctx context.Context) { _ = a.awaitReader(ctx, a.stderr.flush) }
+
+func (a *app) logJSON(kind report.EventType, message string) {
+	render.JSONLines{Out: a.stderr}.Show(report.Event{Time: time.Now(), Type: kind, Message: message})
+}
+
+// wantsDocument reports whether -o asks for JSON or YAML.
 func (a *app) wantsDocument() bool {
 	return a.output.value == outputJSON || a.output.value == outputYAML
 }
@@ -123,18 +150,14 @@ func (a *app) printReport(ctx context.Context, r *report.Report) error {
 
 func (a *app) printError(err error) {
 	if a.logFormat.value == "json" {
-		render.JSONLines{Out: a.stderr}.Show(report.Event{
-			Time:    time.Now(),
-			Type:    report.EventError,
-			Message: err.Error(),
-		})
+		a.logJSON(report.EventError, err.Error())
 		return
 	}
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
 		lines[i] = text.Clean(line)
 	}
-	_, _ = fmt.Fprintln(a.stderr, "error: "+strings.Join(lines, "\n  ")) // A spool takes anything.
+	_, _ = fmt.Fprintln(a.stderr, "error: "+strings.Join(lines, "\n  ")) // An asyncWriter never fails.
 }
 
 // document is something that -o can print.
@@ -161,9 +184,9 @@ func (a *app) print(ctx context.Context, text []byte) error {
 	})
 }
 
-// salvageOutputFlag finds -o on a command line that did not parse as a whole, so
+// parseOutputFlag finds -o on a command line that did not parse as a whole, so
 // that a script gets its document even then.
-func (a *app) salvageOutputFlag(args []string) {
+func (a *app) parseOutputFlag(args []string) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.SetOutput(io.Discard)

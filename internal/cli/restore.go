@@ -9,25 +9,28 @@ import (
 )
 
 func (a *app) newRestoreCommand() *cobra.Command {
-	values := newFlagValues(&a.options)
+	values := a.newFlagValues()
 	var options plan.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore (NODE... | -l SELECTOR)",
-		Short: "End a node's maintenance, or call it off",
-		Long: `End a node's maintenance, or call it off. It closes PDBs, cancels migrations,
-lifts the taint and the cordon, and starts the VMs that were stopped: all that a
-drain did, and nothing else. It works from any machine, any number of times.`,
+		Short: "Put a node back in service, or call its drain off",
+		Long: `Put a node back in service after its maintenance, or call its drain off.
+
+It undoes all that a drain did, and nothing else: it uncordons the node, starts
+the VMs that were stopped, cancels migrations, and puts PodDisruptionBudgets
+back. VMs that have moved stay where they are, unless you give --bring-back.
+You can run it from any machine, any number of times.`,
 		Example: a.examples(
-			"See what is outstanding", "restore n1 --dry-run",
-			"Put the node back in service, and migrate its VMs home", "restore n1 --bring-back",
-			"Call off a drain that is running on another machine", "restore n1 --take-over",
+			helpExample{"See what there is to undo", "restore n1 --dry-run"},
+			helpExample{"Put the node back in service, and migrate its VMs back to it", "restore n1 --bring-back"},
+			helpExample{"Call off a drain that is running on another machine", "restore n1 --take-over"},
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			nodes, err := values.parse(args)
 			if err != nil {
 				return err
 			}
-			return a.present(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
+			return a.runAndReport(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
 				if values.isDryRun() {
 					return e.PlanRestore(cmd.Context(), nodes, a.options, options)
 				}
@@ -35,14 +38,21 @@ drain did, and nothing else. It works from any machine, any number of times.`,
 			})
 		},
 	}
+	setCommonFlags(cmd, `
+  --dry-run                Show what there is to undo, and change nothing
+  -l, --selector=SELECTOR  Choose the nodes by label
+  --bring-back             Also migrate the VMs that left back to the node
+  --uncordon               Uncordon the node even if someone else cordoned it
+  --take-over              Stop a drain that is still running, and undo it
+  -o, --output=FORMAT      Print the report as json, yaml, wide, csv or html`)
 	values.in(sectionNode).BoolVar(&options.Uncordon, "uncordon", false, "Lift the cordon even if it is someone else's")
 	values.in(sectionVMs).BoolVar(&options.BringBack, "bring-back", false,
 		"Also migrate home the VMs that left; after an earlier restore, those that have not moved since")
 	values.in(sectionNode).BoolVar(&options.TakeOver, "take-over", false,
 		"Take the node from a live run, which stops with exit 4")
-	values.addDryRun("Only show what is outstanding", "client")
+	values.addDryRun("Only show what there is to undo", "client")
 	values.addSelection()
-	values.addPace()
-	values.addTo(cmd.Flags())
+	values.addMigrationLimits()
+	values.addTo(cmd)
 	return cmd
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,54 +22,81 @@ type rollFlags struct {
 }
 
 func (a *app) newRollCommand() *cobra.Command {
-	values := newFlagValues(&a.options)
+	values := a.newFlagValues()
 	var roll rollFlags
 	cmd := &cobra.Command{
 		Use:   "roll (NODE... | -l SELECTOR) -- COMMAND [ARG...]",
-		Short: "Drain, run a command and restore, through many nodes",
-		Long: `Drain, run a command and restore, through many nodes. It checks the whole roll
-first, and steers VMs to finished nodes. It has as many nodes out at once as
---max-unavailable, the room, the quorum and the PDBs allow.
+		Short: "Take many nodes through a drain, your own command and a restore",
+		Long: `Take many nodes through their maintenance. It drains each node, runs your
+command, waits until the node has rebooted and the cluster is as healthy as
+before, and puts the node back in service.
 
-The command is run directly, not by a shell, with VMDRAIN_NODE set. After it the
-roll waits for the node to reboot, and for the cluster to be as healthy as
-before. It stops at the first failure, unless --max-failures allows that.`,
+It checks the whole roll first, and moves VMs to finished nodes where it can.
+It stops at the first failure, unless --max-failures allows that.
+
+Your command is run directly, not by a shell. It finds the node's name in
+$VMDRAIN_NODE, and should patch the node and reboot it.`,
 		Example: a.examples(
-			"See the schedule", "roll -l node-role.kubernetes.io/worker --max-unavailable=3 --dry-run",
-			"Patch and reboot the workers; a second run skips the finished ones",
-			"roll -l node-role.kubernetes.io/worker --id=march -- ./patch.sh",
-			"Three at a time, and start none that would end after five",
-			"roll -l pool=a --id=march --max-unavailable=3 --until=05:00 -- ./patch.sh",
+			helpExample{"See the schedule", "roll -l node-role.kubernetes.io/worker --dry-run"},
+			helpExample{
+				"Patch and reboot these nodes; a second run skips the finished ones",
+				"roll -l pool=a --id=march -- ./patch.sh",
+			},
+			helpExample{
+				"Three at a time, and start none that would end after five o'clock",
+				"roll -l pool=a --max-unavailable=3 --until=05:00 -- ./patch.sh",
+			},
 		),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				args, roll.maintain = args[:dash], args[dash:]
-			}
-			nodes, err := values.parse(args)
-			if err := cmp.Or(err, roll.check(values.isDryRun())); err != nil {
-				return err
-			}
-			return a.present(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
-				if values.isDryRun() {
-					return e.PlanRoll(cmd.Context(), nodes, a.options, roll.RollOptions)
-				}
-				return e.Roll(cmd.Context(), nodes, a.options, roll.withCommands(a.display))
-			})
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return a.roll(cmd, args, values, roll) },
 	}
+	setCommonFlags(cmd, `
+  --dry-run                Print the schedule, and change nothing
+  -l, --selector=SELECTOR  Choose the nodes by label
+  --id=NAME                Name the roll, so that a second run carries on
+  --max-unavailable=N      Have up to N nodes out at once (default 1)
+  --until=TIME             Start no node that would not be back by this time
+  --no-reboot              Do not wait for a reboot after the command
+  --gate=COMMAND           Once a node is back, wait until this command succeeds
+  --skip-blocked           Leave out the nodes that cannot be drained
+  --unmovable=restart      Let a VM that cannot move be rebooted elsewhere;
+                           with =stop, let it be off until its node is back
+  --delete-emptydir-data   Also evict pods that have an emptyDir, and lose it
+  -o, --output=FORMAT      Print the report as json, yaml, wide, csv or html`)
 	roll.add(values)
 	values.addDryRun("Only print the schedule", "client")
 	values.addFiles()
 	values.addDrain()
-	values.addTo(cmd.Flags())
+	values.describeTimeout("Give up on a node after this long, not counting the command and the waits after it; " +
+		"0 means never")
+	values.addTo(cmd)
 	return cmd
+}
+
+func (a *app) roll(cmd *cobra.Command, args []string, values *flagValues, roll rollFlags) error {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		roll.maintain = args[dash:]
+		args = args[:dash]
+	}
+	nodes, err := values.parse(args)
+	if err != nil {
+		return err
+	}
+	if err := roll.check(values.isDryRun()); err != nil {
+		return err
+	}
+	return a.runAndReport(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
+		if values.isDryRun() {
+			return e.PlanRoll(cmd.Context(), nodes, a.options, roll.RollOptions)
+		}
+		return e.Roll(cmd.Context(), nodes, a.options, roll.withCommands(a.display))
+	})
 }
 
 func (r *rollFlags) add(values *flagValues) {
 	flags := values.in(sectionRoll)
 	flags.StringVar(&r.ID, "id", "",
 		"Mark each node's progress with this `name`, so that a second run carries on from there")
-	flags.Var(widthInto(&r.MaxUnavailable), "max-unavailable",
+	flags.Var(maxUnavailableInto(&r.MaxUnavailable), "max-unavailable",
 		"Have at most `N|N%` of the nodes out at once, from the cordon until they have settled (default 1)")
 	flags.BoolVar(&r.InOrder, "in-order", false, "Take the nodes in the order in which they are named")
 	flags.Var(deadlineInto(&r.Until), "until",
@@ -86,10 +112,7 @@ func (r *rollFlags) add(values *flagValues) {
 	flags.DurationVar(&r.SettleTimeout, "settle-timeout", engine.DefaultSettleTimeout,
 		"Give up if a node has not come back and settled this long after the command, "+
 			"or its precheck has not passed; 0 means never")
-	flags.Var(parsed{set: func(value string) (err error) {
-		r.gate, err = command.Parse(value)
-		return err
-	}}, "gate",
+	flags.Var(commandInto(&r.gate), "gate",
 		"Once a node is back, repeat this `command` until it succeeds. It is split into words, and no shell runs it")
 	flags.Var(commandInto(&r.precheck), "precheck",
 		"Like --gate, but repeat this `command` before each node is touched, the first included")
@@ -97,14 +120,29 @@ func (r *rollFlags) add(values *flagValues) {
 
 // check fails now for what would otherwise fail with a node drained.
 func (r *rollFlags) check(dryRun bool) error {
-	if err := cmp.Or(notNegative("settle-timeout", r.SettleTimeout), notNegative("reboot-time", r.RebootTime),
-		notNegative("max-failures", r.MaxFailures)); err != nil || dryRun {
+	err := firstError(
+		notNegative("settle-timeout", r.SettleTimeout),
+		notNegative("reboot-time", r.RebootTime),
+		notNegative("max-failures", r.MaxFailures),
+	)
+	if err != nil {
 		return err
+	}
+	if len(r.maintain) > 0 && isBlank(r.maintain[0]) {
+		return errors.New("the command after -- is blank; give the program to run on each node")
+	}
+	if dryRun {
+		return nil
 	}
 	if len(r.maintain) == 0 {
 		return errors.New("give the command to run on each node after --")
 	}
-	for _, c := range []command.Command{r.maintain, r.precheck, r.gate} {
+	return findPrograms(r.maintain, r.precheck, r.gate)
+}
+
+// findPrograms fails if the program of a command does not exist. It skips the commands that were not given.
+func findPrograms(commands ...command.Command) error {
+	for _, c := range commands {
 		if len(c) == 0 {
 			continue
 		}
@@ -115,10 +153,11 @@ func (r *rollFlags) check(dryRun bool) error {
 	return nil
 }
 
+// withCommands returns the options for a real roll, with a function that runs each of the user's commands.
 func (r *rollFlags) withCommands(display render.Display) engine.RollOptions {
 	options := r.RollOptions
 	options.SettleTimeout = zeroMeansNone(options.SettleTimeout)
-	options.Maintain = shown(r.maintain, display)
+	options.Maintain = runOnDisplay(r.maintain, display)
 	if len(r.precheck) > 0 {
 		options.Precheck = r.precheck.Check
 	}
@@ -128,10 +167,11 @@ func (r *rollFlags) withCommands(display render.Display) engine.RollOptions {
 	return options
 }
 
-// shown runs a command with its output on the display.
-func shown(c command.Command, display render.Display) func(context.Context, string) error {
+// runOnDisplay returns a function that runs a command for a node, with its output on the display.
+func runOnDisplay(c command.Command, display render.Display) func(context.Context, string) error {
 	return func(ctx context.Context, node string) error {
-		defer display.Lend()()
+		resume := display.Pause()
+		defer resume()
 		return c.Run(ctx, node, func(line string) {
 			display.Show(report.Event{
 				Time:    time.Now(),
@@ -144,18 +184,8 @@ func shown(c command.Command, display render.Display) func(context.Context, stri
 	}
 }
 
-func commandInto(target *command.Command) parsed {
-	return parsed{set: func(value string) (err error) {
-		*target, err = command.Parse(value)
-		if err == nil && len(*target) == 0 {
-			return errors.New("must be a command")
-		}
-		return err
-	}}
-}
-
-func widthInto(target *intstr.IntOrString) parsed {
-	return parsed{set: func(value string) error {
+func maxUnavailableInto(target *intstr.IntOrString) parsedValue {
+	return parsedValue{set: func(value string) error {
 		*target = intstr.Parse(value)
 		if _, err := engine.Width(*target, 1); err != nil || *target == intstr.FromInt32(0) {
 			return errors.New("must be a number from 1, or a percentage from 1% to 100%")
@@ -164,23 +194,18 @@ func widthInto(target *intstr.IntOrString) parsed {
 	}}
 }
 
-func deadlineInto(target *time.Time) parsed {
-	return parsed{set: func(value string) (err error) {
-		*target, err = parseDeadline(value, time.Now())
+func deadlineInto(target *time.Time) parsedValue {
+	return parsedValue{set: func(value string) error {
+		deadline, err := parseDeadline(value, time.Now())
+		*target = deadline
 		return err
 	}}
 }
 
-// parseDeadline takes a clock time for its next coming, unless it has only lately passed:
-// a roll that is started again at 05:10 must not run until tomorrow's 05:00.
+// parseDeadline reads a clock time, an RFC 3339 time, or a duration from now.
 func parseDeadline(value string, now time.Time) (time.Time, error) {
-	const lately = 8 * time.Hour
 	if clock, err := time.Parse("15:04", value); err == nil {
-		for day := now.Day() - 1; ; day++ {
-			if t := time.Date(now.Year(), now.Month(), day, clock.Hour(), clock.Minute(), 0, 0, now.Location()); now.Sub(t) < lately {
-				return t, nil
-			}
-		}
+		return nextOnClock(clock, now), nil
 	}
 	if t, err := time.Parse(time.RFC3339, value); err == nil && !t.IsZero() {
 		return t, nil
@@ -188,7 +213,19 @@ func parseDeadline(value string, now time.Time) (time.Time, error) {
 	if d, err := time.ParseDuration(value); err == nil && d > 0 {
 		return now.Add(d), nil
 	}
-	return time.Time{},
-		fmt.Errorf("must be a clock time such as 05:00, a time such as %s, or a duration such as 4h",
-			now.Truncate(time.Hour).Add(time.Hour).Format(time.RFC3339))
+	sample := now.Truncate(time.Hour).Add(time.Hour).Format(time.RFC3339)
+	const forms = "must be a clock time such as 05:00, a time such as %s, or a duration such as 4h"
+	return time.Time{}, fmt.Errorf(forms, sample)
+}
+
+// nextOnClock returns when the clock next shows a time, or when it last did if that was only lately:
+// a roll that is started again at 05:10 must not run until tomorrow's 05:00.
+func nextOnClock(clock, now time.Time) time.Time {
+	const lately = 8 * time.Hour
+	for day := now.Day() - 1; ; day++ {
+		t := time.Date(now.Year(), now.Month(), day, clock.Hour(), clock.Minute(), 0, 0, now.Location())
+		if now.Sub(t) < lately {
+			return t
+		}
+	}
 }

@@ -15,7 +15,8 @@ import (
 )
 
 func TestShowReadsAnyValidJSON(t *testing.T) {
-	const saved = `{"apiVersion": "vmdrain.io\/v1", "kind": "Report", "result": "drained", "warnings": ["CHG-7 \ud83d\udd27"]}`
+	const saved = `{"apiVersion": "vmdrain.io\/v1", "kind": "Report", "result": "drained",
+		"warnings": ["CHG-7 \ud83d\udd27"]}`
 	got := runWith(t, strings.NewReader(saved), "kubectl-vmdrain show -")
 	if got.code != exitOK || !strings.Contains(got.stdout, "CHG-7 \U0001f527") ||
 		!strings.Contains(got.stdout, "lists no node") {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"reflect"
 	"time"
 
@@ -15,76 +16,105 @@ import (
 )
 
 func (a *app) newStatusCommand() *cobra.Command {
-	values := newFlagValues(&a.options)
+	values := a.newFlagValues()
 	var watch bool
 	cmd := &cobra.Command{
 		Use:   "status [NODE... | -l SELECTOR]",
 		Short: "Show the nodes that are out of service",
 		Long: `Show the nodes that are out of service: who took each out, when and why, its
-migrations, the VMs that are off, the PDBs that are open, and how far each roll
-has come. It only reads, and works from any machine.`,
-		Example: a.examples("Follow a colleague's drain", "status -w"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if a.output.value == outputCSV || a.output.value == outputHTML {
-				return errors.New("status has no -o " + a.output.value + "; it takes wide, json and yaml")
-			}
-			nodes := engine.Nodes{}
-			err := values.complete()
-			if len(args) > 0 || values.selector != nil {
-				nodes, err = values.parse(args)
-			}
-			if err != nil {
-				return err
-			}
-			e, err := a.newEngine(nil)
-			if err != nil {
-				return err
-			}
-			if watch {
-				return e.WatchStatus(cmd.Context(), nodes, a.options, a.statusWatcher(cmd.Context()))
-			}
-			status, err := e.Status(cmd.Context(), nodes, a.options)
-			if err != nil {
-				return err
-			}
-			return a.printStatus(cmd.Context(), status, "")
-		},
+migrations, the VMs that are off, the PodDisruptionBudgets that are open, and
+how far each roll has come.
+
+It changes nothing, and works from any machine.`,
+		Example: a.examples(
+			helpExample{"See whether any node is still out", "status"},
+			helpExample{"Follow a colleague's drain", "status -w"},
+		),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.status(cmd.Context(), args, values, watch) },
 	}
+	setCommonFlags(cmd, `
+  -w, --watch              Keep showing the status until Ctrl-C
+  -l, --selector=SELECTOR  Choose the nodes by label
+  -o, --output=FORMAT      Print the status as json, yaml or wide`)
 	values.in(sectionGeneral).BoolVarP(&watch, "watch", "w", false,
 		"Go on showing it until Ctrl-C; in a pipe, print it again at each change")
 	values.addSelection()
-	values.addTo(cmd.Flags())
+	values.offerOutputs("the status", outputJSON, outputYAML, outputWide)
+	values.describeTimeout("Give up if reading the cluster takes this long; 0 means never")
+	values.hide(sectionGeneral, "log-format")
+	values.addTo(cmd)
 	return cmd
 }
 
-// printStatus puts lead before text, and nothing before a document.
-func (a *app) printStatus(ctx context.Context, status *report.Status, lead string) error {
+func (a *app) status(ctx context.Context, args []string, values *flagValues, watch bool) error {
+	if a.output.value == outputCSV || a.output.value == outputHTML {
+		return errors.New("status has no -o " + a.output.value + "; it takes wide, json and yaml")
+	}
+	var nodes engine.Nodes
+	var err error
+	if len(args) > 0 || values.selector != nil {
+		nodes, err = values.parse(args)
+	} else {
+		err = values.complete()
+	}
+	if err != nil {
+		return err
+	}
+	e, err := a.newEngine(nil)
+	if err != nil {
+		return err
+	}
+	if watch {
+		return e.WatchStatus(ctx, nodes, a.options, a.statusWatcher(ctx))
+	}
+	status, err := e.Status(ctx, nodes, a.options)
+	if err != nil {
+		return err
+	}
+	return a.printStatus(ctx, status)
+}
+
+func (a *app) printStatus(ctx context.Context, status *report.Status) error {
 	if a.wantsDocument() {
 		return printDocument(ctx, a, status)
 	}
-	return a.print(ctx, []byte(lead+render.Status(status, a.style(a.Streams.Out))))
+	return a.print(ctx, []byte(render.Status(status, a.style(a.Streams.Out))))
 }
 
-// statusWatcher redraws a terminal. Anywhere else it prints what has changed in more than its time.
+// statusWatcher returns a function that redraws a terminal with each status. Anywhere else, the function prints a
+// status only if more than its time has changed.
 func (a *app) statusWatcher(ctx context.Context) func(*report.Status) error {
+	if file, isTerminal := a.terminal(a.Streams.Out); isTerminal && !a.wantsDocument() {
+		return func(status *report.Status) error { return a.redrawStatus(ctx, file, status) }
+	}
 	var last report.Status
-	return func(status *report.Status) (err error) {
-		clock := status.Time.Local().Format(time.TimeOnly)
-		file, isTerminal := a.terminal(a.Streams.Out)
+	return func(status *report.Status) error {
 		last.Time = status.Time
-		switch {
-		case isTerminal && !a.wantsDocument():
-			_, rows, _ := term.GetSize(int(file.Fd())) // With no size, nothing is cut.
-			err = a.print(ctx,
-				[]byte(render.Screen(clock+"  Ctrl-C ends this view, and no drain\n\n"+
-					render.Status(status, a.style(file)), rows)))
-		case reflect.DeepEqual(&last, status):
-		case a.output.value == outputYAML:
-			err = errors.Join(a.print(ctx, []byte("---\n")), a.printStatus(ctx, status, ""))
-		default:
-			err = a.printStatus(ctx, status, "--- "+clock+"\n")
+		if reflect.DeepEqual(&last, status) {
+			return nil
 		}
 		last = *status
-		return err
+		if err := a.print(ctx, []byte(a.statusSeparator(status))); err != nil {
+			return err
+		}
+		return a.printStatus(ctx, status)
 	}
+}
+
+// statusSeparator returns what stands before each status in a stream of them.
+func (a *app) statusSeparator(status *report.Status) string {
+	switch a.output.value {
+	case outputJSON:
+		return ""
+	case outputYAML:
+		return "---\n"
+	}
+	return "--- " + status.Time.Local().Format(time.TimeOnly) + "\n"
+}
+
+func (a *app) redrawStatus(ctx context.Context, terminal *os.File, status *report.Status) error {
+	columns, rows, _ := term.GetSize(int(terminal.Fd())) // With no size, nothing is cut.
+	header := status.Time.Local().Format(time.TimeOnly) + "  Ctrl-C closes this view; it stops no drain\n\n"
+	frame := header + render.Status(status, a.style(terminal))
+	return a.print(ctx, []byte(render.Screen(frame, columns, rows)))
 }

@@ -133,9 +133,8 @@ func ownersCluster(text func() string) []cluster.Object {
 		recorded("record", text()),
 		recorded("record-node", fmt.Sprintf(`{"version":1,"node":%s,"intent":"restart","vmi":"u"}`, quoted())),
 		recorded("record-intent", fmt.Sprintf(`{"version":1,"node":"n2","intent":%s,"vmi":"u"}`, quoted())),
-		recorded("record-strategy",
-			fmt.Sprintf(
-				`{"version":1,"node":"n2","intent":"stop","vmi":"u","strategy":{"original":{"runStrategy":%s},"ours":{}}}`, quoted())),
+		recorded("record-strategy", fmt.Sprintf(`{"version":1,"node":"n2","intent":"stop","vmi":"u",`+
+			`"strategy":{"original":{"runStrategy":%s},"ours":{}}}`, quoted())),
 	).Objects()
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/csv"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,12 +23,20 @@ func save(t *testing.T, content string) string {
 	return path
 }
 
+// withoutOrigin takes out what differs between two runs that make the same plan: the time, and the value of -o.
+func withoutOrigin(got outcome) outcome {
+	differing := regexp.MustCompile(`plannedAt"?: \S+|Planned:</b> [^<]+| -o \w+|\n- -o\n- \w+`)
+	got.stdout = differing.ReplaceAllString(got.stdout, "")
+	return got
+}
+
 func TestShowPrintsWhatTheCommandWouldHave(t *testing.T) {
 	for _, line := range []string{examplePlan, "kubectl-vmdrain check n1 --stop-vm=win/* -f " + example} {
 		saved := save(t, run(t, line+" -o json").stdout)
 		for _, form := range []string{"", " -o wide", " -o csv", " -o html", " -o json", " -o yaml"} {
-			if diff := cmp.Diff(run(t, line+form), run(t, "kubectl-vmdrain show "+saved+form),
-				cmp.AllowUnexported(outcome{})); diff != "" {
+			direct := withoutOrigin(run(t, line+form))
+			shown := withoutOrigin(run(t, "kubectl-vmdrain show "+saved+form))
+			if diff := cmp.Diff(direct, shown, cmp.AllowUnexported(outcome{})); diff != "" {
 				t.Errorf("%s%s (-direct +show):\n%s", line, form, diff)
 			}
 		}
@@ -52,8 +61,10 @@ func TestAPlanReadsTheSameHoweverItWasSaved(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const released = `{"apiVersion": "vmdrain.io/v1", "kind": "Report", "dryRun": true, "result": "drainable", "warnings": [], "nodes": [{"name": "n1", "result": "drainable",
-		"vms": [{"namespace": "win", "name": "dc01", "action": "stop"}], "budgets": [{"namespace": "shop", "name": "billing", "action": "relax"}], "unforeseen": 1}]}`
+	const released = `{"apiVersion": "vmdrain.io/v1", "kind": "Report", "dryRun": true, "result": "drainable",
+		"warnings": [], "nodes": [{"name": "n1", "result": "drainable",
+		"vms": [{"namespace": "win", "name": "dc01", "action": "stop"}],
+		"budgets": [{"namespace": "shop", "name": "billing", "action": "relax"}], "unforeseen": 1}]}`
 	for name, content := range map[string]string{
 		"with a mark": "\ufeff" + clean, "by PowerShell": powerShell, "as YAML": run(t, examplePlan+" -o yaml").stdout,
 		"with tabs": strings.ReplaceAll(clean, "  ", "\t"), "by another release": released,
@@ -115,7 +126,7 @@ func TestBadConsent(t *testing.T) {
 func TestCSVOfABlockedPlanSaysSoOnTheSide(t *testing.T) {
 	got := run(t, "kubectl-vmdrain n1 -o csv -f "+example)
 	rows, err := csv.NewReader(strings.NewReader(got.stdout)).ReadAll()
-	if err != nil || got.code != exitBlocked || !strings.Contains(got.stderr, "blocked") {
+	if err != nil || got.code != exitBlocked || !strings.Contains(got.stderr, "n1 cannot be drained") {
 		t.Fatalf("got %+v: %v", got, err)
 	}
 	impacts := map[string]string{}
@@ -128,7 +139,7 @@ func TestCSVOfABlockedPlanSaysSoOnTheSide(t *testing.T) {
 	}
 }
 
-func TestAFirstWordThatIsNoNodeGetsTheCommandThatWasMeant(t *testing.T) {
+func TestAFirstWordThatIsNoNodeGetsASuggestion(t *testing.T) {
 	for args, want := range map[string]string{
 		"drain n1 --force -f " + example: "kubectl vmdrain n1 --force -f " + example + "\n",
 		"plan n1 -f " + example:          "kubectl vmdrain n1 -f " + example + " --dry-run\n",

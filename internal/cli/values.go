@@ -7,10 +7,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/command"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 )
 
@@ -33,35 +35,67 @@ func (c *choice) Set(value string) error {
 	return nil
 }
 
-// parsed is a flag that checks and stores each of its values as it comes.
-type parsed struct {
+// parsedValue is a flag that checks and stores each of its values as it comes.
+type parsedValue struct {
 	set func(string) error
 	// suggestions are offered for completion.
 	suggestions []string
-	// files is set if names of files are offered instead.
-	files bool
 }
 
-func (p parsed) String() string         { return "" }
-func (p parsed) Type() string           { return "string" }
-func (p parsed) Set(value string) error { return p.set(value) }
+func (p parsedValue) String() string         { return "" }
+func (p parsedValue) Type() string           { return "string" }
+func (p parsedValue) Set(value string) error { return p.set(value) }
 
-// selectorInto treats an empty selector as none, as kubectl does.
-func selectorInto(target *labels.Selector) parsed {
-	return parsed{set: func(value string) (err error) {
-		*target = nil
-		if strings.TrimSpace(value) != "" {
-			*target, err = labels.Parse(value)
+func isBlank(value string) bool { return strings.TrimSpace(value) == "" }
+
+// fileName is a flag that refuses a blank name. A script's unset variable must not turn a safeguard off, or choose
+// another cluster.
+type fileName struct{ pflag.Value }
+
+func (f fileName) Set(value string) error {
+	if isBlank(value) {
+		return errors.New("must name a file")
+	}
+	return f.Value.Set(value)
+}
+
+// refuseBlankFiles makes a fileName of each of some flags.
+func refuseBlankFiles(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		f := flags.Lookup(name)
+		f.Value = fileName{f.Value}
+	}
+}
+
+// selectorInto treats a blank selector as none, as kubectl does.
+func selectorInto(target *labels.Selector) parsedValue {
+	return parsedValue{set: func(value string) error {
+		if isBlank(value) {
+			*target = nil
+			return nil
 		}
+		return requiredSelectorInto(target).set(value)
+	}}
+}
+
+// requiredSelectorInto refuses a blank selector, which would lift the limit that its flag is there to set.
+func requiredSelectorInto(target *labels.Selector) parsedValue {
+	return parsedValue{set: func(value string) error {
+		if isBlank(value) {
+			return errors.New("must be a label selector, such as zone=west")
+		}
+		selector, err := labels.Parse(value)
+		*target = selector
 		return err
 	}}
 }
 
-func namesInto(target *[]types.NamespacedName) parsed {
-	return parsed{set: func(value string) error {
+func namesInto(target *[]types.NamespacedName) parsedValue {
+	return parsedValue{set: func(value string) error {
 		for item := range strings.SplitSeq(value, ",") {
 			namespace, name, _ := strings.Cut(item, "/")
-			if namespace == "" || name == "" || strings.Contains(name, "/") {
+			hasBothParts := namespace != "" && name != ""
+			if !hasBothParts || strings.Contains(name, "/") {
 				return errors.New("must be NAMESPACE/NAME")
 			}
 			*target = append(*target, types.NamespacedName{Namespace: namespace, Name: name})
@@ -70,8 +104,8 @@ func namesInto(target *[]types.NamespacedName) parsed {
 	}}
 }
 
-func wordsInto(target *[]string) parsed {
-	return parsed{set: func(value string) error {
+func wordsInto(target *[]string) parsedValue {
+	return parsedValue{set: func(value string) error {
 		for word := range strings.SplitSeq(value, ",") {
 			word = strings.TrimSpace(word)
 			if word == "" || strings.Contains(word, "/") {
@@ -83,8 +117,8 @@ func wordsInto(target *[]string) parsed {
 	}}
 }
 
-func countInto(target **int) parsed {
-	return parsed{set: func(value string) error {
+func countInto(target **int) parsedValue {
+	return parsedValue{set: func(value string) error {
 		count, err := strconv.Atoi(value)
 		if err != nil || count < 0 {
 			return errors.New("must be a whole number, 0 or more")
@@ -94,32 +128,24 @@ func countInto(target **int) parsed {
 	}}
 }
 
-// pathInto refuses an empty name: a script's unset variable must not turn a safeguard off.
-func pathInto(target *string) parsed {
-	return parsed{files: true, set: func(value string) error {
-		*target = value
-		if value == "" {
-			return errors.New("must name a file")
-		}
-		return nil
-	}}
-}
-
-func unmovableInto(restart, stop *bool) parsed {
-	return parsed{suggestions: []string{"restart", "stop", "restart,stop"}, set: func(value string) error {
+func unmovableInto(restart, stop *bool) parsedValue {
+	return parsedValue{suggestions: []string{"restart", "stop", "restart,stop"}, set: func(value string) error {
 		for word := range strings.SplitSeq(value, ",") {
-			if word != "restart" && word != "stop" {
+			switch word {
+			case "restart":
+				*restart = true
+			case "stop":
+				*stop = true
+			default:
 				return errors.New("must be restart, stop or restart,stop")
 			}
-			*restart = *restart || word == "restart"
-			*stop = *stop || word == "stop"
 		}
 		return nil
 	}}
 }
 
-func taintInto(target **corev1.Taint) parsed {
-	return parsed{set: func(text string) error {
+func taintInto(target **corev1.Taint) parsedValue {
+	return parsedValue{set: func(text string) error {
 		pair, effect, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		taint := &corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
@@ -130,6 +156,20 @@ func taintInto(target **corev1.Taint) parsed {
 			return errors.New("only one taint can be given")
 		}
 		*target = taint
+		return nil
+	}}
+}
+
+func commandInto(target *command.Command) parsedValue {
+	return parsedValue{set: func(value string) error {
+		words, err := command.Parse(value)
+		if err != nil {
+			return err
+		}
+		if len(words) == 0 || isBlank(words[0]) {
+			return errors.New("must be a command")
+		}
+		*target = words
 		return nil
 	}}
 }

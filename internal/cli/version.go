@@ -15,13 +15,20 @@ type versionInfo struct {
 }
 
 func (a *app) newVersionCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:               "version",
 		Short:             "Print the version",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return a.printVersion(cmd.Context()) },
 	}
+	setCommonFlags(cmd, `
+  -o, --output=FORMAT  Print the version as json or yaml`)
+	values := a.newFlagValues()
+	values.offerOutputs("the version", outputJSON, outputYAML)
+	values.hideClusterFlags()
+	values.addTo(cmd)
+	return cmd
 }
 
 func (a *app) printVersion(ctx context.Context) error {

@@ -7,7 +7,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// ForInput returns the ways as they may be shown. A plan from saved objects may be of any cluster, while
+// ForInput returns the remedies as they may be shown. A plan from saved objects may be of any cluster, while
 // a pasted command goes to the current one, so there each command that makes a change is put into words.
 func (in Invocation) ForInput(remedies report.Remedies) report.Remedies {
 	if !in.FromFiles {
@@ -15,12 +15,12 @@ func (in Invocation) ForInput(remedies report.Remedies) report.Remedies {
 	}
 	all := All(remedies)
 	for i, fix := range all {
-		all[i] = fix.described()
+		all[i] = fix.withChangesInProse()
 	}
 	return Of(all...)
 }
 
-// Together returns one way made of several, all of which have to be taken.
+// Together returns one remedy made of several, all of which are needed.
 func Together(remedies ...Remedy) Remedy {
 	if len(remedies) == 1 {
 		return remedies[0]
@@ -29,7 +29,7 @@ func Together(remedies ...Remedy) Remedy {
 	var steps []string
 	for _, fix := range remedies {
 		// A command at the end of the line would seem to be all that there is to do.
-		fix = fix.described()
+		fix = fix.withChangesInProse()
 		steps = append(steps, fix.Prose)
 		together.Commands = append(together.Commands, fix.Commands...)
 	}
@@ -37,11 +37,11 @@ func Together(remedies ...Remedy) Remedy {
 	return together
 }
 
-// described moves the commands that make a change into the prose.
-func (w Remedy) described() Remedy {
+// withChangesInProse replaces each command that makes a change by a description of it.
+func (r Remedy) withChangesInProse() Remedy {
 	var steps []string
 	var kept []Command
-	for _, command := range w.Commands {
+	for _, command := range r.Commands {
 		if command.mayChangeCluster() {
 			steps = append(steps, command.describe())
 		} else {
@@ -49,17 +49,17 @@ func (w Remedy) described() Remedy {
 		}
 	}
 	if len(steps) == 0 {
-		return w
+		return r
 	}
-	if w.Prose != "" {
-		w.Prose += ": "
+	if r.Prose != "" {
+		r.Prose += ": "
 	}
-	w.Prose += strings.Join(steps, ", then ")
+	r.Prose += strings.Join(steps, ", then ")
 	if len(kept) > 0 {
-		w.Prose += ", then"
+		r.Prose += ", then"
 	}
-	w.Commands = kept
-	return w
+	r.Commands = kept
+	return r
 }
 
 // mayChangeCluster is true of every command that is not known to be harmless.
@@ -90,10 +90,10 @@ func (c Command) describe() string {
 
 	resource := args.words[0]
 	rest := args.words[1:]
-	noun, marks := markNoun(verb)
+	noun, setsKeys := keyValueNoun(verb)
 	switch {
-	case marks && len(rest) > 1:
-		return describeMarks(noun, rest[1:], args.objects(resource, rest[:1]))
+	case setsKeys && len(rest) > 1:
+		return describeKeyValues(noun, rest[1:], args.objects(resource, rest[:1]))
 	case verb == "patch":
 		return "patch " + args.objects(resource, rest) + " with " + args.patch
 	case slices.Contains([]string{"edit", "delete", "pause", "unpause"}, verb):
@@ -104,8 +104,8 @@ func (c Command) describe() string {
 	}
 }
 
-// markNoun names what a verb puts on an object, if it is one of those that take KEY=VALUE and KEY-.
-func markNoun(verb string) (noun string, found bool) {
+// keyValueNoun names what a verb puts on an object, if it is one of those that take KEY=VALUE and KEY-.
+func keyValueNoun(verb string) (noun string, found bool) {
 	switch verb {
 	case "annotate":
 		return "annotation", true
@@ -116,14 +116,15 @@ func markNoun(verb string) (noun string, found bool) {
 	}
 }
 
-func describeMarks(noun string, marks []string, object string) string {
-	steps := make([]string, len(marks))
-	for i, mark := range marks {
-		key, removed := strings.CutSuffix(mark, "-")
+// describeKeyValues puts arguments of the forms KEY=VALUE and KEY- into words.
+func describeKeyValues(noun string, pairs []string, object string) string {
+	steps := make([]string, len(pairs))
+	for i, pair := range pairs {
+		key, removed := strings.CutSuffix(pair, "-")
 		if removed {
 			steps[i] = "remove the " + noun + " " + key + " from " + object
 		} else {
-			steps[i] = "put the " + noun + " " + mark + " on " + object
+			steps[i] = "put the " + noun + " " + pair + " on " + object
 		}
 	}
 	return strings.Join(steps, " and ")
@@ -154,6 +155,7 @@ func parseArguments(args []string) arguments {
 	return parsed
 }
 
+// objects names some objects of a resource, with their namespace if the arguments give one.
 func (a arguments) objects(resource string, names []string) string {
 	list := strings.Join(names, ", ")
 	switch {

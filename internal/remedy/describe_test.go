@@ -34,7 +34,7 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 		if got := in.Text(Of(tt.fix)); got != tt.want {
 			t.Errorf("got %q, want %q", got, tt.want)
 		}
-		// The engine describes the ways, and whoever prints them may do so again.
+		// The engine describes the remedies, and whoever prints them may do so again.
 		if got := in.Text(in.ForInput(Of(tt.fix))); got != tt.want {
 			t.Errorf("described twice: got %q, want %q", got, tt.want)
 		}

@@ -1,5 +1,5 @@
-// Package remedy holds the ways out of a blocker as data. Whoever finds a blocker
-// does not know the user's command line: only an Invocation turns a way into a command.
+// Package remedy describes, as data, what a user can do about a problem. The code that finds a problem
+// does not know the user's command line, so an Invocation turns each remedy into a command later.
 package remedy
 
 import (
@@ -11,12 +11,12 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Remedy is one way out: prose, and then either flags or commands, if any.
+// Remedy is one thing that a user can do: prose, and then either flags or commands, if any.
 type Remedy struct {
 	Prose string
 	// Flags are to be added to the command line that met the blocker.
 	Flags []string
-	// Commands are to be run in turn.
+	// Commands are to be run in order.
 	Commands []Command
 	// Verbatim is a line of a saved report, which has been worded already.
 	Verbatim string `json:",omitempty"`
@@ -38,44 +38,44 @@ const (
 	ProgramVMDrain Program = "vmdrain"
 )
 
-// Say begins a way with prose.
+// Say returns a remedy that has only prose. Its methods add flags or commands.
 func Say(format string, args ...any) Remedy { return Remedy{Prose: fmt.Sprintf(format, args...)} }
 
-// Kubectl is a way that needs no words.
+// Kubectl returns a remedy that is only a kubectl command.
 func Kubectl(args ...string) Remedy { return Remedy{}.Kubectl(args...) }
 
-// Restore is a way that needs no words.
+// Restore returns a remedy that is only a vmdrain restore command.
 func Restore(args ...string) Remedy { return Remedy{}.Restore(args...) }
 
-// Describe is the way to learn more of an object in a namespace.
+// Describe returns a remedy that is a kubectl describe of an object in a namespace.
 func Describe(resource, namespace, name string) Remedy {
 	return Kubectl("describe", resource, name, "-n", namespace)
 }
 
 // Kubectl adds a kubectl command.
-func (w Remedy) Kubectl(args ...string) Remedy { return w.Run(ProgramKubectl, args...) }
+func (r Remedy) Kubectl(args ...string) Remedy { return r.Run(ProgramKubectl, args...) }
 
 // Restore adds a vmdrain restore command.
-func (w Remedy) Restore(args ...string) Remedy {
-	return w.Run(ProgramVMDrain, append([]string{"restore"}, args...)...)
+func (r Remedy) Restore(args ...string) Remedy {
+	return r.Run(ProgramVMDrain, append([]string{"restore"}, args...)...)
 }
 
 // Run adds a command.
-func (w Remedy) Run(program Program, args ...string) Remedy {
-	w.Commands = append(slices.Clip(w.Commands), Command{Program: program, Args: args})
-	return w
+func (r Remedy) Run(program Program, args ...string) Remedy {
+	r.Commands = append(slices.Clip(r.Commands), Command{Program: program, Args: args})
+	return r
 }
 
 // With sets the flags.
-func (w Remedy) With(flags ...string) Remedy {
-	w.Flags = flags
-	return w
+func (r Remedy) With(flags ...string) Remedy {
+	r.Flags = flags
+	return r
 }
 
 // Of returns a list of remedies, best first.
 func Of(remedies ...Remedy) report.Remedies { return Append("", remedies...) }
 
-// Worded returns the list that a saved report's remedy was made from, as far as that can be known.
+// Worded returns a list with one verbatim remedy for each line of a saved report's remedy.
 func Worded(text string) report.Remedies {
 	var remedies []Remedy
 	for line := range strings.Lines(text) {

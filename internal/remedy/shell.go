@@ -16,7 +16,7 @@ type Invocation struct {
 	OC bool
 	// Plan is set if the call only planned. What it suggests then only plans too.
 	Plan bool
-	// FromFiles is set if it planned from saved objects. It then spells no command that changes a cluster.
+	// FromFiles is set if it planned from saved objects. It then prints no command that changes a cluster.
 	FromFiles bool
 	// Args are the subcommand, the nodes and the flags. Command is what follows "--".
 	Args, Command []string
@@ -26,35 +26,49 @@ type Invocation struct {
 	Planning []string
 }
 
-// Line returns what to type for a way, or "" if there is nothing. A command that
-// would hold a character that cannot be shown is left out.
+// Line returns what to type for a remedy, or "" if there is nothing. It also returns "" if
+// the command would contain a character that cannot be shown.
 func (in Invocation) Line(fix Remedy) string {
-	if in.FromFiles {
-		fix = fix.described()
-	}
-	var commands [][]string
-	switch {
-	case fix.Verbatim != "":
+	if fix.Verbatim != "" {
 		return text.Clean(fix.Verbatim)
-	case len(fix.Flags) == 0:
-	case len(in.Args) == 0:
-		commands = append(commands, fix.Flags)
-	case len(in.Command) == 0:
-		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, fix.Flags))
-	default:
-		commands = append(commands, slices.Concat(in.vmdrain(), in.Args, fix.Flags, []string{"--"}, in.Command))
+	}
+	if in.FromFiles {
+		fix = fix.withChangesInProse()
+	}
+	var commands []string
+	if len(fix.Flags) > 0 {
+		commands = append(commands, shellJoin(in.repeatWith(fix.Flags)))
 	}
 	for _, command := range fix.Commands {
-		commands = append(commands, in.complete(command))
+		commands = append(commands, shellJoin(in.words(command)))
 	}
-	lines := make([]string, len(commands))
-	for i, command := range commands {
-		lines[i] = join(command)
+	line := strings.Join(commands, " && ")
+	if line != text.Clean(line) {
+		return ""
 	}
-	if line := strings.Join(lines, " && "); line == text.Clean(line) {
-		return line
+	return line
+}
+
+// repeatWith returns the user's command line with more flags. A call from Go has none, and gets the flags alone.
+func (in Invocation) repeatWith(flags []string) []string {
+	if len(in.Args) == 0 {
+		return flags
 	}
-	return ""
+	in.Args = slices.Concat(in.Args, flags)
+	return slices.Concat(in.vmdrain(), in.Arguments())
+}
+
+// Arguments returns the words that follow the program's name.
+func (in Invocation) Arguments() []string {
+	if len(in.Command) == 0 {
+		return in.Args
+	}
+	return slices.Concat(in.Args, []string{"--"}, in.Command)
+}
+
+// VMDrainLine returns the command line that runs vmdrain with exactly these arguments.
+func (in Invocation) VMDrainLine(args []string) string {
+	return shellJoin(slices.Concat(in.vmdrain(), args))
 }
 
 // Tool returns "kubectl" or "oc".
@@ -67,43 +81,43 @@ func (in Invocation) Tool() string {
 
 func (in Invocation) vmdrain() []string { return []string{in.Tool(), "vmdrain"} }
 
-func (in Invocation) complete(c Command) []string {
-	program := []string{in.Tool()}
-	dryRun := []string(nil)
+// words returns a command as this user has to type it: with their tool, and for their cluster.
+func (in Invocation) words(c Command) []string {
 	switch {
+	case c.Program == ProgramVMDrain && in.Plan:
+		return slices.Concat(in.vmdrain(), c.Args, []string{"--dry-run"}, in.Connection)
 	case c.Program == ProgramVMDrain:
-		program = in.vmdrain()
-		if in.Plan {
-			dryRun = []string{"--dry-run"}
-		}
+		return slices.Concat(in.vmdrain(), c.Args, in.Connection)
 	case c.Program == ProgramVirtctl:
-		program = []string{"virtctl"}
-	case in.OC && (c.Args[0] == "uncordon" || c.Args[0] == "taint"):
-		program = append(program, "adm")
+		return slices.Concat([]string{"virtctl"}, c.Args, in.Connection)
+	case in.OC && isAdminVerb(c.Args[0]):
+		return slices.Concat([]string{"oc", "adm"}, c.Args, in.Connection)
 	}
-	return slices.Concat(program, c.Args, dryRun, in.Connection)
+	return slices.Concat([]string{in.Tool()}, c.Args, in.Connection)
 }
 
-var bare = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
+// isAdminVerb reports whether oc has one of kubectl's verbs under "oc adm".
+func isAdminVerb(verb string) bool { return verb == "uncordon" || verb == "taint" }
 
-// join quotes all but plain words. shellquote.Join would let a leading # start a comment.
-func join(command []string) string {
+var needsNoQuotes = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
+
+// shellJoin quotes all but plain words. shellquote.Join would let a leading # start a comment.
+func shellJoin(command []string) string {
 	quoted := slices.Clone(command)
 	for i, word := range quoted {
-		if !bare.MatchString(word) {
+		if !needsNoQuotes.MatchString(word) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}
 	return strings.Join(quoted, " ")
 }
 
-// Text returns one line for each way.
+// Text returns one line for each remedy.
 func (in Invocation) Text(remedies report.Remedies) string {
 	var lines []string
 	for _, fix := range All(in.ForInput(remedies)) {
-		parts := slices.DeleteFunc([]string{text.Clean(fix.Prose), in.Line(fix)}, func(part string) bool {
-			return part == ""
-		})
+		parts := []string{text.Clean(fix.Prose), in.Line(fix)}
+		parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
 		if len(parts) > 0 {
 			lines = append(lines, strings.Join(parts, ": "))
 		}

@@ -22,22 +22,10 @@ func CSV(r *report.Report) ([]byte, error) {
 	}}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
-			var started string
-			if !vm.StartedAt.IsZero() {
-				started = vm.StartedAt.Format(time.RFC3339)
-			}
-			rows = append(rows, []string{
-				n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, n, vm)),
-				vm.Target,
-				number(float64(vm.MemoryBytes) / (1 << 30)), number(vm.EstimatedSeconds), number(vm.Seconds), started,
-				string(vm.Reason), vm.Message,
-			})
+			rows = append(rows, vmRecord(r, n, vm))
 		}
 		for _, b := range openedBudgets(r, n) {
-			rows = append(rows, []string{
-				n.Name, noun(report.KindBudget), b.Namespace, b.Name, string(report.BudgetRelax), string(impactOpened),
-				"", "", "", "", "", string(b.Reason), b.Message,
-			})
+			rows = append(rows, budgetRecord(n, b))
 		}
 	}
 	for _, cells := range rows {
@@ -48,6 +36,27 @@ func CSV(r *report.Report) ([]byte, error) {
 	var out bytes.Buffer
 	err := csv.NewWriter(&out).WriteAll(rows)
 	return out.Bytes(), err
+}
+
+func vmRecord(r *report.Report, n report.Node, vm report.VM) []string {
+	var started string
+	if !vm.StartedAt.IsZero() {
+		started = vm.StartedAt.Format(time.RFC3339)
+	}
+	memoryGiB := float64(vm.MemoryBytes) / (1 << 30)
+	return []string{
+		n.Name, noun(report.KindVM), vm.Namespace, vm.Name, string(vm.Action), string(impactOn(r, n, vm)),
+		vm.Target, number(memoryGiB), number(vm.EstimatedSeconds), number(vm.Seconds), started,
+		string(vm.Reason), vm.Message,
+	}
+}
+
+func budgetRecord(n report.Node, b report.Budget) []string {
+	return []string{
+		n.Name, noun(report.KindBudget), b.Namespace, b.Name, string(report.BudgetRelax), string(impactOpened),
+		"", "", "", "", "",
+		string(b.Reason), b.Message,
+	}
 }
 
 // number leaves the cell empty for a figure that is unknown.

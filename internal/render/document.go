@@ -23,7 +23,8 @@ func JSON[T any](value T) ([]byte, error) {
 	const del, lastEscapable = 0x7f, 0xffff
 	text := make([]byte, 0, encoded.Len())
 	for _, r := range encoded.String() {
-		if r >= del && r <= lastEscapable && !unicode.IsPrint(r) {
+		canBeEscaped := r >= del && r <= lastEscapable
+		if canBeEscaped && !unicode.IsPrint(r) {
 			text = fmt.Appendf(text, `\u%04x`, r)
 		} else {
 			text = utf8.AppendRune(text, r)

@@ -19,11 +19,13 @@ var ticketTemplate string
 
 // ticket is the page for a change ticket. It is worded for readers who do not know Kubernetes, so a node is a server.
 type ticket struct {
-	Kicker, Verdict, Detail string
-	// Tone is good or bad.
-	Tone     string
+	// Title says whether this is a plan or a report.
+	Title string
+	banner
 	Forecast bool
 	Length   length
+	// Origin says which cluster the report is of, when it was planned, and with which command.
+	Origin   []note
 	Figures  []figure
 	Problems []problemSection
 	// Downtime is nil for a restore, which has Undone.
@@ -34,7 +36,14 @@ type ticket struct {
 	Warnings []note
 }
 
-// length is the window's, as forecast or as measured.
+// banner is the outcome, at the top of the page.
+type banner struct {
+	// Tone is the CSS class good or bad.
+	Tone            string
+	Verdict, Detail string
+}
+
+// length is how long the work takes, as forecast or as measured.
 type length struct{ Label, Value, Detail, Aside, Basis string }
 
 // note is something that is said of some servers or objects.
@@ -45,13 +54,14 @@ type problemSection struct {
 	Items []problemItem
 }
 
+// problemItem is a cause with its objects. One with no Message has the remedies that several causes share.
 type problemItem struct {
 	Subject, Servers, Message string
 	Details                   []note
-	Remedies                  []spelledWay
+	Remedies                  []remedyItem
 }
 
-type spelledWay struct{ Prose, Command string }
+type remedyItem struct{ Prose, Command string }
 
 // HTML returns a report as one page, which runs no script and fetches nothing.
 func HTML(r *report.Report, style Style) ([]byte, error) {
@@ -72,128 +82,160 @@ func HTML(r *report.Report, style Style) ([]byte, error) {
 
 func newTicket(r *report.Report, in remedy.Invocation) *ticket {
 	t := &ticket{
-		Kicker:   "Maintenance report",
-		Forecast: forecast(r),
+		Title:    "Maintenance report",
+		banner:   bannerOf(r),
+		Forecast: isPlan(r),
 		Length:   lengthOf(r),
+		Origin:   originOf(r, in),
 		Timeline: newGantt(r),
 		Memory:   newMemoryChart(r),
 		Warnings: warningNotes(r),
 	}
 	if t.Forecast {
-		t.Kicker = "Maintenance plan"
+		t.Title = "Maintenance plan"
 	}
-	t.Tone, t.Verdict, t.Detail = verdictOf(r)
 	if commandOf(r) != report.CommandRestore && !Failed(r) {
 		t.Downtime = newDowntime(r)
 		t.Figures = figuresOf(r)
 	}
-	for _, section := range []struct {
-		title string
-		find  func(report.Node) []problem
-	}{
-		{"What stands in the way", blockers},
-		{"What could not be put back", func(n report.Node) []problem { return problems(n.Unrestored) }},
-		{"What is not finished", func(n report.Node) []problem { return problems(unfinished(n)) }},
-	} {
-		if items := problemItems(r.Nodes, section.find, in); len(items) > 0 {
-			t.Problems = append(t.Problems, problemSection{Title: section.title, Items: items})
-		}
-	}
-	for _, n := range only(r.Nodes, func(report.Node) bool { return commandOf(r) != report.CommandRoll }) {
-		for _, group := range groupBy(n.Undone, func(f report.Finding) report.Object { return f.Object }) {
-			t.Undone = append(t.Undone, note{
-				plainNoun(group[0].Kind) + " " + group[0].Object.String(),
-				strings.Join(collect(group, func(f report.Finding) string { return f.Message }), "; "),
-			})
-		}
+	t.addProblems("What stands in the way", blockers(r.Nodes), in)
+	t.addProblems("What could not be put back", unrestored(r.Nodes), in)
+	t.addProblems("What is not finished", unfinished(r.Nodes), in)
+	if commandOf(r) != report.CommandRoll {
+		t.Undone = undoneNotes(r.Nodes)
 	}
 	return t
 }
 
-func verdictOf(r *report.Report) (tone, verdict, detail string) {
-	servers := text.Count(len(r.Nodes), "server")
-	command := commandOf(r)
-	which := func(wanted func(report.Result) bool) string {
-		return text.Some(names(only(r.Nodes, func(n report.Node) bool { return wanted(n.Result) })))
+// originOf leaves out what a report does not say, as one of an earlier release does not.
+func originOf(r *report.Report, in remedy.Invocation) []note {
+	var origin []note
+	if r.Context != "" {
+		origin = append(origin, note{"Cluster", r.Context})
 	}
-	all := text.Some(names(r.Nodes))
-	switch {
-	case Failed(r):
-		return "bad", "This could not be run", r.Error
-	case command == report.CommandRecover && r.Result == report.Recovered:
-		return "good", "The VMs of a failed server run again", all + "."
-	case command == report.CommandRecover && r.Result == report.Drainable:
-		return "good", "The VMs of a failed server can be started elsewhere", all + "."
-	case command == report.CommandRecover:
-		return "bad", "The VMs of a failed server do not all run again", all + "."
-	case r.Result == report.Blocked:
-		return "bad", "This maintenance cannot go ahead yet",
-			which(func(result report.Result) bool { return result == report.Blocked }) +
-				" cannot be emptied safely. Nothing has been changed."
-	case r.Result == report.Incomplete && r.DryRun && command == report.CommandRoll:
-		return "bad", "Only part of this maintenance can go ahead",
-			fmt.Sprintf("%d of %s will be emptied and maintained, %s. Left out: %s.",
-				len(scheduled(r)), servers, pace(r),
-				which(func(result report.Result) bool { return result != report.Drainable }))
-	case r.Result == report.Incomplete:
-		return "bad", "This maintenance was not finished",
-			"Not finished: " +
-				which(func(result report.Result) bool {
-					return result != report.Drained && result != report.Restored
-				}) + ". The cause: " + r.Error + "."
-	case command == report.CommandRestore && r.DryRun:
-		return "good", servers + " can go back into service", all + "."
-	case command == report.CommandRestore:
-		return "good", "Back in service: " + servers, all + "."
-	case r.Result == report.Drained:
-		return "good", "Emptied, and safe to reboot: " + servers, all + "."
-	case r.Result == report.Restored:
-		return "good", "This maintenance is finished", "Maintained, and back in service: " + all + "."
+	if !r.PlannedAt.IsZero() {
+		origin = append(origin, note{"Planned", r.PlannedAt.UTC().Format(dateAndTime) + " UTC"})
 	}
-	how := map[report.Command]string{
-		report.CommandCheck: "can be emptied, each on its own",
-		report.CommandRoll:  "will be emptied and maintained, " + pace(r),
-	}[command]
-	if how == "" {
-		how = "will be emptied for maintenance"
+	if len(r.Arguments) > 0 {
+		origin = append(origin, note{"Command", in.VMDrainLine(r.Arguments)})
 	}
-	return "good", "This maintenance can go ahead", fmt.Sprintf("%s %s: %s.", servers, how, all)
+	return origin
 }
 
-func pace(r *report.Report) string {
+func undoneNotes(nodes []report.Node) []note {
+	var notes []note
+	for _, n := range nodes {
+		for _, f := range onePerObject(n.Undone) {
+			notes = append(notes, note{plainNoun(f.Kind) + " " + f.Object.String(), f.Message})
+		}
+	}
+	return notes
+}
+
+func bannerOf(r *report.Report) banner {
+	switch {
+	case Failed(r):
+		return banner{"bad", "This could not be run", r.Error}
+	case commandOf(r) == report.CommandRecover:
+		return recoveryBanner(r)
+	case r.Result == report.Blocked:
+		blocked := nodeList(withResult(r.Nodes, report.Blocked))
+		detail := blocked + " cannot be emptied safely. Nothing has been changed."
+		return banner{"bad", "This maintenance cannot go ahead yet", detail}
+	case r.Result == report.Incomplete:
+		return incompleteBanner(r)
+	}
+	return successBanner(r)
+}
+
+func recoveryBanner(r *report.Report) banner {
+	detail := nodeList(r.Nodes) + "."
+	switch r.Result {
+	case report.Recovered:
+		return banner{"good", "The VMs of a failed server run again", detail}
+	case report.Drainable:
+		return banner{"good", "The VMs of a failed server can be started elsewhere", detail}
+	}
+	return banner{"bad", "The VMs of a failed server do not all run again", detail}
+}
+
+func incompleteBanner(r *report.Report) banner {
+	if r.DryRun && commandOf(r) == report.CommandRoll {
+		servers := text.Count(len(r.Nodes), "server")
+		leftOut := nodeList(withoutResult(r.Nodes, report.Drainable))
+		detail := fmt.Sprintf("%d of %s will be emptied and maintained, %s. Left out: %s.",
+			len(scheduledNodes(r)), servers, howManyAtOnce(r), leftOut)
+		return banner{"bad", "Only part of this maintenance can go ahead", detail}
+	}
+	unfinished := withoutResult(withoutResult(r.Nodes, report.Drained), report.Restored)
+	detail := fmt.Sprintf("Not finished: %s. The cause: %s.", nodeList(unfinished), r.Error)
+	return banner{"bad", "This maintenance was not finished", detail}
+}
+
+func successBanner(r *report.Report) banner {
+	const goAhead = "This maintenance can go ahead"
+	servers := text.Count(len(r.Nodes), "server")
+	names := nodeList(r.Nodes) + "."
+	command := commandOf(r)
+	switch {
+	case command == report.CommandRestore && r.DryRun:
+		return banner{"good", servers + " can go back into service", names}
+	case command == report.CommandRestore:
+		return banner{"good", "Back in service: " + servers, names}
+	case r.Result == report.Drained:
+		return banner{"good", "Emptied, and safe to reboot: " + servers, names}
+	case r.Result == report.Restored:
+		return banner{"good", "This maintenance is finished", "Maintained, and back in service: " + names}
+	case command == report.CommandCheck:
+		return banner{"good", goAhead, servers + " can be emptied, each on its own: " + names}
+	case command == report.CommandRoll:
+		return banner{"good", goAhead, servers + " will be emptied and maintained, " + howManyAtOnce(r) + ": " + names}
+	}
+	return banner{"good", goAhead, servers + " will be emptied for maintenance: " + names}
+}
+
+func howManyAtOnce(r *report.Report) string {
 	if r.Schedule != nil && r.Schedule.Peak > 1 {
 		return fmt.Sprintf("up to %d at a time", r.Schedule.Peak)
 	}
 	return "one after another"
 }
 
+const dateAndTime = "2 Jan 2006, 15:04:05"
+
+// lengthOf returns how long a run took, or how long a plan should take. It is empty if neither is known.
 func lengthOf(r *report.Report) length {
-	const stamp = "2 Jan 2006, 15:04:05"
+	if !isPlan(r) && !r.StartedAt.IsZero() {
+		return measuredLength(r)
+	}
 	e := r.Estimate
-	switch {
-	case !forecast(r) && !r.StartedAt.IsZero():
-		l := length{
-			Label: "It took", Value: text.Duration(r.FinishedAt.Sub(r.StartedAt).Seconds()),
-			Detail: fmt.Sprintf("%s to %s UTC", r.StartedAt.UTC().Format(stamp), clockTime(r, r.FinishedAt)),
-		}
-		if r.User != "" {
-			l.Aside = "Run by " + r.User + ". "
-		}
-		if e.Basis != "" {
-			l.Aside += "The plan expected about " + text.Duration(e.Seconds) + "."
-		}
-		return l
-	case e.Basis == "":
+	if e.Basis == "" {
 		return length{}
 	}
 	l := length{
-		Label: "Expected length", Value: "about " + text.Duration(e.Seconds),
+		Label:  "Expected length",
+		Value:  "about " + text.Duration(e.Seconds),
 		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)),
 		Basis:  "What the times rest on: " + e.Basis + ".",
 	}
 	if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
 		l.Label = "Expected time to empty"
-		l.Detail = l.Detail + ". The work on the servers comes on top."
+		l.Detail += ". The work on the servers comes on top."
+	}
+	return l
+}
+
+func measuredLength(r *report.Report) length {
+	l := length{
+		Label:  "It took",
+		Value:  text.Duration(r.FinishedAt.Sub(r.StartedAt).Seconds()),
+		Detail: fmt.Sprintf("%s to %s UTC", r.StartedAt.UTC().Format(dateAndTime), clockTime(r, r.FinishedAt)),
+	}
+	if r.User != "" {
+		l.Aside = "Run by " + r.User + ". "
+	}
+	if r.Estimate.Basis != "" {
+		l.Aside += "The plan expected about " + text.Duration(r.Estimate.Seconds) + "."
 	}
 	return l
 }
@@ -212,6 +254,7 @@ func clockTime(r *report.Report, t time.Time) string {
 	return t.UTC().Format(time.TimeOnly)
 }
 
+// plainNoun is what a reader who does not know Kubernetes would call a kind.
 func plainNoun(kind string) string {
 	switch kind {
 	case report.KindNode:
@@ -222,64 +265,65 @@ func plainNoun(kind string) string {
 	return noun(kind)
 }
 
-func problemItems(nodes []report.Node, find func(report.Node) []problem, in remedy.Invocation) (items []problemItem) {
-	var found []problem
-	servers := map[report.Object][]string{}
-	for _, n := range nodes {
-		for _, f := range find(n) {
-			servers[f.Object] = append(servers[f.Object], n.Name)
-			if len(servers[f.Object]) == 1 || f.Kind == report.KindNode {
-				found = append(found, f)
+// addProblems adds a section, if there are any problems, in which each cause and each remedy stands once.
+func (t *ticket) addProblems(title string, problems []problem, in remedy.Invocation) {
+	if len(problems) == 0 {
+		return
+	}
+	section := problemSection{Title: title}
+	byCause, byRemedy := groupProblems(problems)
+	for _, group := range byCause {
+		first := group.members[0]
+		item := problemItem{
+			Subject:  listByKind(objectsOf(group.members), plainNoun),
+			Message:  first.Message,
+			Remedies: remedyItems(group.remedies, in),
+		}
+		if first.Kind != report.KindNode {
+			item.Servers = text.Some(sortedUnique(nodesOf(group.members)))
+		}
+		for _, rejection := range first.rejected {
+			item.Details = append(item.Details, note{text.Some(rejection.Nodes), rejection.Message})
+		}
+		section.Items = append(section.Items, item)
+	}
+	for _, group := range byRemedy {
+		section.Items = append(section.Items, problemItem{
+			Subject:  "For " + listByKind(objectsOf(group.members), plainNoun),
+			Remedies: remedyItems(group.remedies, in),
+		})
+	}
+	t.Problems = append(t.Problems, section)
+}
+
+func remedyItems(remedies []remedy.Remedy, in remedy.Invocation) []remedyItem {
+	return transform(remedies, func(fix remedy.Remedy) remedyItem { return remedyItem{fix.Prose, in.Line(fix)} })
+}
+
+// warningNotes returns each warning once, however many servers it is true of.
+func warningNotes(r *report.Report) []note {
+	notes := transform(r.Warnings, func(warning string) note { return note{Text: warning} })
+	for _, w := range append(warningsOf(r.Nodes), waitWarnings(r)...) {
+		notes = append(notes, note{text.Some(w.nodes), w.text})
+	}
+	return notes
+}
+
+// waitWarnings returns what a plan's nodes have to wait for.
+func waitWarnings(r *report.Report) []warning {
+	const waitsForBudget = "the work waits, for a time that is not in the estimate, on the availability rule %s (%s)"
+	var waits []warning
+	for _, n := range filter(r.Nodes, isNodePlan) {
+		for _, b := range n.Budgets {
+			if b.Action == report.BudgetWait {
+				waits = append(waits, warning{[]string{n.Name}, fmt.Sprintf(waitsForBudget, b.Ref(), b.Message)})
 			}
 		}
 	}
-	for _, group := range groupProblems(found) {
-		first := group[0]
-		objects := collect(group, func(f problem) string { return f.Object.String() })
-		item := problemItem{Subject: plainNoun(first.Kind) + " " + objects[0], Message: first.Message}
-		if len(group) > 1 {
-			item.Subject = text.Count(len(group), plainNoun(first.Kind)) + ": " + text.Some(objects)
-		}
-		if on := slices.Concat(collect(group, func(f problem) []string {
-			return servers[f.Object]
-		})...); first.Kind != report.KindNode {
-			item.Servers = text.Some(slices.Compact(slices.Sorted(slices.Values(on))))
-		}
-		item.Details = collect(first.rejected, func(r report.Rejection) note {
-			return note{text.Some(r.Nodes), r.Message}
-		})
-		item.Remedies = collect(mergeRemedies(group), func(fix remedy.Remedy) spelledWay {
-			return spelledWay{fix.Prose, in.Line(fix)}
-		})
-		items = append(items, item)
-	}
-	return items
-}
-
-// warningNotes says a thing once, however many servers it is true of.
-func warningNotes(r *report.Report) []note {
-	var each []note
-	for _, n := range r.Nodes {
-		each = append(each, collect(n.Warnings, func(warning string) note { return note{n.Name, warning} })...)
-		for _, b := range only(n.Budgets, func(b report.Budget) bool {
-			return b.Action == report.BudgetWait && planned(n)
-		}) {
-			each = append(each, note{
-				n.Name,
-				"the work waits, for a time that is not in the estimate, on the availability rule " + b.Ref().String() + " (" + b.Message + ")",
-			})
+	if r.Schedule != nil && isPlan(r) {
+		for _, f := range r.Schedule.Narrowed {
+			waits = append(waits, warning{[]string{f.Name}, "it has to wait for other servers: " + f.Message})
 		}
 	}
-	if r.Schedule != nil && forecast(r) {
-		each = append(each,
-			collect(r.Schedule.Narrowed, func(f report.Finding) note {
-				return note{f.Name, "it has to wait for its turn: " + f.Message}
-			})...)
-	}
-	return slices.Concat(
-		collect(r.Warnings, func(warning string) note { return note{Text: warning} }),
-		collect(groupBy(each, func(n note) string { return n.Text }), func(group []note) note {
-			return note{text.Some(collect(group, func(n note) string { return n.Subject })), group[0].Text}
-		}),
-	)
+	return mergeWarnings(waits)
 }

@@ -47,63 +47,72 @@ func stageLabels() []bar {
 	}
 }
 
+// percent returns a share from 0 to 100, to two decimal places.
 func percent(part, whole float64) float64 { return math.Round(min(max(part/whole, 0), 1)*1e4) / 100 }
 
+// newGantt returns nil if no node has a timeline.
 func newGantt(r *report.Report) *gantt {
 	g := &gantt{Caption: "The time from the start, as it was measured.", Dense: len(r.Nodes) > manyRows}
-	g.Legend = only(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) })
+	g.Legend = filter(stageLabels(), func(b bar) bool { return slices.ContainsFunc(r.Nodes, hasStage(b.Stage)) })
 	if len(g.Legend) == 0 {
 		return nil
 	}
 	if commandOf(r) == report.CommandCheck {
 		g.Caption = "The time from the start, if the servers were emptied one after another with no pause."
-	} else if forecast(r) {
+	} else if isPlan(r) {
 		g.Caption = "The time from the start, as it is expected."
 	}
-	g.Parts = collect(slices.Collect(slices.Chunk(r.Nodes, manyRows)), newGanttPart)
+	g.Parts = transform(slices.Collect(slices.Chunk(r.Nodes, manyRows)), newGanttPart)
 	return g
 }
 
-func newGanttPart(nodes []report.Node) (part ganttPart) {
-	spans := slices.Concat(collect(nodes, func(n report.Node) []report.Span { return n.Timeline })...)
+func newGanttPart(nodes []report.Node) ganttPart {
+	var part ganttPart
+	spans := slices.Concat(transform(nodes, func(n report.Node) []report.Span { return n.Timeline })...)
 	var from, to float64
 	if len(spans) > 0 {
-		from = slices.Min(collect(spans, func(s report.Span) float64 { return s.Start }))
-		to = slices.Max(collect(spans, func(s report.Span) float64 { return s.End }))
+		from = slices.Min(transform(spans, func(s report.Span) float64 { return s.Start }))
+		to = slices.Max(transform(spans, func(s report.Span) float64 { return s.End }))
 	}
-	step, unit, name := tickStep(to - from)
+	step, unit, unitName := tickStep(to - from)
 	from = math.Floor(from/step) * step
 	length := max(to-from, 1)
-	const lastWithRoom = 0.9
+	const lastWithRoom = 0.9 // A label further along the axis would not fit.
 	for i := 0.0; i <= mostTicks && i*step < lastWithRoom*length; i++ {
 		part.Ticks = append(part.Ticks, bar{
-			Label: fmt.Sprintf("%g %s", (from+i*step)/unit, name),
+			Label: fmt.Sprintf("%g %s", (from+i*step)/unit, unitName),
 			Left:  percent(i*step, length),
 		})
 	}
-	part.Rows = collect(nodes, func(n report.Node) ganttRow {
-		row := ganttRow{Name: n.Name, Length: "-"}
-		for _, span := range n.Timeline {
-			row.Bars = append(row.Bars, bar{
-				Stage: span.Stage,
-				Left:  percent(span.Start-from, length),
-				Width: percent(span.End-span.Start, length),
-			})
-			row.Length = text.Duration(span.End - n.Timeline[0].Start)
-		}
-		if n.Result == report.Blocked {
-			row.Length = "blocked"
-		} else if late(n) {
-			row.Length = "no time"
-		}
-		return row
-	})
+	part.Rows = transform(nodes, func(n report.Node) ganttRow { return newGanttRow(n, from, length) })
 	return part
+}
+
+// newGanttRow places a node's stages on an axis that begins at from and is length seconds long.
+func newGanttRow(n report.Node, from, length float64) ganttRow {
+	row := ganttRow{Name: n.Name, Length: "-"}
+	for _, span := range n.Timeline {
+		row.Bars = append(row.Bars, bar{
+			Stage: span.Stage,
+			Left:  percent(span.Start-from, length),
+			Width: percent(span.End-span.Start, length),
+		})
+	}
+	switch {
+	case n.Result == report.Blocked:
+		row.Length = "blocked"
+	case missesWindow(n):
+		row.Length = "no time"
+	case len(n.Timeline) > 0:
+		row.Length = text.Duration(timelineEnd(n) - n.Timeline[0].Start)
+	}
+	return row
 }
 
 const mostTicks = 6
 
-// tickStep returns a round time that divides an axis into a few parts, and the unit in which to write it.
+// tickStep returns a round number of seconds that divides an axis into a few parts. It also returns the unit in
+// which to write the ticks, in seconds and by name.
 func tickStep(length float64) (step, unit float64, name string) {
 	for _, u := range []struct {
 		seconds float64
@@ -142,7 +151,7 @@ type memoryRow struct {
 
 func newMemoryChart(r *report.Report) *memoryChart {
 	const tight = 90
-	known := only(r.Memory, func(m report.Memory) bool { return m.AllocatableBytes > 0 })
+	known := filter(r.Memory, func(m report.Memory) bool { return m.AllocatableBytes > 0 })
 	if len(known) == 0 {
 		return nil
 	}
@@ -150,7 +159,7 @@ func newMemoryChart(r *report.Report) *memoryChart {
 	if commandOf(r) == report.CommandCheck {
 		chart.After = "at most, while any one other server is out"
 	}
-	chart.Rows = collect(known, func(m report.Memory) memoryRow {
+	chart.Rows = transform(known, func(m report.Memory) memoryRow {
 		share := func(bytes int64) float64 { return math.Round(percent(float64(bytes), float64(m.AllocatableBytes))) }
 		return memoryRow{
 			Name:   m.Node,

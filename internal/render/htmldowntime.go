@@ -16,13 +16,14 @@ import (
 type figure struct {
 	Count       int
 	Label, Tone string
+	shown       bool
 }
 
 // downtime is who is affected, by namespace.
 type downtime struct {
-	// All are the Affected and the Spared together.
-	All, Affected, Spared []*namespace
-	HasMoved              bool
+	// All are the Affected and the Unaffected together.
+	All, Affected, Unaffected []*namespace
+	HasMoved                  bool
 }
 
 type namespace struct {
@@ -57,54 +58,58 @@ func figuresOf(r *report.Report) []figure {
 			count(impactOpened, b.Ref())
 		}
 	}
-	var figures []figure
-	for _, f := range []struct {
-		impact            impact
-		noun, label, tone string
-		always            bool
-	}{
-		{impactBlocked, "VM", "in the way", "bad", false},
-		{impactStillOff, "VM", "still off", "bad", false},
-		{impactGone, "VM", "off for good", "bad", false},
-		{impactNotBegun, "VM", "not moved yet", "warn", false},
-		{impactOff, "VM", "switched off", "bad", true},
-		{impactReboot, "VM", "rebooted", "warn", true},
-		{impactOpened, "service", "affected", "warn", true},
-		{impactUnknown, "VM", "left to another program", "warn", false},
-		{impactNone, "VM", "moved with no downtime", "good", true},
-	} {
-		n := len(counted[f.impact])
-		if n != 1 {
-			f.noun += "s"
-		}
-		if n == 0 {
-			f.tone = "none"
-		}
-		if n > 0 || f.always {
-			figures = append(figures, figure{Count: n, Label: f.noun + " " + f.label, Tone: f.tone})
-		}
+	figures := []figure{
+		newFigure(counted[impactBlocked].Len(), "VM", "in the way", "bad"),
+		newFigure(counted[impactStillOff].Len(), "VM", "still off", "bad"),
+		newFigure(counted[impactGone].Len(), "VM", "off for good", "bad"),
+		newFigure(counted[impactNotBegun].Len(), "VM", "not moved yet", "warn"),
+		newFigure(counted[impactOff].Len(), "VM", "switched off", "bad").evenIfZero(),
+		newFigure(counted[impactReboot].Len(), "VM", "rebooted", "warn").evenIfZero(),
+		newFigure(counted[impactOpened].Len(), "service", "affected", "warn").evenIfZero(),
+		newFigure(counted[impactUnknown].Len(), "VM", "left to another program", "warn"),
+		newFigure(counted[impactNone].Len(), "VM", "moved with no downtime", "good").evenIfZero(),
 	}
-	return figures
+	return filter(figures, func(f figure) bool { return f.shown })
+}
+
+func newFigure(count int, noun, label, tone string) figure {
+	if count != 1 {
+		noun += "s"
+	}
+	if count == 0 {
+		tone = "none"
+	}
+	return figure{Count: count, Label: noun + " " + label, Tone: tone, shown: count > 0}
+}
+
+func (f figure) evenIfZero() figure {
+	f.shown = true
+	return f
 }
 
 func newDowntime(r *report.Report) *downtime {
 	byName := map[string]*namespace{}
-	in := func(name string) *namespace {
-		byName[name] = cmp.Or(byName[name], &namespace{Name: name})
+	namespaceOf := func(name string) *namespace {
+		if byName[name] == nil {
+			byName[name] = &namespace{Name: name}
+		}
 		return byName[name]
 	}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
-			switch impactOn(r, n, vm) {
-			case impactNone:
-				in(vm.Namespace).Moved = append(in(vm.Namespace).Moved, vm.Name)
-			case impactBlocked, impactNotBegun: // The sections above name them.
-			default:
-				in(vm.Namespace).add(vmOutage(r, n, vm))
+			effect := impactOn(r, n, vm)
+			if effect == impactBlocked || effect == impactNotBegun {
+				continue // The sections on problems name it.
+			}
+			ns := namespaceOf(vm.Namespace)
+			if effect == impactNone {
+				ns.Moved = append(ns.Moved, vm.Name)
+			} else {
+				ns.add(vmOutage(r, n, vm))
 			}
 		}
 		for _, b := range openedBudgets(r, n) {
-			in(b.Namespace).add(serviceOutage(r, n, b))
+			namespaceOf(b.Namespace).add(serviceOutage(r, n, b))
 		}
 	}
 	d := &downtime{}
@@ -112,24 +117,26 @@ func newDowntime(r *report.Report) *downtime {
 		ns := byName[name]
 		d.All = append(d.All, ns)
 		d.HasMoved = d.HasMoved || len(ns.Moved) > 0
-		ns.Moved = slices.Compact(slices.Sorted(slices.Values(ns.Moved)))
+		ns.Moved = sortedUnique(ns.Moved)
 		if len(ns.Outages) > 0 {
 			d.Affected = append(d.Affected, ns)
 		} else {
-			d.Spared = append(d.Spared, ns)
+			d.Unaffected = append(d.Unaffected, ns)
 		}
 	}
 	return d
 }
 
+// add adds an outage, or only its times if the same thing happens to the same VM or service already.
 func (ns *namespace) add(o outage) {
-	if i := slices.IndexFunc(ns.Outages, func(other outage) bool {
-		return other.Name == o.Name && other.Kind == o.Kind && other.What == o.What
-	}); i >= 0 {
-		ns.Outages[i].Times = append(ns.Outages[i].Times, o.Times...)
-	} else {
-		ns.Outages = append(ns.Outages, o)
+	for i, other := range ns.Outages {
+		sameObject := other.Name == o.Name && other.Kind == o.Kind
+		if sameObject && other.What == o.What {
+			ns.Outages[i].Times = slices.Concat(other.Times, o.Times)
+			return
+		}
 	}
+	ns.Outages = append(ns.Outages, o)
 }
 
 // plainWhy returns "" for a reason that has no plain words.
@@ -168,15 +175,13 @@ func vmOutage(r *report.Report, n report.Node, vm report.VM) outage {
 	case impactReboot:
 		o.What = "Rebooted"
 		o.Tone = "warn"
-		if seconds := cmp.Or(vm.Seconds, vm.EstimatedSeconds); seconds > 0 {
-			when += "for about " + text.Duration(seconds)
-		}
+		when += rebootLength(vm)
 	case impactOff:
 		o.What = "Switched off"
-		when = when + untilBack(r, n, vm.Off)
+		when += untilBack(r, n, vm.Off)
 	case impactGone:
 		o.What = "Off for good"
-		when = when + "with no end"
+		when += "with no end"
 	case impactStillOff:
 		o.What = "Still off"
 		when = "it was not running when the work ended"
@@ -187,6 +192,14 @@ func vmOutage(r *report.Report, n report.Node, vm report.VM) outage {
 	}
 	o.Times = []note{{n.Name, when}}
 	return o
+}
+
+// rebootLength gives a time only if it was measured: a plan cannot know how long a guest takes to boot.
+func rebootLength(vm report.VM) string {
+	if vm.Seconds > 0 {
+		return "for a reboot; the VM ran again after about " + text.Duration(vm.Seconds)
+	}
+	return "for a reboot, whose length depends on the guest"
 }
 
 func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
@@ -202,9 +215,7 @@ func serviceOutage(r *report.Report, n report.Node, b report.Budget) outage {
 		o.What = "A copy short"
 	}
 	until := "until replaced"
-	if slices.ContainsFunc(n.Pods, func(pod report.Pod) bool {
-		return pod.Stranded && pod.Namespace == b.Namespace && slices.Contains(b.Pods, pod.Name)
-	}) {
+	if slices.ContainsFunc(podsOf(n, b), func(pod report.Pod) bool { return pod.Stranded }) {
 		o.Tone = "bad"
 		until = untilBack(r, n, n.Result == report.Incomplete)
 	}
@@ -221,10 +232,11 @@ func fromStage(r *report.Report, n report.Node, stage report.Stage) string {
 	return "from " + moment(r, n.Timeline[i].Start) + " "
 }
 
-// untilBack has a time only for a roll, which puts the node back itself.
+// untilBack says when a node is back in service. It has a time only for a roll, which puts the node back itself.
 func untilBack(r *report.Report, n report.Node, stillOut bool) string {
-	if last := len(n.Timeline) - 1; last >= 0 && n.Timeline[last].Stage == report.StageMaintain && !stillOut {
-		return "until " + moment(r, n.Timeline[last].End)
+	endsWithMaintenance := len(n.Timeline) > 0 && n.Timeline[len(n.Timeline)-1].Stage == report.StageMaintain
+	if endsWithMaintenance && !stillOut {
+		return "until " + moment(r, timelineEnd(n))
 	}
 	return "until the server is back in service"
 }
@@ -232,7 +244,7 @@ func untilBack(r *report.Report, n report.Node, stillOut bool) string {
 // moment returns a time in the window: by the clock if it has happened.
 func moment(r *report.Report, seconds float64) string {
 	switch {
-	case !forecast(r) && !r.StartedAt.IsZero():
+	case !isPlan(r) && !r.StartedAt.IsZero():
 		return clockTime(r, r.StartedAt.Add(time.Duration(seconds*float64(time.Second))))
 	case seconds < 1:
 		return "the start"

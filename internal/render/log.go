@@ -12,13 +12,13 @@ import (
 // Display shows events while a command runs. Failing to write does not stop the work.
 type Display interface {
 	Show(report.Event)
-	// Lend leaves the terminal to a command that may ask for a password, until takeBack is called.
-	Lend() (takeBack func())
+	// Pause leaves the terminal to a command that may ask for a password, until resume is called.
+	Pause() (resume func())
 	Close()
 }
 
-// show drops any error, as a Display must.
-func show(out io.Writer, text string) { _, _ = io.WriteString(out, text) }
+// write ignores any error, as a Display must.
+func write(out io.Writer, text string) { _, _ = io.WriteString(out, text) }
 
 // Lines is a Display for a pipe: one line for each change of state.
 type Lines struct {
@@ -30,41 +30,44 @@ func (l Lines) Show(event report.Event) {
 	if event.Type == report.EventProgress {
 		return
 	}
-	stamp := event.Time.Format(time.TimeOnly) + " "
+	log := func(line string) { write(l.Out, event.Time.Format(time.TimeOnly)+" "+text.Clean(line)+"\n") }
 	if event.Plan == nil {
-		show(l.Out, stamp+text.Clean(describe(event))+"\n")
+		log(describe(event))
 		return
 	}
-	nodes := only(event.Plan.Nodes, func(n report.Node) bool { return !leftOut(event.Plan, n) })
-	show(l.Out, stamp+text.Clean(event.Message+": "+tally(nodes, false))+"\n")
+	nodes := withoutLeftOut(event.Plan)
+	log(event.Message + ": " + plannedSummary(nodes))
 	if event.Type == report.EventRollPlanned {
-		return // Each node's warnings come with its turn.
+		return // Each node's warnings come with the plan of its own drain.
 	}
-	for _, n := range nodes {
-		for _, warning := range n.Warnings {
-			show(l.Out, stamp+text.Clean("warning: node "+n.Name+": "+warning)+"\n")
+	for _, w := range warningsOf(nodes) {
+		where := "node "
+		if len(w.nodes) > 1 {
+			where = "nodes "
 		}
+		log("warning: " + where + text.Some(w.nodes) + ": " + w.text)
 	}
 }
 
-// Lend implements Display.
-func (Lines) Lend() func() { return func() {} }
+// Pause implements Display.
+func (Lines) Pause() func() { return func() {} }
 
 // Close implements Display.
 func (Lines) Close() {}
 
+// describe returns an event as one line, without its time.
 func describe(event report.Event) string {
-	news := event.Message
+	message := event.Message
 	if event.Object.Name != "" {
-		news = label(event.Object) + ": " + news
+		message = label(event.Object) + ": " + message
 	}
 	switch event.Type {
 	case report.EventOutput:
 		return event.Node + " | " + event.Message
 	case report.EventWarning:
-		return "warning: " + news
+		return "warning: " + message
 	default:
-		return news
+		return message
 	}
 }
 
@@ -81,8 +84,8 @@ func (l JSONLines) Show(event report.Event) {
 	}
 }
 
-// Lend implements Display.
-func (JSONLines) Lend() func() { return func() {} }
+// Pause implements Display.
+func (JSONLines) Pause() func() { return func() {} }
 
 // Close implements Display.
 func (JSONLines) Close() {}

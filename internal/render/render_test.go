@@ -33,7 +33,7 @@ func golden(t *testing.T, name, got string) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(string(want), got); diff != "" {
-		t.Errorf("%s differs; if that is meant, run with -update:\n%s", path, diff)
+		t.Errorf("%s differs; if that is intended, run with -update:\n%s", path, diff)
 	}
 }
 
@@ -238,7 +238,11 @@ func TestLiveView(t *testing.T) {
 				t.Fatalf("does not fit %d by 8: %q", columns, lines)
 			}
 		}
-		if columns >= 60 && !strings.HasSuffix(lines[1], "ELAPSED") {
+		header := lines[1]
+		if !strings.Contains(lines[0], "to go") {
+			header = lines[2] // The headline has taken two lines.
+		}
+		if columns >= 60 && !strings.HasSuffix(header, "ELAPSED") {
 			t.Fatalf("long names push a column out of %d: %q", columns, lines)
 		}
 	}
@@ -374,7 +378,7 @@ func TestTheSummaryCountsWhatHappened(t *testing.T) {
 		{Name: "used", Action: report.BudgetRelax, Opened: true}, {Name: "not needed", Action: report.BudgetRelax},
 	}}
 	const want = "1 VM restarted, 1 VM stopped, 2 VMs shut down and still off, 1 PDB relaxed and put back"
-	if got := tally([]report.Node{n}, true); got != want {
+	if got := doneSummary([]report.Node{n}); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

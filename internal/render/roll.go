@@ -14,151 +14,207 @@ import (
 
 // Roll returns the text for a roll, or for the plan of one.
 func Roll(r *report.Report, style Style) string {
-	p := &page{Style: style}
-	if forecast(r) || r.Result == report.Drainable {
+	p := &printer{Style: style}
+	warned := filter(r.Nodes, func(n report.Node) bool { return wasBegun(n) && !missesWindow(n) })
+	if isRollPlan(r) {
 		p.rollPlan(r)
+		warned = withoutLeftOut(r)
 	} else if len(r.Nodes) > 0 {
-		p.overview(r.Nodes, true)
+		p.rollTable(r.Nodes)
 		p.chart(r, "When each node was out")
-		for _, n := range only(r.Nodes, func(n report.Node) bool { return p.Wide && !planned(n) }) {
-			p.costs(n)
+		if p.Wide {
+			p.disruptions(filter(r.Nodes, wasBegun))
 		}
 	}
-	for _, n := range only(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored && !late(n) }) {
-		if len(n.Remaining) == 0 {
-			p.blockersOf(n)
-		}
-		p.aftermath(n)
-	}
-	if rest := only(r.Nodes, late); len(rest) > 0 {
-		p.heading(yellow, "No time in the window")
-		p.problems(bold, problems(collect(rest, func(n report.Node) report.Finding { return n.Remaining[0] })))
-	}
+	p.unfinishedNodes(r)
+	p.nodesWithoutTime(r)
 	p.stillOut(r)
-	finished := only(r.Nodes, func(n report.Node) bool { return n.Result == report.Restored })
-	warnings := slices.Clone(r.Warnings)
-	for _, n := range finished {
-		warnings = append(warnings,
-			collect(n.Warnings, func(warning string) string { return n.Name + ": " + warning })...)
+	p.warnings(r, warned)
+	partCanBeRolled := r.DryRun && r.Result != report.Blocked && len(scheduledNodes(r)) > 0
+	if r.Result == report.Drainable || partCanBeRolled {
+		p.rollEstimate(r)
 	}
-	p.warnings(warnings)
-	count := text.Count(len(r.Nodes), "node")
-	switch {
-	case r.Result == report.Blocked:
-		p.blocked(r, "The roll cannot be finished")
-		if len(scheduled(r)) > 0 {
-			p.remedy("", remedy.Say("to roll only the other nodes").With("--skip-blocked"))
-		}
-	case r.Result == report.Drainable:
-		p.rollOutlook(r)
-		p.heading(green, "%s can be rolled, in this order: %s.", count, tally(r.Nodes, false))
-	case r.DryRun && len(scheduled(r)) == 0:
-		p.heading(red, "No node can be rolled: %s.", r.Error)
-	case r.DryRun:
-		p.rollOutlook(r)
-		p.heading(yellow, "%d of %s can be rolled: %s.", len(scheduled(r)), count, tally(scheduled(r), false))
-		p.textf(plain, "", "The rest are left out: %s.", r.Error)
-	case r.Result == report.Restored:
-		p.heading(green, "Rolled %s: %s.", count, tally(r.Nodes, true))
-	default:
-		verb := "finished only"
-		if len(scheduled(r)) > 0 {
-			verb = "stopped after"
-		}
-		p.heading(red, "The roll %s %d of %s: %s.", verb, len(finished), count, r.Error)
-		p.remedy("",
-			remedy.Say(
-				"to carry on, run the same command again; only with the same --id does it skip the finished nodes"))
-	}
+	p.verdict(rollVerdict(r))
+	p.stepsAfterRoll(r)
 	return p.String()
 }
 
-// scheduled returns the nodes that the plan of a roll takes.
-func scheduled(r *report.Report) []report.Node {
-	return only(r.Nodes, func(n report.Node) bool { return n.Result == report.Drainable })
+func isRollPlan(r *report.Report) bool { return isPlan(r) || r.Result == report.Drainable }
+
+func rollVerdict(r *report.Report) verdict {
+	all := text.Count(len(r.Nodes), "node")
+	scheduled := scheduledNodes(r)
+	finished := len(withResult(r.Nodes, report.Restored))
+	switch {
+	case r.Result == report.Blocked:
+		return blockedVerdict(r, "The roll cannot be finished")
+	case r.Result == report.Drainable:
+		return verdict{green, fmt.Sprintf("%s can be rolled, in this order: %s.", all, plannedSummary(r.Nodes))}
+	case r.DryRun && len(scheduled) == 0:
+		return verdict{red, fmt.Sprintf("No node can be rolled: %s.", r.Error)}
+	case r.DryRun:
+		summary := plannedSummary(scheduled)
+		return verdict{yellow, fmt.Sprintf("%d of %s can be rolled: %s.", len(scheduled), all, summary)}
+	case r.Result == report.Restored:
+		return verdict{green, fmt.Sprintf("Rolled %s: %s.", all, doneSummary(r.Nodes))}
+	case len(scheduled) > 0:
+		return verdict{red, fmt.Sprintf("The roll stopped after %d of %s: %s.", finished, all, r.Error)}
+	}
+	return verdict{red, fmt.Sprintf("The roll finished only %d of %s: %s.", finished, all, r.Error)}
 }
 
-// late reports whether a roll has left a node out for want of time.
-func late(n report.Node) bool {
-	return len(n.Unrestored) == 0 && len(n.Remaining) == 1 && n.Remaining[0].Reason == report.ReasonDeadline
+// stepsAfterRoll prints what follows the verdict of a roll that is not, or would not be, finished.
+func (p *printer) stepsAfterRoll(r *report.Report) {
+	if r.Result == report.Drainable || r.Result == report.Restored {
+		return
+	}
+	someCanBeRolled := len(scheduledNodes(r)) > 0
+	switch {
+	case r.Result == report.Blocked:
+		p.commandToUnblock(r.Nodes)
+		if someCanBeRolled {
+			p.remedies("", remedy.Say("to roll only the other nodes").With("--skip-blocked"))
+		}
+	case r.DryRun && someCanBeRolled:
+		p.paragraphf(plain, "", "The rest are left out: %s.", r.Error)
+	case !r.DryRun:
+		p.remedies("", remedy.Say("to carry on, run the same command again; "+
+			"it repeats the finished nodes unless both runs have the same --id"))
+	}
 }
 
-// stillOut names the nodes that an earlier run took out of service, and that this one does not take.
-func (p *page) stillOut(r *report.Report) {
-	out := names(only(r.Nodes, func(n report.Node) bool {
-		return n.InMaintenance &&
-			(late(n) || n.Result == report.Blocked ||
-				n.Result == report.Drainable && !forecast(r) && r.Result != report.Drainable)
-	}))
+// scheduledNodes returns the nodes that a roll would take and has not begun.
+func scheduledNodes(r *report.Report) []report.Node { return withResult(r.Nodes, report.Drainable) }
+
+// withoutLeftOut returns a report's nodes, but for the blocked ones that a roll goes ahead without.
+func withoutLeftOut(r *report.Report) []report.Node {
+	return filter(r.Nodes, func(n report.Node) bool { return !isLeftOut(r, n) })
+}
+
+// missesWindow reports whether a roll has left a node out for lack of time.
+func missesWindow(n report.Node) bool {
+	if len(n.Unrestored) > 0 || len(n.Remaining) != 1 {
+		return false
+	}
+	return n.Remaining[0].Reason == report.ReasonDeadline
+}
+
+// rollTable prints each node's row, with where its VMs go.
+func (p *printer) rollTable(nodes []report.Node) {
+	header := nodeHeader()
+	header.note = "MOVES"
+	rows := []row{header}
+	for _, n := range nodes {
+		r := nodeRow(n)
+		if n.Result != report.Blocked {
+			r.note = countByTarget(filter(n.VMs, migrates))
+		}
+		rows = append(rows, r)
+	}
+	p.table("", rows)
+}
+
+// unfinishedNodes prints what blocks a roll's nodes, and the state of those that it has begun and not finished.
+func (p *printer) unfinishedNodes(r *report.Report) {
+	nodes := filter(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored && !missesWindow(n) })
+	begun := filter(nodes, wasBegun)
+	// The remaining work of a node includes its blockers.
+	p.blockers(filter(nodes, func(n report.Node) bool { return len(n.Remaining) == 0 }))
+	p.stoppedVMs(begun)
+	p.unfinishedWork(nodes)
+	p.undone("Put back on %s", begun)
+}
+
+func (p *printer) nodesWithoutTime(r *report.Report) {
+	nodes := filter(r.Nodes, missesWindow)
+	if len(nodes) > 0 {
+		p.heading(yellow, "No time in the window")
+		p.problems(bold, unfinished(nodes))
+	}
+}
+
+// stillOut prints the nodes that an earlier run took out of service, and that this one does not take.
+func (p *printer) stillOut(r *report.Report) {
+	out := filter(r.Nodes, func(n report.Node) bool {
+		neverReached := n.Result == report.Drainable && !isRollPlan(r)
+		notTaken := neverReached || n.Result == report.Blocked || missesWindow(n)
+		return n.InMaintenance && notTaken
+	})
 	if len(out) > 0 {
-		p.heading(yellow, "Still out of service, from an earlier run: %s", text.Some(out))
-	}
-	for _, name := range out {
-		p.remedy("  ", remedy.Say("to call its maintenance off").Restore(name))
+		p.heading(yellow, "Still out of service, from an earlier run: %s", nodeList(out))
+		p.remedies("  ", remedy.Say("to call that maintenance off").Restore(nodeNames(out)...))
 	}
 }
 
-// rollPlan adds the schedule of a roll, and whatever in it means downtime.
-func (p *page) rollPlan(r *report.Report) {
-	p.overview(r.Nodes, true)
+// rollPlan prints the schedule of a roll, and whatever in it means downtime.
+func (p *printer) rollPlan(r *report.Report) {
+	p.rollTable(r.Nodes)
 	if r.Schedule != nil && r.Result != report.Blocked {
 		p.chart(r, "Schedule, with at most "+text.Count(r.Schedule.Peak, "node")+" out at once")
 		if len(r.Schedule.Narrowed) > 0 {
-			p.heading(bold, "Why it is at times narrower than --max-unavailable=%d", r.Schedule.MaxUnavailable)
-			p.problems(plain, problems(r.Schedule.Narrowed))
+			p.heading(bold, "Why fewer nodes are out at times than --max-unavailable=%d", r.Schedule.MaxUnavailable)
+			p.problems(plain, problemsOn("", r.Schedule.Narrowed))
 		}
 	}
-	for _, n := range only(r.Nodes, func(n report.Node) bool { return !leftOut(r, n) }) {
-		p.costs(n, n.Warnings...)
-	}
-	p.repeatedReboots(r)
+	nodes := withoutLeftOut(r)
+	p.disruptions(nodes)
+	p.repeatedReboots(nodes)
 }
 
-func (p *page) repeatedReboots(r *report.Report) {
-	var reboots []note
-	for _, n := range only(r.Nodes, func(n report.Node) bool { return !leftOut(r, n) }) {
-		for _, vm := range only(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart }) {
-			reboots = append(reboots, note{Subject: label(vm.Ref()), Text: n.Name})
-		}
+// repeatedReboots prints the VMs that are restarted from more than one of the nodes.
+func (p *printer) repeatedReboots(nodes []report.Node) {
+	type reboot struct {
+		vm   report.Object
+		from string
 	}
-	repeated := only(groupBy(reboots, func(n note) string { return n.Subject }), func(group []note) bool {
-		return len(group) > 1
-	})
-	if len(repeated) > 0 {
-		p.heading(yellow, "Rebooted more than once")
-		p.table("  ", collect(repeated, func(group []note) row {
-			return row{
-				cells: []string{group[0].Subject, fmt.Sprint(len(group), " times")},
-				note:  "from " + text.Some(collect(group, func(n note) string { return n.Text })),
+	var reboots []reboot
+	for _, n := range nodes {
+		for _, vm := range n.VMs {
+			if vm.Action == report.VMRestart {
+				reboots = append(reboots, reboot{vm: vm.Ref(), from: n.Name})
 			}
-		}))
+		}
+	}
+	var rows []row
+	for _, same := range groupBy(reboots, func(r reboot) report.Object { return r.vm }) {
+		if len(same) > 1 {
+			sources := transform(same, func(r reboot) string { return r.from })
+			cells := []string{label(same[0].vm), fmt.Sprint(len(same), " times")}
+			rows = append(rows, row{cells: cells, note: "from " + text.Some(sources)})
+		}
+	}
+	if len(rows) > 0 {
+		p.heading(yellow, "Rebooted more than once")
+		p.table("  ", rows)
 	}
 }
 
-// rollOutlook adds how long a roll should take, and what would shorten it.
-func (p *page) rollOutlook(r *report.Report) {
+// rollEstimate prints how long a roll should take, and what would shorten it.
+func (p *printer) rollEstimate(r *report.Report) {
 	if len(r.Nodes) == 0 {
 		return
 	}
-	p.alternatives(scheduled(r))
+	p.avoidableDowntime(scheduledNodes(r))
 	p.estimate("It should take", r.Estimate)
 	if !p.Now.IsZero() && r.Estimate.Basis != "" {
-		p.textf(plain, "", "Begun now, it would end at about %s.",
-			timeOfDay(p.Now.Add(time.Duration(r.Estimate.Seconds)*time.Second), p.Now))
+		end := p.Now.Add(time.Duration(r.Estimate.Seconds) * time.Second)
+		p.paragraphf(plain, "", "Begun now, it would end at about %s.", timeOfDay(end, p.Now))
 	}
 	s := r.Schedule
+	if s == nil || len(r.Nodes) == 1 {
+		return
+	}
 	switch {
-	case s == nil || len(r.Nodes) == 1:
-	case s.Widest > s.MaxUnavailable && slices.ContainsFunc(r.Nodes, late):
-		p.textf(plain, "", "A larger --max-unavailable would fit more nodes in, up to %d.", s.Widest)
-	case s.Widest > s.MaxUnavailable:
-		p.textf(plain, "", "A larger --max-unavailable would shorten it, up to %d.", s.Widest)
+	case s.Widest <= s.MaxUnavailable:
+		p.paragraphf(plain, "", "A --max-unavailable above %d would hardly shorten it.", s.Widest)
+	case slices.ContainsFunc(r.Nodes, missesWindow):
+		p.paragraphf(plain, "", "A larger --max-unavailable would fit more nodes in, up to %d.", s.Widest)
 	default:
-		p.textf(plain, "", "A --max-unavailable above %d would hardly shorten it.", s.Widest)
+		p.paragraphf(plain, "", "A larger --max-unavailable would shorten it, up to %d.", s.Widest)
 	}
 }
 
-// timeOfDay has the date too, unless the time is the next on the clock.
+// timeOfDay returns "05:00", with the date too if that is nearly a day away or more.
 func timeOfDay(t, now time.Time) string {
 	const nearlyADay = 20 * time.Hour
 	t = t.Round(time.Minute)
@@ -169,34 +225,38 @@ func timeOfDay(t, now time.Time) string {
 }
 
 // chart draws when each of several nodes is out.
-func (p *page) chart(r *report.Report, title string) {
-	const columns = 32
-	nodes := only(r.Nodes, func(n report.Node) bool { return len(n.Timeline) > 0 })
+func (p *printer) chart(r *report.Report, title string) {
+	nodes := filter(r.Nodes, func(n report.Node) bool { return len(n.Timeline) > 0 })
 	if len(nodes) <= 1 {
 		return
 	}
-	end := func(n report.Node) float64 { return n.Timeline[len(n.Timeline)-1].End }
-	length := max(slices.Max(collect(nodes, end)), 1)
-	column := func(seconds float64) int { return min(max(int(math.Round(seconds/length*columns)), 0), columns-1) }
-	rows := []row{{tint: faint, cells: []string{"NODE", "FROM", "TO", "# drain  = command and reboot"}}}
+	length := max(slices.Max(transform(nodes, timelineEnd)), 1)
+	rows := []row{{color: faint, cells: []string{"NODE", "FROM", "TO", "# drain  = command and reboot"}}}
 	for _, n := range nodes {
-		line := []byte(strings.Repeat(".", columns))
-		for _, span := range n.Timeline {
-			mark := byte('#')
-			if span.Stage == report.StageMaintain || span.Stage == report.StageRestore {
-				mark = '='
-			}
-			// However short a drain is, it shows.
-			for i := column(span.Start); i <= column(span.End); i++ {
-				if line[i] == '.' {
-					line[i] = mark
-				}
-			}
-		}
-		rows = append(rows, row{
-			cells: []string{n.Name, text.Duration(n.Timeline[0].Start), text.Duration(end(n)), string(line)},
-		})
+		from := text.Duration(n.Timeline[0].Start)
+		to := text.Duration(timelineEnd(n))
+		rows = append(rows, row{cells: []string{n.Name, from, to, chartLine(n.Timeline, length)}})
 	}
 	p.heading(bold, "%s", title)
 	p.table("  ", rows)
+}
+
+// chartLine draws a timeline, such as "..##====....", on an axis that is so many seconds long.
+func chartLine(timeline []report.Span, length float64) string {
+	const columns = 32
+	columnAt := func(seconds float64) int { return min(max(int(math.Round(seconds/length*columns)), 0), columns-1) }
+	line := []byte(strings.Repeat(".", columns))
+	for _, span := range timeline {
+		mark := byte('#')
+		if span.Stage == report.StageMaintain || span.Stage == report.StageRestore {
+			mark = '='
+		}
+		// An earlier stage keeps a column that two share, so that even a short drain shows.
+		for i := columnAt(span.Start); i <= columnAt(span.End); i++ {
+			if line[i] == '.' {
+				line[i] = mark
+			}
+		}
+	}
+	return string(line)
 }

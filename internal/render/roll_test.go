@@ -55,7 +55,7 @@ func TestSchedules(t *testing.T) {
 	} {
 		s := fixture.Snapshot(fixture.All(objects...), test.extra)
 		test.rules.RebootTime = 10 * time.Minute
-		r, err := schedule.NewRoll(s, collect(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).
+		r, err := schedule.NewRoll(s, transform(s.Nodes, (*corev1.Node).GetName), test.rules, &plan.Options{}).
 			Forecast(t.Context(), s, func(*plan.Node) {})
 		if err != nil {
 			t.Fatal(err)

@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,12 +15,15 @@ import (
 
 // Status returns a row for each node that is out, and then what is going on there.
 func Status(s *report.Status, style Style) string {
-	p := &page{Style: style}
+	p := &printer{Style: style}
 	if len(s.Nodes) == 0 {
-		p.text(green, "", "No node is out of service.")
+		p.paragraph(green, "", "No node is out of service.")
 	} else {
-		p.table("", append([]row{{tint: faint, cells: []string{"NODE", "STATE", "FOR", "USER"}}},
-			collect(s.Nodes, func(n report.NodeStatus) row { return statusRow(n, s.Time) })...))
+		rows := []row{{color: faint, cells: []string{"NODE", "STATE", "FOR", "USER"}}}
+		for _, n := range s.Nodes {
+			rows = append(rows, statusRow(n, s.Time))
+		}
+		p.table("", rows)
 	}
 	for _, n := range s.Nodes {
 		p.nodeStatus(n, s.Time)
@@ -27,7 +31,7 @@ func Status(s *report.Status, style Style) string {
 	for _, roll := range s.Rolls {
 		p.rollStatus(roll)
 	}
-	p.warnings(s.Warnings)
+	p.warningList(s.Warnings)
 	return p.String()
 }
 
@@ -44,80 +48,102 @@ func statusRow(n report.NodeStatus, now time.Time) row {
 		age = text.Duration(now.Sub(*n.Since).Seconds())
 	}
 	r := row{cells: []string{n.Name, state, age, cmp.Or(n.User, "-")}}
-	if n.State == report.StateInterrupted || n.State == report.StateForgotten || n.State == report.StateDown {
-		r.tint = red
+	switch n.State {
+	case report.StateInterrupted, report.StateForgotten, report.StateDown:
+		r.color = red
 	}
 	return r
 }
 
-func (p *page) nodeStatus(n report.NodeStatus, now time.Time) {
-	left := fmt.Sprintf("%s and %s left", text.Count(n.VMsLeft, "VM"), text.Count(n.PodsLeft, "pod"))
-	var remedies []remedy.Remedy
-	switch {
-	case n.Restoring:
-		p.heading(bold, "%s is being restored.", n.Name)
-	case n.State == report.StateDown:
-		p.heading(red, "%s is not Ready, and had %s.", n.Name, text.Count(len(n.VMs), "VM"))
-		if len(n.VMs) > 0 {
-			remedies = append(remedies,
-				remedy.Say("if it is dead, see how its VMs can be started elsewhere").
-					Run(remedy.ProgramVMDrain, "recover", n.Name))
-		}
-	case n.State == report.StateDraining:
-		p.heading(bold, "%s has %s.", n.Name, left)
-	case n.State == report.StateInterrupted:
-		p.heading(red, "%s is NOT drained, and no run is at work on it: %s.", n.Name, left)
-		remedies = append(remedies, remedy.Say("to carry on, run its drain again"),
-			remedy.Say("to call it off").Restore(n.Name))
-	case n.State == report.StateForgotten:
-		p.heading(red, "%s is in service, but its maintenance has not been undone.", n.Name)
-		remedies = append(remedies, remedy.Restore(n.Name))
-	case n.State == report.StateDrained && n.Holder == "":
-		p.heading(bold, "%s is drained.", n.Name)
-		remedies = append(remedies, remedy.Say("afterwards").Restore(n.Name))
-	case n.State == report.StateDrained:
-		p.heading(bold, "%s is drained, and a run is still at work on it.", n.Name)
-	default:
-		p.heading(bold, "%s was cordoned by someone else, and has %s.", n.Name, left)
-	}
+// nodeStatus prints how a node stands, what is going on there, and what the reader can do.
+func (p *printer) nodeStatus(n report.NodeStatus, now time.Time) {
+	p.verdict(statusVerdict(n))
 	if n.Reason != "" {
-		p.text(plain, "  reason: ", n.Reason)
+		p.paragraph(plain, "  reason: ", n.Reason)
 	}
 	if n.Holder != "" {
-		p.text(plain, "  run by: ", n.Holder)
-	}
-	if n.Holder != "" && !n.Restoring {
-		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
+		p.paragraph(plain, "  run by: ", n.Holder)
 	}
 	p.table("  ", slices.Concat(
-		collect(n.Migrations, func(m report.MigrationStatus) row {
-			return row{
-				tint: green, cells: []string{"migrating", "VM " + m.Namespace + "/" + m.Name},
-				note: fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase,
-					text.Duration(now.Sub(m.Since).Seconds())),
-			}
-		}),
-		p.findingRows("down", n.VMs), p.findingRows("off", n.Off), p.findingRows("open", n.OpenBudgets),
-		p.findingRows("surged", n.SurgedPods), p.findingRows("policy", n.Policies),
+		transform(n.Migrations, func(m report.MigrationStatus) row { return migrationStatusRow(m, now) }),
+		p.findingRows("down", n.VMs),
+		p.findingRows("off", n.Off),
+		p.findingRows("open", n.OpenBudgets),
+		p.findingRows("surged", n.SurgedPods),
+		p.findingRows("policy", n.Policies),
 	))
-	p.remedy("  ", remedies...)
+	p.remedies("  ", statusRemedies(n)...)
 }
 
-func (p *page) findingRows(state string, findings []report.Finding) []row {
-	rows := collect(findings, func(f report.Finding) row {
-		return row{tint: yellow, cells: []string{state, label(f.Object)}, note: f.Message}
+func statusVerdict(n report.NodeStatus) verdict {
+	left := fmt.Sprintf("%s and %s left", text.Count(n.VMsLeft, "VM"), text.Count(n.PodsLeft, "pod"))
+	switch {
+	case n.Restoring:
+		return verdict{bold, n.Name + " is being restored."}
+	case n.State == report.StateDown:
+		return verdict{red, n.Name + " is not Ready, and had " + text.Count(len(n.VMs), "VM") + "."}
+	case n.State == report.StateDraining:
+		return verdict{bold, n.Name + " has " + left + "."}
+	case n.State == report.StateInterrupted:
+		return verdict{red, n.Name + " is NOT drained, and its drain is no longer running: " + left + "."}
+	case n.State == report.StateForgotten:
+		return verdict{red, n.Name + " is in service, but its maintenance has not been undone."}
+	case n.State == report.StateDrained && n.Holder == "":
+		return verdict{bold, n.Name + " is drained."}
+	case n.State == report.StateDrained:
+		return verdict{bold, n.Name + " is drained, and a run is still working on it."}
+	}
+	return verdict{bold, n.Name + " was cordoned by someone else, and has " + left + "."}
+}
+
+func statusRemedies(n report.NodeStatus) []remedy.Remedy {
+	if n.Restoring {
+		return nil
+	}
+	var remedies []remedy.Remedy
+	switch {
+	case n.State == report.StateDown && len(n.VMs) > 0:
+		advice := remedy.Say("if it is dead, see how its VMs can be started elsewhere")
+		remedies = append(remedies, advice.Run(remedy.ProgramVMDrain, "recover", n.Name))
+	case n.State == report.StateInterrupted:
+		remedies = append(remedies, remedy.Say("to carry on, run its drain again"))
+		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name))
+	case n.State == report.StateForgotten:
+		remedies = append(remedies, remedy.Say("to undo it").Restore(n.Name))
+	case n.State == report.StateDrained && n.Holder == "":
+		remedies = append(remedies, remedy.Say("afterwards").Restore(n.Name))
+	}
+	if n.Holder != "" {
+		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
+	}
+	return remedies
+}
+
+func migrationStatusRow(m report.MigrationStatus, now time.Time) row {
+	age := text.Duration(now.Sub(m.Since).Seconds())
+	return row{
+		color: green,
+		cells: []string{"migrating", "VM " + m.Namespace + "/" + m.Name},
+		note:  fmt.Sprintf("%s to %s, %s, %s", text.Size(m.MemoryBytes), cmp.Or(m.Target, "?"), m.Phase, age),
+	}
+}
+
+// findingRows returns a row for each finding. It cuts a long list short, unless the style is wide.
+func (p *printer) findingRows(state string, findings []report.Finding) []row {
+	rows := transform(findings, func(f report.Finding) row {
+		return row{color: yellow, cells: []string{state, label(f.Object)}, note: f.Message}
 	})
-	if len(rows) > routineRows && !p.Wide {
-		rows = append(rows[:routineRows-1], row{
-			tint:  yellow,
-			cells: []string{state, fmt.Sprint(len(rows)-routineRows+1, " more")},
+	if len(rows) > maxListed && !p.Wide {
+		rows = append(rows[:maxListed-1], row{
+			color: yellow,
+			cells: []string{state, fmt.Sprint(len(rows)-maxListed+1, " more")},
 			note:  "-o wide names them",
 		})
 	}
 	return rows
 }
 
-func (p *page) rollStatus(roll report.RollStatus) {
+func (p *printer) rollStatus(roll report.RollStatus) {
 	progress := text.Count(roll.Finished, "node")
 	if roll.Total > 0 {
 		progress = fmt.Sprintf("%d of %s", roll.Finished, text.Count(roll.Total, "node"))
@@ -129,17 +155,50 @@ func (p *page) rollStatus(roll report.RollStatus) {
 	case current != "":
 		p.heading(red, "Roll %s has finished %s, and stopped at %s.", roll.ID, progress, current)
 	default:
-		p.heading(yellow, "Roll %s has finished %s, and is at no node now.", roll.ID, progress)
+		p.heading(yellow, "Roll %s has finished %s, and has no node out now.", roll.ID, progress)
 	}
 }
 
 // Screen returns a frame that takes the place of the last one on a terminal, and does not scroll it.
-func Screen(frame string, rows int) string {
+// With a size of zero, nothing is cut.
+func Screen(frame string, columns, rows int) string {
 	const home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
 	lines := strings.Split(strings.TrimSuffix(frame, "\n"), "\n")
-	if most := rows - 1; most > 1 && len(lines) > most {
-		lines = append(lines[:most-1], fmt.Sprintf("and %d more lines", len(lines)-most+1))
+	room := rows - 1 // The cursor rests on the last row.
+	if room > 1 && linesThatFit(lines, columns, room) < len(lines) {
+		kept := linesThatFit(lines, columns, room-1)
+		lines = append(lines[:kept], fmt.Sprintf("and %d more lines", len(lines)-kept))
 	}
 	// Each line is cleared first: clearing after one that fills the screen's width would take its last character.
-	return home + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + clearBelow
+	screen := home
+	for _, line := range lines {
+		if rowsTaken(line, columns) > 1 {
+			screen += clearBelow + line + "\n"
+		} else {
+			screen += clearLine + line + "\n"
+		}
+	}
+	return screen + clearBelow
+}
+
+// linesThatFit returns how many of the first lines fit a screen.
+func linesThatFit(lines []string, columns, rows int) int {
+	for i, line := range lines {
+		rows -= rowsTaken(line, columns)
+		if rows < 0 {
+			return i
+		}
+	}
+	return len(lines)
+}
+
+var colorCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
+
+// rowsTaken returns how many rows a line takes. A command to copy is left for the terminal to wrap.
+func rowsTaken(line string, columns int) int {
+	if columns == 0 {
+		return 1
+	}
+	visible := width(colorCode.ReplaceAllString(line, ""))
+	return max((visible+columns-1)/columns, 1)
 }

@@ -25,29 +25,33 @@ type Style struct {
 	Invocation remedy.Invocation
 }
 
-// tint is the parameter of an ANSI colour code.
-type tint string
+// The size of a terminal that does not tell its own.
+const standardColumns, standardRows = 80, 24
+
+// color is the parameter of an ANSI colour code.
+type color string
 
 const (
-	plain  tint = ""
-	bold   tint = "1"
-	faint  tint = "2"
-	red    tint = "1;31"
-	green  tint = "32"
-	yellow tint = "33"
-	cyan   tint = "36"
+	plain  color = ""
+	bold   color = "1"
+	faint  color = "2"
+	red    color = "1;31"
+	green  color = "32"
+	yellow color = "33"
+	cyan   color = "36"
 )
 
-func (s Style) paint(t tint, text string) string {
-	if !s.Color || t == plain || text == "" {
+func (s Style) paint(c color, text string) string {
+	needsNoCode := c == plain || text == ""
+	if !s.Color || needsNoCode {
 		return text
 	}
-	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
+	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
 
 func width(text string) int { return utf8.RuneCountInString(text) }
 
-// wrap breaks text at spaces, into lines that fit beside a margin.
+// wrap breaks text at spaces, into lines that fit after a left margin.
 func (s Style) wrap(text string, margin int) []string {
 	const narrowest = 24
 	room := max(s.Width-margin, narrowest)
@@ -70,4 +74,5 @@ func noun(kind string) string {
 	return strings.ToLower(kind)
 }
 
+// label returns "VM shop/db".
 func label(o report.Object) string { return noun(o.Kind) + " " + o.String() }

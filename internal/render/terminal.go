@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -32,11 +33,12 @@ type Terminal struct {
 
 	mu      sync.Mutex
 	history strings.Builder
-	written bool
-	// nodes are those of the work in hand. The progress of a roll as a whole comes first.
+	// hasHistory is set once any history has been written.
+	hasHistory bool
+	// nodes are those being worked on. The progress of a roll as a whole comes first.
 	nodes []NodeProgress
-	// lent counts the commands that are running.
-	lent int
+	// commands counts the user's commands that are running.
+	commands int
 }
 
 // NewTerminal starts a display on a terminal.
@@ -67,65 +69,73 @@ func (t *Terminal) Show(event report.Event) {
 	i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node })
 	switch {
 	case latest.Roll != nil:
-		t.nodes = slices.Insert(only(t.nodes, func(n NodeProgress) bool {
-			return slices.Contains(latest.Roll.Out, n.Node)
-		}), 0, latest)
+		stillOut := filter(t.nodes, func(n NodeProgress) bool { return slices.Contains(latest.Roll.Out, n.Node) })
+		t.nodes = append([]NodeProgress{latest}, stillOut...)
 	case i >= 0:
 		t.nodes[i] = latest
 	default:
-		t.nodes = append(only(t.nodes, func(n NodeProgress) bool { return n.Node != "" || n.Roll != nil }), latest)
+		isPlaceholder := func(n NodeProgress) bool { return n.Node == "" && n.Roll == nil }
+		t.nodes = append(slices.DeleteFunc(t.nodes, isPlaceholder), latest)
 	}
 }
 
-// Lend implements Display. The live status would wipe out a prompt, so it stands still while only one node is out.
-func (t *Terminal) Lend() func() {
-	count := func(change int) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.lent += change
-	}
-	count(1)
+// Pause implements Display. The live status would wipe out a prompt, so it stops while only one node is out.
+func (t *Terminal) Pause() func() {
+	t.countCommands(1)
 	ready := make(chan struct{})
-	takenBack := make(chan struct{})
+	resumed := make(chan struct{})
 	go func() {
-		defer t.adjust()
-		t.adjust()
+		defer t.syncSpinner()
+		t.syncSpinner()
 		close(ready)
 		for {
 			select {
-			case <-takenBack:
+			case <-resumed:
 				return
 			case <-time.After(frameInterval):
-				t.adjust()
+				t.syncSpinner()
 			}
 		}
 	}()
 	select {
 	case <-ready:
-	case <-time.After(time.Second): // A stopped terminal must not hold up the work.
+	case <-time.After(time.Second): // A stopped terminal must not delay the work.
 	}
 	return func() {
-		count(-1)
-		close(takenBack)
+		t.countCommands(-1)
+		close(resumed)
 	}
 }
 
-// adjust starts or stops the spinner, and does its work on the history while it stands still.
-func (t *Terminal) adjust() {
+func (t *Terminal) countCommands(change int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.commands += change
+}
+
+// syncSpinner stops the spinner while a command has the terminal, and starts it otherwise. While the spinner is
+// stopped, syncSpinner writes the history in its place.
+func (t *Terminal) syncSpinner() {
 	t.drawing.Lock()
 	defer t.drawing.Unlock()
+	if t.closed {
+		return
+	}
 	t.mu.Lock()
-	roll := t.nodes[0]
-	still := t.lent > 0 && (roll.Roll == nil || len(roll.Roll.Out) <= 1)
+	first := t.nodes[0]
+	severalNodesOut := first.Roll != nil && len(first.Roll.Out) > 1
+	paused := t.commands > 0 && !severalNodesOut
+	columns := cmp.Or(t.style.Width, standardColumns)
 	t.mu.Unlock()
 	switch {
-	case t.closed:
-	case !still:
+	case !paused:
 		t.spinner.Start()
 	case t.spinner.Active():
 		t.spinner.Stop()
 		t.flush()
-		show(t.out, text.Clean(headline(roll, clock(time.Since(t.began)), time.Now()))+"\n")
+		p := &printer{}
+		p.headline("", headlineParts(first, clock(time.Since(t.began)), time.Now()), columns)
+		write(t.out, p.String())
 	default:
 		t.flush()
 	}
@@ -144,17 +154,17 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 	s.Suffix = " " + Live(t.nodes, t.began, time.Now(), t.style.Width, height)
 }
 
-// flush writes without the lock, or a stopped terminal would hold up Show and so the
-// work. It reports whether there has ever been any history.
+// flush writes the history that has come since the last time, and reports whether there has ever been any.
+// It writes without the lock, or a stopped terminal would block Show and so the work.
 func (t *Terminal) flush() bool {
 	t.mu.Lock()
-	text := t.history.String()
+	pending := t.history.String()
 	t.history.Reset()
-	t.written = t.written || text != ""
-	written := t.written
+	t.hasHistory = t.hasHistory || pending != ""
+	hasHistory := t.hasHistory
 	t.mu.Unlock()
-	show(t.out, text)
-	return written
+	write(t.out, pending)
+	return hasHistory
 }
 
 // Close implements Display.
@@ -163,42 +173,42 @@ func (t *Terminal) Close() {
 	defer t.drawing.Unlock()
 	t.closed = true
 	t.spinner.Stop()
-	if t.flush() {
-		show(t.out, "\n") // It sets the result apart.
+	hasHistory := t.flush()
+	if hasHistory {
+		write(t.out, "\n") // It sets the result apart.
 	}
 }
 
 // History returns what stays on a terminal of an event. What the live status
 // shows anyway, and each routine eviction, would only push the rest off the screen.
 func History(event report.Event, style Style) string {
-	p := &page{Style: style}
+	p := &printer{Style: style}
 	stamp := event.Time.Format(time.TimeOnly) + " "
 	switch event.Type {
 	case report.EventPlanned:
-		for _, n := range event.Plan.Nodes {
-			p.plan(n)
-		}
+		p.plan(event.Plan.Nodes)
+		p.warnings(event.Plan, event.Plan.Nodes)
 		p.WriteString("\n")
 	case report.EventRollPlanned:
 		p.rollPlan(event.Plan)
+		p.warnings(event.Plan, withoutLeftOut(event.Plan))
 		p.WriteString("\n")
 	case report.EventWaiting:
 		if event.Object.Kind == report.KindNode {
-			p.text(plain, stamp, describe(event))
+			p.paragraph(plain, stamp, describe(event))
 		}
 	case report.EventDone:
 		if event.Object.Kind != report.KindPod {
-			p.text(green, stamp, describe(event))
+			p.paragraph(green, stamp, describe(event))
 		}
 	case report.EventAction:
-		p.text(plain, stamp, describe(event))
+		p.paragraph(plain, stamp, describe(event))
 	case report.EventWarning, report.EventError:
-		p.text(yellow, stamp, describe(event))
+		p.paragraph(yellow, stamp, describe(event))
 	case report.EventStep:
-		p.text(bold, stamp, describe(event))
+		p.paragraph(bold, stamp, describe(event))
 	case report.EventOutput:
 		p.WriteString(p.paint(faint, text.Clean(describe(event))) + "\n")
-	case report.EventProgress, report.EventMigrating:
 	}
 	return p.String()
 }

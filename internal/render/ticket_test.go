@@ -165,7 +165,7 @@ func TestStatus(t *testing.T) {
 			t.Errorf("a line is too wide: %q", line)
 		}
 	}
-	if frame := Screen(text, 10); strings.Count(frame, "\n") != 9 || !strings.Contains(frame, "more lines") {
+	if frame := Screen(text, 80, 10); strings.Count(frame, "\n") != 9 || !strings.Contains(frame, "more lines") {
 		t.Errorf("does not fit 10 rows: %q", frame)
 	}
 }

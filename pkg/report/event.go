@@ -2,7 +2,7 @@ package report
 
 import "time"
 
-// EventType says what kind of news an Event brings.
+// EventType says what kind of change an Event reports.
 type EventType string
 
 // The types of Event.
@@ -21,10 +21,12 @@ const (
 	EventWaiting EventType = "Waiting"
 	// EventDone reports that an object has left, or is back.
 	EventDone EventType = "Done"
-	// EventWarning reports a setback.
+	// EventWarning reports something that has gone wrong, or may.
 	EventWarning EventType = "Warning"
 	// EventError is the last line of a JSON log if there is no report to give the cause.
 	EventError EventType = "Error"
+	// EventResult is the last line of a JSON log if the report is printed for a program. It has the verdict.
+	EventResult EventType = "Result"
 	// EventOutput is a line printed by the command of a roll.
 	EventOutput EventType = "Output"
 	// EventProgress carries the current Progress, and no message.
@@ -45,7 +47,7 @@ type Event struct {
 
 // Progress is the state of the work on one node.
 type Progress struct {
-	// Stage names the work in hand, such as "Migrating VMs".
+	// Stage names the current work, such as "Migrating VMs".
 	Stage string
 	// Nodes, VMs and Pods count what is finished. VMs and Pods are this node's.
 	Nodes, VMs, Pods Count

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,9 +8,9 @@ import (
 	"time"
 )
 
-// spool is a Writer that never waits. Under `| less` or after Ctrl-S a plain write
+// asyncWriter is a Writer that never waits. Under `| less` or after Ctrl-S a plain write
 // would stop the work wherever it stood, perhaps with a budget open.
-type spool struct {
+type asyncWriter struct {
 	out io.Writer
 
 	mu      sync.Mutex
@@ -21,49 +20,52 @@ type spool struct {
 	err  error
 }
 
-func (s *spool) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.pending = append(s.pending, p...)
-	if s.idle == nil {
-		s.idle = make(chan struct{})
-		go s.forward()
+func (w *asyncWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pending = append(w.pending, p...)
+	if w.idle == nil {
+		w.idle = make(chan struct{})
+		go w.forward()
 	}
 	return len(p), nil
 }
 
-func (s *spool) forward() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(s.pending) > 0 {
-		text := s.pending
-		s.pending = nil
-		s.mu.Unlock()
-		_, err := s.out.Write(text)
-		s.mu.Lock()
-		s.err = cmp.Or(s.err, err)
+// forward passes on what is pending, until nothing is. It writes without the lock.
+func (w *asyncWriter) forward() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.pending) > 0 {
+		text := w.pending
+		w.pending = nil
+		w.mu.Unlock()
+		_, err := w.out.Write(text)
+		w.mu.Lock()
+		if w.err == nil {
+			w.err = err
+		}
 	}
-	close(s.idle)
-	s.idle = nil
+	close(w.idle)
+	w.idle = nil
 }
 
 // flush waits for the reader, and returns the first error in writing.
-func (s *spool) flush() error {
-	s.mu.Lock()
-	idle := s.idle
-	s.mu.Unlock()
+func (w *asyncWriter) flush() error {
+	w.mu.Lock()
+	idle := w.idle
+	w.mu.Unlock()
 	if idle != nil {
 		<-idle
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
 }
 
 // readerGrace is how long a reader is waited for after a signal or a timeout.
 const readerGrace = time.Second
 
-// awaitReader runs a write for as long as the user would wait for it.
+// awaitReader runs a write that may block. It gives up shortly after a signal, or once --timeout has passed.
 func (a *app) awaitReader(ctx context.Context, write func() error) error {
 	if limit := a.options.Timeout; limit > 0 {
 		if a.timedOut {
