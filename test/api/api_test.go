@@ -6,8 +6,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"golang.org/x/exp/apidiff"
 	"golang.org/x/tools/go/packages"
 )
@@ -21,10 +24,29 @@ func TestNoReleasedAPIIsBroken(t *testing.T) {
 		record(t, *release)
 	}
 	released := load(t, root, stubs(t))
+	var breaks []string
 	for _, change := range apidiff.ModuleChanges(released, load(t, root, nil)).Changes {
 		if !change.Compatible {
-			t.Error(change.Message)
+			breaks = append(breaks, change.Message)
 		}
+	}
+	slices.Sort(breaks)
+	if diff := cmp.Diff(intendedBreaks(), breaks); diff != "" {
+		t.Errorf("the incompatible changes differ (-intended +found):\n%s", diff)
+	}
+}
+
+// intendedBreaks are the changes since the last release that the changelog announces, in alphabetical order.
+// Empty the list when a release is recorded.
+func intendedBreaks() []string {
+	// The type of Why.Ways was internal, so no other module could use it. Why.Remedies has taken its place.
+	// The other four types embed Why.
+	return []string{
+		"./pkg/report.Budget.Ways: removed",
+		"./pkg/report.Finding.Ways: removed",
+		"./pkg/report.Pod.Ways: removed",
+		"./pkg/report.VM.Ways: removed",
+		"./pkg/report.Why.Ways: removed",
 	}
 }
 
@@ -45,6 +67,15 @@ func load(t *testing.T, folder string, overlay map[string][]byte) *apidiff.Modul
 	return module
 }
 
+func TestThePublicAPIHasNoInternalType(t *testing.T) {
+	for _, p := range load(t, root, nil).Packages {
+		source := string(stub(p))
+		if strings.Contains(source, "/internal/") || strings.Contains(source, internalTypeNote) {
+			t.Errorf("package %s exposes an internal type:\n%s", p.Name(), source)
+		}
+	}
+}
+
 // stubs returns the overlay that puts the released declarations in place of today's.
 func stubs(t *testing.T) map[string][]byte {
 	t.Helper()
@@ -59,13 +90,15 @@ func stubs(t *testing.T) map[string][]byte {
 	recorded, err := os.ReadDir("testdata")
 	check(t, err)
 	for _, file := range recorded {
-		name := file.Name()[:len(file.Name())-len(".txt")]
-		overlay[filepath.Join(public, name, "released.go")], err = os.ReadFile(filepath.Join("testdata", file.Name()))
+		name := strings.TrimSuffix(file.Name(), ".txt")
+		declarations, err := os.ReadFile(filepath.Join("testdata", file.Name()))
 		check(t, err)
+		overlay[filepath.Join(public, name, "released.go")] = declarations
 	}
 	return overlay
 }
 
+// record writes the public declarations of a checkout to testdata.
 func record(t *testing.T, folder string) {
 	t.Helper()
 	for _, p := range load(t, folder, nil).Packages {

@@ -69,9 +69,14 @@ func definition(typ types.Type, qualifier types.Qualifier) string {
 	var lines strings.Builder
 	for field := range fields.Fields() {
 		switch {
-		case !field.Exported() && types.Comparable(field.Type()):
 		case !field.Exported():
-			lines.WriteString("\t_ func()\n")
+			if !types.Comparable(field.Type()) {
+				lines.WriteString("\t_ func()\n")
+			}
+		case isInternal(field.Type()):
+			// The internal package may have changed since, so the record cannot import it.
+			underlying := types.TypeString(field.Type().Underlying(), qualifier)
+			fmt.Fprintf(&lines, "\t%s %s %s\n", field.Name(), underlying, internalTypeNote)
 		case field.Embedded():
 			fmt.Fprintf(&lines, "\t%s\n", types.TypeString(field.Type(), qualifier))
 		default:
@@ -79,4 +84,14 @@ func definition(typ types.Type, qualifier types.Qualifier) string {
 		}
 	}
 	return "struct {\n" + lines.String() + "}"
+}
+
+const internalTypeNote = "// Its type is internal."
+
+func isInternal(typ types.Type) bool {
+	named, ok := typ.(*types.Named)
+	if !ok || named.Obj().Pkg() == nil {
+		return false
+	}
+	return strings.Contains(named.Obj().Pkg().Path(), "/internal/")
 }
