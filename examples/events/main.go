@@ -33,8 +33,8 @@ func run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
-		clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
 	if err != nil {
 		return err
 	}
@@ -53,6 +53,9 @@ func run(args []string) error {
 }
 
 func show(event report.Event) {
+	if event.Type == report.EventProgress {
+		return // These come often, and suit a display that redraws itself.
+	}
 	switch event.Type {
 	case report.EventPlanned:
 		for _, node := range event.Plan.Nodes {
@@ -60,8 +63,6 @@ func show(event report.Event) {
 				fmt.Printf("plan: %s %s/%s\n", vm.Action, vm.Namespace, vm.Name)
 			}
 		}
-	case report.EventProgress:
-		// These come often, and suit a display that redraws itself.
 	default:
 		fmt.Printf("%s %s: %s\n", event.Type, event.Object, event.Message)
 	}

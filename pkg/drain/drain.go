@@ -1,7 +1,8 @@
 // Package drain empties Kubernetes nodes that run KubeVirt virtual machines. It
 // is the library behind kubectl vmdrain, and keeps the same promises.
 //
-// Every method but Status and Assist returns a Report, even with an error. To stop a call, cancel its
+// A Client works on a cluster, and SavedObjects plans from a dump of one. Every method but Status,
+// WatchStatus and Assist returns a Report, even with an error. To stop a call, cancel its
 // context: open budgets are closed, and running migrations go on for the next
 // call to adopt. To cancel those too, give ErrInterrupted as the cause.
 //
@@ -13,6 +14,8 @@ package drain
 
 import (
 	"context"
+	"reflect"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -110,7 +113,7 @@ func (c *Client) Recover(ctx context.Context, node string, recovery RecoverOptio
 	return c.engine.Recover(ctx, node, common, choice)
 }
 
-// Assist drains beside the other tools that drain nodes, and restores after them. It tells
+// Assist helps the other tools that drain nodes, and restores the nodes after them. It tells
 // options.OnEvent of blockers. Once the context has ended it returns nil, or ErrNotRestored if it leaves a
 // budget open. It never cordons or uncordons, and so refuses CordonAfterMigration and RestoreOnFailure.
 func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptions) error {
@@ -121,4 +124,20 @@ func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptio
 // The zero Nodes means all of them.
 func (c *Client) Status(ctx context.Context, nodes Nodes) (*report.Status, error) {
 	return c.engine.Status(ctx, engine.Nodes(nodes), plan.Options{})
+}
+
+// WatchStatus calls onChange with the Status at once, and again whenever more than its time has changed. onChange
+// must not modify it. While the API server cannot be reached, the last Status stands, with a warning that says so.
+// WatchStatus returns the first error of onChange, or nil if the context ends after the first call.
+func (c *Client) WatchStatus(ctx context.Context, nodes Nodes, onChange func(*report.Status) error) error {
+	var last report.Status
+	return c.engine.WatchStatus(ctx, engine.Nodes(nodes), plan.Options{}, func(status *report.Status) error {
+		current := *status
+		current.Time = time.Time{}
+		if reflect.DeepEqual(current, last) {
+			return nil
+		}
+		last = current
+		return onChange(status)
+	})
 }

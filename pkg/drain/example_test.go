@@ -46,7 +46,7 @@ func ExampleClient_Drain() {
 	case errors.Is(err, drain.ErrIncomplete) && !errors.Is(err, drain.ErrNotRestored):
 		fmt.Println("try again:", result.Error)
 	default:
-		fmt.Println("needs a person:", err)
+		fmt.Println("do not retry before an administrator has looked:", err)
 	}
 }
 
@@ -89,6 +89,35 @@ func ExampleClient_Restore() {
 			fmt.Printf("%s: %s\n%s\n", finding.Object, finding.Message, finding.Remedy)
 		}
 	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A dump is checked with no cluster at hand. Its n1 has a VM that no other node can take.
+func ExampleSavedObjects() {
+	saved := drain.SavedObjects{Paths: []string{"../../examples/cluster.yaml"}}
+	result, err := saved.Plan(context.Background(), drain.Nodes{Names: []string{"n1"}}, drain.Options{})
+	if err != nil && !errors.Is(err, drain.ErrBlocked) {
+		log.Fatal(err)
+	}
+	fmt.Println("n1 is", result.Result)
+	for _, blocker := range result.Nodes[0].AllBlockers() {
+		fmt.Println(blocker.Object, blocker.Reason, blocker.Flag)
+	}
+	// Output:
+	// n1 is blocked
+	// win/dc01 NoTargetNode --stop-vm=win/dc01
+}
+
+// Each change of the nodes that are out of service is logged, until the context ends.
+func ExampleClient_WatchStatus() {
+	err := newClient().WatchStatus(context.Background(), drain.Nodes{}, func(status *report.Status) error {
+		for _, node := range status.Nodes {
+			log.Printf("%s is %s, with %d VMs left", node.Name, node.State, node.VMsLeft)
+		}
+		return nil
+	})
 	if err != nil {
 		log.Fatal(err)
 	}

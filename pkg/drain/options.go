@@ -33,7 +33,8 @@ type Options struct {
 	RestartVMs, StopVMs []types.NamespacedName
 	// MaxShutdowns blocks a drain that would restart or stop more VMs. Nil means no limit.
 	MaxShutdowns *int
-	// Approved is a plan of these nodes. No VM is shut down and no budget is opened beyond it. It grants nothing.
+	// Approved is a plan of these nodes. No VM is shut down and no budget is opened beyond it.
+	// It only limits: options such as StopVMs are still needed.
 	Approved *report.Report
 	// DiscardVMs may be shut down although they can never be started again.
 	DiscardVMs []types.NamespacedName
@@ -41,12 +42,12 @@ type Options struct {
 	MigrateAll bool
 	// TargetSelector limits the nodes that may receive migrations.
 	TargetSelector labels.Selector
-	// BestEffort tries, last, the migrations that the forecast rules out.
+	// BestEffort also tries the migrations that the plan expects to fail, after all the others.
 	BestEffort bool
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.
 	Parallel int
-	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is
-	// not repeated unchanged.
+	// Attempts is how often a VM's migration is tried. Zero means 3, except that a copy which ran out
+	// of time is then not repeated unchanged.
 	Attempts int
 	// MigrationTimeout cancels a copy that has taken longer, unless it is in post-copy. Zero leaves that to KubeVirt.
 	MigrationTimeout time.Duration
@@ -65,7 +66,7 @@ type Options struct {
 	PodSelector labels.Selector
 	// GracePeriodSeconds overrides the pods' own. It never applies to VMs.
 	GracePeriodSeconds *int64
-	// DisableEviction deletes pods, past their budgets. It never applies to VMs.
+	// DisableEviction deletes pods, which ignores their budgets. It never applies to VMs.
 	DisableEviction bool
 	// SkipWaitForDeleteTimeout skips pods whose deletion is overdue by this much. Zero skips none.
 	SkipWaitForDeleteTimeout time.Duration
@@ -149,11 +150,18 @@ type RestoreOptions struct {
 	OnEvent               func(report.Event)
 }
 
+// split returns the options that every command has, and those of a restore alone.
 func (o RestoreOptions) split() (plan.Options, plan.RestoreOptions) {
-	return plan.Options{
-		Parallel: o.Parallel, Attempts: o.Attempts, MigrationTimeout: o.MigrationTimeout,
-		Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent,
-	}, plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
+	common := plan.Options{
+		Parallel:         o.Parallel,
+		Attempts:         o.Attempts,
+		MigrationTimeout: o.MigrationTimeout,
+		Timeout:          o.Timeout,
+		StallTimeout:     o.StallTimeout,
+		ChunkSize:        o.ChunkSize,
+		OnEvent:          o.OnEvent,
+	}
+	return common, plan.RestoreOptions{Uncordon: o.Uncordon, BringBack: o.BringBack, TakeOver: o.TakeOver}
 }
 
 // AssistOptions say whose drains are assisted. Later releases may add fields.
@@ -166,7 +174,7 @@ type AssistOptions struct {
 
 // RecoverOptions say how a node is known to be off. Later releases may add fields.
 type RecoverOptions struct {
-	// PoweredOff is the caller's word for it.
+	// PoweredOff confirms that the node is powered off, and stays off.
 	PoweredOff bool
 	// Fence, if set, must power the node off and return nil. Only a sign of life after that counts.
 	Fence func(ctx context.Context, node string) error
@@ -177,7 +185,8 @@ type RecoverOptions struct {
 	OnEvent               func(report.Event)
 }
 
+// split returns the options that every command has, and those of a recovery alone.
 func (o RecoverOptions) split() (plan.Options, engine.RecoverOptions) {
-	return plan.Options{Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent},
-		engine.RecoverOptions{PoweredOff: o.PoweredOff, Fence: o.Fence}
+	common := plan.Options{Timeout: o.Timeout, StallTimeout: o.StallTimeout, ChunkSize: o.ChunkSize, OnEvent: o.OnEvent}
+	return common, engine.RecoverOptions{PoweredOff: o.PoweredOff, Fence: o.Fence}
 }

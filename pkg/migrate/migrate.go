@@ -37,8 +37,8 @@ type Move struct {
 type Options struct {
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.
 	Parallel int
-	// Attempts is how often a VM's migration is tried. Zero means 3, but that a copy which ran out of time is
-	// not repeated.
+	// Attempts is how often a VM's migration is tried. Zero means 3, except that a copy which ran out
+	// of time is then not repeated.
 	Attempts int
 	// MigrationTimeout cancels a copy that has taken longer, unless it is in post-copy. Zero leaves that to KubeVirt.
 	MigrationTimeout time.Duration
@@ -49,7 +49,7 @@ type Options struct {
 }
 
 // Run carries out the moves in order, and waits until each VM has left its node
-// or has been shut down. With ErrIncomplete, it returns what holds each of the others.
+// or has been shut down. With ErrIncomplete, it returns why each of the others has not.
 // Cancelling ctx lets the migrations in flight go on.
 func Run(ctx context.Context, config *rest.Config, moves []Move, options Options) ([]report.Finding, error) {
 	client, err := kube.NewClient(config)
