@@ -76,6 +76,7 @@ func (a *podAffinity) count(node, delta int) {
 	}
 }
 
+// admits reports whether a node meets every term.
 func (a *podAffinity) admits(node int) bool { return a.firstUnmetTerm(node) < 0 }
 
 // firstUnmetTerm returns the index of the first term that a node fails, or -1.

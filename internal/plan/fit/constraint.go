@@ -66,10 +66,13 @@ type exclusion struct {
 	explain  func() rejection
 }
 
+// concerns reports whether a pod is one of those to keep away from.
 func (x *exclusion) concerns(other *placedPod) bool { return x.excludes(other) }
 
+// admits reports whether a node's domain holds none of the pods to keep away from.
 func (x *exclusion) admits(node int) bool { return !x.occupied(node) }
 
+// rejection explains the exclusion, which reads the same for every node.
 func (x *exclusion) rejection(int) rejection { return x.explain() }
 
 // countPresent counts the excluded pods that will still be there when a pending pod is scheduled.

@@ -116,6 +116,7 @@ func (s *spread) isCountable(other *placedPod) bool {
 	return len(s.term.requirements) > 0 && !cluster.Terminating(other.pod)
 }
 
+// concerns reports whether a pod counts towards the skew.
 func (s *spread) concerns(other *placedPod) bool {
 	return s.isCountable(other) && s.term.selects(other.pod)
 }

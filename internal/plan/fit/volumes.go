@@ -58,6 +58,7 @@ func (m *Model) topologyVolumes(predicted Prediction) []topologyVolume {
 // zoneLabel is a label that ties a volume to a zone or region, and the newer node label that may stand in for it.
 type zoneLabel struct{ key, successor string }
 
+// zoneLabels lists the labels by which the scheduler ties a volume to a zone or region.
 func zoneLabels() [4]zoneLabel {
 	return [...]zoneLabel{
 		{corev1.LabelTopologyZone, corev1.LabelTopologyZone},
