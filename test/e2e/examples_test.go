@@ -39,8 +39,9 @@ func TestShellExample(t *testing.T) {
 
 func TestGoExample(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	program := filepath.Join(t.TempDir(), "events")
-	runIn(t, checkout, "go", "build", "-o", program, "./examples/events")
+	dir := t.TempDir()
+	c.must(goBuild(checkout+"/examples/events", dir, false))
+	program := filepath.Join(dir, "events")
 	c.add(fixture.Node("n1"))
 	c.addOn("n1", fixture.VM("a", ""))
 

@@ -35,12 +35,22 @@ func newCluster(t *testing.T, options lab.Options) *cluster {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		defer suite.labs.giveBack(l)
-		if log, err := os.ReadFile(filepath.Join(l.Dir(), lab.StandInLog)); t.Failed() && err == nil && len(log) > 0 {
-			t.Logf("the stand-ins logged:\n%s", log)
+		if t.Failed() {
+			logStandIns(t, l)
+		}
+		if err := suite.labs.giveBack(l); err != nil {
+			t.Error(err)
 		}
 	})
 	return &cluster{Lab: l, t: t, kubeconfig: l.Tester().Kubeconfig}
+}
+
+func logStandIns(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	log, err := os.ReadFile(filepath.Join(l.Dir(), lab.StandInLog))
+	if err == nil && len(log) > 0 {
+		t.Logf("the stand-ins logged:\n%s", log)
+	}
 }
 
 func (c *cluster) must(err error) {

@@ -3,41 +3,40 @@ package e2e
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 )
 
-// A pool lends labs to tests, and starts one only when none of the right kind is idle.
+// A pool lends labs to tests, and starts one only when none is idle.
 type pool struct {
 	// loans has an element for each lab that is lent out.
 	loans chan struct{}
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// idle labs all have KubeVirt. The few tests without it get a lab of their own, since a reset cannot
+	// remove it, and replacing an idle lab would cost a second boot.
 	idle []*lab.Lab
 }
 
 func newPool(size int) *pool { return &pool{loans: make(chan struct{}, size)} }
 
+// borrow waits until fewer labs are lent out than the pool's size, and returns an empty one.
 func (p *pool) borrow(ctx context.Context, options lab.Options) (*lab.Lab, error) {
 	p.loans <- struct{}{}
-	l, err := p.prepare(ctx, options)
+	l, err := p.resetOrStart(ctx, options)
 	if err != nil {
 		<-p.loans
 	}
 	return l, err
 }
 
-func (p *pool) prepare(ctx context.Context, options lab.Options) (*lab.Lab, error) {
-	l := p.take(options)
-	if l == nil {
+func (p *pool) resetOrStart(ctx context.Context, options lab.Options) (*lab.Lab, error) {
+	if options.NoKubeVirt {
 		return lab.Start(ctx, options)
 	}
-	if l.HasKubeVirt() == options.NoKubeVirt {
-		if err := l.Stop(); err != nil {
-			return nil, err
-		}
+	l := p.takeIdle()
+	if l == nil {
 		return lab.Start(ctx, options)
 	}
 	if err := l.Reset(ctx, options); err != nil {
@@ -46,25 +45,28 @@ func (p *pool) prepare(ctx context.Context, options lab.Options) (*lab.Lab, erro
 	return l, nil
 }
 
-// take returns an idle lab of the right kind or, if the pool is full, one to replace.
-func (p *pool) take(options lab.Options) *lab.Lab {
+// takeIdle returns nil if no lab is idle.
+func (p *pool) takeIdle() *lab.Lab {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.idle, func(l *lab.Lab) bool { return l.HasKubeVirt() != options.NoKubeVirt })
-	if i < 0 && len(p.idle)+len(p.loans) <= cap(p.loans) {
+	if len(p.idle) == 0 {
 		return nil
 	}
-	i = max(i, 0)
-	l := p.idle[i]
-	p.idle = slices.Delete(p.idle, i, i+1)
+	l := p.idle[0]
+	p.idle = p.idle[1:]
 	return l
 }
 
-func (p *pool) giveBack(l *lab.Lab) {
+// giveBack keeps a lab for the next test, or stops it if it has no KubeVirt.
+func (p *pool) giveBack(l *lab.Lab) error {
+	defer func() { <-p.loans }()
+	if !l.HasKubeVirt() {
+		return l.Stop()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, l)
-	<-p.loans
+	return nil
 }
 
 func (p *pool) stop() error {

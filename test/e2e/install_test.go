@@ -66,11 +66,21 @@ func (i installation) wantCompletion() {
 	}
 }
 
+// makeWithTrimpath runs make with -trimpath, which a release has in any case. That keeps the folder out of the
+// build cache's keys, so of the builds from the checkout and from a clone, the second only has to link.
+func makeWithTrimpath(t *testing.T, dir string, args ...string) {
+	t.Helper()
+	suite.trimpathBuild.Lock()
+	defer suite.trimpathBuild.Unlock()
+	flags := runIn(t, dir, "go", "env", "GOFLAGS") + " -trimpath"
+	runIn(t, dir, "env", append([]string{"GOFLAGS=" + flags, "make"}, args...)...)
+}
+
 func TestInstallWithKrew(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	dist := t.TempDir()
 	root := t.TempDir()
-	runIn(t, checkout, "make", "dist", "VERSION="+installedVersion, "DIST="+dist,
+	makeWithTrimpath(t, checkout, "dist", "VERSION="+installedVersion, "DIST="+dist,
 		"PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	archive := fmt.Sprintf("kubectl-vmdrain_%s_%s_%s.tar.gz", installedVersion, runtime.GOOS, runtime.GOARCH)
 	runIn(t, dist, "env", "KREW_ROOT="+root, "KREW_NO_UPGRADE_CHECK=1", runIn(t, checkout, "hack/tool", "krew"),
@@ -96,7 +106,7 @@ func TestInstallFromAClone(t *testing.T) {
 		runIn(t, checkout, "git", slices.Concat(git, strings.Fields(line))...)
 	}
 	runIn(t, clone, "git", "clone", "file://"+origin, ".")
-	runIn(t, clone, "make", "install", "PREFIX="+prefix)
+	makeWithTrimpath(t, clone, "install", "PREFIX="+prefix)
 	c.must(os.RemoveAll(clone))
 
 	installed := installation{c: c, tool: c.Kubectl(), dir: filepath.Join(prefix, "bin")}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -24,6 +25,8 @@ var suite struct {
 	// The tests in raceScope use racePlugin, and the others plugin.
 	plugin, racePlugin *plugin
 	raceScope          raceScope
+	// trimpathBuild keeps two builds from compiling the same packages at once.
+	trimpathBuild sync.Mutex
 	// schemas are by the kind of document.
 	schemas map[string]*jsonschema.Schema
 }
