@@ -120,18 +120,19 @@ func (b bench) drainAndReboot(ctx context.Context, name string) error {
 	if _, err := b.kubectl(ctx, []string{"drain", name, "--ignore-daemonsets", "--delete-emptydir-data"}); err != nil {
 		return err
 	}
-	if err := b.lab.TurnNode(ctx, name, knob.Reboot.To(rebootTime)); err != nil {
+	if err := b.lab.SetNodeKnob(ctx, name, knob.Reboot.To(rebootTime)); err != nil {
 		return err
 	}
-	if err := lab.Eventually(ctx, func(ctx context.Context) error {
+	err := lab.Eventually(ctx, func(ctx context.Context) error {
 		node, err := b.lab.Kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		return lab.Expect(knob.Reboot.Of(node, 0) == 0, "%s is rebooting", name)
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	_, err := b.kubectl(ctx, []string{"uncordon", name})
+	_, err = b.kubectl(ctx, []string{"uncordon", name})
 	return err
 }

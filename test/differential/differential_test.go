@@ -119,9 +119,8 @@ func (c *tally) compare(t *testing.T, f *fit.Forecast, s *cluster.Snapshot, r fi
 		r.Only = labels.SelectorFromSet(labels.Set{corev1.LabelHostname: node.Name})
 		placement := f.Try(r)
 		var rejection report.Rejection
-		if i := slices.IndexFunc(placement.Rejected, func(r report.Rejection) bool {
-			return slices.Contains(r.Nodes, node.Name)
-		}); i >= 0 {
+		namesNode := func(r report.Rejection) bool { return slices.Contains(r.Nodes, node.Name) }
+		if i := slices.IndexFunc(placement.Rejected, namesNode); i >= 0 {
 			rejection = placement.Rejected[i]
 		}
 

@@ -224,9 +224,9 @@ func (g *generator) nodeTerms() []corev1.NodeSelectorTerm {
 			fixture.NodeTerm("disk", corev1.NodeSelectorOpNotIn, "hdd"),
 			fixture.NodeTerm("disk", corev1.NodeSelectorOpExists),
 			fixture.NodeTerm(rackLabel, corev1.NodeSelectorOpGt, "1"),
-			corev1.NodeSelectorTerm{
-				MatchFields: fixture.NodeTerm(metav1.ObjectNameField, corev1.NodeSelectorOpNotIn, g.nodeName()).MatchExpressions,
-			},
+			corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
+				{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{g.nodeName()}},
+			}},
 		)
 	}
 	return terms

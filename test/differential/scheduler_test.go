@@ -43,15 +43,15 @@ extenders:
 `
 )
 
-// witness is a scheduler extender. The scheduler shows it the nodes that passed
+// A schedulerExtender is shown, by the scheduler, the nodes that passed
 // all filters for a pod. It notes them and refuses them all, so no pod is bound
 // and every pod is judged against the same cluster.
-type witness struct {
+type schedulerExtender struct {
 	mu     sync.Mutex
 	passed map[string][]string // by pod name
 }
 
-func (w *witness) ServeHTTP(response http.ResponseWriter, request *http.Request) {
+func (e *schedulerExtender) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	var args struct {
 		Pod       corev1.Pod
 		NodeNames []string
@@ -60,9 +60,9 @@ func (w *witness) ServeHTTP(response http.ResponseWriter, request *http.Request)
 		http.Error(response, err.Error(), http.StatusBadRequest)
 		return
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.passed[args.Pod.Name] = args.NodeNames
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.passed[args.Pod.Name] = args.NodeNames
 	_, _ = response.Write([]byte(`{"NodeNames": []}`)) // A lost reply shows as a pod that is never judged.
 }
 
@@ -89,8 +89,8 @@ func askScheduler(t *testing.T, plane *controlplane.Plane, binDir string, pods [
 		must(t, err)
 	}
 
-	w := &witness{passed: map[string][]string{}}
-	server := httptest.NewServer(w)
+	extender := &schedulerExtender{passed: map[string][]string{}}
+	server := httptest.NewServer(extender)
 	defer server.Close()
 	config := filepath.Join(t.TempDir(), "scheduler.yaml")
 	must(t, os.WriteFile(config, fmt.Appendf(nil, schedulerConfig, plane.Admin().Kubeconfig, server.URL), 0o600))
@@ -121,12 +121,12 @@ func askScheduler(t *testing.T, plane *controlplane.Plane, binDir string, pods [
 		t.Fatalf("the scheduler judged %d of %d pods: %v\n%s", len(judged), len(pods), err, &log)
 	}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	extender.mu.Lock()
+	defer extender.mu.Unlock()
 	verdicts := map[string]verdict{}
 	for _, pod := range judged {
 		message, _ := cluster.Unschedulable(&pod)
-		verdicts[pod.Name] = verdict{w.passed[pod.Name], message}
+		verdicts[pod.Name] = verdict{extender.passed[pod.Name], message}
 	}
 	return verdicts
 }

@@ -90,9 +90,9 @@ func TestTheNextPodIsJudgedAgainJustBeforeTheShutdown(t *testing.T) {
 	c.wantDowntime()
 }
 
-func memoryCeiling(memory string) string {
-	return fmt.Sprintf(
-		`{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"ceiling","namespace":"shop"},"spec":{"limits":[{"type":"Container","max":{"memory":%q}}]}}`, memory)
+func memoryLimitRange(memory string) string {
+	return fmt.Sprintf(`{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"ceiling","namespace":"shop"},`+
+		`"spec":{"limits":[{"type":"Container","max":{"memory":%q}}]}}`, memory)
 }
 
 // Each rule is seen by a dry run, and also by a user who may only read. Once it is eased, the VM restarts.
@@ -104,8 +104,8 @@ func TestARuleThatCameAfterTheBootKeepsAVMUp(t *testing.T) {
 		reason       report.Reason
 	}{
 		"LimitRange": {
-			impose: func(c *cluster) { c.apply(memoryCeiling("64Mi")) },
-			ease:   func(c *cluster) { c.apply(memoryCeiling("16Gi")) },
+			impose: func(c *cluster) { c.apply(memoryLimitRange("64Mi")) },
+			ease:   func(c *cluster) { c.apply(memoryLimitRange("16Gi")) },
 			reason: report.ReasonNotAdmitted,
 		},
 		"Pod Security": {
@@ -172,12 +172,12 @@ func TestTheFirstRestartIsATrial(t *testing.T) {
 	in := func(namespace string) fixture.GuestOption { return fixture.LikePod(fixture.InNamespace(namespace)) }
 	c := newPair(t, lab.Options{}, restartedVM("a").With(in("red")), restartedVM("b").With(in("white")),
 		restartedVM("c").With(in("blue")))
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 	for range 2 {
 		c.vmdrain("n1", "--stall-timeout=3s").wantExit(exitIncomplete).wantOutput("it goes down after blue/c")
 		c.wantDowntime("c")
 	}
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("")))
 	c.vmdrain("n1").wantExit(exitOK)
 	c.wantHosted("n2", "a", "b", "c")
 }

@@ -34,7 +34,7 @@ func standbyPair(name string) *fixture.Group {
 	return fixture.All(fixture.Deployment(name, 2, knob.LeaderLease.To(name).OnPod), fixture.Budget(name))
 }
 
-// assist starts it, and waits until it watches.
+// assist starts a run of assist, and waits until it watches.
 func (c *cluster) assist(args ...string) *run {
 	c.t.Helper()
 	r := c.command(append([]string{"assist"}, args...)...).start()
@@ -42,6 +42,7 @@ func (c *cluster) assist(args ...string) *run {
 	return r
 }
 
+// stop ends a run of assist as its pod would be ended.
 func (r *run) stop() *result {
 	r.c.t.Helper()
 	r.signal(syscall.SIGTERM)
@@ -61,8 +62,8 @@ func (c *cluster) update(nodes ...string) (*updater.Updater, func()) {
 	}
 }
 
-// awaitAllPutRight waits until every VM runs and no record or note is left.
-func (c *cluster) awaitAllPutRight(before baseline) {
+// awaitBaseline waits until every VM runs and no record or note is left.
+func (c *cluster) awaitBaseline(before baseline) {
 	c.t.Helper()
 	c.eventually("all is put right", func() bool {
 		return len(c.running()) == len(before.VMs) && equality.Semantic.DeepEqual(before, c.editables())
@@ -105,7 +106,7 @@ func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
 
 	assist := c.assist()
 	awaitEnd()
-	c.awaitAllPutRight(before)
+	c.awaitBaseline(before)
 	assist.awaitStderr("node n3: restored")
 	for _, write := range assist.stop().wantOutput("marked by the Machine Config Operator").writes("pods") {
 		t.Errorf("it wrote %v", write)
@@ -142,7 +143,7 @@ func TestTheShippedDeploymentGetsASingleNodeThroughAnUpdate(t *testing.T) {
 		pod, assist = c.runAsPodOf(deployment, account)
 	}
 	awaitEnd()
-	c.awaitAllPutRight(before)
+	c.awaitBaseline(before)
 	assist.stop()
 	c.wantDowntime("live", "manual", "rerun")
 }
@@ -219,7 +220,7 @@ func TestAssistLeavesAGuestThatShutItselfDownBeforeItsEviction(t *testing.T) {
 	c.awaitNote("n1", "quit", "evicted")
 	c.Ledger.Clear()
 
-	c.turnGuest("quit", knob.PowerOff.To(true))
+	c.setGuestKnob("quit", knob.PowerOff.To(true))
 	c.eventually("the guest is off", func() bool { return c.guest("quit").IsFinal() })
 	c.evictLauncher("quit")
 	c.evictLauncher("evicted")
@@ -248,7 +249,7 @@ func TestWhatWasEvictedWhileAssistWasDeadComesBack(t *testing.T) {
 			c.kubectl("annotate", "node", "n1", "sriovnetwork.openshift.io/state=Idle", "--overwrite")
 			c.kubectl("uncordon", "n1")
 			goOn(c)
-			c.awaitAllPutRight(before)
+			c.awaitBaseline(before)
 			c.wantGuests(ledger.Boot, "manual", "rerun")
 		})
 	}
@@ -288,7 +289,7 @@ func TestAnUncordonCallsAnAssistedDrainOff(t *testing.T) {
 	c.kubectl("cordon", "n1")
 	c.awaitCopies(1)
 	c.kubectl("uncordon", "n1")
-	c.awaitAllPutRight(before)
+	c.awaitBaseline(before)
 	c.wantNoMigrationLeft()
 	c.wantHosted("n1", "busy")
 	assist.stop()

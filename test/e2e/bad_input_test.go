@@ -23,8 +23,9 @@ import (
 func (c *cluster) wantRefusal(fragment string, args ...string) {
 	c.t.Helper()
 	text := c.vmdrain(args...).wantExit(exitError).wantOnlyLocking()
-	if text.stdout != "" || strings.Count(text.stderr, "error:") != 1 || !strings.HasPrefix(text.stderr, "error:") ||
-		!strings.Contains(text.stderr, fragment) {
+	onlyAnError := text.stdout == "" && strings.HasPrefix(text.stderr, "error:") &&
+		strings.Count(text.stderr, "error:") == 1
+	if !onlyAnError || !strings.Contains(text.stderr, fragment) {
 		c.t.Errorf("%s: want nothing but one error, with %q", text.command, fragment)
 	}
 	document := c.vmdrain(slices.Concat(args, []string{"-o", "json"})...).wantExit(exitError).wantOnlyLocking().report()

@@ -20,8 +20,8 @@ func restartedVM(name string) *fixture.Guest {
 	return fixture.VM(name, "", fixture.Eviction(virtv1.EvictionStrategyNone))
 }
 
-// deafTo returns a view of the cluster whose runs hear nothing from their watches of some resources.
-func (c *cluster) deafTo(resources ...string) *cluster {
+// withSilentWatches returns a view of the cluster whose runs hear nothing from their watches of some resources.
+func (c *cluster) withSilentWatches(resources ...string) *cluster {
 	view, faults := c.proxied()
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
 		if request.Verb == "watch" && slices.Contains(resources, request.Resource) {
@@ -70,7 +70,7 @@ func TestWhatAVMNeedsIsReadAgainJustBeforeItsShutdown(t *testing.T) {
 						})
 					})))
 
-			drain := c.deafTo("persistentvolumeclaims").command("n1", "-o", "json").start()
+			drain := c.withSilentWatches("persistentvolumeclaims").command("n1", "-o", "json").start()
 			c.awaitCopies(1)
 			c.kubectl("delete", resource, "needed", "--wait=false")
 			c.letCopyEnd("first")
@@ -87,7 +87,7 @@ func TestWhatAVMNeedsIsReadAgainJustBeforeItsShutdown(t *testing.T) {
 
 func TestARestartSeesThatItsTargetHasJustBeenCordoned(t *testing.T) {
 	c := newPair(t, lab.Options{}, busyVM("first"), restartedVM("books"))
-	drain := c.deafTo("nodes").command("n1", "-o", "json").start()
+	drain := c.withSilentWatches("nodes").command("n1", "-o", "json").start()
 	c.awaitCopies(1)
 	c.kubectl("cordon", "n2")
 	c.letCopyEnd("first")
@@ -114,7 +114,7 @@ func TestAShutdownWaitsForASnapshot(t *testing.T) {
 
 func TestARestartedVMThatCannotStartIsExplained(t *testing.T) {
 	c := newPair(t, lab.Options{}, restartedVM("a"))
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 	drain := c.command("n1").start()
 	drain.awaitStderr("its new pod cannot start on n2: FailedMount: the portal is unreachable")
 	drain.signal(syscall.SIGTERM)

@@ -141,7 +141,7 @@ func TestBudgetIsJudgedAgainWhileWaiting(t *testing.T) {
 
 	drain := c.command("n1", "-o", "json").start()
 	c.eventually("a replacement has been placed", func() bool { return len(c.podsOn("n2")) == 1 })
-	c.must(c.Turn(t.Context(), &c.podsOn("n2")[0], knob.CrashLoop.To(true)))
+	c.must(c.SetKnob(t.Context(), &c.podsOn("n2")[0], knob.CrashLoop.To(true)))
 
 	drain.wait().wantExit(exitIncomplete).wantNoWritesTo(budgetResource).
 		wantHeldBy(report.ReasonUnsatisfiable, "not working")

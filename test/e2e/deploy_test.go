@@ -200,8 +200,8 @@ func TestJobKeepsOffItsNode(t *testing.T) {
 	}
 }
 
-// needyVM has to be stopped, and needs one of each thing that is looked up by name.
-func needyVM() *fixture.Guest {
+// vmWithReferences has to be stopped, and needs one of each thing that is looked up by name.
+func vmWithReferences() *fixture.Guest {
 	return stoppedByDrain("needy").With(fixture.SecretDisk("keys"),
 		fixture.Spec(func(spec *virtv1.VirtualMachineInstanceSpec) {
 			settings := &virtv1.ConfigMapVolumeSource{
@@ -219,7 +219,7 @@ func needyVM() *fixture.Guest {
 }
 
 func TestShippedRolesFindWhatIsMissing(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.Secret("keys"), needyVM())
+	c := newPair(t, lab.Options{}, fixture.Secret("keys"), vmWithReferences())
 	drainer := c.asShippedAccount()
 	drainer.vmdrain("n1").wantRefusal().wantOutput("may not get Secrets", "ConfigMap default/settings does not exist")
 
@@ -233,7 +233,8 @@ func TestShippedRolesFindWhatIsMissing(t *testing.T) {
 }
 
 func TestReleasedRolesStillPlanDrainAndRestore(t *testing.T) {
-	c := newPair(t, lab.Options{}, fixture.Secret("keys"), needyVM(), fixture.VM("slow", ""), restartedVM("restarted"),
+	c := newPair(t, lab.Options{}, fixture.Secret("keys"), vmWithReferences(), fixture.VM("slow", ""),
+		restartedVM("restarted"),
 		fixture.Deployment("solo", 1), fixture.Budget("solo"))
 	before := c.baseline()
 	drainer := c.asAccountWith("testdata/released-rbac.yaml")
@@ -247,10 +248,10 @@ func TestReleasedRolesStillPlanDrainAndRestore(t *testing.T) {
 		drainer.vmdrain(strings.Fields(line)...).wantExit(exitOK).wantOutput(unchecked...)
 	}
 
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("not yet")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("not yet")))
 	drain := drainer.command("n1").start()
 	drain.awaitStderr("may not list Events")
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("")))
 	drain.wait().wantExit(exitOK).wantOutput(unchecked...)
 	c.wantRebootable("n1")
 

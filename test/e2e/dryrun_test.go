@@ -16,7 +16,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
 )
 
-const dumpedKinds = "nodes,namespaces,pods,pvc,pv,resourcequotas,services,configmaps,deployments,replicasets,statefulsets,daemonsets,pdb," +
+const dumpedKinds = "nodes,namespaces,pods,pvc,pv,resourcequotas,services,configmaps," +
+	"deployments,replicasets,statefulsets,daemonsets,pdb," +
 	"leases,volumeattachments,csinodes,validatingwebhookconfigurations,mutatingwebhookconfigurations,apiservices," +
 	"kubevirts,virtualmachines,virtualmachineinstances,virtualmachineinstancemigrations"
 
@@ -73,7 +74,9 @@ func TestDryRunsChangeNothingAndAgree(t *testing.T) {
 func (r *result) reads() map[string]int {
 	counts := map[string]int{}
 	for _, request := range r.requests {
-		if request.Resource != "" && request.Resource != "leases" && (request.Verb == "get" || request.Verb == "list") {
+		isRead := request.Verb == "get" || request.Verb == "list"
+		isDiscoveryOrLock := request.Resource == "" || request.Resource == "leases"
+		if isRead && !isDiscoveryOrLock {
 			counts[request.Verb+" "+request.Resource]++
 		}
 	}

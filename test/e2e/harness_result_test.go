@@ -56,7 +56,8 @@ func (r *result) wantOutput(fragments ...string) *result {
 // writes returns the attempts to change the given resources, or any resource.
 func (r *result) writes(resources ...string) []controlplane.Request {
 	return slices.DeleteFunc(slices.Clone(r.requests), func(request controlplane.Request) bool {
-		return !request.IsWrite() || len(resources) > 0 && !slices.Contains(resources, request.Resource)
+		wanted := len(resources) == 0 || slices.Contains(resources, request.Resource)
+		return !request.IsWrite() || !wanted
 	})
 }
 

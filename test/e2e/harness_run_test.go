@@ -60,10 +60,8 @@ func (c *cluster) kubectl(args ...string) string {
 }
 
 // plainKubectl prepares a run of one of kubectl's own commands.
-func (c *cluster) plainKubectl(args ...string) *run { return c.newRun(c.BinDir, args) }
-
-func (c *cluster) newRun(pluginDir string, args []string) *run {
-	return c.programWith(pluginDir, c.Kubectl(), args...)
+func (c *cluster) plainKubectl(args ...string) *run {
+	return c.programWith(c.BinDir, c.Kubectl(), args...)
 }
 
 // programWith is program, with the plugins of another folder.
@@ -156,6 +154,7 @@ func (r *run) awaitStderr(fragment string) {
 	r.c.eventually(r.String()+" says "+fragment, func() bool { return strings.Contains(r.stderr.String(), fragment) })
 }
 
+// wait waits for the run to end, and checks any report that it has printed against the schema.
 func (r *run) wait() *result {
 	t := r.c.t
 	t.Helper()
@@ -166,7 +165,8 @@ func (r *run) wait() *result {
 	}
 	duration := time.Since(r.began)
 	err := r.process.Wait()
-	if _, exited := errors.AsType[*exec.ExitError](err); !exited && !errors.Is(err, exec.ErrWaitDelay) {
+	_, exited := errors.AsType[*exec.ExitError](err)
+	if !exited && !errors.Is(err, exec.ErrWaitDelay) {
 		r.c.must(err)
 	}
 	checkAnyReport(t, r.String(), r.stdout.String())
@@ -188,7 +188,8 @@ func (r *run) wait() *result {
 func (c *cluster) timedOutAt(fragment string, prepare func(timeout string) *run) *result {
 	c.t.Helper()
 	for timeout := time.Second; ; timeout *= 2 {
-		if r := prepare(timeout.String()).start().wait(); strings.Contains(r.stdout, fragment) || timeout > runLimit/4 {
+		r := prepare(timeout.String()).start().wait()
+		if strings.Contains(r.stdout, fragment) || timeout > runLimit/4 {
 			return r
 		}
 	}

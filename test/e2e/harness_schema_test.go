@@ -28,7 +28,8 @@ func compileSchemas() (map[string]*jsonschema.Schema, error) {
 func checkAnyReport(t *testing.T, command, output string) {
 	t.Helper()
 	var header metav1.TypeMeta
-	if yaml.Unmarshal([]byte(output), &header) != nil || suite.schemas[header.Kind] == nil {
+	err := yaml.Unmarshal([]byte(output), &header)
+	if err != nil || suite.schemas[header.Kind] == nil {
 		return
 	}
 	if err := validate(header.Kind, output); err != nil {

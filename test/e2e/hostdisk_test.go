@@ -65,27 +65,27 @@ func TestAVMWithAHostDiskStartsOnlyOnItsOwnNode(t *testing.T) {
 
 func (k sweepCase) runPinning(t *testing.T) {
 	s := newHostDiskSweep(t, virtv1.RunStrategyManual)
-	s.finish(sweptDrain())
-	s.sabotage(k.command, k.victim, k.mishap)
-	s.finish(k.command)
+	s.runToSuccess(sweptDrain())
+	s.runWithFault(k.command, k.target, k.fault)
+	s.runToSuccess(k.command)
 	s.checkBackOnItsDisk()
 }
 
 func (k sweepCase) runDeadPinning(t *testing.T) {
 	s := newHostDiskSweep(t, virtv1.RunStrategyAlways)
 	s.powerOff()
-	s.sabotageRunThatExits(exitIncomplete, k.command, k.victim, k.mishap)
+	s.runWithFaultAndExitCode(exitIncomplete, k.command, k.target, k.fault)
 	// Without a taint nothing has happened yet, and a reboot of the node is none of vmdrain's doing.
 	if k.drainAgain || !s.hasTaint("node.kubernetes.io/out-of-service") {
 		s.vmdrain(k.command.args...).wantExit(exitIncomplete).wantOutput("hostDisk")
 	}
 	s.powerOn()
 	s.eventually("n1 is back", func() bool { return knob.Text(knob.Reboot).Of(s.node("n1")) == "" })
-	s.finish(sweptRestore())
+	s.runToSuccess(sweptRestore())
 	s.checkBackOnItsDisk()
 }
 
-// TestCrashSweepOfAPin brings every mishap on the writes that tie a VM to its hostDisk, and untie it.
+// TestCrashSweepOfAPin injects every fault at the writes that tie a VM to its hostDisk, and untie it.
 func TestCrashSweepOfAPin(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptPinning()), 2) {
@@ -108,9 +108,9 @@ func (c sweptCommand) without(other sweptCommand, landed map[string]int) map[str
 
 func TestCrashSweepKnowsEveryWriteOfAPin(t *testing.T) {
 	s := newHostDiskSweep(t, virtv1.RunStrategyManual)
-	s.finish(sweptDrain())
+	s.runToSuccess(sweptDrain())
 	command := sweptPinning()
-	landed := s.sabotage(command, sweptWrite{}, replyLost)
+	landed := s.runWithFault(command, sweptWrite{}, replyLost)
 	wantNoDiff(t, "the writes", command.without(sweptRestore(), landed), command.writes)
 }
 
@@ -118,6 +118,6 @@ func TestCrashSweepKnowsEveryWriteOfAPinInARecovery(t *testing.T) {
 	s := newHostDiskSweep(t, virtv1.RunStrategyAlways)
 	s.powerOff()
 	command := sweptDeadPinning()
-	landed := s.sabotageRunThatExits(exitIncomplete, command, sweptWrite{}, replyLost)
+	landed := s.runWithFaultAndExitCode(exitIncomplete, command, sweptWrite{}, replyLost)
 	wantNoDiff(t, "the writes", command.without(sweptRecover(), landed), command.writes)
 }

@@ -25,8 +25,8 @@ import (
 
 func (c *cluster) wantN1Unlocked() {
 	c.t.Helper()
-	if _, err := c.Kube.CoordinationV1().Leases("kube-node-lease").
-		Get(c.t.Context(), "vmdrain-n1", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+	_, err := c.Kube.CoordinationV1().Leases("kube-node-lease").Get(c.t.Context(), "vmdrain-n1", metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
 		c.t.Errorf("the lock of n1 was not released (%v)", err)
 	}
 }
@@ -71,7 +71,7 @@ func TestInterruptCancelsMigrationsButNotPostCopy(t *testing.T) {
 func TestInterruptCancelsTheWayHome(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("a", ""))
 	c.vmdrain("n1").wantExit(exitOK)
-	c.turnGuest("a", knob.CopyTime.To(time.Hour))
+	c.setGuestKnob("a", knob.CopyTime.To(time.Hour))
 
 	restore := c.command("restore", "n1", "--bring-back").start()
 	c.awaitCopies(2)

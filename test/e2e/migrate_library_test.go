@@ -28,8 +28,9 @@ func TestMigrateLibrary(t *testing.T) {
 		"is not running": {move("steered"), move("absent")},
 		"is named twice": {move("steered"), move("steered")},
 	} {
-		if _, err := migrate.Run(t.Context(), config, moves, migrate.Options{}); err == nil ||
-			!strings.Contains(err.Error(), want) || len(c.migrations()) > 0 {
+		_, err := migrate.Run(t.Context(), config, moves, migrate.Options{})
+		refused := err != nil && strings.Contains(err.Error(), want)
+		if !refused || len(c.migrations()) > 0 {
 			t.Fatalf("got %v, want no migration and an error with %q", err, want)
 		}
 	}
@@ -43,7 +44,10 @@ func TestMigrateLibrary(t *testing.T) {
 				done = append(done, event.Object.Name)
 			}
 		}})
-	if on := c.running(); err != nil || len(remaining) > 0 || on["steered"] != "n3" || on["flaky"] == "n1" {
+	on := c.running()
+	finished := err == nil && len(remaining) == 0
+	moved := on["steered"] == "n3" && on["flaky"] != "n1"
+	if !finished || !moved {
 		t.Errorf("got %v and %+v, with the VMs on %v", err, remaining, on)
 	}
 	if peak := c.Ledger.PeakMigrations(); peak != 1 || !slices.Equal(done, []string{"steered", "flaky"}) {

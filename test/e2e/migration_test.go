@@ -173,7 +173,8 @@ func TestSourcePodThatOutlivesItsMigrationIsAwaited(t *testing.T) {
 		t.Helper()
 		c := newPair(t, options, fixture.VM("a", "", knob.LauncherLingers.To(2*time.Second).OnGuest))
 
-		if writes := c.vmdrain("n1", "--force", "--disable-eviction").wantExit(exitOK).writes("pods", "pods/eviction"); len(writes) > 0 {
+		drain := c.vmdrain("n1", "--force", "--disable-eviction").wantExit(exitOK)
+		if writes := drain.writes("pods", "pods/eviction"); len(writes) > 0 {
 			t.Errorf("the source pod was not left alone: %v", writes)
 		}
 		c.wantRebootable("n1")

@@ -17,8 +17,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
-// newTalkativeCluster has a node n1 whose drain has to wait several times.
-func newTalkativeCluster(t *testing.T) *cluster {
+// newClusterWithWaits has a node n1 whose drain has to wait several times.
+func newClusterWithWaits(t *testing.T) *cluster {
 	t.Helper()
 	c := newCluster(t, lab.Options{})
 	c.add(fixture.Nodes("n1", "n2"))
@@ -39,7 +39,7 @@ func (c *cluster) eventsOf(node string) []corev1.Event {
 }
 
 func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
-	c := newTalkativeCluster(t)
+	c := newClusterWithWaits(t)
 
 	blocked := c.vmdrain("n1").wantExit(exitBlocked)
 	drain := c.vmdrain("n1", "--unmovable=stop", "--reason=new disks").wantExit(exitOK).
@@ -73,13 +73,15 @@ func TestOutputInAPipeAndEventsOnTheNode(t *testing.T) {
 }
 
 func TestJSONLogAndYAMLReport(t *testing.T) {
-	c := newTalkativeCluster(t)
+	c := newClusterWithWaits(t)
 
 	drain := c.vmdrain("n1", "--unmovable=stop", "--log-format=json", "-o", "yaml").wantExit(exitOK)
 	var types []report.EventType
 	for line := range strings.Lines(drain.stderr) {
 		var event report.Event
-		if err := json.Unmarshal([]byte(line), &event); err != nil || event.Time.IsZero() || event.Message == "" {
+		err := json.Unmarshal([]byte(line), &event)
+		complete := !event.Time.IsZero() && event.Message != ""
+		if err != nil || !complete {
 			t.Errorf("not an event: %q (%v)", line, err)
 		}
 		types = append(types, event.Type)

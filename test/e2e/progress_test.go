@@ -25,8 +25,8 @@ func writingVM(name string) *fixture.Guest {
 		knob.DirtyRate.To("5Gi").OnGuest)
 }
 
-// impatient gives a copy one second for each GiB.
-func impatient() lab.Options {
+// shortCopyTimeout gives a copy one second for each GiB.
+func shortCopyTimeout() lab.Options {
 	var options lab.Options
 	options.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{
 		CompletionTimeoutPerGiB: new(int64(1)),
@@ -37,8 +37,8 @@ func impatient() lab.Options {
 // wantNothingTemporary checks that no surged pod, no policy of ours and no label for one is left.
 func (c *cluster) wantNothingTemporary() {
 	c.t.Helper()
-	if left := c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "-o", "json"); strings.Contains(left,
-		"vmdrain.io/auto-converge") || strings.Contains(left, recordKey) {
+	left := c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "-o", "json")
+	if strings.Contains(left, "vmdrain.io/auto-converge") || strings.Contains(left, recordKey) {
 		c.t.Errorf("something temporary is left:\n%s",
 			c.kubectl("get", "pods,vmi,migrationpolicies", "-A", "--show-labels"))
 	}
@@ -49,9 +49,10 @@ func TestProgressIsShownAndDivergenceNamed(t *testing.T) {
 	drain := c.asShippedAccount().command("n1").start()
 	drain.awaitStderr("its copy is not converging: the guest writes 5 GiB/s, and the copy sends 5 GiB/s")
 	drain.awaitStderr("pass 1, 2 GiB left")
-	c.turnGuest("writer", knob.DirtyRate.To("0"))
+	c.setGuestKnob("writer", knob.DirtyRate.To("0"))
 	c.letCopyEnd("large")
-	if r := drain.wait().wantExit(exitOK).wantNothingForbidden(); strings.Count(r.stderr, "is not converging") != 1 {
+	r := drain.wait().wantExit(exitOK).wantNothingForbidden()
+	if strings.Count(r.stderr, "is not converging") != 1 {
 		t.Error("want one warning, for the one VM")
 	}
 	c.wantGuests(ledger.Copy, "writer", "large")
@@ -68,7 +69,7 @@ func TestReleasedRolesDrainWithoutTheProgress(t *testing.T) {
 	}
 	drain := drainer.command("n1", "--overlap", "--migration-timeout=1h").start()
 	drain.awaitStderr("may not get pods/log")
-	c.turnGuest("writer", knob.DirtyRate.To("0"))
+	c.setGuestKnob("writer", knob.DirtyRate.To("0"))
 	drain.wait().wantExit(exitOK)
 	c.wantRebootable("n1")
 	c.wantGuests(ledger.Copy, "writer")
@@ -95,8 +96,8 @@ func TestABusyGuestIsCopiedOnceAndThenThrottled(t *testing.T) {
 
 		drainer.vmdrain("n1", "--auto-converge").wantExit(exitOK).wantNothingForbidden()
 		c.wantGuests(ledger.Copy, "writer", "writer")
-		if used := c.guest("writer").Status.MigrationState.VMIMConfigurationOptions; !*used.AllowAutoConverge ||
-			!used.BandwidthPerMigration.Equal(limit) {
+		used := c.guest("writer").Status.MigrationState.VMIMConfigurationOptions
+		if !*used.AllowAutoConverge || !used.BandwidthPerMigration.Equal(limit) {
 			t.Errorf("it was copied with %+v", used)
 		}
 		c.wantNothingTemporary()
@@ -114,7 +115,8 @@ func TestSomeoneElsesCancellationIsNoTimeout(t *testing.T) {
 		c.awaitCopies(1)
 		c.kubectl("delete", "vmim", c.migrations()[0].Name)
 		c.letCopyEnd("a")
-		if r := drain.wait().wantExit(exitOK); strings.Contains(r.stderr, "out of time") {
+		r := drain.wait().wantExit(exitOK)
+		if strings.Contains(r.stderr, "out of time") {
 			t.Error("it was taken for a timeout")
 		}
 	})
@@ -132,7 +134,7 @@ func TestMigrationTimeoutCancelsACopy(t *testing.T) {
 }
 
 func TestCtrlCRemovesTheTemporaryPolicy(t *testing.T) {
-	c := newPair(t, impatient(), writingVM("writer"))
+	c := newPair(t, shortCopyTimeout(), writingVM("writer"))
 	through, gate := c.stopAt("virtualmachineinstances")
 	drain := through.command("n1", "--auto-converge").start()
 	gate.await()
@@ -155,7 +157,7 @@ func TestOverlapEvictsWhileAVMIsCopied(t *testing.T) {
 }
 
 func TestKubeVirtsOwnEvacuationIsThrottledToo(t *testing.T) {
-	c := newPair(t, impatient(), writingVM("writer"))
+	c := newPair(t, shortCopyTimeout(), writingVM("writer"))
 	c.plainKubectl("drain", "n1", "--delete-emptydir-data").start()
 	c.awaitCopies(1)
 	c.vmdrain("n1", "--auto-converge").wantExit(exitOK)

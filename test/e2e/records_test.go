@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
-// leave makes an edit and writes its record in one request, as a run does. labels and spec are JSON.
-func (c *cluster) leave(resource, name, record, labels, spec string) {
+// writeRecordedEdit makes an edit and writes its record in one request, as a run does. labels and spec are JSON.
+func (c *cluster) writeRecordedEdit(resource, name, record, labels, spec string) {
 	c.t.Helper()
 	c.kubectl("patch", resource, name, "--type=merge", "-p",
 		fmt.Sprintf(`{"metadata":{"annotations":{%q:%q},"labels":%s},"spec":%s}`, recordKey, record, labels, spec))
@@ -21,8 +21,9 @@ func (c *cluster) leave(resource, name, record, labels, spec string) {
 
 func (c *cluster) leaveOpenBudget(version int) {
 	c.t.Helper()
-	c.leave("pdb", "solo", fmt.Sprintf(`{"version":%d,"node":"n1","pod":"solo-0",`, version)+
-		`"threshold":{"original":{"minAvailable":1,"maxUnavailable":null},"ours":{"minAvailable":0,"maxUnavailable":null}}}`,
+	c.writeRecordedEdit("pdb", "solo", fmt.Sprintf(`{"version":%d,"node":"n1","pod":"solo-0",`, version)+
+		`"threshold":{"original":{"minAvailable":1,"maxUnavailable":null},`+
+		`"ours":{"minAvailable":0,"maxUnavailable":null}}}`,
 		`{}`, `{"minAvailable":0}`)
 }
 
@@ -32,9 +33,10 @@ func (c *cluster) leaveHaltedVM(version int, name string) {
 	if version > 1 {
 		owner = fmt.Sprintf(`"vm":%q,`, c.vm(name).UID)
 	}
-	c.leave("vm", name,
+	c.writeRecordedEdit("vm", name,
 		fmt.Sprintf(`{"version":%d,"node":"n1","intent":"stop",%s"vmi":%q,`, version, owner, c.guest(name).UID)+
-			`"strategy":{"original":{"runStrategy":"Manual","running":null},"ours":{"runStrategy":"Halted","running":null}}}`,
+			`"strategy":{"original":{"runStrategy":"Manual","running":null},`+
+			`"ours":{"runStrategy":"Halted","running":null}}}`,
 		`{}`, `{"runStrategy":"Halted"}`)
 	c.eventually("the VM is off", func() bool { return c.running()[name] == "" })
 }
@@ -51,7 +53,7 @@ func TestReleasedRecordsAreCarriedOnAndUndone(t *testing.T) {
 				c := newPair(t, lab.Options{}, manualVM("a"), manualVM("unlisted"), fixture.StatefulSet("solo", 1),
 					fixture.Budget("solo"))
 				before := c.baseline()
-				c.leave("node", "n1",
+				c.writeRecordedEdit("node", "n1",
 					fmt.Sprintf(`{"version":%d,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`, version)+
 						`"cordon":{"original":false,"ours":true},"label":{"original":null,"ours":"true"},"vms":[`+
 						resident+`]}`,
@@ -116,7 +118,7 @@ func TestWhateverEndsARunFirstClosesAKilledRunsBudget(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newPair(t, lab.Options{}, fixture.StatefulSet("solo", 1), fixture.Budget("solo"))
 			s := sweep{c, c.baseline()}
-			s.sabotage(sweptDrain(), sweptWrite{"patch poddisruptionbudgets solo", 1}, killedAfter)
+			s.runWithFault(sweptDrain(), sweptWrite{"patch poddisruptionbudgets solo", 1}, killedAfter)
 			if open := c.status().Nodes[0].OpenBudgets; len(open) != 1 {
 				t.Fatalf("the open budgets are %v", open)
 			}
@@ -134,7 +136,7 @@ func TestStatusListsWhatAKilledRunHasLeft(t *testing.T) {
 	} {
 		t.Run(write, func(t *testing.T) {
 			s := newTemporarySweep(t)
-			s.sabotage(sweptTemporary(), sweptWrite{write, 1}, killedAfter)
+			s.runWithFault(sweptTemporary(), sweptWrite{write, 1}, killedAfter)
 			if found := left(s.status().Nodes[0]); len(found) != 1 {
 				t.Errorf("it lists %v", found)
 			}

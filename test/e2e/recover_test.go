@@ -27,14 +27,14 @@ func manualVM(name string, options ...fixture.GuestOption) *fixture.Guest {
 // powerOff waits until n1 is not Ready.
 func (c *cluster) powerOff() {
 	c.t.Helper()
-	c.must(c.TurnNode(c.t.Context(), "n1", knob.Dead.To(true)))
+	c.must(c.SetNodeKnob(c.t.Context(), "n1", knob.Dead.To(true)))
 	c.eventually("n1 is unreachable", func() bool { return c.hasTaint(corev1.TaintNodeUnreachable) })
 }
 
 // loseContact makes n1 unreachable, and returns once the API server would stamp a sign of life as later than that.
 func (c *cluster) loseContact() {
 	c.t.Helper()
-	c.must(c.TurnNode(c.t.Context(), "n1", knob.Dead.To(false)))
+	c.must(c.SetNodeKnob(c.t.Context(), "n1", knob.Dead.To(false)))
 	c.eventually("n1 is back", func() bool { return !c.hasTaint(corev1.TaintNodeUnreachable) })
 	c.powerOff()
 	lost := time.Now().Unix()
@@ -94,7 +94,7 @@ func TestRecoverStartsEveryVMThatCanRun(t *testing.T) {
 	// The taint stays while the node is down, and if it comes back without having been off.
 	account.vmdrain("restore", "n1", "--stall-timeout=1s", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonFenced, "new boot ID")
-	c.must(c.TurnNode(t.Context(), "n1", knob.Dead.To(false)))
+	c.must(c.SetNodeKnob(t.Context(), "n1", knob.Dead.To(false)))
 	c.eventually("n1 is back", func() bool { return !c.hasTaint(corev1.TaintNodeUnreachable) })
 	account.vmdrain("restore", "n1", "--uncordon", "--stall-timeout=1s").wantExit(exitIncomplete).
 		wantOutput("has not rebooted")
@@ -136,8 +136,9 @@ func TestRecoverNamesEachVMThatCannotRun(t *testing.T) {
 		return knob.Text(knob.Reboot).Of(c.node("n1")) == "" && c.running()["stubborn"] == ""
 	})
 	c.vmdrain("restore", "n1").wantExit(exitOK)
-	if running := c.running(); running["tied"] != "n1" || running["tied-always"] != "n1" || running["local"] != "n1" ||
-		running["stubborn"] == "" {
+	running := c.running()
+	backOnN1 := running["tied"] == "n1" && running["tied-always"] == "n1" && running["local"] == "n1"
+	if !backOnN1 || running["stubborn"] == "" {
 		t.Errorf("the VMs run on %v", running)
 	}
 }
@@ -193,7 +194,7 @@ func TestRecoverAfterSomeoneHasTriedByHand(t *testing.T) {
 	// assist restores it, and leaves no note by which a later cordon would be taken for an updater's.
 	assist := c.assist()
 	c.powerOn()
-	c.awaitAllPutRight(before)
+	c.awaitBaseline(before)
 	assist.stop()
 }
 
@@ -221,11 +222,11 @@ func TestRecoverGoesOnWhenTheNodeIsDeleted(t *testing.T) {
 	c := newPair(t, lab.Options{}, manualVM("first", fixture.Annotated("vmdrain.io/order", "1")),
 		manualVM("second", fixture.Annotated("vmdrain.io/order", "2")))
 	c.powerOff()
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("not yet")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("not yet")))
 	recovery := c.command("recover", "n1", "--powered-off").start()
 	recovery.awaitStderr("FailedMount")
 	c.kubectl("delete", "node", "n1")
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("")))
 
 	recovery.wait().wantExit(exitOK)
 	c.wantHosted("n2", "first", "second")

@@ -37,8 +37,8 @@ func TestRestoreUndoesWhatItsDryRunLists(t *testing.T) {
 	if !tainted() || node.Labels["remediation.medik8s.io/exclude-from-remediation"] != "true" {
 		t.Errorf("the node has the taints %v and the labels %v", node.Spec.Taints, node.Labels)
 	}
-	if record := node.Annotations[recordKey]; !strings.Contains(record, "new DIMMs") ||
-		!strings.Contains(record, controlplane.TesterUser) {
+	record := node.Annotations[recordKey]
+	if !strings.Contains(record, "new DIMMs") || !strings.Contains(record, controlplane.TesterUser) {
 		t.Errorf("the record %s lacks the reason or the user", record)
 	}
 

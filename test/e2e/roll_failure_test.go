@@ -18,7 +18,7 @@ import (
 func TestRollGoesOnWithoutANodeThatNeverComesBack(t *testing.T) {
 	f := newFleet(t, 0, 0, 0).over("n1", "n2")
 	f.addOn("n2", fixture.VM("a", "", ignoresCordons(), fixture.LikePod(fixture.Tolerates(corev1.TaintNodeNotReady))))
-	history := f.chronicle()
+	history := f.recordHistory()
 
 	script := `if test "$VMDRAIN_NODE" = n1; then kubectl annotate node n1 ` + string(knob.Reboot) + `=1h; else ` +
 		rebootScript + `; fi`

@@ -73,8 +73,8 @@ func TestWideRollLibrary(t *testing.T) {
 	}
 	r, err = client.Roll(ctx, nodes, drain.Options{}, roll)
 	wantReport(r, err, nil, "n1 restored", "n2 restored")
-	turn := []string{"precheck in service", "maintain drained", "gate in service"}
-	wantNoDiff(t, "the calls", calls, map[string][]string{"n1": turn, "n2": turn})
+	eachNode := []string{"precheck in service", "maintain drained", "gate in service"}
+	wantNoDiff(t, "the calls", calls, map[string][]string{"n1": eachNode, "n2": eachNode})
 	f.wantRolled(2)
 
 	broken := errors.New("no such firmware")

@@ -71,18 +71,17 @@ func TestRollThatCannotFinishChangesNothing(t *testing.T) {
 func TestRollWaitsForANodeToComeBack(t *testing.T) {
 	f := newFleet(t, 0, 2)
 	f.add(fixture.VirtHandler(), fixture.DaemonSet("agent"))
-	f.must(f.TurnNode(t.Context(), "n1", knob.HandlerDelay.To(time.Hour)))
+	f.must(f.SetNodeKnob(t.Context(), "n1", knob.HandlerDelay.To(time.Hour)))
 
 	r := f.roll(rebootScript, "--taint=example.com/patching=true:NoExecute").start()
 	r.awaitStderr("waiting for a heartbeat")
-	if n1 := f.node("n1"); !n1.Spec.Unschedulable ||
-		slices.ContainsFunc(n1.Spec.Taints, func(t corev1.Taint) bool {
-			return t.Effect == corev1.TaintEffectNoExecute
-		}) {
+	n1 := f.node("n1")
+	isNoExecute := func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }
+	if !n1.Spec.Unschedulable || slices.ContainsFunc(n1.Spec.Taints, isNoExecute) {
 		t.Errorf("while its handler is away, n1 must be cordoned and free of our taint: %+v", n1.Spec)
 	}
 	handlerBack := time.Now()
-	f.must(f.TurnNode(t.Context(), "n1", knob.HandlerDelay.To(time.Second)))
+	f.must(f.SetNodeKnob(t.Context(), "n1", knob.HandlerDelay.To(time.Second)))
 
 	for _, write := range r.wait().wantExit(exitOK).writes("virtualmachineinstancemigrations") {
 		if write.Time.Before(handlerBack) {
@@ -97,7 +96,7 @@ func TestRollWaitsForANodeToComeBack(t *testing.T) {
 }
 
 func TestRollCarriesOn(t *testing.T) {
-	// Each case stops a roll somewhere in the turn of its first node.
+	// Each case stops a roll at some stage of its first node.
 	for _, test := range []struct {
 		name       string
 		stop       func(*fleet)
@@ -116,7 +115,7 @@ func TestRollCarriesOn(t *testing.T) {
 			r := f.roll("true", "--id=a").start()
 			r.awaitStderr("waiting for it to reboot")
 			r.kill()
-			f.must(f.TurnNode(f.t.Context(), "n1", knob.Reboot.To(time.Second)))
+			f.must(f.SetNodeKnob(f.t.Context(), "n1", knob.Reboot.To(time.Second)))
 		}, []string{"n1", "n2"}},
 		{"killed at the gate", func(f *fleet) {
 			f.roll("true", "--id=a", "--no-reboot", "--gate", shellquote.Join("sh", "-c", killScript)).start().wait().

@@ -32,8 +32,9 @@ func (r *result) wholeLists() map[string]int {
 		if err != nil {
 			r.t.Fatal(err)
 		}
-		if query := uri.Query(); request.Verb == "list" && request.Resource != budgetResource &&
-			!query.Has("fieldSelector") && !query.Has("labelSelector") {
+		query := uri.Query()
+		listsAll := request.Verb == "list" && !query.Has("fieldSelector") && !query.Has("labelSelector")
+		if listsAll && request.Resource != budgetResource {
 			counts[request.Resource]++
 		}
 	}
@@ -52,7 +53,7 @@ func TestWideRollKeepsItsWidthAndItsSlotsFull(t *testing.T) {
 	f.addOn("n3", fixture.VM("e", "", ignoresCordons()))
 	f = f.over(nodes...)
 	before := f.baseline()
-	history := f.chronicle()
+	history := f.recordHistory()
 	flags := []string{"--max-unavailable=40%", "--in-order"}
 	plan := f.roll("true", append(flags, "--dry-run")...).start().wait().wantExit(exitOK)
 
@@ -96,12 +97,15 @@ func TestWideRollNarrowsAndSaysWhy(t *testing.T) {
 			f.add(fixture.Node("n1", test.node), fixture.Node("n2", test.node), fixture.Node("n3", test.node))
 			f.addOn("n1", fixture.VM("a", ""))
 			f.addOn("n2", fixture.VM("b", ""))
-			history := f.chronicle()
+			history := f.recordHistory()
 
 			plan := f.roll("true", "--max-unavailable=2", "--no-reboot", "--dry-run").start().wait().wantExit(exitOK).
 				wantNoWritesTo().report()
 			s := plan.Schedule
-			if s.Peak != 1 || s.Widest != 1 || len(s.Narrowed) != 1 || s.Narrowed[0].Reason != report.ReasonOthersOut || !strings.Contains(s.Narrowed[0].Message, test.cause) {
+			oneAtATime := s.Peak == 1 && s.Widest == 1
+			saysWhy := len(s.Narrowed) == 1 && s.Narrowed[0].Reason == report.ReasonOthersOut &&
+				strings.Contains(s.Narrowed[0].Message, test.cause)
+			if !oneAtATime || !saysWhy {
 				t.Errorf("the schedule is %+v", s)
 			}
 			saved := f.roll("true", "--max-unavailable=2", "--no-reboot", "-f", "-")
@@ -177,7 +181,7 @@ func TestWideRollWaitsForABudgetThatAnEarlierNodeHadUpset(t *testing.T) {
 	healthy := func() int32 { return f.budget(metav1.NamespaceDefault, "db").Status.CurrentHealthy }
 	f.eventually("all are up", func() bool { return healthy() == 3 })
 
-	// The precheck keeps n2 from its turn until n1 has lost its replica.
+	// The precheck keeps n2 waiting until n1 has lost its replica.
 	precheck := "--precheck=" + shellquote.Join("sh", "-c", `test "$VMDRAIN_NODE" = n1 || `+releasedScript)
 	roll := f.roll(holdScript, precheck, "--relax-pdb=default/db", "--max-unavailable=2", "--no-reboot").start()
 	f.eventually("n1 has lost its replica", func() bool { return len(f.maintained()) == 1 && healthy() == 2 })
@@ -189,12 +193,12 @@ func TestWideRollWaitsForABudgetThatAnEarlierNodeHadUpset(t *testing.T) {
 }
 
 func TestWideRollThrottlesTheBusyGuestsOfTwoNodesAtOnce(t *testing.T) {
-	f := fleetOf(newCluster(t, impatient())).over("n1", "n2")
+	f := fleetOf(newCluster(t, shortCopyTimeout())).over("n1", "n2")
 	f.add(fixture.Nodes("n1", "n2", "n3"))
 	f.addOn("n1", writingVM("a"))
 	f.addOn("n2", writingVM("b"))
 	before := f.baseline()
-	history := f.chronicle()
+	history := f.recordHistory()
 
 	f.roll("true", "--max-unavailable=2", "--auto-converge", "--no-reboot").start().wait().wantExit(exitOK)
 

@@ -39,8 +39,8 @@ func TestSeveralNodesGoThroughEachPhaseTogether(t *testing.T) {
 			if shutdowns[0].Time.Before(moves[1].Time) {
 				t.Error("a VM went down before the other node's had migrated")
 			}
-			if evictions := r.writes("pods/eviction"); len(evictions) != 1 ||
-				evictions[0].Time.Before(shutdowns[0].Time) {
+			evictions := r.writes("pods/eviction")
+			if len(evictions) != 1 || evictions[0].Time.Before(shutdowns[0].Time) {
 				t.Errorf("got the evictions %+v, want one, after every VM", evictions)
 			}
 		})

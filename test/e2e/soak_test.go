@@ -79,7 +79,8 @@ func TestSoak(t *testing.T) {
 	measured.start().awaitStderr("watching")
 	measure := func() (f footprint) {
 		_, err := fmt.Fprintln(questions)
-		c.must(errors.Join(err, json.NewDecoder(answers).Decode(&f)))
+		c.must(err)
+		c.must(json.NewDecoder(answers).Decode(&f))
 		return f
 	}
 	// A request in flight has goroutines of its own.
@@ -95,7 +96,7 @@ func TestSoak(t *testing.T) {
 	var early footprint
 	for round := range *soakRounds {
 		c.soakRound(round, measured)
-		c.awaitAllPutRight(before)
+		c.awaitBaseline(before)
 		c.eventually("no lock is left", func() bool { return len(c.locks()) == 0 })
 		if round+1 == min(10, *soakRounds/2) {
 			early = atRest()

@@ -230,7 +230,7 @@ func TestNodeThatCannotActOnItsVMsIsRefused(t *testing.T) {
 		t.Run(string(reason), func(t *testing.T) {
 			c := newPair(t, lab.Options{}, fixture.VM("always", ""),
 				fixture.VM("manual", "").RunStrategy(virtv1.RunStrategyManual))
-			c.must(c.TurnNode(t.Context(), "n1", fault.To(true)))
+			c.must(c.SetNodeKnob(t.Context(), "n1", fault.To(true)))
 			c.eventually("the fault shows", func() bool { return c.vmdrain("n1", "--dry-run").code == exitBlocked })
 
 			c.vmdrain("n1", "--unmovable=restart,stop", "--best-effort", "--force", "-o", "json").wantRefusal().

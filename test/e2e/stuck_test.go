@@ -20,7 +20,7 @@ import (
 func TestATargetThatCannotMountIsTriedOnAnotherNode(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("a", ""))
 	c.add(smallNode("n3"))
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedMount.To("the portal is unreachable")))
 
 	c.vmdrain("n1", "--stall-timeout=10s").wantExit(exitOK).
 		wantOutput("cannot start on n2: FailedMount: the portal is unreachable")
@@ -105,7 +105,7 @@ func TestATargetThatLandsOnANodeInMaintenanceIsCancelled(t *testing.T) {
 
 	// This KubeVirt cannot be steered, and the scheduler prefers the larger node.
 	c.add(smallNode("n3"))
-	c.turnGuest("router", knob.CopyTime.To(time.Hour))
+	c.setGuestKnob("router", knob.CopyTime.To(time.Hour))
 	c.vmdrain("n1", "--retries=0").wantExit(exitIncomplete).wantOutput("n2, which is in maintenance")
 	c.wantHosted("n1", "router")
 }

@@ -61,13 +61,14 @@ func (c *cluster) watchEndpoints(service string) (fewestUntil func(node string) 
 	c.t.Cleanup(watcher.Stop)
 	return func(node string) int {
 		fewest := 1
-		for last := settled(node); seen.ResourceVersion != last.ResourceVersion; fewest = min(fewest,
-			readyEndpoints(seen)) {
+		last := settled(node)
+		for seen.ResourceVersion != last.ResourceVersion {
 			event := <-watcher.ResultChan()
 			seen, _ = event.Object.(*discoveryv1.EndpointSlice)
 			if seen == nil {
 				c.t.Fatalf("watching %s: %v", service, event)
 			}
+			fewest = min(fewest, readyEndpoints(seen))
 		}
 		return fewest
 	}

@@ -25,7 +25,7 @@ func sweptAssist() sweptCommand {
 func TestCrashSweepOfAssist(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptAssist()), 3) {
-		t.Run(k.String(), func(t *testing.T) { runAssisted(t, k.victim, k.mishap) })
+		t.Run(k.String(), func(t *testing.T) { runAssisted(t, k.target, k.fault) })
 	}
 }
 
@@ -69,14 +69,14 @@ func (a *supervisedAssist) replaceIfDead() {
 
 // runAssisted plays kured's maintenance of n1, with a fault on one of assist's writes. It returns how many
 // writes of each kind landed.
-func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
+func runAssisted(t *testing.T, target sweptWrite, what fault) map[string]int {
 	t.Helper()
 	c := newPair(t, lab.Options{}, evictableVM("manual", virtv1.RunStrategyManual), fixture.Pod("blocker", ""))
 	before := c.baseline()
 	through, faults := c.proxied()
-	fault := &saboteur{victim: victim, mishap: what, run: through.command("assist"), landed: map[string]int{}}
-	faults.SetHook(fault.hook)
-	assist := &supervisedAssist{c: c, current: fault.run.start()}
+	injector := newFaultInjector(through.command("assist"), target, what)
+	faults.SetHook(injector.hook)
+	assist := &supervisedAssist{c: c, current: injector.run.start()}
 
 	c.kubectl("annotate", "node", "n1", kuredMark)
 	assist.await("the VM is noted", func() bool { return c.node("n1").Annotations[noteKey] != "" })
@@ -99,10 +99,10 @@ func runAssisted(t *testing.T, victim sweptWrite, what mishap) map[string]int {
 
 	c.wantBaseline(before)
 	c.wantGuests(ledger.Boot, "manual")
-	fault.mu.Lock()
-	defer fault.mu.Unlock()
-	if victim.nth > 0 && !fault.struck {
-		t.Errorf("it never came to the write %v", victim)
+	injector.mu.Lock()
+	defer injector.mu.Unlock()
+	if target.nth > 0 && !injector.injected {
+		t.Errorf("it never came to the write %v", target)
 	}
-	return maps.Clone(fault.landed)
+	return maps.Clone(injector.landed)
 }

@@ -24,21 +24,21 @@ func sweptLoss() sweptCommand {
 
 func (k sweepCase) runLoss(t *testing.T) {
 	s := newLossSweep(t)
-	s.sabotageRunThatExits(exitIncomplete, k.command, k.victim, k.mishap)
+	s.runWithFaultAndExitCode(exitIncomplete, k.command, k.target, k.fault)
 	if k.drainAgain {
 		// A loss fails the first run that has time to record it.
-		if k.victim == (sweptWrite{"patch virtualmachines lost", 1}) && k.mishap == killedBefore {
+		if k.target == (sweptWrite{"patch virtualmachines lost", 1}) && k.fault == killedBefore {
 			s.vmdrain(k.command.args...).wantExit(exitIncomplete)
 		}
-		s.finish(k.command)
+		s.runToSuccess(k.command)
 		s.wantHosted("n2", "lost")
 	}
-	s.finish(sweptRestore())
+	s.runToSuccess(sweptRestore())
 	s.wantBaseline(s.before)
 	s.wantGuests(ledger.Boot, "lost")
 }
 
-// TestCrashSweepOfALoss brings every mishap on the writes that start a lost guest again.
+// TestCrashSweepOfALoss injects every fault at the writes that start a lost guest again.
 func TestCrashSweepOfALoss(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptLoss()), 3) {
@@ -47,30 +47,30 @@ func TestCrashSweepOfALoss(t *testing.T) {
 }
 
 func TestCrashSweepKnowsEveryWriteOfALoss(t *testing.T) {
-	landed := newLossSweep(t).sabotageRunThatExits(exitIncomplete, sweptLoss(), sweptWrite{}, replyLost)
+	landed := newLossSweep(t).runWithFaultAndExitCode(exitIncomplete, sweptLoss(), sweptWrite{}, replyLost)
 	for kind := range sweptDrain().writes {
 		delete(landed, kind)
 	}
 	wantNoDiff(t, "the writes", landed, sweptLoss().writes)
 }
 
-// TestCrashSweepOfAStall does the same to the label that marks a copy as stalled.
+// TestCrashSweepOfAStall injects faults at the label that marks a copy as stalled.
 func TestCrashSweepOfAStall(t *testing.T) {
 	t.Parallel()
 	command := sweptCommand{name: sweptDrain().name, args: []string{"n1", "--retries=0"}}
-	mishaps := []mishap{killedBefore, killedAfter, replyLost}
+	faults := allFaults()
 	if !*sweepAll {
-		mishaps = mishaps[:1]
+		faults = faults[:1]
 	}
-	for _, what := range mishaps {
+	for _, what := range faults {
 		t.Run(fmt.Sprint(what), func(t *testing.T) {
 			c := newStalledNetwork(t)
 			s := sweep{c, c.baseline()}
-			s.sabotageRunThatExits(exitIncomplete, command,
+			s.runWithFaultAndExitCode(exitIncomplete, command,
 				sweptWrite{"patch virtualmachineinstancemigrations vmdrain-idle-*", 1}, what)
-			c.must(c.TurnNode(t.Context(), "n2", knob.NetworkStalled.To(false)))
-			s.finish(sweptCommand{args: []string{"n1", "--auto-converge"}})
-			s.finish(sweptRestore())
+			c.must(c.SetNodeKnob(t.Context(), "n2", knob.NetworkStalled.To(false)))
+			s.runToSuccess(sweptCommand{args: []string{"n1", "--auto-converge"}})
+			s.runToSuccess(sweptRestore())
 			s.wantNothingTemporary()
 			s.wantBaseline(s.before)
 			s.wantDowntime()

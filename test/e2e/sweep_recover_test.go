@@ -36,10 +36,10 @@ func (k sweepCase) runDead(t *testing.T) {
 	s := newDeadSweep(t)
 	restoring := k.command.name == sweptRestore().name
 	if !restoring {
-		s.sabotage(k.command, k.victim, k.mishap)
+		s.runWithFault(k.command, k.target, k.fault)
 	}
 	if restoring || k.drainAgain {
-		s.finish(sweptRecover())
+		s.runToSuccess(sweptRecover())
 		s.wantHosted("n2", "manual", "bystander")
 	}
 	// A VM that no recovery has noted is lost in the reboot like any other.
@@ -49,16 +49,16 @@ func (k sweepCase) runDead(t *testing.T) {
 		return knob.Text(knob.Reboot).Of(s.node("n1")) == "" && s.running()["manual"] != "n1"
 	})
 	if restoring {
-		s.sabotage(k.command, k.victim, k.mishap)
+		s.runWithFault(k.command, k.target, k.fault)
 	}
-	s.finish(sweptRestore())
+	s.runToSuccess(sweptRestore())
 	s.wantBaseline(s.before)
 	if noted {
 		s.wantGuests(ledger.Boot, "manual")
 	}
 }
 
-// TestCrashSweepOfARecovery brings every mishap on every write of a recovery, and on the lifting of its taint.
+// TestCrashSweepOfARecovery injects every fault at every write of a recovery, and at the lifting of its taint.
 func TestCrashSweepOfARecovery(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptRecover(), sweptUnfencing()), 3) {

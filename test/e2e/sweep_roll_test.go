@@ -31,7 +31,7 @@ type rollSweep struct {
 	sweep
 	fleet   *fleet
 	command sweptCommand
-	history *chronicle
+	history *clusterHistory
 }
 
 func newRollSweep(t *testing.T) rollSweep {
@@ -44,13 +44,15 @@ func newRollSweep(t *testing.T) rollSweep {
 		sweep:   sweep{c, c.baseline()},
 		fleet:   fleetOf(c).over("n1", "n2", "n3"),
 		command: sweptRoll(),
-		history: c.chronicle(),
+		history: c.recordHistory(),
 	}
 
-	// No command ends until those of n1 and n2 have both begun. Its own requests keep clear of the saboteur.
+	// No command ends until those of n1 and n2 have both begun. Its own requests do not go through the proxy.
 	// A reboot that a killed run began has to end first, since the lab would take two for one.
-	script := fmt.Sprintf(`export KUBECONFIG=%s; until grep -q n1 %[2]s && grep -q n2 %[2]s; do sleep 0.1; done
-		while test "$(grep -c "$VMDRAIN_NODE" %[2]s)" -gt 1 && kubectl get node "$VMDRAIN_NODE" -o yaml | grep -q %s; do sleep 0.1; done
+	script := fmt.Sprintf(`export KUBECONFIG=%s
+		until grep -q n1 %[2]s && grep -q n2 %[2]s; do sleep 0.1; done
+		while test "$(grep -c "$VMDRAIN_NODE" %[2]s)" -gt 1 && kubectl get node "$VMDRAIN_NODE" -o yaml | grep -q %s
+		do sleep 0.1; done
 		%s`, shellquote.Join(c.Admin().Kubeconfig), shellquote.Join(s.fleet.journal), knob.Reboot, rebootScript)
 	s.command.args = s.fleet.rollArgs(script, "--id=swept", "--max-unavailable=2", "--in-order")
 	return s
@@ -81,7 +83,11 @@ func (s rollSweep) checkRolled(once []string) {
 		runs[node]++
 	}
 	for _, node := range s.fleet.chosen {
-		if runs[node] == 0 || runs[node] > 1 && slices.Contains(once, node) || runs[node] > 2 {
+		allowed := 2
+		if slices.Contains(once, node) {
+			allowed = 1
+		}
+		if runs[node] == 0 || runs[node] > allowed {
 			s.t.Errorf("the command ran %d times on %s, and was seen to succeed on %v", runs[node], node, once)
 		}
 	}
@@ -91,24 +97,24 @@ func (s rollSweep) checkRolled(once []string) {
 	wantNoDiff(s.t, "the nodes that are out", s.nodesWhere(isOut), nil)
 	wantNoDiff(s.t, "the nodes that are tainted", s.nodesWhere(isPending), nil)
 	// A finished node is not locked again, so a dead run's lock may stay on it. That holds nobody up.
-	if locks := s.locks(); slices.ContainsFunc(locks, func(name string) bool {
-		return strings.HasPrefix(name, rollLock)
-	}) {
-		s.t.Errorf("a roll's Lease is left: %v", locks)
+	for _, name := range s.locks() {
+		if strings.HasPrefix(name, rollLock) {
+			s.t.Errorf("a roll's Lease is left: %s", name)
+		}
 	}
 }
 
-// TestCrashSweepOfARoll brings every mishap on every write of a roll that has two nodes out. The same --id has
+// TestCrashSweepOfARoll injects every fault at every write of a roll that has two nodes out. The same --id has
 // to finish it.
 func TestCrashSweepOfARoll(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptRoll()), rollSweepSample) {
 		t.Run(k.String(), func(t *testing.T) {
 			s := newRollSweep(t)
-			s.sabotage(s.command, k.victim, k.mishap)
+			s.runWithFault(s.command, k.target, k.fault)
 			seen := s.seen()
-			if k.mishap != replyLost {
-				s.finish(s.command)
+			if k.fault != replyLost {
+				s.runToSuccess(s.command)
 			} else {
 				wantNoDiff(t, "the nodes whose command was seen to succeed", seen, s.fleet.chosen)
 			}

@@ -11,7 +11,7 @@ import (
 // newTemporarySweep is a node whose drain surges a pod and throttles a guest.
 func newTemporarySweep(t *testing.T) sweep {
 	t.Helper()
-	c := newPair(t, impatient(), writingVM("writer"), served("web", 300*time.Millisecond), fixture.Budget("web"))
+	c := newPair(t, shortCopyTimeout(), writingVM("writer"), served("web", 300*time.Millisecond), fixture.Budget("web"))
 	return sweep{c, c.baseline()}
 }
 
@@ -24,8 +24,8 @@ func sweptTemporary() sweptCommand {
 	}}
 }
 
-// sweptTidying is the restore of a drain that was killed with a pod surged, or else with its policy in place.
-func sweptTidying() sweptCommand {
+// sweptTemporaryRestore is the restore of a drain that was killed with a pod surged, or else with its policy in place.
+func sweptTemporaryRestore() sweptCommand {
 	return sweptCommand{sweptRestore().name, sweptRestore().args, map[string]int{
 		"delete migrationpolicies vmdrain-*": 1, "patch virtualmachineinstances writer": 1, "patch pods web-*": 1,
 	}}
@@ -36,18 +36,18 @@ func (k sweepCase) runTemporary(t *testing.T) {
 	fewestUntil := s.watchEndpoints("web")
 	if k.command.name == sweptRestore().name {
 		first := sweptWrite{"patch virtualmachineinstances writer", 1}
-		if strings.Contains(k.victim.kind, "web") {
-			first = k.victim
+		if strings.Contains(k.target.kind, "web") {
+			first = k.target
 		}
-		s.sabotage(sweptTemporary(), first, killedAfter)
+		s.runWithFault(sweptTemporary(), first, killedAfter)
 	}
-	s.sabotage(k.command, k.victim, k.mishap)
+	s.runWithFault(k.command, k.target, k.fault)
 	if k.drainAgain {
-		s.finish(k.command)
+		s.runToSuccess(k.command)
 		s.wantRebootable("n1")
 		s.wantNothingTemporary()
 	}
-	s.finish(sweptRestore())
+	s.runToSuccess(sweptRestore())
 	s.wantOnePod("web")
 	s.wantNothingTemporary()
 	s.wantBaseline(s.before)
@@ -55,17 +55,17 @@ func (k sweepCase) runTemporary(t *testing.T) {
 	wantNoDiff(t, "the fewest Ready pods", fewestUntil(s.readyPodsOf("web")[0].Spec.NodeName), 1)
 }
 
-// TestCrashSweepOfWhatIsTemporary brings every mishap on the writes of --surge and --auto-converge, and on
+// TestCrashSweepOfWhatIsTemporary injects every fault at the writes of --surge and --auto-converge, and at
 // their undoing.
 func TestCrashSweepOfWhatIsTemporary(t *testing.T) {
 	t.Parallel()
-	for _, k := range sample(t, sweepCases(sweptTemporary(), sweptTidying()), 4) {
+	for _, k := range sample(t, sweepCases(sweptTemporary(), sweptTemporaryRestore()), 4) {
 		t.Run(k.String(), k.runTemporary)
 	}
 }
 
 func TestCrashSweepKnowsEveryTemporaryWrite(t *testing.T) {
-	landed := newTemporarySweep(t).sabotage(sweptTemporary(), sweptWrite{}, replyLost)
+	landed := newTemporarySweep(t).runWithFault(sweptTemporary(), sweptWrite{}, replyLost)
 	for kind := range sweptDrain().writes {
 		delete(landed, kind)
 	}

@@ -1,14 +1,10 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,18 +15,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
-	"github.com/vmdrain/kubectl-vmdrain/test/lab/proxy"
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/virt"
 )
 
 const sweepSample = 12
-
-// A sweptWrite is the nth write of its kind to succeed. A plain count of
-// requests would shift with every conflict and every renewal of the lock.
-type sweptWrite struct {
-	kind string
-	nth  int
-}
 
 // racingStart may not be needed: KubeVirt also starts that VM by itself.
 const racingStart = "update virtualmachines/start stop-rerun"
@@ -43,6 +31,7 @@ const (
 
 // A sweptCommand is a command, and how many writes of each kind it makes.
 type sweptCommand struct {
+	// name begins the names of the cases. Those of a "drain" are also run again after a kill.
 	name   string
 	args   []string
 	writes map[string]int
@@ -71,84 +60,13 @@ func sweptRestore() sweptCommand {
 	}}
 }
 
-// A mishap is what befalls a write.
-type mishap string
-
-const (
-	killedBefore mishap = "killed before"
-	killedAfter  mishap = "killed after"
-	replyLost    mishap = "reply lost to"
-)
-
-// A saboteur counts a run's writes, and brings a mishap on one of them.
-type saboteur struct {
-	victim sweptWrite
-	mishap mishap
-	run    *run
-
-	mu     sync.Mutex
-	landed map[string]int
-	struck bool
-}
-
-// kindOf puts a star for the random end of a name.
-func kindOf(write proxy.Request) string {
-	for resource, prefixes := range map[string][]string{
-		"leases":                           {rollLock},
-		"migrationpolicies":                {"vmdrain-"},
-		"pods":                             {"web-", "virt-launcher-writer-"},
-		"virtualmachineinstancemigrations": {"vmdrain-idle-"},
-	} {
-		for _, prefix := range prefixes {
-			if strings.HasPrefix(write.Resource, resource) && strings.HasPrefix(write.Name, prefix) {
-				write.Name = prefix + "*"
-			}
-		}
-	}
-	return strings.TrimSpace(write.Verb + " " + write.Resource + " " + write.Name)
-}
-
-func (s *saboteur) hook(_ context.Context, request proxy.Request) proxy.Action {
-	if !request.IsWrite() {
-		return proxy.Pass()
-	}
-	kind := kindOf(request)
-	return func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if renewal := request.Resource == "leases" && r.Header.Get("Content-Type") == string(types.JSONPatchType); renewal {
-			forward.ServeHTTP(w, r)
-			return
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		due := !s.struck && s.victim == sweptWrite{kind, s.landed[kind] + 1}
-		reply := httptest.NewRecorder()
-		if !due || s.mishap != killedBefore {
-			forward.ServeHTTP(reply, r)
-			if reply.Code < http.StatusMultipleChoices {
-				s.landed[kind]++
-			} else {
-				due = false
-			}
-		}
-		if due {
-			s.struck = true
-			if s.mishap != replyLost {
-				s.run.kill()
-			}
-			proxy.Drop()(w, r, forward)
-		}
-		maps.Copy(w.Header(), reply.Header())
-		w.WriteHeader(reply.Code)
-		_, _ = reply.Body.WriteTo(w) // It fails only if the client has gone.
-	}
-}
-
-// A sweep is a node whose drain migrates, restarts, stops and relaxes.
+// A sweep is the cluster of one case, and its state before any command.
 type sweep struct {
 	*cluster
 	before baseline
 }
 
+// newSweep has a node whose drain migrates, restarts and stops VMs, and relaxes a budget.
 func newSweep(t *testing.T) sweep {
 	t.Helper()
 	c := newPair(t, lab.Options{}, fixture.VM("migrate", ""),
@@ -162,35 +80,36 @@ func newSweep(t *testing.T) sweep {
 	return sweep{c, c.baseline()}
 }
 
-// sabotage runs a command with a mishap, and returns the writes that landed.
-func (s sweep) sabotage(command sweptCommand, victim sweptWrite, what mishap) map[string]int {
+// runWithFault runs a command with a fault, and returns the writes that landed.
+func (s sweep) runWithFault(command sweptCommand, target sweptWrite, what fault) map[string]int {
 	s.t.Helper()
-	return s.sabotageRunThatExits(exitOK, command, victim, what)
+	return s.runWithFaultAndExitCode(exitOK, command, target, what)
 }
 
-// sabotageRunThatExits is sabotage for a command that has another exit code if it survives.
-func (s sweep) sabotageRunThatExits(code int, command sweptCommand, victim sweptWrite, what mishap) map[string]int {
+// runWithFaultAndExitCode is runWithFault for a command that has another exit code if it survives.
+func (s sweep) runWithFaultAndExitCode(code int, command sweptCommand, target sweptWrite, what fault) map[string]int {
 	s.t.Helper()
 	through, faults := s.proxied()
-	fault := &saboteur{victim: victim, mishap: what, run: through.command(command.args...), landed: map[string]int{}}
-	faults.SetHook(fault.hook)
-	ended := fault.run.start().wait()
+	injector := newFaultInjector(through.command(command.args...), target, what)
+	faults.SetHook(injector.hook)
+	ended := injector.run.start().wait()
 
-	fault.mu.Lock()
-	defer fault.mu.Unlock()
-	if !fault.struck && victim.nth > 0 && victim.kind != racingStart {
-		s.t.Errorf("the run never came to the write %v", victim)
+	injector.mu.Lock()
+	defer injector.mu.Unlock()
+	expected := target.nth > 0 && target.kind != racingStart
+	if expected && !injector.injected {
+		s.t.Errorf("the run never came to the write %v", target)
 	}
-	if fault.struck && what != replyLost {
+	if injector.injected && what != replyLost {
 		ended.wantExit(exitKilled)
 		s.shortenLock()
 	} else {
 		ended.wantExit(code)
 	}
-	return fault.landed
+	return injector.landed
 }
 
-// shortenLock spares the next run most of the wait for the silence of a dead run's locks.
+// shortenLock makes a dead run's locks expire after a second, so that the next run need not wait long.
 func (c *cluster) shortenLock() {
 	c.t.Helper()
 	patch := []byte(`{"spec":{"leaseDurationSeconds":1}}`)
@@ -203,7 +122,8 @@ func (c *cluster) shortenLock() {
 	}
 }
 
-func (s sweep) finish(command sweptCommand) {
+// runToSuccess runs a command with no fault, and wants it to succeed.
+func (s sweep) runToSuccess(command sweptCommand) {
 	s.t.Helper()
 	s.vmdrain(command.args...).wantExit(exitOK)
 }
@@ -235,17 +155,18 @@ func (s sweep) checkRestored() {
 	s.wantNoMigrationLeft()
 }
 
-// A sweepCase is a mishap, and the way in which the user then goes on.
+// A sweepCase is a fault at one write of a command, and what the user does next.
 type sweepCase struct {
-	command    sweptCommand
-	victim     sweptWrite
-	mishap     mishap
+	command sweptCommand
+	target  sweptWrite
+	fault   fault
+	// drainAgain repeats a killed command before the restore.
 	drainAgain bool
 }
 
 func (k sweepCase) String() string {
 	name := fmt.Sprintf("%s %s %s %d",
-		k.command.name, k.mishap, strings.ReplaceAll(k.victim.kind, "/", " "), k.victim.nth)
+		k.command.name, k.fault, strings.ReplaceAll(k.target.kind, "/", " "), k.target.nth)
 	if k.drainAgain {
 		name += " and run again"
 	}
@@ -256,28 +177,32 @@ func (k sweepCase) run(t *testing.T) {
 	s := newSweep(t)
 	restoring := k.command.name == sweptRestore().name
 	if restoring {
-		s.finish(sweptDrain())
+		s.runToSuccess(sweptDrain())
 	}
-	s.sabotage(k.command, k.victim, k.mishap)
+	s.runWithFault(k.command, k.target, k.fault)
 	if k.drainAgain {
-		s.finish(sweptDrain())
+		s.runToSuccess(sweptDrain())
 	}
-	if k.drainAgain || !restoring && k.mishap == replyLost {
+	survived := k.fault == replyLost
+	drainHasEnded := k.drainAgain || !restoring && survived
+	if drainHasEnded {
 		s.checkDrained()
 	}
-	if !restoring || k.mishap != replyLost {
-		s.finish(sweptRestore())
+	restoreHasEnded := restoring && survived
+	if !restoreHasEnded {
+		s.runToSuccess(sweptRestore())
 	}
 	s.checkRestored()
 }
 
+// sweepCases returns every fault at every write of the commands.
 func sweepCases(commands ...sweptCommand) []sweepCase {
 	var cases []sweepCase
 	for _, command := range commands {
 		for _, kind := range slices.Sorted(maps.Keys(command.writes)) {
 			for i := range command.writes[kind] {
-				for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
-					k := sweepCase{command: command, victim: sweptWrite{kind, i + 1}, mishap: what}
+				for _, what := range allFaults() {
+					k := sweepCase{command: command, target: sweptWrite{kind, i + 1}, fault: what}
 					cases = append(cases, k)
 					k.drainAgain = command.name == sweptDrain().name && what != replyLost
 					if k.drainAgain {
@@ -290,7 +215,7 @@ func sweepCases(commands ...sweptCommand) []sweepCase {
 	return cases
 }
 
-// TestCrashSweep brings every mishap on every write of a drain and of its restore.
+// TestCrashSweep injects every fault at every write of a drain and of its restore.
 func TestCrashSweep(t *testing.T) {
 	t.Parallel()
 	for _, k := range sample(t, sweepCases(sweptDrain(), sweptRestore()), sweepSample) {
@@ -298,10 +223,10 @@ func TestCrashSweep(t *testing.T) {
 	}
 }
 
-// wantEveryWriteKnown runs a command with no mishap, and compares its writes with those that are swept.
+// wantEveryWriteKnown runs a command with no fault, and compares its writes with those that are swept.
 func (s sweep) wantEveryWriteKnown(command sweptCommand) {
 	s.t.Helper()
-	landed := s.sabotage(command, sweptWrite{}, replyLost)
+	landed := s.runWithFault(command, sweptWrite{}, replyLost)
 	// A shutdown that meets a conflict is tried again, under the lock.
 	if again := landed["delete leases "+shutdownLock] - command.writes["delete leases "+shutdownLock]; again > 0 {
 		landed["delete leases "+shutdownLock] -= again
@@ -322,25 +247,25 @@ func TestCrashSweepKnowsEveryWrite(t *testing.T) {
 	s.checkRestored()
 }
 
-// TestCrashSweepOfAWithdrawal does the same to the two writes that withdraw a stuck evacuation.
+// TestCrashSweepOfAWithdrawal injects every fault at the two writes that withdraw a stuck evacuation.
 func TestCrashSweepOfAWithdrawal(t *testing.T) {
 	t.Parallel()
 	command := sweptCommand{name: "drain", args: []string{"n1", "--unmovable=stop", "--stall-timeout=8s"}}
 	for _, write := range []string{
 		"update virtualmachineinstances/evacuate/cancel hopeless", "delete virtualmachineinstancemigrations",
 	} {
-		for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+		for _, what := range allFaults() {
 			t.Run(fmt.Sprint(what, " ", strings.Fields(write)[0]), func(t *testing.T) {
 				c := newStuckEvacuation(t, virt.Current)
 				s := sweep{c, c.baseline()}
-				victim := sweptWrite{write, 1}
+				target := sweptWrite{write, 1}
 				if strings.HasPrefix(write, "delete") {
-					victim.kind += " " + c.migrations()[0].Name
+					target.kind += " " + c.migrations()[0].Name
 				}
-				s.sabotage(command, victim, what)
-				s.finish(command)
+				s.runWithFault(command, target, what)
+				s.runToSuccess(command)
 				s.wantRebootable("n1")
-				s.finish(sweptRestore())
+				s.runToSuccess(sweptRestore())
 				s.wantBaseline(s.before)
 				s.wantDowntime("hopeless")
 			})
@@ -348,31 +273,33 @@ func TestCrashSweepOfAWithdrawal(t *testing.T) {
 	}
 }
 
-// TestCrashSweepOfATakeOver does the same to the taking of a live run's lock, and to that run's word that it
-// has stopped.
+// TestCrashSweepOfATakeOver injects every fault at the taking of a live run's lock, and at that run's
+// answer that it has stopped.
 func TestCrashSweepOfATakeOver(t *testing.T) {
 	t.Parallel()
 	takeOver := sweptCommand{name: "restore", args: []string{"restore", "n1", "--take-over"}}
 	for _, write := range []string{"update leases vmdrain-n1", "patch leases vmdrain-n1"} {
-		for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+		for _, what := range allFaults() {
 			t.Run(fmt.Sprint(what, " ", strings.Fields(write)[0]), func(t *testing.T) {
 				c := newPair(t, lab.Options{}, busyVM("busy"))
 				s := sweep{c, c.baseline()}
-				victim := sweptWrite{write, 1}
+				target := sweptWrite{write, 1}
 				through, faults := c.proxied()
-				first := &saboteur{mishap: what, run: through.command("n1"), landed: map[string]int{}}
+				first := newFaultInjector(through.command("n1"), sweptWrite{}, what)
 				if strings.HasPrefix(write, "patch") {
-					first.victim = victim
-					victim = sweptWrite{}
+					first.target = target
+					target = sweptWrite{}
 				}
 				faults.SetHook(first.hook)
 				first.run.start()
 				c.eventually("the copy has begun", func() bool { return len(c.Ledger.Copies()) > 0 })
-				s.sabotage(takeOver, victim, what)
-				s.finish(takeOver)
-				if code := first.run.wait().code; code != exitIncomplete && code != exitKilled ||
-					first.struck != (first.victim.nth > 0) {
-					t.Errorf("the first run exits with %d; struck: %v", code, first.struck)
+				s.runWithFault(takeOver, target, what)
+				s.runToSuccess(takeOver)
+				code := first.run.wait().code
+				stopped := code == exitIncomplete || code == exitKilled
+				hadFault := first.target.nth > 0
+				if !stopped || first.injected != hadFault {
+					t.Errorf("the first run exits with %d; the fault was injected: %v", code, first.injected)
 				}
 				s.wantBaseline(s.before)
 				s.wantHosted("n1", "busy")
@@ -381,19 +308,20 @@ func TestCrashSweepOfATakeOver(t *testing.T) {
 	}
 }
 
-// TestCrashSweepOfAHomecoming does the same to the writing of the list of VMs that are away, and to its removal.
-func TestCrashSweepOfAHomecoming(t *testing.T) {
+// TestCrashSweepOfBringBack injects every fault at the writing of the list of VMs that are away,
+// and at its removal.
+func TestCrashSweepOfBringBack(t *testing.T) {
 	t.Parallel()
 	bringBack := sweptCommand{name: "restore", args: []string{"restore", "n1", "--bring-back"}}
-	for _, what := range []mishap{killedBefore, killedAfter, replyLost} {
+	for _, what := range allFaults() {
 		t.Run(string(what), func(t *testing.T) {
 			c := newPair(t, lab.Options{}, fixture.VM("a", ""))
 			s := sweep{c, c.baseline()}
-			s.finish(sweptDrain())
-			s.sabotage(sweptRestore(), sweptWrite{"patch nodes n1", 2}, what)
-			s.finish(sweptRestore())
-			s.sabotage(bringBack, sweptWrite{"patch nodes n1", 1}, what)
-			s.finish(bringBack)
+			s.runToSuccess(sweptDrain())
+			s.runWithFault(sweptRestore(), sweptWrite{"patch nodes n1", 2}, what)
+			s.runToSuccess(sweptRestore())
+			s.runWithFault(bringBack, sweptWrite{"patch nodes n1", 1}, what)
+			s.runToSuccess(bringBack)
 			s.wantBaseline(s.before)
 			s.wantHosted("n1", "a")
 			if list := c.node("n1").Annotations["vmdrain.io/away"]; list != "" {

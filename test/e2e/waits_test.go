@@ -40,7 +40,7 @@ func TestAFailedTargetPodIsWaitedFor(t *testing.T) {
 
 	drain := c.command("n1").start()
 	c.awaitCopies(2)
-	c.turnGuest("a", knob.LauncherLingers.To(0))
+	c.setGuestKnob("a", knob.LauncherLingers.To(0))
 
 	if ended := drain.wait().wantExit(exitOK); strings.Contains(ended.stderr, "no node can take it") {
 		t.Error("it gave the VM up")
@@ -58,7 +58,7 @@ func TestASourcePodThatLingersKeepsNoSlotIdle(t *testing.T) {
 		t.Errorf("%d source pods are left, want all 3", len(left))
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		c.turnGuest(name, knob.LauncherLingers.To(0))
+		c.setGuestKnob(name, knob.LauncherLingers.To(0))
 	}
 	drain.wait().wantExit(exitOK)
 }
@@ -93,7 +93,7 @@ func TestAMigrationWithNoTargetPodLosesItsSlot(t *testing.T) {
 func TestAHandlerThatPreparesNoTargetIsNamedAndSentNoMore(t *testing.T) {
 	c := newPair(t, lab.Options{}, fixture.VM("first", "", fixture.Memory("4Gi")), fixture.VM("second", ""))
 	c.add(smallNode("n3"))
-	c.must(c.TurnNode(t.Context(), "n2", knob.HandlerStuck.To(true)))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.HandlerStuck.To(true)))
 	// This keeps the second VM back until the first is stuck.
 	endBackup := c.backUp("second")
 
@@ -141,14 +141,14 @@ func TestABackupIsForeseenAndWaitedFor(t *testing.T) {
 
 func TestABootThatKeepsFailingIsNamed(t *testing.T) {
 	c := newPair(t, lab.Options{}, evictableVM("a", virtv1.RunStrategyManual))
-	c.must(c.TurnNode(t.Context(), "n2", knob.FailedBoot.To("could not load the firmware")))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.FailedBoot.To("could not load the firmware")))
 
 	c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonStarting, "its boot has failed 3 times: could not load the firmware")
 }
 
 func TestACopyThatRanOutOfTimeIsCalledThatWhateverLibvirtSays(t *testing.T) {
-	c := newPair(t, impatient(), writingVM("writer").With(knob.TargetHangsUp.To(true).OnGuest))
+	c := newPair(t, shortCopyTimeout(), writingVM("writer").With(knob.TargetHangsUp.To(true).OnGuest))
 
 	ended := c.vmdrain("n1", "-o", "json").wantExit(exitIncomplete).
 		wantHeldBy(report.ReasonMigrationFailed, "ran out of time")
@@ -168,7 +168,7 @@ func newStalledNetwork(t *testing.T) *cluster {
 		CompletionTimeoutPerGiB: new(int64(2)), // So close to the other limit that only the log tells the two apart.
 	}
 	c := newPair(t, options, fixture.VM("idle", ""))
-	c.must(c.TurnNode(t.Context(), "n2", knob.NetworkStalled.To(true)))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.NetworkStalled.To(true)))
 	return c
 }
 
@@ -181,12 +181,12 @@ func TestAStalledNetworkIsNoBusyGuest(t *testing.T) {
 		t.Error("it offers to throttle the guest")
 	}
 
-	c.must(c.TurnNode(t.Context(), "n2", knob.NetworkStalled.To(false)))
+	c.must(c.SetNodeKnob(t.Context(), "n2", knob.NetworkStalled.To(false)))
 	c.vmdrain("n1", "--auto-converge").wantExit(exitOK).wantNoWritesTo("migrationpolicies")
 }
 
 func TestAutoConvergeTidiesUpWhereLaunchersMayNotBePatched(t *testing.T) {
-	c := newPair(t, impatient(), writingVM("writer"))
+	c := newPair(t, shortCopyTimeout(), writingVM("writer"))
 	through, faults := c.proxied()
 	faults.SetHook(func(_ context.Context, request proxy.Request) proxy.Action {
 		if request.IsWrite() && request.Resource == "pods" {

@@ -101,8 +101,8 @@ func (l *Lab) create(ctx context.Context, object metav1.Object) error {
 	return nil
 }
 
-// Turn sets a knob on an object that exists, of which only the type, namespace and name matter.
-func (l *Lab) Turn(ctx context.Context, object metav1.Object, setting knob.Setting) error {
+// SetKnob sets a knob on an object that exists, of which only the type, namespace and name matter.
+func (l *Lab) SetKnob(ctx context.Context, object metav1.Object, setting knob.Setting) error {
 	client, _, err := l.clientFor(object)
 	if err != nil {
 		return err
@@ -112,9 +112,9 @@ func (l *Lab) Turn(ctx context.Context, object metav1.Object, setting knob.Setti
 	return err
 }
 
-// TurnNode sets a knob on a node.
-func (l *Lab) TurnNode(ctx context.Context, name string, setting knob.Setting) error {
-	return l.Turn(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, setting)
+// SetNodeKnob sets a knob on a node.
+func (l *Lab) SetNodeKnob(ctx context.Context, name string, setting knob.Setting) error {
+	return l.SetKnob(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, setting)
 }
 
 // clientFor returns the client for an object's kind and namespace, and the object in the form that it takes.

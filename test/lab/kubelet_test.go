@@ -36,6 +36,6 @@ func testReboot(s *scenario) {
 	s.must(s.lab.Settle(s.Context()))
 	s.wantNames("shutdowns", s.lab.Ledger.Shutdowns().VMs(), "a")
 
-	s.must(s.lab.TurnNode(s.Context(), "n1", knob.Dead.To(true)))
+	s.must(s.lab.SetNodeKnob(s.Context(), "n1", knob.Dead.To(true)))
 	s.await(getReady, "Unknown")
 }

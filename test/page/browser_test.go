@@ -76,8 +76,8 @@ func open(browser context.Context, t *testing.T, r *report.Report) *tab {
 	t.Cleanup(closeTab)
 	p := &tab{t: t, context: func() context.Context { return ctx }}
 	check(t, chromedp.Listen(ctx, func(event any) {
-		if request, ok := event.(*network.EventRequestWillBeSent); ok &&
-			!strings.HasPrefix(request.Request.URL, "data:") {
+		request, ok := event.(*network.EventRequestWillBeSent)
+		if ok && !strings.HasPrefix(request.Request.URL, "data:") {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.requests = append(p.requests, request.Request.URL)

@@ -9,7 +9,9 @@ import (
 )
 
 // clipped finds what sticks out of the window.
-const clipped = `[...document.querySelectorAll("body *")].filter(e => e.getBoundingClientRect().right > document.documentElement.clientWidth + 1).map(e => e.outerHTML.slice(0, 80))`
+const clipped = `[...document.querySelectorAll("body *")]
+	.filter(e => e.getBoundingClientRect().right > document.documentElement.clientWidth + 1)
+	.map(e => e.outerHTML.slice(0, 80))`
 
 var pdfPage = regexp.MustCompile(`/Type /Page\b`)
 
@@ -65,9 +67,8 @@ func TestPage(t *testing.T) {
 						t.Errorf("%s, %s shows %q, want %q", size, selector, got, want)
 					}
 				}
-				if bottom := evaluate[float64](
-					p, `document.querySelector("#length b").getBoundingClientRect().bottom`); bottom > 800 &&
-					name != "hostile" {
+				bottom := evaluate[float64](p, `document.querySelector("#length b").getBoundingClientRect().bottom`)
+				if bottom > 800 && name != "hostile" {
 					t.Errorf("%s, the window's length is below the first screen", size)
 				}
 			}

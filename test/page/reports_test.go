@@ -90,7 +90,8 @@ func finishedRoll() *report.Report {
 
 // hostile would, unescaped, run a script, fetch a picture, end an attribute, hide the page and reverse the text.
 const (
-	visible = `"'></style></title><script>window.owned=1</script><img src=/stolen onerror=window.owned=1><style>*{display:none}</style>{{.}}&amp;ü`
+	visible = `"'></style></title><script>window.owned=1</script>` +
+		`<img src=/stolen onerror=window.owned=1><style>*{display:none}</style>{{.}}&amp;ü`
 	hostile = visible + "\u202e\x1b" +
 		"WWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWW"
 )

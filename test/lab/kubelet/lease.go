@@ -27,8 +27,8 @@ func leaseOf(pod *corev1.Pod) control.Key {
 	return control.Key{}
 }
 
-// campaign reports whether a pod leads. It takes over as soon as the leader's pod is gone.
-func (k *kubelet) campaign(ctx context.Context, pod *corev1.Pod) (bool, error) {
+// contendForLeader reports whether a pod leads. It takes over as soon as the leader's pod is gone.
+func (k *kubelet) contendForLeader(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	lease := k.leases.Get(leaseOf(pod))
 	if lease != nil {
 		name, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
@@ -40,11 +40,11 @@ func (k *kubelet) campaign(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	}
 	k.podLoop.AddAfter(control.KeyOf(pod), renewInterval)
 	// This is the form of identity that controller-runtime uses.
-	return true, k.hold(ctx, leaseOf(pod), lease, pod.Name+"_"+string(pod.UID))
+	return true, k.takeLease(ctx, leaseOf(pod), lease, pod.Name+"_"+string(pod.UID))
 }
 
-// hold takes or renews a Lease. It fails if the Lease is no longer as it was seen.
-func (k *kubelet) hold(ctx context.Context, key control.Key, seen *coordinationv1.Lease, identity string) error {
+// takeLease takes or renews a Lease. It fails if the Lease is no longer as it was seen.
+func (k *kubelet) takeLease(ctx context.Context, key control.Key, seen *coordinationv1.Lease, identity string) error {
 	leases := k.client.CoordinationV1().Leases(key.Namespace)
 	spec := coordinationv1.LeaseSpec{
 		HolderIdentity:       &identity,

@@ -44,7 +44,7 @@ func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 	case isRebooting(node):
 		ready = k.reboot(wanted)
 	default:
-		beat(wanted)
+		renewHeartbeat(wanted)
 	}
 	setReady(wanted, ready)
 	setTaint(wanted, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
@@ -63,7 +63,7 @@ func (k *kubelet) syncNode(ctx context.Context, key control.Key) error {
 		return k.nodes.Wrote(nodes.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: writerOf(node, wanted)}))
 	case ready == corev1.ConditionTrue:
 		lease := control.Key{Namespace: corev1.NamespaceNodeLease, Name: node.Name}
-		return control.IgnoreAlreadyExists(k.hold(ctx, lease, k.leases.Get(lease), node.Name))
+		return control.IgnoreAlreadyExists(k.takeLease(ctx, lease, k.leases.Get(lease), node.Name))
 	default:
 		return nil
 	}
@@ -98,8 +98,8 @@ func (k *kubelet) reboot(node *corev1.Node) corev1.ConditionStatus {
 	return corev1.ConditionTrue
 }
 
-// beat keeps virt-handler's heartbeat, on a node that has one.
-func beat(node *corev1.Node) {
+// renewHeartbeat keeps virt-handler's heartbeat, on a node that has one.
+func renewHeartbeat(node *corev1.Node) {
 	last, err := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat])
 	if err != nil {
 		return

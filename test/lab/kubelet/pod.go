@@ -51,7 +51,7 @@ func (k *kubelet) run(ctx context.Context, pod *corev1.Pod) error {
 	if leaseOf(pod).Name == "" {
 		return k.setStatus(ctx, pod, corev1.PodRunning, true)
 	}
-	leads, err := k.campaign(ctx, pod)
+	leads, err := k.contendForLeader(ctx, pod)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (s *StandIn) backOffEnd(m *migration) time.Time {
 	if !isEvacuation(m) {
 		return time.Time{}
 	}
-	earlier := slices.DeleteFunc(s.migrationsOfVM(subjectOf(m).String()), func(other *migration) bool {
+	earlier := slices.DeleteFunc(s.migrationsOfVM(vmiKeyOf(m).String()), func(other *migration) bool {
 		return !isEvacuation(other) || !other.IsFinal()
 	})
 	slices.SortFunc(earlier, func(a, b *migration) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })

@@ -82,7 +82,7 @@ func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
 	if cause := knob.FailedBoot.Of(s.nodes.Get(control.Key{Name: vmi.Status.NodeName})); cause != "" {
 		return s.failBoot(ctx, vmi, cause)
 	}
-	reason, message, err := s.obstacle(ctx, vmi)
+	reason, message, err := s.whyNotMigratable(ctx, vmi)
 	if err != nil {
 		return err
 	}
@@ -105,8 +105,8 @@ func (s *StandIn) boot(ctx context.Context, vmi *instance) error {
 	return nil
 }
 
-// obstacle returns the first reason why a guest cannot migrate, if there is one.
-func (s *StandIn) obstacle(ctx context.Context, vmi *instance) (reason, message string, err error) {
+// whyNotMigratable returns the first reason why a guest cannot migrate, if there is one.
+func (s *StandIn) whyNotMigratable(ctx context.Context, vmi *instance) (reason, message string, err error) {
 	if reason := knob.NotMigratable.Of(vmi); reason != "" {
 		return reason, "cannot migrate VMI: " + reason, nil
 	}

@@ -30,7 +30,7 @@ func (s *StandIn) syncLauncher(ctx context.Context, key control.Key) error {
 	}
 	vmi := s.vmis.Get(owningVMI(pod))
 	hasVMI := vmi != nil && vmi.UID == ownerOf(pod).UID
-	if hasVMI && !isDone(pod, vmi) {
+	if hasVMI && !hasNoGuest(pod, vmi) {
 		return s.attachHotplugVolumes(ctx, pod, vmi)
 	}
 	if hasVMI {
@@ -48,8 +48,8 @@ func (s *StandIn) syncLauncher(ctx context.Context, key control.Key) error {
 // defaultLinger stands for the 8 s by which every real launcher outlives its guest.
 const defaultLinger = 50 * time.Millisecond
 
-// isDone reports whether a launcher has no guest, and expects none.
-func isDone(pod *corev1.Pod, vmi *instance) bool {
+// hasNoGuest reports whether a launcher has no guest, and expects none.
+func hasNoGuest(pod *corev1.Pod, vmi *instance) bool {
 	state := ptr.Deref(vmi.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
 	switch {
 	case vmi.IsFinal(), pod.Name == state.SourcePod && hasDiedInTransit(vmi):

@@ -7,9 +7,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/ledger"
 )
 
-// record keeps the ledger. It goes by what the API server stored, not by what
+// recordInLedger keeps the ledger. It goes by what the API server stored, not by what
 // a loop tried to write, so a write that is retried counts once.
-func (s *StandIn) record(before, after *instance) {
+func (s *StandIn) recordInLedger(before, after *instance) {
 	var old, now virtv1.VirtualMachineInstanceStatus
 	var key control.Key
 	if before != nil {

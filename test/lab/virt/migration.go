@@ -26,7 +26,7 @@ func (s *StandIn) syncMigration(ctx context.Context, key control.Key) error {
 	if m == nil {
 		return nil
 	}
-	vmi := s.vmis.Get(subjectOf(m))
+	vmi := s.vmis.Get(vmiKeyOf(m))
 	if vmi == nil {
 		_, err := s.virt.VirtualMachineInstances(m.Namespace).Get(ctx, m.Spec.VMIName, metav1.GetOptions{})
 		if !apierrors.IsNotFound(err) {
@@ -116,7 +116,7 @@ func stateOf(m *migration, vmi *instance) *virtv1.VirtualMachineInstanceMigratio
 
 // hasOtherActiveMigration reports whether another migration of the same VMI has begun and not ended.
 func (s *StandIn) hasOtherActiveMigration(m *migration) bool {
-	return slices.ContainsFunc(s.migrationsOfVM(subjectOf(m).String()), func(other *migration) bool {
+	return slices.ContainsFunc(s.migrationsOfVM(vmiKeyOf(m).String()), func(other *migration) bool {
 		return other.UID != m.UID && other.Status.Phase != virtv1.MigrationPhaseUnset && !other.IsFinal()
 	})
 }
@@ -157,7 +157,7 @@ func (s *StandIn) handOff(ctx context.Context, m *migration, vmi *instance, targ
 		TargetNode:   target.Spec.NodeName,
 		TargetPod:    target.Name,
 	}
-	if err := s.configure(ctx, updated); err != nil {
+	if err := s.setMigrationOptions(ctx, updated); err != nil {
 		return err
 	}
 	return s.saveVMI(ctx, vmi, updated)
@@ -215,7 +215,7 @@ func (s *StandIn) finalize(ctx context.Context, m *migration, vmi *instance) err
 	}
 
 	const kept = 5
-	newer := slices.DeleteFunc(s.migrationsOfVM(subjectOf(m).String()), func(other *migration) bool {
+	newer := slices.DeleteFunc(s.migrationsOfVM(vmiKeyOf(m).String()), func(other *migration) bool {
 		return !other.IsFinal() || !m.CreationTimestamp.Before(&other.CreationTimestamp)
 	})
 	isGarbage := vmi == nil || len(newer) >= kept

@@ -22,8 +22,8 @@ func settingsOf(vmi *instance) *virtv1.VMIMConfigurationOptions {
 	return cmp.Or(vmi.Status.MigrationState.VMIMConfigurationOptions, &virtv1.VMIMConfigurationOptions{})
 }
 
-// configure notes in a VMI the settings of its migration: the cluster's, overridden by one policy.
-func (s *StandIn) configure(ctx context.Context, vmi *instance) error {
+// setMigrationOptions notes in a VMI the settings of its migration: the cluster's, overridden by one policy.
+func (s *StandIn) setMigrationOptions(ctx context.Context, vmi *instance) error {
 	policy, err := s.policyFor(ctx, vmi)
 	if err != nil {
 		return err

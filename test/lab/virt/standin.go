@@ -58,9 +58,9 @@ type StandIn struct {
 	ledger  *ledger.Ledger
 	logs    *kubelet.Logs
 	timers  control.Timers
-	// deployed has the components that have ever had a pod, so that one stays
+	// everDeployed has the components that have ever had a pod, so that one stays
 	// down between the end of its last pod and the creation of the next.
-	deployed sync.Map
+	everDeployed sync.Map
 	// Each of these belongs to a loop with a single worker.
 	slots  slots
 	copies copyCounter
@@ -109,7 +109,7 @@ func Register(m *control.Manager, config Config) *StandIn {
 	s.budgetsOfVMI = s.budgets.Index("vmi", func(b *policyv1.PodDisruptionBudget) string {
 		return owningVMI(b).String()
 	})
-	s.migrationsOfVM = s.migrations.Index("vmi", func(m *migration) string { return subjectOf(m).String() })
+	s.migrationsOfVM = s.migrations.Index("vmi", func(m *migration) string { return vmiKeyOf(m).String() })
 
 	s.vmLoop = m.NewLoop("vm", 3, s.inController(s.syncVM))
 	s.vmiLoop = m.NewLoop("vmi", 3, s.inController(s.syncVMI))
@@ -129,9 +129,9 @@ func Register(m *control.Manager, config Config) *StandIn {
 func (s *StandIn) isUp(app string) bool {
 	pods := s.podsOfApp(app)
 	if len(pods) > 0 {
-		s.deployed.Store(app, true)
+		s.everDeployed.Store(app, true)
 	}
-	_, deployed := s.deployed.Load(app)
+	_, deployed := s.everDeployed.Load(app)
 	return !deployed || slices.ContainsFunc(pods, control.PodReady)
 }
 
@@ -185,7 +185,7 @@ func owningVMI(object metav1.Object) control.Key {
 	return control.Key{}
 }
 
-func subjectOf(m *migration) control.Key {
+func vmiKeyOf(m *migration) control.Key {
 	return control.Key{Namespace: m.Namespace, Name: m.Spec.VMIName}
 }
 

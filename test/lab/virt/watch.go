@@ -34,13 +34,13 @@ func (s *StandIn) watch() {
 	s.budgets.OnChange(func(budget *policyv1.PodDisruptionBudget) { s.queueVMI(owningVMI(budget)) })
 	s.migrations.OnChange(func(m *migration) {
 		s.migrationLoop.Add(control.KeyOf(m))
-		s.evacuationLoop.Add(subjectOf(m))
-		s.budgetLoop.Add(subjectOf(m))
+		s.evacuationLoop.Add(vmiKeyOf(m))
+		s.budgetLoop.Add(vmiKeyOf(m))
 	})
 }
 
 func (s *StandIn) vmiChanged(before, after *instance, deleted bool) {
-	s.record(before, after)
+	s.recordInLedger(before, after)
 	if deleted {
 		after = before
 	}

@@ -56,7 +56,7 @@ func TestTwoDrainsKeepToOneBudgetOverVMs(t *testing.T) {
 	second.wait().wantExit(exitIncomplete).wantCause("db-n2", report.ReasonBudgetShut)
 	wantNoDiff(t, "the VMs that are going down", goingDown(), []string{"db-n1"})
 
-	c.turnGuest("db-n1", knob.ShutdownTime.To(0))
+	c.setGuestKnob("db-n1", knob.ShutdownTime.To(0))
 	first.wait().wantExit(exitOK)
 }
 
@@ -66,7 +66,7 @@ func TestQuorumIsCountedAfreshAfterTheCordon(t *testing.T) {
 		fixture.Node("n3", fixture.ControlPlane()))
 	c.addOn("n1", busyVM("a"))
 
-	drain := c.deafTo("nodes").command("n1", "-o", "json").start()
+	drain := c.withSilentWatches("nodes").command("n1", "-o", "json").start()
 	c.awaitCopies(1)
 	c.kubectl("cordon", "n2", "n3")
 	c.letCopyEnd("a")
@@ -114,7 +114,7 @@ func TestExit0WaitsForAFailClosedWebhook(t *testing.T) {
 		c.vmdrain("n1", "--stall-timeout=2s", "-o", "json").wantExit(exitIncomplete).
 			wantCause("admit", report.ReasonWebhookDown)
 	}
-	c.must(c.Turn(t.Context(), &c.podsOn("n2")[0], knob.StartTime.To(0)))
+	c.must(c.SetKnob(t.Context(), &c.podsOn("n2")[0], knob.StartTime.To(0)))
 	c.vmdrain("n1").wantExit(exitOK)
 	if len(c.readyPodsOf("admit")) != 1 {
 		t.Error("exit 0 while the webhook has no Ready pod")

@@ -13,13 +13,17 @@ import (
 )
 
 // The annotations of an undo record and of a note, restated because they are a contract.
-const recordKey, noteKey = "vmdrain.io/undo", "vmdrain.io/noted"
+const (
+	recordKey = "vmdrain.io/undo"
+	noteKey   = "vmdrain.io/noted"
+)
 
 // A baseline is all that a drain may edit, and that a restore must therefore put back.
 type baseline struct {
 	Nodes, Budgets, VMs map[string]editable
 }
 
+// An editable is the part of one object that a drain may edit.
 type editable struct {
 	Labels map[string]string
 	Record string
@@ -37,6 +41,7 @@ func (c *cluster) baseline() baseline {
 	return c.editables()
 }
 
+// editables reads the cluster as baseline does, but leaves the ledger alone.
 func (c *cluster) editables() baseline {
 	c.t.Helper()
 	b := baseline{Nodes: map[string]editable{}, Budgets: map[string]editable{}, VMs: map[string]editable{}}

@@ -50,7 +50,7 @@ func TestAGuestLostOnTheWayHomeIsNoSuccess(t *testing.T) {
 	for _, setting := range []knob.Setting{
 		knob.CopyTime.To(time.Hour), knob.PostCopy.To(true), knob.FailedCopies.To(99),
 	} {
-		c.turnGuest("lost", setting)
+		c.setGuestKnob("lost", setting)
 	}
 
 	restore := c.command("restore", "n1", "--bring-back", "-o", "json").start()

@@ -110,8 +110,8 @@ func TestAGuestThatGoesDownByRightIsNoFailure(t *testing.T) {
 	c.awaitCopies(1)
 	c.evictLauncher("evicted")
 	c.must(c.Virt.VirtualMachines(metav1.NamespaceDefault).Stop(t.Context(), "stopped", &virtv1.StopOptions{}))
-	c.turnGuest("quit", knob.PowerOff.To(true))
-	c.turnGuest("quit-rerun", knob.PowerOff.To(true))
+	c.setGuestKnob("quit", knob.PowerOff.To(true))
+	c.setGuestKnob("quit-rerun", knob.PowerOff.To(true))
 	drain.awaitStderr("VM default/quit: its guest shut itself down")
 	drain.awaitStderr("VM default/quit-rerun: its guest shut itself down")
 	c.letCopyEnd("busy")
@@ -128,7 +128,7 @@ func TestANodeThatPausesGuestsGetsNoMore(t *testing.T) {
 	inBothProfiles(t, func(t *testing.T, options lab.Options) {
 		t.Helper()
 		c := newPair(t, options, fixture.VM("first", "", fixture.Memory("4Gi")), busyVM("second"))
-		c.must(c.TurnNode(t.Context(), "n2", knob.StorageUnreachable.To(true)))
+		c.must(c.SetNodeKnob(t.Context(), "n2", knob.StorageUnreachable.To(true)))
 
 		c.vmdrain("n1", "--parallel=1", "-o", "json").wantExit(exitIncomplete).
 			wantHeldBy(report.ReasonIOError, "an I/O error has paused it")
@@ -157,10 +157,11 @@ func TestAMigrationThatHasSwitchedOverIsSeenThrough(t *testing.T) {
 		return state != nil && state.TargetNodeDomainReadyTimestamp != nil
 	})
 	drain.signal(os.Interrupt)
-	c.turnGuest("a", knob.SwitchOverTime.To(0))
+	c.setGuestKnob("a", knob.SwitchOverTime.To(0))
 	interrupted := drain.wait().wantExit(exitIncomplete)
-	if vm := interrupted.report().Nodes[0].VMs[0]; !vm.Done || vm.Target != "n2" ||
-		len(interrupted.writes(migrations)) != 1 {
+	vm := interrupted.report().Nodes[0].VMs[0]
+	arrived := vm.Done && vm.Target == "n2"
+	if !arrived || len(interrupted.writes(migrations)) != 1 {
 		t.Errorf("got %+v, after the writes %v", vm, interrupted.writes(migrations))
 	}
 
@@ -176,7 +177,7 @@ func TestAGuestThatIsLostOnItsWayHomeIsStartedAgain(t *testing.T) {
 		fixture.VM("a", "", knob.LauncherLingers.To(500*time.Millisecond).OnGuest).
 			RunStrategy(virtv1.RunStrategyManual))
 	c.vmdrain("n1").wantExit(exitOK)
-	c.turnGuest("a", knob.CopyTime.To(time.Hour))
+	c.setGuestKnob("a", knob.CopyTime.To(time.Hour))
 	c.Ledger.Clear()
 
 	restore := c.command("restore", "n1", "--bring-back", "-o", "json").start()

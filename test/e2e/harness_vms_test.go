@@ -59,12 +59,12 @@ func busyVM(name string) *fixture.Guest {
 
 func (c *cluster) letCopyEnd(name string) {
 	c.t.Helper()
-	c.turnGuest(name, knob.CopyTime.To(0))
+	c.setGuestKnob(name, knob.CopyTime.To(0))
 }
 
-func (c *cluster) turnGuest(name string, setting knob.Setting) {
+func (c *cluster) setGuestKnob(name string, setting knob.Setting) {
 	c.t.Helper()
-	c.must(c.Turn(c.t.Context(), fixture.VM(name, "").Bare().Objects()[0], setting))
+	c.must(c.SetKnob(c.t.Context(), fixture.VM(name, "").Bare().Objects()[0], setting))
 }
 
 func (c *cluster) guest(name string) *virtv1.VirtualMachineInstance {

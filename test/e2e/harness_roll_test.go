@@ -40,7 +40,10 @@ const (
 // A fleet is a cluster that remembers on which nodes a roll has run its command.
 type fleet struct {
 	*cluster
-	journal, released string
+	// journal is a file to which each command adds its node.
+	journal string
+	// released is a folder with a file for each node whose holdScript may end.
+	released string
 	// chosen are the arguments that choose a roll's nodes.
 	chosen []string
 }
@@ -80,8 +83,9 @@ func (f *fleet) over(nodes ...string) *fleet {
 // roll prepares a roll with a shell script as its command.
 func (f *fleet) roll(script string, flags ...string) *run {
 	f.t.Helper()
-	r := f.program("sh",
-		append([]string{"-c", `export ROLL_PID=$$; exec kubectl vmdrain "$@"`, "sh"}, f.rollArgs(script, flags...)...)...)
+	// The shell replaces itself with the plugin, so killScript can know the plugin's process ID.
+	shell := []string{"-c", `export ROLL_PID=$$; exec kubectl vmdrain "$@"`, "sh"}
+	r := f.program("sh", append(shell, f.rollArgs(script, flags...)...)...)
 	r.cmd.Env = append(r.cmd.Env, "RELEASED="+f.released)
 	return r
 }
@@ -91,6 +95,7 @@ func (f *fleet) rollArgs(script string, flags ...string) []string {
 	return slices.Concat([]string{"roll", "-o", "json"}, f.chosen, flags, []string{"--", "sh", "-c", script})
 }
 
+// release lets holdScript end on some nodes.
 func (f *fleet) release(nodes ...string) {
 	f.t.Helper()
 	for _, node := range nodes {
@@ -210,7 +215,8 @@ func (r *result) wantOutcomes(want ...string) *result {
 func wantRollStoppedBy(t *testing.T, r *result, reason report.Reason, fragment string) {
 	t.Helper()
 	remaining := r.wantExit(exitIncomplete).report().Nodes[0].Remaining
-	if len(remaining) != 1 || remaining[0].Reason != reason || !strings.Contains(remaining[0].Message, fragment) {
+	matches := len(remaining) == 1 && remaining[0].Reason == reason && strings.Contains(remaining[0].Message, fragment)
+	if !matches {
 		t.Errorf("remaining: %+v, want %s with %q", remaining, reason, fragment)
 	}
 }

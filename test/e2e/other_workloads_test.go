@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab"
 )
 
-// newRivals has the VM vip on n1, and on n2 a VM that the scheduler would preempt for it.
-func newRivals(t *testing.T) *cluster {
+// newPreemptionCluster has the VM vip on n1, and on n2 a VM that the scheduler would preempt for it.
+func newPreemptionCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := newCluster(t, lab.Options{})
 	c.add(smallNode("n1"), smallNode("n2"))
@@ -25,7 +25,7 @@ func newRivals(t *testing.T) *cluster {
 }
 
 func TestRecoverPreemptsNoVM(t *testing.T) {
-	c := newRivals(t)
+	c := newPreemptionCluster(t)
 	c.powerOff()
 	c.vmdrain("recover", "n1", "--powered-off", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).
 		wantOutput("default/humble")
@@ -36,7 +36,7 @@ func TestRecoverPreemptsNoVM(t *testing.T) {
 }
 
 func TestAMigrationPreemptsAPodButNoVM(t *testing.T) {
-	c := newRivals(t)
+	c := newPreemptionCluster(t)
 	c.vmdrain("n1", "-o", "json").wantRefusal().wantCause("vip", report.ReasonPreemption).wantOutput("default/humble")
 
 	c.kubectl("delete", "vm", "humble", "--cascade=foreground")

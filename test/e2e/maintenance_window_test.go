@@ -56,8 +56,9 @@ func TestStatusFollowsAMaintenance(t *testing.T) {
 	first := c.command("n1", "--reason=new DIMMs").start()
 	shown("VM default/busy")
 	n := c.wantStates("n1 draining, n3 cordoned").Nodes[0]
-	if n.User != "tester" || n.Reason != "new DIMMs" || n.Since == nil || n.VMsLeft != 2 || len(n.Migrations) != 1 ||
-		!strings.Contains(n.Holder, "tester on") {
+	saysWhoAndWhy := n.User == "tester" && n.Reason == "new DIMMs" && strings.Contains(n.Holder, "tester on")
+	saysHowFar := n.Since != nil && n.VMsLeft == 2 && len(n.Migrations) == 1
+	if !saysWhoAndWhy || !saysHowFar {
 		t.Errorf("got %+v", n)
 	}
 	first.kill()
@@ -105,11 +106,12 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 	f := newFleet(t, 1, 2)
 	marks := filepath.Join(t.TempDir(), "marks")
 	// The command takes longer to stop than a silent run is waited for.
-	roll := f.roll(
-		fmt.Sprintf(
-			`trap 'sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >%s; exit 1' TERM; while :; do sleep 0.1; done`, marks),
-		"--id=may", "--max-failures=1").start()
-	f.eventually("the command runs", func() bool { _, err := os.Stat(f.journal); return err == nil })
+	onTerm := "sleep 17; kubectl get node n1 -o jsonpath={.spec.unschedulable} >" + marks + "; exit 1"
+	roll := f.roll("trap '"+onTerm+"' TERM; while :; do sleep 0.1; done", "--id=may", "--max-failures=1").start()
+	f.eventually("the command runs", func() bool {
+		_, err := os.Stat(f.journal)
+		return err == nil
+	})
 	status := f.wantStates("n1 drained")
 	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" ||
 		!strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
@@ -139,18 +141,21 @@ func TestARunKeepsToItsApprovedPlanAndReportsItsTimes(t *testing.T) {
 	c.kubectl("delete", "pdb", "solo")
 	r := c.vmdrain("n1", "--approved="+approved, "--migrate-all", "-o", "json").wantExit(exitOK).report()
 	c.wantDowntime()
-	if r.User != "tester" || !r.FinishedAt.After(r.StartedAt) || r.Estimate.Basis == "" || r.Memory[0].AfterBytes != 0 || r.Memory[1].AfterBytes <= r.Memory[1].BeforeBytes {
+	describesRun := r.User == "tester" && r.FinishedAt.After(r.StartedAt) && r.Estimate.Basis != ""
+	memoryMoved := r.Memory[0].AfterBytes == 0 && r.Memory[1].AfterBytes > r.Memory[1].BeforeBytes
+	if !describesRun || !memoryMoved {
 		t.Errorf("got %+v", r)
 	}
 	for _, vm := range r.Nodes[0].VMs {
-		if vm.Seconds <= 0 || vm.Name == "moves" && vm.Seconds < 1 || vm.StartedAt.Before(r.StartedAt) ||
-			vm.FinishedAt.After(r.FinishedAt) {
+		tooShort := vm.Seconds <= 0 || vm.Name == "moves" && vm.Seconds < 1
+		outsideRun := vm.StartedAt.Before(r.StartedAt) || vm.FinishedAt.After(r.FinishedAt)
+		if tooShort || outsideRun {
 			t.Errorf("got %+v", vm)
 		}
 	}
 	c.vmdrain("restore", "n1").wantExit(exitOK)
-	if basis := c.vmdrain("n2", "--dry-run", "-o", "json").wantExit(exitOK).report().Estimate.Basis; !strings.Contains(
-		basis, "3 earlier migrations") {
+	basis := c.vmdrain("n2", "--dry-run", "-o", "json").wantExit(exitOK).report().Estimate.Basis
+	if !strings.Contains(basis, "3 earlier migrations") {
 		t.Errorf("the basis is %q", basis)
 	}
 }
