@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -74,11 +75,11 @@ func (p *Plane) Requests(since AuditMark) ([]Request, error) {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	if _, err := log.Seek(int64(since), io.SeekStart); err != nil {
+	lines, err := linesFrom(log, since)
+	if err != nil {
 		return nil, err
 	}
 	var requests []Request
-	lines := bufio.NewReader(log)
 	for {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
@@ -97,6 +98,23 @@ func (p *Plane) Requests(since AuditMark) ([]Request, error) {
 			requests = append(requests, event.request())
 		}
 	}
+}
+
+// linesFrom returns a reader at the first line that begins at a mark or after it. A mark that was taken
+// while the API server was writing is in the middle of a line.
+func linesFrom(log *os.File, mark AuditMark) (*bufio.Reader, error) {
+	if mark == 0 {
+		return bufio.NewReader(log), nil
+	}
+	if _, err := log.Seek(int64(mark)-1, io.SeekStart); err != nil {
+		return nil, err
+	}
+	lines := bufio.NewReader(log)
+	_, err := lines.ReadBytes('\n')
+	if errors.Is(err, io.EOF) {
+		return bufio.NewReader(strings.NewReader("")), nil // That line is still being written.
+	}
+	return lines, err
 }
 
 // auditEvent is the part of an audit.k8s.io/v1 Event that Request needs.
