@@ -16,7 +16,7 @@ import (
 const (
 	// envLabs sets how many labs, and so how many tests, run at once.
 	envLabs     = "VMDRAIN_E2E_LABS"
-	defaultLabs = 3
+	defaultLabs = 4
 )
 
 // suite is what the tests share. TestMain has no other way to hand it to them.
