@@ -1,13 +1,13 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -18,100 +18,122 @@ type obstacle struct {
 	reason report.Reason
 	text   string
 	fix    remedy.Remedy
-	// forGood is set if the user may give the VM up with --discard-vm. The other obstacles pass.
-	forGood bool
+	// permanent is set if it will not pass by itself. The user may then give the VM up with --discard-vm.
+	permanent bool
 }
 
-// obstacleToBoot is the one check of whether a VM that goes down can boot again, and is
-// nil if it can. The plan, the shutdown and what is said of a dead node all come from it.
-func (d *drain) obstacleToBoot(vm *VM, successor *corev1.Pod) *obstacle {
+// why returns the obstacle as a VM's reason, with a message that begins with lead.
+func (o *obstacle) why(lead string) report.Why {
+	return report.Why{Reason: o.reason, Message: lead + o.text, Remedies: remedy.Of(o.fix)}
+}
+
+// obstacleToBoot returns the first thing that would keep a VM from booting again in a successor pod, or nil. The
+// plan, the shutdown and what is said of a dead node all rely on this one check.
+func obstacleToBoot(s *cluster.Snapshot, quotas *fit.QuotaUse, vm *VM, successor *corev1.Pod) *obstacle {
 	next := cluster.NextBoot(vm.Owner, vm.VMI)
-	if o := cmp.Or(volumeMigration(vm), d.lostClaim(vm, cluster.DisksOf(next)...), d.missingObject(next),
-		d.missingInstancetype(vm)); o != nil {
+	if o := volumeMigration(vm); o != nil {
 		return o
 	}
-	if o := notAdmitted(launcher.BootRefusal(d.snapshot, vm.Owner, vm.VMI)); o != nil {
+	if o := lostClaim(s, vm, cluster.DisksOf(next)...); o != nil {
 		return o
 	}
-	if refusal := d.quotas.Refusal(vm.Launcher, successor); refusal != "" {
+	if o := missingObject(s, next); o != nil {
+		return o
+	}
+	if o := missingInstancetype(s, vm.Owner); o != nil {
+		return o
+	}
+	if o := notAdmitted(launcher.BootRefusal(s, vm.Owner, vm.VMI)); o != nil {
+		return o
+	}
+	if refusal := quotas.Refusal(vm.Launcher, successor); refusal != "" {
 		return &obstacle{
 			reason: report.ReasonQuota,
 			text:   "even once the old pod has gone, its new one " + refusal,
-			fix:    raiseQuota(vm.Namespace),
+			fix:    raiseQuotaRemedy(vm.Namespace),
 		}
 	}
 	return nil
 }
 
-// obstacleToTarget is obstacleToBoot for a migration, whose pod is made from the VMI and not from the template.
-func (d *drain) obstacleToTarget(vm *VM) *obstacle {
-	return cmp.Or(d.lostClaim(vm), d.missingObject(vm.VMI), notAdmitted(launcher.TargetRefusal(d.snapshot, vm.VMI)))
+// obstacleToTarget returns the first thing that would keep the target pod of a VM's migration from starting, or nil.
+// That pod is made from the VMI, and not from the template.
+func obstacleToTarget(s *cluster.Snapshot, vm *VM) *obstacle {
+	if o := lostClaim(s, vm); o != nil {
+		return o
+	}
+	if o := missingObject(s, vm.VMI); o != nil {
+		return o
+	}
+	return notAdmitted(launcher.TargetRefusal(s, vm.VMI))
 }
 
+// notAdmitted returns the refusal of a pod as an obstacle, or nil if there is no refusal.
 func notAdmitted(refusal *launcher.Refusal) *obstacle {
 	if refusal == nil {
 		return nil
 	}
 	return &obstacle{
-		reason:  report.ReasonNotAdmitted,
-		text:    refusal.Text,
-		fix:     refusal.Remedy,
-		forGood: !refusal.Passing,
+		reason:    report.ReasonNotAdmitted,
+		text:      refusal.Text,
+		fix:       refusal.Remedy,
+		permanent: !refusal.Passing,
 	}
 }
 
-func (d *drain) missingInstancetype(vm *VM) *obstacle {
-	if vm.Owner == nil {
+// missingInstancetype returns an obstacle if a VM, which may be nil, names an instancetype or a preference that does
+// not exist.
+func missingInstancetype(s *cluster.Snapshot, vm *cluster.VM) *obstacle {
+	if vm == nil {
 		return nil
 	}
-	expansion, _ := d.snapshot.ExpansionOf(vm.Owner)
+	expansion, _ := s.ExpansionOf(vm)
 	if expansion.Missing == "" {
 		return nil
 	}
 	return &obstacle{
-		reason:  report.ReasonMissingObject,
-		text:    "its instancetype or preference is missing (" + expansion.Missing + ")",
-		fix:     remedy.Say("create it, or give the VM another"),
-		forGood: true,
+		reason:    report.ReasonMissingObject,
+		text:      "its instancetype or preference is missing (" + expansion.Missing + ")",
+		fix:       remedy.Say("create it, or give the VM another"),
+		permanent: true,
 	}
 }
 
-func raiseQuota(namespace string) remedy.Remedy {
-	return remedy.Say("raise the quota").Kubectl("edit", "resourcequota", "-n", namespace)
-}
-
-// lostClaim looks at the claims that a VM has now, and at some more.
-func (d *drain) lostClaim(vm *VM, more ...string) *obstacle {
+// lostClaim returns an obstacle if a claim that a VM uses now, or one of some more, is being deleted, has lost its
+// volume or does not exist.
+func lostClaim(s *cluster.Snapshot, vm *VM, more ...string) *obstacle {
 	names := cluster.DisksOf(vm.VMI)
 	if vm.Launcher != nil {
 		names = append(names, cluster.ClaimsOf(vm.Launcher)...) // Such as the state of its TPM.
 	}
 	for _, name := range append(names, more...) {
-		lost := func(text string, fix remedy.Remedy) *obstacle {
-			return &obstacle{
-				reason:  report.ReasonClaimLost,
-				text:    "its claim " + name + " " + text,
-				fix:     fix,
-				forGood: true,
-			}
-		}
-		claim := d.snapshot.Claims.Get(vm.Namespace, name)
+		claim := s.Claims.Get(vm.Namespace, name)
+		ref := cluster.Reference{Kind: cluster.KindClaim, Namespace: vm.Namespace, Name: name}
 		switch {
 		case claim != nil && cluster.Terminating(claim):
-			return lost("is being deleted, and lasts only while a pod uses it: a shutdown would delete the disk",
-				d.rescue(claim))
+			const problem = "is being deleted, and lasts only while a pod uses it: a shutdown would delete the disk"
+			return claimObstacle(name, problem, saveVolumeRemedy(s, claim))
 		case claim != nil && claim.Status.Phase == corev1.ClaimLost:
-			return lost("has lost its volume", remedy.Describe("pvc", claim.Namespace, claim.Name))
-		case d.snapshot.Missing(cluster.Reference{Kind: cluster.KindClaim, Namespace: vm.Namespace, Name: name}) &&
-			!recreates(vm.Owner, name):
-			return lost("does not exist", remedy.Say("create the claim, or take the disk out of the VM"))
+			return claimObstacle(name, "has lost its volume", remedy.Describe("pvc", claim.Namespace, claim.Name))
+		case s.Missing(ref) && !hasDataVolumeTemplate(vm.Owner, name):
+			return claimObstacle(name, "does not exist", remedy.Say("create the claim, or take the disk out of the VM"))
 		}
 	}
 	return nil
 }
 
-func (d *drain) rescue(claim *corev1.PersistentVolumeClaim) remedy.Remedy {
-	volume := d.snapshot.Volumes.Get("", claim.Spec.VolumeName)
+func claimObstacle(claim, problem string, fix remedy.Remedy) *obstacle {
+	return &obstacle{
+		reason:    report.ReasonClaimLost,
+		text:      "its claim " + claim + " " + problem,
+		fix:       fix,
+		permanent: true,
+	}
+}
+
+// saveVolumeRemedy says how to keep the data of a claim that is being deleted.
+func saveVolumeRemedy(s *cluster.Snapshot, claim *corev1.PersistentVolumeClaim) remedy.Remedy {
+	volume := s.Volumes.Get("", claim.Spec.VolumeName)
 	if volume == nil || volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
 		return remedy.Say("have its owner shut the VM down, and bind a new claim to the volume")
 	}
@@ -119,62 +141,53 @@ func (d *drain) rescue(claim *corev1.PersistentVolumeClaim) remedy.Remedy {
 		Kubectl("patch", "pv", volume.Name, "-p", `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 }
 
-// recreates reports whether KubeVirt makes a claim anew when it is missing.
-func recreates(vm *cluster.VM, claim string) bool {
-	return vm != nil &&
-		slices.ContainsFunc(vm.Spec.DataVolumeTemplates, func(t virtv1.DataVolumeTemplateSpec) bool {
-			return t.Name == claim
-		})
+// hasDataVolumeTemplate reports whether a VM, which may be nil, has a template from which KubeVirt would make a
+// missing claim anew.
+func hasDataVolumeTemplate(vm *cluster.VM, claim string) bool {
+	if vm == nil {
+		return false
+	}
+	return slices.ContainsFunc(vm.Spec.DataVolumeTemplates, func(t virtv1.DataVolumeTemplateSpec) bool {
+		return t.Name == claim
+	})
 }
 
-func (d *drain) missingObject(vmi *cluster.VMI) *obstacle {
-	for _, ref := range d.snapshot.References(vmi) {
-		if d.snapshot.Missing(ref) {
+// missingObject returns an obstacle if a VMI refers to an object, such as a Secret, that does not exist.
+func missingObject(s *cluster.Snapshot, vmi *cluster.VMI) *obstacle {
+	for _, ref := range s.References(vmi) {
+		if s.Missing(ref) {
 			return &obstacle{
-				reason:  report.ReasonMissingObject,
-				text:    "its " + ref.String() + " does not exist",
-				fix:     remedy.Say("create the %s, or take it out of the VM", ref.Kind),
-				forGood: true,
+				reason:    report.ReasonMissingObject,
+				text:      "its " + ref.String() + " does not exist",
+				fix:       remedy.Say("create the %s, or take it out of the VM", ref.Kind),
+				permanent: true,
 			}
 		}
 	}
 	return nil
 }
 
-// volumeMigration finds a copy of disks, during which the template names the unfinished ones.
+// volumeMigration returns an obstacle if a copy of a VM's disks has failed or is under way. Its template then names
+// the unfinished disks.
 func volumeMigration(vm *VM) *obstacle {
-	look := remedy.Describe("vm", vm.Namespace, vm.Name)
-	switch {
-	case vm.Owner != nil &&
-		slices.ContainsFunc(vm.Owner.Status.Conditions, func(c virtv1.VirtualMachineCondition) bool {
-			return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
-		}):
-		look.Prose = "put its volumes right"
-		return &obstacle{
-			reason: report.ReasonVolumeMigration,
-			text:   "a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)",
-			fix:    look,
-		}
-	case cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil,
-		len(vm.VMI.Status.MigratedVolumes) > 0:
-		look.Prose = "wait until that is over"
-		return &obstacle{
-			reason: report.ReasonVolumeMigration,
-			text:   "a volume migration is under way, and its new disks are incomplete",
-			fix:    look,
-		}
+	found := func(problem, advice string) *obstacle {
+		fix := remedy.Describe("vm", vm.Namespace, vm.Name)
+		fix.Prose = advice
+		return &obstacle{reason: report.ReasonVolumeMigration, text: problem, fix: fix}
+	}
+	if vm.Owner != nil && needsManualRecovery(vm.Owner) {
+		return found("a volume migration has failed, and KubeVirt will not start it (ManualRecoveryRequired)",
+			"put its volumes right")
+	}
+	volumesChange := cluster.TrueCondition(vm.VMI, virtv1.VirtualMachineInstanceVolumesChange) != nil
+	if volumesChange || len(vm.VMI.Status.MigratedVolumes) > 0 {
+		return found("a volume migration is under way, and its new disks are incomplete", "wait until that is over")
 	}
 	return nil
 }
 
-// snapshotInProgress names the snapshot or restore that a shutdown would spoil, or returns "".
-func snapshotInProgress(vm *cluster.VM) string {
-	switch {
-	case vm == nil:
-	case vm.Status.SnapshotInProgress != nil:
-		return "snapshot " + *vm.Status.SnapshotInProgress
-	case vm.Status.RestoreInProgress != nil:
-		return "restore " + *vm.Status.RestoreInProgress
-	}
-	return ""
+func needsManualRecovery(vm *cluster.VM) bool {
+	return slices.ContainsFunc(vm.Status.Conditions, func(c virtv1.VirtualMachineCondition) bool {
+		return c.Type == virtv1.VirtualMachineManualRecoveryRequired && c.Status == corev1.ConditionTrue
+	})
 }

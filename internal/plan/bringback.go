@@ -19,23 +19,30 @@ import (
 // BringBack decides, largest first, which of the VMs that left a node can migrate back
 // to it once it is restored. The others are blocked, and their Message says why.
 func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
-	record, _ := undo.ReadNode(node)
 	var scenario fit.Scenario
-	if cluster.NodeReady(node) &&
-		(!node.Spec.Unschedulable || record != nil && record.Cordon != nil || choice.Uncordon) {
-		scenario.Restored = []string{node.Name} // Its taint for the cordon goes a little after the cordon.
+	willBeSchedulable := !node.Spec.Unschedulable || cordonedByUs(node) || choice.Uncordon
+	if cluster.NodeReady(node) && willBeSchedulable {
+		// Even an uncordoned node needs this, since the cordon's taint goes a little after the cordon.
+		scenario.Restored = []string{node.Name}
 	}
 	var away []*VM
 	for _, vmi := range undo.AwayFrom(p.snapshot, node) {
-		vm := &VM{From: vmi.Status.NodeName, VMI: vmi, Owner: p.snapshot.VMOf(vmi), Launcher: p.snapshot.Launcher(vmi)}
-		vm.Namespace = vmi.Namespace
-		vm.Name = vmi.Name
-		away = append(away, vm)
+		away = append(away, &VM{
+			VM:       report.VM{Namespace: vmi.Namespace, Name: vmi.Name},
+			From:     vmi.Status.NodeName,
+			VMI:      vmi,
+			Owner:    p.snapshot.VMOf(vmi),
+			Launcher: p.snapshot.Launcher(vmi),
+		})
 	}
 	sortVMs(away)
 	forecast := p.newForecast(scenario)
 	for _, vm := range away {
-		vm.Action, vm.Message = report.VMMigrate, p.obstacleToHome(forecast, node, vm)
+		vm.Message = whyNotSentHome(p.snapshot, node, vm)
+		if vm.Message == "" {
+			vm.Message = placeAtHome(p.snapshot, forecast, node, vm)
+		}
+		vm.Action = report.VMMigrate
 		if vm.Message != "" {
 			vm.Action = report.VMBlocked
 		}
@@ -43,29 +50,35 @@ func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 	return away
 }
 
-func (p *Planner) obstacleToHome(forecast *fit.Forecast, node *corev1.Node, vm *VM) string {
-	home := cluster.Hostname(node)
-	asked := onDrain(vm)
+// whyNotSentHome says why a VM may not be migrated to a node, however much room that has, or returns "".
+func whyNotSentHome(s *cluster.Snapshot, node *corev1.Node, vm *VM) string {
+	annotation := onDrain(vm)
 	switch {
-	case !p.snapshot.CanSteer() || home == nil:
+	case !s.CanSteer() || cluster.Hostname(node) == nil:
 		return "a migration can be sent to a chosen node only from KubeVirt 1.6, and by its hostname label"
-	case asked != "" && asked != "migrate":
-		return fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, asked)
-	case p.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyExternal:
+	case annotation != "" && annotation != "migrate":
+		return fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, annotation)
+	case s.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyExternal:
 		return "an external controller places it"
 	case !vm.VMI.IsMigratable():
 		return "it cannot live-migrate"
 	}
-	if m := p.snapshot.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, home) {
-		return "" // On its way already, and perhaps counted on the node.
+	return ""
+}
+
+// placeAtHome takes room on a node for a VM's target pod. It returns "" if the pod may fit, and otherwise why not.
+func placeAtHome(s *cluster.Snapshot, forecast *fit.Forecast, node *corev1.Node, vm *VM) (refusal string) {
+	home := cluster.Hostname(node)
+	if m := s.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, home) {
+		return "" // It is migrating there already, and may be counted on the node.
 	}
 	request := fit.Request{
-		Prediction: launcher.MigrationTarget(p.snapshot, vm.VMI),
+		Prediction: launcher.MigrationTarget(s, vm.VMI),
 		Leaves:     vm.Launcher,
 		Only:       labels.SelectorFromSet(home),
 	}
 	placement := forecast.Place([]fit.Request{request})[0]
-	if possible(placement) {
+	if mayFit(placement) {
 		return ""
 	}
 	for _, rejection := range placement.Rejected {

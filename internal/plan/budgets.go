@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
@@ -12,86 +13,120 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// decideBudgets judges the budgets in the order in which the drain will act: the VMs
-// in their turns, and then each wave of pods, node by node.
-func (d *drain) decideBudgets() {
+// decideBudgets gives each node the verdicts on the PodDisruptionBudgets of what leaves it. They are judged in the
+// order in which the drain will act: the batches of shutdowns, and then each wave of pods, node by node.
+func (p *Planner) decideBudgets(d *drain) {
 	departures := make([][]budget.Departure, len(d.nodes))
-	for i := range d.nodes {
-		departures[i] = d.departures(i)
-	}
-	restarting := cluster.Filter(d.restarting, d.betweenLaunchers)
 	for i, n := range d.nodes {
-		demand := &budget.Drain{
-			Node: n.Name, Out: d.names, Beside: nodesOf(d.hints.Earlier), Rolled: d.hints.Rolled,
-			Departures: departures[i], Lost: d.lostEarlier(),
-			Named: d.options.RelaxBudgets, OnlyNamed: d.options.RelaxOnlyNamed, Respected: d.hints.Respected,
-			Restarting: restarting, Fits: d.replaceable,
-			Surge: d.options.Surge, NoRoomBeside: d.noRoomBeside,
+		departures[i] = vmDepartures(n)
+		if !p.options.DisableEviction {
+			departures[i] = append(departures[i], podDepartures(d, i)...)
+		}
+	}
+	restarting := cluster.Filter(p.restarting, func(vm *cluster.VM) bool { return isBetweenLaunchers(p.snapshot, vm) })
+	for i, n := range d.nodes {
+		request := &budget.Drain{
+			Node:         n.Name,
+			Out:          nodeNames(d.nodes),
+			Beside:       outNodeNames(p.hints.Earlier),
+			Rolled:       p.hints.Rolled,
+			Departures:   departures[i],
+			Lost:         p.podsLostElsewhere(departures, i),
+			Named:        p.options.RelaxBudgets,
+			OnlyNamed:    p.options.RelaxOnlyNamed,
+			Respected:    p.hints.Respected,
+			Restarting:   restarting,
+			Fits:         func(pod *corev1.Pod) bool { return replacementMayFit(p.snapshot, d.forecast, pod) },
+			Surge:        p.options.Surge,
+			NoRoomBeside: func(pod *corev1.Pod) string { return whyNoSecondPod(p.snapshot, d.afterVMs, pod) },
 		}
 		if n.record != nil {
-			demand.Since = n.record.Time.Time
+			request.Since = n.record.Time.Time
 		}
-		for _, other := range slices.Concat(slices.Delete(slices.Clone(departures), i, i+1)...) {
-			if !other.Replaced {
-				demand.Lost[other.Pod.UID] = other.Turn
-			}
-		}
-		n.Budgets = d.budgets.Judge(demand)
-		d.holdBudgetsToApproval(n.Budgets)
-		if why, found := d.budgets.CephLock(demand, n.Budgets); found {
+		n.Budgets = p.budgets.Judge(request)
+		p.approval.blockBudgets(n.Budgets)
+		if why, found := p.budgets.CephLock(request, n.Budgets); found {
 			n.Block(why)
 		}
 	}
 }
 
-// departures returns what leaves the drain's ith node past a budget.
-func (d *drain) departures(i int) []budget.Departure {
-	var leaving []budget.Departure
-	for _, vm := range d.nodes[i].VMs {
+// vmDepartures returns the launchers that are shut down on a node, each numbered by its batch.
+func vmDepartures(n *Node) []budget.Departure {
+	var departures []budget.Departure
+	for _, vm := range n.VMs {
 		if vm.ShutsDown() && vm.Launcher != nil {
-			leaving = append(leaving, budget.Departure{
+			departures = append(departures, budget.Departure{
 				Pod:      vm.Launcher,
 				Replaced: vm.Action == report.VMRestart,
-				Turn:     vm.turn,
+				Turn:     vm.batch,
 			})
 		}
 	}
-	for _, pod := range d.nodes[i].Pods {
-		if pod.Action != report.PodSkip && !d.options.DisableEviction {
-			leaving = append(leaving, budget.Departure{
+	return departures
+}
+
+// podDepartures returns the pods that are evicted from one of a drain's nodes. They are numbered after all the batches
+// of shutdowns, by wave and then by node.
+func podDepartures(d *drain, nodeIndex int) []budget.Departure {
+	var departures []budget.Departure
+	for _, pod := range d.nodes[nodeIndex].Pods {
+		if pod.leaves() {
+			departures = append(departures, budget.Departure{
 				Pod:      pod.Object,
 				Replaced: pod.Replaced,
-				Turn:     len(d.turns) + int(pod.Wave)*len(d.nodes) + i,
+				Turn:     len(d.shutdowns) + int(pod.Wave)*len(d.nodes) + nodeIndex,
 			})
 		}
 	}
-	return leaving
+	return departures
 }
 
-func (n *Node) surges(pod *Pod) bool {
-	return slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool {
-		return v.Action == report.BudgetSurge && v.Covers(pod.Object)
-	})
+// podsLostElsewhere returns the pods that leave other nodes than one and are not replaced, each with its place in the
+// order of departures. departures has those of each node of the drain.
+func (p *Planner) podsLostElsewhere(departures [][]budget.Departure, nodeIndex int) map[types.UID]int {
+	lost := p.podsLostWithEarlierNodes()
+	for i, ofNode := range departures {
+		if i == nodeIndex {
+			continue
+		}
+		for _, departure := range ofNode {
+			if !departure.Replaced {
+				lost[departure.Pod.UID] = departure.Turn
+			}
+		}
+	}
+	return lost
 }
 
-func (d *drain) replaceable(pod *corev1.Pod) bool {
-	return possible(d.forecast.Try(fit.Request{Prediction: fit.Replacement(d.snapshot, pod)}))
-}
-
-func (d *drain) noRoomBeside(pod *corev1.Pod) string {
-	next := fit.Replacement(d.snapshot, pod)
-	if placement := d.afterVMs.Try(fit.Request{Prediction: next}); !possible(placement) {
+// whyNoSecondPod says why a pod's replacement could not start while the pod still runs, or returns "".
+func whyNoSecondPod(s *cluster.Snapshot, forecast *fit.Forecast, pod *corev1.Pod) string {
+	second := fit.Replacement(s, pod)
+	placement := forecast.Try(fit.Request{Prediction: second})
+	if !mayFit(placement) {
 		return "no node can take a second pod beside the first (" + describeRejections(placement.Rejected) + ")"
 	}
-	if _, refusals := fit.Quota(d.snapshot, []fit.Prediction{next}); refusals[0] != "" {
+	_, refusals := fit.Quota(s, []fit.Prediction{second})
+	if refusals[0] != "" {
 		return "a second pod " + refusals[0]
 	}
 	return ""
 }
 
-// betweenLaunchers reports whether a VM's recorded restart has begun, and has made no new pod yet.
-func (d *drain) betweenLaunchers(vm *cluster.VM) bool {
+// isBetweenLaunchers reports whether a VM's recorded restart has begun, and has made no new pod yet.
+func isBetweenLaunchers(s *cluster.Snapshot, vm *cluster.VM) bool {
 	record, _ := undo.ReadVM(vm)
-	vmi := d.snapshot.VMIs.Get(vm.Namespace, vm.Name)
-	return record.Begun(vm, vmi) && (vmi == nil || vmi.UID == record.VMI || d.snapshot.Launcher(vmi) == nil)
+	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+	if !record.Begun(vm, vmi) {
+		return false
+	}
+	hasNewVMI := vmi != nil && vmi.UID != record.VMI
+	return !hasNewVMI || s.Launcher(vmi) == nil
+}
+
+// budgetsBlocking returns the budgets that are blocked, and that a VM's shutdown has to get past.
+func budgetsBlocking(budgets []*budget.Verdict, vm *VM) []*budget.Verdict {
+	return cluster.Filter(budgets, func(v *budget.Verdict) bool {
+		return v.Action == report.BudgetBlocked && slices.Contains(v.Queue(), vm.Launcher)
+	})
 }

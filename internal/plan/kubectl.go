@@ -18,19 +18,22 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// kubectlChoice returns those of the pods that kubectl drain would evict.
-func (d *drain) kubectlChoice(node string, pods []*corev1.Pod) sets.Set[types.NamespacedName] {
+// kubectlWouldEvict returns those of a node's pods that kubectl drain would evict. Its helper is asked once for each
+// kind of consent, since that differs between namespaces.
+func kubectlWouldEvict(
+	s *cluster.Snapshot, options *Options, node string, pods []*corev1.Pod,
+) sets.Set[types.NamespacedName] {
 	byConsent := map[podConsent][]*corev1.Pod{}
 	for _, pod := range pods {
-		allowed := d.options.consentIn(pod.Namespace)
+		allowed := options.podConsentIn(pod.Namespace)
 		byConsent[allowed] = append(byConsent[allowed], pod)
 	}
 	chosen := sets.New[types.NamespacedName]()
 	for allowed, pods := range byConsent {
 		helper := kubectldrain.Helper{
-			Client:              snapshotClient{snapshot: d.snapshot, pods: pods},
+			Client:              snapshotClient{snapshot: s, pods: pods},
 			Force:               allowed.unmanaged,
-			IgnoreAllDaemonSets: !d.options.RefuseDaemonSets,
+			IgnoreAllDaemonSets: !options.RefuseDaemonSets,
 			DeleteEmptyDirData:  allowed.emptyDir,
 		}
 		// The errors only lump together the pods left out, which the caller explains one by one.
@@ -43,7 +46,7 @@ func (d *drain) kubectlChoice(node string, pods []*corev1.Pod) sets.Set[types.Na
 }
 
 // snapshotClient answers, from a snapshot, the two requests that kubectl's
-// helper makes to choose pods. So a plan needs no cluster, and no request a pod.
+// helper makes to choose pods. So a plan needs no cluster, and makes no request for each pod.
 type snapshotClient struct {
 	kubernetes.Interface
 	snapshot *cluster.Snapshot
@@ -97,7 +100,7 @@ func (c snapshotDaemonSets) Get(_ context.Context, name string, _ metav1.GetOpti
 	return &appsv1.DaemonSet{}, nil
 }
 
-// daemonSetExists takes an owner on trust if saved objects leave the kind out.
+// daemonSetExists reports whether a DaemonSet exists. It is taken to, if saved objects leave that kind out.
 func daemonSetExists(s *cluster.Snapshot, namespace, name string) bool {
 	return s.DaemonSets.Get(namespace, name) != nil || slices.Contains(s.Unsaved, cluster.KindDaemonSet)
 }

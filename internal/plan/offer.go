@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -14,182 +13,257 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// flagOffer is a flag that may get a VM through.
+// flagOffer is a flag that may unblock a VM.
 type flagOffer struct {
+	// flag is followed by "=namespace/name" if perVM is set.
+	flag  string
+	perVM bool
+	// effect is what the remedy says that the flag is for.
 	effect string
 	// action is what the VM must get with it.
 	action report.VMAction
-	flag   func(*VM) string
-	helps  func(*VM) bool
-	grant  func(*Options, *VM)
+	// worthTrying picks the VMs that it might help.
+	worthTrying func(*VM) bool
+	// apply changes the options as the flag for a VM would.
+	apply func(*Options, *VM)
 }
 
-func blanket(flag string) func(*VM) string { return func(*VM) string { return flag } }
-
-func naming(flag string) func(*VM) string {
-	return func(vm *VM) string { return flag + "=" + vm.Ref().String() }
+// flagFor returns the flag as it is typed for a VM.
+func (f flagOffer) flagFor(vm *VM) string {
+	if f.perVM {
+		return f.flag + "=" + vm.Ref().String()
+	}
+	return f.flag
 }
 
-func with(names []types.NamespacedName, vm *VM) []types.NamespacedName {
-	return append(slices.Clip(names), types.NamespacedName{Namespace: vm.Namespace, Name: vm.Name})
-}
-
-// flagOffers are in the order in which they are offered: the cheapest first, and for one VM before all.
-func (d *drain) flagOffers() []flagOffer {
+// flagOffers returns the flags in the order in which they are offered: the least harmful first, and the one for a
+// single VM before the one for all.
+func flagOffers(p *Planner) []flagOffer {
 	mayRestart := func(vm *VM) bool { return vm.onlyLacksConsent && !vm.consent.restart }
 	mayStop := func(vm *VM) bool { return vm.onlyLacksConsent && !vm.restartOffered } // A stop would cost more.
 	return []flagOffer{{
-		effect: "to live-migrate it all the same", action: report.VMMigrate, flag: blanket("--migrate-all"),
-		// That also spares a VM its restart, which is worth saying only beforehand.
-		helps: func(vm *VM) bool {
-			if vm.Reason == report.ReasonNotAdmitted {
-				return false // Its target pod would meet the same rules.
-			}
-			return (vm.Action == report.VMBlocked ||
-				vm.Action == report.VMRestart && !d.hints.Begun && vm.VMI.IsMigratable()) &&
-				!vm.consent.final && !d.options.MigrateAll && !d.hasNoStrategy(vm) &&
-				d.snapshot.EvictionStrategy(vm.VMI) == virtv1.EvictionStrategyNone
-		},
-		grant: func(o *Options, _ *VM) { o.MigrateAll = true },
+		flag:        "--migrate-all",
+		effect:      "to live-migrate it all the same",
+		action:      report.VMMigrate,
+		worthTrying: func(vm *VM) bool { return migrateAllMayHelp(p, vm) },
+		apply:       func(o *Options, _ *VM) { o.MigrateAll = true },
 	}, {
-		effect: "to reboot it on another node", action: report.VMRestart, flag: naming("--restart-vm"),
-		helps: mayRestart,
-		grant: func(o *Options, vm *VM) { o.RestartVMs = with(o.RestartVMs, vm) },
+		flag:        "--restart-vm",
+		perVM:       true,
+		effect:      "to reboot it on another node",
+		action:      report.VMRestart,
+		worthTrying: mayRestart,
+		apply:       func(o *Options, vm *VM) { o.RestartVMs = withName(o.RestartVMs, vm) },
 	}, {
-		effect: "to reboot any VM that cannot migrate", action: report.VMRestart, flag: blanket("--unmovable=restart"),
-		helps: mayRestart,
-		grant: func(o *Options, _ *VM) { o.RestartUnmovable = true },
+		flag:        "--unmovable=restart",
+		effect:      "to reboot any VM that cannot migrate",
+		action:      report.VMRestart,
+		worthTrying: mayRestart,
+		apply:       func(o *Options, _ *VM) { o.RestartUnmovable = true },
 	}, {
-		effect: "to keep it off until the restore", action: report.VMStop, flag: naming("--stop-vm"), helps: mayStop,
-		grant: func(o *Options, vm *VM) { o.StopVMs = with(o.StopVMs, vm) },
+		flag:        "--stop-vm",
+		perVM:       true,
+		effect:      "to keep it off until the restore",
+		action:      report.VMStop,
+		worthTrying: mayStop,
+		apply:       func(o *Options, vm *VM) { o.StopVMs = withName(o.StopVMs, vm) },
 	}, {
-		effect: "to stop any VM that cannot move", action: report.VMStop, flag: blanket("--unmovable=stop"),
-		helps: mayStop,
-		grant: func(o *Options, _ *VM) { o.StopUnmovable = true },
+		flag:        "--unmovable=stop",
+		effect:      "to stop any VM that cannot move",
+		action:      report.VMStop,
+		worthTrying: mayStop,
+		apply:       func(o *Options, _ *VM) { o.StopUnmovable = true },
 	}, {
-		effect: "to shut it down for good", action: report.VMStop, flag: naming("--discard-vm"),
-		helps: func(vm *VM) bool { return vm.Action == report.VMBlocked && vm.discardable },
-		grant: func(o *Options, vm *VM) { o.DiscardVMs = with(o.DiscardVMs, vm) },
+		flag:        "--discard-vm",
+		perVM:       true,
+		effect:      "to shut it down for good",
+		action:      report.VMStop,
+		worthTrying: func(vm *VM) bool { return vm.Action == report.VMBlocked && vm.discardable },
+		apply:       func(o *Options, vm *VM) { o.DiscardVMs = withName(o.DiscardVMs, vm) },
 	}}
 }
 
-// offerFlags plans again with each flag that might help, and offers it only where it
-// does. Each VM's first flag is tried on top of the others' first, since they are suggested together.
-func (d *drain) offerFlags() {
-	together := *d.options
-	for _, c := range d.flagOffers() {
-		d.try(c, *d.options, false)
-		together = d.try(c, together, true)
+// withName returns a copy of a list of names, with a VM's added.
+func withName(names []types.NamespacedName, vm *VM) []types.NamespacedName {
+	return append(slices.Clip(names), types.NamespacedName{Namespace: vm.Namespace, Name: vm.Name})
+}
+
+// migrateAllMayHelp reports whether --migrate-all might unblock a VM whose eviction strategy is None, or spare it a
+// restart.
+func migrateAllMayHelp(p *Planner, vm *VM) bool {
+	if p.options.MigrateAll || vm.consent.final {
+		return false
+	}
+	if vm.Reason == report.ReasonNotAdmitted {
+		return false // Its target pod would meet the same rules.
+	}
+	if p.snapshot.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone || hasNoStrategy(p.snapshot, vm) {
+		return false
+	}
+	// That a restart could be avoided is worth saying only before the run has begun.
+	avoidableRestart := vm.Action == report.VMRestart && vm.VMI.IsMigratable() && !p.hints.Begun
+	return vm.Action == report.VMBlocked || avoidableRestart
+}
+
+// offerFlags plans again with each flag that might help a VM, and adds it to the VM's remedies only if it does.
+//
+// The first flags of all the VMs are suggested together, as one command. So a first flag is tried on top of those
+// that other VMs have got, and a further flag, which is an alternative, by itself.
+func offerFlags(p *Planner, nodes []*Node) {
+	suggested := *p.options
+	for _, flag := range flagOffers(p) {
+		alternative := flagTrial{flagOffer: flag, planner: p, nodes: nodes}
+		alternative.offerWhereItWorks(*p.options)
+
+		first := flagTrial{flagOffer: flag, planner: p, nodes: nodes, isFirstFlag: true}
+		suggested = first.offerWhereItWorks(suggested)
 	}
 }
 
-// try offers a flag, as their first or as a further one, to the VMs that it gets through. It returns the
-// options with it, if it unblocks any.
-func (d *drain) try(c flagOffer, options Options, first bool) Options {
-	candidates := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool {
-		return vm.stays && (vm.Flag == "") == first && c.helps(vm)
+// flagTrial tries one flag on the plan of some nodes.
+type flagTrial struct {
+	flagOffer
+	planner *Planner
+	nodes   []*Node
+	// isFirstFlag chooses the VMs that have been offered no flag yet. Otherwise it is tried for those that have.
+	isFirstFlag bool
+}
+
+// trialPlan is a plan that was made with one more flag.
+type trialPlan struct {
+	options          Options
+	vms              map[report.Object]*VM
+	tooManyShutdowns bool
+	// displaced names the VMs that were to migrate, and with the flag go down.
+	displaced []string
+}
+
+// offerWhereItWorks offers the flag to the VMs that it gets through, when added to some options. It returns the
+// options with the flag if that unblocks any VM, and otherwise as they were.
+func (t flagTrial) offerWhereItWorks(options Options) Options {
+	candidates := cluster.Filter(VMsInOrder(t.nodes), func(vm *VM) bool {
+		hasNoFlag := vm.Flag == ""
+		return vm.cannotMigrate && hasNoFlag == t.isFirstFlag && t.worthTrying(vm)
 	})
-	// Whoever drops out is in no suggestion, so the rest are tried again without.
-	for len(candidates) > 0 {
-		t := d.newTrial(c, options, candidates)
-		through := cluster.Filter(candidates, t.getsThrough)
-		if len(through) < len(candidates) {
-			candidates = through
-			continue
+	helped, trial := t.narrowToHelped(options, candidates)
+	if len(helped) == 0 || t.blocksOthers(trial) {
+		return options
+	}
+	for _, vm := range helped {
+		unblocked := t.offerTo(vm, trial)
+		if unblocked {
+			options = trial.options
 		}
-		if t.blocksOthers(first) {
-			break
-		}
-		for _, vm := range through {
-			if t.offerTo(vm) {
-				options = *t.after.options
-			}
-		}
-		break
 	}
 	return options
 }
 
-// trial is the plan with one more flag.
-type trial struct {
-	flagOffer
-	before, after *drain
-	outcomes      map[report.Object]*VM
-	// costs are the VMs that were to migrate, and with the flag go down.
-	costs []string
+// narrowToHelped returns the candidates that all get the flag's action when it is given for just them, and that plan.
+// A VM that drops out is in no suggestion, so the rest are tried again without it.
+func (t flagTrial) narrowToHelped(options Options, candidates []*VM) ([]*VM, trialPlan) {
+	for len(candidates) > 0 {
+		trial := t.planWithFlag(options, candidates)
+		var helped []*VM
+		for _, vm := range candidates {
+			if limit := t.exceededLimit(vm, trial); limit != "" {
+				vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond %s", t.flagFor(vm), limit))
+			} else if t.getsAction(vm, trial) {
+				helped = append(helped, vm)
+			}
+		}
+		if len(helped) == len(candidates) {
+			return helped, trial
+		}
+		candidates = helped
+	}
+	return nil, trialPlan{}
 }
 
-func (d *drain) newTrial(c flagOffer, options Options, candidates []*VM) trial {
-	for _, vm := range candidates {
-		c.grant(&options, vm)
+// planWithFlag decides on the nodes again, with the flag for some VMs added to the options.
+func (t flagTrial) planWithFlag(options Options, vms []*VM) trialPlan {
+	for _, vm := range vms {
+		t.apply(&options, vm)
 	}
-	planner := *d.Planner
+	planner := *t.planner
 	planner.options = &options
-	t := trial{flagOffer: c, before: d, after: planner.decide(d.names), outcomes: map[report.Object]*VM{}}
-	for _, vm := range VMsInOrder(t.after.nodes) {
-		t.outcomes[vm.Ref()] = vm
-	}
+	d := planner.decide(nodeNames(t.nodes))
+	trial := trialPlan{options: options, vms: map[report.Object]*VM{}, tooManyShutdowns: d.tooManyShutdowns}
 	for _, vm := range VMsInOrder(d.nodes) {
-		if vm.Action == report.VMMigrate && t.outcomes[vm.Ref()].ShutsDown() {
-			t.costs = append(t.costs, vm.Ref().String())
+		trial.vms[vm.Ref()] = vm
+	}
+	for _, vm := range VMsInOrder(t.nodes) {
+		if vm.Migrates() && trial.vms[vm.Ref()].ShutsDown() {
+			trial.displaced = append(trial.displaced, vm.Ref().String())
 		}
 	}
-	return t
+	return trial
 }
 
-// getsThrough tells a VM that a ceiling would hold it.
-func (t trial) getsThrough(vm *VM) bool {
-	outcome := t.outcomes[vm.Ref()]
-	switch {
-	case outcome.Reason == report.ReasonNotApproved && vm.Reason != outcome.Reason:
-		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond the approved plan", t.flag(vm)))
-	case outcome.Action != t.action || outcome.Underway:
-	case t.after.tooMany && outcome.ShutsDown():
-		vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond --max-shutdowns", t.flag(vm)))
-	default:
-		return true
+// getsAction reports whether a trial plan gives a VM the action that the flag is for.
+func (t flagTrial) getsAction(vm *VM, trial trialPlan) bool {
+	outcome := trial.vms[vm.Ref()]
+	return outcome.Action == t.action && !outcome.Underway
+}
+
+// exceededLimit names the limit on shutdowns that would stop a VM although it had the flag, or returns "".
+func (t flagTrial) exceededLimit(vm *VM, trial trialPlan) string {
+	outcome := trial.vms[vm.Ref()]
+	if outcome.Reason == report.ReasonNotApproved && vm.Reason != report.ReasonNotApproved {
+		return "the approved plan"
 	}
-	return false
+	goesDown := t.getsAction(vm, trial) && outcome.ShutsDown()
+	if goesDown && trial.tooManyShutdowns {
+		return "--max-shutdowns"
+	}
+	return ""
 }
 
-// blocksOthers reports whether the flag takes the room of a VM that could go, as it is or with a flag that the
-// trial has too.
-func (t trial) blocksOthers(together bool) bool {
-	return slices.ContainsFunc(VMsInOrder(t.before.nodes), func(vm *VM) bool {
-		return t.outcomes[vm.Ref()].Action == report.VMBlocked &&
-			(vm.Action != report.VMBlocked || together && vm.Flag != "")
+// blocksOthers reports whether a trial plan blocks a VM that could go, either as it is or with a flag that the trial
+// has too.
+func (t flagTrial) blocksOthers(trial trialPlan) bool {
+	return slices.ContainsFunc(VMsInOrder(t.nodes), func(vm *VM) bool {
+		hasFlagInTrial := t.isFirstFlag && vm.Flag != ""
+		couldGo := vm.Action != report.VMBlocked || hasFlagInTrial
+		return couldGo && trial.vms[vm.Ref()].Action == report.VMBlocked
 	})
 }
 
-// offerTo adds the flags of the budgets that would be the next thing in the VM's way. It reports whether flags
-// unblock the VM.
-func (t trial) offerTo(vm *VM) bool {
+// offerTo adds the flag to a VM's remedies, together with the flags of the budgets that would block it next. It
+// reports whether the VM was blocked, and those flags unblock it.
+func (t flagTrial) offerTo(vm *VM, trial trialPlan) bool {
+	flag := t.flagFor(vm)
 	effect := t.effect
-	flags := []string{t.flag(vm)}
-	if len(t.costs) > 0 {
-		effect += ", which would also take down " + text.Some(t.costs)
+	if len(trial.displaced) > 0 {
+		effect += ", which would also take down " + text.Some(trial.displaced)
 	}
 	if vm.Action != report.VMBlocked {
-		// A plan that can go ahead does not depend on its command line, and scripts take a Flag for a blocker's.
-		vm.Remedies = remedy.Of(remedy.Say("add %s %s", flags[0], effect))
+		// Scripts take a Flag for the sign of a blocker, so this is only said in words.
+		vm.Remedies = remedy.Of(remedy.Say("add %s %s", flag, effect))
 		return false
 	}
-	vm.restartOffered = vm.restartOffered || t.action == report.VMRestart
-	for _, v := range blockedBudgets(t.outcomes[vm.Ref()].node.Budgets, vm) {
-		if len(remedy.FlagsOf(v.Remedies)) == 0 {
-			vm.Remedies = remedy.Append(vm.Remedies,
-				remedy.Say("%s would not get it past budget %s (%s)", flags[0], v.Name, v.Reason))
+	if t.action == report.VMRestart {
+		vm.restartOffered = true
+	}
+	flags := []string{flag}
+	for _, v := range budgetsBlocking(trial.vms[vm.Ref()].node.Budgets, vm) {
+		budgetFlags := remedy.FlagsOf(v.Remedies)
+		if len(budgetFlags) == 0 {
+			note := remedy.Say("%s would not get it past budget %s (%s)", flag, v.Name, v.Reason)
+			vm.Remedies = remedy.Append(vm.Remedies, note)
 			return false
 		}
-		effect = effect + ", past budget " + v.Name
-		flags = append(flags, remedy.FlagsOf(v.Remedies)...)
+		effect += ", past budget " + v.Name
+		flags = append(flags, budgetFlags...)
 	}
-	offer(&vm.Why, effect, flags...)
+	addFlagRemedy(&vm.Why, effect, flags...)
 	return true
 }
 
-// offer adds a way out of a blocker: to run the command again with more flags, to some effect.
-func offer(why *report.Why, effect string, flags ...string) {
+// addFlagRemedy adds to a blocker the remedy of running the command again with more flags, to some effect. The first
+// such remedy also becomes the blocker's Flag.
+func addFlagRemedy(why *report.Why, effect string, flags ...string) {
 	why.Remedies = remedy.Append(why.Remedies, remedy.Say("%s", effect).With(flags...))
-	why.Flag = cmp.Or(why.Flag, strings.Join(flags, " "))
+	if why.Flag == "" {
+		why.Flag = strings.Join(flags, " ")
+	}
 }

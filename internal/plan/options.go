@@ -12,8 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -82,8 +80,8 @@ func CheckTaint(taint *corev1.Taint) error {
 	if !slices.Contains(effects, taint.Effect) {
 		return errors.New("a taint is KEY=VALUE:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute")
 	}
-	if problems := slices.Concat(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)); len(
-		problems) > 0 {
+	problems := slices.Concat(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value))
+	if len(problems) > 0 {
 		return fmt.Errorf("invalid taint: %s", problems[0])
 	}
 	return nil
@@ -92,40 +90,44 @@ func CheckTaint(taint *corev1.Taint) error {
 // MostAttempts returns how often a VM's migration may be tried. Attempts stays zero, to show that nobody chose it.
 func (o *Options) MostAttempts() int { return cmp.Or(o.Attempts, DefaultAttempts) }
 
-// Complete checks the options and fills in their defaults.
+// Complete checks the options, and returns them with their defaults filled in.
 func (o Options) Complete() (Options, error) {
-	switch {
-	case o.Parallel < 0, o.Attempts < 0, o.Timeout < 0, o.MigrationTimeout < 0, o.SkipWaitForDeleteTimeout < 0:
-		return o, errors.New("the parallelism, the attempts and the timeouts must not be negative")
-	case o.GracePeriodSeconds != nil && *o.GracePeriodSeconds < 0:
-		return o, errors.New("the grace period must not be negative")
-	case o.MaxShutdowns != nil && *o.MaxShutdowns < 0:
-		return o, errors.New("the most VMs to shut down must not be negative")
-	case o.Overlap && o.CordonAfterMigration:
-		return o,
-			errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
-	case len(o.Reason) > longestReason:
-		return o, fmt.Errorf("the reason must be at most %d bytes long", longestReason)
-	case o.Taint != nil:
-		if err := CheckTaint(o.Taint); err != nil {
-			return o, err
-		}
-	}
-	if err := o.checkPatterns(); err != nil {
+	if err := o.validate(); err != nil {
 		return o, err
-	}
-	if o.Approved != nil {
-		if err := CheckPlan(o.Approved); err != nil {
-			return o, fmt.Errorf("the approved plan: %w", err)
-		}
 	}
 	o.StallTimeout = cmp.Or(o.StallTimeout, DefaultStallTimeout)
 	o.ChunkSize = cmp.Or(o.ChunkSize, DefaultChunkSize)
 	return o, nil
 }
 
-// MayStayOff reports whether the flags or its annotation allow a VM to be off until the restore.
-func (o *Options) MayStayOff(vm *cluster.VM) bool {
-	return vm.Annotations[lifecycle.OnDrainAnnotation] == "stop" ||
-		o.consentTo(&VM{VM: report.VM{Namespace: vm.Namespace, Name: vm.Name}}).stop
+// validate fails for the first option that is wrong whatever the cluster.
+func (o *Options) validate() error {
+	negativeCount := min(o.Parallel, o.Attempts) < 0
+	negativeTimeout := min(o.Timeout, o.MigrationTimeout, o.SkipWaitForDeleteTimeout) < 0
+	switch {
+	case negativeCount || negativeTimeout:
+		return errors.New("the parallelism, the attempts and the timeouts must not be negative")
+	case o.GracePeriodSeconds != nil && *o.GracePeriodSeconds < 0:
+		return errors.New("the grace period must not be negative")
+	case o.MaxShutdowns != nil && *o.MaxShutdowns < 0:
+		return errors.New("the most VMs to shut down must not be negative")
+	case o.Overlap && o.CordonAfterMigration:
+		return errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
+	case len(o.Reason) > longestReason:
+		return fmt.Errorf("the reason must be at most %d bytes long", longestReason)
+	}
+	if o.Taint != nil {
+		if err := CheckTaint(o.Taint); err != nil {
+			return err
+		}
+	}
+	if err := o.checkPatterns(); err != nil {
+		return err
+	}
+	if o.Approved != nil {
+		if err := CheckPlan(o.Approved); err != nil {
+			return fmt.Errorf("the approved plan: %w", err)
+		}
+	}
+	return nil
 }

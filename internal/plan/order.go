@@ -16,29 +16,34 @@ import (
 // OrderAnnotation ranks a VM. The lower starts first, is restarted first and is stopped last.
 const OrderAnnotation = "vmdrain.io/order"
 
-// Order returns the rank of a VM or, if that is nil, of a VMI. It is 0 with an error.
+// Order returns the number in the order annotation of a VM or, if that is nil, of a VMI. It is 0 if there is none,
+// and with an error.
 func Order(vm *cluster.VM, vmi *cluster.VMI) (int, error) {
 	var value string
 	switch {
 	case vm != nil && vm.Annotations[OrderAnnotation] != "":
 		value = vm.Annotations[OrderAnnotation]
-	case vm != nil && vm.Spec.Template != nil: // It holds while the VM is off.
+	case vm != nil && vm.Spec.Template != nil: // Unlike the VMI, the template is there while the VM is off.
 		value = vm.Spec.Template.ObjectMeta.Annotations[OrderAnnotation]
 	case vm == nil && vmi != nil:
 		value = vmi.Annotations[OrderAnnotation]
 	}
-	order, err := strconv.ParseInt(cmp.Or(strings.TrimSpace(value), "0"), 10, 32)
+	number := strings.TrimSpace(value)
+	if number == "" {
+		return 0, nil
+	}
+	order, err := strconv.ParseInt(number, 10, 32)
 	if err != nil {
 		return 0, fmt.Errorf("it is annotated %s=%s, which is no whole number", OrderAnnotation, value)
 	}
 	return int(order), nil
 }
 
-// readOrder blocks a VM whose rank is unknown, unless it is too late for that.
+// readOrder sets a VM's Order. If its annotation is invalid, an undecided VM is blocked.
 func readOrder(vm *VM) {
-	var err error
-	vm.Order, err = Order(vm.Owner, vm.VMI)
-	if err == nil || vm.Action != "" {
+	order, err := Order(vm.Owner, vm.VMI)
+	vm.Order = order
+	if err == nil || !vm.undecided() {
 		return
 	}
 	resource := "vm"
@@ -50,60 +55,87 @@ func readOrder(vm *VM) {
 		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
 }
 
-// orderShutdowns gives each VM that goes down its turn, and says what it waits for. Restarts come
-// first, by rising order: they are what can still fail. Stops follow, by falling order. Within
-// one order the nodes take turns, since each judges the budgets by itself.
-func (d *drain) orderShutdowns() {
-	key := func(vm *VM) []int {
-		if vm.Action == report.VMRestart {
-			return []int{0, vm.Order, slices.Index(d.names, vm.From)}
+// batchShutdowns groups the VMs that go down into batches that go one after another, and sets each VM's batch.
+// Restarts come first, by rising order, since they are what can still fail. Stops follow, by falling order. Within
+// one order each node has its own batch, since each judges the budgets by itself.
+func batchShutdowns(nodes []*Node) [][]*VM {
+	compare := func(a, b *VM) int {
+		aRestarts := a.Action == report.VMRestart
+		bRestarts := b.Action == report.VMRestart
+		byNode := cmp.Compare(slices.Index(nodes, a.node), slices.Index(nodes, b.node))
+		switch {
+		case aRestarts && bRestarts:
+			return cmp.Or(cmp.Compare(a.Order, b.Order), byNode)
+		case aRestarts:
+			return -1
+		case bRestarts:
+			return 1
 		}
-		return []int{1, -vm.Order, slices.Index(d.names, vm.From)}
+		return cmp.Or(cmp.Compare(b.Order, a.Order), byNode)
 	}
-	vms := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return !vm.Moves() && !vm.Done })
-	slices.SortStableFunc(vms, func(a, b *VM) int { return slices.Compare(key(a), key(b)) })
-	for len(vms) > 0 {
-		end := slices.IndexFunc(vms, func(vm *VM) bool { return !slices.Equal(key(vm), key(vms[0])) })
-		if end < 0 {
-			end = len(vms)
+	vms := cluster.Filter(VMsInOrder(nodes), func(vm *VM) bool { return !vm.Moves() && !vm.Done })
+	slices.SortStableFunc(vms, compare)
+
+	var batches [][]*VM
+	for i, vm := range vms {
+		if i == 0 || compare(vms[i-1], vm) != 0 {
+			batches = append(batches, nil)
 		}
-		d.turns = append(d.turns, vms[:end])
-		vms = vms[end:]
+		vm.batch = len(batches) - 1
+		batches[vm.batch] = append(batches[vm.batch], vm)
 	}
-	d.noteWaits()
+	return batches
 }
 
-func (d *drain) noteWaits() {
-	waiting := slices.Clone(d.hints.LaterRestarts)
-	underway := map[string]report.Object{}
-	for _, vm := range d.restarting {
-		if record, _ := undo.ReadVM(vm); !slices.Contains(d.names, record.Node) && d.snapshot.Draining(record.Node) &&
-			record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
-			underway[vm.Namespace] = report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
+// chainShutdowns says of each shutdown which VM it has to wait for, and of each restart under way whether another
+// waits for it. draining are the nodes that the batches are of.
+func (p *Planner) chainShutdowns(batches [][]*VM, draining []string) {
+	vms := slices.Concat(batches...)
+	pending := slices.Clone(p.hints.LaterRestarts)
+	// A namespace has one restart at a time, whichever run makes it.
+	restartingIn := p.restartsOfOtherDrains(draining)
+	for _, vm := range vms {
+		if !vm.Underway {
+			pending = append(pending, vm.VM)
+		} else if vm.Action == report.VMRestart {
+			restartingIn[vm.Namespace] = vm.Ref()
 		}
 	}
-	for _, vm := range slices.Concat(d.turns...) {
-		if vm.Action == report.VMRestart && vm.Underway {
-			underway[vm.Namespace] = vm.Ref()
-		} else if !vm.Underway {
-			waiting = append(waiting, vm.VM)
-		}
-	}
-	awaited := d.restartToAwait()
-	for turn, vms := range d.turns {
-		for _, vm := range vms {
-			vm.turn = turn
-			switch {
-			case vm.Underway:
-				vm.Awaited = vm.Action == report.VMRestart && slices.ContainsFunc(waiting, func(next report.VM) bool {
-					return next.Order > vm.Order ||
-						next.Action == report.VMRestart && next.Namespace == vm.Namespace && next.Name != vm.Name
-				})
-			case turn > 0:
-				vm.Follows = d.turns[turn-1][0].Ref()
-			case vm.Action == report.VMRestart:
-				vm.Follows = cmp.Or(underway[vm.Namespace], awaited)
+	unproven := p.restartToWaitFor(draining)
+	for _, vm := range vms {
+		switch {
+		case vm.Underway:
+			vm.Awaited = vm.Action == report.VMRestart && anyWaitsFor(vm, pending)
+		case vm.batch > 0:
+			vm.Follows = batches[vm.batch-1][0].Ref()
+		case vm.Action == report.VMRestart:
+			vm.Follows = unproven
+			if other, found := restartingIn[vm.Namespace]; found {
+				vm.Follows = other
 			}
 		}
 	}
+}
+
+// restartsOfOtherDrains returns, by namespace, a VM that a live drain of another node than these is restarting.
+func (p *Planner) restartsOfOtherDrains(draining []string) map[string]report.Object {
+	byNamespace := map[string]report.Object{}
+	for _, vm := range p.restarting {
+		record, _ := undo.ReadVM(vm)
+		byOtherDrain := !slices.Contains(draining, record.Node) && p.snapshot.Draining(record.Node)
+		if byOtherDrain && record.Begun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
+			byNamespace[vm.Namespace] = vmRef(vm)
+		}
+	}
+	return byNamespace
+}
+
+// anyWaitsFor reports whether one of some pending shutdowns has to wait until a restarting VM is Ready: one of a
+// higher order, or another restart in its namespace.
+func anyWaitsFor(restarting *VM, pending []report.VM) bool {
+	return slices.ContainsFunc(pending, func(next report.VM) bool {
+		isNeighbour := next.Namespace == restarting.Namespace && next.Name != restarting.Name
+		restartsNeighbour := isNeighbour && next.Action == report.VMRestart
+		return next.Order > restarting.Order || restartsNeighbour
+	})
 }

@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
@@ -10,44 +12,70 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// chooseOverlap marks the pods that may go while VMs still migrate.
-func (d *drain) chooseOverlap() {
-	vms := VMsInOrder(d.nodes)
-	// A VM with no target yet, or no known size, may need any room.
-	unplaced := func(vm *VM) bool {
-		return vm.Target == "" && (vm.Moves() || vm.ShutsDown() && vm.Action == report.VMRestart)
-	}
-	if !d.options.Overlap || !slices.ContainsFunc(vms, (*VM).Moves) || slices.ContainsFunc(vms, unplaced) ||
-		d.unsized != "" ||
-		slices.ContainsFunc(d.nodes, func(n *Node) bool { return n.Awaits != "" }) {
+// chooseOverlap marks the pods that may be evicted while VMs still migrate, as --overlap asks. Those are the pods whose
+// replacement cannot take room that a VM needs, wherever the scheduler puts it.
+func chooseOverlap(s *cluster.Snapshot, d *drain) {
+	if !canOverlap(d) {
 		return
 	}
 	headroom := d.afterVMs.Headroom()
-	for _, name := range append([]string{""}, d.names...) {
-		for _, pod := range d.snapshot.PodsOn(name) {
-			_, refused := cluster.Unschedulable(pod)
-			if !cluster.IsLauncher(pod) && !cluster.Finished(pod) && !refused &&
-				(name == "") != cluster.Terminating(pod) {
-				headroom.Expect(fit.Replacement(d.snapshot, pod)) // It, or its replacement, is about to be scheduled.
-			}
-		}
+	for _, pod := range podsAboutToBeScheduled(s, d.nodes) {
+		headroom.Expect(fit.Replacement(s, pod))
 	}
 	for _, n := range d.nodes {
 		for _, pod := range n.Pods {
-			pod.Overlaps = mayOverlap(pod, n.Budgets) &&
-				(!pod.Replaced || headroom.Admit(fit.Prediction{Pod: pod.replacement, From: n.Name}))
+			if !isHarmlessToEvict(pod, n.Budgets) {
+				continue
+			}
+			if pod.Replaced {
+				pod.Overlaps = headroom.Admit(fit.Prediction{Pod: pod.replacement, From: n.Name})
+			} else {
+				pod.Overlaps = true
+			}
 		}
 	}
 }
 
-// mayOverlap leaves out every eviction that costs something, since the drain may yet fail.
-func mayOverlap(pod *Pod, budgets []*budget.Verdict) bool {
-	if pod.Action != report.PodEvict || pod.Wave != WaveOrdinary || pod.Reason == report.ReasonHotplug ||
-		pod.Reason == report.ReasonSurged || platform.IsCDITransfer(pod.Object) {
+// canOverlap reports whether a drain has migrations for evictions to overlap with, and knows what room its VMs need.
+func canOverlap(d *drain) bool {
+	if d.reserved.unsized != "" || slices.ContainsFunc(d.nodes, (*Node).waitsForEarlierNodes) {
 		return false
 	}
-	return (pod.Replaced || cluster.Finished(pod.Object)) &&
-		!slices.ContainsFunc(budgets, func(v *budget.Verdict) bool {
-			return v.Action != report.BudgetRespect && v.Covers(pod.Object)
-		})
+	mayGoAnywhere := func(vm *VM) bool {
+		needsNode := vm.Moves() || vm.needsRestart()
+		return needsNode && vm.Target == ""
+	}
+	vms := VMsInOrder(d.nodes)
+	return slices.ContainsFunc(vms, (*VM).Moves) && !slices.ContainsFunc(vms, mayGoAnywhere)
+}
+
+// podsAboutToBeScheduled returns the ordinary pods that wait for a node, and those that are terminating on some nodes,
+// whose replacements soon will.
+func podsAboutToBeScheduled(s *cluster.Snapshot, nodes []*Node) []*corev1.Pod {
+	pods := cluster.Filter(s.PodsOn(""), func(pod *corev1.Pod) bool { return !cluster.Terminating(pod) })
+	for _, n := range nodes {
+		terminating := cluster.Filter(s.PodsOn(n.Name), func(pod *corev1.Pod) bool { return cluster.Terminating(pod) })
+		pods = append(pods, terminating...)
+	}
+	return cluster.Filter(pods, func(pod *corev1.Pod) bool {
+		_, unschedulable := cluster.Unschedulable(pod)
+		return !cluster.IsLauncher(pod) && !cluster.Finished(pod) && !unschedulable
+	})
+}
+
+// isHarmlessToEvict reports whether a pod's eviction costs nothing, even if the drain then fails.
+func isHarmlessToEvict(pod *Pod, budgets []*budget.Verdict) bool {
+	if pod.Action != report.PodEvict || pod.Wave != WaveOrdinary {
+		return false
+	}
+	waitsForSomething := pod.Reason == report.ReasonHotplug || pod.Reason == report.ReasonSurged
+	if waitsForSomething || platform.IsCDITransfer(pod.Object) {
+		return false
+	}
+	if !pod.Replaced && !cluster.Finished(pod.Object) {
+		return false
+	}
+	return !slices.ContainsFunc(budgets, func(v *budget.Verdict) bool {
+		return v.Action != report.BudgetRespect && v.Covers(pod.Object)
+	})
 }

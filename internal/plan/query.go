@@ -11,23 +11,21 @@ import (
 )
 
 // Needs returns what a live cluster has to be asked before a plan can be trusted. That is much for a VM that does not
-// migrate or that the user has given up, and little for the rest. Ask again until no answer is news, since one
-// can lead to another.
+// migrate or that the user has given up, and little for the rest. One answer can lead to another question, so call it
+// again until nothing new is asked.
 func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Query {
 	var query cluster.Query
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
 			vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+			downAlready := vm.Reason == report.ReasonResumed || vm.Reason == report.ReasonShuttingDown
+			if vmi == nil || downAlready {
+				continue
+			}
 			moves := vm.Action == report.VMMigrate || vm.Action == report.VMHandover
-			switch {
-			case vmi == nil, vm.Reason == report.ReasonResumed, vm.Reason == report.ReasonShuttingDown:
-			case moves && !givenUp(options, vmi):
-				// Classes are few, however many VMs have them.
-				classes := cluster.Filter(s.References(vmi), func(ref cluster.Reference) bool {
-					return ref.Namespace == ""
-				})
-				query.References = append(query.References, classes...)
-			default:
+			if moves && !options.discards(vmi) {
+				query.References = append(query.References, clusterScopedReferences(s, vmi)...)
+			} else {
 				AskAboutBoot(&query, s, vmi)
 			}
 		}
@@ -41,13 +39,19 @@ func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Quer
 	return query
 }
 
+// clusterScopedReferences returns the classes that a VMI refers to. They are few, however many VMs have them.
+func clusterScopedReferences(s *cluster.Snapshot, vmi *cluster.VMI) []cluster.Reference {
+	return cluster.Filter(s.References(vmi), func(ref cluster.Reference) bool { return ref.Namespace == "" })
+}
+
 // AskAboutBoot adds to a query all that decides whether a running VM could boot again.
 func AskAboutBoot(query *cluster.Query, s *cluster.Snapshot, vmi *cluster.VMI) {
 	vm := s.VMOf(vmi)
 	query.References = slices.Concat(query.References, s.References(vmi), s.References(cluster.NextBoot(vm, vmi)))
-	if vm != nil && (vm.Spec.Instancetype != nil || vm.Spec.Preference != nil) {
+	usesInstancetype := vm != nil && (vm.Spec.Instancetype != nil || vm.Spec.Preference != nil)
+	if usesInstancetype {
 		query.Expansions = append(query.Expansions, vm)
-		if _, asked := s.ExpansionOf(vm); !asked {
+		if _, answered := s.ExpansionOf(vm); !answered {
 			return // Its next pod depends on the answer.
 		}
 	}

@@ -16,22 +16,32 @@ import (
 
 const rolePrefix = "node-role.kubernetes.io/"
 
-func cordonedByUs(node *corev1.Node) bool {
-	record, _ := undo.ReadNode(node)
-	return record != nil && record.Cordon != nil
+// quorumCheck judges whether the control plane can do without one node.
+type quorumCheck struct {
+	snapshot *cluster.Snapshot
+	node     *Node
+	// draining are the nodes of this drain, failed those that have failed in its roll, and unavailable all that
+	// other drains have out.
+	draining, failed, unavailable []string
 }
 
-// nodesWithLabel returns the nodes that have any of some labels.
-func (d *drain) nodesWithLabel(keys ...string) []*corev1.Node {
-	return cluster.Filter(d.snapshot.Nodes, func(node *corev1.Node) bool {
-		return slices.ContainsFunc(keys, func(key string) bool { return metav1.HasLabel(node.ObjectMeta, key) })
-	})
+func (p *Planner) newQuorumCheck(n *Node, draining []string) quorumCheck {
+	return quorumCheck{
+		snapshot:    p.snapshot,
+		node:        n,
+		draining:    draining,
+		failed:      p.hints.Failed,
+		unavailable: p.unavailableNodes(),
+	}
 }
 
-func (d *drain) checkQuorum(n *Node) {
-	servers := d.nodesWithLabel(rolePrefix+"control-plane", rolePrefix+"master")
+// run sets the node's InQuorum and LastOfItsRole. It blocks the node if the quorum would be lost without it, and
+// warns if the cluster is too small to have one.
+func (q quorumCheck) run() {
+	n := q.node
+	servers := nodesWithRole(q.snapshot, "control-plane", "master")
 	// Where etcd has a role of its own, a witness can have that without the control plane's, and the reverse.
-	members := d.nodesWithLabel(rolePrefix + "etcd")
+	members := nodesWithRole(q.snapshot, "etcd")
 	role := "etcd"
 	if len(members) == 0 {
 		members = servers
@@ -41,49 +51,83 @@ func (d *drain) checkQuorum(n *Node) {
 	if !cluster.NodeReady(n.object) {
 		return
 	}
-	isLast := func(peers []*corev1.Node) bool {
-		return slices.Contains(peers, n.object) && len(d.downAmong(peers, n)) == len(peers)-1
-	}
-	n.LastOfItsRole = isLast(servers) || isLast(members)
-	if role == "etcd" && len(members) >= 3 && isLast(servers) {
+	isLastServer := q.isLastUp(servers)
+	n.LastOfItsRole = isLastServer || q.isLastUp(members)
+	etcdHasOwnQuorum := role == "etcd" && len(members) >= 3
+	if etcdHasOwnQuorum && isLastServer {
 		n.Warn("no other control-plane node is up, so the cluster's API may be down while this one is")
 	}
-	down := d.downAmong(members, n)
-	switch {
-	case !n.InQuorum:
-	case len(members) < 3:
-		n.Warn("the cluster has only %s, so its API may be down while this one is",
-			text.Count(len(members), role+" node"))
-	case len(members)-len(down)-1 <= len(members)/2:
-		n.Block(report.Why{
-			Reason: report.ReasonQuorum,
-			Message: fmt.Sprintf("only %d of %d %s nodes would be up, and the quorum is %d (%s)",
-				len(members)-len(down)-1, len(members), role, len(members)/2+1, text.Some(down)),
-			Remedies: remedy.Of(remedy.Say("bring the others back first, and take one at a time").
-				Kubectl("get", "nodes", "-l", rolePrefix+role)),
-		})
+	if n.InQuorum {
+		q.checkMajority(members, role)
 	}
 }
 
-// downAmong says which of a node's peers cannot be counted on, and why.
-func (d *drain) downAmong(peers []*corev1.Node, n *Node) (down []string) {
+// checkMajority blocks the node, which is one of the members, unless most of them stay up without it.
+func (q quorumCheck) checkMajority(members []*corev1.Node, role string) {
+	if len(members) < 3 {
+		q.node.Warn("the cluster has only %s, so its API may be down while this one is",
+			text.Count(len(members), role+" node"))
+		return
+	}
+	down := q.describeDown(members)
+	up := len(members) - len(down) - 1
+	majority := len(members)/2 + 1
+	if up >= majority {
+		return
+	}
+	fix := remedy.Say("bring the others back first, and take one at a time").
+		Kubectl("get", "nodes", "-l", rolePrefix+role)
+	q.node.Block(report.Why{
+		Reason: report.ReasonQuorum,
+		Message: fmt.Sprintf("only %d of %d %s nodes would be up, and the quorum is %d (%s)",
+			up, len(members), role, majority, text.Some(down)),
+		Remedies: remedy.Of(fix),
+	})
+}
+
+// isLastUp reports whether the node is one of some peers, and all the others are down.
+func (q quorumCheck) isLastUp(peers []*corev1.Node) bool {
+	return slices.Contains(peers, q.node.object) && len(q.describeDown(peers)) == len(peers)-1
+}
+
+// describeDown returns a phrase for each of the node's peers that cannot be counted on, saying why.
+func (q quorumCheck) describeDown(peers []*corev1.Node) []string {
 	// Some clusters keep all their control-plane nodes cordoned, for good.
-	cordonIsNews := slices.ContainsFunc(peers, func(node *corev1.Node) bool {
+	alwaysCordoned := !slices.ContainsFunc(peers, func(node *corev1.Node) bool {
 		return !node.Spec.Unschedulable || cordonedByUs(node)
 	})
-	out := d.out()
+	var down []string
 	for _, node := range peers {
+		if node == q.node.object {
+			continue
+		}
+		cordoned := node.Spec.Unschedulable && !alwaysCordoned
 		switch {
-		case node == n.object:
 		case !cluster.NodeReady(node):
 			down = append(down, node.Name+" is not Ready")
-		case slices.Contains(d.names, node.Name):
+		case slices.Contains(q.draining, node.Name):
 			down = append(down, node.Name+" is being drained too")
-		case slices.Contains(d.hints.Failed, node.Name):
+		case slices.Contains(q.failed, node.Name):
 			down = append(down, node.Name+" has failed in this roll")
-		case slices.Contains(out, node.Name), node.Spec.Unschedulable && cordonIsNews:
+		case cordoned || slices.Contains(q.unavailable, node.Name):
 			down = append(down, node.Name+" is cordoned or in maintenance")
 		}
 	}
 	return down
+}
+
+func cordonedByUs(node *corev1.Node) bool {
+	record, _ := undo.ReadNode(node)
+	return record != nil && record.Cordon != nil
+}
+
+// nodesWithRole returns the nodes that have the label of any of some roles.
+func nodesWithRole(s *cluster.Snapshot, roles ...string) []*corev1.Node {
+	keys := make([]string, len(roles))
+	for i, role := range roles {
+		keys[i] = rolePrefix + role
+	}
+	return cluster.Filter(s.Nodes, func(node *corev1.Node) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return metav1.HasLabel(node.ObjectMeta, key) })
+	})
 }

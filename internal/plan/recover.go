@@ -10,7 +10,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -20,52 +19,121 @@ import (
 
 // Recover plans the starting of a dead node's VMs elsewhere. It leaves to the caller whether the node is dead.
 func (p *Planner) Recover(name string) *Node {
-	d := &drain{
-		Planner:  p,
-		names:    []string{name},
-		forecast: p.newForecast(fit.Scenario{Draining: []string{name}}),
-		quotas:   p.newQuotaUse(),
-	}
-	d.reserveForDownVMs()
-	n := &Node{Name: name, object: p.snapshot.Node(name)}
+	s := p.snapshot
+	free := p.newCapacity([]string{name})
+	p.reserveForDownVMs(free, []string{name})
+	n := &Node{Name: name, object: s.Node(name)}
 	if n.object == nil {
 		n.Warn("the node has been deleted, so nothing can show whether it still runs")
 	} else {
-		_, noRecord := undo.ReadNode(n.object)
-		_, noNote := undo.ReadNote(n.object)
-		if unreadable := cmp.Or(noRecord, noNote); unreadable != nil {
-			n.Block(unreadable.Why("node", n.object))
-		}
+		blockIfUnreadable(n)
 	}
-	d.findCasualties(n)
-	var open []*VM
+	addVMsThatDiedWith(s, n)
+	addVMsOfEarlierRuns(s, n)
 	for _, vm := range n.VMs {
-		vm.Order, _ = Order(vm.Owner, vm.VMI) // Nothing keeps a VM from being brought back.
-		if vm.Action == "" {
-			open = append(open, vm)
-		}
+		vm.Order, _ = Order(vm.Owner, vm.VMI) // An invalid annotation must not keep a VM from being brought back.
 	}
-	d.forecastLoss(open)
-	for _, vm := range open {
+
+	lost := cluster.Filter(n.VMs, (*VM).undecided)
+	decideAfterNodeLoss(s, free, lost)
+	for _, vm := range lost {
 		if vm.Action == report.VMRestart && lifecycle.RunStrategy(vm.Owner) == virtv1.RunStrategyManual {
 			vm.Message = "run strategy Manual: it is started once its pod is gone"
 		}
-		if n.object != nil && outlastsFence(vm.Launcher, p.snapshot.Now) {
-			vm.decide(report.VMStop, report.ReasonTaintTolerated,
-				"its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
-			vm.Target = ""
-			vm.Remedies = remedy.Of(remedy.Say("once the node is tainted").
-				Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
+		if n.object != nil && toleratesOutOfService(vm.Launcher, s.Now) {
+			decideStuckOnNode(vm)
 		}
 	}
 	slices.SortStableFunc(n.VMs, func(a, b *VM) int { return cmp.Compare(a.Order, b.Order) })
 	blockPreemption(n)
-	p.warnOfOtherDeaths(n)
+	warnOfOtherDeadNodes(s, n)
 	return n
 }
 
-// blockPreemption refuses a recovery that would push another VM out. Once the node is tainted, KubeVirt starts
-// most VMs by itself.
+// blockIfUnreadable blocks a node whose undo record or note cannot be read.
+func blockIfUnreadable(n *Node) {
+	_, unreadable := undo.ReadNode(n.object)
+	if unreadable == nil {
+		_, unreadable = undo.ReadNote(n.object)
+	}
+	if unreadable != nil {
+		n.Block(unreadable.Why("node", n.object))
+	}
+}
+
+// addVMsThatDiedWith lists the VMs that were running on a node when it died. They are left undecided, unless they were
+// being stopped.
+func addVMsThatDiedWith(s *cluster.Snapshot, n *Node) {
+	for _, vmi := range lifecycle.RunningWhenNodeDied(s, n.Name) {
+		vm := newVM(s, n, vmi.Namespace, vmi.Name, vmi)
+		vm.Launcher = s.Launcher(vmi)
+		stopping := cluster.Terminating(vmi)
+		if vm.Owner != nil {
+			stopping = lifecycle.WantedOff(vm.Owner)
+		}
+		if stopping {
+			vm.decideUnderway(report.VMStop, report.ReasonShuttingDown, "it was being stopped, and stays off")
+		}
+		n.VMs = append(n.VMs, vm)
+	}
+}
+
+// addVMsOfEarlierRuns lists the VMs that a drain or a recovery of a node has yet to bring back, unless they are listed
+// already.
+func addVMsOfEarlierRuns(s *cluster.Snapshot, n *Node) {
+	withoutVMI := func(namespace, name string) *VM {
+		vm := newVM(s, n, namespace, name, nil)
+		vm.Owner = s.VMs.Get(namespace, name)
+		return vm
+	}
+	addOnce := func(vm *VM) {
+		if !slices.ContainsFunc(n.VMs, func(other *VM) bool { return other.Ref() == vm.Ref() }) {
+			n.VMs = append(n.VMs, vm)
+		}
+	}
+	for _, owner := range undo.DownVMs(s, n.Name) {
+		vm := withoutVMI(owner.Namespace, owner.Name)
+		if record, _ := undo.ReadVM(owner); record.Intent == undo.Stop {
+			vm.decideUnderway(report.VMStop, report.ReasonResumed, "a drain has stopped it until the node is restored")
+		} else {
+			vm.decideUnderway(report.VMRestart, report.ReasonResumed, "it is starting")
+		}
+		addOnce(vm)
+	}
+	for _, noted := range undo.Noted(s, n.Name) {
+		vm := withoutVMI(noted.Namespace, noted.Name)
+		if noted.VM == "" {
+			vm.decide(report.VMStop, report.ReasonNotRestartable,
+				"it was lost with the node, and can never be started again")
+			addOnce(vm)
+		} else if lifecycle.StateOfNoted(s, n.Name, noted) != lifecycle.NotedSettled {
+			vm.decideUnderway(report.VMRestart, report.ReasonResumed, "it is starting")
+			addOnce(vm)
+		}
+	}
+}
+
+// toleratesOutOfService reports whether a pod, which may be nil, would stay on its node in spite of the out-of-service
+// taint.
+func toleratesOutOfService(pod *corev1.Pod, now time.Time) bool {
+	if pod == nil || cluster.Terminating(pod) {
+		return false
+	}
+	_, deletes := taintDeletesAt(pod, *undo.OutOfService(), now)
+	return !deletes
+}
+
+// decideStuckOnNode says that a VM stays off until someone deletes its launcher.
+func decideStuckOnNode(vm *VM) {
+	vm.decide(report.VMStop, report.ReasonTaintTolerated,
+		"its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
+	vm.Target = ""
+	vm.Remedies = remedy.Of(remedy.Say("once the node is tainted").
+		Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
+}
+
+// blockPreemption blocks the recovery of a node if one of its VMs would push another VM out. It is not enough to leave
+// that VM alone: once the node is tainted, KubeVirt starts most VMs by itself.
 func blockPreemption(n *Node) {
 	for _, vm := range n.VMs {
 		if vm.Reason != report.ReasonPreemption {
@@ -78,78 +146,28 @@ func blockPreemption(n *Node) {
 	}
 }
 
-// outlastsFence reports whether a launcher, which may be nil, tolerates the out-of-service taint for ever.
-func outlastsFence(launcher *corev1.Pod, now time.Time) bool {
-	_, deleted := deletionTime(launcher, *undo.OutOfService(), now)
-	return launcher != nil && !cluster.Terminating(launcher) && !deleted
-}
-
-// findCasualties lists the VMs that went down with a node, and those that an earlier run has yet to bring back.
-func (d *drain) findCasualties(n *Node) {
-	add := func(namespace, name string, vmi *cluster.VMI) *VM {
-		vm := &VM{
-			VM:    report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}},
-			From:  n.Name,
-			node:  n,
-			Owner: d.snapshot.VMs.Get(namespace, name),
-		}
-		if vmi != nil {
-			vm.VMI = vmi
-			vm.UID = vmi.UID
-			vm.MemoryBytes = cluster.GuestMemory(vmi)
-			vm.Owner = d.snapshot.VMOf(vmi)
-			vm.Launcher = d.snapshot.Launcher(vmi)
-		}
-		if !slices.ContainsFunc(n.VMs, func(other *VM) bool { return other.Ref() == vm.Ref() }) {
-			n.VMs = append(n.VMs, vm)
-		}
-		return vm
-	}
-	for _, vmi := range lifecycle.RunningWhenNodeDied(d.snapshot, n.Name) {
-		if vm := add(vmi.Namespace, vmi.Name, vmi); vm.Owner != nil && lifecycle.WantedOff(vm.Owner) ||
-			vm.Owner == nil && cluster.Terminating(vmi) {
-			vm.await(report.VMStop, report.ReasonShuttingDown, "it was being stopped, and stays off")
-		}
-	}
-	for _, owner := range undo.DownVMs(d.snapshot, n.Name) {
-		if record, _ := undo.ReadVM(owner); record.Intent == undo.Stop {
-			add(owner.Namespace, owner.Name, nil).await(report.VMStop, report.ReasonResumed,
-				"a drain has stopped it until the node is restored")
-		} else {
-			add(owner.Namespace, owner.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
-		}
-	}
-	for _, noted := range undo.Noted(d.snapshot, n.Name) {
-		if noted.VM == "" {
-			add(noted.Namespace, noted.Name, nil).decide(report.VMStop, report.ReasonNotRestartable,
-				"it was lost with the node, and can never be started again")
-		} else if lifecycle.StateOfNoted(d.snapshot, n.Name, noted) != lifecycle.NotedSettled {
-			add(noted.Namespace, noted.Name, nil).await(report.VMRestart, report.ReasonResumed, "it is starting")
-		}
-	}
-}
-
-func (p *Planner) warnOfOtherDeaths(n *Node) {
+// warnOfOtherDeadNodes warns if other nodes are not Ready either, and no maintenance explains that.
+func warnOfOtherDeadNodes(s *cluster.Snapshot, n *Node) {
 	var down []string
-	for _, other := range p.snapshot.Nodes {
-		if other != n.object && !cluster.NodeReady(other) && !undo.InMaintenance(p.snapshot, other) {
+	for _, other := range s.Nodes {
+		dead := !cluster.NodeReady(other) && !undo.InMaintenance(s, other)
+		if dead && other != n.object {
 			down = append(down, other.Name)
 		}
 	}
 	if len(down) > 0 {
-		n.Warnings = append(n.Warnings,
-			fmt.Sprintf("not Ready either: %s. When several nodes go at once, suspect the network, "+
-				"and that their guests still run", text.Some(down)))
+		n.Warn("not Ready either: %s. When several nodes go at once, suspect the network, "+
+			"and that their guests still run", text.Some(down))
 	}
 }
 
-// Irrevocable reports whether a VM can never be started again.
-func (vm *VM) Irrevocable() bool { return lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" }
-
-// ToNote returns the entries for the VMs that a recovery finds on its node. A replica set needs none.
-func (n *Node) ToNote() (noted []undo.NotedVM) {
+// ToNote returns the entries that a recovery writes in its node's note: one for each VM that it finds there, but for
+// those that a replica set replaces. An entry has no VM if that can never be started again.
+func (n *Node) ToNote() []undo.NotedVM {
+	var noted []undo.NotedVM
 	for _, vm := range n.VMs {
-		if vm.VMI == nil || vm.Underway || vm.Replicated() {
+		foundNow := vm.VMI != nil && !vm.Underway
+		if !foundNow || vm.Replicated() {
 			continue
 		}
 		entry := undo.NotedVM{Namespace: vm.Namespace, Name: vm.Name, VMI: vm.UID}

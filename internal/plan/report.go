@@ -5,7 +5,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -46,7 +45,7 @@ func NewReportBuilder(s *cluster.Snapshot) *ReportBuilder {
 	return b
 }
 
-// Add takes a node whose work begins at some time.
+// Add adds the plan of a node whose work begins at some time, and extends the estimate to its end.
 func (b *ReportBuilder) Add(n *Node, start estimate.Range) {
 	node := n.Report()
 	node.Timeline = n.Timing.shifted(start)
@@ -63,7 +62,7 @@ func (b *ReportBuilder) Add(n *Node, start estimate.Range) {
 	b.Estimate = b.total.report()
 }
 
-// addNext takes a node whose work begins when that of the others has ended.
+// addNext adds the plan of a node whose work begins when that of the others has ended.
 func (b *ReportBuilder) addNext(n *Node) {
 	var start estimate.Range
 	if len(b.Nodes) > 0 {
@@ -85,7 +84,8 @@ func Report(s *cluster.Snapshot, nodes []*Node) *report.Report {
 // Plan reports on the drain of nodes.
 func (p *Planner) Plan(names ...string) *report.Report { return Report(p.snapshot, p.Drain(names...)) }
 
-// Check reports on each node as if it were the only one to be drained. The estimate is for one after another.
+// Check reports on each node as if it were the only one to be drained. The estimate is for one after another,
+// and the memory of each node is the most that any of those drains would leave on it.
 func (p *Planner) Check(names ...string) *report.Report {
 	b := NewReportBuilder(p.snapshot)
 	for _, name := range names {
@@ -100,33 +100,6 @@ func (p *Planner) Check(names ...string) *report.Report {
 		}
 	}
 	return b.Report
-}
-
-func memoryOf(s *cluster.Snapshot, before, after *fit.Forecast) []report.Memory {
-	memory := make([]report.Memory, len(s.Nodes))
-	requested := after.RequestedMemory()
-	for i, bytes := range before.RequestedMemory() {
-		memory[i] = report.Memory{
-			Node:             s.Nodes[i].Name,
-			AllocatableBytes: s.Nodes[i].Status.Allocatable.Memory().Value(),
-			BeforeBytes:      bytes,
-			AfterBytes:       requested[i],
-		}
-	}
-	return memory
-}
-
-// MemoryAfter returns a plan's figures with those of a later snapshot in place of its forecast.
-func MemoryAfter(planned []report.Memory, s *cluster.Snapshot) []report.Memory {
-	requested := map[string]int64{}
-	for i, bytes := range fit.NewModel(s).Forecast(fit.Scenario{}).RequestedMemory() {
-		requested[s.Nodes[i].Name] = bytes
-	}
-	memory := slices.Clone(planned)
-	for i := range memory {
-		memory[i].AfterBytes = requested[memory[i].Node]
-	}
-	return memory
 }
 
 // NewReport returns a report with no nodes, whose lists are [] in JSON and not null.
@@ -150,9 +123,4 @@ func NewNodeReport(name string, result report.Result) report.Node {
 		Pods:     []report.Pod{},
 		Budgets:  []report.Budget{},
 	}
-}
-
-// MemoryBetween returns the memory that is requested on each node in two snapshots of the same nodes.
-func MemoryBetween(before, after *cluster.Snapshot) []report.Memory {
-	return memoryOf(before, fit.NewModel(before).Forecast(fit.Scenario{}), fit.NewModel(after).Forecast(fit.Scenario{}))
 }

@@ -27,16 +27,19 @@ const (
 	ComebackComplete
 )
 
-func comebackOf(s *cluster.Snapshot, vm *cluster.VM, record *undo.VM) Comeback {
+// restartProgress says how far the restart in a VM's undo record has come.
+func restartProgress(s *cluster.Snapshot, vm *cluster.VM, record *undo.VM) Comeback {
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	switch {
-	case vmi != nil && vmi.UID == record.VMI:
-		return ComebackPending
-	case s.Runs(vm.Namespace, vm.Name) && record.WasReady && !cluster.GuestReady(vmi):
-		return ComebackUnready
-	case s.Runs(vm.Namespace, vm.Name):
+	if vmi != nil && vmi.UID == record.VMI {
+		return ComebackPending // The old VMI is still there.
+	}
+	if s.Runs(vm.Namespace, vm.Name) {
+		if record.WasReady && !cluster.GuestReady(vmi) {
+			return ComebackUnready
+		}
 		return ComebackComplete
-	case launcher.BootFails(s, vm):
+	}
+	if launcher.BootFails(s, vm) {
 		return ComebackFailing
 	}
 	return ComebackPending
@@ -47,51 +50,59 @@ func (n *Node) PassesTrial() bool {
 	return slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Comeback == ComebackComplete })
 }
 
-// unfinishedRestart returns a VM that some nodes' drains have restarted, and that has come no further than a
-// test allows. It may be nil.
-func (d *drain) unfinishedRestart(nodes []string, counts func(*cluster.VM, Comeback) bool) *cluster.VM {
-	for _, vm := range d.restarting {
+// unfinishedRestart is a restart that has begun, and whose VM has not come back.
+type unfinishedRestart struct {
+	vm       *cluster.VM
+	progress Comeback
+}
+
+// unfinishedRestarts returns those of the drains of some nodes.
+func (p *Planner) unfinishedRestarts(nodes []string) []unfinishedRestart {
+	var restarts []unfinishedRestart
+	for _, vm := range p.restarting {
 		record, _ := undo.ReadVM(vm)
-		begun := record.Begun(vm, d.snapshot.VMIs.Get(vm.Namespace, vm.Name))
-		if begun && slices.Contains(nodes, record.Node) && counts(vm, comebackOf(d.snapshot, vm, record)) {
-			return vm
+		begun := record.Begun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name))
+		if !begun || !slices.Contains(nodes, record.Node) {
+			continue
+		}
+		if progress := restartProgress(p.snapshot, vm, record); progress != ComebackComplete {
+			restarts = append(restarts, unfinishedRestart{vm: vm, progress: progress})
 		}
 	}
-	return nil
+	return restarts
 }
 
-func notBack(_ *cluster.VM, c Comeback) bool { return c != ComebackComplete }
-
-// hasFailed reports whether a VM's boot has met trouble, or it has had its time to become Ready.
-func (d *drain) hasFailed(vm *cluster.VM, c Comeback) bool {
-	if c != ComebackUnready {
-		return c == ComebackFailing
+// restartHasFailed reports whether a VM's boot has met trouble, or it has not become Ready within the stall timeout.
+func (p *Planner) restartHasFailed(restart unfinishedRestart) bool {
+	if restart.progress != ComebackUnready {
+		return restart.progress == ComebackFailing
 	}
-	age := d.snapshot.Now.Sub(d.snapshot.VMIs.Get(vm.Namespace, vm.Name).CreationTimestamp.Time)
-	return d.options.StallTimeout > 0 && age >= d.options.StallTimeout
+	vmi := p.snapshot.VMIs.Get(restart.vm.Namespace, restart.vm.Name)
+	age := p.snapshot.Now.Sub(vmi.CreationTimestamp.Time)
+	return p.options.StallTimeout > 0 && age >= p.options.StallTimeout
 }
 
-// restartToAwait returns the restart that every other of this run has to wait for. It is zero if there is none.
-func (d *drain) restartToAwait() report.Object {
-	counts := notBack
-	if d.hints.TrialPassed {
-		counts = d.hasFailed
+// restartToWaitFor returns the VM that every other restart of this run has to wait for, or zero. Until one VM has come
+// back, that is any that is restarting. From then on it is only one whose restart has failed.
+func (p *Planner) restartToWaitFor(draining []string) report.Object {
+	for _, restart := range p.unfinishedRestarts(slices.Concat(draining, p.hints.OtherNodes())) {
+		if !p.hints.TrialPassed || p.restartHasFailed(restart) {
+			return vmRef(restart.vm)
+		}
 	}
-	vm := d.unfinishedRestart(slices.Concat(d.names, nodesOf(d.hints.Earlier), nodesOf(d.hints.Later)), counts)
-	if vm == nil {
-		return report.Object{}
-	}
-	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
+	return report.Object{}
 }
 
-// blockRestartsAfterFailure is for a roll that goes on although a node has failed.
-func (d *drain) blockRestartsAfterFailure() {
-	failed := d.unfinishedRestart(d.hints.Failed, notBack)
-	if failed == nil {
+// blockRestartsAfterFailure blocks the restarts on some nodes while a VM of a node that has failed in the roll has not
+// come back from its own.
+func (p *Planner) blockRestartsAfterFailure(nodes []*Node) {
+	unfinished := p.unfinishedRestarts(p.hints.Failed)
+	if len(unfinished) == 0 {
 		return
 	}
-	for _, vm := range VMsInOrder(d.nodes) {
-		if vm.ShutsDown() && vm.Action == report.VMRestart && !vm.Threatened() {
+	failed := unfinished[0].vm
+	for _, vm := range VMsInOrder(nodes) {
+		if vm.needsRestart() && !vm.Threatened() {
 			vm.decide(report.VMBlocked, report.ReasonRestartFailed,
 				"it is not restarted, since VM %s has not come back from its restart", cluster.Key(failed))
 			vm.Target = ""

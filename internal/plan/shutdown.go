@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
@@ -13,48 +14,85 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// decideShutdowns settles the VMs that will not migrate. Each comes with the reason for that.
-func (d *drain) decideShutdowns(vms []*VM) {
-	var restarts, rest []*VM
+// tentativeRestarts returns a request for each VM that may be restarted on another node. Placed together with the
+// migrations, they keep those from taking the room that the restarts will need.
+func (d vmDecider) tentativeRestarts(vms []*VM) []fit.Request {
 	var requests []fit.Request
 	for _, vm := range vms {
-		vm.Action = report.VMBlocked
-		vm.stays = true
+		comesBack := !vm.Irrevocable() && !d.options.discards(vm.VMI)
+		mayRestart := vm.consent.restart && comesBack
+		if !mayRestart || lifecycle.HostDisk(vm.Owner, vm.VMI) != "" {
+			continue
+		}
+		successor := launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
+		if cluster.ToleratesCordon(successor.Pod) {
+			continue
+		}
+		requests = append(requests, fit.Request{
+			Prediction: successor,
+			Leaves:     vm.Launcher,
+			Rank:       d.ranks.of(vm),
+			Prefer:     d.hints.Prefer,
+			Tentative:  true,
+		})
+	}
+	return requests
+}
+
+// decideShutdowns restarts, stops or blocks the VMs that will not migrate. The message of each says why it will not,
+// and is added to.
+func (d vmDecider) decideShutdowns(vms []*VM) {
+	var toRestart, others []*VM
+	for _, vm := range vms {
+		vm.Action = report.VMBlocked // Until it is found to be able to go down.
+		vm.cannotMigrate = true
 		vm.Successor = launcher.ColdStart(d.snapshot, vm.Owner, vm.VMI)
 		vm.StrayRecord = d.hasStrayRecord(vm)
-		if d.settleWithoutForecast(vm) {
+		settled := d.settleIfCannotReturn(vm)
+		if settled {
 			continue
 		}
-		if vm.consent.restart || vm.consent.stop {
+		if vm.consent.allowsShutdown() {
 			d.quotas.Swap(vm.Launcher, vm.Successor.Pod)
 		}
-		disk := lifecycle.HostDisk(vm.Owner, vm.VMI)
-		switch {
-		case disk != "":
-			vm.Message += fmt.Sprintf(", and its hostDisk %s is a file on this node, so it can only be stopped", disk)
-		case vm.consent.restart && cluster.ToleratesCordon(vm.Successor.Pod):
-			vm.Message += ", and it tolerates the cordon, so a restart could bring it back here"
-		case vm.consent.restart:
-			d.forecast.Remove(vm.Launcher)
-			restarts = append(restarts, vm)
-			requests = append(requests, fit.Request{Prediction: vm.Successor, Rank: d.rank(vm), Prefer: d.hints.Prefer})
-			continue
+		if cause := whyTiedToNode(vm); cause != "" {
+			vm.Message += ", and " + cause
+			others = append(others, vm)
+		} else if vm.consent.restart {
+			toRestart = append(toRestart, vm)
+		} else {
+			others = append(others, vm)
 		}
-		rest = append(rest, vm)
+	}
+	unplaced := d.placeRestarts(toRestart)
+	for _, vm := range slices.Concat(others, unplaced) {
+		d.stopOrBlock(vm)
+	}
+}
+
+// whyTiedToNode says why a restart cannot be used to get a VM off its node, or returns "".
+func whyTiedToNode(vm *VM) string {
+	if disk := lifecycle.HostDisk(vm.Owner, vm.VMI); disk != "" {
+		return "its hostDisk " + disk + " is a file on this node, so it can only be stopped"
+	}
+	if vm.consent.restart && cluster.ToleratesCordon(vm.Successor.Pod) {
+		return "it tolerates the cordon, so a restart could bring it back here"
+	}
+	return ""
+}
+
+// placeRestarts decides to restart the VMs whose next pod may fit on another node. It returns the others.
+func (d vmDecider) placeRestarts(vms []*VM) (unplaced []*VM) {
+	requests := make([]fit.Request, len(vms))
+	for i, vm := range vms {
+		d.forecast.Remove(vm.Launcher)
+		requests[i] = fit.Request{Prediction: vm.Successor, Rank: d.ranks.of(vm), Prefer: d.hints.Prefer}
 	}
 	for i, placement := range d.forecast.Place(requests) {
-		vm := restarts[i]
-		if !possible(placement) {
-			vm.Message = vm.Message + ", and would not start on another node"
-			vm.crowded = vm.crowded || placement.Crowded
-			if len(vm.Rejected) == 0 {
-				vm.Rejected = append(vm.Rejected, placement.Rejected...)
-				vm.Remedies = remedy.Of(placement.Remedy)
-			}
-			if placement.Preemption != nil {
-				vm.Why = d.preempts("it", placement.Preemption)
-			}
-			rest = append(rest, vm)
+		vm := vms[i]
+		if !mayFit(placement) {
+			d.explainNoRestart(vm, placement)
+			unplaced = append(unplaced, vm)
 			continue
 		}
 		vm.Target = placement.Node
@@ -62,48 +100,71 @@ func (d *drain) decideShutdowns(vms []*VM) {
 		if placement.Uncertain != "" {
 			vm.node.Warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
 		}
-		shutDown(vm, report.VMRestart, "it is down until it has booted again")
+		decideShutdown(vm, report.VMRestart, "it is down until it has booted again")
 	}
-	for _, vm := range rest {
-		d.stopOrBlock(vm)
+	return unplaced
+}
+
+// explainNoRestart adds to a VM's reason that no other node takes its next pod.
+func (d vmDecider) explainNoRestart(vm *VM, placement fit.Placement) {
+	vm.Message += ", and would not start on another node"
+	if placement.Crowded {
+		vm.crowdedOut = true
+	}
+	if len(vm.Rejected) == 0 {
+		vm.Rejected = append(vm.Rejected, placement.Rejected...)
+		vm.Remedies = remedy.Of(placement.Remedy)
+	}
+	if placement.Preemption != nil {
+		vm.Why = preemptionBlocker(d.snapshot, "it", placement.Preemption)
 	}
 }
 
-// settleWithoutForecast deals with the VMs for which it does not matter where they could start.
-func (d *drain) settleWithoutForecast(vm *VM) bool {
-	if vm.consent.final && !vm.consent.restart && !vm.consent.stop || d.blockedByRecord(vm) {
+// settleIfCannotReturn deals with a VM that must not go down, or could not come back on any node: it stays blocked,
+// or is discarded if the user has said so. It reports whether the VM is such a one.
+func (d vmDecider) settleIfCannotReturn(vm *VM) bool {
+	if vm.consent.final && !vm.consent.allowsShutdown() {
 		return true
 	}
-	finality := lifecycle.WhyNeverStartable(vm.Owner, vm.VMI)
-	o := d.obstacleToBoot(vm, vm.Successor.Pod)
-	copying := o != nil && o.reason == report.ReasonVolumeMigration
-	vm.discardable = !copying && (finality != "" || o != nil && o.forGood)
+	if why := conflictingRecord(vm); why != nil {
+		vm.Why = *why
+		return true
+	}
+	neverStartable := lifecycle.WhyNeverStartable(vm.Owner, vm.VMI)
+	o := obstacleToBoot(d.snapshot, d.quotas, vm, vm.Successor.Pod)
+	if neverStartable == "" && o == nil {
+		return false
+	}
+	permanent := o != nil && o.permanent
+	copyingDisks := o != nil && o.reason == report.ReasonVolumeMigration
+	vm.discardable = !copyingDisks && (neverStartable != "" || permanent)
+	// An obstacle that will pass is not worth naming for a VM that could never be started anyway.
+	obstacleMatters := neverStartable == "" || permanent || copyingDisks
 	switch {
-	case vm.discardable && givenUp(d.options, vm.VMI):
-		if o != nil && o.forGood && o.reason != vm.Reason {
+	case vm.discardable && d.options.discards(vm.VMI):
+		if permanent && o.reason != vm.Reason {
 			vm.Message += ", and " + o.text
 		}
-		shutDown(vm, report.VMStop, "it is discarded for good")
+		decideShutdown(vm, report.VMStop, "it is discarded for good")
 		vm.Reason = report.ReasonNotRestartable
 		vm.discarded = true
 	case o != nil && o.reason == vm.Reason:
 		vm.Message = "it can neither migrate nor boot again: " + o.text
 		vm.Remedies = remedy.Of(o.fix)
-	case o != nil && (finality == "" || o.forGood || copying):
+	case obstacleMatters:
 		vm.Reason = o.reason
-		vm.Message = vm.Message + ", and it could not boot again: " + o.text
+		vm.Message += ", and it could not boot again: " + o.text
 		vm.Remedies = remedy.Append(vm.Remedies, o.fix)
-	case finality != "":
-		vm.Reason = report.ReasonNotRestartable
-		vm.Message = fmt.Sprintf("%s, and %s, so it could never be started again", vm.Message, finality)
 	default:
-		return false
+		vm.Reason = report.ReasonNotRestartable
+		vm.Message += ", and " + neverStartable + ", so it could never be started again"
 	}
 	return true
 }
 
-// hasStrayRecord reports whether a VM has a record that its node does not vouch for, and that may thus be overwritten.
-func (d *drain) hasStrayRecord(vm *VM) bool {
+// hasStrayRecord reports whether a VM has an undo record that its node does not vouch for, and that may thus be
+// overwritten.
+func (d vmDecider) hasStrayRecord(vm *VM) bool {
 	if vm.Owner == nil {
 		return false
 	}
@@ -120,58 +181,56 @@ func (d *drain) hasStrayRecord(vm *VM) bool {
 	return d.hints.StrayRecords.Has(vm.UID) || !undo.VoucherOf(d.snapshot, node).Vouches(vm.Owner)
 }
 
-func (d *drain) blockedByRecord(vm *VM) bool {
+// conflictingRecord returns the blocker for a VM whose undo record a shutdown would overwrite, or nil. That record
+// may be the only one that knows the VM's original state.
+func conflictingRecord(vm *VM) *report.Why {
 	if vm.Owner == nil || vm.StrayRecord {
-		return false
+		return nil
 	}
 	record, unreadable := undo.ReadVM(vm.Owner)
-	switch {
-	case unreadable != nil:
-		vm.Why = unreadable.Why("vm", vm.Owner)
-	// A second record would take the place of the one that knows the original.
-	case record != nil && (record.Node != vm.node.Name || record.Intent == undo.Stop && record.VMI != vm.UID):
-		vm.decide(report.VMBlocked, report.ReasonOtherMaintenance,
-			"%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node)
-		vm.Remedies = remedy.Of(remedy.Restore(record.Node))
-	default:
-		return false
+	if unreadable != nil {
+		return new(unreadable.Why("vm", vm.Owner))
 	}
-	return true
+	if record == nil {
+		return nil
+	}
+	ofOtherNode := record.Node != vm.node.Name
+	ofEarlierStop := record.Intent == undo.Stop && record.VMI != vm.UID
+	if !ofOtherNode && !ofEarlierStop {
+		return nil
+	}
+	return &report.Why{
+		Reason:   report.ReasonOtherMaintenance,
+		Message:  fmt.Sprintf("%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node),
+		Remedies: remedy.Of(remedy.Restore(record.Node)),
+	}
 }
 
-// Replicated reports whether a replica set will put another VMI in the VM's place.
-func (vm *VM) Replicated() bool {
-	return lifecycle.IsReplica(vm.VMI)
-}
-
-// Unrecorded reports whether the VM goes down by the deletion of its pod, there
-// being no VirtualMachine that could or should bring it back.
-func (vm *VM) Unrecorded() bool { return vm.Replicated() || vm.discarded }
-
-func (d *drain) stopOrBlock(vm *VM) {
-	restored := d.newForecast(fit.Scenario{Restored: d.names})
+// stopOrBlock stops a VM that may be stopped, and that could start again once the nodes are restored. Any other
+// stays blocked.
+func (d vmDecider) stopOrBlock(vm *VM) {
+	restored := d.newForecast(fit.Scenario{Restored: nodeNames(d.nodes)})
 	restored.Remove(vm.Launcher)
-	afterwards := restored.Try(fit.Request{Prediction: vm.Successor})
+	afterRestore := restored.Try(fit.Request{Prediction: vm.Successor})
 	switch {
-	case !possible(afterwards) && (vm.consent.stop || vm.consent.restart):
+	case vm.consent.allowsShutdown() && !mayFit(afterRestore):
 		vm.Reason = report.ReasonNoColdStart
-		vm.Rejected = append([]report.Rejection{}, afterwards.Rejected...)
+		vm.Rejected = append([]report.Rejection{}, afterRestore.Rejected...)
 		vm.Message += "; as its template stands it would start nowhere, not even here after the restore"
-		vm.Remedies = remedy.Append(vm.Remedies,
-			remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace))
+		edit := remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace)
+		vm.Remedies = remedy.Append(vm.Remedies, edit)
 	case vm.consent.stop:
 		d.forecast.Remove(vm.Launcher)
-		shutDown(vm, report.VMStop, "it is down until the node is restored")
+		decideShutdown(vm, report.VMStop, "it is down until the node is restored")
 	default:
 		vm.onlyLacksConsent = !vm.consent.final
 	}
 }
 
-func shutDown(vm *VM, action report.VMAction, downtime string) {
+// decideShutdown gives a VM the action Restart or Stop, and adds to its message how long it will be down.
+func decideShutdown(vm *VM, action report.VMAction, downtime string) {
 	vm.decide(action, vm.Reason, "%s; %s", vm.Message, downtime)
-	// A taint would not wait, and would leave no record to bring the VM back by.
-	if work := snapshotInProgress(vm.Owner); work != "" && !vm.Threatened() {
-		vm.After = work
-		vm.Message += "; the drain first waits for its " + vm.After
+	if operation := snapshotInProgress(vm.Owner); operation != "" {
+		delayShutdown(vm, operation)
 	}
 }

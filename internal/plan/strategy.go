@@ -3,11 +3,9 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -17,65 +15,78 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// decideVMs gives every VM that is still open its action. The room that there is
-// goes by rank, and what cannot migrate may then go down.
-func (d *drain) decideVMs() {
-	var movers, others, stayers []*VM
+// vmDecider gives the undecided VMs of a drain their actions, and takes what they need from the free capacity.
+type vmDecider struct {
+	*Planner
+	capacity
+	nodes []*Node
+	ranks ranking
+	// unsized names a restarting VM whose size is unknown, if there is one. No other may restart until it has a node.
+	unsized string
+}
+
+// decideAll first places the migrations, while keeping room for the VMs that will restart. Those that cannot migrate
+// are then restarted, stopped or blocked.
+func (d vmDecider) decideAll() {
+	var toMigrate, others []*VM
 	for _, vm := range VMsInOrder(d.nodes) {
 		readOrder(vm)
-		if vm.Action == "" {
+		if vm.undecided() {
 			d.applyStrategy(vm)
 		}
-		if vm.Action == "" && vm.consent.migrate {
-			movers = append(movers, vm)
-		} else if vm.Action == "" {
+		if !vm.undecided() {
+			continue
+		}
+		if vm.consent.migrate {
+			toMigrate = append(toMigrate, vm)
+		} else {
 			others = append(others, vm)
 		}
 	}
-	if len(movers) > 0 {
-		d.placeMigrations(movers, d.roomForRestarts(others))
+	if len(toMigrate) > 0 {
+		d.placeMigrations(toMigrate, d.tentativeRestarts(others))
 	}
+
+	var remaining []*VM
 	for _, n := range d.nodes {
 		sortVMs(n.VMs)
-		for _, vm := range n.VMs {
-			if vm.Action == "" {
-				stayers = append(stayers, vm)
-			}
-		}
+		remaining = append(remaining, cluster.Filter(n.VMs, (*VM).undecided)...)
 	}
-	d.decideShutdowns(stayers)
-	d.holdVMsToApproval(stayers)
+	d.decideShutdowns(remaining)
+	d.approval.blockShutdowns(remaining)
 }
 
-// applyStrategy is the table of strategies. It settles a VM, or leaves it with
-// its consent and, if it is not to migrate, with the reason for that.
-func (d *drain) applyStrategy(vm *VM) {
+// applyStrategy reads a VM's annotation and eviction strategy. It either decides on the VM, or sets its consent
+// and, if it is not to migrate, the reason for that.
+func (d vmDecider) applyStrategy(vm *VM) {
 	strategy := d.snapshot.EvictionStrategy(vm.VMI)
 	migration := d.snapshot.ActiveMigration(vm.VMI)
-	vm.consent = d.options.consentTo(vm)
-	asked := onDrain(vm)
+	isExported := migration != nil && migration.IsDecentralizedSource()
+	annotation := onDrain(vm)
+	vm.consent = d.options.consentTo(vm.Namespace, vm.Name)
 	switch {
-	case migration != nil && migration.IsDecentralizedSource() && asked != "block":
+	case isExported && annotation != "block":
 		// No node here is its target, and it need not be migratable, since its disks are copied too.
-		vm.await(report.VMMigrate, report.ReasonAdopted, "migration %s is sending it to another cluster or namespace",
-			migration.Name)
+		vm.decideUnderway(report.VMMigrate, report.ReasonAdopted,
+			"migration %s is sending it to another cluster or namespace", migration.Name)
 		vm.Exported = true
-	case asked != "":
-		d.applyAnnotation(vm, asked)
-	case strategy == virtv1.EvictionStrategyExternal && d.lostClaim(vm) == nil: // Its controller would not look.
+	case annotation != "":
+		applyAnnotation(vm, annotation)
+	// An external controller would not notice that a shutdown loses a disk.
+	case strategy == virtv1.EvictionStrategyExternal && lostClaim(d.snapshot, vm) == nil:
 		vm.decide(report.VMHandover, report.ReasonExternal,
 			"its eviction strategy is External: its own controller is asked to move it")
-	case d.hasNoStrategy(vm):
+	case hasNoStrategy(d.snapshot, vm):
 		vm.consent.migrate = true
 		vm.consent.restart = true
 	case strategy == virtv1.EvictionStrategyNone:
 		vm.consent.migrate = d.options.MigrateAll
 		vm.consent.restart = true
 		vm.Why = report.Why{Reason: report.ReasonStrategyNone, Message: "its eviction strategy is None"}
-	case strategy == virtv1.EvictionStrategyLiveMigrateIfPossible:
-		vm.consent.restart = vm.consent.restart || !vm.VMI.IsMigratable()
+	case strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vm.VMI.IsMigratable():
+		vm.consent.restart = true
 	}
-	if vm.Action != "" {
+	if !vm.undecided() {
 		return
 	}
 	if migration != nil {
@@ -92,86 +103,52 @@ func (d *drain) applyStrategy(vm *VM) {
 
 // hasNoStrategy reports whether a VMI's None is only what KubeVirt writes where neither the VM nor the cluster
 // names a strategy. Nobody has then asked for a reboot. Without a VM, nothing tells that from an explicit None.
-func (d *drain) hasNoStrategy(vm *VM) bool {
-	if vm.Owner == nil || vm.Owner.Spec.Template == nil ||
-		d.snapshot.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone {
+func hasNoStrategy(s *cluster.Snapshot, vm *VM) bool {
+	hasTemplate := vm.Owner != nil && vm.Owner.Spec.Template != nil
+	if !hasTemplate || s.EvictionStrategy(vm.VMI) != virtv1.EvictionStrategyNone {
 		return false
 	}
-	return vm.Owner.Spec.Template.Spec.EvictionStrategy == nil && d.snapshot.KubeVirtConfig().EvictionStrategy == nil
+	return vm.Owner.Spec.Template.Spec.EvictionStrategy == nil && s.KubeVirtConfig().EvictionStrategy == nil
 }
 
-func (d *drain) checkMigratable(vm *VM, migration *cluster.Migration) {
-	var target *corev1.Pod
-	if migration != nil {
-		target = d.snapshot.TargetPod(vm.VMI, migration)
-	}
-	condition := cluster.Migratable(vm.VMI)
-	o := d.obstacleToTarget(vm)
-	switch {
-	case target != nil && target.Spec.NodeName != "" && !cluster.Finished(target):
+// checkMigratable adopts a migration, which may be nil, if it has a target node already. Otherwise it withdraws the
+// VM's consent to migrate if that could not work, and says why.
+func (d vmDecider) checkMigratable(vm *VM, migration *cluster.Migration) {
+	target := targetPodOf(d.snapshot, vm.VMI)
+	hasTargetNode := target != nil && target.Spec.NodeName != "" && !cluster.Finished(target)
+	if hasTargetNode {
 		vm.Target = target.Spec.NodeName
 		vm.Successor = fit.Prediction{Pod: target}
 		vm.decide(report.VMMigrate, report.ReasonAdopted, "migration %s is under way", migration.Name)
 		d.forecast.Remove(vm.Launcher)
-	case o != nil:
-		vm.consent.migrate = false
-		vm.Why = report.Why{
-			Reason:   o.reason,
-			Message:  "no target pod could start, since " + o.text,
-			Remedies: remedy.Of(o.fix),
-		}
-	case condition == nil:
-		vm.await(report.VMMigrate, report.ReasonStarting, "KubeVirt has yet to say whether it can migrate")
-	case condition.Status != corev1.ConditionTrue:
-		vm.consent.migrate = false
-		vm.Why = report.Why{
-			Reason: report.ReasonNotMigratable,
-			Message: fmt.Sprintf("it cannot live-migrate (%s)",
-				cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)),
-		}
-		if prose := lastingRemedy(condition.Reason); prose != "" {
-			vm.Remedies = remedy.Of(remedy.Say("%s", prose))
-		}
-	}
-}
-
-// onDrain returns the annotation in force. A block counts on either object.
-func onDrain(vm *VM) string {
-	asked := vm.VMI.Annotations[lifecycle.OnDrainAnnotation]
-	if vm.Owner != nil && (asked == "" || vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == "block") {
-		return vm.Owner.Annotations[lifecycle.OnDrainAnnotation]
-	}
-	return asked
-}
-
-func (d *drain) applyAnnotation(vm *VM, asked string) {
-	vm.consent = consent{migrate: asked == "migrate", restart: asked == "restart", stop: asked == "stop", final: true}
-	vm.Why = report.Why{
-		Reason:  report.ReasonAnnotated,
-		Message: fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, asked),
-	}
-	if vm.consent != (consent{final: true}) {
 		return
 	}
-	vm.Action = report.VMBlocked
-	if asked != "block" {
-		vm.Reason = report.ReasonInvalidAnnotation
-		vm.Message = vm.Message + ", which is none of migrate, restart, stop and block"
+	o := obstacleToTarget(d.snapshot, vm)
+	condition := cluster.Migratable(vm.VMI)
+	switch {
+	case o != nil:
+		vm.consent.migrate = false
+		vm.Why = o.why("no target pod could start, since ")
+	case condition == nil:
+		vm.decideUnderway(report.VMMigrate, report.ReasonStarting, "KubeVirt has yet to say whether it can migrate")
+	case condition.Status != corev1.ConditionTrue:
+		vm.consent.migrate = false
+		vm.Why = whyNotMigratable(condition)
 	}
-	resource := "vmi"
-	if vm.Owner != nil && vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == asked {
-		resource = "vm"
-	}
-	vm.Remedies = remedy.Of(remedy.Say("if its owner agrees").
-		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, lifecycle.OnDrainAnnotation+"-"))
 }
 
-func givenUp(options *Options, vmi *cluster.VMI) bool {
-	return slices.Contains(options.DiscardVMs, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name})
+// whyNotMigratable words a VMI's LiveMigratable condition, which is false.
+func whyNotMigratable(condition *virtv1.VirtualMachineInstanceCondition) report.Why {
+	cause := cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)
+	why := report.Why{Reason: report.ReasonNotMigratable, Message: "it cannot live-migrate (" + cause + ")"}
+	if advice := howToMakeMigratable(condition.Reason); advice != "" {
+		why.Remedies = remedy.Of(remedy.Say("%s", advice))
+	}
+	return why
 }
 
-// lastingRemedy says how to make a VM migratable, given KubeVirt's reason why it is not.
-func lastingRemedy(reason string) string {
+// howToMakeMigratable returns advice for KubeVirt's reason why a VM is not migratable, or "".
+func howToMakeMigratable(reason string) string {
 	switch reason {
 	case virtv1.VirtualMachineInstanceReasonDisksNotMigratable:
 		return "to make it migratable, move its disks to ReadWriteMany storage"
@@ -183,4 +160,54 @@ func lastingRemedy(reason string) string {
 		return "to make it migratable, expose the nodes' TSC frequency and restart it"
 	}
 	return ""
+}
+
+// onDrain returns the value of the on-drain annotation that is in force, or "". The VMI's outranks the VM's, unless
+// that is "block".
+func onDrain(vm *VM) string {
+	onVMI := vm.VMI.Annotations[lifecycle.OnDrainAnnotation]
+	if vm.Owner == nil {
+		return onVMI
+	}
+	onVM := vm.Owner.Annotations[lifecycle.OnDrainAnnotation]
+	if onVMI == "" || onVM == "block" {
+		return onVM
+	}
+	return onVMI
+}
+
+// applyAnnotation allows only what the value of a VM's on-drain annotation asks for. "block", or a value that is not
+// known, blocks the VM.
+func applyAnnotation(vm *VM, value string) {
+	vm.consent = consent{final: true}
+	vm.Why = report.Why{
+		Reason:  report.ReasonAnnotated,
+		Message: fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, value),
+	}
+	switch value {
+	case "migrate":
+		vm.consent.migrate = true
+	case "restart":
+		vm.consent.restart = true
+	case "stop":
+		vm.consent.stop = true
+	case "block":
+		vm.Action = report.VMBlocked
+		vm.Remedies = remedy.Of(removeAnnotationRemedy(vm, value))
+	default:
+		vm.Action = report.VMBlocked
+		vm.Reason = report.ReasonInvalidAnnotation
+		vm.Message += ", which is none of migrate, restart, stop and block"
+		vm.Remedies = remedy.Of(removeAnnotationRemedy(vm, value))
+	}
+}
+
+// removeAnnotationRemedy returns the command that takes the on-drain annotation off whichever object has this value.
+func removeAnnotationRemedy(vm *VM, value string) remedy.Remedy {
+	resource := "vmi"
+	if vm.Owner != nil && vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == value {
+		resource = "vm"
+	}
+	return remedy.Say("if its owner agrees").
+		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, lifecycle.OnDrainAnnotation+"-")
 }

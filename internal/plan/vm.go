@@ -4,17 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -60,15 +56,40 @@ type VM struct {
 
 	node    *Node
 	consent consent
-	// stays is set if it does not migrate. With the next three, it says which flags are worth trying.
-	stays, onlyLacksConsent, discardable, restartOffered bool
-	discarded                                            bool
-	// crowded is set if other VMs have got the room that it could have used.
-	crowded bool
-	// turn is its place among the drain's turns, if it goes down.
-	turn int
-	// evictedAt is when a NoExecute taint will delete the launcher, or zero.
-	evictedAt time.Time
+	// discarded is set if it is shut down for good, as --discard-vm allows.
+	discarded bool
+	// crowdedOut is set if other VMs have got the room that it could have used.
+	crowdedOut bool
+	// batch is the index of its batch of shutdowns, if it goes down.
+	batch         int
+	taintEviction taintEviction
+
+	// The rest says which flags are worth offering for it.
+
+	// cannotMigrate is set if it runs, and is not to be migrated.
+	cannotMigrate bool
+	// onlyLacksConsent is set if it is blocked, and a flag could allow its shutdown.
+	onlyLacksConsent bool
+	// discardable is set if it could never boot again, so that --discard-vm applies to it.
+	discardable bool
+	// restartOffered is set once a flag that restarts it has been found to work.
+	restartOffered bool
+}
+
+// newVM returns an undecided VM on a node. The VMI may be nil.
+func newVM(s *cluster.Snapshot, n *Node, namespace, name string, vmi *cluster.VMI) *VM {
+	vm := &VM{
+		VM:   report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}},
+		From: n.Name,
+		VMI:  vmi,
+		node: n,
+	}
+	if vmi != nil {
+		vm.UID = vmi.UID
+		vm.MemoryBytes = cluster.GuestMemory(vmi)
+		vm.Owner = s.VMOf(vmi)
+	}
+	return vm
 }
 
 // ShutsDown reports whether the VM is still to be restarted or stopped by us.
@@ -76,7 +97,11 @@ func (vm *VM) ShutsDown() bool {
 	return !vm.Underway && (vm.Action == report.VMRestart || vm.Action == report.VMStop)
 }
 
-// Moves reports whether the VM has to be seen off the node before any is shut down.
+// needsRestart reports whether the VM is still to be restarted by us.
+func (vm *VM) needsRestart() bool { return !vm.Underway && vm.Action == report.VMRestart }
+
+// Moves reports whether the VM is neither restarted nor stopped. All such VMs have to leave the node before any is
+// shut down.
 func (vm *VM) Moves() bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
 
 // Migrates reports whether the VM is to be live-migrated.
@@ -84,11 +109,26 @@ func (vm *VM) Migrates() bool { return vm.Action == report.VMMigrate }
 
 // Arrived reports whether the VM's migration has completed, so that only its old pod is left on the node.
 func (vm *VM) Arrived() bool {
-	return vm.Reason == report.ReasonLeaving && vm.VMI.Status.NodeName != vm.From && !cluster.Finalizing(vm.VMI)
+	if vm.Reason != report.ReasonLeaving {
+		return false
+	}
+	return vm.VMI.Status.NodeName != vm.From && !cluster.Finalizing(vm.VMI)
 }
 
 // Threatened reports whether a NoExecute taint will delete the VM's launcher.
-func (vm *VM) Threatened() bool { return !vm.evictedAt.IsZero() }
+func (vm *VM) Threatened() bool { return !vm.taintEviction.at.IsZero() }
+
+// Replicated reports whether a replica set will put another VMI in the VM's place.
+func (vm *VM) Replicated() bool {
+	return lifecycle.IsReplica(vm.VMI)
+}
+
+// Unrecorded reports whether the VM goes down by the deletion of its pod, there
+// being no VirtualMachine that could or should bring it back.
+func (vm *VM) Unrecorded() bool { return vm.Replicated() || vm.discarded }
+
+// Irrevocable reports whether a VM can never be started again.
+func (vm *VM) Irrevocable() bool { return lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" }
 
 // Detached returns a copy that does not keep the rest of its plan, and so its snapshot, in memory.
 func (vm *VM) Detached() *VM {
@@ -97,153 +137,26 @@ func (vm *VM) Detached() *VM {
 	return &detached
 }
 
+func (vm *VM) undecided() bool { return vm.Action == "" }
+
+// isPresent reports whether the VM has a VMI or a launcher, and not only an undo record.
+func (vm *VM) isPresent() bool { return vm.VMI != nil || vm.Launcher != nil }
+
+// decide sets the VM's action and the reason for it, and drops its remedies.
 func (vm *VM) decide(action report.VMAction, reason report.Reason, format string, args ...any) {
 	vm.Action = action
 	vm.Why = report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-func (vm *VM) await(action report.VMAction, reason report.Reason, format string, args ...any) {
+// decideUnderway is decide for an action that has begun, so that a drain only waits for it.
+func (vm *VM) decideUnderway(action report.VMAction, reason report.Reason, format string, args ...any) {
 	vm.decide(action, reason, format, args...)
 	vm.Underway = true
 }
 
-// findVMs lists every VM that has anything on a node: a VMI, a live launcher or
-// a record. It leaves the action open for those that simply run there.
-func (d *drain) findVMs(n *Node) {
-	byName := map[report.Object]*VM{}
-	add := func(namespace, name string, vmi *cluster.VMI, launcher *corev1.Pod) *VM {
-		vm := &VM{
-			VM:       report.VM{Namespace: namespace, Name: name, Rejected: []report.Rejection{}},
-			VMI:      vmi,
-			Launcher: launcher,
-			From:     n.Name,
-			node:     n,
-		}
-		if byName[vm.Ref()] != nil {
-			return nil
-		}
-		if vmi != nil {
-			vm.UID = vmi.UID
-			vm.MemoryBytes = cluster.GuestMemory(vmi)
-			vm.Owner = d.snapshot.VMOf(vmi)
-		}
-		byName[vm.Ref()] = vm
-		n.VMs = append(n.VMs, vm)
-		return vm
-	}
-	for _, vmi := range d.snapshot.VMIsOn(n.Name) {
-		if !vmi.IsFinal() {
-			d.describeResident(add(vmi.Namespace, vmi.Name, vmi, d.snapshot.Launcher(vmi)))
-		}
-	}
-	for _, pod := range d.snapshot.PodsOn(n.Name) {
-		if !cluster.IsLauncher(pod) || cluster.Finished(pod) {
-			continue
-		}
-		name := cmp.Or(pod.Annotations[virtv1.DomainAnnotation], pod.Name)
-		vmi := d.snapshot.VMIOf(pod)
-		if vmi != nil {
-			name = vmi.Name
-		}
-		if vm := add(pod.Namespace, name, vmi, pod); vm != nil {
-			d.describeOtherLauncher(vm)
-		}
-	}
-	for _, vmi := range finalizingFrom(d.snapshot, n.Name) {
-		if vm := add(vmi.Namespace, vmi.Name, vmi, nil); vm != nil {
-			vm.await(report.VMMigrate, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
-			vm.Target = vmi.Status.NodeName
-		}
-	}
-	for _, owner := range d.recorded[n.Name] {
-		add(owner.Namespace, owner.Name, nil, nil)
-		d.describeRecorded(byName[report.Object{Kind: report.KindVM, Namespace: owner.Namespace, Name: owner.Name}],
-			owner)
-	}
-}
-
-func (d *drain) describeResident(vm *VM) {
-	switch {
-	case cluster.Terminating(vm.VMI) || vm.Launcher != nil && cluster.Terminating(vm.Launcher):
-		vm.await(report.VMStop, report.ReasonShuttingDown, "it is shutting down already")
-	case !vm.VMI.IsRunning():
-		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
-	case cluster.Landed(vm.VMI):
-		vm.await(report.VMMigrate, report.ReasonLeaving, "it has been copied, but its VMI still names this node")
-	case launcher.NoGuestAtEitherEnd(d.snapshot, vm.VMI):
-		vm.await(report.VMMigrate, report.ReasonLeaving, "%s", launcher.DescribeNoGuest(vm.VMI))
-	case vm.Launcher == nil:
-		vm.await(report.VMMigrate, report.ReasonLeaving, "its pod has ended, but its VMI still names this node")
-	case !cluster.InTransit(vm.VMI):
-		d.checkHealth(vm)
-	}
-}
-
-// checkHealth blocks a VM that could neither migrate nor shut down in good order.
-func (d *drain) checkHealth(vm *VM) {
-	if cluster.PausedByError(vm.VMI) != nil {
-		vm.decide(report.VMBlocked, report.ReasonIOError,
-			"it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
-		vm.Remedies = remedy.Of(remedy.Say("mend its storage, then").
-			Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
-	}
-	for _, pod := range d.snapshot.PodsOf(vm.UID) {
-		if launcher.Lingers(d.snapshot, vm.VMI, pod, launcher.SourceGrace) {
-			why, _ := launcher.NotEnded(d.snapshot, vm.VMI, pod, launcher.SourceGrace)
-			vm.decide(report.VMBlocked, report.ReasonSecondLauncher,
-				"KubeVirt moves no VM that has a second launcher: %s", why.Message)
-			vm.Remedies = why.Remedies
-		}
-	}
-}
-
-// describeOtherLauncher is for a live launcher whose VMI does not run on the node.
-func (d *drain) describeOtherLauncher(vm *VM) {
-	if vm.VMI == nil || vm.VMI.IsFinal() {
-		vm.UID = cluster.ControllerUID(vm.Launcher)
-		vm.await(report.VMStop, report.ReasonShuttingDown, "it has no running VMI, but its pod %s has not ended",
-			vm.Launcher.Name)
-		return
-	}
-	migration := d.snapshot.ActiveMigration(vm.VMI)
-	switch {
-	case vm.VMI.Status.NodeName == "":
-		vm.await(report.VMMigrate, report.ReasonStarting, "it is still starting, and is judged once it runs")
-	case migration != nil && d.snapshot.TargetPod(vm.VMI, migration) == vm.Launcher:
-		vm.await(report.VMMigrate, report.ReasonArriving,
-			"it is migrating here from %s, and is judged once it has arrived", vm.VMI.Status.NodeName)
-	default:
-		why, alarm := launcher.NotEnded(d.snapshot, vm.VMI, vm.Launcher, d.options.StallTimeout)
-		vm.Action = report.VMMigrate
-		vm.Why = why
-		vm.Target = vm.VMI.Status.NodeName
-		vm.Underway = true
-		if alarm {
-			vm.Action = report.VMBlocked
-		}
-	}
-}
-
-// describeRecorded picks up a restart or a stop that was begun earlier.
-func (d *drain) describeRecorded(vm *VM, owner *cluster.VM) {
-	record, _ := undo.ReadVM(owner)
-	present := vm.VMI != nil || vm.Launcher != nil
-	if present && (vm.UID != record.VMI || !record.Begun(owner, vm.VMI)) {
-		return // Nothing has come of the record, so the VM is judged like any other.
-	}
-	vm.Owner = owner
-	vm.UID = record.VMI
-	if record.Intent == undo.Stop {
-		vm.await(report.VMStop, report.ReasonResumed, "stopped until the node is restored")
-		vm.Done = !present
-		return
-	}
-	vm.await(report.VMRestart, report.ReasonResumed, "it is restarting")
-	if record.Intent == undo.Restart {
-		vm.Comeback = comebackOf(d.snapshot, owner, record)
-	}
-	// A start that an interrupted restore left waiting is none of a drain's business.
-	vm.Done = record.Intent == undo.Start && !present
+// vmRef names a VirtualMachine as a report does.
+func vmRef(vm *cluster.VM) report.Object {
+	return report.Object{Kind: report.KindVM, Namespace: vm.Namespace, Name: vm.Name}
 }
 
 // VMsInOrder returns the VMs of several nodes in the order in which they should go.
@@ -256,9 +169,10 @@ func VMsInOrder(nodes []*Node) []*VM {
 	return vms
 }
 
-// sortVMs puts first those that a taint is about to kill, then the longest copies.
+// sortVMs puts first the VMs that a taint is about to kill, and last those that are tried only because of
+// --best-effort. Otherwise the longest copies come first.
 func sortVMs(vms []*VM) {
-	rank := func(vm *VM) int {
+	group := func(vm *VM) int {
 		switch {
 		case vm.Threatened():
 			return 0
@@ -274,7 +188,12 @@ func sortVMs(vms []*VM) {
 		return cluster.CopySize(vm.VMI)
 	}
 	slices.SortStableFunc(vms, func(a, b *VM) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.evictedAt.Compare(b.evictedAt), cmp.Compare(size(b), size(a)),
-			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(
+			cmp.Compare(group(a), group(b)),
+			a.taintEviction.at.Compare(b.taintEviction.at),
+			cmp.Compare(size(b), size(a)),
+			cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Name, b.Name),
+		)
 	})
 }

@@ -31,15 +31,20 @@ func (o Options) Updater(node *corev1.Node) string {
 // Action is what assist has to do for a node.
 type Action int
 
-// The duties. Each but the first includes the keeping of the node's note.
+// The actions. With each but the first, assist also keeps the node's note of its VMs up to date.
 const (
+	// Nothing is for a node that no updater has, or that is none of assist's business.
 	Nothing Action = iota
+	// Watch is for a node that an updater has marked, or that still has a note.
 	Watch
+	// Drain is for a node that an updater has cordoned.
 	Drain
+	// Restore is for a node that is back in service or deleted, and has changes of ours left to undo.
 	Restore
 )
 
-// ActionFor leaves the drain of a node that vmdrain has cordoned or fenced to whoever did that.
+// ActionFor returns what assist has to do for a node now. The drain of a node that vmdrain itself has cordoned or
+// fenced is left to whoever did that.
 func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 	node := s.Node(name)
 	record := undo.OfNode(s, name)
@@ -50,18 +55,31 @@ func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 		}
 		return Nothing
 	}
+	selected := o.Selector == nil || o.Selector.Matches(labels.Set(node.Labels))
+	if !selected || record.Fenced(node) {
+		return Nothing
+	}
 	noted := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
 	marked := o.Updater(node) != ""
-	ours := record != nil && (record.Cordon != nil || record.Fence != nil)
-	cordoned := node.Spec.Unschedulable
-	switch {
-	case o.Selector != nil && !o.Selector.Matches(labels.Set(node.Labels)), record.Fenced(node):
+
+	if node.Spec.Unschedulable {
+		takenByUs := record != nil && (record.Cordon != nil || record.Fence != nil)
+		updating := marked || noted
+		switch {
+		case updating && !takenByUs:
+			return Drain
+		case noted:
+			return Watch
+		}
 		return Nothing
-	case cordoned && !ours && (marked || noted):
-		return Drain
-	case !cordoned && outstanding && (record == nil || !record.CordonPending) && cluster.NodeReady(node):
+	}
+
+	cordonPending := record != nil && record.CordonPending
+	backInService := cluster.NodeReady(node) && !cordonPending
+	switch {
+	case outstanding && backInService:
 		return Restore
-	case noted, marked && !cordoned:
+	case marked || noted:
 		return Watch
 	}
 	return Nothing

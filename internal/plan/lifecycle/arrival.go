@@ -23,9 +23,11 @@ func PausedArrivals(s *cluster.Snapshot) map[string]*cluster.VMI {
 	return found
 }
 
+// pausedOnArrival reports whether an error has paused a guest soon after a drain migrated it to its node.
 func pausedOnArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	state := vmi.Status.MigrationState
-	if state == nil || state.TargetNode != vmi.Status.NodeName || !vmi.IsRunning() {
+	migratedHere := state != nil && state.TargetNode == vmi.Status.NodeName
+	if !migratedHere || !vmi.IsRunning() {
 		return false
 	}
 	paused := cluster.PausedByError(vmi)
@@ -38,7 +40,7 @@ func pausedOnArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	return movedByUs(s, vmi) || undo.OfNode(s, state.SourceNode).Resident(vmi.Namespace, vmi.Name) != nil
 }
 
-// movedByUs reports whether the last migration of a VMI that has had one is one of ours.
+// movedByUs reports whether vmdrain created the last migration of a VMI, which must have had one.
 func movedByUs(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	return slices.ContainsFunc(s.MigrationsOf(vmi), func(m *cluster.Migration) bool {
 		return m.UID == vmi.Status.MigrationState.MigrationUID && m.Labels[undo.SourcePodLabel] != ""

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -35,79 +34,123 @@ type GuestEnd struct {
 	report.Why
 }
 
-// JudgeEnd judges a VMI that has ended or gone. vmi is the last version of it that was seen.
+// JudgeEnd judges a VMI that has ended or gone, during the drain of its node. vmi is the last version of it that was
+// seen, and discarded are the VMs that the user has given up. If the end left no trace, the verdict is mostly open:
+// see JudgeUnseenEnd.
 func JudgeEnd(s *cluster.Snapshot, discarded []types.NamespacedName, vmi *cluster.VMI) GuestEnd {
 	ending := s.EndingOf(vmi.UID)
-	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
-	dueToGoDown := resident != nil && resident.Down
-	evictable := shutsDownOnEviction(s, vmi)
-	handedOver := resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal
-	podRemoved := ending.Cause == cluster.EndEvicted || ending.Cause == cluster.EndPodRemoved
-
-	switch {
-	case ending.Cause == cluster.EndStopped:
-		return GuestEnd{Verdict: VerdictStopped}
-	case ending.Cause == cluster.EndPoweredOff:
-		return verdictOn(VerdictStopped, report.ReasonShuttingDown, "its guest shut itself down on %s", ending.Node)
-	case podRemoved && handedOver,
-		podRemoved && dueToGoDown &&
-			(IsReplica(vmi) ||
-				slices.Contains(discarded, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name})):
-		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
-	case podRemoved && dueToGoDown:
-		return verdictOn(VerdictRestart, report.ReasonEvicted,
-			"it was due to go down, and something else removed its pod on %s first", ending.Node)
-	case ending.Cause == cluster.EndEvicted && evictable:
-		return verdictOn(VerdictRestart, report.ReasonEvicted,
-			"another tool evicted it from %s, as its eviction strategy allows", ending.Node)
-	case podRemoved:
-		return lost(vmi, "its pod on %s was deleted", ending.Node)
-	case ending.Cause == cluster.EndUndecided && (!ending.Failed || evictable || handedOver || dueToGoDown):
-		return GuestEnd{}
-	case ending.Failed && ending.Cause != cluster.EndUnknown:
-		return lost(vmi, "it crashed on %s", ending.Node)
-	case ending.Cause == cluster.EndCrashed:
-		return lost(vmi, "its pod on %s failed", ending.Node)
-	case podWentAtArrival(s, vmi):
-		return lost(vmi, "its pod on %s was deleted", vmi.Status.NodeName)
+	if ending.Cause == cluster.EndUnknown && podWentAtArrival(s, vmi) {
+		node := vmi.Status.NodeName
+		return describeLoss(vmi, node, "its pod on "+node+" was deleted")
 	}
-	return GuestEnd{}
+	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
+	isDiscarded := slices.Contains(discarded, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name})
+	end := judgeEnding(ending, podRemoval{
+		evictable:  shutsDownOnEviction(s, vmi),
+		handedOver: resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal,
+		due:        resident != nil && resident.Down,
+		forGood:    IsReplica(vmi) || isDiscarded,
+	})
+	if end.Verdict == VerdictLost {
+		return describeLoss(vmi, ending.Node, end.Message)
+	}
+	return end
 }
 
-// JudgeUnseenEnd is for a VMI whose end left no trace, as during an outage of the API server.
-func JudgeUnseenEnd(s *cluster.Snapshot, vmi *cluster.VMI) GuestEnd {
-	vm := s.VMOf(vmi)
+// podRemoval says why the removal of a guest's launcher could be in order. With none of these, it loses the guest.
+type podRemoval struct {
+	// evictable is set if its eviction strategy lets an eviction power it off.
+	evictable bool
+	// handedOver is set if a drain has asked its own controller to take it off the node.
+	handedOver bool
+	// due is set if a drain was about to shut it down, and forGood if no drain would bring that VMI's VM back.
+	due, forGood bool
+}
+
+// judgeEnding judges an end by what the watches saw of it. The verdict is open if that is not enough, and the message
+// of a loss has only its cause. Both JudgeEnd and StateOfNoted build on it.
+func judgeEnding(ending cluster.Ending, allowed podRemoval) GuestEnd {
+	node := ending.Node
+	switch ending.Cause {
+	case cluster.EndStopped:
+		return GuestEnd{Verdict: VerdictStopped}
+	case cluster.EndPoweredOff:
+		return newEnd(VerdictStopped, report.ReasonShuttingDown, "its guest shut itself down on "+node)
+	case cluster.EndEvicted, cluster.EndPodRemoved:
+		return judgePodRemoval(ending, allowed)
+	case cluster.EndCrashed:
+		if ending.Failed {
+			return lost("it crashed on " + node)
+		}
+		return lost("its pod on " + node + " failed")
+	case cluster.EndUndecided:
+		// Whatever its launcher goes on to show, a guest that has failed is lost unless its pod could be removed.
+		removable := allowed.evictable || allowed.handedOver || allowed.due
+		if ending.Failed && !removable {
+			return lost("it crashed on " + node)
+		}
+	}
+	return GuestEnd{Verdict: VerdictOpen}
+}
+
+// judgePodRemoval judges a guest that ended because its launcher was evicted or deleted.
+func judgePodRemoval(ending cluster.Ending, allowed podRemoval) GuestEnd {
+	stoppedByDrain := allowed.due && allowed.forGood
 	switch {
-	case vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi):
-		return lost(vmi, "it crashed on %s", vmi.Status.NodeName)
-	case vm == nil, WantedOff(vm), hasRecord(vm):
+	case allowed.handedOver || stoppedByDrain:
+		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
+	case allowed.due:
+		return newEnd(VerdictRestart, report.ReasonEvicted,
+			"it was due to go down, and something else removed its pod on "+ending.Node+" first")
+	case allowed.evictable && ending.Cause == cluster.EndEvicted:
+		return newEnd(VerdictRestart, report.ReasonEvicted,
+			"another tool evicted it from "+ending.Node+", as its eviction strategy allows")
+	}
+	return lost("its pod on " + ending.Node + " was deleted")
+}
+
+// JudgeUnseenEnd judges a VMI whose end left no trace, as during an outage of the API server. Unless it has failed, it
+// is taken to have been stopped, and is not started unasked.
+func JudgeUnseenEnd(s *cluster.Snapshot, vmi *cluster.VMI) GuestEnd {
+	if failedUnasked(vmi) {
+		node := vmi.Status.NodeName
+		return describeLoss(vmi, node, "it crashed on "+node)
+	}
+	vm := s.VMOf(vmi)
+	explained := vm == nil || WantedOff(vm) || hasRecord(vm)
+	if explained {
 		return GuestEnd{Verdict: VerdictStopped}
 	}
-	return verdictOn(VerdictStopped, report.ReasonShuttingDown, unseenEnd)
+	return newEnd(VerdictStopped, report.ReasonShuttingDown, unseenEnd)
 }
 
 const unseenEnd = "its guest has stopped, and nothing shows whether that was its owner's wish; ask, and start it if not"
 
-func verdictOn(verdict EndVerdict, reason report.Reason, format string, args ...any) GuestEnd {
-	return GuestEnd{Verdict: verdict, Why: report.Why{Reason: reason, Message: fmt.Sprintf(format, args...)}}
+// failedUnasked reports whether a VMI has failed with nobody stopping it. An owner's stop would have deleted it.
+func failedUnasked(vmi *cluster.VMI) bool {
+	return vmi.Status.Phase == virtv1.Failed && !cluster.Terminating(vmi)
 }
 
-func lost(vmi *cluster.VMI, format, node string) GuestEnd {
-	cause := fmt.Sprintf(format, node)
+func newEnd(verdict EndVerdict, reason report.Reason, message string) GuestEnd {
+	return GuestEnd{Verdict: verdict, Why: report.Why{Reason: reason, Message: message}}
+}
+
+func lost(message string) GuestEnd { return newEnd(VerdictLost, report.ReasonGuestLost, message) }
+
+// describeLoss returns the verdict on a guest that was lost on a node, for some cause. It names the migration, if one
+// was involved.
+func describeLoss(vmi *cluster.VMI, node, cause string) GuestEnd {
 	state := vmi.Status.MigrationState
+	failedInPostCopy := state != nil && state.Failed && state.Mode == virtv1.MigrationPostCopy
 	switch {
-	case state != nil && state.Failed && state.Mode == virtv1.MigrationPostCopy:
-		return verdictOn(VerdictLost, report.ReasonGuestLost,
-			"the guest was lost during its migration to %s, which failed in post-copy", state.TargetNode)
-	case state == nil, !endedAtSwitchOver(vmi):
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost: %s", cause)
+	case failedInPostCopy:
+		return lost("the guest was lost during its migration to " + state.TargetNode + ", which failed in post-copy")
+	case !endedAtSwitchOver(vmi):
+		return lost("the guest was lost: " + cause)
 	case state.TargetNode == node:
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost as it arrived from %s: %s",
-			state.SourceNode, cause)
-	default:
-		return verdictOn(VerdictLost, report.ReasonGuestLost, "the guest was lost during its migration from %s to %s",
-			state.SourceNode, state.TargetNode)
+		return lost("the guest was lost as it arrived from " + state.SourceNode + ": " + cause)
 	}
+	return lost("the guest was lost during its migration from " + state.SourceNode + " to " + state.TargetNode)
 }
 
 // endedAtSwitchOver reports whether a VMI ended during a migration, or within moments of one.
@@ -115,27 +158,34 @@ func endedAtSwitchOver(vmi *cluster.VMI) bool {
 	// This allows for the default grace period, which a guest whose pod is deleted may use up.
 	const moments = time.Minute
 	state := vmi.Status.MigrationState
-	if state == nil || state.StartTimestamp == nil || !vmi.IsFinal() {
+	hasMigrated := state != nil && state.StartTimestamp != nil
+	if !hasMigrated || !vmi.IsFinal() {
 		return false
 	}
 	return state.EndTimestamp == nil || endedAt(vmi).Sub(state.EndTimestamp.Time) <= moments
 }
 
-// podWentAtArrival is for an end that no run saw. A guest that shuts itself down leaves its pod behind.
+// podWentAtArrival reports whether a VMI ended as it arrived on a node, and its pod there is gone. That pod must have
+// been deleted, since a guest that shuts itself down leaves its pod behind.
 func podWentAtArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
-	if !vmi.IsFinal() || cluster.Terminating(vmi) || !endedAtSwitchOver(vmi) {
+	if cluster.Terminating(vmi) || !endedAtSwitchOver(vmi) {
 		return false
 	}
 	state := vmi.Status.MigrationState
 	return state.TargetNode == vmi.Status.NodeName && s.Pods.Get(vmi.Namespace, state.TargetPod) == nil
 }
 
+// endedAt returns when a VMI entered its phase, which must be a final one.
 // endedAt is for a VMI that is final.
 func endedAt(vmi *cluster.VMI) time.Time { return cluster.PhaseEntered(vmi, vmi.Status.Phase) }
 
 // shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
 func shutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {
-	strategy := s.EvictionStrategy(vmi)
-	return strategy == virtv1.EvictionStrategyNone ||
-		strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vmi.IsMigratable()
+	switch s.EvictionStrategy(vmi) {
+	case virtv1.EvictionStrategyNone:
+		return true
+	case virtv1.EvictionStrategyLiveMigrateIfPossible:
+		return !vmi.IsMigratable()
+	}
+	return false
 }

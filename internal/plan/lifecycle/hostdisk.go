@@ -8,7 +8,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// HostDisk names a disk that is a file on the VM's node, of which the scheduler knows nothing.
+// HostDisk names a disk of a guest's next boot that is a file on its node, or returns "". The scheduler knows
+// nothing of such a disk. Either the VM or the VMI may be nil.
 func HostDisk(vm *cluster.VM, vmi *cluster.VMI) string {
 	for _, volume := range cluster.NextBoot(vm, vmi).Spec.Volumes {
 		if disk := volume.HostDisk; disk != nil && !ptr.Deref(disk.Shared, false) {
@@ -18,7 +19,7 @@ func HostDisk(vm *cluster.VM, vmi *cluster.VMI) string {
 	return ""
 }
 
-// MayStartElsewhere reports whether a VM may be started while its node is out.
+// MayStartElsewhere reports whether a VM may be started while its node is out: whether it has no hostDisk.
 func MayStartElsewhere(vm *cluster.VM) bool {
 	return HostDisk(vm, nil) == ""
 }
@@ -36,7 +37,7 @@ func NeedsPin(s *cluster.Snapshot, vm *cluster.VM, node string) bool {
 	return !found || selected != hostname
 }
 
-// WithPin returns a VM that has a record with the template that it will be started from.
+// WithPin returns a VM, which must have an undo record, as it will be started: pinned to a node, if it needs that.
 func WithPin(s *cluster.Snapshot, vm *cluster.VM, node string) *cluster.VM {
 	if !NeedsPin(s, vm, node) {
 		return vm

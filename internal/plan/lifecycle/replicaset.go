@@ -12,7 +12,7 @@ func IsReplica(vmi *cluster.VMI) bool {
 	return vmi != nil && cluster.ControlledBy(vmi, "VirtualMachineInstanceReplicaSet")
 }
 
-// ReplicasOf counts the VMIs of a replica set, but for those that have been told to go.
+// ReplicasOf counts the running and the Ready VMIs of a replica set, but for those that have been told to go.
 func ReplicasOf(s *cluster.Snapshot, namespace string, set types.UID) undo.Replicas {
 	count := undo.Replicas{Set: set}
 	for _, vmi := range s.VMIs.In(namespace) {
@@ -27,6 +27,7 @@ func ReplicasOf(s *cluster.Snapshot, namespace string, set types.UID) undo.Repli
 	return count
 }
 
+// staysUp reports whether a VMI runs, and its launcher is not being deleted.
 func staysUp(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	pod := s.Launcher(vmi)
 	return vmi.IsRunning() && pod != nil && !cluster.Terminating(pod)

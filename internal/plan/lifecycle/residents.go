@@ -11,7 +11,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// lossWindow is how long ago a guest may have died for that to be laid to an unfinished drain.
+// A node's residents are the VMs that its undo record lists: those that its drain found there.
+
+// lossWindow is how long ago a guest may have died for that to be blamed on an unfinished drain.
 // Its record may be weeks old, and a VM that has long been off is not started unasked.
 const lossWindow = time.Hour
 
@@ -28,9 +30,11 @@ func ResidentVMIs(s *cluster.Snapshot, node string) []*cluster.VMI {
 	return vmis
 }
 
+// unfinishedResidents returns a node's residents, unless its drain has finished or it has been fenced.
 func unfinishedResidents(s *cluster.Snapshot, node string) []undo.Resident {
 	record := undo.OfNode(s, node)
-	if record == nil || record.Drained || record.Fence != nil {
+	unfinished := record != nil && !record.Drained && record.Fence == nil
+	if !unfinished {
 		return nil
 	}
 	return record.VMs
@@ -45,21 +49,23 @@ type Loss struct {
 }
 
 // UnnoticedLosses returns the guests that have lately gone down with no run to notice: those of a node's
-// unfinished drain, and those that a restore was bringing back to it.
+// unfinished drain, and those that a restore was bringing back to it. discarded are the VMs that the user has given up.
 func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node string) []Loss {
-	diedInDrain := cluster.Filter(ResidentVMIs(s, node), func(vmi *cluster.VMI) bool {
-		return diedLately(s, vmi) && !endedAt(vmi).Before(undo.OfNode(s, node).Time.Time)
+	ended := cluster.Filter(ResidentVMIs(s, node), func(vmi *cluster.VMI) bool {
+		drainBegan := undo.OfNode(s, node).Time.Time
+		return endedLately(s, vmi) && !endedAt(vmi).Before(drainBegan)
 	})
-	diedComingHome := cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
-		return diedLately(s, vmi) && endedAtSwitchOver(vmi) && vmi.Status.MigrationState.TargetNode == node &&
-			movedByUs(s, vmi) && !hasRecord(s.VMOf(vmi)) && !slices.Contains(diedInDrain, vmi) &&
-			belongsOn(s, vmi, node)
-	})
+	for _, vmi := range s.VMIs {
+		if endedComingHome(s, vmi, node) && !slices.Contains(ended, vmi) {
+			ended = append(ended, vmi)
+		}
+	}
 	var losses []Loss
-	for _, vmi := range slices.Concat(diedInDrain, diedComingHome) {
+	for _, vmi := range ended {
 		end := JudgeEnd(s, discarded, vmi)
+		unwanted := end.Verdict == VerdictLost || end.Verdict == VerdictRestart
 		undecided := end.Verdict == VerdictOpen && s.EndingOf(vmi.UID).Cause == cluster.EndUndecided
-		if end.Verdict == VerdictLost || end.Verdict == VerdictRestart || undecided {
+		if unwanted || undecided {
 			vm := s.VMOf(vmi)
 			losses = append(losses, Loss{VMI: vmi, GuestEnd: end, Startable: NeedsStart(vm) && !WantedOff(vm)})
 		}
@@ -67,13 +73,25 @@ func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node
 	return losses
 }
 
-// belongsOn tells a guest that was coming home from one that another node's drain was sending here.
-func belongsOn(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
+// endedComingHome reports whether a guest has lately ended as a restore migrated it back to a node, and has no undo
+// record yet.
+func endedComingHome(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
+	if !endedLately(s, vmi) || !endedAtSwitchOver(vmi) {
+		return false
+	}
+	if vmi.Status.MigrationState.TargetNode != node || !movedByUs(s, vmi) {
+		return false
+	}
 	vm := s.VMOf(vmi)
-	return vm == nil || undo.VoucherOf(s, node).Vouches(vm)
+	if vm == nil {
+		return true
+	}
+	// If the node does not vouch for it, another node's drain was sending it here.
+	return !hasRecord(vm) && undo.VoucherOf(s, node).Vouches(vm)
 }
 
-func diedLately(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+// endedLately reports whether a VMI that once ran has ended within lossWindow, and is not being deleted.
+func endedLately(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	if !vmi.IsFinal() || cluster.Terminating(vmi) {
 		return false
 	}
@@ -81,6 +99,7 @@ func diedLately(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	return hasRun && s.Now.Sub(endedAt(vmi)) <= lossWindow
 }
 
+// hasRecord reports whether a VM, which may be nil, has an undo record.
 func hasRecord(vm *cluster.VM) bool { return vm != nil && vm.Annotations[undo.Annotation] != "" }
 
 // MissingResidentWarnings names the VMs of a node's unfinished drain that do not run, for no cause that is on record.
@@ -89,20 +108,20 @@ func MissingResidentWarnings(s *cluster.Snapshot, node string) []string {
 	var warnings []string
 	for _, resident := range unfinishedResidents(s, node) {
 		vm := s.VMs.Get(resident.Namespace, resident.Name)
-		if vm == nil || WantedOff(vm) || hasRecord(vm) || s.Runs(vm.Namespace, vm.Name) {
+		explained := vm == nil || WantedOff(vm) || hasRecord(vm)
+		if explained || s.Runs(vm.Namespace, vm.Name) {
 			continue
 		}
 		vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+		lead := "VM " + cluster.Key(vm) + " ran here when the drain began; "
 		switch RunStrategy(vm) {
 		case virtv1.RunStrategyRerunOnFailure:
 			if vmi == nil && len(vm.Status.StateChangeRequests) == 0 {
-				warnings = append(warnings, "VM "+cluster.Key(vm)+" ran here when the drain began; "+unseenEnd)
+				warnings = append(warnings, lead+unseenEnd)
 			}
 		case virtv1.RunStrategyAlways:
 			if vmi == nil || vmi.Status.NodeName != node {
-				warnings = append(warnings,
-					"VM "+cluster.Key(vm)+
-						" ran here when the drain began; it has gone down since, and has yet to boot again")
+				warnings = append(warnings, lead+"it has gone down since, and has yet to boot again")
 			}
 		}
 	}

@@ -11,28 +11,31 @@ import (
 // OnDrainAnnotation on a VM or VMI overrides its eviction strategy and the flags.
 const OnDrainAnnotation = "vmdrain.io/on-drain"
 
-// RunStrategy returns "" for a VM that is nil.
-func RunStrategy(vm *cluster.VM) (strategy virtv1.VirtualMachineRunStrategy) {
-	if vm != nil {
-		strategy, _ = vm.RunStrategy() // It fails only for a VM that the server would refuse.
+// RunStrategy returns a VM's run strategy, or "" if the VM is nil.
+func RunStrategy(vm *cluster.VM) virtv1.VirtualMachineRunStrategy {
+	if vm == nil {
+		return ""
 	}
+	strategy, _ := vm.RunStrategy() // It fails only for a VM that the server would refuse.
 	return strategy
 }
 
+// WantedOff reports whether a VM is being deleted, is halted, or has been asked to stop.
 func WantedOff(vm *cluster.VM) bool {
 	return cluster.Terminating(vm) || RunStrategy(vm) == virtv1.RunStrategyHalted || cluster.AskedToStop(vm)
 }
 
-// WhyNeverStartable says why a VM could not be brought back, or returns "" if it could.
+// WhyNeverStartable says why a guest could not be brought back once it is down, or returns "" if it could. Either the
+// VM or the VMI may be nil.
 func WhyNeverStartable(vm *cluster.VM, vmi *cluster.VMI) string {
-	switch {
-	case IsReplica(vmi):
+	if IsReplica(vmi) {
 		return ""
-	case vm == nil:
+	}
+	if vm == nil {
 		return "it has no VirtualMachine"
 	}
-	if strategy := RunStrategy(vm); strategy == virtv1.RunStrategyOnce ||
-		strategy == virtv1.RunStrategyWaitAsReceiver {
+	strategy := RunStrategy(vm)
+	if strategy == virtv1.RunStrategyOnce || strategy == virtv1.RunStrategyWaitAsReceiver {
 		return "its run strategy is " + string(strategy)
 	}
 	return ""
@@ -46,28 +49,31 @@ func NeedsStart(vm *cluster.VM) bool {
 
 // ObstacleToStart says why a guest that has gone down is not to be brought back, or returns "". vm may be nil.
 func ObstacleToStart(vm *cluster.VM, vmi *cluster.VMI) string {
-	finality := WhyNeverStartable(vm, vmi)
-	switch {
-	case IsReplica(vmi):
+	if IsReplica(vmi) {
 		return "its replica set runs another in its place"
-	case finality != "":
-		return finality + ", so it cannot be started again"
-	case WantedOff(vm):
+	}
+	if cause := WhyNeverStartable(vm, vmi); cause != "" {
+		return cause + ", so it cannot be started again"
+	}
+	if WantedOff(vm) {
 		return "its owner has since stopped it"
 	}
 	return ""
 }
 
-// MayStartWhileCordoned is StartsElsewhere for a node that is about to be rebooted, and has only a cordon to keep
-// VMs away.
+// MayStartWhileCordoned reports whether a VM may be started while its node is about to be rebooted, and has only a
+// cordon to keep VMs away. It may not if it is tied to the node, asks to be stopped, or tolerates the cordon.
 func MayStartWhileCordoned(s *cluster.Snapshot, vm *cluster.VM) bool {
-	return MayStartElsewhere(vm) && vm.Annotations[OnDrainAnnotation] != "stop" &&
-		!cluster.ToleratesCordon(launcher.ColdStart(s, vm, nil).Pod)
+	if !MayStartElsewhere(vm) || vm.Annotations[OnDrainAnnotation] == "stop" {
+		return false
+	}
+	return !cluster.ToleratesCordon(launcher.ColdStart(s, vm, nil).Pod)
 }
 
-// WaitsForRestore reports whether a VM that went down in a drain was to be stopped anyway, or could come back
+// WaitsForRestore reports whether a VM that went down in a node's drain was to be stopped anyway, or could come back
 // only to that node.
 func WaitsForRestore(s *cluster.Snapshot, vm *cluster.VM, node string) bool {
 	resident := undo.OfNode(s, node).Resident(vm.Namespace, vm.Name)
-	return resident != nil && resident.Stop || !MayStartWhileCordoned(s, vm)
+	wasToStop := resident != nil && resident.Stop
+	return wasToStop || !MayStartWhileCordoned(s, vm)
 }

@@ -30,7 +30,7 @@ func SignSince(signs cluster.LifeSigns, moment time.Time) string {
 
 // SignBetween says what has been heard from a node between two readings, or returns "".
 func SignBetween(before, after cluster.LifeSigns) string {
-	changed := func(a, b cluster.LifeSign) bool { return !b.Value.IsZero() && !b.Value.Equal(a.Value) }
+	changed := func(old, now cluster.LifeSign) bool { return !now.Value.IsZero() && !now.Value.Equal(old.Value) }
 	switch {
 	case changed(before.Lease, after.Lease):
 		return "its kubelet has just renewed its Lease"
@@ -40,12 +40,14 @@ func SignBetween(before, after cluster.LifeSigns) string {
 	return ""
 }
 
-// LeaseIsUndated reports whether only watching can tell if a node's kubelet still renews its Lease.
+// LeaseIsUndated reports whether a node's Lease has no time of writing by the API server's clock. Only watching it can
+// then tell whether the kubelet still renews it.
 func LeaseIsUndated(signs cluster.LifeSigns) bool {
 	return !signs.Lease.Value.IsZero() && signs.Lease.Written.IsZero()
 }
 
-// SilentSince returns the moment after which a dead node cannot have been heard from. The node may be nil.
+// SilentSince returns the moment since which a node must have been silent to count as dead: recentLife ago, or when it
+// became unreachable if that is later. The node may be nil.
 func SilentSince(node *corev1.Node, now time.Time) time.Time {
 	since := now.Add(-recentLife)
 	if node != nil && cluster.UnreachableSince(node).After(since) {
@@ -75,13 +77,16 @@ func AliveBlocker(node *corev1.Node, sign string) *report.Why {
 	return nil
 }
 
-// NotFencedBlocker is the blocker for a recovery with nobody's word that the node is off.
+// NotFencedBlocker returns the blocker for a recovery when nobody has confirmed that the node is off.
 func NotFencedBlocker() report.Why {
 	return report.Why{
-		Reason: report.ReasonNotFenced, Flag: "--powered-off",
+		Reason: report.ReasonNotFenced,
+		Flag:   "--powered-off",
 		Message: "nothing proves that the node is off: if only its network is down, " +
 			"its guests still write to their disks",
-		Remedies: remedy.Of(remedy.Say("once you have seen that it is powered off").With("--powered-off"),
-			remedy.Say("or give --fence a command that powers it off")),
+		Remedies: remedy.Of(
+			remedy.Say("once you have seen that it is powered off").With("--powered-off"),
+			remedy.Say("or give --fence a command that powers it off"),
+		),
 	}
 }

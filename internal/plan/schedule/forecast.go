@@ -3,6 +3,7 @@ package schedule
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,194 +15,233 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// forecast runs a roll in which everything goes to plan.
-type forecast struct {
-	*Roll
-	*plan.ReportBuilder
+// dryRun runs a copy of a roll, in which everything goes to plan, and reports on it.
+type dryRun struct {
+	roll *Roll
+	// snapshot is the cluster as it will be once the nodes that have been taken so far are back.
 	snapshot *cluster.Snapshot
-	start    estimate.Range
-	// ends say when each node that is out will be back.
-	ends     map[string]estimate.Range
+	// start is the roll's clock when the forecast began.
+	start estimate.Range
+	// backAt says when each node that is out will be back.
+	backAt map[string]estimate.Range
+
+	result   *plan.ReportBuilder
 	schedule report.Schedule
-	refused  []Refusal
+	leftOut  []Refusal
 	drains   []drainTime
 	visit    func(*plan.Node)
 }
 
-// Forecast returns the schedule of the rest of the roll, with its times from now. The result is
-// Incomplete if nodes are left out. It shows visit each plan, since those are too large to keep.
+// Forecast returns the schedule of the rest of the roll, with its times from now. The result is Incomplete if nodes
+// are left out. It calls visit with each node's plan, since those are too large to keep.
 func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*plan.Node)) (*report.Report, error) {
-	f := &forecast{
-		Roll:          r.Clone(),
-		ReportBuilder: plan.NewReportBuilder(s),
-		snapshot:      s,
-		start:         r.now,
-		ends:          map[string]estimate.Range{},
-		visit:         visit,
+	d := &dryRun{
+		roll:     r.Clone(),
+		snapshot: s,
+		start:    r.now,
+		backAt:   map[string]estimate.Range{},
+		result:   plan.NewReportBuilder(s),
+		visit:    visit,
 	}
-	for f.resume(); len(f.pending)+len(f.out) > 0; {
+	d.addOutNodes()
+	for len(d.roll.pending)+len(d.roll.out) > 0 {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		f.choose()
-		f.advance()
+		d.takeNodes()
+		d.advanceClock()
 	}
-	f.addLeftOut()
-	f.schedule.MaxUnavailable = r.Width
-	f.schedule.Widest = r.widest(s, f.drains)
-	f.Schedule = &f.schedule
-	f.Memory = plan.MemoryBetween(s, f.snapshot)
-	return f.Report, nil
+	d.addLeftOut()
+	d.schedule.MaxUnavailable = r.Width
+	d.schedule.Widest = r.widestUseful(s, d.drains)
+	d.result.Schedule = &d.schedule
+	d.result.Memory = plan.MemoryBetween(s, d.snapshot)
+	return d.result.Report, nil
 }
 
-// resume schedules the nodes that are out already.
-func (f *forecast) resume() {
+// addOutNodes adds the nodes that are out already, with a fresh plan for each that is still being drained.
+func (d *dryRun) addOutNodes() {
 	var nodes []*plan.Node
-	for _, o := range f.Out() {
+	for _, o := range d.roll.Out() {
 		n := &plan.Node{Name: o.Node}
-		if !o.Drained && f.snapshot.Node(o.Node) != nil {
-			n = plan.New(f.snapshot, f.options, plan.Hints{RollHints: f.Hints(o.Node), Begun: true}).Drain(o.Node)[0]
-			f.Update(n)
+		if !o.Drained && d.snapshot.Node(o.Node) != nil {
+			hints := plan.Hints{RollHints: d.roll.Hints(o.Node), Begun: true}
+			n = plan.New(d.snapshot, d.roll.options, hints).Drain(o.Node)[0]
+			d.roll.Update(n)
 		}
 		nodes = append(nodes, n)
 	}
-	f.begin(nodes)
+	d.addNodes(nodes)
 }
 
-func (f *forecast) choose() {
-	choice := f.Take(f.snapshot)
-	f.begin(choice.Taken)
+// takeNodes takes out the nodes that can go now. If none is out even then, those that were refused never will be, and
+// are left out.
+func (d *dryRun) takeNodes() {
+	choice := d.roll.Take(d.snapshot)
+	d.addNodes(choice.Taken)
+	if len(d.roll.out) == 0 {
+		d.leaveOut(choice.Refused)
+	} else {
+		d.noteDelays(choice)
+	}
+}
+
+// leaveOut gives up on some nodes. If one of them is late, it gives up on all that are still pending too.
+func (d *dryRun) leaveOut(refusals []Refusal) {
+	for _, refusal := range refusals {
+		d.roll.removeFromPending(refusal.Name)
+		d.leftOut = append(d.leftOut, refusal)
+	}
+	if !slices.ContainsFunc(refusals, Refusal.Late) {
+		return
+	}
+	for _, name := range d.roll.Pending() {
+		d.roll.removeFromPending(name)
+		d.leftOut = append(d.leftOut, AfterLateNode(name))
+	}
+}
+
+// noteDelays notes in the schedule why nodes have to wait for others, although the width would let them go.
+func (d *dryRun) noteDelays(choice Choice) {
 	for _, n := range choice.Taken {
-		if n.Awaits != "" {
-			// That is what holds it up in the end, whatever did before.
-			f.narrow(refuse(n.Name, report.ReasonOthersOut, "only its VMs move until %s is back: %s",
-				text.Some(nodesOf(f.out[:f.position(n.Name)])), n.Awaits).Finding)
+		if n.Awaits == "" {
+			continue
 		}
+		// That is what holds it up in the end, whatever did before.
+		earlier := outageNames(d.roll.out[:d.roll.indexOfOut(n.Name)])
+		message := fmt.Sprintf("only its VMs move until %s is back: %s", text.Some(earlier), n.Awaits)
+		d.setDelay(nodeFinding(n.Name, report.ReasonOthersOut, message))
+	}
+	if len(d.roll.out) >= d.roll.Width {
+		return
 	}
 	for _, refusal := range choice.Refused {
-		// A VM's arrival is soon over, so it gives way to any other cause.
-		known := slices.ContainsFunc(f.schedule.Narrowed, func(other report.Finding) bool {
-			return other.Object == refusal.Object &&
-				(other.Reason != report.ReasonArriving || refusal.Reason == report.ReasonArriving)
-		})
-		switch {
-		case len(f.out) == 0:
-			f.drop(refusal.Name)
-			f.refused = append(f.refused, refusal)
-		case refusal.Plan == nil && !refusal.Late() && !known && len(f.out) < f.Width:
-			f.narrow(refusal.Finding)
-		}
-	}
-	if len(f.out) == 0 && slices.ContainsFunc(choice.Refused, Refusal.Late) {
-		for _, name := range f.Pending() {
-			f.drop(name)
-			f.refused = append(f.refused, AfterLateNode(name))
+		waitsForOthers := !refusal.isBlocked() && !refusal.Late()
+		if waitsForOthers && d.isNewDelay(refusal.Finding) {
+			d.setDelay(refusal.Finding)
 		}
 	}
 }
 
-// narrow keeps one cause for each node.
-func (f *forecast) narrow(cause report.Finding) {
-	f.schedule.Narrowed = append(slices.DeleteFunc(f.schedule.Narrowed, func(other report.Finding) bool {
-		return other.Object == cause.Object
-	}), cause)
+// isNewDelay reports whether a cause for a node's delay should be noted: if it is the first, or replaces a VM's
+// arrival, which is soon over.
+func (d *dryRun) isNewDelay(cause report.Finding) bool {
+	for _, known := range d.schedule.Narrowed {
+		if known.Object == cause.Object {
+			return known.Reason == report.ReasonArriving && cause.Reason != report.ReasonArriving
+		}
+	}
+	return true
 }
 
-// begin adds nodes that have just been taken to the report, and their moves to the cluster.
-func (f *forecast) begin(nodes []*plan.Node) {
+// setDelay notes the cause of a node's delay, in place of any other.
+func (d *dryRun) setDelay(cause report.Finding) {
+	sameNode := func(known report.Finding) bool { return known.Object == cause.Object }
+	others := slices.DeleteFunc(d.schedule.Narrowed, sameNode)
+	d.schedule.Narrowed = slices.Concat(others, []report.Finding{cause})
+}
+
+// addNodes adds nodes that are out to the report, each with its reboot, and makes their moves in the snapshot.
+func (d *dryRun) addNodes(nodes []*plan.Node) {
+	r := d.roll
 	for _, n := range nodes {
-		f.visit(n)
-		o := f.out[f.position(n.Name)]
-		reboot, basis := f.reboot()
-		f.drains = append(f.drains, drainTimeOf(n.Timing))
-		if o.Drained {
-			reboot = f.aged(o).Remaining
+		d.visit(n)
+		d.drains = append(d.drains, drainTimeOf(n.Timing))
+		reboot, basis := r.rebootTime()
+		if o := r.out[r.indexOfOut(n.Name)]; o.Drained {
+			reboot = r.asOfNow(o).Remaining
 		}
-		if t := &n.Timing; reboot.Seconds() > 0 {
-			t.Add(report.StageMaintain, t.End, t.End.Plus(reboot), basis)
+		if reboot.Seconds() > 0 {
+			drained := n.Timing.End
+			n.Timing.Add(report.StageMaintain, drained, drained.Plus(reboot), basis)
 		}
-		f.Add(n, f.now.Minus(f.start))
-		f.ends[n.Name] = f.now.Plus(n.Timing.End).Plus(estimate.Overhead())
-		f.down = f.down.Union(n.GoingDown())
+		d.result.Add(n, r.now.Minus(d.start))
+		d.backAt[n.Name] = r.now.Plus(n.Timing.End).Plus(estimate.Overhead())
+		r.down = r.down.Union(n.GoingDown())
 	}
-	f.snapshot = after(f.snapshot, nodes...)
-	f.schedule.Peak = max(f.schedule.Peak, len(f.out))
+	d.snapshot = afterMaintenance(d.snapshot, nodes...)
+	d.schedule.Peak = max(d.schedule.Peak, len(r.out))
 }
 
-// advance moves the clock to the next moment at which another node might be taken.
-func (f *forecast) advance() {
+// advanceClock moves to the next moment at which another node might be taken, and finishes the nodes that are back
+// by then.
+func (d *dryRun) advanceClock() {
+	r := d.roll
+	if len(r.out) == 0 {
+		return
+	}
+	r.now = r.now.Beside(d.nextMoment())
+	for _, o := range r.Out() {
+		if d.backAt[o.Node].Seconds() > r.now.Seconds() {
+			continue
+		}
+		r.Finish(o.Node, 0)
+		r.assumedBack = append(r.assumedBack, o.Node)
+		if len(o.work.Restarts) > 0 {
+			r.restartSucceeded = true
+		}
+	}
+}
+
+// nextMoment returns when the first of the nodes that are out is back, or has stopped sending VMs to a pending node.
+func (d *dryRun) nextMoment() estimate.Range {
+	r := d.roll
 	var moments []estimate.Range
-	for _, o := range f.out {
-		moments = append(moments, f.ends[o.Node])
-		aged := f.aged(o)
-		if len(f.out) < f.Width &&
-			slices.ContainsFunc(f.pending, func(name string) bool { return aged.VMMovingTo(name) != "" }) {
+	for _, o := range r.out {
+		moments = append(moments, d.backAt[o.Node])
+		out := r.asOfNow(o)
+		receivesVM := func(pending string) bool { return out.VMMovingTo(pending) != "" }
+		if len(r.out) < r.Width && slices.ContainsFunc(r.pending, receivesVM) {
 			moments = append(moments, o.since.Plus(o.work.Timing.VMsGone))
 		}
 	}
-	if len(moments) == 0 {
-		return
-	}
-	f.now = f.now.Beside(slices.MinFunc(moments, func(a, b estimate.Range) int {
-		return cmp.Compare(a.Seconds(), b.Seconds())
-	}))
-	for _, o := range f.Out() {
-		if f.ends[o.Node].Seconds() <= f.now.Seconds() {
-			f.Finish(o.Node, 0)
-			f.assumed = append(f.assumed, o.Node)
-			f.trialPassed = f.trialPassed || len(o.work.Restarts) > 0
-		}
-	}
+	return slices.MinFunc(moments, func(a, b estimate.Range) int { return cmp.Compare(a.Seconds(), b.Seconds()) })
 }
 
-// addLeftOut adds the nodes that are blocked or late. They take no time.
-func (f *forecast) addLeftOut() {
+// addLeftOut adds to the report the nodes that are blocked or late, which take no time, and sets its result.
+func (d *dryRun) addLeftOut() {
+	r := d.roll
 	var blocked []*plan.Node
-	planner := plan.New(f.snapshot, f.options, plan.Hints{})
-	for _, refusal := range f.refused {
-		if refusal.Plan != nil {
+	planner := plan.New(d.snapshot, r.options, plan.Hints{})
+	for _, refusal := range d.leftOut {
+		if refusal.isBlocked() {
 			blocked = append(blocked, refusal.Plan)
 		} else { // A wider roll might have time for it.
-			f.drains = append(f.drains, drainTime{copying: loadOf(planner, refusal.Name).seconds})
+			d.drains = append(d.drains, drainTime{copying: loadOf(planner, refusal.Name).seconds})
 		}
 	}
-	if !f.SkipBlocked {
-		limitOnce(blocked, f.down, f.options.MaxShutdowns)
+	if !r.SkipBlocked {
+		recountShutdowns(blocked, r.down, r.options.MaxShutdowns)
 	}
-	f.Result = report.Drainable
-	for _, refusal := range f.refused {
-		f.Nodes = append(f.Nodes, refusal.Report(f.snapshot))
-		f.Result = report.Incomplete
+	for _, refusal := range d.leftOut {
+		d.result.Nodes = append(d.result.Nodes, refusal.Report(d.snapshot))
 	}
-	if len(blocked) > 0 && !f.SkipBlocked {
-		f.Result = report.Blocked
+	switch {
+	case len(blocked) > 0 && !r.SkipBlocked:
+		d.result.Result = report.Blocked
+	case len(d.leftOut) > 0:
+		d.result.Result = report.Incomplete
+	default:
+		d.result.Result = report.Drainable
 	}
 }
 
-// Report returns the part of a report about a node that is left out.
-func (r Refusal) Report(s *cluster.Snapshot) report.Node {
-	if r.Plan == nil {
-		n := plan.NewNodeReport(r.Name, report.Incomplete)
-		n.Remaining = []report.Finding{r.Finding}
-		n.InMaintenance = inMaintenance(s, r.Name)
-		return n
+// recountShutdowns replaces the blocked nodes' blockers for --max-shutdowns with one, on the first node that goes over
+// the limit. Each has counted only itself and the VMs that are down, and only the count of the whole roll is worth
+// offering. The limit may be nil.
+func recountShutdowns(blocked []*plan.Node, down sets.Set[string], limit *int) {
+	if limit == nil {
+		return
 	}
-	n := r.Plan.Report()
-	n.Timeline = nil
-	return n
-}
-
-// limitOnce is for the blocked nodes of a roll, each of which has counted only itself and the
-// nodes before. The first gets the whole count, which is the only one worth offering.
-func limitOnce(blocked []*plan.Node, down sets.Set[string], limit *int) {
 	var first *plan.Node
 	for _, n := range blocked {
 		n.Blockers = slices.DeleteFunc(n.Blockers, func(f report.Finding) bool {
 			return f.Reason == report.ReasonTooManyShutdowns
 		})
 		down = down.Union(n.GoingDown())
-		if limit != nil && len(down) > *limit && slices.ContainsFunc(n.VMs, (*plan.VM).ShutsDown) {
-			first = cmp.Or(first, n)
+		overLimit := len(down) > *limit && n.HasShutdowns()
+		if overLimit && first == nil {
+			first = n
 		}
 	}
 	if first != nil {

@@ -11,105 +11,141 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// standing says how far into maintenance a node is, furthest first.
-type standing int
+// progress says how far into maintenance a pending node is already, furthest first.
+type progress int
 
 const (
-	// emptied is a node that a drain has verified. It may be in the middle of a reboot.
-	emptied standing = iota
-	// begun is a node at which an earlier run stopped.
-	begun
-	begunByHand
-	inService
+	// progressDrained is a node that a drain has emptied. It may be in the middle of a reboot.
+	progressDrained progress = iota
+	// progressBegunByRoll is a node at which an earlier run of the roll stopped.
+	progressBegunByRoll
+	// progressBegunByHand is a node whose drain was begun outside the roll.
+	progressBegunByHand
+	progressNone
 )
+
+// progressOf says how far into maintenance a node is. position is its place in the order of an earlier run, or 0:
+// a node that then waited for another's storage must do so again.
+func (r *Roll) progressOf(s *cluster.Snapshot, name string) (p progress, position int) {
+	node := s.Node(name)
+	if node == nil || node.Annotations[undo.Annotation] == "" {
+		return progressNone, 0
+	}
+	p = progressBegunByHand
+	if place := undo.PlaceIn(node, r.ID); place != nil {
+		p = progressBegunByRoll
+		position = place.Turn
+	}
+	record, _ := undo.ReadNode(node)
+	drained := record != nil && record.Drained
+	if drained && undo.InMaintenance(s, node) {
+		p = progressDrained
+	}
+	return p, position
+}
 
 // load is what a node's drain has to move.
 type load struct {
-	vms, memory int64
-	seconds     float64
+	vms         int
+	memoryBytes int64
+	// seconds is the sum of the migrations' likely times.
+	seconds float64
 }
 
-func loadOf(p *plan.Planner, node string) (l load) {
+func loadOf(p *plan.Planner, node string) load {
+	var l load
 	for _, vmi := range p.Snapshot().VMIsOn(node) {
-		if !vmi.IsFinal() {
-			takes, _ := p.MigrationModel().Migration(vmi)
-			l.vms = l.vms + 1
-			l.memory = l.memory + cluster.GuestMemory(vmi)
-			l.seconds = l.seconds + takes.Seconds()
+		if vmi.IsFinal() {
+			continue
 		}
+		takes, _ := p.MigrationModel().Migration(vmi)
+		l.vms++
+		l.memoryBytes += cluster.GuestMemory(vmi)
+		l.seconds += takes.Seconds()
 	}
 	return l
 }
 
-// standingOf also returns the turn that an earlier run gave the node. One that waited for another's storage
-// must do so again.
-func (r *Roll) standingOf(s *cluster.Snapshot, name string) (_ standing, turn int) {
-	node := s.Node(name)
-	if node == nil || node.Annotations[undo.Annotation] == "" {
-		return inService, 0
-	}
-	stands := begunByHand
-	if place := undo.PlaceIn(node, r.ID); place != nil {
-		stands = begun
-		turn = place.Turn
-	}
-	if record, _ := undo.ReadNode(node); record != nil && record.Drained && undo.InMaintenance(s, node) {
-		stands = emptied
-	}
-	return stands, turn
+// candidate is a pending node, with all that decides its place in the queue.
+type candidate struct {
+	name string
+	// deferred is its index among the deferred nodes, or -1.
+	deferred int
+	progress progress
+	position int
+	load     load
 }
 
-// queue returns the pending nodes in the order in which they are looked at. Those that are
-// in maintenance already come first. Then the emptiest, since the VMs of the first nodes move
-// twice. Once a node is finished, a wide roll takes the longest first, so that the last ones end together.
+// queue returns the pending nodes in the order in which they are looked at.
 func (r *Roll) queue(p *plan.Planner) []string {
-	type rank struct {
-		load
-		deferred, turn int
-		standing       standing
+	candidates := make([]candidate, len(r.pending))
+	for i, name := range r.pending {
+		c := candidate{name: name, deferred: slices.Index(r.deferred, name), load: loadOf(p, name)}
+		c.progress, c.position = r.progressOf(p.Snapshot(), name)
+		candidates[i] = c
 	}
-	ranks := map[string]rank{}
-	for _, name := range r.pending {
-		stands, turn := r.standingOf(p.Snapshot(), name)
-		ranks[name] = rank{loadOf(p, name), slices.Index(r.deferred, name), turn, stands}
+	slices.SortStableFunc(candidates, r.compare)
+	names := make([]string, len(candidates))
+	for i, c := range candidates {
+		names[i] = c.name
 	}
-	return slices.SortedStableFunc(slices.Values(r.pending), func(a, b string) int {
-		x := ranks[a]
-		y := ranks[b]
-		first := cmp.Or(cmp.Compare(x.deferred, y.deferred), cmp.Compare(x.standing, y.standing),
-			cmp.Compare(x.turn, y.turn))
-		switch {
-		case first != 0, r.InOrder:
-			return first
-		case r.Width > 1 && len(r.finished) > 0:
-			return cmp.Or(cmp.Compare(y.seconds, x.seconds), cmp.Compare(a, b))
-		}
-		return cmp.Or(cmp.Compare(x.vms, y.vms), cmp.Compare(x.memory, y.memory), cmp.Compare(a, b))
-	})
+	return names
 }
 
-// preferences returns where VMs should go, given the nodes that are to come and how many of those could be taken now.
-// Best is a node that the roll will not touch again. Worst is the next in line, which a VM on its way there
-// would hold up.
-func (r *Roll) preferences(s *cluster.Snapshot, queue []string, free int) [][]string {
+// compare orders pending nodes. Those that are deferred come last, and those that are in maintenance already first.
+// Unless the roll keeps its order, the emptiest come next, since the VMs of the first nodes move twice. Once a node is
+// finished, a wide roll takes the slowest first instead, so that the last ones end together.
+func (r *Roll) compare(a, b candidate) int {
+	byState := cmp.Or(
+		cmp.Compare(a.deferred, b.deferred),
+		cmp.Compare(a.progress, b.progress),
+		cmp.Compare(a.position, b.position),
+	)
+	if byState != 0 || r.InOrder {
+		return byState
+	}
+	if r.Width > 1 && len(r.finished) > 0 {
+		return cmp.Or(cmp.Compare(b.load.seconds, a.load.seconds), cmp.Compare(a.name, b.name))
+	}
+	return cmp.Or(
+		cmp.Compare(a.load.vms, b.load.vms),
+		cmp.Compare(a.load.memoryBytes, b.load.memoryBytes),
+		cmp.Compare(a.name, b.name),
+	)
+}
+
+// preferredTargets returns groups of nodes for VMs to go to, the best first. queue has the nodes that are to come, of
+// which the width has free places for some now.
+//
+// Best is a node that the roll will not touch again. Worst is the next in the queue, which a VM that is migrating
+// there would hold up.
+func (r *Roll) preferredTargets(s *cluster.Snapshot, queue []string, freePlaces int) [][]string {
+	unfinished := sets.New(r.pending...).Insert(outageNames(r.out)...)
 	var done []string
-	busy := sets.New(r.pending...).Insert(nodesOf(r.out)...)
 	for _, node := range s.Nodes {
-		if !busy.Has(node.Name) {
+		if !unfinished.Has(node.Name) {
 			done = append(done, node.Name)
 		}
 	}
-	next := queue[:min(max(free, 0), len(queue))]
-	rest := queue[min(max(free, 0), len(queue)):]
-	// Where the rest do not divide by the width, some have time to spare. The VMs that
-	// have to move twice go to the fullest of them, which are then the first to be taken.
-	spare := 0
-	if len(r.finished) == 0 && !r.InOrder && len(rest) > r.Width {
-		spare = (r.Width - len(rest)%r.Width) % r.Width
-	}
-	groups := [][]string{done, rest[len(rest)-spare:], rest[:len(rest)-spare]}
+	split := min(max(freePlaces, 0), len(queue))
+	next := queue[:split]
+	later := queue[split:]
+	firstWithSlack := len(later) - r.nodesWithSlack(len(later))
+	groups := [][]string{done, later[firstWithSlack:], later[:firstWithSlack]}
 	for _, name := range slices.Backward(next) {
 		groups = append(groups, []string{name})
 	}
 	return groups
+}
+
+// nodesWithSlack returns how many of some nodes to come could take longer without delaying the end of the roll: as
+// many as the last round has places left empty. The VMs that have to move twice go to that many of the fullest nodes,
+// which are then the first to be taken. It is 0 once a node is finished, since VMs go there instead.
+func (r *Roll) nodesWithSlack(nodes int) int {
+	mayReorder := len(r.finished) == 0 && !r.InOrder
+	if !mayReorder || nodes <= r.Width {
+		return 0
+	}
+	inLastRound := nodes % r.Width
+	return (r.Width - inLastRound) % r.Width
 }

@@ -1,11 +1,13 @@
 package schedule
 
 import (
+	"slices"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 )
 
-// Outage is a node that a roll has taken, and that has yet to settle.
+// Outage is a node that a roll has taken out, and that has yet to settle.
 type Outage struct {
 	Node string
 	// Drained is set once only the command, the reboot and the settling are left.
@@ -15,13 +17,74 @@ type Outage struct {
 
 	// since is the roll's clock when the node was last planned, or drained.
 	since estimate.Range
-	work  plan.Work
+	// work is what its last plan asks of the cluster. It is zero once the node is drained.
+	work plan.Work
 }
 
-func nodesOf(outages []Outage) []string {
+func outageNames(outages []Outage) []string {
 	names := make([]string, len(outages))
 	for i, o := range outages {
 		names[i] = o.Node
 	}
 	return names
+}
+
+// isWaiting reports whether the ith node that is out can go no further until another is back.
+func (r *Roll) isWaiting(i int) bool {
+	waitsForEarlier := r.out[i].work.Waits && i > 0
+	return r.out[i].Blocked || waitsForEarlier
+}
+
+// Returning names the other nodes that will come back into service by themselves, and so are worth waiting for.
+func (r *Roll) Returning(node string) []string {
+	var names []string
+	for i, o := range r.out {
+		if o.Node != node && !r.isWaiting(i) {
+			names = append(names, o.Node)
+		}
+	}
+	return names
+}
+
+// asOfNow returns an outage as a plan needs it: with the time that has passed, and the time until the node is back.
+func (r *Roll) asOfNow(o Outage) plan.OutNode {
+	reboot, _ := r.rebootTime()
+	out := plan.OutNode{Node: o.Node, Elapsed: r.now.Minus(o.since), Work: o.work}
+	if o.Drained {
+		out.Remaining = reboot.After(out.Elapsed.Seconds())
+	} else {
+		out.Remaining = o.work.Timing.End.Plus(reboot).Plus(estimate.Overhead()).Minus(out.Elapsed)
+	}
+	return out
+}
+
+// Hints returns what the plan of a node has to know of the rest of the roll. A node that is not out counts as coming
+// after all that are.
+func (r *Roll) Hints(node string) plan.RollHints {
+	h := plan.RollHints{
+		Failed:      slices.Clone(r.failed),
+		Rolled:      slices.Clone(r.assumedBack),
+		Prefer:      r.prefer,
+		Down:        r.down.Clone(),
+		TrialPassed: r.restartSucceeded,
+	}
+	own := r.indexOfOut(node)
+	for i, o := range r.out {
+		if i == own {
+			continue
+		}
+		if own >= 0 && i > own {
+			h.Later = append(h.Later, r.asOfNow(o))
+		} else {
+			h.Earlier = append(h.Earlier, r.asOfNow(o))
+		}
+		h.LaterRestarts = append(h.LaterRestarts, o.work.Restarts...)
+		h.Down.Insert(o.work.GoingDown...)
+	}
+	for _, name := range r.pending {
+		if name != node {
+			h.LaterRestarts = append(h.LaterRestarts, r.restarts[name]...)
+		}
+	}
+	return h
 }

@@ -13,83 +13,97 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// after returns the cluster as it will be once some nodes have been drained and
-// restored. What has no other place comes back to its node, so it stays put.
-func after(s *cluster.Snapshot, nodes ...*plan.Node) *cluster.Snapshot {
-	changed := map[cluster.Object]cluster.Object{}
+// replacements has, for some objects of a snapshot, the versions that are to take their place.
+type replacements map[cluster.Object]cluster.Object
+
+// afterMaintenance returns the cluster as it will be once some nodes have been drained by their plans, and restored.
+// What has no other place comes back to its node, so it stays put.
+func afterMaintenance(s *cluster.Snapshot, nodes ...*plan.Node) *cluster.Snapshot {
+	changes := replacements{}
 	for _, n := range nodes {
-		noteChanges(s, n, changed)
-	}
-	return s.With(changed)
-}
-
-func noteChanges(s *cluster.Snapshot, n *plan.Node, changed map[cluster.Object]cluster.Object) {
-	if node := s.Node(n.Name); node != nil && restored(node) != node {
-		changed[node] = restored(node)
-	}
-	for _, vm := range n.VMs {
-		if vm.Target == "" || vm.Successor.Pod == nil || vm.Launcher == nil || vm.Action == report.VMBlocked {
-			continue
-		}
-		vmi := *vm.VMI
-		launcher := *vm.Launcher
-		vmi.Status.NodeName = vm.Target
-		launcher.Spec = vm.Successor.Pod.Spec
-		launcher.Spec.NodeName = vm.Target
-		vmi.Status.Conditions = cluster.Filter(vmi.Status.Conditions, outlastsMove)
-		for _, attachment := range cluster.Filter(s.PodsOf(vm.Launcher.UID), cluster.IsHotplug) {
-			moved := *attachment
-			moved.Spec.NodeName = vm.Target
-			changed[attachment] = &moved
-		}
-		changed[vm.VMI] = &vmi
-		changed[vm.Launcher] = &launcher
-		if active := s.ActiveMigration(vm.VMI); active != nil {
-			changed[active] = &cluster.Migration{
-				ObjectMeta: active.ObjectMeta,
-				Status:     virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded},
+		changes.restoreNode(s.Node(n.Name))
+		for _, vm := range n.VMs {
+			hasTarget := vm.Target != "" && vm.Successor.Pod != nil && vm.Action != report.VMBlocked
+			if hasTarget && vm.Launcher != nil {
+				changes.moveVM(s, vm)
+				changes.completeMigration(s, vm.VMI)
 			}
-			if target := s.TargetPod(vm.VMI, active); target != nil {
-				changed[target] = ended(target)
+		}
+		for _, pod := range n.Pods {
+			if pod.Successor.Node != "" {
+				changes.movePod(pod.Object, pod.Successor.Node)
 			}
 		}
 	}
-	for _, pod := range n.Pods {
-		if moved := *pod.Object; pod.Successor.Node != "" {
-			moved.Spec.NodeName = pod.Successor.Node
-			changed[pod.Object] = &moved
+	return s.With(changes)
+}
+
+func (r replacements) movePod(pod *corev1.Pod, node string) {
+	moved := *pod
+	moved.Spec.NodeName = node
+	r[pod] = &moved
+}
+
+// moveVM puts a VM's VMI, launcher and hot-plug pods on its target. The launcher gets the spec of its successor.
+func (r replacements) moveVM(s *cluster.Snapshot, vm *plan.VM) {
+	vmi := *vm.VMI
+	vmi.Status.NodeName = vm.Target
+	// The new launcher has been sized for any hot-plug that was pending.
+	vmi.Status.Conditions = cluster.Filter(vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+		return c.Type != virtv1.VirtualMachineInstanceVCPUChange && c.Type != virtv1.VirtualMachineInstanceMemoryChange
+	})
+	r[vm.VMI] = &vmi
+
+	pod := *vm.Launcher
+	pod.Spec = vm.Successor.Pod.Spec
+	pod.Spec.NodeName = vm.Target
+	r[vm.Launcher] = &pod
+
+	for _, attachment := range cluster.Filter(s.PodsOf(vm.Launcher.UID), cluster.IsHotplug) {
+		r.movePod(attachment, vm.Target)
+	}
+}
+
+// completeMigration ends a VMI's active migration, if it has one. Its target pod ends too, since the moved launcher
+// stands for that.
+func (r replacements) completeMigration(s *cluster.Snapshot, vmi *cluster.VMI) {
+	migration := s.ActiveMigration(vmi)
+	if migration == nil {
+		return
+	}
+	r[migration] = &cluster.Migration{
+		ObjectMeta: migration.ObjectMeta,
+		Status:     virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded},
+	}
+	if target := s.TargetPod(vmi, migration); target != nil {
+		r[target] = &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: target.Namespace, Name: target.Name},
+			Status:     corev1.PodStatus{Phase: corev1.PodSucceeded},
 		}
 	}
 }
 
-// outlastsMove is false for a pending hot-plug, which the new launcher has been sized for.
-func outlastsMove(c virtv1.VirtualMachineInstanceCondition) bool {
-	return c.Type != virtv1.VirtualMachineInstanceVCPUChange && c.Type != virtv1.VirtualMachineInstanceMemoryChange
-}
-
-func ended(pod *corev1.Pod) *corev1.Pod {
-	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		Status:     corev1.PodStatus{Phase: corev1.PodSucceeded},
+// restoreNode undoes what a drain has done to a node, and what a reboot in progress has. It ignores a node that is nil
+// or has no undo record.
+func (r replacements) restoreNode(node *corev1.Node) {
+	if node == nil {
+		return
 	}
-}
-
-// restored also mends what a reboot in progress has done to a node that is out.
-func restored(node *corev1.Node) *corev1.Node {
 	record, _ := undo.ReadNode(node)
 	if record == nil {
-		return node
+		return
 	}
-	node = node.DeepCopy()
-	record.Revert(node)
-	undo.Drop(node)
-	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable ||
-			t.Key == corev1.TaintNodeUnschedulable && !node.Spec.Unschedulable
+	restored := node.DeepCopy()
+	record.Revert(restored)
+	undo.Drop(restored)
+	restored.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	restored.Spec.Taints = slices.DeleteFunc(restored.Spec.Taints, func(t corev1.Taint) bool {
+		ofReboot := t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
+		ofLiftedCordon := t.Key == corev1.TaintNodeUnschedulable && !restored.Spec.Unschedulable
+		return ofReboot || ofLiftedCordon
 	})
-	if _, found := node.Labels[virtv1.NodeSchedulable]; found {
-		node.Labels[virtv1.NodeSchedulable] = "true"
+	if _, found := restored.Labels[virtv1.NodeSchedulable]; found {
+		restored.Labels[virtv1.NodeSchedulable] = "true"
 	}
-	return node
+	r[node] = restored
 }

@@ -13,7 +13,7 @@ import (
 func TestAHotplugIsCountedOnceInARoll(t *testing.T) {
 	snug := fixture.Allocatable(corev1.ResourceMemory, "3328Mi")
 	s := fixture.Snapshot(fixture.Node("n1", snug), fixture.Node("n2", snug), plantest.HotpluggingMemory("2Gi", "3Gi"))
-	s = after(s, plan.New(s, &plan.Options{}, plan.Hints{}).Drain("n1")...)
+	s = afterMaintenance(s, plan.New(s, &plan.Options{}, plan.Hints{}).Drain("n1")...)
 	if vm := plan.New(s, &plan.Options{}, plan.Hints{}).Drain("n2")[0].VMs[0]; vm.Target != "n1" {
 		t.Errorf("it cannot move back: %s", vm.Message)
 	}

@@ -1,5 +1,8 @@
 // Package schedule decides the order of a roll's nodes and how many go at once, and forecasts the whole roll. Like
 // package plan, on which it builds, it is pure.
+//
+// A node of a roll is pending, then out from its cordon until it has settled after its reboot, and then finished or
+// failed.
 package schedule
 
 import (
@@ -21,14 +24,20 @@ import (
 
 // Rules are the limits within which a roll is scheduled.
 type Rules struct {
+	// ID names the roll in the nodes' records.
 	ID string
 	// Width is the most nodes that may be out at once.
 	Width int
 	// Window is the time from the roll's start by which every node has to be back. Nil means any time.
 	Window *time.Duration
 	// RebootTime is assumed for a node's command, reboot and settling until one has been measured.
-	RebootTime                     time.Duration
-	NoReboot, InOrder, SkipBlocked bool
+	RebootTime time.Duration
+	// NoReboot is set if the command does not reboot the node.
+	NoReboot bool
+	// InOrder keeps the nodes in the order in which they were named.
+	InOrder bool
+	// SkipBlocked leaves blocked nodes out, and goes on with the others.
+	SkipBlocked bool
 }
 
 // Roll decides which node goes next, from what it is told has happened. It reads no
@@ -43,24 +52,25 @@ type Roll struct {
 	pending []string
 	// deferred are those of them that could not have gone even alone, and so are looked at last.
 	deferred []string
-	// out are in the order in which they were taken.
+	// out are in the order in which they were taken out.
 	out              []Outage
 	finished, failed []string
-	// assumed are the finished nodes that are back only in a forecast.
-	assumed []string
+	// assumedBack are the finished nodes that are back only in a forecast.
+	assumedBack []string
 
+	// down are the VMs that the roll has shut down, as "namespace/name".
 	down sets.Set[string]
 	// restarts has the VMs that each node was first forecast to restart.
 	restarts map[string][]report.VM
+	// restartSucceeded is set once a restarted VM has come back.
+	restartSucceeded bool
 	// prefer is where VMs should go. Its first group has the nodes that the roll will not touch again.
 	prefer [][]string
-	// reboots are the seconds that the finished nodes took from their command on.
-	reboots []float64
-	// trialPassed is set once a restarted VM has come back.
-	trialPassed bool
-	// outBefore has the undo record of each pending node that was in maintenance before the roll began. It
+	// rebootSeconds are the times that the finished nodes took from their command on.
+	rebootSeconds []float64
+	// initialRecords has the undo record that each pending node may have without counting as someone else's. It
 	// never changes.
-	outBefore map[string]string
+	initialRecords map[string]string
 }
 
 // NewRoll picks a roll up where the nodes' records say that it stands. Those that are past their command are out.
@@ -81,29 +91,33 @@ func NewRoll(s *cluster.Snapshot, names []string, rules Rules, options *plan.Opt
 			r.out = append(r.out, Outage{Node: name, Drained: true})
 		}
 	}
-	r.outBefore = r.findOutBefore(s)
-	r.prefer = r.preferences(s, r.pending, 0)
+	r.initialRecords = r.findInitialRecords(s)
+	r.prefer = r.preferredTargets(s, r.pending, 0)
 	return r
 }
 
-// Stage returns what the roll has to do next on a node.
+// Stage returns what the roll has to do next on a node. That is what its roll record says, unless the wait for its
+// return has been overtaken by events, and it has to be drained again.
 func (r Rules) Stage(node *corev1.Node) undo.Stage {
 	place := undo.PlaceIn(node, r.ID)
 	if place == nil {
 		return undo.StageMaintain
 	}
-	record, _ := undo.ReadNode(node)
-	if place.Stage == undo.StageReturn && record != nil && !place.Owns(record) {
+	if place.Stage != undo.StageReturn {
+		return place.Stage
+	}
+	if record, _ := undo.ReadNode(node); record != nil && !place.Owns(record) {
 		return undo.StageMaintain // It has been restored and drained again, and is refused until that is over.
 	}
 	inService := !node.Spec.Unschedulable || node.Annotations[undo.Annotation] == ""
-	if place.Stage == undo.StageReturn && !r.NoReboot && inService && node.Status.NodeInfo.BootID == place.Boot.ID {
-		return undo.StageMaintain // Its reboot never came, and it may run VMs again.
+	missedReboot := !r.NoReboot && node.Status.NodeInfo.BootID == place.Boot.ID
+	if inService && missedReboot {
+		return undo.StageMaintain // It may run VMs again.
 	}
-	return place.Stage
+	return undo.StageReturn
 }
 
-// Clone returns a roll that goes on by itself.
+// Clone returns a copy that can be changed without changing the roll.
 func (r *Roll) Clone() *Roll {
 	c := *r
 	c.pending = slices.Clone(r.pending)
@@ -111,10 +125,10 @@ func (r *Roll) Clone() *Roll {
 	c.out = slices.Clone(r.out)
 	c.finished = slices.Clone(r.finished)
 	c.failed = slices.Clone(r.failed)
-	c.assumed = slices.Clone(r.assumed)
+	c.assumedBack = slices.Clone(r.assumedBack)
 	c.down = r.down.Clone()
 	c.restarts = maps.Clone(r.restarts)
-	c.reboots = slices.Clone(r.reboots)
+	c.rebootSeconds = slices.Clone(r.rebootSeconds)
 	return &c
 }
 
@@ -140,112 +154,89 @@ func (r *Roll) Expect(forecast *report.Report) {
 	}
 }
 
-// Update takes the latest plan of a node that is being drained.
+// Update takes note of the latest plan of a node that is out, and is being drained.
 func (r *Roll) Update(n *plan.Node) {
-	r.out[r.position(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: n.Work()}
-	r.trialPassed = r.trialPassed || n.PassesTrial()
+	r.out[r.indexOfOut(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: n.Work()}
+	if n.PassesTrial() {
+		r.restartSucceeded = true
+	}
 }
 
-// NoteDown counts VMs that a drain has shut down.
+// NoteDown counts VMs that a drain has shut down, given as "namespace/name".
 func (r *Roll) NoteDown(names ...string) { r.down.Insert(names...) }
 
-// MarkDrained notes that a node's command begins.
+// MarkDrained notes that a node's drain is over, and its command begins.
 func (r *Roll) MarkDrained(node string) {
-	r.out[r.position(node)] = Outage{Node: node, Drained: true, since: r.now}
+	r.out[r.indexOfOut(node)] = Outage{Node: node, Drained: true, since: r.now}
 }
 
-// Finish notes that a node has settled, so long after its command began. Zero means that that is unknown.
+// Finish notes that a node has settled. reboot is the time since its command began, or zero if that is unknown.
 func (r *Roll) Finish(node string, reboot time.Duration) {
-	r.remove(node)
+	r.removeFromOut(node)
 	r.finished = append(r.finished, node)
 	if reboot > 0 {
-		r.reboots = append(r.reboots, reboot.Seconds())
+		r.rebootSeconds = append(r.rebootSeconds, reboot.Seconds())
 	}
-	// The drains under way may plan again before the next choice, and there may be no next.
-	r.prefer = slices.Concat([][]string{slices.Concat(r.prefer[0], []string{node})}, r.prefer[1:])
+	// The node is a best target from now on, since the drains under way may plan again before the next choice. The
+	// groups are copied, since clones and hints share them.
+	r.prefer = slices.Clone(r.prefer)
+	r.prefer[0] = append(slices.Clone(r.prefer[0]), node)
 }
 
-// Fail notes that a node stays out. It no longer counts against the width.
+// Fail notes that a node stays out of service. It no longer counts against the width.
 func (r *Roll) Fail(node string) {
-	r.remove(node)
+	r.removeFromOut(node)
 	r.failed = append(r.failed, node)
 }
 
-// PutBack returns a node on which nothing was done to those that are still to be taken.
+// PutBack makes a node pending again. Nothing must have been done on it.
 func (r *Roll) PutBack(node string) {
-	r.remove(node)
+	r.removeFromOut(node)
 	r.pending = slices.Insert(r.pending, 0, node)
 }
 
-func (r *Roll) position(node string) int {
-	return slices.IndexFunc(r.out, func(o Outage) bool { return o.Node == node })
+// takeOut moves a node from pending to out, with its plan.
+func (r *Roll) takeOut(n *plan.Node) {
+	r.removeFromPending(n.Name)
+	r.out = append(r.out, Outage{Node: n.Name})
+	r.Update(n)
 }
 
-func (r *Roll) remove(node string) {
+func (r *Roll) removeFromPending(node string) {
+	r.pending = without(r.pending, node)
+	r.deferred = without(r.deferred, node)
+}
+
+func (r *Roll) removeFromOut(node string) {
 	r.out = slices.DeleteFunc(r.out, func(o Outage) bool { return o.Node == node })
 }
 
-// waits reports whether the ith node that is out can go no further until another is back.
-func (r *Roll) waits(i int) bool { return r.out[i].Blocked || r.out[i].work.Waits && i > 0 }
-
-// Returning names the other nodes that are on their way back into service, and so are worth waiting for.
-func (r *Roll) Returning(node string) (names []string) {
-	for i, o := range r.out {
-		if o.Node != node && !r.waits(i) {
-			names = append(names, o.Node)
-		}
-	}
-	return names
+func (r *Roll) indexOfOut(node string) int {
+	return slices.IndexFunc(r.out, func(o Outage) bool { return o.Node == node })
 }
 
-// reboot returns the time from a node's command until it has settled, and what that rests on.
-func (r *Roll) reboot() (estimate.Range, string) {
-	if len(r.reboots) == 0 {
-		return estimate.About(r.RebootTime.Seconds()),
-			fmt.Sprintf("an assumed %s for each node's command and reboot", text.Duration(r.RebootTime.Seconds()))
-	}
-	var mean float64
-	for _, seconds := range r.reboots {
-		mean += seconds / float64(len(r.reboots))
-	}
-	return estimate.About(mean), fmt.Sprintf("a measured %s for each node's command and reboot", text.Duration(mean))
+// without returns a copy of some names that lacks one.
+func without(names []string, name string) []string {
+	return cluster.Filter(names, func(other string) bool { return other != name })
 }
 
-// Hints returns what the plan of a node has to know. One that is not out is taken to come after all that are.
-func (r *Roll) Hints(node string) plan.RollHints {
-	h := plan.RollHints{
-		Failed: slices.Clone(r.failed),
-		Rolled: slices.Clone(r.assumed),
-		Prefer: r.prefer,
-		Down:   r.down.Clone(),
+// rebootTime returns the time from a node's command until it has settled: the mean of those that have been measured,
+// or else the assumed one. basis says which.
+func (r *Roll) rebootTime() (takes estimate.Range, basis string) {
+	seconds := r.RebootTime.Seconds()
+	source := "an assumed"
+	if len(r.rebootSeconds) > 0 {
+		seconds = mean(r.rebootSeconds)
+		source = "a measured"
 	}
-	h.TrialPassed = r.trialPassed
-	side := &h.Earlier
-	for _, o := range r.out {
-		if o.Node == node {
-			side = &h.Later
-			continue
-		}
-		*side = append(*side, r.aged(o))
-		h.LaterRestarts = append(h.LaterRestarts, o.work.Restarts...)
-		h.Down.Insert(o.work.GoingDown...)
-	}
-	for _, name := range r.pending {
-		if name != node {
-			h.LaterRestarts = append(h.LaterRestarts, r.restarts[name]...)
-		}
-	}
-	return h
+	basis = fmt.Sprintf("%s %s for each node's command and reboot", source, text.Duration(seconds))
+	return estimate.About(seconds), basis
 }
 
-// aged returns an outage as it stands now.
-func (r *Roll) aged(o Outage) plan.OutNode {
-	reboot, _ := r.reboot()
-	out := plan.OutNode{Node: o.Node, Elapsed: r.now.Minus(o.since), Work: o.work}
-	if o.Drained {
-		out.Remaining = reboot.After(out.Elapsed.Seconds())
-	} else {
-		out.Remaining = o.work.Timing.End.Plus(reboot).Plus(estimate.Overhead()).Minus(out.Elapsed)
+func mean(values []float64) float64 {
+	var result float64
+	for _, value := range values {
+		result += value / float64(len(values))
 	}
-	return out
+	return result
 }

@@ -39,7 +39,7 @@ func TestResuming(t *testing.T) {
 	} {
 		r := NewRoll(snapshotOf(fixture.Node("a", test.node...)), []string{"a"},
 			Rules{ID: rollID, Width: 1, NoReboot: test.noReboot}, &plan.Options{})
-		if got := fmt.Sprint(r.Pending(), nodesOf(r.Out()), r.Finished()); got != test.want {
+		if got := fmt.Sprint(r.Pending(), outageNames(r.Out()), r.Finished()); got != test.want {
 			t.Errorf("%s: pending, out and finished are %s, want %s", name, got, test.want)
 		}
 	}

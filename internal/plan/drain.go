@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// drain is the outcome of deciding on some nodes together.
+type drain struct {
+	nodes []*Node
+	// forecast has all the VMs and pods placed. afterVMs has the VMs placed, and the pods still where they are.
+	forecast, afterVMs *fit.Forecast
+	// reserved says for which VMs that are down room was kept.
+	reserved reservation
+	// shutdowns has the VMs that have yet to go down or to come back, in batches that go one after another.
+	shutdowns [][]*VM
+	// tooManyShutdowns is set if they are more than --max-shutdowns allows.
+	tooManyShutdowns bool
+}
+
+// Drain plans the emptying of nodes, in order, with all of them cordoned. Each must be in the snapshot.
+func (p *Planner) Drain(names ...string) []*Node {
+	d := p.decide(names)
+	offerFlags(p, d.nodes)
+	if p.options.Overlap {
+		chooseOverlap(p.snapshot, d)
+	}
+	estimateDrain(p, d)
+	memory := memoryOf(p.snapshot, p.model.Forecast(fit.Scenario{}), d.forecast)
+	webhooks := webhookCheck{
+		snapshot:    p.snapshot,
+		forecast:    d.forecast,
+		draining:    names,
+		interrupted: p.hints.Interrupted,
+	}
+	storage := p.newStorageCheck(names)
+	for _, n := range d.nodes {
+		n.memory = memory
+		d.reserved.warn(n)
+		warnOfVMs(p.snapshot, p.budgets, n)
+		warnOfPods(p.snapshot, n)
+		storage.warn(n)
+		webhooks.check(n, p.services.failClosed)
+	}
+	return d.nodes
+}
+
+// Verdicts is Drain without the offers of flags, the estimates and most warnings, and so is quicker.
+func (p *Planner) Verdicts(names ...string) []*Node { return p.decide(names).nodes }
+
+// decide gives every VM, pod and budget its verdict. If a VM is left without room because it may be stopped, and
+// then turns out to be blocked, it starts again with that VM protected.
+func (p *Planner) decide(names []string) *drain {
+	ranks := ranking{options: p.options, protected: sets.New[report.Object]()}
+	for {
+		d := p.decideOnce(names, ranks)
+		protectedMore := ranks.protectBlocked(d.nodes, p.approval)
+		if !protectedMore {
+			return d
+		}
+	}
+}
+
+// decideOnce decides in the order in which a drain acts: on the nodes, the VMs, the pods, and then their budgets.
+func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
+	free := p.newCapacity(names)
+	d := &drain{forecast: free.forecast}
+	p.reserveForOutNodes(free.forecast)
+	d.reserved = p.reserveForDownVMs(free, names)
+
+	for _, name := range names {
+		n := &Node{Name: name, InMaintenance: slices.Contains(p.inMaintenance, name), object: p.snapshot.Node(name)}
+		d.nodes = append(d.nodes, n)
+		p.findVMs(n)
+		checkNode(p.snapshot, free, n)
+		p.newQuorumCheck(n, names).run()
+		warnOfMachineConfig(n)
+	}
+	p.blockNeededNode(d.nodes, d.reserved.unplaced)
+
+	vms := vmDecider{Planner: p, capacity: free, nodes: d.nodes, ranks: ranks, unsized: d.reserved.unsized}
+	vms.decideAll()
+	p.blockRestartsAfterFailure(d.nodes)
+	d.shutdowns = batchShutdowns(d.nodes)
+	p.chainShutdowns(d.shutdowns, names)
+	d.tooManyShutdowns = limitShutdowns(d.nodes, p.hints.Down, p.options.MaxShutdowns)
+	d.afterVMs = free.forecast.Fork()
+
+	pods := podDecider{Planner: p, forecast: free.forecast}
+	for _, n := range d.nodes {
+		pods.decideAll(n)
+	}
+	p.decideBudgets(d)
+
+	storage := p.newStorageCheck(names)
+	for _, n := range d.nodes {
+		waitForBackups(n)
+		p.waitForExitingLaunchers(n)
+		storage.waitForEarlierNodes(n)
+		storage.blockAfterFailedNodes(n)
+	}
+	return d
+}

@@ -1,0 +1,72 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// Hints are what a run knows beyond the snapshot.
+type Hints struct {
+	// Begun is set for every plan of a run but the first.
+	Begun bool
+	// Migrating are the VMIs that this run set out to migrate. Whatever becomes of
+	// that, they are never shut down instead.
+	Migrating sets.Set[types.UID]
+	// Avoid lists, for a VMI, the nodes that it has failed to reach.
+	Avoid map[types.UID][]string
+	// Returned are the pods that came back to the node in place of evicted ones.
+	Returned sets.Set[types.UID]
+	// Respected are the budgets that the run's first plan said it would not open.
+	Respected sets.Set[types.NamespacedName]
+	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
+	Interrupted sets.Set[types.NamespacedName]
+	// StrayRecords are the VMIs whose VMs had a stray record before the run's own record came to vouch for them.
+	StrayRecords sets.Set[types.UID]
+	RollHints
+}
+
+// Respect adds to Respected the budgets that the plans of some nodes leave alone on every one of them, so that no
+// later plan of the run opens those.
+func (h *Hints) Respect(nodes []*Node) {
+	respected := sets.New[types.NamespacedName]()
+	others := sets.New[types.NamespacedName]()
+	for _, n := range nodes {
+		for _, v := range n.Budgets {
+			key := types.NamespacedName{Namespace: v.Namespace, Name: v.Name}
+			if v.Action == report.BudgetRespect || v.Action == report.BudgetSurge {
+				respected.Insert(key)
+			} else {
+				others.Insert(key)
+			}
+		}
+	}
+	maps.Copy(h.Respected, respected.Difference(others))
+}
+
+// RollHints tell the plan of one node about the rest of its roll.
+type RollHints struct {
+	// Earlier and Later are the other nodes that are out, by whether their drains began before this one's.
+	Earlier, Later []OutNode
+	// Failed are the nodes that are out, and are not expected back.
+	Failed []string
+	// Rolled are the nodes that will be back by then, whatever their pods look like now.
+	Rolled []string
+	// Prefer has groups of nodes for VMs and pods to go to, the best first.
+	Prefer [][]string
+	// Down are the VMs that the other nodes' drains shut down, as "namespace/name".
+	Down sets.Set[string]
+	// LaterRestarts are the VMs that are still to be restarted on the other nodes.
+	LaterRestarts []report.VM
+	// TrialPassed is set once a VM that the run has restarted has come back, on whichever node.
+	TrialPassed bool
+}
+
+// OtherNodes names the roll's other nodes that are out.
+func (h RollHints) OtherNodes() []string {
+	return slices.Concat(outNodeNames(h.Earlier), outNodeNames(h.Later))
+}

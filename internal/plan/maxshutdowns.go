@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// GoingDown returns, as "namespace/name", the VMs that the plan shuts down, and those that the node's maintenance has
+// shut down so far.
+func (n *Node) GoingDown() sets.Set[string] {
+	down := sets.New(n.record.DownVMs()...)
+	for _, vm := range n.VMs {
+		name := vm.Ref().String()
+		if vm.ShutsDown() || vm.Reason == report.ReasonResumed {
+			down.Insert(name)
+		} else if !vm.Underway {
+			down.Delete(name) // Its shutdown was recorded but never began, and now it has another verdict.
+		}
+	}
+	return down
+}
+
+// HasShutdowns reports whether any of the node's VMs is still to be restarted or stopped.
+func (n *Node) HasShutdowns() bool { return slices.ContainsFunc(n.VMs, (*VM).ShutsDown) }
+
+// limitShutdowns blocks the first node that has shutdowns if more VMs would go down than a limit allows, and reports
+// whether it did. The limit may be nil. elsewhere are the VMs that the rest of a roll shuts down; each VM counts once.
+func limitShutdowns(nodes []*Node, elsewhere sets.Set[string], limit *int) bool {
+	first := slices.IndexFunc(nodes, (*Node).HasShutdowns)
+	if limit == nil || first < 0 {
+		return false
+	}
+	down := elsewhere
+	for _, n := range nodes {
+		down = down.Union(n.GoingDown())
+	}
+	if len(down) <= *limit {
+		return false
+	}
+	nodes[first].Block(TooManyShutdowns(down, *limit))
+	return true
+}
+
+// TooManyShutdowns is the blocker for more VMs going down than --max-shutdowns allows.
+func TooManyShutdowns(names sets.Set[string], limit int) report.Why {
+	why := report.Why{
+		Reason: report.ReasonTooManyShutdowns,
+		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s",
+			text.Count(len(names), "VM"), limit, text.Some(sets.List(names))),
+	}
+	addFlagRemedy(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
+	return why
+}

@@ -1,0 +1,167 @@
+package plan
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// OutNode is another node that the roll has taken out, and that has yet to settle.
+type OutNode struct {
+	Node string
+	// Elapsed is the time since Work was planned, and Remaining the time until the node is back.
+	Elapsed, Remaining estimate.Range
+	// Work is zero once the node has been drained.
+	Work
+}
+
+// Work is what a node's plan asks of the rest of the cluster. Unlike the plan it is small, and it never changes.
+type Work struct {
+	// Restarts are the VMs that are still to be restarted.
+	Restarts []report.VM
+	// GoingDown has "namespace/name" for each VM that is, or is to be, shut down.
+	GoingDown []string
+	Timing    Timing
+	// Waits is set if only its migrations may go ahead until the earlier nodes are back.
+	Waits bool
+
+	relocations []relocation
+	// surviving are the node's pods that carry on elsewhere.
+	surviving sets.Set[types.UID]
+}
+
+// relocation is a pod that leaves a node, and the pod that is to take its place on a target node.
+type relocation struct {
+	old, successor *corev1.Pod
+	target         string
+	// vm is the name of a launcher's VM, and empty for an ordinary pod.
+	vm string
+}
+
+// Work returns what the plan asks of the rest of the cluster.
+func (n *Node) Work() Work {
+	w := Work{
+		GoingDown: n.GoingDown().UnsortedList(),
+		Timing:    n.Timing,
+		Waits:     n.Awaits != "",
+		surviving: sets.New[types.UID](),
+	}
+	for _, vm := range n.VMs {
+		w.addVM(vm)
+	}
+	for _, pod := range n.Pods {
+		w.addPod(pod)
+	}
+	return w
+}
+
+func (w *Work) addVM(vm *VM) {
+	if vm.needsRestart() {
+		w.Restarts = append(w.Restarts, vm.VM)
+	}
+	if vm.Launcher == nil || vm.Action == report.VMStop {
+		return
+	}
+	w.surviving.Insert(vm.Launcher.UID)
+	if vm.Target != "" && vm.Successor.Pod != nil {
+		move := relocation{old: vm.Launcher, successor: vm.Successor.Pod, target: vm.Target, vm: vm.Name}
+		w.relocations = append(w.relocations, move)
+	}
+}
+
+func (w *Work) addPod(pod *Pod) {
+	if pod.Replaced {
+		w.surviving.Insert(pod.Object.UID)
+	}
+	if pod.Successor.Node != "" {
+		move := relocation{old: pod.Object, successor: pod.replacement, target: pod.Successor.Node}
+		w.relocations = append(w.relocations, move)
+	}
+}
+
+func outNodeNames(nodes []OutNode) []string {
+	names := make([]string, len(nodes))
+	for i, o := range nodes {
+		names[i] = o.Node
+	}
+	return names
+}
+
+// remainingMigrations returns the node's migrations that are forecast not to have ended, with the time that each
+// still takes.
+func (o OutNode) remainingMigrations() []estimate.Move {
+	var moves []estimate.Move
+	for _, move := range o.Timing.Moves {
+		left := move.end.Minus(o.Elapsed)
+		if left.Seconds() > 0 {
+			move.Takes = move.Takes.Capped(left)
+			moves = append(moves, move.Move)
+		}
+	}
+	return moves
+}
+
+// VMMovingTo names a VM that has yet to go from this node to a target node, or returns "".
+func (o OutNode) VMMovingTo(target string) string {
+	if o.Timing.VMsGone.Minus(o.Elapsed).Seconds() == 0 {
+		return ""
+	}
+	for _, move := range o.relocations {
+		if move.vm != "" && move.target == target {
+			return move.old.Namespace + "/" + move.vm
+		}
+	}
+	return ""
+}
+
+// reserveForOutNodes takes from a forecast the room that the roll's other drains count on, and have yet to use.
+func (p *Planner) reserveForOutNodes(forecast *fit.Forecast) {
+	for _, o := range slices.Concat(p.hints.Earlier, p.hints.Later) {
+		for _, move := range o.relocations {
+			pod := p.snapshot.Pods.Get(move.old.Namespace, move.old.Name)
+			stillThere := pod != nil && pod.UID == move.old.UID && pod.Spec.NodeName == o.Node
+			if stillThere && !p.successorIsCounted(pod) {
+				forecast.Remove(pod)
+				forecast.Assume(move.successor, move.target)
+			}
+		}
+	}
+}
+
+// successorIsCounted reports whether the pod that takes another's place exists already, or has room reserved as
+// a restart.
+func (p *Planner) successorIsCounted(pod *corev1.Pod) bool {
+	if cluster.Terminating(pod) {
+		return true
+	}
+	vmi := p.snapshot.VMIOf(pod)
+	if vmi == nil {
+		return false
+	}
+	if target := targetPodOf(p.snapshot, vmi); target != nil && target.Spec.NodeName != "" {
+		return true
+	}
+	hasMoved := vmi.Status.NodeName != pod.Spec.NodeName
+	return hasMoved || slices.Contains(p.restarting, p.snapshot.VMOf(vmi))
+}
+
+// podsLostWithEarlierNodes returns the pods that go down with the nodes that the roll took out earlier. Each has the
+// place -1 in the order of departures, which is before any pod of this drain.
+func (p *Planner) podsLostWithEarlierNodes() map[types.UID]int {
+	lost := map[types.UID]int{}
+	for _, o := range p.hints.Earlier {
+		for _, pod := range p.snapshot.PodsOn(o.Node) {
+			if !o.surviving.Has(pod.UID) {
+				lost[pod.UID] = -1
+			}
+		}
+	}
+	return lost
+}

@@ -1,0 +1,169 @@
+package schedule
+
+import (
+	"sync"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// nodeCheck judges, on one snapshot, whether a roll may take a node out now.
+type nodeCheck struct {
+	roll    *Roll
+	planner *plan.Planner
+	// allBack returns a planner for the cluster as it will be once the nodes that are out have returned.
+	allBack func() *plan.Planner
+}
+
+func (r *Roll) newNodeCheck(s *cluster.Snapshot) nodeCheck {
+	planner := plan.New(s, r.options, plan.Hints{})
+	allBack := sync.OnceValue(func() *plan.Planner {
+		var nodes []*plan.Node
+		for _, o := range r.out {
+			nodes = append(nodes, &plan.Node{Name: o.Node})
+		}
+		restored := afterMaintenance(s, nodes...)
+		if restored == s {
+			return planner
+		}
+		return plan.New(restored, r.options, plan.Hints{})
+	})
+	return nodeCheck{roll: r, planner: planner, allBack: allBack}
+}
+
+// judge plans a node's drain, and refuses the node if it is blocked, would be late, or would suffer more than if it
+// waited for the others to return. The plan is nil if none was needed to refuse it.
+func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
+	if refusal := c.refuseWithoutPlan(name); refusal != nil {
+		return nil, refusal
+	}
+	hints := c.roll.Hints(name)
+	n := c.planNode(c.planner, name, hints)
+	others := hints.OtherNodes()
+	if len(others) > 0 && couldBeBetter(n) {
+		alone := c.planAlone(name, hints)
+		if alone.Blocked() {
+			n = alone // Its own blockers are the ones to report.
+		} else if worse := worseThan(n, alone); worse != "" {
+			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.Some(others), worse)
+		}
+	}
+	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
+		refusal := refuse(name, blockers[0].Reason, "it is blocked: %s", describeBlocker(blockers[0], name))
+		refusal.Plan = n
+		return n, refusal
+	}
+	return n, c.roll.refuseIfLate(name, n.Timing.End)
+}
+
+// couldBeBetter reports whether a plan is blocked, has to wait, or costs anything.
+func couldBeBetter(n *plan.Node) bool { return n.Blocked() || n.Awaits != "" || len(costsOf(n)) > 0 }
+
+// planAlone plans a node as if the others that are out had returned.
+func (c nodeCheck) planAlone(name string, hints plan.RollHints) *plan.Node {
+	hints.Rolled = append(hints.Rolled, hints.OtherNodes()...)
+	hints.Earlier = nil
+	hints.Later = nil
+	return c.planNode(c.allBack(), name, hints)
+}
+
+// planNode plans a node's drain. Since the roll also restores the node, a record that would make that fail blocks
+// it too.
+func (c nodeCheck) planNode(p *plan.Planner, name string, hints plan.RollHints) *plan.Node {
+	n := p.WithHints(plan.Hints{RollHints: hints}).Drain(name)[0]
+	node := p.Snapshot().Node(name)
+	if _, unreadable := undo.ReadRoll(node); unreadable != nil && c.roll.ID != "" {
+		n.Block(unreadable.Why("node", node))
+	}
+	c.roll.warnOfEarlierMaintenance(n, node)
+	if !n.Blocked() {
+		n.Blockers = undo.FindProblems(p.Snapshot(), name).Certain
+	}
+	return n
+}
+
+// refuseWithoutPlan returns the refusal of a node for any cause that is cheap to find, or nil.
+func (c nodeCheck) refuseWithoutPlan(name string) *Refusal {
+	s := c.planner.Snapshot()
+	node := s.Node(name)
+	if node == nil {
+		refusal := refuse(name, report.ReasonNodeUnreachable, "it has been deleted")
+		refusal.Plan = &plan.Node{Name: name, Blockers: []report.Finding{refusal.Finding}}
+		return refusal
+	}
+	if why := c.roll.DrainedByOther(node); why != nil {
+		refusal := refuse(name, why.Reason, "%s", why.Message)
+		refusal.Remedies = why.Remedies
+		refusal.Plan = &plan.Node{Name: name, Blockers: []report.Finding{refusal.Finding}, InMaintenance: true}
+		return refusal
+	}
+	if refusal := c.roll.refuseIfLate(name, estimate.Range{}); refusal != nil {
+		return refusal
+	}
+	return c.roll.refuseForOutNodes(s, name)
+}
+
+// refuseForOutNodes refuses a node while an earlier one is waiting, or a VM is arriving on it. Otherwise it returns
+// nil.
+func (r *Roll) refuseForOutNodes(s *cluster.Snapshot, name string) *Refusal {
+	if len(r.out) == 0 {
+		return nil // Nothing would bring another choice, so the drain itself waits for a VM that is arriving.
+	}
+	for i, o := range r.out {
+		if o.Node == name {
+			return nil // It is out already, and need not yield to those that came after it.
+		}
+		if r.isWaiting(i) {
+			return refuse(name, report.ReasonOthersOut, "%s is out, and waits for other nodes itself", o.Node)
+		}
+		if vm := r.asOfNow(o).VMMovingTo(name); vm != "" {
+			return refuse(name, report.ReasonArriving, "VM %s is on its way there", vm)
+		}
+	}
+	if vm := arrivingVM(s, name); vm != "" {
+		return refuse(name, report.ReasonArriving, "VM %s is on its way there", vm)
+	}
+	return nil
+}
+
+// arrivingVM names a VM that is starting on a node or migrating to it, or returns "".
+func arrivingVM(s *cluster.Snapshot, node string) string {
+	for _, pod := range s.PodsOn(node) {
+		if !cluster.IsLauncher(pod) || cluster.Finished(pod) {
+			continue
+		}
+		vmi := s.VMIOf(pod)
+		if vmi == nil || vmi.IsFinal() {
+			continue
+		}
+		migration := s.ActiveMigration(vmi)
+		migratingHere := migration != nil && vmi.Status.NodeName != node && s.TargetPod(vmi, migration) == pod
+		if migratingHere || !vmi.IsRunning() {
+			return cluster.Key(vmi)
+		}
+	}
+	return ""
+}
+
+// refuseIfLate refuses a node that, with a drain of this length, would not be back within the window. Otherwise it
+// returns nil.
+func (r *Roll) refuseIfLate(name string, drain estimate.Range) *Refusal {
+	if r.Window == nil {
+		return nil
+	}
+	reboot, _ := r.rebootTime()
+	needs := drain.Plus(reboot).Plus(estimate.Overhead()).Seconds()
+	left := r.Window.Seconds() - r.now.Seconds()
+	switch {
+	case left <= 0:
+		return refuse(name, report.ReasonDeadline, "the window has closed")
+	case needs > left:
+		return refuse(name, report.ReasonDeadline, "it needs %s or more, and the window has %s left",
+			text.Duration(needs), text.Duration(left))
+	}
+	return nil
+}
