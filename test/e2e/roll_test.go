@@ -29,7 +29,7 @@ func TestRollMovesEachVMOnce(t *testing.T) {
 		moves := 0
 		for _, n := range rep.Nodes {
 			names = append(names, n.Name)
-			moves = moves + len(n.VMs)
+			moves += len(n.VMs)
 		}
 		if rep.Result != want || !slices.Equal(names, order) || moves != 22 {
 			t.Errorf("%s, with %d moves in the order %v", rep.Result, moves, names)
