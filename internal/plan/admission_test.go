@@ -91,7 +91,12 @@ func amount(name corev1.ResourceName, quantity string) corev1.ResourceList {
 func TestAVMGoesDownOnlyIfItsNextPodCanRun(t *testing.T) {
 	type limits = corev1.LimitRangeItem
 	const cpu, memory = corev1.ResourceCPU, corev1.ResourceMemory
-	const restarts, missing, refused, nowhere = report.ReasonStrategyNone, report.ReasonMissingObject, report.ReasonNotAdmitted, report.ReasonNoColdStart
+	const (
+		restarts = report.ReasonStrategyNone
+		missing  = report.ReasonMissingObject
+		refused  = report.ReasonNotAdmitted
+		nowhere  = report.ReasonNoColdStart
+	)
 	for name, test := range map[string]struct {
 		change func(*nextBoot)
 		reason report.Reason

@@ -11,7 +11,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
-	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -62,18 +61,18 @@ func TestAPodThatIsAboutToEndIsNoReasonToGiveAVMUp(t *testing.T) {
 	quota.Status.Used = quota.Spec.Hard
 	nodes := fixture.All(fixture.Node("n1"), fixture.Node("n2", fixture.Allocatable(corev1.ResourceMemory, "3Gi")))
 
-	if vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Second)).VMs[0]; vm.Action != report.VMMigrate ||
-		vm.Target != "n2" {
+	vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Second)).VMs[0]
+	if vm.Action != report.VMMigrate || vm.Target != "n2" {
 		t.Errorf("just after the failure: got %+v", vm.VM)
 	}
-	if vm := planN1(Options{}, nodes, quota, withFailedTarget(time.Minute)).VMs[0]; vm.Reason != report.ReasonSecondLauncher {
+	vm = planN1(Options{}, nodes, quota, withFailedTarget(time.Minute)).VMs[0]
+	if vm.Reason != report.ReasonSecondLauncher {
 		t.Errorf("a minute later: got %+v", vm.VM)
 	}
 }
 
 func TestARestartWaitsForTheRoomOfAPodThatIsAboutToEnd(t *testing.T) {
-	n := planN1(Options{},
-		twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", fixture.Eviction(virtv1.EvictionStrategyNone)))...)
+	n := planN1(Options{}, twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", none()))...)
 	if vm := n.VMs[1]; vm.Action != report.VMRestart || vm.AfterPod != "default/target" {
 		t.Errorf("got %+v", vm)
 	}
@@ -88,7 +87,7 @@ func TestAVMHasNotArrivedUntilItsMigrationHasCompleted(t *testing.T) {
 	}
 }
 
-func TestABackupIsForeseen(t *testing.T) {
+func TestABackupIsWaitedFor(t *testing.T) {
 	backedUp := func(completed bool) fixture.GuestOption {
 		return func(vmi *cluster.VMI) {
 			vmi.Status.ChangedBlockTracking = &virtv1.ChangedBlockTrackingStatus{
@@ -101,43 +100,8 @@ func TestABackupIsForeseen(t *testing.T) {
 	if n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(true)))...); len(n.Warnings) > 0 {
 		t.Errorf("after the backup: got %q", n.Warnings)
 	}
-	if vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false), plantest.OnDrain("restart")))...).VMs[0]; vm.After != "backup nightly" {
+	vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false), plantest.OnDrain("restart")))...).VMs[0]
+	if vm.After != "backup nightly" {
 		t.Errorf("its restart does not wait: %+v", vm)
-	}
-}
-
-func TestTheWayOutOfFailingMigrationsIsOneThatWorks(t *testing.T) {
-	for name, test := range map[string]struct {
-		guest      *fixture.Guest
-		mayRestart bool
-		want       string
-	}{
-		"it could boot elsewhere": {
-			fixture.VM("a", "n1"), true, "kubectl annotate vm a -n default vmdrain.io/on-drain=restart --overwrite",
-		},
-		"its VMI is annotated": {
-			fixture.VM("a", "n1", plantest.OnDrain("migrate")),
-			true,
-			"kubectl annotate vmi a -n default vmdrain.io/on-drain=restart --overwrite",
-		},
-		"no new pod starts": {
-			fixture.VM("a", "n1"), false, "kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite",
-		},
-		"it could boot only here": {
-			fixture.VM("a", "n1", pinned()),
-			true,
-			"kubectl annotate vm a -n default vmdrain.io/on-drain=stop --overwrite",
-		},
-		"it could never boot again": {fixture.VM("a", "n1").Bare(), true, ""},
-	} {
-		s := fixture.Snapshot(twoNodes(test.guest, fixture.KubeVirt("v1.9.0"))...)
-		vm := New(s, &Options{}, Hints{}).Drain("n1")[0].VMs[0]
-		got := ""
-		for _, fix := range ShutdownRemedies(s, &Options{}, []string{"n1"}, vm, test.mayRestart) {
-			got += remedy.Invocation{}.Line(fix)
-		}
-		if got != test.want {
-			t.Errorf("%s: got %q, want %q", name, got, test.want)
-		}
 	}
 }

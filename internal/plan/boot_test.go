@@ -135,16 +135,23 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				}
 				plantest.WantWords(t, vm.Message, tc.says)
 				offers := remedyOf(vm.Why)
-				if strings.Contains(offers, "--unmovable") || strings.Contains(offers, "--restart-vm") ||
-					strings.Contains(offers, "--stop-vm") || strings.Contains(offers, "--migrate-all") != tc.migrates || strings.Contains(offers, "--discard-vm") != tc.discardLifts {
-					t.Errorf("it offers %q", offers)
+				for flag, want := range map[string]bool{
+					"--unmovable":   false,
+					"--restart-vm":  false,
+					"--stop-vm":     false,
+					"--migrate-all": tc.migrates,
+					"--discard-vm":  tc.discardLifts,
+				} {
+					if strings.Contains(offers, flag) != want {
+						t.Errorf("it offers %q, which is wrong for %s", offers, flag)
+					}
 				}
 			}
 			if vm := planWith(Options{MigrateAll: true}); (vm.Action == report.VMMigrate) != tc.migrates {
 				t.Errorf("with --migrate-all: got %+v", vm.VM)
 			}
-			if vm := planWith(discarding("a")); (vm.Action == report.VMStop) != tc.discardLifts ||
-				vm.Unrecorded() != tc.discardLifts {
+			vm := planWith(discarding("a"))
+			if (vm.Action == report.VMStop) != tc.discardLifts || vm.Unrecorded() != tc.discardLifts {
 				t.Errorf("with --discard-vm: got %+v", vm.VM)
 			}
 			plantest.WantWords(t, planWith(Options{}, fixture.Unreachable()).Message, "could not boot again", tc.says)
@@ -191,8 +198,8 @@ func TestRestartsShareTheirQuota(t *testing.T) {
 
 func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 	objects := twoNodes(fixture.VM("a", "n1", none(), unmigratable, withHostDisk(false)))
-	if vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]; vm.Action != report.VMBlocked ||
-		vm.Flag != "--stop-vm=default/a" {
+	vm := planN1(Options{RestartUnmovable: true}, objects...).VMs[0]
+	if vm.Action != report.VMBlocked || vm.Flag != "--stop-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)
 	}
 	n := planN1(Options{RestartUnmovable: true, StopUnmovable: true}, objects...)
@@ -205,7 +212,8 @@ func TestAHostDiskCanOnlyBeStopped(t *testing.T) {
 func TestAShutdownWaitsForASnapshot(t *testing.T) {
 	g := fixture.VM("a", "n1", none())
 	g.VM.Status.SnapshotInProgress = new("nightly")
-	if vm := planN1(Options{}, twoNodes(g)...).VMs[0]; vm.Action != report.VMRestart || vm.After != "snapshot nightly" || !strings.Contains(vm.Message, vm.After) {
+	vm := planN1(Options{}, twoNodes(g)...).VMs[0]
+	if vm.Action != report.VMRestart || vm.After != "snapshot nightly" || !strings.Contains(vm.Message, vm.After) {
 		t.Errorf("got %+v", vm)
 	}
 }
@@ -241,7 +249,9 @@ func TestOnlyVMsThatMayGoDownHaveTheirNeedsLookedUp(t *testing.T) {
 		fixture.VM("restarts", "n1", none(), withSecret("keys")),
 		fixture.VM("given-up", "n1", withSecret("gone")))...)
 	options := discarding("given-up")
-	if got := fmt.Sprint(slices.Compact(Needs(s, New(s, &options, Hints{}).Plan("n1"), &options).References)); got != "[Secret default/gone Secret default/keys]" {
+	query := Needs(s, New(s, &options, Hints{}).Plan("n1"), &options)
+	got := fmt.Sprint(slices.Compact(query.References))
+	if got != "[Secret default/gone Secret default/keys]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -250,8 +260,8 @@ func TestNoStrategyGetsPastALossOfData(t *testing.T) {
 	root := fixture.Claim("root")
 	root.DeletionTimestamp = &root.CreationTimestamp
 	external := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyExternal), fixture.Disk("root"))
-	if vm := planN1(Options{}, twoNodes(external, root)...).VMs[0]; vm.Reason != report.ReasonClaimLost ||
-		vm.Flag != "--discard-vm=default/a" {
+	vm := planN1(Options{}, twoNodes(external, root)...).VMs[0]
+	if vm.Reason != report.ReasonClaimLost || vm.Flag != "--discard-vm=default/a" {
 		t.Errorf("got %+v", vm.VM)
 	}
 	once := fixture.VM("a", "n1", none(), withCondition(virtv1.VirtualMachineInstanceVolumesChange, ""))
@@ -262,25 +272,27 @@ func TestNoStrategyGetsPastALossOfData(t *testing.T) {
 }
 
 func TestARestartOfAVMThatHasNoVMI(t *testing.T) {
-	planBeside := func(edit func(*cluster.VM)) *VM {
+	planWithTheirs := func(edit func(*cluster.VM)) *VM {
 		theirs := fixture.VM("theirs", "n3", fixture.Memory("200Gi")).VM
 		undo.MarkRestart(theirs, "n3", "gone", false)
 		edit(theirs)
 		return planN1(Options{}, twoNodes(fixture.VM("ours", "n1", none(), fixture.Memory("200Gi")), theirs,
 			fixture.Node("n3", fixture.Cordoned(), fixture.OnRecord("theirs")))...).VMs[0]
 	}
-	if vm := planBeside(func(*cluster.VM) {}); vm.Action != report.VMBlocked {
+	if vm := planWithTheirs(func(*cluster.VM) {}); vm.Action != report.VMBlocked {
 		t.Errorf("its room is given away: %+v", vm.VM)
 	}
-	if vm := planBeside(func(vm *cluster.VM) {
+	vm := planWithTheirs(func(vm *cluster.VM) {
 		vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
-	}); vm.Action != report.VMRestart {
+	})
+	if vm.Action != report.VMRestart {
 		t.Errorf("it keeps its room though someone has stopped it: %+v", vm.VM)
 	}
-	if vm := planBeside(func(vm *cluster.VM) {
+	vm = planWithTheirs(func(vm *cluster.VM) {
 		vm.Spec.Instancetype = &virtv1.InstancetypeMatcher{Name: "large"}
 		vm.Spec.Template.Spec.Domain = virtv1.DomainSpec{}
-	}); vm.Behind != "default/theirs" {
+	})
+	if vm.Behind != "default/theirs" {
 		t.Errorf("its size is unknown, and is not waited for: %+v", vm)
 	}
 }

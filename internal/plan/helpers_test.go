@@ -36,13 +36,16 @@ func pinned() fixture.GuestOption {
 	return fixture.LikePod(fixture.Selects(corev1.LabelHostname, "n1"))
 }
 
+// wantWarning fails the test unless one of a node's warnings has all the words.
 func wantWarning(t *testing.T, n *Node, words ...string) {
 	t.Helper()
-	if !slices.ContainsFunc(n.Warnings, func(warning string) bool {
-		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(warning, word) })
-	}) {
-		t.Errorf("no warning says all of %q: %q", words, n.Warnings)
+	for _, warning := range n.Warnings {
+		isMissing := func(word string) bool { return !strings.Contains(warning, word) }
+		if !slices.ContainsFunc(words, isMissing) {
+			return
+		}
 	}
+	t.Errorf("no warning says all of %q: %q", words, n.Warnings)
 }
 
 func isBlocked(n *Node) bool { return n.Report().Result == report.Blocked }

@@ -3,16 +3,21 @@ package plan
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -140,5 +145,58 @@ func TestPlanProperties(t *testing.T) {
 				t.Errorf("seed %d: %+v", seed, vm.VM)
 			}
 		}
+	}
+}
+
+func TestANodeInMaintenanceIsNoTarget(t *testing.T) {
+	recorded := plantest.NodeAnnotation(undo.Annotation, `{"version":1,"node":"n2"}`)
+	lease := func(purpose cluster.LockPurpose, age time.Duration) cluster.Object {
+		l := &coordinationv1.Lease{
+			ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n2")),
+		}
+		l.Labels = map[string]string{cluster.LockLabel: string(purpose)}
+		l.Spec.RenewTime = new(metav1.NewMicroTime(fixture.Now().Add(-age)))
+		l.Spec.LeaseDurationSeconds = new(int32(15))
+		return l
+	}
+	for name, tc := range map[string]struct {
+		objects []cluster.Object
+		blocked bool
+	}{
+		"drained": {[]cluster.Object{fixture.Node("n2", recorded, fixture.Cordoned())}, true},
+		"drained and tainted": {
+			[]cluster.Object{
+				fixture.Node("n2", recorded, fixture.Cordoned(),
+					fixture.Taint("repair", "", corev1.TaintEffectNoExecute)),
+			},
+			true,
+		},
+		"draining, not cordoned": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Second)}, true,
+		},
+		"its drain has died": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockDrain, time.Minute)}, false,
+		},
+		"being restored": {
+			[]cluster.Object{fixture.Node("n2", recorded), lease(cluster.LockRestore, time.Second)}, false,
+		},
+		"cordoned by another": {[]cluster.Object{fixture.Node("n2", fixture.Cordoned())}, false},
+	} {
+		router := fixture.VM("router", "n1", fixture.LikePod(fixture.Tolerates(corev1.TaintNodeUnschedulable)))
+		vm := planN1(Options{}, append(tc.objects, fixture.Node("n1"), router)...).VMs[0]
+		blocked := vm.Action == report.VMBlocked
+		if blocked != tc.blocked ||
+			blocked && vm.Rejected[0].Reason != report.ReasonInMaintenance ||
+			strings.Contains(remedyOf(vm.Why), "kubectl") {
+			t.Errorf("%s: got %+v, with the remedy %q", name, vm.VM, remedyOf(vm.Why))
+		}
+	}
+}
+
+func TestTheVersionOfAnInstallationByDigest(t *testing.T) {
+	kv := fixture.KubeVirt("sha256:abab")
+	kv.Status.OperatorVersion = "v1.4.1"
+	if s := fixture.Snapshot(kv); s.CanSteer() || s.KubeVirtRelease().String() != "1.4.1" {
+		t.Errorf("got %v", s.KubeVirtRelease())
 	}
 }

@@ -105,10 +105,8 @@ func served(name string) (*corev1.Pod, *corev1.Service, *admissionv1.ServiceRefe
 		ObjectMeta: fixture.Meta(cluster.KindService, fixture.Namespace, name),
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": name}},
 	}
-	return plantest.ManagedPod(name, "n1", fixture.Labels("app", name)), service, &admissionv1.ServiceReference{
-		Namespace: fixture.Namespace,
-		Name:      name,
-	}
+	ref := &admissionv1.ServiceReference{Namespace: fixture.Namespace, Name: name}
+	return plantest.ManagedPod(name, "n1", fixture.Labels("app", name)), service, ref
 }
 
 func webhookOf(ref *admissionv1.ServiceReference) *admissionv1.ValidatingWebhookConfiguration {
@@ -189,5 +187,34 @@ func TestASingleReplicaOfAReplicationControllerIsRelaxed(t *testing.T) {
 		twoNodes(rc, pod, fixture.Budget("old", fixture.Covers("app", "old"), fixture.MinAvailable("1")))...)
 	if got := n.Budgets[0].Budget; got.Reason != report.ReasonSingleReplica {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestARenamedLauncherIsNeverRemoved(t *testing.T) {
+	options := Options{
+		Force:              true,
+		DeleteEmptyDirData: true,
+		DisableEviction:    true,
+		PodSelector:        labels.SelectorFromSet(labels.Set{"other": "pods"}),
+	}
+	for _, mark := range []fixture.PodOption{
+		fixture.Labels("kubevirt.internal.virtualization.deckhouse.io", "virt-launcher"),
+		plantest.OwnedBy("InternalVirtualizationVirtualMachineInstance"),
+	} {
+		pod := planN1(options, twoNodes(fixture.Pod("d8v-vm-db", "n1", mark))...).Pods[0]
+		if pod.Action != report.PodBlocked || pod.Flag != "" {
+			t.Errorf("got %+v", pod.Pod)
+		}
+	}
+}
+
+func TestPodsThatMountAClaimGoBeforeTheStoragePods(t *testing.T) {
+	storage := fixture.InNamespace("openshift-storage")
+	n := planN1(Options{}, twoNodes(
+		plantest.ManagedPod("export", "n1", fixture.InNamespace("kubevirt"), fixture.Mounts("disk")),
+		plantest.ManagedPod("noobaa-db", "n1", storage, fixture.Mounts("db")),
+		plantest.ManagedPod("osd", "n1", storage, fixture.Mounts("device"), fixture.Labels("app", "rook-ceph-osd")))...)
+	if osd := n.Pods[2].Wave; n.Pods[0].Wave >= osd || n.Pods[1].Wave >= osd {
+		t.Errorf("the waves are %v, %v and %v", n.Pods[0].Wave, n.Pods[1].Wave, osd)
 	}
 }

@@ -72,17 +72,18 @@ func TestANodeThatHasJoinedAgainInheritsOnlyWhatCanBeUndone(t *testing.T) {
 	undo.Halt(edited, "n1", "gone")
 	edited.Spec.RunStrategy = new(virtv1.RunStrategyManual)
 	budget := func(name, ours string) cluster.Object {
-		record := `{"version":2,"node":"n1","pod":"x","threshold":{"original":{"minAvailable":7},"ours":{"minAvailable":` + ours + `}}}`
+		record := `{"version":2,"node":"n1","pod":"x",` +
+			`"threshold":{"original":{"minAvailable":7},"ours":{"minAvailable":` + ours + `}}}`
 		return fixture.Budget(name, fixture.MinAvailable("0"), fixture.BudgetAnnotated(undo.Annotation, record))
 	}
 	for _, node := range []*corev1.Node{fixture.Node("n1", younger), fixture.Node("n1", younger, fixture.OnRecord())} {
-		if down := undo.DownVMs(fixture.Snapshot(node, stopped, edited), "n1"); len(down) != 1 ||
-			down[0].Name != "stopped" {
+		down := undo.DownVMs(fixture.Snapshot(node, stopped, edited), "n1")
+		if len(down) != 1 || down[0].Name != "stopped" {
 			t.Errorf("got %d VMs to start", len(down))
 		}
 	}
-	open := undo.OpenBudgets(fixture.Snapshot(fixture.Node("n1", younger), budget("open", "0"), budget("edited", "6")),
-		"n1")
+	s := fixture.Snapshot(fixture.Node("n1", younger), budget("open", "0"), budget("edited", "6"))
+	open := undo.OpenBudgets(s, "n1")
 	if len(open) != 1 || open[0].Name != "open" {
 		t.Errorf("got %d budgets to close", len(open))
 	}
@@ -102,7 +103,8 @@ func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
 
 func TestAStrayRecordBlocksNothing(t *testing.T) {
 	const newer = `{"version":99,"node":"%s"}`
-	const open = `{"version":3,"node":"%s","pod":"x","threshold":{"original":{"minAvailable":7},"ours":{"minAvailable":6}}}`
+	const open = `{"version":3,"node":"%s","pod":"x",` +
+		`"threshold":{"original":{"minAvailable":7},"ours":{"minAvailable":6}}}`
 	for _, node := range []string{"n1", "n2"} {
 		for _, record := range []string{newer, open} {
 			annotations := map[string]string{undo.Annotation: strings.Replace(record, "%s", node, 1)}
@@ -168,9 +170,8 @@ func TestAVMThatIsDownKeepsItsRoom(t *testing.T) {
 			true,
 		},
 	} {
-		n := planN1(Options{},
-			append(
-				test.objects, fixture.Node("n1", fixture.Cordoned()), fixture.VM("ours", "n1", fixture.Memory(big)))...)
+		ours := fixture.VM("ours", "n1", fixture.Memory(big))
+		n := planN1(Options{}, append(test.objects, fixture.Node("n1", fixture.Cordoned()), ours)...)
 		if isBlocked(n) != test.keeps {
 			t.Errorf("%s: got %+v", name, n.Report())
 		}

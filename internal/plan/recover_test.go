@@ -38,11 +38,12 @@ func TestWhatARecoveryBringsBack(t *testing.T) {
 	for _, vm := range n.VMs {
 		got[vm.Name] = fmt.Sprint(vm.Action, " ", vm.Reason, " ", vm.Target)
 	}
-	if diff := cmp.Diff(map[string]string{
+	diff := cmp.Diff(map[string]string{
 		"died-with-it": "restart NodeUnreachable n2", "replica": "restart NodeUnreachable n2",
 		"deleted-unnoticed": "restart NodeUnreachable n2", "halted": "stop ShuttingDown ",
 		"receiver": "stop NotRestartable ", "huge": "stop NoTargetNode ",
-	}, got); diff != "" {
+	}, got)
+	if diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	wantWarning(t, n, "n3", "suspect the network")

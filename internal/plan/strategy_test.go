@@ -2,7 +2,6 @@ package plan
 
 import (
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -195,71 +194,11 @@ func TestARecordIsNeverOverwritten(t *testing.T) {
 	g := fixture.VM("a", "n1", unmigratable)
 	undo.Halt(g.VM, "n2", "an-earlier-vmi")
 	g.VM.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
-	vm := planN1(
-		Options{StopUnmovable: true}, g, fixture.Node("n1"), fixture.Node("n2", fixture.StoppedOnRecord("a"))).VMs[0]
+	n2 := fixture.Node("n2", fixture.StoppedOnRecord("a"))
+	vm := planN1(Options{StopUnmovable: true}, g, fixture.Node("n1"), n2).VMs[0]
 	if vm.Reason != report.ReasonOtherMaintenance || remedyOf(vm.Why) != "kubectl vmdrain restore n2" {
 		t.Errorf("got %s %+v", vm.Action, vm.Why)
 	}
-}
-
-func TestVMsWithNothingToDecide(t *testing.T) {
-	for name, tc := range map[string]struct {
-		change func(*fixture.Guest)
-		reason report.Reason
-	}{
-		"starting": {func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Scheduled }, report.ReasonStarting},
-		"without a node yet": {func(g *fixture.Guest) {
-			g.VMI.Status.Phase = virtv1.Scheduling
-			g.VMI.Status.NodeName = ""
-		}, report.ReasonStarting},
-		"not yet assessed": {func(g *fixture.Guest) { g.VMI.Status.Conditions = nil }, report.ReasonStarting},
-		"being deleted":    {func(g *fixture.Guest) { fixture.Terminating()(g.Launcher) }, report.ReasonShuttingDown},
-		"ended, pod alive": {
-			func(g *fixture.Guest) { g.VMI.Status.Phase = virtv1.Succeeded }, report.ReasonShuttingDown,
-		},
-		"left, pod alive": {func(g *fixture.Guest) { migratedAgo(g, time.Second) }, report.ReasonLeaving},
-		"copied, node not yet changed": {func(g *fixture.Guest) {
-			g.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
-				Completed:  true,
-				TargetNode: "n2",
-			}
-		}, report.ReasonLeaving},
-		"restart requested": {func(g *fixture.Guest) {
-			undo.MarkRestart(g.VM, "n1", g.VMI.UID, false)
-			g.VM.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StopRequest}}
-		}, report.ReasonResumed},
-	} {
-		t.Run(name, func(t *testing.T) {
-			g := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible))
-			tc.change(g)
-			n := planN1(Options{Force: true, DeleteEmptyDirData: true}, g, fixture.Node("n1", fixture.OnRecord("a")),
-				fixture.Node("n2"))
-			if len(n.VMs) != 1 || !n.VMs[0].Underway || n.VMs[0].Done || n.VMs[0].Reason != tc.reason ||
-				len(n.Pods) != 0 {
-				t.Errorf("got %+v, want one VM that is waited for as %s, and no pod", n.Report(), tc.reason)
-			}
-		})
-	}
-}
-
-func TestAFinishedVMIIsNoVM(t *testing.T) {
-	g := fixture.VM("a", "n1")
-	g.VMI.Status.Phase = virtv1.Failed
-	g.Launcher.Status.Phase = corev1.PodFailed
-	if n := planN1(Options{}, twoNodes(g)...); len(n.VMs) != 0 || n.Pods[0].Action != report.PodSkip {
-		t.Errorf("got %+v", n.Report())
-	}
-}
-
-func TestLostDisksAreWarnedOf(t *testing.T) {
-	scratch := func(vmi *cluster.VMI) {
-		vmi.Spec.Volumes = []virtv1.Volume{
-			{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}},
-		}
-	}
-	wantWarning(t,
-		planN1(Options{}, twoNodes(fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyNone), scratch))...),
-		"default/a", "scratch")
 }
 
 func TestSomeoneElsesMigrationIsOnlyBorrowed(t *testing.T) {
@@ -273,5 +212,15 @@ func TestSomeoneElsesMigrationIsOnlyBorrowed(t *testing.T) {
 		if vm.Reason != report.ReasonAdopted || vm.AdoptedOnly != borrowed {
 			t.Errorf("%s: got %+v, borrowed %t", s, vm.VM, vm.AdoptedOnly)
 		}
+	}
+}
+
+func TestACrossClusterMigrationIsAdopted(t *testing.T) {
+	away := &cluster.Migration{ObjectMeta: fixture.Meta(cluster.KindMigration, fixture.Namespace, "away")}
+	away.Spec.VMIName = "a"
+	away.Spec.SendTo = &virtv1.VirtualMachineInstanceMigrationSource{MigrationID: "x"}
+	vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none(), unmigratable), away)...).VMs[0]
+	if vm.Action != report.VMMigrate || vm.Reason != report.ReasonAdopted {
+		t.Errorf("got %+v", vm.VM)
 	}
 }

@@ -114,7 +114,10 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 		}, "relax", "it is no Deployment's"},
 		"a bare ReplicaSet": {func(r r) { r.set.OwnerReferences = nil }, "relax", "it is no Deployment's"},
 		"a hostPath": {
-			func(r r) { fixture.HostPath()(r.pod); r.name() }, "relax", "it keeps data in a hostPath",
+			func(r r) {
+				fixture.HostPath()(r.pod)
+				r.name()
+			}, "relax", "it keeps data in a hostPath",
 		},
 		"a pod that is sick": {pod(fixture.UnreadyFor(time.Hour)), "relax", ""},
 		"a tolerated cordon": {
@@ -139,15 +142,16 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 			one := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
 			r.others = append(r.others, &corev1.ResourceQuota{
 				ObjectMeta: fixture.Meta(cluster.KindQuota, fixture.Namespace, "pods"),
-				Spec:       corev1.ResourceQuotaSpec{Hard: one}, Status: corev1.ResourceQuotaStatus{
-					Hard: one,
-					Used: one,
-				},
+				Spec:       corev1.ResourceQuotaSpec{Hard: one},
+				Status:     corev1.ResourceQuotaStatus{Hard: one, Used: one},
 			})
 		}, "relax", "a second pod"},
 		"no room": {pod(fixture.Selects(corev1.LabelHostname, "n1")), "relax", "no other node can take it"},
 		"a budget for more": {
-			func(r r) { fixture.MinAvailable("2")(r.pdb); r.name() }, "relax", "one more pod would not satisfy",
+			func(r r) {
+				fixture.MinAvailable("2")(r.pdb)
+				r.name()
+			}, "relax", "one more pod would not satisfy",
 		},
 		"a safety lock": {func(r r) {
 			fixture.Labels("role", "primary")(r.pod)
@@ -164,7 +168,10 @@ func TestWhatMustNotBeSurged(t *testing.T) {
 			if string(v.Action) != test.action {
 				t.Errorf("got %s: %s", v.Action, v.Message)
 			}
-			unasked := planSingleReplica(func(r r) { test.edit(r); r.options.Surge = false }).Budgets[0]
+			unasked := planSingleReplica(func(r r) {
+				test.edit(r)
+				r.options.Surge = false
+			}).Budgets[0]
 			if unasked.Action != v.Action || remedyOf(unasked.Why) != remedyOf(v.Why) {
 				t.Errorf("without the flag: %s, %s", unasked.Action, remedyOf(unasked.Why))
 			}

@@ -3,6 +3,7 @@ package plan
 import (
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -102,4 +103,72 @@ func TestARunningExportIsWarnedOf(t *testing.T) {
 		pod := fixture.Pod("virt-export-owner", "n1", plantest.OwnedBy("VirtualMachineExport"), fixture.Phase(phase))
 		wantOnlyWarning(t, planN1(Options{}, twoNodes(pod)...), want)
 	}
+}
+
+func TestWarningsOfWhatIsLost(t *testing.T) {
+	nic := func(method virtv1.InterfaceBindingMethod) fixture.GuestOption {
+		return func(vmi *cluster.VMI) {
+			vmi.Spec.Domain.Devices.Interfaces = []virtv1.Interface{{Name: "eth0", InterfaceBindingMethod: method}}
+			vmi.Spec.Networks = []virtv1.Network{
+				{Name: "eth0", NetworkSource: virtv1.NetworkSource{Pod: &virtv1.PodNetwork{}}},
+			}
+		}
+	}
+	hotplugged := fixture.VM("a", "n1", none())
+	fixture.HotpluggedDisk("scratch")(hotplugged.VMI)
+	satellite := fixture.Labels("app.kubernetes.io/component", "linstor-satellite")
+	export := fixture.Volume("shared")
+	export.Spec.CSI.VolumeHandle = "handle"
+	raised := quota(corev1.ResourceRequestsMemory, "3Gi", "2304Mi")
+	raised.Labels = map[string]string{"resourcequota.management.cattle.io/default-resource-quota": "true"}
+	harvester := fixture.KubeVirt("v1.9.0")
+	harvester.Namespace = "harvester-system"
+	for says, objects := range map[string][]cluster.Object{
+		"is paused (PausedByUser)": {
+			fixture.VM("a", "n1", none(), withCondition(virtv1.VirtualMachineInstancePaused, "PausedByUser")),
+		},
+		"template lacks (scratch)": {hotplugged},
+		"another IP address": {
+			fixture.VM("a", "n1", none(), nic(virtv1.InterfaceBindingMethod{Bridge: &virtv1.InterfaceBridge{}})),
+		},
+		"SR-IOV link (eth0)": {
+			fixture.VM("a", "n1", nic(virtv1.InterfaceBindingMethod{SRIOV: &virtv1.InterfaceSRIOV{}})),
+		},
+		"vmdrain.io/on-drain=stop": {
+			fixture.VM("a", "n1",
+				fixture.LikePod(fixture.Labels("harvesterhci.io/maintain-mode-strategy",
+					"ShutdownAndRestartAfterDisable"))),
+		},
+		"Harvester to raise the quota": {fixture.VM("a", "n1"), raised, harvester},
+		"down or in maintenance on n2": {
+			plantest.ManagedPod("here", "n1", satellite),
+			plantest.ManagedPod("there", "n2", satellite, fixture.UnreadyFor(time.Hour)),
+		},
+		"runs again: default/elsewhere": {
+			plantest.ManagedPod("nfs", "n1", fixture.Labels("longhorn.io/share-manager", "handle")),
+			fixture.VM("elsewhere", "n2", fixture.Disk("shared")),
+			fixture.Claim("shared"),
+			export,
+		},
+		"whole number as minAvailable": {
+			fixture.VM("a", "n1", fixture.LikePod(fixture.Labels("app", "pool"))),
+			fixture.Budget("pool", fixture.MaxUnavailable("1")),
+		},
+	} {
+		n := planN1(Options{}, twoNodes(objects...)...)
+		wantWarning(t, n, says)
+		if isBlocked(n) {
+			t.Errorf("%q blocks: %+v", says, n.Report().AllBlockers())
+		}
+	}
+}
+
+func TestLostDisksAreWarnedOf(t *testing.T) {
+	scratch := func(vmi *cluster.VMI) {
+		vmi.Spec.Volumes = []virtv1.Volume{
+			{Name: "scratch", VolumeSource: virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}},
+		}
+	}
+	n := planN1(Options{}, twoNodes(fixture.VM("a", "n1", none(), scratch))...)
+	wantWarning(t, n, "default/a", "scratch")
 }

@@ -16,7 +16,10 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		return plantest.NodeAnnotation("machineconfiguration.openshift.io/"+name, value)
 	}
 	record := func(r undo.Node) fixture.NodeOption {
-		return func(n *corev1.Node) { r.Header = undo.For(n.Name); r.Write(n) }
+		return func(n *corev1.Node) {
+			r.Header = undo.For(n.Name)
+			r.Write(n)
+		}
 	}
 	fenced := func(boot string) fixture.NodeOption {
 		return func(n *corev1.Node) {
@@ -82,7 +85,9 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		"fenced, and rebooted":  {node{noted, fenced("boot-1")}, Restore, Restore},
 	} {
 		s := fixture.Snapshot(fixture.Node("n1", test.node...))
-		if got, onCordon := (Options{}).ActionFor(s, "n1"), (Options{OnCordon: true}).ActionFor(s, "n1"); got != test.want || onCordon != test.onCordon {
+		got := Options{}.ActionFor(s, "n1")
+		onCordon := Options{OnCordon: true}.ActionFor(s, "n1")
+		if got != test.want || onCordon != test.onCordon {
 			t.Errorf("%s: got %d, and %d on any cordon", name, got, onCordon)
 		}
 	}

@@ -17,7 +17,11 @@ import (
 
 func TestWhatTheEndOfAGuestMeans(t *testing.T) {
 	type story = []fixture.Happening
-	const none, live, external = virtv1.EvictionStrategyNone, virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyExternal
+	const (
+		none     = virtv1.EvictionStrategyNone
+		live     = virtv1.EvictionStrategyLiveMigrate
+		external = virtv1.EvictionStrategyExternal
+	)
 	evicted := story{fixture.PodEvicted, fixture.GuestEnds}
 	deleted := story{fixture.PodDeleted, fixture.GuestEnds}
 	for name, test := range map[string]struct {

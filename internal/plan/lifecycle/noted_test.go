@@ -12,7 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-func TestTheFateOfANotedVM(t *testing.T) {
+func TestTheStateOfANotedVM(t *testing.T) {
 	type guest = *fixture.Guest
 	ended := func(phase virtv1.VirtualMachineInstancePhase) func(guest) {
 		return func(g guest) {
@@ -61,14 +61,20 @@ func TestTheFateOfANotedVM(t *testing.T) {
 		"asked to stop":              {asks(virtv1.StopRequest), nil, NotedSettled, NotedSettled},
 		"asked to restart":           {asks(virtv1.StopRequest, virtv1.StartRequest), nil, NotedRunning, NotedRunning},
 		"halted": {
-			func(g guest) { ended(virtv1.Failed)(g); g.RunStrategy(virtv1.RunStrategyHalted) }, nil, NotedSettled,
+			func(g guest) {
+				ended(virtv1.Failed)(g)
+				g.RunStrategy(virtv1.RunStrategyHalted)
+			}, nil, NotedSettled,
 			NotedSettled,
 		},
 		"deleted": {
 			func(g guest) { g.VM.DeletionTimestamp = &metav1.Time{} }, nil, NotedSettled, NotedSettled,
 		},
 		"replaced by one of its name": {
-			func(g guest) { ended(virtv1.Failed)(g); g.VM.UID = "copy" }, nil, NotedSettled, NotedSettled,
+			func(g guest) {
+				ended(virtv1.Failed)(g)
+				g.VM.UID = "copy"
+			}, nil, NotedSettled, NotedSettled,
 		},
 		"shut down after a restart": {func(g guest) {
 			ended(virtv1.Succeeded)(g)
@@ -77,11 +83,17 @@ func TestTheFateOfANotedVM(t *testing.T) {
 		}, nil, NotedSettled, NotedSettled},
 		"running anew": {func(g guest) { g.VMI.UID = "next" }, nil, NotedSettled, NotedSettled},
 		"recorded": {
-			func(g guest) { ended(virtv1.Failed)(g); undo.MarkStart(g.VM, "n1", g.VMI.UID) }, nil, NotedSettled,
+			func(g guest) {
+				ended(virtv1.Failed)(g)
+				undo.MarkStart(g.VM, "n1", g.VMI.UID)
+			}, nil, NotedSettled,
 			NotedSettled,
 		},
 		"our restart was overtaken": {
-			func(g guest) { ended(virtv1.Succeeded)(g); undo.MarkRestart(g.VM, "n1", g.VMI.UID, false) },
+			func(g guest) {
+				ended(virtv1.Succeeded)(g)
+				undo.MarkRestart(g.VM, "n1", g.VMI.UID, false)
+			},
 			nil,
 			NotedLost,
 			NotedLost,
@@ -116,5 +128,23 @@ func TestWhatWaitsForTheNodeToStartAgain(t *testing.T) {
 	if !MayStartWhileCordoned(s, fixture.VM("a", "n1").VM) || MayStartWhileCordoned(s, tolerant) ||
 		MayStartWhileCordoned(s, toStop) {
 		t.Error("only a VM that is neither to be stopped nor tolerates the cordon starts at once")
+	}
+}
+
+func TestAnEndWithNoTraceIsALossOnlyForANotedVM(t *testing.T) {
+	g := fixture.VM("a", "n1").RunStrategy(virtv1.RunStrategyManual)
+	noted := VMsToNote(fixture.Snapshot(g), "n1")[0]
+	g.VMI.Status.Phase = virtv1.Succeeded
+	g.Launcher = nil
+	s := fixture.Snapshot(g, fixture.Node("n1"))
+
+	if got := JudgeEnd(s, nil, g.VMI); got.Verdict != VerdictOpen {
+		t.Errorf("at first: got %+v, want an open verdict", got)
+	}
+	if got := JudgeUnseenEnd(s, g.VMI); got.Verdict != VerdictStopped {
+		t.Errorf("in the end: got %+v, want it stopped", got)
+	}
+	if got := StateOfNoted(s, "n1", noted); got != NotedLost {
+		t.Errorf("on a note: got %d, want it lost", got)
 	}
 }

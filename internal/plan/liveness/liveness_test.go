@@ -40,7 +40,8 @@ func TestSignsOfLife(t *testing.T) {
 		node := fixture.Node("n1", fixture.Unreachable())
 		node.Status.Conditions[0].Status = test.status
 		node.Status.Conditions[0].LastTransitionTime.Time = test.since
-		if why := AliveBlocker(node, SignSince(test.signs, SilentSince(node, fixture.Now()))); (why != nil) != test.alive {
+		why := AliveBlocker(node, SignSince(test.signs, SilentSince(node, fixture.Now())))
+		if (why != nil) != test.alive {
 			t.Errorf("%s: got %+v", name, why)
 		}
 	}

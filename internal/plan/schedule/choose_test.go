@@ -15,13 +15,13 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-// onItsWay returns a VM with a migration whose target pod has a node.
-func onItsWay(name, from, to string) cluster.Object {
+// migratingTo returns a VM with a migration whose target pod has a node.
+func migratingTo(name, from, to string) cluster.Object {
 	guest := fixture.VM(name, from)
 	migration := fixture.Migration(name, name)
 	target := guest.Launcher.DeepCopy()
-	target.Name = target.Name + "-2"
-	target.UID = target.UID + "-2"
+	target.Name += "-2"
+	target.UID += "-2"
 	target.Spec.NodeName = to
 	target.Labels[virtv1.MigrationJobLabel] = string(migration.UID)
 	return fixture.All(guest, migration, target)
@@ -51,21 +51,28 @@ func TestTake(t *testing.T) {
 		"a width of two":       {rules: wide(2), objects: objects{abc}, want: "[a b] []"},
 		"wider than the nodes": {rules: wide(5), objects: objects{abc}, want: "[a b c] []"},
 		"a node that is out already counts against the width": {
-			rules: wide(2), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
-			want: "[a] [c:Annotated]",
+			rules:   wide(2),
+			objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
+			want:    "[a] [c:Annotated]",
 		},
 		"unless it is skipped": {
-			rules: wide(2).skipping(), objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
-			want: "[a b] [c:Annotated]",
+			rules:   wide(2).skipping(),
+			objects: objects{node("a"), node("b"), node("c", drained), vm("x", "c", stuck)},
+			want:    "[a b] [c:Annotated]",
 		},
 
 		"room": {
-			rules: wide(2), objects: objects{tight, vm("y", "b", large)}, want: "[a] [b:OthersOut c:OthersOut]",
-			says: "it cannot go beside a: default/y: no node can take it",
+			rules:   wide(2),
+			objects: objects{tight, vm("y", "b", large)},
+			want:    "[a] [b:OthersOut c:OthersOut]",
+			says:    "it cannot go beside a: default/y: no node can take it",
 		},
 		"no VM is stopped for the sake of speed": {
-			rules: wide(2), options: plan.Options{StopUnmovable: true}, objects: objects{tight, vm("y", "b", large)},
-			want: "[a] [b:OthersOut c:OthersOut]", says: "default/y would have to stop",
+			rules:   wide(2),
+			options: plan.Options{StopUnmovable: true},
+			objects: objects{tight, vm("y", "b", large)},
+			want:    "[a] [b:OthersOut c:OthersOut]",
+			says:    "default/y would have to stop",
 		},
 		"a VM that would be stopped anyway": {
 			rules:   wide(2),
@@ -75,22 +82,27 @@ func TestTake(t *testing.T) {
 		"no pod is stranded for the sake of speed": {
 			rules:   inOrder(2),
 			objects: objects{tight, plantest.ManagedPod("db", "b", fixture.Requests(corev1.ResourceMemory, "6Gi"))},
-			want:    "[a] [b:OthersOut]", says: "default/db would have nowhere to run",
+			want:    "[a] [b:OthersOut]",
+			says:    "default/db would have nowhere to run",
 		},
 
 		"three control-plane nodes": {
-			rules: wide(3), objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")},
-			want: "[a] [b:OthersOut c:OthersOut]",
-			says: "it cannot go beside a: only 1 of 3 control-plane nodes would be up",
+			rules:   wide(3),
+			objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c")},
+			want:    "[a] [b:OthersOut c:OthersOut]",
+			says:    "it cannot go beside a: only 1 of 3 control-plane nodes would be up",
 		},
 		"five etcd nodes": {
-			rules: wide(3), objects: objects{nodesWith(etcd, "a", "b", "c", "d", "e")}, want: "[a b] [c:OthersOut]",
-			says: "only 2 of 5 etcd nodes would be up",
+			rules:   wide(3),
+			objects: objects{nodesWith(etcd, "a", "b", "c", "d", "e")},
+			want:    "[a b] [c:OthersOut]",
+			says:    "only 2 of 5 etcd nodes would be up",
 		},
 		"one API server stays up": {
 			rules:   wide(3),
 			objects: objects{nodesWith(fixture.ControlPlane(), "a", "b", "c"), nodesWith(etcd, "e1", "e2", "e3")},
-			want:    "[a b] [c:OthersOut]", says: "the cluster's API would go down",
+			want:    "[a b] [c:OthersOut]",
+			says:    "the cluster's API would go down",
 		},
 		"two control-plane nodes": {
 			rules:   wide(3),
@@ -120,12 +132,15 @@ func TestTake(t *testing.T) {
 		"a member that is down": {
 			rules:   wide(2),
 			objects: objects{nodesWith(etcd, "a", "b"), node("c"), node("d", etcd, fixture.Unreachable())},
-			want:    "[c] [a:Quorum b:Quorum]", says: "it is blocked: only 1 of 3",
+			want:    "[c] [a:Quorum b:Quorum]",
+			says:    "it is blocked: only 1 of 3",
 		},
 
 		"a budget that can spare one": {
-			rules: wide(3), objects: objects{abc, tiedTo("db", "1", "a", "b", "c")},
-			want: "[a] [b:OthersOut c:OthersOut]", says: "default/db",
+			rules:   wide(3),
+			objects: objects{abc, tiedTo("db", "1", "a", "b", "c")},
+			want:    "[a] [b:OthersOut c:OthersOut]",
+			says:    "default/db",
 		},
 		"a budget that can spare two": {
 			rules:   wide(3),
@@ -133,7 +148,8 @@ func TestTake(t *testing.T) {
 			want:    "[a b] [c:OthersOut]",
 		},
 		"a budget over pods that move": {
-			rules: wide(2), want: "[a b] []",
+			rules: wide(2),
+			want:  "[a b] []",
 			objects: objects{
 				abc,
 				fixture.All(fixture.DeploymentWith("web", fixture.Pod("w1", "a"), fixture.Pod("w2", "b"))...),
@@ -141,14 +157,17 @@ func TestTake(t *testing.T) {
 			},
 		},
 		"a named budget": {
-			rules: wide(3), options: plan.Options{RelaxBudgets: plantest.Names("db")},
+			rules:   wide(3),
+			options: plan.Options{RelaxBudgets: plantest.Names("db")},
 			objects: objects{abc, tiedTo("db", "0", "a", "b", "c")},
-			want:    "[a b(waits)] []", says: "budget default/db cannot spare it too",
+			want:    "[a b(waits)] []",
+			says:    "budget default/db cannot spare it too",
 		},
 		"Ceph by hosts": {
 			rules:   wide(3),
 			objects: objects{abc, plantest.OSD("a", "z1"), plantest.OSD("b", "z2"), plantest.OSD("c", "z3")},
-			want:    "[a b(waits)] []", says: "Ceph cannot spare",
+			want:    "[a b(waits)] []",
+			says:    "Ceph cannot spare",
 		},
 		"Ceph by zones": {
 			rules:   wide(2),
@@ -161,8 +180,10 @@ func TestTake(t *testing.T) {
 			want:    "[a c] []",
 		},
 		"in order, none overtakes a node that waits": {
-			rules: inOrder(3), objects: objects{abc, plantest.OSD("a", "z1"), plantest.OSD("b", "z2")},
-			want: "[a b(waits)] [c:OthersOut]", says: "b is out, and waits",
+			rules:   inOrder(3),
+			objects: objects{abc, plantest.OSD("a", "z1"), plantest.OSD("b", "z2")},
+			want:    "[a b(waits)] [c:OthersOut]",
+			says:    "b is out, and waits",
 		},
 		"LINSTOR": {
 			rules:   wide(3),
@@ -172,12 +193,16 @@ func TestTake(t *testing.T) {
 		},
 
 		"a VM is forecast to go there": {
-			rules: inOrder(3), objects: objects{abc, vm("x", "a")}, want: "[a b] [c:Arriving]",
-			says: "VM default/x is on its way there",
+			rules:   inOrder(3),
+			objects: objects{abc, vm("x", "a")},
+			want:    "[a b] [c:Arriving]",
+			says:    "VM default/x is on its way there",
 		},
 		"someone else's migration goes there": {
-			rules: wide(3), objects: objects{abc, node("other"), onItsWay("x", "other", "b")},
-			want: "[a c] [b:Arriving]", says: "VM default/x is on its way there",
+			rules:   wide(3),
+			objects: objects{abc, node("other"), migratingTo("x", "other", "b")},
+			want:    "[a c] [b:Arriving]",
+			says:    "VM default/x is on its way there",
 		},
 
 		"the window is long enough": {
@@ -186,8 +211,10 @@ func TestTake(t *testing.T) {
 			want:    "[a] []",
 		},
 		"the window has no time for the drain": {
-			rules: wide(3).within(618 * time.Second), objects: objects{abc, node("spare"), vm("x", "a")},
-			want: "[b c] [a:Deadline]", says: "the window has 10 min left",
+			rules:   wide(3).within(618 * time.Second),
+			objects: objects{abc, node("spare"), vm("x", "a")},
+			want:    "[b c] [a:Deadline]",
+			says:    "the window has 10 min left",
 		},
 		"the window has no time for a reboot": {
 			rules:   wide(1).within(time.Minute),
@@ -224,13 +251,17 @@ func TestTake(t *testing.T) {
 		},
 
 		"the shutdowns of the nodes that are out count": {
-			rules: inOrder(2), options: plan.Options{MaxShutdowns: new(1)},
+			rules:   inOrder(2),
+			options: plan.Options{MaxShutdowns: new(1)},
 			objects: objects{abc, vm("x", "a", plantest.OnDrain("stop")), vm("y", "b", plantest.OnDrain("stop"))},
-			want:    "[a] [b:TooManyShutdowns]", says: "2 VMs would go down",
+			want:    "[a] [b:TooManyShutdowns]",
+			says:    "2 VMs would go down",
 		},
 		"and those of an earlier run": {
-			rules: inOrder(1), options: plan.Options{MaxShutdowns: new(1)}, want: "[] [b:TooManyShutdowns]",
-			says: "default/x, default/y",
+			rules:   inOrder(1),
+			options: plan.Options{MaxShutdowns: new(1)},
+			want:    "[] [b:TooManyShutdowns]",
+			says:    "default/x, default/y",
 			objects: objects{fixture.Nodes("b", "c"), vm("y", "b", plantest.OnDrain("stop")),
 				node("a", func(node *corev1.Node) {
 					(&undo.Roll{
@@ -285,7 +316,8 @@ func TestTargets(t *testing.T) {
 		for _, strategy := range []string{"migrate", "restart"} {
 			s := snapshotOf(append(test.others, fixture.Nodes("a", "b"),
 				fixture.VM("x", "a", plantest.OnDrain(strategy)))...)
-			if vm := NewRoll(s, []string{"a", "b", "c", "d"}, inOrder(test.width), &plan.Options{}).Take(s).Taken[0].VMs[0]; vm.Target != test.want {
+			r := NewRoll(s, []string{"a", "b", "c", "d"}, inOrder(test.width), &plan.Options{})
+			if vm := r.Take(s).Taken[0].VMs[0]; vm.Target != test.want {
 				t.Errorf("%s, to %s: got %q, want %q", name, strategy, vm.Target, test.want)
 			}
 		}
@@ -300,7 +332,7 @@ func TestANodeIsTakenOnceTheVMHasArrived(t *testing.T) {
 	wantChoice(t, r.Take(s), "[a] [b:Arriving]")
 
 	r.Advance(time.Hour) // It is long overdue.
-	wantChoice(t, r.Take(snapshotOf(nodes, onItsWay("x", "a", "b"))), "[] [b:Arriving]")
+	wantChoice(t, r.Take(snapshotOf(nodes, migratingTo("x", "a", "b"))), "[] [b:Arriving]")
 
 	r.MarkDrained("a")
 	wantChoice(t, r.Take(snapshotOf(nodes, fixture.Node("new"), fixture.VM("x", "b"))), "[b] []")

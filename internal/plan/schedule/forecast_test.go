@@ -255,8 +255,8 @@ func TestAScheduleNamesTheCauseThatLasts(t *testing.T) {
 	s := snapshotOf(nodesWith(fixture.ControlPlane(), "a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")),
 		fixture.Pod("ballast", "c", fixture.Requests(corev1.ResourceMemory, "250Gi")))
 	r := forecastOf(t, NewRoll(s, []string{"a", "b"}, inOrder(2), &plan.Options{}), s)
-	if got := r.Schedule.Narrowed; r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 ||
-		!strings.Contains(got[0].Message, "quorum") {
+	got := r.Schedule.Narrowed
+	if r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 || !strings.Contains(got[0].Message, "quorum") {
 		t.Errorf("got %v after %v", got, r.Nodes[0].VMs)
 	}
 }
@@ -278,7 +278,10 @@ func TestAForecastCanBeCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	visited := 0
 	_, err := NewRoll(s, []string{"a", "b"}, wide(1), &plan.Options{}).
-		Forecast(ctx, s, func(*plan.Node) { visited++; cancel() })
+		Forecast(ctx, s, func(*plan.Node) {
+			visited++
+			cancel()
+		})
 	if !errors.Is(err, context.Canceled) || visited != 1 {
 		t.Errorf("got %v after %d nodes", err, visited)
 	}
@@ -306,8 +309,8 @@ func TestTheNodesOfARollOrACheckFollowEachOther(t *testing.T) {
 		},
 	} {
 		r := test.report
-		if got := fmt.Sprint(r.Nodes[1].Timeline); got != test.second || r.Estimate.Seconds != test.seconds ||
-			r.Nodes[1].Estimate.Seconds != test.seconds/2 {
+		got := fmt.Sprint(r.Nodes[1].Timeline)
+		if got != test.second || r.Estimate.Seconds != test.seconds || r.Nodes[1].Estimate.Seconds != test.seconds/2 {
 			t.Errorf("%s: got %s, %+v and %+v", name, got, r.Estimate, r.Nodes[1].Estimate)
 		}
 	}

@@ -44,8 +44,8 @@ func TestOrder(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := snapshotOf(test.objects...)
-			if got := namesIn(forecastOf(t, NewRoll(s, []string{"b", "a"}, wide(1), &plan.Options{}), s)); !slices.Equal(
-				got, test.want) {
+			got := namesIn(forecastOf(t, NewRoll(s, []string{"b", "a"}, wide(1), &plan.Options{}), s))
+			if !slices.Equal(got, test.want) {
 				t.Errorf("got %v, want %v", got, test.want)
 			}
 		})

@@ -30,8 +30,8 @@ func TestARollKeepsOffANodeThatAnotherHasDrainedSinceItBegan(t *testing.T) {
 	abandoned := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord(), placed(undo.StageMaintain, -time.Minute))
 	rebooted := fixture.Node("n2", fixture.Cordoned(), fixture.OnRecord(), placed(undo.StageReturn, -time.Minute))
 	for name, test := range map[string]struct {
-		// firstTurn is when an earlier run took n1, from the time of n2's record.
-		firstTurn   time.Duration
+		// firstRun is when an earlier run took n1, from the time of n2's record.
+		firstRun    time.Duration
 		before, now *corev1.Node
 		takes       bool
 	}{
@@ -44,11 +44,11 @@ func TestARollKeepsOffANodeThatAnotherHasDrainedSinceItBegan(t *testing.T) {
 		"drained after its turn was called off": {-time.Hour, abandoned, abandoned, false},
 		"drained after its reboot":              {-time.Hour, rebooted, rebooted, false},
 	} {
-		finished := fixture.Node("n1", placed(undo.StageFinished, test.firstTurn))
+		finished := fixture.Node("n1", placed(undo.StageFinished, test.firstRun))
 		roll := NewRoll(fixture.Snapshot(finished, test.before), []string{"n1", "n2"}, Rules{ID: "may", Width: 1},
 			&plan.Options{})
-		if choice := roll.Take(fixture.Snapshot(finished, test.now)); (len(choice.Taken) == 1) != test.takes ||
-			!test.takes && len(roll.pending) == 0 {
+		choice := roll.Take(fixture.Snapshot(finished, test.now))
+		if (len(choice.Taken) == 1) != test.takes || !test.takes && len(roll.pending) == 0 {
 			t.Errorf("%s: got %+v", name, choice)
 		}
 	}

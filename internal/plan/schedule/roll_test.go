@@ -17,7 +17,9 @@ import (
 func TestResuming(t *testing.T) {
 	awaited := func(boot string) fixture.NodeOption {
 		return func(node *corev1.Node) {
-			(&undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageReturn, Boot: undo.Boot{ID: boot}}).Write(node)
+			record := &undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageReturn}
+			record.Boot.ID = boot
+			record.Write(node)
 		}
 	}
 	const pending, out, finished = "[a] [] []", "[] [a] []", "[] [] [a]"

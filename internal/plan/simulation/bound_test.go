@@ -13,12 +13,13 @@ func lowerBound(s scenario) time.Duration {
 	shortestReboot := time.Duration(math.MaxInt64)
 	for _, name := range s.names {
 		n := s.node(name)
-		reboots = reboots + n.reboot + n.settling
+		reboots += n.reboot + n.settling
 		shortestReboot = min(shortestReboot, n.reboot+n.settling)
 	}
 	for _, v := range s.vms {
-		if v.way == migrates && slices.Contains(s.names, v.node.name) {
-			copying, longestCopy = copying+v.copying, max(longestCopy, v.copying)
+		if v.action == migrates && slices.Contains(s.names, v.node.name) {
+			copying += v.copying
+			longestCopy = max(longestCopy, v.copying)
 		}
 	}
 	return max(

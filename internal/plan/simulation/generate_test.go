@@ -28,7 +28,8 @@ type generator struct {
 
 func newGenerator(seed uint64) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), scenario: scenario{world: &world{}}}
-	g.perNode, g.perCluster = pick(g, 1, 2, 2, 2), pick(g, 2, 5, 5, 5)
+	g.perNode = pick(g, 1, 2, 2, 2)
+	g.perCluster = pick(g, 2, 5, 5, 5)
 	g.rules = schedule.Rules{
 		ID:         rollID,
 		Width:      pick(g, 1, 2, 2, 3, 3, 4, 6),
@@ -98,7 +99,8 @@ func (g *generator) addApp(a *app, replicas int, tied bool) {
 			p.home = p.node
 		}
 	}
-	a.minAvailable, g.apps = replicas-1, append(g.apps, a)
+	a.minAvailable = replicas - 1
+	g.apps = append(g.apps, a)
 }
 
 // addVMs fills the nodes unevenly. A migration takes from half to twice as long as the planner assumes.
@@ -118,7 +120,7 @@ func (g *generator) addVMs() {
 			}
 			g.vms = append(g.vms, v)
 			if unmovable && g.oneIn(6) {
-				v.way = pick(g, restarts, stops)
+				v.action = pick(g, restarts, stops)
 			}
 		}
 	}
@@ -126,7 +128,8 @@ func (g *generator) addVMs() {
 
 // addTrouble gives the roll more rules, and has at least one thing go wrong.
 func (g *generator) addTrouble() {
-	g.rules.InOrder, g.rules.SkipBlocked = g.oneIn(6), g.oneIn(2)
+	g.rules.InOrder = g.oneIn(6)
+	g.rules.SkipBlocked = g.oneIn(2)
 	if g.oneIn(8) {
 		g.rules.Window = new(g.scaled(g.rules.RebootTime, 1, 6))
 	}
@@ -143,11 +146,11 @@ func (g *generator) addTrouble() {
 		case trouble < 3 && len(g.vms) > 0:
 			pick(g, g.vms...).failures = 1 + g.IntN(attempts)
 		case trouble == 3 && len(g.vms) > 0:
-			pick(g, g.vms...).way = refuses
+			pick(g, g.vms...).action = refuses
 		case trouble == 4:
-			n.fate = commandFails
+			n.outcome = commandFails
 		case trouble == 5:
-			n.fate = neverComesBack
+			n.outcome = neverComesBack
 		default:
 			n.reboot = g.scaled(n.reboot, 2, 5)
 		}

@@ -53,7 +53,7 @@ func (o *oracle) check() {
 		}
 	}
 	for _, v := range o.vms {
-		if v.off && v.way != stops {
+		if v.off && v.action != stops {
 			o.fault("%s was shut down, and has nowhere to start", v.name)
 		}
 	}
@@ -101,9 +101,9 @@ func (o *oracle) migrating(v *vm, target *node, draining []*node) bool {
 
 func (o *oracle) shutDown(v *vm) {
 	for _, n := range o.nodes {
-		o.upset[n] = o.upset[n] || n.out && v.way == restarts
+		o.upset[n] = o.upset[n] || n.out && v.action == restarts
 	}
-	if v.way != restarts && v.way != stops {
+	if v.action != restarts && v.action != stops {
 		o.fault("%s is shut down without consent", v.name)
 	}
 	o.shutDowns[v] = true
@@ -156,7 +156,7 @@ func (o *oracle) ended() {
 func (o *oracle) haveRoom(draining []*node) bool {
 	var sizes, rooms []mebibytes
 	for _, v := range o.vms {
-		if slices.Contains(draining, v.node) && v.target == nil && v.way != stops {
+		if slices.Contains(draining, v.node) && v.target == nil && v.action != stops {
 			sizes = append(sizes, v.memory)
 		}
 	}

@@ -63,8 +63,15 @@ func simulate(s scenario) *run {
 		r.after(s.killedAt, r.kill)
 	}
 	r.after(s.forecastAt, r.forecast)
-	for r.step(); r.tick() || r.stall(); r.step() {
+	r.step()
+	for len(r.events) > 0 || len(r.drains) > 0 {
+		if len(r.events) > 0 {
+			r.tick()
+		} else {
+			r.stall()
+		}
 		r.seen = nil
+		r.step()
 	}
 	r.oracle.ended()
 	return r
@@ -96,11 +103,11 @@ func (r *run) kill() {
 // forecast is what the live view asks for, wherever the roll stands.
 func (r *run) forecast() {
 	r.roll.Advance(r.now)
-	schedule, err := r.roll.Forecast(context.Background(), r.snapshot(), func(*plan.Node) {})
+	forecast, err := r.roll.Forecast(context.Background(), r.snapshot(), func(*plan.Node) {})
 	if err != nil {
 		panic(err) // Only a cancellation ends it early.
 	}
-	r.oracle.forecast(schedule)
+	r.oracle.forecast(forecast)
 }
 
 // step does all that can be done without waiting.
@@ -150,42 +157,55 @@ func (r *run) drainingNodes() (nodes []*node) {
 
 // stepDrain plans afresh, and acts in a drain's order: migrations, shutdowns, evictions.
 func (r *run) stepDrain(d *drain) {
-	n := plan.New(r.snapshot(), &r.options, plan.Hints{
-		Begun:     true,
-		Avoid:     d.avoid,
-		RollHints: r.roll.Hints(d.node.name),
-	}).Drain(d.node.name)[0]
+	hints := plan.Hints{Begun: true, Avoid: d.avoid, RollHints: r.roll.Hints(d.node.name)}
+	n := plan.New(r.snapshot(), &r.options, hints).Drain(d.node.name)[0]
 	r.roll.Update(n)
-	switch {
-	case d.givenUp:
-		if !slices.ContainsFunc(r.vms, func(v *vm) bool { return v.node == d.node && v.target != nil }) {
+	if d.givenUp {
+		stillMigrating := slices.ContainsFunc(r.vms, func(v *vm) bool { return v.node == d.node && v.target != nil })
+		if !stillMigrating {
 			r.fail(d.node, failedDrain)
 		}
-	case len(n.Blockers) > 0:
-	case slices.ContainsFunc(n.VMs, (*plan.VM).Moves):
+		return
+	}
+	if len(n.Blockers) > 0 {
+		return
+	}
+	if slices.ContainsFunc(n.VMs, (*plan.VM).Moves) {
 		r.migrateVMs(d, n)
-	case n.Blocked(), n.Awaits != "", slices.ContainsFunc(d.restarted, func(v *vm) bool { return v.booting }):
+		return
+	}
+	booting := slices.ContainsFunc(d.restarted, func(v *vm) bool { return v.booting })
+	mustWait := n.Blocked() || n.Awaits != "" || booting
+	if mustWait {
+		return
+	}
+	switch {
 	case len(n.VMs) > 0:
 		r.shutDown(d, n.VMs[0])
 		r.stepDrain(d)
 	case n.Empty():
 		r.maintain(d.node)
-	case r.evictPods(n):
-		r.stepDrain(d)
+	default:
+		evictedSome := r.evictPods(n)
+		if evictedSome {
+			r.stepDrain(d)
+		}
 	}
 }
 
 func (r *run) migrateVMs(d *drain, n *plan.Node) {
 	for _, planned := range n.VMs {
 		v := r.vm(planned.Name)
-		if planned.Action != report.VMMigrate || planned.Underway || v.target != nil || !r.hasSlot(d.node) {
+		toBegin := planned.Migrates() && !planned.Underway && v.target == nil
+		if !toBegin || !r.hasSlot(d.node) {
 			continue
 		}
 		target := r.schedule(v.memory, nil)
 		if planned.Steer != nil {
 			target = r.node(planned.Target)
 		}
-		if !r.oracle.migrating(v, target, r.drainingNodes()) {
+		canBegin := r.oracle.migrating(v, target, r.drainingNodes())
+		if !canBegin {
 			continue
 		}
 		r.seen = nil
@@ -212,7 +232,8 @@ func (r *run) shutDown(d *drain, planned *plan.VM) {
 
 func (r *run) evictPods(n *plan.Node) (some bool) {
 	for _, p := range n.Pods {
-		if r.evict(r.pod(p.Name)) {
+		evicted := r.evict(r.pod(p.Name))
+		if evicted {
 			some = true
 			r.seen = nil
 		}
@@ -220,15 +241,15 @@ func (r *run) evictPods(n *plan.Node) (some bool) {
 	return some
 }
 
-// maintain runs a node's command, and sees the node through to its fate.
+// maintain runs a node's command, and sees the node through to its outcome.
 func (r *run) maintain(n *node) {
 	r.endDrain(n)
 	r.roll.MarkDrained(n.name)
 	r.oracle.maintaining(n)
 	n.stage = rebooting
-	n.down = n.fate != commandFails
+	n.down = n.outcome != commandFails
 	r.seen = nil
-	switch n.fate {
+	switch n.outcome {
 	case commandFails:
 		r.after(time.Second, func() { r.fail(n, failedCommand) })
 	case neverComesBack:
@@ -246,14 +267,10 @@ func (r *run) maintain(n *node) {
 	}
 }
 
-// stall fails the first drain, if there is one, once nothing more will happen by itself.
-func (r *run) stall() bool {
-	if len(r.drains) == 0 {
-		return false
-	}
+// stall fails the first drain, since nothing more will happen by itself.
+func (r *run) stall() {
 	r.oracle.stalled(r.drains[0].node)
 	r.fail(r.drains[0].node, stalledDrain)
-	return true
 }
 
 func (r *run) fail(n *node, cause incident) {

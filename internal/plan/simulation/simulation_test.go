@@ -83,7 +83,8 @@ func TestDistanceFromTheLowerBound(t *testing.T) {
 			group = narrowed
 		}
 		ratio := float64(r.now) / float64(bound)
-		ratios[all], ratios[group] = append(ratios[all], ratio), append(ratios[group], ratio)
+		ratios[all] = append(ratios[all], ratio)
+		ratios[group] = append(ratios[group], ratio)
 	})
 	for i, name := range []string{
 		all:      "all",

@@ -86,10 +86,10 @@ func (n nodeState) objects() []cluster.Object {
 }
 
 func (v vmState) objects() []cluster.Object {
-	asked := map[way]string{migrates: "migrate", restarts: "restart", stops: "stop", refuses: "block"}[v.way]
+	asked := map[vmAction]string{migrates: "migrate", restarts: "restart", stops: "stop", refuses: "block"}[v.action]
 	guest := fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()),
 		fixture.Annotated(lifecycle.OnDrainAnnotation, asked))
-	if v.way == stops {
+	if v.action == stops {
 		guest.With(fixture.LikePod(fixture.Selects(corev1.LabelHostname, v.node.name)))
 	}
 	switch {
@@ -100,8 +100,8 @@ func (v vmState) objects() []cluster.Object {
 	case v.target != nil:
 		migration := fixture.Migration(v.name, v.name)
 		target := guest.Launcher.DeepCopy()
-		target.Name = target.Name + "-target"
-		target.UID = target.UID + "-target"
+		target.Name += "-target"
+		target.UID += "-target"
 		target.Spec.NodeName = v.target.name
 		target.Labels[virtv1.MigrationJobLabel] = string(migration.UID)
 		target.CreationTimestamp = metav1.NewTime(fixture.Now().Add(v.began))

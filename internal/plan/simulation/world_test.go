@@ -25,7 +25,7 @@ type node struct {
 	nodeState
 	// reboot is from its command until it is back, and settling from then until it is finished.
 	reboot, settling time.Duration
-	fate             fate
+	outcome          outcome
 	// out is set from its cordon until it has settled or failed.
 	out, failed bool
 	// toCome stands for the taint on the nodes that a roll has yet to take.
@@ -53,10 +53,11 @@ const (
 	finished
 )
 
-type fate int
+// outcome is how a node's command and reboot end.
+type outcome int
 
 const (
-	comesBack fate = iota
+	comesBack outcome = iota
 	commandFails
 	neverComesBack
 )
@@ -72,18 +73,18 @@ type vm struct {
 type vmState struct {
 	name   string
 	memory mebibytes
-	way    way
+	action vmAction
 	// target is set while it migrates, since began.
 	node, target *node
 	began        time.Duration
 	booting, off bool
 }
 
-// way is how a VM leaves a node.
-type way int
+// vmAction is how a VM leaves a node.
+type vmAction int
 
 const (
-	migrates way = iota
+	migrates vmAction = iota
 	restarts
 	// stops is for a VM that is tied to its node.
 	stops
@@ -117,17 +118,13 @@ func (w *world) after(wait time.Duration, happen func()) {
 	slices.SortStableFunc(w.events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 }
 
-// tick lets the next event happen, and reports whether there was one.
-func (w *world) tick() bool {
-	if len(w.events) == 0 {
-		return false
-	}
+// tick lets the next event happen.
+func (w *world) tick() {
 	next := w.events[0]
 	w.now = next.at
 	w.events = w.events[1:]
 	next.happen()
 	w.schedulePods()
-	return true
 }
 
 func (w *world) node(name string) *node {

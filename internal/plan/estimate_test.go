@@ -75,7 +75,8 @@ func TestTimeline(t *testing.T) {
 		if got := fmt.Sprint(r.Nodes[0].Timeline, r.Nodes[1].Timeline); got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
-		if e := r.Estimate; e.Seconds != max(r.Nodes[0].Estimate.Seconds, r.Nodes[1].Estimate.Seconds) ||
+		e := r.Estimate
+		if e.Seconds != max(r.Nodes[0].Estimate.Seconds, r.Nodes[1].Estimate.Seconds) ||
 			e.Low >= e.Seconds || e.High <= e.Seconds || e.Basis == "" {
 			t.Errorf("%s: the whole is %+v", name, e)
 		}

@@ -39,7 +39,7 @@ func notMigrating(nodes ...*Node) string {
 	return strings.Join(words, " ")
 }
 
-func TestTheLeastIsSacrificed(t *testing.T) {
+func TestTheLeastImportantVMsAreShutDown(t *testing.T) {
 	stop := Options{StopUnmovable: true}
 	none := fixture.Eviction(virtv1.EvictionStrategyNone)
 	type objects = []cluster.Object
@@ -114,7 +114,8 @@ func TestTheLeastIsSacrificed(t *testing.T) {
 			}, "a:stop",
 		},
 	} {
-		if got := notMigrating(planN1(test.options, append(test.objects, fixture.Node("n1"), roomFor("n2", 8))...)); got != test.want {
+		got := notMigrating(planN1(test.options, append(test.objects, fixture.Node("n1"), roomFor("n2", 8))...))
+		if got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
@@ -227,7 +228,7 @@ func (c crowd) plan() []*Node {
 }
 
 func TestTheChoiceOfShutdownsIsThatOfBruteForce(t *testing.T) {
-	sacrifices := 0
+	withShutdowns := 0
 	for seed := range uint64(600) {
 		c := newCrowd(rand.New(rand.NewPCG(seed, 0)))
 		var got loss
@@ -252,10 +253,10 @@ func TestTheChoiceOfShutdownsIsThatOfBruteForce(t *testing.T) {
 		if blocked := want[0] > 0; blocked != (got[0] > 0) || !blocked && got != want {
 			t.Errorf("seed %d: the plan loses %v, and the least is %v: %+v", seed, got, want, c)
 		} else if !blocked && want != (loss{}) {
-			sacrifices++
+			withShutdowns++
 		}
 	}
-	if sacrifices < 200 {
-		t.Errorf("only %d clusters had a choice to make", sacrifices)
+	if withShutdowns < 200 {
+		t.Errorf("only %d clusters had a choice to make", withShutdowns)
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
@@ -69,66 +68,6 @@ func TestVMsThatATaintWillKillGoFirst(t *testing.T) {
 	}
 }
 
-func TestQuorum(t *testing.T) {
-	up := func(*corev1.Node) {}
-	maintained := plantest.NodeAnnotation(undo.Annotation, `{"version":1,"node":"x"}`)
-	for name, tc := range map[string]struct {
-		members []fixture.NodeOption
-		drained []string
-		blocked bool
-	}{
-		"one of three":        {[]fixture.NodeOption{up, up, up}, []string{"n1"}, false},
-		"two of three":        {[]fixture.NodeOption{up, up, up}, []string{"n1", "n2"}, true},
-		"another is down":     {[]fixture.NodeOption{up, fixture.Unreachable(), up}, []string{"n1"}, true},
-		"another is cordoned": {[]fixture.NodeOption{up, fixture.Cordoned(), up}, []string{"n1"}, true},
-		"another is maintained": {
-			[]fixture.NodeOption{up, both(fixture.Cordoned(), maintained), up}, []string{"n1"}, true,
-		},
-		"another was never restored": {[]fixture.NodeOption{up, maintained, up}, []string{"n1"}, false},
-		"all are cordoned, one by us": {
-			[]fixture.NodeOption{fixture.Cordoned(), both(fixture.Cordoned(), maintained), fixture.Cordoned()},
-			[]string{"n1"},
-			true,
-		},
-		"it is the one down": {[]fixture.NodeOption{fixture.Unreachable(), up, up}, []string{"n1"}, false},
-		"all are always cordoned": {
-			[]fixture.NodeOption{fixture.Cordoned(), fixture.Cordoned(), fixture.Cordoned()}, []string{"n1"}, false,
-		},
-		"and one is maintained": {
-			[]fixture.NodeOption{both(fixture.Cordoned(), maintained), fixture.Cordoned(), fixture.Cordoned()},
-			[]string{"n1"},
-			false,
-		},
-		"a second of five": {
-			[]fixture.NodeOption{up, fixture.Unreachable(), up, up, up}, []string{"n1"}, false,
-		},
-		"one of two": {[]fixture.NodeOption{up, up}, []string{"n1"}, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			var objects []cluster.Object
-			for i, option := range tc.members {
-				objects = append(objects,
-					fixture.Node("n"+string(rune('1'+i)), option,
-						fixture.NodeLabels("node-role.kubernetes.io/control-plane", "")))
-			}
-			n := New(fixture.Snapshot(objects...), &Options{}, Hints{}).Drain(tc.drained...)[0]
-			if isBlocked(n) != tc.blocked {
-				t.Errorf("got blockers %+v", n.Blockers)
-			}
-			if len(tc.members) < 3 {
-				wantWarning(t, n, "only 2 control-plane nodes")
-			}
-		})
-	}
-}
-
-func both(a, b fixture.NodeOption) fixture.NodeOption {
-	return func(node *corev1.Node) {
-		a(node)
-		b(node)
-	}
-}
-
 func TestAMachineConfigUpdateIsWarnedOf(t *testing.T) {
 	node := fixture.Node("n1", plantest.NodeAnnotation("machineconfiguration.openshift.io/desiredDrain", "drain-new"))
 	wantWarning(t, planN1(Options{}, node, fixture.Node("n2")), "Machine Config")
@@ -141,8 +80,8 @@ func TestAKubeVirtThatCannotComeUpBlocks(t *testing.T) {
 	}{"restarting": {fixture.UnreadyFor(time.Second), false}, "crashing": {fixture.CrashLooping(), true}} {
 		controller := plantest.ManagedPod("c", "n2", fixture.InNamespace("kubevirt"),
 			fixture.Labels(virtv1.AppLabel, "virt-controller"), tc.state)
-		if n := planN1(Options{}, twoNodes(controller, fixture.VM("a", "n1"))...); isBlocked(n) != tc.blocked ||
-			len(n.Warnings)+len(n.Blockers) != 1 {
+		n := planN1(Options{}, twoNodes(controller, fixture.VM("a", "n1"))...)
+		if isBlocked(n) != tc.blocked || len(n.Warnings)+len(n.Blockers) != 1 {
 			t.Errorf("%s: got %+v", name, n.Report())
 		}
 	}
