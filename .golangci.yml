@@ -16,11 +16,13 @@ linters:
     - errname
     - errorlint
     - gochecknoinits
+    - gocognit
     - gocritic
     - godox
     - lll
     - misspell
     - nakedret
+    - nestif
     - nilerr
     - nolintlint
     - revive
@@ -140,14 +142,23 @@ linters:
             - github.com/vmdrain/kubectl-vmdrain/internal/text
             - github.com/vmdrain/kubectl-vmdrain/pkg/report
     # test/style has the rules of plain code for which there is no linter.
+    gocognit:
+      min-complexity: 30
     lll:
       line-length: 120
       tab-width: 4
     nakedret:
       max-func-lines: 0
+    nestif:
+      min-complexity: 5
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # A test's loops over its tables count as complexity.
+      - path: _test\.go$
+        linters: [gocognit]
 
 formatters:
   enable:
