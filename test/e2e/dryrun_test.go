@@ -44,7 +44,12 @@ func TestDryRunsChangeNothingAndAgree(t *testing.T) {
 	}
 
 	server := c.vmdrain("n1", "--dry-run=server", "-o", "json").wantExit(exitOK).wantNoWritesTo()
-	wantNoDiff(t, "the server's plan", server.report(), plan)
+	wantNoDiff(t, "the context", plan.Context, "lab")
+	serverPlan := server.report()
+	wantNoDiff(t, "the arguments", serverPlan.Arguments, []string{"n1", "--dry-run=server", "-o", "json"})
+	serverPlan.Arguments = plan.Arguments
+	serverPlan.PlannedAt = plan.PlannedAt
+	wantNoDiff(t, "the server's plan", serverPlan, plan)
 	var rehearsed []string
 	for _, request := range server.requests {
 		switch {
