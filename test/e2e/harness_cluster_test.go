@@ -21,6 +21,8 @@ type cluster struct {
 	t *testing.T
 	// kubeconfig is what runs use: at first the tester's, who may do anything.
 	kubeconfig string
+	// pluginDir is the folder that holds the plugin.
+	pluginDir string
 }
 
 // newCluster marks a test as parallel, and gives it a cluster with no nodes.
@@ -30,6 +32,11 @@ func newCluster(t *testing.T, options lab.Options) *cluster {
 		t.Skip("needs a control plane")
 	}
 	t.Parallel()
+	// A build can take minutes, so it comes before anything in the test that has a time limit.
+	pluginDir, err := pluginFor(t.Name()).folder()
+	if err != nil {
+		t.Fatal(err)
+	}
 	l, err := suite.labs.borrow(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
@@ -42,7 +49,7 @@ func newCluster(t *testing.T, options lab.Options) *cluster {
 			t.Error(err)
 		}
 	})
-	return &cluster{Lab: l, t: t, kubeconfig: l.Tester().Kubeconfig}
+	return &cluster{Lab: l, t: t, kubeconfig: l.Tester().Kubeconfig, pluginDir: pluginDir}
 }
 
 func logStandIns(t *testing.T, l *lab.Lab) {
@@ -62,7 +69,9 @@ func (c *cluster) must(err error) {
 
 // as returns a view of the cluster whose runs use another kubeconfig.
 func (c *cluster) as(kubeconfig string) *cluster {
-	return &cluster{Lab: c.Lab, t: c.t, kubeconfig: kubeconfig}
+	view := *c
+	view.kubeconfig = kubeconfig
+	return &view
 }
 
 // proxied returns a fault proxy, and a view of the cluster whose runs go through it.

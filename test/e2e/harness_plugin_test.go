@@ -48,14 +48,10 @@ func goBuild(pkg, dir string, race bool) error {
 	return nil
 }
 
-// pluginDir returns the folder with the build of the plugin that this test is to use.
-func (c *cluster) pluginDir() string {
-	c.t.Helper()
-	build := suite.plugin
-	if suite.raceScope.includes(c.t.Name()) {
-		build = suite.racePlugin
+// pluginFor returns the build of the plugin that a test is to use.
+func pluginFor(test string) *plugin {
+	if suite.raceScope.includes(test) {
+		return suite.racePlugin
 	}
-	dir, err := build.folder()
-	c.must(err)
-	return dir
+	return suite.plugin
 }

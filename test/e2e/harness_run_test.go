@@ -50,7 +50,7 @@ func (c *cluster) command(args ...string) *run {
 // program prepares a run of any program, with kubectl and the plugin on its PATH.
 func (c *cluster) program(path string, args ...string) *run {
 	c.t.Helper()
-	return c.programWith(c.pluginDir(), path, args...)
+	return c.programWith(c.pluginDir, path, args...)
 }
 
 // kubectl runs plain kubectl as the administrator, who is not audited, and returns its output.

@@ -122,5 +122,5 @@ func TestInstallFromAClone(t *testing.T) {
 
 func TestDrainThroughOC(t *testing.T) {
 	c := newCluster(t, lab.Options{})
-	installation{c: c, tool: findOC(t), dir: c.pluginDir()}.wantDrains()
+	installation{c: c, tool: findOC(t), dir: c.pluginDir}.wantDrains()
 }

@@ -44,7 +44,7 @@ func TestAStalledReaderHoldsUpNeitherABudgetNorASignal(t *testing.T) {
 	}
 
 	// Through kubectl, kubectl would itself log, and wait.
-	drain := c.program(filepath.Join(c.pluginDir(), "kubectl-vmdrain"), "n1", "-v=6")
+	drain := c.program(filepath.Join(c.pluginDir, "kubectl-vmdrain"), "n1", "-v=6")
 	drain.cmd.Stderr = stalled
 	drain.start()
 	c.eventually("the node is drained", func() bool {
