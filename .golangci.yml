@@ -72,6 +72,7 @@ linters:
           files: ["**/internal/engine/**", "!$test"]
           deny: *module
           allow:
+            - github.com/vmdrain/kubectl-vmdrain/internal/engine/
             - github.com/vmdrain/kubectl-vmdrain/internal/act
             - github.com/vmdrain/kubectl-vmdrain/internal/reconcile
             - github.com/vmdrain/kubectl-vmdrain/internal/plan

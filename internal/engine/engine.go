@@ -1,5 +1,6 @@
-// Package engine has the use cases, which the command line and the public packages
-// both call. Each returns a finished Report, even with an error.
+// Package engine is the front door to the use cases, which the command line and the public packages both call. It
+// reads the cluster, finds the chosen nodes, hands over to the use case's own package, and finishes the report. A
+// method that returns a report always returns one, even with an error.
 package engine
 
 import (
@@ -7,129 +8,136 @@ import (
 	"io"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/migrate"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/recovery"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/roll"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
+// The types that callers pass in. Their own packages document them.
+//
+//nolint:revive // One comment serves them all.
+type (
+	Nodes            = run.Nodes
+	UnknownNodeError = run.UnknownNodeError
+	RollOptions      = roll.Options
+	RecoverOptions   = recovery.Options
+	Move             = migrate.Move
+)
+
+// The ways in which a run can fall short. Package pkg/drain documents them.
+var (
+	ErrBlocked     = run.ErrBlocked
+	ErrIncomplete  = run.ErrIncomplete
+	ErrNotRestored = run.ErrNotRestored
+	ErrInterrupted = run.ErrInterrupted
+)
+
+// DefaultSettleTimeout is that of RollOptions.
+const DefaultSettleTimeout = roll.DefaultSettleTimeout
+
+// Conclude makes a report, which may be nil, and an error agree.
+func Conclude(r *report.Report, err error) (*report.Report, error) { return run.Conclude(r, err) }
+
+// Width returns how many of a number of nodes a roll may have out at once.
+func Width(maxUnavailable intstr.IntOrString, nodes int) (int, error) {
+	return roll.Width(maxUnavailable, nodes)
+}
+
 // Engine works on one cluster.
 type Engine struct {
 	Client *kube.Client
-	// Files are saved objects, from which Plan and Check work instead. "-" stands for Stdin.
+	// Files are saved objects, from which the plans are made instead. "-" stands for Stdin.
 	Files []string
 	Stdin io.Reader
 	// Invocation spells the commands that are suggested.
 	Invocation remedy.Invocation
+
+	// plannedAt is the time that the report of the current call, and the plans in its events, carry.
+	plannedAt time.Time
 }
 
-// Plan reports what Drain would do, and changes nothing.
-func (e Engine) Plan(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.planWith(ctx, report.CommandDrain, nodes, options, (*plan.Planner).Plan)
+// useCase is one command's work on some nodes.
+type useCase struct {
+	command report.Command
+	dryRun  bool
+	resolve resolver
+	work    func(ctx context.Context, s *run.Session, names []string) (*report.Report, error)
 }
 
-// Check is Plan for each of the nodes on its own.
-func (e Engine) Check(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.planWith(ctx, report.CommandCheck, nodes, options, (*plan.Planner).Check)
+// resolver returns the names of the nodes to work on.
+type resolver func(*run.Session, *cluster.Snapshot) ([]string, error)
+
+// existing is for nodes that must all exist.
+func existing(nodes Nodes) resolver {
+	return func(_ *run.Session, s *cluster.Snapshot) ([]string, error) { return nodes.Resolve(s) }
 }
 
-func (e Engine) planWith(
-	ctx context.Context, command report.Command, nodes Nodes, options plan.Options,
-	method func(*plan.Planner, ...string) *report.Report,
-) (*report.Report, error) {
-	return e.dryRun().run(ctx, command, options, nodes.resolve,
-		func(s *session, names []string) (*report.Report, error) {
-			return s.plan(ctx, func(snapshot *cluster.Snapshot) (*report.Report, error) {
-				return addRecordProblems(snapshot, method(plan.New(snapshot, s.options, plan.Hints{}), names...)), nil
-			})
-		})
+// restorable also accepts a deleted node that has something left to undo.
+func restorable(nodes Nodes) resolver {
+	return func(s *run.Session, snapshot *cluster.Snapshot) ([]string, error) {
+		return restore.ResolveNodes(s, snapshot, nodes)
+	}
 }
 
-// Rehearse is Plan, with the permissions checked and the requests sent as dry runs.
-func (e Engine) Rehearse(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandDrain, options, nodes.resolve,
-		func(s *session, names []string) (*report.Report, error) {
-			return s.rehearse(ctx, names)
-		})
+// recoverable also accepts a deleted node that has left VMs behind.
+func recoverable(node string) resolver {
+	return func(_ *run.Session, s *cluster.Snapshot) ([]string, error) { return recovery.ResolveNode(s, node) }
 }
 
-// Drain empties nodes. A nil error means that they are safe to reboot.
-func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
-	return e.run(ctx, report.CommandDrain, options, nodes.resolve,
-		func(s *session, names []string) (*report.Report, error) {
-			if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockDrain}, names...); err != nil {
-				return nil, err
-			}
-			return s.drain(ctx, s.newDrain(names))
-		})
+// run carries out a use case, and finishes its report: the result agrees with the error, and the remedies are worded.
+func (e Engine) run(ctx context.Context, options plan.Options, c useCase) (*report.Report, error) {
+	if c.dryRun {
+		e.Invocation.Plan = true
+	}
+	e.plannedAt = time.Now().UTC().Truncate(time.Second)
+	r, err := e.openAndWork(ctx, options, c)
+	r, err = run.Conclude(r, err)
+	r.Command = c.command
+	r.DryRun = e.Invocation.Plan
+	r.PlannedAt = e.plannedAt
+	wordReport(e.Invocation, r)
+	return r, err
 }
 
-// PlanRestore reports what Restore would do, using reads only.
-func (e Engine) PlanRestore(
-	ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions,
-) (*report.Report, error) {
-	return e.dryRun().run(ctx, report.CommandRestore, options, nodes.resolveForRestore,
-		func(s *session, names []string) (*report.Report, error) {
-			r := s.newRestore(names, choice).outstanding(s.client.Snapshot())
-			stale, _ := s.findStaleTaints(ctx)
-			for _, name := range stale {
-				r.Nodes[0].Undone = append(r.Nodes[0].Undone, untainted(name))
-			}
-			return r, nil
-		})
-}
-
-// Restore ends the maintenance of nodes. One that fails does not keep the others out of service.
-func (e Engine) Restore(
-	ctx context.Context, nodes Nodes, options plan.Options, choice plan.RestoreOptions,
-) (*report.Report, error) {
-	return e.run(ctx, report.CommandRestore, options, nodes.resolveForRestore,
-		func(s *session, names []string) (*report.Report, error) {
-			if err := s.lock(ctx, kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: choice.TakeOver}, names...); err != nil {
-				return nil, err
-			}
-			r, err := s.restore(ctx, names, choice)
-			if r != nil {
-				s.dropStaleTaints(ctx, nil, &r.Nodes[0])
-			}
-			return r, err
-		})
-}
-
-func (e Engine) dryRun() Engine {
-	e.Invocation.Plan = true
-	return e
-}
-
-// run is the frame of every use case: read the cluster, find the nodes, work, and finish the report.
-func (e Engine) run(
-	ctx context.Context, command report.Command, options plan.Options,
-	resolve func(*cluster.Snapshot) ([]string, error), work func(*session, []string) (*report.Report, error),
-) (r *report.Report, err error) {
-	defer func() {
-		r, err = Conclude(r, err)
-		r.Command = command
-		r.DryRun = e.Invocation.Plan
-		wordReport(e.Invocation, r)
-	}()
+// openAndWork reads the cluster, checks the nodes and the options against it, and does the use case's work.
+func (e Engine) openAndWork(ctx context.Context, options plan.Options, c useCase) (*report.Report, error) {
 	s, err := e.open(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	defer s.close(ctx)
-	before := s.source.Snapshot()
-	names, err := resolve(before)
-	if err == nil {
-		err = s.options.CheckAgainst(before, names)
-	}
+	defer s.Close(ctx)
+	snapshot := s.Snapshot()
+	names, err := c.resolve(s, snapshot)
 	if err != nil {
 		return nil, err
 	}
-	r, err = work(s, names)
+	if err := s.Options.CheckAgainst(snapshot, names); err != nil {
+		return nil, err
+	}
+	r, err := c.work(ctx, s, names)
 	if r != nil && !e.Invocation.Plan {
-		r.User = s.user
-		r.Period = period(s.origin, time.Now())
+		r.User = s.User
+		r.Period = run.Period(s.StartedAt, time.Now())
 	}
 	return r, err
+}
+
+// open checks the options, and reads the cluster or the saved objects. Close the session when done with it.
+func (e Engine) open(ctx context.Context, options plan.Options) (*run.Session, error) {
+	options, err := options.Complete()
+	if err != nil {
+		return nil, err
+	}
+	log := reconcile.NewLog(e.finishEvents(options.OnEvent))
+	return run.Open(ctx, run.Source{Client: e.Client, Files: e.Files, Stdin: e.Stdin}, options, log)
 }

@@ -17,6 +17,7 @@ func wordReport(in remedy.Invocation, r *report.Report) {
 	eachWhy(r, func(why *report.Why) { word(in, why) })
 }
 
+// eachWhy visits every Why of a report: those of its findings, VMs, pods and budgets.
 func eachWhy(r *report.Report, visit func(*report.Why)) {
 	for _, n := range r.Nodes {
 		for _, findings := range [][]report.Finding{n.Blockers, n.Remaining, n.Undone, n.Unrestored} {
@@ -36,22 +37,25 @@ func eachWhy(r *report.Report, visit func(*report.Why)) {
 	}
 }
 
-// wordEvents fills in every Remedy of the events on their way to deliver, which may be nil.
-func wordEvents(in remedy.Invocation, deliver func(report.Event)) func(report.Event) {
+// finishEvents returns a function that fills in the remedies of each event, and the time of its plan, and then
+// delivers it. If deliver is nil, so is the result.
+func (e Engine) finishEvents(deliver func(report.Event)) func(report.Event) {
 	if deliver == nil {
 		return nil
 	}
 	return func(event report.Event) {
 		if event.Plan != nil {
-			wordReport(in, event.Plan)
+			event.Plan.PlannedAt = e.plannedAt
+			wordReport(e.Invocation, event.Plan)
 		}
 		if event.Progress != nil {
-			wordFindings(in, event.Progress.Waiting)
+			wordFindings(e.Invocation, event.Progress.Waiting)
 		}
 		deliver(event)
 	}
 }
 
+// word fills in the text of a Why's remedies, with commands that are spelled as the user would type them.
 func word(in remedy.Invocation, why *report.Why) {
 	why.Remedies = in.ForInput(why.Remedies)
 	why.Remedy = in.Text(why.Remedies)

@@ -29,7 +29,9 @@ func ReadReport(path string, stdin io.Reader) (*report.Report, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, fmt.Errorf("%s is empty", path)
 	}
-	if bytes.Count(data, []byte(","))+bytes.Count(data, []byte("- ")) > maxReportItems {
+	jsonItems := bytes.Count(data, []byte(","))
+	yamlItems := bytes.Count(data, []byte("- "))
+	if jsonItems+yamlItems > maxReportItems {
 		return nil, fmt.Errorf("%s is too large: the limit is %d fields and list items", path, maxReportItems)
 	}
 	const advice = "save one with -o json"
@@ -51,7 +53,9 @@ func ReadReport(path string, stdin io.Reader) (*report.Report, error) {
 func decodeReport(data []byte) (*report.Report, error) {
 	r := &report.Report{}
 	if json.Valid(data) {
-		return r, json.Unmarshal(data, r)
+		err := json.Unmarshal(data, r)
+		return r, err
 	}
-	return r, yaml.Unmarshal(data, r)
+	err := yaml.Unmarshal(data, r)
+	return r, err
 }

@@ -51,7 +51,7 @@ func TestRunsShareEachSnapshotInTheOrderOfTheirRanks(t *testing.T) {
 				whole++
 			}
 		}
-		if whole < int(time.Minute/tick)-1 {
+		if whole < int(time.Minute/defaultTick)-1 {
 			t.Errorf("only %d of %d rounds served every run", whole, len(rounds))
 		}
 	})
@@ -77,7 +77,7 @@ func TestARunEndsAlone(t *testing.T) {
 			runs.Go(func() {
 				step := stepThatWaits(&test.task, ages, func(*cluster.Snapshot) {})
 				err := loop.Run(t.Context(), stall, step, &test.task)
-				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
+				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > defaultTick {
 					t.Errorf("%s: got %v after %v, want %v after %v", name, err, took, test.want, test.after)
 				}
 			})

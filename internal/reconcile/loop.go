@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// tick serves the steps' own timers, such as a back-off.
-	tick = 200 * time.Millisecond
+	// defaultTick is the default of Loop.Tick.
+	defaultTick = 200 * time.Millisecond
 	// restFactor is how many times as long as a round took the loop rests after it.
 	restFactor = 8
 	// longestRest limits that, since a step may have spent its time on a request rather than on work.
@@ -33,6 +33,10 @@ type Step func(context.Context, *cluster.Snapshot) error
 // Loop serves any number of Runs at once. In each round it takes one snapshot,
 // and gives it to their steps one after another, so no two steps ever overlap.
 type Loop struct {
+	// Tick is the time between two rounds while nothing changes. It serves the steps' own timers, such as a
+	// back-off. Set it before the first Run.
+	Tick time.Duration
+
 	source Source
 	wake   chan struct{}
 
@@ -52,7 +56,9 @@ type run struct {
 }
 
 // NewLoop does nothing until a Run begins.
-func NewLoop(source Source) *Loop { return &Loop{source: source, wake: make(chan struct{}, 1)} }
+func NewLoop(source Source) *Loop {
+	return &Loop{Tick: defaultTick, source: source, wake: make(chan struct{}, 1)}
+}
 
 // Run repeats a step until no task has a Wait. It ends early when any task's
 // timeout runs out, and gives up when none has made progress for stallTimeout.
@@ -208,6 +214,6 @@ func (l *Loop) awaitNextRound(snapshotTime, roundTime time.Duration) {
 	select {
 	case <-l.wake:
 	case <-l.source.Changed():
-	case <-time.After(max(tick, 20*snapshotTime)):
+	case <-time.After(max(l.Tick, 20*snapshotTime)):
 	}
 }

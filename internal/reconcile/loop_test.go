@@ -78,7 +78,7 @@ func TestRun(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began := time.Now()
 				waits, err := runOneTask(t.Context(), stillSource{}, stall, stepThrough(test.phases...))
-				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
+				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > defaultTick {
 					t.Errorf("got %v after %v, want %v after %v", err, took, test.want, test.after)
 				}
 				if (len(waits) == 0) != (err == nil) {
@@ -120,12 +120,12 @@ func TestBackoff(t *testing.T) {
 				backoff := NewBackoff()
 				attempts := 0
 				var last Wait
-				for range time.Minute / tick {
+				for range time.Minute / defaultTick {
 					last, _ = backoff.Try(NodeRef("a"), "trying", func() error {
 						attempts++
 						return test.err
 					})
-					time.Sleep(tick)
+					time.Sleep(defaultTick)
 				}
 				if attempts < test.least || attempts > test.most || last.State != test.state {
 					t.Errorf("%d attempts in a minute, and then %+v", attempts, last)
@@ -233,7 +233,7 @@ func TestATasksTimeoutCountsOnlyItsOwnWork(t *testing.T) {
 						}
 						return nil
 					}, other, own)
-				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > tick {
+				if took := time.Since(began); !errors.Is(err, test.want) || (took-test.after).Abs() > defaultTick {
 					t.Errorf("got %v after %v, want %v after %v", err, took, test.want, test.after)
 				}
 			})

@@ -1,7 +1,6 @@
 package undo
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -33,21 +32,6 @@ func OfNode(s *cluster.Snapshot, name string) *Node {
 	record, _ := ReadNode(node)
 	return record
 }
-
-// Temporary is what a run changes only for as long as it lasts, and a killed one leaves behind.
-type Temporary struct {
-	Budgets  []*policyv1.PodDisruptionBudget
-	Pods     []*corev1.Pod
-	Policies []*cluster.MigrationPolicy
-}
-
-// TemporaryChanges returns those of a node's maintenance.
-func TemporaryChanges(s *cluster.Snapshot, node string) Temporary {
-	return Temporary{Budgets: OpenBudgets(s, node), Pods: SurgedPods(s, node), Policies: Policies(s.Policies, node)}
-}
-
-// Any reports whether there is one.
-func (t Temporary) Any() bool { return len(t.Budgets)+len(t.Pods)+len(t.Policies) > 0 }
 
 // NodesOnRecord returns the nodes that the records of VMs, budgets and policies name, whether or not they exist.
 func NodesOnRecord(s *cluster.Snapshot) sets.Set[string] {

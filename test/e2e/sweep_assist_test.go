@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"maps"
-	"slices"
 	"testing"
 
 	virtv1 "kubevirt.io/api/core/v1"
@@ -41,9 +40,6 @@ func TestCrashSweepKnowsEveryWriteOfAssist(t *testing.T) {
 type supervisedAssist struct {
 	c       *cluster
 	current *run
-	// abandonedLocks were left by a copy that died after its restore had removed the node's record.
-	// Only a drain or a restore takes a lock over, and the node needs neither, so these stay.
-	abandonedLocks []string
 }
 
 // await waits for a condition, and meanwhile replaces a copy that dies.
@@ -59,9 +55,6 @@ func (a *supervisedAssist) replaceIfDead() {
 	a.c.t.Helper()
 	if !a.current.hasEnded() {
 		return
-	}
-	if !isOut(a.c.node("n1")) {
-		a.abandonedLocks = a.c.locks()
 	}
 	a.c.shortenLock()
 	a.current = a.c.assist()
@@ -92,10 +85,7 @@ func runAssisted(t *testing.T, target sweptWrite, what fault) map[string]int {
 	c.kubectl("patch", "node", "n1", "-p",
 		`{"metadata":{"annotations":{"weave.works/kured-reboot-in-progress":null}},"spec":{"unschedulable":false}}`)
 	assist.await("no record is left", func() bool { return c.editables().Nodes["n1"].Record == "" })
-	assist.await("no lock is left", func() bool {
-		locks := c.locks()
-		return len(locks) == 0 || slices.Equal(locks, assist.abandonedLocks)
-	})
+	assist.await("no lock is left", func() bool { return len(c.locks()) == 0 })
 
 	c.wantBaseline(before)
 	c.wantGuests(ledger.Boot, "manual")

@@ -2,6 +2,8 @@
 package assistplan
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -48,9 +50,8 @@ const (
 func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 	node := s.Node(name)
 	record := undo.OfNode(s, name)
-	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	if node == nil {
-		if outstanding || undo.TemporaryChanges(s, name).Any() {
+		if len(undo.Outstanding(s, name)) > 0 {
 			return Restore
 		}
 		return Nothing
@@ -76,11 +77,26 @@ func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 
 	cordonPending := record != nil && record.CordonPending
 	backInService := cluster.NodeReady(node) && !cordonPending
+	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	switch {
-	case outstanding && backInService:
+	case outstanding && backInService, hasAbandonedLock(s, name):
 		return Restore
 	case marked || noted:
 		return Watch
 	}
 	return Nothing
+}
+
+// LockNote ends the name under which assist holds a node's lock.
+const LockNote = "assisting"
+
+// hasAbandonedLock reports whether a node has the expired lock of an assist that was killed. It may have been killed
+// with nothing else left to undo, and only taking the lock over removes it.
+func hasAbandonedLock(s *cluster.Snapshot, node string) bool {
+	lease := s.Leases.Get(corev1.NamespaceNodeLease, cluster.LockName(node))
+	if lease == nil || lease.Spec.HolderIdentity == nil {
+		return false
+	}
+	liveHolder, _ := s.LockHolder(node)
+	return liveHolder == "" && strings.HasSuffix(*lease.Spec.HolderIdentity, LockNote)
 }

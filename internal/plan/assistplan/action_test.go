@@ -2,9 +2,13 @@ package assistplan
 
 import (
 	"testing"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -89,6 +93,31 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		onCordon := Options{OnCordon: true}.ActionFor(s, "n1")
 		if got != test.want || onCordon != test.onCordon {
 			t.Errorf("%s: got %d, and %d on any cordon", name, got, onCordon)
+		}
+	}
+}
+
+func TestAssistRemovesOnlyTheExpiredLockOfAnotherAssist(t *testing.T) {
+	for name, test := range map[string]struct {
+		holder string
+		age    time.Duration
+		want   Action
+	}{
+		"a killed assist": {"robot on pod-1, " + LockNote, time.Minute, Restore},
+		"a live assist":   {"robot on pod-1, " + LockNote, time.Second, Nothing},
+		"a killed drain":  {"admin on laptop", time.Minute, Nothing},
+	} {
+		lease := &coordinationv1.Lease{
+			ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n1")),
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity:       &test.holder,
+				LeaseDurationSeconds: new(int32(15)),
+				RenewTime:            &metav1.MicroTime{Time: fixture.Now().Add(-test.age)},
+			},
+		}
+		got := Options{}.ActionFor(fixture.Snapshot(fixture.Node("n1"), lease), "n1")
+		if got != test.want {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}
 }

@@ -17,11 +17,11 @@ import (
 )
 
 // describeNode fills in a node's state and what goes with it, and returns a warning or "". It leaves the state empty
-// if the node is simply in service. The lists of our changes must be filled in already.
-func describeNode(planner *plan.Planner, n *report.NodeStatus) (warning string) {
+// if the node is simply in service. outstanding says whether other objects have changes of its maintenance, which n
+// must list already.
+func describeNode(planner *plan.Planner, n *report.NodeStatus, outstanding bool) (warning string) {
 	s := planner.Snapshot()
 	node := s.Node(n.Name)
-	outstanding := len(undo.DownVMs(s, n.Name))+len(n.OpenBudgets)+len(n.SurgedPods)+len(n.Policies) > 0
 	if node == nil {
 		if !outstanding {
 			return ""

@@ -35,17 +35,17 @@ func Of(s *cluster.Snapshot, names []string) *report.Status {
 		n := report.NodeStatus{
 			Name:       name,
 			Migrations: []report.MigrationStatus{},
-			Off:        offVMs(s, name),
 			VMs:        []report.Finding{},
 		}
-		listTemporary(&n, undo.TemporaryChanges(s, name))
+		changes := undo.Outstanding(s, name)
+		listChanges(s, &n, changes)
 		for _, stray := range undo.FindProblems(s, name).Stray {
 			warning := undo.AsWarning(stray)
 			if !slices.Contains(status.Warnings, warning) {
 				status.Warnings = append(status.Warnings, warning)
 			}
 		}
-		warning := describeNode(planner, &n)
+		warning := describeNode(planner, &n, len(changes) > 0)
 		if warning != "" {
 			status.Warnings = append(status.Warnings, "node "+name+": "+warning)
 		}
@@ -56,48 +56,21 @@ func Of(s *cluster.Snapshot, names []string) *report.Status {
 	return status
 }
 
-// ourChange returns an entry for the list of what vmdrain has changed.
-func ourChange(kind, namespace, name, message string) report.Finding {
-	return report.Finding{
-		Object: report.Object{Kind: kind, Namespace: namespace, Name: name},
-		Why:    report.Why{Reason: report.ReasonOurChange, Message: message},
-	}
+// listChanges lists what a node's maintenance has changed and not undone. It leaves out a VM that runs again.
+func listChanges(s *cluster.Snapshot, n *report.NodeStatus, changes undo.OutstandingChanges) {
+	n.OpenBudgets = asFindings(changes.OfKind(undo.OpenBudget))
+	n.SurgedPods = asFindings(changes.OfKind(undo.SurgedPod))
+	n.Policies = asFindings(changes.OfKind(undo.TemporaryPolicy))
+	isOff := func(c undo.OutstandingChange) bool { return !s.Runs(c.Object.Namespace, c.Object.Name) }
+	n.Off = asFindings(cluster.Filter(changes.OfKind(undo.DownVM), isOff))
 }
 
-// listTemporary lists the budgets that are open for a node, its surged pods and its temporary MigrationPolicies.
-func listTemporary(n *report.NodeStatus, changes undo.Temporary) {
-	n.OpenBudgets = []report.Finding{}
-	for _, pdb := range changes.Budgets {
-		record, _ := undo.ReadBudget(pdb)
-		message := "open for pod " + record.Pod + " (it had " + record.Describe() + ")"
-		n.OpenBudgets = append(n.OpenBudgets, ourChange(report.KindBudget, pdb.Namespace, pdb.Name, message))
+// asFindings says how each changed object stands. The list is never nil, so that its JSON is never null.
+func asFindings(changes undo.OutstandingChanges) []report.Finding {
+	findings := []report.Finding{}
+	for _, change := range changes {
+		why := report.Why{Reason: report.ReasonOurChange, Message: change.State}
+		findings = append(findings, report.Finding{Object: change.Object, Why: why})
 	}
-	n.SurgedPods = []report.Finding{}
-	for _, pod := range changes.Pods {
-		n.SurgedPods = append(n.SurgedPods,
-			ourChange(report.KindPod, pod.Namespace, pod.Name, "taken out of its ReplicaSet by --surge"))
-	}
-	n.Policies = []report.Finding{}
-	for _, policy := range changes.Policies {
-		record, _ := undo.ReadPolicy(policy)
-		message := "it has the temporary MigrationPolicy " + policy.Name
-		n.Policies = append(n.Policies, ourChange(report.KindVM, record.Namespace, record.Name, message))
-	}
-}
-
-// offVMs lists the VMs that a node's maintenance has down.
-func offVMs(s *cluster.Snapshot, node string) []report.Finding {
-	messages := map[undo.Intent]string{
-		undo.Stop:    "stopped until the node is restored",
-		undo.Restart: "restarting",
-		undo.Start:   "starting",
-	}
-	off := []report.Finding{}
-	for _, vm := range undo.DownVMs(s, node) {
-		record, _ := undo.ReadVM(vm)
-		if !s.Runs(vm.Namespace, vm.Name) {
-			off = append(off, ourChange(report.KindVM, vm.Namespace, vm.Name, messages[record.Intent]))
-		}
-	}
-	return off
+	return findings
 }

@@ -1,0 +1,199 @@
+// Package assist works alongside an updater, which is another tool that cordons, drains and reboots nodes. It drains
+// each node that the updater takes, starts the VMs that the updater's evictions have taken down, and restores the
+// node afterwards. It never cordons or uncordons.
+package assist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// sparedPods selects all pods but assist's own and system-upgrade-controller's, which are left to the updater.
+const sparedPods = "!vmdrain.io/assist,!upgrade.cattle.io/controller"
+
+// DrainOptions returns the user's options as assist's drains use them. It fails for those that assist cannot take.
+func DrainOptions(options plan.Options) (plan.Options, error) {
+	if options.CordonAfterMigration || options.RestoreOnFailure {
+		return options, errors.New("assist never cordons or uncordons a node, " +
+			"so it takes neither --cordon=after-migration nor --restore-on-failure")
+	}
+	spared, err := labels.ParseToRequirements(sparedPods)
+	if err != nil {
+		return options, err
+	}
+	options.PodSelector = orEverything(options.PodSelector).Add(spared...)
+	return options, nil
+}
+
+func orEverything(selector labels.Selector) labels.Selector {
+	if selector == nil {
+		return labels.Everything()
+	}
+	return selector
+}
+
+// assistant follows the nodes that updaters work on. Its step takes no lock, and makes only writes that a second
+// copy of assist may repeat. The drains and restores run in the background, each under its node's lock.
+type assistant struct {
+	*run.Session
+	options assistplan.Options
+	// invocation spells the commands that the log suggests.
+	invocation remedy.Invocation
+	nodes      map[string]*assistedNode
+	// previous is the snapshot of the step before, for an updater that evicts in the instant in which it marks a node.
+	previous *cluster.Snapshot
+	// background counts the goroutines that Run has to wait for.
+	background sync.WaitGroup
+
+	// readMu guards unwatchedReadAt, which is when the kinds that no watch follows were last listed.
+	readMu          sync.Mutex
+	unwatchedReadAt time.Time
+}
+
+// Run assists until the context ends. The session must have the options that DrainOptions returns. It fails if it
+// cannot begin, or if a drain has left a change that it could not undo.
+func Run(ctx context.Context, s *run.Session, options assistplan.Options, invocation remedy.Invocation) error {
+	a := &assistant{
+		Session:    s,
+		options:    options,
+		invocation: invocation,
+		nodes:      map[string]*assistedNode{},
+		previous:   s.Snapshot(),
+	}
+	err := a.begin(ctx)
+	if ctx.Err() != nil {
+		return nil // To be stopped is its normal end.
+	}
+	if err != nil {
+		return err
+	}
+	a.background.Go(func() { a.logOutages(ctx) })
+	step := func(_ context.Context, snapshot *cluster.Snapshot) error {
+		a.step(ctx, snapshot)
+		return nil
+	}
+	// A task that always waits keeps the loop going until the context ends.
+	_ = s.Loop.Run(ctx, reconcile.NoLimit, step, &reconcile.Task{Waits: []reconcile.Wait{{}}})
+	a.background.Wait()
+	for _, n := range a.nodes {
+		n.jobs.collect()
+		if n.jobs.leftUnrestored {
+			return fmt.Errorf("%w on %s", run.ErrNotRestored, n.Name)
+		}
+	}
+	return nil
+}
+
+// begin checks the options and the permissions, and starts to watch the cluster.
+func (a *assistant) begin(ctx context.Context) error {
+	names, err := run.Nodes{Selector: orEverything(a.options.Selector)}.Resolve(a.previous)
+	if err == nil {
+		err = a.Options.CheckAgainst(a.previous, names)
+	}
+	if err != nil {
+		// It is no error here, or the deletion of a VM or a node that a flag names would keep assist from starting.
+		a.Log.Say(report.EventWarning, report.Object{}, "%v", err)
+	}
+	needs := run.LockPermissions()
+	needs.EditNodes()
+	needs.StopAndStart(metav1.NamespaceAll)
+	if err := a.Require(ctx, needs); err != nil {
+		return err
+	}
+	if err := a.Watch(ctx, ""); err != nil {
+		return err
+	}
+	a.IdentifyUser(ctx)
+	a.Log.Say(report.EventStep, report.Object{}, "watching %s for other tools' drains", text.Count(len(names), "node"))
+	return nil
+}
+
+// logOutages says when the API server stops answering and when it answers again, since the watches say nothing of that.
+func (a *assistant) logOutages(ctx context.Context) {
+	const interval = 5 * time.Second
+	wasDown := false
+	for {
+		err := a.Client.Ping(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		down := err != nil
+		switch {
+		case down && !wasDown:
+			a.Log.Say(report.EventWarning, report.Object{}, "%v; nothing is seen or done until it answers", err)
+		case wasDown && !down:
+			a.Log.Say(report.EventStep, report.Object{}, "the API server answers again")
+		}
+		wasDown = down
+		if err := run.Sleep(ctx, interval); err != nil {
+			return
+		}
+	}
+}
+
+// step does what each node needs now, and forgets the nodes that need nothing more.
+func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
+	anyJob := false
+	for _, name := range sets.List(a.candidates(s)) {
+		action := a.options.ActionFor(s, name)
+		if a.nodes[name] == nil {
+			if action == assistplan.Nothing {
+				continue
+			}
+			a.nodes[name] = a.newNode(name)
+		}
+		n := a.nodes[name]
+		n.step(ctx, s, action)
+		switch {
+		case n.jobs.running != nil:
+			anyJob = true
+		case action == assistplan.Nothing:
+			delete(a.nodes, name)
+		}
+	}
+	a.previous = s
+	if !anyJob {
+		a.Client.ForgetLookups() // They would pile up in a run that has no end.
+	}
+}
+
+// candidates returns the nodes that may need something. Those that have been deleted with something outstanding
+// count too, unless there is a selector, which they may not have matched.
+func (a *assistant) candidates(s *cluster.Snapshot) sets.Set[string] {
+	names := sets.KeySet(a.nodes)
+	for _, node := range s.Nodes {
+		names.Insert(node.Name)
+	}
+	if a.options.Selector != nil {
+		return names
+	}
+	return names.Union(undo.NodesOnRecord(s))
+}
+
+// readUnwatched lists the kinds that no watch follows, unless that was done less than maxAge ago.
+func (a *assistant) readUnwatched(ctx context.Context, maxAge time.Duration) error {
+	a.readMu.Lock()
+	defer a.readMu.Unlock()
+	if time.Since(a.unwatchedReadAt) < maxAge {
+		return nil
+	}
+	a.unwatchedReadAt = time.Now()
+	return a.Client.ReadUnwatched(ctx)
+}

@@ -1,0 +1,114 @@
+package assist
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/drain"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// maxUnwatchedAge is how old the kinds that no watch follows may be for any job but the first.
+const maxUnwatchedAge = 10 * time.Second
+
+// runJob drains or restores a node, in a session of its own. It takes the node's lock only once there is something
+// to do, so that a person can step in while a drain is blocked. The report is nil if there was nothing to do.
+func (a *assistant) runJob(ctx context.Context, name string, j *job) (*report.Report, error) {
+	s := a.Fork(a.Log.Fork().For(name), 1)
+	s.StartNewRun()
+	defer s.Close(ctx)
+	maxAge := maxUnwatchedAge
+	if j.isFirst {
+		maxAge = 0
+	}
+	if j.action == assistplan.Restore {
+		return a.restoreNode(ctx, s, name, j, maxAge)
+	}
+	planned, due, err := a.checkDrain(ctx, s, name, maxAge)
+	if !due {
+		return planned, err
+	}
+	return a.drainNode(ctx, s, name, j)
+}
+
+// checkDrain reports whether a node's drain should run now. If it is blocked instead, it returns the plan.
+func (a *assistant) checkDrain(
+	ctx context.Context, s *run.Session, name string, maxAge time.Duration,
+) (planned *report.Report, due bool, err error) {
+	snapshot := s.Snapshot()
+	if undo.Outstanding(snapshot, name).AnyTemporary() {
+		return nil, true, nil // A killed run has left those, and even a drain that is refused undoes them.
+	}
+	if err := run.RequireNodes(snapshot, []string{name}); err != nil {
+		return nil, false, err
+	}
+	if plan.New(snapshot, s.Options, plan.Hints{}).Drain(name)[0].StaysDrained() {
+		return nil, false, nil
+	}
+	if err := a.readUnwatched(ctx, maxAge); err != nil {
+		return nil, false, err
+	}
+	fresh, err := drain.Plan(ctx, s, []string{name})
+	if err != nil {
+		return nil, false, err
+	}
+	return fresh.Report, !fresh.Plan[0].Blocked(), nil
+}
+
+// drainNode locks and drains a node. Unless the user gave a reason, the node's record names the updater.
+func (a *assistant) drainNode(ctx context.Context, s *run.Session, name string, j *job) (*report.Report, error) {
+	stillDue, err := a.lockAndConfirm(ctx, s, name, j.action, cluster.LockDrain)
+	if !stillDue {
+		return nil, err
+	}
+	j.worked = true
+	// The node may have been deleted since, for which the drain has its own error.
+	if node := s.Snapshot().Node(name); node != nil && s.Options.Reason == "" {
+		if updater := a.options.Updater(node); updater != "" {
+			s.Options.Reason = "beside " + updater
+		}
+	}
+	return drain.New(s, []string{name}, drain.Options{Assisting: true}).Run(ctx)
+}
+
+// restoreNode locks and restores a node.
+func (a *assistant) restoreNode(
+	ctx context.Context, s *run.Session, name string, j *job, maxAge time.Duration,
+) (*report.Report, error) {
+	if err := a.readUnwatched(ctx, maxAge); err != nil {
+		return nil, err
+	}
+	stillDue, err := a.lockAndConfirm(ctx, s, name, j.action, cluster.LockRestore)
+	if !stillDue {
+		return nil, err
+	}
+	j.worked = true
+	return restore.Run(ctx, s, []string{name}, restore.Options{Assisting: true})
+}
+
+// lockAndConfirm takes a node's lock, and reports whether a fresh read shows that the node still needs an action. It
+// is no error if another run has the lock.
+func (a *assistant) lockAndConfirm(
+	ctx context.Context, s *run.Session, name string, action assistplan.Action, purpose cluster.LockPurpose,
+) (stillDue bool, err error) {
+	err = s.Lock(ctx, kube.LockRequest{Purpose: purpose, Note: assistplan.LockNote}, name)
+	if errors.Is(err, run.ErrIncomplete) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	// After an outage, the watch may be far behind.
+	if err := s.Client.Refresh(ctx, cluster.KindNode, run.Where("metadata.name", name)); err != nil {
+		return false, err
+	}
+	return a.options.ActionFor(s.Snapshot(), name) == action, nil
+}
