@@ -78,6 +78,17 @@ func TestWhatNodesShareIsPrintedOnce(t *testing.T) {
 	wantOnce(t, History(event, Style{}), "KubeVirt is old", "loses its link")
 }
 
+func TestATerminalDoesNotRepeatARollsWarningsForEachNode(t *testing.T) {
+	nodes := stuckNodes(report.Drainable)
+	terminal := &Terminal{}
+	terminal.Show(report.Event{Type: report.EventRollPlanned, Plan: reportOf(report.Drainable, "", nodes...)})
+	nodes[1].Warnings = append(nodes[1].Warnings, "this one is new")
+	for _, n := range nodes {
+		terminal.Show(report.Event{Type: report.EventPlanned, Plan: reportOf(report.Drainable, "", n)})
+	}
+	wantOnce(t, terminal.history.String(), "KubeVirt is old", "loses its link", "this one is new")
+}
+
 func TestWhatTheNodesOfARunShareIsPrintedOnce(t *testing.T) {
 	nodes := stuckNodes(report.Incomplete)
 	for i, n := range nodes {

@@ -37,6 +37,8 @@ type Terminal struct {
 	hasHistory bool
 	// nodes are those being worked on. The progress of a roll as a whole comes first.
 	nodes []NodeProgress
+	// rollWarnings has, by node, the warnings that were shown with the plan of a roll.
+	rollWarnings map[string][]string
 	// commands counts the user's commands that are running.
 	commands int
 }
@@ -62,9 +64,38 @@ func (t *Terminal) Show(event report.Event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if event.Type != report.EventProgress {
-		t.history.WriteString(History(event, t.style))
-		return
+		t.addToHistory(event)
+	} else {
+		t.updateProgress(event)
 	}
+}
+
+// addToHistory needs the lock.
+func (t *Terminal) addToHistory(event report.Event) {
+	switch event.Type {
+	case report.EventRollPlanned:
+		t.rollWarnings = map[string][]string{}
+		for _, n := range withoutLeftOut(event.Plan) {
+			t.rollWarnings[n.Name] = slices.Clone(n.Warnings)
+		}
+	case report.EventPlanned:
+		event.Plan = withoutWarnings(event.Plan, t.rollWarnings)
+	}
+	t.history.WriteString(History(event, t.style))
+}
+
+// withoutWarnings returns a copy of a plan in which each node lacks the warnings that are given for it.
+func withoutWarnings(plan *report.Report, byNode map[string][]string) *report.Report {
+	copied := *plan
+	copied.Nodes = transform(plan.Nodes, func(n report.Node) report.Node {
+		n.Warnings = filter(n.Warnings, func(warning string) bool { return !slices.Contains(byNode[n.Name], warning) })
+		return n
+	})
+	return &copied
+}
+
+// updateProgress keeps the latest progress of each node that is being worked on. It needs the lock.
+func (t *Terminal) updateProgress(event report.Event) {
 	latest := NodeProgress{Node: event.Node, Progress: *event.Progress}
 	i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node })
 	switch {
@@ -187,11 +218,11 @@ func History(event report.Event, style Style) string {
 	switch event.Type {
 	case report.EventPlanned:
 		p.plan(event.Plan.Nodes)
-		p.warnings(event.Plan, event.Plan.Nodes)
+		p.warningList(warningLines(event.Plan, event.Plan.Nodes))
 		p.WriteString("\n")
 	case report.EventRollPlanned:
 		p.rollPlan(event.Plan)
-		p.warnings(event.Plan, withoutLeftOut(event.Plan))
+		p.warningList(warningLines(event.Plan, withoutLeftOut(event.Plan)))
 		p.WriteString("\n")
 	case report.EventWaiting:
 		if event.Object.Kind == report.KindNode {

@@ -56,14 +56,17 @@ func mergeTexts(texts []string) string {
 
 // warnings prints the warnings of some of a report's nodes, and then those of the report as a whole.
 func (p *printer) warnings(r *report.Report, nodes []report.Node) {
-	var lines []string
-	for _, w := range warningsOf(nodes) {
-		if len(r.Nodes) > 1 {
-			w.text = text.Some(w.nodes) + ": " + w.text
+	p.warningList(append(warningLines(r, nodes), r.Warnings...))
+}
+
+// warningLines returns the warnings of some of a report's nodes. Each names its nodes if the report has several.
+func warningLines(r *report.Report, nodes []report.Node) []string {
+	return transform(warningsOf(nodes), func(w warning) string {
+		if len(r.Nodes) == 1 {
+			return w.text
 		}
-		lines = append(lines, w.text)
-	}
-	p.warningList(append(lines, r.Warnings...))
+		return text.Some(w.nodes) + ": " + w.text
+	})
 }
 
 func (p *printer) warningList(lines []string) {
