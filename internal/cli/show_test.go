@@ -38,7 +38,7 @@ func TestAReportPastALimitIsRefused(t *testing.T) {
 			}
 		}
 	}
-	piped := runWith(t, bytes.NewReader(make([]byte, 65<<20)), "kubectl-vmdrain show -")
+	piped := runWith(t, strings.NewReader(strings.Repeat("x", 65<<20)), "kubectl-vmdrain show -")
 	if piped.code != exitError || !strings.Contains(piped.stderr, "is too large") {
 		t.Errorf("got %+v", piped)
 	}

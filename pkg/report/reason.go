@@ -84,7 +84,7 @@ const (
 	ReasonUnsatisfiable     Reason = "Unsatisfiable"
 )
 
-// What holds an object that has yet to leave, or to come back.
+// Why an object has yet to leave, or to come back.
 const (
 	ReasonQueued          Reason = "Queued"
 	ReasonMigrating       Reason = "Migrating"
