@@ -32,7 +32,7 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point down the table of packages in docs/contributing.md. Each layer is denied
+      # Imports point down the table of packages in CONTRIBUTING.md. Each layer is denied
       # the whole module, and then allowed what it may use of the layers below it.
       rules:
         api:

@@ -23,8 +23,16 @@ install: build ## Install the plugin and its completion links in BINDIR (PREFIX/
 	install -m 0755 bin/$(PLUGIN) "$(DESTDIR)$(BINDIR)/$(PLUGIN)"
 	for link in $(LINKS); do ln -sf $(PLUGIN) "$(DESTDIR)$(BINDIR)/$$link" || exit; done
 
-test: lint vet ## Run the linters, the unit tests and the end-to-end tests
-	$(GO) test -timeout 20m ./...
+# The packages that start goroutines, or are called from several. The planner is pure, and far slower under -race.
+CONCURRENT := ./internal/act/... ./internal/command/... ./internal/engine/... ./internal/kube/... \
+	./internal/reconcile/... ./internal/render/... ./internal/source/live/... ./pkg/...
+OTHERS      = $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list ./...))
+
+# Go's test cache sees neither the commit nor the plugin that the end-to-end tests build, so it is turned off.
+test: lint vet ## Run the linters, the unit tests and the end-to-end tests (needs a C compiler)
+	CGO_ENABLED=1 $(GO) test -race $(CONCURRENT)
+	@echo "$(GO) test (all other packages)"
+	@$(GO) test -count=1 -timeout 20m $(OTHERS)
 
 lint: ## Run golangci-lint
 	linter=$$(hack/tool golangci-lint) && "$$linter" run
@@ -32,8 +40,8 @@ lint: ## Run golangci-lint
 vet: ## Run go vet
 	$(GO) vet ./...
 
-race: ## Run the tests under the race detector (needs a C compiler)
-	CGO_ENABLED=1 $(GO) test -race -timeout 60m ./...
+race: ## Run every test, and the plugin in every end-to-end test, under the race detector
+	CGO_ENABLED=1 VMDRAIN_E2E_RACE=all $(GO) test -race -timeout 60m ./...
 
 # It is no part of `make test`, since its result changes with a database that it has to fetch.
 vuln: ## Look for known vulnerabilities in what the plugin and the Go API call
