@@ -154,8 +154,8 @@ func TestALockThatWouldWaitForThisNodesOwnPodBlocks(t *testing.T) {
 		return fixture.Pod(name, node, fixture.Selects(corev1.LabelHostname, node))
 	}
 	mons := fixture.StatefulSetWith("rook-ceph-mon", mon("a", "n1"), mon("b", "n1"), mon("c", "n2"))
-	objects := append(mons, fixture.Budget("rook-ceph-mon", fixture.MaxUnavailable("1")))
-	v := planN1(Options{}, twoNodes(objects...)...).Budgets[0]
+	pdb := fixture.Budget("rook-ceph-mon", fixture.MaxUnavailable("1"))
+	v := planN1(Options{}, twoNodes(append(mons, pdb)...)...).Budgets[0]
 	if v.Action != report.BudgetBlocked {
 		t.Errorf("got %+v", v.Budget)
 	}
