@@ -86,6 +86,8 @@ func statusVerdict(n report.NodeStatus) verdict {
 		return verdict{bold, n.Name + " has " + left + "."}
 	case n.State == report.StateInterrupted:
 		return verdict{red, n.Name + " is NOT drained, and its drain is no longer running: " + left + "."}
+	case n.State == report.StateForgotten && !n.Ready:
+		return verdict{red, n.Name + " is not Ready or has been deleted, and its maintenance has not been undone."}
 	case n.State == report.StateForgotten:
 		return verdict{red, n.Name + " is in service, but its maintenance has not been undone."}
 	case n.State == report.StateDrained && n.Holder == "":

@@ -16,24 +16,19 @@ import (
 
 // newClusterCommand makes a command that starts a populated lab, uses it and stops it.
 func newClusterCommand(
-	name, summary string, use func(ctx context.Context, l *lab.Lab, pluginDir string) error,
+	name, summary string, use func(ctx context.Context, l *lab.Lab, scene scene, pluginDir string) error,
 ) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs}
 	pluginDir := cmd.Flags().String("plugin-dir", "bin", "the folder that holds kubectl-vmdrain")
 	legacy := cmd.Flags().Bool("legacy", false, "behave as KubeVirt 1.4 does")
 	moreVMs := cmd.Flags().Uint("more-vms", 0, "add this many small VMs to those on n1")
-	scene := cmd.Flags().String("scene", "small",
+	sceneName := cmd.Flags().String("scene", "small",
 		"what runs in it: small, or window for the manual's walk through a window")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
-		var populate func(context.Context, *lab.Lab) error
-		switch *scene {
-		case "small":
-			populate = populateSmall
-		case "window":
-			populate = populateWindow
-		default:
-			return fmt.Errorf("there is no scene %q", *scene)
+		scene, found := scenes()[*sceneName]
+		if !found {
+			return fmt.Errorf("there is no scene %q", *sceneName)
 		}
 		dir, err := filepath.Abs(*pluginDir)
 		if err != nil {
@@ -54,13 +49,13 @@ func newClusterCommand(
 		for i := range *moreVMs {
 			desktops = append(desktops, vm(fmt.Sprintf("desktop-%03d", i), 1))
 		}
-		if err := populate(ctx, l); err != nil {
+		if err := scene.populate(ctx, l); err != nil {
 			return err
 		}
 		if err := l.AddOn(ctx, "n1", desktops...); err != nil {
 			return err
 		}
-		return use(ctx, l, dir)
+		return use(ctx, l, scene, dir)
 	}
 	return cmd
 }

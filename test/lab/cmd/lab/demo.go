@@ -12,7 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/process"
 )
 
-func demo(ctx context.Context, l *lab.Lab, pluginDir string) error {
+func demo(ctx context.Context, l *lab.Lab, _ scene, pluginDir string) error {
 	if _, err := exec.LookPath(filepath.Join(pluginDir, "kubectl-vmdrain")); err != nil {
 		return fmt.Errorf("build the plugin first, or set --plugin-dir: %w", err)
 	}

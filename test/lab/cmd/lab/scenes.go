@@ -14,6 +14,29 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/knob"
 )
 
+// scene is what runs in a lab, and what to try there.
+type scene struct {
+	populate func(context.Context, *lab.Lab) error
+	hints    string
+}
+
+func scenes() map[string]scene {
+	return map[string]scene{
+		"small": {populateSmall, fmt.Sprintf(`Then try:
+
+  kubectl get vmi,pods,pdb -o wide
+  kubectl vmdrain n1 --dry-run
+  kubectl vmdrain n1
+  kubectl annotate node n1 %s=5s
+  kubectl vmdrain restore n1
+
+To see a copy that does not converge, begin with:
+
+  kubectl annotate vmi database --overwrite %s=8Gi`, knob.Reboot, knob.DirtyRate)},
+		"window": {populateWindow, "Then follow docs/first-drain.md or docs/window.md."},
+	}
+}
+
 func vm(name string, gibibytes int, options ...fixture.GuestOption) *fixture.Guest {
 	copyTime := time.Second + time.Duration(gibibytes)*125*time.Millisecond
 	return fixture.VM(name, "",
