@@ -74,7 +74,7 @@ func (a *app) drain(cmd *cobra.Command, args []string, values *flagValues) error
 	return a.runAndReport(cmd.Context(), values, func(e engine.Engine) (*report.Report, error) {
 		run := e.Drain
 		if values.dryRun.value == "server" {
-			run = e.Rehearse
+			run = e.ServerDryRun
 		} else if values.isDryRun() {
 			run = e.Plan
 		}

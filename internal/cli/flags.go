@@ -213,7 +213,7 @@ func (v *flagValues) readApproved(stdin io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("--approved: %w", err)
 	}
-	if err := plan.CheckPlan(approved); err != nil {
+	if err := plan.CheckApprovable(approved); err != nil {
 		return fmt.Errorf("--approved: %s: %w", v.approved, err)
 	}
 	v.options.Approved = approved

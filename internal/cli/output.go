@@ -28,7 +28,7 @@ func (a *app) runAndReport(
 	if err := values.readApproved(a.Streams.In); err != nil {
 		return err
 	}
-	a.invocation.Plan = values.isDryRun()
+	a.invocation.DryRun = values.isDryRun()
 	a.invocation.FromFiles = len(values.files) > 0
 	origin := a.newOrigin()
 	a.display = a.newDisplay()
@@ -39,7 +39,7 @@ func (a *app) runAndReport(
 		r, err = work(e)
 	} else {
 		r, _ = engine.Conclude(nil, err)
-		r.DryRun = a.invocation.Plan
+		r.DryRun = a.invocation.DryRun
 	}
 	origin.addTo(r, err)
 	a.timedOut = errors.Is(err, context.DeadlineExceeded)

@@ -42,7 +42,7 @@ func (a *app) show(ctx context.Context, args []string) error {
 		return err
 	}
 	// This command line is not the one that made the report.
-	a.invocation = remedy.Invocation{OC: a.invocation.OC, Connection: a.invocation.Connection, Plan: r.DryRun}
+	a.invocation = remedy.Invocation{OC: a.invocation.OC, Connection: a.invocation.Connection, DryRun: r.DryRun}
 	if err := a.printReport(ctx, r); err != nil {
 		return err
 	}

@@ -52,9 +52,9 @@ func TSCOf(node *corev1.Node) TSC {
 	}
 }
 
-// Serves reports whether a guest whose counter has this frequency can run on the node. It is the rule
+// Supports reports whether a guest whose counter has this frequency can run on the node. It is the rule
 // by which virt-controller labels nodes, every 30 seconds or so.
-func (c TSC) Serves(hertz int64) bool {
+func (c TSC) Supports(hertz int64) bool {
 	if c.Hertz <= 0 {
 		return false
 	}

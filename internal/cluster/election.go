@@ -7,8 +7,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// Election returns the leader election that client-go keeps in a ConfigMap, if it keeps one.
-func Election(cm *corev1.ConfigMap) (record resourcelock.LeaderElectionRecord, found bool) {
+// LeaderElection returns the leader election that client-go keeps in a ConfigMap, if it keeps one.
+func LeaderElection(cm *corev1.ConfigMap) (record resourcelock.LeaderElectionRecord, found bool) {
 	annotation := cm.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]
 	err := json.Unmarshal([]byte(annotation), &record)
 	return record, err == nil

@@ -79,8 +79,8 @@ func DisksOf(vmi *VMI) []string {
 	return names
 }
 
-// Runs reports whether a VM of this name is running.
-func (s *Snapshot) Runs(namespace, name string) bool {
+// IsVMRunning reports whether a VM of this name is running.
+func (s *Snapshot) IsVMRunning(namespace, name string) bool {
 	vmi := s.VMIs.Get(namespace, name)
 	return vmi != nil && vmi.IsRunning() && !Terminating(vmi)
 }

@@ -35,8 +35,8 @@ const (
 	EndCrashed
 )
 
-// Ending says how a guest ended.
-type Ending struct {
+// GuestEnd says how a guest ended.
+type GuestEnd struct {
 	Cause EndCause
 	// Node is where the VMI was at its end.
 	Node string
@@ -51,9 +51,9 @@ type Ending struct {
 // endRetention is how long an end is remembered, at the least.
 const endRetention = 10 * time.Minute
 
-// Endings remembers the first sign of the end of each VMI and launcher. The objects do not keep that: within moments
+// EndHistory remembers the first sign of the end of each VMI and launcher. The objects do not keep that: within moments
 // of any end, KubeVirt or another tool may have deleted both. The zero value is ready to use.
-type Endings struct {
+type EndHistory struct {
 	vmis map[types.UID]vmiEnd
 	// pods are by the UID of their VMI. A slice is never changed in place, so that clones can share it.
 	pods map[types.UID][]podEnd
@@ -99,16 +99,16 @@ type Origin int
 
 // The origins of a version.
 const (
-	// Listed is for a version from a list. Earlier versions may have been missed.
-	Listed Origin = iota
-	// Watched is for a version from a watch, which brings them in order and leaves none out.
-	Watched
-	// Deleted is for the version in a watch's event of deletion.
-	Deleted
+	// FromList is for a version from a list. Earlier versions may have been missed.
+	FromList Origin = iota
+	// FromWatch is for a version from a watch, which brings them in order and leaves none out.
+	FromWatch
+	// FromDeleteEvent is for the version in a watch's event of deletion.
+	FromDeleteEvent
 )
 
 // Observe takes a version of any object, and remembers it if it shows the end of a VMI or a launcher.
-func (e *Endings) Observe(o Object, origin Origin, now time.Time) {
+func (e *EndHistory) Observe(o Object, origin Origin, now time.Time) {
 	if e.vmis == nil {
 		e.vmis = map[types.UID]vmiEnd{}
 		e.pods = map[types.UID][]podEnd{}
@@ -123,8 +123,8 @@ func (e *Endings) Observe(o Object, origin Origin, now time.Time) {
 	}
 }
 
-func (e *Endings) observeVMI(vmi *VMI, origin Origin, now time.Time) {
-	deleted := Terminating(vmi) || origin == Deleted
+func (e *EndHistory) observeVMI(vmi *VMI, origin Origin, now time.Time) {
+	deleted := Terminating(vmi) || origin == FromDeleteEvent
 	if !deleted && !vmi.IsFinal() {
 		return
 	}
@@ -144,7 +144,7 @@ func (e *Endings) observeVMI(vmi *VMI, origin Origin, now time.Time) {
 	if vmi.IsFinal() && end.phase == "" {
 		end.phase = vmi.Status.Phase
 		end.phaseAt = PhaseEntered(vmi, end.phase)
-		if origin != Listed {
+		if origin != FromList {
 			end.finalAt = now
 		}
 	}
@@ -152,8 +152,8 @@ func (e *Endings) observeVMI(vmi *VMI, origin Origin, now time.Time) {
 	e.vmis[vmi.UID] = end
 }
 
-func (e *Endings) observeLauncher(pod *corev1.Pod, origin Origin, now time.Time) {
-	deleted := Terminating(pod) || origin == Deleted
+func (e *EndHistory) observeLauncher(pod *corev1.Pod, origin Origin, now time.Time) {
+	deleted := Terminating(pod) || origin == FromDeleteEvent
 	if !deleted && !GuestContainerEnded(pod) {
 		return
 	}
@@ -173,7 +173,7 @@ func newPodEnd(pod *corev1.Pod, origin Origin, now time.Time) podEnd {
 		uid:     pod.UID,
 		node:    pod.Spec.NodeName,
 		version: pod.ResourceVersion,
-		listed:  origin == Listed,
+		listed:  origin == FromList,
 		failed:  pod.Status.Phase == corev1.PodFailed,
 	}
 	switch {
@@ -181,7 +181,7 @@ func newPodEnd(pod *corev1.Pod, origin Origin, now time.Time) podEnd {
 		// A pod's deletionTimestamp is the end of its grace period.
 		grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
 		end.deletedAt = pod.DeletionTimestamp.Add(-grace)
-	case origin == Deleted:
+	case origin == FromDeleteEvent:
 		end.deletedAt = now
 	}
 	if c := PodCondition(pod, corev1.DisruptionTarget); c != nil && c.Status == corev1.ConditionTrue {
@@ -191,7 +191,7 @@ func newPodEnd(pod *corev1.Pod, origin Origin, now time.Time) podEnd {
 }
 
 // Forget drops the ends of the objects that have long been gone, to bound the memory of a run that lasts for weeks.
-func (e *Endings) Forget(existing []Object, now time.Time) {
+func (e *EndHistory) Forget(existing []Object, now time.Time) {
 	exists := sets.New[types.UID]()
 	for _, o := range existing {
 		exists.Insert(o.GetUID())
@@ -209,17 +209,17 @@ func (e *Endings) Forget(existing []Object, now time.Time) {
 }
 
 // Clone returns a copy that later observations do not change.
-func (e *Endings) Clone() Endings {
-	return Endings{vmis: maps.Clone(e.vmis), pods: maps.Clone(e.pods)}
+func (e *EndHistory) Clone() EndHistory {
+	return EndHistory{vmis: maps.Clone(e.vmis), pods: maps.Clone(e.pods)}
 }
 
-// EndingOf says how the VMI with a UID has ended.
-func (s *Snapshot) EndingOf(uid types.UID) Ending {
-	vmi, found := s.Endings.vmis[uid]
+// GuestEndOf says how the VMI with a UID has ended.
+func (s *Snapshot) GuestEndOf(uid types.UID) GuestEnd {
+	vmi, found := s.EndHistory.vmis[uid]
 	if !found {
-		return Ending{}
+		return GuestEnd{}
 	}
-	end := Ending{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
+	end := GuestEnd{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
 	pod := s.lastLauncherEnd(uid, vmi.node)
 	switch {
 	case vmi.stopped:
@@ -248,7 +248,7 @@ const evictedByAPI = "EvictionByEvictionAPI"
 
 // hasUnendedLauncher reports whether a VMI has a pod on a node that has not been seen to end.
 func (s *Snapshot) hasUnendedLauncher(vmi types.UID, node string) bool {
-	ends := s.Endings.pods[vmi]
+	ends := s.EndHistory.pods[vmi]
 	for _, pod := range s.PodsOf(vmi) {
 		ended := slices.ContainsFunc(ends, func(end podEnd) bool { return end.uid == pod.UID })
 		if pod.Spec.NodeName == node && !ended {
@@ -262,7 +262,7 @@ func (s *Snapshot) hasUnendedLauncher(vmi types.UID, node string) bool {
 // before may have older pods there.
 func (s *Snapshot) lastLauncherEnd(vmi types.UID, node string) *podEnd {
 	var last *podEnd
-	for _, end := range s.Endings.pods[vmi] {
+	for _, end := range s.EndHistory.pods[vmi] {
 		if end.node != node {
 			continue
 		}

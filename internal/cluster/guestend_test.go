@@ -12,7 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-type changes = []fixture.Happening
+type changes = []fixture.EndingStep
 
 // Each sequence of changes must give one cause, whichever of the two watches is ahead.
 func TestHowAGuestEnded(t *testing.T) {
@@ -63,9 +63,9 @@ func TestHowAGuestEnded(t *testing.T) {
 		} {
 			s := fixture.Snapshot(g)
 			for _, version := range seen {
-				s.Endings.Observe(version, cluster.Watched, fixture.Now())
+				s.EndHistory.Observe(version, cluster.FromWatch, fixture.Now())
 			}
-			if got := s.EndingOf(g.VMI.UID).Cause; got != test.want {
+			if got := s.GuestEndOf(g.VMI.UID).Cause; got != test.want {
 				t.Errorf("%s, %s: got cause %d, want %d", name, order, got, test.want)
 			}
 		}
@@ -80,11 +80,11 @@ func TestAnOlderPodOnTheSameNodeIsNotTheGuests(t *testing.T) {
 	older.ResourceVersion = "1"
 	older.Status.Phase = corev1.PodSucceeded
 	s := fixture.Snapshot(g, older)
-	s.Endings.Observe(older, cluster.Listed, fixture.Now())
+	s.EndHistory.Observe(older, cluster.FromList, fixture.Now())
 	for _, version := range fixture.Versions(g, fixture.PodEnds, fixture.PodDeleted, fixture.GuestEnds)[1:] {
-		s.Endings.Observe(version, cluster.Watched, fixture.Now())
+		s.EndHistory.Observe(version, cluster.FromWatch, fixture.Now())
 	}
-	if got := s.EndingOf(g.VMI.UID).Cause; got != cluster.EndPodRemoved {
+	if got := s.GuestEndOf(g.VMI.UID).Cause; got != cluster.EndPodRemoved {
 		t.Errorf("got cause %d", got)
 	}
 }
@@ -97,19 +97,19 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 		want    bool
 	}{
 		"stopped, and killed": {
-			changes{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, 30 * time.Second, cluster.FromWatch, true,
 		},
 		"evicted, and killed": {
-			changes{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.Watched, true,
+			changes{fixture.PodEvicted, fixture.GuestFails}, 30 * time.Second, cluster.FromWatch, true,
 		},
 		"obeyed, and ended as Failed": {
-			changes{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.Watched, false,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, 2 * time.Second, cluster.FromWatch, false,
 		},
 		"obeyed at the last moment": {
-			changes{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.Watched, false,
+			changes{fixture.VMIDeleted, fixture.GuestEnds}, 30 * time.Second, cluster.FromWatch, false,
 		},
 		"ended at an unknown time": {
-			changes{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.Listed, false,
+			changes{fixture.VMIDeleted, fixture.GuestFails}, time.Hour, cluster.FromList, false,
 		},
 	} {
 		g := fixture.VM("a", "n1",
@@ -118,9 +118,9 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 			}))
 		s := fixture.Snapshot(g)
 		versions := fixture.Versions(g, test.changes...)
-		s.Endings.Observe(versions[0], cluster.Watched, fixture.Now())
-		s.Endings.Observe(versions[1], test.origin, fixture.Now().Add(test.took))
-		if got := s.EndingOf(g.VMI.UID).Killed; got != test.want {
+		s.EndHistory.Observe(versions[0], cluster.FromWatch, fixture.Now())
+		s.EndHistory.Observe(versions[1], test.origin, fixture.Now().Add(test.took))
+		if got := s.GuestEndOf(g.VMI.UID).Killed; got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -128,7 +128,7 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 
 func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
 	// The steps are a second apart.
-	wait := fixture.Happening(func(vmi *cluster.VMI, _ *corev1.Pod, _ time.Time) cluster.Object { return vmi })
+	wait := fixture.EndingStep(func(vmi *cluster.VMI, _ *corev1.Pod, _ time.Time) cluster.Object { return vmi })
 	for want, steps := range map[cluster.EndCause]changes{
 		cluster.EndEvicted:    {fixture.PodEvicted, fixture.GuestEnds},
 		cluster.EndPoweredOff: {fixture.GuestEnds, wait, wait, fixture.PodEvicted},
@@ -136,9 +136,9 @@ func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
 		g := fixture.VM("a", "n1")
 		s := fixture.Snapshot(g)
 		for _, version := range fixture.Versions(g, steps...) {
-			s.Endings.Observe(version, cluster.Listed, fixture.Now())
+			s.EndHistory.Observe(version, cluster.FromList, fixture.Now())
 		}
-		if got := s.EndingOf(g.VMI.UID).Cause; got != want {
+		if got := s.GuestEndOf(g.VMI.UID).Cause; got != want {
 			t.Errorf("got cause %d, want %d", got, want)
 		}
 	}
@@ -151,19 +151,19 @@ func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
 	later := fixture.Now().Add(time.Hour)
 	s := fixture.Snapshot()
 	earlier := fixture.Snapshot()
-	s.Endings.Observe(gone, cluster.Deleted, fixture.Now())
-	s.Endings.Observe(fixture.GuestEnds(left, nil, fixture.Now()), cluster.Watched, fixture.Now())
-	s.Endings.Observe(recent, cluster.Deleted, later)
-	earlier.Endings = s.Endings.Clone()
+	s.EndHistory.Observe(gone, cluster.FromDeleteEvent, fixture.Now())
+	s.EndHistory.Observe(fixture.GuestEnds(left, nil, fixture.Now()), cluster.FromWatch, fixture.Now())
+	s.EndHistory.Observe(recent, cluster.FromDeleteEvent, later)
+	earlier.EndHistory = s.EndHistory.Clone()
 
-	s.Endings.Forget([]cluster.Object{left}, later)
+	s.EndHistory.Forget([]cluster.Object{left}, later)
 
 	for vmi, want := range map[*cluster.VMI]bool{gone: false, left: true, recent: true} {
-		if got := s.EndingOf(vmi.UID).Seen; got != want {
+		if got := s.GuestEndOf(vmi.UID).Seen; got != want {
 			t.Errorf("the end of %s is remembered: %v, want %v", vmi.Name, got, want)
 		}
 	}
-	if !earlier.EndingOf(gone.UID).Seen {
+	if !earlier.GuestEndOf(gone.UID).Seen {
 		t.Error("an earlier snapshot has changed")
 	}
 }

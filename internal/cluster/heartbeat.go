@@ -10,28 +10,31 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// LifeSign is a timestamp that a program on a node renews to show that it is running.
-type LifeSign struct {
+// HeartbeatTime is a timestamp that a program on a node renews to show that it is running.
+type HeartbeatTime struct {
 	// Value is by the node's clock, which may be wrong. It serves only to see a change.
 	Value time.Time
 	// Written is by the API server's clock. It is zero if the server keeps no such time for the object.
 	Written time.Time
 }
 
-// LifeSigns has the last renewal of a kubelet's Lease, and the last heartbeat of the node's virt-handler.
+// NodeHeartbeats has the last renewal of a kubelet's Lease, and the last heartbeat of the node's virt-handler.
 // Either may be zero.
-type LifeSigns struct {
-	Lease, Heartbeat LifeSign
+type NodeHeartbeats struct {
+	Lease, Heartbeat HeartbeatTime
 }
 
 // HeartbeatsOf reads a node and its Lease, which must not have been trimmed. Either may be nil.
-func HeartbeatsOf(node *corev1.Node, lease *coordinationv1.Lease) LifeSigns {
-	var heartbeats LifeSigns
+func HeartbeatsOf(node *corev1.Node, lease *coordinationv1.Lease) NodeHeartbeats {
+	var heartbeats NodeHeartbeats
 	if node != nil {
-		heartbeats.Heartbeat = LifeSign{Value: Heartbeat(node), Written: lastWrite(node, virtv1.VirtHandlerHeartbeat)}
+		heartbeats.Heartbeat = HeartbeatTime{
+			Value:   Heartbeat(node),
+			Written: lastWrite(node, virtv1.VirtHandlerHeartbeat),
+		}
 	}
 	if lease != nil && lease.Spec.RenewTime != nil {
-		heartbeats.Lease = LifeSign{Value: lease.Spec.RenewTime.Time, Written: lastWrite(lease, "renewTime")}
+		heartbeats.Lease = HeartbeatTime{Value: lease.Spec.RenewTime.Time, Written: lastWrite(lease, "renewTime")}
 	}
 	return heartbeats
 }

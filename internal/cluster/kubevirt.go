@@ -16,8 +16,8 @@ func (s *Snapshot) KubeVirtConfig() *virtv1.KubeVirtConfiguration {
 	return &s.KubeVirts[0].Spec.Configuration
 }
 
-// CanSteer reports whether migrations can be given a target, as they can from KubeVirt 1.6.
-func (s *Snapshot) CanSteer() bool { return !s.KubeVirtRelease().Before(1, 6, 0) }
+// SupportsMigrationTarget reports whether migrations can be given a target, as they can from KubeVirt 1.6.
+func (s *Snapshot) SupportsMigrationTarget() bool { return !s.KubeVirtRelease().Before(1, 6, 0) }
 
 // MigrationLimits returns how many migrations KubeVirt runs at once from one node, and in all.
 func (s *Snapshot) MigrationLimits() (perNode, perCluster int) {
@@ -67,5 +67,5 @@ func mayBecomeReady(pod *corev1.Pod) bool {
 		return false
 	}
 	_, unschedulable := Unschedulable(pod)
-	return !unschedulable && Failing(pod) == nil
+	return !unschedulable && FailingContainer(pod) == nil
 }

@@ -28,9 +28,9 @@ func (s *Snapshot) Launcher(vmi *VMI) *corev1.Pod {
 // VMIOf returns the VMI that a launcher belongs to, or nil if that is gone.
 func (s *Snapshot) VMIOf(launcher *corev1.Pod) *VMI { return controllerOf(launcher, s.VMIs) }
 
-// Outgoing reports whether a launcher, however Ready, is not or will soon not be
+// IsLosingGuest reports whether a launcher, however Ready, is not or will soon not be
 // where its guest runs: the VM has been told to shut down, or runs on another node.
-func (s *Snapshot) Outgoing(launcher *corev1.Pod) bool {
+func (s *Snapshot) IsLosingGuest(launcher *corev1.Pod) bool {
 	vmi := s.VMIOf(launcher)
 	if vmi == nil {
 		return false

@@ -36,9 +36,9 @@ func (s *Snapshot) TargetPod(vmi *VMI, m *Migration) *corev1.Pod {
 	return nil
 }
 
-// Landed reports whether a VMI that still names its source has in fact been
+// CopiedToTarget reports whether a VMI that still names its source has in fact been
 // copied. Up to KubeVirt 1.5 a migration succeeds before the VMI's node changes.
-func Landed(vmi *VMI) bool {
+func CopiedToTarget(vmi *VMI) bool {
 	state := vmi.Status.MigrationState
 	if state == nil || state.TargetNode == "" {
 		return false
@@ -47,8 +47,8 @@ func Landed(vmi *VMI) bool {
 	return succeeded && state.TargetNode != vmi.Status.NodeName
 }
 
-// InTransit reports whether a migration has been handed a VMI, and has not ended.
-func InTransit(vmi *VMI) bool {
+// MigrationInProgress reports whether a migration has been handed a VMI, and has not ended.
+func MigrationInProgress(vmi *VMI) bool {
 	state := vmi.Status.MigrationState
 	if state == nil || state.TargetNode == "" {
 		return false
@@ -57,9 +57,9 @@ func InTransit(vmi *VMI) bool {
 	return !ended
 }
 
-// Finalizing reports whether a VMI names the target of a migration that has yet to complete.
+// MigrationFinalizing reports whether a VMI names the target of a migration that has yet to complete.
 // From KubeVirt 1.6, the target's virt-handler changes the VMI's node a moment before it completes the migration.
-func Finalizing(vmi *VMI) bool {
+func MigrationFinalizing(vmi *VMI) bool {
 	state := vmi.Status.MigrationState
 	if state == nil {
 		return false

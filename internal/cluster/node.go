@@ -14,8 +14,8 @@ func NodeReady(node *corev1.Node) bool {
 	return false
 }
 
-// Hostname returns the selector that picks exactly one node, or nil if it has no such label.
-func Hostname(node *corev1.Node) map[string]string {
+// HostnameSelector returns the selector that picks exactly one node, or nil if it has no such label.
+func HostnameSelector(node *corev1.Node) map[string]string {
 	if name, found := node.Labels[corev1.LabelHostname]; found {
 		return map[string]string{corev1.LabelHostname: name}
 	}

@@ -82,8 +82,8 @@ func ToleratesCordon(pod *corev1.Pod) bool {
 	return schedulinghelpers.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, cordon, true)
 }
 
-// Failing returns the state of a container of a pod that keeps failing to run, or nil.
-func Failing(pod *corev1.Pod) *corev1.ContainerStateWaiting {
+// FailingContainer returns the state of a container of a pod that keeps failing to run, or nil.
+func FailingContainer(pod *corev1.Pod) *corev1.ContainerStateWaiting {
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if c.State.Waiting == nil {
 			continue

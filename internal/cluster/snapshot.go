@@ -29,8 +29,8 @@ type Snapshot struct {
 	Unsaved []Kind
 	// Inventory is what has been looked up about the VMs' next launchers.
 	Inventory Inventory
-	// Endings has what the watches have shown of how guests ended. Saved objects have none.
-	Endings Endings
+	// EndHistory has what the watches have shown of how guests ended. Saved objects have none.
+	EndHistory EndHistory
 
 	Nodes              List[*corev1.Node]
 	Namespaces         List[*corev1.Namespace]
@@ -160,7 +160,7 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 	next.Warnings = s.Warnings
 	next.Unsaved = s.Unsaved
 	next.Inventory = s.Inventory
-	next.Endings = s.Endings
+	next.EndHistory = s.EndHistory
 	return next
 }
 

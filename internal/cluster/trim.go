@@ -79,7 +79,7 @@ func trimMetadata(o Object) {
 // isElectionRecord reports whether a ConfigMap has client-go's leader annotation, or may be the
 // "leader for life" lock that an operator's pod owns.
 func isElectionRecord(cm *corev1.ConfigMap) bool {
-	_, annotated := Election(cm)
+	_, annotated := LeaderElection(cm)
 	return annotated || slices.ContainsFunc(cm.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		return owner.Kind == string(KindPod)
 	})

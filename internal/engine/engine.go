@@ -97,13 +97,13 @@ func recoverable(node string) resolver {
 // run carries out a use case, and finishes its report: the result agrees with the error, and the remedies are worded.
 func (e Engine) run(ctx context.Context, options plan.Options, c useCase) (*report.Report, error) {
 	if c.dryRun {
-		e.Invocation.Plan = true
+		e.Invocation.DryRun = true
 	}
 	e.plannedAt = time.Now().UTC().Truncate(time.Second)
 	r, err := e.openAndWork(ctx, options, c)
 	r, err = run.Conclude(r, err)
 	r.Command = c.command
-	r.DryRun = e.Invocation.Plan
+	r.DryRun = e.Invocation.DryRun
 	r.PlannedAt = e.plannedAt
 	wordReport(e.Invocation, r)
 	return r, err
@@ -125,7 +125,7 @@ func (e Engine) openAndWork(ctx context.Context, options plan.Options, c useCase
 		return nil, err
 	}
 	r, err := c.work(ctx, s, names)
-	if r != nil && !e.Invocation.Plan {
+	if r != nil && !e.Invocation.DryRun {
 		r.User = s.User
 		r.Period = run.Period(s.StartedAt, time.Now())
 	}

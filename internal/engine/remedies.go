@@ -57,6 +57,6 @@ func (e Engine) finishEvents(deliver func(report.Event)) func(report.Event) {
 
 // word fills in the text of a Why's remedies, with commands that are spelled as the user would type them.
 func word(in remedy.Invocation, why *report.Why) {
-	why.Remedies = in.ForInput(why.Remedies)
+	why.Remedies = in.SafeToPaste(why.Remedies)
 	why.Remedy = in.Text(why.Remedies)
 }

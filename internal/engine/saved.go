@@ -45,7 +45,7 @@ func ReadReport(path string, stdin io.Reader) (*report.Report, error) {
 		return nil, fmt.Errorf("%s is no report of vmdrain's: it needs the apiVersion %s, the kind %s and a result; %s",
 			path, report.APIVersion, report.Kind, advice)
 	}
-	eachWhy(r, func(why *report.Why) { why.Remedies = remedy.Worded(why.Remedy) })
+	eachWhy(r, func(why *report.Why) { why.Remedies = remedy.FromText(why.Remedy) })
 	return r, nil
 }
 

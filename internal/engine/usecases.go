@@ -31,7 +31,7 @@ func (e Engine) Check(ctx context.Context, nodes Nodes, options plan.Options) (*
 }
 
 // ServerDryRun is Plan, with the permissions checked and the requests sent as dry runs.
-func (e Engine) Rehearse(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
+func (e Engine) ServerDryRun(ctx context.Context, nodes Nodes, options plan.Options) (*report.Report, error) {
 	work := func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
 		return drain.ServerDryRun(ctx, s, e.Client, names)
 	}

@@ -30,17 +30,17 @@ func (p Permission) String() string {
 	return text
 }
 
-// Answers remembers what the server has said about permissions.
-type Answers struct {
+// PermissionCache remembers what the server has said about permissions.
+type PermissionCache struct {
 	mu      sync.Mutex
 	allowed map[Permission]bool
 }
 
-// NewAnswers returns Answers that are safe for concurrent use.
-func NewAnswers() *Answers { return &Answers{allowed: map[Permission]bool{}} }
+// NewPermissionCache returns Answers that are safe for concurrent use.
+func NewPermissionCache() *PermissionCache { return &PermissionCache{allowed: map[Permission]bool{}} }
 
 // Require fails, naming them all, if the caller lacks any of the permissions.
-func (c *Client) Require(ctx context.Context, answers *Answers, needs []Permission) error {
+func (c *Client) Require(ctx context.Context, answers *PermissionCache, needs []Permission) error {
 	answers.mu.Lock()
 	defer answers.mu.Unlock()
 	var missing []string

@@ -82,7 +82,7 @@ func (a approval) blockShutdowns(vms []*VM) {
 		vm.decide(report.VMBlocked, report.ReasonNotApproved, "the approved plan %s, but now it would %s: %s",
 			approved, vm.Action, vm.Message)
 		vm.Target = ""
-		vm.Remedies = remedy.Of(newApprovalRemedy())
+		vm.Remedies = remedy.List(newApprovalRemedy())
 	}
 }
 
@@ -100,10 +100,10 @@ func (a approval) blockBudgets(verdicts []*budget.Verdict) {
 	}
 }
 
-func newApprovalRemedy() remedy.Remedy { return remedy.Say("have a new plan approved") }
+func newApprovalRemedy() remedy.Remedy { return remedy.Advise("have a new plan approved") }
 
-// CheckPlan fails for a report that cannot be approved.
-func CheckPlan(r *report.Report) error {
+// CheckApprovable fails for a report that cannot be approved.
+func CheckApprovable(r *report.Report) error {
 	isRestorePlan := r.Result == report.Restored && r.DryRun
 	switch {
 	case r.Result == report.Error || len(r.Nodes) == 0:
@@ -135,7 +135,8 @@ func (o *Options) checkApprovedNodes(nodes []string) []error {
 	}
 	others := cluster.Filter(nodes, func(name string) bool { return !slices.Contains(approved, name) })
 	if len(others) > 0 {
-		err := fmt.Errorf("the approved plan is for %s, and not for %s", text.Some(approved), text.Some(others))
+		err := fmt.Errorf("the approved plan is for %s, and not for %s",
+			text.ShortList(approved), text.ShortList(others))
 		errs = append(errs, err)
 	}
 	return errs

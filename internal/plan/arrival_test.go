@@ -73,7 +73,7 @@ func TestAPodThatIsAboutToEndIsNoReasonToGiveAVMUp(t *testing.T) {
 
 func TestARestartWaitsForTheRoomOfAPodThatIsAboutToEnd(t *testing.T) {
 	n := planN1(Options{}, twoNodes(withFailedTarget(time.Second), fixture.VM("b", "n1", none()))...)
-	if vm := n.VMs[1]; vm.Action != report.VMRestart || vm.AfterPod != "default/target" {
+	if vm := n.VMs[1]; vm.Action != report.VMRestart || vm.WaitsForPod != "default/target" {
 		t.Errorf("got %+v", vm)
 	}
 }
@@ -101,7 +101,7 @@ func TestABackupIsWaitedFor(t *testing.T) {
 		t.Errorf("after the backup: got %q", n.Warnings)
 	}
 	vm := planN1(Options{}, twoNodes(fixture.VM("a", "n1", backedUp(false), plantest.OnDrain("restart")))...).VMs[0]
-	if vm.After != "backup nightly" {
+	if vm.WaitsForOperation != "backup nightly" {
 		t.Errorf("its restart does not wait: %+v", vm)
 	}
 }

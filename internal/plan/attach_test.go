@@ -101,7 +101,7 @@ func TestAHotpluggedDiskIsSteeredPastAnAttachLimit(t *testing.T) {
 		objects := append(boundVolumes("data"), fixture.Node("n3"), fixture.AttachLimit("n2", limit),
 			fixture.VM("a", "n1", fixture.HotpluggedDisk("data")))
 		vm := planN1(Options{}, twoNodes(objects...)...).VMs[0]
-		if diff := cmp.Diff(want, vm.Steer); diff != "" {
+		if diff := cmp.Diff(want, vm.AddedNodeSelector); diff != "" {
 			t.Errorf("with a limit of %d on n2 (-want +got):\n%s", limit, diff)
 		}
 	}

@@ -24,7 +24,7 @@ type obstacle struct {
 
 // why returns the obstacle as a VM's reason, with a message that begins with lead.
 func (o *obstacle) why(lead string) report.Why {
-	return report.Why{Reason: o.reason, Message: lead + o.text, Remedies: remedy.Of(o.fix)}
+	return report.Why{Reason: o.reason, Message: lead + o.text, Remedies: remedy.List(o.fix)}
 }
 
 // obstacleToBoot returns the first thing that would keep a VM from booting again in a successor pod, or nil. The
@@ -77,7 +77,7 @@ func notAdmitted(refusal *launcher.Refusal) *obstacle {
 		reason:    report.ReasonNotAdmitted,
 		text:      refusal.Text,
 		fix:       refusal.Remedy,
-		permanent: !refusal.Passing,
+		permanent: !refusal.Temporary,
 	}
 }
 
@@ -94,7 +94,7 @@ func missingInstancetype(s *cluster.Snapshot, vm *cluster.VM) *obstacle {
 	return &obstacle{
 		reason:    report.ReasonMissingObject,
 		text:      "its instancetype or preference is missing (" + expansion.Missing + ")",
-		fix:       remedy.Say("create it, or give the VM another"),
+		fix:       remedy.Advise("create it, or give the VM another"),
 		permanent: true,
 	}
 }
@@ -114,9 +114,11 @@ func lostClaim(s *cluster.Snapshot, vm *VM, more ...string) *obstacle {
 			const problem = "is being deleted, and lasts only while a pod uses it: a shutdown would delete the disk"
 			return claimObstacle(name, problem, saveVolumeRemedy(s, claim))
 		case claim != nil && claim.Status.Phase == corev1.ClaimLost:
-			return claimObstacle(name, "has lost its volume", remedy.Describe("pvc", claim.Namespace, claim.Name))
+			return claimObstacle(name, "has lost its volume",
+				remedy.KubectlDescribe("pvc", claim.Namespace, claim.Name))
 		case s.Missing(ref) && !hasDataVolumeTemplate(vm.Owner, name):
-			return claimObstacle(name, "does not exist", remedy.Say("create the claim, or take the disk out of the VM"))
+			return claimObstacle(name, "does not exist",
+				remedy.Advise("create the claim, or take the disk out of the VM"))
 		}
 	}
 	return nil
@@ -135,9 +137,9 @@ func claimObstacle(claim, problem string, fix remedy.Remedy) *obstacle {
 func saveVolumeRemedy(s *cluster.Snapshot, claim *corev1.PersistentVolumeClaim) remedy.Remedy {
 	volume := s.Volumes.Get("", claim.Spec.VolumeName)
 	if volume == nil || volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
-		return remedy.Say("have its owner shut the VM down, and bind a new claim to the volume")
+		return remedy.Advise("have its owner shut the VM down, and bind a new claim to the volume")
 	}
-	return remedy.Say("to save the data, keep its volume before anything else").
+	return remedy.Advise("to save the data, keep its volume before anything else").
 		Kubectl("patch", "pv", volume.Name, "-p", `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 }
 
@@ -159,7 +161,7 @@ func missingObject(s *cluster.Snapshot, vmi *cluster.VMI) *obstacle {
 			return &obstacle{
 				reason:    report.ReasonMissingObject,
 				text:      "its " + ref.String() + " does not exist",
-				fix:       remedy.Say("create the %s, or take it out of the VM", ref.Kind),
+				fix:       remedy.Advise("create the %s, or take it out of the VM", ref.Kind),
 				permanent: true,
 			}
 		}
@@ -171,7 +173,7 @@ func missingObject(s *cluster.Snapshot, vmi *cluster.VMI) *obstacle {
 // the unfinished disks.
 func volumeMigration(vm *VM) *obstacle {
 	found := func(problem, advice string) *obstacle {
-		fix := remedy.Describe("vm", vm.Namespace, vm.Name)
+		fix := remedy.KubectlDescribe("vm", vm.Namespace, vm.Name)
 		fix.Prose = advice
 		return &obstacle{reason: report.ReasonVolumeMigration, text: problem, fix: fix}
 	}

@@ -151,7 +151,7 @@ func TestAVMGoesDownOnlyIfItCanComeBack(t *testing.T) {
 				t.Errorf("with --migrate-all: got %+v", vm.VM)
 			}
 			vm := planWith(discarding("a"))
-			if (vm.Action == report.VMStop) != tc.discardLifts || vm.Unrecorded() != tc.discardLifts {
+			if (vm.Action == report.VMStop) != tc.discardLifts || vm.StopsByPodDeletion() != tc.discardLifts {
 				t.Errorf("with --discard-vm: got %+v", vm.VM)
 			}
 			plantest.WantWords(t, planWith(Options{}, fixture.Unreachable()).Message, "could not boot again", tc.says)
@@ -213,7 +213,8 @@ func TestAShutdownWaitsForASnapshot(t *testing.T) {
 	g := fixture.VM("a", "n1", none())
 	g.VM.Status.SnapshotInProgress = new("nightly")
 	vm := planN1(Options{}, twoNodes(g)...).VMs[0]
-	if vm.Action != report.VMRestart || vm.After != "snapshot nightly" || !strings.Contains(vm.Message, vm.After) {
+	if vm.Action != report.VMRestart || vm.WaitsForOperation != "snapshot nightly" ||
+		!strings.Contains(vm.Message, vm.WaitsForOperation) {
 		t.Errorf("got %+v", vm)
 	}
 }
@@ -249,7 +250,7 @@ func TestOnlyVMsThatMayGoDownHaveTheirNeedsLookedUp(t *testing.T) {
 		fixture.VM("restarts", "n1", none(), withSecret("keys")),
 		fixture.VM("given-up", "n1", withSecret("gone")))...)
 	options := discarding("given-up")
-	query := Needs(s, New(s, &options, Hints{}).Plan("n1"), &options)
+	query := QueryFor(s, New(s, &options, Hints{}).Plan("n1"), &options)
 	got := fmt.Sprint(slices.Compact(query.References))
 	if got != "[Secret default/gone Secret default/keys]" {
 		t.Errorf("got %s", got)
@@ -292,7 +293,7 @@ func TestARestartOfAVMThatHasNoVMI(t *testing.T) {
 		vm.Spec.Instancetype = &virtv1.InstancetypeMatcher{Name: "large"}
 		vm.Spec.Template.Spec.Domain = virtv1.DomainSpec{}
 	})
-	if vm.Behind != "default/theirs" {
+	if vm.WaitsForPlacementOf != "default/theirs" {
 		t.Errorf("its size is unknown, and is not waited for: %+v", vm)
 	}
 }

@@ -54,7 +54,7 @@ func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 func whyNotSentHome(s *cluster.Snapshot, node *corev1.Node, vm *VM) string {
 	annotation := onDrain(vm)
 	switch {
-	case !s.CanSteer() || cluster.Hostname(node) == nil:
+	case !s.SupportsMigrationTarget() || cluster.HostnameSelector(node) == nil:
 		return "a migration can be sent to a chosen node only from KubeVirt 1.6, and by its hostname label"
 	case annotation != "" && annotation != "migrate":
 		return fmt.Sprintf("it is annotated %s=%s", lifecycle.OnDrainAnnotation, annotation)
@@ -68,14 +68,14 @@ func whyNotSentHome(s *cluster.Snapshot, node *corev1.Node, vm *VM) string {
 
 // placeAtHome takes room on a node for a VM's target pod. It returns "" if the pod may fit, and otherwise why not.
 func placeAtHome(s *cluster.Snapshot, forecast *fit.Forecast, node *corev1.Node, vm *VM) (refusal string) {
-	home := cluster.Hostname(node)
+	home := cluster.HostnameSelector(node)
 	if m := s.ActiveMigration(vm.VMI); m != nil && labels.Equals(m.Spec.AddedNodeSelector, home) {
 		return "" // It is migrating there already, and may be counted on the node.
 	}
 	request := fit.Request{
-		Prediction: launcher.MigrationTarget(s, vm.VMI),
-		Leaves:     vm.Launcher,
-		Only:       labels.SelectorFromSet(home),
+		Prediction:     launcher.MigrationTarget(s, vm.VMI),
+		SourcePod:      vm.Launcher,
+		TargetSelector: labels.SelectorFromSet(home),
 	}
 	placement := forecast.Place([]fit.Request{request})[0]
 	if mayFit(placement) {

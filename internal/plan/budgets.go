@@ -26,19 +26,19 @@ func (p *Planner) decideBudgets(d *drain) {
 	restarting := cluster.Filter(p.restarting, func(vm *cluster.VM) bool { return isBetweenLaunchers(p.snapshot, vm) })
 	for i, n := range d.nodes {
 		request := &budget.Drain{
-			Node:         n.Name,
-			Out:          nodeNames(d.nodes),
-			Beside:       outNodeNames(p.hints.Earlier),
-			Rolled:       p.hints.Rolled,
-			Departures:   departures[i],
-			Lost:         p.podsLostElsewhere(departures, i),
-			Named:        p.options.RelaxBudgets,
-			OnlyNamed:    p.options.RelaxOnlyNamed,
-			Respected:    p.hints.Respected,
-			Restarting:   restarting,
-			Fits:         func(pod *corev1.Pod) bool { return replacementMayFit(p.snapshot, d.forecast, pod) },
-			Surge:        p.options.Surge,
-			NoRoomBeside: func(pod *corev1.Pod) string { return whyNoSecondPod(p.snapshot, d.afterVMs, pod) },
+			Node:             n.Name,
+			Out:              nodeNames(d.nodes),
+			StillOut:         outNodeNames(p.hints.Earlier),
+			RestoredFirst:    p.hints.RestoredFirst,
+			Departures:       departures[i],
+			Lost:             p.podsLostElsewhere(departures, i),
+			Named:            p.options.RelaxBudgets,
+			OnlyNamed:        p.options.RelaxOnlyNamed,
+			Respected:        p.hints.Respected,
+			Restarting:       restarting,
+			Fits:             func(pod *corev1.Pod) bool { return replacementMayFit(p.snapshot, d.forecast, pod) },
+			Surge:            p.options.Surge,
+			WhyNoRoomToSurge: func(pod *corev1.Pod) string { return whyNoSecondPod(p.snapshot, d.afterVMs, pod) },
 		}
 		if n.record != nil {
 			request.Since = n.record.Time.Time
@@ -59,7 +59,7 @@ func vmDepartures(n *Node) []budget.Departure {
 			departures = append(departures, budget.Departure{
 				Pod:      vm.Launcher,
 				Replaced: vm.Action == report.VMRestart,
-				Turn:     vm.batch,
+				Order:    vm.batch,
 			})
 		}
 	}
@@ -75,7 +75,7 @@ func podDepartures(d *drain, nodeIndex int) []budget.Departure {
 			departures = append(departures, budget.Departure{
 				Pod:      pod.Object,
 				Replaced: pod.Replaced,
-				Turn:     len(d.shutdowns) + int(pod.Wave)*len(d.nodes) + nodeIndex,
+				Order:    len(d.shutdowns) + int(pod.Wave)*len(d.nodes) + nodeIndex,
 			})
 		}
 	}
@@ -92,7 +92,7 @@ func (p *Planner) podsLostElsewhere(departures [][]budget.Departure, nodeIndex i
 		}
 		for _, departure := range ofNode {
 			if !departure.Replaced {
-				lost[departure.Pod.UID] = departure.Turn
+				lost[departure.Pod.UID] = departure.Order
 			}
 		}
 	}
@@ -101,12 +101,12 @@ func (p *Planner) podsLostElsewhere(departures [][]budget.Departure, nodeIndex i
 
 // whyNoSecondPod says why a pod's replacement could not start while the pod still runs, or returns "".
 func whyNoSecondPod(s *cluster.Snapshot, forecast *fit.Forecast, pod *corev1.Pod) string {
-	second := fit.Replacement(s, pod)
+	second := fit.PredictReplacement(s, pod)
 	placement := forecast.Try(fit.Request{Prediction: second})
 	if !mayFit(placement) {
 		return "no node can take a second pod beside the first (" + describeRejections(placement.Rejected) + ")"
 	}
-	_, refusals := fit.Quota(s, []fit.Prediction{second})
+	_, refusals := fit.CheckQuota(s, []fit.Prediction{second})
 	if refusals[0] != "" {
 		return "a second pod " + refusals[0]
 	}
@@ -117,7 +117,7 @@ func whyNoSecondPod(s *cluster.Snapshot, forecast *fit.Forecast, pod *corev1.Pod
 func isBetweenLaunchers(s *cluster.Snapshot, vm *cluster.VM) bool {
 	record, _ := undo.ReadVM(vm)
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	if !record.Begun(vm, vmi) {
+	if !record.ShutdownBegun(vm, vmi) {
 		return false
 	}
 	hasNewVMI := vmi != nil && vmi.UID != record.VMI
@@ -127,6 +127,6 @@ func isBetweenLaunchers(s *cluster.Snapshot, vm *cluster.VM) bool {
 // budgetsBlocking returns the budgets that are blocked, and that a VM's shutdown has to get past.
 func budgetsBlocking(budgets []*budget.Verdict, vm *VM) []*budget.Verdict {
 	return cluster.Filter(budgets, func(v *budget.Verdict) bool {
-		return v.Action == report.BudgetBlocked && slices.Contains(v.Queue(), vm.Launcher)
+		return v.Action == report.BudgetBlocked && slices.Contains(v.EvictionOrder(), vm.Launcher)
 	})
 }

@@ -68,7 +68,7 @@ func TestWhatThePlanRespectsIsNeverOpened(t *testing.T) {
 		objects := append(fixture.DeploymentWith("web", pods...), fixture.Budget("web"))
 		return New(fixture.Snapshot(twoNodes(objects...)...), &Options{}, hints).Drain("n1")
 	}
-	hints.Respect(verdict(fixture.Pod("a", "n1"), fixture.Pod("b", "n2")))
+	hints.KeepBudgetsClosed(verdict(fixture.Pod("a", "n1"), fixture.Pod("b", "n2")))
 	if scaledDown := verdict(fixture.Pod("a", "n1"))[0].Budgets[0]; scaledDown.Action != report.BudgetBlocked {
 		t.Errorf("got %+v", scaledDown.Budget)
 	}

@@ -13,25 +13,26 @@ const cannotActOnVMs = ", so none of its VMs can migrate or shut down"
 
 // unreachableBlocker is the blocker for a node that has VMs and is not Ready.
 func unreachableBlocker(node string) report.Why {
-	recoverIt := remedy.Say("bring the node back or, once it is certainly powered off, "+
+	recoverIt := remedy.Advise("bring the node back or, once it is certainly powered off, "+
 		"fence it with the out-of-service taint and start its VMs elsewhere").
-		Run(remedy.ProgramVMDrain, "recover", node)
+		WithCommand(remedy.ProgramVMDrain, "recover", node)
 	return report.Why{
-		Reason:   report.ReasonNodeUnreachable,
-		Message:  "the node is unreachable or not Ready" + cannotActOnVMs,
-		Remedies: remedy.Of(recoverIt, remedy.Say("fencing a node that still runs lets two guests write to one disk")),
+		Reason:  report.ReasonNodeUnreachable,
+		Message: "the node is unreachable or not Ready" + cannotActOnVMs,
+		Remedies: remedy.List(recoverIt,
+			remedy.Advise("fencing a node that still runs lets two guests write to one disk")),
 	}
 }
 
 // deadHandlerBlocker is the blocker for a node that has VMs and no working virt-handler.
 func deadHandlerBlocker(node string) report.Why {
-	revive := remedy.Say("revive it").
+	revive := remedy.Advise("revive it").
 		Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", "spec.nodeName="+node)
-	caution := remedy.Say("fence the node only once it is powered off, or two guests may write to one disk")
+	caution := remedy.Advise("fence the node only once it is powered off, or two guests may write to one disk")
 	return report.Why{
 		Reason:   report.ReasonHandlerDown,
 		Message:  "the node's virt-handler is dead" + cannotActOnVMs,
-		Remedies: remedy.Of(revive, caution),
+		Remedies: remedy.List(revive, caution),
 	}
 }
 
@@ -59,7 +60,7 @@ func decideAfterNodeLoss(s *cluster.Snapshot, free capacity, vms []*VM) {
 	var requests []fit.Request
 	for _, vm := range vms {
 		vm.decide(report.VMStop, report.ReasonNotRestartable, "%s", lifecycle.AfterPodLoss(vm.Owner, vm.VMI))
-		if vm.VMI == nil || vm.Irrevocable() {
+		if vm.VMI == nil || vm.NeverStartable() {
 			continue
 		}
 		successor := launcher.ColdStart(s, vm.Owner, vm.VMI)
@@ -96,7 +97,7 @@ func applyPlacementAfterNodeLoss(s *cluster.Snapshot, vm *VM, placement fit.Plac
 		vm.Why = report.Why{
 			Reason:   report.ReasonNoTargetNode,
 			Message:  "no node can take it, so once started again it will stay Pending",
-			Remedies: remedy.Of(placement.Remedy),
+			Remedies: remedy.List(placement.Remedy),
 		}
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
 	}

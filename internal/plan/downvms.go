@@ -101,7 +101,7 @@ func willRestart(s *cluster.Snapshot, vm *cluster.VM) bool {
 func (p *Planner) willStart(vm *cluster.VM, record *undo.VM) bool {
 	nodeIsOut := slices.Contains(p.inMaintenance, record.Node)
 	switch {
-	case cluster.Terminating(vm) || p.snapshot.Runs(vm.Namespace, vm.Name):
+	case cluster.Terminating(vm) || p.snapshot.IsVMRunning(vm.Namespace, vm.Name):
 		return false
 	case record.Intent == undo.Stop:
 		return !nodeIsOut
@@ -121,7 +121,7 @@ func (p *Planner) downVMsNeedingRoom(draining []string) []downVM {
 			return true
 		}
 		vmi := p.snapshot.VMIs.Get(down.vm.Namespace, down.vm.Name)
-		return down.restart != nil && down.restart.Begun(down.vm, vmi)
+		return down.restart != nil && down.restart.ShutdownBegun(down.vm, vmi)
 	})
 }
 
@@ -137,7 +137,7 @@ type reservation struct {
 // warn tells a node that has VMs to move that some room is not free for them.
 func (r reservation) warn(n *Node) {
 	if len(r.placed) > 0 && len(n.VMs) > 0 {
-		n.Warn("room is kept for %s, which another run is bringing back", text.Some(r.placed))
+		n.Warn("room is kept for %s, which another run is bringing back", text.ShortList(r.placed))
 	}
 }
 
@@ -195,15 +195,15 @@ func (p *Planner) blockNeededNode(nodes []*Node, unplaced []downVM) {
 	if needy == nil || needed == nil {
 		return
 	}
-	fix := remedy.Say("wait until that VM runs, or finish its maintenance").Restore(needy.node)
+	fix := remedy.Advise("wait until that VM runs, or finish its maintenance").Restore(needy.node)
 	if needed.InMaintenance {
-		fix = remedy.Say("to let that VM boot here").Restore(needed.Name)
+		fix = remedy.Advise("to let that VM boot here").Restore(needed.Name)
 	}
 	needed.Block(report.Why{
 		Reason: report.ReasonNeededByVM,
 		Message: fmt.Sprintf("VM %s is down for the maintenance of %s, and without this node it has nowhere to boot",
 			cluster.Key(needy.vm), needy.node),
-		Remedies: remedy.Of(fix),
+		Remedies: remedy.List(fix),
 	})
 }
 

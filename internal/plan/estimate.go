@@ -56,7 +56,7 @@ func (e *drainEstimator) addMigrations() {
 		sourceEnds := m.end.Plus(model.Linger())
 		t.Add(report.StageMigrate, estimate.Range{}, sourceEnds, model.Basis)
 		t.Moves = append(t.Moves, m.TimedMove)
-		e.now = e.now.Beside(sourceEnds)
+		e.now = e.now.Max(sourceEnds)
 	}
 }
 
@@ -73,7 +73,7 @@ func (e *drainEstimator) addWaitForEarlierNodes() {
 		return
 	}
 	for _, o := range e.hints.Earlier {
-		e.now = e.now.Beside(o.Remaining)
+		e.now = e.now.Max(o.Remaining)
 	}
 }
 
@@ -84,7 +84,7 @@ func (e *drainEstimator) addShutdowns(batches [][]*VM) {
 		}
 		end := e.now.Plus(batchTime(batch))
 		// The run's first restart goes alone, to show that restarts work.
-		firstGoesAlone := i == 0 && batch[0].Action == report.VMRestart && !e.hints.TrialPassed
+		firstGoesAlone := i == 0 && batch[0].Action == report.VMRestart && !e.hints.RestartSucceeded
 		if firstGoesAlone {
 			end = e.now.Plus(batchTime(batch[:1])).Plus(batchTime(batch[1:]))
 		}
@@ -115,7 +115,7 @@ func batchTime(vms []*VM) estimate.Range {
 		if vm.Action == report.VMRestart {
 			restarts[vm.Namespace] = restarts[vm.Namespace].Plus(takes)
 		}
-		longest = longest.Beside(takes).Beside(restarts[vm.Namespace])
+		longest = longest.Max(takes).Max(restarts[vm.Namespace])
 	}
 	return longest
 }
@@ -136,7 +136,7 @@ func (e *drainEstimator) addEvictions(n *Node, wave Wave) {
 	if len(overlapping)+len(others) == 0 {
 		return
 	}
-	start := e.now.Beside(e.evictionTime(overlapping, n.Budgets))
+	start := e.now.Max(e.evictionTime(overlapping, n.Budgets))
 	end := start.Plus(e.evictionTime(others, n.Budgets))
 	n.Timing.Add(report.StageEvict, e.now, end, "pods stop in 1 s and start as fast as before")
 	e.now = end
@@ -146,11 +146,11 @@ func (e *drainEstimator) addEvictions(n *Node, wave Wave) {
 func (e *drainEstimator) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Range {
 	var slowestStop estimate.Range
 	for _, pod := range pods {
-		slowestStop = slowestStop.Beside(estimate.PodStop(pod.Object, e.options.GracePeriodSeconds))
+		slowestStop = slowestStop.Max(estimate.PodStop(pod.Object, e.options.GracePeriodSeconds))
 	}
 	lastEviction := estimate.Evictions(len(pods))
 	for _, v := range budgets {
-		lastEviction = lastEviction.Beside(budgetDelay(v, pods))
+		lastEviction = lastEviction.Max(budgetDelay(v, pods))
 	}
 	return lastEviction.Plus(slowestStop)
 }
@@ -228,9 +228,9 @@ func (o *Options) MigrationSlots(s *cluster.Snapshot) estimate.Slots {
 	return estimate.Slots{PerNode: perNode, PerCluster: perCluster}
 }
 
-// TimeRestore returns the estimate and the timeline of a restore that starts the VMs that are down, one order after
+// EstimateRestore returns the estimate and the timeline of a restore that starts the VMs that are down, one order after
 // another, and then migrates home those that are away.
-func TimeRestore(
+func EstimateRestore(
 	s *cluster.Snapshot, options *Options, down []*cluster.VM, away []*VM,
 ) (report.Estimate, []report.Span) {
 	var t Timing

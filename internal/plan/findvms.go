@@ -74,7 +74,7 @@ func (f vmFinder) decideUnlessRunning(vm *VM) {
 		vm.decideUnderway(report.VMStop, report.ReasonShuttingDown, "it is shutting down already")
 	case !vm.VMI.IsRunning():
 		vm.decideUnderway(report.VMMigrate, report.ReasonStarting, stillStarting)
-	case cluster.Landed(vm.VMI):
+	case cluster.CopiedToTarget(vm.VMI):
 		vm.decideUnderway(report.VMMigrate, report.ReasonLeaving,
 			"it has been copied, but its VMI still names this node")
 	case launcher.NoGuestAtEitherEnd(f.snapshot, vm.VMI):
@@ -82,7 +82,7 @@ func (f vmFinder) decideUnlessRunning(vm *VM) {
 	case vm.Launcher == nil:
 		vm.decideUnderway(report.VMMigrate, report.ReasonLeaving,
 			"its pod has ended, but its VMI still names this node")
-	case !cluster.InTransit(vm.VMI):
+	case !cluster.MigrationInProgress(vm.VMI):
 		f.blockIfBroken(vm)
 	}
 }
@@ -92,12 +92,12 @@ func (f vmFinder) blockIfBroken(vm *VM) {
 	if cluster.PausedByError(vm.VMI) != nil {
 		vm.decide(report.VMBlocked, report.ReasonIOError,
 			"it is paused by an I/O error: it cannot migrate, and a shutdown would lose the writes that it holds")
-		vm.Remedies = remedy.Of(remedy.Say("mend its storage, then").
-			Run(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
+		vm.Remedies = remedy.List(remedy.Advise("mend its storage, then").
+			WithCommand(remedy.ProgramVirtctl, "unpause", "vmi", vm.Name, "-n", vm.Namespace))
 	}
 	for _, pod := range f.snapshot.PodsOf(vm.UID) {
 		if launcher.Lingers(f.snapshot, vm.VMI, pod, launcher.SourceGrace) {
-			why, _ := launcher.NotEnded(f.snapshot, vm.VMI, pod, launcher.SourceGrace)
+			why, _ := launcher.WhyNotEnded(f.snapshot, vm.VMI, pod, launcher.SourceGrace)
 			vm.decide(report.VMBlocked, report.ReasonSecondLauncher,
 				"KubeVirt moves no VM that has a second launcher: %s", why.Message)
 			vm.Remedies = why.Remedies
@@ -137,7 +137,7 @@ func (f vmFinder) decideOtherLauncher(vm *VM) {
 		vm.decideUnderway(report.VMMigrate, report.ReasonArriving,
 			"it is migrating here from %s, and is judged once it has arrived", vm.VMI.Status.NodeName)
 	default:
-		why, overdue := launcher.NotEnded(f.snapshot, vm.VMI, vm.Launcher, f.stallTimeout)
+		why, overdue := launcher.WhyNotEnded(f.snapshot, vm.VMI, vm.Launcher, f.stallTimeout)
 		vm.Action = report.VMMigrate
 		if overdue {
 			vm.Action = report.VMBlocked
@@ -155,13 +155,13 @@ func (f vmFinder) addFinalizingMigrations() {
 			continue
 		}
 		vmi := f.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
-		finalizing := vmi != nil && vmi.IsRunning() && cluster.Finalizing(vmi)
+		finalizing := vmi != nil && vmi.IsRunning() && cluster.MigrationFinalizing(vmi)
 		if !finalizing || vmi.Status.MigrationState.SourceNode != f.node.Name {
 			continue
 		}
 		vm, isNew := f.add(vmi.Namespace, vmi.Name, vmi, nil)
 		if isNew {
-			vm.decideUnderway(report.VMMigrate, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+			vm.decideUnderway(report.VMMigrate, report.ReasonLeaving, "%s", launcher.DescribeNotFinalized(vmi))
 			vm.Target = vmi.Status.NodeName
 		}
 	}
@@ -170,7 +170,7 @@ func (f vmFinder) addFinalizingMigrations() {
 // resumeFromRecord settles a VM whose undo record shows that its restart or stop has begun.
 func (f vmFinder) resumeFromRecord(vm *VM, owner *cluster.VM) {
 	record, _ := undo.ReadVM(owner)
-	goingDown := vm.UID == record.VMI && record.Begun(owner, vm.VMI)
+	goingDown := vm.UID == record.VMI && record.ShutdownBegun(owner, vm.VMI)
 	if vm.isPresent() && !goingDown {
 		return // Nothing has come of the record, so the VM is judged like any other.
 	}
@@ -183,7 +183,7 @@ func (f vmFinder) resumeFromRecord(vm *VM, owner *cluster.VM) {
 	}
 	vm.decideUnderway(report.VMRestart, report.ReasonResumed, "it is restarting")
 	if record.Intent == undo.Restart {
-		vm.Comeback = restartProgress(f.snapshot, owner, record)
+		vm.RestartProgress = restartProgress(f.snapshot, owner, record)
 	}
 	// A drain does not wait for a start that an interrupted restore left behind.
 	vm.Done = record.Intent == undo.Start && !vm.isPresent()

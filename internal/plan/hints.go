@@ -30,9 +30,9 @@ type Hints struct {
 	RollHints
 }
 
-// Respect adds to Respected the budgets that the plans of some nodes leave alone on every one of them, so that no
-// later plan of the run opens those.
-func (h *Hints) Respect(nodes []*Node) {
+// KeepBudgetsClosed adds to Respected the budgets that the plans of some nodes leave alone on every one of
+// them, so that no later plan of the run opens those.
+func (h *Hints) KeepBudgetsClosed(nodes []*Node) {
 	respected := sets.New[types.NamespacedName]()
 	others := sets.New[types.NamespacedName]()
 	for _, n := range nodes {
@@ -54,16 +54,16 @@ type RollHints struct {
 	Earlier, Later []OutNode
 	// Failed are the nodes that are out, and are not expected back.
 	Failed []string
-	// Rolled are the nodes that will be back by then, whatever their pods look like now.
-	Rolled []string
+	// RestoredFirst are the nodes that will be back by then, whatever their pods look like now.
+	RestoredFirst []string
 	// Prefer has groups of nodes for VMs and pods to go to, the best first.
 	Prefer [][]string
 	// Down are the VMs that the other nodes' drains shut down, as "namespace/name".
 	Down sets.Set[string]
 	// LaterRestarts are the VMs that are still to be restarted on the other nodes.
 	LaterRestarts []report.VM
-	// TrialPassed is set once a VM that the run has restarted has come back, on whichever node.
-	TrialPassed bool
+	// RestartSucceeded is set once a VM that the run has restarted has come back, on whichever node.
+	RestartSucceeded bool
 }
 
 // OtherNodes names the roll's other nodes that are out.

@@ -51,7 +51,7 @@ func TooManyShutdowns(names sets.Set[string], limit int) report.Why {
 	why := report.Why{
 		Reason: report.ReasonTooManyShutdowns,
 		Message: fmt.Sprintf("%s would go down, and --max-shutdowns allows %d: %s",
-			text.Count(len(names), "VM"), limit, text.Some(sets.List(names))),
+			text.Count(len(names), "VM"), limit, text.ShortList(sets.List(names))),
 	}
 	addFlagRemedy(&why, "to allow that", fmt.Sprint("--max-shutdowns=", len(names)))
 	return why

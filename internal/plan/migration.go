@@ -23,12 +23,12 @@ func (d vmDecider) placeMigrations(vms []*VM, restarts []fit.Request) {
 	requests := make([]fit.Request, len(vms))
 	for i, vm := range vms {
 		requests[i] = fit.Request{
-			Prediction: vm.Successor,
-			Leaves:     vm.Launcher,
-			Rank:       d.ranks.of(vm),
-			Only:       d.options.TargetSelector,
-			Prefer:     d.hints.Prefer,
-			Avoid:      d.hints.Avoid[vm.UID],
+			Prediction:     vm.Successor,
+			SourcePod:      vm.Launcher,
+			Rank:           d.ranks.of(vm),
+			TargetSelector: d.options.TargetSelector,
+			Prefer:         d.hints.Prefer,
+			Avoid:          d.hints.Avoid[vm.UID],
 		}
 	}
 	placements := d.forecast.Place(append(requests, restarts...))
@@ -82,7 +82,7 @@ func (d vmDecider) explainNoTarget(vm *VM, placement fit.Placement) {
 	} else if len(d.snapshot.Nodes) == 1 {
 		message = "the cluster has no other node"
 	}
-	vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: message, Remedies: remedy.Of(placement.Remedy)}
+	vm.Why = report.Why{Reason: report.ReasonNoTargetNode, Message: message, Remedies: remedy.List(placement.Remedy)}
 	if d.options.BestEffort {
 		vm.node.Warn("VM %s is tried last, because of --best-effort: %s", vm.Ref(), message)
 		vm.Action = report.VMMigrate
@@ -102,29 +102,29 @@ func (d vmDecider) mustChooseTarget(placement fit.Placement) bool {
 	// It could take room that is counted on for another node of the roll, or for overlapping pods.
 	othersAreOut := len(d.hints.Earlier)+len(d.hints.Later) > 0
 	roomIsShared := othersAreOut || d.options.Overlap
-	return roomIsShared && d.snapshot.CanSteer()
+	return roomIsShared && d.snapshot.SupportsMigrationTarget()
 }
 
 // sendToTarget sets the node selector to add to a VM's migration: its target's hostname, or else --target-selector.
 // It blocks the VM if that cannot be written as a node selector, and only warns if KubeVirt is too old for one.
 func (d vmDecider) sendToTarget(vm *VM) {
-	if !d.snapshot.CanSteer() {
+	if !d.snapshot.SupportsMigrationTarget() {
 		vm.node.Warn("KubeVirt %s cannot send a migration to a chosen node (that takes 1.6): "+
 			"the largest VMs go first, and the scheduler picks their targets, whatever was forecast or asked for",
 			d.snapshot.KubeVirtRelease())
 		return
 	}
 	if vm.Target != "" {
-		vm.Steer = cluster.Hostname(d.snapshot.Node(vm.Target))
+		vm.AddedNodeSelector = cluster.HostnameSelector(d.snapshot.Node(vm.Target))
 	}
-	if vm.Steer != nil || d.options.TargetSelector == nil {
+	if vm.AddedNodeSelector != nil || d.options.TargetSelector == nil {
 		return
 	}
-	vm.Steer = asNodeSelector(d.options.TargetSelector)
-	if vm.Steer == nil {
+	vm.AddedNodeSelector = asNodeSelector(d.options.TargetSelector)
+	if vm.AddedNodeSelector == nil {
 		vm.decide(report.VMBlocked, report.ReasonNoTargetNode,
 			"no node is forecast to take it, and KubeVirt cannot be given the selector %q", d.options.TargetSelector)
-		vm.Remedies = remedy.Of(remedy.Say("use a --target-selector of the form KEY=VALUE"))
+		vm.Remedies = remedy.List(remedy.Advise("use a --target-selector of the form KEY=VALUE"))
 	}
 }
 

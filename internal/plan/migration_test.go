@@ -40,16 +40,17 @@ func TestSteering(t *testing.T) {
 		fixture.Node("n1"), fixture.Node("n2"), fixture.VM("a", "n1"),
 		fixture.Node("n3", fixture.NodeLabels(corev1.LabelHostname, "host-three", "pool", "new")),
 	}
-	if vm := planN1(Options{}, objects...).VMs[0]; vm.Steer != nil {
-		t.Errorf("steered in a roomy cluster: %v", vm.Steer)
+	if vm := planN1(Options{}, objects...).VMs[0]; vm.AddedNodeSelector != nil {
+		t.Errorf("steered in a roomy cluster: %v", vm.AddedNodeSelector)
 	}
 	options := Options{TargetSelector: labels.SelectorFromSet(labels.Set{"pool": "new"})}
-	if vm := planN1(options, objects...).VMs[0]; vm.Target != "n3" || vm.Steer[corev1.LabelHostname] != "host-three" {
-		t.Errorf("got target %s by %v, want n3 by its hostname label", vm.Target, vm.Steer)
+	if vm := planN1(options, objects...).VMs[0]; vm.Target != "n3" ||
+		vm.AddedNodeSelector[corev1.LabelHostname] != "host-three" {
+		t.Errorf("got target %s by %v, want n3 by its hostname label", vm.Target, vm.AddedNodeSelector)
 	}
 	old := New(fixture.Snapshot(append(objects, fixture.KubeVirt("v1.4.1"))...), &options, Hints{}).Drain("n1")[0]
 	wantWarning(t, old, "1.4.1", "largest")
-	if old.VMs[0].Steer != nil {
+	if old.VMs[0].AddedNodeSelector != nil {
 		t.Error("steered on a KubeVirt that cannot")
 	}
 }
@@ -61,8 +62,8 @@ func TestBestEffortKeepsToTheTargetSelector(t *testing.T) {
 			t.Fatal(err)
 		}
 		vm := planN1(Options{BestEffort: true, TargetSelector: parsed}, twoNodes(fixture.VM("a", "n1"))...).VMs[0]
-		if vm.Action != want || want == report.VMMigrate && vm.Steer["pool"] != "new" {
-			t.Errorf("%s: got %s steered by %v", selector, vm.Action, vm.Steer)
+		if vm.Action != want || want == report.VMMigrate && vm.AddedNodeSelector["pool"] != "new" {
+			t.Errorf("%s: got %s steered by %v", selector, vm.Action, vm.AddedNodeSelector)
 		}
 	}
 }
@@ -196,7 +197,7 @@ func TestANodeInMaintenanceIsNoTarget(t *testing.T) {
 func TestTheVersionOfAnInstallationByDigest(t *testing.T) {
 	kv := fixture.KubeVirt("sha256:abab")
 	kv.Status.OperatorVersion = "v1.4.1"
-	if s := fixture.Snapshot(kv); s.CanSteer() || s.KubeVirtRelease().String() != "1.4.1" {
+	if s := fixture.Snapshot(kv); s.SupportsMigrationTarget() || s.KubeVirtRelease().String() != "1.4.1" {
 		t.Errorf("got %v", s.KubeVirtRelease())
 	}
 }

@@ -26,13 +26,13 @@ type Node struct {
 	// Timing is when its work is forecast to happen.
 	Timing Timing
 
-	// Interrupts are the Services of the fail-closed webhooks whose last pod is evicted, and replaced.
-	Interrupts []types.NamespacedName
-	// Unserved are the fail-closed webhooks that wait for such a replacement now.
-	Unserved []report.Finding
-	// Awaits says why only migrations may go ahead until the nodes that a roll took out earlier are back. It is
+	// InterruptedWebhooks are the Services of the fail-closed webhooks whose last pod is evicted, and replaced.
+	InterruptedWebhooks []types.NamespacedName
+	// WebhooksDown are the fail-closed webhooks that wait for such a replacement now.
+	WebhooksDown []report.Finding
+	// WaitsBecause says why only migrations may go ahead until the nodes that a roll took out earlier are back. It is
 	// empty if everything may.
-	Awaits string
+	WaitsBecause string
 
 	// InMaintenance is set if a drain has taken the node out already.
 	InMaintenance bool
@@ -87,7 +87,7 @@ func (n *Node) hasVMsLeft() bool {
 	return slices.ContainsFunc(n.VMs, func(vm *VM) bool { return !vm.Done })
 }
 
-func (n *Node) waitsForEarlierNodes() bool { return n.Awaits != "" }
+func (n *Node) waitsForEarlierNodes() bool { return n.WaitsBecause != "" }
 
 func nodeNames(nodes []*Node) []string {
 	names := make([]string, len(nodes))

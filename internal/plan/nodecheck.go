@@ -60,7 +60,7 @@ func checkKubeVirt(s *cluster.Snapshot, n *Node) {
 		Reason: report.ReasonKubeVirtDown,
 		Message: "every " + component + " pod is failing or unschedulable, " +
 			"so no VM can migrate or be shut down in good order",
-		Remedies: remedy.Of(describePods),
+		Remedies: remedy.List(describePods),
 	})
 }
 

@@ -166,7 +166,7 @@ func (t flagTrial) narrowToHelped(options Options, candidates []*VM) ([]*VM, tri
 		var helped []*VM
 		for _, vm := range candidates {
 			if limit := t.exceededLimit(vm, trial); limit != "" {
-				vm.Remedies = remedy.Append(vm.Remedies, remedy.Say("%s would go beyond %s", t.flagFor(vm), limit))
+				vm.Remedies = remedy.Append(vm.Remedies, remedy.Advise("%s would go beyond %s", t.flagFor(vm), limit))
 			} else if t.getsAction(vm, trial) {
 				helped = append(helped, vm)
 			}
@@ -234,11 +234,11 @@ func (t flagTrial) offerTo(vm *VM, trial trialPlan) bool {
 	flag := t.flagFor(vm)
 	effect := t.effect
 	if len(trial.displaced) > 0 {
-		effect += ", which would also take down " + text.Some(trial.displaced)
+		effect += ", which would also take down " + text.ShortList(trial.displaced)
 	}
 	if vm.Action != report.VMBlocked {
 		// Scripts take a Flag for the sign of a blocker, so this is only said in words.
-		vm.Remedies = remedy.Of(remedy.Say("add %s %s", flag, effect))
+		vm.Remedies = remedy.List(remedy.Advise("add %s %s", flag, effect))
 		return false
 	}
 	if t.action == report.VMRestart {
@@ -246,9 +246,9 @@ func (t flagTrial) offerTo(vm *VM, trial trialPlan) bool {
 	}
 	flags := []string{flag}
 	for _, v := range budgetsBlocking(trial.vms[vm.Ref()].node.Budgets, vm) {
-		budgetFlags := remedy.FlagsOf(v.Remedies)
+		budgetFlags := remedy.FirstFlags(v.Remedies)
 		if len(budgetFlags) == 0 {
-			note := remedy.Say("%s would not get it past budget %s (%s)", flag, v.Name, v.Reason)
+			note := remedy.Advise("%s would not get it past budget %s (%s)", flag, v.Name, v.Reason)
 			vm.Remedies = remedy.Append(vm.Remedies, note)
 			return false
 		}
@@ -262,7 +262,7 @@ func (t flagTrial) offerTo(vm *VM, trial trialPlan) bool {
 // addFlagRemedy adds to a blocker the remedy of running the command again with more flags, to some effect. The first
 // such remedy also becomes the blocker's Flag.
 func addFlagRemedy(why *report.Why, effect string, flags ...string) {
-	why.Remedies = remedy.Append(why.Remedies, remedy.Say("%s", effect).With(flags...))
+	why.Remedies = remedy.Append(why.Remedies, remedy.Advise("%s", effect).WithFlags(flags...))
 	if why.Flag == "" {
 		why.Flag = strings.Join(flags, " ")
 	}

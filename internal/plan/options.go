@@ -125,7 +125,7 @@ func (o *Options) validate() error {
 		return err
 	}
 	if o.Approved != nil {
-		if err := CheckPlan(o.Approved); err != nil {
+		if err := CheckApprovable(o.Approved); err != nil {
 			return fmt.Errorf("the approved plan: %w", err)
 		}
 	}

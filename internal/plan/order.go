@@ -51,7 +51,7 @@ func readOrder(vm *VM) {
 		resource = "vmi"
 	}
 	vm.decide(report.VMBlocked, report.ReasonInvalidAnnotation, "%v", err)
-	vm.Remedies = remedy.Of(remedy.Say("give it a number, such as").
+	vm.Remedies = remedy.List(remedy.Advise("give it a number, such as").
 		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, "--overwrite", OrderAnnotation+"=0"))
 }
 
@@ -73,7 +73,7 @@ func batchShutdowns(nodes []*Node) [][]*VM {
 		}
 		return cmp.Or(cmp.Compare(b.Order, a.Order), byNode)
 	}
-	vms := cluster.Filter(VMsInOrder(nodes), func(vm *VM) bool { return !vm.Moves() && !vm.Done })
+	vms := cluster.Filter(VMsInOrder(nodes), func(vm *VM) bool { return !vm.StaysUp() && !vm.Done })
 	slices.SortStableFunc(vms, compare)
 
 	var batches [][]*VM
@@ -105,13 +105,13 @@ func (p *Planner) chainShutdowns(batches [][]*VM, draining []string) {
 	for _, vm := range vms {
 		switch {
 		case vm.Underway:
-			vm.Awaited = vm.Action == report.VMRestart && anyWaitsFor(vm, pending)
+			vm.MustBecomeReady = vm.Action == report.VMRestart && anyWaitsFor(vm, pending)
 		case vm.batch > 0:
-			vm.Follows = batches[vm.batch-1][0].Ref()
+			vm.WaitsForVM = batches[vm.batch-1][0].Ref()
 		case vm.Action == report.VMRestart:
-			vm.Follows = unproven
+			vm.WaitsForVM = unproven
 			if other, found := restartingIn[vm.Namespace]; found {
-				vm.Follows = other
+				vm.WaitsForVM = other
 			}
 		}
 	}
@@ -123,7 +123,7 @@ func (p *Planner) restartsOfOtherDrains(draining []string) map[string]report.Obj
 	for _, vm := range p.restarting {
 		record, _ := undo.ReadVM(vm)
 		byOtherDrain := !slices.Contains(draining, record.Node) && p.snapshot.Draining(record.Node)
-		if byOtherDrain && record.Begun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
+		if byOtherDrain && record.ShutdownBegun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name)) {
 			byNamespace[vm.Namespace] = vmRef(vm)
 		}
 	}

@@ -50,7 +50,7 @@ func (n *Node) Work() Work {
 	w := Work{
 		GoingDown: n.GoingDown().UnsortedList(),
 		Timing:    n.Timing,
-		Waits:     n.Awaits != "",
+		Waits:     n.WaitsBecause != "",
 		surviving: sets.New[types.UID](),
 	}
 	for _, vm := range n.VMs {

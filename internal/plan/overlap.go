@@ -20,7 +20,7 @@ func chooseOverlap(s *cluster.Snapshot, d *drain) {
 	}
 	headroom := d.afterVMs.Headroom()
 	for _, pod := range podsAboutToBeScheduled(s, d.nodes) {
-		headroom.Expect(fit.Replacement(s, pod))
+		headroom.Expect(fit.PredictReplacement(s, pod))
 	}
 	for _, n := range d.nodes {
 		for _, pod := range n.Pods {
@@ -42,11 +42,11 @@ func canOverlap(d *drain) bool {
 		return false
 	}
 	mayGoAnywhere := func(vm *VM) bool {
-		needsNode := vm.Moves() || vm.needsRestart()
+		needsNode := vm.StaysUp() || vm.needsRestart()
 		return needsNode && vm.Target == ""
 	}
 	vms := VMsInOrder(d.nodes)
-	return slices.ContainsFunc(vms, (*VM).Moves) && !slices.ContainsFunc(vms, mayGoAnywhere)
+	return slices.ContainsFunc(vms, (*VM).StaysUp) && !slices.ContainsFunc(vms, mayGoAnywhere)
 }
 
 // podsAboutToBeScheduled returns the ordinary pods that wait for a node, and those that are terminating on some nodes,

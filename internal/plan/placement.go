@@ -18,7 +18,7 @@ func mayFit(p fit.Placement) bool { return p.Node != "" || p.Uncertain != "" }
 
 // replacementMayFit reports whether a pod like this one may find a node.
 func replacementMayFit(s *cluster.Snapshot, forecast *fit.Forecast, pod *corev1.Pod) bool {
-	return mayFit(forecast.Try(fit.Request{Prediction: fit.Replacement(s, pod)}))
+	return mayFit(forecast.Try(fit.Request{Prediction: fit.PredictReplacement(s, pod)}))
 }
 
 // describeRejections says in one line why nodes refuse a pod.
@@ -28,7 +28,7 @@ func describeRejections(rejected []report.Rejection) string {
 	}
 	parts := make([]string, len(rejected))
 	for i, r := range rejected {
-		parts[i] = text.Some(r.Nodes) + ": " + r.Message
+		parts[i] = text.ShortList(r.Nodes) + ": " + r.Message
 	}
 	return strings.Join(parts, "; ")
 }
@@ -45,12 +45,12 @@ func preemptionBlocker(s *cluster.Snapshot, subject string, preemption *fit.Pree
 		}
 		names[i] = pod.Namespace + "/" + name
 	}
-	victims := text.Some(names)
-	fix := remedy.Say("make room on %s, or have the owner of VM %s stop it", preemption.Node, victims)
+	victims := text.ShortList(names)
+	fix := remedy.Advise("make room on %s, or have the owner of VM %s stop it", preemption.Node, victims)
 	return report.Why{
 		Reason: report.ReasonPreemption,
 		Message: fmt.Sprintf("%s fits only if the scheduler preempts VM %s on %s, "+
 			"which has a lower priority and would be powered off", subject, victims, preemption.Node),
-		Remedies: remedy.Of(fix),
+		Remedies: remedy.List(fix),
 	}
 }

@@ -96,7 +96,7 @@ func (d podDecider) decideSpecialCase(pod *Pod) {
 		pod.decide(report.PodBlocked, report.ReasonRenamedLauncher,
 			"it looks like the launcher of a VM under a renamed KubeVirt, such as Deckhouse's: "+
 				"removing it could power the VM off")
-		pod.Remedies = remedy.Of(remedy.Say("move the VM with that platform's own tools"))
+		pod.Remedies = remedy.List(remedy.Advise("move the VM with that platform's own tools"))
 	case cluster.IsHotplug(object):
 		pod.decide(report.PodEvict, report.ReasonHotplug, "it holds a VM's volumes, and goes only after the VM")
 	case d.hasTerminatedTooLong(object):
@@ -198,7 +198,7 @@ func getsReplaced(pod *corev1.Pod) bool {
 // placeReplacement finds a node for a pod's replacement, and takes its room there. The pod is Stranded if there is
 // none, and blocked if the replacement would preempt a VM.
 func (d podDecider) placeReplacement(pod *Pod) {
-	replacement := fit.Replacement(d.snapshot, pod.Object)
+	replacement := fit.PredictReplacement(d.snapshot, pod.Object)
 	pod.replacement = replacement.Pod
 	pod.Successor = d.forecast.Try(fit.Request{Prediction: replacement, Prefer: d.hints.Prefer})
 	pod.Replaced = mayFit(pod.Successor)

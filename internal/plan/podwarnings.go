@@ -23,10 +23,10 @@ func warnOfPods(s *cluster.Snapshot, n *Node) {
 		}
 	}
 	if len(transfers) > 0 {
-		n.Warn("a CDI import, upload or clone will start over: %s", text.Some(transfers))
+		n.Warn("a CDI import, upload or clone will start over: %s", text.ShortList(transfers))
 	}
 	if len(exports) > 0 {
-		n.Warn("any download from a VM export will break off when its pod is evicted: %s", text.Some(exports))
+		n.Warn("any download from a VM export will break off when its pod is evicted: %s", text.ShortList(exports))
 	}
 	if len(s.Nodes) == 1 {
 		n.Warn("this is the only node: if it reboots while cordoned, logging in may not work, " +
@@ -53,7 +53,7 @@ func warnOfStrandedPods(n *Node, pods []*Pod) {
 		}
 	}
 	for _, cause := range causes {
-		n.Warn("the replacement of %s will stay Pending (%s)", text.Some(byCause[cause]), cause)
+		n.Warn("the replacement of %s will stay Pending (%s)", text.ShortList(byCause[cause]), cause)
 	}
 }
 

@@ -10,10 +10,10 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Needs returns what a live cluster has to be asked before a plan can be trusted. That is much for a VM that does not
-// migrate or that the user has given up, and little for the rest. One answer can lead to another question, so call it
-// again until nothing new is asked.
-func Needs(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Query {
+// QueryFor returns what a live cluster has to be asked before a plan can be trusted. That is much for a VM
+// that does not migrate or that the user has given up, and little for the rest. One answer can lead to another
+// question, so call it again until nothing new is asked.
+func QueryFor(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Query {
 	var query cluster.Query
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {

@@ -75,13 +75,13 @@ func (q quorumCheck) checkMajority(members []*corev1.Node, role string) {
 	if up >= majority {
 		return
 	}
-	fix := remedy.Say("bring the others back first, and take one at a time").
+	fix := remedy.Advise("bring the others back first, and take one at a time").
 		Kubectl("get", "nodes", "-l", rolePrefix+role)
 	q.node.Block(report.Why{
 		Reason: report.ReasonQuorum,
 		Message: fmt.Sprintf("only %d of %d %s nodes would be up, and the quorum is %d (%s)",
-			up, len(members), role, majority, text.Some(down)),
-		Remedies: remedy.Of(fix),
+			up, len(members), role, majority, text.ShortList(down)),
+		Remedies: remedy.List(fix),
 	})
 }
 

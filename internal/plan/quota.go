@@ -40,7 +40,7 @@ func (d vmDecider) applyNamespaceQuota(namespace string, vms []*VM) {
 	for i, vm := range vms {
 		targets[i] = vm.Successor
 	}
-	atOnce, refusals := fit.Quota(d.snapshot, targets)
+	atOnce, refusals := fit.CheckQuota(d.snapshot, targets)
 	freedSoon := d.quotaIsFreedSoon(namespace)
 	slowsTheDrain := atOnce < min(len(vms), d.snapshot.OutboundSlots())
 	worthAWarning := slowsTheDrain && !freedSoon && !d.hints.Begun
@@ -65,7 +65,7 @@ func (d vmDecider) applyNamespaceQuota(namespace string, vms []*VM) {
 			vm.Why = report.Why{
 				Reason:   report.ReasonQuota,
 				Message:  "a migration runs a second pod beside the first, and that " + refusals[i],
-				Remedies: remedy.Of(raiseQuotaRemedy(namespace)),
+				Remedies: remedy.List(raiseQuotaRemedy(namespace)),
 			}
 		}
 	}
@@ -85,5 +85,5 @@ func (d vmDecider) quotaIsFreedSoon(namespace string) bool {
 }
 
 func raiseQuotaRemedy(namespace string) remedy.Remedy {
-	return remedy.Say("raise the quota").Kubectl("edit", "resourcequota", "-n", namespace)
+	return remedy.Advise("raise the quota").Kubectl("edit", "resourcequota", "-n", namespace)
 }

@@ -54,7 +54,7 @@ func (r ranking) mayStop(vm *VM) bool {
 	if !vm.consent.stop || r.protected.Has(vm.Ref()) {
 		return false
 	}
-	return !vm.Irrevocable() || r.options.discards(vm.VMI)
+	return !vm.NeverStartable() || r.options.discards(vm.VMI)
 }
 
 // protectBlocked protects the VMs that were left without room since they may be stopped, and that turn out to be

@@ -128,7 +128,7 @@ func decideStuckOnNode(vm *VM) {
 	vm.decide(report.VMStop, report.ReasonTaintTolerated,
 		"its pod tolerates the out-of-service taint, so Kubernetes will not give it up")
 	vm.Target = ""
-	vm.Remedies = remedy.Of(remedy.Say("once the node is tainted").
+	vm.Remedies = remedy.List(remedy.Advise("once the node is tainted").
 		Kubectl("delete", "pod", vm.Launcher.Name, "-n", vm.Namespace, "--wait=false"))
 }
 
@@ -141,7 +141,7 @@ func blockPreemption(n *Node) {
 		}
 		why := vm.Why
 		why.Message = fmt.Sprintf("VM %s would be started again, and %s", vm.Ref(), why.Message)
-		why.Remedies = remedy.Append(why.Remedies, remedy.Say("or stop VM %s, so that it stays off", vm.Ref()))
+		why.Remedies = remedy.Append(why.Remedies, remedy.Advise("or stop VM %s, so that it stays off", vm.Ref()))
 		n.Block(why)
 	}
 }
@@ -157,13 +157,13 @@ func warnOfOtherDeadNodes(s *cluster.Snapshot, n *Node) {
 	}
 	if len(down) > 0 {
 		n.Warn("not Ready either: %s. When several nodes go at once, suspect the network, "+
-			"and that their guests still run", text.Some(down))
+			"and that their guests still run", text.ShortList(down))
 	}
 }
 
-// ToNote returns the entries that a recovery writes in its node's note: one for each VM that it finds there, but for
+// VMsToNote returns the entries that a recovery writes in its node's note: one for each VM that it finds there, but for
 // those that a replica set replaces. An entry has no VM if that can never be started again.
-func (n *Node) ToNote() []undo.NotedVM {
+func (n *Node) VMsToNote() []undo.NotedVM {
 	var noted []undo.NotedVM
 	for _, vm := range n.VMs {
 		foundNow := vm.VMI != nil && !vm.Underway
@@ -171,7 +171,7 @@ func (n *Node) ToNote() []undo.NotedVM {
 			continue
 		}
 		entry := undo.NotedVM{Namespace: vm.Namespace, Name: vm.Name, VMI: vm.UID}
-		if !vm.Irrevocable() {
+		if !vm.NeverStartable() {
 			entry.VM = vm.Owner.UID
 		}
 		if vm.Launcher != nil {

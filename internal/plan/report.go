@@ -53,7 +53,7 @@ func (b *ReportBuilder) Add(n *Node, start estimate.Range) {
 	if node.Result == report.Blocked {
 		b.Result = report.Blocked
 	}
-	b.total.End = b.total.End.Beside(start.Plus(n.Timing.End))
+	b.total.End = b.total.End.Max(start.Plus(n.Timing.End))
 	for _, basis := range n.Timing.bases {
 		if !slices.Contains(b.total.bases, basis) {
 			b.total.bases = append(b.total.bases, basis)

@@ -13,47 +13,47 @@ import (
 // Some causes of a failed boot show only at the boot. So a run restarts one VM at a time until
 // one has come back, and none while one is known to fail.
 
-// Comeback is how far the restart of a VM has come.
-type Comeback int
+// RestartProgress is how far the restart of a VM has come.
+type RestartProgress int
 
 const (
-	// ComebackPending means that it does not run yet, and that nothing is known to be wrong.
-	ComebackPending Comeback = iota
-	// ComebackFailing means that its boot has met trouble.
-	ComebackFailing
-	// ComebackUnready means that it runs, was Ready before, and is not yet Ready again.
-	ComebackUnready
-	// ComebackComplete means that it has come back.
-	ComebackComplete
+	// RestartPending means that it does not run yet, and that nothing is known to be wrong.
+	RestartPending RestartProgress = iota
+	// RestartFailing means that its boot has met trouble.
+	RestartFailing
+	// RestartUnready means that it runs, was Ready before, and is not yet Ready again.
+	RestartUnready
+	// RestartComplete means that it has come back.
+	RestartComplete
 )
 
 // restartProgress says how far the restart in a VM's undo record has come.
-func restartProgress(s *cluster.Snapshot, vm *cluster.VM, record *undo.VM) Comeback {
+func restartProgress(s *cluster.Snapshot, vm *cluster.VM, record *undo.VM) RestartProgress {
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	if vmi != nil && vmi.UID == record.VMI {
-		return ComebackPending // The old VMI is still there.
+		return RestartPending // The old VMI is still there.
 	}
-	if s.Runs(vm.Namespace, vm.Name) {
+	if s.IsVMRunning(vm.Namespace, vm.Name) {
 		if record.WasReady && !cluster.GuestReady(vmi) {
-			return ComebackUnready
+			return RestartUnready
 		}
-		return ComebackComplete
+		return RestartComplete
 	}
 	if launcher.BootFails(s, vm) {
-		return ComebackFailing
+		return RestartFailing
 	}
-	return ComebackPending
+	return RestartPending
 }
 
-// PassesTrial reports whether one of the node's restarts has just come back.
-func (n *Node) PassesTrial() bool {
-	return slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Comeback == ComebackComplete })
+// HasCompletedRestart reports whether one of the node's restarts has just come back.
+func (n *Node) HasCompletedRestart() bool {
+	return slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.RestartProgress == RestartComplete })
 }
 
 // unfinishedRestart is a restart that has begun, and whose VM has not come back.
 type unfinishedRestart struct {
 	vm       *cluster.VM
-	progress Comeback
+	progress RestartProgress
 }
 
 // unfinishedRestarts returns those of the drains of some nodes.
@@ -61,11 +61,11 @@ func (p *Planner) unfinishedRestarts(nodes []string) []unfinishedRestart {
 	var restarts []unfinishedRestart
 	for _, vm := range p.restarting {
 		record, _ := undo.ReadVM(vm)
-		begun := record.Begun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name))
+		begun := record.ShutdownBegun(vm, p.snapshot.VMIs.Get(vm.Namespace, vm.Name))
 		if !begun || !slices.Contains(nodes, record.Node) {
 			continue
 		}
-		if progress := restartProgress(p.snapshot, vm, record); progress != ComebackComplete {
+		if progress := restartProgress(p.snapshot, vm, record); progress != RestartComplete {
 			restarts = append(restarts, unfinishedRestart{vm: vm, progress: progress})
 		}
 	}
@@ -74,8 +74,8 @@ func (p *Planner) unfinishedRestarts(nodes []string) []unfinishedRestart {
 
 // restartHasFailed reports whether a VM's boot has met trouble, or it has not become Ready within the stall timeout.
 func (p *Planner) restartHasFailed(restart unfinishedRestart) bool {
-	if restart.progress != ComebackUnready {
-		return restart.progress == ComebackFailing
+	if restart.progress != RestartUnready {
+		return restart.progress == RestartFailing
 	}
 	vmi := p.snapshot.VMIs.Get(restart.vm.Namespace, restart.vm.Name)
 	age := p.snapshot.Now.Sub(vmi.CreationTimestamp.Time)
@@ -86,7 +86,7 @@ func (p *Planner) restartHasFailed(restart unfinishedRestart) bool {
 // back, that is any that is restarting. From then on it is only one whose restart has failed.
 func (p *Planner) restartToWaitFor(draining []string) report.Object {
 	for _, restart := range p.unfinishedRestarts(slices.Concat(draining, p.hints.OtherNodes())) {
-		if !p.hints.TrialPassed || p.restartHasFailed(restart) {
+		if !p.hints.RestartSucceeded || p.restartHasFailed(restart) {
 			return vmRef(restart.vm)
 		}
 	}
@@ -102,11 +102,11 @@ func (p *Planner) blockRestartsAfterFailure(nodes []*Node) {
 	}
 	failed := unfinished[0].vm
 	for _, vm := range VMsInOrder(nodes) {
-		if vm.needsRestart() && !vm.Threatened() {
+		if vm.needsRestart() && !vm.WillBeEvictedByTaint() {
 			vm.decide(report.VMBlocked, report.ReasonRestartFailed,
 				"it is not restarted, since VM %s has not come back from its restart", cluster.Key(failed))
 			vm.Target = ""
-			vm.Remedies = remedy.Of(remedy.Describe("vm", failed.Namespace, failed.Name))
+			vm.Remedies = remedy.List(remedy.KubectlDescribe("vm", failed.Namespace, failed.Name))
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 func (d vmDecider) tentativeRestarts(vms []*VM) []fit.Request {
 	var requests []fit.Request
 	for _, vm := range vms {
-		comesBack := !vm.Irrevocable() && !d.options.discards(vm.VMI)
+		comesBack := !vm.NeverStartable() && !d.options.discards(vm.VMI)
 		mayRestart := vm.consent.restart && comesBack
 		if !mayRestart || lifecycle.HostDisk(vm.Owner, vm.VMI) != "" {
 			continue
@@ -30,7 +30,7 @@ func (d vmDecider) tentativeRestarts(vms []*VM) []fit.Request {
 		}
 		requests = append(requests, fit.Request{
 			Prediction: successor,
-			Leaves:     vm.Launcher,
+			SourcePod:  vm.Launcher,
 			Rank:       d.ranks.of(vm),
 			Prefer:     d.hints.Prefer,
 			Tentative:  true,
@@ -96,7 +96,7 @@ func (d vmDecider) placeRestarts(vms []*VM) (unplaced []*VM) {
 			continue
 		}
 		vm.Target = placement.Node
-		vm.Behind = d.unsized
+		vm.WaitsForPlacementOf = d.unsized
 		if placement.Uncertain != "" {
 			vm.node.Warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)
 		}
@@ -113,7 +113,7 @@ func (d vmDecider) explainNoRestart(vm *VM, placement fit.Placement) {
 	}
 	if len(vm.Rejected) == 0 {
 		vm.Rejected = append(vm.Rejected, placement.Rejected...)
-		vm.Remedies = remedy.Of(placement.Remedy)
+		vm.Remedies = remedy.List(placement.Remedy)
 	}
 	if placement.Preemption != nil {
 		vm.Why = preemptionBlocker(d.snapshot, "it", placement.Preemption)
@@ -150,7 +150,7 @@ func (d vmDecider) settleIfCannotReturn(vm *VM) bool {
 		vm.discarded = true
 	case o != nil && o.reason == vm.Reason:
 		vm.Message = "it can neither migrate nor boot again: " + o.text
-		vm.Remedies = remedy.Of(o.fix)
+		vm.Remedies = remedy.List(o.fix)
 	case obstacleMatters:
 		vm.Reason = o.reason
 		vm.Message += ", and it could not boot again: " + o.text
@@ -202,7 +202,7 @@ func conflictingRecord(vm *VM) *report.Why {
 	return &report.Why{
 		Reason:   report.ReasonOtherMaintenance,
 		Message:  fmt.Sprintf("%s, and the maintenance of %s has yet to put it back", vm.Message, record.Node),
-		Remedies: remedy.Of(remedy.Restore(record.Node)),
+		Remedies: remedy.List(remedy.Restore(record.Node)),
 	}
 }
 
@@ -217,7 +217,7 @@ func (d vmDecider) stopOrBlock(vm *VM) {
 		vm.Reason = report.ReasonNoColdStart
 		vm.Rejected = append([]report.Rejection{}, afterRestore.Rejected...)
 		vm.Message += "; as its template stands it would start nowhere, not even here after the restore"
-		edit := remedy.Say("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace)
+		edit := remedy.Advise("mend its template").Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace)
 		vm.Remedies = remedy.Append(vm.Remedies, edit)
 	case vm.consent.stop:
 		d.forecast.Remove(vm.Launcher)

@@ -5,10 +5,10 @@ import "github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 // delayShutdown has a VM's shutdown wait for an operation that it would spoil, unless it waits for another already.
 func delayShutdown(vm *VM, operation string) {
 	// A taint would not wait, and would leave no record to bring the VM back by.
-	if vm.After != "" || vm.Threatened() {
+	if vm.WaitsForOperation != "" || vm.WillBeEvictedByTaint() {
 		return
 	}
-	vm.After = operation
+	vm.WaitsForOperation = operation
 	vm.Message += "; the drain first waits for its " + operation
 }
 
@@ -57,7 +57,7 @@ func (p *Planner) waitForExitingLaunchers(n *Node) {
 			holdsRoom := pod.Spec.NodeName == vm.Target
 			holdsQuota := hasQuota && pod.Namespace == vm.Namespace
 			if holdsRoom || holdsQuota {
-				vm.AfterPod = cluster.Key(pod)
+				vm.WaitsForPod = cluster.Key(pod)
 			}
 		}
 	}

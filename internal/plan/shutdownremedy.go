@@ -38,7 +38,8 @@ func onDrainRemedy(vm *VM, action report.VMAction, advice string) []remedy.Remed
 	}
 	annotation := lifecycle.OnDrainAnnotation + "=" + string(action)
 	return []remedy.Remedy{
-		remedy.Say("%s", advice).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, annotation, "--overwrite"),
+		remedy.Advise("%s", advice).Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, annotation,
+			"--overwrite"),
 	}
 }
 

@@ -36,7 +36,7 @@ func TestTheRemedyForFailingMigrationsIsOneThatWorks(t *testing.T) {
 		vm := New(s, &Options{}, Hints{}).Drain("n1")[0].VMs[0]
 		got := ""
 		for _, fix := range ShutdownRemedies(s, &Options{}, []string{"n1"}, vm, test.mayRestart) {
-			got += remedy.Invocation{}.Line(fix)
+			got += remedy.Invocation{}.CommandLine(fix)
 		}
 		if got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)

@@ -61,7 +61,7 @@ func (c storageCheck) warnOfOtherSatellites(n *Node, namespace string) {
 	}
 	if len(down) > 0 {
 		n.Warn("LINSTOR is down or in maintenance on %s: a volume with replicas there and here may lose its quorum "+
-			"while this node is off", text.Some(down))
+			"while this node is off", text.ShortList(down))
 	}
 }
 
@@ -78,7 +78,7 @@ func (c storageCheck) warnOfServedVolume(n *Node, pod *Pod) {
 		}
 	}
 	if len(users) > 0 {
-		n.Warn("pod %s serves the disks of VMs, which hang until it runs again: %s", pod.Ref(), text.Some(users))
+		n.Warn("pod %s serves the disks of VMs, which hang until it runs again: %s", pod.Ref(), text.ShortList(users))
 	}
 }
 
@@ -113,15 +113,16 @@ func (c storageCheck) waitForEarlierNodes(n *Node) {
 	for _, v := range n.Budgets {
 		if v.Action == report.BudgetBlocked && v.Reason == report.ReasonSafetyLock {
 			v.Action = report.BudgetWait
-			message := "a safety lock that cannot spare this node while the roll has " + text.Some(c.earlier) + " out"
+			message := "a safety lock that cannot spare this node while the roll has " + text.ShortList(c.earlier) +
+				" out"
 			v.Why = report.Why{Reason: report.ReasonSafetyLock, Message: message}
 			causes = append(causes, "budget "+v.Ref().String()+" cannot spare it too")
 		}
 	}
 	if len(causes) > 0 {
-		n.Awaits = causes[0]
+		n.WaitsBecause = causes[0]
 	} else {
-		n.Awaits = c.unguardedRisk(n, c.earlier)
+		n.WaitsBecause = c.unguardedRisk(n, c.earlier)
 	}
 }
 
@@ -135,8 +136,8 @@ func (c storageCheck) blockAfterFailedNodes(n *Node) {
 	if risk := c.unguardedRisk(n, stillOut); risk != "" {
 		n.Block(report.Why{
 			Reason:   report.ReasonOthersOut,
-			Message:  fmt.Sprintf("it cannot go beside %s, which failed: %s", text.Some(stillOut), risk),
-			Remedies: remedy.Of(remedy.Say("mend what failed, and run the roll again with the same --id")),
+			Message:  fmt.Sprintf("it cannot go beside %s, which failed: %s", text.ShortList(stillOut), risk),
+			Remedies: remedy.List(remedy.Advise("mend what failed, and run the roll again with the same --id")),
 		})
 	}
 }

@@ -142,7 +142,7 @@ func whyNotMigratable(condition *virtv1.VirtualMachineInstanceCondition) report.
 	cause := cmp.Or(strings.TrimPrefix(condition.Message, "cannot migrate VMI: "), condition.Reason)
 	why := report.Why{Reason: report.ReasonNotMigratable, Message: "it cannot live-migrate (" + cause + ")"}
 	if advice := howToMakeMigratable(condition.Reason); advice != "" {
-		why.Remedies = remedy.Of(remedy.Say("%s", advice))
+		why.Remedies = remedy.List(remedy.Advise("%s", advice))
 	}
 	return why
 }
@@ -193,12 +193,12 @@ func applyAnnotation(vm *VM, value string) {
 		vm.consent.stop = true
 	case "block":
 		vm.Action = report.VMBlocked
-		vm.Remedies = remedy.Of(removeAnnotationRemedy(vm, value))
+		vm.Remedies = remedy.List(removeAnnotationRemedy(vm, value))
 	default:
 		vm.Action = report.VMBlocked
 		vm.Reason = report.ReasonInvalidAnnotation
 		vm.Message += ", which is none of migrate, restart, stop and block"
-		vm.Remedies = remedy.Of(removeAnnotationRemedy(vm, value))
+		vm.Remedies = remedy.List(removeAnnotationRemedy(vm, value))
 	}
 }
 
@@ -208,6 +208,6 @@ func removeAnnotationRemedy(vm *VM, value string) remedy.Remedy {
 	if vm.Owner != nil && vm.Owner.Annotations[lifecycle.OnDrainAnnotation] == value {
 		resource = "vm"
 	}
-	return remedy.Say("if its owner agrees").
+	return remedy.Advise("if its owner agrees").
 		Kubectl("annotate", resource, vm.Name, "-n", vm.Namespace, lifecycle.OnDrainAnnotation+"-")
 }

@@ -154,7 +154,7 @@ func TestVMsThatCouldNotComeBack(t *testing.T) {
 			}
 			discard := []types.NamespacedName{{Namespace: "default", Name: "a"}, {Namespace: "default", Name: "b"}}
 			vms := planN1(Options{DiscardVMs: discard}, twoNodes(stuck, free)...).VMs
-			if vms[0].Action != report.VMStop || !vms[0].Unrecorded() || vms[1].Action != report.VMMigrate {
+			if vms[0].Action != report.VMStop || !vms[0].StopsByPodDeletion() || vms[1].Action != report.VMMigrate {
 				t.Errorf("with consent: got %s and %s, want the one that can still to migrate",
 					vms[0].Action, vms[1].Action)
 			}

@@ -48,7 +48,7 @@ func describeTaintEvictions(vms []*VM, now time.Time) string {
 	if len(victims) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("the taint %s will delete the launcher pods of %s", taint.ToString(), text.Some(victims))
+	return fmt.Sprintf("the taint %s will delete the launcher pods of %s", taint.ToString(), text.ShortList(victims))
 }
 
 // taintDeletesAt says whether a taint makes Kubernetes delete a pod, which may be nil, and when.

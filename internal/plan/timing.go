@@ -31,7 +31,7 @@ type TimedMove struct {
 
 // Add extends the timeline to the end of some work. If that begins a new stage, basis says what its time rests on.
 func (t *Timing) Add(stage report.Stage, start, end estimate.Range, basis string) {
-	t.End = t.End.Beside(end)
+	t.End = t.End.Max(end)
 	last := len(t.Spans) - 1
 	if last >= 0 && t.Spans[last].Stage == stage {
 		t.Spans[last].End = max(t.Spans[last].End, end.Seconds())
@@ -57,5 +57,5 @@ func (t *Timing) report() report.Estimate {
 	return t.End.Plus(estimate.Overhead()).Report(basis)
 }
 
-// Left returns the likely number of seconds until the node's drain ends.
-func (n *Node) Left() float64 { return n.Timing.End.Seconds() }
+// SecondsLeft returns the likely number of seconds until the node's drain ends.
+func (n *Node) SecondsLeft() float64 { return n.Timing.End.Seconds() }

@@ -32,25 +32,25 @@ type VM struct {
 	AdoptedOnly bool
 	// Exported is set if that migration is to another cluster or namespace.
 	Exported bool
-	// After names the snapshot, restore or backup that has to end before a shutdown, if there is one.
-	After string
-	// AfterPod names a pod that has to end, and free its room, before a restart. It is empty if there is none.
-	AfterPod string
-	// Behind names a VM that has to take its room before this one is restarted, if there is one.
-	Behind string
-	// Follows is a VM that has to be gone, or back, before this one goes down. It is zero if there is none.
-	Follows report.Object
-	// Awaited is set on a restart under way that has to end with the VM Ready, since another follows it.
-	Awaited bool
-	// Comeback says how far a restart under way has come.
-	Comeback Comeback
+	// WaitsForOperation names the snapshot, restore or backup that has to end before a shutdown, if there is one.
+	WaitsForOperation string
+	// WaitsForPod names a pod that has to end, and free its room, before a restart. It is empty if there is none.
+	WaitsForPod string
+	// WaitsForPlacementOf names a VM that has to take its room before this one is restarted, if there is one.
+	WaitsForPlacementOf string
+	// WaitsForVM is a VM that has to be gone, or back, before this one goes down. It is zero if there is none.
+	WaitsForVM report.Object
+	// MustBecomeReady is set on a restart under way that has to end with the VM Ready, since another follows it.
+	MustBecomeReady bool
+	// RestartProgress says how far a restart under way has come.
+	RestartProgress RestartProgress
 	// StrayRecord is set if it does not migrate, and has a record that no node vouches for.
 	StrayRecord bool
 
 	// Successor is the pod that is forecast to run the VM on Target.
 	Successor fit.Prediction
-	// Steer is the node selector to add to a migration, if it needs one.
-	Steer map[string]string
+	// AddedNodeSelector is the node selector to add to a migration, if it needs one.
+	AddedNodeSelector map[string]string
 	// QuotaSlots is how many more target pods the namespace's quota admits now.
 	QuotaSlots int
 
@@ -100,9 +100,9 @@ func (vm *VM) ShutsDown() bool {
 // needsRestart reports whether the VM is still to be restarted by us.
 func (vm *VM) needsRestart() bool { return !vm.Underway && vm.Action == report.VMRestart }
 
-// Moves reports whether the VM is neither restarted nor stopped. All such VMs have to leave the node before any is
+// StaysUp reports whether the VM is neither restarted nor stopped. All such VMs have to leave the node before any is
 // shut down.
-func (vm *VM) Moves() bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
+func (vm *VM) StaysUp() bool { return vm.Action != report.VMRestart && vm.Action != report.VMStop }
 
 // Migrates reports whether the VM is to be live-migrated.
 func (vm *VM) Migrates() bool { return vm.Action == report.VMMigrate }
@@ -112,23 +112,23 @@ func (vm *VM) Arrived() bool {
 	if vm.Reason != report.ReasonLeaving {
 		return false
 	}
-	return vm.VMI.Status.NodeName != vm.From && !cluster.Finalizing(vm.VMI)
+	return vm.VMI.Status.NodeName != vm.From && !cluster.MigrationFinalizing(vm.VMI)
 }
 
-// Threatened reports whether a NoExecute taint will delete the VM's launcher.
-func (vm *VM) Threatened() bool { return !vm.taintEviction.at.IsZero() }
+// WillBeEvictedByTaint reports whether a NoExecute taint will delete the VM's launcher.
+func (vm *VM) WillBeEvictedByTaint() bool { return !vm.taintEviction.at.IsZero() }
 
 // Replicated reports whether a replica set will put another VMI in the VM's place.
 func (vm *VM) Replicated() bool {
 	return lifecycle.IsReplica(vm.VMI)
 }
 
-// Unrecorded reports whether the VM goes down by the deletion of its pod, there
+// StopsByPodDeletion reports whether the VM goes down by the deletion of its pod, there
 // being no VirtualMachine that could or should bring it back.
-func (vm *VM) Unrecorded() bool { return vm.Replicated() || vm.discarded }
+func (vm *VM) StopsByPodDeletion() bool { return vm.Replicated() || vm.discarded }
 
-// Irrevocable reports whether a VM can never be started again.
-func (vm *VM) Irrevocable() bool { return lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" }
+// NeverStartable reports whether a VM can never be started again.
+func (vm *VM) NeverStartable() bool { return lifecycle.WhyNeverStartable(vm.Owner, vm.VMI) != "" }
 
 // Detached returns a copy that does not keep the rest of its plan, and so its snapshot, in memory.
 func (vm *VM) Detached() *VM {
@@ -174,7 +174,7 @@ func VMsInOrder(nodes []*Node) []*VM {
 func sortVMs(vms []*VM) {
 	group := func(vm *VM) int {
 		switch {
-		case vm.Threatened():
+		case vm.WillBeEvictedByTaint():
 			return 0
 		case vm.Reason == report.ReasonBestEffort:
 			return 2

@@ -24,7 +24,7 @@ func warnOfVMs(s *cluster.Snapshot, budgets *budget.Index, n *Node) {
 			continue
 		}
 		warnOfHarvesterLabel(vm)
-		for _, warning := range budgets.Uncountable(vm.Launcher) {
+		for _, warning := range budgets.UncountableWarnings(vm.Launcher) {
 			n.Warn("%s", warning)
 		}
 		links := interfaceNames(vm.VMI, func(i virtv1.Interface) bool { return i.SRIOV != nil })
@@ -72,9 +72,9 @@ func warnOfLeasedAddress(s *cluster.Snapshot, vm *VM) {
 	switch {
 	case vm.Action == report.VMMigrate || vm.Action == report.VMHandover:
 		vm.node.Warn(leased+"the guest keeps using it after the migration, while the pool may give it to another",
-			vm.Ref(), text.Some(names))
+			vm.Ref(), text.ShortList(names))
 	case vm.ShutsDown() && !vm.discarded:
-		vm.node.Warn(leased+"it may come back with another", vm.Ref(), text.Some(names))
+		vm.node.Warn(leased+"it may come back with another", vm.Ref(), text.ShortList(names))
 	}
 }
 

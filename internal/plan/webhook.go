@@ -41,7 +41,7 @@ func (c webhookCheck) check(n *Node, hooks []webhook) {
 				configurations = append(configurations, hook.configuration)
 			}
 			if pod.Replaced && cluster.Ready(pod.Object) {
-				n.Interrupts = append(n.Interrupts, hook.service)
+				n.InterruptedWebhooks = append(n.InterruptedWebhooks, hook.service)
 			}
 		}
 		if c.waitsForReplacement(n, hook) {
@@ -50,7 +50,7 @@ func (c webhookCheck) check(n *Node, hooks []webhook) {
 	}
 	if len(configurations) > 0 {
 		n.Warn("no node outside this drain serves the fail-closed webhooks of %s: "+
-			"what they guard is refused until their pods run again", text.Some(configurations))
+			"what they guard is refused until their pods run again", text.ShortList(configurations))
 	}
 }
 
@@ -101,7 +101,7 @@ func (c webhookCheck) waitsForReplacement(n *Node, hook webhook) bool {
 func (c webhookCheck) isRecentReplacement(pod *corev1.Pod, drainBegan time.Time) bool {
 	created := pod.CreationTimestamp.Time
 	recent := !created.Before(drainBegan) && c.snapshot.Now.Sub(created) < webhookPatience
-	return recent && cluster.Failing(pod) == nil
+	return recent && cluster.FailingContainer(pod) == nil
 }
 
 // addWebhookWait has a node's drain wait for a webhook's Service, unless it does so already.
@@ -111,14 +111,14 @@ func addWebhookWait(n *Node, hook webhook) {
 		Namespace: hook.service.Namespace,
 		Name:      hook.service.Name,
 	}
-	if slices.ContainsFunc(n.Unserved, func(f report.Finding) bool { return f.Object == service }) {
+	if slices.ContainsFunc(n.WebhooksDown, func(f report.Finding) bool { return f.Object == service }) {
 		return
 	}
 	why := report.Why{
 		Reason: report.ReasonWebhookDown,
 		Message: "waiting for a Ready pod, without which the fail-closed webhooks of " + hook.configuration +
 			" refuse all that they guard",
-		Remedies: remedy.Of(remedy.Kubectl("get", "pods", "-n", service.Namespace)),
+		Remedies: remedy.List(remedy.Kubectl("get", "pods", "-n", service.Namespace)),
 	}
-	n.Unserved = append(n.Unserved, report.Finding{Object: service, Why: why})
+	n.WebhooksDown = append(n.WebhooksDown, report.Finding{Object: service, Why: why})
 }

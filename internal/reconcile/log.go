@@ -50,8 +50,8 @@ func (l Log) For(node string) Log {
 	return l
 }
 
-// Counting returns a Log whose progress shows how many nodes are done.
-func (l Log) Counting(nodes report.Count) Log {
+// WithNodeCount returns a Log whose progress shows how many nodes are done.
+func (l Log) WithNodeCount(nodes report.Count) Log {
 	l.nodes = nodes
 	return l
 }

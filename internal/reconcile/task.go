@@ -14,8 +14,9 @@ type Task struct {
 	Spent time.Duration
 	// Waits are those of the last step.
 	Waits []Wait
-	// Yielding is set by a step that only waits for the work of another Run. That is neither a stall nor time spent.
-	Yielding bool
+	// WaitsForOtherRun is set by a step that only waits for the work of another Run. That is neither a stall
+	// nor time spent.
+	WaitsForOtherRun bool
 	// Rank orders the steps of one round. The lower goes first, and so gets the free migration slots first.
 	Rank int
 

@@ -55,7 +55,7 @@ func WaitBecause(object report.Object, state State, why report.Why) Wait {
 
 // WithRemedy returns a copy that says what the user can do about it.
 func (w Wait) WithRemedy(remedies ...remedy.Remedy) Wait {
-	w.Remedies = remedy.Of(remedies...)
+	w.Remedies = remedy.List(remedies...)
 	return w
 }
 
@@ -77,7 +77,7 @@ func RequestFailed(object report.Object, doing string, err error) Wait {
 	}
 	wait := WaitFor(object, Failed, report.ReasonRefused, "%s: %v", doing, err)
 	if apierrors.IsUnauthorized(err) {
-		wait = wait.WithRemedy(remedy.Say("log in again, since the API server no longer accepts these credentials"))
+		wait = wait.WithRemedy(remedy.Advise("log in again, since the API server no longer accepts these credentials"))
 	}
 	wait.denied = apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
 	return wait
@@ -92,7 +92,7 @@ func WaitForDeletion(object report.Object, pod *corev1.Pod, now time.Time) Wait 
 	if now.After(pod.DeletionTimestamp.Add(graceMargin)) {
 		wait = WaitFor(object, Waiting, report.ReasonTerminating,
 			"pod %s is still there after its grace period", pod.Name).
-			WithRemedy(remedy.Describe("pod", pod.Namespace, pod.Name))
+			WithRemedy(remedy.KubectlDescribe("pod", pod.Namespace, pod.Name))
 	}
 	if len(pod.Finalizers) > 0 {
 		wait.Message += "; finalizers: " + strings.Join(pod.Finalizers, ", ")
@@ -134,15 +134,15 @@ func WaitForBudget(object report.Object, v *budget.Verdict) Wait {
 	openForAnotherNode := v.OpenFor != "" && v.OpenFor != v.Node()
 	switch {
 	case v.Action == report.BudgetBlocked:
-		return WaitBecause(object, Failed, v.Standing())
+		return WaitBecause(object, Failed, v.WhyPodsWait())
 	case openForAnotherNode:
 		return WaitFor(object, Waiting, report.ReasonLocked, "the drain of %s has budget %s open", v.OpenFor, v.Name).
-			WithRemedy(remedy.Say("if that run has died").Restore(v.OpenFor))
+			WithRemedy(remedy.Advise("if that run has died").Restore(v.OpenFor))
 	case v.OpenFor != "":
 		// Whether that is worth waiting for is for the budget's own Wait to say.
 		return WaitFor(object, Queued, report.ReasonQueued, "budget %s has to be closed first", v.Name).Quiet()
 	}
-	wait := WaitBecause(object, Waiting, v.Standing())
+	wait := WaitBecause(object, Waiting, v.WhyPodsWait())
 	wait.Routine = v.Action != report.BudgetWait
 	return wait
 }

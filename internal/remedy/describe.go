@@ -7,21 +7,21 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// ForInput returns the remedies as they may be shown. A plan from saved objects may be of any cluster, while
+// SafeToPaste returns the remedies as they may be shown. A plan from saved objects may be of any cluster, while
 // a pasted command goes to the current one, so there each command that makes a change is put into words.
-func (in Invocation) ForInput(remedies report.Remedies) report.Remedies {
+func (in Invocation) SafeToPaste(remedies report.Remedies) report.Remedies {
 	if !in.FromFiles {
 		return remedies
 	}
-	all := All(remedies)
+	all := Decode(remedies)
 	for i, fix := range all {
 		all[i] = fix.withChangesInProse()
 	}
-	return Of(all...)
+	return List(all...)
 }
 
-// Together returns one remedy made of several, all of which are needed.
-func Together(remedies ...Remedy) Remedy {
+// Combine returns one remedy made of several, all of which are needed.
+func Combine(remedies ...Remedy) Remedy {
 	if len(remedies) == 1 {
 		return remedies[0]
 	}

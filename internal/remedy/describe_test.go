@@ -11,7 +11,7 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 		{Kubectl("label", "node", "n2", "disk=ssd", "--overwrite"), "put the label disk=ssd on node n2"},
 		{Kubectl("taint", "node", "n2", "gpu:NoSchedule-"), "remove the taint gpu:NoSchedule from node n2"},
 		{
-			Say("if its owner agrees").Kubectl("annotate", "vm", "db", "-n", "shop", "vmdrain.io/on-drain-"),
+			Advise("if its owner agrees").Kubectl("annotate", "vm", "db", "-n", "shop", "vmdrain.io/on-drain-"),
 			"if its owner agrees: remove the annotation vmdrain.io/on-drain from vm shop/db",
 		},
 		{Kubectl("edit", "resourcequota", "-n", "shop"), "edit the resourcequota of namespace shop"},
@@ -21,21 +21,21 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 			Kubectl("patch", "pdb", "web", "-n", "shop", "--type=merge", "-p", `{"spec":{}}`).Restore("n1"),
 			`patch pdb shop/web with {"spec":{}}, then: kubectl vmdrain restore n1 --dry-run`,
 		},
-		{Remedy{}.Run(ProgramVirtctl, "unpause", "vmi", "db", "-n", "shop"), "unpause vmi shop/db"},
-		{Remedy{}.Run(ProgramVirtctl, "start", "db", "-n", "shop"), "start VM shop/db"},
+		{Remedy{}.WithCommand(ProgramVirtctl, "unpause", "vmi", "db", "-n", "shop"), "unpause vmi shop/db"},
+		{Remedy{}.WithCommand(ProgramVirtctl, "start", "db", "-n", "shop"), "start VM shop/db"},
 		{Kubectl("scale", "deployment", "web", "--replicas=2"), "scale deployment web --replicas=2"},
 
-		{Describe("pvc", "shop", "data"), "kubectl describe pvc data -n shop"},
-		{Say("look").Kubectl("get", "pods"), "look: kubectl get pods"},
-		{Say("to stop it").With("--unmovable=stop"), "to stop it: --unmovable=stop"},
+		{KubectlDescribe("pvc", "shop", "data"), "kubectl describe pvc data -n shop"},
+		{Advise("look").Kubectl("get", "pods"), "look: kubectl get pods"},
+		{Advise("to stop it").WithFlags("--unmovable=stop"), "to stop it: --unmovable=stop"},
 	}
-	in := Invocation{Plan: true, FromFiles: true}
+	in := Invocation{DryRun: true, FromFiles: true}
 	for _, tt := range tests {
-		if got := in.Text(Of(tt.fix)); got != tt.want {
+		if got := in.Text(List(tt.fix)); got != tt.want {
 			t.Errorf("got %q, want %q", got, tt.want)
 		}
 		// The engine describes the remedies, and whoever prints them may do so again.
-		if got := in.Text(in.ForInput(Of(tt.fix))); got != tt.want {
+		if got := in.Text(in.SafeToPaste(List(tt.fix))); got != tt.want {
 			t.Errorf("described twice: got %q, want %q", got, tt.want)
 		}
 	}
@@ -43,18 +43,18 @@ func TestAPlanFromFilesSuggestsNoChangeToPaste(t *testing.T) {
 
 func TestLineNeverSpellsAChangeAfterFiles(t *testing.T) {
 	fix := Kubectl("uncordon", "n3")
-	if got := (Invocation{FromFiles: true}).Line(fix); got != "" {
+	if got := (Invocation{FromFiles: true}).CommandLine(fix); got != "" {
 		t.Errorf("from files: got %q", got)
 	}
-	if got := (Invocation{Plan: true}).Line(fix); got != "kubectl uncordon n3" {
+	if got := (Invocation{DryRun: true}).CommandLine(fix); got != "kubectl uncordon n3" {
 		t.Errorf("in a dry run on a cluster: got %q", got)
 	}
 }
 
 func TestTogether(t *testing.T) {
-	fix := Together(Say("free up memory on n2"), Kubectl("uncordon", "n2"))
+	fix := Combine(Advise("free up memory on n2"), Kubectl("uncordon", "n2"))
 	const want = "free up memory on n2; also uncordon node n2"
-	if got := (Invocation{}).Text(Of(fix)); got != want {
+	if got := (Invocation{}).Text(List(fix)); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -38,8 +38,8 @@ const (
 	ProgramVMDrain Program = "vmdrain"
 )
 
-// Say returns a remedy that has only prose. Its methods add flags or commands.
-func Say(format string, args ...any) Remedy { return Remedy{Prose: fmt.Sprintf(format, args...)} }
+// Advise returns a remedy that has only prose. Its methods add flags or commands.
+func Advise(format string, args ...any) Remedy { return Remedy{Prose: fmt.Sprintf(format, args...)} }
 
 // Kubectl returns a remedy that is only a kubectl command.
 func Kubectl(args ...string) Remedy { return Remedy{}.Kubectl(args...) }
@@ -47,41 +47,41 @@ func Kubectl(args ...string) Remedy { return Remedy{}.Kubectl(args...) }
 // Restore returns a remedy that is only a vmdrain restore command.
 func Restore(args ...string) Remedy { return Remedy{}.Restore(args...) }
 
-// Describe returns a remedy that is a kubectl describe of an object in a namespace.
-func Describe(resource, namespace, name string) Remedy {
+// KubectlDescribe returns a remedy that is a kubectl describe of an object in a namespace.
+func KubectlDescribe(resource, namespace, name string) Remedy {
 	return Kubectl("describe", resource, name, "-n", namespace)
 }
 
 // Kubectl adds a kubectl command.
-func (r Remedy) Kubectl(args ...string) Remedy { return r.Run(ProgramKubectl, args...) }
+func (r Remedy) Kubectl(args ...string) Remedy { return r.WithCommand(ProgramKubectl, args...) }
 
 // Restore adds a vmdrain restore command.
 func (r Remedy) Restore(args ...string) Remedy {
-	return r.Run(ProgramVMDrain, append([]string{"restore"}, args...)...)
+	return r.WithCommand(ProgramVMDrain, append([]string{"restore"}, args...)...)
 }
 
-// Run adds a command.
-func (r Remedy) Run(program Program, args ...string) Remedy {
+// WithCommand adds a command.
+func (r Remedy) WithCommand(program Program, args ...string) Remedy {
 	r.Commands = append(slices.Clip(r.Commands), Command{Program: program, Args: args})
 	return r
 }
 
-// With sets the flags.
-func (r Remedy) With(flags ...string) Remedy {
+// WithFlags sets the flags.
+func (r Remedy) WithFlags(flags ...string) Remedy {
 	r.Flags = flags
 	return r
 }
 
-// Of returns a list of remedies, best first.
-func Of(remedies ...Remedy) report.Remedies { return Append("", remedies...) }
+// List returns a list of remedies, best first.
+func List(remedies ...Remedy) report.Remedies { return Append("", remedies...) }
 
-// Worded returns a list with one verbatim remedy for each line of a saved report's remedy.
-func Worded(text string) report.Remedies {
+// FromText returns a list with one verbatim remedy for each line of a saved report's remedy.
+func FromText(text string) report.Remedies {
 	var remedies []Remedy
 	for line := range strings.Lines(text) {
 		remedies = append(remedies, Remedy{Verbatim: strings.TrimSpace(line)})
 	}
-	return Of(remedies...)
+	return List(remedies...)
 }
 
 // Append returns a list with more remedies at its end.
@@ -89,12 +89,12 @@ func Append(list report.Remedies, more ...Remedy) report.Remedies {
 	if len(more) == 0 {
 		return list
 	}
-	encoded, _ := json.Marshal(append(All(list), more...)) // Strings always marshal.
+	encoded, _ := json.Marshal(append(Decode(list), more...)) // Strings always marshal.
 	return report.Remedies(encoded)
 }
 
-// All returns the remedies in a list.
-func All(list report.Remedies) []Remedy {
+// Decode returns the remedies in a list.
+func Decode(list report.Remedies) []Remedy {
 	var remedies []Remedy
 	if list != "" {
 		_ = json.Unmarshal([]byte(list), &remedies) // Only Append writes it.
@@ -102,9 +102,9 @@ func All(list report.Remedies) []Remedy {
 	return remedies
 }
 
-// FlagsOf returns the flags of the first remedy in a list that has any.
-func FlagsOf(list report.Remedies) []string {
-	for _, r := range All(list) {
+// FirstFlags returns the flags of the first remedy in a list that has any.
+func FirstFlags(list report.Remedies) []string {
+	for _, r := range Decode(list) {
 		if len(r.Flags) > 0 {
 			return r.Flags
 		}

@@ -14,8 +14,8 @@ import (
 type Invocation struct {
 	// OC is set if commands should start with oc and not with kubectl.
 	OC bool
-	// Plan is set if the call only planned. What it suggests then only plans too.
-	Plan bool
+	// DryRun is set if the call only planned. What it suggests then only plans too.
+	DryRun bool
 	// FromFiles is set if it planned from saved objects. It then prints no command that changes a cluster.
 	FromFiles bool
 	// Args are the subcommand, the nodes and the flags. Command is what follows "--".
@@ -26,9 +26,9 @@ type Invocation struct {
 	Planning []string
 }
 
-// Line returns what to type for a remedy, or "" if there is nothing. It also returns "" if
+// CommandLine returns what to type for a remedy, or "" if there is nothing. It also returns "" if
 // the command would contain a character that cannot be shown.
-func (in Invocation) Line(fix Remedy) string {
+func (in Invocation) CommandLine(fix Remedy) string {
 	if fix.Verbatim != "" {
 		return text.Clean(fix.Verbatim)
 	}
@@ -84,7 +84,7 @@ func (in Invocation) vmdrain() []string { return []string{in.Tool(), "vmdrain"} 
 // words returns a command as this user has to type it: with their tool, and for their cluster.
 func (in Invocation) words(c Command) []string {
 	switch {
-	case c.Program == ProgramVMDrain && in.Plan:
+	case c.Program == ProgramVMDrain && in.DryRun:
 		return slices.Concat(in.vmdrain(), c.Args, []string{"--dry-run"}, in.Connection)
 	case c.Program == ProgramVMDrain:
 		return slices.Concat(in.vmdrain(), c.Args, in.Connection)
@@ -115,8 +115,8 @@ func shellJoin(command []string) string {
 // Text returns one line for each remedy.
 func (in Invocation) Text(remedies report.Remedies) string {
 	var lines []string
-	for _, fix := range All(in.ForInput(remedies)) {
-		parts := []string{text.Clean(fix.Prose), in.Line(fix)}
+	for _, fix := range Decode(in.SafeToPaste(remedies)) {
+		parts := []string{text.Clean(fix.Prose), in.CommandLine(fix)}
 		parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
 		if len(parts) > 0 {
 			lines = append(lines, strings.Join(parts, ": "))

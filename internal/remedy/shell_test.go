@@ -16,28 +16,28 @@ func TestLine(t *testing.T) {
 		in  Invocation
 		fix Remedy
 	}{
-		"--force": {fix: Remedy{}.With("--force")},
+		"--force": {fix: Remedy{}.WithFlags("--force")},
 		"kubectl vmdrain n1 --dry-run --force": {
-			Invocation{Args: []string{"n1", "--dry-run"}, Plan: true}, Remedy{}.With("--force"),
+			Invocation{Args: []string{"n1", "--dry-run"}, DryRun: true}, Remedy{}.WithFlags("--force"),
 		},
 		"oc vmdrain roll n1 --force -- sh -c 'a; b'": {
 			Invocation{OC: true, Args: []string{"roll", "n1"}, Command: []string{"sh", "-c", "a; b"}},
-			Remedy{}.With("--force"),
+			Remedy{}.WithFlags("--force"),
 		},
 		"kubectl vmdrain restore n2 --dry-run --context=prod": {
-			Invocation{Plan: true, Connection: prod}, Restore("n2"),
+			Invocation{DryRun: true, Connection: prod}, Restore("n2"),
 		},
 		"oc adm uncordon n3 --context=prod && oc vmdrain restore n3 --context=prod": {
 			Invocation{OC: true, Connection: prod}, Kubectl("uncordon", "n3").Restore("n3"),
 		},
 		"virtctl start a --context=prod": {
-			Invocation{Connection: prod}, Remedy{}.Run(ProgramVirtctl, "start", "a"),
+			Invocation{Connection: prod}, Remedy{}.WithCommand(ProgramVirtctl, "start", "a"),
 		},
 		"": {
 			fix: Kubectl("get", "two\nlines"),
 		},
 	} {
-		if got := tc.in.Line(tc.fix); got != want {
+		if got := tc.in.CommandLine(tc.fix); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -53,7 +53,7 @@ func TestAnyTextIsOneWord(t *testing.T) {
 			args[i] += string(letters[random.IntN(len(letters))])
 		}
 	}
-	line := Invocation{}.Line(Kubectl(args...))
+	line := Invocation{}.CommandLine(Kubectl(args...))
 	if got, err := shellquote.Split(line); err != nil || !slices.Equal(got[1:], args) {
 		t.Fatalf("%s splits into %q: %v", line, got, err)
 	}

@@ -28,9 +28,9 @@ func Check(r *report.Report, style Style) string {
 	p.verdict(checkVerdict(r))
 	warned := filter(r.Nodes, func(n report.Node) bool { return len(n.Warnings) > 0 })
 	if len(warned) > 0 {
-		p.Invocation.Plan = true
+		p.Invocation.DryRun = true
 		args := append([]string{warned[0].Name}, style.Invocation.Planning...)
-		p.remedies("", remedy.Say("for a node's plan and warnings").Run(remedy.ProgramVMDrain, args...))
+		p.remedies("", remedy.Advise("for a node's plan and warnings").WithCommand(remedy.ProgramVMDrain, args...))
 	}
 	return p.String()
 }

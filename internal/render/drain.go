@@ -58,18 +58,18 @@ func (p *printer) stepsAfterDrain(r *report.Report) {
 		return
 	}
 	if r.Result == report.Drained {
-		p.remedies("", remedy.Say("afterwards").Restore(nodeNames(r.Nodes)...))
+		p.remedies("", remedy.Advise("afterwards").Restore(nodeNames(r.Nodes)...))
 		return
 	}
 	p.paragraphf(plain, "", "So far: %s.", doneSummary(r.Nodes))
 	if slices.ContainsFunc(r.Nodes, needsFlag) {
-		p.remedies("", remedy.Say("to carry on, use one of the remedies above"))
+		p.remedies("", remedy.Advise("to carry on, use one of the remedies above"))
 	} else {
-		p.remedies("", remedy.Say("to carry on, run the same command again"))
+		p.remedies("", remedy.Advise("to carry on, run the same command again"))
 	}
 	wasRestored := slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Undone) > 0 })
 	if !wasRestored {
-		p.remedies("", remedy.Say("to call it off").Restore(nodeNames(r.Nodes)...))
+		p.remedies("", remedy.Advise("to call it off").Restore(nodeNames(r.Nodes)...))
 	}
 }
 
@@ -81,7 +81,7 @@ func needsFlag(n report.Node) bool {
 // commandToUnblock prints the command line with the flags that lift every blocker, if there are such flags.
 func (p *printer) commandToUnblock(nodes []report.Node) {
 	if flags := flagsToUnblock(nodes); len(flags) > 0 {
-		p.remedies("", remedy.Say("if you accept what each flag costs").With(flags...))
+		p.remedies("", remedy.Advise("if you accept what each flag costs").WithFlags(flags...))
 	}
 }
 

@@ -280,10 +280,10 @@ func (t *ticket) addProblems(title string, problems []problem, in remedy.Invocat
 			Remedies: remedyItems(group.remedies, in),
 		}
 		if first.Kind != report.KindNode {
-			item.Servers = text.Some(sortedUnique(nodesOf(group.members)))
+			item.Servers = text.ShortList(sortedUnique(nodesOf(group.members)))
 		}
 		for _, rejection := range first.rejected {
-			item.Details = append(item.Details, note{text.Some(rejection.Nodes), rejection.Message})
+			item.Details = append(item.Details, note{text.ShortList(rejection.Nodes), rejection.Message})
 		}
 		section.Items = append(section.Items, item)
 	}
@@ -297,14 +297,14 @@ func (t *ticket) addProblems(title string, problems []problem, in remedy.Invocat
 }
 
 func remedyItems(remedies []remedy.Remedy, in remedy.Invocation) []remedyItem {
-	return transform(remedies, func(fix remedy.Remedy) remedyItem { return remedyItem{fix.Prose, in.Line(fix)} })
+	return transform(remedies, func(fix remedy.Remedy) remedyItem { return remedyItem{fix.Prose, in.CommandLine(fix)} })
 }
 
 // warningNotes returns each warning once, however many servers it is true of.
 func warningNotes(r *report.Report) []note {
 	notes := transform(r.Warnings, func(warning string) note { return note{Text: warning} })
 	for _, w := range append(warningsOf(r.Nodes), waitWarnings(r)...) {
-		notes = append(notes, note{text.Some(w.nodes), w.text})
+		notes = append(notes, note{text.ShortList(w.nodes), w.text})
 	}
 	return notes
 }

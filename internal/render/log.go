@@ -45,7 +45,7 @@ func (l Lines) Show(event report.Event) {
 		if len(w.nodes) > 1 {
 			where = "nodes "
 		}
-		log("warning: " + where + text.Some(w.nodes) + ": " + w.text)
+		log("warning: " + where + text.ShortList(w.nodes) + ": " + w.text)
 	}
 }
 

@@ -75,8 +75,8 @@ func (p *printer) alternative(title string, findings []report.Finding) {
 		return
 	}
 	names := transform(findings, func(f report.Finding) string { return f.Object.String() })
-	p.heading(plain, title, text.Some(sortedUnique(names)))
-	p.remedies("", remedy.All(findings[0].Remedies)...)
+	p.heading(plain, title, text.ShortList(sortedUnique(names)))
+	p.remedies("", remedy.Decode(findings[0].Remedies)...)
 }
 
 // estimate prints how long a plan should take. A report of an earlier release has none.
@@ -145,7 +145,7 @@ func countByTarget(vms []report.VM) string {
 	placed := filter(vms, func(vm report.VM) bool { return vm.Target != "" })
 	groups := groupBy(placed, func(vm report.VM) string { return vm.Target })
 	slices.SortFunc(groups, func(a, b []report.VM) int { return strings.Compare(a[0].Target, b[0].Target) })
-	return text.Some(transform(groups, func(group []report.VM) string {
+	return text.ShortList(transform(groups, func(group []report.VM) string {
 		return fmt.Sprintf("%d to %s", len(group), group[0].Target)
 	}))
 }
@@ -171,7 +171,7 @@ func budgetRows(budgets []report.Budget) []row {
 	}
 	if len(respected) > 0 {
 		cells := []string{"respect", text.Count(len(respected), "PDB")}
-		rows = append(rows, row{cells: cells, note: text.Some(respected)})
+		rows = append(rows, row{cells: cells, note: text.ShortList(respected)})
 	}
 	return rows
 }
@@ -196,7 +196,7 @@ func podRow(pods []report.Pod) row {
 	switch first.Reason {
 	case report.ReasonManaged:
 		namespaces := transform(pods, func(pod report.Pod) string { return pod.Namespace })
-		r.note = "in " + text.Some(sortedUnique(namespaces))
+		r.note = "in " + text.ShortList(sortedUnique(namespaces))
 	case report.ReasonDaemonSet:
 		r.note = "of DaemonSets"
 	case report.ReasonMirror:
@@ -208,7 +208,7 @@ func podRow(pods []report.Pod) row {
 	default:
 		names := transform(pods, func(pod report.Pod) string { return pod.Namespace + "/" + pod.Name })
 		r.color = yellow
-		r.note = text.Some(names) + ": " + first.Message
+		r.note = text.ShortList(names) + ": " + first.Message
 	}
 	if early := filter(pods, func(pod report.Pod) bool { return pod.Overlaps }); len(early) > 0 {
 		r.note += fmt.Sprintf("; %d while the VMs migrate", len(early))

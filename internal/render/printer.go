@@ -51,7 +51,7 @@ func (p *printer) remedies(indent string, remedies ...remedy.Remedy) {
 	prefix := indent + "> "
 	for _, fix := range remedies {
 		prose := text.Clean(fix.Prose)
-		command := p.Invocation.Line(fix)
+		command := p.Invocation.CommandLine(fix)
 		if prose == "" && command == "" {
 			continue
 		}

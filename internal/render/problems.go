@@ -111,7 +111,7 @@ func mergeRemedies(groups []problemGroup) []mergedRemedy {
 	index := map[string]int{}
 	for i, group := range groups {
 		for _, member := range group.members {
-			for _, fix := range remedy.All(member.Remedies) {
+			for _, fix := range remedy.Decode(member.Remedies) {
 				key := remedyKey(fix, member.Object)
 				if _, found := index[key]; !found {
 					index[key] = len(merged)
@@ -132,14 +132,14 @@ func mergeRemedies(groups []problemGroup) []mergedRemedy {
 
 // causeKey is the same for problems that differ only in their object.
 func causeKey(f problem) string {
-	remedies := transform(remedy.All(f.Remedies), func(fix remedy.Remedy) string { return remedyKey(fix, f.Object) })
+	remedies := transform(remedy.Decode(f.Remedies), func(fix remedy.Remedy) string { return remedyKey(fix, f.Object) })
 	return fmt.Sprintf("%q %q %q %q %q", f.Kind, f.Reason, f.Message, f.rejected, remedies)
 }
 
 // remedyKey is the same for remedies that differ only in that a flag names their own object, as --stop-vm does.
 func remedyKey(fix remedy.Remedy, object report.Object) string {
 	flags := transform(fix.Flags, func(flag string) string { return strings.TrimSuffix(flag, "="+object.String()) })
-	return fmt.Sprintf("%q", fix.With(flags...))
+	return fmt.Sprintf("%q", fix.WithFlags(flags...))
 }
 
 // withoutLongCommands drops each remedy that has too many flags to read, if all its groups have one with fewer.
@@ -158,7 +158,7 @@ func withoutLongCommands(remedies []mergedRemedy) []mergedRemedy {
 // problemSection prints problems, if there are any, under a title that their nodes are added to.
 func (p *printer) problemSection(titleColor color, title string, subjectColor color, problems []problem) {
 	if len(problems) > 0 {
-		p.heading(titleColor, "%s on %s", title, text.Some(nodesOf(problems)))
+		p.heading(titleColor, "%s on %s", title, text.ShortList(nodesOf(problems)))
 		p.problems(subjectColor, problems)
 	}
 }
@@ -173,12 +173,12 @@ func (p *printer) problems(subjectColor color, problems []problem) {
 		list := strings.Join(names, ", ")
 		namesEveryVM := p.Wide && first.Kind == report.KindVM
 		if first.Reason == report.ReasonQueued && !namesEveryVM {
-			list = text.Some(names) // They would bury what is really blocking.
+			list = text.ShortList(names) // They would bury what is really blocking.
 		}
 		p.paragraph(subjectColor, "  ", subject(noun(first.Kind), len(names), list))
 		p.paragraphf(plain, "    ", "%s [%s]", first.Message, first.Reason)
 		for _, rejection := range first.rejected {
-			p.paragraphf(plain, "      - ", "%s: %s", text.Some(rejection.Nodes), rejection.Message)
+			p.paragraphf(plain, "      - ", "%s: %s", text.ShortList(rejection.Nodes), rejection.Message)
 		}
 		p.remedies("    ", group.remedies...)
 	}
@@ -194,7 +194,7 @@ func objectNames(problems []problem, withNodes bool) []string {
 	for _, same := range groupBy(problems, func(f problem) report.Object { return f.Object }) {
 		name := same[0].Object.String()
 		if withNodes && same[0].Kind != report.KindNode {
-			name += " (" + text.Some(nodesOf(same)) + ")"
+			name += " (" + text.ShortList(nodesOf(same)) + ")"
 		}
 		names = append(names, name)
 	}
@@ -214,7 +214,7 @@ func listByKind(objects []report.Object, nounOf func(kind string) string) string
 	var parts []string
 	for _, same := range groupBy(objects, func(o report.Object) string { return o.Kind }) {
 		names := transform(same, report.Object.String)
-		parts = append(parts, subject(nounOf(same[0].Kind), len(names), text.Some(names)))
+		parts = append(parts, subject(nounOf(same[0].Kind), len(names), text.ShortList(names)))
 	}
 	return strings.Join(parts, "; ")
 }
@@ -234,7 +234,7 @@ func (p *printer) unfinishedWork(nodes []report.Node) {
 func flagsToUnblock(nodes []report.Node) []string {
 	var specific, general []string
 	for _, blocker := range blockers(nodes) {
-		flags := remedy.FlagsOf(blocker.Remedies)
+		flags := remedy.FirstFlags(blocker.Remedies)
 		if blocker.Flag == "" || len(flags) == 0 {
 			return nil
 		}
@@ -250,10 +250,10 @@ func flagsToUnblock(nodes []report.Node) []string {
 
 // generalFlags returns the flags of a blocker's first remedy that does not name its object, or else its first flags.
 func generalFlags(blocker report.Finding) []string {
-	for _, fix := range remedy.All(blocker.Remedies) {
+	for _, fix := range remedy.Decode(blocker.Remedies) {
 		if len(fix.Flags) > 0 && !strings.HasSuffix(fix.Flags[0], "="+blocker.Object.String()) {
 			return fix.Flags
 		}
 	}
-	return remedy.FlagsOf(blocker.Remedies)
+	return remedy.FirstFlags(blocker.Remedies)
 }

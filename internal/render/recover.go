@@ -48,9 +48,9 @@ func (p *printer) stepsAfterRecovery(r *report.Report, n report.Node) {
 	}
 	if r.Result != report.Recovered {
 		p.paragraphf(plain, "", "So far: %s running again.", shareRunningAgain(n))
-		p.remedies("", remedy.Say("to carry on, run the same command again"))
+		p.remedies("", remedy.Advise("to carry on, run the same command again"))
 	}
-	p.remedies("", remedy.Say("once it has booted again").Restore(n.Name))
+	p.remedies("", remedy.Advise("once it has booted again").Restore(n.Name))
 }
 
 // runsAgain reports whether a dead node's VM runs elsewhere or, in a plan, would.

@@ -93,8 +93,8 @@ func blockedNode() report.Node {
 	for _, name := range []string{"dc01", "dc02"} {
 		n.VMs = append(n.VMs, report.VM{Namespace: "win", Name: name, Action: report.VMBlocked, Why: report.Why{
 			Reason: report.ReasonNoTargetNode, Message: "no node can take it", Flag: "--unmovable=stop",
-			Remedies: remedy.Of(remedy.Kubectl("uncordon", "n3"),
-				remedy.Say("to keep it off until the restore").With("--unmovable=stop")),
+			Remedies: remedy.List(remedy.Kubectl("uncordon", "n3"),
+				remedy.Advise("to keep it off until the restore").WithFlags("--unmovable=stop")),
 		}, Rejected: []report.Rejection{
 			{Nodes: []string{"n2"}, Message: "needs TSC 2419.2 MHz; n2 has 2592 MHz and cannot scale"},
 			{Nodes: []string{"n3"}, Message: "cordoned"},
@@ -102,7 +102,7 @@ func blockedNode() report.Node {
 	}
 	n.Pods = append(n.Pods, report.Pod{Namespace: "dev", Name: "debug", Action: report.PodBlocked, Why: report.Why{
 		Reason: report.ReasonUnmanaged, Message: "it has no controller, so nothing will replace it", Flag: "--force",
-		Remedies: remedy.Of(remedy.Say("to evict it all the same").With("--force")),
+		Remedies: remedy.List(remedy.Advise("to evict it all the same").WithFlags("--force")),
 	}})
 	return n
 }
@@ -148,7 +148,7 @@ func TestReports(t *testing.T) {
 			Why: report.Why{
 				Reason:   report.ReasonMigrationFailed,
 				Message:  "it still runs on n1 after 3 failed migrations: connection reset",
-				Remedies: remedy.Of(remedy.Kubectl("describe", "vmim", "-n", "prod")),
+				Remedies: remedy.List(remedy.Kubectl("describe", "vmim", "-n", "prod")),
 			},
 		},
 	}
@@ -168,7 +168,7 @@ func TestReports(t *testing.T) {
 	}
 	half.Unrestored = []report.Finding{{Object: vmRef("gpu"), Why: report.Why{
 		Reason: report.ReasonForeignCordon, Message: "it cannot start while someone else's cordon is on n1",
-		Remedies: remedy.Of(remedy.Restore("n1", "--uncordon")),
+		Remedies: remedy.List(remedy.Restore("n1", "--uncordon")),
 	}}}
 	rolled := finished(busyNode("n1", 3), report.Restored)
 	rolled.Warnings = []string{"the cordon is someone else's, and stays; --uncordon lifts it"}
@@ -331,7 +331,7 @@ func TestLiveViewOfSeveralNodes(t *testing.T) {
 
 func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
 	const hostile = "a\x1b[2J\r\n\u009b\u202eb"
-	why := report.Why{Reason: hostile, Message: hostile, Remedies: remedy.Of(remedy.Say(hostile).Kubectl(hostile))}
+	why := report.Why{Reason: hostile, Message: hostile, Remedies: remedy.List(remedy.Advise(hostile).Kubectl(hostile))}
 	n := plan.NewNodeReport(hostile, report.Blocked)
 	n.Warnings = []string{hostile}
 	n.VMs = []report.VM{

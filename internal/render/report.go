@@ -97,7 +97,7 @@ func nodeNames(nodes []report.Node) []string {
 }
 
 // nodeList returns "n1, n2". It cuts a long list short.
-func nodeList(nodes []report.Node) string { return text.Some(nodeNames(nodes)) }
+func nodeList(nodes []report.Node) string { return text.ShortList(nodeNames(nodes)) }
 
 func withResult(nodes []report.Node, result report.Result) []report.Node {
 	return filter(nodes, func(n report.Node) bool { return n.Result == result })

@@ -22,7 +22,7 @@ func Restore(r *report.Report, style Style) string {
 	p.verdict(restoreVerdict(r))
 	workRemains := slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Remaining) > 0 })
 	if r.Result != report.Restored && workRemains {
-		p.remedies("", remedy.Say("to carry on, run the same command again"))
+		p.remedies("", remedy.Advise("to carry on, run the same command again"))
 	}
 	return p.String()
 }

@@ -73,12 +73,12 @@ func (p *printer) stepsAfterRoll(r *report.Report) {
 	case r.Result == report.Blocked:
 		p.commandToUnblock(r.Nodes)
 		if someCanBeRolled {
-			p.remedies("", remedy.Say("to roll only the other nodes").With("--skip-blocked"))
+			p.remedies("", remedy.Advise("to roll only the other nodes").WithFlags("--skip-blocked"))
 		}
 	case r.DryRun && someCanBeRolled:
 		p.paragraphf(plain, "", "The rest are left out: %s.", r.Error)
 	case !r.DryRun:
-		p.remedies("", remedy.Say("to carry on, run the same command again; "+
+		p.remedies("", remedy.Advise("to carry on, run the same command again; "+
 			"it repeats the finished nodes unless both runs have the same --id"))
 	}
 }
@@ -142,7 +142,7 @@ func (p *printer) stillOut(r *report.Report) {
 	})
 	if len(out) > 0 {
 		p.heading(yellow, "Still out of service, from an earlier run: %s", nodeList(out))
-		p.remedies("  ", remedy.Say("to call that maintenance off").Restore(nodeNames(out)...))
+		p.remedies("  ", remedy.Advise("to call that maintenance off").Restore(nodeNames(out)...))
 	}
 }
 
@@ -180,7 +180,7 @@ func (p *printer) repeatedReboots(nodes []report.Node) {
 		if len(same) > 1 {
 			sources := transform(same, func(r reboot) string { return r.from })
 			cells := []string{label(same[0].vm), fmt.Sprint(len(same), " times")}
-			rows = append(rows, row{cells: cells, note: "from " + text.Some(sources)})
+			rows = append(rows, row{cells: cells, note: "from " + text.ShortList(sources)})
 		}
 	}
 	if len(rows) > 0 {

@@ -14,8 +14,8 @@ import (
 // stuckVM is blocked for a cause, and has two remedies that any such VM has.
 func stuckVM(name, cause string, own ...remedy.Remedy) report.VM {
 	flag := "--stop-vm=prod/" + name
-	remedies := remedy.Append(remedy.Of(own...),
-		remedy.Say("to keep it off").With(flag), remedy.Say("to stop any VM").With("--unmovable=stop"))
+	remedies := remedy.Append(remedy.List(own...),
+		remedy.Advise("to keep it off").WithFlags(flag), remedy.Advise("to stop any VM").WithFlags("--unmovable=stop"))
 	return report.VM{Namespace: "prod", Name: name, Action: report.VMBlocked, Why: report.Why{
 		Reason: report.ReasonNotMigratable, Message: cause, Flag: flag, Remedies: remedies,
 	}}
@@ -107,7 +107,7 @@ func TestWhatTheNodesOfARunShareIsPrintedOnce(t *testing.T) {
 func TestWhatADeadNodesVMsShareIsPrintedOnce(t *testing.T) {
 	n := plan.NewNodeReport("n1", report.Drainable)
 	for _, cause := range []string{"cpu", "memory"} {
-		why := report.Why{Message: "too little " + cause, Remedies: remedy.Of(remedy.Kubectl("uncordon", "n9"))}
+		why := report.Why{Message: "too little " + cause, Remedies: remedy.List(remedy.Kubectl("uncordon", "n9"))}
 		n.VMs = append(n.VMs, report.VM{Namespace: "prod", Name: cause, Action: report.VMStop, Why: why})
 	}
 	r := reportOf(report.Drainable, "", n)
@@ -118,8 +118,8 @@ func TestWhatADeadNodesVMsShareIsPrintedOnce(t *testing.T) {
 func TestFlagsWithDifferentValuesAreNotMerged(t *testing.T) {
 	var found []problem
 	for _, limit := range []string{"2", "5"} {
-		fix := remedy.Say("allow").With("--max-shutdowns=" + limit)
-		why := report.Why{Message: "too many", Remedies: remedy.Of(fix)}
+		fix := remedy.Advise("allow").WithFlags("--max-shutdowns=" + limit)
+		why := report.Why{Message: "too many", Remedies: remedy.List(fix)}
 		found = append(found, problem{Finding: report.Finding{Object: vmRef("vm" + limit), Why: why}})
 	}
 	p := &printer{}

@@ -105,18 +105,18 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 	var remedies []remedy.Remedy
 	switch {
 	case n.State == report.StateDown && len(n.VMs) > 0:
-		advice := remedy.Say("if it is dead, see how its VMs can be started elsewhere")
-		remedies = append(remedies, advice.Run(remedy.ProgramVMDrain, "recover", n.Name))
+		advice := remedy.Advise("if it is dead, see how its VMs can be started elsewhere")
+		remedies = append(remedies, advice.WithCommand(remedy.ProgramVMDrain, "recover", n.Name))
 	case n.State == report.StateInterrupted:
-		remedies = append(remedies, remedy.Say("to carry on, run its drain again"))
-		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name))
+		remedies = append(remedies, remedy.Advise("to carry on, run its drain again"))
+		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name))
 	case n.State == report.StateForgotten:
-		remedies = append(remedies, remedy.Say("to undo it").Restore(n.Name))
+		remedies = append(remedies, remedy.Advise("to undo it").Restore(n.Name))
 	case n.State == report.StateDrained && n.Holder == "":
-		remedies = append(remedies, remedy.Say("afterwards").Restore(n.Name))
+		remedies = append(remedies, remedy.Advise("afterwards").Restore(n.Name))
 	}
 	if n.Holder != "" {
-		remedies = append(remedies, remedy.Say("to call it off").Restore(n.Name, "--take-over"))
+		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name, "--take-over"))
 	}
 	return remedies
 }

@@ -93,7 +93,8 @@ func TestFlagsThatNameVMsAreMergedUntilTheyAreTooMany(t *testing.T) {
 			n.VMs = append(n.VMs,
 				report.VM{Namespace: "dev", Name: fmt.Sprint("toy", i), Action: report.VMBlocked, Why: report.Why{
 					Message: "no room", Flag: flag,
-					Remedies: remedy.Of(remedy.Say("one").With(flag), remedy.Say("all").With("--unmovable=stop")),
+					Remedies: remedy.List(remedy.Advise("one").WithFlags(flag),
+						remedy.Advise("all").WithFlags("--unmovable=stop")),
 				}})
 		}
 		text := Drain(reportOf(report.Blocked, "", n), Style{Invocation: typed("n1")})

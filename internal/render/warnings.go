@@ -65,7 +65,7 @@ func warningLines(r *report.Report, nodes []report.Node) []string {
 		if len(r.Nodes) == 1 {
 			return w.text
 		}
-		return text.Some(w.nodes) + ": " + w.text
+		return text.ShortList(w.nodes) + ": " + w.text
 	})
 }
 

@@ -17,8 +17,8 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some joins names with commas. Of more than six it gives five, and counts the rest.
-func Some(names []string) string {
+// ShortList joins names with commas. Of more than six it gives five, and counts the rest.
+func ShortList(names []string) string {
 	const most = 5
 	if len(names) <= most+1 {
 		return strings.Join(names, ", ")

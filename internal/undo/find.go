@@ -9,7 +9,7 @@ import (
 
 // OpenBudgets returns the budgets that have a readable record of a node's maintenance.
 func OpenBudgets(s *cluster.Snapshot, node string) []*policyv1.PodDisruptionBudget {
-	return owed(s, node, cluster.Filter(s.Budgets, func(pdb *policyv1.PodDisruptionBudget) bool {
+	return toUndo(s, node, cluster.Filter(s.Budgets, func(pdb *policyv1.PodDisruptionBudget) bool {
 		record, _ := ReadBudget(pdb)
 		return record != nil && record.Node == node
 	}))
@@ -17,7 +17,7 @@ func OpenBudgets(s *cluster.Snapshot, node string) []*policyv1.PodDisruptionBudg
 
 // DownVMs returns the VMs that a node's maintenance has yet to bring back.
 func DownVMs(s *cluster.Snapshot, node string) []*cluster.VM {
-	return owed(s, node, cluster.Filter(s.VMs, func(vm *cluster.VM) bool {
+	return toUndo(s, node, cluster.Filter(s.VMs, func(vm *cluster.VM) bool {
 		record, _ := ReadVM(vm)
 		return record != nil && record.Node == node && !cluster.Terminating(vm)
 	}))

@@ -206,7 +206,7 @@ func (r *Node) editedTaint(node *corev1.Node, t Taint) report.Why {
 		putBack = kubectlArgs("taint", "node", node, "--overwrite", original.ToString())
 	}
 	why := editedByOther("node", node, r.Node, "the taint "+t.name(), "")
-	why.Remedies = remedy.Of(remedy.Kubectl(putBack...).Restore(r.Node))
+	why.Remedies = remedy.List(remedy.Kubectl(putBack...).Restore(r.Node))
 	return *why
 }
 

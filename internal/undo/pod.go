@@ -49,7 +49,7 @@ func ReadPod(pod *corev1.Pod) (*Pod, *UnreadableError) {
 // Surged reports whether the maintenance of a pod's node has taken it out of its ReplicaSet.
 func Surged(s *cluster.Snapshot, pod *corev1.Pod) bool {
 	record, _ := ReadPod(pod)
-	return record != nil && VoucherOf(s, pod.Spec.NodeName).Owes(pod)
+	return record != nil && VoucherOf(s, pod.Spec.NodeName).MustUndo(pod)
 }
 
 // SurgedPods returns a node's surged pods that are not terminating.

@@ -106,12 +106,12 @@ func (f *problemFinder) wasNeverShutDown(vm *cluster.VM) bool {
 		return false
 	}
 	shutDown := resident.Down || resident.Stop
-	return !shutDown && f.snapshot.Runs(vm.Namespace, vm.Name)
+	return !shutDown && f.snapshot.IsVMRunning(vm.Namespace, vm.Name)
 }
 
 // isStray reports whether an object's record names this node, but is not to be undone with its maintenance.
 func (f *problemFinder) isStray(o cluster.Object, record Header) bool {
-	return record.Node == f.node && !f.voucher.Owes(o)
+	return record.Node == f.node && !f.voucher.MustUndo(o)
 }
 
 // addStray adds a readable record that the node does not vouch for. repair is the start of the advice, or empty.

@@ -73,7 +73,7 @@ func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
 	why := report.Why{
 		Reason:   report.ReasonUnreadableRecord,
 		Message:  e.Error() + ", and is left alone",
-		Remedies: remedy.Of(remedy.Say("upgrade vmdrain")),
+		Remedies: remedy.List(remedy.Advise("upgrade vmdrain")),
 	}
 	if e.newer {
 		return why
@@ -81,10 +81,11 @@ func (e *UnreadableError) Why(resource string, o metav1.Object) report.Why {
 	drop := kubectlArgs("annotate", resource, o, e.annotation+"-")
 	if resource == "node" && e.annotation == Annotation {
 		// Without its record, the node no longer vouches for those of its VMs.
-		first := remedy.Say("once the node may go back in service, restore what can be, and only then drop the record")
-		why.Remedies = remedy.Of(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
+		first := remedy.Advise(
+			"once the node may go back in service, restore what can be, and only then drop the record")
+		why.Remedies = remedy.List(first.Restore(o.GetName(), "--uncordon").Kubectl(drop...))
 	} else {
-		why.Remedies = remedy.Of(remedy.Say("put the object right by hand, then").Kubectl(drop...))
+		why.Remedies = remedy.List(remedy.Advise("put the object right by hand, then").Kubectl(drop...))
 	}
 	return why
 }
@@ -106,9 +107,9 @@ func editedByOther(resource string, o metav1.Object, node, what, patch string) *
 	return &report.Why{
 		Reason:  report.ReasonEditedByOther,
 		Message: "someone else has changed " + what + " since vmdrain did, so it is left as it is",
-		Remedies: remedy.Of(
-			remedy.Say("to keep their edit").Kubectl(dropRecord...),
-			remedy.Say("to put the original back").Kubectl(putBack...).Restore(node),
+		Remedies: remedy.List(
+			remedy.Advise("to keep their edit").Kubectl(dropRecord...),
+			remedy.Advise("to put the original back").Kubectl(putBack...).Restore(node),
 		),
 	}
 }

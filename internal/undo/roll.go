@@ -35,8 +35,8 @@ type Roll struct {
 	Time  metav1.Time `json:"time"`
 	// Total is how many nodes the roll has.
 	Total int `json:"total,omitempty"`
-	// Turn counts the nodes in the order in which they were taken, so that a later run keeps it.
-	Turn int `json:"turn,omitempty"`
+	// Position counts the nodes in the order in which they were taken, so that a later run keeps it.
+	Position int `json:"turn,omitempty"`
 	// Down are the VMs that its drain restarted or stopped, as "namespace/name".
 	Down []string `json:"down,omitempty"`
 	// Boot is the node as it was just before the command ran.

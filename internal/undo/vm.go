@@ -151,9 +151,9 @@ func (r *VM) Resume(vm *virtv1.VirtualMachine) *report.Why {
 	return nil
 }
 
-// Begun reports whether KubeVirt has been told to shut the recorded VMI down. A
+// ShutdownBegun reports whether KubeVirt has been told to shut the recorded VMI down. A
 // restart is recorded before it is requested, and a stop can be reverted.
-func (r *VM) Begun(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) bool {
+func (r *VM) ShutdownBegun(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) bool {
 	if vmi == nil || vmi.UID != r.VMI {
 		return true // It is gone.
 	}

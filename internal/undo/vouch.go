@@ -95,9 +95,9 @@ func (v Voucher) listsVM(vm *cluster.VM) bool {
 	})
 }
 
-// Owes reports whether the record of an object is to be undone with the node's maintenance. That is so if the
+// MustUndo reports whether the record of an object is to be undone with the node's maintenance. That is so if the
 // node vouches for it, or if the records that would have done so were lost with a deleted Node object.
-func (v Voucher) Owes(o cluster.Object) bool {
+func (v Voucher) MustUndo(o cluster.Object) bool {
 	if v.node == nil {
 		return true
 	}
@@ -131,13 +131,13 @@ func (v Voucher) mayBeFromEarlierNode(o cluster.Object) bool {
 	return v.record == nil
 }
 
-// owed returns those of some objects whose records are to be undone with a node's maintenance.
-func owed[T cluster.Object](s *cluster.Snapshot, node string, objects []T) []T {
+// toUndo returns those of some objects whose records are to be undone with a node's maintenance.
+func toUndo[T cluster.Object](s *cluster.Snapshot, node string, objects []T) []T {
 	if len(objects) == 0 {
 		return nil
 	}
 	voucher := VoucherOf(s, node)
-	return cluster.Filter(objects, func(o T) bool { return voucher.Owes(o) })
+	return cluster.Filter(objects, func(o T) bool { return voucher.MustUndo(o) })
 }
 
 // AddBudget vouches for a budget that is about to be opened.

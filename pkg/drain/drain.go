@@ -63,7 +63,7 @@ func (c *Client) Plan(ctx context.Context, nodes Nodes, options Options) (*repor
 // Rehearse is Plan, but also checks the permissions that Drain needs, and has
 // the API server judge the plan's requests as dry runs.
 func (c *Client) Rehearse(ctx context.Context, nodes Nodes, options Options) (*report.Report, error) {
-	return c.engine.Rehearse(ctx, engine.Nodes(nodes), plan.Options(options))
+	return c.engine.ServerDryRun(ctx, engine.Nodes(nodes), plan.Options(options))
 }
 
 // Check is Plan for each of the nodes on its own. It returns ErrBlocked if any is blocked.

@@ -45,7 +45,7 @@ func TestForecastAgreesWithScheduler(t *testing.T) {
 		requests := make([]fit.Request, len(w.vmis))
 		targets := make([]*corev1.Pod, len(w.vmis))
 		for i, vmi := range w.vmis {
-			requests[i] = fit.Request{Prediction: launcher.MigrationTarget(s, vmi), Leaves: s.Launcher(vmi)}
+			requests[i] = fit.Request{Prediction: launcher.MigrationTarget(s, vmi), SourcePod: s.Launcher(vmi)}
 			targets[i] = requests[i].Pod
 			targets[i].Name = "target-" + vmi.Name
 		}
@@ -116,7 +116,7 @@ func (c *tally) compare(t *testing.T, f *fit.Forecast, s *cluster.Snapshot, r fi
 	t.Helper()
 	c.vms++
 	for _, node := range s.Nodes {
-		r.Only = labels.SelectorFromSet(labels.Set{corev1.LabelHostname: node.Name})
+		r.TargetSelector = labels.SelectorFromSet(labels.Set{corev1.LabelHostname: node.Name})
 		placement := f.Try(r)
 		var rejection report.Rejection
 		namesNode := func(r report.Rejection) bool { return slices.Contains(r.Nodes, node.Name) }
@@ -133,7 +133,7 @@ func (c *tally) compare(t *testing.T, f *fit.Forecast, s *cluster.Snapshot, r fi
 				*seed, c.clusters, r.Pod.Name, node.Name, fits, rejection.Message, scheduler.nodes, scheduler.message)
 		case fits:
 			c.fits++
-		case node.Name == r.Leaves.Spec.NodeName:
+		case node.Name == r.SourcePod.Spec.NodeName:
 			c.source++
 		case rejection.Reason == "":
 			t.Errorf("seed %d, cluster %d, %s on %s: refused without a reason",

@@ -33,8 +33,8 @@ func (*Cluster) User(context.Context) string { return "admin" }
 // RecordWarning keeps nothing.
 func (*Cluster) RecordWarning(context.Context, *corev1.Node, string, string) error { return nil }
 
-// ReadLifeSigns returns what Heartbeats does or, without that, the heartbeat on the node, undated.
-func (c *Cluster) ReadLifeSigns(_ context.Context, node string) (cluster.LifeSigns, error) {
+// ReadHeartbeats returns what Heartbeats does or, without that, the heartbeat on the node, undated.
+func (c *Cluster) ReadHeartbeats(_ context.Context, node string) (cluster.NodeHeartbeats, error) {
 	if c.Heartbeats != nil {
 		return c.Heartbeats(), nil
 	}
@@ -42,7 +42,7 @@ func (c *Cluster) ReadLifeSigns(_ context.Context, node string) (cluster.LifeSig
 }
 
 // Require allows everything, unless CheckPermissions is set.
-func (c *Cluster) Require(_ context.Context, _ *kube.Answers, needs []kube.Permission) error {
+func (c *Cluster) Require(_ context.Context, _ *kube.PermissionCache, needs []kube.Permission) error {
 	if c.CheckPermissions == nil {
 		return nil
 	}

@@ -35,7 +35,7 @@ type Cluster struct {
 	// LockError, if set, says how the locks stand.
 	LockError func() error
 	// Heartbeats, if set, supplies those of a node.
-	Heartbeats func() cluster.LifeSigns
+	Heartbeats func() cluster.NodeHeartbeats
 	// Rolls are the other rolls that the cluster knows of.
 	Rolls []kube.OtherRoll
 	// CheckPermissions, if set, answers for the API server.
@@ -107,7 +107,7 @@ func (c *Cluster) MustDrain(names ...string) *report.Report {
 	c.Helper()
 	r, err := c.Drain(c.Context(), names...)
 	if err != nil || r.Result != report.Drained {
-		c.Fatalf("%v, after %s: %+v", err, c.Story(), r)
+		c.Fatalf("%v, after %s: %+v", err, c.WriteLog(), r)
 	}
 	return r
 }
@@ -134,7 +134,7 @@ func (c *Cluster) ChangeNode(name string, edit func(*corev1.Node)) {
 }
 
 // EndGuest makes each of the writes with which a guest goes down.
-func (c *Cluster) EndGuest(name string, steps ...fixture.Happening) {
+func (c *Cluster) EndGuest(name string, steps ...fixture.EndingStep) {
 	s := c.Snapshot()
 	vmi := s.VMIs.Get(fixture.Namespace, name)
 	pod := s.Launcher(vmi)
@@ -148,7 +148,7 @@ func (c *Cluster) EndGuest(name string, steps ...fixture.Happening) {
 // WantWrites checks the writes that begin with any of the verbs, or all if none is given.
 func (c *Cluster) WantWrites(want string, verbs ...string) {
 	c.Helper()
-	if got := c.Story(verbs...); got != want {
+	if got := c.WriteLog(verbs...); got != want {
 		c.Errorf("got the writes\n  %s\nwant\n  %s", got, want)
 	}
 }

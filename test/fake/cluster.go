@@ -46,7 +46,7 @@ type Cluster struct {
 	began   time.Time
 	objects []cluster.Object
 	version int
-	endings cluster.Endings
+	endings cluster.EndHistory
 	writes  []Write
 	changed chan struct{}
 }
@@ -75,7 +75,7 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := cluster.New(c.Now(), c.objects...)
-	s.Endings = c.endings.Clone()
+	s.EndHistory = c.endings.Clone()
 	return s
 }
 
@@ -99,14 +99,14 @@ func (c *Cluster) replace(before, after []cluster.Object) {
 		}
 		c.objects = slices.DeleteFunc(c.objects, same)
 		if !slices.ContainsFunc(after, same) {
-			c.endings.Observe(old, cluster.Deleted, c.Now())
+			c.endings.Observe(old, cluster.FromDeleteEvent, c.Now())
 		}
 	}
 	for _, o := range after {
 		c.version++
 		o.SetResourceVersion(strconv.Itoa(c.version))
 		c.objects = append(c.objects, o)
-		c.endings.Observe(o, cluster.Watched, c.Now())
+		c.endings.Observe(o, cluster.FromWatch, c.Now())
 	}
 	select {
 	case c.changed <- struct{}{}:
@@ -123,8 +123,8 @@ func (c *Cluster) Writes(verbs ...string) []Write {
 	})
 }
 
-// Story returns the lines of Writes, joined by commas.
-func (c *Cluster) Story(verbs ...string) string {
+// WriteLog returns the lines of Writes, joined by commas.
+func (c *Cluster) WriteLog(verbs ...string) string {
 	var lines []string
 	for _, w := range c.Writes(verbs...) {
 		lines = append(lines, w.Line)

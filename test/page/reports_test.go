@@ -101,7 +101,7 @@ func hostileReport() *report.Report {
 	why := report.Why{
 		Reason:   hostile,
 		Message:  hostile,
-		Remedies: remedy.Of(remedy.Say(hostile).Kubectl(visible), remedy.Remedy{Verbatim: hostile}),
+		Remedies: remedy.List(remedy.Advise(hostile).Kubectl(visible), remedy.Remedy{Verbatim: hostile}),
 	}
 	findings := []report.Finding{{Object: report.Object{Kind: hostile, Namespace: hostile, Name: hostile}, Why: why}}
 	n := report.Node{

@@ -29,9 +29,9 @@ type closeResult struct {
 	edited *report.Why
 }
 
-// Sweep closes every budget that is open for the node, but for those that one of
+// CloseUnneeded closes every budget that is open for the node, but for those that one of
 // the verdicts is about to evict through. It returns a Wait for each that stays open.
-func (e *Evictor) Sweep(ctx context.Context, s *cluster.Snapshot, inUse []*budget.Verdict) []reconcile.Wait {
+func (e *Evictor) CloseUnneeded(ctx context.Context, s *cluster.Snapshot, inUse []*budget.Verdict) []reconcile.Wait {
 	var waits []reconcile.Wait
 	for _, ref := range sortedByName(e.openBudgets(s)) {
 		if e.isAboutToUse(ref, inUse, s.Now) {
@@ -67,7 +67,7 @@ func (e *Evictor) isAboutToUse(ref report.Object, verdicts []*budget.Verdict, no
 	isThePod := func(pod *corev1.Pod) bool { return pod.Name == o.record.Pod }
 	return slices.ContainsFunc(verdicts, func(v *budget.Verdict) bool {
 		relaxesIt := budgetRef(v.PDB) == ref && v.Action == report.BudgetRelax
-		return relaxesIt && slices.ContainsFunc(v.Queue(), isThePod)
+		return relaxesIt && slices.ContainsFunc(v.EvictionOrder(), isThePod)
 	})
 }
 
@@ -90,7 +90,7 @@ func (e *Evictor) CloseAll(ctx context.Context, s *cluster.Snapshot) []report.Fi
 			why := report.Why{
 				Reason:   report.ReasonAPIError,
 				Message:  "it may still be open: " + err.Error(),
-				Remedies: remedy.Of(remedy.Restore(e.node)),
+				Remedies: remedy.List(remedy.Restore(e.node)),
 			}
 			left = append(left, report.Finding{Object: ref, Why: why})
 		}

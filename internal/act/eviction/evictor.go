@@ -130,7 +130,7 @@ func (e *Evictor) Step(ctx context.Context, s *cluster.Snapshot, n *plan.Node, i
 		}
 	}
 	for _, v := range n.Budgets {
-		queue := cluster.Filter(v.Queue(), func(pod *corev1.Pod) bool { return due.Has(pod.UID) })
+		queue := cluster.Filter(v.EvictionOrder(), func(pod *corev1.Pod) bool { return due.Has(pod.UID) })
 		for _, pod := range queue {
 			due.Delete(pod.UID)
 		}

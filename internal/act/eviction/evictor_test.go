@@ -38,7 +38,7 @@ func withEvictor(t *testing.T, options plan.Options, objects []cluster.Object, t
 func (e evicting) step() Result {
 	s := e.Snapshot()
 	n := plan.New(s, e.options, plan.Hints{}).Drain("n1")[0]
-	open := e.Sweep(e.Context(), s, n.Budgets)
+	open := e.CloseUnneeded(e.Context(), s, n.Budgets)
 	result := e.Step(e.Context(), s, n, func(*plan.Pod) bool { return true })
 	result.Waits = append(result.Waits, open...)
 	synctest.Wait()
@@ -58,7 +58,7 @@ func (e evicting) budget() *policyv1.PodDisruptionBudget { return e.Snapshot().B
 
 func (e evicting) wantStory(want string) {
 	e.Helper()
-	if got := e.Story(); got != want {
+	if got := e.WriteLog(); got != want {
 		e.Errorf("got the writes %q, want %q", got, want)
 	}
 }
@@ -102,7 +102,7 @@ func TestABudgetThatIsNeverCountedDoesNotStayOpen(t *testing.T) {
 		e.wantStory("open solo")
 		e.stepFor(2 * time.Second)
 		if closes := e.Writes("close"); len(closes) != 1 || len(e.Writes("evict")) > 0 {
-			e.Errorf("got the writes %q", e.Story())
+			e.Errorf("got the writes %q", e.WriteLog())
 		}
 	})
 }
@@ -117,7 +117,7 @@ func TestABudgetThatKeepsBeingPutBackEndsTheRun(t *testing.T) {
 		}
 		onlyOpened := len(e.Writes("open")) == revertLimit && len(e.Writes("evict")) == 0
 		if !onlyOpened || last.Waits[0].Reason != report.ReasonReverted {
-			e.Errorf("got the writes %q, and %+v", e.Story(), last.Waits)
+			e.Errorf("got the writes %q, and %+v", e.WriteLog(), last.Waits)
 		}
 	})
 }

@@ -26,9 +26,9 @@ func newRecreations() recreations {
 	return recreations{seen: map[types.UID]seenPod{}, evictions: map[string]int{}}
 }
 
-// ForgetReturns makes Returned start afresh. It is for a node that has been
+// ForgetRecreatedPods makes Returned start afresh. It is for a node that has been
 // schedulable for a while: the pods that came then did not ignore a cordon.
-func (e *Evictor) ForgetReturns() { e.recreations = newRecreations() }
+func (e *Evictor) ForgetRecreatedPods() { e.recreations = newRecreations() }
 
 // workloadOf returns a key that a pod shares with its replacements: its owner's UID, or else its name.
 func workloadOf(pod *corev1.Pod) string {
@@ -38,9 +38,9 @@ func workloadOf(pod *corev1.Pod) string {
 	return pod.Namespace + "/" + cmp.Or(pod.GenerateName, pod.Name)
 }
 
-// Returned returns the pods that have come to the cordoned node since the last call
+// RecreatedPods returns the pods that have come to the cordoned node since the last call
 // in place of evicted ones. It is no use evicting them, since the next would come too.
-func (e *Evictor) Returned(s *cluster.Snapshot) (returned []types.UID) {
+func (e *Evictor) RecreatedPods(s *cluster.Snapshot) (returned []types.UID) {
 	r := e.recreations
 	for uid := range e.evicted {
 		if pod, found := r.seen[uid]; found {

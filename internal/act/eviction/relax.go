@@ -55,19 +55,19 @@ func (e *Evictor) relax(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 		e.openings[ref] = &opening{}
 	}
 	o := e.openings[ref]
-	awaited := v.Awaits(pod)
+	awaited := v.AwaitedBeforeOpening(pod)
 	switch {
 	case o.record != nil:
 		return e.evictAndClose(ctx, s, v, pod, o)
 	case o.reverts >= revertLimit:
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted, "%s keeps putting budget %s back",
-			budget.Keeper(v.PDB, kube.FieldManager), v.Name).
-			WithRemedy(remedy.Say("pause it, or change the budget at its source").
+			budget.ManagerOf(v.PDB, kube.FieldManager), v.Name).
+			WithRemedy(remedy.Advise("pause it, or change the budget at its source").
 				Kubectl("get", "pdb", v.Name, "-n", v.Namespace, "-o", "yaml", "--show-managed-fields"))
 	case awaited != "":
 		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonBudgetShut,
 			"waiting for %s before opening budget %s", awaited, v.Name)
-	case v.Unseen(e.evicted) > 0 || v.Spare():
+	case v.EvictedButStillReady(e.evicted) > 0 || v.HasPodToSpare():
 		return reconcile.WaitForBudget(ref, v)
 	default:
 		return e.open(ctx, s, v, pod, o)
@@ -79,7 +79,7 @@ func (e *Evictor) open(
 	ctx context.Context, s *cluster.Snapshot, v *budget.Verdict, pod *corev1.Pod, o *opening,
 ) reconcile.Wait {
 	ref := budgetRef(v.PDB)
-	record := v.Opening(pod)
+	record := v.ChangeToOpen(pod)
 	failed, ok := e.backoff.Try(ref, "opening budget "+v.Name, func() error {
 		o.mayBeOpen = true
 		return e.client.EditBudget(ctx, v.PDB, record.Open)
@@ -112,7 +112,7 @@ func (e *Evictor) evictAndClose(
 
 	// A change to unhealthyPodEvictionPolicy alone takes effect without the controller.
 	needsController := o.record.Threshold != nil
-	statusAllows := budget.Counted(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
+	statusAllows := budget.StatusIsCurrent(v.PDB) && v.PDB.Status.DisruptionsAllowed > 0
 	if needsController && !statusAllows {
 		if s.Now.Sub(o.openedAt) >= openLimit {
 			wait.Routine = false
@@ -128,7 +128,7 @@ func (e *Evictor) evictAndClose(
 		return wait
 	}
 	e.evicted.Insert(pod.UID)
-	_, _ = e.closeWithinStep(ctx, budgetRef(v.PDB)) // A failure shows again in the next step's Sweep.
+	_, _ = e.closeWithinStep(ctx, budgetRef(v.PDB)) // A failure shows again in the next step's CloseUnneeded.
 	o.reverts = 0
 	e.relaxed = append(e.relaxed, Relaxation{Budget: v.Budget, Pod: pod.Name})
 	return shuttingDownWait(pod)
@@ -137,7 +137,7 @@ func (e *Evictor) evictAndClose(
 // closeUnused closes a budget through which no pod was evicted, and counts it if someone else had put it back.
 func (e *Evictor) closeUnused(ctx context.Context, v *budget.Verdict, o *opening) {
 	ref := budgetRef(v.PDB)
-	result, _ := e.closeWithinStep(ctx, ref) // A failure shows again in the next step's Sweep.
+	result, _ := e.closeWithinStep(ctx, ref) // A failure shows again in the next step's CloseUnneeded.
 	if result.reverted {
 		o.reverts++
 		e.log.Say(report.EventWarning, ref,

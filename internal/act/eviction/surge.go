@@ -44,7 +44,7 @@ func (e *Evictor) surge(ctx context.Context, s *cluster.Snapshot, v *budget.Verd
 // takeOutOfReplicaSet begins the surge of a pod, unless its budget is still waiting for an earlier pod.
 func (e *Evictor) takeOutOfReplicaSet(ctx context.Context, v *budget.Verdict, pod *corev1.Pod) reconcile.Wait {
 	ref := podRef(pod)
-	if v.Awaits(pod) != "" || v.Unseen(e.evicted) > 0 {
+	if v.AwaitedBeforeOpening(pod) != "" || v.EvictedButStillReady(e.evicted) > 0 {
 		return reconcile.WaitForBudget(ref, v)
 	}
 	failed, ok := e.backoff.Try(ref, "taking it out of its ReplicaSet", func() error {
@@ -73,17 +73,17 @@ func (e *Evictor) replacementWait(
 		return noReplacementWait(pod)
 	}
 	state := reconcile.Waiting
-	if surge.Sick {
+	if surge.Broken {
 		state = reconcile.Failed
 	}
 	events := func(o cluster.Object) []corev1.Event { return e.client.Events(ctx, o) }
-	cause := launcher.NotStarted(s, replacement, events)
+	cause := launcher.WhyNotStarted(s, replacement, events)
 	wait := reconcile.WaitFor(pod, state, report.ReasonSurged,
 		"it stays, since its replacement %s %s", replacement.Name, cmp.Or(cause.Text, "is not Ready"))
 	selector := "involvedObject.name=" + replacement.Name
 	return wait.WithRemedy(
 		remedy.Kubectl("get", "events", "-n", pod.Namespace, "--field-selector", selector),
-		remedy.Say("if it cannot run twice, leave out --surge and accept the downtime"),
+		remedy.Advise("if it cannot run twice, leave out --surge and accept the downtime"),
 	)
 }
 

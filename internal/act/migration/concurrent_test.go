@@ -50,7 +50,7 @@ func TestTheDrainsOfARollCanShareAMigrator(t *testing.T) {
 				}
 				s := c.Snapshot()
 				vmi := s.VMIs.Get(fixture.Namespace, vm)
-				if freeze := m.Freeze(vmi); freeze != "" {
+				if freeze := m.DescribeFreeze(vmi); freeze != "" {
 					t.Errorf("%s %s", vm, freeze)
 				}
 				left := m.RemovePolicies(t.Context(), s, node)
@@ -62,7 +62,7 @@ func TestTheDrainsOfARollCanShareAMigrator(t *testing.T) {
 		drains.Wait()
 
 		if policies := len(c.Writes("allow")); policies != 2 {
-			t.Errorf("got the writes %q, want a policy for each VM", c.Story())
+			t.Errorf("got the writes %q, want a policy for each VM", c.WriteLog())
 		}
 	})
 }
@@ -89,7 +89,7 @@ func TestRemovePoliciesDoesNotWaitForTheStepOfAnotherNode(t *testing.T) {
 		close(serverAnswers)
 
 		if len(left) > 0 || len(c.Writes("forbid")) != 1 {
-			t.Errorf("got %+v after the writes %q", left, c.Story())
+			t.Errorf("got %+v after the writes %q", left, c.WriteLog())
 		}
 	})
 }

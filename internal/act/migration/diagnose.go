@@ -52,7 +52,7 @@ type diagnoser struct {
 func (d diagnoser) newDiagnosis(state reconcile.State, reason report.Reason, format string, args ...any) diagnosis {
 	wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, d.vmi), state, reason, format, args...)
 	if state != reconcile.Working {
-		wait = wait.WithRemedy(remedy.Describe("vmim", d.migration.Namespace, d.migration.Name))
+		wait = wait.WithRemedy(remedy.KubectlDescribe("vmim", d.migration.Namespace, d.migration.Name))
 	}
 	return diagnosis{Wait: wait}
 }
@@ -90,7 +90,7 @@ func (d diagnoser) diagnose() diagnosis {
 
 // diagnoseTarget says what a migration waits for between the creation of its target pod and the start of its copy.
 func (d diagnoser) diagnoseTarget(state *copyState) diagnosis {
-	cause := launcher.NotStarted(d.snapshot, d.target, d.events)
+	cause := launcher.WhyNotStarted(d.snapshot, d.target, d.events)
 	switch {
 	case cause.Stuck:
 		return d.newDiagnosis(reconcile.Waiting, report.ReasonTargetStuck, "its target pod %s", cause.Text)
@@ -123,7 +123,7 @@ func (d diagnoser) awaiting(next stage) diagnosis {
 // awaitingOrFailing returns the routine diagnosis of a stage, unless a warning Event says
 // that the stage is failing. KubeVirt reports the failures of its own stages in no other way.
 func (d diagnoser) awaitingOrFailing(next stage) diagnosis {
-	warning := launcher.Overdue(d.snapshot, d.events, d.migration, d.vmi)
+	warning := launcher.FailureIfOverdue(d.snapshot, d.events, d.migration, d.vmi)
 	if warning == "" {
 		return d.awaiting(next)
 	}
@@ -139,7 +139,7 @@ func (d diagnoser) overdue(next stage) diagnosis {
 		objects = append(objects, d.target)
 	}
 	message := fmt.Sprintf("%s has yet to %s, and gives no reason", who, what)
-	if warning := launcher.AnyWarning(d.migration.CreationTimestamp, d.events, objects...); warning != "" {
+	if warning := launcher.LatestWarning(d.migration.CreationTimestamp, d.events, objects...); warning != "" {
 		message = fmt.Sprintf("%s has yet to %s (last warning: %s)", who, what, warning)
 	}
 	found := d.blame(next, message)
@@ -158,7 +158,7 @@ func (d diagnoser) blame(next stage, message string) diagnosis {
 	case stageCreatePod, stageHandOff:
 		fix = d.controllerLogRemedy()
 	case stageSchedulePod, stageStartPod:
-		fix = remedy.Describe("pod", d.target.Namespace, d.target.Name)
+		fix = remedy.KubectlDescribe("pod", d.target.Namespace, d.target.Name)
 	case stagePrepareTarget:
 		message += "; KubeVirt cannot cancel a migration at this point"
 		fix = virtHandlerRemedy(d.targetNode())
@@ -170,7 +170,7 @@ func (d diagnoser) blame(next stage, message string) diagnosis {
 		fix = virtHandlerRemedy(d.targetNode())
 	}
 	found := d.newDiagnosis(reconcile.Waiting, reason, "%s", message)
-	found.Remedies = remedy.Of(fix)
+	found.Remedies = remedy.List(fix)
 	found.stage = next
 	return found
 }
@@ -203,7 +203,7 @@ func (d diagnoser) targetNode() string {
 }
 
 func (d diagnoser) controllerLogRemedy() remedy.Remedy {
-	advice := remedy.Say("look for the VM's name in virt-controller's log")
+	advice := remedy.Advise("look for the VM's name in virt-controller's log")
 	if len(d.snapshot.KubeVirts) == 0 {
 		return advice
 	}
@@ -213,6 +213,6 @@ func (d diagnoser) controllerLogRemedy() remedy.Remedy {
 
 func virtHandlerRemedy(node string) remedy.Remedy {
 	const advice = "read that virt-handler's log, or restart it; never delete a target pod, which can kill the guest"
-	return remedy.Say(advice).
+	return remedy.Advise(advice).
 		Kubectl("get", "pods", "-A", "-l", virtv1.AppLabel+"=virt-handler", "--field-selector", "spec.nodeName="+node)
 }

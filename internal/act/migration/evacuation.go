@@ -35,15 +35,15 @@ func Evacuations(s *cluster.Snapshot, node string) []*cluster.Migration {
 	return found
 }
 
-// FreeSlots withdraws the evacuations that are stuck. Each takes one of the node's
+// WithdrawStuckEvacuations withdraws the evacuations that are stuck. Each takes one of the node's
 // slots for minutes, and KubeVirt then begins another, for ever.
-func (m *Migrator) FreeSlots(ctx context.Context, s *cluster.Snapshot, node string) {
+func (m *Migrator) WithdrawStuckEvacuations(ctx context.Context, s *cluster.Snapshot, node string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, migration := range Evacuations(s, node) {
 		vmi := s.VMIs.Get(migration.Namespace, migration.Spec.VMIName)
 		ref := VMOf(migration)
-		cause := launcher.NotStarted(s, s.TargetPod(vmi, migration), m.events(ctx))
+		cause := launcher.WhyNotStarted(s, s.TargetPod(vmi, migration), m.events(ctx))
 		if !cause.Stuck {
 			delete(m.evacuationStuckSince, migration.UID)
 			continue

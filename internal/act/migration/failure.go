@@ -65,7 +65,7 @@ func (m *Migrator) endCurrentAttempt(
 	switch {
 	case !deleted && ended.Status.Phase == virtv1.MigrationFailed:
 		m.countFailure(ctx, s, move, h, ended, a)
-	case deleted && !cluster.Landed(move.VMI):
+	case deleted && !cluster.CopiedToTarget(move.VMI):
 		if a.failure == (failure{}) {
 			a.failure = cancelledByOther(a.migration)
 		}
@@ -164,7 +164,7 @@ func (m *Migrator) explainFailure(
 		return overrunFailure(a, "its copy ran out of time, and KubeVirt gave it up")
 	}
 	if pod := s.TargetPod(vmi, failed); pod != nil && state.StartTimestamp == nil {
-		if cause := launcher.NotStarted(s, pod, launcher.NoEvents); cause.Stuck {
+		if cause := launcher.WhyNotStarted(s, pod, launcher.NoEvents); cause.Stuck {
 			return failure{kind: failedToStart, text: "its target pod " + cause.Text}
 		}
 	}
@@ -176,7 +176,7 @@ func (m *Migrator) explainFailure(
 	case state.FailureReason != "":
 		return failure{kind: failedOtherwise, text: state.FailureReason}
 	}
-	warning := launcher.Failure(failed.CreationTimestamp, m.events(ctx), failed)
+	warning := launcher.LatestFailure(failed.CreationTimestamp, m.events(ctx), failed)
 	return failure{kind: failedOtherwise, text: cmp.Or(warning, "KubeVirt gives no reason for migration "+failed.Name)}
 }
 
@@ -269,8 +269,9 @@ func (m *Migrator) outOfAttemptsWait(move Move, h *history) reconcile.Wait {
 	switch {
 	case h.lastFailure.kind == failedStalled:
 		targets := slices.Compact(slices.Sorted(slices.Values(h.failedTargets)))
-		return wait.WithRemedy(remedy.Say("check the network between the virt-handlers on %s and %s, and that both run",
-			move.source(), text.Some(targets)))
+		return wait.WithRemedy(remedy.Advise("check the network between the virt-handlers on %s and %s, "+
+			"and that both run",
+			move.source(), text.ShortList(targets)))
 	case h.lastFailure.remedies != "":
 		wait.Remedies = h.lastFailure.remedies
 		return wait
@@ -281,10 +282,11 @@ func (m *Migrator) outOfAttemptsWait(move Move, h *history) reconcile.Wait {
 	flagWouldHelp := !h.overrun.throttled && !move.fromRequest && !m.options.AutoConverge
 	if flagWouldHelp {
 		wait.Flag = "--auto-converge"
-		wait = wait.WithRemedy(remedy.Say("to let KubeVirt slow the guest's CPUs until the copy ends").With(wait.Flag))
+		wait = wait.WithRemedy(remedy.Advise("to let KubeVirt slow the guest's CPUs until the copy ends").
+			WithFlags(wait.Flag))
 	}
 	wait.Remedies = remedy.Append(wait.Remedies,
-		remedy.Say("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
+		remedy.Advise("quieten the guest, or raise the limits in force, which come %s", h.overrun.limits))
 	return wait
 }
 

@@ -33,8 +33,8 @@ type Move struct {
 	Launcher *corev1.Pod
 	// Target is the node that it is expected to go to, or empty if that is not known.
 	Target string
-	// Steer is added to the target pod's node selector.
-	Steer map[string]string
+	// NodeSelector is added to the target pod's node selector.
+	NodeSelector map[string]string
 	// QuotaSlots is how many more target pods the namespace's quota admits.
 	QuotaSlots int
 	// Barred says why no further attempt may start. One in flight is still followed.
@@ -72,8 +72,8 @@ type Result struct {
 	Waits map[string][]reconcile.Wait
 	// Avoid lists, for each VMI, the nodes that it has failed to reach.
 	Avoid map[types.UID][]string
-	// Starved is set if none is in flight, and the moves of other Steps hold the slots.
-	Starved bool
+	// SlotsTakenByOthers is set if none is in flight, and the moves of other Steps hold the slots.
+	SlotsTakenByOthers bool
 }
 
 // Migrator follows VMIs, not migration objects, through as many attempts as they get.
@@ -176,9 +176,9 @@ func (m *Migrator) step(ctx context.Context, s *cluster.Snapshot, moves []Move, 
 
 	anyInFlight := slices.ContainsFunc(waits, func(wait reconcile.Wait) bool { return wait.Migration != nil })
 	result := Result{
-		Waits:   map[string][]reconcile.Wait{},
-		Avoid:   m.nodesToAvoid(),
-		Starved: slots.ranOut && slots.takenByOtherSteps > 0 && !anyInFlight,
+		Waits:              map[string][]reconcile.Wait{},
+		Avoid:              m.nodesToAvoid(),
+		SlotsTakenByOthers: slots.ranOut && slots.takenByOtherSteps > 0 && !anyInFlight,
 	}
 	for i, move := range moves {
 		result.Waits[move.Node] = append(result.Waits[move.Node], waits[i])

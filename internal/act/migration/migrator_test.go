@@ -62,7 +62,7 @@ func (m *migrating) resetAllAttempts() {
 
 func (m *migrating) wantStory(want string) {
 	m.Helper()
-	if got := m.Story(); got != want {
+	if got := m.WriteLog(); got != want {
 		m.Errorf("got the writes %q, want %q", got, want)
 	}
 }

@@ -45,7 +45,7 @@ func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
 			},
 			Annotations: map[string]string{virtv1.MigrationUnschedulablePodTimeoutSecondsAnnotation: orphanTimeout},
 		},
-		Spec: virtv1.VirtualMachineInstanceMigrationSpec{VMIName: move.VMI.Name, AddedNodeSelector: move.Steer},
+		Spec: virtv1.VirtualMachineInstanceMigrationSpec{VMIName: move.VMI.Name, AddedNodeSelector: move.NodeSelector},
 	}
 }
 

@@ -60,9 +60,9 @@ func (m *Migrator) allowAutoConverge(ctx context.Context, s *cluster.Snapshot, m
 	return m.client.LabelVMI(ctx, move.VMI.Namespace, move.VMI.Name, undo.PolicyLabel, new(string(move.VMI.UID)))
 }
 
-// SweepPolicies removes those of a node's temporary policies that no move needs any more.
+// RemoveUnneededPolicies removes those of a node's temporary policies that no move needs any more.
 // It ignores a failure, which RemovePolicies reports in the end.
-func (m *Migrator) SweepPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
+func (m *Migrator) RemoveUnneededPolicies(ctx context.Context, s *cluster.Snapshot, node string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	unneeded := slices.DeleteFunc(undo.Policies(s.Policies, node), func(policy *cluster.MigrationPolicy) bool {

@@ -181,8 +181,8 @@ func (m *Migrator) addProgress(ctx context.Context, s *cluster.Snapshot, move Mo
 	wait.Migration.Copy = sample
 }
 
-// Freeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".
-func (m *Migrator) Freeze(vmi *cluster.VMI) string {
+// DescribeFreeze says how a guest that has migrated was frozen for longer than anyone would expect, or returns "".
+func (m *Migrator) DescribeFreeze(vmi *cluster.VMI) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	state := vmi.Status.MigrationState

@@ -22,7 +22,7 @@ func (d diagnoser) diagnoseQueue() diagnosis {
 	if backup := cluster.BackupInProgress(d.vmi); backup != "" {
 		found := d.newDiagnosis(reconcile.Waiting, report.ReasonBackup,
 			"waiting for its backup %s to end, since KubeVirt begins no migration until then", backup)
-		found.Remedies = remedy.Of(remedy.Say("let the backup finish, or have its owner delete it").
+		found.Remedies = remedy.List(remedy.Advise("let the backup finish, or have its owner delete it").
 			Kubectl("get", "virtualmachinebackups", "-n", d.vmi.Namespace))
 		return found
 	}
@@ -53,7 +53,7 @@ func leftoverPodWait(vmi *cluster.VMI, pod *corev1.Pod) reconcile.Wait {
 	return reconcile.WaitFor(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonTerminating,
 		"waiting for pod %s, which its last migration left behind, to end", pod.Name).
 		Quiet().
-		WithRemedy(remedy.Describe("pod", pod.Namespace, pod.Name))
+		WithRemedy(remedy.KubectlDescribe("pod", pod.Namespace, pod.Name))
 }
 
 // queuedBehind returns the diagnosis of a migration that waits for a slot. It names those of the
@@ -68,7 +68,7 @@ func (d diagnoser) queuedBehind(holders []*cluster.Migration) diagnosis {
 		others = append(others, fmt.Sprintf("%s (of VM %s)", cluster.Key(m), m.Spec.VMIName))
 		vmi := d.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
 		target := d.snapshot.TargetPod(vmi, m)
-		if target != nil && launcher.NotStarted(d.snapshot, target, d.events).Stuck {
+		if target != nil && launcher.WhyNotStarted(d.snapshot, target, d.events).Stuck {
 			stuck = append(stuck, cluster.Key(m))
 		}
 	}
@@ -76,10 +76,10 @@ func (d diagnoser) queuedBehind(holders []*cluster.Migration) diagnosis {
 	switch {
 	case len(stuck) > 0:
 		found = d.newDiagnosis(reconcile.Waiting, report.ReasonQueued,
-			"queued in KubeVirt, behind others' migrations whose targets cannot start: %s", text.Some(stuck))
+			"queued in KubeVirt, behind others' migrations whose targets cannot start: %s", text.ShortList(stuck))
 	case len(others) > 0:
 		found = d.newDiagnosis(reconcile.Waiting, report.ReasonQueued,
-			"queued in KubeVirt, whose migration slots are held by %s", text.Some(others))
+			"queued in KubeVirt, whose migration slots are held by %s", text.ShortList(others))
 		// A roll's nodes queue behind each other all the time.
 		anyForeign := slices.ContainsFunc(holders, func(m *cluster.Migration) bool { return !isOurs(m) })
 		found.Routine = !anyForeign
@@ -87,7 +87,7 @@ func (d diagnoser) queuedBehind(holders []*cluster.Migration) diagnosis {
 		found = d.newDiagnosis(reconcile.Waiting, report.ReasonMigrating, "queued in KubeVirt, behind other migrations")
 		found.Routine = true
 	}
-	found.Remedies = remedy.Of(remedy.Say("let those end, or have their owners cancel them").
+	found.Remedies = remedy.List(remedy.Advise("let those end, or have their owners cancel them").
 		Kubectl("get", "vmim", "-A"))
 	// Behind a running copy, the wait has that copy's limit.
 	if len(stuck) == 0 && slices.ContainsFunc(holders, inRunningPhase) {

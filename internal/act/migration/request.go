@@ -18,8 +18,8 @@ type Request struct {
 	// Node is the one whose maintenance asks for it, and to which the VM goes, if there is one.
 	Node string
 	// From is the launcher that the VM is to leave.
-	From  *corev1.Pod
-	Steer map[string]string
+	From         *corev1.Pod
+	NodeSelector map[string]string
 }
 
 // VM names the VM that is to move.
@@ -31,9 +31,9 @@ func (r Request) VM() report.Object {
 	}
 }
 
-// Serve runs a Step for the requests whose VM has yet to move, and follows the others until their source pod has
+// StepRequests runs a Step for the requests whose VM has yet to move, and follows the others until their source pod has
 // ended. The Result has no Wait for a request that is over, nor for a guest that has ended.
-func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
+func (m *Migrator) StepRequests(ctx context.Context, s *cluster.Snapshot, requests []Request) Result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var moves []Move
@@ -63,21 +63,22 @@ func (m *Migrator) Serve(ctx context.Context, s *cluster.Snapshot, requests []Re
 
 func (r Request) move(vmi *cluster.VMI) Move {
 	return Move{
-		Node:        r.Node,
-		VMI:         vmi,
-		Launcher:    r.From,
-		Target:      r.Node,
-		Steer:       r.Steer,
-		QuotaSlots:  math.MaxInt,
-		fromRequest: true,
+		Node:         r.Node,
+		VMI:          vmi,
+		Launcher:     r.From,
+		Target:       r.Node,
+		NodeSelector: r.NodeSelector,
+		QuotaSlots:   math.MaxInt,
+		fromRequest:  true,
 	}
 }
 
 // followArrival is for a request whose VMI names another node. It logs the move, once, when the
 // migration has completed. It reports true, with the reason, until the source pod has ended too.
 func (m *Migrator) followArrival(s *cluster.Snapshot, r Request, vmi *cluster.VMI) (reconcile.Wait, bool) {
-	if cluster.Finalizing(vmi) {
-		wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s", launcher.NotFinalized(vmi))
+	if cluster.MigrationFinalizing(vmi) {
+		wait := reconcile.WaitFor(r.VM(), reconcile.Waiting, report.ReasonLeaving, "%s",
+			launcher.DescribeNotFinalized(vmi))
 		return wait.Quiet(), true
 	}
 	h := m.history(cluster.ControllerUID(r.From))
@@ -96,7 +97,7 @@ func (m *Migrator) followArrival(s *cluster.Snapshot, r Request, vmi *cluster.VM
 // sourcePodWait returns the Wait for the pod that a guest has left. It is Failed if the guest may still run there too.
 func (m *Migrator) sourcePodWait(s *cluster.Snapshot, vmi *cluster.VMI, source *corev1.Pod) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vmi)
-	why, mayRunTwice := launcher.NotEnded(s, vmi, source, m.options.StallTimeout)
+	why, mayRunTwice := launcher.WhyNotEnded(s, vmi, source, m.options.StallTimeout)
 	if mayRunTwice {
 		return reconcile.WaitBecause(ref, reconcile.Failed, why)
 	}

@@ -51,7 +51,7 @@ func (m *Migrator) mustWait(s *cluster.Snapshot, move Move, h *history) (reconci
 		return migration.Status.Phase == virtv1.MigrationSucceeded && isOursFrom(migration, move.Launcher)
 	})
 	switch {
-	case succeeded || cluster.Landed(move.VMI):
+	case succeeded || cluster.CopiedToTarget(move.VMI):
 		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonLeaving,
 			"copied; waiting for KubeVirt to record its new node").Quiet(), true
 	case m.outOfAttempts(move, h):
@@ -89,7 +89,7 @@ func (m *Migrator) start(ctx context.Context, s *cluster.Snapshot, move Move, h 
 	}
 
 	log := m.log.For(move.Node)
-	if len(created.Spec.AddedNodeSelector) < len(move.Steer) {
+	if len(created.Spec.AddedNodeSelector) < len(move.NodeSelector) {
 		log.WarnOnce(reconcile.NodeRef(move.source()),
 			"this KubeVirt cannot send a migration to a chosen node: the scheduler picks the targets")
 	}
@@ -116,8 +116,8 @@ func (m *Migrator) createIfUnchanged(
 	}
 	sameVMIOnSource := vmi.UID == move.VMI.UID && vmi.Status.NodeName == move.source()
 	running := vmi.IsRunning() && !cluster.Terminating(vmi)
-	beganToMigrate := cluster.InTransit(vmi) && vmi.ResourceVersion != move.VMI.ResourceVersion
-	unchanged := sameVMIOnSource && running && !beganToMigrate && !cluster.Landed(vmi)
+	beganToMigrate := cluster.MigrationInProgress(vmi) && vmi.ResourceVersion != move.VMI.ResourceVersion
+	unchanged := sameVMIOnSource && running && !beganToMigrate && !cluster.CopiedToTarget(vmi)
 	if !unchanged {
 		return nil, errVMIChanged
 	}

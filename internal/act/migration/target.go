@@ -64,7 +64,7 @@ func (m *Migrator) headsForUnfitNode(s *cluster.Snapshot, move Move, migration *
 	hostname, steered := migration.Spec.AddedNodeSelector[corev1.LabelHostname]
 	if !steered {
 		// It may land anywhere, but to cancel it helps only if the next one is steered.
-		return move.Steer[corev1.LabelHostname] != "" && s.CanSteer()
+		return move.NodeSelector[corev1.LabelHostname] != "" && s.SupportsMigrationTarget()
 	}
 	return slices.ContainsFunc(unfit, func(name string) bool {
 		node := s.Node(name)
@@ -87,12 +87,14 @@ func (m *Migrator) barredByTarget(s *cluster.Snapshot, move Move) (reconcile.Wai
 		if !possibleTarget {
 			continue
 		}
-		mayLandAnywhere := move.Target == "" || !s.CanSteer()
+		mayLandAnywhere := move.Target == "" || !s.SupportsMigrationTarget()
 		if move.Target == name || mayLandAnywhere {
 			return reconcile.WaitFor(move.ref(), reconcile.Failed, report.ReasonIOError,
-				"it is not migrated while it could land on %s, where an I/O error has paused VM %s",
-				name, cluster.Key(m.pausedOnArrival[name])).
-				WithRemedy(remedy.Say("mend the storage on %s, or keep VMs off it", name).Kubectl("cordon", name)), true
+					"it is not migrated while it could land on %s, where an I/O error has paused VM %s",
+					name, cluster.Key(m.pausedOnArrival[name])).
+					WithRemedy(remedy.Advise("mend the storage on %s, or keep VMs off it", name).
+						Kubectl("cordon", name)),
+				true
 		}
 	}
 	return reconcile.Wait{}, false

@@ -110,7 +110,7 @@ func TestACopyThatMovesNoDataIsNeverThrottled(t *testing.T) {
 		m.resetAllAttempts()
 		m.Migrator = NewMigrator(m.Cluster, m.options, m.log)
 		m.stepFor(0)
-		got := m.Story("migrate", "allow")
+		got := m.WriteLog("migrate", "allow")
 		want := "migrate a, migrate a, migrate a"
 		if got != want {
 			m.Errorf("got the writes %q, want %q", got, want)

@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Booting says what keeps a VM from running that KubeVirt has been asked to start, or starts by itself.
-func (m *Manager) Booting(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
+// BootWait says what keeps a VM from running that KubeVirt has been asked to start, or starts by itself.
+func (m *Manager) BootWait(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	wait := startingWait(ref)
 	problem, unschedulable := m.bootProblem(ctx, s, vm)
@@ -48,23 +48,23 @@ func (m *Manager) bootProblem(
 		return "", false
 	}
 	syncFailure := cluster.SyncFailure(vmi)
-	if launcher.Routine(syncFailure) {
+	if launcher.IsRoutineWarning(syncFailure) {
 		syncFailure = ""
 	}
 	pod := s.Launcher(vmi)
 	if pod == nil {
-		if failure := cmp.Or(launcher.Overdue(s, events, vmi), syncFailure); failure != "" {
+		if failure := cmp.Or(launcher.FailureIfOverdue(s, events, vmi), syncFailure); failure != "" {
 			return "its new pod cannot be created: " + failure, false
 		}
 		return "", false
 	}
-	if cause := launcher.NotStarted(s, pod, events); cause.Text != "" {
+	if cause := launcher.WhyNotStarted(s, pod, events); cause.Text != "" {
 		return "its new pod " + cause.Text, cause.Unschedulable
 	}
 	if !vmi.IsScheduled() {
 		return "", false
 	}
-	failure := cmp.Or(syncFailure, launcher.Overdue(s, events, vmi))
+	failure := cmp.Or(syncFailure, launcher.FailureIfOverdue(s, events, vmi))
 	if failure == "" {
 		return "", false
 	}

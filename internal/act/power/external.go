@@ -16,7 +16,7 @@ import (
 func (m *Manager) HandOver(ctx context.Context, vm *plan.VM) reconcile.Wait {
 	wait := reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonExternal,
 		"waiting for its external controller to move it").
-		WithRemedy(remedy.Say("look at the controller that owns it").
+		WithRemedy(remedy.Advise("look at the controller that owns it").
 			Kubectl("describe", "vmi", vm.Name, "-n", vm.Namespace))
 	if vm.VMI.Status.EvacuationNodeName != "" {
 		return wait

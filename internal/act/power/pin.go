@@ -41,8 +41,8 @@ func (m *Manager) hostDiskLostWait(vm *cluster.VM) reconcile.Wait {
 	return reconcile.WaitFor(reconcile.Ref(report.KindVM, vm), reconcile.Failed, report.ReasonNoTargetNode,
 		"its hostDisk was on %s, which has been deleted, and on any other node it would start without it", m.node).
 		WithRemedy(
-			remedy.Say("if the node will be back under that name, restore it then"),
-			remedy.Say("otherwise put its disks, run strategy and node affinity right, and drop the record").
+			remedy.Advise("if the node will be back under that name, restore it then"),
+			remedy.Advise("otherwise put its disks, run strategy and node affinity right, and drop the record").
 				Kubectl("edit", "vm", vm.Name, "-n", vm.Namespace).
 				Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
 		)

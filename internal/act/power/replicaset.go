@@ -9,8 +9,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Replacements returns a Wait for each restarted VMI whose replica set is still short, whichever run restarted it.
-func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
+// ReplacementWaits returns a Wait for each restarted VMI whose replica set is still short, whichever run restarted it.
+func (m *Manager) ReplacementWaits(s *cluster.Snapshot) []reconcile.Wait {
 	record := undo.OfNode(s, m.node)
 	if record == nil {
 		return nil
@@ -25,7 +25,7 @@ func (m *Manager) Replacements(s *cluster.Snapshot) []reconcile.Wait {
 			"waiting for its replica set to run another in its place")
 		waits = append(waits, wait.WithRemedy(
 			remedy.Kubectl("get", "vmi", "-n", vm.Namespace),
-			remedy.Say("if the set has been scaled down or deleted, drain the node again after").Restore(m.node),
+			remedy.Advise("if the set has been scaled down or deleted, drain the node again after").Restore(m.node),
 		))
 	}
 	return waits

@@ -24,7 +24,7 @@ func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Wait, bool) {
 	restartedVMI, wasRestarted := m.restarted[ref]
 	cameBack := wasRestarted && restartedVMI != vm.UID
 	switch {
-	case vm.Unrecorded() && m.requested.Has(vm.Launcher.UID):
+	case vm.StopsByPodDeletion() && m.requested.Has(vm.Launcher.UID):
 		return shuttingDownWait(ref), true
 	case vm.Action == report.VMRestart && cameBack:
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReturning,
@@ -33,16 +33,16 @@ func (m *Manager) MustWait(n *plan.Node, vm *plan.VM) (reconcile.Wait, bool) {
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonReverted,
 			"something keeps putting its run strategy back, perhaps a GitOps tool").
 			WithRemedy(managedFieldsRemedy(ref)), true
-	case vm.Behind != "":
+	case vm.WaitsForPlacementOf != "":
 		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonQueued,
-			"waiting for the restart of %s to show how much room it takes", vm.Behind), true
-	case vm.AfterPod != "":
+			"waiting for the restart of %s to show how much room it takes", vm.WaitsForPlacementOf), true
+	case vm.WaitsForPod != "":
 		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonTerminating,
-			"waiting for pod %s to end, and to free the room for its restart", vm.AfterPod).Quiet(), true
-	case vm.After != "":
+			"waiting for pod %s to end, and to free the room for its restart", vm.WaitsForPod).Quiet(), true
+	case vm.WaitsForOperation != "":
 		return reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSnapshot,
-			"waiting for its %s to end before shutting it down", vm.After).
-			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name)), true
+			"waiting for its %s to end before shutting it down", vm.WaitsForOperation).
+			WithRemedy(remedy.KubectlDescribe("vm", vm.Namespace, vm.Name)), true
 	}
 	if wait, delayed := m.backoff.Delayed(ref); delayed {
 		return wait, true
@@ -56,17 +56,18 @@ func (m *Manager) mustWaitForBudget(n *plan.Node, vm *plan.VM) (reconcile.Wait, 
 	// An earlier request for this VM may have come to nothing, and gives it no right to go now.
 	going := m.requested.Clone().Delete(vm.Launcher.UID)
 	for _, other := range n.VMs {
-		goingDown := other.Underway && !other.Moves()
+		goingDown := other.Underway && !other.StaysUp()
 		if goingDown && other.Launcher != nil {
 			going.Insert(other.Launcher.UID)
 		}
 	}
 	for _, v := range n.Budgets {
-		if v.Reason == report.ReasonOwnedByVMI || !slices.Contains(v.Queue(), vm.Launcher) {
+		if v.Reason == report.ReasonOwnedByVMI || !slices.Contains(v.EvictionOrder(), vm.Launcher) {
 			continue
 		}
 		// A relaxed budget still lets its pods go only one at a time.
-		overridden := v.Action == report.BudgetRelax && v.Unseen(going) == 0 && v.Awaits(vm.Launcher) == ""
+		overridden := v.Action == report.BudgetRelax && v.EvictedButStillReady(going) == 0 &&
+			v.AwaitedBeforeOpening(vm.Launcher) == ""
 		mayGo := overridden || v.Admits(vm.Launcher, going)
 		if v.OpenFor != "" || !mayGo {
 			return reconcile.WaitForBudget(vm.Ref(), v), true
@@ -91,7 +92,7 @@ func (m *Manager) ShutDown(ctx context.Context, vm *plan.VM) Result {
 		request = m.restart
 		doing = "restarting"
 	}
-	if vm.Unrecorded() {
+	if vm.StopsByPodDeletion() {
 		request = m.deleteLauncher
 	}
 	// Even a request that seems to fail may land, so the pod counts as gone from here on.
@@ -129,7 +130,7 @@ func (m *Manager) readIfUnchanged(ctx context.Context, planned *plan.VM) (*clust
 		return nil, errStale
 	}
 	runsHere := vmi.Status.NodeName == m.node && vmi.IsRunning() && !cluster.Terminating(vmi)
-	migrating := cluster.InTransit(vmi) || cluster.Landed(vmi)
+	migrating := cluster.MigrationInProgress(vmi) || cluster.CopiedToTarget(vmi)
 	if !runsHere || migrating {
 		return nil, errStale
 	}

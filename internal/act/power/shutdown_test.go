@@ -29,8 +29,8 @@ func TestShutDownRecordsFirst(t *testing.T) {
 	for onDrain, want := range map[string]string{"restart": "record a, restart a", "stop": "halt a"} {
 		c, m, n := planFor(guest("a", onDrain))
 		result := m.ShutDown(t.Context(), n.VMs[0])
-		if !result.Requested || c.Story() != want {
-			t.Errorf("%s: got %+v after the writes %q, want %q", onDrain, result, c.Story(), want)
+		if !result.Requested || c.WriteLog() != want {
+			t.Errorf("%s: got %+v after the writes %q, want %q", onDrain, result, c.WriteLog(), want)
 		}
 	}
 }
@@ -53,8 +53,8 @@ func TestShutDownLeavesAVMThatHasChangedSinceThePlan(t *testing.T) {
 			change(changed)
 			c.Put(changed)
 			result := m.ShutDown(t.Context(), n.VMs[0])
-			if result.Requested || c.Story() != "" {
-				t.Errorf("%s, %s: got %+v after the writes %q", name, onDrain, result, c.Story())
+			if result.Requested || c.WriteLog() != "" {
+				t.Errorf("%s, %s: got %+v after the writes %q", name, onDrain, result, c.WriteLog())
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func nextAction(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) action {
 	strategy, _ := vm.RunStrategy()
 	hasRecordedVMI := vmi != nil && vmi.UID == record.VMI
 	hasNewVMI := vmi != nil && !hasRecordedVMI
-	goingDown := hasRecordedVMI && !vmi.IsFinal() && record.Begun(vm, vmi)
+	goingDown := hasRecordedVMI && !vmi.IsFinal() && record.ShutdownBegun(vm, vmi)
 	running := vmi != nil && vmi.IsRunning() && !cluster.Terminating(vmi)
 	askedToStopAgain := !hasRecordedVMI && cluster.AskedToStop(vm)
 	vmiChanging := vmi != nil && (!vmi.IsFinal() || cluster.Terminating(vmi))
@@ -62,8 +62,9 @@ func nextAction(record *undo.VM, vm *cluster.VM, vmi *cluster.VMI) action {
 	return requestStart
 }
 
-// Claim gives an undo record to a VM whose VMI something else has taken down, so that any run can start it again.
-func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
+// RecordForStart gives an undo record to a VM whose VMI something else has taken down, so that any run can
+// start it again.
+func (m *Manager) RecordForStart(ctx context.Context, vm *cluster.VM, vmi types.UID) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	wait, ok := m.backoff.Try(ref, "recording that it is to run", func() error {
 		return m.client.EditVM(ctx, vm, func(vm *cluster.VM) { undo.MarkStart(vm, m.node, vmi) })
@@ -75,8 +76,8 @@ func (m *Manager) Claim(ctx context.Context, vm *cluster.VM, vmi types.UID) reco
 	return startingWait(ref)
 }
 
-// Revive takes a VM that has an undo record one step towards running, and drops the record when it runs.
-func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
+// StepTowardsRunning takes a VM that has an undo record one step towards running, and drops the record when it runs.
+func (m *Manager) StepTowardsRunning(ctx context.Context, s *cluster.Snapshot, vm *cluster.VM) reconcile.Wait {
 	ref := reconcile.Ref(report.KindVM, vm)
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 	record, _ := undo.ReadVM(vm)
@@ -85,17 +86,17 @@ func (m *Manager) Revive(ctx context.Context, s *cluster.Snapshot, vm *cluster.V
 	lostItsDisk := s.Node(m.node) == nil && !lifecycle.MayStartElsewhere(vm)
 	switch {
 	case next == awaitShutdown:
-		return Leaving(s, ref, vmi)
+		return ShutdownWait(s, ref, vmi)
 	case leadsToBoot && lostItsDisk:
 		return m.hostDiskLostWait(vm)
 	case next == requestStart && lifecycle.NeedsPin(s, vm, m.node):
 		return m.Pin(ctx, vm, record.VMI)
 	case next == awaitBoot:
-		return m.Booting(ctx, s, vm)
+		return m.BootWait(ctx, s, vm)
 	case next == requestStart && m.starts[ref] >= maxTries:
 		return reconcile.WaitFor(ref, reconcile.Failed, report.ReasonStarting,
 			"its boot has failed %d times%s", maxTries, m.lastBootError(ref)).
-			WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
+			WithRemedy(remedy.KubectlDescribe("vm", vm.Namespace, vm.Name))
 	case next == restoreStrategy:
 		// A trial on a copy shows whether someone else has edited the run strategy.
 		if edited := record.Resume(vm.DeepCopy()); edited != nil {
@@ -173,8 +174,8 @@ func (m *Manager) start(ctx context.Context, vm *cluster.VM) error {
 	return nil
 }
 
-// Leaving returns the Wait for a VMI that has been told to shut down.
-func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile.Wait {
+// ShutdownWait returns the Wait for a VMI that has been told to shut down.
+func ShutdownWait(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile.Wait {
 	if launcher := s.Launcher(vmi); launcher != nil && cluster.Terminating(launcher) {
 		return reconcile.WaitForDeletion(ref, launcher, s.Now)
 	}
@@ -182,10 +183,10 @@ func Leaving(s *cluster.Snapshot, ref report.Object, vmi *cluster.VMI) reconcile
 	if cluster.Terminating(vmi) && len(vmi.Finalizers) > 0 {
 		wait.Message += "; finalizers: " + strings.Join(vmi.Finalizers, ", ")
 	}
-	return wait.WithRemedy(remedy.Describe("vmi", ref.Namespace, ref.Name))
+	return wait.WithRemedy(remedy.KubectlDescribe("vmi", ref.Namespace, ref.Name))
 }
 
 func startingWait(vm report.Object) reconcile.Wait {
 	return reconcile.WaitFor(vm, reconcile.Waiting, report.ReasonStarting, "waiting for it to run").Quiet().
-		WithRemedy(remedy.Describe("vm", vm.Namespace, vm.Name))
+		WithRemedy(remedy.KubectlDescribe("vm", vm.Namespace, vm.Name))
 }

@@ -88,9 +88,10 @@ func (n *assistedNode) warnOfEarlierLosses(s *cluster.Snapshot, node *corev1.Nod
 		}
 		strategy, _ := vm.RunStrategy()
 		if strategy == virtv1.RunStrategyManual && vm.Annotations[undo.Annotation] == "" {
-			start := remedy.Say("if it should run").Run(remedy.ProgramVirtctl, "start", vm.Name, "-n", vm.Namespace)
+			start := remedy.Advise("if it should run").WithCommand(remedy.ProgramVirtctl, "start", vm.Name, "-n",
+				vm.Namespace)
 			n.Log.Say(report.EventWarning, reconcile.Ref(report.KindVM, vm),
-				"it was off before assist saw it, and is left so; %s", n.assistant.invocation.Text(remedy.Of(start)))
+				"it was off before assist saw it, and is left so; %s", n.assistant.invocation.Text(remedy.List(start)))
 		}
 	}
 }

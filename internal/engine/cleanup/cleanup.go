@@ -64,7 +64,7 @@ func leftForRestore(task *run.NodeTask) []report.Finding {
 	findings := reconcile.Findings(task.Waits)
 	for i, finding := range findings {
 		if finding.Remedies == "" {
-			findings[i].Remedies = remedy.Of(remedy.Restore(task.Name))
+			findings[i].Remedies = remedy.List(remedy.Restore(task.Name))
 		}
 	}
 	return findings

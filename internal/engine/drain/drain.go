@@ -148,7 +148,7 @@ func (d *Drain) takeFirstPlan(planned Planned) {
 	s := planned.Snapshot
 	d.firstPlan = planned.Report
 	d.adoptPlan(s, planned.Plan)
-	d.hints.Respect(planned.Plan)
+	d.hints.KeepBudgetsClosed(planned.Plan)
 	for _, n := range d.nodes {
 		n.followGuests(s)
 		n.adoptEarlierLosses(s)
@@ -179,7 +179,7 @@ func (d *Drain) repeatWhileLocked(ctx context.Context, step func(context.Context
 	guarded := func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range d.nodes {
 			n.Waits = nil
-			n.Yielding = false
+			n.WaitsForOtherRun = false
 			n.drained = false
 		}
 		if err := d.Locks.Check(d.names...); err != nil {
@@ -201,7 +201,7 @@ func (d *Drain) awaitLocks(ctx context.Context, s *cluster.Snapshot, lockErr err
 		if err := n.AwaitLock(lockErr); err != nil {
 			return err
 		}
-		openBudgets := n.evictor.Sweep(ctx, s, nil)
+		openBudgets := n.evictor.CloseUnneeded(ctx, s, nil)
 		n.Waits = append(openBudgets, n.Waits...)
 		n.verified = false
 	}

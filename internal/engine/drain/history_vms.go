@@ -100,7 +100,7 @@ func (h *history) explainDeparture(vm *plan.VM, vmi *cluster.VMI) {
 		h.log.Say(report.EventDone, vm.Ref(), "restarted on %s", vm.Target)
 	case vm.Action == report.VMRestart && !vm.Replicated():
 		h.warn("VM " + vm.Ref().String() + " is off: someone else stopped or deleted it before it had restarted")
-	case !vm.Moves():
+	case !vm.StaysUp():
 		h.log.Say(report.EventDone, vm.Ref(), "shut down on %s", h.node)
 	case vm.Exported && endedCleanly:
 		h.log.Say(report.EventDone, vm.Ref(), "migrated from %s to another cluster or namespace", h.node)
@@ -126,7 +126,7 @@ func (h *history) endedUnplanned(vm *plan.VM) bool {
 
 // reportVM returns a VM's entry for the report: what has become of it, whether it is off now, and how long it took.
 func (h *history) reportVM(s *cluster.Snapshot, vm *plan.VM) report.VM {
-	runs := s.Runs(vm.Namespace, vm.Name)
+	runs := s.IsVMRunning(vm.Namespace, vm.Name)
 	if h.endedUnplanned(vm) {
 		end, _ := h.endOf(vm.UID)
 		vm.Why = end.Why
@@ -139,7 +139,7 @@ func (h *history) reportVM(s *cluster.Snapshot, vm *plan.VM) report.VM {
 	}
 	// A restarted replica is not off: its successor has another name.
 	replaced := vm.Action != report.VMStop && vm.Replicated()
-	vm.Off = !runs && !vm.Moves() && !replaced
+	vm.Off = !runs && !vm.StaysUp() && !replaced
 	times := h.vmTimes[vm.Ref()]
 	vm.EstimatedSeconds = times.estimate
 	if vm.Done && !times.end.IsZero() {

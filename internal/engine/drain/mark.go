@@ -69,7 +69,7 @@ func (n *nodeDrain) noteCordon(before, after *corev1.Node) {
 	added := after.Spec.Unschedulable && !before.Spec.Unschedulable
 	switch {
 	case added && n.cordoned:
-		n.evictor.ForgetReturns()
+		n.evictor.ForgetRecreatedPods()
 		n.Log.Say(report.EventWarning, n.Ref(), "cordoned again, after someone uncordoned it")
 	case added:
 		n.Log.Did(n.Ref(), "cordoned")
@@ -128,7 +128,7 @@ func (n *nodeDrain) recordVMs(s *cluster.Snapshot, record *undo.Node) {
 			Namespace: vm.Namespace,
 			Name:      vm.Name,
 			Handover:  vm.Action == report.VMHandover && vm.VMI.Status.EvacuationNodeName == "",
-			Stop:      vm.ShutsDown() && vm.Action == report.VMStop && !vm.Unrecorded(),
+			Stop:      vm.ShutsDown() && vm.Action == report.VMStop && !vm.StopsByPodDeletion(),
 		})
 		if vm.Underway {
 			continue
@@ -151,7 +151,7 @@ func (n *nodeDrain) recordBudgets(record *undo.Node) {
 		case report.BudgetRelax:
 			record.AddBudget(cluster.Key(verdict.PDB))
 		case report.BudgetSurge:
-			for _, pod := range verdict.Queue() {
+			for _, pod := range verdict.EvictionOrder() {
 				record.AddPod(cluster.Key(pod))
 			}
 		}

@@ -45,7 +45,7 @@ func addVMPermissions(needs *run.Permissions, vm *plan.VM, options *plan.Options
 		}
 	case vm.Action == report.VMHandover:
 		needs.HandOver(vm.Namespace)
-	case vm.ShutsDown() && vm.Unrecorded():
+	case vm.ShutsDown() && vm.StopsByPodDeletion():
 		needs.DeletePods(vm.Namespace) // With no VM object to ask, it goes down with its launcher.
 	case vm.ShutsDown():
 		needs.StopAndStart(vm.Namespace)

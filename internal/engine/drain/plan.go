@@ -105,9 +105,9 @@ func (d *Drain) adoptPlan(s *cluster.Snapshot, nodes []*plan.Node) {
 // updateHints remembers what a later plan could not see. Above all, a VM that has been planned to migrate is
 // bound to that, so that no later plan shuts it down.
 func (d *Drain) updateHints(planned *plan.Node) {
-	d.hints.Interrupted.Insert(planned.Interrupts...)
-	if planned.PassesTrial() {
-		d.hints.TrialPassed = true
+	d.hints.Interrupted.Insert(planned.InterruptedWebhooks...)
+	if planned.HasCompletedRestart() {
+		d.hints.RestartSucceeded = true
 	}
 	for _, vm := range planned.VMs {
 		migratedByUs := vm.Action == report.VMMigrate && !vm.Underway && !vm.AdoptedOnly
@@ -135,4 +135,4 @@ func anyUnfinished(vms []*plan.VM) bool {
 }
 
 // anyToMove reports whether one of the VMs has to leave its node before any VM is shut down.
-func anyToMove(vms []*plan.VM) bool { return slices.ContainsFunc(vms, (*plan.VM).Moves) }
+func anyToMove(vms []*plan.VM) bool { return slices.ContainsFunc(vms, (*plan.VM).StaysUp) }

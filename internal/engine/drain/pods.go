@@ -14,7 +14,7 @@ import (
 // order in which the plan walks the budgets. The node is nil if no pod is left, or if something has to come first.
 func (d *Drain) nextToEvict() (next *nodeDrain, wave plan.Wave) {
 	for _, n := range d.nodes {
-		notYet := len(n.plan.Blockers) > 0 || n.plan.Awaits != "" || anyUnfinished(n.plan.VMs)
+		notYet := len(n.plan.Blockers) > 0 || n.plan.WaitsBecause != "" || anyUnfinished(n.plan.VMs)
 		if notYet {
 			return nil, 0
 		}
@@ -40,7 +40,7 @@ func (d *Drain) closeUnusedBudgets(ctx context.Context, s *cluster.Snapshot) {
 		if n == evicting {
 			inUse = n.plan.Budgets
 		}
-		stillOpen := n.evictor.Sweep(ctx, s, inUse)
+		stillOpen := n.evictor.CloseUnneeded(ctx, s, inUse)
 		n.Waits = append(n.Waits, stillOpen...)
 	}
 }

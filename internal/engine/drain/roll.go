@@ -36,7 +36,7 @@ func (d *Drain) awaitOtherNodesOfRoll(ctx context.Context, s *cluster.Snapshot) 
 	}
 	n := d.nodes[0]
 	returning := d.roll.Returning()
-	cause := n.plan.Awaits
+	cause := n.plan.WaitsBecause
 	if blockers := n.plan.Report().AllBlockers(); len(blockers) > 0 && len(returning) > 0 {
 		cause = blockers[0].String()
 	}
@@ -48,9 +48,9 @@ func (d *Drain) awaitOtherNodesOfRoll(ctx context.Context, s *cluster.Snapshot) 
 	}
 	if !slices.ContainsFunc(n.Waits, func(w reconcile.Wait) bool { return w.Migration != nil }) {
 		n.Progress.Stage = "Waiting for other nodes"
-		n.Yielding = len(returning) > 0
+		n.WaitsForOtherRun = len(returning) > 0
 	}
-	others := cmp.Or(text.Some(returning), "another node")
+	others := cmp.Or(text.ShortList(returning), "another node")
 	n.Waits = append(n.Waits, reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonOthersOut,
 		"only its VMs move until %s is back: %s", others, cause))
 	return true
@@ -64,6 +64,6 @@ func (d *Drain) yieldToSafetyLocks() {
 		return
 	}
 	if len(d.roll.Hints().Earlier) > 0 && !reconcile.AnyFailed(n.Waits) {
-		n.Yielding = true
+		n.WaitsForOtherRun = true
 	}
 }

@@ -95,7 +95,7 @@ func (r *nodeDryRun) cordon(ctx context.Context) {
 
 func (r *nodeDryRun) migrate(ctx context.Context, vm *plan.VM) {
 	const firstAttempt = 1
-	move := migration.Move{Node: r.node.Name, VMI: vm.VMI, Launcher: vm.Launcher, Steer: vm.Steer}
+	move := migration.Move{Node: r.node.Name, VMI: vm.VMI, Launcher: vm.Launcher, NodeSelector: vm.AddedNodeSelector}
 	migrations := r.client.Virt.VirtualMachineInstanceMigrations(vm.Namespace)
 	_, err := migrations.Create(ctx, migration.New(r.snapshot, move, firstAttempt),
 		metav1.CreateOptions{DryRun: dryRunAll()})

@@ -23,17 +23,17 @@ type shutdownBarriers struct {
 
 // anyBlocked reports whether a node is blocked, or has to wait for other nodes of its roll.
 func anyBlocked(plans []*plan.Node) bool {
-	return slices.ContainsFunc(plans, func(n *plan.Node) bool { return n.Blocked() || n.Awaits != "" })
+	return slices.ContainsFunc(plans, func(n *plan.Node) bool { return n.Blocked() || n.WaitsBecause != "" })
 }
 
 // awaitsReplica reports whether a replica set has yet to replace a VMI that was restarted on any of the nodes.
 func (d *Drain) awaitsReplica(s *cluster.Snapshot) bool {
-	return slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.power.Replacements(s)) > 0 })
+	return slices.ContainsFunc(d.nodes, func(n *nodeDrain) bool { return len(n.power.ReplacementWaits(s)) > 0 })
 }
 
 // mustShutDownNow reports whether a VM's shutdown cannot wait for its turn. A NoExecute taint is about to take it
 // down anyway, and would leave no undo record to bring it back by.
-func mustShutDownNow(vm *plan.VM) bool { return vm.ShutsDown() && vm.Threatened() }
+func mustShutDownNow(vm *plan.VM) bool { return vm.ShutsDown() && vm.WillBeEvictedByTaint() }
 
 // shutDownVMs restarts and stops those of a node's VMs that may go down now. It returns a wait for each VM that is
 // to go down, now or later.
@@ -101,8 +101,8 @@ func (n *nodeDrain) waitBeforeShutdown(
 			"it is not shut down while something else blocks the drain"), true
 	case barriers.replacing:
 		return run.NotBegun(vm.Ref()), true
-	case vm.Follows != report.Object{}:
-		return waitForOtherVM(vm, vm.Follows), true
+	case vm.WaitsForVM != report.Object{}:
+		return waitForOtherVM(vm, vm.WaitsForVM), true
 	default:
 		return n.power.MustWait(planned, vm)
 	}
@@ -119,7 +119,7 @@ func (d *Drain) mustRestartApart(vm, other *plan.VM) bool {
 	if !bothRestart || mustShutDownNow(vm) {
 		return false
 	}
-	return vm.Namespace == other.Namespace || !d.currentHints().TrialPassed
+	return vm.Namespace == other.Namespace || !d.currentHints().RestartSucceeded
 }
 
 // replanAndShutDown plans again from a fresh read, and shuts down each of the due VMs whose verdict still stands.

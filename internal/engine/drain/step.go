@@ -30,7 +30,7 @@ func (d *Drain) begin(ctx context.Context, s *cluster.Snapshot) {
 // step plans afresh, and does what comes next on every node. Once nothing is left to do, it verifies the nodes.
 func (d *Drain) step(ctx context.Context, s *cluster.Snapshot) {
 	for _, n := range d.nodes {
-		d.hints.Returned.Insert(n.evictor.Returned(s)...)
+		d.hints.Returned.Insert(n.evictor.RecreatedPods(s)...)
 		n.followGuests(s)
 		n.guests.Step(ctx, s)
 	}
@@ -102,7 +102,7 @@ func (d *Drain) awaitBudgetsAndGuests(context.Context, *cluster.Snapshot) (unfin
 // awaitWebhooks waits for the fail-closed webhooks whose last pod has been evicted to be served again.
 func (d *Drain) awaitWebhooks(context.Context, *cluster.Snapshot) (unfinished bool) {
 	return d.onEachNode("Verifying", func(n *nodeDrain) []reconcile.Wait {
-		return reconcile.Waits(n.plan.Unserved, reconcile.Waiting)
+		return reconcile.Waits(n.plan.WebhooksDown, reconcile.Waiting)
 	})
 }
 
@@ -116,7 +116,7 @@ func (d *Drain) updateProgress() {
 			Stage:    n.Progress.Stage,
 			VMs:      vms,
 			Pods:     pods,
-			Estimate: run.Duration(n.plan.Left()),
+			Estimate: run.Duration(n.plan.SecondsLeft()),
 		}
 		if vms.Done == vms.Total && pods.Done == pods.Total {
 			emptied.Done++
@@ -124,7 +124,7 @@ func (d *Drain) updateProgress() {
 	}
 	if len(d.nodes) > 1 {
 		for _, n := range d.nodes {
-			n.Log = n.Log.Counting(emptied)
+			n.Log = n.Log.WithNodeCount(emptied)
 		}
 	}
 }

@@ -43,9 +43,9 @@ func (d *Drain) removeVMs(ctx context.Context, s *cluster.Snapshot) (unfinished 
 			evictions := n.evictDuringMigrations(ctx, s, !barriers.blocked && !inTrouble)
 			waits = append(waits, evictions...)
 		}
-		d.migrator.SweepPolicies(ctx, s, n.Name)
+		d.migrator.RemoveUnneededPolicies(ctx, s, n.Name)
 		shutdowns := d.shutDownVMs(ctx, n, barriers)
-		return slices.Concat(waits, shutdowns, n.power.Replacements(s))
+		return slices.Concat(waits, shutdowns, n.power.ReplacementWaits(s))
 	})
 	return unfinished || migrating
 }
@@ -63,7 +63,7 @@ func (d *Drain) moveVMs(ctx context.Context, s *cluster.Snapshot) waitsByNode {
 	secondCopy := false
 	for _, vm := range vms {
 		n := d.nodes[slices.Index(d.names, vm.From)]
-		leftToMonitor := vm.Underway && !vm.Moves() && n.guests.WaitsFor(vm.Ref())
+		leftToMonitor := vm.Underway && !vm.StaysUp() && n.guests.WaitsFor(vm.Ref())
 		if vm.Done || vm.ShutsDown() || leftToMonitor {
 			continue
 		}
@@ -85,7 +85,7 @@ func (d *Drain) moveVMs(ctx context.Context, s *cluster.Snapshot) waitsByNode {
 	}
 	if slices.ContainsFunc(vms, blockedByLookup) {
 		// What was missing may have been put back since it was looked up.
-		d.Client.Recheck(ctx, plan.Needs(s, plan.Report(s, d.plans()), d.Options))
+		d.Client.Recheck(ctx, plan.QueryFor(s, plan.Report(s, d.plans()), d.Options))
 	}
 	return waits
 }
@@ -103,7 +103,7 @@ func moveOf(vm *plan.VM) migration.Move {
 		return move
 	}
 	move.Target = vm.Target
-	move.Steer = vm.Steer
+	move.NodeSelector = vm.AddedNodeSelector
 	move.QuotaSlots = vm.QuotaSlots
 	return move
 }
@@ -113,13 +113,13 @@ func moveOf(vm *plan.VM) migration.Move {
 func (d *Drain) migrate(ctx context.Context, s *cluster.Snapshot, moves []migration.Move, halt bool) waitsByNode {
 	if len(moves) > 0 {
 		for _, name := range d.names {
-			d.migrator.FreeSlots(ctx, s, name)
+			d.migrator.WithdrawStuckEvacuations(ctx, s, name)
 		}
 	}
 	result := d.migrator.Step(ctx, s, moves, halt)
 	d.hints.Avoid = result.Avoid
 	// To wait for the slots that a roll's other nodes hold is no stall.
-	d.nodes[0].Yielding = result.Starved && d.roll != nil
+	d.nodes[0].WaitsForOtherRun = result.SlotsTakenByOthers && d.roll != nil
 	return result.Waits
 }
 
@@ -148,30 +148,30 @@ func workingIfCopying(s *cluster.Snapshot, vm *plan.VM, wait reconcile.Wait) rec
 // followUnderway returns the wait for a VM that is already on its way off the node. The only thing that it does
 // itself is to start a restarted VM whose old pod has gone.
 func (n *nodeDrain) followUnderway(ctx context.Context, s *cluster.Snapshot, vm *plan.VM) reconcile.Wait {
-	shuttingDown := !vm.Moves() && vm.VMI != nil && !vm.VMI.IsFinal()
+	shuttingDown := !vm.StaysUp() && vm.VMI != nil && !vm.VMI.IsFinal()
 	switch {
 	case vm.Reason == report.ReasonSecondLauncher:
 		return reconcile.WaitBecause(vm.Ref(), reconcile.Failed, vm.Why)
 	case vm.Launcher != nil && cluster.Terminating(vm.Launcher):
 		return reconcile.WaitForDeletion(vm.Ref(), vm.Launcher, s.Now)
 	case shuttingDown:
-		return power.Leaving(s, vm.Ref(), vm.VMI)
-	case vm.Comeback == plan.ComebackUnready:
+		return power.ShutdownWait(s, vm.Ref(), vm.VMI)
+	case vm.RestartProgress == plan.RestartUnready:
 		return n.readiness.RequireReady(s, vm.Owner)
 	}
-	if vm.Awaited && startup.RunsAgain(s, vm.Owner) {
+	if vm.MustBecomeReady && startup.RunsAgain(s, vm.Owner) {
 		waiting := n.readiness.AwaitReady(s, vm.Owner)
 		if waiting {
 			return startup.WaitUntilReady(vm.Ref())
 		}
 	}
 	if vm.Action == report.VMRestart && vm.Launcher == nil {
-		return n.power.Revive(ctx, s, vm.Owner)
+		return n.power.StepTowardsRunning(ctx, s, vm.Owner)
 	}
 	wait := reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why)
-	wait.Routine = vm.Reason == report.ReasonLeaving || !vm.Moves()
+	wait.Routine = vm.Reason == report.ReasonLeaving || !vm.StaysUp()
 	if vm.Launcher != nil {
-		wait = wait.WithRemedy(remedy.Describe("pod", vm.Namespace, vm.Launcher.Name))
+		wait = wait.WithRemedy(remedy.KubectlDescribe("pod", vm.Namespace, vm.Launcher.Name))
 	}
 	return wait
 }

@@ -121,7 +121,7 @@ func (m *Monitor) stepGuest(ctx context.Context, s *cluster.Snapshot, g *guest) 
 func WaitForCauseOfEnd(vmi *cluster.VMI) reconcile.Wait {
 	wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonShuttingDown,
 		"its guest has stopped; waiting for its pod to show why")
-	return wait.Quiet().WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name))
+	return wait.Quiet().WithRemedy(remedy.KubectlDescribe("vmi", vmi.Namespace, vmi.Name))
 }
 
 // checkRunning returns a wait for a guest that has migrated, but is paused on its new node or is losing its pod there.
@@ -142,7 +142,7 @@ func (m *Monitor) checkRunning(s *cluster.Snapshot, g *guest) (wait reconcile.Wa
 	if pod := s.Launcher(vmi); pod == nil || cluster.Terminating(pod) {
 		wait := reconcile.WaitFor(g.ref(), reconcile.Waiting, report.ReasonTerminating,
 			"it has arrived on %s, but its pod there is ending", vmi.Status.NodeName)
-		return wait.Quiet().WithRemedy(remedy.Describe("vmi", vmi.Namespace, vmi.Name)), true
+		return wait.Quiet().WithRemedy(remedy.KubectlDescribe("vmi", vmi.Namespace, vmi.Name)), true
 	}
 	return reconcile.Wait{}, false
 }
@@ -154,8 +154,8 @@ func pausedOnArrival(s *cluster.Snapshot, g *guest) reconcile.Wait {
 	if lifecycle.PausedArrivals(s)[node] != nil {
 		message += "; no more VMs are sent to " + node
 	}
-	unpause := remedy.Say("see whether %s reaches its storage, mend that, and then", node).
-		Run(remedy.ProgramVirtctl, "unpause", "vmi", g.vmi.Name, "-n", g.vmi.Namespace)
+	unpause := remedy.Advise("see whether %s reaches its storage, mend that, and then", node).
+		WithCommand(remedy.ProgramVirtctl, "unpause", "vmi", g.vmi.Name, "-n", g.vmi.Namespace)
 	return reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonIOError, "%s", message).WithRemedy(unpause)
 }
 
@@ -164,7 +164,7 @@ func (m *Monitor) judgeEnd(s *cluster.Snapshot, g *guest, vmiExists bool) {
 	if g.endedAt.IsZero() {
 		g.endedAt = s.Now
 	}
-	ending := s.EndingOf(g.vmi.UID)
+	ending := s.GuestEndOf(g.vmi.UID)
 	if vmiExists && !ending.Seen {
 		return // A fresh read is ahead of the watch, which will bring the versions in between.
 	}

@@ -72,7 +72,7 @@ func (m *Monitor) startAgain(ctx context.Context, s *cluster.Snapshot, g *guest)
 // lostGuest returns the failure that says how a guest was lost, and what has become of it.
 func lostGuest(g *guest) reconcile.Wait {
 	failure := reconcile.WaitFor(g.ref(), reconcile.Failed, report.ReasonGuestLost, "%s; %s", g.end.Message, g.outcome)
-	events := remedy.Say("tell its owner, and see what happened").
+	events := remedy.Advise("tell its owner, and see what happened").
 		Kubectl("get", "events", "-n", g.vmi.Namespace, "--field-selector", "involvedObject.name="+g.vmi.Name)
 	return failure.Quiet().WithRemedy(events)
 }
@@ -113,7 +113,7 @@ func (m *Monitor) startUnrecorded(
 	successor := successorOf(s, g)
 	switch {
 	case needsRecord(s, g):
-		return m.config.Power.Claim(ctx, vm, g.vmi.UID), ""
+		return m.config.Power.RecordForStart(ctx, vm, g.vmi.UID), ""
 	case runsAgain(s, g):
 		return reconcile.Wait{}, "it has booted again on " + successor.Status.NodeName
 	case successor == nil && g.recorded:
@@ -121,7 +121,7 @@ func (m *Monitor) startUnrecorded(
 	case m.config.Assisting:
 		return reconcile.Wait{}, startedByAssist
 	}
-	booting := m.config.Power.Booting(ctx, s, vm)
+	booting := m.config.Power.BootWait(ctx, s, vm)
 	return m.checkBoot(s, vm, booting)
 }
 
@@ -135,7 +135,7 @@ func (m *Monitor) startRecorded(
 	restartOvertaken := record.Intent == undo.Restart && record.VMI == g.vmi.UID
 	switch {
 	case restartOvertaken && needsRecord(s, g):
-		return m.config.Power.Claim(ctx, vm, g.vmi.UID), ""
+		return m.config.Power.RecordForStart(ctx, vm, g.vmi.UID), ""
 	case m.config.Assisting:
 		return reconcile.Wait{}, startedByAssist
 	case record.Intent == undo.Stop || m.StaysOffUntilRestore(s, vm):
@@ -145,7 +145,7 @@ func (m *Monitor) startRecorded(
 			"it is started once the node is cordoned")
 		return wait.Quiet(), ""
 	}
-	booting := m.config.Power.Revive(ctx, s, vm)
+	booting := m.config.Power.StepTowardsRunning(ctx, s, vm)
 	return m.checkBoot(s, vm, booting)
 }
 
@@ -185,7 +185,7 @@ func (m *Monitor) checkBoot(
 		return reconcile.Wait{}, offUntilRestore
 	}
 	failure.Flag = "--stop-vm=" + cluster.Key(vm)
-	leaveOff := remedy.Say("to go on without it until the restore").With(failure.Flag)
+	leaveOff := remedy.Advise("to go on without it until the restore").WithFlags(failure.Flag)
 	failure.Remedies = remedy.Append(failure.Remedies, leaveOff)
 	return failure, ""
 }

@@ -34,7 +34,7 @@ func (m *Monitor) warnIfFrozen(g *guest) {
 	if g.freezeReported || !migratedOffNode {
 		return
 	}
-	if freeze := m.config.Migrator.Freeze(g.vmi); freeze != "" {
+	if freeze := m.config.Migrator.DescribeFreeze(g.vmi); freeze != "" {
 		g.freezeReported = true
 		m.warn(g, freeze)
 	}
@@ -51,7 +51,7 @@ func (m *Monitor) WarnOfLastFreezes() {
 
 // warnIfKilled warns, once, of a guest that was killed on the node because it ignored the request to shut down.
 func (m *Monitor) warnIfKilled(s *cluster.Snapshot, g *guest) {
-	ending := s.EndingOf(g.vmi.UID)
+	ending := s.GuestEndOf(g.vmi.UID)
 	killedOnNode := ending.Killed && ending.Node == g.from
 	if g.killReported || !killedOnNode {
 		return

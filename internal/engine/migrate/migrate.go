@@ -37,7 +37,7 @@ func Run(ctx context.Context, s *run.Session, moves []Move) ([]report.Finding, e
 	migrator := migration.NewMigrator(s.Client, s.Options, s.Log)
 	monitors := monitorRequests(s.Snapshot(), task, migrator, requests)
 	step := func(ctx context.Context, snapshot *cluster.Snapshot) error {
-		result := migrator.Serve(ctx, snapshot, requests)
+		result := migrator.StepRequests(ctx, snapshot, requests)
 		task.Waits = result.Waits[task.Name]
 		moved := report.Count{Done: len(requests) - len(task.Waits), Total: len(requests)}
 		task.Progress = report.Progress{Stage: "Migrating VMs", VMs: moved}
@@ -72,7 +72,7 @@ func requestsFor(s *cluster.Snapshot, moves []Move) ([]migration.Request, error)
 			return nil, fmt.Errorf("VM %s/%s is named twice", move.Namespace, move.Name)
 		}
 		seen.Insert(vmi.UID)
-		requests = append(requests, migration.Request{From: s.Launcher(vmi), Steer: move.NodeSelector})
+		requests = append(requests, migration.Request{From: s.Launcher(vmi), NodeSelector: move.NodeSelector})
 	}
 	return requests, nil
 }

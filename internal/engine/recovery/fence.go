@@ -22,7 +22,7 @@ const watchTime = 15 * time.Second
 type reading struct {
 	// node is nil if it has been deleted.
 	node  *corev1.Node
-	signs cluster.LifeSigns
+	signs cluster.NodeHeartbeats
 	// signOfLife says what shows that the node is not dead. It is empty if nothing does.
 	signOfLife string
 }
@@ -32,10 +32,10 @@ func (r reading) aliveBlocker() *report.Why { return liveness.AliveBlocker(r.nod
 
 // readNode reads a node and its heartbeats straight from the API server. It leaves the judgement to the caller.
 func readNode(ctx context.Context, s *run.Session, name string) (reading, error) {
-	var signs cluster.LifeSigns
+	var signs cluster.NodeHeartbeats
 	err := s.WithinTimeout(ctx, func(ctx context.Context) error {
 		var err error
-		signs, err = s.Client.ReadLifeSigns(ctx, name)
+		signs, err = s.Client.ReadHeartbeats(ctx, name)
 		return err
 	})
 	return reading{node: s.Snapshot().Node(name), signs: signs}, err
@@ -111,6 +111,6 @@ func fence(
 // fenceFailed rewords the blocker of a node that is alive, for one that should have been powered off.
 func fenceFailed(alive report.Why) report.Why {
 	alive.Message = "after the fence, " + alive.Message
-	alive.Remedies = remedy.Of(remedy.Say("check that the command powers this very node off, and leaves it off"))
+	alive.Remedies = remedy.List(remedy.Advise("check that the command powers this very node off, and leaves it off"))
 	return alive
 }

@@ -40,7 +40,7 @@ func DryRun(ctx context.Context, s *run.Session, name string, options Options) (
 // recoveryPlan is the plan of a recovery, and the signs of life by which the node was judged.
 type recoveryPlan struct {
 	run.Planned[*plan.Node]
-	signs cluster.LifeSigns
+	signs cluster.NodeHeartbeats
 }
 
 // makePlan judges by a fresh read whether the node is dead, and plans the starting of its VMs.

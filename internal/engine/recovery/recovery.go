@@ -74,7 +74,7 @@ type recovery struct {
 	*startup.Starter
 	plan *plan.Node
 	// lastSigns are the heartbeats that the node had when it was judged to be dead.
-	lastSigns cluster.LifeSigns
+	lastSigns cluster.NodeHeartbeats
 	// tainted is set once the node has the out-of-service taint, or has been deleted and needs none.
 	tainted bool
 	// noted is a copy of the node's note, which would go with the node if that were deleted.
@@ -87,7 +87,7 @@ func newRecovery(s *run.Session, planned recoveryPlan) *recovery {
 		Starter:   startup.NewStarter(s, name),
 		plan:      planned.Plan,
 		lastSigns: planned.signs,
-		noted:     slices.Concat(planned.Plan.ToNote(), undo.Noted(s.Snapshot(), name)),
+		noted:     slices.Concat(planned.Plan.VMsToNote(), undo.Noted(s.Snapshot(), name)),
 	}
 }
 

@@ -52,7 +52,7 @@ func recoverN1(c *enginetest.Cluster, options Options) (*report.Report, error) {
 func renewLease(c *enginetest.Cluster, dated bool, alive func() bool) {
 	signs := cluster.HeartbeatsOf(c.Snapshot().Node("n1"), nil)
 	signs.Lease.Value = c.Now()
-	c.Heartbeats = func() cluster.LifeSigns {
+	c.Heartbeats = func() cluster.NodeHeartbeats {
 		if alive() {
 			signs.Lease.Value = c.Now()
 		}

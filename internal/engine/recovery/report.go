@@ -38,7 +38,7 @@ func (r *recovery) reportVM(s *cluster.Snapshot, planned *plan.VM, unfinished bo
 	replaced := planned.Replicated() && r.tainted && !unfinished
 	vm.Off = !replaced
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	if s.Runs(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.Name {
+	if s.IsVMRunning(vm.Namespace, vm.Name) && vmi.Status.NodeName != r.Name {
 		vm.Action = report.VMRestart
 		vm.Target = vmi.Status.NodeName
 		vm.Off = false

@@ -32,7 +32,7 @@ func (r *recovery) taintNode(ctx context.Context, s *cluster.Snapshot) error {
 			record := r.recordWithVMs(node)
 			record.SetFence(node)
 			record.Write(node)
-			undo.WriteNote(node, slices.Concat(r.plan.ToNote(), undo.Noted(s, r.Name)))
+			undo.WriteNote(node, slices.Concat(r.plan.VMsToNote(), undo.Noted(s, r.Name)))
 		})
 		if len(r.Waits) > 0 {
 			return nil
@@ -66,7 +66,7 @@ func (r *recovery) pinHostDisks(ctx context.Context, s *cluster.Snapshot) []reco
 	var waits []reconcile.Wait
 	for _, planned := range r.plan.VMs {
 		vm := s.VMs.Get(planned.Namespace, planned.Name)
-		mayStart := vm != nil && !planned.Underway && !planned.Irrevocable()
+		mayStart := vm != nil && !planned.Underway && !planned.NeverStartable()
 		if !mayStart || !lifecycle.NeedsPin(s, vm, r.Name) {
 			continue
 		}

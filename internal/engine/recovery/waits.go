@@ -87,9 +87,9 @@ func waitForReplica(s *cluster.Snapshot, vm *plan.VM) (wait reconcile.Wait, wait
 // waitOfIdleVM is waitOf for a VM on which this step has done nothing. Unless that has yet to get its undo record,
 // it either runs or will not be started by this recovery, which is a failure.
 func (r *recovery) waitOfIdleVM(s *cluster.Snapshot, vm *plan.VM) (wait reconcile.Wait, waiting bool) {
-	isOff := !s.Runs(vm.Namespace, vm.Name)
+	isOff := !s.IsVMRunning(vm.Namespace, vm.Name)
 	switch {
-	case vm.Irrevocable():
+	case vm.NeverStartable():
 		return reconcile.WaitFor(vm.Ref(), reconcile.Failed, report.ReasonNotRestartable,
 			"it was lost with the node, and can never be started again"), isOff
 	case r.isRecordedForStart(s, vm):

@@ -96,7 +96,11 @@ func (n *nodeRestore) chooseReturns(_ context.Context, s *cluster.Snapshot) []re
 	}
 	for _, vm := range n.planReturns(s) {
 		if vm.Action == report.VMMigrate {
-			request := migration.Request{Node: n.Name, From: vm.Launcher, Steer: cluster.Hostname(s.Node(n.Name))}
+			request := migration.Request{
+				Node:         n.Name,
+				From:         vm.Launcher,
+				NodeSelector: cluster.HostnameSelector(s.Node(n.Name)),
+			}
 			n.returns = append(n.returns, request)
 			n.guests.Follow(vm.VMI, vm.From)
 		}
@@ -123,7 +127,7 @@ func (n *nodeRestore) noteReturns(s *cluster.Snapshot) {
 			stillAway = append(stillAway, &plan.VM{VM: entry, From: vmi.Status.NodeName, VMI: vmi})
 		}
 	}
-	timeLeft, _ := plan.TimeRestore(s, n.Options, nil, stillAway)
+	timeLeft, _ := plan.EstimateRestore(s, n.Options, nil, stillAway)
 	n.Progress = report.Progress{
 		Stage:    "Bringing VMs back",
 		VMs:      report.Count{Done: max(len(n.returns)-len(n.Waits), 0), Total: len(n.returns)},

@@ -110,7 +110,7 @@ func (n *nodeRestore) awaitBoot(_ context.Context, s *cluster.Snapshot) []reconc
 	}
 	wait := reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonFenced,
 		"it was fenced, and keeps the out-of-service taint until it is Ready with a new boot ID")
-	powerOn := remedy.Say("power it on or, if it is gone for good").Kubectl("delete", "node", n.Name).Restore(n.Name)
+	powerOn := remedy.Advise("power it on or, if it is gone for good").Kubectl("delete", "node", n.Name).Restore(n.Name)
 	return []reconcile.Wait{wait.WithRemedy(powerOn)}
 }
 

@@ -26,12 +26,12 @@ func DryRun(s *run.Session, names []string, options Options) *report.Report {
 		}
 		down := undo.DownVMs(snapshot, n.Name)
 		away := n.planReturns(snapshot)
-		node.Estimate, node.Timeline = plan.TimeRestore(snapshot, s.Options, down, away)
+		node.Estimate, node.Timeline = plan.EstimateRestore(snapshot, s.Options, down, away)
 		allDown = append(allDown, down...)
 		allAway = append(allAway, away...)
 		result.Nodes = append(result.Nodes, node)
 	}
-	result.Estimate, _ = plan.TimeRestore(snapshot, s.Options, allDown, allAway)
+	result.Estimate, _ = plan.EstimateRestore(snapshot, s.Options, allDown, allAway)
 	return result
 }
 

@@ -52,7 +52,7 @@ func (n *nodeRestore) reportWait(node *report.Node, wait reconcile.Wait) {
 		return
 	}
 	if !failed || wait.Remedies == "" {
-		tryAgain := remedy.Say("once that is mended").Restore(n.commandArgs()...)
+		tryAgain := remedy.Advise("once that is mended").Restore(n.commandArgs()...)
 		wait.Remedies = remedy.Append(wait.Remedies, tryAgain)
 	}
 	node.Unrestored = append(node.Unrestored, wait.Finding)
@@ -97,6 +97,6 @@ func AddToDrainReport(s *cluster.Snapshot, drained *report.Node, restored report
 	drained.Unrestored = restored.Unrestored
 	drained.Warnings = append(drained.Warnings, restored.Warnings...)
 	for i, vm := range drained.VMs {
-		drained.VMs[i].Off = vm.Off && !s.Runs(vm.Namespace, vm.Name)
+		drained.VMs[i].Off = vm.Off && !s.IsVMRunning(vm.Namespace, vm.Name)
 	}
 }

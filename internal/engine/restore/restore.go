@@ -177,7 +177,7 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 			returns = append(returns, n.returns...)
 		}
 	}
-	migrations := r.migrator.Serve(ctx, s, returns)
+	migrations := r.migrator.StepRequests(ctx, s, returns)
 	for _, n := range undone {
 		guestWaits := n.guests.Step(ctx, s)
 		n.Waits = slices.Concat(guestWaits, migrations.Waits[n.Name])

@@ -15,7 +15,7 @@ func (n *nodeRestore) findBudgets(s *cluster.Snapshot) []change {
 }
 
 func (n *nodeRestore) closeBudgets(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
-	return n.evictor.Sweep(ctx, s, nil)
+	return n.evictor.CloseUnneeded(ctx, s, nil)
 }
 
 func (n *nodeRestore) findSurgedPods(s *cluster.Snapshot) []change {

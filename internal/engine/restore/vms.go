@@ -61,7 +61,7 @@ func (n *nodeRestore) recordUnnoticedLosses(ctx context.Context, s *cluster.Snap
 		case !n.MayWork(ctx):
 			wait = run.NotBegun(reconcile.Ref(report.KindVM, loss.VMI))
 		default:
-			wait = n.Power.Claim(ctx, s.VMOf(loss.VMI), loss.VMI.UID)
+			wait = n.Power.RecordForStart(ctx, s.VMOf(loss.VMI), loss.VMI.UID)
 		}
 		waits = append(waits, wait)
 	}

@@ -22,7 +22,7 @@ func (l drainLink) Hints() plan.RollHints {
 func (l drainLink) Returning() []string {
 	r := l.node.roll
 	var names []string
-	r.locked(func() { names = r.schedule.Returning(l.node.Name) })
+	r.locked(func() { names = r.schedule.ReturningNodes(l.node.Name) })
 	return names
 }
 

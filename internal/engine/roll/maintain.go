@@ -73,7 +73,7 @@ func (n *nodeRoll) countShutdowns(complete bool) {
 	if complete {
 		n.record.Down = run.AppendNew(n.record.Down, nodeRecord.DownVMs()...)
 	}
-	n.roll.locked(func() { n.roll.schedule.NoteDown(n.record.Down...) })
+	n.roll.locked(func() { n.roll.schedule.CountShutdowns(n.record.Down...) })
 }
 
 // putBack is for a node that was being drained when the roll stopped. Its command is not run, since that might do
@@ -128,7 +128,7 @@ func (n *nodeRoll) commandFailed(ctx context.Context, err error) error {
 		restoreErr := n.restore(ctx)
 		err = errors.Join(err, restoreErr)
 	} else {
-		why.Remedies = remedy.Of(remedy.Say("it stays drained; to call its maintenance off").Restore(n.Name))
+		why.Remedies = remedy.List(remedy.Advise("it stays drained; to call its maintenance off").Restore(n.Name))
 	}
 	n.result.Remaining = append(n.result.Remaining, report.Finding{Object: n.Ref(), Why: why})
 	return err

@@ -46,7 +46,7 @@ type nodeRoll struct {
 
 // newNode returns the maintenance of a node that the schedule has out. Hold the mutex.
 func (r *roll) newNode(name string) *nodeRoll {
-	session := r.Fork(r.Session.Log.For(name).Counting(r.countFinished()), r.started)
+	session := r.Fork(r.Session.Log.For(name).WithNodeCount(r.countFinished()), r.started)
 	over := len(r.schedule.Finished()) + len(r.schedule.Failed())
 	outBefore := slices.IndexFunc(r.schedule.Out(), func(out schedule.Outage) bool { return out.Node == name })
 	n := &nodeRoll{
@@ -145,7 +145,7 @@ func (n *nodeRoll) precheck(ctx context.Context) error {
 	}
 	s := n.Snapshot()
 	var mayGo bool
-	n.roll.locked(func() { mayGo = n.roll.schedule.Confirm(s, n.Name) })
+	n.roll.locked(func() { mayGo = n.roll.schedule.Recheck(s, n.Name) })
 	if !mayGo {
 		return errNotNow
 	}

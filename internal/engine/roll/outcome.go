@@ -37,11 +37,11 @@ func (r *roll) endNode(ctx context.Context, n *nodeRoll, err error) {
 		r.blockedOnce.Insert(n.Name)
 		r.requeue(n)
 	case calledOff:
-		r.schedule.PutBack(n.Name)
+		r.schedule.Requeue(n.Name)
 		n.result.Result = report.Incomplete
 	default:
 		if !n.touched && n.stopsRoll(err) {
-			r.schedule.PutBack(n.Name) // It is still in service.
+			r.schedule.Requeue(n.Name) // It is still in service.
 		} else {
 			r.schedule.Fail(n.Name)
 		}
@@ -52,7 +52,7 @@ func (r *roll) endNode(ctx context.Context, n *nodeRoll, err error) {
 
 // requeue returns a node on which nothing was done to those that are still to be taken.
 func (r *roll) requeue(n *nodeRoll) {
-	r.schedule.PutBack(n.Name)
+	r.schedule.Requeue(n.Name)
 	r.nodes = slices.DeleteFunc(r.nodes, func(other *nodeRoll) bool { return other == n })
 }
 

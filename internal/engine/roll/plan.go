@@ -107,7 +107,7 @@ func makePlan(
 	if err != nil {
 		return planned, err
 	}
-	planned.Plan.schedule.Expect(planned.Report)
+	planned.Plan.schedule.ExpectRestarts(planned.Report)
 	if finished := len(planned.Plan.schedule.Finished()); finished > 0 {
 		warning := fmt.Sprintf("skipping %s that roll %q has finished", text.Count(finished, "node"), rules.ID)
 		planned.Report.Warnings = append(planned.Report.Warnings, warning)
@@ -140,7 +140,7 @@ func refuseOtherRolls(
 	}
 	for _, other := range others {
 		if other.Live {
-			nodes := text.Some(sharedWith(other))
+			nodes := text.ShortList(sharedWith(other))
 			return nil, run.Incomplete(fmt.Errorf("another roll is at work on %s: %s", nodes, other.Holder))
 		}
 	}

@@ -60,7 +60,7 @@ func (r *roll) updateProgress(ctx context.Context, s *cluster.Snapshot) {
 	if r.stopped {
 		r.Progress.Stage = "Stopping"
 	}
-	r.Log = r.Log.Counting(r.countFinished())
+	r.Log = r.Log.WithNodeCount(r.countFinished())
 }
 
 func (r *roll) countFinished() report.Count {

@@ -88,7 +88,7 @@ func (n *nodeRoll) stepReturn(ctx context.Context, s *cluster.Snapshot, boot *re
 		if !cluster.NodeReady(node) {
 			return n.waitWhileDown(s, boot)
 		}
-		noReboot := remedy.Say("if the command does not reboot the node").With("--no-reboot")
+		noReboot := remedy.Advise("if the command does not reboot the node").WithFlags("--no-reboot")
 		return []reconcile.Wait{settling(n.Ref(), "waiting for it to reboot").WithRemedy(noReboot)}
 	}
 	// Our taint would keep the DaemonSets' pods from coming back.
@@ -130,7 +130,7 @@ func (n *nodeRoll) waitWhileDown(s *cluster.Snapshot, boot *reboot) []reconcile.
 	downSince := cmp.Or(bootOf(s.Node(n.Name)).ReadySince.Time, s.Now)
 	wait := reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonNotBack,
 		"it has not come back, and has been down for %s", text.Duration(s.Now.Sub(downSince).Seconds()))
-	console := remedy.Say("look at its console; once it is back, run the roll again with the same --id, or").
+	console := remedy.Advise("look at its console; once it is back, run the roll again with the same --id, or").
 		Restore(n.Name)
 	return []reconcile.Wait{wait.Quiet().WithRemedy(console)}
 }

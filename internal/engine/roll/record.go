@@ -47,7 +47,7 @@ func (n *nodeRoll) loadRecord(s *cluster.Snapshot) error {
 // excused by it.
 func (n *nodeRoll) newRecord(s *cluster.Snapshot) *undo.Roll {
 	record := baseline(s, n.Name, n.roll.rules.ID)
-	record.Turn = n.number
+	record.Position = n.number
 	disturbed := n.otherNodes().disturbedBudgets
 	n.roll.locked(func() {
 		for _, pdb := range cluster.Filter(s.Budgets, budget.Healthy) {

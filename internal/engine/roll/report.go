@@ -115,10 +115,10 @@ func describeLeftOut(nodes []report.Node) string {
 		}
 	}
 	if len(blocked) > 0 {
-		causes = append(causes, text.Some(blocked)+" cannot be drained")
+		causes = append(causes, text.ShortList(blocked)+" cannot be drained")
 	}
 	if len(late) > 0 {
-		causes = append(causes, "no time in the window for "+text.Some(late))
+		causes = append(causes, "no time in the window for "+text.ShortList(late))
 	}
 	return strings.Join(causes, "; ")
 }

@@ -103,7 +103,8 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	if _, err := refuseOtherRolls(ctx, r.Session, r.names, r.lease); err != nil {
 		return nil, err
 	}
-	r.Log.Planned(report.EventRollPlanned, r.planned, "rolling "+text.Count(len(todo), "node")+": "+text.Some(todo))
+	r.Log.Planned(report.EventRollPlanned, r.planned,
+		"rolling "+text.Count(len(todo), "node")+": "+text.ShortList(todo))
 	r.resumeNodes(ctx)
 	err = r.Repeat(ctx, reconcile.NoLimit, r.step, r.NodeTask)
 	if err != nil && !reconcile.GaveUp(err) {
@@ -119,7 +120,7 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 func (r *roll) locked(work func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.schedule.Advance(time.Since(r.StartedAt))
+	r.schedule.SetElapsed(time.Since(r.StartedAt))
 	work()
 }
 
@@ -205,11 +206,11 @@ func (r *roll) takeNodes(ctx context.Context, s *cluster.Snapshot) {
 		minPause    = 250 * time.Millisecond
 	)
 	began := time.Now()
-	choice := r.schedule.Take(s)
+	choice := r.schedule.TakeOutNext(s)
 	r.refused = choice.Refused
 	// A choice that keeps coming to nothing must not take a whole core.
 	r.nextChoiceAt = time.Now().Add(max(pauseFactor*time.Since(began), minPause))
-	for _, n := range choice.Taken {
+	for _, n := range choice.TakenOut {
 		r.startNode(ctx, n.Name)
 	}
 }

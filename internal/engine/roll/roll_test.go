@@ -208,7 +208,7 @@ func TestARollIsRefusedOnlyByALiveRoll(t *testing.T) {
 			c.Rolls = []kube.OtherRoll{{Holder: "the night shift", Nodes: []string{"n3"}, Live: alive}}
 			_, err := m.roll(Options{})
 			if refused := errors.Is(err, run.ErrIncomplete); refused != alive || len(c.Writes()) == 0 != alive {
-				c.Errorf("beside a roll with live=%v, got %v after %q", alive, err, c.Story())
+				c.Errorf("beside a roll with live=%v, got %v after %q", alive, err, c.WriteLog())
 			}
 		})
 	}

@@ -60,9 +60,9 @@ func waitsToSettle(s *cluster.Snapshot, record *undo.Roll, others otherNodes) []
 	var waits []reconcile.Wait
 	// An OSD that is down would block the next node, even where Rook keeps no budgets.
 	if others.anyUnfinished {
-		for _, osd := range index.MissedOSDs(record.Node) {
+		for _, osd := range index.DownOSDsOn(record.Node) {
 			wait := settling(reconcile.Ref(report.KindPod, osd), "waiting for this OSD to be Ready")
-			waits = append(waits, wait.WithRemedy(remedy.Describe("pod", osd.Namespace, osd.Name)))
+			waits = append(waits, wait.WithRemedy(remedy.KubectlDescribe("pod", osd.Namespace, osd.Name)))
 		}
 	}
 	// Rook deletes its budgets and makes them anew, so that being healthy or new says nothing of them.
@@ -77,7 +77,7 @@ func waitsToSettle(s *cluster.Snapshot, record *undo.Roll, others otherNodes) []
 	for _, pdb := range s.Budgets {
 		if !excused.Has(cluster.Key(pdb)) && hasYetToRecover(pdb, index, record) {
 			wait := settling(reconcile.Ref(report.KindBudget, pdb), "waiting for it to be healthy again")
-			waits = append(waits, wait.WithRemedy(remedy.Describe("pdb", pdb.Namespace, pdb.Name)))
+			waits = append(waits, wait.WithRemedy(remedy.KubectlDescribe("pdb", pdb.Namespace, pdb.Name)))
 		}
 	}
 	return waits

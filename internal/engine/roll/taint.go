@@ -113,7 +113,7 @@ func (p *pendingTaints) remove(ctx context.Context, names []string) []report.Fin
 	_ = p.session.Loop.Run(ctx, reconcile.NoLimit, step, &task) // The waits say why it has ended.
 	left := reconcile.Findings(task.Waits)
 	for i := range left {
-		left[i].Remedies = remedy.Of(remedy.Kubectl("taint", "node", left[i].Name, undo.PendingTaint+"-"))
+		left[i].Remedies = remedy.List(remedy.Kubectl("taint", "node", left[i].Name, undo.PendingTaint+"-"))
 	}
 	return left
 }

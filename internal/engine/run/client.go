@@ -37,7 +37,7 @@ type Reader interface {
 	Refresh(ctx context.Context, kind cluster.Kind, options metav1.ListOptions) error
 	Reload(ctx context.Context, kind cluster.Kind, namespace string) error
 	ReadUnwatched(ctx context.Context) error
-	ReadLifeSigns(ctx context.Context, node string) (cluster.LifeSigns, error)
+	ReadHeartbeats(ctx context.Context, node string) (cluster.NodeHeartbeats, error)
 	LookUp(ctx context.Context, query cluster.Query, since time.Time) (changed bool, err error)
 	ForgetLookups()
 	Ping(ctx context.Context) error
@@ -47,7 +47,7 @@ type Reader interface {
 // Coordinator is the part of a Client that says who we are and what we may do, and keeps runs apart.
 type Coordinator interface {
 	User(ctx context.Context) string
-	Require(ctx context.Context, answers *kube.Answers, needs []kube.Permission) error
+	Require(ctx context.Context, answers *kube.PermissionCache, needs []kube.Permission) error
 	NewLocks(user string, request kube.LockRequest) Locks
 	AnnounceRoll(ctx context.Context, user string, nodes []string) (RollLease, error)
 	OtherRolls(

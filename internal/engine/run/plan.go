@@ -38,7 +38,7 @@ func MakePlan[T any](
 			if s.saved != nil {
 				return nil // Saved objects have nothing more to tell.
 			}
-			changed, err := s.Client.LookUp(ctx, plan.Needs(snapshot, planned.Report, s.Options), began)
+			changed, err := s.Client.LookUp(ctx, plan.QueryFor(snapshot, planned.Report, s.Options), began)
 			if err != nil || !changed {
 				return err
 			}

@@ -36,7 +36,7 @@ type Session struct {
 	timeoutStart time.Time
 	// rank orders the steps of the sessions that share a Loop. The lowest goes first.
 	rank    int
-	answers *kube.Answers
+	answers *kube.PermissionCache
 	// watching is set once the cluster is watched. Only the session that began that has stopWatch.
 	watching  bool
 	stopWatch func()
@@ -74,7 +74,7 @@ func NewSession(client Client, options plan.Options, log reconcile.Log) *Session
 
 func newSession(options plan.Options, log reconcile.Log) *Session {
 	now := time.Now()
-	return &Session{Options: &options, Log: log, StartedAt: now, timeoutStart: now, answers: kube.NewAnswers()}
+	return &Session{Options: &options, Log: log, StartedAt: now, timeoutStart: now, answers: kube.NewPermissionCache()}
 }
 
 func (s *Session) readFiles(ctx context.Context, source Source) error {
@@ -146,7 +146,7 @@ func (s *Session) StartNewRun() {
 	s.StartedAt = time.Now()
 	s.timeoutStart = s.StartedAt
 	s.Options = new(*s.Options)
-	s.answers = kube.NewAnswers()
+	s.answers = kube.NewPermissionCache()
 }
 
 // Close releases the locks and ends the watches.

@@ -46,10 +46,10 @@ func (n *Starter) RecordLostVMs(
 // no node vouches for is ignored.
 func (n *Starter) recordLostVM(ctx context.Context, s *cluster.Snapshot, entry undo.NotedVM) reconcile.Wait {
 	vm := s.VMs.Get(entry.Namespace, entry.Name)
-	if !n.MayWork(ctx) || !undo.VoucherOf(s, n.Name).Owes(vm) {
+	if !n.MayWork(ctx) || !undo.VoucherOf(s, n.Name).MustUndo(vm) {
 		return run.NotBegun(NotedRef(entry))
 	}
-	return n.Power.Claim(ctx, vm, entry.VMI)
+	return n.Power.RecordForStart(ctx, vm, entry.VMI)
 }
 
 // UpdateNote gives an undo record to each lost VM on the node's note, and takes the settled ones off it.

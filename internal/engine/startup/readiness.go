@@ -58,9 +58,9 @@ func (r *Readiness) RequireReady(s *cluster.Snapshot, vm *cluster.VM) reconcile.
 		"it was Ready before its restart, and runs on %s but is not Ready after %s",
 		newVMI(s, vm).Status.NodeName, r.limit)
 	return failure.WithRemedy(
-		remedy.Describe("vmi", vm.Namespace, vm.Name),
-		remedy.Say("if it is only slow, run the command again with a longer --stall-timeout"),
-		remedy.Say("to accept it as it is, and go on").
+		remedy.KubectlDescribe("vmi", vm.Namespace, vm.Name),
+		remedy.Advise("if it is only slow, run the command again with a longer --stall-timeout"),
+		remedy.Advise("to accept it as it is, and go on").
 			Kubectl("annotate", "vm", vm.Name, "-n", vm.Namespace, undo.Annotation+"-"),
 	)
 }
@@ -97,7 +97,7 @@ func newVMI(s *cluster.Snapshot, vm *cluster.VM) *cluster.VMI {
 
 // RunsAgain reports whether a VM with an undo record runs, and no longer as the VMI that was to go down.
 func RunsAgain(s *cluster.Snapshot, vm *cluster.VM) bool {
-	return s.Runs(vm.Namespace, vm.Name) && newVMI(s, vm) != nil
+	return s.IsVMRunning(vm.Namespace, vm.Name) && newVMI(s, vm) != nil
 }
 
 // WaitUntilReady returns the wait for a VM that others follow. It has a limit of its own, so it is no stall.

@@ -50,7 +50,7 @@ func (n *Starter) Start(
 		wait = wait.WithRemedy(remedy.Kubectl("get", "pods", "-n", s.KubeVirts[0].Namespace))
 		return wait, s.KubeVirtStuck(component)
 	}
-	wait = n.Power.Revive(ctx, s, vm)
+	wait = n.Power.StepTowardsRunning(ctx, s, vm)
 	return wait, wait.Reason == report.ReasonNoTargetNode
 }
 
@@ -79,5 +79,5 @@ func NeverPoweredOff(node report.Object, state reconcile.State) reconcile.Wait {
 	wait := reconcile.WaitFor(node, state, report.ReasonFenced,
 		"it is Ready but has not rebooted, so it never was off and its old guests may still run; "+
 			"the out-of-service taint stays")
-	return wait.WithRemedy(remedy.Say("power it off at once, check the disks of its VMs, and then power it on"))
+	return wait.WithRemedy(remedy.Advise("power it off at once, check the disks of its VMs, and then power it on"))
 }

@@ -138,8 +138,8 @@ func (x *Index) isDownOSD(pod *corev1.Pod) bool {
 	return usualBudget == nil || !excludesOSD(usualBudget, pod)
 }
 
-// MissedOSDs returns a node's OSDs that are down, and that Ceph still counts on.
-func (x *Index) MissedOSDs(node string) []*corev1.Pod {
+// DownOSDsOn returns a node's OSDs that are down, and that Ceph still counts on.
+func (x *Index) DownOSDsOn(node string) []*corev1.Pod {
 	return cluster.Filter(x.snapshot.Pods, func(pod *corev1.Pod) bool {
 		return x.isDownOSD(pod) && x.hostOf(pod) == node
 	})
@@ -184,10 +184,10 @@ func (x *Index) knownHostsOf(osds []*corev1.Pod) []string {
 func (x *Index) isDownApartFromDrain(drain *Drain, osd *corev1.Pod) bool {
 	host := x.hostOf(osd)
 	drainedTogether := host == drain.Node || slices.Contains(drain.Out, host)
-	if drainedTogether || slices.Contains(drain.Rolled, host) {
+	if drainedTogether || slices.Contains(drain.RestoredFirst, host) {
 		return false
 	}
-	if slices.Contains(drain.Beside, host) {
+	if slices.Contains(drain.StillOut, host) {
 		return true
 	}
 	evictedByDrain := !drain.Since.IsZero() && movedByDrain(osd, drain.Since)
@@ -221,13 +221,13 @@ func (x *Index) cephLock(drain *Drain, osd *corev1.Pod, pdb *PDB) (why report.Wh
 	if len(down) == 0 {
 		return report.Why{}, false
 	}
-	listOSDs := remedy.Say("bring them back").
+	listOSDs := remedy.Advise("bring them back").
 		Kubectl("get", "pods", "-n", osd.Namespace, "-l", "app="+osdApp, "-o", "wide")
 	why = report.Why{
 		Reason: report.ReasonSafetyLock,
 		Message: fmt.Sprintf("a safety lock held by Rook/Ceph; it opens when %s, but OSDs are down elsewhere (%s)",
-			osdLockOpens, text.Some(down)),
-		Remedies: remedy.Of(listOSDs),
+			osdLockOpens, text.ShortList(down)),
+		Remedies: remedy.List(listOSDs),
 	}
 	if !neverRelax(pdb) {
 		offerRelax(&why, pdb, "at the risk of the data")
@@ -242,7 +242,9 @@ func (x *Index) CephLock(drain *Drain, verdicts []*Verdict) (why report.Why, fou
 		if !isOSD(pod) || cluster.Terminating(pod) {
 			continue
 		}
-		hasVerdict := slices.ContainsFunc(verdicts, func(v *Verdict) bool { return slices.Contains(v.Queue(), pod) })
+		hasVerdict := slices.ContainsFunc(verdicts, func(v *Verdict) bool {
+			return slices.Contains(v.EvictionOrder(), pod)
+		})
 		if hasVerdict {
 			continue
 		}
@@ -287,7 +289,7 @@ func (x *Index) CephUnsettled(namespace string) string {
 		return "Rook still holds the other failure domains shut"
 	case usual == nil:
 		return "Rook has yet to make it anew"
-	case !Counted(usual) || usual.Status.DisruptionsAllowed == 0:
+	case !StatusIsCurrent(usual) || usual.Status.DisruptionsAllowed == 0:
 		return "it allows no disruption yet"
 	}
 	return ""

@@ -49,5 +49,5 @@ func (e *evaluation) describeDeadNodes() string {
 		return ""
 	}
 	slices.Sort(nodes)
-	return "; it has pods on nodes that are not Ready (" + text.Some(slices.Compact(nodes)) + ")"
+	return "; it has pods on nodes that are not Ready (" + text.ShortList(slices.Compact(nodes)) + ")"
 }

@@ -31,7 +31,7 @@ func TestAPodOnADeadNodeIsNobodysReplacement(t *testing.T) {
 			pdb:     fixture.Budget("web", fixture.MaxUnavailable("0")),
 			options: naming("web"),
 		}
-		if awaits := s.want(t, "relax Named").Awaits(pod); (awaits != "") != test.waits {
+		if awaits := s.want(t, "relax Named").AwaitedBeforeOpening(pod); (awaits != "") != test.waits {
 			t.Errorf("%s: it waits for %q", name, awaits)
 		}
 	}

@@ -69,7 +69,7 @@ func (e *evaluation) why(reason report.Reason, format string, args ...any) repor
 // offerRelax adds --relax-pdb to an explanation's remedies. caveat says how the budget would be overridden.
 func offerRelax(why *report.Why, pdb *PDB, caveat string) {
 	why.Flag = "--relax-pdb=" + cluster.Key(pdb)
-	why.Remedies = remedy.Append(why.Remedies, remedy.Say("to override it, %s", caveat).With(why.Flag))
+	why.Remedies = remedy.Append(why.Remedies, remedy.Advise("to override it, %s", caveat).WithFlags(why.Flag))
 }
 
 // neverRelax reports whether a budget's owner has forbidden opening it.
@@ -78,9 +78,9 @@ func neverRelax(pdb *PDB) bool { return pdb.Annotations[RelaxAnnotation] == "nev
 // explainNeverRelax explains a budget that can never pass, and that its owner has forbidden opening.
 func (e *evaluation) explainNeverRelax() report.Why {
 	why := e.why(report.ReasonNeverRelax, "%s, and it is annotated %s=never", e.whyUnsatisfiable(), RelaxAnnotation)
-	removeAnnotation := remedy.Say("add a replica or, if its owner agrees").
+	removeAnnotation := remedy.Advise("add a replica or, if its owner agrees").
 		Kubectl("annotate", "pdb", e.pdb.Name, "-n", e.pdb.Namespace, RelaxAnnotation+"-")
-	why.Remedies = remedy.Of(removeAnnotation)
+	why.Remedies = remedy.List(removeAnnotation)
 	return why
 }
 
@@ -98,7 +98,7 @@ func (e *evaluation) findOverlap() (why report.Why, found bool) {
 			Reason: report.ReasonOverlapping,
 			Message: fmt.Sprintf("pod %s is selected by several budgets (%s), and Kubernetes never evicts such a pod",
 				d.Pod.Name, strings.Join(names, ", ")),
-			Remedies: remedy.Of(remedy.Say("narrow the selectors until one is left").Kubectl(editArgs...)),
+			Remedies: remedy.List(remedy.Advise("narrow the selectors until one is left").Kubectl(editArgs...)),
 		}, true
 	}
 	return report.Why{}, false
@@ -125,12 +125,12 @@ func (e *evaluation) whyLockCannotOpen(lock *safetyLock) (obstacle string, remed
 	lost := e.lostWithOtherNodes()
 	switch {
 	case len(broken) > 0:
-		obstacle = fmt.Sprintf("pods are down elsewhere (%s)", text.Some(broken))
+		obstacle = fmt.Sprintf("pods are down elsewhere (%s)", text.ShortList(broken))
 	case len(lost) > 0:
-		obstacle = fmt.Sprintf("the drain's other nodes take %s down for as long as they are out", text.Some(lost))
-		remedies = remedy.Of(remedy.Say("drain fewer nodes at a time"))
+		obstacle = fmt.Sprintf("the drain's other nodes take %s down for as long as they are out", text.ShortList(lost))
+		remedies = remedy.List(remedy.Advise("drain fewer nodes at a time"))
 	case e.waitsForItself(lock):
-		unreplaced := text.Some(e.unreplacedPods())
+		unreplaced := text.ShortList(e.unreplacedPods())
 		obstacle = fmt.Sprintf("it cannot spare all of %s, which nothing elsewhere will replace", unreplaced)
 	case !lock.perNode && e.isOnlyInstance():
 		obstacle = "there is no second instance"
@@ -146,8 +146,8 @@ func (e *evaluation) decideUnsatisfiable() (report.BudgetAction, report.Why) {
 	case !safe:
 		why = e.why(report.ReasonUnsatisfiable, "%s", e.whyUnsatisfiable())
 		if needsScale(e.pdb) && slices.ContainsFunc(e.pods, cluster.IsLauncher) {
-			edit := remedy.Say(useMinAvailable).Kubectl("edit", "pdb", e.pdb.Name, "-n", e.pdb.Namespace)
-			why.Remedies = remedy.Of(edit)
+			edit := remedy.Advise(useMinAvailable).Kubectl("edit", "pdb", e.pdb.Name, "-n", e.pdb.Namespace)
+			why.Remedies = remedy.List(edit)
 		}
 	case e.drain.Respected.Has(namespacedName(e.pdb)):
 		why.Message += "; the plan said that it would not be opened, and a new run plans afresh"
@@ -218,12 +218,12 @@ func (e *evaluation) whyUnsatisfiable() string {
 	}
 	cause := "it demands " + text.Count(e.desired, "Ready pod")
 	if e.maxReady() > e.desired {
-		cause += ", and nothing elsewhere will replace " + text.Some(e.unreplacedPods())
+		cause += ", and nothing elsewhere will replace " + text.ShortList(e.unreplacedPods())
 	} else {
 		cause += fmt.Sprintf(" and only %d can be Ready", e.maxReady())
 	}
 	if broken := namesOf(e.podsThatAre(podBroken)); len(broken) > 0 {
-		cause += " (not working: " + text.Some(broken) + ")"
+		cause += " (not working: " + text.ShortList(broken) + ")"
 	}
 	cause += e.describeDeadNodes()
 	if len(e.pods) == 1 && usesHostPath(e.pods[0]) {

@@ -25,10 +25,10 @@ type Drain struct {
 	Departures []Departure
 	// Out are all the nodes that the run takes out together, this one included.
 	Out []string
-	// Beside are the nodes that a roll took out before this one, and has not restored yet.
-	Beside []string
-	// Rolled are the nodes that a roll will have restored before it drains this one.
-	Rolled []string
+	// StillOut are the nodes that a roll took out before this one, and has not restored yet.
+	StillOut []string
+	// RestoredFirst are the nodes that a roll will have restored before it drains this one.
+	RestoredFirst []string
 	// Lost has the pods that leave the run's other nodes and are not replaced, with their places in the drain's order.
 	Lost map[types.UID]int
 	// Respected are the budgets that the run has promised not to open.
@@ -37,8 +37,8 @@ type Drain struct {
 	Restarting []*cluster.VM
 	// Fits reports whether a pod that has no node yet could get one.
 	Fits func(*corev1.Pod) bool
-	// NoRoomBeside says why a pod's replacement could not start while the pod runs, or returns "".
-	NoRoomBeside func(*corev1.Pod) string
+	// WhyNoRoomToSurge says why a pod's replacement could not start while the pod runs, or returns "".
+	WhyNoRoomToSurge func(*corev1.Pod) string
 }
 
 // isNamed reports whether the user has named a budget with --relax-pdb.
@@ -47,7 +47,7 @@ func (d *Drain) isNamed(pdb *PDB) bool { return slices.Contains(d.Named, namespa
 // losesBefore reports whether a pod leaves another node of the run, with no replacement, before a departure.
 func (d *Drain) losesBefore(pod *corev1.Pod, departure Departure) bool {
 	order, lost := d.Lost[pod.UID]
-	return lost && order < departure.Turn
+	return lost && order < departure.Order
 }
 
 func namespacedName(pdb *PDB) types.NamespacedName {
@@ -59,13 +59,13 @@ type Departure struct {
 	Pod *corev1.Pod
 	// Replaced is set if a replacement will be created, and has a node to run on.
 	Replaced bool
-	// Turn is its place in the drain's order. A pod goes only when those with a lower number have gone.
-	Turn int
+	// Order is its place in the drain's order. A pod goes only when those with a lower number have gone.
+	Order int
 }
 
 // compareDepartures sorts by the drain's order, and within one step of it puts the pods with no replacement last.
 func compareDepartures(a, b Departure) int {
-	return cmp.Or(cmp.Compare(a.Turn, b.Turn), cmp.Compare(a.cost(), b.cost()))
+	return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(a.cost(), b.cost()))
 }
 
 // evictionCost says how much a pod's eviction takes from its budget. The cheapest are evicted first.

@@ -50,7 +50,7 @@ func (e *evaluation) isGone(pod *corev1.Pod) bool {
 	if cluster.Terminating(pod) || e.lostWithEarlierNode(pod) {
 		return true
 	}
-	return cluster.IsLauncher(pod) && e.snapshot.Outgoing(pod)
+	return cluster.IsLauncher(pod) && e.snapshot.IsLosingGuest(pod)
 }
 
 // isBroken reports whether an unready pod crashes, fits no node, or has been unready for too long.
@@ -72,7 +72,7 @@ func (e *evaluation) lostWithEarlierNode(pod *corev1.Pod) bool {
 	if !lost {
 		return false
 	}
-	leavesEarlier := func(d Departure) bool { return d.Turn < order }
+	leavesEarlier := func(d Departure) bool { return d.Order < order }
 	return !slices.ContainsFunc(e.leaving, leavesEarlier)
 }
 
@@ -80,7 +80,7 @@ func (e *evaluation) lostWithEarlierNode(pod *corev1.Pod) bool {
 // the loop even in the moments when the container runs.
 func (e *evaluation) isCrashing(pod *corev1.Pod) bool {
 	const crashLoopRestarts = 3
-	if cluster.Failing(pod) != nil {
+	if cluster.FailingContainer(pod) != nil {
 		return true
 	}
 	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {

@@ -48,7 +48,7 @@ func (s scenario) verdict(t *testing.T) *budget.Verdict {
 		Since:     s.since,
 		Fits:      fits,
 	}
-	drain.NoRoomBeside = func(*corev1.Pod) string { return "" }
+	drain.WhyNoRoomToSurge = func(*corev1.Pod) string { return "" }
 	for _, pod := range snapshot.PodsOn(here) {
 		drain.Departures = append(drain.Departures, budget.Departure{Pod: pod, Replaced: fits(pod)})
 	}

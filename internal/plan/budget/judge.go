@@ -71,9 +71,9 @@ func (x *Index) vouchedBy(node string, pdb *PDB) bool {
 	return undo.VoucherOf(x.snapshot, node).Vouches(pdb)
 }
 
-// Uncountable returns a warning for each budget over a launcher that can never allow a disruption,
+// UncountableWarnings returns a warning for each budget over a launcher that can never allow a disruption,
 // because it needs a replica count and a VMI has none.
-func (x *Index) Uncountable(launcher *corev1.Pod) []string {
+func (x *Index) UncountableWarnings(launcher *corev1.Pod) []string {
 	var warnings []string
 	for _, pdb := range x.budgetsOf(launcher) {
 		if needsScale(pdb) {

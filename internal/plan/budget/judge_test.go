@@ -220,7 +220,7 @@ func TestOpenBudgetOverAnOwnerWithNoScaleKeepsItsVerdict(t *testing.T) {
 	}
 	v := s.want(t, "relax Named")
 
-	v.Opening(v.Queue()[0]).Open(s.pdb)
+	v.ChangeToOpen(v.EvictionOrder()[0]).Open(s.pdb)
 	s.pdb.Status = policyv1.PodDisruptionBudgetStatus{
 		ExpectedPods:       2,
 		CurrentHealthy:     2,
@@ -240,7 +240,7 @@ func TestStrandedPodWaitsOnlyIfItWouldShutTheBudget(t *testing.T) {
 		s.pdb.Spec.MinAvailable.IntVal = least
 		s.pdb.Status.DisruptionsAllowed = 3 - least
 		v := s.verdict(t)
-		if last := v.Queue()[1]; last.Name != "a" || v.Admits(last, nil) != want {
+		if last := v.EvictionOrder()[1]; last.Name != "a" || v.Admits(last, nil) != want {
 			t.Errorf("with minAvailable %d, the last pod is %s, and admitting it is %v",
 				least, last.Name, v.Admits(last, nil))
 		}

@@ -161,7 +161,7 @@ func (e *evaluation) brokenElsewhere(lock *safetyLock) []string {
 			continue
 		}
 		node := pod.Spec.NodeName
-		dueToThisRun := node == e.drain.Node || e.isReplacement(pod) || slices.Contains(e.drain.Rolled, node)
+		dueToThisRun := node == e.drain.Node || e.isReplacement(pod) || slices.Contains(e.drain.RestoredFirst, node)
 		if !dueToThisRun {
 			names = append(names, pod.Name)
 		}
@@ -181,7 +181,7 @@ func (e *evaluation) waitsForItself(lock *safetyLock) bool {
 // last of this node's goes. OSDs of one failure domain do not count, since Rook lets them go together.
 func (e *evaluation) lostWithOtherNodes() []string {
 	if isOSD(e.leaving[0].Pod) {
-		nodesOut := slices.Concat(e.drain.Out, e.drain.Beside)
+		nodesOut := slices.Concat(e.drain.Out, e.drain.StillOut)
 		if e.mayShareFailureDomain(e.pdb.Namespace, nodesOut...) {
 			return nil
 		}

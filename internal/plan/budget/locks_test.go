@@ -105,7 +105,7 @@ func TestWhatManagesABudget(t *testing.T) {
 			}
 		},
 	} {
-		if got := budget.Keeper(fixture.Budget("web", option), "self"); got != want {
+		if got := budget.ManagerOf(fixture.Budget("web", option), "self"); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

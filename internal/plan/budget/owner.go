@@ -9,9 +9,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// Keeper names whatever manages a budget, and so is likely to revert an edit: its controller, a GitOps
+// ManagerOf names whatever manages a budget, and so is likely to revert an edit: its controller, a GitOps
 // tool, or its last editor. self is the name of our own field manager.
-func Keeper(pdb *PDB, self string) string {
+func ManagerOf(pdb *PDB, self string) string {
 	if owner := metav1.GetControllerOfNoCopy(pdb); owner != nil {
 		return "the operator of " + owner.Kind + " " + owner.Name
 	}

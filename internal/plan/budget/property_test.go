@@ -110,7 +110,7 @@ func TestRespectMeansThatEveryPodGetsOut(t *testing.T) {
 		if (v.Action == report.BudgetRespect) != m.canEmpty() {
 			t.Fatalf("seed %d: %v: the verdict is %s (%s)", seed, m, v.Action, v.Message)
 		}
-		for _, pod := range v.Queue() {
+		for _, pod := range v.EvictionOrder() {
 			if v.Action == report.BudgetRespect && !m.accepts(pod) {
 				t.Fatalf("seed %d: %v: the queue stops at %s", seed, m, pod.Name)
 			}
@@ -125,12 +125,12 @@ func TestOpeningAllowsOneDisruptionAndClosesExactly(t *testing.T) {
 		m.options = naming("web")
 		v := m.verdict(t)
 		original := m.pdb.DeepCopy()
-		pod := v.Queue()[0]
+		pod := v.EvictionOrder()[0]
 		if m.accepts(pod) {
 			continue
 		}
 		desired := m.desired()
-		record := v.Opening(pod)
+		record := v.ChangeToOpen(pod)
 		record.Open(m.pdb)
 		switch {
 		case !m.accepts(pod):

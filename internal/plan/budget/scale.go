@@ -21,7 +21,7 @@ func (x *Index) HasAllWantedPods(pdb *PDB) bool {
 	if !found || hasUnknownOwner {
 		return false
 	}
-	return Counted(pdb) && int(pdb.Status.CurrentHealthy) >= wanted
+	return StatusIsCurrent(pdb) && int(pdb.Status.CurrentHealthy) >= wanted
 }
 
 // wantedPods adds up the replicas of the workloads and VMs whose template a budget selects, and

@@ -90,7 +90,7 @@ func isLeader(s *cluster.Snapshot, pod *corev1.Pod) bool {
 	}
 	holdsLease := func(lease *coordinationv1.Lease) bool { return namesPod(ptr.Deref(lease.Spec.HolderIdentity, "")) }
 	holdsConfigMap := func(cm *corev1.ConfigMap) bool {
-		if election, found := cluster.Election(cm); found {
+		if election, found := cluster.LeaderElection(cm); found {
 			return namesPod(election.HolderIdentity)
 		}
 		isPod := func(owner metav1.OwnerReference) bool { return owner.UID == pod.UID }

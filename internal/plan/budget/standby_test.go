@@ -91,7 +91,7 @@ func TestActivePodAwaitsARunningStandby(t *testing.T) {
 	for phase, wantWait := range map[corev1.PodPhase]bool{corev1.PodPending: true, corev1.PodRunning: false} {
 		v := standbyScenario(peer(createdAt(fixture.Now()), fixture.Phase(phase)), leaseHeldBy("a")).
 			want(t, "relax ActiveStandby")
-		if awaited := v.Awaits(v.Queue()[0]); (awaited != "") != wantWait {
+		if awaited := v.AwaitedBeforeOpening(v.EvictionOrder()[0]); (awaited != "") != wantWait {
 			t.Errorf("with a %s standby, it awaits %q", phase, awaited)
 		}
 	}

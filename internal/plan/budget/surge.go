@@ -33,11 +33,11 @@ func (e *evaluation) preferSurge(action report.BudgetAction, why report.Why) (re
 		return report.BudgetSurge, e.why(why.Reason, surgeMessage)
 	}
 	if action == report.BudgetBlocked {
-		addSurge := remedy.Say("to start the replacement first, with no downtime").With("--surge")
+		addSurge := remedy.Advise("to start the replacement first, with no downtime").WithFlags("--surge")
 		why.Remedies = remedy.Append(why.Remedies, addSurge)
 	} else {
 		// A plan that can go ahead does not depend on its command line, so the flag is given in words.
-		why.Remedies = remedy.Of(remedy.Say("add --surge to start the replacement first, with no downtime"))
+		why.Remedies = remedy.List(remedy.Advise("add --surge to start the replacement first, with no downtime"))
 	}
 	return action, why
 }
@@ -60,7 +60,7 @@ func (e *evaluation) whyCannotSurge() string {
 		if !d.Replaced {
 			return "no other node can take it"
 		}
-		if obstacle := e.drain.NoRoomBeside(d.Pod); obstacle != "" && !e.surgedPodIsTerminating() {
+		if obstacle := e.drain.WhyNoRoomToSurge(d.Pod); obstacle != "" && !e.surgedPodIsTerminating() {
 			return obstacle
 		}
 	}
@@ -160,8 +160,8 @@ type Surge struct {
 	Replaced bool
 	// Starting is a replacement that is not yet available, or nil. A healthy one is preferred.
 	Starting *corev1.Pod
-	// Sick is set if that replacement crashes, fits no node, or has been unready for long.
-	Sick bool
+	// Broken is set if that replacement crashes, fits no node, or has been unready for long.
+	Broken bool
 }
 
 // SurgeOf says how far the replacement of a surged pod has got. It counts the pods of all the
@@ -178,9 +178,9 @@ func (v *Verdict) SurgeOf(pod *corev1.Pod, record *undo.Pod) Surge {
 		switch {
 		case e.isAvailable(replica, deployment):
 			available++
-		case surge.Starting == nil || surge.Sick:
+		case surge.Starting == nil || surge.Broken:
 			surge.Starting = replica
-			surge.Sick = e.healthOf(replica) == podBroken
+			surge.Broken = e.healthOf(replica) == podBroken
 		}
 	}
 	surge.Replaced = available >= ptr.Deref(deployment.Spec.Replicas, 1)

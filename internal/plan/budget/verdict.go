@@ -28,9 +28,9 @@ type Verdict struct {
 	evaluation *evaluation
 }
 
-// Queue returns the leaving pods in the order that gets them all through: those that have been
+// EvictionOrder returns the leaving pods in the order that gets them all through: those that have been
 // surged, the unready ones, those that will be replaced, and last those that will not.
-func (v *Verdict) Queue() []*corev1.Pod {
+func (v *Verdict) EvictionOrder() []*corev1.Pod {
 	cost := func(d Departure) evictionCost {
 		switch {
 		case undo.Surged(v.evaluation.snapshot, d.Pod):
@@ -49,8 +49,8 @@ func (v *Verdict) Queue() []*corev1.Pod {
 	return pods
 }
 
-// Unseen counts the budget's pods that have been evicted, but that the snapshot still shows as Ready.
-func (v *Verdict) Unseen(evicted sets.Set[types.UID]) int {
+// EvictedButStillReady counts the budget's pods that have been evicted, but that the snapshot still shows as Ready.
+func (v *Verdict) EvictedButStillReady(evicted sets.Set[types.UID]) int {
 	count := 0
 	for _, pod := range v.evaluation.podsThatAre(podReady) {
 		if evicted.Has(pod.UID) {
@@ -67,8 +67,8 @@ func (v *Verdict) Admits(pod *corev1.Pod, evicted sets.Set[types.UID]) bool {
 	}
 	// The budget's status and our own count each lag behind. Asking only when they agree saves refusals.
 	e := v.evaluation
-	stillCounted := v.Unseen(evicted)
-	statusAllows := Counted(v.PDB) && int(v.PDB.Status.DisruptionsAllowed) > stillCounted
+	stillCounted := v.EvictedButStillReady(evicted)
+	statusAllows := StatusIsCurrent(v.PDB) && int(v.PDB.Status.DisruptionsAllowed) > stillCounted
 	ownCountAllows := e.readyCount-stillCounted > e.desired
 	if !statusAllows || !ownCountAllows {
 		return false
@@ -94,7 +94,7 @@ func (e *evaluation) mustWaitForReplacedPods(pod *corev1.Pod) bool {
 	if own.Replaced {
 		return false
 	}
-	return slices.ContainsFunc(e.leaving, func(d Departure) bool { return d.Replaced && d.Turn == own.Turn })
+	return slices.ContainsFunc(e.leaving, func(d Departure) bool { return d.Replaced && d.Order == own.Order })
 }
 
 // Covers reports whether a pod is one of the leaving pods that the budget selects.
@@ -102,17 +102,17 @@ func (v *Verdict) Covers(pod *corev1.Pod) bool {
 	return pod.Namespace == v.Namespace && slices.Contains(v.Pods, pod.Name)
 }
 
-// Counted reports whether the disruption controller has computed a budget's status from its present spec.
-func Counted(pdb *PDB) bool { return pdb.Status.ObservedGeneration >= pdb.Generation }
+// StatusIsCurrent reports whether the disruption controller has computed a budget's status from its present spec.
+func StatusIsCurrent(pdb *PDB) bool { return pdb.Status.ObservedGeneration >= pdb.Generation }
 
 // Healthy reports whether a budget has the Ready pods that it demands.
 func Healthy(pdb *PDB) bool {
-	return Counted(pdb) && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
+	return StatusIsCurrent(pdb) && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
 }
 
-// Awaits says what has to happen before the budget is opened for a pod, or returns "" if nothing has.
+// AwaitedBeforeOpening says what has to happen before the budget is opened for a pod, or returns "" if nothing has.
 // The words follow "waiting for".
-func (v *Verdict) Awaits(pod *corev1.Pod) string {
+func (v *Verdict) AwaitedBeforeOpening(pod *corev1.Pod) string {
 	e := v.evaluation
 	if !cluster.Ready(pod) {
 		return ""
@@ -126,8 +126,8 @@ func (v *Verdict) Awaits(pod *corev1.Pod) string {
 	return ""
 }
 
-// Standing says why a pod under the budget cannot go right now.
-func (v *Verdict) Standing() report.Why {
+// WhyPodsWait says why a pod under the budget cannot go right now.
+func (v *Verdict) WhyPodsWait() report.Why {
 	if v.Action == report.BudgetWait || v.Action == report.BudgetBlocked {
 		why := v.Why
 		why.Message = fmt.Sprintf("budget %s, %s", v.Name, why.Message)
@@ -136,17 +136,17 @@ func (v *Verdict) Standing() report.Why {
 	why := report.Why{
 		Reason:   report.ReasonBudgetShut,
 		Message:  fmt.Sprintf("budget %s needs more than %s", v.Name, text.Count(v.evaluation.desired, "Ready pod")),
-		Remedies: remedy.Of(remedy.Describe("pdb", v.Namespace, v.Name)),
+		Remedies: remedy.List(remedy.KubectlDescribe("pdb", v.Namespace, v.Name)),
 	}
 	if names := namesOf(v.evaluation.podsThatAre(podStarting)); len(names) > 0 {
-		why.Message += "; starting: " + text.Some(names)
+		why.Message += "; starting: " + text.ShortList(names)
 	}
 	why.Message += v.evaluation.describeDeadNodes()
 	return why
 }
 
-// Opening returns the least change to the budget that lets one pod go, as a record that can undo it.
-func (v *Verdict) Opening(pod *corev1.Pod) *undo.Budget {
+// ChangeToOpen returns the least change to the budget that lets one pod go, as a record that can undo it.
+func (v *Verdict) ChangeToOpen(pod *corev1.Pod) *undo.Budget {
 	e := v.evaluation
 	record := &undo.Budget{Header: undo.For(e.drain.Node), Pod: pod.Name}
 	if !cluster.Ready(pod) {
@@ -168,9 +168,9 @@ func (v *Verdict) Opening(pod *corev1.Pod) *undo.Budget {
 	return record
 }
 
-// Spare reports whether the budget has a Ready pod to spare, so that it will let
+// HasPodToSpare reports whether the budget has a Ready pod to spare, so that it will let
 // one go by itself as soon as its status has caught up.
-func (v *Verdict) Spare() bool {
+func (v *Verdict) HasPodToSpare() bool {
 	return v.evaluation.uncountable == "" && v.evaluation.readyCount > v.evaluation.desired
 }
 

@@ -35,8 +35,8 @@ func (r Range) Plus(other Range) Range {
 	return Range{r[likely] + other[likely], r[best] + other[best], r[worst] + other[worst]}
 }
 
-// Beside returns the longer of two times in each case, which is the time of two things at once.
-func (r Range) Beside(other Range) Range {
+// Max returns the longer of two times in each case, which is the time of two things at once.
+func (r Range) Max(other Range) Range {
 	return Range{max(r[likely], other[likely]), max(r[best], other[best]), max(r[worst], other[worst])}
 }
 
@@ -59,7 +59,7 @@ func Exactly(seconds float64) Range { return Range{seconds, seconds, seconds} }
 func (r Range) After(elapsed float64) Range {
 	const leastShareLeft = 0.05
 	left := r.Minus(Exactly(elapsed))
-	return left.Beside(r.Times(leastShareLeft))
+	return left.Max(r.Times(leastShareLeft))
 }
 
 // Capped returns the time with each case cut down to that of a limit.

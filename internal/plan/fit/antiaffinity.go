@@ -112,7 +112,7 @@ func othersAntiAffinityRejection(domain string) rejection {
 		reason:   report.ReasonPodAntiAffinity,
 		aboutPod: "is kept out by the anti-affinity of a pod in the same " + domain,
 		remedy: func(node string) remedy.Remedy {
-			return remedy.Say("move the pod whose anti-affinity keeps it off %s, or add a %s", node, domain)
+			return remedy.Advise("move the pod whose anti-affinity keeps it off %s, or add a %s", node, domain)
 		},
 	}
 }

@@ -161,7 +161,7 @@ func attachLimitRejection(driver string, volumes int64, kind shortageKind) rejec
 		r.aboutNode = "is too near its attach limit"
 		r.aboutNodes = "are too near their attach limit"
 		r.remedy = func(node string) remedy.Remedy {
-			return remedy.Say("move pods with volumes of %s off %s, or add a node", name, node)
+			return remedy.Advise("move pods with volumes of %s off %s, or add a node", name, node)
 		}
 		return r
 	}

@@ -50,7 +50,7 @@ func forecastDrain(s *cluster.Snapshot, m *fit.Model, nodes ...string) {
 		for _, vmi := range s.VMIsOn(node) {
 			requests = append(requests, fit.Request{
 				Prediction: launcher.MigrationTarget(s, vmi),
-				Leaves:     s.Launcher(vmi),
+				SourcePod:  s.Launcher(vmi),
 			})
 		}
 	}
@@ -59,7 +59,7 @@ func forecastDrain(s *cluster.Snapshot, m *fit.Model, nodes ...string) {
 		for _, pod := range s.PodsOn(node) {
 			if !cluster.IsLauncher(pod) && !cluster.ControlledBy(pod, cluster.KindDaemonSet) {
 				f.Remove(pod)
-				next := fit.Replacement(s, pod)
+				next := fit.PredictReplacement(s, pod)
 				f.Assume(next.Pod, f.Try(fit.Request{Prediction: next}).Node)
 			}
 		}

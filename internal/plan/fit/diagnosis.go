@@ -100,7 +100,7 @@ func (d *diagnosis) explain(it *item) Placement {
 // explainCrowded is for an item that would fit alone. It gives each node's reason once the others are placed.
 func (d *diagnosis) explainCrowded(it *item) Placement {
 	pending := *it.pendingPod
-	pending.source = d.afterPlan.placedPodFor(pending.Leaves)
+	pending.source = d.afterPlan.placedPodFor(pending.SourcePod)
 	placement := Placement{Crowded: true}
 	afterPlan := d.afterPlan.newPackerFor(&pending, assumptions{})
 	placement.Rejected, placement.Remedy = explainRejections(afterPlan.explainerFor(0))

@@ -114,7 +114,7 @@ func (e explainer) checkTargetSelector(n int) (r rejection, rejected bool) {
 	}
 	return rejection{
 		reason:   report.ReasonTargetSelector,
-		aboutPod: "outside the target selector " + e.item.Only.String(),
+		aboutPod: "outside the target selector " + e.item.TargetSelector.String(),
 		remedy:   fixedRemedy("widen --target-selector"),
 	}, true
 }
@@ -134,7 +134,7 @@ func (e explainer) checkReady(n int) (r rejection, rejected bool) {
 		reason:   report.ReasonNodeNotReady,
 		aboutPod: "not Ready",
 		remedy: func(node string) remedy.Remedy {
-			return remedy.Say("bring %s back", node).Kubectl("describe", "node", node)
+			return remedy.Advise("bring %s back", node).Kubectl("describe", "node", node)
 		},
 	}, true
 }
@@ -149,7 +149,7 @@ func (e explainer) checkPausedGuest(n int) (r rejection, rejected bool) {
 		reason:   report.ReasonGuestPaused,
 		aboutPod: "an I/O error paused VM " + guest + " as it arrived there",
 		remedy: func(node string) remedy.Remedy {
-			return remedy.Say("mend the storage on %s, and then unpause or stop VM %s", node, guest)
+			return remedy.Advise("mend the storage on %s, and then unpause or stop VM %s", node, guest)
 		},
 	}, true
 }
@@ -234,7 +234,7 @@ func (e explainer) checkCordon(n int) (r rejection, rejected bool) {
 			reason:   report.ReasonInMaintenance,
 			aboutPod: "in maintenance",
 			remedy: func(node string) remedy.Remedy {
-				return remedy.Say("wait until the maintenance of %s has ended", node)
+				return remedy.Advise("wait until the maintenance of %s has ended", node)
 			},
 		}, true
 	case e.item.filter.blockedByCordon(n, state):
@@ -253,7 +253,7 @@ func (e explainer) checkCordon(n int) (r rejection, rejected bool) {
 func explainRejections(explainers ...explainer) ([]report.Rejection, remedy.Remedy) {
 	rejecting := findRejectingNodes(explainers)
 	if len(rejecting) == 0 {
-		return nil, remedy.Say("add a node: the cluster has no other")
+		return nil, remedy.Advise("add a node: the cluster has no other")
 	}
 	groups := groupByMessage(rejecting)
 	return groups, easiestRemedy(rejecting)

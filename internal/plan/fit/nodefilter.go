@@ -64,7 +64,7 @@ func newNodeFilter(nodes []*corev1.Node, pod *corev1.Pod, vendor string) *nodeFi
 	for n, node := range nodes {
 		match := nodeMatch{untoleratedTaints: findUntoleratedTaints(pod, node), selected: matchesNode(required, node)}
 		if !match.selected && hertz > 0 {
-			match.awaitsTSCLabel = cluster.TSCOf(node).Serves(hertz) && matchesNode(requiredButTSC, node)
+			match.awaitsTSCLabel = cluster.TSCOf(node).Supports(hertz) && matchesNode(requiredButTSC, node)
 		}
 		if vendor != "" {
 			nodeVendor := cluster.CPUVendor(node.Labels)

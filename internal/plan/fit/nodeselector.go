@@ -63,7 +63,7 @@ func virtHandlerRejection() rejection {
 		aboutNodes: "are not labelled " + virtv1.NodeSchedulable + "=true",
 		remedy: func(node string) remedy.Remedy {
 			onNode := "spec.nodeName=" + node
-			return remedy.Say("check virt-handler").
+			return remedy.Advise("check virt-handler").
 				Kubectl("get", "pods", "-A", "-l", "kubevirt.io=virt-handler", "--field-selector", onNode)
 		},
 	}
@@ -112,7 +112,7 @@ func namesAfterPrefix(keys []string, prefix string) string {
 			names = append(names, name)
 		}
 	}
-	return text.Some(names)
+	return text.ShortList(names)
 }
 
 // unsupportedRejection explains a node that does not support something that a VM needs.

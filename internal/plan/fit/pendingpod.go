@@ -43,13 +43,13 @@ func (f *Forecast) newPendingPod(r Request) *pendingPod {
 		placedPod:  m.newPredictedPod(r.Pod),
 		filter:     m.filterFor(r.Prediction),
 		volumes:    m.topologyVolumes(r.Prediction),
-		source:     f.placedPodFor(r.Leaves),
+		source:     f.placedPodFor(r.SourcePod),
 		originNode: m.nodeNamed(r.From),
-		migrates:   r.Leaves != nil || r.Live,
+		migrates:   r.SourcePod != nil || r.IsMigrationTarget,
 		tiers:      m.nodeTiers(r.Prefer, r.Avoid),
 	}
-	if r.Leaves != nil {
-		pending.originNode = m.nodeNamed(r.Leaves.Spec.NodeName)
+	if r.SourcePod != nil {
+		pending.originNode = m.nodeNamed(r.SourcePod.Spec.NodeName)
 	}
 	m.addVolumeNeeds(pending)
 	pending.memory = amounts(pending.needs).of(corev1.ResourceMemory)
@@ -126,7 +126,7 @@ func (p *pendingPod) fitsButForHiddenVolumes(free resourceRow) bool {
 
 // matchesTargetSelector reports whether the request's selector, if it has one, allows node n.
 func (f *Forecast) matchesTargetSelector(pending *pendingPod, n int) bool {
-	return pending.Only == nil || pending.Only.Matches(labels.Set(f.model.nodes[n].Labels))
+	return pending.TargetSelector == nil || pending.TargetSelector.Matches(labels.Set(f.model.nodes[n].Labels))
 }
 
 // unreachableVolume returns the first of the pod's volumes that node n cannot reach, or nil.
@@ -151,7 +151,7 @@ func (p *pendingPod) customSchedulerMessage() string {
 }
 
 // mayBeSmaller reports whether the pod's size is an estimate that could be too high.
-func (p *pendingPod) mayBeSmaller() bool { return p.Estimate != "" && !p.AtLeast }
+func (p *pendingPod) mayBeSmaller() bool { return p.Estimate != "" && !p.EstimateIsLowerBound }
 
 // uncertaintyOn says why node n, which passes every rule, may still not take a pod. It returns "" if it will.
 func (m *Model) uncertaintyOn(pending *pendingPod, n int) string {

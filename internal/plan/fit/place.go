@@ -15,13 +15,13 @@ type Prediction struct {
 	// Pod shares memory with the snapshot: copy it to change it.
 	Pod *corev1.Pod
 
-	From       string   // the node of its predecessor
-	Live       bool     // it is a migration's target
-	Hotplugged []string // claims that another pod mounts for it
-	Vendor     string   // the CPU vendor that it needs, where KubeVirt does not select that
-	Estimate   string   // why its size is only an estimate, if it is
-	// AtLeast is set if that estimate can only be too low.
-	AtLeast bool
+	From              string   // the node of its predecessor
+	IsMigrationTarget bool     // it is a migration's target
+	Hotplugged        []string // claims that another pod mounts for it
+	Vendor            string   // the CPU vendor that it needs, where KubeVirt does not select that
+	Estimate          string   // why its size is only an estimate, if it is
+	// EstimateIsLowerBound is set if that estimate can only be too low.
+	EstimateIsLowerBound bool
 
 	// Attachment is the pod that mounts the Hotplugged claims on a migration's target node.
 	Attachment *corev1.Pod
@@ -32,11 +32,11 @@ type Prediction struct {
 // Request asks for a node for a predicted pod. Only the Prediction is required.
 type Request struct {
 	Prediction
-	// Leaves is a migration's source pod. It is still there while this request
+	// SourcePod is a migration's source pod. It is still there while this request
 	// is judged, and gone for later ones.
-	Leaves *corev1.Pod
-	// Only selects the nodes that may be used.
-	Only labels.Selector
+	SourcePod *corev1.Pod
+	// TargetSelector selects the nodes that may be used.
+	TargetSelector labels.Selector
 	// Prefer has groups of nodes to use if at all possible, the best first.
 	Prefer [][]string
 	// Avoid names nodes to use only as a last resort. It outranks Prefer.
@@ -114,7 +114,7 @@ func (f *Forecast) placementOn(pending *pendingPod, n int, steer bool) Placement
 // commit adds a pod to node n, and removes its source pod.
 func (f *Forecast) commit(pending *pendingPod, n int) {
 	f.add(pending.placedPod, n)
-	f.Remove(pending.Leaves)
+	f.Remove(pending.SourcePod)
 }
 
 // Try answers one request as Place would, but faster, and leaves the forecast as it is.

@@ -124,7 +124,8 @@ func TestPlace(t *testing.T) {
 		},
 		"only": {
 			vmsOfGiB(2), spareNodes(2, "256Gi"),
-			func(r *fit.Request) { r.Only = labels.SelectorFromSet(labels.Set{host: "n3"}) }, []string{"n3 steered"},
+			func(r *fit.Request) { r.TargetSelector = labels.SelectorFromSet(labels.Set{host: "n3"}) },
+			[]string{"n3 steered"},
 		},
 		"prefer": {
 			vmsOfGiB(2),
@@ -220,7 +221,7 @@ func TestCrowdedIsExplained(t *testing.T) {
 	equal(t, messages(got), []string{
 		"n2 InsufficientMemory: needs 20.3 GiB of memory; n2 has less free", "n3 Cordoned: cordoned",
 	})
-	equal(t, remedy.Invocation{}.Text(remedy.Of(got.Remedy)), "kubectl uncordon n3")
+	equal(t, remedy.Invocation{}.Text(remedy.List(got.Remedy)), "kubectl uncordon n3")
 }
 
 func TestScenario(t *testing.T) {

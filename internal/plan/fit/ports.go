@@ -78,7 +78,7 @@ func (p hostPort) rejection() rejection {
 		aboutNode:  "has it in use",
 		aboutNodes: "have it in use",
 		remedy: func(node string) remedy.Remedy {
-			return remedy.Say("free host port %d on %s, or add a node", p.port, node)
+			return remedy.Advise("free host port %d on %s, or add a node", p.port, node)
 		},
 	}
 }

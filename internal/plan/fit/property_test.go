@@ -61,7 +61,10 @@ func randomDrain(seed uint64) smallDrain {
 	}
 	p := smallDrain{snapshot: fx.Snapshot(all...)}
 	for _, pod := range sources {
-		p.requests = append(p.requests, fit.Request{Prediction: fit.Replacement(p.snapshot, pod), Leaves: pod})
+		p.requests = append(p.requests, fit.Request{
+			Prediction: fit.PredictReplacement(p.snapshot, pod),
+			SourcePod:  pod,
+		})
 	}
 	return p
 }
@@ -70,7 +73,7 @@ func randomDrain(seed uint64) smallDrain {
 func (p smallDrain) nodesThatFit(f *fit.Forecast, r fit.Request) []string {
 	var nodes []string
 	for _, node := range p.snapshot.Nodes[1:] {
-		r.Only = labels.SelectorFromSet(labels.Set{host: node.Name})
+		r.TargetSelector = labels.SelectorFromSet(labels.Set{host: node.Name})
 		if f.Try(r).Node != "" {
 			nodes = append(nodes, node.Name)
 		}
@@ -82,7 +85,7 @@ func (p smallDrain) nodesThatFit(f *fit.Forecast, r fit.Request) []string {
 func afterMove(f *fit.Forecast, r fit.Request, node string) *fit.Forecast {
 	f = f.Fork()
 	f.Assume(r.Pod, node)
-	f.Remove(r.Leaves)
+	f.Remove(r.SourcePod)
 	return f
 }
 

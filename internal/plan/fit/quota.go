@@ -15,13 +15,13 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 )
 
-// Quota checks some migration targets, all of one namespace, against what is left of its ResourceQuotas.
+// CheckQuota checks some migration targets, all of one namespace, against what is left of its ResourceQuotas.
 // A target is charged for its attachment pod and its copied claim too.
 //
 // refusals says, for each target that does not fit even alone, why not. The words follow "its pod".
 // atOnce is how many of the others fit at the same time, whichever of them are picked. It is
 // len(targets) if quota is no limit, and 0 only if none fits.
-func Quota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []string) {
+func CheckQuota(s *cluster.Snapshot, targets []Prediction) (atOnce int, refusals []string) {
 	refusals = make([]string, len(targets))
 	if len(targets) == 0 {
 		return 0, refusals

@@ -66,7 +66,7 @@ func TestQuota(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			atOnce, refusals := fit.Quota(fx.Snapshot(tt.quota), targets)
+			atOnce, refusals := fit.CheckQuota(fx.Snapshot(tt.quota), targets)
 			equal(t, atOnce, tt.atOnce)
 			equal(t, refusals[0]+refusals[2], "")
 			contains(t, refusals[1], tt.largeRefused)

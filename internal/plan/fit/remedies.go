@@ -15,7 +15,7 @@ type remedyFunc func(node string) remedy.Remedy
 
 // fixedRemedy returns a remedy that is the same for every node.
 func fixedRemedy(format string, args ...any) remedyFunc {
-	return func(string) remedy.Remedy { return remedy.Say(format, args...) }
+	return func(string) remedy.Remedy { return remedy.Advise(format, args...) }
 }
 
 // safeNameOr returns a word that a VM's owner chose if it is a valid Kubernetes name, and otherwise
@@ -36,7 +36,7 @@ func labelNodeRemedy(advice, key, value string, flags ...string) remedyFunc {
 	}
 	return func(node string) remedy.Remedy {
 		args := append([]string{"label", "node", node, key + "=" + value}, flags...)
-		return remedy.Say("%s", advice).Kubectl(args...)
+		return remedy.Advise("%s", advice).Kubectl(args...)
 	}
 }
 
@@ -65,7 +65,7 @@ func easiestRemedy(rejecting []rejectingNode) remedy.Remedy {
 	for i, r := range best {
 		remedies[i] = r.remedy(bestNode)
 	}
-	return remedy.Together(remedies...)
+	return remedy.Combine(remedies...)
 }
 
 // noEasierNodeLeft reports whether the best node so far, whose rejections are given hardest first, is as

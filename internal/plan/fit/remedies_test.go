@@ -76,7 +76,7 @@ func TestOnlyARemedyThatCanWorkIsOffered(t *testing.T) {
 			guest := fx.VM("vm", "n1", fx.LikePod(fx.Selects(tt.selector...)))
 			s := fx.Snapshot(append(tt.others, fx.Node("n1"), guest)...)
 			got := drain(s).Try(migrations(s, guest)[0])
-			equal(t, remedy.Invocation{}.Text(remedy.Of(got.Remedy)), tt.want)
+			equal(t, remedy.Invocation{}.Text(remedy.List(got.Remedy)), tt.want)
 		})
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// Replacement predicts the pod that a controller would create for an evicted one.
+// PredictReplacement predicts the pod that a controller would create for an evicted one.
 // It starts from the pod and not from a template, to keep what admission added.
-func Replacement(s *cluster.Snapshot, pod *corev1.Pod) Prediction {
+func PredictReplacement(s *cluster.Snapshot, pod *corev1.Pod) Prediction {
 	next := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:       pod.Namespace,

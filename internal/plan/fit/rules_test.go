@@ -186,7 +186,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 			got := drain(s).Try(migrations(s, tt.guest)[0])
 			equal(t, outcome(got), "blocked")
 			equal(t, messages(got), tt.want)
-			contains(t, remedy.Invocation{}.Text(remedy.Of(got.Remedy)), tt.remedy)
+			contains(t, remedy.Invocation{}.Text(remedy.List(got.Remedy)), tt.remedy)
 		})
 	}
 }
@@ -286,7 +286,7 @@ func drain(s *cluster.Snapshot) *fit.Forecast {
 func migrations(s *cluster.Snapshot, guests ...*fx.Guest) []fit.Request {
 	var requests []fit.Request
 	for _, g := range guests {
-		requests = append(requests, fit.Request{Prediction: launcher.MigrationTarget(s, g.VMI), Leaves: g.Launcher})
+		requests = append(requests, fit.Request{Prediction: launcher.MigrationTarget(s, g.VMI), SourcePod: g.Launcher})
 	}
 	return requests
 }
@@ -333,7 +333,7 @@ func TestReplacement(t *testing.T) {
 	pod.OwnerReferences = fx.Controller("apps/v1", cluster.KindReplicaSet, set)
 	try := func() fit.Placement {
 		s := fx.Snapshot(fx.Node("n1"), fx.Node("n2"), set, pod)
-		return drain(s).Try(fit.Request{Prediction: fit.Replacement(s, pod)})
+		return drain(s).Try(fit.Request{Prediction: fit.PredictReplacement(s, pod)})
 	}
 	equal(t, try(), fit.Placement{Node: "n2"})
 

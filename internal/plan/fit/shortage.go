@@ -69,7 +69,7 @@ func shortageRejection(need resourceNeed, kind shortageKind) rejection {
 		r.aboutNode = "has less free"
 		r.aboutNodes = "have less free"
 		r.remedy = func(node string) remedy.Remedy {
-			return remedy.Say("free up %s on %s, or add a node that has enough", name, node)
+			return remedy.Advise("free up %s on %s, or add a node that has enough", name, node)
 		}
 	case shortageTooSmall:
 		r.aboutNode = "has less even when empty"
@@ -109,9 +109,9 @@ func podLimitRejection(kind shortageKind) rejection {
 		aboutNodes: "are at their limit",
 		remedy: func(node string) remedy.Remedy {
 			if kind == shortageInUse {
-				return remedy.Say("move pods off %s, or raise its kubelet's maxPods", node)
+				return remedy.Advise("move pods off %s, or raise its kubelet's maxPods", node)
 			}
-			return remedy.Say("raise the maxPods of the kubelet on %s", node)
+			return remedy.Advise("raise the maxPods of the kubelet on %s", node)
 		},
 	}
 }

@@ -74,10 +74,10 @@ func taintRejection(taint *corev1.Taint) rejection {
 		aboutPod: "does not tolerate the taint " + taint.ToString(),
 		remedy: func(node string) remedy.Remedy {
 			if isConditionTaint(taint) {
-				return remedy.Say("mend the condition for which Kubernetes has tainted %s", node).
+				return remedy.Advise("mend the condition for which Kubernetes has tainted %s", node).
 					Kubectl("describe", "node", node)
 			}
-			return remedy.Say("add a toleration, or remove the taint").
+			return remedy.Advise("add a toleration, or remove the taint").
 				Kubectl("taint", "node", node, taint.ToString()+"-")
 		},
 	}

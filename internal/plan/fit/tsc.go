@@ -46,10 +46,10 @@ func tscMismatch(hertz int64, node *corev1.Node) rejection {
 	switch {
 	case tsc.Hertz == 0:
 		actual = "no known frequency"
-	case tsc.Serves(hertz):
+	case tsc.Supports(hertz):
 		actual = "yet to be labelled for it by virt-controller"
 		r.remedy = func(node string) remedy.Remedy {
-			return remedy.Say("wait half a minute for virt-controller to label %s", node)
+			return remedy.Advise("wait half a minute for virt-controller to label %s", node)
 		}
 	case tsc.Scalable:
 		actual = formatHertz(tsc.Hertz) + " and can only scale down"

@@ -19,8 +19,8 @@ type Refusal struct {
 	// Text is a whole clause.
 	Text   string
 	Remedy remedy.Remedy
-	// Passing is set if the cause is an outage, and so is likely to end by itself.
-	Passing bool
+	// Temporary is set if the cause is an outage, and so is likely to end by itself.
+	Temporary bool
 }
 
 // BootRefusal says why KubeVirt or the API server would refuse the pod of a VM's next boot, or returns nil. vm
@@ -40,14 +40,14 @@ func BootRefusal(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) *Refusal
 	switch {
 	case strings.Contains(answer, "failed calling webhook"):
 		return &Refusal{
-			Text:    "no pod can be created for it just now: " + answer,
-			Remedy:  remedy.Say("get that webhook to answer"),
-			Passing: true,
+			Text:      "no pod can be created for it just now: " + answer,
+			Remedy:    remedy.Advise("get that webhook to answer"),
+			Temporary: true,
 		}
 	case answer != "":
 		return &Refusal{
 			Text:   "the API server refuses its next pod: " + answer,
-			Remedy: remedy.Say("change the VM, or the rule that refuses it"),
+			Remedy: remedy.Advise("change the VM, or the rule that refuses it"),
 		}
 	}
 	return nil
@@ -81,7 +81,7 @@ func (r *renderer) deviceRefusal() *Refusal {
 	}
 	return &Refusal{
 		Text:   fmt.Sprintf("its device %s is not in KubeVirt's permittedHostDevices", name),
-		Remedy: remedy.Say("permit the device in the KubeVirt object, or take it out of the VM"),
+		Remedy: remedy.Advise("permit the device in the KubeVirt object, or take it out of the VM"),
 	}
 }
 
@@ -190,6 +190,6 @@ func (r *renderer) podSecurityRefusal() *Refusal {
 	return &Refusal{
 		Text: fmt.Sprintf("its namespace enforces the Pod Security level %s, which refuses its next pod (%s)",
 			effective.Enforce.Level, result.ForbiddenReason()),
-		Remedy: remedy.Say("lower the level in the namespace's label %s", api.EnforceLevelLabel),
+		Remedy: remedy.Advise("lower the level in the namespace's label %s", api.EnforceLevelLabel),
 	}
 }

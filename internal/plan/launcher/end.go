@@ -80,14 +80,15 @@ func ExitingOf(s *cluster.Snapshot, vmi *cluster.VMI) []*corev1.Pod {
 	})
 }
 
-// NotFinalized returns the message for a VMI that is on its target node, though its migration has yet to complete.
-func NotFinalized(vmi *cluster.VMI) string {
+// DescribeNotFinalized returns the message for a VMI that is on its target node, though its migration has yet
+// to complete.
+func DescribeNotFinalized(vmi *cluster.VMI) string {
 	return "it has moved to " + vmi.Status.NodeName + "; waiting for the virt-handler there to complete the migration"
 }
 
 // NoGuestAtEitherEnd reports whether the source pod of a migration has ended, and no guest has been seen on its target.
 func NoGuestAtEitherEnd(s *cluster.Snapshot, vmi *cluster.VMI) bool {
-	if !vmi.IsRunning() || !cluster.InTransit(vmi) {
+	if !vmi.IsRunning() || !cluster.MigrationInProgress(vmi) {
 		return false
 	}
 	if arrived := vmi.Status.MigrationState.TargetNode == vmi.Status.NodeName; arrived {
@@ -105,9 +106,9 @@ func DescribeNoGuest(vmi *cluster.VMI) string {
 	return fmt.Sprintf(format, vmi.Status.NodeName, vmi.Status.MigrationState.TargetNode)
 }
 
-// NotEnded explains a launcher that is still alive after its guest has migrated away. alarm is set if the
+// WhyNotEnded explains a launcher that is still alive after its guest has migrated away. alarm is set if the
 // guest may still run there after SourceGrace, or after the stall timeout if that is less.
-func NotEnded(
+func WhyNotEnded(
 	s *cluster.Snapshot, vmi *cluster.VMI, pod *corev1.Pod, stallTimeout time.Duration,
 ) (why report.Why, alarm bool) {
 	grace := SourceGrace
@@ -117,12 +118,12 @@ func NotEnded(
 	why = report.Why{
 		Reason:   report.ReasonLeaving,
 		Message:  fmt.Sprintf("it runs on %s, but its pod %s has not ended", vmi.Status.NodeName, pod.Name),
-		Remedies: remedy.Of(remedy.Describe("pod", pod.Namespace, pod.Name)),
+		Remedies: remedy.List(remedy.KubectlDescribe("pod", pod.Namespace, pod.Name)),
 	}
 	sidecars, guestMayRun := runningContainers(pod)
 	switch {
-	case cluster.Finalizing(vmi):
-		why.Message = NotFinalized(vmi)
+	case cluster.MigrationFinalizing(vmi):
+		why.Message = DescribeNotFinalized(vmi)
 	case !guestMayRun && len(sidecars) > 0:
 		why.Message += ": only the sidecar " + strings.Join(sidecars, ", ") + " is left in it"
 	case guestMayRun && Lingers(s, vmi, pod, grace):
@@ -131,9 +132,9 @@ func NotEnded(
 		why.Message = fmt.Sprintf("it runs on %s, but its pod %s on %s has not ended either: "+
 			"a second copy of the guest may be writing to its disks",
 			vmi.Status.NodeName, pod.Name, pod.Spec.NodeName)
-		readLogs := remedy.Say("see whether the guest still runs there").
+		readLogs := remedy.Advise("see whether the guest still runs there").
 			Kubectl("logs", pod.Name, "-n", pod.Namespace, "-c", cluster.GuestContainer)
-		why.Remedies = remedy.Of(readLogs)
+		why.Remedies = remedy.List(readLogs)
 	}
 	return why, alarm
 }

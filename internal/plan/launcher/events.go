@@ -20,28 +20,28 @@ type EventSource func(cluster.Object) []corev1.Event
 // NoEvents is the EventSource for a diagnosis from status alone.
 func NoEvents(cluster.Object) []corev1.Event { return nil }
 
-// Failure returns the latest failure that KubeVirt has reported of some objects
+// LatestFailure returns the latest failure that KubeVirt has reported of some objects
 // since a time, or "". That is all there is to go by when no pod is at fault.
-func Failure(since metav1.Time, events EventSource, objects ...cluster.Object) string {
+func LatestFailure(since metav1.Time, events EventSource, objects ...cluster.Object) string {
 	return lastWarning(since, events, objects, func(e *corev1.Event) bool {
 		return strings.HasPrefix(e.Reason, "Failed") || e.Reason == virtv1.SyncFailed.String()
 	})
 }
 
-// AnyWarning returns the latest warning of any kind about some objects since a time, or "". It may have
+// LatestWarning returns the latest warning of any kind about some objects since a time, or "". It may have
 // nothing to do with what has gone wrong.
-func AnyWarning(since metav1.Time, events EventSource, objects ...cluster.Object) string {
+func LatestWarning(since metav1.Time, events EventSource, objects ...cluster.Object) string {
 	return lastWarning(since, events, objects, func(*corev1.Event) bool { return true })
 }
 
-// Overdue returns the latest failure that KubeVirt has reported of some objects since the first was
+// FailureIfOverdue returns the latest failure that KubeVirt has reported of some objects since the first was
 // created, or "". It reads no Events while that object is only a few seconds old.
-func Overdue(s *cluster.Snapshot, events EventSource, objects ...cluster.Object) string {
+func FailureIfOverdue(s *cluster.Snapshot, events EventSource, objects ...cluster.Object) string {
 	created := objects[0].GetCreationTimestamp()
 	if s.Now.Sub(created.Time) < usualStartTime {
 		return ""
 	}
-	return Failure(created, events, objects...)
+	return LatestFailure(created, events, objects...)
 }
 
 // lastWarning returns the reason and message of the latest wanted warning about some objects since a
@@ -57,7 +57,7 @@ func lastWarning(
 		if e.Type != corev1.EventTypeWarning || lastSeen(e).Before(since.Time) {
 			return false
 		}
-		return wanted(e) && !Routine(e.Message)
+		return wanted(e) && !IsRoutineWarning(e.Message)
 	})
 	if last == nil {
 		return ""
@@ -65,9 +65,9 @@ func lastWarning(
 	return joinWithColons(last.Reason, last.Message)
 }
 
-// Routine reports whether a warning of virt-handler's is one that healthy migrations and boots cause too:
+// IsRoutineWarning reports whether a warning of virt-handler's is one that healthy migrations and boots cause too:
 // a launcher has yet to open its socket, or has just closed it.
-func Routine(message string) bool {
+func IsRoutineWarning(message string) bool {
 	return strings.Contains(message, "No command socket found") ||
 		strings.Contains(message, "the client connection is closing")
 }

@@ -24,7 +24,7 @@ func (r *renderer) limitRangeRefusal() *Refusal {
 			if violation := size.violation(limits, defaultApplies); violation != "" {
 				return &Refusal{
 					Text: fmt.Sprintf("LimitRange %s refuses its next pod: %s", limits.Name, violation),
-					Remedy: remedy.Say("change the VM's resources, or the LimitRange").
+					Remedy: remedy.Advise("change the VM's resources, or the LimitRange").
 						Kubectl("edit", "limitrange", limits.Name, "-n", limits.Namespace),
 				}
 			}

@@ -50,7 +50,7 @@ func ColdStart(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) fit.Predic
 	}
 	if hasUnexpandedInstancetype(s, vm) && bootedWithOtherInstancetype(vmi, vm.Spec.Instancetype.Name) {
 		predicted.Estimate = "its instancetype has changed since it booted, so its new size is unknown"
-		predicted.AtLeast = false
+		predicted.EstimateIsLowerBound = false
 	}
 	return predicted
 }

@@ -67,9 +67,9 @@ func (r *renderer) predict() fit.Prediction {
 		r.setPriority(pod)
 	}
 	addReservationAntiAffinity(pod)
-	predicted := fit.Prediction{Pod: pod, From: r.currentNode(), Live: r.migrates}
+	predicted := fit.Prediction{Pod: pod, From: r.currentNode(), IsMigrationTarget: r.migrates}
 	predicted.Hotplugged = r.setVolumes(pod)
-	predicted.Estimate, predicted.AtLeast = r.setSize(pod)
+	predicted.Estimate, predicted.EstimateIsLowerBound = r.setSize(pod)
 	r.setDevices(pod)
 	r.addAutomaticLimits(pod)
 	return predicted

@@ -23,9 +23,9 @@ type Cause struct {
 	Unschedulable bool
 }
 
-// NotStarted says why a launcher has not started. If it is not stuck itself, the cause may be the pod that
+// WhyNotStarted says why a launcher has not started. If it is not stuck itself, the cause may be the pod that
 // is to attach its hot-plugged volumes.
-func NotStarted(s *cluster.Snapshot, launcher *corev1.Pod, events EventSource) Cause {
+func WhyNotStarted(s *cluster.Snapshot, launcher *corev1.Pod, events EventSource) Cause {
 	cause := diagnosePod(s, launcher, events)
 	if cause.Stuck {
 		return cause
@@ -55,7 +55,7 @@ func diagnosePod(s *cluster.Snapshot, pod *corev1.Pod, events EventSource) Cause
 	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
 		return cannotStart(pod, pod.Status.Reason, pod.Status.Message)
 	}
-	if waiting := cluster.Failing(pod); waiting != nil {
+	if waiting := cluster.FailingContainer(pod); waiting != nil {
 		return cannotStart(pod, waiting.Reason, waiting.Message)
 	}
 	startingOnNode := pod.Spec.NodeName != "" && pod.Status.Phase == corev1.PodPending
@@ -108,7 +108,7 @@ func BootFails(s *cluster.Snapshot, vm *cluster.VM) bool {
 		return cluster.StartRefusal(vm) != ""
 	}
 	complaint := cluster.SyncFailure(vmi)
-	syncFails := complaint != "" && !Routine(complaint)
+	syncFails := complaint != "" && !IsRoutineWarning(complaint)
 	if vmi.IsFinal() || syncFails {
 		return true
 	}
@@ -117,5 +117,5 @@ func BootFails(s *cluster.Snapshot, vm *cluster.VM) bool {
 		return false
 	}
 	_, unschedulable := cluster.Unschedulable(pod)
-	return unschedulable || cluster.Failing(pod) != nil
+	return unschedulable || cluster.FailingContainer(pod) != nil
 }

@@ -87,7 +87,7 @@ func TestWhyAPodHasNotStarted(t *testing.T) {
 			tc.events[i].ResourceVersion = strconv.Itoa(i + 1)
 		}
 		slices.Reverse(tc.events) // A list comes in the order of names.
-		got := NotStarted(fixture.Snapshot(pod), pod, func(cluster.Object) []corev1.Event { return tc.events })
+		got := WhyNotStarted(fixture.Snapshot(pod), pod, func(cluster.Object) []corev1.Event { return tc.events })
 		unwantedText := tc.says == "" && got.Text != ""
 		wrongText := unwantedText || !strings.Contains(got.Text, tc.says)
 		if got.Stuck != tc.stuck || wrongText {
@@ -104,10 +104,10 @@ func TestAFailureCountsOnlyIfItIsRecent(t *testing.T) {
 			{Type: corev1.EventTypeWarning, Reason: "FailedCreate", Message: "denied by policy", LastTimestamp: now},
 		}
 	}
-	if got := Failure(now, events, vmi); got != "FailedCreate: denied by policy" {
+	if got := LatestFailure(now, events, vmi); got != "FailedCreate: denied by policy" {
 		t.Errorf("got %q", got)
 	}
-	if got := Failure(metav1.NewTime(now.Add(time.Second)), events, vmi); got != "" {
+	if got := LatestFailure(metav1.NewTime(now.Add(time.Second)), events, vmi); got != "" {
 		t.Errorf("an earlier attempt's failure is blamed: %q", got)
 	}
 }

@@ -38,7 +38,7 @@ type GuestEnd struct {
 // seen, and discarded are the VMs that the user has given up. If the end left no trace, the verdict is mostly open:
 // see JudgeUnseenEnd.
 func JudgeEnd(s *cluster.Snapshot, discarded []types.NamespacedName, vmi *cluster.VMI) GuestEnd {
-	ending := s.EndingOf(vmi.UID)
+	ending := s.GuestEndOf(vmi.UID)
 	if ending.Cause == cluster.EndUnknown && podWentAtArrival(s, vmi) {
 		node := vmi.Status.NodeName
 		return describeLoss(vmi, node, "its pod on "+node+" was deleted")
@@ -69,7 +69,7 @@ type podRemoval struct {
 
 // judgeEnding judges an end by what the watches saw of it. The verdict is open if that is not enough, and the message
 // of a loss has only its cause. Both JudgeEnd and StateOfNoted build on it.
-func judgeEnding(ending cluster.Ending, allowed podRemoval) GuestEnd {
+func judgeEnding(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
 	node := ending.Node
 	switch ending.Cause {
 	case cluster.EndStopped:
@@ -94,7 +94,7 @@ func judgeEnding(ending cluster.Ending, allowed podRemoval) GuestEnd {
 }
 
 // judgePodRemoval judges a guest that ended because its launcher was evicted or deleted.
-func judgePodRemoval(ending cluster.Ending, allowed podRemoval) GuestEnd {
+func judgePodRemoval(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
 	stoppedByDrain := allowed.due && allowed.forGood
 	switch {
 	case allowed.handedOver || stoppedByDrain:

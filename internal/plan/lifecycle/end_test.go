@@ -16,7 +16,7 @@ import (
 )
 
 func TestWhatTheEndOfAGuestMeans(t *testing.T) {
-	type story = []fixture.Happening
+	type story = []fixture.EndingStep
 	const (
 		none     = virtv1.EvictionStrategyNone
 		live     = virtv1.EvictionStrategyLiveMigrate
@@ -82,7 +82,7 @@ func TestWhatTheEndOfAGuestMeans(t *testing.T) {
 		entry := plantest.Resident("a")
 		entry.Down = test.due
 		s := fixture.Snapshot(g, fixture.Node("n1", plantest.Draining(entry)))
-		s.Endings = fixture.Witness(g, test.story...)
+		s.EndHistory = fixture.WatchedEndings(g, test.story...)
 		var discarded []types.NamespacedName
 		if test.discarded {
 			discarded = []types.NamespacedName{{Namespace: fixture.Namespace, Name: "a"}}
@@ -95,7 +95,7 @@ func TestWhatTheEndOfAGuestMeans(t *testing.T) {
 
 func TestWhichLossesALaterRunFinds(t *testing.T) {
 	for name, test := range map[string]struct {
-		end              fixture.Happening
+		end              fixture.EndingStep
 		arrived, ended   time.Duration
 		podLeft, drained bool
 		want             bool
@@ -143,7 +143,7 @@ func TestWhichLossesALaterRunFinds(t *testing.T) {
 		record.Write(node)
 		s := fixture.Snapshot(g, node)
 		for _, o := range s.Objects() {
-			s.Endings.Observe(o, cluster.Listed, s.Now)
+			s.EndHistory.Observe(o, cluster.FromList, s.Now)
 		}
 		if got := UnnoticedLosses(s, nil, "n1"); (len(got) == 1) != test.want {
 			t.Errorf("%s: got %+v", name, got)

@@ -43,7 +43,7 @@ func StateOfNoted(s *cluster.Snapshot, node string, noted undo.NotedVM) NotedSta
 	replaced := vmi != nil && !sameVMI
 	fenced := isFencedOrDeleted(s, node)
 	// On a dead node, people delete a VMI to get its VM going, and not to stop it.
-	stoppedByOwner := !fenced && judgeEnding(s.EndingOf(noted.VMI), podRemoval{}).Verdict == VerdictStopped
+	stoppedByOwner := !fenced && judgeEnding(s.GuestEndOf(noted.VMI), podRemoval{}).Verdict == VerdictStopped
 	switch {
 	case sameVMI && vmi.Status.NodeName != node:
 		return NotedSettled
@@ -113,7 +113,7 @@ func hasRecordToReturnBy(s *cluster.Snapshot, vm *cluster.VM, node string, noted
 		return unreadable != nil
 	}
 	if record.Node != node {
-		return undo.VoucherOf(s, record.Node).Owes(vm)
+		return undo.VoucherOf(s, record.Node).MustUndo(vm)
 	}
 	startsThisGuest := record.Intent == undo.Start && record.VMI == noted.VMI
 	return record.Intent == undo.Stop || startsThisGuest

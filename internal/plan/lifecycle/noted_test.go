@@ -20,7 +20,7 @@ func TestTheStateOfANotedVM(t *testing.T) {
 			g.Launcher = nil
 		}
 	}
-	poweredOff := []fixture.Happening{fixture.GuestEnds, fixture.PodEnds}
+	poweredOff := []fixture.EndingStep{fixture.GuestEnds, fixture.PodEnds}
 	gone := func(g guest) {
 		g.VMI.Name = "another"
 		g.Launcher = nil
@@ -35,7 +35,7 @@ func TestTheStateOfANotedVM(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		edit          func(guest)
-		seen          []fixture.Happening
+		seen          []fixture.EndingStep
 		manual, rerun NotedState
 	}{
 		"untouched":     {func(guest) {}, nil, NotedRunning, NotedRunning},
@@ -47,17 +47,17 @@ func TestTheStateOfANotedVM(t *testing.T) {
 		},
 		"shut down from inside": {ended(virtv1.Succeeded), poweredOff, NotedSettled, NotedSettled},
 		"shut down, and then evicted": {
-			ended(virtv1.Succeeded), []fixture.Happening{fixture.GuestEnds, fixture.PodEvicted}, NotedSettled,
+			ended(virtv1.Succeeded), []fixture.EndingStep{fixture.GuestEnds, fixture.PodEvicted}, NotedSettled,
 			NotedSettled,
 		},
 		"its pod was deleted": {
-			ended(virtv1.Succeeded), []fixture.Happening{fixture.PodDeleted, fixture.GuestEnds}, NotedLost, NotedLost,
+			ended(virtv1.Succeeded), []fixture.EndingStep{fixture.PodDeleted, fixture.GuestEnds}, NotedLost, NotedLost,
 		},
 		"killed": {
-			ended(virtv1.Failed), []fixture.Happening{fixture.GuestFails, fixture.PodEnds}, NotedLost, NotedLost,
+			ended(virtv1.Failed), []fixture.EndingStep{fixture.GuestFails, fixture.PodEnds}, NotedLost, NotedLost,
 		},
 		"gone, with nobody watching": {gone, nil, NotedSettled, NotedLost},
-		"gone by its owner's wish":   {gone, []fixture.Happening{fixture.VMIDeleted}, NotedSettled, NotedSettled},
+		"gone by its owner's wish":   {gone, []fixture.EndingStep{fixture.VMIDeleted}, NotedSettled, NotedSettled},
 		"asked to stop":              {asks(virtv1.StopRequest), nil, NotedSettled, NotedSettled},
 		"asked to restart":           {asks(virtv1.StopRequest, virtv1.StartRequest), nil, NotedRunning, NotedRunning},
 		"halted": {
@@ -105,13 +105,13 @@ func TestTheStateOfANotedVM(t *testing.T) {
 		} {
 			g := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyNone)).RunStrategy(runStrategy)
 			noted := VMsToNote(fixture.Snapshot(g), "n1")[0]
-			var seen cluster.Endings
+			var seen cluster.EndHistory
 			if test.seen != nil {
-				seen = fixture.Witness(g, test.seen...)
+				seen = fixture.WatchedEndings(g, test.seen...)
 			}
 			test.edit(g)
 			s := fixture.Snapshot(g, fixture.Node("n1"))
-			s.Endings = seen
+			s.EndHistory = seen
 			if got := StateOfNoted(s, "n1", noted); got != want {
 				t.Errorf("%s, %s: got %d, want %d", name, runStrategy, got, want)
 			}

@@ -64,7 +64,7 @@ func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node
 	for _, vmi := range ended {
 		end := JudgeEnd(s, discarded, vmi)
 		unwanted := end.Verdict == VerdictLost || end.Verdict == VerdictRestart
-		undecided := end.Verdict == VerdictOpen && s.EndingOf(vmi.UID).Cause == cluster.EndUndecided
+		undecided := end.Verdict == VerdictOpen && s.GuestEndOf(vmi.UID).Cause == cluster.EndUndecided
 		if unwanted || undecided {
 			vm := s.VMOf(vmi)
 			losses = append(losses, Loss{VMI: vmi, GuestEnd: end, Startable: NeedsStart(vm) && !WantedOff(vm)})
@@ -109,7 +109,7 @@ func MissingResidentWarnings(s *cluster.Snapshot, node string) []string {
 	for _, resident := range unfinishedResidents(s, node) {
 		vm := s.VMs.Get(resident.Namespace, resident.Name)
 		explained := vm == nil || WantedOff(vm) || hasRecord(vm)
-		if explained || s.Runs(vm.Namespace, vm.Name) {
+		if explained || s.IsVMRunning(vm.Namespace, vm.Name) {
 			continue
 		}
 		vmi := s.VMIs.Get(vm.Namespace, vm.Name)

@@ -17,7 +17,7 @@ import (
 const recentLife = 3 * time.Minute
 
 // SignSince says what has been heard from a node after a moment, or returns "".
-func SignSince(signs cluster.LifeSigns, moment time.Time) string {
+func SignSince(signs cluster.NodeHeartbeats, moment time.Time) string {
 	const clock = "15:04:05 MST"
 	switch {
 	case signs.Lease.Written.After(moment):
@@ -29,8 +29,8 @@ func SignSince(signs cluster.LifeSigns, moment time.Time) string {
 }
 
 // SignBetween says what has been heard from a node between two readings, or returns "".
-func SignBetween(before, after cluster.LifeSigns) string {
-	changed := func(old, now cluster.LifeSign) bool { return !now.Value.IsZero() && !now.Value.Equal(old.Value) }
+func SignBetween(before, after cluster.NodeHeartbeats) string {
+	changed := func(old, now cluster.HeartbeatTime) bool { return !now.Value.IsZero() && !now.Value.Equal(old.Value) }
 	switch {
 	case changed(before.Lease, after.Lease):
 		return "its kubelet has just renewed its Lease"
@@ -42,7 +42,7 @@ func SignBetween(before, after cluster.LifeSigns) string {
 
 // LeaseIsUndated reports whether a node's Lease has no time of writing by the API server's clock. Only watching it can
 // then tell whether the kubelet still renews it.
-func LeaseIsUndated(signs cluster.LifeSigns) bool {
+func LeaseIsUndated(signs cluster.NodeHeartbeats) bool {
 	return !signs.Lease.Value.IsZero() && signs.Lease.Written.IsZero()
 }
 
@@ -64,13 +64,13 @@ func AliveBlocker(node *corev1.Node, sign string) *report.Why {
 		return &report.Why{
 			Reason:   report.ReasonNodeAlive,
 			Message:  "the node is Ready, and a VM that was started elsewhere would run twice on one disk",
-			Remedies: remedy.Of(remedy.Say("to empty a live node").Run(remedy.ProgramVMDrain, node.Name)),
+			Remedies: remedy.List(remedy.Advise("to empty a live node").WithCommand(remedy.ProgramVMDrain, node.Name)),
 		}
 	case sign != "":
 		return &report.Why{
 			Reason:  report.ReasonNodeAlive,
 			Message: "the node is not dead: " + sign + ", so its guests may still be writing to their disks",
-			Remedies: remedy.Of(remedy.Say("power it off and wait %s, or have --fence power it off",
+			Remedies: remedy.List(remedy.Advise("power it off and wait %s, or have --fence power it off",
 				text.Duration(recentLife.Seconds()))),
 		}
 	}
@@ -84,9 +84,9 @@ func NotFencedBlocker() report.Why {
 		Flag:   "--powered-off",
 		Message: "nothing proves that the node is off: if only its network is down, " +
 			"its guests still write to their disks",
-		Remedies: remedy.Of(
-			remedy.Say("once you have seen that it is powered off").With("--powered-off"),
-			remedy.Say("or give --fence a command that powers it off"),
+		Remedies: remedy.List(
+			remedy.Advise("once you have seen that it is powered off").WithFlags("--powered-off"),
+			remedy.Advise("or give --fence a command that powers it off"),
 		),
 	}
 }

@@ -11,10 +11,10 @@ import (
 )
 
 func TestSignsOfLife(t *testing.T) {
-	type signs = cluster.LifeSigns
+	type signs = cluster.NodeHeartbeats
 	ago := func(seconds int) time.Time { return fixture.Now().Add(-time.Duration(seconds) * time.Second) }
-	written := func(seconds int) cluster.LifeSign {
-		return cluster.LifeSign{Value: ago(seconds), Written: ago(seconds)}
+	written := func(seconds int) cluster.HeartbeatTime {
+		return cluster.HeartbeatTime{Value: ago(seconds), Written: ago(seconds)}
 	}
 	const unknown, notReady = corev1.ConditionUnknown, corev1.ConditionFalse
 	for name, test := range map[string]struct {
@@ -30,10 +30,10 @@ func TestSignsOfLife(t *testing.T) {
 		"after it, but long ago":   {unknown, ago(600), signs{Lease: written(181), Heartbeat: written(180)}, false},
 		"a NotReady with no time":  {unknown, time.Time{}, signs{Lease: written(60)}, true},
 		"alive, with a slow clock": {
-			unknown, ago(60), signs{Lease: cluster.LifeSign{Value: ago(600), Written: ago(5)}}, true,
+			unknown, ago(60), signs{Lease: cluster.HeartbeatTime{Value: ago(600), Written: ago(5)}}, true,
 		},
 		"dead, with a fast clock": {
-			unknown, ago(10), signs{Lease: cluster.LifeSign{Value: ago(-600), Written: ago(60)}}, false,
+			unknown, ago(10), signs{Lease: cluster.HeartbeatTime{Value: ago(-600), Written: ago(60)}}, false,
 		},
 		"NotReady by a fast clock": {notReady, ago(-600), signs{Lease: written(5)}, true},
 	} {

@@ -61,7 +61,7 @@ func listChanges(s *cluster.Snapshot, n *report.NodeStatus, changes undo.Outstan
 	n.OpenBudgets = asFindings(changes.OfKind(undo.OpenBudget))
 	n.SurgedPods = asFindings(changes.OfKind(undo.SurgedPod))
 	n.Policies = asFindings(changes.OfKind(undo.TemporaryPolicy))
-	isOff := func(c undo.OutstandingChange) bool { return !s.Runs(c.Object.Namespace, c.Object.Name) }
+	isOff := func(c undo.OutstandingChange) bool { return !s.IsVMRunning(c.Object.Namespace, c.Object.Name) }
 	n.Off = asFindings(cluster.Filter(changes.OfKind(undo.DownVM), isOff))
 }
 

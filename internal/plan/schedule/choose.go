@@ -13,14 +13,15 @@ const lookahead = 8
 
 // Choice is what a roll does next.
 type Choice struct {
-	// Taken are the plans of the nodes that are now out.
-	Taken []*plan.Node
+	// TakenOut are the plans of the nodes that are now out.
+	TakenOut []*plan.Node
 	// Refused say why no more are. If no node is out, each is blocked or late.
 	Refused []Refusal
 }
 
-// Take takes out as many more nodes as the rules and the cluster allow, looking at the pending ones in their order.
-func (r *Roll) Take(s *cluster.Snapshot) Choice {
+// TakeOutNext takes out as many more nodes as the rules and the cluster allow, looking at the pending ones in
+// their order.
+func (r *Roll) TakeOutNext(s *cluster.Snapshot) Choice {
 	var choice Choice
 	check := r.newNodeCheck(s)
 	queue := r.queue(check.planner)
@@ -38,10 +39,10 @@ func (r *Roll) Take(s *cluster.Snapshot) Choice {
 		r.prefer = r.preferredTargets(s, others, r.Width-len(r.out)-1)
 		n, refusal := check.judge(name)
 
-		canGoNow := refusal == nil && (n.Awaits == "" || r.InOrder)
+		canGoNow := refusal == nil && (n.WaitsBecause == "" || r.InOrder)
 		if canGoNow {
 			r.takeOut(n)
-			choice.Taken = append(choice.Taken, n)
+			choice.TakenOut = append(choice.TakenOut, n)
 			continue
 		}
 		if n != nil {
@@ -67,7 +68,7 @@ func (r *Roll) Take(s *cluster.Snapshot) Choice {
 		n, refusal := check.judge(fallback)
 		if refusal == nil {
 			r.takeOut(n)
-			choice.Taken = append(choice.Taken, n)
+			choice.TakenOut = append(choice.TakenOut, n)
 		}
 	}
 	r.prefer = r.preferredTargets(s, r.stillPending(queue), r.Width-len(r.out))
@@ -81,8 +82,8 @@ func (r *Roll) holdsUpTheRest(refusal *Refusal) bool {
 	return r.InOrder && !skipped
 }
 
-// Confirm judges afresh a node that is out, but has not been touched, and reports whether it may still go.
-func (r *Roll) Confirm(s *cluster.Snapshot, node string) bool {
+// Recheck judges afresh a node that is out, but has not been touched, and reports whether it may still go.
+func (r *Roll) Recheck(s *cluster.Snapshot, node string) bool {
 	n, refusal := r.newNodeCheck(s).judge(node)
 	if refusal != nil {
 		return false

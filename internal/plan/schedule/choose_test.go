@@ -276,14 +276,14 @@ func TestTake(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := snapshotOf(test.objects...)
 			r := NewRoll(s, []string{"a", "b", "c"}, test.rules, &test.options)
-			c := r.Take(s)
+			c := r.TakeOutNext(s)
 			wantChoice(t, c, test.want)
 			if len(c.Refused) > 0 {
 				plantest.WantWords(t, c.Refused[0].Message, test.says)
 			} else {
-				plantest.WantWords(t, c.Taken[len(c.Taken)-1].Awaits, test.says)
+				plantest.WantWords(t, c.TakenOut[len(c.TakenOut)-1].WaitsBecause, test.says)
 			}
-			if again := r.Take(s); len(again.Taken) > 0 {
+			if again := r.TakeOutNext(s); len(again.TakenOut) > 0 {
 				t.Errorf("nothing has changed, yet a second choice is %s", outline(again))
 			}
 		})
@@ -317,7 +317,7 @@ func TestTargets(t *testing.T) {
 			s := snapshotOf(append(test.others, fixture.Nodes("a", "b"),
 				fixture.VM("x", "a", plantest.OnDrain(strategy)))...)
 			r := NewRoll(s, []string{"a", "b", "c", "d"}, inOrder(test.width), &plan.Options{})
-			if vm := r.Take(s).Taken[0].VMs[0]; vm.Target != test.want {
+			if vm := r.TakeOutNext(s).TakenOut[0].VMs[0]; vm.Target != test.want {
 				t.Errorf("%s, to %s: got %q, want %q", name, strategy, vm.Target, test.want)
 			}
 		}
@@ -329,13 +329,13 @@ func TestANodeIsTakenOnceTheVMHasArrived(t *testing.T) {
 		fixture.Node("spare", fixture.Allocatable(corev1.ResourceMemory, "1Gi")))
 	s := snapshotOf(nodes, fixture.VM("x", "a"))
 	r := NewRoll(s, []string{"a", "b"}, inOrder(2), &plan.Options{})
-	wantChoice(t, r.Take(s), "[a] [b:Arriving]")
+	wantChoice(t, r.TakeOutNext(s), "[a] [b:Arriving]")
 
-	r.Advance(time.Hour) // It is long overdue.
-	wantChoice(t, r.Take(snapshotOf(nodes, migratingTo("x", "a", "b"))), "[] [b:Arriving]")
+	r.SetElapsed(time.Hour) // It is long overdue.
+	wantChoice(t, r.TakeOutNext(snapshotOf(nodes, migratingTo("x", "a", "b"))), "[] [b:Arriving]")
 
 	r.MarkDrained("a")
-	wantChoice(t, r.Take(snapshotOf(nodes, fixture.Node("new"), fixture.VM("x", "b"))), "[b] []")
+	wantChoice(t, r.TakeOutNext(snapshotOf(nodes, fixture.Node("new"), fixture.VM("x", "b"))), "[b] []")
 }
 
 func TestConfirm(t *testing.T) {
@@ -354,12 +354,12 @@ func TestConfirm(t *testing.T) {
 		"it has been deleted": {time.Minute, snapshotOf(fixture.Node("b")), false},
 	} {
 		r := NewRoll(s, []string{"a", "b"}, wide(1).within(time.Hour), &plan.Options{})
-		wantChoice(t, r.Take(s), "[a] []")
-		r.Advance(test.later)
-		if r.Confirm(test.then, "a") != test.want {
+		wantChoice(t, r.TakeOutNext(s), "[a] []")
+		r.SetElapsed(test.later)
+		if r.Recheck(test.then, "a") != test.want {
 			t.Errorf("%s: want %v", name, test.want)
 		}
-		r.PutBack("a")
+		r.Requeue("a")
 		if len(r.Out()) > 0 || !slices.Equal(r.Pending(), []string{"a", "b"}) {
 			t.Errorf("%s: %v are out, and %v pending", name, r.Out(), r.Pending())
 		}

@@ -77,8 +77,8 @@ func (d *dryRun) addOutNodes() {
 // takeNodes takes out the nodes that can go now. If none is out even then, those that were refused never will be, and
 // are left out.
 func (d *dryRun) takeNodes() {
-	choice := d.roll.Take(d.snapshot)
-	d.addNodes(choice.Taken)
+	choice := d.roll.TakeOutNext(d.snapshot)
+	d.addNodes(choice.TakenOut)
 	if len(d.roll.out) == 0 {
 		d.leaveOut(choice.Refused)
 	} else {
@@ -103,13 +103,13 @@ func (d *dryRun) leaveOut(refusals []Refusal) {
 
 // noteDelays notes in the schedule why nodes have to wait for others, although the width would let them go.
 func (d *dryRun) noteDelays(choice Choice) {
-	for _, n := range choice.Taken {
-		if n.Awaits == "" {
+	for _, n := range choice.TakenOut {
+		if n.WaitsBecause == "" {
 			continue
 		}
 		// That is what holds it up in the end, whatever did before.
 		earlier := outageNames(d.roll.out[:d.roll.indexOfOut(n.Name)])
-		message := fmt.Sprintf("only its VMs move until %s is back: %s", text.Some(earlier), n.Awaits)
+		message := fmt.Sprintf("only its VMs move until %s is back: %s", text.ShortList(earlier), n.WaitsBecause)
 		d.setDelay(nodeFinding(n.Name, report.ReasonOthersOut, message))
 	}
 	if len(d.roll.out) >= d.roll.Width {
@@ -170,7 +170,7 @@ func (d *dryRun) advanceClock() {
 	if len(r.out) == 0 {
 		return
 	}
-	r.now = r.now.Beside(d.nextMoment())
+	r.now = r.now.Max(d.nextMoment())
 	for _, o := range r.Out() {
 		if d.backAt[o.Node].Seconds() > r.now.Seconds() {
 			continue

@@ -265,7 +265,7 @@ func TestAForecastLeavesItsRollAlone(t *testing.T) {
 	s := snapshotOf(fixture.Nodes("a", "b", "c"), fixture.VM("x", "a", plantest.OnDrain("restart")),
 		fixture.VM("y", "c"))
 	r := NewRoll(s, []string{"a", "b", "c"}, wide(1), &plan.Options{})
-	r.Take(s)
+	r.TakeOutNext(s)
 	before := r.Clone()
 	forecastOf(t, r, s)
 	if !reflect.DeepEqual(before, r) {

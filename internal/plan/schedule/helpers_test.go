@@ -95,8 +95,8 @@ func namesIn(r *report.Report) (names []string) {
 // outline words a choice as "[a b(waits)] [c:Reason]": the nodes that are taken, and those that are refused.
 func outline(c Choice) string {
 	var taken, refused []string
-	for _, n := range c.Taken {
-		if n.Awaits != "" {
+	for _, n := range c.TakenOut {
+		if n.WaitsBecause != "" {
 			taken = append(taken, n.Name+"(waits)")
 		} else {
 			taken = append(taken, n.Name)

@@ -49,7 +49,7 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 		if alone.Blocked() {
 			n = alone // Its own blockers are the ones to report.
 		} else if worse := worseThan(n, alone); worse != "" {
-			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.Some(others), worse)
+			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), worse)
 		}
 	}
 	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
@@ -61,11 +61,13 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 }
 
 // couldBeBetter reports whether a plan is blocked, has to wait, or costs anything.
-func couldBeBetter(n *plan.Node) bool { return n.Blocked() || n.Awaits != "" || len(costsOf(n)) > 0 }
+func couldBeBetter(n *plan.Node) bool {
+	return n.Blocked() || n.WaitsBecause != "" || len(costsOf(n)) > 0
+}
 
 // planAlone plans a node as if the others that are out had returned.
 func (c nodeCheck) planAlone(name string, hints plan.RollHints) *plan.Node {
-	hints.Rolled = append(hints.Rolled, hints.OtherNodes()...)
+	hints.RestoredFirst = append(hints.RestoredFirst, hints.OtherNodes()...)
 	hints.Earlier = nil
 	hints.Later = nil
 	return c.planNode(c.allBack(), name, hints)

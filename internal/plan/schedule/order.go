@@ -34,7 +34,7 @@ func (r *Roll) progressOf(s *cluster.Snapshot, name string) (p progress, positio
 	p = progressBegunByHand
 	if place := undo.PlaceIn(node, r.ID); place != nil {
 		p = progressBegunByRoll
-		position = place.Turn
+		position = place.Position
 	}
 	record, _ := undo.ReadNode(node)
 	drained := record != nil && record.Drained

@@ -59,7 +59,7 @@ func (r *Roll) DrainedByOther(node *corev1.Node) *report.Why {
 	return &report.Why{
 		Reason:   report.ReasonOtherMaintenance,
 		Message:  describeMaintenance(record) + " since the roll began, and the roll would put it back in service",
-		Remedies: remedy.Of(remedy.Say("once that work is over, run the roll again after").Restore(node.Name)),
+		Remedies: remedy.List(remedy.Advise("once that work is over, run the roll again after").Restore(node.Name)),
 	}
 }
 

@@ -47,8 +47,8 @@ func TestARollKeepsOffANodeThatAnotherHasDrainedSinceItBegan(t *testing.T) {
 		finished := fixture.Node("n1", placed(undo.StageFinished, test.firstRun))
 		roll := NewRoll(fixture.Snapshot(finished, test.before), []string{"n1", "n2"}, Rules{ID: "may", Width: 1},
 			&plan.Options{})
-		choice := roll.Take(fixture.Snapshot(finished, test.now))
-		if (len(choice.Taken) == 1) != test.takes || !test.takes && len(roll.pending) == 0 {
+		choice := roll.TakeOutNext(fixture.Snapshot(finished, test.now))
+		if (len(choice.TakenOut) == 1) != test.takes || !test.takes && len(roll.pending) == 0 {
 			t.Errorf("%s: got %+v", name, choice)
 		}
 	}

@@ -35,8 +35,8 @@ func (r *Roll) isWaiting(i int) bool {
 	return r.out[i].Blocked || waitsForEarlier
 }
 
-// Returning names the other nodes that will come back into service by themselves, and so are worth waiting for.
-func (r *Roll) Returning(node string) []string {
+// ReturningNodes names the other nodes that will come back into service by themselves, and so are worth waiting for.
+func (r *Roll) ReturningNodes(node string) []string {
 	var names []string
 	for i, o := range r.out {
 		if o.Node != node && !r.isWaiting(i) {
@@ -62,11 +62,11 @@ func (r *Roll) asOfNow(o Outage) plan.OutNode {
 // after all that are.
 func (r *Roll) Hints(node string) plan.RollHints {
 	h := plan.RollHints{
-		Failed:      slices.Clone(r.failed),
-		Rolled:      slices.Clone(r.assumedBack),
-		Prefer:      r.prefer,
-		Down:        r.down.Clone(),
-		TrialPassed: r.restartSucceeded,
+		Failed:           slices.Clone(r.failed),
+		RestoredFirst:    slices.Clone(r.assumedBack),
+		Prefer:           r.prefer,
+		Down:             r.down.Clone(),
+		RestartSucceeded: r.restartSucceeded,
 	}
 	own := r.indexOfOut(node)
 	for i, o := range r.out {

@@ -144,11 +144,11 @@ func (r *Roll) Finished() []string { return slices.Clone(r.finished) }
 // Failed returns the nodes that stay out.
 func (r *Roll) Failed() []string { return slices.Clone(r.failed) }
 
-// Advance sets the time since the start.
-func (r *Roll) Advance(now time.Duration) { r.now = estimate.Exactly(now.Seconds()) }
+// SetElapsed sets the time since the start.
+func (r *Roll) SetElapsed(now time.Duration) { r.now = estimate.Exactly(now.Seconds()) }
 
-// Expect takes note of the restarts that a forecast has on the nodes to come.
-func (r *Roll) Expect(forecast *report.Report) {
+// ExpectRestarts takes note of the restarts that a forecast has on the nodes to come.
+func (r *Roll) ExpectRestarts(forecast *report.Report) {
 	for _, n := range forecast.Nodes {
 		r.restarts[n.Name] = cluster.Filter(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart })
 	}
@@ -157,13 +157,13 @@ func (r *Roll) Expect(forecast *report.Report) {
 // Update takes note of the latest plan of a node that is out, and is being drained.
 func (r *Roll) Update(n *plan.Node) {
 	r.out[r.indexOfOut(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: n.Work()}
-	if n.PassesTrial() {
+	if n.HasCompletedRestart() {
 		r.restartSucceeded = true
 	}
 }
 
-// NoteDown counts VMs that a drain has shut down, given as "namespace/name".
-func (r *Roll) NoteDown(names ...string) { r.down.Insert(names...) }
+// CountShutdowns counts VMs that a drain has shut down, given as "namespace/name".
+func (r *Roll) CountShutdowns(names ...string) { r.down.Insert(names...) }
 
 // MarkDrained notes that a node's drain is over, and its command begins.
 func (r *Roll) MarkDrained(node string) {
@@ -189,8 +189,8 @@ func (r *Roll) Fail(node string) {
 	r.failed = append(r.failed, node)
 }
 
-// PutBack makes a node pending again. Nothing must have been done on it.
-func (r *Roll) PutBack(node string) {
+// Requeue makes a node pending again. Nothing must have been done on it.
+func (r *Roll) Requeue(node string) {
 	r.removeFromOut(node)
 	r.pending = slices.Insert(r.pending, 0, node)
 }

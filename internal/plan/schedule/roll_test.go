@@ -51,17 +51,17 @@ func TestAResumedRollKeepsToItsWidth(t *testing.T) {
 	s := snapshotOf(fixture.Node("a"), fixture.Node("b", drained, at(rollID, undo.StageMaintain)),
 		nodesWith(at(rollID, undo.StageSettle), "c", "d"))
 	r := NewRoll(s, []string{"a", "b", "c", "d"}, wide(2), &plan.Options{})
-	wantChoice(t, r.Take(s), "[] []")
+	wantChoice(t, r.TakeOutNext(s), "[] []")
 	r.Finish("c", 0)
-	wantChoice(t, r.Take(s), "[b] []")
+	wantChoice(t, r.TakeOutNext(s), "[b] []")
 	r.Finish("d", 0)
-	wantChoice(t, r.Take(s), "[a] []")
+	wantChoice(t, r.TakeOutNext(s), "[a] []")
 }
 
 func TestAResumedRollKeepsWhoWaitsForWhom(t *testing.T) {
 	inTurn := func(turn int) fixture.NodeOption {
 		return func(node *corev1.Node) {
-			(&undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageMaintain, Turn: turn}).Write(node)
+			(&undo.Roll{Header: undo.For(node.Name), ID: rollID, Stage: undo.StageMaintain, Position: turn}).Write(node)
 		}
 	}
 	verified := func(node *corev1.Node) {
@@ -76,7 +76,7 @@ func TestAResumedRollKeepsWhoWaitsForWhom(t *testing.T) {
 		for _, rules := range []Rules{wide(2), inOrder(2)} {
 			t.Run(name, func(t *testing.T) {
 				s := snapshotOf(nodes, fixture.Node("spare"), satellite("a"), satellite("b"))
-				wantChoice(t, NewRoll(s, []string{"a", "b"}, rules, &plan.Options{}).Take(s), "[b a(waits)] []")
+				wantChoice(t, NewRoll(s, []string{"a", "b"}, rules, &plan.Options{}).TakeOutNext(s), "[b a(waits)] []")
 			})
 		}
 	}
@@ -113,10 +113,10 @@ func TestAFailedNodeStaysOut(t *testing.T) {
 			// The node looks well, but nobody knows what its command has done to it.
 			s := snapshotOf(test.objects...)
 			r := NewRoll(s, []string{"a", "b"}, inOrder(1), &plan.Options{RelaxBudgets: plantest.Names("db")})
-			wantChoice(t, r.Take(s), "[a] []")
+			wantChoice(t, r.TakeOutNext(s), "[a] []")
 			r.MarkDrained("a")
 			r.Fail("a")
-			wantChoice(t, r.Take(s), test.want)
+			wantChoice(t, r.TakeOutNext(s), test.want)
 		})
 	}
 }
@@ -136,16 +136,16 @@ func TestAMeasuredRebootReplacesTheAssumedOne(t *testing.T) {
 			s := snapshotOf(fixture.Nodes("a", "b", "c"))
 			r := NewRoll(s, []string{"a", "b", "c"}, wide(1), &plan.Options{})
 			for _, took := range test.reboots {
-				r.Finish(r.Take(s).Taken[0].Name, took)
+				r.Finish(r.TakeOutNext(s).TakenOut[0].Name, took)
 			}
-			r.Advance(time.Hour)
+			r.SetElapsed(time.Hour)
 			e := forecastOf(t, r, s).Estimate
 			plantest.WantWords(t, e.Basis, test.basis)
 			if e.Seconds != test.seconds {
 				t.Errorf("got %+v, want %v s", e, test.seconds)
 			}
 			r.Window = new(65 * time.Minute)
-			wantChoice(t, r.Take(s), test.choice)
+			wantChoice(t, r.TakeOutNext(s), test.choice)
 		})
 	}
 }
@@ -153,7 +153,7 @@ func TestAMeasuredRebootReplacesTheAssumedOne(t *testing.T) {
 func TestADrainIsToldOfTheRestOfItsRoll(t *testing.T) {
 	s := snapshotOf(fixture.Nodes("a", "b", "c"), fixture.VM("x", "b"))
 	r := NewRoll(s, []string{"a", "b", "c"}, inOrder(2), &plan.Options{})
-	wantChoice(t, r.Take(s), "[a b] []")
+	wantChoice(t, r.TakeOutNext(s), "[a b] []")
 	target := func() string {
 		return plan.New(s, &plan.Options{}, plan.Hints{RollHints: r.Hints("b")}).Drain("b")[0].VMs[0].Target
 	}
@@ -169,8 +169,8 @@ func TestADrainIsToldOfTheRestOfItsRoll(t *testing.T) {
 func TestOnlyNodesThatCanGoOnAreWaitedFor(t *testing.T) {
 	s := snapshotOf(fixture.Nodes("a", "b"), plantest.OSD("a", "z1"), plantest.OSD("b", "z2"))
 	r := NewRoll(s, []string{"a", "b"}, wide(2), &plan.Options{})
-	wantChoice(t, r.Take(s), "[a b(waits)] []")
-	if got := fmt.Sprint(r.Returning("a"), r.Returning("b")); got != "[] [a]" {
+	wantChoice(t, r.TakeOutNext(s), "[a b(waits)] []")
+	if got := fmt.Sprint(r.ReturningNodes("a"), r.ReturningNodes("b")); got != "[] [a]" {
 		t.Errorf("a and b may wait for %s", got)
 	}
 }

@@ -40,7 +40,7 @@ func (r *Roll) widestUseful(s *cluster.Snapshot, drains []drainTime) int {
 	wide := r.Clone()
 	wide.Width = model.sufficientWidth(len(drains))
 	wide.Window = nil
-	wide.Take(s)
+	wide.TakeOutNext(s)
 	// A node that waits for storage gains time only if it has VMs to move meanwhile.
 	gaining := cluster.Filter(wide.out, func(o Outage) bool { return !o.work.Waits || len(o.work.Timing.Moves) > 0 })
 	return model.sufficientWidth(len(gaining))

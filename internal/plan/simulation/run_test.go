@@ -102,7 +102,7 @@ func (r *run) kill() {
 
 // forecast is what the live view asks for, wherever the roll stands.
 func (r *run) forecast() {
-	r.roll.Advance(r.now)
+	r.roll.SetElapsed(r.now)
 	forecast, err := r.roll.Forecast(context.Background(), r.snapshot(), func(*plan.Node) {})
 	if err != nil {
 		panic(err) // Only a cancellation ends it early.
@@ -112,7 +112,7 @@ func (r *run) forecast() {
 
 // step does all that can be done without waiting.
 func (r *run) step() {
-	r.roll.Advance(r.now)
+	r.roll.SetElapsed(r.now)
 	for _, d := range slices.Clone(r.drains) {
 		r.stepDrain(d)
 	}
@@ -123,14 +123,14 @@ func (r *run) step() {
 }
 
 func (r *run) choose() {
-	choice := r.roll.Take(r.snapshot())
+	choice := r.roll.TakeOutNext(r.snapshot())
 	before := len(r.drains)
 	if slices.ContainsFunc(choice.Refused, func(refusal schedule.Refusal) bool {
 		return refusal.Reason == report.ReasonOthersOut
 	}) {
 		r.incidents.Insert(narrowing)
 	}
-	for _, planned := range choice.Taken {
+	for _, planned := range choice.TakenOut {
 		n := r.node(planned.Name)
 		r.oracle.taking(n, r.drainingNodes())
 		n.out = true
@@ -139,7 +139,7 @@ func (r *run) choose() {
 		n.stage = draining
 		r.seen = nil
 		r.drains = append(r.drains, &drain{node: n, avoid: map[types.UID][]string{}})
-		if planned.Awaits != "" {
+		if planned.WaitsBecause != "" {
 			r.incidents.Insert(storageWait)
 		}
 	}
@@ -170,12 +170,12 @@ func (r *run) stepDrain(d *drain) {
 	if len(n.Blockers) > 0 {
 		return
 	}
-	if slices.ContainsFunc(n.VMs, (*plan.VM).Moves) {
+	if slices.ContainsFunc(n.VMs, (*plan.VM).StaysUp) {
 		r.migrateVMs(d, n)
 		return
 	}
 	booting := slices.ContainsFunc(d.restarted, func(v *vm) bool { return v.booting })
-	mustWait := n.Blocked() || n.Awaits != "" || booting
+	mustWait := n.Blocked() || n.WaitsBecause != "" || booting
 	if mustWait {
 		return
 	}
@@ -201,7 +201,7 @@ func (r *run) migrateVMs(d *drain, n *plan.Node) {
 			continue
 		}
 		target := r.schedule(v.memory, nil)
-		if planned.Steer != nil {
+		if planned.AddedNodeSelector != nil {
 			target = r.node(planned.Target)
 		}
 		canBegin := r.oracle.migrating(v, target, r.drainingNodes())
@@ -221,7 +221,7 @@ func (r *run) shutDown(d *drain, planned *plan.VM) {
 	v := r.vm(planned.Name)
 	v.off = true
 	r.seen = nil
-	r.roll.NoteDown(fixture.Namespace + "/" + v.name)
+	r.roll.CountShutdowns(fixture.Namespace + "/" + v.name)
 	r.oracle.shutDown(v)
 	r.incidents.Insert(shutdown)
 	if target := r.schedule(v.memory, nil); target != nil && planned.Action == report.VMRestart {

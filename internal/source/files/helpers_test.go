@@ -77,7 +77,7 @@ func wantError(t testing.TB, err error, parts ...string) {
 
 func wantSame(t testing.TB, want, got *cluster.Snapshot) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(cluster.Snapshot{}, cluster.Endings{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(cluster.Snapshot{}, cluster.EndHistory{})); diff != "" {
 		t.Errorf("snapshot (-want +got):\n%s", diff)
 	}
 }

@@ -142,5 +142,5 @@ func warningAbout(message string, subjects []string) string {
 	if len(subjects) == 0 {
 		return ""
 	}
-	return message + ": " + text.Some(sets.List(sets.New(subjects...)))
+	return message + ": " + text.ShortList(sets.List(sets.New(subjects...)))
 }

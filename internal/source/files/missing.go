@@ -34,17 +34,17 @@ func missingEssential(s *cluster.Snapshot, present map[cluster.Kind]bool) string
 		return "no Pods"
 	}
 	if names := launchersWithoutVMI(s); len(names) > 0 {
-		return "virt-launcher pods but not their VirtualMachineInstances (" + text.Some(names) + ")"
+		return "virt-launcher pods but not their VirtualMachineInstances (" + text.ShortList(names) + ")"
 	}
 	hasReadyVM := slices.ContainsFunc(s.VMs, func(vm *cluster.VM) bool { return vm.Status.Ready })
 	if hasReadyVM && !present[cluster.KindVMI] {
 		return "running VirtualMachines but no VirtualMachineInstances"
 	}
 	if names := vmisWithoutLauncher(s); len(names) > 0 {
-		return "running VirtualMachineInstances but not their virt-launcher Pods (" + text.Some(names) + ")"
+		return "running VirtualMachineInstances but not their virt-launcher Pods (" + text.ShortList(names) + ")"
 	}
 	if names := vmisWithoutVM(s); len(names) > 0 {
-		return "VirtualMachineInstances but not the VirtualMachines that own them (" + text.Some(names) + ")"
+		return "VirtualMachineInstances but not the VirtualMachines that own them (" + text.ShortList(names) + ")"
 	}
 	return ""
 }

@@ -49,7 +49,7 @@ func (n *newestTime) observeRenewals(o cluster.Object) {
 		n.observe(ptr.Deref(o.Spec.AcquireTime, metav1.MicroTime{}).Time)
 		n.observe(ptr.Deref(o.Spec.RenewTime, metav1.MicroTime{}).Time)
 	case *corev1.ConfigMap:
-		if record, found := cluster.Election(o); found {
+		if record, found := cluster.LeaderElection(o); found {
 			n.observe(record.AcquireTime.Time)
 			n.observe(record.RenewTime.Time)
 		}

@@ -34,7 +34,7 @@ type Cluster struct {
 	warnings []string
 	lookups  lookups
 	// ends is fed only by the watches and their lists, since a fresh read may skip the versions in between.
-	ends         cluster.Endings
+	ends         cluster.EndHistory
 	endsPrunedAt time.Time
 }
 
@@ -162,7 +162,7 @@ func (c *Cluster) relist(ctx context.Context, kind *kindCache) error {
 		kind.replace(objects, version)
 		now := c.Now()
 		for _, o := range objects {
-			c.ends.Observe(o, cluster.Listed, now)
+			c.ends.Observe(o, cluster.FromList, now)
 		}
 	})
 	return nil
@@ -200,7 +200,7 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 	s := cluster.New(c.Now(), objects...)
 	s.Warnings = warnings
 	s.Inventory = inventory
-	s.Endings = ends
+	s.EndHistory = ends
 	return s
 }
 

@@ -44,20 +44,20 @@ func (c *Cluster) GetBudget(ctx context.Context, namespace, name string) (*polic
 	return cacheReply(c, pdb, err)
 }
 
-// ReadLifeSigns reads a node and its Lease afresh. It lists them, since the planner's role may list but not get.
-func (c *Cluster) ReadLifeSigns(ctx context.Context, name string) (cluster.LifeSigns, error) {
+// ReadHeartbeats reads a node and its Lease afresh. It lists them, since the planner's role may list but not get.
+func (c *Cluster) ReadHeartbeats(ctx context.Context, name string) (cluster.NodeHeartbeats, error) {
 	named := metav1.SingleObject(metav1.ObjectMeta{Name: name})
 	leases, err := kube.Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
 		return c.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, named)
 	})
 	if err != nil {
-		return cluster.LifeSigns{}, fmt.Errorf("reading the Lease of %s: %w", name, err)
+		return cluster.NodeHeartbeats{}, fmt.Errorf("reading the Lease of %s: %w", name, err)
 	}
 	nodes, err := kube.Retry(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
 		return c.CoreV1().Nodes().List(ctx, named)
 	})
 	if err != nil {
-		return cluster.LifeSigns{}, fmt.Errorf("reading node %s: %w", name, err)
+		return cluster.NodeHeartbeats{}, fmt.Errorf("reading node %s: %w", name, err)
 	}
 	node := firstOf(nodes.Items)
 	heartbeats := cluster.HeartbeatsOf(node, firstOf(leases.Items))

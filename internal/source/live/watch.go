@@ -99,9 +99,9 @@ func (c *Cluster) applyEvents(ctx context.Context, kind *kindCache, open cache.W
 		}
 		cluster.Trim(o)
 		deleted := event.Type == watch.Deleted
-		origin := cluster.Watched
+		origin := cluster.FromWatch
 		if deleted {
-			origin = cluster.Deleted
+			origin = cluster.FromDeleteEvent
 		}
 		c.update(func() {
 			kind.apply(o, deleted)
