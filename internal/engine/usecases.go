@@ -137,7 +137,7 @@ func (e Engine) Assist(ctx context.Context, options plan.Options, assistOptions 
 	}
 	s, err := e.open(ctx, options)
 	if err != nil && ctx.Err() != nil {
-		return nil //nolint:nilerr // To be stopped is its normal end.
+		return nil // To be stopped is its normal end.
 	}
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func Run(ctx context.Context, s *run.Session, options assistplan.Options, invoca
 	}
 	err := a.begin(ctx)
 	if ctx.Err() != nil {
-		return nil // To be stopped is its normal end.
+		return nil //nolint:nilerr // To be stopped is its normal end.
 	}
 	if err != nil {
 		return err
