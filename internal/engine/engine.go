@@ -99,7 +99,7 @@ func (e Engine) run(ctx context.Context, options plan.Options, c useCase) (*repo
 	if c.dryRun {
 		e.Invocation.DryRun = true
 	}
-	e.plannedAt = time.Now().UTC().Truncate(time.Second)
+	e.plannedAt = asReported(time.Now())
 	r, err := e.openAndWork(ctx, options, c)
 	r, err = run.Conclude(r, err)
 	r.Command = c.command
@@ -141,3 +141,6 @@ func (e Engine) open(ctx context.Context, options plan.Options) (*run.Session, e
 	log := reconcile.NewLog(e.finishEvents(options.OnEvent))
 	return run.Open(ctx, run.Source{Client: e.Client, Files: e.Files, Stdin: e.Stdin}, options, log)
 }
+
+// asReported returns a time in UTC and whole seconds.
+func asReported(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -45,7 +47,7 @@ func (e Engine) finishEvents(deliver func(report.Event)) func(report.Event) {
 	}
 	return func(event report.Event) {
 		if event.Plan != nil {
-			event.Plan.PlannedAt = e.plannedAt
+			event.Plan.PlannedAt = cmp.Or(e.plannedAt, asReported(event.Time)) // Each of assist's plans has its own.
 			wordReport(e.Invocation, event.Plan)
 		}
 		if event.Progress != nil {

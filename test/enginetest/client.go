@@ -3,6 +3,7 @@ package enginetest
 import (
 	"context"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -51,6 +52,17 @@ func (c *Cluster) Require(_ context.Context, _ *kube.PermissionCache, needs []ku
 
 // NewLocks returns locks that stand as LockError says.
 func (c *Cluster) NewLocks(string, kube.LockRequest) run.Locks { return locks{c} }
+
+// RemoveDeadLock deletes the Lease at once, unless Refuse refuses "unlock".
+func (c *Cluster) RemoveDeadLock(_ context.Context, lease *coordinationv1.Lease) error {
+	if c.Refuse != nil {
+		if err := c.Refuse("unlock"); err != nil {
+			return err
+		}
+	}
+	c.Delete(lease)
+	return nil
+}
 
 // AnnounceRoll returns a lease that is never lost.
 func (*Cluster) AnnounceRoll(context.Context, string, []string) (run.RollLease, error) {

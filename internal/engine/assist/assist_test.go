@@ -2,11 +2,14 @@ package assist
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -143,4 +146,30 @@ func TestWhichJobsANewActionCancels(t *testing.T) {
 		}
 		cancel(nil)
 	}
+}
+
+func TestTheLockOfAKilledAssistIsRemovedWithEverLongerPauses(t *testing.T) {
+	lease := &coordinationv1.Lease{
+		ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n1")),
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("robot on pod-1, " + assistplan.LockNote)},
+	}
+	withAssist(t, nil, func(c *enginetest.Cluster) {
+		var attempts atomic.Int32
+		c.Refuse = func(string) error {
+			if attempts.Add(1) <= 6 {
+				return errors.New("denied by policy")
+			}
+			return nil
+		}
+		c.Put(lease)
+		time.Sleep(time.Minute)
+		if got := attempts.Load(); got != 5 {
+			c.Errorf("it tried %d times in a minute", got)
+		}
+		time.Sleep(2 * time.Minute)
+		if left := c.Snapshot().Leases; len(left) > 0 || c.TimesLogged("restored") > 0 {
+			c.Errorf("%v is left, or the node was restored", left)
+		}
+		c.WantWrites("")
+	})
 }

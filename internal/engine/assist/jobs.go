@@ -18,7 +18,7 @@ const (
 
 var errActionChanged = errors.New("the other tool has cordoned or uncordoned the node")
 
-// job is one attempt at a node's drain or restore, which runs in the background.
+// job is one attempt to drain a node, to restore it or to remove its dead lock. It runs in the background.
 type job struct {
 	action assistplan.Action
 	// isFirst is set if no job has had this action since the node came to need it.
@@ -93,9 +93,9 @@ func (js *jobs) resetPause() {
 	js.pause = 0
 }
 
-// due reports whether the node needs a drain or a restore, none is running, and the pause is over.
+// due reports whether the node needs a job, none is running, and the pause is over.
 func (js *jobs) due() bool {
-	needsJob := js.action == assistplan.Drain || js.action == assistplan.Restore
+	needsJob := js.action != assistplan.Nothing && js.action != assistplan.Watch
 	return needsJob && js.running == nil && !time.Now().Before(js.nextAt)
 }
 

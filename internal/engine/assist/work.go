@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/drain"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
@@ -19,9 +22,15 @@ import (
 // maxUnwatchedAge is how old the kinds that no watch follows may be for any job but the first.
 const maxUnwatchedAge = 10 * time.Second
 
-// runJob drains or restores a node, in a session of its own. It takes the node's lock only once there is something
-// to do, so that a person can step in while a drain is blocked. The report is nil if there was nothing to do.
+// runJob does what a node needs. A drain or a restore has a session of its own, and takes the node's lock only
+// once there is something to do, so that a person can step in while a drain is blocked. The report is nil if
+// there was nothing to do.
 func (a *assistant) runJob(ctx context.Context, name string, j *job) (*report.Report, error) {
+	if j.action == assistplan.RemoveLock {
+		j.worked = true
+		a.removeDeadLock(ctx, name)
+		return nil, nil
+	}
 	s := a.Fork(a.Log.Fork().For(name), 1)
 	s.StartNewRun()
 	defer s.Close(ctx)
@@ -111,4 +120,16 @@ func (a *assistant) lockAndConfirm(
 		return false, err
 	}
 	return a.options.ActionFor(s.Snapshot(), name) == action, nil
+}
+
+// removeDeadLock removes the lock that a killed assist has left on a node. A failure is worth no warning, since
+// such a lock only costs the next run a few seconds.
+func (a *assistant) removeDeadLock(ctx context.Context, name string) {
+	lease := a.Snapshot().Leases.Get(corev1.NamespaceNodeLease, cluster.LockName(name))
+	if lease == nil {
+		return
+	}
+	if err := a.Client.RemoveDeadLock(ctx, lease); err != nil {
+		klog.FromContext(ctx).V(1).Info("Did not remove an expired lock", "node", name, "err", err)
+	}
 }

@@ -102,7 +102,7 @@ func (n *nodeRoll) stepReturn(ctx context.Context, s *cluster.Snapshot, boot *re
 	if reboots && !boot.handlerIsBack(node) {
 		return []reconcile.Wait{settling(n.Ref(), "waiting for a heartbeat from its virt-handler")}
 	}
-	return waitsForDaemonSets(s, n.record)
+	return waitsForDaemonSets(s, n.Name, n.record)
 }
 
 // hasOurTaints reports whether a node has a taint of our drain's that can be removed.
@@ -135,17 +135,17 @@ func (n *nodeRoll) waitWhileDown(s *cluster.Snapshot, boot *reboot) []reconcile.
 	return []reconcile.Wait{wait.Quiet().WithRemedy(console)}
 }
 
-// waitsForDaemonSets returns a wait for each DaemonSet that had a Ready pod on the record's node, and has none now.
-func waitsForDaemonSets(s *cluster.Snapshot, record *undo.Roll) []reconcile.Wait {
-	ready := readyDaemonSets(s, record.Node)
+// waitsForDaemonSets returns a wait for each DaemonSet that had a Ready pod on a node by its record, and has none now.
+func waitsForDaemonSets(s *cluster.Snapshot, node string, record *undo.Roll) []reconcile.Wait {
+	ready := readyDaemonSets(s, node)
 	var waits []reconcile.Wait
 	for _, daemonSet := range s.DaemonSets {
 		key := cluster.Key(daemonSet)
 		if !slices.Contains(record.DaemonSets, key) || slices.Contains(ready, key) {
 			continue
 		}
-		wait := settling(reconcile.NodeRef(record.Node), "waiting for its pod of DaemonSet "+key+" to be Ready")
-		onNode := "spec.nodeName=" + record.Node
+		wait := settling(reconcile.NodeRef(node), "waiting for its pod of DaemonSet "+key+" to be Ready")
+		onNode := "spec.nodeName=" + node
 		listPods := remedy.Kubectl("get", "pods", "-n", daemonSet.Namespace, "--field-selector", onNode)
 		waits = append(waits, wait.WithRemedy(listPods))
 	}

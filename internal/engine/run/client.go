@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -49,6 +50,7 @@ type Coordinator interface {
 	User(ctx context.Context) string
 	Require(ctx context.Context, answers *kube.PermissionCache, needs []kube.Permission) error
 	NewLocks(user string, request kube.LockRequest) Locks
+	RemoveDeadLock(ctx context.Context, lease *coordinationv1.Lease) error
 	AnnounceRoll(ctx context.Context, user string, nodes []string) (RollLease, error)
 	OtherRolls(
 		ctx context.Context, nodes []string, own RollLease, onWait func(kube.OtherRoll),

@@ -43,6 +43,8 @@ const (
 	Drain
 	// Restore is for a node that is back in service or deleted, and has changes of ours left to undo.
 	Restore
+	// RemoveLock is for a node that needs nothing else, and still has the lock of an assist that was killed.
+	RemoveLock
 )
 
 // ActionFor returns what assist has to do for a node now. The drain of a node that vmdrain itself has cordoned or
@@ -79,10 +81,12 @@ func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 	backInService := cluster.NodeReady(node) && !cordonPending
 	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
 	switch {
-	case outstanding && backInService, hasAbandonedLock(s, name):
+	case outstanding && backInService:
 		return Restore
 	case marked || noted:
 		return Watch
+	case hasAbandonedLock(s, name):
+		return RemoveLock
 	}
 	return Nothing
 }
@@ -90,8 +94,8 @@ func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
 // LockNote ends the name under which assist holds a node's lock.
 const LockNote = "assisting"
 
-// hasAbandonedLock reports whether a node has the expired lock of an assist that was killed. It may have been killed
-// with nothing else left to undo, and only taking the lock over removes it.
+// hasAbandonedLock reports whether a node has an expired lock that an assist took. A drain or a restore would take it
+// over, but that assist may have been killed with nothing else left to do.
 func hasAbandonedLock(s *cluster.Snapshot, node string) bool {
 	lease := s.Leases.Get(corev1.NamespaceNodeLease, cluster.LockName(node))
 	if lease == nil || lease.Spec.HolderIdentity == nil {

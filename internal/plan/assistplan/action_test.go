@@ -103,7 +103,7 @@ func TestAssistRemovesOnlyTheExpiredLockOfAnotherAssist(t *testing.T) {
 		age    time.Duration
 		want   Action
 	}{
-		"a killed assist": {"robot on pod-1, " + LockNote, time.Minute, Restore},
+		"a killed assist": {"robot on pod-1, " + LockNote, time.Minute, RemoveLock},
 		"a live assist":   {"robot on pod-1, " + LockNote, time.Second, Nothing},
 		"a killed drain":  {"admin on laptop", time.Minute, Nothing},
 	} {
