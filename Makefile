@@ -30,9 +30,9 @@ OTHERS      = $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list 
 
 # Go's test cache sees neither the commit nor the plugin that the end-to-end tests build, so it is turned off.
 test: lint vet ## Run the linters, the unit tests and the end-to-end tests (needs a C compiler)
-	CGO_ENABLED=1 $(GO) test -race $(CONCURRENT)
+	CGO_ENABLED=1 $(GO) test -vet=off -race $(CONCURRENT)
 	@echo "$(GO) test (all other packages)"
-	@$(GO) test -count=1 -timeout 20m $(OTHERS)
+	@$(GO) test -vet=off -count=1 -timeout 20m $(OTHERS)
 
 lint: ## Run golangci-lint
 	linter=$$(hack/tool golangci-lint) && "$$linter" run

@@ -35,8 +35,8 @@ const (
 	EndCrashed
 )
 
-// GuestEnd says how a guest ended.
-type GuestEnd struct {
+// ObservedEnd says how a guest ended.
+type ObservedEnd struct {
 	Cause EndCause
 	// Node is where the VMI was at its end.
 	Node string
@@ -213,13 +213,13 @@ func (e *EndHistory) Clone() EndHistory {
 	return EndHistory{vmis: maps.Clone(e.vmis), pods: maps.Clone(e.pods)}
 }
 
-// GuestEndOf says how the VMI with a UID has ended.
-func (s *Snapshot) GuestEndOf(uid types.UID) GuestEnd {
+// ObservedEndOf says how the VMI with a UID has ended.
+func (s *Snapshot) ObservedEndOf(uid types.UID) ObservedEnd {
 	vmi, found := s.EndHistory.vmis[uid]
 	if !found {
-		return GuestEnd{}
+		return ObservedEnd{}
 	}
-	end := GuestEnd{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
+	end := ObservedEnd{Node: vmi.node, Seen: true, Failed: vmi.phase == virtv1.Failed}
 	pod := s.lastLauncherEnd(uid, vmi.node)
 	switch {
 	case vmi.stopped:

@@ -65,7 +65,7 @@ func TestHowAGuestEnded(t *testing.T) {
 			for _, version := range seen {
 				s.EndHistory.Observe(version, cluster.FromWatch, fixture.Now())
 			}
-			if got := s.GuestEndOf(g.VMI.UID).Cause; got != test.want {
+			if got := s.ObservedEndOf(g.VMI.UID).Cause; got != test.want {
 				t.Errorf("%s, %s: got cause %d, want %d", name, order, got, test.want)
 			}
 		}
@@ -84,7 +84,7 @@ func TestAnOlderPodOnTheSameNodeIsNotTheGuests(t *testing.T) {
 	for _, version := range fixture.Versions(g, fixture.PodEnds, fixture.PodDeleted, fixture.GuestEnds)[1:] {
 		s.EndHistory.Observe(version, cluster.FromWatch, fixture.Now())
 	}
-	if got := s.GuestEndOf(g.VMI.UID).Cause; got != cluster.EndPodRemoved {
+	if got := s.ObservedEndOf(g.VMI.UID).Cause; got != cluster.EndPodRemoved {
 		t.Errorf("got cause %d", got)
 	}
 }
@@ -120,7 +120,7 @@ func TestOnlyTheTimeThatAShutdownTookProvesAKill(t *testing.T) {
 		versions := fixture.Versions(g, test.changes...)
 		s.EndHistory.Observe(versions[0], cluster.FromWatch, fixture.Now())
 		s.EndHistory.Observe(versions[1], test.origin, fixture.Now().Add(test.took))
-		if got := s.GuestEndOf(g.VMI.UID).Killed; got != test.want {
+		if got := s.ObservedEndOf(g.VMI.UID).Killed; got != test.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -138,7 +138,7 @@ func TestAPodThatIsFirstSeenTerminatingIsJudgedByItsTimestamps(t *testing.T) {
 		for _, version := range fixture.Versions(g, steps...) {
 			s.EndHistory.Observe(version, cluster.FromList, fixture.Now())
 		}
-		if got := s.GuestEndOf(g.VMI.UID).Cause; got != want {
+		if got := s.ObservedEndOf(g.VMI.UID).Cause; got != want {
 			t.Errorf("got cause %d, want %d", got, want)
 		}
 	}
@@ -159,11 +159,11 @@ func TestAnEndIsForgottenLongAfterItsVMIHasGone(t *testing.T) {
 	s.EndHistory.Forget([]cluster.Object{left}, later)
 
 	for vmi, want := range map[*cluster.VMI]bool{gone: false, left: true, recent: true} {
-		if got := s.GuestEndOf(vmi.UID).Seen; got != want {
+		if got := s.ObservedEndOf(vmi.UID).Seen; got != want {
 			t.Errorf("the end of %s is remembered: %v, want %v", vmi.Name, got, want)
 		}
 	}
-	if !earlier.GuestEndOf(gone.UID).Seen {
+	if !earlier.ObservedEndOf(gone.UID).Seen {
 		t.Error("an earlier snapshot has changed")
 	}
 }

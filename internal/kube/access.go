@@ -36,7 +36,7 @@ type PermissionCache struct {
 	allowed map[Permission]bool
 }
 
-// NewPermissionCache returns Answers that are safe for concurrent use.
+// NewPermissionCache returns an empty cache, which is safe for concurrent use.
 func NewPermissionCache() *PermissionCache { return &PermissionCache{allowed: map[Permission]bool{}} }
 
 // Require fails, naming them all, if the caller lacks any of the permissions.

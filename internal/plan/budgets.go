@@ -28,7 +28,7 @@ func (p *Planner) decideBudgets(d *drain) {
 		request := &budget.Drain{
 			Node:             n.Name,
 			Out:              nodeNames(d.nodes),
-			StillOut:         outNodeNames(p.hints.Earlier),
+			StillOut:         outNodeNames(p.hints.OutEarlier),
 			RestoredFirst:    p.hints.RestoredFirst,
 			Departures:       departures[i],
 			Lost:             p.podsLostElsewhere(departures, i),

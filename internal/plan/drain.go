@@ -35,7 +35,7 @@ func (p *Planner) Drain(names ...string) []*Node {
 		snapshot:    p.snapshot,
 		forecast:    d.forecast,
 		draining:    names,
-		interrupted: p.hints.Interrupted,
+		interrupted: p.hints.InterruptedWebhooks,
 	}
 	storage := p.newStorageCheck(names)
 	for _, n := range d.nodes {

@@ -47,7 +47,7 @@ func (e *drainEstimator) addMigrations() {
 		return // This spares learning from the cluster's history.
 	}
 	var ahead []estimate.Move
-	for _, o := range e.hints.Earlier {
+	for _, o := range e.hints.OutEarlier {
 		ahead = append(ahead, o.remainingMigrations()...)
 	}
 	model := e.migrations()
@@ -72,7 +72,7 @@ func (e *drainEstimator) addWaitForEarlierNodes() {
 	if !slices.ContainsFunc(e.nodes, (*Node).waitsForEarlierNodes) {
 		return
 	}
-	for _, o := range e.hints.Earlier {
+	for _, o := range e.hints.OutEarlier {
 		e.now = e.now.Max(o.Remaining)
 	}
 }

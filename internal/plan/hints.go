@@ -19,13 +19,15 @@ type Hints struct {
 	Migrating sets.Set[types.UID]
 	// Avoid lists, for a VMI, the nodes that it has failed to reach.
 	Avoid map[types.UID][]string
-	// Returned are the pods that came back to the node in place of evicted ones.
-	Returned sets.Set[types.UID]
+	// RecreatedPods are the pods that came back to the node in place of evicted ones.
+	RecreatedPods sets.Set[types.UID]
 	// Respected are the budgets that the run's first plan said it would not open.
 	Respected sets.Set[types.NamespacedName]
-	// Interrupted are the Services of the fail-closed webhooks whose last pod the run evicts.
-	Interrupted sets.Set[types.NamespacedName]
-	// StrayRecords are the VMIs whose VMs had a stray record before the run's own record came to vouch for them.
+	// InterruptedWebhooks are the Services of the fail-closed webhooks whose last pod the run evicts.
+	InterruptedWebhooks sets.Set[types.NamespacedName]
+	// StrayRecords are the VMIs whose VMs had an undo record that no node vouched for when the run began. Once the run
+	// has listed such a VM in its node's record, that record would otherwise pass for ours, and block the VM's
+	// shutdown.
 	StrayRecords sets.Set[types.UID]
 	RollHints
 }
@@ -50,8 +52,8 @@ func (h *Hints) KeepBudgetsClosed(nodes []*Node) {
 
 // RollHints tell the plan of one node about the rest of its roll.
 type RollHints struct {
-	// Earlier and Later are the other nodes that are out, by whether their drains began before this one's.
-	Earlier, Later []OutNode
+	// OutOutEarlier and OutLater are the other nodes that are out, by whether their drains began before this one's.
+	OutEarlier, OutLater []OutNode
 	// Failed are the nodes that are out, and are not expected back.
 	Failed []string
 	// RestoredFirst are the nodes that will be back by then, whatever their pods look like now.
@@ -68,5 +70,5 @@ type RollHints struct {
 
 // OtherNodes names the roll's other nodes that are out.
 func (h RollHints) OtherNodes() []string {
-	return slices.Concat(outNodeNames(h.Earlier), outNodeNames(h.Later))
+	return slices.Concat(outNodeNames(h.OutEarlier), outNodeNames(h.OutLater))
 }

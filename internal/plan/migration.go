@@ -92,15 +92,15 @@ func (d vmDecider) explainNoTarget(vm *VM, placement fit.Placement) {
 
 // mustChooseTarget reports whether the scheduler, left to itself, could spoil the plan with its choice of a target.
 func (d vmDecider) mustChooseTarget(placement fit.Placement) bool {
-	if placement.Steer || d.options.TargetSelector != nil {
+	if placement.SchedulerMayPickBadly || d.options.TargetSelector != nil {
 		return true
 	}
-	// The forecast takes the drain's other nodes to be cordoned, which they then are not yet.
+	// With --cordon=after-migration the drain's other nodes are still schedulable, but the forecast assumes not.
 	if d.options.CordonAfterMigration && len(d.nodes) > 1 {
 		return true
 	}
-	// It could take room that is counted on for another node of the roll, or for overlapping pods.
-	othersAreOut := len(d.hints.Earlier)+len(d.hints.Later) > 0
+	// The scheduler could take room that another node of the roll needs, or the pods that --overlap evicts meanwhile.
+	othersAreOut := len(d.hints.OutEarlier)+len(d.hints.OutLater) > 0
 	roomIsShared := othersAreOut || d.options.Overlap
 	return roomIsShared && d.snapshot.SupportsMigrationTarget()
 }

@@ -39,8 +39,8 @@ func Order(vm *cluster.VM, vmi *cluster.VMI) (int, error) {
 	return int(order), nil
 }
 
-// readOrder sets a VM's Order. If its annotation is invalid, an undecided VM is blocked.
-func readOrder(vm *VM) {
+// applyOrderAnnotation sets a VM's Order. If its annotation is invalid, an undecided VM is blocked.
+func applyOrderAnnotation(vm *VM) {
 	order, err := Order(vm.Owner, vm.VMI)
 	vm.Order = order
 	if err == nil || !vm.undecided() {

@@ -121,9 +121,10 @@ func (o OutNode) VMMovingTo(target string) string {
 	return ""
 }
 
-// reserveForOutNodes takes from a forecast the room that the roll's other drains count on, and have yet to use.
+// reserveForOutNodes books in a forecast the room that the roll's other drains will need. It counts each pod that they
+// have yet to move as gone from its node, and its successor as running on its planned target.
 func (p *Planner) reserveForOutNodes(forecast *fit.Forecast) {
-	for _, o := range slices.Concat(p.hints.Earlier, p.hints.Later) {
+	for _, o := range slices.Concat(p.hints.OutEarlier, p.hints.OutLater) {
 		for _, move := range o.relocations {
 			pod := p.snapshot.Pods.Get(move.old.Namespace, move.old.Name)
 			stillThere := pod != nil && pod.UID == move.old.UID && pod.Spec.NodeName == o.Node
@@ -156,7 +157,7 @@ func (p *Planner) successorIsCounted(pod *corev1.Pod) bool {
 // place -1 in the order of departures, which is before any pod of this drain.
 func (p *Planner) podsLostWithEarlierNodes() map[types.UID]int {
 	lost := map[types.UID]int{}
-	for _, o := range p.hints.Earlier {
+	for _, o := range p.hints.OutEarlier {
 		for _, pod := range p.snapshot.PodsOn(o.Node) {
 			if !o.surviving.Has(pod.UID) {
 				lost[pod.UID] = -1

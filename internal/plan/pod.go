@@ -107,7 +107,7 @@ func (d podDecider) decideSpecialCase(pod *Pod) {
 			"a drain has taken it out of its ReplicaSet, and it goes once its replacement is Ready")
 	case d.options.PodSelector != nil && !d.options.PodSelector.Matches(labels.Set(object.Labels)):
 		pod.decide(report.PodSkip, report.ReasonNotSelected, "--pod-selector leaves it out")
-	case d.hints.Returned.Has(object.UID) && !isDaemon:
+	case d.hints.RecreatedPods.Has(object.UID) && !isDaemon:
 		pod.decide(report.PodSkip, report.ReasonReturning,
 			"it comes back whenever it is evicted, since the cordon does not keep it away")
 	case onOnlyNode && d.services.givesAccess(object):

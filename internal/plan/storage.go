@@ -25,7 +25,7 @@ func (p *Planner) newStorageCheck(draining []string) storageCheck {
 		snapshot:      p.snapshot,
 		draining:      draining,
 		inMaintenance: p.inMaintenance,
-		earlier:       outNodeNames(p.hints.Earlier),
+		earlier:       outNodeNames(p.hints.OutEarlier),
 		failed:        p.hints.Failed,
 	}
 }

@@ -30,7 +30,7 @@ type vmDecider struct {
 func (d vmDecider) decideAll() {
 	var toMigrate, others []*VM
 	for _, vm := range VMsInOrder(d.nodes) {
-		readOrder(vm)
+		applyOrderAnnotation(vm)
 		if vm.undecided() {
 			d.applyStrategy(vm)
 		}
@@ -97,7 +97,7 @@ func (d vmDecider) applyStrategy(vm *VM) {
 		vm.consent = consent{migrate: true, final: true}
 	}
 	if vm.consent.migrate {
-		d.checkMigratable(vm, migration)
+		d.adoptOrRuleOutMigration(vm, migration)
 	}
 }
 
@@ -111,9 +111,9 @@ func hasNoStrategy(s *cluster.Snapshot, vm *VM) bool {
 	return vm.Owner.Spec.Template.Spec.EvictionStrategy == nil && s.KubeVirtConfig().EvictionStrategy == nil
 }
 
-// checkMigratable adopts a migration, which may be nil, if it has a target node already. Otherwise it withdraws the
-// VM's consent to migrate if that could not work, and says why.
-func (d vmDecider) checkMigratable(vm *VM, migration *cluster.Migration) {
+// adoptOrRuleOutMigration adopts a migration, which may be nil, if it has a target node already. Otherwise it
+// withdraws the VM's consent to migrate if that could not work, and says why.
+func (d vmDecider) adoptOrRuleOutMigration(vm *VM, migration *cluster.Migration) {
 	target := targetPodOf(d.snapshot, vm.VMI)
 	hasTargetNode := target != nil && target.Spec.NodeName != "" && !cluster.Finished(target)
 	if hasTargetNode {

@@ -67,7 +67,7 @@ func TestARunEndsAlone(t *testing.T) {
 	}{
 		"it stalls":           {Task{}, ErrStalled, stall},
 		"it times out":        {Task{Timeout: stall / 2}, context.DeadlineExceeded, stall / 2},
-		"it waits for others": {Task{Timeout: stall / 2, WaitsForOtherRun: true}, nil, ages},
+		"it waits for others": {Task{Timeout: stall / 2, TimeoutsPaused: true}, nil, ages},
 	}
 	synctest.Test(t, func(t *testing.T) {
 		loop := NewLoop(stillSource{})

@@ -17,7 +17,7 @@ type Log struct {
 	shared *sink
 }
 
-// sink is what a Log shares with those that For and Counting derive from it.
+// sink is what a Log shares with those that For and WithNodeCount derive from it.
 type sink struct {
 	mu      sync.Mutex
 	deliver func(report.Event)

@@ -113,14 +113,14 @@ func allWaits(tasks []*Task) []Wait {
 }
 
 func allYielding(tasks []*Task) bool {
-	return !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.WaitsForOtherRun })
+	return !slices.ContainsFunc(tasks, func(task *Task) bool { return !task.TimeoutsPaused })
 }
 
 // updateClocks stops the clock of each task that is done or only waits for other tasks, and starts that of the rest.
 func updateClocks(tasks []*Task, anyTaskActive bool, cancel context.CancelCauseFunc) {
 	for _, task := range tasks {
 		done := len(task.Waits) == 0
-		waitsForOthers := task.WaitsForOtherRun || anyTaskActive && !anyActive(task.Waits)
+		waitsForOthers := task.TimeoutsPaused || anyTaskActive && !anyActive(task.Waits)
 		if done || waitsForOthers {
 			task.stopClock()
 		} else {

@@ -14,9 +14,9 @@ type Task struct {
 	Spent time.Duration
 	// Waits are those of the last step.
 	Waits []Wait
-	// WaitsForOtherRun is set by a step that only waits for the work of another Run. That is neither a stall
-	// nor time spent.
-	WaitsForOtherRun bool
+	// TimeoutsPaused is set by a step that only waits for another node of its roll. That time counts against neither
+	// the timeout nor the stall timeout.
+	TimeoutsPaused bool
 	// Rank orders the steps of one round. The lower goes first, and so gets the free migration slots first.
 	Rank int
 

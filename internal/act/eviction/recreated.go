@@ -26,7 +26,7 @@ func newRecreations() recreations {
 	return recreations{seen: map[types.UID]seenPod{}, evictions: map[string]int{}}
 }
 
-// ForgetRecreatedPods makes Returned start afresh. It is for a node that has been
+// ForgetRecreatedPods makes TrackRecreatedPods start afresh. It is for a node that has been
 // schedulable for a while: the pods that came then did not ignore a cordon.
 func (e *Evictor) ForgetRecreatedPods() { e.recreations = newRecreations() }
 
@@ -38,9 +38,9 @@ func workloadOf(pod *corev1.Pod) string {
 	return pod.Namespace + "/" + cmp.Or(pod.GenerateName, pod.Name)
 }
 
-// RecreatedPods returns the pods that have come to the cordoned node since the last call
+// TrackRecreatedPods returns the pods that have come to the cordoned node since the last call
 // in place of evicted ones. It is no use evicting them, since the next would come too.
-func (e *Evictor) RecreatedPods(s *cluster.Snapshot) (returned []types.UID) {
+func (e *Evictor) TrackRecreatedPods(s *cluster.Snapshot) (returned []types.UID) {
 	r := e.recreations
 	for uid := range e.evicted {
 		if pod, found := r.seen[uid]; found {

@@ -75,11 +75,11 @@ func New(s *run.Session, names []string, options Options) *Drain {
 		roll:     options.Roll,
 		migrator: migration.NewMigrator(s.Client, s.Options, s.Log),
 		hints: plan.Hints{
-			Migrating:    sets.New[types.UID](),
-			Returned:     sets.New[types.UID](),
-			StrayRecords: sets.New[types.UID](),
-			Respected:    sets.New[types.NamespacedName](),
-			Interrupted:  sets.New[types.NamespacedName](),
+			Migrating:           sets.New[types.UID](),
+			RecreatedPods:       sets.New[types.UID](),
+			StrayRecords:        sets.New[types.UID](),
+			Respected:           sets.New[types.NamespacedName](),
+			InterruptedWebhooks: sets.New[types.NamespacedName](),
 		},
 	}
 	if d.roll != nil {
@@ -179,7 +179,7 @@ func (d *Drain) repeatWhileLocked(ctx context.Context, step func(context.Context
 	guarded := func(ctx context.Context, s *cluster.Snapshot) error {
 		for _, n := range d.nodes {
 			n.Waits = nil
-			n.WaitsForOtherRun = false
+			n.TimeoutsPaused = false
 			n.drained = false
 		}
 		if err := d.Locks.Check(d.names...); err != nil {
@@ -198,7 +198,8 @@ func (d *Drain) repeatWhileLocked(ctx context.Context, step func(context.Context
 // are closed even while waiting.
 func (d *Drain) awaitLocks(ctx context.Context, s *cluster.Snapshot, lockErr error) error {
 	for _, n := range d.nodes {
-		if err := n.AwaitLock(lockErr); err != nil {
+		err := n.AddWaitIfLockIsStale(lockErr)
+		if err != nil {
 			return err
 		}
 		openBudgets := n.evictor.CloseUnneeded(ctx, s, nil)

@@ -15,8 +15,7 @@ import (
 
 // vmTimes say when a VM began to leave its node, and when it had left.
 type vmTimes struct {
-	// start follows the clock until the VM is seen to be under way, since the request for that is made in the
-	// last step that sees it idle.
+	// start is reset to now at each step until the VM is under way, so it ends up as the time of the request.
 	start, end time.Time
 	underway   bool
 	// estimate is that of the first plan, in seconds.

@@ -23,8 +23,8 @@ const (
 	verifiedEmpty emptiness = true
 )
 
-// cordonNodes keeps each node's cordon and undo record up to date. With --cordon=after-migration, a node stays open
-// until its VMs have migrated, or until a VM has to boot and must not do so there.
+// cordonNodes keeps each node's cordon and undo record up to date. With --cordon=after-migration, a node stays
+// schedulable until its VMs have migrated, or until a VM has to boot and must not do so there.
 func (d *Drain) cordonNodes(ctx context.Context, s *cluster.Snapshot) (unfinished bool) {
 	return d.onEachNode("Cordoning", func(n *nodeDrain) []reconcile.Wait {
 		vmWillBoot := slices.ContainsFunc(n.plan.VMs, mustShutDownNow) || n.guests.AnyDown()
@@ -101,7 +101,8 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emp
 // markEmpty adds the marks that are safe only on an empty node.
 func (n *nodeDrain) markEmpty(s *cluster.Snapshot, node *corev1.Node, record *undo.Node) {
 	record.Drained = true
-	// The label keeps health checks from fencing the node. Any sooner, one that died with VMs on it would stay so.
+	// The label keeps health checks from fencing the node. Set earlier, it would also spare one that dies with
+	// VMs on it.
 	record.SetLabel(node)
 	// A VM that has left comes off the note: its owner may stop it before the restore, with no assist to see that.
 	if note, _ := undo.ReadNote(node); note != nil && !n.options.Assisting {

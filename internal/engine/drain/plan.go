@@ -105,7 +105,7 @@ func (d *Drain) adoptPlan(s *cluster.Snapshot, nodes []*plan.Node) {
 // updateHints remembers what a later plan could not see. Above all, a VM that has been planned to migrate is
 // bound to that, so that no later plan shuts it down.
 func (d *Drain) updateHints(planned *plan.Node) {
-	d.hints.Interrupted.Insert(planned.InterruptedWebhooks...)
+	d.hints.InterruptedWebhooks.Insert(planned.InterruptedWebhooks...)
 	if planned.HasCompletedRestart() {
 		d.hints.RestartSucceeded = true
 	}

@@ -28,9 +28,9 @@ type Roll interface {
 	Failed(context.Context, error)
 }
 
-// awaitOtherNodesOfRoll has work left while the drain can be finished only once other nodes of its roll are back.
+// migrateWhileOthersAreOut has work left while the drain can be finished only once other nodes of its roll are back.
 // Meanwhile it migrates the node's VMs, and takes nothing down.
-func (d *Drain) awaitOtherNodesOfRoll(ctx context.Context, s *cluster.Snapshot) (unfinished bool) {
+func (d *Drain) migrateWhileOthersAreOut(ctx context.Context, s *cluster.Snapshot) (unfinished bool) {
 	if d.roll == nil {
 		return false
 	}
@@ -48,7 +48,7 @@ func (d *Drain) awaitOtherNodesOfRoll(ctx context.Context, s *cluster.Snapshot) 
 	}
 	if !slices.ContainsFunc(n.Waits, func(w reconcile.Wait) bool { return w.Migration != nil }) {
 		n.Progress.Stage = "Waiting for other nodes"
-		n.WaitsForOtherRun = len(returning) > 0
+		n.TimeoutsPaused = len(returning) > 0
 	}
 	others := cmp.Or(text.ShortList(returning), "another node")
 	n.Waits = append(n.Waits, reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonOthersOut,
@@ -63,7 +63,7 @@ func (d *Drain) yieldToSafetyLocks() {
 	if d.roll == nil || !run.AnyWaitBecause(n.Waits, report.ReasonSafetyLock) {
 		return
 	}
-	if len(d.roll.Hints().Earlier) > 0 && !reconcile.AnyFailed(n.Waits) {
-		n.WaitsForOtherRun = true
+	if len(d.roll.Hints().OutEarlier) > 0 && !reconcile.AnyFailed(n.Waits) {
+		n.TimeoutsPaused = true
 	}
 }

@@ -30,7 +30,8 @@ func (d *Drain) begin(ctx context.Context, s *cluster.Snapshot) {
 // step plans afresh, and does what comes next on every node. Once nothing is left to do, it verifies the nodes.
 func (d *Drain) step(ctx context.Context, s *cluster.Snapshot) {
 	for _, n := range d.nodes {
-		d.hints.Returned.Insert(n.evictor.RecreatedPods(s)...)
+		recreated := n.evictor.TrackRecreatedPods(s)
+		d.hints.RecreatedPods.Insert(recreated...)
 		n.followGuests(s)
 		n.guests.Step(ctx, s)
 	}
@@ -58,7 +59,7 @@ type phase func(context.Context, *cluster.Snapshot) (unfinished bool)
 // another has yet to end an earlier one.
 func (d *Drain) runPhases(ctx context.Context, s *cluster.Snapshot) (unfinished bool) {
 	for _, next := range []phase{
-		d.awaitOtherNodesOfRoll,
+		d.migrateWhileOthersAreOut,
 		d.failOnBlockers,
 		d.cordonNodes,
 		d.removeVMs,

@@ -119,7 +119,7 @@ func (d *Drain) migrate(ctx context.Context, s *cluster.Snapshot, moves []migrat
 	result := d.migrator.Step(ctx, s, moves, halt)
 	d.hints.Avoid = result.Avoid
 	// To wait for the slots that a roll's other nodes hold is no stall.
-	d.nodes[0].WaitsForOtherRun = result.SlotsTakenByOthers && d.roll != nil
+	d.nodes[0].TimeoutsPaused = result.SlotsTakenByOthers && d.roll != nil
 	return result.Waits
 }
 

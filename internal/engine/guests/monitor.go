@@ -164,7 +164,7 @@ func (m *Monitor) judgeEnd(s *cluster.Snapshot, g *guest, vmiExists bool) {
 	if g.endedAt.IsZero() {
 		g.endedAt = s.Now
 	}
-	ending := s.GuestEndOf(g.vmi.UID)
+	ending := s.ObservedEndOf(g.vmi.UID)
 	if vmiExists && !ending.Seen {
 		return // A fresh read is ahead of the watch, which will bring the versions in between.
 	}

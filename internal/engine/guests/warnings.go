@@ -51,7 +51,7 @@ func (m *Monitor) WarnOfLastFreezes() {
 
 // warnIfKilled warns, once, of a guest that was killed on the node because it ignored the request to shut down.
 func (m *Monitor) warnIfKilled(s *cluster.Snapshot, g *guest) {
-	ending := s.GuestEndOf(g.vmi.UID)
+	ending := s.ObservedEndOf(g.vmi.UID)
 	killedOnNode := ending.Killed && ending.Node == g.from
 	if g.killReported || !killedOnNode {
 		return

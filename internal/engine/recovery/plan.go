@@ -59,15 +59,15 @@ func makePlan(ctx context.Context, s *run.Session, name string, options Options)
 }
 
 // blockUnlessOff blocks the plan unless the node is dead and declared powered off, or is not Ready and will be
-// fenced. object is nil if the node has been deleted, and signOfLife is empty if there is none.
-func blockUnlessOff(planned *plan.Node, object *corev1.Node, signOfLife string, options Options) {
-	alive := liveness.AliveBlocker(object, signOfLife)
-	ready := object != nil && cluster.NodeReady(object)
+// fenced. node is nil if it has been deleted, and signOfLife is empty if there is none.
+func blockUnlessOff(planned *plan.Node, node *corev1.Node, signOfLife string, options Options) {
+	ready := node != nil && cluster.NodeReady(node)
+	showsLife := signOfLife != ""
 	willFence := options.Fence != nil
 	switch {
-	case alive != nil && (ready || !willFence):
-		planned.Block(*alive)
-	case alive != nil:
+	case ready, showsLife && !willFence:
+		planned.Block(*liveness.AliveBlocker(node, signOfLife))
+	case showsLife:
 		warning := "the node is not dead yet: " + signOfLife + ". Everything rests on the fence"
 		planned.Warnings = append(planned.Warnings, warning)
 	case !willFence && !options.PoweredOff:

@@ -95,7 +95,7 @@ func newRecovery(s *run.Session, planned recoveryPlan) *recovery {
 func (r *recovery) step(ctx context.Context, s *cluster.Snapshot) error {
 	if err := r.Locks.Check(r.Name); err != nil {
 		r.Waits = nil
-		return r.AwaitLock(err)
+		return r.AddWaitIfLockIsStale(err)
 	}
 	if !r.tainted {
 		return r.taintNode(ctx, s)

@@ -53,11 +53,12 @@ func (n *nodeRestore) findReturns(s *cluster.Snapshot) []change {
 
 // readyForReturns reports whether all else has been undone, and the node can take VMs or needs none.
 func (n *nodeRestore) readyForReturns(s *cluster.Snapshot) bool {
-	return len(n.Waits) == 0 && !n.returnsWaitForNode(s)
+	return len(n.Waits) == 0 && !n.mustAwaitNodeToBringBack(s)
 }
 
-// returnsWaitForNode reports whether there are VMs to bring back, and the node can take none at all.
-func (n *nodeRestore) returnsWaitForNode(s *cluster.Snapshot) bool {
+// mustAwaitNodeToBringBack reports whether VMs have yet to be chosen for --bring-back, there are some, and the
+// node can take none at all.
+func (n *nodeRestore) mustAwaitNodeToBringBack(s *cluster.Snapshot) bool {
 	node := s.Node(n.Name)
 	if node == nil || n.returnsChosen {
 		return false
@@ -69,7 +70,7 @@ func (n *nodeRestore) returnsWaitForNode(s *cluster.Snapshot) bool {
 // awaitSchedulable is the last part of a step. If all else has been undone, and VMs are to be brought back to a
 // node that can take none, it adds a wait for that.
 func (n *nodeRestore) awaitSchedulable(s *cluster.Snapshot) {
-	if len(n.Waits) > 0 || !n.returnsWaitForNode(s) {
+	if len(n.Waits) > 0 || !n.mustAwaitNodeToBringBack(s) {
 		return
 	}
 	if s.Node(n.Name).Spec.Unschedulable {
@@ -121,7 +122,7 @@ func (n *nodeRestore) noteReturns(s *cluster.Snapshot) {
 			continue
 		}
 		if len(n.Waits) == 0 { // A KubeVirt of unknown version may have ignored the migration's node selector.
-			n.retract(kindReturn, request.VM(), "VM "+request.VM().String()+" did not end up on "+n.Name)
+			n.replaceWithWarning(kindReturn, request.VM(), "VM "+request.VM().String()+" did not end up on "+n.Name)
 		} else if vmi != nil {
 			entry := report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate}
 			stillAway = append(stillAway, &plan.VM{VM: entry, From: vmi.Status.NodeName, VMI: vmi})

@@ -55,7 +55,7 @@ func (n *nodeRestore) changeKinds() []changeKind {
 	}
 }
 
-// change is something that a restore has to say. Only the first of obstacle, effect and warning that is set counts.
+// change is one entry of a restore's report. Only the first of obstacle, effect and warning that is set counts.
 type change struct {
 	report.Object
 	// obstacle says why the object cannot be put back.
@@ -96,8 +96,8 @@ func (n *nodeRestore) outstanding(s *cluster.Snapshot, kind undo.ChangeKind) []c
 	return changes
 }
 
-// retract replaces what was to be said of an object by a warning, since it has turned out otherwise.
-func (n *nodeRestore) retract(kind kindName, object report.Object, warning string) {
+// replaceWithWarning replaces what was to be said of an object by a warning, since it has turned out otherwise.
+func (n *nodeRestore) replaceWithWarning(kind kindName, object report.Object, warning string) {
 	for i, c := range n.found[kind] {
 		if c.Object == object && c.effect != "" {
 			n.found[kind][i] = change{warning: warning}

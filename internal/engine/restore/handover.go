@@ -41,24 +41,25 @@ func staysMarked(vm report.Object) string {
 	return "VM " + vm.String() + " stays marked for evacuation: KubeVirt can withdraw that only from 1.7"
 }
 
-// withdrawHandovers asks KubeVirt, once for each VMI, to take the mark off. If it cannot, the report says so instead.
+// withdrawHandovers asks KubeVirt to take the mark for evacuation off each VMI. A request that fails gets a wait, and
+// is repeated after a back-off. If KubeVirt is too old for it, the report gets a warning instead.
 func (n *nodeRestore) withdrawHandovers(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	var waits []reconcile.Wait
 	for _, vmi := range n.pendingHandovers(s) {
 		ref := reconcile.Ref(report.KindVM, vmi)
 		var supported bool
-		failure, ok := n.Backoff.Try(ref, "withdrawing its evacuation", func() error {
+		wait, succeeded := n.Backoff.Try(ref, "withdrawing its evacuation", func() error {
 			var err error
 			supported, err = n.Client.CancelEvacuation(ctx, vmi, n.Name)
 			return err
 		})
-		if !ok {
-			waits = append(waits, failure)
+		if !succeeded {
+			waits = append(waits, wait)
 			continue
 		}
 		n.withdrawn.Insert(vmi.UID)
 		if !supported {
-			n.retract(kindHandover, ref, staysMarked(ref))
+			n.replaceWithWarning(kindHandover, ref, staysMarked(ref))
 		}
 	}
 	return waits

@@ -22,7 +22,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Options are the user's, and whether assist is the user.
+// Options are the restore's flags, and whether assist has started it.
 type Options struct {
 	plan.RestoreOptions
 	// Assisting is set if an updater had the node. Its cordon and the node's note are then left alone.
@@ -213,7 +213,7 @@ func (n *nodeRestore) step(ctx context.Context, s *cluster.Snapshot, order start
 	n.startOrder = order
 	n.Timeline.Enter(report.StageRestore)
 	if err := n.Locks.Check(n.Name); err != nil {
-		return n.AwaitLock(err)
+		return n.AddWaitIfLockIsStale(err)
 	}
 	for _, kind := range n.changeKinds() {
 		if kind.ready != nil && !kind.ready(s) {

@@ -36,7 +36,7 @@ func (n *nodeRoll) repeatWhileLocked(
 	guarded := func(ctx context.Context, s *cluster.Snapshot) error {
 		n.Waits = nil
 		if err := n.Locks.Check(n.Name); err != nil {
-			return n.AwaitLock(err)
+			return n.AddWaitIfLockIsStale(err)
 		}
 		if s.Node(n.Name) == nil {
 			return errDeleted
@@ -93,7 +93,8 @@ func (n *nodeRoll) withinSettleTimeout(ctx context.Context, wait func(context.Co
 	return err
 }
 
-// withSettleLimit returns a context that ends with errNotSettled after some time, unless the settle timeout is off.
+// withSettleLimit returns a context that ends with errNotSettled after some time, unless the settle timeout is
+// negative.
 func (n *nodeRoll) withSettleLimit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	timeout := n.roll.options.SettleTimeout
 	if timeout < 0 {

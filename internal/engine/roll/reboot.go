@@ -54,11 +54,11 @@ func (r *reboot) handlerIsBack(node *corev1.Node) bool {
 		return true
 	}
 	now := bootOf(node)
-	seenToBeat := now.Heartbeat.After(r.after.Heartbeat.Time)
+	heartbeatAdvanced := now.Heartbeat.After(r.after.Heartbeat.Time)
 	// Where the command outlasted the reboot, this saves the wait for one more heartbeat.
-	readyAnew := now.ReadySince.After(r.before.ReadySince.Time)
-	beatSinceReady := !now.Heartbeat.Before(&now.ReadySince) && now.Heartbeat.After(r.before.Heartbeat.Time)
-	hasReported := seenToBeat || readyAnew && beatSinceReady
+	becameReadyAgain := now.ReadySince.After(r.before.ReadySince.Time)
+	heartbeatSinceReady := !now.Heartbeat.Before(&now.ReadySince) && now.Heartbeat.After(r.before.Heartbeat.Time)
+	hasReported := heartbeatAdvanced || (becameReadyAgain && heartbeatSinceReady)
 	return hasReported && node.Labels[virtv1.NodeSchedulable] != "false"
 }
 

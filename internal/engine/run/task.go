@@ -70,9 +70,9 @@ func (s *Session) Repeat(
 // Ref names the node.
 func (n *NodeTask) Ref() report.Object { return reconcile.NodeRef(n.Name) }
 
-// AwaitLock takes the error of a check of the node's lock. If the lock is only overdue for renewal, it makes the
-// task wait and returns nil. Any other error is final, and is returned.
-func (n *NodeTask) AwaitLock(lockErr error) error {
+// AddWaitIfLockIsStale takes the error of a check of the node's lock. If the lock is only overdue for renewal,
+// it makes the task wait and returns nil. Any other error is final, and is returned.
+func (n *NodeTask) AddWaitIfLockIsStale(lockErr error) error {
 	if !errors.Is(lockErr, kube.ErrLockStale) {
 		return lockErr
 	}

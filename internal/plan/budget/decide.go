@@ -129,7 +129,7 @@ func (e *evaluation) whyLockCannotOpen(lock *safetyLock) (obstacle string, remed
 	case len(lost) > 0:
 		obstacle = fmt.Sprintf("the drain's other nodes take %s down for as long as they are out", text.ShortList(lost))
 		remedies = remedy.List(remedy.Advise("drain fewer nodes at a time"))
-	case e.waitsForItself(lock):
+	case e.wouldDeadlock(lock):
 		unreplaced := text.ShortList(e.unreplacedPods())
 		obstacle = fmt.Sprintf("it cannot spare all of %s, which nothing elsewhere will replace", unreplaced)
 	case !lock.perNode && e.isOnlyInstance():

@@ -193,7 +193,7 @@ func (e *evaluation) canPass() bool {
 	if onlyUnreadyLeave && metWithoutThem {
 		return true
 	}
-	return maxReady-e.lostBeforeLast(departures) > e.desired
+	return maxReady-e.countGoneBeforeLastEviction(departures) > e.desired
 }
 
 // healthyDepartures returns the leaving pods that are Ready or starting, which are those that the budget would miss.
@@ -201,9 +201,9 @@ func (e *evaluation) healthyDepartures() []Departure {
 	return cluster.Filter(e.leaving, func(d Departure) bool { return e.isReadyOrStarting(d.Pod) })
 }
 
-// lostBeforeLast returns how many of the budget's pods are gone for good, from this node and from
+// countGoneBeforeLastEviction returns how many of the budget's pods are gone for good, from this node and from
 // the run's others, by the time that the last of some departures asks to go.
-func (e *evaluation) lostBeforeLast(departures []Departure) int {
+func (e *evaluation) countGoneBeforeLastEviction(departures []Departure) int {
 	if len(departures) == 0 {
 		return 0
 	}

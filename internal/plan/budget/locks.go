@@ -169,12 +169,13 @@ func (e *evaluation) brokenElsewhere(lock *safetyLock) []string {
 	return names
 }
 
-// waitsForItself reports whether a lock that counts its members would let one pod go that nothing
-// replaces, and then wait for it before the next. That is certain only of a known lock.
-func (e *evaluation) waitsForItself(lock *safetyLock) bool {
+// wouldDeadlock reports whether the drain would deadlock on a safety lock. Some operators allow an eviction only
+// while all the members are up, so a member that is evicted and never replaced blocks the next. That is certain only
+// of an operator that we know.
+func (e *evaluation) wouldDeadlock(lock *safetyLock) bool {
 	isKnown := len(lock.matchers) > 0
-	countsMembers := isKnown && !lock.perNode && e.leaderLabelKey() == ""
-	return countsMembers && e.lostBeforeLast(e.healthyDepartures()) > 0
+	needsAllMembers := isKnown && !lock.perNode && e.leaderLabelKey() == ""
+	return needsAllMembers && e.countGoneBeforeLastEviction(e.healthyDepartures()) > 0
 }
 
 // lostWithOtherNodes names the budget's pods that leave the run's other nodes for good before the

@@ -56,9 +56,9 @@ type Placement struct {
 	Uncertain string
 	// Crowded is set if there is no Node, though there would be for this request alone.
 	Crowded bool
-	// Steer is set if the scheduler, left alone, might choose a node that another
+	// SchedulerMayPickBadly is set if the scheduler, left alone, might choose a node that another
 	// request needs, or that this one should not use.
-	Steer bool
+	SchedulerMayPickBadly bool
 	// Rejected gives, if there is no Node, the reason of every node but the source.
 	Rejected []report.Rejection
 	// Remedy is, if there is no Node, the most useful thing to do about it.
@@ -102,7 +102,11 @@ func (f *Forecast) Place(requests []Request) []Placement {
 
 // placementOn returns the answer for a pod that has been given node n.
 func (f *Forecast) placementOn(pending *pendingPod, n int, steer bool) Placement {
-	p := Placement{Node: f.model.nodes[n].Name, Uncertain: f.model.uncertaintyOn(pending, n), Steer: steer}
+	p := Placement{
+		Node:                  f.model.nodes[n].Name,
+		Uncertain:             f.model.uncertaintyOn(pending, n),
+		SchedulerMayPickBadly: steer,
+	}
 	mayBreakSpread := steer && slices.ContainsFunc(pending.Pod.Spec.TopologySpreadConstraints, needsSeveralDomains)
 	if mayBreakSpread && p.Uncertain == "" {
 		p.Uncertain = "steering it to one node leaves its topology spread fewer domains than minDomains, " +

@@ -126,7 +126,7 @@ func (p smallDrain) allLand(f *fit.Forecast, placements []fit.Placement, i int) 
 		return p.allLand(f, placements, i+1)
 	}
 	choices := p.nodesThatFit(f, p.requests[i])
-	if placements[i].Steer {
+	if placements[i].SchedulerMayPickBadly {
 		choices = slices.DeleteFunc(choices, func(node string) bool { return node != placements[i].Node })
 	}
 	return len(choices) > 0 && !slices.ContainsFunc(choices, func(node string) bool {
@@ -159,7 +159,7 @@ func TestPlaceAgainstBruteForce(t *testing.T) {
 			}
 			placed++
 			state = afterMove(state, p.requests[i], got.Node)
-			seen[fmt.Sprint("steer ", got.Steer)]++
+			seen[fmt.Sprint("steer ", got.SchedulerMayPickBadly)]++
 		}
 		switch {
 		case placed != p.mostPlaceable(f, p.requests):

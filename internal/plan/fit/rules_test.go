@@ -303,7 +303,7 @@ func outcome(p fit.Placement) string {
 	if p.Crowded {
 		word += " crowded"
 	}
-	if p.Steer {
+	if p.SchedulerMayPickBadly {
 		word += " steered"
 	}
 	return word

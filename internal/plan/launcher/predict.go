@@ -74,12 +74,14 @@ func bootedWithOtherInstancetype(vmi *cluster.VMI, name string) bool {
 	return booted != "" && booted != name
 }
 
-// bootRenderer returns the renderer of the pod of a VM's next boot. Either vm or vmi may be nil.
+// bootRenderer returns the renderer of the pod of a VM's next boot. Either vm or vmi may be nil, but not both.
 func bootRenderer(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) renderer {
 	if vmi == nil {
 		vmi = &cluster.VMI{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name}}
 	}
-	r := newRenderer(s, vmi, "after-"+vmi.UID) // The next VMI will have a UID of its own.
+	// A launcher is labelled with the UID of its VMI. That of the next VMI is unknown, but differs from this one's.
+	placeholderUID := "after-" + vmi.UID
+	r := newRenderer(s, vmi, placeholderUID)
 	if vm != nil && vm.Spec.Template != nil {
 		r.spec = templateSpec(s, vm, vmi)
 		r.labels = vm.Spec.Template.ObjectMeta.Labels

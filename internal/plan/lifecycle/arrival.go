@@ -11,8 +11,9 @@ import (
 // arrivalWindow is how soon after its arrival a guest's pause is blamed on its new node.
 const arrivalWindow = 10 * time.Minute
 
-// PausedArrivals returns, by node, a guest that a drain sent there and that an error has kept paused since.
-// Such a node may not reach the storage, so it gets no more. The next run finds the same nodes.
+// PausedArrivals returns, by node, a guest that a drain sent there and that an error has kept paused since. Such a
+// node may not reach the storage, so it gets no more VMs. This reads only the cluster's state, so a later run avoids
+// the same nodes.
 func PausedArrivals(s *cluster.Snapshot) map[string]*cluster.VMI {
 	found := map[string]*cluster.VMI{}
 	for _, vmi := range s.VMIs {
@@ -37,7 +38,8 @@ func pausedOnArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	if state.EndTimestamp != nil && paused.LastTransitionTime.Sub(state.EndTimestamp.Time) > arrivalWindow {
 		return false
 	}
-	return movedByUs(s, vmi) || undo.OfNode(s, state.SourceNode).Resident(vmi.Namespace, vmi.Name) != nil
+	listedByDrainOfSource := undo.OfNode(s, state.SourceNode).Resident(vmi.Namespace, vmi.Name) != nil
+	return movedByUs(s, vmi) || listedByDrainOfSource
 }
 
 // movedByUs reports whether vmdrain created the last migration of a VMI, which must have had one.

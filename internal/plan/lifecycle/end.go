@@ -38,7 +38,7 @@ type GuestEnd struct {
 // seen, and discarded are the VMs that the user has given up. If the end left no trace, the verdict is mostly open:
 // see JudgeUnseenEnd.
 func JudgeEnd(s *cluster.Snapshot, discarded []types.NamespacedName, vmi *cluster.VMI) GuestEnd {
-	ending := s.GuestEndOf(vmi.UID)
+	ending := s.ObservedEndOf(vmi.UID)
 	if ending.Cause == cluster.EndUnknown && podWentAtArrival(s, vmi) {
 		node := vmi.Status.NodeName
 		return describeLoss(vmi, node, "its pod on "+node+" was deleted")
@@ -46,10 +46,10 @@ func JudgeEnd(s *cluster.Snapshot, discarded []types.NamespacedName, vmi *cluste
 	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
 	isDiscarded := slices.Contains(discarded, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name})
 	end := judgeEnding(ending, podRemoval{
-		evictable:  shutsDownOnEviction(s, vmi),
-		handedOver: resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal,
-		due:        resident != nil && resident.Down,
-		forGood:    IsReplica(vmi) || isDiscarded,
+		evictable:       shutsDownOnEviction(s, vmi),
+		handedOver:      resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal,
+		shutdownPlanned: resident != nil && resident.Down,
+		neverRestarted:  IsReplica(vmi) || isDiscarded,
 	})
 	if end.Verdict == VerdictLost {
 		return describeLoss(vmi, ending.Node, end.Message)
@@ -63,13 +63,15 @@ type podRemoval struct {
 	evictable bool
 	// handedOver is set if a drain has asked its own controller to take it off the node.
 	handedOver bool
-	// due is set if a drain was about to shut it down, and forGood if no drain would bring that VMI's VM back.
-	due, forGood bool
+	// shutdownPlanned is set if a drain was about to shut it down.
+	shutdownPlanned bool
+	// neverRestarted is set if no drain would start it again: it is a replica, or the user has given it up.
+	neverRestarted bool
 }
 
 // judgeEnding judges an end by what the watches saw of it. The verdict is open if that is not enough, and the message
 // of a loss has only its cause. Both JudgeEnd and StateOfNoted build on it.
-func judgeEnding(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
+func judgeEnding(ending cluster.ObservedEnd, allowed podRemoval) GuestEnd {
 	node := ending.Node
 	switch ending.Cause {
 	case cluster.EndStopped:
@@ -85,7 +87,7 @@ func judgeEnding(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
 		return lost("its pod on " + node + " failed")
 	case cluster.EndUndecided:
 		// Whatever its launcher goes on to show, a guest that has failed is lost unless its pod could be removed.
-		removable := allowed.evictable || allowed.handedOver || allowed.due
+		removable := allowed.evictable || allowed.handedOver || allowed.shutdownPlanned
 		if ending.Failed && !removable {
 			return lost("it crashed on " + node)
 		}
@@ -94,12 +96,12 @@ func judgeEnding(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
 }
 
 // judgePodRemoval judges a guest that ended because its launcher was evicted or deleted.
-func judgePodRemoval(ending cluster.GuestEnd, allowed podRemoval) GuestEnd {
-	stoppedByDrain := allowed.due && allowed.forGood
+func judgePodRemoval(ending cluster.ObservedEnd, allowed podRemoval) GuestEnd {
+	stoppedByDrain := allowed.shutdownPlanned && allowed.neverRestarted
 	switch {
 	case allowed.handedOver || stoppedByDrain:
 		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
-	case allowed.due:
+	case allowed.shutdownPlanned:
 		return newEnd(VerdictRestart, report.ReasonEvicted,
 			"it was due to go down, and something else removed its pod on "+ending.Node+" first")
 	case allowed.evictable && ending.Cause == cluster.EndEvicted:
@@ -176,7 +178,6 @@ func podWentAtArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 }
 
 // endedAt returns when a VMI entered its phase, which must be a final one.
-// endedAt is for a VMI that is final.
 func endedAt(vmi *cluster.VMI) time.Time { return cluster.PhaseEntered(vmi, vmi.Status.Phase) }
 
 // shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.

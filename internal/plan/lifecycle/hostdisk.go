@@ -8,8 +8,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// HostDisk names a disk of a guest's next boot that is a file on its node, or returns "". The scheduler knows
-// nothing of such a disk. Either the VM or the VMI may be nil.
+// HostDisk names a disk of a guest's next boot that is an unshared file on its node, or returns "". The scheduler
+// knows nothing of such a disk. Either the VM or the VMI may be nil.
 func HostDisk(vm *cluster.VM, vmi *cluster.VMI) string {
 	for _, volume := range cluster.NextBoot(vm, vmi).Spec.Volumes {
 		if disk := volume.HostDisk; disk != nil && !ptr.Deref(disk.Shared, false) {

@@ -43,7 +43,7 @@ func StateOfNoted(s *cluster.Snapshot, node string, noted undo.NotedVM) NotedSta
 	replaced := vmi != nil && !sameVMI
 	fenced := isFencedOrDeleted(s, node)
 	// On a dead node, people delete a VMI to get its VM going, and not to stop it.
-	stoppedByOwner := !fenced && judgeEnding(s.GuestEndOf(noted.VMI), podRemoval{}).Verdict == VerdictStopped
+	stoppedByOwner := !fenced && judgeEnding(s.ObservedEndOf(noted.VMI), podRemoval{}).Verdict == VerdictStopped
 	switch {
 	case sameVMI && vmi.Status.NodeName != node:
 		return NotedSettled
@@ -72,7 +72,8 @@ func StateOfNoted(s *cluster.Snapshot, node string, noted undo.NotedVM) NotedSta
 	return NotedLost
 }
 
-// isFencedOrDeleted reports whether a recovery has given a node up. Only a recovery asks about a deleted node.
+// isFencedOrDeleted reports whether the recover command has marked a node as powered off, or the Node has been
+// deleted.
 func isFencedOrDeleted(s *cluster.Snapshot, node string) bool {
 	if s.Node(node) == nil {
 		return true

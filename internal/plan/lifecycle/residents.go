@@ -64,7 +64,7 @@ func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node
 	for _, vmi := range ended {
 		end := JudgeEnd(s, discarded, vmi)
 		unwanted := end.Verdict == VerdictLost || end.Verdict == VerdictRestart
-		undecided := end.Verdict == VerdictOpen && s.GuestEndOf(vmi.UID).Cause == cluster.EndUndecided
+		undecided := end.Verdict == VerdictOpen && s.ObservedEndOf(vmi.UID).Cause == cluster.EndUndecided
 		if unwanted || undecided {
 			vm := s.VMOf(vmi)
 			losses = append(losses, Loss{VMI: vmi, GuestEnd: end, Startable: NeedsStart(vm) && !WantedOff(vm)})

@@ -60,16 +60,17 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 	return n, c.roll.refuseIfLate(name, n.Timing.End)
 }
 
-// couldBeBetter reports whether a plan is blocked, has to wait, or costs anything.
+// couldBeBetter reports whether a node is worth planning again as if no other were out: its plan is blocked, has to
+// wait, or does harm, such as shutting a VM down, leaving a pod with nowhere to run, or opening a budget.
 func couldBeBetter(n *plan.Node) bool {
-	return n.Blocked() || n.WaitsBecause != "" || len(costsOf(n)) > 0
+	return n.Blocked() || n.WaitsBecause != "" || len(harmsOf(n)) > 0
 }
 
 // planAlone plans a node as if the others that are out had returned.
 func (c nodeCheck) planAlone(name string, hints plan.RollHints) *plan.Node {
 	hints.RestoredFirst = append(hints.RestoredFirst, hints.OtherNodes()...)
-	hints.Earlier = nil
-	hints.Later = nil
+	hints.OutEarlier = nil
+	hints.OutLater = nil
 	return c.planNode(c.allBack(), name, hints)
 }
 
@@ -113,7 +114,8 @@ func (c nodeCheck) refuseWithoutPlan(name string) *Refusal {
 // nil.
 func (r *Roll) refuseForOutNodes(s *cluster.Snapshot, name string) *Refusal {
 	if len(r.out) == 0 {
-		return nil // Nothing would bring another choice, so the drain itself waits for a VM that is arriving.
+		// Nothing would make the roll choose again, so it is left to the drain to wait for a VM that is arriving.
+		return nil
 	}
 	for i, o := range r.out {
 		if o.Node == name {

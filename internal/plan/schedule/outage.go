@@ -74,9 +74,9 @@ func (r *Roll) Hints(node string) plan.RollHints {
 			continue
 		}
 		if own >= 0 && i > own {
-			h.Later = append(h.Later, r.asOfNow(o))
+			h.OutLater = append(h.OutLater, r.asOfNow(o))
 		} else {
-			h.Earlier = append(h.Earlier, r.asOfNow(o))
+			h.OutEarlier = append(h.OutEarlier, r.asOfNow(o))
 		}
 		h.LaterRestarts = append(h.LaterRestarts, o.work.Restarts...)
 		h.Down.Insert(o.work.GoingDown...)

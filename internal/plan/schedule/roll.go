@@ -189,7 +189,7 @@ func (r *Roll) Fail(node string) {
 	r.failed = append(r.failed, node)
 }
 
-// Requeue makes a node pending again. Nothing must have been done on it.
+// Requeue moves a node that is out to the front of the pending ones. Its command must not have begun.
 func (r *Roll) Requeue(node string) {
 	r.removeFromOut(node)
 	r.pending = slices.Insert(r.pending, 0, node)

@@ -5,55 +5,55 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// cost is something that a plan makes a VM, a pod, a budget or the control plane suffer.
-type cost struct {
+// harm is something that a plan makes a VM, a pod, a budget or the control plane suffer.
+type harm struct {
 	object report.Object
-	// level compares the costs of one object. The higher is the worse, and 0 is none.
+	// level compares the harms of one object. The higher is the worse, and 0 is none.
 	level int
 	// text ends a sentence that begins with the object.
 	text string
 }
 
-// costsOf lists what a node's plan costs.
-func costsOf(n *plan.Node) []cost {
-	var costs []cost
+// harmsOf lists the harms of a node's plan.
+func harmsOf(n *plan.Node) []harm {
+	var harms []harm
 	if n.LastOfItsRole {
-		costs = append(costs, cost{
+		harms = append(harms, harm{
 			object: report.Object{Kind: report.KindNode, Name: n.Name},
 			level:  1,
 			text:   "is the last of its role that is up, so the cluster's API would go down",
 		})
 	}
 	for _, vm := range n.VMs {
-		if c := costToVM(vm); c.level > 0 {
-			costs = append(costs, c)
+		if c := harmToVM(vm); c.level > 0 {
+			harms = append(harms, c)
 		}
 	}
 	for _, pod := range n.Pods {
 		if pod.Stranded {
-			costs = append(costs, cost{object: pod.Ref(), level: 1, text: "would have nowhere to run"})
+			harms = append(harms, harm{object: pod.Ref(), level: 1, text: "would have nowhere to run"})
 		}
 	}
 	for _, v := range n.Budgets {
 		if v.Action == report.BudgetRelax {
-			costs = append(costs, cost{object: v.Ref(), level: 1, text: "would have to be opened"})
+			harms = append(harms, harm{object: v.Ref(), level: 1, text: "would have to be opened"})
 		}
 	}
-	return costs
+	return harms
 }
 
-// costToVM returns what a VM's verdict costs it, which may be nothing.
-func costToVM(vm *plan.VM) cost {
+// harmToVM returns the harm that a VM's verdict does it, which may be none.
+func harmToVM(vm *plan.VM) harm {
 	if vm.Underway {
-		return cost{}
+		return harm{}
 	}
 	// The levels are doubled, so that a verdict with no target ranks just above the same verdict with one.
 	level := 2 * int(plan.DisruptionOf(&vm.VM))
 	needsTarget := vm.Action == report.VMMigrate || vm.Action == report.VMRestart
 	if needsTarget && vm.Target == "" {
-		return cost{object: vm.Ref(), level: level + 1, text: "might find no room"}
+		return harm{object: vm.Ref(), level: level + 1, text: "might find no room"}
 	}
-	return cost{object: vm.Ref(), level: level, text: "would have to " + string(vm.Action)}
+	return harm{object: vm.Ref(), level: level, text: "would have to " + string(vm.Action)}
 }
 
 // worseThan says how a node's plan is worse than its plan with no other node out, or returns "". A roll never accepts
@@ -63,10 +63,10 @@ func worseThan(n, alone *plan.Node) string {
 		return describeBlocker(blockers[0], n.Name)
 	}
 	unavoidable := map[report.Object]int{}
-	for _, c := range costsOf(alone) {
+	for _, c := range harmsOf(alone) {
 		unavoidable[c.object] = c.level
 	}
-	for _, c := range costsOf(n) {
+	for _, c := range harmsOf(n) {
 		if c.level > unavoidable[c.object] {
 			return c.object.String() + " " + c.text
 		}
