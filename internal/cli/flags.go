@@ -270,7 +270,7 @@ func (v *flagValues) parse(args []string) (engine.Nodes, error) {
 	case len(nodes.Names) > 0 && nodes.Selector != nil:
 		return nodes, errNamesAndSelector
 	case len(nodes.Names) == 0 && nodes.Selector == nil:
-		return nodes, errors.New("name a node, or give --selector; see --help")
+		return nodes, errors.New("name a node, or give --selector; -l kubernetes.io/hostname selects every node")
 	}
 	return nodes, nil
 }

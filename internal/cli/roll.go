@@ -37,7 +37,7 @@ It stops at the first failure, unless --max-failures allows that.
 Your command is run directly, not by a shell. It finds the node's name in
 $VMDRAIN_NODE, and should patch the node and reboot it.`,
 		Example: a.examples(
-			helpExample{"See the schedule", "roll -l node-role.kubernetes.io/worker --dry-run"},
+			helpExample{"See the schedule for every node", "roll -l kubernetes.io/hostname --dry-run"},
 			helpExample{
 				"Patch and reboot these nodes; a second run skips the finished ones",
 				"roll -l pool=a --id=march -- ./patch.sh",

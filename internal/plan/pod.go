@@ -154,7 +154,7 @@ func (d podDecider) decideAsKubectl(pod *Pod, evictable bool) {
 	case owner == nil && !forceIsNotEnough:
 		pod.decide(action, report.ReasonUnmanaged, "it has no controller, so nothing will replace it")
 	case hasEmptyDir(object):
-		pod.decide(action, report.ReasonLocalStorage, "what it has in an emptyDir is lost")
+		pod.decide(action, report.ReasonLocalStorage, "evicting it deletes its emptyDir data")
 	default:
 		pod.decide(action, report.ReasonManaged, "")
 	}
@@ -172,7 +172,7 @@ func offerPodFlags(pod *Pod, allowed podConsent) {
 	case report.ReasonOrphaned, report.ReasonUnmanaged:
 		flags := []string{"--force"}
 		if hasEmptyDir(pod.Object) && !allowed.emptyDir {
-			pod.Message += ", and what it has in an emptyDir is lost"
+			pod.Message += ", and evicting it deletes its emptyDir data"
 			flags = append(flags, "--delete-emptydir-data")
 		}
 		addFlagRemedy(&pod.Why, "to evict it all the same", flags...)

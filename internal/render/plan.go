@@ -65,8 +65,8 @@ func (p *printer) avoidableDowntime(nodes []report.Node) {
 			}
 		}
 	}
-	p.alternative("%s need not be restarted.", restarts)
-	p.alternative("PDB %s need not be opened.", openings)
+	p.alternative("Restarting %s can be avoided.", restarts)
+	p.alternative("Opening PDB %s can be avoided.", openings)
 }
 
 // alternative prints the remedies that some objects have in common. The title has a %s for their names.

@@ -208,9 +208,9 @@ func (p *printer) rollEstimate(r *report.Report) {
 	case s.Widest <= s.MaxUnavailable:
 		p.paragraphf(plain, "", "A --max-unavailable above %d would hardly shorten it.", s.Widest)
 	case slices.ContainsFunc(r.Nodes, missesWindow):
-		p.paragraphf(plain, "", "A larger --max-unavailable would fit more nodes in, up to %d.", s.Widest)
+		p.paragraphf(plain, "", "Raising --max-unavailable as far as %d would fit more nodes in.", s.Widest)
 	default:
-		p.paragraphf(plain, "", "A larger --max-unavailable would shorten it, up to %d.", s.Widest)
+		p.paragraphf(plain, "", "Raising --max-unavailable as far as %d would shorten it.", s.Widest)
 	}
 }
 
@@ -231,7 +231,7 @@ func (p *printer) chart(r *report.Report, title string) {
 		return
 	}
 	length := max(slices.Max(transform(nodes, timelineEnd)), 1)
-	rows := []row{{color: faint, cells: []string{"NODE", "FROM", "TO", "# drain  = command and reboot"}}}
+	rows := []row{{color: faint, cells: []string{"NODE", "FROM", "TO", "(#) drain, (=) maintenance"}}}
 	for _, n := range nodes {
 		from := text.Duration(n.Timeline[0].Start)
 		to := text.Duration(timelineEnd(n))

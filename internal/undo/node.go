@@ -219,7 +219,7 @@ func (r *Node) Revert(node *corev1.Node) (undone []string, left []report.Why) {
 		if ok {
 			setRemediationLabel(node, original)
 			r.Label = nil
-			undone = append(undone, "open to health checks again")
+			undone = append(undone, "no longer excluded from node health checks")
 		} else {
 			patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, RemediationLabel, encode(r.Label.Original))
 			left = append(left, *editedByOther("node", node, r.Node, "the label "+RemediationLabel, patch))
