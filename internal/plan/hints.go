@@ -52,7 +52,7 @@ func (h *Hints) KeepBudgetsClosed(nodes []*Node) {
 
 // RollHints tell the plan of one node about the rest of its roll.
 type RollHints struct {
-	// OutOutEarlier and OutLater are the other nodes that are out, by whether their drains began before this one's.
+	// OutEarlier and OutLater are the other nodes that are out, by whether their drains began before this one's.
 	OutEarlier, OutLater []OutNode
 	// Failed are the nodes that are out, and are not expected back.
 	Failed []string
