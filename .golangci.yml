@@ -24,7 +24,6 @@ linters:
     - nakedret
     - nestif
     - nilerr
-    - nolintlint
     - revive
     - unconvert
     - unparam
@@ -152,9 +151,6 @@ linters:
       max-func-lines: 0
     nestif:
       min-complexity: 5
-    nolintlint:
-      require-explanation: true
-      require-specific: true
   exclusions:
     rules:
       # A test's loops over its tables count as complexity.

@@ -86,7 +86,8 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 		return err
 	}
 	// The supervisor stays for as long as a process that the command has left may print, so do not block on it.
-	defer func() { go cmd.Wait() }() //nolint:errcheck // The outcome has come on stdout.
+	reap := func() { _ = cmd.Wait() } // The outcome comes on stdout.
+	defer func() { go reap() }()
 	// The end of its stdin tells the supervisor to stop the command.
 	unregister := context.AfterFunc(ctx, func() { _ = stdin.Close() })
 	defer unregister()

@@ -23,15 +23,17 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// The types that callers pass in. Their own packages document them.
-//
-//nolint:revive // One comment serves them all.
 type (
-	Nodes            = run.Nodes
+	// Nodes selects the nodes of a command.
+	Nodes = run.Nodes
+	// UnknownNodeError is the error for a name that no node has.
 	UnknownNodeError = run.UnknownNodeError
-	RollOptions      = roll.Options
-	RecoverOptions   = recovery.Options
-	Move             = migrate.Move
+	// RollOptions are those of a roll.
+	RollOptions = roll.Options
+	// RecoverOptions are those of a recovery.
+	RecoverOptions = recovery.Options
+	// Move is one VM to migrate.
+	Move = migrate.Move
 )
 
 // The ways in which a run can fall short. Package pkg/drain documents them.

@@ -10,7 +10,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 )
 
 const (
@@ -32,8 +32,9 @@ func (l *Lock) awaitPreviousHolder(ctx context.Context) error {
 		}
 		lease, err := l.get(ctx)
 		if err != nil {
+			klog.FromContext(ctx).V(1).Info("Could not read the lock; trying again", "err", err)
 			silentSince = time.Now() // A Lease that cannot be read does not show silence.
-			return false, nil        //nolint:nilerr // The next poll tries again.
+			return false, nil
 		}
 		if stamp := lease.Annotations[stoppingAnnotation]; stamp != lastStamp {
 			lastStamp = stamp

@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"go/types"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -14,6 +15,9 @@ const (
 	parallelAssignment = "parallel assignment: give each its own line"
 	effectInIf         = "effect in an if header: do it on the line before, or declare its result with :="
 	statementInSwitch  = "statement in a switch header: move it to the line before"
+	// golangci-lint caches such a finding with the path of the checkout that it first saw. Once that is gone, it
+	// cannot read the directive, and fails every other checkout.
+	silencedLinter = "directive that silences a linter: change the code, or .golangci.yml"
 )
 
 // violation is a place where a rule is broken.
@@ -28,6 +32,13 @@ func violations(file *ast.File) []violation {
 	for node := range ast.Preorder(file) {
 		if message := brokenRule(node); message != "" {
 			found = append(found, violation{pos: node.Pos(), message: message})
+		}
+	}
+	for _, group := range file.Comments {
+		for _, comment := range group.List {
+			if strings.HasPrefix(strings.TrimLeft(comment.Text, "/ "), "nolint") {
+				found = append(found, violation{pos: comment.Pos(), message: silencedLinter})
+			}
 		}
 	}
 	return found
@@ -106,9 +117,12 @@ func TestRules(t *testing.T) {
 		{"switch v := f(); v {}", []string{statementInSwitch}},
 		{"switch f(); {}", []string{statementInSwitch}},
 		{"switch v := f(); v.(type) {}", []string{statementInSwitch}},
+
+		{"f() // It cannot fail.", nil},
+		{"f() //nolint:errcheck // It cannot fail.", []string{silencedLinter}},
 	} {
 		source := "package p\nfunc _() {\n" + test.code + "\n}"
-		file, err := parser.ParseFile(token.NewFileSet(), "", source, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(token.NewFileSet(), "", source, parser.ParseComments)
 		if err != nil {
 			t.Fatalf("%s: %v", test.code, err)
 		}

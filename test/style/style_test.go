@@ -1,4 +1,4 @@
-// Package style_test holds the module to one effect in a statement, for which golangci-lint has no linter.
+// Package style_test holds the module to the rules of plain code for which golangci-lint has no linter.
 package style_test
 
 import (
@@ -15,14 +15,14 @@ import (
 
 const root = "../.."
 
-func TestEachStatementHasOneEffect(t *testing.T) {
+func TestTheModuleKeepsTheRules(t *testing.T) {
 	names := goFiles(t)
 	if !slices.Contains(names, "cmd/kubectl-vmdrain/main.go") {
 		t.Fatalf("%s is not the root of the module: it has %q", root, names)
 	}
 	positions := token.NewFileSet()
 	for _, name := range names {
-		file, err := parser.ParseFile(positions, filepath.Join(root, name), nil, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(positions, filepath.Join(root, name), nil, parser.ParseComments)
 		if err != nil {
 			t.Error(err)
 			continue

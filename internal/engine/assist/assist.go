@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -79,7 +80,8 @@ func Run(ctx context.Context, s *run.Session, options assistplan.Options, invoca
 	}
 	err := a.begin(ctx)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // To be stopped is its normal end.
+		klog.FromContext(ctx).V(1).Info("Stopped before it had begun", "err", err)
+		return nil // To be stopped is its normal end.
 	}
 	if err != nil {
 		return err
