@@ -228,8 +228,13 @@ func (*Cluster) LookUp(context.Context, cluster.Query, time.Time) (bool, error) 
 	return false, nil
 }
 
-// target returns the node that a selector names.
-func target(selector map[string]string) string { return cmp.Or(selector[corev1.LabelHostname], Spare) }
+// target returns the node that a selector names, or else Spare. Without that, it is the first that is not cordoned.
+func target(s *cluster.Snapshot, selector map[string]string) string {
+	if name := selector[corev1.LabelHostname]; name != "" || s.Node(Spare) != nil {
+		return cmp.Or(name, Spare)
+	}
+	return cluster.Filter(s.Nodes, func(node *corev1.Node) bool { return !node.Spec.Unschedulable })[0].Name
+}
 
 // Refusing returns a value for Cluster.Refuse that fails one write, however often it is sent.
 func Refusing(line string, err error) func(string) error {

@@ -102,7 +102,7 @@ func (c *Cluster) CreateMigration(_ context.Context, m *cluster.Migration) (*clu
 		pod := s.Launcher(vmi).DeepCopy()
 		pod.Name = m.Name
 		pod.UID = uuid.NewUUID()
-		pod.Spec.NodeName = target(m.Spec.AddedNodeSelector)
+		pod.Spec.NodeName = target(s, m.Spec.AddedNodeSelector)
 		pod.Labels[virtv1.MigrationJobLabel] = string(m.UID)
 		vmi.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
 			MigrationUID: m.UID, SourceNode: vmi.Status.NodeName, TargetNode: pod.Spec.NodeName,

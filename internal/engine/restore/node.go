@@ -124,6 +124,9 @@ func (n *nodeRestore) dropRecords(ctx context.Context, s *cluster.Snapshot) []re
 	}
 	return n.EditNode(ctx, s, "clearing its record", func(node *corev1.Node) {
 		undo.Finish(s, node)
+		if n.options.BringBack {
+			undo.CloseHomes(s, node)
+		}
 		if !n.options.Assisting {
 			undo.DropNote(node)
 		}

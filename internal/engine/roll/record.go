@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -107,14 +108,26 @@ func nextStage(record *undo.Roll) *undo.Roll {
 	return &next
 }
 
-// saveRecord stores the record on the node, if the roll has an ID. It waits for an API server that the command has
+// writeRecords edits a copy of the node: it notes the homes of its VMs until it has been restored and, if the roll
+// has an ID, its place in the roll.
+func (n *nodeRoll) writeRecords(s *cluster.Snapshot, node *corev1.Node) {
+	if n.record.Stage == undo.StageMaintain || n.record.Stage == undo.StageReturn {
+		n.roll.thisRun.NoteHomes(s, node)
+	}
+	if n.record.ID != "" {
+		n.record.Write(node)
+	}
+}
+
+// saveRecord brings the roll's records on the node up to date. It waits for an API server that the command has
 // taken down. After a signal it still tries for a few seconds, so that the next run does not repeat the command.
 func (n *nodeRoll) saveRecord(ctx context.Context) error {
-	if n.record.ID == "" {
+	edit := func(node *corev1.Node) { n.writeRecords(n.Snapshot(), node) }
+	if node := n.Snapshot().Node(n.Name); node != nil && !changesAnnotations(node, edit) {
 		return nil
 	}
 	write := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
-		return n.EditNode(ctx, s, "noting its place in the roll", n.record.Write)
+		return n.EditNode(ctx, s, "noting its place in the roll", edit)
 	}
 	limited, cancel := n.withSettleLimit(ctx, n.roll.options.SettleTimeout)
 	defer cancel()

@@ -20,6 +20,9 @@ import (
 // conclude returns the roll's report, and an error unless every node is finished. stillTainted are the nodes from
 // which the soft taint could not be removed. Call it once the nodes' goroutines have ended.
 func (r *roll) conclude(ctx context.Context, stillTainted []report.Finding) (*report.Report, error) {
+	if len(r.schedule.Finished()) == len(r.names) {
+		r.closeRecords(ctx)
+	}
 	result := r.report()
 	for _, finding := range stillTainted {
 		// A node that an earlier run has finished is not in the report, so its finding goes under the first.

@@ -18,6 +18,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -36,6 +37,8 @@ type roll struct {
 	lease    run.RollLease
 	taints   *pendingTaints
 	forecast *endForecast
+	// thisRun marks the lists in which the roll notes the VMs' homes.
+	thisRun undo.RollRun
 	// running counts the nodes' goroutines.
 	running sync.WaitGroup
 	// unwatchedReadAt is when the kinds that no watch follows were last listed.
@@ -75,6 +78,7 @@ func newRoll(s *run.Session, names []string, options Options, planned run.Planne
 		migrator:        migration.NewMigrator(s.Client, s.Options, s.Log),
 		taints:          newPendingTaints(s),
 		forecast:        newEndForecast(planned.Report.Estimate),
+		thisRun:         newRollRun(s.Snapshot(), options.ID),
 		unwatchedReadAt: s.StartedAt,
 		schedule:        planned.Plan.schedule,
 		blockedOnce:     sets.New[string](),
