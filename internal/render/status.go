@@ -84,6 +84,8 @@ func statusVerdict(n report.NodeStatus) verdict {
 		return verdict{red, n.Name + " is not Ready, and had " + text.Count(len(n.VMs), "VM") + "."}
 	case n.State == report.StateDraining:
 		return verdict{bold, n.Name + " has " + left + "."}
+	case n.State == report.StateInterrupted && n.FailedGate:
+		return verdict{red, n.Name + " is cordoned, and NOT drained: it has " + left + "."}
 	case n.State == report.StateInterrupted:
 		return verdict{red, n.Name + " is NOT drained, and its drain is no longer running: " + left + "."}
 	case n.State == report.StateForgotten && !n.Ready:
@@ -107,6 +109,8 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 	case n.State == report.StateDown && len(n.VMs) > 0:
 		advice := remedy.Advise("if it is dead, see how its VMs can be started elsewhere")
 		remedies = append(remedies, advice.WithCommand(remedy.ProgramVMDrain, "recover", n.Name))
+	case n.State == report.StateInterrupted && n.FailedGate:
+		remedies = append(remedies, remedy.Advise("once it is mended").Restore(n.Name))
 	case n.State == report.StateInterrupted:
 		remedies = append(remedies, remedy.Advise("to carry on, run its drain again"))
 		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name))

@@ -34,6 +34,8 @@ type Node struct {
 	VMs []Resident `json:"vms,omitempty"`
 	// Drained is set once a drain has verified the node, and until one finds more to do there.
 	Drained bool `json:"drained,omitempty"`
+	// FailedGate is set if the record began with the cordon of a roll whose gate the node had failed.
+	FailedGate bool `json:"failedGate,omitempty"`
 	// Fence is set by a recovery.
 	Fence *Fence `json:"fence,omitempty"`
 
@@ -166,6 +168,14 @@ func (r *Node) DownVMs() (names []string) {
 		}
 	}
 	return names
+}
+
+// IsGateCordon reports whether the record is that of a failed gate, and no drain has added to it since. It may be nil.
+func (r *Node) IsGateCordon() bool {
+	if r == nil || !r.FailedGate {
+		return false
+	}
+	return !r.Drained && len(r.VMs) == 0
 }
 
 // InMaintenance reports whether a node has our record, and is cordoned or locked by a live drain.

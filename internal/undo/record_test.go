@@ -91,6 +91,7 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Roll](t,
 		`{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z",`+
 			`"unhealthyBudgets":["a/b"],"cutShort":true}`)
+	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","failedGate":true}`)
 	wantLossless[Away](t, `{"version":3,"node":"n1","vms":[{"namespace":"win","name":"dc01"},`+
 		`{"namespace":"win","name":"dc02","visitor":true}],"roll":{"id":"may","began":"2026-01-02T03:04:05Z"}}`)
 

@@ -41,6 +41,8 @@ type Roll struct {
 	Down []string `json:"down,omitempty"`
 	// Boot is the node as it was just before the command ran.
 	Boot Boot `json:"boot,omitzero"`
+	// NoHandler is set if the node had no live virt-handler, so that none is waited for.
+	NoHandler bool `json:"noHandler,omitempty"`
 	// DaemonSets had a Ready pod on the node.
 	DaemonSets []string `json:"daemonSets,omitempty"`
 	// UnhealthyBudgets are not waited for. Those that have pods come first.
@@ -97,8 +99,22 @@ func (r *Roll) Owns(record *Node) bool {
 	return !record.Time.After(r.Time.Add(time.Second))
 }
 
+// IsOvertakenBy reports whether someone else has taken the node out since the roll took it. The node's undo record
+// may be nil.
+func (r *Roll) IsOvertakenBy(record *Node) bool {
+	if record == nil || record.IsGateCordon() {
+		return false
+	}
+	return !r.Owns(record)
+}
+
 // PendingTaint is on the nodes that a roll has yet to take, so that the scheduler favours the others. It has no record.
 const PendingTaint = "vmdrain.io/pending"
+
+// NewPendingTaint returns the PendingTaint with its effect.
+func NewPendingTaint() corev1.Taint {
+	return corev1.Taint{Key: PendingTaint, Effect: corev1.TaintEffectPreferNoSchedule}
+}
 
 func isPendingTaint(taint corev1.Taint) bool {
 	return taint.Key == PendingTaint && taint.Effect == corev1.TaintEffectPreferNoSchedule
@@ -114,9 +130,6 @@ func SetPending(node *corev1.Node, pending bool) {
 		return
 	}
 	if !Pending(node) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{
-			Key:    PendingTaint,
-			Effect: corev1.TaintEffectPreferNoSchedule,
-		})
+		node.Spec.Taints = append(node.Spec.Taints, NewPendingTaint())
 	}
 }

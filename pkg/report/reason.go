@@ -108,6 +108,7 @@ const (
 	ReasonNotBack         Reason = "NotBack"
 	ReasonDeadline        Reason = "Deadline"
 	ReasonCalledOff       Reason = "CalledOff"
+	ReasonGateFailed      Reason = "GateFailed"
 )
 
 // What stands in the way of a dead node's recovery, and of its restore.

@@ -48,6 +48,8 @@ type NodeStatus struct {
 	// Holder names the live run that has the node's lock, if one has. Restoring is set if that is a restore.
 	Holder    string `json:"holder,omitempty"`
 	Restoring bool   `json:"restoring,omitempty"`
+	// FailedGate is set if a roll has cordoned the node again, because its gate did not pass.
+	FailedGate bool `json:"failedGate,omitempty"`
 	// VMsLeft and PodsLeft are what a drain with no flags would still have to move.
 	VMsLeft  int `json:"vmsLeft"`
 	PodsLeft int `json:"podsLeft"`

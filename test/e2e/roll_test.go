@@ -183,7 +183,7 @@ func TestRollSettlesBeforeTheNextNode(t *testing.T) {
 	r := f.roll("true", "--id=a", "--no-reboot", gate).start()
 	r.awaitStderr("n1 is degraded")
 	f.wantMaintained("n1")
-	f.wantRolled(0)
+	wantNoDiff(t, "the nodes that are out", f.nodesWhere(isOut), []string{"n1"})
 	f.must(os.WriteFile(open, nil, 0o600))
 	r.wait().wantExit(exitOK)
 	f.wantMaintained("n1", "n2")

@@ -113,9 +113,7 @@ func TestALaterRollHasHomesOfItsOwn(t *testing.T) {
 		"after a finished one": func(m *maintenance) { m.mustRoll(Options{}) },
 		"long after one that was given up": func(m *maintenance) {
 			m.stopAt("n3", Options{})
-			if _, err := m.c.Restore("n3"); err != nil {
-				m.c.Fatal(err)
-			}
+			m.mustRestore("n3")
 			time.Sleep(7 * 24 * time.Hour)
 		},
 	} {

@@ -10,6 +10,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -95,11 +96,15 @@ func (n *nodeRoll) putBack(ctx context.Context, wasInService bool) error {
 
 // runCommand notes the node's present boot, and runs the user's command for as long as we hold the node's lock.
 func (n *nodeRoll) runCommand(ctx context.Context) error {
-	node := n.Snapshot().Node(n.Name)
+	s := n.Snapshot()
+	node := s.Node(n.Name)
 	if node == nil {
 		return errDeleted
 	}
 	n.record.Boot = bootOf(node)
+	if plan.HasLiveHandler(s, node) {
+		n.record.NoHandler = false // It was only restarting when the node was taken.
+	}
 	n.commandBeganAt = time.Now()
 	n.Log.Say(report.EventStep, n.Ref(), "drained; running the command")
 	n.Log.Progress(report.Progress{Stage: "Running the command"}, nil)

@@ -42,6 +42,8 @@ type nodeRoll struct {
 	// The roll's mutex guards these. budgets are those over what the node's drain moves.
 	budgets sets.Set[string]
 	failure error
+	// gateIsFailing is set while the last run of its gate has failed.
+	gateIsFailing bool
 }
 
 // newNode returns the maintenance of a node that the schedule has out. Hold the mutex.

@@ -108,6 +108,7 @@ func makePlan(
 		return planned, err
 	}
 	planned.Plan.schedule.ExpectRestarts(planned.Report)
+	warnOfUntaintedNodes(planned.Snapshot, planned.Report)
 	if finished := len(planned.Plan.schedule.Finished()); finished > 0 {
 		warning := fmt.Sprintf("skipping %s that roll %q has finished", text.Count(finished, "node"), rules.ID)
 		planned.Report.Warnings = append(planned.Report.Warnings, warning)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -62,6 +64,22 @@ func (r *reboot) handlerIsBack(node *corev1.Node) bool {
 	return hasReported && node.Labels[virtv1.NodeSchedulable] != "false"
 }
 
+// expectsHandler reports whether a virt-handler should report after a node's reboot: if the node has a live one, or had
+// when an earlier drain took it out. That drain's taint, or a reboot, may have stopped it since.
+func expectsHandler(s *cluster.Snapshot, node *corev1.Node) bool {
+	const longestHeartbeatInterval = 3 * time.Minute
+	if plan.HasLiveHandler(s, node) {
+		return true
+	}
+	record, _ := undo.ReadNode(node)
+	if record == nil {
+		return false
+	}
+	stoppedByMaintenance := len(record.Taints) > 0 || !cluster.NodeReady(node)
+	wasLive := cluster.Heartbeat(node).After(record.Time.Add(-longestHeartbeatInterval))
+	return stoppedByMaintenance && wasLive
+}
+
 // awaitReturnAndRestore is a node's second stage: it waits for the node to come back from its command, and restores it.
 func (n *nodeRoll) awaitReturnAndRestore(ctx context.Context) error {
 	boot := &reboot{before: n.record.Boot}
@@ -99,7 +117,8 @@ func (n *nodeRoll) stepReturn(ctx context.Context, s *cluster.Snapshot, boot *re
 	if !cluster.NodeReady(node) {
 		return n.waitWhileDown(s, boot)
 	}
-	if reboots && !boot.handlerIsBack(node) {
+	awaitsHandler := reboots && !n.record.NoHandler
+	if awaitsHandler && !boot.handlerIsBack(node) {
 		return []reconcile.Wait{settling(n.Ref(), "waiting for a heartbeat from its virt-handler")}
 	}
 	return waitsForDaemonSets(s, n.Name, n.record)

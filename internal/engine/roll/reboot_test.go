@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/test/enginetest"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -68,4 +70,37 @@ func TestReboot(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyAHandlerThatWasLiveIsExpectedBack(t *testing.T) {
+	const m = time.Minute
+	tainted := func(node *corev1.Node) *corev1.Node {
+		record := &undo.Node{Header: undo.For("n1"), Time: metav1.NewTime(fixture.Now().Add(-60 * m))}
+		record.SetTaint(node, corev1.Taint{Key: "repair", Effect: corev1.TaintEffectNoExecute})
+		record.Write(node)
+		return node
+	}
+	for name, test := range map[string]struct {
+		node *corev1.Node
+		want bool
+	}{
+		"live":                       {nodeState{heartbeat: -2 * m}.node(), true},
+		"never there":                {nodeState{}.node(), false},
+		"silent":                     {nodeState{heartbeat: -60 * m}.node(), false},
+		"just removed":               {nodeState{heartbeat: -m, unschedulable: true}.node(), false},
+		"evicted by a drain's taint": {tainted(nodeState{heartbeat: -61 * m, unschedulable: true}.node()), true},
+		"gone before that drain":     {tainted(nodeState{heartbeat: -600 * m, unschedulable: true}.node()), false},
+	} {
+		if got := expectsHandler(fixture.Snapshot(test.node, fixture.Node("n2")), test.node); got != test.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestARollDoesNotWaitForAHandlerThatWasGone(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		m.moveByHand("a", "n2")
+		c.ChangeNode("n1", func(node *corev1.Node) { node.Labels[virtv1.NodeSchedulable] = "false" })
+		m.mustRoll(Options{SettleTimeout: time.Minute})
+	})
 }

@@ -80,6 +80,7 @@ func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 		ID:           id,
 		Stage:        undo.StageMaintain,
 		Time:         metav1.NewTime(s.Now),
+		NoHandler:    !expectsHandler(s, s.Node(node)),
 		DaemonSets:   readyDaemonSets(s, node),
 		CephClusters: budget.NewIndex(s).CephClusters(node),
 		// The list is cut short if it does not fit the annotation, so those that matter least come last.

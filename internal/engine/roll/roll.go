@@ -194,8 +194,9 @@ func (r *roll) wantedTaint(node string) taintState {
 	}) {
 		return taintAsItIs // The node's drain takes it off when it cordons.
 	}
-	// A node that has failed may be in service, and must not be the scheduler's favourite.
-	toAvoid := slices.Contains(r.schedule.Pending(), node) || slices.Contains(r.schedule.Failed(), node)
+	// A node that has failed, or is failing its gate, may be in service, and must not be the scheduler's favourite.
+	inDoubt := slices.Contains(r.schedule.Failed(), node) || r.isFailingGate(node)
+	toAvoid := slices.Contains(r.schedule.Pending(), node) || inDoubt
 	rolling := r.underway && !r.stopped && len(r.names) > 1
 	if rolling && toAvoid {
 		return taintPresent

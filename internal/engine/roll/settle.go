@@ -2,6 +2,7 @@ package roll
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	policyv1 "k8s.io/api/policy/v1"
@@ -17,16 +18,19 @@ import (
 
 // settle is a node's last stage: it waits for the storage and the budgets to recover, and then for the user's gate.
 func (n *nodeRoll) settle(ctx context.Context) error {
+	if err := n.liftGateCordon(ctx); err != nil {
+		return err
+	}
 	err := n.await(ctx, "Waiting for budgets", func(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 		return waitsToSettle(s, n.record, n.otherNodes())
 	})
-	gate := n.roll.options.Gate
-	if err != nil || gate == nil {
+	if errors.Is(err, errNotSettled) {
+		return n.tryGateOnce(ctx, err)
+	}
+	if err != nil {
 		return err
 	}
-	whileLocked, release := n.Locks.WhileHeld(ctx, n.Name)
-	defer release()
-	return n.awaitCheck(whileLocked, "gate", report.ReasonSettling, gate)
+	return n.awaitGate(ctx)
 }
 
 // otherNodes is what a node's settling has to know of the rest of the roll.

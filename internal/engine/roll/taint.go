@@ -2,12 +2,16 @@ package roll
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -35,20 +39,51 @@ func (p *pendingTaints) apply(
 	ctx context.Context, s *cluster.Snapshot, names []string, wanted func(node string) taintState,
 ) {
 	p.editor.apply(ctx, s, names, nodeEdit{
-		needed: func(node *corev1.Node) bool { return needsEdit(node, wanted(node.Name)) },
+		needed: func(node *corev1.Node) bool { return needsEdit(s, node, wanted(node.Name)) },
 		change: func(node *corev1.Node) { undo.SetPending(node, !undo.Pending(node)) },
 	})
 }
 
 // needsEdit reports whether a node's taint is not as wanted. A cordoned node gets no VMs anyway, and needs none.
-func needsEdit(node *corev1.Node, wanted taintState) bool {
+func needsEdit(s *cluster.Snapshot, node *corev1.Node, wanted taintState) bool {
 	switch wanted {
 	case taintPresent:
+		if !mayTaint(s, node.Name) {
+			return undo.Pending(node)
+		}
 		return !undo.Pending(node) && !node.Spec.Unschedulable
 	case taintAbsent:
 		return undo.Pending(node)
 	default:
 		return false
+	}
+}
+
+// mayTaint reports whether the soft taint does no harm on a node.
+func mayTaint(s *cluster.Snapshot, node string) bool {
+	return !slices.ContainsFunc(s.PodsOn(node), func(pod *corev1.Pod) bool {
+		return platform.StrandedBySoftTaint(pod, undo.NewPendingTaint())
+	})
+}
+
+// warnOfUntaintedNodes adds a warning to a roll's plan if it restarts VMs, and cannot keep them off all the nodes
+// that are still to come.
+func warnOfUntaintedNodes(s *cluster.Snapshot, planned *report.Report) {
+	var untainted []string
+	anyRestarted := false
+	for _, n := range planned.Nodes {
+		if anyRestarted && !mayTaint(s, n.Name) {
+			untainted = append(untainted, n.Name)
+		}
+		if slices.ContainsFunc(n.VMs, func(vm report.VM) bool { return vm.Action == report.VMRestart }) {
+			anyRestarted = true
+		}
+	}
+	if len(untainted) > 0 {
+		warning := fmt.Sprintf("a restarted VM may land on %s and reboot again, since Rook would take the taint %s "+
+			"for a hard one; to have it set, tolerate it in the CephCluster's placement",
+			text.ShortList(untainted), undo.PendingTaint)
+		planned.Warnings = append(planned.Warnings, warning)
 	}
 }
 

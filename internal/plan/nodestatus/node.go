@@ -41,6 +41,7 @@ func describeNode(planner *plan.Planner, n *report.NodeStatus, outstanding bool)
 		n.User = record.User
 		n.Since = new(record.Time.UTC())
 		n.Reason = record.Reason
+		n.FailedGate = record.IsGateCordon()
 	}
 
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)

@@ -96,18 +96,19 @@ func NewRoll(s *cluster.Snapshot, names []string, rules Rules, options *plan.Opt
 	return r
 }
 
-// Stage returns what the roll has to do next on a node. That is what its roll record says, unless the wait for its
-// return has been overtaken by events, and it has to be drained again.
+// Stage returns what the roll has to do next on a node. That is what its roll record says, unless the waits after
+// its command have been overtaken by events, and it has to be drained again.
 func (r Rules) Stage(node *corev1.Node) undo.Stage {
 	place := undo.PlaceIn(node, r.ID)
 	if place == nil {
 		return undo.StageMaintain
 	}
+	record, _ := undo.ReadNode(node)
+	if place.Stage != undo.StageFinished && place.IsOvertakenBy(record) {
+		return undo.StageMaintain // It has been restored and drained again, and is refused until that is over.
+	}
 	if place.Stage != undo.StageReturn {
 		return place.Stage
-	}
-	if record, _ := undo.ReadNode(node); record != nil && !place.Owns(record) {
-		return undo.StageMaintain // It has been restored and drained again, and is refused until that is over.
 	}
 	inService := !node.Spec.Unschedulable || node.Annotations[undo.Annotation] == ""
 	missedReboot := !r.NoReboot && node.Status.NodeInfo.BootID == place.Boot.ID
