@@ -57,6 +57,7 @@ func (e Engine) PlanRestore(
 	work := func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
 		r := restore.DryRun(s, names, restore.Options{RestoreOptions: restoreOptions})
 		r.Nodes[0].Undone = append(r.Nodes[0].Undone, roll.StaleTaints(ctx, s)...)
+		roll.PlanGiveUp(s.Snapshot(), r)
 		return r, nil
 	}
 	c := useCase{command: report.CommandRestore, dryRun: true, resolve: restorable(nodes), work: work}
@@ -64,7 +65,7 @@ func (e Engine) PlanRestore(
 }
 
 // Restore ends the maintenance of nodes. It also removes the taints that a killed roll has left on any node, and
-// lists those under the first.
+// lists those under the first. A roll that had stopped at the nodes leaves the status.
 func (e Engine) Restore(
 	ctx context.Context, nodes Nodes, options plan.Options, restoreOptions plan.RestoreOptions,
 ) (*report.Report, error) {
@@ -78,6 +79,7 @@ func (e Engine) Restore(
 			removed, left := roll.RemoveStaleTaints(ctx, s, nil)
 			r.Nodes[0].Undone = append(r.Nodes[0].Undone, removed...)
 			r.Nodes[0].Unrestored = append(r.Nodes[0].Unrestored, left...)
+			roll.GiveUp(ctx, s, r)
 		}
 		return r, err
 	}

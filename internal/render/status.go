@@ -163,6 +163,11 @@ func (p *printer) rollStatus(roll report.RollStatus) {
 	default:
 		p.heading(yellow, "Roll %s has finished %s, and has no node out now.", roll.ID, progress)
 	}
+	if len(roll.ClearedBy) > 0 {
+		p.remedies("  ",
+			remedy.Advise("to carry on, run it again with the same --id"),
+			remedy.Advise("to give it up, and clear it from here").Restore(roll.ClearedBy...))
+	}
 }
 
 // Screen returns a frame that takes the place of the last one on a terminal, and does not scroll it.

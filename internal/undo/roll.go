@@ -39,6 +39,9 @@ type Roll struct {
 	Position int `json:"turn,omitempty"`
 	// Down are the VMs that its drain restarted or stopped, as "namespace/name".
 	Down []string `json:"down,omitempty"`
+	// Closed is set once the whole roll has finished, or has been given up by a restore of this node. The status
+	// then no longer lists the roll for this node's sake.
+	Closed bool `json:"closed,omitempty"`
 	// Boot is the node as it was just before the command ran.
 	Boot Boot `json:"boot,omitzero"`
 	// NoHandler is set if the node had no live virt-handler, so that none is waited for.
@@ -90,6 +93,14 @@ func PlaceIn(node *corev1.Node, id string) *Roll {
 		return nil
 	}
 	return place
+}
+
+// ClosePlace closes a node's record, if it is of the roll with an ID.
+func ClosePlace(node *corev1.Node, id string) {
+	if place := PlaceIn(node, id); place != nil && !place.Closed {
+		place.Closed = true
+		place.Write(node)
+	}
 }
 
 // Owns reports whether a node's undo record is from this roll's drain of it, or from an earlier drain that the

@@ -89,4 +89,6 @@ type RollStatus struct {
 	Current []string `json:"current"`
 	// Live is set if a run holds the lock of one of those.
 	Live bool `json:"live"`
+	// ClearedBy are the nodes to restore in order to give the roll up, after which it is no longer listed.
+	ClearedBy []string `json:"clearedBy,omitempty"`
 }

@@ -29,10 +29,14 @@ func (r *roll) noteHomes(ctx context.Context, name string) error {
 	return r.Client.EditNode(ctx, node, note)
 }
 
-// closeRecords notes on each node that the roll is over. From then on, a VM that someone else moves stays there.
+// closeRecords notes on each node that the roll is over. From then on the status does not list it, whichever nodes
+// are deleted, and --bring-back leaves a VM where someone else has moved it.
 func (r *roll) closeRecords(ctx context.Context) {
 	s := r.Snapshot()
-	closeAll := func(node *corev1.Node) { undo.CloseHomes(s, node) }
+	closeAll := func(node *corev1.Node) {
+		undo.CloseHomes(s, node)
+		undo.ClosePlace(node, r.rules.ID)
+	}
 	editor := newNodeEditor(r.Session, "noting that the roll is over")
 	for _, failure := range editor.finish(ctx, r.names, annotationEdit(closeAll)) {
 		r.planned.Warnings = append(r.planned.Warnings, failure.String())

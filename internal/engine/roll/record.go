@@ -40,6 +40,7 @@ func (n *nodeRoll) loadRecord(s *cluster.Snapshot) error {
 	default:
 		n.record = earlier
 	}
+	n.record.Closed = false
 	n.record.Total = len(n.roll.names)
 	return nil
 }
