@@ -4,6 +4,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -129,7 +130,8 @@ func (e Engine) openAndWork(ctx context.Context, options plan.Options, c useCase
 	r, err := c.work(ctx, s, names)
 	if r != nil && !e.Invocation.DryRun {
 		r.User = s.User
-		r.Period = run.Period(s.StartedAt, time.Now())
+		// The report of a roll that is run again has the times of the whole roll.
+		r.Period = run.Period(cmp.Or(r.StartedAt, s.StartedAt), cmp.Or(r.FinishedAt, time.Now()))
 	}
 	return r, err
 }

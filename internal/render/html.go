@@ -231,6 +231,11 @@ func measuredLength(r *report.Report) length {
 		Value:  text.Duration(r.FinishedAt.Sub(r.StartedAt).Seconds()),
 		Detail: fmt.Sprintf("%s to %s UTC", r.StartedAt.UTC().Format(dateAndTime), clockTime(r, r.FinishedAt)),
 	}
+	// The user and the estimate of a roll that was resumed are those of its last run.
+	if r.PlannedAt.After(r.StartedAt) {
+		l.Aside = "The roll was run more than once, last at " + clockTime(r, r.PlannedAt) + " UTC."
+		return l
+	}
 	if r.User != "" {
 		l.Aside = "Run by " + r.User + ". "
 	}

@@ -70,7 +70,7 @@ func Failed(r *report.Report) bool {
 	return r.Result == report.Error || endedBeforeAnyNode
 }
 
-// listsNoNode is false for a roll: one that is run again after it has finished has no nodes, and its own text.
+// listsNoNode is false for a roll: an earlier release listed none if it was run again after it had finished.
 func listsNoNode(r *report.Report) bool {
 	return len(r.Nodes) == 0 && commandOf(r) != report.CommandRoll
 }

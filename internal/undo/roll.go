@@ -54,6 +54,8 @@ type Roll struct {
 	CutShort bool `json:"cutShort,omitempty"`
 	// CephClusters are the namespaces whose Rook budgets have to be back to normal.
 	CephClusters []string `json:"cephClusters,omitempty"`
+	// History is nil in the record of an earlier release.
+	History *History `json:"history,omitempty"`
 }
 
 // Boot is what shows whether a node has rebooted.
@@ -81,6 +83,10 @@ func (r *Roll) Write(node *corev1.Node) {
 	stored.UnhealthyBudgets = firstThatFit(r.UnhealthyBudgets)
 	stored.CutShort = r.CutShort || len(stored.UnhealthyBudgets) < len(r.UnhealthyBudgets)
 	writeOnNode(node, RollAnnotation, stored)
+	for len(node.Annotations[RollAnnotation]) > maxRollBytes && stored.History != nil {
+		stored.History = stored.History.shortened()
+		writeOnNode(node, RollAnnotation, stored)
+	}
 }
 
 // PlaceIn returns a node's place in the roll with an ID, or nil if it has none.

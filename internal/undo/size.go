@@ -20,6 +20,8 @@ const (
 	maxUnpackedBytes = 8 << 20
 	// maxListBytes is for a list that grows with the whole cluster.
 	maxListBytes = 24 << 10
+	// maxRollBytes is the size above which a roll's record loses some of its history.
+	maxRollBytes = 64 << 10
 	// maxReasonBytes is for the user's --reason.
 	maxReasonBytes = 2 << 10
 )

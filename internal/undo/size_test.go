@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
@@ -29,7 +31,7 @@ func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
 
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}
 	record := &Node{Header: For("n1"), Reason: strings.Repeat("é", 100_000)}
-	roll := &Roll{Header: For("n1"), ID: "may", Stage: StageMaintain}
+	roll := &Roll{Header: For("n1"), ID: "may", Stage: StageMaintain, History: &History{}}
 	away := Away{Header: For("n1")}
 	var noted []NotedVM
 	namespace := name()
@@ -39,7 +41,11 @@ func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
 		noted = append(noted, NotedVM{Namespace: namespace, Name: vm, VM: uid(), VMI: uid(), Pod: uid()})
 		away.VMs = append(away.VMs, AwayVM{Namespace: namespace, Name: vm, Pod: uid()})
 		roll.Down = append(roll.Down, namespace+"/"+vm)
+		moved := report.VM{Namespace: namespace, Name: vm, Action: report.VMMigrate, Why: report.Why{Message: name()}}
+		roll.History.VMs = append(roll.History.VMs, moved)
+		roll.History.Pods = append(roll.History.Pods, report.Pod{Namespace: name(), Name: name()})
 	}
+	roll.History.VMs[vms-1].Action = report.VMStop
 	for i := range budgets {
 		roll.UnhealthyBudgets = append(roll.UnhealthyBudgets, fmt.Sprint(name(), "/", i, name(), name(), name()))
 	}
@@ -60,5 +66,8 @@ func TestTheRecordsOfAFullNodeFitTogether(t *testing.T) {
 	if !gotRoll.CutShort || len(gotRoll.Down) != vms || len(roll.UnhealthyBudgets) != budgets {
 		t.Errorf("the roll's record has %d VMs, and is cut short: %v; the roll itself knows of %d budgets",
 			len(gotRoll.Down), gotRoll.CutShort, len(roll.UnhealthyBudgets))
+	}
+	if history := gotRoll.History; !history.CutShort || history.VMs[0].Action != report.VMStop {
+		t.Errorf("the history has lost its shutdown, or is not cut short: it has %d VMs", len(history.VMs))
 	}
 }

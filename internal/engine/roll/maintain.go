@@ -58,7 +58,10 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 		return errNowBlocked
 	}
 	n.countShutdowns(err == nil)
-	return err
+	if err != nil {
+		return err
+	}
+	return n.saveRecord(ctx) // The command may take long, and a kill meanwhile would lose the drain's history.
 }
 
 // countShutdowns adds the VMs that the node's drain has restarted or stopped to its record and to the schedule, so

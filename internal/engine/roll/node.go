@@ -74,6 +74,7 @@ func (n *nodeRoll) run(ctx, beforeCommand context.Context) error {
 	if err := n.begin(ctx, beforeCommand); err != nil {
 		return err
 	}
+	defer n.saveHistory(ctx)
 	for n.record.Stage != undo.StageFinished {
 		if err := n.runStage(ctx, beforeCommand); err != nil {
 			return err

@@ -112,9 +112,9 @@ func nextStage(record *undo.Roll) *undo.Roll {
 
 // writeRecords edits a copy of the node: it notes the homes of its VMs until it has been restored and, if the roll
 // has an ID, its place in the roll.
-func (n *nodeRoll) writeRecords(s *cluster.Snapshot, node *corev1.Node) {
+func (n *nodeRoll) writeRecords(node *corev1.Node) {
 	if n.record.Stage == undo.StageMaintain || n.record.Stage == undo.StageReturn {
-		n.roll.thisRun.NoteHomes(s, node)
+		n.roll.thisRun.NoteHomes(n.Snapshot(), node)
 	}
 	if n.record.ID != "" {
 		n.record.Write(node)
@@ -124,22 +124,28 @@ func (n *nodeRoll) writeRecords(s *cluster.Snapshot, node *corev1.Node) {
 // saveRecord brings the roll's records on the node up to date. It waits for an API server that the command has
 // taken down. After a signal it still tries for a few seconds, so that the next run does not repeat the command.
 func (n *nodeRoll) saveRecord(ctx context.Context) error {
-	edit := func(node *corev1.Node) { n.writeRecords(n.Snapshot(), node) }
-	if node := n.Snapshot().Node(n.Name); node != nil && !changesAnnotations(node, edit) {
+	n.record.History = n.history()
+	if node := n.Snapshot().Node(n.Name); node != nil && !changesAnnotations(node, n.writeRecords) {
 		return nil
-	}
-	write := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
-		return n.EditNode(ctx, s, "noting its place in the roll", edit)
 	}
 	limited, cancel := n.withSettleLimit(ctx, n.roll.options.SettleTimeout)
 	defer cancel()
 	remainingBefore := n.result.Remaining
-	err := n.repeatWhileLocked(limited, reconcile.NoLimit, "Noting progress", write)
+	err := n.repeatWhileLocked(limited, reconcile.NoLimit, "Noting progress", n.stepSave)
 	if err == nil || ctx.Err() == nil {
 		return err
 	}
-	const limitAfterSignal = 5 * time.Second
 	n.result.Remaining = remainingBefore
-	err = n.repeatWhileLocked(context.WithoutCancel(ctx), limitAfterSignal, "Stopping", write)
+	err = n.saveRecordBriefly(ctx)
 	return errors.Join(context.Cause(ctx), err)
+}
+
+// saveRecordBriefly tries to store the records for a few seconds, even if the context has ended.
+func (n *nodeRoll) saveRecordBriefly(ctx context.Context) error {
+	const limit = 5 * time.Second
+	return n.repeatWhileLocked(context.WithoutCancel(ctx), limit, "Stopping", n.stepSave)
+}
+
+func (n *nodeRoll) stepSave(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
+	return n.EditNode(ctx, s, "noting its place in the roll", n.writeRecords)
 }

@@ -24,9 +24,12 @@ func (r *roll) conclude(ctx context.Context, stillTainted []report.Finding) (*re
 		r.closeRecords(ctx)
 	}
 	result := r.report()
+	r.earlier.addTo(r.Snapshot(), result, r.StartedAt)
+	if len(r.planned.Nodes) == 0 {
+		result.FinishedAt = r.earlier.lastActivity() // It had finished before this run.
+	}
 	for _, finding := range stillTainted {
-		// A node that an earlier run has finished is not in the report, so its finding goes under the first.
-		i := max(slices.Index(namesOf(result.Nodes), finding.Name), 0)
+		i := slices.Index(namesOf(result.Nodes), finding.Name)
 		result.Nodes[i].Unrestored = append(result.Nodes[i].Unrestored, finding)
 	}
 	return result, run.Incomplete(r.whyUnfinished(ctx, result))

@@ -39,6 +39,7 @@ type roll struct {
 	forecast *endForecast
 	// thisRun marks the lists in which the roll notes the VMs' homes.
 	thisRun undo.RollRun
+	earlier earlierRuns
 	// running counts the nodes' goroutines.
 	running sync.WaitGroup
 	// unwatchedReadAt is when the kinds that no watch follows were last listed.
@@ -69,6 +70,7 @@ type roll struct {
 func newRoll(s *run.Session, names []string, options Options, planned run.Planned[rollPlan]) *roll {
 	task := s.NewTask("")
 	task.Task = reconcile.Task{Rank: math.MaxInt} // The timeout is for each node, and not for the roll.
+	thisRun := newRollRun(planned.Snapshot, options.ID)
 	return &roll{
 		NodeTask:        task,
 		options:         options,
@@ -78,7 +80,8 @@ func newRoll(s *run.Session, names []string, options Options, planned run.Planne
 		migrator:        migration.NewMigrator(s.Client, s.Options, s.Log),
 		taints:          newPendingTaints(s),
 		forecast:        newEndForecast(planned.Report.Estimate),
-		thisRun:         newRollRun(s.Snapshot(), options.ID),
+		thisRun:         thisRun,
+		earlier:         readEarlierRuns(planned.Snapshot, thisRun),
 		unwatchedReadAt: s.StartedAt,
 		schedule:        planned.Plan.schedule,
 		blockedOnce:     sets.New[string](),

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"slices"
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
@@ -27,6 +28,12 @@ func (t *Timeline) Enter(stage report.Stage) {
 	if t.open && !sameAsLast {
 		t.spans = append(t.spans, report.Span{Stage: stage, Start: now, End: now})
 	}
+}
+
+// SoFar returns the stages up to now, and lets the current one go on.
+func (t *Timeline) SoFar() []report.Span {
+	copied := Timeline{origin: t.origin, spans: slices.Clone(t.spans), open: t.open}
+	return copied.Close()
 }
 
 // Close ends the current stage, and returns them all.
