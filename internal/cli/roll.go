@@ -108,6 +108,8 @@ func (r *rollFlags) add(values *flagValues) {
 	flags.BoolVar(&r.SkipBlocked, "skip-blocked", false, "Leave out the nodes that cannot be drained, and do the rest")
 	flags.IntVar(&r.MaxFailures, "max-failures", 0,
 		"Go on although `N` nodes have failed; they stay out, beyond --max-unavailable")
+	flags.BoolVar(&r.BringBack, "bring-back", false,
+		"At the end, migrate each VM back to the node on which it ran before the roll")
 	flags.BoolVar(&r.NoReboot, "no-reboot", false, "Do not wait for the node to reboot after the command")
 	flags.DurationVar(&r.SettleTimeout, "settle-timeout", engine.DefaultSettleTimeout,
 		"Give up if a node has not come back and settled this long after the command, "+

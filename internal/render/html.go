@@ -101,7 +101,9 @@ func newTicket(r *report.Report, in remedy.Invocation) *ticket {
 	t.addProblems("What stands in the way", blockers(r.Nodes), in)
 	t.addProblems("What could not be put back", unrestored(r.Nodes), in)
 	t.addProblems("What is not finished", unfinished(r.Nodes), in)
-	if commandOf(r) != report.CommandRoll {
+	if commandOf(r) == report.CommandRoll {
+		t.Undone = transform(r.BringBack, broughtBackNote)
+	} else {
 		t.Undone = undoneNotes(r.Nodes)
 	}
 	return t
@@ -130,6 +132,10 @@ func undoneNotes(nodes []report.Node) []note {
 		}
 	}
 	return notes
+}
+
+func broughtBackNote(m report.Move) note {
+	return note{"VM " + m.Namespace + "/" + m.Name, "moved back from " + m.From + " to " + m.To + ", while running"}
 }
 
 func bannerOf(r *report.Report) banner {

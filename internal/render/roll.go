@@ -26,6 +26,7 @@ func Roll(r *report.Report, style Style) string {
 			p.disruptions(filter(r.Nodes, wasBegun))
 		}
 	}
+	p.broughtBack(r)
 	p.unfinishedNodes(r)
 	p.nodesWithoutTime(r)
 	p.stillOut(r)
@@ -112,6 +113,23 @@ func (p *printer) rollTable(nodes []report.Node) {
 		rows = append(rows, r)
 	}
 	p.table("", rows)
+}
+
+// broughtBack prints how many VMs --bring-back moves and, if the style is wide, which.
+func (p *printer) broughtBack(r *report.Report) {
+	if len(r.BringBack) == 0 {
+		return
+	}
+	if isRollPlan(r) {
+		p.heading(bold, "At the end, --bring-back migrates %s home.", text.Count(len(r.BringBack), "VM"))
+	} else {
+		p.heading(bold, "At the end, --bring-back migrated %s home.", text.Count(len(r.BringBack), "VM"))
+	}
+	if p.Wide {
+		p.table("  ", transform(r.BringBack, func(m report.Move) row {
+			return row{cells: []string{"VM " + m.Namespace + "/" + m.Name}, note: "from " + m.From + " to " + m.To}
+		}))
+	}
 }
 
 // unfinishedNodes prints what blocks a roll's nodes, and the state of those that it has begun and not finished.

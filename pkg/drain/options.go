@@ -131,6 +131,9 @@ type RollOptions struct {
 	SkipBlocked bool
 	// MaxFailures is how many nodes may fail before the roll stops. They stay out, beyond MaxUnavailable.
 	MaxFailures int
+
+	// BringBack migrates each VM, at the end, to the node on which it ran before the roll.
+	BringBack bool
 }
 
 // RestoreOptions say what a restore does beyond undoing. Later releases may add fields.

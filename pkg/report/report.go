@@ -81,6 +81,16 @@ type Report struct {
 	Memory []Memory `json:"memory,omitempty"`
 	// Schedule is set for a roll. A run keeps that of its plan.
 	Schedule *Schedule `json:"schedule,omitempty"`
+	// BringBack has the VMs that a roll has migrated home at its end or, in a plan, would.
+	BringBack []Move `json:"bringBack,omitempty"`
+}
+
+// Move is the live migration of a VM from one node to another.
+type Move struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	From      string `json:"from"`
+	To        string `json:"to"`
 }
 
 // Memory is how much of a node's memory its pods request, those of VMs included.

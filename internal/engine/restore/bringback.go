@@ -84,7 +84,7 @@ func (n *nodeRestore) awaitSchedulable(s *cluster.Snapshot) {
 	n.Waits = append(n.Waits, wait.WithRemedy(remedy.Kubectl("describe", "node", n.Name)))
 }
 
-// chooseReturns decides, once, which VMs to bring back. It waits for nothing, since the restore's step migrates
+// chooseReturns decides which VMs to bring back. It waits for nothing, since the restore's step migrates
 // those of all the nodes together.
 func (n *nodeRestore) chooseReturns(_ context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	if n.returnsChosen || !n.options.BringBack {
@@ -95,8 +95,17 @@ func (n *nodeRestore) chooseReturns(_ context.Context, s *cluster.Snapshot) []re
 	if vmi := lifecycle.PausedArrivals(s)[n.Name]; vmi != nil {
 		n.guests.Follow(vmi, vmi.Status.MigrationState.SourceNode)
 	}
+	n.requestReturns(s)
+	return nil
+}
+
+// requestReturns adds a request for each VM that can be brought back now, and has had none.
+func (n *nodeRestore) requestReturns(s *cluster.Snapshot) {
+	n.anyLeftAway = false
 	for _, vm := range n.planReturns(s) {
-		if vm.Action == report.VMMigrate {
+		if vm.Action != report.VMMigrate {
+			n.anyLeftAway = true
+		} else if !n.isReturning(vm.Ref()) {
 			request := migration.Request{
 				Node:         n.Name,
 				From:         vm.Launcher,
@@ -106,7 +115,6 @@ func (n *nodeRestore) chooseReturns(_ context.Context, s *cluster.Snapshot) []re
 			n.guests.Follow(vm.VMI, vm.From)
 		}
 	}
-	return nil
 }
 
 // noteReturns sets the progress of --bring-back from the node's waits. Once those are over, it takes out of the

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 func newRollRun(s *cluster.Snapshot, id string) undo.RollRun {
@@ -31,7 +32,7 @@ func (r *roll) noteHomes(ctx context.Context, name string) error {
 
 // closeRecords notes on each node that the roll is over. From then on the status does not list it, whichever nodes
 // are deleted, and --bring-back leaves a VM where someone else has moved it.
-func (r *roll) closeRecords(ctx context.Context) {
+func (r *roll) closeRecords(ctx context.Context, result *report.Report) {
 	s := r.Snapshot()
 	closeAll := func(node *corev1.Node) {
 		undo.CloseHomes(s, node)
@@ -39,6 +40,6 @@ func (r *roll) closeRecords(ctx context.Context) {
 	}
 	editor := newNodeEditor(r.Session, "noting that the roll is over")
 	for _, failure := range editor.finish(ctx, r.names, annotationEdit(closeAll)) {
-		r.planned.Warnings = append(r.planned.Warnings, failure.String())
+		result.Warnings = append(result.Warnings, failure.String())
 	}
 }

@@ -32,6 +32,8 @@ type Options struct {
 	RebootTime     time.Duration
 	SkipBlocked    bool
 	MaxFailures    int
+
+	BringBack bool
 }
 
 // Width returns how many of a number of nodes may be out at once. It is at least one.

@@ -33,6 +33,9 @@ func DryRun(ctx context.Context, s *run.Session, names []string, options Options
 	if err != nil {
 		return nil, err
 	}
+	if options.BringBack {
+		planBringBack(s, &planned)
+	}
 	if planned.Report.Result == report.Incomplete {
 		return planned.Report, run.Incomplete(errors.New(describeLeftOut(planned.Report.Nodes)))
 	}
@@ -76,6 +79,9 @@ func planAndRun(
 		s.Client.ForgetRolls(ctx, deadRolls)
 		removeStaleTaintsOrWarn(ctx, s, nil, planned.Report)
 		return planned.Report, nil
+	}
+	if options.BringBack {
+		planBringBack(s, &planned)
 	}
 	if err := s.Require(ctx, planned.Plan.needs); err != nil {
 		return nil, err

@@ -17,29 +17,34 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// conclude returns the roll's report, and an error unless every node is finished. stillTainted are the nodes from
-// which the soft taint could not be removed. Call it once the nodes' goroutines have ended.
+// conclude brings VMs back if asked to, and closes the records of a roll that is over. It returns the roll's report,
+// and an error unless all is done. stillTainted are the nodes from which the soft taint could not be removed. Call it
+// once the nodes' goroutines have ended.
 func (r *roll) conclude(ctx context.Context, stillTainted []report.Finding) (*report.Report, error) {
-	if len(r.schedule.Finished()) == len(r.names) {
-		r.closeRecords(ctx)
-	}
 	result := r.report()
 	r.earlier.addTo(r.Snapshot(), result, r.StartedAt)
-	if len(r.planned.Nodes) == 0 {
+	err := r.whyUnfinished(ctx, result)
+	if returnErr := r.bringBack(ctx, result); err == nil && returnErr != nil {
+		err = fmt.Errorf("bringing VMs back: %w", returnErr)
+	}
+	if err == nil {
+		r.closeRecords(ctx, result)
+	}
+	if len(r.planned.Nodes)+len(result.BringBack) == 0 {
 		result.FinishedAt = r.earlier.lastActivity() // It had finished before this run.
 	}
 	for _, finding := range stillTainted {
 		i := slices.Index(namesOf(result.Nodes), finding.Name)
 		result.Nodes[i].Unrestored = append(result.Nodes[i].Unrestored, finding)
 	}
-	return result, run.Incomplete(r.whyUnfinished(ctx, result))
+	return result, run.Incomplete(err)
 }
 
 // report has the nodes in the order in which they were taken, and then the rest in the order of the plan.
 func (r *roll) report() *report.Report {
 	s := r.Snapshot()
 	result := plan.NewReport(report.Restored)
-	result.Warnings = r.planned.Warnings
+	result.Warnings = append(result.Warnings, r.planned.Warnings...)
 	result.Estimate = r.planned.Estimate
 	result.Schedule = r.planned.Schedule
 	result.Memory = plan.MemoryAfter(r.planned.Memory, s)

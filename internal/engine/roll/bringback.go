@@ -1,0 +1,132 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// planBringBack adds --bring-back to a roll's plan, with the permissions that it needs.
+func planBringBack(s *run.Session, planned *run.Planned[rollPlan]) {
+	if planned.Report.Result == report.Blocked {
+		return
+	}
+	rolling := planned.Plan.schedule
+	homes := newRollRun(planned.Snapshot, rolling.ID).Homes(planned.Snapshot)
+	plan.ForecastReturns(planned.Snapshot, s.Options, planned.Report, homes, rolling.Finished())
+	for _, move := range planned.Report.BringBack {
+		planned.Plan.needs.Migrate(move.Namespace)
+	}
+}
+
+// bringBack migrates the VMs of the finished nodes home, if that has been asked for, and adds it to the report. A roll
+// that has stopped, or whose window is over, leaves it to the next run.
+func (r *roll) bringBack(ctx context.Context, result *report.Report) error {
+	if !r.options.BringBack {
+		return nil
+	}
+	homes := r.nodesWithVMsAway(result)
+	if len(homes) == 0 {
+		return nil
+	}
+	if cause := r.whyNotBringBack(ctx, result); cause != nil {
+		result.Warnings = append(result.Warnings,
+			"no VM has been brought back: the run that finishes the roll does that, and so does restore --bring-back")
+		return cause
+	}
+	session := r.Fork(r.Session.Log, 0)
+	defer session.Close(ctx)
+	session.RestartTimeout()
+	if err := session.Lock(ctx, kube.LockRequest{Purpose: cluster.LockRestore}, homes...); err != nil {
+		return err
+	}
+	// Someone may have taken a node out while we waited for its lock.
+	before := session.Snapshot()
+	homes = cluster.Filter(homes, func(name string) bool { return isInService(before.Node(name)) })
+	options := restore.Options{RestoreOptions: plan.RestoreOptions{BringBack: true}}
+	restored, err := restore.Run(ctx, session, homes, options)
+	if restored != nil {
+		addBringBack(result, restored)
+		result.BringBack = arrivals(before, session.Snapshot(), homes)
+	}
+	return err
+}
+
+// whyNotBringBack returns the cause for which the VMs have to stay where they are for now, or nil.
+func (r *roll) whyNotBringBack(ctx context.Context, result *report.Report) error {
+	missesWindow := func(n report.Node) bool { return run.HasReason(n.Remaining, report.ReasonDeadline) }
+	until := r.options.Until
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case r.stopped:
+		return errCalledOff
+	case slices.ContainsFunc(result.Nodes, missesWindow), !until.IsZero() && time.Now().After(until):
+		return errors.New("the window has no time for it")
+	}
+	return nil
+}
+
+// nodesWithVMsAway returns the finished nodes that have VMs to bring back. It leaves out, with a warning in the
+// report, one that is no longer in service: a restore of it would end someone else's maintenance.
+func (r *roll) nodesWithVMsAway(result *report.Report) []string {
+	s := r.Snapshot()
+	var names []string
+	for _, name := range r.schedule.Finished() {
+		node := s.Node(name)
+		switch {
+		case node == nil || len(undo.AwayFrom(s, node)) == 0:
+			continue
+		case isInService(node):
+			names = append(names, name)
+		default:
+			result.Warnings = append(result.Warnings, "no VM is brought back to "+name+", which is out of service")
+		}
+	}
+	return names
+}
+
+// isInService reports whether a node, which may be nil, takes VMs and is in nobody's maintenance.
+func isInService(node *corev1.Node) bool {
+	if node == nil || node.Spec.Unschedulable {
+		return false
+	}
+	inMaintenance := node.Annotations[undo.Annotation] != "" || node.Annotations[undo.NoteAnnotation] != ""
+	return cluster.NodeReady(node) && !inMaintenance
+}
+
+// addBringBack adds to the nodes of a roll's report what a restore with --bring-back has left undone, or warns of.
+func addBringBack(result, restored *report.Report) {
+	for _, after := range restored.Nodes {
+		n := &result.Nodes[slices.Index(namesOf(result.Nodes), after.Name)]
+		n.Result = after.Result
+		n.Warnings = run.AppendNew(n.Warnings, after.Warnings...)
+		n.Remaining = append(n.Remaining, after.Remaining...)
+		n.Unrestored = append(n.Unrestored, after.Unrestored...)
+	}
+}
+
+// arrivals returns the VMs that were away from some nodes in one snapshot, and are there in a later one.
+func arrivals(before, after *cluster.Snapshot, homes []string) []report.Move {
+	var moves []report.Move
+	for _, home := range homes {
+		for _, vmi := range undo.AwayFrom(before, before.Node(home)) {
+			if now := after.VMIs.Get(vmi.Namespace, vmi.Name); now != nil && now.Status.NodeName == home {
+				move := report.Move{Namespace: vmi.Namespace, Name: vmi.Name, From: vmi.Status.NodeName, To: home}
+				moves = append(moves, move)
+			}
+		}
+	}
+	return moves
+}
