@@ -13,7 +13,7 @@ PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
 LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
 
-.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-plan docs dist clean help
+.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-growth bench-plan docs dist clean help
 
 build: ## Build bin/kubectl-vmdrain
 	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/$(PLUGIN) ./cmd/$(PLUGIN)
@@ -57,11 +57,14 @@ demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
 lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node, and SCENE=window is the manual's
 	exec bin/vmdrain-lab up --plugin-dir bin --scene $(SCENE) --more-vms $(MORE_VMS)
 
-bench: build ## Measure a drain, a window and the estimates in the lab
+bench: bench-growth ## Run bench-growth, then measure a drain, a window and the estimates in the lab
 	$(GO) run ./test/bench
 
+bench-growth: build ## Measure what ten times the cluster costs a check and a roll's dry run
+	$(GO) test ./test/scale -run '^$$' -bench Growth -benchtime 1x -timeout 30m
+
 bench-plan: build ## Measure planning on a large saved cluster
-	$(GO) test ./test/scale -run '^$$' -bench . -benchtime 3x -timeout 30m
+	$(GO) test ./test/scale -run '^$$' -bench 'Plan|Budgets|YAML|Load' -benchtime 3x -timeout 30m
 
 docs: ## Regenerate the flag reference
 	$(GO) test ./internal/cli -run TestFlagReference -update
@@ -73,4 +76,4 @@ clean: ## Remove bin and dist
 	rm -rf bin dist
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)

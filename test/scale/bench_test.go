@@ -56,26 +56,57 @@ func BenchmarkPlan(b *testing.B) {
 	b.ReportMetric(plan.median()/small.median(), "full/tenth")
 }
 
-// BenchmarkRoll reports what the dry run of a roll of every node costs beside a check. The target is 10 at most.
-func BenchmarkRoll(b *testing.B) {
-	full, size := generate(b, scale.Full())
-	for _, width := range []string{"1", "10"} {
-		b.Run("max-unavailable="+width, func(b *testing.B) {
-			var check, roll samples
+// BenchmarkGrowth reports, for each shape of cluster, what ten times the size costs a check and the dry run of a roll
+// of every node, and what that dry run costs beside the check. The targets are 15 and 2 at most. It goes by CPU time,
+// which depends little on the number of cores or on what else they are doing.
+func BenchmarkGrowth(b *testing.B) {
+	for _, shape := range scale.Shapes() {
+		b.Run(shape.Name, func(b *testing.B) {
+			small, _ := generate(b, shape.Small)
+			large, _ := generate(b, shape.Large)
+			rollAll := []string{"roll", "-l", corev1.LabelHostname, "--dry-run", "--max-unavailable"}
+			check := growth{args: []string{"check"}}
+			narrow := growth{args: slices.Concat(rollAll, []string{"1"})}
+			wide := growth{args: slices.Concat(rollAll, []string{"20%"})}
 			for b.Loop() {
-				check.run(b, exec.CommandContext(b.Context(), plugin, "check", "-f", full, "-o", "json"))
-				roll.run(b,
-					exec.CommandContext(b.Context(), plugin, "roll", "-l", corev1.LabelHostname, "--max-unavailable",
-						width, "-f", full, "-o", "json"))
+				check.run(b, small, large)
+				narrow.run(b, small, large)
+				wide.run(b, small, large)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(check.median(), "check-s")
-			b.ReportMetric(roll.median(), "roll-s")
-			b.ReportMetric(roll.median()/check.median(), "roll/check")
-			b.ReportMetric(roll.cpu.Seconds()/check.cpu.Seconds(), "cpu-roll/check")
-			b.ReportMetric(roll.peakBytes/size, "rss/file")
+			b.ReportMetric(check.large.meanCPU(), "check-cpu-s")
+			b.ReportMetric(check.ratio(), "check-x10")
+			b.ReportMetric(narrow.ratio(), "roll-x10")
+			b.ReportMetric(wide.ratio(), "wide-x10")
+			b.ReportMetric(narrow.timesThatOf(&check), "roll/check")
+			b.ReportMetric(wide.timesThatOf(&check), "wide/check")
 		})
 	}
+}
+
+// growth has the costs of one command on a cluster, and on one of ten times the size.
+type growth struct {
+	args         []string
+	small, large samples
+}
+
+// run runs the command on both clusters. The small one is quick, and varies more, so it gets several runs.
+func (g *growth) run(b *testing.B, small, large string) {
+	b.Helper()
+	on := func(path string) *exec.Cmd {
+		return exec.CommandContext(b.Context(), plugin, slices.Concat(g.args, []string{"-f", path, "-o", "json"})...)
+	}
+	for range 3 {
+		g.small.run(b, on(small))
+	}
+	g.large.run(b, on(large))
+}
+
+func (g *growth) ratio() float64 { return g.large.meanCPU() / g.small.meanCPU() }
+
+// timesThatOf returns the cost over that of another command, on whichever cluster that is higher.
+func (g *growth) timesThatOf(other *growth) float64 {
+	return max(g.small.meanCPU()/other.small.meanCPU(), g.large.meanCPU()/other.large.meanCPU())
 }
 
 // BenchmarkBudgets reports what ten times the PDBs of a namespace cost a check. The target is 15 at most.
@@ -220,3 +251,5 @@ func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
 func (s *samples) median() float64 {
 	return slices.Sorted(slices.Values(s.seconds))[len(s.seconds)/2]
 }
+
+func (s *samples) meanCPU() float64 { return s.cpu.Seconds() / float64(len(s.seconds)) }

@@ -22,6 +22,14 @@ type Size struct {
 	Pods  int // other than launchers
 	// SetBudgets are Deployments of two more pods in one namespace, each under a PDB with a set-based selector.
 	SetBudgets int
+	// Singles are Deployments of one more pod in one namespace, each with a Service, and under a PDB that never lets
+	// it go.
+	Singles int
+	// ApartVMs and ApartPods are more VMs and pods in one namespace, in groups of GroupSize whose members a required
+	// anti-affinity keeps on different nodes.
+	ApartVMs, ApartPods, GroupSize int
+	// NodeScale multiplies the room of each node, if it is above 1.
+	NodeScale int
 }
 
 // Full is the size at which the planner's speed is stated.
@@ -43,6 +51,8 @@ func Write(w io.Writer, size Size, seed uint64) error {
 	g.addNodes()
 	g.addVMs()
 	g.addWorkloads()
+	g.addSingles()
+	g.addApartGroups()
 	g.write([]byte("\n" + `],"kind":"List","metadata":{"resourceVersion":""}}` + "\n"))
 	if g.err != nil {
 		return g.err

@@ -77,6 +77,10 @@ func (g *generator) addNodes() {
 		corev1.ResourcePods:             resource.MustParse("250"),
 		kvmDevice:                       resource.MustParse("1k"),
 	}
+	for name, quantity := range room {
+		quantity.Mul(int64(max(g.size.NodeScale, 1)))
+		room[name] = quantity
+	}
 	for i := range g.size.Nodes {
 		node := &corev1.Node{
 			TypeMeta:   typeMeta("v1", "Node"),

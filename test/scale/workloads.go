@@ -21,7 +21,7 @@ func (g *generator) addWorkloads() {
 		replicas := min([]int{1, 2, 3, 5, 10, 15, 20}[g.random.IntN(7)], left, g.size.Nodes)
 		namespace := g.namespace()
 		name := fmt.Sprintf("app-%04d", i)
-		g.addDeployment(i, namespace, name, replicas)
+		g.addDeployment(namespace, name, g.variedTemplate(i, name), replicas)
 		if i%3 == 0 {
 			g.addBudget(namespace, name, int32(replicas), &metav1.LabelSelector{
 				MatchLabels: map[string]string{"app": name},
@@ -31,7 +31,7 @@ func (g *generator) addWorkloads() {
 	}
 	for i := range g.size.SetBudgets {
 		name := fmt.Sprintf("set-%04d", i)
-		g.addDeployment(i, tenant(0), name, 2)
+		g.addDeployment(tenant(0), name, g.variedTemplate(i, name), 2)
 		g.addBudget(tenant(0), name, 2, &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
 			{Key: "app", Operator: metav1.LabelSelectorOpIn, Values: []string{name}},
 		}})
@@ -70,10 +70,8 @@ func (g *generator) addDaemonSet(name string) {
 	}
 }
 
-// addDeployment gives one in ten anti-affinity, and one in ten a spread over zones.
-func (g *generator) addDeployment(i int, namespace, name string, replicas int) {
-	hash := g.hex(10)
-	count := int32(replicas)
+// variedTemplate gives one Deployment in ten anti-affinity, and one in ten a spread over zones.
+func (g *generator) variedTemplate(i int, name string) corev1.PodTemplateSpec {
 	labels := map[string]string{"app": name}
 	selector := &metav1.LabelSelector{MatchLabels: labels}
 	template := g.template(name, labels)
@@ -90,6 +88,14 @@ func (g *generator) addDeployment(i int, namespace, name string, replicas int) {
 			},
 		}
 	}
+	return template
+}
+
+func (g *generator) addDeployment(namespace, name string, template corev1.PodTemplateSpec, replicas int) {
+	hash := g.hex(10)
+	count := int32(replicas)
+	labels := template.Labels
+	selector := &metav1.LabelSelector{MatchLabels: labels}
 	deployment := &appsv1.Deployment{
 		TypeMeta:   typeMeta("apps/v1", "Deployment"),
 		ObjectMeta: g.meta(namespace, name, labels),

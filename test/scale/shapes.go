@@ -1,0 +1,78 @@
+package scale
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// addSingles adds the Deployments of one replica, each with its Service and its PDB.
+func (g *generator) addSingles() {
+	for i := range g.size.Singles {
+		name := fmt.Sprintf("single-%04d", i)
+		labels := map[string]string{"app": name}
+		g.addDeployment(tenant(0), name, g.template(name, labels), 1)
+		g.addBudget(tenant(0), name, 1, &metav1.LabelSelector{MatchLabels: labels})
+		g.add(&corev1.Service{
+			TypeMeta:   typeMeta("v1", "Service"),
+			ObjectMeta: g.meta(tenant(0), name, labels),
+			Spec:       corev1.ServiceSpec{Selector: labels},
+		})
+	}
+}
+
+// addApartGroups adds the VMs and the pods that keep apart. The selectors of all the groups share their first label,
+// as those of one Helm chart do.
+func (g *generator) addApartGroups() {
+	groupLabels := func(name string) map[string]string { return map[string]string{"chart": "apart", "group": name} }
+	for i := range g.size.ApartVMs {
+		name := fmt.Sprintf("apart-vm-%04d", i)
+		labels := groupLabels(fmt.Sprintf("apart-vms-%04d", i/g.size.GroupSize))
+		g.addDisk(tenant(0), name)
+		spec := g.vmiSpec(name, false)
+		spec.Affinity = antiAffinity(labels)
+		g.addVM(g.meta(tenant(0), name, labels), spec, i%g.size.Nodes)
+	}
+	for first := 0; first < g.size.ApartPods; first += g.size.GroupSize {
+		name := fmt.Sprintf("apart-pods-%04d", first/g.size.GroupSize)
+		template := g.template(name, groupLabels(name))
+		template.Spec.Affinity = antiAffinity(template.Labels)
+		g.addDeployment(tenant(0), name, template, min(g.size.GroupSize, g.size.ApartPods-first))
+	}
+}
+
+// Shape is one way in which a cluster can grow tenfold.
+type Shape struct {
+	Name         string
+	Small, Large Size
+}
+
+// Shapes returns the ways of growing by which the cost of planning is judged: with more nodes, and with more on each.
+func Shapes() []Shape {
+	return []Shape{{
+		Name:  "nodes",
+		Small: Size{Nodes: 50, VMs: 500, Pods: 500},
+		Large: Size{Nodes: 500, VMs: 5000, Pods: 5000},
+	}, {
+		Name:  "vms-per-node",
+		Small: Size{Nodes: 10, VMs: 300},
+		Large: Size{Nodes: 10, VMs: 3000, NodeScale: 10},
+	}, {
+		Name:  "singles",
+		Small: Size{Nodes: 10, Singles: 500},
+		Large: Size{Nodes: 100, Singles: 5000},
+	}, {
+		Name:  "singles-per-node",
+		Small: Size{Nodes: 10, Singles: 500},
+		Large: Size{Nodes: 10, Singles: 5000, NodeScale: 10},
+	}, {
+		Name:  "anti-affinity",
+		Small: Size{Nodes: 20, ApartVMs: 200, ApartPods: 400, GroupSize: 10},
+		Large: Size{Nodes: 200, ApartVMs: 2000, ApartPods: 4000, GroupSize: 100},
+	}, {
+		Name:  "anti-affinity-per-node",
+		Small: Size{Nodes: 10, ApartVMs: 200, ApartPods: 400, GroupSize: 3},
+		Large: Size{Nodes: 10, ApartVMs: 2000, ApartPods: 4000, GroupSize: 3, NodeScale: 10},
+	}}
+}
