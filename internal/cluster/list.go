@@ -11,9 +11,7 @@ type List[T Object] []T
 
 // Get returns the named object, or nil.
 func (l List[T]) Get(namespace, name string) T {
-	i, found := sort.Find(len(l), func(i int) int {
-		return cmp.Or(cmp.Compare(namespace, l[i].GetNamespace()), cmp.Compare(name, l[i].GetName()))
-	})
+	i, found := l.Position(namespace, name)
 	if !found {
 		var none T
 		return none
@@ -21,11 +19,33 @@ func (l List[T]) Get(namespace, name string) T {
 	return l[i]
 }
 
+// Position returns the index of the named object, and whether the list has it.
+func (l List[T]) Position(namespace, name string) (int, bool) {
+	return sort.Find(len(l), func(i int) int {
+		return cmp.Or(cmp.Compare(namespace, l[i].GetNamespace()), cmp.Compare(name, l[i].GetName()))
+	})
+}
+
+// At returns the objects at some positions, in a new slice.
+func (l List[T]) At(positions []int) []T {
+	objects := make([]T, len(positions))
+	for i, position := range positions {
+		objects[i] = l[position]
+	}
+	return objects
+}
+
 // In returns the objects in one namespace.
 func (l List[T]) In(namespace string) List[T] {
-	from := sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() >= namespace })
-	to := sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() > namespace })
+	from, to := l.bounds(namespace)
 	return l[from:to:to]
+}
+
+// bounds returns the position of a namespace's first object, and the one after its last.
+func (l List[T]) bounds(namespace string) (from, to int) {
+	from = sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() >= namespace })
+	to = sort.Search(len(l), func(i int) bool { return l[i].GetNamespace() > namespace })
+	return from, to
 }
 
 // Key returns "namespace/name", or the bare name of a cluster-scoped object.

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -61,9 +60,10 @@ type Snapshot struct {
 	Migrations         List[*Migration]
 	Policies           List[*MigrationPolicy]
 
-	objects         []Object
+	// otherObjects are all but the pods and the VMIs.
+	otherObjects    []Object
 	podsByNode      map[string][]*corev1.Pod
-	podsByOwner     map[types.UID][]*corev1.Pod
+	podsByOwner     map[types.UID][]int // positions in Pods
 	vmisByNode      map[string][]*VMI
 	migrationsByVMI map[types.NamespacedName][]*Migration
 }
@@ -101,16 +101,16 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		Migrations:         listOf[*Migration](objects),
 		Policies:           listOf[*MigrationPolicy](objects),
 
-		objects:         slices.Clone(objects),
+		otherObjects:    Filter(objects, func(o Object) bool { return !isPodOrVMI(o) }),
 		podsByNode:      map[string][]*corev1.Pod{},
-		podsByOwner:     map[types.UID][]*corev1.Pod{},
+		podsByOwner:     map[types.UID][]int{},
 		vmisByNode:      map[string][]*VMI{},
 		migrationsByVMI: map[types.NamespacedName][]*Migration{},
 	}
-	for _, pod := range s.Pods {
+	for i, pod := range s.Pods {
 		s.podsByNode[pod.Spec.NodeName] = append(s.podsByNode[pod.Spec.NodeName], pod)
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-			s.podsByOwner[owner.UID] = append(s.podsByOwner[owner.UID], pod)
+			s.podsByOwner[owner.UID] = append(s.podsByOwner[owner.UID], i)
 		}
 	}
 	for _, vmi := range s.VMIs {
@@ -123,6 +123,12 @@ func New(now time.Time, objects ...Object) *Snapshot {
 	return s
 }
 
+func isPodOrVMI(o Object) bool {
+	_, isPod := o.(*corev1.Pod)
+	_, isVMI := o.(*VMI)
+	return isPod || isVMI
+}
+
 // Node returns the named node, or nil.
 func (s *Snapshot) Node(name string) *corev1.Node { return s.Nodes.Get("", name) }
 
@@ -130,7 +136,7 @@ func (s *Snapshot) Node(name string) *corev1.Node { return s.Nodes.Get("", name)
 func (s *Snapshot) PodsOn(node string) []*corev1.Pod { return s.podsByNode[node] }
 
 // PodsOf returns the pods whose controller has the given UID.
-func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.podsByOwner[owner] }
+func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.Pods.At(s.podsByOwner[owner]) }
 
 // VMIsOn returns the VMIs whose status names a node, final ones included.
 func (s *Snapshot) VMIsOn(node string) []*VMI { return s.vmisByNode[node] }
@@ -140,7 +146,8 @@ func (s *Snapshot) HasCSIVolumes() bool {
 	return slices.ContainsFunc(s.Volumes, func(pv *corev1.PersistentVolume) bool { return pv.Spec.CSI != nil })
 }
 
-// With returns the snapshot with some objects replaced by others of the same name.
+// With returns the snapshot with some objects replaced by others of the same name. It indexes the whole cluster
+// anew, which AfterMoves does not.
 func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 	if len(changed) == 0 {
 		return s
@@ -151,11 +158,6 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 			objects[i] = replacement
 		}
 	}
-	// A roll's forecast makes hundreds of snapshots, each from the last. With the objects kept in order,
-	// New has little to sort.
-	slices.SortFunc(objects, func(a, b Object) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
 	next := New(s.Now, objects...)
 	next.Warnings = s.Warnings
 	next.Unsaved = s.Unsaved
@@ -165,4 +167,13 @@ func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 }
 
 // Objects returns what the snapshot was made from, to make another one.
-func (s *Snapshot) Objects() []Object { return slices.Clone(s.objects) }
+func (s *Snapshot) Objects() []Object {
+	objects := slices.Clone(s.otherObjects)
+	for _, vmi := range s.VMIs {
+		objects = append(objects, vmi)
+	}
+	for _, pod := range s.Pods {
+		objects = append(objects, pod)
+	}
+	return objects
+}

@@ -16,25 +16,27 @@ type Workload struct {
 	Replicas int
 	// Deployment is nil for the other kinds.
 	Deployment *appsv1.Deployment
-	// Missing is how many pods the pod's own controller has yet to create.
-	Missing int
-	// Template is what that controller makes a new pod from.
+	// Template is what the pod's own controller makes a new pod from.
 	Template *corev1.PodTemplateSpec
+
+	// controller is the UID of the pod's own controller, and controllerReplicas how many pods that wants.
+	controller         types.UID
+	controllerReplicas int
 }
 
 // WorkloadOf returns the workload behind a pod, or nil if its size is unknown.
 func (s *Snapshot) WorkloadOf(pod *corev1.Pod) *Workload {
 	if set := controllerOf(pod, s.StatefulSets); set != nil {
-		return s.workload(KindStatefulSet, set, set.Spec.Replicas, &set.Spec.Template)
+		return newWorkload(KindStatefulSet, set, set.Spec.Replicas, &set.Spec.Template)
 	}
 	if rc := controllerOf(pod, s.Replications); rc != nil && rc.Spec.Template != nil {
-		return s.workload(KindReplication, rc, rc.Spec.Replicas, rc.Spec.Template)
+		return newWorkload(KindReplication, rc, rc.Spec.Replicas, rc.Spec.Template)
 	}
 	set := controllerOf(pod, s.ReplicaSets)
 	if set == nil {
 		return nil
 	}
-	w := s.workload(KindReplicaSet, set, set.Spec.Replicas, &set.Spec.Template)
+	w := newWorkload(KindReplicaSet, set, set.Spec.Replicas, &set.Spec.Template)
 	if d := s.DeploymentOf(set); d != nil {
 		w.Kind = KindDeployment
 		w.Name = d.Name
@@ -53,23 +55,29 @@ func (s *Snapshot) DeploymentOf(set *appsv1.ReplicaSet) *appsv1.Deployment {
 	return controllerOf(set, s.Deployments)
 }
 
-// workload describes the direct controller of some pods, and counts those that it lacks.
-func (s *Snapshot) workload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {
-	w := &Workload{
-		Kind:     kind,
-		Name:     o.GetName(),
-		UID:      o.GetUID(),
-		Replicas: int(ptr.Deref(replicas, 1)),
-		Template: template,
+// newWorkload describes the direct controller of some pods.
+func newWorkload(kind Kind, o Object, replicas *int32, template *corev1.PodTemplateSpec) *Workload {
+	wanted := int(ptr.Deref(replicas, 1))
+	return &Workload{
+		Kind:               kind,
+		Name:               o.GetName(),
+		UID:                o.GetUID(),
+		Replicas:           wanted,
+		Template:           template,
+		controller:         o.GetUID(),
+		controllerReplicas: wanted,
 	}
-	w.Missing = w.Replicas
-	for _, pod := range s.PodsOf(w.UID) {
-		active := !Finished(pod) && !Terminating(pod)
-		if active && w.Missing > 0 {
-			w.Missing--
+}
+
+// MissingPods returns how many pods the controller from which a workload was found has yet to create.
+func (s *Snapshot) MissingPods(w *Workload) int {
+	missing := w.controllerReplicas
+	for _, pod := range s.PodsOf(w.controller) {
+		if !Finished(pod) && !Terminating(pod) {
+			missing--
 		}
 	}
-	return w
+	return max(missing, 0)
 }
 
 // ControllerUID returns the UID of an object's controller, or "".

@@ -23,15 +23,16 @@ func memoryOf(s *cluster.Snapshot, before, after *fit.Forecast) []report.Memory 
 	return memory
 }
 
-// MemoryBetween returns the memory that is requested on each node in two snapshots of the same nodes.
-func MemoryBetween(before, after *cluster.Snapshot) []report.Memory {
-	return memoryOf(before, unchangedForecast(before), unchangedForecast(after))
+// MemoryBetween returns the memory that is requested on each node in the snapshots of two planners, which have the
+// same nodes.
+func MemoryBetween(before, after *Planner) []report.Memory {
+	return memoryOf(before.snapshot, before.model.Forecast(fit.Scenario{}), after.model.Forecast(fit.Scenario{}))
 }
 
 // MemoryAfter returns a plan's figures with those of a later snapshot in place of its forecast.
 func MemoryAfter(planned []report.Memory, s *cluster.Snapshot) []report.Memory {
 	requested := map[string]int64{}
-	for i, bytes := range unchangedForecast(s).RequestedMemory() {
+	for i, bytes := range fit.NewModel(s).Forecast(fit.Scenario{}).RequestedMemory() {
 		requested[s.Nodes[i].Name] = bytes
 	}
 	memory := slices.Clone(planned)
@@ -39,9 +40,4 @@ func MemoryAfter(planned []report.Memory, s *cluster.Snapshot) []report.Memory {
 		memory[i].AfterBytes = requested[memory[i].Node]
 	}
 	return memory
-}
-
-// unchangedForecast returns the cluster as it is in a snapshot.
-func unchangedForecast(s *cluster.Snapshot) *fit.Forecast {
-	return fit.NewModel(s).Forecast(fit.Scenario{})
 }

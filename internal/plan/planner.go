@@ -15,7 +15,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// Planner makes plans from one snapshot. Planning does not change it.
+// Planner makes plans from one snapshot. Planning does not change it, but fills indexes that the planners made from
+// this one share. So no two of those may be used concurrently.
 type Planner struct {
 	snapshot *cluster.Snapshot
 	options  *Options
@@ -40,6 +41,8 @@ type Planner struct {
 	exiting []*corev1.Pod
 	// pausedGuests names, by node, a guest that an error paused as it arrived.
 	pausedGuests map[string]string
+	// loads has those of the nodes that have been asked about.
+	loads map[string]Load
 }
 
 // New indexes a snapshot for planning.
@@ -55,19 +58,26 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 		migrations:   sync.OnceValue(func() *estimate.Model { return estimate.NewModel(s) }),
 		recorded:     map[string][]*cluster.VM{},
 		exiting:      launcher.Exiting(s),
-		pausedGuests: map[string]string{},
+		pausedGuests: findPausedGuests(s),
+		loads:        map[string]Load{},
 	}
 	for _, node := range s.Nodes {
 		if undo.InMaintenance(s, node) {
 			p.inMaintenance = append(p.inMaintenance, node.Name)
 		}
 	}
-	for node, vmi := range lifecycle.PausedArrivals(s) {
-		p.pausedGuests[node] = cluster.Key(vmi)
-	}
 	p.indexVMRecords()
 	p.dueToBoot = p.findDueToBoot()
 	return p
+}
+
+// findPausedGuests names, by node, a guest that an error paused as it arrived.
+func findPausedGuests(s *cluster.Snapshot) map[string]string {
+	guests := map[string]string{}
+	for node, vmi := range lifecycle.PausedArrivals(s) {
+		guests[node] = cluster.Key(vmi)
+	}
+	return guests
 }
 
 // indexVMRecords fills in recorded and restarting. It leaves out the records that their node does not vouch for,
@@ -101,9 +111,6 @@ func (p *Planner) WithHints(hints Hints) *Planner {
 
 // Snapshot returns the snapshot that the plans are made from.
 func (p *Planner) Snapshot() *cluster.Snapshot { return p.snapshot }
-
-// MigrationModel returns what the cluster's history says of how long migrations take.
-func (p *Planner) MigrationModel() *estimate.Model { return p.migrations() }
 
 // unavailableNodes returns the nodes that other drains have out. They are no target, and no quorum can count on them.
 func (p *Planner) unavailableNodes() []string {

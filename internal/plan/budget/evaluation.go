@@ -85,7 +85,7 @@ func (e *evaluation) findWorkloads(pdb *PDB) (workloads []*cluster.Workload, toB
 		}
 		seenControllers.Insert(controller)
 		if e.selects(pdb, w.Template.Labels) {
-			toBeCreated += w.Missing
+			toBeCreated += e.snapshot.MissingPods(w)
 		}
 		if !slices.ContainsFunc(workloads, func(other *cluster.Workload) bool { return other.UID == w.UID }) {
 			workloads = append(workloads, w)

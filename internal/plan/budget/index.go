@@ -1,14 +1,11 @@
 package budget
 
 import (
-	"slices"
-
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
@@ -16,24 +13,37 @@ import (
 // PDB is a PodDisruptionBudget.
 type PDB = policyv1.PodDisruptionBudget
 
-// Index remembers which budgets select which pods in one snapshot.
+// Index finds which budgets select which pods in one snapshot. It fills itself as it is asked, so it is not for
+// concurrent use.
 type Index struct {
-	snapshot          *cluster.Snapshot
-	indexedNamespaces sets.Set[string]
-	selectors         map[*PDB]labels.Selector
-	podsByBudget      map[*PDB][]*corev1.Pod
-	budgetsByPod      map[*corev1.Pod][]*PDB
+	snapshot *cluster.Snapshot
+	// The rest depends on no pod's node, so the indexes of a roll's forecast share it.
+	podLabels    *cluster.LabelIndex
+	selectors    map[*PDB]labels.Selector
+	podsByBudget map[*PDB][]int // positions in the snapshot's pods
+	// These have, by namespace, the selectors of three kinds of object. Each is numbered by its object's position in
+	// that namespace.
+	budgetSelectors, serviceSelectors, replicaSetSelectors map[string]*cluster.SelectorIndex
 }
 
-// NewIndex returns an empty index. It fills itself a namespace at a time, as it is asked.
+// NewIndex returns an empty index.
 func NewIndex(s *cluster.Snapshot) *Index {
 	return &Index{
-		snapshot:          s,
-		indexedNamespaces: sets.New[string](),
-		selectors:         map[*PDB]labels.Selector{},
-		podsByBudget:      map[*PDB][]*corev1.Pod{},
-		budgetsByPod:      map[*corev1.Pod][]*PDB{},
+		snapshot:            s,
+		podLabels:           cluster.NewLabelIndex(s),
+		selectors:           map[*PDB]labels.Selector{},
+		podsByBudget:        map[*PDB][]int{},
+		budgetSelectors:     map[string]*cluster.SelectorIndex{},
+		serviceSelectors:    map[string]*cluster.SelectorIndex{},
+		replicaSetSelectors: map[string]*cluster.SelectorIndex{},
 	}
+}
+
+// AfterMoves returns the index of a snapshot that differs from this index's only by cluster.Moves.
+func (x *Index) AfterMoves(s *cluster.Snapshot) *Index {
+	next := *x
+	next.snapshot = s
+	return &next
 }
 
 // selects reports whether a budget's selector matches some labels. An invalid selector matches none.
@@ -50,110 +60,69 @@ func (x *Index) selects(pdb *PDB, podLabels labels.Set) bool {
 	return selector.Matches(podLabels)
 }
 
-// budgetsOf returns the budgets that select an unfinished pod of the snapshot.
+// budgetsOf returns the budgets that select a pod, or none if it has finished.
 func (x *Index) budgetsOf(pod *corev1.Pod) []*PDB {
-	x.indexNamespace(pod.Namespace)
-	return slices.Clip(x.budgetsByPod[pod])
+	if cluster.Finished(pod) {
+		return nil
+	}
+	selectorOf := func(pdb *PDB) *metav1.LabelSelector { return pdb.Spec.Selector }
+	candidates := maySelect(x.budgetSelectors, x.snapshot.Budgets, selectorOf, pod)
+	return cluster.Filter(candidates, func(pdb *PDB) bool { return x.selects(pdb, pod.Labels) })
+}
+
+// servicesThatMaySelect returns some Services that include all those that select a pod.
+func (x *Index) servicesThatMaySelect(pod *corev1.Pod) []*corev1.Service {
+	selectorOf := func(service *corev1.Service) *metav1.LabelSelector {
+		return &metav1.LabelSelector{MatchLabels: service.Spec.Selector}
+	}
+	return maySelect(x.serviceSelectors, x.snapshot.Services, selectorOf, pod)
+}
+
+// replicaSetsThatMaySelect returns some ReplicaSets that include all those that select a pod.
+func (x *Index) replicaSetsThatMaySelect(pod *corev1.Pod) []*appsv1.ReplicaSet {
+	selectorOf := func(set *appsv1.ReplicaSet) *metav1.LabelSelector { return set.Spec.Selector }
+	return maySelect(x.replicaSetSelectors, x.snapshot.ReplicaSets, selectorOf, pod)
+}
+
+// maySelect returns, in order, some objects that include all those of a list that select a pod. It indexes the
+// selectors of the pod's namespace, unless indexes has them already.
+func maySelect[T cluster.Object](
+	indexes map[string]*cluster.SelectorIndex,
+	list cluster.List[T],
+	selectorOf func(T) *metav1.LabelSelector,
+	pod *corev1.Pod,
+) []T {
+	objects := list.In(pod.Namespace)
+	index := indexes[pod.Namespace]
+	if index == nil {
+		index = &cluster.SelectorIndex{}
+		for i, o := range objects {
+			index.Add(i, pod.Namespace, cluster.Requirements(selectorOf(o)))
+		}
+		indexes[pod.Namespace] = index
+	}
+	return objects.At(index.Candidates(pod.Namespace, pod.Labels))
 }
 
 // podsOf returns the unfinished pods that a budget selects.
 func (x *Index) podsOf(pdb *PDB) []*corev1.Pod {
-	x.indexNamespace(pdb.Namespace)
-	return x.podsByBudget[pdb]
+	positions, known := x.podsByBudget[pdb]
+	if !known {
+		candidates := x.podLabels.Candidates(pdb.Namespace, cluster.Requirements(pdb.Spec.Selector))
+		positions = cluster.Filter(candidates, func(i int) bool {
+			pod := x.snapshot.Pods[i]
+			return !cluster.Finished(pod) && x.selects(pdb, pod.Labels)
+		})
+		x.podsByBudget[pdb] = positions
+	}
+	return x.snapshot.Pods.At(positions)
 }
 
-// indexNamespace finds the pods of every budget in a namespace, once. To save time it matches each
-// budget only against the pods that have the rarest label that it demands.
-func (x *Index) indexNamespace(namespace string) {
-	budgets := x.snapshot.Budgets.In(namespace)
-	if len(budgets) == 0 || x.indexedNamespaces.Has(namespace) {
-		return
-	}
-	x.indexedNamespaces.Insert(namespace)
-	pods := x.snapshot.Pods.In(namespace)
-	byLabel := indexByLabel(pods, selectorKeys(budgets))
-	for _, pdb := range budgets {
-		for _, i := range byLabel.candidates(pdb.Spec.Selector) {
-			pod := pods[i]
-			if !cluster.Finished(pod) && x.selects(pdb, pod.Labels) {
-				x.podsByBudget[pdb] = append(x.podsByBudget[pdb], pod)
-				x.budgetsByPod[pod] = append(x.budgetsByPod[pod], pdb)
-			}
-		}
-	}
-}
-
-// selectorKeys returns the label keys that some budgets select by. No others are worth indexing.
-func selectorKeys(budgets []*PDB) sets.Set[string] {
-	keys := sets.New[string]()
-	for _, pdb := range budgets {
-		selector := ptr.Deref(pdb.Spec.Selector, metav1.LabelSelector{})
-		for key := range selector.MatchLabels {
-			keys.Insert(key)
-		}
-		for _, e := range selector.MatchExpressions {
-			keys.Insert(e.Key)
-		}
-	}
-	return keys
-}
-
-// podsByLabel has the indexes of the pods with each label. The zero label stands for every pod.
-type podsByLabel map[label][]int
-
-type label struct{ key, value string }
-
-// anyValue stands for every value of a key. It is no valid value itself.
-const anyValue = "*"
-
-// indexByLabel lists each pod under its labels that have one of some keys.
-func indexByLabel(pods []*corev1.Pod, keys sets.Set[string]) podsByLabel {
-	byLabel := podsByLabel{}
-	add := func(l label, i int) { byLabel[l] = append(byLabel[l], i) }
-	for i, pod := range pods {
-		for key, value := range pod.Labels {
-			if keys.Has(key) {
-				add(label{key, value}, i)
-				add(label{key, anyValue}, i)
-			}
-		}
-		add(label{}, i)
-	}
-	return byLabel
-}
-
-// candidates returns the sorted indexes of some pods that include all those that a selector matches:
-// the pods that meet its most selective requirement.
-func (p podsByLabel) candidates(selector *metav1.LabelSelector) []int {
-	if selector == nil {
-		return nil
-	}
-	best := [][]int{p[label{}]}
-	fewest := len(p[label{}])
-	consider := func(key string, values ...string) {
-		var lists [][]int
-		count := 0
-		for _, value := range values {
-			lists = append(lists, p[label{key, value}])
-			count += len(p[label{key, value}])
-		}
-		if count < fewest {
-			best = lists
-			fewest = count
-		}
-	}
-	for key, value := range selector.MatchLabels {
-		consider(key, value)
-	}
-	for _, e := range selector.MatchExpressions {
-		switch e.Operator {
-		case metav1.LabelSelectorOpIn:
-			consider(e.Key, e.Values...)
-		case metav1.LabelSelectorOpExists:
-			consider(e.Key, anyValue)
-		}
-	}
-	found := slices.Concat(best...)
-	slices.Sort(found)
-	return slices.Compact(found)
+// podsLabelled returns the unfinished pods of a namespace that have all of some labels.
+func (x *Index) podsLabelled(namespace string, wanted labels.Set) []*corev1.Pod {
+	candidates := x.podLabels.Candidates(namespace, cluster.Requirements(&metav1.LabelSelector{MatchLabels: wanted}))
+	selector := labels.SelectorFromValidatedSet(wanted)
+	return cluster.Filter(x.snapshot.Pods.At(candidates), func(pod *corev1.Pod) bool {
+		return !cluster.Finished(pod) && selector.Matches(labels.Set(pod.Labels))
+	})
 }

@@ -8,6 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
+// anyValue stands for every value of a label. It is no valid value itself.
+const anyValue = "*"
+
 // matcher reports whether a budget shows one sign of being a certain safety lock.
 type matcher func(*evaluation) bool
 

@@ -122,18 +122,14 @@ func (e *evaluation) isOnlyInstance() bool {
 		maps.Copy(peerLabels, e.pdb.Spec.Selector.MatchLabels)
 		delete(peerLabels, key)
 	}
-	controller := cluster.ControllerUID(pod)
-	for _, other := range e.snapshot.Pods.In(pod.Namespace) {
-		if other == pod || cluster.Finished(other) {
-			continue
-		}
-		sameController := controller != "" && cluster.ControllerUID(other) == controller
-		hasPeerLabels := len(peerLabels) > 0 && peerLabels.AsSelector().Matches(labels.Set(other.Labels))
-		if sameController || hasPeerLabels {
-			return false
-		}
+	peers := e.snapshot.PodsOf(cluster.ControllerUID(pod))
+	if len(peerLabels) > 0 {
+		peers = append(peers, e.podsLabelled(pod.Namespace, peerLabels)...)
 	}
-	return true
+	return !slices.ContainsFunc(peers, func(other *corev1.Pod) bool {
+		isOther := other != pod && other.Namespace == pod.Namespace
+		return isOther && !cluster.Finished(other)
+	})
 }
 
 // instancesOf returns the pods whose health decides whether a lock opens: the budget's own, or the
@@ -144,10 +140,8 @@ func (e *evaluation) instancesOf(lock *safetyLock) []*corev1.Pod {
 	if group == "" {
 		return e.pods
 	}
-	return cluster.Filter(e.snapshot.Pods.In(e.pdb.Namespace), func(pod *corev1.Pod) bool {
-		if pod.Labels[lock.peerLabel] != group || cluster.Finished(pod) {
-			return false
-		}
+	inGroup := e.podsLabelled(e.pdb.Namespace, labels.Set{lock.peerLabel: group})
+	return cluster.Filter(inGroup, func(pod *corev1.Pod) bool {
 		return cluster.ControllerUID(pod) == cluster.ControllerUID(leaving)
 	})
 }

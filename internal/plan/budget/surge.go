@@ -137,13 +137,14 @@ func (e *evaluation) whyLabelMustStay(pod *corev1.Pod) string {
 	if !e.selects(e.pdb, after) {
 		return "the budget selects it by " + undo.SurgeLabel
 	}
-	for _, service := range e.snapshot.Services.In(pod.Namespace) {
+	for _, service := range e.servicesThatMaySelect(pod) {
 		selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
 		if selector.Matches(before) && !selector.Matches(after) {
 			return fmt.Sprintf("Service %s selects it by %s", service.Name, undo.SurgeLabel)
 		}
 	}
-	for _, set := range e.snapshot.ReplicaSets.In(pod.Namespace) {
+	surged := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: after}}
+	for _, set := range e.replicaSetsThatMaySelect(surged) {
 		selector, err := metav1.LabelSelectorAsSelector(set.Spec.Selector)
 		if err == nil && selector.Matches(after) {
 			return "ReplicaSet " + set.Name + " would keep or adopt it"

@@ -56,6 +56,14 @@ func NewModel(s *cluster.Snapshot) *Model {
 	return m
 }
 
+// AfterMoves returns the model of a snapshot that differs from this model's only by cluster.Moves, which teach it
+// nothing.
+func (m *Model) AfterMoves(s *cluster.Snapshot) *Model {
+	next := *m
+	next.snapshot = s
+	return &next
+}
+
 // usualLinger returns the seconds by which source pods have outlived their migrations, or 0 if none is left to tell.
 func usualLinger(samples []sample) float64 {
 	known := cluster.Filter(samples, func(s sample) bool { return !s.sourceEnded.IsZero() })

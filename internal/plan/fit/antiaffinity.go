@@ -55,17 +55,13 @@ func antiAffinityRejection(pending *pendingPod, term *podTerm, domain string) re
 func (f *Forecast) othersAntiAffinityConstraints(
 	pending *pendingPod, batch []*pendingPod, assume assumptions,
 ) []constraint {
-	ownersByKey := map[string][]*placedPod{}
-	for _, found := range f.model.pods.termsSelecting(pending.Pod) {
-		key := found.term.topologyKey
-		ownersByKey[key] = append(ownersByKey[key], found.owner)
-	}
+	ownersByKey := f.model.excludersOf(pending.Pod)
 	// Pods that are not in the snapshot are counted later, but their keys need a constraint too.
 	addKeys := func(terms []podTerm) {
 		for i := range terms {
 			key := terms[i].topologyKey
 			if terms[i].selects(pending.Pod) && ownersByKey[key] == nil {
-				ownersByKey[key] = []*placedPod{}
+				ownersByKey[key] = []int{}
 			}
 		}
 	}
@@ -83,16 +79,31 @@ func (f *Forecast) othersAntiAffinityConstraints(
 
 	var constraints []constraint
 	for _, key := range slices.Sorted(maps.Keys(ownersByKey)) {
-		// A pod counts once, however many of its terms select this one.
-		owners := ownersByKey[key]
-		slices.SortFunc(owners, func(a, b *placedPod) int { return a.id - b.id })
-		owners = slices.Compact(owners)
-
 		rule := newOthersAntiAffinity(pending.Pod, f.model.topology(key))
-		rule.countPresent(f, owners, pending, assume)
+		rule.countPresent(f, ownersByKey[key], pending, assume)
 		constraints = append(constraints, rule)
 	}
 	return constraints
+}
+
+// excludersOf returns, by topology key, the ids of the placed pods whose anti-affinity selects a pod.
+func (m *Model) excludersOf(pod *corev1.Pod) map[string][]int {
+	byKey := map[string][]int{}
+	for _, id := range m.pods.mayExclude(pod) {
+		if m.placed[id] == nil {
+			continue
+		}
+		terms := m.placed[id].antiAffinity
+		for i := range terms {
+			ids := byKey[terms[i].topologyKey]
+			// A pod counts once, however many of its terms select this one.
+			counted := len(ids) > 0 && ids[len(ids)-1] == id
+			if !counted && terms[i].selects(pod) {
+				byKey[terms[i].topologyKey] = append(ids, id)
+			}
+		}
+	}
+	return byKey
 }
 
 // newOthersAntiAffinity returns a constraint, with nothing counted yet, that keeps a pod out of the

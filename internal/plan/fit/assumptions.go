@@ -176,8 +176,8 @@ func (m *Model) reclaimableUnder(assume assumptions) resourceTable {
 	key := preemptionKey{below: assume.preemptBelow, preemptsVMs: assume.preemptsVMs}
 	return m.reclaimable.get(key, func() resourceTable {
 		room := newResourceTable(len(m.nodes), m.free.width)
-		for _, placed := range m.pods.placed {
-			if assume.terminatesOrIsPreempted(placed) {
+		for _, placed := range m.placed {
+			if placed != nil && assume.terminatesOrIsPreempted(placed) {
 				room.row(placed.node).add(placed.needs)
 			}
 		}

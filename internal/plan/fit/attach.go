@@ -3,6 +3,7 @@ package fit
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,17 +78,51 @@ func (m *Model) mountedVolumes(pod *corev1.Pod) []csiVolume {
 	return m.limitedVolumes(pod.Namespace, cluster.ClaimsOf(pod)...)
 }
 
-// recordVolumes notes that a pod of the snapshot uses its volumes on a node. It returns those that
-// no earlier pod uses there, since only they count against the attach limit.
-func (m *Model) recordVolumes(pod *corev1.Pod, node int) []csiVolume {
-	var first []csiVolume
-	for _, volume := range m.mountedVolumes(pod) {
-		if !slices.Contains(m.volumeUsers[volume], node) {
-			first = append(first, volume)
-		}
-		m.volumeUsers[volume] = append(m.volumeUsers[volume], node)
+// volumeUser is a pod of the snapshot that mounts a volume, and its node.
+type volumeUser struct{ id, node int }
+
+// addVolumeUser notes that a pod of the snapshot uses its volumes on its node, if it has one.
+func (m *Model) addVolumeUser(id int) {
+	pod := m.snapshot.Pods[id]
+	n := m.nodeOf(pod)
+	if n == noNode {
+		return
 	}
-	return first
+	for _, volume := range m.mountedVolumes(pod) {
+		users := slices.Clip(m.volumeUsers[volume]) // Other models may share the list, so Insert must copy it.
+		at := sort.Search(len(users), func(i int) bool { return users[i].id > id })
+		m.volumeUsers[volume] = slices.Insert(users, at, volumeUser{id: id, node: n})
+	}
+}
+
+// removeVolumeUser reverses addVolumeUser, given the pod as it was then.
+func (m *Model) removeVolumeUser(id int, pod *corev1.Pod) {
+	for _, volume := range m.mountedVolumes(pod) {
+		m.volumeUsers[volume] = cluster.Filter(m.volumeUsers[volume], func(u volumeUser) bool { return u.id != id })
+	}
+}
+
+// attachedFor returns the volumes of a pod that no pod with a lower id uses on its node n. Only those count against
+// the attach limit.
+func (m *Model) attachedFor(id, n int) []csiVolume {
+	return cluster.Filter(m.mountedVolumes(m.snapshot.Pods[id]), func(volume csiVolume) bool {
+		return !slices.ContainsFunc(m.volumeUsers[volume], func(u volumeUser) bool { return u.node == n && u.id < id })
+	})
+}
+
+// sharersOnNode returns the ids of the pods that use any of a pod's volumes on its node.
+func (m *Model) sharersOnNode(id int) []int {
+	pod := m.snapshot.Pods[id]
+	n := m.nodeOf(pod)
+	var ids []int
+	for _, volume := range m.mountedVolumes(pod) {
+		for _, user := range m.volumeUsers[volume] {
+			if user.node == n {
+				ids = append(ids, user.id)
+			}
+		}
+	}
+	return ids
 }
 
 // withVolumes returns some needs, plus one attachment of its driver for each volume.
@@ -131,11 +166,11 @@ func (m *Model) addVolumeNeeds(pending *pendingPod) {
 
 // sharedWithOthers reports whether a volume is used by any pod but the one on originNode that is being replaced.
 func (m *Model) sharedWithOthers(volume csiVolume, originNode int) bool {
-	nodes := m.volumeUsers[volume]
-	if len(nodes) == 1 {
-		return nodes[0] != originNode
+	users := m.volumeUsers[volume]
+	if len(users) == 1 {
+		return users[0].node != originNode
 	}
-	return len(nodes) > 1
+	return len(users) > 1
 }
 
 // withoutVolumes returns some needs, less one attachment of its driver for each volume.

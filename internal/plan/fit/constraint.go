@@ -76,8 +76,8 @@ func (x *exclusion) admits(node int) bool { return !x.occupied(node) }
 func (x *exclusion) rejection(int) rejection { return x.explain() }
 
 // countPresent counts the excluded pods that will still be there when a pending pod is scheduled.
-// inSnapshot has those of the snapshot, and the forecast supplies those that it has added.
-func (x *exclusion) countPresent(f *Forecast, inSnapshot []*placedPod, pending *pendingPod, assume assumptions) {
+// inSnapshot has the ids of those of the snapshot, and the forecast supplies those that it has added.
+func (x *exclusion) countPresent(f *Forecast, inSnapshot []int, pending *pendingPod, assume assumptions) {
 	f.forEachPresent(inSnapshot, x, func(other *placedPod) {
 		if !assume.mayBeGone(other, pending) {
 			x.count(other.node, 1)

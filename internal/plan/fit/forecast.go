@@ -59,7 +59,7 @@ func (m *Model) Forecast(s Scenario) *Forecast {
 		states[n].draining = true
 		states[n].cordoned = true
 	}
-	return &Forecast{model: m, states: states, free: m.free.clone(), gone: newBitset(len(m.pods.placed))}
+	return &Forecast{model: m, states: states, free: m.free.clone(), gone: newBitset(len(m.placed))}
 }
 
 // Fork returns an independent copy.
@@ -108,18 +108,18 @@ func (f *Forecast) placedPodFor(pod *corev1.Pod) *placedPod {
 	if pod == nil {
 		return nil
 	}
-	placed := f.model.pods.find(pod)
+	placed := f.model.findPlaced(pod)
 	if placed == nil || f.gone.has(placed.id) {
 		return nil
 	}
 	return placed
 }
 
-// forEachPresent visits those of some pods of the snapshot that have not been removed,
+// forEachPresent visits those of some pods of the snapshot, given by their ids, that still hold room,
 // and then the added pods that a constraint concerns.
-func (f *Forecast) forEachPresent(inSnapshot []*placedPod, c constraint, visit func(*placedPod)) {
-	for _, placed := range inSnapshot {
-		if !f.gone.has(placed.id) {
+func (f *Forecast) forEachPresent(inSnapshot []int, c constraint, visit func(*placedPod)) {
+	for _, id := range inSnapshot {
+		if placed := f.model.placed[id]; placed != nil && !f.gone.has(id) {
 			visit(placed)
 		}
 	}

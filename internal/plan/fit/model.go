@@ -28,11 +28,13 @@ type Model struct {
 	scales      []scoreScale // by node
 
 	attachLimits map[corev1.ResourceName]map[string]int64 // and then by the node's name
-	volumeUsers  map[csiVolume][]int                      // the node of each pod that uses it
+	volumeUsers  map[csiVolume][]volumeUser               // in the order of their ids
 	draResources sets.Set[corev1.ResourceName]
 
-	pods *podIndex
-	// lowestVMPriority is that of the launcher which is the easiest to preempt.
+	// placed has each pod of the snapshot at its id, or nil if it holds no room on a node.
+	placed []*placedPod
+	pods   *podIndex
+	// lowestVMPriority is no higher than that of the launcher which is the easiest to preempt.
 	lowestVMPriority int32
 
 	seed               maphash.Seed             // random, but it decides only the keys of filters
@@ -70,9 +72,11 @@ func NewModel(s *cluster.Snapshot) *Model {
 		roomWhenEmptyCache: cache[int, resourceRow]{},
 
 		attachLimits: attachLimits(s),
-		volumeUsers:  map[csiVolume][]int{},
+		volumeUsers:  map[csiVolume][]volumeUser{},
 		draResources: draResources(s),
 
+		placed:           make([]*placedPod, len(s.Pods)),
+		pods:             newPodIndex(s),
 		lowestVMPriority: math.MaxInt32,
 	}
 	for n, node := range m.nodes {
@@ -80,28 +84,47 @@ func NewModel(s *cluster.Snapshot) *Model {
 		m.states = append(m.states, nodeState{cordoned: node.Spec.Unschedulable, ready: cluster.NodeReady(node)})
 	}
 	m.indexResources()
-	m.pods = newPodIndex(s, m.chargePods())
+	for id := range s.Pods {
+		m.addVolumeUser(id)
+		m.chargePod(id)
+	}
 	return m
 }
 
-// chargePods subtracts the requests of the snapshot's unfinished pods from their nodes, and returns those pods.
-// It also finds the lowest priority of a VM.
-func (m *Model) chargePods() []placedPod {
-	all := make([]placedPod, 0, len(m.snapshot.Pods))
-	for _, pod := range m.snapshot.Pods {
-		n := m.nodeNamed(pod.Spec.NodeName)
-		if n == noNode || cluster.Finished(pod) {
-			continue
-		}
-		attached := m.recordVolumes(pod, n)
-		needs := m.withVolumes(m.needsOf(pod), attached)
-		m.free.row(n).subtract(needs)
-		all = append(all, placedPod{pod: pod, node: n, id: len(all), needs: needs})
-		if cluster.IsLauncher(pod) {
-			m.lowestVMPriority = min(m.lowestVMPriority, schedulinghelper.PodPriority(pod))
-		}
+// nodeOf returns the node on which a pod of the snapshot holds room, or noNode.
+func (m *Model) nodeOf(pod *corev1.Pod) int {
+	if cluster.Finished(pod) {
+		return noNode
 	}
-	return all
+	return m.nodeNamed(pod.Spec.NodeName)
+}
+
+// chargePod subtracts the requests of a pod of the snapshot from its node, if it has one, and indexes the pod.
+func (m *Model) chargePod(id int) {
+	pod := m.snapshot.Pods[id]
+	n := m.nodeOf(pod)
+	if n == noNode {
+		return
+	}
+	placed := &placedPod{pod: pod, node: n, id: id, needs: m.withVolumes(m.needsOf(pod), m.attachedFor(id, n))}
+	for _, term := range requiredAntiAffinityTerms(pod) {
+		placed.antiAffinity = append(placed.antiAffinity, admittedTerm(m.snapshot, pod, term))
+	}
+	m.placed[id] = placed
+	m.pods.add(placed)
+	m.free.row(n).subtract(placed.needs)
+	if cluster.IsLauncher(pod) {
+		m.lowestVMPriority = min(m.lowestVMPriority, schedulinghelper.PodPriority(pod))
+	}
+}
+
+// findPlaced returns the placedPod for a pod of the snapshot, or for a copy of one. It returns nil if there is none.
+func (m *Model) findPlaced(pod *corev1.Pod) *placedPod {
+	id, found := m.snapshot.Pods.Position(pod.Namespace, pod.Name)
+	if !found || m.snapshot.Pods[id].UID != pod.UID {
+		return nil
+	}
+	return m.placed[id]
 }
 
 // nodeNamed returns the index of a node, or noNode.
@@ -127,7 +150,7 @@ func (m *Model) nodesNamed(names []string) []int {
 type placedPod struct {
 	pod          *corev1.Pod
 	node         int
-	id           int // its index among the snapshot's placed pods; unset for a predicted pod
+	id           int // its position among the snapshot's pods; unset for a predicted pod
 	needs        []resourceNeed
 	antiAffinity []podTerm // the required terms
 }

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,21 +18,12 @@ type selector struct {
 	matchesNothing bool // a nil selector selects nothing, and an empty one everything
 }
 
-// newSelector turns matchLabels into requirements, sorted by key, and appends matchExpressions.
+// newSelector reads a selector, which may be nil.
 func newSelector(s *metav1.LabelSelector) selector {
 	if s == nil {
 		return selector{matchesNothing: true}
 	}
-	requirements := make([]metav1.LabelSelectorRequirement, 0, len(s.MatchLabels)+len(s.MatchExpressions))
-	for key, value := range s.MatchLabels {
-		requirements = append(requirements, metav1.LabelSelectorRequirement{
-			Key:      key,
-			Operator: metav1.LabelSelectorOpIn,
-			Values:   []string{value},
-		})
-	}
-	slices.SortFunc(requirements, func(a, b metav1.LabelSelectorRequirement) int { return cmp.Compare(a.Key, b.Key) })
-	return selector{requirements: append(requirements, s.MatchExpressions...)}
+	return selector{requirements: cluster.Requirements(s)}
 }
 
 // addLabelKeys applies matchLabelKeys or mismatchLabelKeys: for each key that a pod has, it adds a
@@ -102,7 +92,7 @@ type podTerm struct {
 	topologyKey       string
 	namespaces        []string
 	namespaceSelector selector
-	snapshot          *cluster.Snapshot
+	allNamespaces     cluster.List[*corev1.Namespace]
 }
 
 // admittedTerm reads the term of a pod that exists. The API server has already
@@ -113,7 +103,7 @@ func admittedTerm(s *cluster.Snapshot, owner *corev1.Pod, term corev1.PodAffinit
 		topologyKey:       term.TopologyKey,
 		namespaces:        term.Namespaces,
 		namespaceSelector: newSelector(term.NamespaceSelector),
-		snapshot:          s,
+		allNamespaces:     s.Namespaces,
 	}
 	if len(term.Namespaces) == 0 && term.NamespaceSelector == nil {
 		t.namespaces = []string{owner.Namespace}
@@ -145,9 +135,17 @@ func (t *podTerm) selects(pod *corev1.Pod) bool {
 	return t.matches(pod.Labels) && t.namespaceSelector.matches(t.namespaceLabels(pod.Namespace))
 }
 
+// scope returns the only namespace in which the term selects pods, or else metav1.NamespaceAll.
+func (t *podTerm) scope() string {
+	if len(t.namespaces) == 1 && t.namespaceSelector.matchesNothing {
+		return t.namespaces[0]
+	}
+	return metav1.NamespaceAll
+}
+
 // namespaceLabels returns a namespace's labels. If the snapshot lacks it, that is only the label with its name.
 func (t *podTerm) namespaceLabels(name string) map[string]string {
-	if namespace := t.snapshot.Namespaces.Get("", name); namespace != nil {
+	if namespace := t.allNamespaces.Get("", name); namespace != nil {
 		return namespace.Labels
 	}
 	return map[string]string{corev1.LabelMetadataName: name}

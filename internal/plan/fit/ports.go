@@ -64,7 +64,10 @@ func (f *Forecast) hostPortConstraints(pending *pendingPod, assume assumptions) 
 			excludes:     holdsPort,
 			explain:      port.rejection,
 		}
-		rule.countPresent(f, cluster.Filter(f.model.pods.withPorts, holdsPort), pending, assume)
+		holders := cluster.Filter(f.model.pods.withPorts.UnsortedList(), func(id int) bool {
+			return f.model.placed[id] != nil && holdsPort(f.model.placed[id])
+		})
+		rule.countPresent(f, holders, pending, assume)
 		constraints = append(constraints, rule)
 	}
 	return constraints

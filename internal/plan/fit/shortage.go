@@ -42,8 +42,10 @@ func (m *Model) roomWhenEmpty(node int) resourceRow {
 		for _, pod := range m.snapshot.PodsOn(m.nodes[node].Name) {
 			_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 			stays := static || cluster.ControlledBy(pod, cluster.KindDaemonSet)
-			placed := m.pods.find(pod)
-			if stays && placed != nil {
+			if !stays {
+				continue
+			}
+			if placed := m.findPlaced(pod); placed != nil {
 				room.subtract(placed.needs)
 			}
 		}

@@ -3,6 +3,8 @@ package schedule
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -22,9 +24,15 @@ type Choice struct {
 // TakeOutNext takes out as many more nodes as the rules and the cluster allow, looking at the pending ones in
 // their order.
 func (r *Roll) TakeOutNext(s *cluster.Snapshot) Choice {
+	return r.takeOutNext(plan.New(s, r.options, plan.Hints{}))
+}
+
+// takeOutNext is TakeOutNext for a snapshot that has a planner already.
+func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 	var choice Choice
-	check := r.newNodeCheck(s)
-	queue := r.queue(check.planner)
+	s := planner.Snapshot()
+	check := r.newNodeCheck(planner)
+	queue := r.queue(planner)
 	// fallback is the first node that could only move its VMs for now. Any node that can be drained fully comes first.
 	var fallback string
 	plansInVain := 0
@@ -84,7 +92,7 @@ func (r *Roll) holdsUpTheRest(refusal *Refusal) bool {
 
 // Recheck judges afresh a node that is out, but has not been touched, and reports whether it may still go.
 func (r *Roll) Recheck(s *cluster.Snapshot, node string) bool {
-	n, refusal := r.newNodeCheck(s).judge(node)
+	n, refusal := r.newNodeCheck(plan.New(s, r.options, plan.Hints{})).judge(node)
 	if refusal != nil {
 		return false
 	}
@@ -94,7 +102,7 @@ func (r *Roll) Recheck(s *cluster.Snapshot, node string) bool {
 
 // stillPending returns those of some nodes that are pending.
 func (r *Roll) stillPending(names []string) []string {
-	return cluster.Filter(names, func(name string) bool { return slices.Contains(r.pending, name) })
+	return cluster.Filter(names, sets.New(r.pending...).Has)
 }
 
 // widthAllows reports whether one more node may go out. The pending nodes that are in maintenance already count as

@@ -18,8 +18,8 @@ import (
 // dryRun runs a copy of a roll, in which everything goes to plan, and reports on it.
 type dryRun struct {
 	roll *Roll
-	// snapshot is the cluster as it will be once the nodes that have been taken so far are back.
-	snapshot *cluster.Snapshot
+	// planner is for the cluster as it will be once the nodes that have been taken so far are back.
+	planner *plan.Planner
 	// start is the roll's clock when the forecast began.
 	start estimate.Range
 	// backAt says when each node that is out will be back.
@@ -35,13 +35,14 @@ type dryRun struct {
 // Forecast returns the schedule of the rest of the roll, with its times from now. The result is Incomplete if nodes
 // are left out. It calls visit with each node's plan, since those are too large to keep.
 func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*plan.Node)) (*report.Report, error) {
+	initial := plan.New(s, r.options, plan.Hints{})
 	d := &dryRun{
-		roll:     r.Clone(),
-		snapshot: s,
-		start:    r.now,
-		backAt:   map[string]estimate.Range{},
-		result:   plan.NewReportBuilder(s),
-		visit:    visit,
+		roll:    r.Clone(),
+		planner: initial,
+		start:   r.now,
+		backAt:  map[string]estimate.Range{},
+		result:  plan.NewReportBuilder(s),
+		visit:   visit,
 	}
 	d.addOutNodes()
 	for len(d.roll.pending)+len(d.roll.out) > 0 {
@@ -53,9 +54,9 @@ func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*pl
 	}
 	d.addLeftOut()
 	d.schedule.MaxUnavailable = r.Width
-	d.schedule.Widest = r.widestUseful(s, d.drains)
+	d.schedule.Widest = r.widestUseful(initial, d.drains)
 	d.result.Schedule = &d.schedule
-	d.result.Memory = plan.MemoryBetween(s, d.snapshot)
+	d.result.Memory = plan.MemoryBetween(initial, d.planner)
 	return d.result.Report, nil
 }
 
@@ -64,9 +65,9 @@ func (d *dryRun) addOutNodes() {
 	var nodes []*plan.Node
 	for _, o := range d.roll.Out() {
 		n := &plan.Node{Name: o.Node}
-		if !o.Drained && d.snapshot.Node(o.Node) != nil {
+		if !o.Drained && d.planner.Snapshot().Node(o.Node) != nil {
 			hints := plan.Hints{RollHints: d.roll.Hints(o.Node), Begun: true}
-			n = plan.New(d.snapshot, d.roll.options, hints).Drain(o.Node)[0]
+			n = d.planner.WithHints(hints).Drain(o.Node)[0]
 			d.roll.Update(n)
 		}
 		nodes = append(nodes, n)
@@ -77,7 +78,7 @@ func (d *dryRun) addOutNodes() {
 // takeNodes takes out the nodes that can go now. If none is out even then, those that were refused never will be, and
 // are left out.
 func (d *dryRun) takeNodes() {
-	choice := d.roll.TakeOutNext(d.snapshot)
+	choice := d.roll.takeOutNext(d.planner)
 	d.addNodes(choice.TakenOut)
 	if len(d.roll.out) == 0 {
 		d.leaveOut(choice.Refused)
@@ -159,7 +160,7 @@ func (d *dryRun) addNodes(nodes []*plan.Node) {
 		d.backAt[n.Name] = r.now.Plus(n.Timing.End).Plus(estimate.Overhead())
 		r.down = r.down.Union(n.GoingDown())
 	}
-	d.snapshot = afterMaintenance(d.snapshot, nodes...)
+	d.planner = afterMaintenance(d.planner, nodes...)
 	d.schedule.Peak = max(d.schedule.Peak, len(r.out))
 }
 
@@ -202,19 +203,18 @@ func (d *dryRun) nextMoment() estimate.Range {
 func (d *dryRun) addLeftOut() {
 	r := d.roll
 	var blocked []*plan.Node
-	planner := plan.New(d.snapshot, r.options, plan.Hints{})
 	for _, refusal := range d.leftOut {
 		if refusal.isBlocked() {
 			blocked = append(blocked, refusal.Plan)
 		} else { // A wider roll might have time for it.
-			d.drains = append(d.drains, drainTime{copying: loadOf(planner, refusal.Name).seconds})
+			d.drains = append(d.drains, drainTime{copying: d.planner.LoadOf(refusal.Name).Seconds})
 		}
 	}
 	if !r.SkipBlocked {
 		recountShutdowns(blocked, r.down, r.options.MaxShutdowns)
 	}
 	for _, refusal := range d.leftOut {
-		d.result.Nodes = append(d.result.Nodes, refusal.Report(d.snapshot))
+		d.result.Nodes = append(d.result.Nodes, refusal.Report(d.planner.Snapshot()))
 	}
 	switch {
 	case len(blocked) > 0 && !r.SkipBlocked:

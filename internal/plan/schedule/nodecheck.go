@@ -19,18 +19,13 @@ type nodeCheck struct {
 	allBack func() *plan.Planner
 }
 
-func (r *Roll) newNodeCheck(s *cluster.Snapshot) nodeCheck {
-	planner := plan.New(s, r.options, plan.Hints{})
+func (r *Roll) newNodeCheck(planner *plan.Planner) nodeCheck {
 	allBack := sync.OnceValue(func() *plan.Planner {
 		var nodes []*plan.Node
 		for _, o := range r.out {
 			nodes = append(nodes, &plan.Node{Name: o.Node})
 		}
-		restored := afterMaintenance(s, nodes...)
-		if restored == s {
-			return planner
-		}
-		return plan.New(restored, r.options, plan.Hints{})
+		return afterMaintenance(planner, nodes...)
 	})
 	return nodeCheck{roll: r, planner: planner, allBack: allBack}
 }

@@ -44,28 +44,6 @@ func (r *Roll) progressOf(s *cluster.Snapshot, name string) (p progress, positio
 	return p, position
 }
 
-// load is what a node's drain has to move.
-type load struct {
-	vms         int
-	memoryBytes int64
-	// seconds is the sum of the migrations' likely times.
-	seconds float64
-}
-
-func loadOf(p *plan.Planner, node string) load {
-	var l load
-	for _, vmi := range p.Snapshot().VMIsOn(node) {
-		if vmi.IsFinal() {
-			continue
-		}
-		takes, _ := p.MigrationModel().Migration(vmi)
-		l.vms++
-		l.memoryBytes += cluster.GuestMemory(vmi)
-		l.seconds += takes.Seconds()
-	}
-	return l
-}
-
 // candidate is a pending node, with all that decides its place in the queue.
 type candidate struct {
 	name string
@@ -73,14 +51,14 @@ type candidate struct {
 	deferred int
 	progress progress
 	position int
-	load     load
+	load     plan.Load
 }
 
 // queue returns the pending nodes in the order in which they are looked at.
 func (r *Roll) queue(p *plan.Planner) []string {
 	candidates := make([]candidate, len(r.pending))
 	for i, name := range r.pending {
-		c := candidate{name: name, deferred: slices.Index(r.deferred, name), load: loadOf(p, name)}
+		c := candidate{name: name, deferred: slices.Index(r.deferred, name), load: p.LoadOf(name)}
 		c.progress, c.position = r.progressOf(p.Snapshot(), name)
 		candidates[i] = c
 	}
@@ -105,11 +83,11 @@ func (r *Roll) compare(a, b candidate) int {
 		return byState
 	}
 	if r.Width > 1 && len(r.finished) > 0 {
-		return cmp.Or(cmp.Compare(b.load.seconds, a.load.seconds), cmp.Compare(a.name, b.name))
+		return cmp.Or(cmp.Compare(b.load.Seconds, a.load.Seconds), cmp.Compare(a.name, b.name))
 	}
 	return cmp.Or(
-		cmp.Compare(a.load.vms, b.load.vms),
-		cmp.Compare(a.load.memoryBytes, b.load.memoryBytes),
+		cmp.Compare(a.load.VMs, b.load.VMs),
+		cmp.Compare(a.load.MemoryBytes, b.load.MemoryBytes),
 		cmp.Compare(a.name, b.name),
 	)
 }

@@ -13,13 +13,18 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// replacements has, for some objects of a snapshot, the versions that are to take their place.
-type replacements map[cluster.Object]cluster.Object
+// projection collects what the maintenance of some nodes changes in a snapshot.
+type projection struct {
+	moves cluster.Moves
+	// replaced has, for the objects that change in any other way, the versions that are to take their place.
+	replaced map[cluster.Object]cluster.Object
+}
 
-// afterMaintenance returns the cluster as it will be once some nodes have been drained by their plans, and restored.
-// What has no other place comes back to its node, so it stays put.
-func afterMaintenance(s *cluster.Snapshot, nodes ...*plan.Node) *cluster.Snapshot {
-	changes := replacements{}
+// afterMaintenance returns a planner for the cluster as it will be once some nodes have been drained by their plans,
+// and restored. What has no other place comes back to its node, so it stays put.
+func afterMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
+	s := p.Snapshot()
+	changes := &projection{replaced: map[cluster.Object]cluster.Object{}}
 	for _, n := range nodes {
 		changes.restoreNode(s.Node(n.Name))
 		for _, vm := range n.VMs {
@@ -35,48 +40,48 @@ func afterMaintenance(s *cluster.Snapshot, nodes ...*plan.Node) *cluster.Snapsho
 			}
 		}
 	}
-	return s.With(changes)
+	return p.AfterMoves(changes.moves).With(changes.replaced)
 }
 
-func (r replacements) movePod(pod *corev1.Pod, node string) {
+func (p *projection) movePod(pod *corev1.Pod, node string) {
 	moved := *pod
 	moved.Spec.NodeName = node
-	r[pod] = &moved
+	p.moves.Pods = append(p.moves.Pods, &moved)
 }
 
 // moveVM puts a VM's VMI, launcher and hot-plug pods on its target. The launcher gets the spec of its successor.
-func (r replacements) moveVM(s *cluster.Snapshot, vm *plan.VM) {
+func (p *projection) moveVM(s *cluster.Snapshot, vm *plan.VM) {
 	vmi := *vm.VMI
 	vmi.Status.NodeName = vm.Target
 	// The new launcher has been sized for any hot-plug that was pending.
 	vmi.Status.Conditions = cluster.Filter(vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
 		return c.Type != virtv1.VirtualMachineInstanceVCPUChange && c.Type != virtv1.VirtualMachineInstanceMemoryChange
 	})
-	r[vm.VMI] = &vmi
+	p.moves.VMIs = append(p.moves.VMIs, &vmi)
 
 	pod := *vm.Launcher
 	pod.Spec = vm.Successor.Pod.Spec
 	pod.Spec.NodeName = vm.Target
-	r[vm.Launcher] = &pod
+	p.moves.Pods = append(p.moves.Pods, &pod)
 
 	for _, attachment := range cluster.Filter(s.PodsOf(vm.Launcher.UID), cluster.IsHotplug) {
-		r.movePod(attachment, vm.Target)
+		p.movePod(attachment, vm.Target)
 	}
 }
 
 // completeMigration ends a VMI's active migration, if it has one. Its target pod ends too, since the moved launcher
 // stands for that.
-func (r replacements) completeMigration(s *cluster.Snapshot, vmi *cluster.VMI) {
+func (p *projection) completeMigration(s *cluster.Snapshot, vmi *cluster.VMI) {
 	migration := s.ActiveMigration(vmi)
 	if migration == nil {
 		return
 	}
-	r[migration] = &cluster.Migration{
+	p.replaced[migration] = &cluster.Migration{
 		ObjectMeta: migration.ObjectMeta,
 		Status:     virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationSucceeded},
 	}
 	if target := s.TargetPod(vmi, migration); target != nil {
-		r[target] = &corev1.Pod{
+		p.replaced[target] = &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: target.Namespace, Name: target.Name},
 			Status:     corev1.PodStatus{Phase: corev1.PodSucceeded},
 		}
@@ -85,7 +90,7 @@ func (r replacements) completeMigration(s *cluster.Snapshot, vmi *cluster.VMI) {
 
 // restoreNode undoes what a drain has done to a node, and what a reboot in progress has. It ignores a node that is nil
 // or has no undo record.
-func (r replacements) restoreNode(node *corev1.Node) {
+func (p *projection) restoreNode(node *corev1.Node) {
 	if node == nil {
 		return
 	}
@@ -105,5 +110,5 @@ func (r replacements) restoreNode(node *corev1.Node) {
 	if _, found := restored.Labels[virtv1.NodeSchedulable]; found {
 		restored.Labels[virtv1.NodeSchedulable] = "true"
 	}
-	r[node] = restored
+	p.replaced[node] = restored
 }

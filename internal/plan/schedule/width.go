@@ -33,14 +33,14 @@ func drainTimeOf(t plan.Timing) drainTime {
 
 // widestUseful returns the width beyond which the roll would end hardly any sooner. A forecast for each width would
 // take too long, so it asks a rough model, and then caps that at the number of nodes that could go together now.
-func (r *Roll) widestUseful(s *cluster.Snapshot, drains []drainTime) int {
+func (r *Roll) widestUseful(planner *plan.Planner, drains []drainTime) int {
 	reboot, _ := r.rebootTime()
-	model := newLengthModel(drains, r.options.MigrationSlots(s), reboot.Seconds())
+	model := newLengthModel(drains, r.options.MigrationSlots(planner.Snapshot()), reboot.Seconds())
 
 	wide := r.Clone()
 	wide.Width = model.sufficientWidth(len(drains))
 	wide.Window = nil
-	wide.TakeOutNext(s)
+	wide.takeOutNext(planner)
 	// A node that waits for storage gains time only if it has VMs to move meanwhile.
 	gaining := cluster.Filter(wide.out, func(o Outage) bool { return !o.work.Waits || len(o.work.Timing.Moves) > 0 })
 	return model.sufficientWidth(len(gaining))
@@ -82,8 +82,9 @@ func (m lengthModel) length(width int) float64 {
 // sufficientWidth returns the least width at which the roll takes hardly longer than at the widest. It is at least 1.
 func (m lengthModel) sufficientWidth(widest int) int {
 	const hardlyLonger = 1.05
+	longest := hardlyLonger * m.length(max(widest, 1))
 	width := 1
-	for width < widest && m.length(width) > hardlyLonger*m.length(widest) {
+	for width < widest && m.length(width) > longest {
 		width++
 	}
 	return width
