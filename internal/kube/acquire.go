@@ -7,7 +7,6 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -23,7 +22,7 @@ import (
 // It calls onWait before it waits to see whether another holder is alive.
 func (c *Client) lock(ctx context.Context, spec lockSpec, holder string, onWait func(holder string)) (*Lock, error) {
 	l := &Lock{
-		leases: c.CoordinationV1().Leases(corev1.NamespaceNodeLease),
+		leases: c.lockLeases(),
 		spec:   spec,
 		holder: holder,
 		now:    c.Now,

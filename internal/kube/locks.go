@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -124,12 +123,8 @@ func (l *Locks) Release(ctx context.Context) {
 // RemoveDeadLock deletes the Lease of a lock, after watching it for long enough to be sure that its holder is dead.
 // It never takes the lock, so a run that wants it meanwhile still gets it.
 func (c *Client) RemoveDeadLock(ctx context.Context, lease *coordinationv1.Lease) error {
-	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	observer := &Lock{leases: leases, spec: lockSpec{name: lease.Name}, now: c.Now}
-	if err := observer.awaitExpiry(ctx, lease); err != nil {
+	if err := c.observeExpiry(ctx, lease); err != nil {
 		return err
 	}
-	return Do(ctx, func(ctx context.Context) error {
-		return leases.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
-	})
+	return c.deleteIfUnchanged(ctx, lease)
 }

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -32,7 +31,7 @@ type OtherRoll struct {
 func (c *Client) OtherRolls(
 	ctx context.Context, nodes []string, own *Lock, onWait func(OtherRoll),
 ) ([]OtherRoll, error) {
-	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	leases := c.lockLeases()
 	list, err := Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
 		return leases.List(ctx, metav1.ListOptions{LabelSelector: cluster.LockLabel + "=" + string(cluster.LockRoll)})
 	})
@@ -56,8 +55,7 @@ func (c *Client) OtherRolls(
 	for i, roll := range rolls {
 		onWait(roll)
 		probes.Go(func() error {
-			observer := &Lock{leases: leases, spec: lockSpec{name: roll.lease.Name}, now: c.Now}
-			err := observer.awaitExpiry(ctx, roll.lease)
+			err := c.observeExpiry(ctx, roll.lease)
 			if _, renewed := errors.AsType[*LockHeldError](err); renewed {
 				rolls[i].Live = true
 				return nil
@@ -72,14 +70,10 @@ func (c *Client) OtherRolls(
 // ForgetRolls deletes the Leases of those rolls that are not live, unless they have been renewed after all.
 // One that is left only costs the next roll a wait.
 func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
-	leases := c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	for _, roll := range rolls {
-		if roll.Live {
-			continue
+		if !roll.Live {
+			_ = c.deleteIfUnchanged(ctx, roll.lease)
 		}
-		_ = Do(ctx, func(ctx context.Context) error {
-			return leases.Delete(ctx, roll.lease.Name, *metav1.NewRVDeletionPrecondition(roll.lease.ResourceVersion))
-		})
 	}
 }
 

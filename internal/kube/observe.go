@@ -1,0 +1,29 @@
+package kube
+
+import (
+	"context"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+)
+
+// lockLeases returns the client for the Leases that are locks.
+func (c *Client) lockLeases() coordinationclient.LeaseInterface {
+	return c.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+}
+
+// observeExpiry watches another run's Lease without taking it. It returns nil once the Lease is released or has
+// gone unrenewed for its duration, and a LockHeldError if it is renewed.
+func (c *Client) observeExpiry(ctx context.Context, lease *coordinationv1.Lease) error {
+	observer := &Lock{leases: c.lockLeases(), spec: lockSpec{name: lease.Name}, now: c.Now}
+	return observer.awaitExpiry(ctx, lease)
+}
+
+// deleteIfUnchanged deletes another run's Lease, unless it has been written since it was read.
+func (c *Client) deleteIfUnchanged(ctx context.Context, lease *coordinationv1.Lease) error {
+	return Do(ctx, func(ctx context.Context) error {
+		return c.lockLeases().Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+	})
+}
