@@ -1,8 +1,8 @@
 // Package command runs the user's programs for a roll, so that none outlives it.
 //
 // Each runs under a supervisor, which is this program again. The supervisor's stdin is a pipe
-// from the roll, which closes however the roll ends. A process group of the command's own would
-// be simpler, but could not ask for a password on the terminal, and nothing would end it after a kill.
+// from the roll, which closes however the roll ends. The supervisor and its command are a process
+// group of their own, so that Ctrl-C reaches only the roll. They borrow the terminal to ask for a password.
 package command
 
 import (
@@ -49,8 +49,8 @@ func (c Command) Find() error {
 // Run runs the command for a node, and calls onLine with each line of its output.
 //
 // A cancellation reaches the command and its descendants as SIGTERM, and Run waits for them to end: to kill
-// one that is halfway through patching a node would do more harm than good. If the command fails, the
-// processes that it leaves running are ended in the same way.
+// one that is halfway through patching a node would do more harm than good. The command has then failed,
+// whatever its exit code. If a command fails, the processes that it leaves running are ended in the same way.
 func (c Command) Run(ctx context.Context, node string, onLine func(string)) error {
 	return c.run(ctx, node, endLeftovers, onLine)
 }
@@ -78,6 +78,7 @@ func (c Command) run(ctx context.Context, node, afterFailure string, onLine func
 		Args: append([]string{supervisorName, afterFailure}, c...),
 		Env:  append(os.Environ(), "VMDRAIN_NODE="+node),
 	}
+	cmd.SysProcAttr = inOwnGroup()
 	stdin, stdinErr := cmd.StdinPipe()
 	stdout, stdoutErr := cmd.StdoutPipe()
 	stderr, stderrErr := cmd.StderrPipe()

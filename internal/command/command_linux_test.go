@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,9 +26,27 @@ func TestMain(m *testing.M) {
 	case IsSupervisor(os.Args):
 		Supervise(os.Args)
 	case script != "":
-		fmt.Println(shell(script).Run(context.Background(), "n1", func(line string) { fmt.Println(line) }))
+		standInForRoll(script)
 	default:
 		m.Run()
+	}
+}
+
+// standInForRoll runs a script until SIGTERM, and prints its output, each Ctrl-C and the outcome. It then prints its
+// input, which would have gone to the user's shell.
+func standInForRoll(script string) {
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	go func() {
+		for received := range interrupts {
+			fmt.Println(received)
+		}
+	}()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	fmt.Println(shell(script).Run(ctx, "n1", func(line string) { fmt.Println(line) }))
+	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+		fmt.Println("typed", input.Text())
 	}
 }
 
@@ -67,6 +87,7 @@ func TestOutcomeAndOutput(t *testing.T) {
 		},
 		{script: "cat; exit 7", err: "exit status 7"},
 		{script: "kill $$", err: "signal: terminated"},
+		{script: "trap 'exit 0' TERM; kill 0", err: errTerminated.Error()},
 		{script: "kill -9 $PPID; exec sleep 600", err: "its supervisor was killed"},
 		{
 			script: "head -c 70000 /dev/zero | tr '\\0' x",
@@ -108,6 +129,17 @@ func TestCancellationEndsEveryDescendantAndWaits(t *testing.T) {
 	})
 	if want := []string{"child", "daemon"}; err == nil || !slices.Equal(marks(), want) {
 		t.Errorf("got %v and the marks %v, want a failure and %v", err, marks(), want)
+	}
+}
+
+func TestACommandThatExitsZeroAfterSIGTERMHasFailed(t *testing.T) {
+	for name, wait := range map[string]string{"running": "sleep 600 & wait", "stopped": "kill -STOP $$"} {
+		ctx, cancel := context.WithCancel(t.Context())
+		script := "trap 'exit 0' TERM; (sleep 0.1; echo begun) & " + wait
+		if err := shell(script).Run(ctx, "n1", func(string) { cancel() }); fmt.Sprint(err) != errTerminated.Error() {
+			t.Errorf("%s: got %v", name, err)
+		}
+		cancel()
 	}
 }
 

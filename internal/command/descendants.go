@@ -3,7 +3,6 @@ package command
 import (
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -17,14 +16,15 @@ type process struct {
 
 // endDescendants sends each descendant SIGTERM once, and waits until all are gone. Parents come first, or a script
 // would go on to its next line. What a process then starts in order to tidy up is spared, unless it is orphaned.
-func endDescendants() {
+// It returns the processes that it has signalled.
+func endDescendants() sets.Set[int] {
 	const pollInterval = 50 * time.Millisecond
 	signalled := sets.New[int]()
 	for {
 		running := slices.DeleteFunc(processes(), func(p process) bool { return p.zombie })
 		awaited := func(p process) bool { return signalled.Has(p.id) || p.parent == os.Getpid() }
 		if !slices.ContainsFunc(running, awaited) {
-			return
+			return signalled
 		}
 		terminateNew(running, signalled)
 		time.Sleep(pollInterval)
@@ -49,14 +49,4 @@ func terminateNew(running []process, signalled sets.Set[int]) {
 		terminate(id)
 		queue = append(queue, children[id]...)
 	}
-}
-
-// terminate sends SIGTERM. It ignores errors, since the process may have ended or be another user's.
-func terminate(id int) {
-	p, err := os.FindProcess(id)
-	if err != nil {
-		return
-	}
-	_ = p.Signal(syscall.SIGTERM)
-	_ = p.Release()
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -25,6 +26,9 @@ const (
 // outputDelay is how long the outcome waits for the output of processes that a command has left running.
 const outputDelay = time.Second
 
+// errTerminated is the outcome of a command that exits 0 after SIGTERM. It has tidied up, and not done its work.
+var errTerminated = errors.New("it was terminated before it had finished")
+
 // IsSupervisor reports whether a process with these arguments has to call Supervise, and nothing else.
 func IsSupervisor(args []string) bool { return len(args) > 2 && args[0] == supervisorName }
 
@@ -44,7 +48,11 @@ func Supervise(args []string) {
 		forwardOutput(reader)
 	}()
 
+	endForwarding := forwardKeys()
+	endSharing := shareTerminal()
 	err = runUntil(stop, command, writer, endAfterFailure)
+	endSharing()
+	endForwarding()
 	select {
 	case <-forwarded:
 	case <-time.After(outputDelay):
@@ -58,7 +66,7 @@ func Supervise(args []string) {
 // notifyStop returns a channel that receives when the command has to stop: at a signal, or at the end of stdin.
 func notifyStop() chan os.Signal {
 	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(stop, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // Asking for it would undo nohup.
 		signal.Notify(stop, syscall.SIGHUP)
 	}
@@ -94,6 +102,9 @@ func runUntil(stop <-chan os.Signal, command Command, output *os.File, endAfterF
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdout = output
 	cmd.Stderr = output
+	// A SIGTERM for this process is taken to be for its whole group, or its whole service, and so for the command too.
+	terminations := make(chan os.Signal, 1)
+	signal.Notify(terminations, syscall.SIGTERM)
 	err := start(cmd)
 	_ = output.Close()
 	if err != nil {
@@ -101,16 +112,22 @@ func runUntil(stop <-chan os.Signal, command Command, output *os.File, endAfterF
 	}
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
+	terminated := false
 	select {
-	case err := <-exited:
-		// Ctrl-C reaches the command too, which may exit before the signal is taken from stop.
-		mustEnd := endAfterFailure || len(stop) > 0
-		if err != nil && mustEnd {
-			endDescendants()
-		}
-		return err
+	case err = <-exited:
 	case <-stop:
-		endDescendants()
-		return <-exited
+		signalled := endDescendants()
+		terminated = signalled.Has(cmd.Process.Pid)
+		err = <-exited
 	}
+	signal.Stop(terminations) // This waits for a signal that is on its way.
+	terminated = terminated || len(terminations) > 0
+	if err == nil && terminated {
+		err = errTerminated
+	}
+	mustEnd := endAfterFailure || terminated
+	if err != nil && mustEnd {
+		endDescendants()
+	}
+	return err
 }
