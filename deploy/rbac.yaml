@@ -182,6 +182,7 @@ rules:
     verbs: [create, delete]
 ---
 # For the locks, which are the Leases vmdrain-NODE, vmdrain.shutdowns and vmdrain.roll-*.
+# roll --pause writes to the last of those.
 # RBAC cannot match the start of a name, so this also covers the nodes' own Leases.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

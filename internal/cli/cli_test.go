@@ -87,6 +87,12 @@ func TestBadInput(t *testing.T) {
 		"roll n1 --max-failures=-1 -- true":          "--max-failures must not be negative",
 		"roll n1 --reboot-time=-1s -- true":          "--reboot-time must not be negative",
 		"roll n1 --until=5am -- true":                "a clock time such as 05:00",
+		"roll --pause":                               "needs the --id",
+		"roll --id=a --pause":                        "no kubeconfig",
+		"roll n1 --id=a --pause":                     "no nodes and no command",
+		"roll -l a=b --id=a --pause":                 "no nodes and no command",
+		"roll --id=a --pause -- true":                "no nodes and no command",
+		"roll --id=a --pause --dry-run":              "neither --dry-run nor -f",
 		"n1 -- n2":                                   "only roll takes a command",
 	} {
 		t.Run(args, func(t *testing.T) {

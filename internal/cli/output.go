@@ -162,7 +162,7 @@ func (a *app) printError(err error) {
 
 // document is something that -o can print.
 type document interface {
-	*report.Report | *report.Status | versionInfo
+	*report.Report | *report.Status | versionInfo | pauseInfo
 }
 
 func printDocument[T document](ctx context.Context, a *app, value T) error {

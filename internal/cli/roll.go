@@ -19,6 +19,7 @@ import (
 type rollFlags struct {
 	engine.RollOptions
 	maintain, precheck, gate command.Command
+	pause                    bool
 }
 
 func (a *app) newRollCommand() *cobra.Command {
@@ -32,7 +33,8 @@ command, waits until the node has rebooted and the cluster is as healthy as
 before, and puts the node back in service.
 
 It checks the whole roll first, and moves VMs to finished nodes where it can.
-It stops at the first failure, unless --max-failures allows that.
+It stops at the first failure, unless --max-failures allows that, and at Ctrl-C
+or --pause. It then still finishes the nodes whose command has begun.
 
 Your command is run directly, not by a shell. It finds the node's name in
 $VMDRAIN_NODE, and should patch the node and reboot it.`,
@@ -53,6 +55,7 @@ $VMDRAIN_NODE, and should patch the node and reboot it.`,
   --dry-run                Print the schedule, and change nothing
   -l, --selector=SELECTOR  Choose the nodes by label
   --id=NAME                Name the roll, so that a second run carries on
+  --pause                  Stop the live roll with this --id, from any machine
   --max-unavailable=N      Have up to N nodes out at once (default 1)
   --until=TIME             Start no node that would not be back by this time
   --no-reboot              Do not wait for a reboot after the command
@@ -73,6 +76,9 @@ $VMDRAIN_NODE, and should patch the node and reboot it.`,
 }
 
 func (a *app) roll(cmd *cobra.Command, args []string, values *flagValues, roll rollFlags) error {
+	if roll.pause {
+		return a.pauseRoll(cmd.Context(), roll.ID, args, values)
+	}
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		roll.maintain = args[dash:]
 		args = args[:dash]
@@ -88,7 +94,7 @@ func (a *app) roll(cmd *cobra.Command, args []string, values *flagValues, roll r
 		if values.isDryRun() {
 			return e.PlanRoll(cmd.Context(), nodes, a.options, roll.RollOptions)
 		}
-		return e.Roll(cmd.Context(), nodes, a.options, roll.withCommands(a.display))
+		return a.rollUntilCtrlC(cmd.Context(), e, nodes, roll.withCommands(a.display))
 	})
 }
 
@@ -96,6 +102,8 @@ func (r *rollFlags) add(values *flagValues) {
 	flags := values.in(sectionRoll)
 	flags.StringVar(&r.ID, "id", "",
 		"Mark each node's progress with this `name`, so that a second run carries on from there")
+	flags.BoolVar(&r.pause, "pause", false,
+		"Stop the live roll with this --id, as its first Ctrl-C would; give no nodes and no command")
 	flags.Var(maxUnavailableInto(&r.MaxUnavailable), "max-unavailable",
 		"Have at most `N|N%` of the nodes out at once, from the cordon until they have settled (default 1)")
 	flags.BoolVar(&r.InOrder, "in-order", false, "Take the nodes in the order in which they are named")

@@ -9,10 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -140,16 +137,20 @@ func (l *Lock) writeAsHolder(ctx context.Context, lease *coordinationv1.Lease) (
 	return written, errors.Join(err, conflict)
 }
 
+// durationOf returns how long a Lease lasts without a renewal.
+func durationOf(lease *coordinationv1.Lease) time.Duration {
+	seconds := ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds()))
+	return time.Duration(seconds) * time.Second
+}
+
 // timeToExpiry returns how much longer a Lease has to go unrenewed before its holder counts as dead.
 func timeToExpiry(lease *coordinationv1.Lease, now time.Time) time.Duration {
-	seconds := ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds()))
-	duration := time.Duration(seconds) * time.Second
+	duration := durationOf(lease)
 	// Only a Lease with our label is stamped by the server's clock.
 	if lease.Spec.RenewTime == nil || lease.Labels[cluster.LockLabel] == "" {
 		return duration
 	}
 	// Even then there is time for one renewal to show, in case a clock is wrong.
-	const timeForOneRenewal = renewInterval + 2*retryInterval
 	left := duration - now.Sub(lease.Spec.RenewTime.Time)
 	return min(max(left, timeForOneRenewal), duration)
 }
@@ -159,10 +160,6 @@ func timeToExpiry(lease *coordinationv1.Lease, now time.Time) time.Duration {
 func (l *Lock) awaitExpiry(ctx context.Context, lease *coordinationv1.Lease) error {
 	untilExpiry, cancel := context.WithTimeout(ctx, timeToExpiry(lease, l.now()))
 	defer cancel()
-	watchLease := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", l.spec.name).String()
-		return l.leases.Watch(ctx, options)
-	}
 	hasChanged := func(event watch.Event) (bool, error) {
 		current, isLease := event.Object.(*coordinationv1.Lease)
 		if !isLease {
@@ -172,10 +169,11 @@ func (l *Lock) awaitExpiry(ctx context.Context, lease *coordinationv1.Lease) err
 		if renewed && holderOf(current) != "" {
 			return false, &LockHeldError{spec: l.spec, holder: holderOf(current)}
 		}
-		return true, nil
+		// A roll's Lease is also written when the roll is paused. Only its deletion releases it.
+		isOfRoll := current.Labels[cluster.LockLabel] == string(cluster.LockRoll)
+		return !isOfRoll || event.Type == watch.Deleted, nil
 	}
-	changes := &cache.ListWatch{WatchFuncWithContext: watchLease}
-	_, err := watchtools.Until(untilExpiry, lease.ResourceVersion, changes, hasChanged)
+	_, err := watchLease(untilExpiry, l.leases, lease, hasChanged)
 	if _, held := errors.AsType[*LockHeldError](err); held {
 		return err
 	}

@@ -24,6 +24,8 @@ const (
 	lockValidity  = 10 * time.Second
 	renewInterval = 5 * time.Second
 	retryInterval = 500 * time.Millisecond
+	// timeForOneRenewal is how long a live holder may take to show that it is.
+	timeForOneRenewal = renewInterval + 2*retryInterval
 )
 
 // The states of a Lock that is not safely held.

@@ -34,8 +34,13 @@ type LockRequest struct {
 
 // newHolder returns a name for this run that no other has.
 func newHolder(user string) string {
+	return fmt.Sprintf("%s (pid %d, run %s)", userOnHost(user), os.Getpid(), rand.String(5))
+}
+
+// userOnHost returns "alice on laptop".
+func userOnHost(user string) string {
 	host, _ := os.Hostname() // It only helps people to find the run.
-	return fmt.Sprintf("%s on %s (pid %d, run %s)", user, host, os.Getpid(), rand.String(5))
+	return user + " on " + host
 }
 
 // NewLocks returns the Locks of a new run, which holds none yet.

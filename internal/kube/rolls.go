@@ -15,8 +15,13 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// nodesAnnotation, on the Lease of a roll, has all the roll's nodes, with commas between them.
-const nodesAnnotation = "vmdrain.io/nodes"
+// The annotations with which a roll announces itself on its Lease.
+const (
+	// nodesAnnotation has all the roll's nodes, with commas between them.
+	nodesAnnotation = "vmdrain.io/nodes"
+	// idAnnotation has the roll's ID, or is empty. An ID may be any text, so it cannot be a label.
+	idAnnotation = "vmdrain.io/roll-id"
+)
 
 // OtherRoll is the Lease of a roll that has not ended, or that was killed.
 type OtherRoll struct {
@@ -31,15 +36,12 @@ type OtherRoll struct {
 func (c *Client) OtherRolls(
 	ctx context.Context, nodes []string, own *Lock, onWait func(OtherRoll),
 ) ([]OtherRoll, error) {
-	leases := c.lockLeases()
-	list, err := Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
-		return leases.List(ctx, metav1.ListOptions{LabelSelector: cluster.LockLabel + "=" + string(cluster.LockRoll)})
-	})
+	leases, err := c.listRollLeases(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("looking for other rolls: %w", err)
 	}
 	var rolls []OtherRoll
-	for _, lease := range list.Items {
+	for _, lease := range leases {
 		roll := OtherRoll{
 			Holder: holderOf(&lease),
 			Nodes:  strings.Split(lease.Annotations[nodesAnnotation], ","),
@@ -67,6 +69,18 @@ func (c *Client) OtherRolls(
 	return rolls, err
 }
 
+// listRollLeases returns the Leases of all rolls, live or dead.
+func (c *Client) listRollLeases(ctx context.Context) ([]coordinationv1.Lease, error) {
+	ofRolls := metav1.ListOptions{LabelSelector: cluster.LockLabel + "=" + string(cluster.LockRoll)}
+	list, err := Retry(ctx, func(ctx context.Context) (*coordinationv1.LeaseList, error) {
+		return c.lockLeases().List(ctx, ofRolls)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
 // ForgetRolls deletes the Leases of those rolls that are not live, unless they have been renewed after all.
 // One that is left only costs the next roll a wait.
 func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
@@ -78,12 +92,12 @@ func (c *Client) ForgetRolls(ctx context.Context, rolls []OtherRoll) {
 }
 
 // AnnounceRoll makes a roll known to others. Of two that do so and then call OtherRolls, at least one sees the other.
-func (c *Client) AnnounceRoll(ctx context.Context, user string, nodes []string) (*Lock, error) {
+func (c *Client) AnnounceRoll(ctx context.Context, user, id string, nodes []string) (*Lock, error) {
 	spec := lockSpec{
 		name:        "vmdrain.roll-" + rand.String(8),
 		description: "the roll",
 		purpose:     cluster.LockRoll,
-		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ",")},
+		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ","), idAnnotation: id},
 	}
 	return c.lock(ctx, spec, newHolder(user), func(string) {})
 }

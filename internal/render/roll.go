@@ -58,6 +58,8 @@ func rollVerdict(r *report.Report) verdict {
 		return verdict{yellow, fmt.Sprintf("%d of %s can be rolled: %s.", len(scheduled), all, summary)}
 	case r.Result == report.Restored:
 		return verdict{green, fmt.Sprintf("Rolled %s: %s.", all, doneSummary(r.Nodes))}
+	case finishedEveryNode(r):
+		return verdict{yellow, fmt.Sprintf("The roll stopped with no node left to do: %s.", r.Error)}
 	case len(scheduled) > 0:
 		return verdict{red, fmt.Sprintf("The roll stopped after %d of %s: %s.", finished, all, r.Error)}
 	}
@@ -78,10 +80,17 @@ func (p *printer) stepsAfterRoll(r *report.Report) {
 		}
 	case r.DryRun && someCanBeRolled:
 		p.paragraphf(plain, "", "The rest are left out: %s.", r.Error)
-	case !r.DryRun:
+	case !r.DryRun && !finishedEveryNode(r):
 		p.remedies("", remedy.Advise("to carry on, run the same command again; "+
 			"it repeats the finished nodes unless both runs have the same --id"))
 	}
+}
+
+// finishedEveryNode is also true of a roll that was asked to stop during its last nodes.
+func finishedEveryNode(r *report.Report) bool {
+	return !slices.ContainsFunc(r.Nodes, func(n report.Node) bool {
+		return n.Result != report.Restored || len(n.Unrestored) > 0
+	})
 }
 
 // scheduledNodes returns the nodes that a roll would take and has not begun.

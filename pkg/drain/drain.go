@@ -2,7 +2,7 @@
 // is the library behind kubectl vmdrain, and keeps the same promises.
 //
 // A Client works on a cluster, and SavedObjects plans from a dump of one. Every method but Status,
-// WatchStatus and Assist returns a Report, even with an error. To stop a call, cancel its
+// WatchStatus, PauseRoll and Assist returns a Report, even with an error. To stop a call, cancel its
 // context: open budgets are closed, and running migrations go on for the next
 // call to adopt. To cancel those too, give ErrInterrupted as the cause.
 //
@@ -39,6 +39,10 @@ var (
 	// ErrInterrupted, as the cause of a context's cancellation, makes a drain
 	// cancel its migrations where that is safe.
 	ErrInterrupted = engine.ErrInterrupted
+	// ErrPaused comes with ErrIncomplete from a roll that someone has paused.
+	ErrPaused = engine.ErrPaused
+	// ErrNoLiveRoll means that PauseRoll has found no roll to pause.
+	ErrNoLiveRoll = engine.ErrNoLiveRoll
 )
 
 // Client drains the nodes of one cluster. It is safe for concurrent use.
@@ -98,6 +102,13 @@ func (c *Client) PlanRoll(ctx context.Context, nodes Nodes, options Options, rol
 // It checks the whole roll first. It returns only once every call of roll's functions has.
 func (c *Client) Roll(ctx context.Context, nodes Nodes, options Options, roll RollOptions) (*report.Report, error) {
 	return c.engine.Roll(ctx, engine.Nodes(nodes), plan.Options(options), engine.RollOptions(roll))
+}
+
+// PauseRoll stops the live roll with an ID, wherever that runs, as RollOptions.Stop would. It returns as soon as the
+// roll has answered, and does not wait for it to end. Another roll with the same ID then carries on.
+func (c *Client) PauseRoll(ctx context.Context, id string) error {
+	_, err := c.engine.PauseRoll(ctx, id)
+	return err
 }
 
 // PlanRecover reports what Recover would do, and changes nothing. It does not call recovery.Fence.

@@ -108,6 +108,10 @@ type RollOptions struct {
 	// Precheck is called until it returns nil before a node is touched, and Gate once a node is back. Either
 	// may be nil.
 	Precheck, Gate func(ctx context.Context, node string) error
+	// Stop, once it is closed or delivers a cause, stops the roll in good order. The roll calls Maintain for no
+	// further node, finishes those for which it has, and puts back those that it was still draining. It then
+	// returns ErrIncomplete, which wraps the cause. Cancelling the context interrupts it at once instead.
+	Stop <-chan error
 
 	// ID, if set, is noted on the nodes, so that another roll with this ID carries on where this one stopped.
 	ID string

@@ -1,8 +1,8 @@
 package e2e
 
 import (
-	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -65,20 +65,24 @@ func TestWideRollThatFailsCallsOffDrainsAndSeesCommandsThrough(t *testing.T) {
 	f.wantLeftOut("n1")
 }
 
-func TestWideRollThatIsInterruptedCancelsEveryNodesMigrations(t *testing.T) {
-	f := newFleet(t, 0, 0, 0, 0).over("n1", "n2", "n3")
+func TestCtrlCFinishesTheCommandsOfAWideRollAndPutsBackTheRest(t *testing.T) {
+	f := newFleet(t, 0, 0, 0, 0, 0).over("n1", "n2", "n3", "n4")
 	f.addOn("n1", busyVM("a"))
 	f.addOn("n2", busyVM("b"))
-	roll := f.roll("true", "--max-unavailable=2", "--in-order").start()
+	roll := f.roll(holdScript, "--max-unavailable=3", "--in-order", "--no-reboot").start()
 	f.awaitCopies(2)
-	f.awaitPending("n3")
+	f.awaitCommands(1)
+	f.awaitPending("n4")
 
-	roll.signal(os.Interrupt)
-	roll.wait().wantExit(exitIncomplete).wantOutcomes("n1 incomplete Cancelling", "n2 incomplete Cancelling",
-		"n3 drainable")
-	f.wantMaintained()
+	f.must(syscall.Kill(-roll.cmd.Process.Pid, syscall.SIGINT)) // A terminal signals the whole group.
+	roll.awaitStderr("a second Ctrl-C")
+	f.release("n3")
+
+	roll.wait().wantExit(exitIncomplete).wantOutput("Ctrl-C was pressed").
+		wantOutcomes("n1 incomplete CalledOff", "n2 incomplete CalledOff", "n3 restored", "n4 drainable")
+	f.wantMaintained("n3")
 	f.wantNoMigrationLeft()
-	f.wantLeftOut("n1", "n2")
+	f.wantLeftOut()
 }
 
 func TestRollEndsAtASecondCopyWhateverFailuresItAllows(t *testing.T) {

@@ -25,6 +25,7 @@ func TestWideRollNeedsNoMoreThanTheRoles(t *testing.T) {
 			killed := f.roll(holdScript, flags...).start()
 			f.awaitCommands(2)
 			f.awaitPending("n3")
+			f.vmdrain("roll", "--id=a", "--pause").wantExit(exitOK).wantNothingForbidden()
 			killed.kill()
 			killed.wait().wantNothingForbidden(lacking...)
 			f.shortenLock()
@@ -39,7 +40,11 @@ func TestRollChecksItsPermissionsFirst(t *testing.T) {
 	f := newFleet(t, 0, 1)
 	// Only the second node has a VM.
 	for _, resource := range []string{"nodes", "leases", "virtualmachineinstancemigrations"} {
-		f.allowedAllBut(resource, "get", "list", "watch").vmdrain("roll", "n1", "n2", "--", "true").
+		user := f.allowedAllBut(resource, "get", "list", "watch")
+		user.vmdrain("roll", "n1", "n2", "--", "true").
 			wantExit(exitError).wantOutput("missing permission", resource).wantNoWritesTo()
+		if resource == "leases" {
+			user.vmdrain("roll", "--id=a", "--pause").wantExit(exitError).wantOutput("missing permission to patch")
+		}
 	}
 }

@@ -32,6 +32,10 @@ func TestRollTaintsTheNodesToComeUntilItEnds(t *testing.T) {
 
 	for _, signal := range []os.Signal{syscall.SIGTERM, os.Interrupt} {
 		r := begin(holdScript)
+		if signal == os.Interrupt {
+			r.signal(signal)
+			r.awaitStderr("a second Ctrl-C")
+		}
 		r.signal(signal)
 		r.wait().wantExit(exitIncomplete)
 		f.wantLeftOut("n1")

@@ -64,9 +64,9 @@ func (c *Cluster) RemoveDeadLock(_ context.Context, lease *coordinationv1.Lease)
 	return nil
 }
 
-// AnnounceRoll returns a lease that is never lost.
-func (*Cluster) AnnounceRoll(context.Context, string, []string) (run.RollLease, error) {
-	return rollLease{}, nil
+// AnnounceRoll returns a lease that is never lost, and on which Pauses arrive.
+func (c *Cluster) AnnounceRoll(context.Context, string, string, []string) (run.RollLease, error) {
+	return rollLease{c.Pauses}, nil
 }
 
 // OtherRolls returns Rolls.
@@ -100,7 +100,18 @@ func (locks) WithShutdowns(_ context.Context, work func(func() error) error) err
 	return work(func() error { return nil })
 }
 
-type rollLease struct{}
+type rollLease struct{ pauses <-chan string }
 
 func (rollLease) Check() error            { return nil }
 func (rollLease) Release(context.Context) {}
+
+func (l rollLease) AnswerPauses(ctx context.Context, pause func(requester string)) {
+	for {
+		select {
+		case requester := <-l.pauses:
+			pause(requester)
+		case <-ctx.Done():
+			return
+		}
+	}
+}

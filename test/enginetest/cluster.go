@@ -38,6 +38,8 @@ type Cluster struct {
 	Heartbeats func() cluster.NodeHeartbeats
 	// Rolls are the other rolls that the cluster knows of.
 	Rolls []kube.OtherRoll
+	// Pauses, if set, delivers the name of each user who pauses the roll.
+	Pauses chan string
 	// CheckPermissions, if set, answers for the API server.
 	CheckPermissions func([]kube.Permission) error
 

@@ -21,6 +21,7 @@ const (
 type Options struct {
 	Maintain       func(ctx context.Context, node string) error
 	Precheck, Gate func(ctx context.Context, node string) error
+	Stop           <-chan error
 
 	ID            string
 	NoReboot      bool

@@ -84,6 +84,9 @@ func (r *roll) reportUntaken(s *cluster.Snapshot, planned report.Node) report.No
 // whyUnfinished returns one error with every cause of the roll's falling short, or nil if it has not.
 func (r *roll) whyUnfinished(ctx context.Context, result *report.Report) error {
 	var causes []error
+	if r.stopCause != nil {
+		causes = append(causes, r.stopCause)
+	}
 	for _, n := range r.failed {
 		causes = append(causes, fmt.Errorf("node %s: %w", n.Name, n.failure))
 	}

@@ -61,6 +61,8 @@ type roll struct {
 	failed []*nodeRoll
 	// leaseErr is set if the roll has lost its own lease.
 	leaseErr error
+	// stopCause is set if the roll has been asked to stop.
+	stopCause error
 	// everHealthy are the budgets that were healthy when any node was taken.
 	everHealthy sets.Set[string]
 	// underway is set once a node has passed its precheck, and stopped once no further command may begin.
@@ -99,7 +101,7 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	removeStaleTaintsOrWarn(ctx, r.Session, r.names, r.planned)
 	err := r.WithinTimeout(ctx, func(ctx context.Context) error {
 		var err error
-		r.lease, err = r.Client.AnnounceRoll(ctx, r.User, r.names)
+		r.lease, err = r.Client.AnnounceRoll(ctx, r.User, r.options.ID, r.names)
 		return err
 	})
 	if err != nil {
@@ -113,12 +115,14 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	r.Log.Planned(report.EventRollPlanned, r.planned,
 		"rolling "+text.Count(len(todo), "node")+": "+text.ShortList(todo))
 	r.resumeNodes(ctx)
+	endHeeding := r.heedStopRequests(ctx)
 	err = r.Repeat(ctx, reconcile.NoLimit, r.step, r.NodeTask)
 	if err != nil && !reconcile.GaveUp(err) {
 		r.locked(r.stop)
 	}
 	stillTainted := r.taints.remove(ctx, r.names)
 	r.running.Wait()
+	endHeeding()
 	r.forecast.stop()
 	return r.conclude(ctx, stillTainted)
 }

@@ -51,7 +51,7 @@ type Coordinator interface {
 	Require(ctx context.Context, answers *kube.PermissionCache, needs []kube.Permission) error
 	NewLocks(user string, request kube.LockRequest) Locks
 	RemoveDeadLock(ctx context.Context, lease *coordinationv1.Lease) error
-	AnnounceRoll(ctx context.Context, user string, nodes []string) (RollLease, error)
+	AnnounceRoll(ctx context.Context, user, id string, nodes []string) (RollLease, error)
 	OtherRolls(
 		ctx context.Context, nodes []string, own RollLease, onWait func(kube.OtherRoll),
 	) ([]kube.OtherRoll, error)
@@ -71,6 +71,7 @@ type Locks interface {
 // RollLease tells other rolls that this one is alive. The methods are those of kube.Lock.
 type RollLease interface {
 	Check() error
+	AnswerPauses(ctx context.Context, pause func(requester string))
 	Release(ctx context.Context)
 }
 
@@ -86,8 +87,8 @@ func (c liveClient) NewLocks(user string, request kube.LockRequest) Locks {
 	return c.Cluster.NewLocks(user, request)
 }
 
-func (c liveClient) AnnounceRoll(ctx context.Context, user string, nodes []string) (RollLease, error) {
-	lock, err := c.Cluster.AnnounceRoll(ctx, user, nodes)
+func (c liveClient) AnnounceRoll(ctx context.Context, user, id string, nodes []string) (RollLease, error) {
+	lock, err := c.Cluster.AnnounceRoll(ctx, user, id, nodes)
 	if err != nil {
 		return nil, err
 	}

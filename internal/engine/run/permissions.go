@@ -27,6 +27,14 @@ func LockPermissions() Permissions {
 	return p
 }
 
+// PausePermissions returns what it takes to pause a roll.
+func PausePermissions() Permissions {
+	var p Permissions
+	leases := kube.Permission{Group: "coordination.k8s.io", Resource: "leases"}
+	p.add(leases, corev1.NamespaceNodeLease, "list", "watch", "patch")
+	return p
+}
+
 // EditNodes adds what it takes to cordon, taint and annotate nodes.
 func (p *Permissions) EditNodes() { p.add(kube.Permission{Resource: "nodes"}, "", "patch") }
 

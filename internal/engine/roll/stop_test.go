@@ -1,0 +1,89 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/test/enginetest"
+)
+
+func wantStoppedBy(c *enginetest.Cluster, err error, cause string) {
+	c.Helper()
+	if !errors.Is(err, run.ErrIncomplete) || err.Error() != cause {
+		c.Errorf("got %v, want an incomplete roll and %q", err, cause)
+	}
+}
+
+// stopAfter returns an Options.Stop that is closed after a while.
+func stopAfter(delay time.Duration) <-chan error {
+	stop := make(chan error)
+	time.AfterFunc(delay, func() { close(stop) })
+	return stop
+}
+
+func TestAPausedRollFinishesItsCommandsAndPutsBackItsDrains(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		c.CopyTimes = map[string]time.Duration{"b": time.Hour}
+		c.Pauses = make(chan string)
+		time.AfterFunc(50*time.Second, func() { c.Pauses <- "alice" })
+		_, err := m.roll(Options{ID: "june", MaxUnavailable: intstr.FromInt(2)})
+		wantStoppedBy(c, err, "paused by alice")
+		if !errors.Is(err, ErrPaused) || c.TimesLogged("it finishes n1; it calls off the drain of n2") != 1 {
+			c.Errorf("got %v, and the roll did not say what it would do", err)
+		}
+		m.wantNodes("n1")
+		m.wantCordoned()
+
+		c.CopyTimes = nil
+		if _, err := m.roll(Options{ID: "june"}); err != nil {
+			c.Fatal(err)
+		}
+		m.wantNodes("n1", "n2", "n3")
+	})
+}
+
+func TestARollThatIsStoppedBeforeItBeginsChangesNothing(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		stop := make(chan error, 1)
+		stop <- errors.New("the window has closed")
+		_, err := m.roll(Options{Stop: stop})
+		wantStoppedBy(c, err, "the window has closed")
+		c.WantWrites("")
+	})
+}
+
+func TestAStopEndsAPrecheck(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		hangs := func(ctx context.Context, _ string) error { return run.Sleep(ctx, time.Hour) }
+		_, err := m.roll(Options{Precheck: hangs, Stop: stopAfter(time.Second)})
+		wantStoppedBy(c, err, errAskedToStop.Error())
+		c.WantWrites("")
+	})
+}
+
+func TestAStopLetsAGateFinish(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		slow := func(ctx context.Context, _ string) error { return run.Sleep(ctx, 2*time.Minute) }
+		_, err := m.roll(Options{Gate: slow, Stop: stopAfter(2 * time.Minute)})
+		wantStoppedBy(c, err, errAskedToStop.Error())
+		m.wantNodes("n1")
+		m.wantCordoned()
+	})
+}
+
+// A script that runs something after the roll must not go on once the user has said stop.
+func TestAStopDuringTheLastNodeIsStillReported(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		_, err := m.roll(Options{MaxUnavailable: intstr.FromInt(3), Stop: stopAfter(50 * time.Second)})
+		wantStoppedBy(c, err, errAskedToStop.Error())
+		if len(m.nodes) != 3 {
+			c.Errorf("the command ran only on %v", m.nodes)
+		}
+		m.wantCordoned()
+	})
+}
