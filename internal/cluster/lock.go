@@ -3,6 +3,7 @@ package cluster
 import (
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 )
@@ -21,18 +22,27 @@ const (
 	LockRoll     LockPurpose = "roll"
 )
 
+// Annotations on the Lease of a roll.
+const (
+	// RollIDAnnotation has the roll's ID, or is empty. An ID may be any text, so it cannot be a label.
+	RollIDAnnotation = "vmdrain.io/roll-id"
+	// PausedByAnnotation names who has paused the roll, once the roll has heard of it.
+	PausedByAnnotation = "vmdrain.io/paused-by"
+)
+
 // LockName returns the name of the Lease that locks a node.
 func LockName(node string) string { return "vmdrain-" + node }
+
+// LockExpired reports whether a lock's Lease has gone unrenewed for its duration, by the API server's clock.
+func LockExpired(lease *coordinationv1.Lease, now time.Time) bool {
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+	return lease.Spec.RenewTime == nil || now.Sub(lease.Spec.RenewTime.Time) >= duration
+}
 
 // LockHolder names the live run that holds a node's lock, and says what for. Both are empty if none does.
 func (s *Snapshot) LockHolder(node string) (string, LockPurpose) {
 	lease := s.Leases.Get(corev1.NamespaceNodeLease, LockName(node))
-	if lease == nil || lease.Spec.RenewTime == nil {
-		return "", ""
-	}
-	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	expired := s.Now.Sub(lease.Spec.RenewTime.Time) >= duration
-	if expired {
+	if lease == nil || LockExpired(lease, s.Now) {
 		return "", ""
 	}
 	return ptr.Deref(lease.Spec.HolderIdentity, ""), LockPurpose(lease.Labels[LockLabel])
@@ -42,4 +52,15 @@ func (s *Snapshot) LockHolder(node string) (string, LockPurpose) {
 func (s *Snapshot) Draining(node string) bool {
 	_, purpose := s.LockHolder(node)
 	return purpose == LockDrain
+}
+
+// RollPausedBy names who has paused the live roll with an ID. It is empty if nobody has, or if the roll has ended.
+func (s *Snapshot) RollPausedBy(id string) string {
+	for _, lease := range s.Leases {
+		isOfRoll := lease.Namespace == corev1.NamespaceNodeLease && lease.Annotations[RollIDAnnotation] == id
+		if isOfRoll && !LockExpired(lease, s.Now) {
+			return lease.Annotations[PausedByAnnotation]
+		}
+	}
+	return ""
 }

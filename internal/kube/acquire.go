@@ -137,15 +137,10 @@ func (l *Lock) writeAsHolder(ctx context.Context, lease *coordinationv1.Lease) (
 	return written, errors.Join(err, conflict)
 }
 
-// durationOf returns how long a Lease lasts without a renewal.
-func durationOf(lease *coordinationv1.Lease) time.Duration {
-	seconds := ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds()))
-	return time.Duration(seconds) * time.Second
-}
-
 // timeToExpiry returns how much longer a Lease has to go unrenewed before its holder counts as dead.
 func timeToExpiry(lease *coordinationv1.Lease, now time.Time) time.Duration {
-	duration := durationOf(lease)
+	seconds := ptr.Deref(lease.Spec.LeaseDurationSeconds, int32(lockDuration.Seconds()))
+	duration := time.Duration(seconds) * time.Second
 	// Only a Lease with our label is stamped by the server's clock.
 	if lease.Spec.RenewTime == nil || lease.Labels[cluster.LockLabel] == "" {
 		return duration

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
 // pauseAnnotation, on the Lease of a roll, names who asks it to pause. The roll answers by removing it, once it will
@@ -26,7 +28,7 @@ var ErrNoLiveRoll = errors.New("no live roll")
 type pauseAnswer int
 
 const (
-	// rollIsGone is for a roll that has ended, or whose Lease has expired.
+	// rollIsGone is for a roll that has ended, and for any that was not asked.
 	rollIsGone pauseAnswer = iota
 	// rollIsSilent is for one that was killed just now, or that cannot be heard.
 	rollIsSilent
@@ -43,7 +45,7 @@ func (c *Client) PauseRolls(ctx context.Context, user, id string) ([]string, err
 	answers := make([]pauseAnswer, len(leases))
 	var requests errgroup.Group
 	for i, lease := range leases {
-		if lease.Annotations[idAnnotation] != id || hasExpired(&lease, c.Now()) {
+		if lease.Annotations[cluster.RollIDAnnotation] != id || cluster.LockExpired(&lease, c.Now()) {
 			continue
 		}
 		requests.Go(func() (err error) {
@@ -72,14 +74,9 @@ func (c *Client) PauseRolls(ctx context.Context, user, id string) ([]string, err
 	return paused, nil
 }
 
-// hasExpired reports whether a Lease has gone unrenewed for its duration, by the server's clock.
-func hasExpired(lease *coordinationv1.Lease, now time.Time) bool {
-	return lease.Spec.RenewTime == nil || now.Sub(lease.Spec.RenewTime.Time) >= durationOf(lease)
-}
-
 // askToPause writes the request on the Lease of a roll, and waits a few seconds for the answer.
 func (c *Client) askToPause(ctx context.Context, name, requester string) (pauseAnswer, error) {
-	patch, err := pausePatch(&requester)
+	patch, err := annotationsPatch(map[string]*string{pauseAnnotation: &requester})
 	if err != nil {
 		return rollIsGone, err
 	}
@@ -138,8 +135,9 @@ func (l *Lock) answerNextPause(ctx context.Context, pause func(requester string)
 		})
 		return err
 	}
-	pause(lease.Annotations[pauseAnnotation])
-	patch, err := pausePatch(nil)
+	requester := lease.Annotations[pauseAnnotation]
+	pause(requester)
+	patch, err := annotationsPatch(map[string]*string{pauseAnnotation: nil, cluster.PausedByAnnotation: &requester})
 	if err != nil {
 		return err
 	}
@@ -154,8 +152,8 @@ func asksToPause(lease *coordinationv1.Lease) bool {
 	return metav1.HasAnnotation(lease.ObjectMeta, pauseAnnotation)
 }
 
-// pausePatch returns the merge patch that writes a request, or with a nil requester removes it.
-func pausePatch(requester *string) ([]byte, error) {
-	value, err := json.Marshal(requester)
-	return fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, pauseAnnotation, value), err
+// annotationsPatch returns the merge patch that sets some annotations, and removes those that are nil.
+func annotationsPatch(annotations map[string]*string) ([]byte, error) {
+	encoded, err := json.Marshal(annotations)
+	return fmt.Appendf(nil, `{"metadata":{"annotations":%s}}`, encoded), err
 }

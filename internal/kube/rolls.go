@@ -15,13 +15,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// The annotations with which a roll announces itself on its Lease.
-const (
-	// nodesAnnotation has all the roll's nodes, with commas between them.
-	nodesAnnotation = "vmdrain.io/nodes"
-	// idAnnotation has the roll's ID, or is empty. An ID may be any text, so it cannot be a label.
-	idAnnotation = "vmdrain.io/roll-id"
-)
+// nodesAnnotation, on the Lease of a roll, has all the roll's nodes, with commas between them.
+const nodesAnnotation = "vmdrain.io/nodes"
 
 // OtherRoll is the Lease of a roll that has not ended, or that was killed.
 type OtherRoll struct {
@@ -97,7 +92,7 @@ func (c *Client) AnnounceRoll(ctx context.Context, user, id string, nodes []stri
 		name:        "vmdrain.roll-" + rand.String(8),
 		description: "the roll",
 		purpose:     cluster.LockRoll,
-		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ","), idAnnotation: id},
+		annotations: map[string]string{nodesAnnotation: strings.Join(nodes, ","), cluster.RollIDAnnotation: id},
 	}
 	return c.lock(ctx, spec, newHolder(user), func(string) {})
 }

@@ -156,6 +156,9 @@ func (p *printer) rollStatus(roll report.RollStatus) {
 	}
 	current := strings.Join(roll.Current, ", ")
 	switch {
+	case roll.PausedBy != "":
+		p.heading(yellow, "Roll %s has finished %s, and ends after %s: it was paused by %s.",
+			roll.ID, progress, current, roll.PausedBy)
 	case roll.Live:
 		p.heading(bold, "Roll %s has finished %s, and is at %s.", roll.ID, progress, current)
 	case current != "":

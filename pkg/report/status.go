@@ -89,6 +89,8 @@ type RollStatus struct {
 	Current []string `json:"current"`
 	// Live is set if a run holds the lock of one of those.
 	Live bool `json:"live"`
+	// PausedBy names who has paused the roll, for as long as it is still finishing its nodes.
+	PausedBy string `json:"pausedBy,omitempty"`
 	// ClearedBy are the nodes to restore in order to give the roll up, after which it is no longer listed.
 	ClearedBy []string `json:"clearedBy,omitempty"`
 }

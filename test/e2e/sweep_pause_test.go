@@ -114,6 +114,8 @@ func TestCrashSweepKnowsEveryWriteOfAPause(t *testing.T) {
 
 	s.wantEveryWriteKnown(sweptPause())
 	s.must(client.PauseRoll(t.Context(), "swept"))
+	s.vmdrain("status").wantOutput("ends after n1", "paused by")
+	s.vmdrain("status", "-o", "json").wantOutput("pausedBy")
 
 	s.wantPaused()
 	wantNoDiff(t, "the answers to two requests", s.roll.landed[pauseWrite], 2)

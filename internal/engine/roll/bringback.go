@@ -45,6 +45,8 @@ func (r *roll) bringBack(ctx context.Context, result *report.Report) error {
 			"no VM has been brought back: the run that finishes the roll does that, and so does restore --bring-back")
 		return cause
 	}
+	ctx, cancel := r.untilStopRequest(ctx)
+	defer cancel()
 	session := r.Fork(r.Session.Log, 0)
 	defer session.Close(ctx)
 	session.RestartTimeout()

@@ -115,7 +115,7 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	r.Log.Planned(report.EventRollPlanned, r.planned,
 		"rolling "+text.Count(len(todo), "node")+": "+text.ShortList(todo))
 	r.resumeNodes(ctx)
-	endHeeding := r.heedStopRequests(ctx)
+	endHeeding := r.heedStopRequests(ctx, r.stopOnRequest)
 	err = r.Repeat(ctx, reconcile.NoLimit, r.step, r.NodeTask)
 	if err != nil && !reconcile.GaveUp(err) {
 		r.locked(r.stop)

@@ -1,12 +1,14 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -18,12 +20,12 @@ var (
 	errAskedToStop = errors.New("it was asked to stop")
 )
 
-// heedStopRequests stops the roll when Options.Stop says so or someone pauses it, from now until end is called.
-func (r *roll) heedStopRequests(ctx context.Context) (end func()) {
-	// A request that came during the planning has to be seen before the first node is taken.
+// heedStopRequests calls stop whenever Options.Stop says so or someone pauses the roll, until end is called.
+func (r *roll) heedStopRequests(ctx context.Context, stop func(cause error)) (end func()) {
+	// A request that has come already must be seen before the caller begins anything.
 	select {
 	case cause := <-r.options.Stop:
-		r.stopOnRequest(cause)
+		stop(cmp.Or(cause, errAskedToStop))
 	default:
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -31,26 +33,35 @@ func (r *roll) heedStopRequests(ctx context.Context) (end func()) {
 	listeners.Go(func() {
 		select {
 		case cause := <-r.options.Stop:
-			r.stopOnRequest(cause)
+			stop(cmp.Or(cause, errAskedToStop))
 		case <-ctx.Done():
 		}
 	})
-	listeners.Go(func() {
-		r.lease.AnswerPauses(ctx, func(requester string) {
-			r.stopOnRequest(fmt.Errorf("%w by %s", ErrPaused, requester))
-		})
-	})
+	// A run that has no node to take has no lease.
+	if r.lease != nil {
+		pause := func(requester string) { stop(fmt.Errorf("%w by %s", ErrPaused, requester)) }
+		listeners.Go(func() { r.lease.AnswerPauses(ctx, pause) })
+	}
 	return func() {
 		cancel()
 		listeners.Wait()
 	}
 }
 
+// untilStopRequest returns a context that a request to stop interrupts. It is for the work that follows the last
+// node, in which there is no command to see through.
+func (r *roll) untilStopRequest(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	interrupt := func(cause error) { cancel(fmt.Errorf("%w (%w)", run.ErrInterrupted, cause)) }
+	endHeeding := r.heedStopRequests(ctx, interrupt)
+	return ctx, func() {
+		endHeeding()
+		cancel(nil)
+	}
+}
+
 // stopOnRequest stops the roll, and says what it will still do. Only the first request counts.
 func (r *roll) stopOnRequest(cause error) {
-	if cause == nil {
-		cause = errAskedToStop
-	}
 	r.locked(func() {
 		if r.stopCause != nil {
 			return

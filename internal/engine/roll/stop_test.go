@@ -87,3 +87,14 @@ func TestAStopDuringTheLastNodeIsStillReported(t *testing.T) {
 		m.wantCordoned()
 	})
 }
+
+func TestAPauseCancelsTheWayHome(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		c.CopyTimes = map[string]time.Duration{"c": time.Hour}
+		c.Pauses = make(chan string, 1)
+		time.AfterFunc(90*time.Minute, func() { c.Pauses <- "alice" })
+		_, err := m.roll(Options{BringBack: true})
+		wantStoppedBy(c, err, "bringing VMs back: interrupted (paused by alice)")
+		c.WantWrites("cancel c", "cancel")
+	})
+}

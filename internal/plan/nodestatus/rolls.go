@@ -82,7 +82,9 @@ func unfinishedRolls(s *cluster.Snapshot, names []string) []report.RollStatus {
 		if len(roll.standsAt) == 0 || !named.HasAny(roll.reached...) {
 			continue
 		}
-		if !roll.Live {
+		if roll.Live {
+			roll.PausedBy = s.RollPausedBy(roll.ID)
+		} else {
 			// To restore a node that someone else has out would end their maintenance.
 			roll.ClearedBy = cluster.Filter(roll.standsAt, func(node string) bool {
 				return !undo.PlaceIn(s.Node(node), roll.ID).IsOvertakenBy(undo.OfNode(s, node))

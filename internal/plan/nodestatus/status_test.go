@@ -124,18 +124,18 @@ func TestOnlyUnfinishedRollsAreListed(t *testing.T) {
 		"[]": {
 			at("n1", "may", undo.StageFinished, 0, 2), at("n2", "may", undo.StageFinished, 0, 2),
 		},
-		"[{may 1 3 [n1] true []}]": {
+		"[{may 1 3 [n1] true  []}]": {
 			at("n1", "may", undo.StageReturn, 0, 3),
 			at("n2", "may", undo.StageFinished, 0, 3),
 			lockOfN1(cluster.LockDrain, 0),
 		},
-		"[{june 1 2 [] false [n1]}]": {
+		"[{june 1 2 [] false  [n1]}]": {
 			at("n1", "june", undo.StageFinished, 30, 2), at("n2", "may", undo.StageFinished, 0, 2),
 		},
-		"[{old 0 0 [n1] false [n1]}]": {
+		"[{old 0 0 [n1] false  [n1]}]": {
 			at("n1", "old", undo.StageSettle, 0, 0), at("n2", "new", undo.StageFinished, 1, 1),
 		},
-		"[{july 1 2 [] false []}]": {drainedSince},
+		"[{july 1 2 [] false  []}]": {drainedSince},
 	} {
 		if got := fmt.Sprint(Of(fixture.Snapshot(objects...), nil).Rolls); got != want {
 			t.Errorf("got %s, want %s", got, want)
