@@ -17,9 +17,12 @@ import (
 // heartbeatLimit is the silence after which KubeVirt itself gives a node up.
 const heartbeatLimit = 5 * time.Minute
 
-// checkNode reads the node's undo record, and blocks the node if that is unreadable or if nothing could move its
-// VMs. Those have been found, but not decided on.
+// checkNode reads the node's undo record. It blocks the node if that is unreadable, if the node is annotated so, or
+// if nothing could move its VMs. Those have been found, but not decided on.
 func checkNode(s *cluster.Snapshot, free capacity, n *Node) {
+	if why := AnnotationBlocker(n.object); why != nil {
+		n.Block(*why)
+	}
 	record, unreadable := undo.ReadNode(n.object)
 	n.record = record
 	if unreadable != nil {

@@ -165,6 +165,9 @@ func get[T objectPointer](list cluster.List[T], namespace, name string) (T, erro
 
 // EditNode writes "cordon", "uncordon" or "mark".
 func (c *Cluster) EditNode(_ context.Context, node *corev1.Node, edit func(*corev1.Node)) error {
+	if current := c.Snapshot().Node(node.Name); current != nil {
+		node = current // A stale copy must not undo another's write.
+	}
 	edited := node.DeepCopy()
 	verb := "mark"
 	edit(edited)

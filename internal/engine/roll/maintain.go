@@ -29,6 +29,10 @@ func (n *nodeRoll) drainAndRunCommand(ctx, beforeCommand context.Context) error 
 			n.roll.schedule.MarkDrained(n.Name)
 		}
 	})
+	skipped := errors.Is(err, errSkipped) && ctx.Err() == nil
+	if skipped && n.touched {
+		return n.putBackSkipped(ctx, wasInService)
+	}
 	calledOff := errors.Is(err, errCalledOff) && ctx.Err() == nil
 	if calledOff && n.touched {
 		return n.putBack(ctx, wasInService)

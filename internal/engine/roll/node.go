@@ -44,6 +44,8 @@ type nodeRoll struct {
 	failure error
 	// gateIsFailing is set while the last run of its gate has failed.
 	gateIsFailing bool
+	// skipped is the blocker for which it was called off, if it has been annotated since it was taken.
+	skipped report.Why
 }
 
 // newNode returns the maintenance of a node that the schedule has out. Hold the mutex.

@@ -31,6 +31,8 @@ func (r *roll) endNode(ctx context.Context, n *nodeRoll, err error) {
 		r.schedule.Finish(n.Name, n.rebootTime)
 		n.result.Result = report.Restored
 		n.Log.Say(report.EventDone, n.Ref(), "finished")
+	case errors.Is(err, errSkipped) && ctx.Err() == nil:
+		r.endSkipped(n)
 	case errors.Is(err, errNotNow), calledOff && !n.touched:
 		r.requeue(n)
 	case errors.Is(err, errNowBlocked) && !r.blockedOnce.Has(n.Name):

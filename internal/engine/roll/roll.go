@@ -161,6 +161,7 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 			r.leaseErr = leaseErr
 			r.stop()
 		}
+		r.skipAnnotatedNodes(s)
 		mayTake := leaseErr == nil && !r.stopped
 		if mayTake && choiceDue {
 			r.takeNodes(ctx, s)
@@ -233,6 +234,8 @@ func (r *roll) startNode(ctx context.Context, name string) {
 	n := r.newNode(name)
 	beforeCommand, callOff := context.WithCancelCause(ctx)
 	n.callOff = callOff
+	// A node that was skipped midway may be taken again, once its annotation has been removed.
+	r.nodes = slices.DeleteFunc(r.nodes, func(skipped *nodeRoll) bool { return skipped.Name == name })
 	r.nodes = append(r.nodes, n)
 	r.running.Go(func() {
 		defer callOff(nil)
