@@ -102,6 +102,7 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 		p.waitForExitingLaunchers(n)
 		storage.waitForEarlierNodes(n)
 		storage.blockAfterFailedNodes(n)
+		p.keepShutdownsApart(n)
 	}
 	return d
 }

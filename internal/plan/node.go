@@ -33,6 +33,9 @@ type Node struct {
 	// WaitsBecause says why only migrations may go ahead until the nodes that a roll took out earlier are back. It is
 	// empty if everything may.
 	WaitsBecause string
+	// ShutdownConflict names a VM of the node and one of another node of its roll that must not be down together. If
+	// there are such, the node waits.
+	ShutdownConflict string
 
 	// InMaintenance is set if a drain has taken the node out already.
 	InMaintenance bool
@@ -45,6 +48,8 @@ type Node struct {
 	object *corev1.Node
 	// record is the node's undo record, or nil.
 	record *undo.Node
+	// shutdowns are its VMs that go down, or have gone down.
+	shutdowns []Shutdown
 	// memory is that of the whole cluster, before and after the whole drain.
 	memory []report.Memory
 }

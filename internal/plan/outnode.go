@@ -18,7 +18,7 @@ type OutNode struct {
 	Node string
 	// Elapsed is the time since Work was planned, and Remaining the time until the node is back.
 	Elapsed, Remaining estimate.Range
-	// Work is zero once the node has been drained.
+	// Work has only Shutdowns once the node has been drained.
 	Work
 }
 
@@ -28,6 +28,8 @@ type Work struct {
 	Restarts []report.VM
 	// GoingDown has "namespace/name" for each VM that is, or is to be, shut down.
 	GoingDown []string
+	// Shutdowns are filled in by the roll, since they outlast any one plan.
+	Shutdowns []Shutdown
 	Timing    Timing
 	// Waits is set if only its migrations may go ahead until the earlier nodes are back.
 	Waits bool

@@ -39,6 +39,9 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 	hints := c.roll.Hints(name)
 	n := c.planNode(c.planner, name, hints)
 	others := hints.OtherNodes()
+	if cause := whyNotBesideOthers(n); cause != "" && len(others) > 0 {
+		return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), cause)
+	}
 	if len(others) > 0 && couldBeBetter(n) {
 		alone := c.planAlone(name, hints)
 		if alone.Blocked() {
@@ -53,6 +56,14 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 		return n, refusal
 	}
 	return n, c.roll.refuseIfLate(name, n.Timing.End)
+}
+
+// whyNotBesideOthers returns a cause for a node to wait until the others are back that needs no second plan, or "".
+func whyNotBesideOthers(n *plan.Node) string {
+	if n.ShutdownConflict == "" || n.Blocked() {
+		return ""
+	}
+	return n.ShutdownConflict
 }
 
 // couldBeBetter reports whether a node is worth planning again as if no other were out: its plan is blocked, has to

@@ -17,7 +17,7 @@ type Outage struct {
 
 	// since is the roll's clock when the node was last planned, or drained.
 	since estimate.Range
-	// work is what its last plan asks of the cluster. It is zero once the node is drained.
+	// work is what its last plan asks of the cluster. Once the node is drained, it has only the stopped VMs.
 	work plan.Work
 }
 

@@ -88,7 +88,8 @@ func NewRoll(s *cluster.Snapshot, names []string, rules Rules, options *plan.Opt
 		case undo.StageFinished:
 			r.finished = append(r.finished, name)
 		default:
-			r.out = append(r.out, Outage{Node: name, Drained: true})
+			work := plan.Work{Shutdowns: plan.RecordedShutdowns(s, name)}
+			r.out = append(r.out, Outage{Node: name, Drained: true, work: work})
 		}
 	}
 	r.initialRecords = r.findInitialRecords(s)
@@ -157,7 +158,10 @@ func (r *Roll) ExpectRestarts(forecast *report.Report) {
 
 // Update takes note of the latest plan of a node that is out, and is being drained.
 func (r *Roll) Update(n *plan.Node) {
-	r.out[r.indexOfOut(n.Name)] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: n.Work()}
+	i := r.indexOfOut(n.Name)
+	work := n.Work()
+	work.Shutdowns = n.Shutdowns(r.out[i].work.Shutdowns)
+	r.out[i] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: work}
 	if n.HasCompletedRestart() {
 		r.restartSucceeded = true
 	}
@@ -168,7 +172,9 @@ func (r *Roll) CountShutdowns(names ...string) { r.down.Insert(names...) }
 
 // MarkDrained notes that a node's drain is over, and its command begins.
 func (r *Roll) MarkDrained(node string) {
-	r.out[r.indexOfOut(node)] = Outage{Node: node, Drained: true, since: r.now}
+	i := r.indexOfOut(node)
+	work := plan.Work{Shutdowns: plan.StillDownAfterDrain(r.out[i].work.Shutdowns)}
+	r.out[i] = Outage{Node: node, Drained: true, since: r.now, work: work}
 }
 
 // Finish notes that a node has settled. reboot is the time since its command began, or zero if that is unknown.
