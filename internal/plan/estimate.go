@@ -46,18 +46,24 @@ func (e *drainEstimator) addMigrations() {
 	if len(vms) == 0 {
 		return // This spares learning from the cluster's history.
 	}
-	var ahead []estimate.Move
-	for _, o := range e.hints.OutEarlier {
-		ahead = append(ahead, o.remainingMigrations()...)
-	}
 	model := e.migrations()
-	for _, m := range scheduleMigrations(model, e.options.MigrationSlots(e.snapshot), ahead, vms) {
-		t := &m.vm.node.Timing
-		sourceEnds := m.end.Plus(model.Linger())
-		t.Add(report.StageMigrate, estimate.Range{}, sourceEnds, model.Basis)
-		t.Moves = append(t.Moves, m.TimedMove)
-		e.now = e.now.Max(sourceEnds)
+	slots := e.options.MigrationSlots(e.snapshot)
+	earlier := e.spendHeadStart(vms, model, slots)
+	for _, o := range e.hints.OutEarlier {
+		earlier = append(earlier, o.remainingMigrations()...)
 	}
+	vms = cluster.Filter(vms, func(vm *VM) bool { return !vm.Ahead })
+	for _, m := range scheduleMigrations(model, slots, earlier, vms) {
+		e.addMigration(m, m.end.Plus(model.Linger()), model.Basis)
+	}
+}
+
+// addMigration adds a migration to its node's timing, which it extends to the end of the VM's old pod.
+func (e *drainEstimator) addMigration(m scheduledMigration, sourceEnds estimate.Range, basis string) {
+	t := &m.vm.node.Timing
+	t.Add(report.StageMigrate, estimate.Range{}, sourceEnds, basis)
+	t.Moves = append(t.Moves, m.TimedMove)
+	e.now = e.now.Max(sourceEnds)
 }
 
 // hasMemoryToCopy reports whether a VM is to be migrated, by us or by its own controller, and has not arrived yet.
@@ -190,10 +196,10 @@ type scheduledMigration struct {
 	vm *VM
 }
 
-// scheduleMigrations says when each VM's migration ends, and sets its estimated time. The slots go first to the
-// migrations that are ahead, then to the VMs that have one already, and then to the others in order.
+// scheduleMigrations says when each VM's migration ends, and sets its estimated time. The slots go first to some
+// earlier migrations, then to the VMs that have one already, and then to the others in order.
 func scheduleMigrations(
-	model *estimate.Model, slots estimate.Slots, ahead []estimate.Move, vms []*VM,
+	model *estimate.Model, slots estimate.Slots, earlier []estimate.Move, vms []*VM,
 ) []scheduledMigration {
 	var running, waiting []scheduledMigration
 	for _, vm := range vms {
@@ -208,11 +214,11 @@ func scheduleMigrations(
 		}
 	}
 	scheduled := slices.Concat(running, waiting)
-	moves := slices.Clone(ahead)
+	moves := slices.Clone(earlier)
 	for _, m := range scheduled {
 		moves = append(moves, m.Move)
 	}
-	ends := estimate.Schedule(moves, slots)[len(ahead):]
+	ends := estimate.Schedule(moves, slots)[len(earlier):]
 	for i := range scheduled {
 		scheduled[i].end = ends[i]
 	}

@@ -60,6 +60,8 @@ type RollHints struct {
 	RestoredFirst []string
 	// Prefer has groups of nodes for VMs and pods to go to, the best first.
 	Prefer [][]string
+	// HeadStart is set only in a forecast, whose snapshots do not show what has been moved ahead.
+	HeadStart HeadStart
 	// Down are the VMs that the other nodes' drains shut down, as "namespace/name".
 	Down sets.Set[string]
 	// LaterRestarts are the VMs that are still to be restarted on the other nodes.

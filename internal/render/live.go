@@ -51,12 +51,12 @@ func Live(nodes []NodeProgress, began, now time.Time, columns, rows int) string 
 	return strings.Join(transform(lines, func(line string) string { return clip(line, p.Width) }), "\n")
 }
 
-// activeNodes returns what gets a headline: a roll and each node that it has out, or the nodes of a drain that are
+// activeNodes returns what gets a headline: a roll and each node that it works on, or the nodes of a drain that are
 // not just waiting for the others. It returns at least one.
 func activeNodes(nodes []NodeProgress) []NodeProgress {
 	if roll := nodes[0].Roll; roll != nil {
 		active := []NodeProgress{nodes[0]}
-		for _, name := range roll.Out {
+		for _, name := range slices.Concat(roll.Out, roll.Ahead) {
 			active = append(active, progressOf(nodes, name))
 		}
 		return active

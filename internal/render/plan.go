@@ -126,6 +126,9 @@ func (p *printer) vmRow(vm report.VM) row {
 	} else if p.Wide && vm.EstimatedSeconds > 0 {
 		r.cells = append(r.cells, "~"+text.Duration(vm.EstimatedSeconds))
 	}
+	if vm.Ahead && r.note == "" {
+		r.note = "ahead of the cordon"
+	}
 	if vm.Order != 0 && shutsDown(vm) {
 		r.note = fmt.Sprintf("order %d; %s", vm.Order, r.note)
 	}

@@ -22,6 +22,7 @@ func Roll(r *report.Report, style Style) string {
 	} else if len(r.Nodes) > 0 {
 		p.rollTable(r.Nodes)
 		p.chart(r, "When each node was out")
+		p.movesAhead(r.Nodes)
 		if p.Wide {
 			p.disruptions(filter(r.Nodes, wasBegun))
 		}
@@ -141,6 +142,21 @@ func (p *printer) broughtBack(r *report.Report) {
 	}
 }
 
+// movesAhead prints how many of each node's VMs are migrated before its cordon, and where to.
+func (p *printer) movesAhead(nodes []report.Node) {
+	var rows []row
+	for _, n := range nodes {
+		vms := filter(n.VMs, func(vm report.VM) bool { return vm.Ahead })
+		if len(vms) > 0 {
+			rows = append(rows, row{cells: []string{n.Name, text.Count(len(vms), "VM")}, note: countByTarget(vms)})
+		}
+	}
+	if len(rows) > 0 {
+		p.heading(bold, "Moved ahead: live-migrated before the node is cordoned")
+		p.table("  ", rows)
+	}
+}
+
 // unfinishedNodes prints what blocks a roll's nodes, and the state of those that it has begun and not finished.
 func (p *printer) unfinishedNodes(r *report.Report) {
 	nodes := filter(r.Nodes, func(n report.Node) bool { return n.Result != report.Restored && !missesWindow(n) })
@@ -182,6 +198,9 @@ func (p *printer) rollPlan(r *report.Report) {
 			p.heading(bold, "Why fewer nodes are out at times than --max-unavailable=%d", r.Schedule.MaxUnavailable)
 			p.problems(plain, problemsOn("", r.Schedule.Narrowed))
 		}
+	}
+	if r.Result != report.Blocked {
+		p.movesAhead(r.Nodes)
 	}
 	nodes := withoutLeftOut(r)
 	p.disruptions(nodes)

@@ -64,6 +64,8 @@ type Progress struct {
 type RollProgress struct {
 	// Out are the nodes that it is working on, in the order in which it took them.
 	Out []string
+	// Ahead are those that are still in service, and whose VMs it is moving ahead.
+	Ahead []string
 	// Failed are those that it has given up on.
 	Failed []string
 	// End is when it is expected to end.

@@ -235,6 +235,8 @@ type VM struct {
 	Done bool `json:"done,omitempty"`
 	// Off is set if the VM was shut down, and was not running when the run ended.
 	Off bool `json:"off,omitempty"`
+	// Ahead is set if a roll migrates the VM, or has begun to, before its node is cordoned.
+	Ahead bool `json:"ahead,omitempty"`
 
 	// Order is the VM's vmdrain.io/order annotation.
 	Order int `json:"order,omitempty"`

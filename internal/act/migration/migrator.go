@@ -40,8 +40,8 @@ type Move struct {
 	// Barred says why no further attempt may start. One in flight is still followed.
 	Barred *report.Why
 
-	// fromRequest is set for the move of a Request.
-	fromRequest bool
+	// fromRequest is set for the move of a Request, and singleAttempt is as in that.
+	fromRequest, singleAttempt bool
 }
 
 func (m Move) ref() report.Object { return reconcile.Ref(report.KindVM, m.VMI) }

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
@@ -13,13 +14,25 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// Request is a move that is fixed in advance, with no plan behind it.
+// Request is a move that is fixed in advance, and that no drain follows.
 type Request struct {
-	// Node is the one whose maintenance asks for it, and to which the VM goes, if there is one.
+	// Node is the one whose maintenance asks for it, if there is one.
 	Node string
 	// From is the launcher that the VM is to leave.
-	From         *corev1.Pod
+	From *corev1.Pod
+	// Target is the node that it is sent to, or empty if the scheduler has a choice.
+	Target       string
 	NodeSelector map[string]string
+	// QuotaSlots is how many more target pods the namespace's quota admits. Nil means any number.
+	QuotaSlots *int
+	// SingleAttempt leaves the VM where it is if any migration out of its launcher has been tried.
+	SingleAttempt bool
+}
+
+// HasLeft reports whether the VM's guest runs on, and its VMI names another node.
+func (r Request) HasLeft(s *cluster.Snapshot) bool {
+	vmi := s.VMIOf(r.From)
+	return vmi != nil && !vmi.IsFinal() && vmi.Status.NodeName != r.From.Spec.NodeName
 }
 
 // VM names the VM that is to move.
@@ -63,13 +76,14 @@ func (m *Migrator) StepRequests(ctx context.Context, s *cluster.Snapshot, reques
 
 func (r Request) move(vmi *cluster.VMI) Move {
 	return Move{
-		Node:         r.Node,
-		VMI:          vmi,
-		Launcher:     r.From,
-		Target:       r.Node,
-		NodeSelector: r.NodeSelector,
-		QuotaSlots:   math.MaxInt,
-		fromRequest:  true,
+		Node:          r.Node,
+		VMI:           vmi,
+		Launcher:      r.From,
+		Target:        r.Target,
+		NodeSelector:  r.NodeSelector,
+		QuotaSlots:    ptr.Deref(r.QuotaSlots, math.MaxInt),
+		fromRequest:   true,
+		singleAttempt: r.SingleAttempt,
 	}
 }
 

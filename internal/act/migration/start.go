@@ -54,6 +54,9 @@ func (m *Migrator) mustWait(s *cluster.Snapshot, move Move, h *history) (reconci
 	case succeeded || cluster.CopiedToTarget(move.VMI):
 		return reconcile.WaitFor(move.ref(), reconcile.Waiting, report.ReasonLeaving,
 			"copied; waiting for KubeVirt to record its new node").Quiet(), true
+	case move.singleAttempt && (h.latest != nil || h.failures > 0):
+		return reconcile.WaitFor(move.ref(), reconcile.Queued, report.ReasonMigrationFailed,
+			"it is left to its node's drain"), true
 	case m.outOfAttempts(move, h):
 		return m.outOfAttemptsWait(move, h), true
 	case move.Barred != nil:

@@ -28,6 +28,8 @@ type Options struct {
 	Assisting bool
 	// Roll is set for the drain of one node of a roll.
 	Roll Roll
+	// MovedAhead are the node's VMs that its roll has begun to migrate already.
+	MovedAhead []*plan.VM
 }
 
 // Drain is the emptying of some nodes together.
@@ -109,6 +111,7 @@ func (d *Drain) newNode(name string, options Options) *nodeDrain {
 		Assisting: options.Assisting,
 	})
 	n.history.endOf = n.guests.EndOf
+	n.adoptMovesAhead()
 	return n
 }
 

@@ -93,6 +93,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emp
 	} else if !n.plan.Empty() {
 		record.Drained = false
 	}
+	n.recordMovesAhead(record)
 	n.recordVMs(s, record)
 	n.recordBudgets(record)
 	record.Write(node)

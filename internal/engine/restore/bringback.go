@@ -109,6 +109,7 @@ func (n *nodeRestore) requestReturns(s *cluster.Snapshot) {
 			request := migration.Request{
 				Node:         n.Name,
 				From:         vm.Launcher,
+				Target:       n.Name,
 				NodeSelector: cluster.HostnameSelector(s.Node(n.Name)),
 			}
 			n.returns = append(n.returns, request)

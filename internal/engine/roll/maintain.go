@@ -48,10 +48,14 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 	if err := n.saveRecord(ctx); err != nil {
 		return err
 	}
-	d := drain.New(n.Session, []string{n.Name}, drain.Options{Roll: drainLink{n}})
+	mover := n.roll.line.mover
+	d := drain.New(n.Session, []string{n.Name}, drain.Options{Roll: drainLink{n}, MovedAhead: mover.HandOver(n.Name)})
 	drained, err := d.Run(ctx)
 	drained, err = run.Conclude(drained, err)
 	n.touched = d.Begun()
+	if !n.touched {
+		mover.TakeBack(n.Name)
+	}
 	if len(drained.Nodes) > 0 {
 		drained.Nodes[0].Estimate = n.result.Estimate // The roll's estimate has the reboot too.
 		n.result = drained.Nodes[0]

@@ -2,6 +2,7 @@ package roll
 
 import (
 	"context"
+	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -49,13 +50,15 @@ func waitForRefused(refusal schedule.Refusal, noneOut bool) reconcile.Wait {
 	return wait
 }
 
-// updateProgress sets what the roll's own line shows: the nodes that are out or have failed, and the expected end.
-func (r *roll) updateProgress(ctx context.Context, s *cluster.Snapshot) {
+// updateProgress sets what the roll's own line shows: the nodes that are out, have failed or are moving their VMs
+// ahead, and the expected end.
+func (r *roll) updateProgress(ctx context.Context, s *cluster.Snapshot, movingAhead []string) {
 	r.forecast.refreshIfDue(ctx, s, r.schedule)
 	progress := &report.RollProgress{Failed: r.schedule.Failed(), End: r.forecast.expectedEnd()}
 	for _, out := range r.schedule.Out() {
 		progress.Out = append(progress.Out, out.Node)
 	}
+	progress.Ahead = cluster.Filter(movingAhead, func(node string) bool { return !slices.Contains(progress.Out, node) })
 	r.Progress = report.Progress{Stage: "Rolling", Roll: progress}
 	if r.stopped {
 		r.Progress.Stage = "Stopping"

@@ -22,6 +22,7 @@ import (
 // once the nodes' goroutines have ended.
 func (r *roll) conclude(ctx context.Context, stillTainted []report.Finding) (*report.Report, error) {
 	result := r.report()
+	r.line.mover.AddTo(result)
 	r.earlier.addTo(r.Snapshot(), result, r.StartedAt)
 	err := r.whyUnfinished(ctx, result)
 	if returnErr := r.bringBack(ctx, result); err == nil && returnErr != nil {
@@ -89,6 +90,9 @@ func (r *roll) whyUnfinished(ctx context.Context, result *report.Report) error {
 	}
 	for _, n := range r.failed {
 		causes = append(causes, fmt.Errorf("node %s: %w", n.Name, n.failure))
+	}
+	if r.line.err != nil {
+		causes = append(causes, fmt.Errorf("moving VMs ahead: %w", r.line.err))
 	}
 	if r.leaseErr != nil {
 		causes = append(causes, fmt.Errorf("the roll's own lock: %w", r.leaseErr))

@@ -40,6 +40,7 @@ type roll struct {
 	// thisRun marks the lists in which the roll notes the VMs' homes.
 	thisRun undo.RollRun
 	earlier earlierRuns
+	line    *line
 	// running counts the nodes' goroutines.
 	running sync.WaitGroup
 	// unwatchedReadAt is when the kinds that no watch follows were last listed.
@@ -73,7 +74,7 @@ func newRoll(s *run.Session, names []string, options Options, planned run.Planne
 	task := s.NewTask("")
 	task.Task = reconcile.Task{Rank: math.MaxInt} // The timeout is for each node, and not for the roll.
 	thisRun := newRollRun(planned.Snapshot, options.ID)
-	return &roll{
+	r := &roll{
 		NodeTask:        task,
 		options:         options,
 		rules:           planned.Plan.schedule.Rules,
@@ -89,6 +90,8 @@ func newRoll(s *run.Session, names []string, options Options, planned run.Planne
 		blockedOnce:     sets.New[string](),
 		everHealthy:     sets.New[string](),
 	}
+	r.line = newLine(r)
+	return r
 }
 
 // run announces the roll to other rolls, takes its nodes through maintenance, and reports.
@@ -116,7 +119,9 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 		"rolling "+text.Count(len(todo), "node")+": "+text.ShortList(todo))
 	r.resumeNodes(ctx)
 	endHeeding := r.heedStopRequests(ctx, r.stopOnRequest)
+	endMovesAhead := r.line.start(ctx)
 	err = r.Repeat(ctx, reconcile.NoLimit, r.step, r.NodeTask)
+	endMovesAhead()
 	if err != nil && !reconcile.GaveUp(err) {
 		r.locked(r.stop)
 	}
@@ -155,6 +160,7 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 		s = r.Snapshot()
 	}
 	choiceDue := r.choiceDue()
+	movingAhead := r.line.mover.Busy()
 	leaseLost := leaseErr != nil && !errors.Is(leaseErr, kube.ErrLockStale)
 	r.locked(func() {
 		if leaseLost && !r.stopped {
@@ -168,7 +174,7 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 		}
 		r.Waits = r.waits(leaseErr)
 		r.migrator.Sources = r.countDraining()
-		r.updateProgress(ctx, s)
+		r.updateProgress(ctx, s, movingAhead)
 	})
 	return nil
 }
@@ -230,6 +236,7 @@ func (r *roll) takeNodes(ctx context.Context, s *cluster.Snapshot) {
 
 // startNode begins the maintenance of a node that the schedule has out, in a goroutine of its own. Hold the mutex.
 func (r *roll) startNode(ctx context.Context, name string) {
+	r.line.dropPrecheck(name) // It has to pass again before the cordon.
 	r.started++
 	n := r.newNode(name)
 	beforeCommand, callOff := context.WithCancelCause(ctx)

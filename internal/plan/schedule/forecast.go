@@ -44,6 +44,7 @@ func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*pl
 		result:  plan.NewReportBuilder(s),
 		visit:   visit,
 	}
+	d.roll.headStarts = newHeadStarts(r, s)
 	d.addOutNodes()
 	for len(d.roll.pending)+len(d.roll.out) > 0 {
 		if ctx.Err() != nil {
@@ -172,6 +173,7 @@ func (d *dryRun) advanceClock() {
 		return
 	}
 	r.now = r.now.Max(d.nextMoment())
+	finishedBefore := len(r.finished)
 	for _, o := range r.Out() {
 		if d.backAt[o.Node].Seconds() > r.now.Seconds() {
 			continue
@@ -182,6 +184,7 @@ func (d *dryRun) advanceClock() {
 			r.restartSucceeded = true
 		}
 	}
+	r.headStarts.noteFinished(r.finished[finishedBefore:], r.now)
 }
 
 // nextMoment returns when the first of the nodes that are out is back, or has stopped sending VMs to a pending node.

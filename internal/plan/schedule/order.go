@@ -62,7 +62,8 @@ func (r *Roll) queue(p *plan.Planner) []string {
 		c.progress, c.position = r.progressOf(p.Snapshot(), name)
 		candidates[i] = c
 	}
-	slices.SortStableFunc(candidates, r.compare)
+	slowestFirst := r.takesSlowestFirst(p.Snapshot())
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return r.compare(a, b, slowestFirst) })
 	names := make([]string, len(candidates))
 	for i, c := range candidates {
 		names[i] = c.name
@@ -70,10 +71,19 @@ func (r *Roll) queue(p *plan.Planner) []string {
 	return names
 }
 
+// takesSlowestFirst reports whether a wide roll should now take the longest drains first, so that its last nodes end
+// together. Until a node is finished, the emptiest go first, since their VMs move twice. They do so up to the last
+// round if the slow ones can move their VMs ahead meanwhile.
+func (r *Roll) takesSlowestFirst(s *cluster.Snapshot) bool {
+	if r.Width == 1 || len(r.finished) == 0 {
+		return false
+	}
+	return len(r.pending) <= r.Width || !s.SupportsMigrationTarget()
+}
+
 // compare orders pending nodes. Those that are deferred come last, and those that are in maintenance already first.
-// Unless the roll keeps its order, the emptiest come next, since the VMs of the first nodes move twice. Once a node is
-// finished, a wide roll takes the slowest first instead, so that the last ones end together.
-func (r *Roll) compare(a, b candidate) int {
+// Unless the roll keeps its order, the rest go by their load.
+func (r *Roll) compare(a, b candidate, slowestFirst bool) int {
 	byState := cmp.Or(
 		cmp.Compare(a.deferred, b.deferred),
 		cmp.Compare(a.progress, b.progress),
@@ -82,7 +92,7 @@ func (r *Roll) compare(a, b candidate) int {
 	if byState != 0 || r.InOrder {
 		return byState
 	}
-	if r.Width > 1 && len(r.finished) > 0 {
+	if slowestFirst {
 		return cmp.Or(cmp.Compare(b.load.Seconds, a.load.Seconds), cmp.Compare(a.name, b.name))
 	}
 	return cmp.Or(
@@ -108,7 +118,7 @@ func (r *Roll) preferredTargets(s *cluster.Snapshot, queue []string, freePlaces 
 	split := min(max(freePlaces, 0), len(queue))
 	next := queue[:split]
 	later := queue[split:]
-	firstWithSlack := len(later) - r.nodesWithSlack(len(later))
+	firstWithSlack := r.nodesWithoutSlack(len(later))
 	groups := [][]string{done, later[firstWithSlack:], later[:firstWithSlack]}
 	for _, name := range slices.Backward(next) {
 		groups = append(groups, []string{name})
@@ -116,14 +126,13 @@ func (r *Roll) preferredTargets(s *cluster.Snapshot, queue []string, freePlaces 
 	return groups
 }
 
-// nodesWithSlack returns how many of some nodes to come could take longer without delaying the end of the roll: as
-// many as the last round has places left empty. The VMs that have to move twice go to that many of the fullest nodes,
-// which are then the first to be taken. It is 0 once a node is finished, since VMs go there instead.
-func (r *Roll) nodesWithSlack(nodes int) int {
-	mayReorder := len(r.finished) == 0 && !r.InOrder
-	if !mayReorder || nodes <= r.Width {
-		return 0
-	}
+// nodesWithoutSlack returns how many of some nodes to come, from the first on, would delay the end of the roll if they
+// had more VMs to move. The others have time to move theirs ahead. Until a node is finished, that is as many as the
+// last round has nodes, since those have to wait for them. After that, it is those that are next in line.
+func (r *Roll) nodesWithoutSlack(nodes int) int {
 	inLastRound := nodes % r.Width
-	return (r.Width - inLastRound) % r.Width
+	if len(r.finished) == 0 && inLastRound > 0 {
+		return inLastRound
+	}
+	return min(r.Width, nodes)
 }

@@ -12,6 +12,8 @@ type Outage struct {
 	Node string
 	// Drained is set once only the command, the reboot and the settling are left.
 	Drained bool
+	// InMaintenance is set while its drain is under way.
+	InMaintenance bool
 	// Blocked is set while its drain can go no further.
 	Blocked bool
 
@@ -69,6 +71,9 @@ func (r *Roll) Hints(node string) plan.RollHints {
 		RestartSucceeded: r.restartSucceeded,
 	}
 	own := r.indexOfOut(node)
+	if r.headStarts != nil && own < 0 {
+		r.headStarts.addTo(&h, r.now)
+	}
 	for i, o := range r.out {
 		if i == own {
 			continue

@@ -68,6 +68,8 @@ type Roll struct {
 	prefer [][]string
 	// rebootSeconds are the times that the finished nodes took from their command on.
 	rebootSeconds []float64
+	// headStarts is nil unless this is the copy on which a forecast is run.
+	headStarts *headStarts
 	// initialRecords has the undo record that each pending node may have without counting as someone else's. It
 	// never changes.
 	initialRecords map[string]string
@@ -161,7 +163,7 @@ func (r *Roll) Update(n *plan.Node) {
 	i := r.indexOfOut(n.Name)
 	work := n.Work()
 	work.Shutdowns = n.Shutdowns(r.out[i].work.Shutdowns)
-	r.out[i] = Outage{Node: n.Name, Blocked: n.Blocked(), since: r.now, work: work}
+	r.out[i] = Outage{Node: n.Name, InMaintenance: n.InMaintenance, Blocked: n.Blocked(), since: r.now, work: work}
 	if n.HasCompletedRestart() {
 		r.restartSucceeded = true
 	}
@@ -207,6 +209,9 @@ func (r *Roll) takeOut(n *plan.Node) {
 	r.removeFromPending(n.Name)
 	r.out = append(r.out, Outage{Node: n.Name})
 	r.Update(n)
+	if r.headStarts != nil {
+		r.headStarts.noteTaken(n, r.now)
+	}
 }
 
 func (r *Roll) removeFromPending(node string) {
