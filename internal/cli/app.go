@@ -48,8 +48,8 @@ type Process struct {
 	Version string
 	// SaveMemory, if set, is called before saved objects are read.
 	SaveMemory func()
-	// DivertInterrupt has the first Ctrl-C call a function instead of ending the context. Nil undoes that.
-	// Only a roll on a cluster needs it.
+	// DivertInterrupt, if set, has the first Ctrl-C call a function instead of ending the context. A nil function
+	// undoes that.
 	DivertInterrupt func(to func())
 }
 

@@ -16,6 +16,9 @@ var errCtrlC = errors.New("Ctrl-C was pressed")
 func (a *app) rollUntilCtrlC(
 	ctx context.Context, e engine.Engine, nodes engine.Nodes, roll engine.RollOptions,
 ) (*report.Report, error) {
+	if a.DivertInterrupt == nil {
+		return e.Roll(ctx, nodes, a.options, roll)
+	}
 	stop := make(chan error, 1)
 	roll.Stop = stop
 	onCtrlC := func() {

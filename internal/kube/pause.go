@@ -90,17 +90,27 @@ func (c *Client) askToPause(ctx context.Context, name, requester string) (pauseA
 	if err != nil {
 		return rollIsGone, err
 	}
+	return c.awaitAnswer(ctx, lease)
+}
+
+// awaitAnswer watches a Lease that has a request on it. A roll that is too busy to answer, but renews its Lease, is
+// alive and so counts as paused.
+func (c *Client) awaitAnswer(ctx context.Context, asked *coordinationv1.Lease) (pauseAnswer, error) {
 	limited, cancel := context.WithTimeout(ctx, timeForOneRenewal)
 	defer cancel()
-	last, err := watchLease(limited, c.lockLeases(), lease, func(event watch.Event) (bool, error) {
+	renewed := false
+	last, err := watchLease(limited, c.lockLeases(), asked, func(event watch.Event) (bool, error) {
 		current, isLease := event.Object.(*coordinationv1.Lease)
-		answered := isLease && !asksToPause(current)
-		return answered || event.Type == watch.Deleted, nil
+		if !isLease {
+			return false, nil
+		}
+		renewed = !current.Spec.RenewTime.Equal(asked.Spec.RenewTime)
+		return !asksToPause(current) || event.Type == watch.Deleted, nil
 	})
 	switch {
 	case err == nil && last.Type == watch.Deleted:
 		return rollIsGone, nil
-	case err == nil:
+	case err == nil || renewed:
 		return rollIsPaused, nil
 	case limited.Err() != nil:
 		return rollIsSilent, context.Cause(ctx)

@@ -33,7 +33,7 @@ func announcedRoll(t *testing.T) (*Client, *Lock) {
 	return client, lock
 }
 
-func TestOnlyARollThatAnswersCountsAsPaused(t *testing.T) {
+func TestADeadRollDoesNotCountAsPaused(t *testing.T) {
 	for name, test := range map[string]struct {
 		id        string
 		killedAgo time.Duration
@@ -60,6 +60,15 @@ func TestOnlyARollThatAnswersCountsAsPaused(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARollThatIsTooBusyToAnswerCountsAsPaused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := announcedRoll(t)
+		if runs, err := client.PauseRolls(t.Context(), "bob", "june"); err != nil || len(runs) != 1 {
+			t.Errorf("got %v and %v", runs, err)
+		}
+	})
 }
 
 func TestAPauseDoesNotMakeALiveRollLookDead(t *testing.T) {

@@ -27,7 +27,7 @@ type source struct {
 	client *kube.Client
 	// namespace is empty for all of them.
 	namespace string
-	// locks narrows Leases down to the locks of nodes.
+	// locks narrows Leases down to the locks of nodes and of rolls.
 	locks bool
 }
 
@@ -103,7 +103,8 @@ func (s source) mayBeSkipped(err error) bool {
 // request builds a list or a watch of the kind.
 func (s source) request(options metav1.ListOptions) *rest.Request {
 	if s.locks {
-		options.LabelSelector = fmt.Sprintf("%s in (%s,%s)", cluster.LockLabel, cluster.LockDrain, cluster.LockRestore)
+		options.LabelSelector = fmt.Sprintf("%s in (%s,%s,%s)",
+			cluster.LockLabel, cluster.LockDrain, cluster.LockRestore, cluster.LockRoll)
 	} else if s.Kind == cluster.KindLease {
 		// Nodes' heartbeats would be most of the traffic, and say nothing of leaders.
 		options.FieldSelector = "metadata.namespace!=" + corev1.NamespaceNodeLease
