@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"strings"
 )
 
 // List holds the objects of one kind, sorted by namespace and name.
@@ -22,7 +23,10 @@ func (l List[T]) Get(namespace, name string) T {
 // Position returns the index of the named object, and whether the list has it.
 func (l List[T]) Position(namespace, name string) (int, bool) {
 	return sort.Find(len(l), func(i int) int {
-		return cmp.Or(cmp.Compare(namespace, l[i].GetNamespace()), cmp.Compare(name, l[i].GetName()))
+		if other := l[i].GetNamespace(); other != namespace {
+			return strings.Compare(namespace, other)
+		}
+		return strings.Compare(name, l[i].GetName())
 	})
 }
 

@@ -135,6 +135,11 @@ func (s *Snapshot) Node(name string) *corev1.Node { return s.Nodes.Get("", name)
 // PodsOn returns the pods bound to a node, finished ones included.
 func (s *Snapshot) PodsOn(node string) []*corev1.Pod { return s.podsByNode[node] }
 
+// PodOn returns the named pod if it is bound to a node, and otherwise nil.
+func (s *Snapshot) PodOn(node, namespace, name string) *corev1.Pod {
+	return List[*corev1.Pod](s.podsByNode[node]).Get(namespace, name)
+}
+
 // PodsOf returns the pods whose controller has the given UID.
 func (s *Snapshot) PodsOf(owner types.UID) []*corev1.Pod { return s.Pods.At(s.podsByOwner[owner]) }
 

@@ -36,6 +36,7 @@ func (p *Planner) AfterMoves(moves cluster.Moves) *Planner {
 	next.migrations = func() *estimate.Model { return migrations }
 	next.exiting = p.exitingAfterMoves(s, moves.VMIs)
 	next.dueToBoot = next.findDueToBoot()
+	next.booking = &booking{}
 
 	next.loads = maps.Clone(p.loads)
 	anyIsPaused := false

@@ -69,14 +69,13 @@ func (p *Planner) decide(names []string) *drain {
 func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 	free := p.newCapacity(names)
 	d := &drain{forecast: free.forecast}
-	p.reserveForOutNodes(free.forecast)
 	d.reserved = p.reserveForDownVMs(free, names)
 
 	for _, name := range names {
 		n := &Node{Name: name, InMaintenance: slices.Contains(p.inMaintenance, name), object: p.snapshot.Node(name)}
 		d.nodes = append(d.nodes, n)
 		p.findVMs(n)
-		checkNode(p.snapshot, free, n)
+		p.checkNode(free, n)
 		p.newQuorumCheck(n, names).run()
 		warnOfMachineConfig(n)
 	}

@@ -19,7 +19,8 @@ const heartbeatLimit = 5 * time.Minute
 
 // checkNode reads the node's undo record. It blocks the node if that is unreadable, if the node is annotated so, or
 // if nothing could move its VMs. Those have been found, but not decided on.
-func checkNode(s *cluster.Snapshot, free capacity, n *Node) {
+func (p *Planner) checkNode(free capacity, n *Node) {
+	s := p.snapshot
 	if why := AnnotationBlocker(n.object); why != nil {
 		n.Block(*why)
 	}
@@ -44,13 +45,14 @@ func checkNode(s *cluster.Snapshot, free capacity, n *Node) {
 		n.Warn("%s, past every budget and with no migration; those VMs go first", taintWarning)
 	}
 	if slices.ContainsFunc(present, (*VM).undecided) {
-		checkKubeVirt(s, n)
+		p.checkKubeVirt(n)
 	}
 }
 
 // checkKubeVirt warns if a component of KubeVirt has no Ready pod, and blocks the node if none is likely to come.
-func checkKubeVirt(s *cluster.Snapshot, n *Node) {
-	component := s.KubeVirtDown()
+func (p *Planner) checkKubeVirt(n *Node) {
+	s := p.snapshot
+	component := p.kubeVirtDown()
 	if component == "" {
 		return
 	}
@@ -73,7 +75,10 @@ func handlerIsDead(s *cluster.Snapshot, node *corev1.Node) bool {
 		return true
 	}
 	heartbeat := cluster.Heartbeat(node)
-	return !heartbeat.IsZero() && heartbeatClock(s, node).Sub(heartbeat) > heartbeatLimit
+	if heartbeat.IsZero() || s.Now.Sub(heartbeat) <= heartbeatLimit {
+		return false // This spares reading every other node, since heartbeatClock is never later than now.
+	}
+	return heartbeatClock(s, node).Sub(heartbeat) > heartbeatLimit
 }
 
 // heartbeatClock returns the time against which a node's heartbeat is measured: the newest heartbeat of the other

@@ -99,7 +99,7 @@ func outNodeNames(nodes []OutNode) []string {
 // remainingMigrations returns the node's migrations that are forecast not to have ended, with the time that each
 // still takes.
 func (o OutNode) remainingMigrations() []estimate.Move {
-	var moves []estimate.Move
+	moves := make([]estimate.Move, 0, len(o.Timing.Moves))
 	for _, move := range o.Timing.Moves {
 		left := move.end.Minus(o.Elapsed)
 		if left.Seconds() > 0 {
@@ -123,17 +123,50 @@ func (o OutNode) VMMovingTo(target string) string {
 	return ""
 }
 
-// reserveForOutNodes books in a forecast the room that the roll's other drains will need. It counts each pod that they
-// have yet to move as gone from its node, and its successor as running on its planned target.
-func (p *Planner) reserveForOutNodes(forecast *fit.Forecast) {
+// booking is a forecast in which the relocations of some nodes have been carried out.
+type booking struct {
+	forecast *fit.Forecast
+	// firstRelocations identify the Work that it has, in order.
+	firstRelocations []*relocation
+}
+
+// forecastWithOutNodes returns a forecast, which the caller must not change, in which the room that the roll's other
+// drains will need is taken. A wide roll plans many nodes on one snapshot, each beside all the earlier ones, so it adds
+// to the last booking if it can.
+func (p *Planner) forecastWithOutNodes() *fit.Forecast {
+	var others []OutNode
+	var wanted []*relocation
 	for _, o := range slices.Concat(p.hints.OutEarlier, p.hints.OutLater) {
-		for _, move := range o.relocations {
-			pod := p.snapshot.Pods.Get(move.old.Namespace, move.old.Name)
-			stillThere := pod != nil && pod.UID == move.old.UID && pod.Spec.NodeName == o.Node
-			if stillThere && !p.successorIsCounted(pod) {
-				forecast.Remove(pod)
-				forecast.Assume(move.successor, move.target)
-			}
+		if len(o.relocations) > 0 {
+			others = append(others, o)
+			wanted = append(wanted, &o.relocations[0])
+		}
+	}
+	if len(others) == 0 {
+		return p.newForecast(fit.Scenario{})
+	}
+	booked := p.booking.firstRelocations
+	canExtend := len(booked) > 0 && slices.Equal(booked, wanted[:min(len(booked), len(wanted))])
+	if !canExtend {
+		p.booking.forecast = p.newForecast(fit.Scenario{})
+		booked = nil
+	}
+	for _, o := range others[len(booked):] {
+		p.reserveForOutNode(p.booking.forecast, o)
+	}
+	p.booking.firstRelocations = wanted
+	return p.booking.forecast
+}
+
+// reserveForOutNode books in a forecast the room that another drain of the roll will need. It counts each pod that
+// has yet to move as gone from its node, and its successor as running on its planned target.
+func (p *Planner) reserveForOutNode(forecast *fit.Forecast, o OutNode) {
+	for _, move := range o.relocations {
+		pod := p.snapshot.PodOn(o.Node, move.old.Namespace, move.old.Name)
+		stillThere := pod != nil && pod.UID == move.old.UID
+		if stillThere && !p.successorIsCounted(pod) {
+			forecast.Remove(pod)
+			forecast.Assume(move.successor, move.target)
 		}
 	}
 }

@@ -43,6 +43,16 @@ type Planner struct {
 	pausedGuests map[string]string
 	// loads has those of the nodes that have been asked about.
 	loads map[string]Load
+	// booking is what the last plan booked for the other nodes of its roll.
+	booking *booking
+
+	// The rest is worked out when it is first needed, and no move changes it.
+	// controlPlane has the nodes with a role in it.
+	controlPlane func() controlPlane
+	// kubeVirtDown names a component of KubeVirt that has no Ready pod, if there is one.
+	kubeVirtDown func() string
+	// withRecords has the budgets and VMs that have an undo record, readable or not.
+	withRecords func() undo.Annotated
 }
 
 // New indexes a snapshot for planning.
@@ -60,6 +70,10 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 		exiting:      launcher.Exiting(s),
 		pausedGuests: findPausedGuests(s),
 		loads:        map[string]Load{},
+		booking:      &booking{},
+		controlPlane: sync.OnceValue(func() controlPlane { return findControlPlane(s) }),
+		kubeVirtDown: sync.OnceValue(s.KubeVirtDown),
+		withRecords:  sync.OnceValue(func() undo.Annotated { return undo.FindAnnotated(s) }),
 	}
 	for _, node := range s.Nodes {
 		if undo.InMaintenance(s, node) {
@@ -112,6 +126,11 @@ func (p *Planner) WithHints(hints Hints) *Planner {
 // Snapshot returns the snapshot that the plans are made from.
 func (p *Planner) Snapshot() *cluster.Snapshot { return p.snapshot }
 
+// FindProblems is undo.FindProblems on the planner's snapshot, but reads the whole cluster only once.
+func (p *Planner) FindProblems(node string) undo.Problems {
+	return undo.FindProblemsAmong(p.snapshot, p.withRecords(), node)
+}
+
 // unavailableNodes returns the nodes that other drains have out. They are no target, and no quorum can count on them.
 func (p *Planner) unavailableNodes() []string {
 	return slices.Concat(p.inMaintenance, p.hints.OtherNodes(), p.hints.Failed)
@@ -120,13 +139,18 @@ func (p *Planner) unavailableNodes() []string {
 // newForecast starts a forecast of a scenario, in which the unavailable nodes are no target and the launchers that
 // are about to end have gone.
 func (p *Planner) newForecast(scenario fit.Scenario) *fit.Forecast {
-	scenario.InMaintenance = p.unavailableNodes()
-	scenario.PausedGuests = p.pausedGuests
-	forecast := p.model.Forecast(scenario)
+	forecast := p.model.Forecast(p.withUnavailableNodes(scenario))
 	for _, pod := range p.exiting {
 		forecast.Remove(pod)
 	}
 	return forecast
+}
+
+// withUnavailableNodes returns a scenario in which the unavailable nodes, and those that pause guests, are no target.
+func (p *Planner) withUnavailableNodes(scenario fit.Scenario) fit.Scenario {
+	scenario.InMaintenance = p.unavailableNodes()
+	scenario.PausedGuests = p.pausedGuests
+	return scenario
 }
 
 // capacity is the room on the nodes and the quota of the namespaces. Each verdict of a plan takes from it or gives
@@ -136,11 +160,13 @@ type capacity struct {
 	quotas   *fit.QuotaUse
 }
 
-// newCapacity returns what is free once some nodes are cordoned, and the launchers that are about to end have gone.
+// newCapacity returns what is free once some nodes are cordoned, the launchers that are about to end have gone, and
+// the roll's other drains have taken what they need.
 func (p *Planner) newCapacity(draining []string) capacity {
 	quotas := fit.NewQuotaUse(p.snapshot)
 	for _, pod := range p.exiting {
 		quotas.Release(pod)
 	}
-	return capacity{forecast: p.newForecast(fit.Scenario{Draining: draining}), quotas: quotas}
+	scenario := p.withUnavailableNodes(fit.Scenario{Draining: draining})
+	return capacity{forecast: p.forecastWithOutNodes().ForkUnder(scenario), quotas: quotas}
 }

@@ -16,10 +16,17 @@ import (
 
 const rolePrefix = "node-role.kubernetes.io/"
 
+// controlPlane has the nodes that run the API server, and those that have a role for etcd.
+type controlPlane struct{ servers, etcd []*corev1.Node }
+
+func findControlPlane(s *cluster.Snapshot) controlPlane {
+	return controlPlane{servers: nodesWithRole(s, "control-plane", "master"), etcd: nodesWithRole(s, "etcd")}
+}
+
 // quorumCheck judges whether the control plane can do without one node.
 type quorumCheck struct {
-	snapshot *cluster.Snapshot
-	node     *Node
+	controlPlane controlPlane
+	node         *Node
 	// draining are the nodes of this drain, failed those that have failed in its roll, and unavailable all that
 	// other drains have out.
 	draining, failed, unavailable []string
@@ -27,11 +34,11 @@ type quorumCheck struct {
 
 func (p *Planner) newQuorumCheck(n *Node, draining []string) quorumCheck {
 	return quorumCheck{
-		snapshot:    p.snapshot,
-		node:        n,
-		draining:    draining,
-		failed:      p.hints.Failed,
-		unavailable: p.unavailableNodes(),
+		controlPlane: p.controlPlane(),
+		node:         n,
+		draining:     draining,
+		failed:       p.hints.Failed,
+		unavailable:  p.unavailableNodes(),
 	}
 }
 
@@ -39,9 +46,9 @@ func (p *Planner) newQuorumCheck(n *Node, draining []string) quorumCheck {
 // warns if the cluster is too small to have one.
 func (q quorumCheck) run() {
 	n := q.node
-	servers := nodesWithRole(q.snapshot, "control-plane", "master")
+	servers := q.controlPlane.servers
 	// Where etcd has a role of its own, a witness can have that without the control plane's, and the reverse.
-	members := nodesWithRole(q.snapshot, "etcd")
+	members := q.controlPlane.etcd
 	role := "etcd"
 	if len(members) == 0 {
 		members = servers

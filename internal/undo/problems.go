@@ -3,6 +3,8 @@ package undo
 import (
 	"slices"
 
+	policyv1 "k8s.io/api/policy/v1"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -25,20 +27,44 @@ func AsWarning(problem report.Finding) string { return problem.Kind + " " + prob
 
 // FindProblems returns the records that a run on a node cannot read, or that name the node without its vouching.
 func FindProblems(s *cluster.Snapshot, node string) Problems {
+	return FindProblemsAmong(s, FindAnnotated(s), node)
+}
+
+// Annotated are the budgets and the VMs that have a record, whether or not it can be read.
+type Annotated struct {
+	budgets []*policyv1.PodDisruptionBudget
+	vms     []*cluster.VM
+}
+
+// FindAnnotated returns the few budgets and VMs of a snapshot that can have a problem.
+func FindAnnotated(s *cluster.Snapshot) Annotated {
+	return Annotated{
+		budgets: cluster.Filter(s.Budgets, hasRecord[*policyv1.PodDisruptionBudget]),
+		vms:     cluster.Filter(s.VMs, hasRecord[*cluster.VM]),
+	}
+}
+
+func hasRecord[T cluster.Object](o T) bool {
+	_, found := o.GetAnnotations()[Annotation]
+	return found
+}
+
+// FindProblemsAmong is FindProblems for a caller that asks about many nodes, and so keeps what FindAnnotated found.
+func FindProblemsAmong(s *cluster.Snapshot, annotated Annotated, node string) Problems {
 	f := &problemFinder{snapshot: s, node: node, voucher: VoucherOf(s, node)}
 	if object := s.Node(node); object != nil {
 		if _, problem := ReadNode(object); problem != nil {
 			f.Certain = append(f.Certain, finding(report.KindNode, object, problem.Why("node", object)))
 		}
 	}
-	for _, pdb := range s.Budgets {
+	for _, pdb := range annotated.budgets {
 		record, problem := ReadBudget(pdb)
 		f.addUnreadable(report.KindBudget, "pdb", pdb, problem)
 		if record != nil && f.isStray(pdb, record.Header) {
 			f.addStray(report.KindBudget, pdb, "if a drain did open it, give it "+record.Describe()+" again, and ")
 		}
 	}
-	for _, vm := range s.VMs {
+	for _, vm := range annotated.vms {
 		record, problem := ReadVM(vm)
 		f.addUnreadable(report.KindVM, "vm", vm, problem)
 		if record != nil && f.isStray(vm, record.Header) {

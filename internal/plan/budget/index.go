@@ -1,6 +1,8 @@
 package budget
 
 import (
+	"sync"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -18,6 +20,7 @@ type PDB = policyv1.PodDisruptionBudget
 type Index struct {
 	snapshot *cluster.Snapshot
 	// The rest depends on no pod's node, so the indexes of a roll's forecast share it.
+	knownLocks   func() []safetyLock
 	podLabels    *cluster.LabelIndex
 	selectors    map[*PDB]labels.Selector
 	podsByBudget map[*PDB][]int // positions in the snapshot's pods
@@ -30,6 +33,7 @@ type Index struct {
 func NewIndex(s *cluster.Snapshot) *Index {
 	return &Index{
 		snapshot:            s,
+		knownLocks:          sync.OnceValue(knownLocks),
 		podLabels:           cluster.NewLabelIndex(s),
 		selectors:           map[*PDB]labels.Selector{},
 		podsByBudget:        map[*PDB][]int{},

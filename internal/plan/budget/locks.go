@@ -33,7 +33,7 @@ func (e *evaluation) findLock() *safetyLock {
 	if isKubeVirtComponent(e.pdb) {
 		return nil
 	}
-	for _, lock := range knownLocks() {
+	for _, lock := range e.knownLocks() {
 		if slices.ContainsFunc(lock.matchers, func(matches matcher) bool { return matches(e) }) {
 			return &lock
 		}

@@ -174,6 +174,13 @@ func (v *Verdict) HasPodToSpare() bool {
 	return v.evaluation.uncountable == "" && v.evaluation.readyCount > v.evaluation.desired
 }
 
+// OpensRegardless reports whether the budget is to be opened, and would be whichever other nodes were in service: it
+// covers nothing but a single replica, which is not to be surged.
+func (v *Verdict) OpensRegardless() bool {
+	isSingleReplica := v.Reason == report.ReasonSingleReplica && len(v.evaluation.pods) == 1
+	return v.Action == report.BudgetRelax && isSingleReplica && !v.evaluation.drain.Surge
+}
+
 // Node returns the node whose drain the verdict is for.
 func (v *Verdict) Node() string { return v.evaluation.drain.Node }
 

@@ -103,6 +103,23 @@ func TestAMigrationUnderWayNeedsOnlyTheRest(t *testing.T) {
 	}
 }
 
+// canStart reports whether the move at index next gets a slot while some others run.
+func canStart(slots Slots, moves []Move, running []int, next int) bool {
+	var fromNode, inNamespace int
+	for _, i := range running {
+		if moves[i].Node == moves[next].Node {
+			fromNode++
+		}
+		if moves[i].Namespace == moves[next].Namespace {
+			inNamespace++
+		}
+	}
+	quota := moves[next].QuotaSlots
+	quotaAllows := quota == 0 || inNamespace < quota
+	slotIsFree := len(running) < slots.PerCluster && fromNode < slots.PerNode
+	return slotIsFree && quotaAllows
+}
+
 func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -128,12 +145,12 @@ func TestAScheduleKeepsToTheSlotsAndLeavesNoneIdle(t *testing.T) {
 				}
 			}
 			for i, move := range running {
-				if !slots.canStart(moves, slices.Delete(slices.Clone(running), i, i+1), move) {
+				if !canStart(slots, moves, slices.Delete(slices.Clone(running), i, i+1), move) {
 					t.Fatalf("seed %d: at %v, %v run in %+v", seed, now, running, slots)
 				}
 			}
 			for _, move := range waiting {
-				if slots.canStart(moves, running, move) {
+				if canStart(slots, moves, running, move) {
 					t.Fatalf("seed %d: at %v, move %d waits though a slot is free", seed, now, move)
 				}
 			}

@@ -29,50 +29,98 @@ func Schedule(moves []Move, slots Slots) []Range {
 
 // simulate returns the second at which each move ends, if all take their likely, their best or their worst time.
 func simulate(moves []Move, slots Slots, rangeCase int) []float64 {
-	ends := make([]float64, len(moves))
-	var waiting, running []int // indexes of moves
-	for i := range moves {
-		waiting = append(waiting, i)
-	}
-	now := 0.0
-	for len(waiting) > 0 {
-		stillWaiting := waiting[:0]
-		for _, i := range waiting {
-			if slots.canStart(moves, running, i) {
-				ends[i] = now + moves[i].Takes[rangeCase]
-				running = append(running, i)
+	s := simulation{moves: moves, slots: slots, rangeCase: rangeCase, ends: make([]float64, len(moves))}
+	queues := queuesByNode(moves)
+	for len(queues) > 0 {
+		for q := 0; q < len(queues) && s.clusterHasSlot(); {
+			queues[q] = s.startFrom(queues[q])
+			if len(queues[q]) == 0 {
+				queues = slices.Delete(queues, q, q+1)
 			} else {
-				stillWaiting = append(stillWaiting, i)
+				q++
 			}
 		}
-		waiting = stillWaiting
-
-		// Skip to the next moment at which a slot is freed.
-		now = math.Inf(1)
-		for _, i := range running {
-			now = min(now, ends[i])
-		}
-		running = slices.DeleteFunc(running, func(i int) bool { return ends[i] <= now })
+		s.skipToNextEnd()
 	}
-	return ends
+	return s.ends
 }
 
-// canStart reports whether the move at index next gets a slot while some others run. One always does if none runs.
-func (s Slots) canStart(moves []Move, running []int, next int) bool {
-	if len(running) == 0 {
+// queuesByNode returns the indexes of the moves, in order, and begins a new list wherever their node changes. A whole
+// list can then be passed over while its node has no slot.
+func queuesByNode(moves []Move) [][]int {
+	indexes := make([]int, len(moves))
+	var queues [][]int
+	first := 0
+	for i := range moves {
+		indexes[i] = i
+		if i+1 == len(moves) || moves[i+1].Node != moves[i].Node {
+			queues = append(queues, indexes[first:i+1])
+			first = i + 1
+		}
+	}
+	return queues
+}
+
+// simulation runs moves through the slots. One move can always start if none runs, whatever the limits.
+type simulation struct {
+	moves     []Move
+	slots     Slots
+	rangeCase int
+	now       float64
+	ends      []float64
+	running   []int // indexes of moves
+}
+
+// startFrom starts those of one node's moves that can start now, and returns the rest.
+func (s *simulation) startFrom(queue []int) []int {
+	node := s.moves[queue[0]].Node
+	for q := 0; q < len(queue) && s.hasSlotFor(node); {
+		i := queue[q]
+		if !s.quotaAllows(&s.moves[i]) {
+			q++
+			continue
+		}
+		s.ends[i] = s.now + s.moves[i].Takes[s.rangeCase]
+		s.running = append(s.running, i)
+		queue = slices.Delete(queue, q, q+1)
+	}
+	return queue
+}
+
+// skipToNextEnd goes to the next moment at which a slot is freed.
+func (s *simulation) skipToNextEnd() {
+	s.now = math.Inf(1)
+	for _, i := range s.running {
+		s.now = min(s.now, s.ends[i])
+	}
+	s.running = slices.DeleteFunc(s.running, func(i int) bool { return s.ends[i] <= s.now })
+}
+
+func (s *simulation) clusterHasSlot() bool { return len(s.running) < max(s.slots.PerCluster, 1) }
+
+// hasSlotFor reports whether both the cluster and a node have a free slot.
+func (s *simulation) hasSlotFor(node string) bool {
+	if len(s.running) == 0 {
 		return true
 	}
-	var fromNode, inNamespace int
-	for _, i := range running {
-		if moves[i].Node == moves[next].Node {
-			fromNode++
-		}
-		if moves[i].Namespace == moves[next].Namespace {
-			inNamespace++
+	fromNode := s.countRunning(func(move *Move) bool { return move.Node == node })
+	return s.clusterHasSlot() && fromNode < s.slots.PerNode
+}
+
+// quotaAllows reports whether a move's namespace has room for one more.
+func (s *simulation) quotaAllows(next *Move) bool {
+	if next.QuotaSlots == 0 || next.QuotaSlots > len(s.running) {
+		return true
+	}
+	return s.countRunning(func(move *Move) bool { return move.Namespace == next.Namespace }) < next.QuotaSlots
+}
+
+func (s *simulation) countRunning(counts func(*Move) bool) int {
+	count := 0
+	for _, i := range s.running {
+		if counts(&s.moves[i]) {
+			count++
 		}
 	}
-	quota := moves[next].QuotaSlots
-	quotaAllows := quota == 0 || inNamespace < quota
-	slotIsFree := len(running) < s.PerCluster && fromNode < s.PerNode
-	return slotIsFree && quotaAllows
+	return count
 }

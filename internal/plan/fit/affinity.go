@@ -66,6 +66,8 @@ func (a *podAffinity) concerns(other *placedPod) bool {
 	return true
 }
 
+func (a *podAffinity) candidatesIn(index *listIndex) []int { return index.maybeSelectedBy(&a.terms[0]) }
+
 // count adds delta to the count of a node's domain, for every term.
 func (a *podAffinity) count(node, delta int) {
 	for _, c := range a.counts {

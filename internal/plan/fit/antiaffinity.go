@@ -28,6 +28,7 @@ func (f *Forecast) antiAffinityConstraints(pending *pendingPod, assume assumptio
 		rule := &exclusion{
 			domainCounts: newDomainCounts(t),
 			excludes:     func(other *placedPod) bool { return term.selects(other.pod) },
+			candidates:   func(index *listIndex) []int { return index.maybeSelectedBy(term) },
 			explain:      func() rejection { return antiAffinityRejection(pending, term, t.domainNoun()) },
 		}
 		rule.countPresent(f, f.model.pods.selectedBy(*term), pending, assume)
@@ -53,24 +54,26 @@ func antiAffinityRejection(pending *pendingPod, term *podTerm, domain string) re
 // othersAntiAffinityConstraints keeps a pod away from those whose terms select it, with a constraint
 // for each topology key of such terms.
 func (f *Forecast) othersAntiAffinityConstraints(
-	pending *pendingPod, batch []*pendingPod, assume assumptions,
+	pending *pendingPod, batch *indexedBatch, assume assumptions,
 ) []constraint {
 	ownersByKey := f.model.excludersOf(pending.Pod)
 	// Pods that are not in the snapshot are counted later, but their keys need a constraint too.
 	addKeys := func(terms []podTerm) {
 		for i := range terms {
 			key := terms[i].topologyKey
-			if terms[i].selects(pending.Pod) && ownersByKey[key] == nil {
+			if ownersByKey[key] == nil && terms[i].selects(pending.Pod) {
 				ownersByKey[key] = []int{}
 			}
 		}
 	}
-	for _, added := range f.added {
+	for _, added := range f.addedAt(f.addedIndex.mayExclude(pending.Pod)) {
 		addKeys(added.antiAffinity)
 	}
-	for _, other := range batch {
-		if other != pending {
-			addKeys(other.antiAffinity)
+	if batch != nil {
+		for _, i := range batch.index.mayExclude(pending.Pod) {
+			if batch.pods[i] != pending {
+				addKeys(batch.pods[i].antiAffinity)
+			}
 		}
 	}
 	if len(ownersByKey) == 0 {
@@ -113,6 +116,7 @@ func newOthersAntiAffinity(pod *corev1.Pod, t *topology) *exclusion {
 	return &exclusion{
 		domainCounts: newDomainCounts(t),
 		excludes:     func(other *placedPod) bool { return slices.ContainsFunc(other.antiAffinity, selectsPod) },
+		candidates:   func(index *listIndex) []int { return index.mayExclude(pod) },
 		explain:      func() rejection { return othersAntiAffinityRejection(t.domainNoun()) },
 	}
 }

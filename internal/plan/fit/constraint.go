@@ -5,6 +5,8 @@ package fit
 type constraint interface {
 	// concerns reports whether the presence of a pod matters to the rule.
 	concerns(other *placedPod) bool
+	// candidatesIn returns some positions that include those of all the pods in an index that it concerns.
+	candidatesIn(index *listIndex) []int
 	// count records that such a pod has come to a node (+1) or left it (-1).
 	count(node, delta int)
 	// admits reports whether the rule lets the pending pod go to a node.
@@ -14,8 +16,8 @@ type constraint interface {
 }
 
 // constraintsOf returns a pod's constraints, with the pods of the forecast counted. batch has the
-// pods that are placed together with it.
-func (f *Forecast) constraintsOf(pending *pendingPod, batch []*pendingPod, assume assumptions) []constraint {
+// pods that are placed together with it, and may be nil.
+func (f *Forecast) constraintsOf(pending *pendingPod, batch *indexedBatch, assume assumptions) []constraint {
 	var all []constraint
 	all = append(all, f.hostPortConstraints(pending, assume)...)
 	all = append(all, f.affinityConstraints(pending, assume)...)
@@ -62,12 +64,15 @@ func (c domainCounts) occupied(node int) bool {
 // anti-affinity and host ports do. It is the one kind that no order of arrival can get around.
 type exclusion struct {
 	domainCounts
-	excludes func(*placedPod) bool
-	explain  func() rejection
+	excludes   func(*placedPod) bool
+	candidates func(*listIndex) []int
+	explain    func() rejection
 }
 
 // concerns reports whether a pod is one of those to keep away from.
 func (x *exclusion) concerns(other *placedPod) bool { return x.excludes(other) }
+
+func (x *exclusion) candidatesIn(index *listIndex) []int { return x.candidates(index) }
 
 // admits reports whether a node's domain holds none of the pods to keep away from.
 func (x *exclusion) admits(node int) bool { return !x.occupied(node) }

@@ -29,6 +29,8 @@ type Forecast struct {
 	gone    bitset // the ids of the removed pods
 	removed []*placedPod
 	added   []*placedPod
+	// addedIndex is shared by forks, so it also lists the pods that the others have added.
+	addedIndex *listIndex
 }
 
 // nodeState is the part of a node that a scenario can change.
@@ -43,6 +45,17 @@ type nodeState struct {
 
 // Forecast starts a forecast. Names of unknown nodes are ignored.
 func (m *Model) Forecast(s Scenario) *Forecast {
+	return &Forecast{
+		model:      m,
+		states:     m.statesUnder(s),
+		free:       m.free.clone(),
+		gone:       newBitset(len(m.placed)),
+		addedIndex: newListIndex(),
+	}
+}
+
+// statesUnder returns the state of each node in a scenario.
+func (m *Model) statesUnder(s Scenario) []nodeState {
 	states := slices.Clone(m.states)
 	for _, n := range m.nodesNamed(s.InMaintenance) {
 		states[n].inMaintenance = true
@@ -59,18 +72,26 @@ func (m *Model) Forecast(s Scenario) *Forecast {
 		states[n].draining = true
 		states[n].cordoned = true
 	}
-	return &Forecast{model: m, states: states, free: m.free.clone(), gone: newBitset(len(m.placed))}
+	return states
+}
+
+// ForkUnder returns an independent copy that has another scenario.
+func (f *Forecast) ForkUnder(s Scenario) *Forecast {
+	fork := f.Fork()
+	fork.states = f.model.statesUnder(s)
+	return fork
 }
 
 // Fork returns an independent copy.
 func (f *Forecast) Fork() *Forecast {
 	return &Forecast{
-		model:   f.model,
-		states:  f.states,
-		free:    f.free.clone(),
-		gone:    slices.Clone(f.gone),
-		removed: slices.Clone(f.removed),
-		added:   slices.Clone(f.added),
+		model:      f.model,
+		states:     f.states,
+		free:       f.free.clone(),
+		gone:       slices.Clone(f.gone),
+		removed:    slices.Clip(f.removed),
+		added:      slices.Clip(f.added),
+		addedIndex: f.addedIndex,
 	}
 }
 
@@ -99,8 +120,19 @@ func (f *Forecast) Assume(pod *corev1.Pod, node string) {
 // add puts a predicted pod on node n, and subtracts its requests from what is free there.
 func (f *Forecast) add(predicted placedPod, n int) {
 	predicted.node = n
+	f.addedIndex.add(len(f.added), &predicted)
 	f.added = append(f.added, &predicted)
 	f.free.row(n).subtract(predicted.needs)
+}
+
+// addedAt returns the added pods at some sorted positions, leaving out the positions that only a fork has.
+func (f *Forecast) addedAt(positions []int) []*placedPod {
+	own, _ := slices.BinarySearch(positions, len(f.added))
+	pods := make([]*placedPod, own)
+	for i := range pods {
+		pods[i] = f.added[positions[i]]
+	}
+	return pods
 }
 
 // placedPodFor finds a pod of the snapshot that still holds room, or returns nil.
@@ -123,7 +155,7 @@ func (f *Forecast) forEachPresent(inSnapshot []int, c constraint, visit func(*pl
 			visit(placed)
 		}
 	}
-	for _, added := range f.added {
+	for _, added := range f.addedAt(c.candidatesIn(f.addedIndex)) {
 		if c.concerns(added) {
 			visit(added)
 		}
@@ -133,8 +165,8 @@ func (f *Forecast) forEachPresent(inSnapshot []int, c constraint, visit func(*pl
 // RequestedMemory returns, in the order of the snapshot's nodes, the bytes that the pods on each request.
 func (f *Forecast) RequestedMemory() []int64 {
 	requested := make([]int64, len(f.model.nodes))
-	for n, node := range f.model.nodes {
-		requested[n] = node.Status.Allocatable.Memory().Value() - f.free.row(n)[columnMemory]
+	for n := range f.model.nodes {
+		requested[n] = f.model.allocatable.row(n)[columnMemory] - f.free.row(n)[columnMemory]
 	}
 	return requested
 }

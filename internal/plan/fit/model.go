@@ -43,6 +43,7 @@ type Model struct {
 	topologies         cache[string, *topology] // by label key
 	reclaimable        cache[preemptionKey, resourceTable]
 	roomWhenEmptyCache cache[int, resourceRow] // by node
+	lastPreference     preference
 }
 
 // cache computes each value when it is first asked for.
@@ -137,7 +138,7 @@ func (m *Model) nodeNamed(name string) int {
 
 // nodesNamed returns the indexes of some nodes. It leaves out the names that are unknown.
 func (m *Model) nodesNamed(names []string) []int {
-	var nodes []int
+	nodes := make([]int, 0, len(names))
 	for _, name := range names {
 		if n, ok := m.nodeIndex[name]; ok {
 			nodes = append(nodes, n)

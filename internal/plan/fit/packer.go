@@ -60,6 +60,7 @@ func (d dependency) isExclusion() bool {
 // newPacker makes an item of each pod, and works out its feasible nodes and how the items affect each other.
 func (f *Forecast) newPacker(batch []*pendingPod, assume assumptions) *packer {
 	ranks := ranksFromHighest(batch)
+	indexed := indexBatch(batch)
 	p := &packer{
 		forecast:  f,
 		assume:    assume,
@@ -73,7 +74,7 @@ func (f *Forecast) newPacker(batch []*pendingPod, assume assumptions) *packer {
 			index:       i,
 			rankIndex:   slices.Index(ranks, pending.Rank),
 			demand:      assume.needsOf(pending),
-			constraints: f.constraintsOf(pending, batch, assume),
+			constraints: f.constraintsOf(pending, indexed, assume),
 		}
 		if assume.level == assumeNothing && pending.source != nil {
 			it.freedSource = pending.source
@@ -82,7 +83,7 @@ func (f *Forecast) newPacker(batch []*pendingPod, assume assumptions) *packer {
 		p.items = append(p.items, it)
 	}
 	for _, it := range p.items {
-		p.findDependencies(it)
+		p.findDependencies(it, indexed.index)
 		p.findFeasibleNodes(it)
 	}
 	p.markOrdered()
@@ -114,9 +115,10 @@ func (p *packer) hasOthersSource(it *item, n int) bool {
 }
 
 // findDependencies finds the other items that an item's constraints count, and records that on both sides.
-func (p *packer) findDependencies(it *item) {
+func (p *packer) findDependencies(it *item, index *listIndex) {
 	for _, c := range it.constraints {
-		for _, mover := range p.items {
+		for _, i := range c.candidatesIn(index) {
+			mover := p.items[i]
 			if mover == it {
 				continue
 			}

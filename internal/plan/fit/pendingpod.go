@@ -2,6 +2,7 @@ package fit
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -63,15 +64,36 @@ func (m *Model) nodeTiers(prefer [][]string, avoid []string) []tier {
 	if len(prefer) == 0 && len(avoid) == 0 {
 		return nil
 	}
-	tiers := make([]tier, len(m.nodes))
-	for i, group := range prefer {
-		for _, n := range m.nodesNamed(group) {
-			tiers[n] = tier(i - len(prefer))
-		}
+	tiers := m.preferredTiers(prefer)
+	if len(avoid) > 0 {
+		tiers = slices.Clone(tiers)
 	}
 	for _, n := range m.nodesNamed(avoid) {
 		tiers[n] = tierAvoided
 	}
+	return tiers
+}
+
+// preference has some groups of nodes, the best first, and the tier that they give each node.
+type preference struct {
+	groups [][]string
+	tiers  []tier
+}
+
+// preferredTiers returns the tier of each node by its group, in a list that is shared. All the pods of a plan prefer
+// the same nodes, so it keeps its last answer.
+func (m *Model) preferredTiers(groups [][]string) []tier {
+	last := m.lastPreference
+	if last.tiers != nil && slices.EqualFunc(last.groups, groups, slices.Equal) {
+		return last.tiers
+	}
+	tiers := make([]tier, len(m.nodes))
+	for i, group := range groups {
+		for _, n := range m.nodesNamed(group) {
+			tiers[n] = tier(i - len(groups))
+		}
+	}
+	m.lastPreference = preference{groups: groups, tiers: tiers}
 	return tiers
 }
 

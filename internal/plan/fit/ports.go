@@ -62,6 +62,7 @@ func (f *Forecast) hostPortConstraints(pending *pendingPod, assume assumptions) 
 		rule := &exclusion{
 			domainCounts: newDomainCounts(f.model.topology(eachNode)),
 			excludes:     holdsPort,
+			candidates:   (*listIndex).all,
 			explain:      port.rejection,
 		}
 		holders := cluster.Filter(f.model.pods.withPorts.UnsortedList(), func(id int) bool {

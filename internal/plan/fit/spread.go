@@ -121,6 +121,8 @@ func (s *spread) concerns(other *placedPod) bool {
 	return s.isCountable(other) && s.term.selects(other.pod)
 }
 
+func (s *spread) candidatesIn(index *listIndex) []int { return index.maybeSelectedBy(&s.term) }
+
 // count adds delta to the count of a node's domain, unless the rule ignores that node.
 func (s *spread) count(node, delta int) {
 	if s.included[node] {

@@ -12,6 +12,8 @@ type harm struct {
 	level int
 	// text ends a sentence that begins with the object.
 	text string
+	// certain is set if it is known, without another plan, that waiting for the other nodes would not avoid it.
+	certain bool
 }
 
 // harmsOf lists the harms of a node's plan.
@@ -36,7 +38,8 @@ func harmsOf(n *plan.Node) []harm {
 	}
 	for _, v := range n.Budgets {
 		if v.Action == report.BudgetRelax {
-			harms = append(harms, harm{object: v.Ref(), level: 1, text: "would have to be opened"})
+			opened := harm{object: v.Ref(), level: 1, text: "would have to be opened", certain: v.OpensRegardless()}
+			harms = append(harms, opened)
 		}
 	}
 	return harms

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -69,7 +70,8 @@ func whyNotBesideOthers(n *plan.Node) string {
 // couldBeBetter reports whether a node is worth planning again as if no other were out: its plan is blocked, has to
 // wait, or does harm, such as shutting a VM down, leaving a pod with nowhere to run, or opening a budget.
 func couldBeBetter(n *plan.Node) bool {
-	return n.Blocked() || n.WaitsBecause != "" || len(harmsOf(n)) > 0
+	mayBeAvoidable := func(h harm) bool { return !h.certain }
+	return n.Blocked() || n.WaitsBecause != "" || slices.ContainsFunc(harmsOf(n), mayBeAvoidable)
 }
 
 // planAlone plans a node as if the others that are out had returned.
@@ -90,7 +92,7 @@ func (c nodeCheck) planNode(p *plan.Planner, name string, hints plan.RollHints) 
 	}
 	c.roll.warnOfEarlierMaintenance(n, node)
 	if !n.Blocked() {
-		n.Blockers = undo.FindProblems(p.Snapshot(), name).Certain
+		n.Blockers = p.FindProblems(name).Certain
 	}
 	return n
 }
