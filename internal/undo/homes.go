@@ -43,6 +43,12 @@ func (run RollRun) Noted(node *corev1.Node) []AwayVM {
 	return cluster.Filter(list.VMs, func(vm AwayVM) bool { return vm.Pod == "" })
 }
 
+// NotedByRoll reports whether a roll that is not over has noted a VM, given as "namespace/name", on a node.
+func NotedByRoll(node *corev1.Node, key string) bool {
+	list, _ := ReadAway(node)
+	return list != nil && list.Roll != nil && list.has(key)
+}
+
 // Homes returns the home of each VM that the roll has noted, by "namespace/name".
 func (run RollRun) Homes(s *cluster.Snapshot) map[string]string {
 	homes := map[string]string{}

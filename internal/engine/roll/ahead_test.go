@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -147,4 +148,26 @@ func TestNothingMovesAheadFromANodeThatIsBlockedMidway(t *testing.T) {
 		}
 		c.WantWrites("", "migrate")
 	}, fixture.VM("web", "n3"))
+}
+
+func TestTheNextRunStartsAGuestThatWasLostAheadWithNoRunToSeeIt(t *testing.T) {
+	withVMsOnTheLastNode(t, func(c *enginetest.Cluster, m *maintenance) {
+		c.CopyTimes = map[string]time.Duration{"web": time.Hour}
+		ctx, terminate := context.WithCancel(c.Context())
+		time.AfterFunc(90*time.Second, terminate)
+		options := Options{ID: "june", NoReboot: true, InOrder: true, Maintain: m.run}
+		if _, err := Run(ctx, c.Session(), []string{"n1", "n2", "n3"}, options); err == nil {
+			c.Fatal("the first run was not cut short")
+		}
+		c.EndGuest("web", fixture.GuestFails, fixture.PodEnds)
+		migration := c.Snapshot().Migrations[0].DeepCopy()
+		migration.Status.Phase = virtv1.MigrationFailed
+		c.Put(migration)
+
+		r, err := m.roll(options)
+		if !errors.Is(err, run.ErrIncomplete) || !run.HasReason(r.Nodes[2].Remaining, report.ReasonGuestLost) {
+			c.Errorf("got %v: %+v", err, r.Nodes)
+		}
+		c.WantWrites("migrate web, start web", "migrate", "cancel", "start")
+	}, enginetest.Manual("web", "n3"))
 }

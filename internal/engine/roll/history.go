@@ -108,6 +108,7 @@ func departureOf(s *cluster.Snapshot, node string, entry undo.AwayVM, resident *
 		return vm, false
 	case !wentDown:
 		vm.Action = report.VMMigrate
+		vm.Ahead = resident == nil // No drain has seen it there.
 		return vm, runs
 	case resident.Stop || s.VMs.Get(vm.Namespace, vm.Name) == nil:
 		vm.Action = report.VMStop

@@ -49,14 +49,16 @@ type Loss struct {
 }
 
 // UnnoticedLosses returns the guests that have lately gone down with no run to notice: those of a node's
-// unfinished drain, and those that a restore was bringing back to it. discarded are the VMs that the user has given up.
+// unfinished drain, those that a roll was moving ahead off it, and those that a restore was bringing back to it.
+// discarded are the VMs that the user has given up.
 func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node string) []Loss {
 	ended := cluster.Filter(ResidentVMIs(s, node), func(vmi *cluster.VMI) bool {
 		drainBegan := undo.OfNode(s, node).Time.Time
 		return endedLately(s, vmi) && !endedAt(vmi).Before(drainBegan)
 	})
 	for _, vmi := range s.VMIs {
-		if endedComingHome(s, vmi, node) && !slices.Contains(ended, vmi) {
+		onItsWay := endedComingHome(s, vmi, node) || endedMovingAhead(s, vmi, node)
+		if onItsWay && !slices.Contains(ended, vmi) {
 			ended = append(ended, vmi)
 		}
 	}
@@ -76,10 +78,7 @@ func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node
 // endedComingHome reports whether a guest has lately ended as a restore migrated it back to a node, and has no undo
 // record yet.
 func endedComingHome(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
-	if !endedLately(s, vmi) || !endedAtSwitchOver(vmi) {
-		return false
-	}
-	if vmi.Status.MigrationState.TargetNode != node || !movedByUs(s, vmi) {
+	if !endedInOurMigration(s, vmi) || vmi.Status.MigrationState.TargetNode != node {
 		return false
 	}
 	vm := s.VMOf(vmi)
@@ -88,6 +87,22 @@ func endedComingHome(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
 	}
 	// If the node does not vouch for it, another node's drain was sending it here.
 	return !hasRecord(vm) && undo.VoucherOf(s, node).Vouches(vm)
+}
+
+// endedMovingAhead reports whether a guest has lately ended as a roll migrated it off a node that is still in service,
+// and has no undo record yet.
+func endedMovingAhead(s *cluster.Snapshot, vmi *cluster.VMI, name string) bool {
+	if !endedInOurMigration(s, vmi) || vmi.Status.MigrationState.SourceNode != name {
+		return false
+	}
+	node := s.Node(name)
+	inService := node != nil && undo.OfNode(s, name) == nil
+	return inService && undo.NotedByRoll(node, cluster.Key(vmi)) && !hasRecord(s.VMOf(vmi))
+}
+
+// endedInOurMigration reports whether a guest has lately ended in a migration of ours, or just after one.
+func endedInOurMigration(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+	return endedLately(s, vmi) && endedAtSwitchOver(vmi) && movedByUs(s, vmi)
 }
 
 // endedLately reports whether a VMI that once ran has ended within lossWindow, and is not being deleted.
