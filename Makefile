@@ -9,6 +9,9 @@ PLATFORMS ?=
 MORE_VMS  ?= 0
 SCENE     ?= small
 
+# A release is built with -trimpath. With it everywhere, tests, releases and all checkouts share what is compiled.
+export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
+
 PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
 LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
@@ -29,6 +32,8 @@ CONCURRENT := ./internal/act/... ./internal/command/... ./internal/engine/... ./
 OTHERS      = $(filter-out $(shell $(GO) list $(CONCURRENT)),$(shell $(GO) list ./...))
 
 # Go's test cache sees neither the commit nor the plugin that the end-to-end tests build, so it is turned off.
+# Less garbage collection saves the compiler, the linters and the tests a good deal of CPU.
+test: export GOGC = 300
 test: lint vet ## Run the linters, the unit tests and the end-to-end tests (needs a C compiler)
 	CGO_ENABLED=1 $(GO) test -vet=off -race $(CONCURRENT)
 	@echo "$(GO) test (all other packages)"

@@ -66,21 +66,20 @@ func (i installation) wantCompletion() {
 	}
 }
 
-// makeWithTrimpath runs make with -trimpath, which a release has in any case. That keeps the folder out of the
-// build cache's keys, so of the builds from the checkout and from a clone, the second only has to link.
-func makeWithTrimpath(t *testing.T, dir string, args ...string) {
+// runMake runs one make at a time, so that of the builds from the checkout and from a clone, the second only has to
+// link.
+func runMake(t *testing.T, dir string, args ...string) {
 	t.Helper()
-	suite.trimpathBuild.Lock()
-	defer suite.trimpathBuild.Unlock()
-	flags := runIn(t, dir, "go", "env", "GOFLAGS") + " -trimpath"
-	runIn(t, dir, "env", append([]string{"GOFLAGS=" + flags, "make"}, args...)...)
+	suite.making.Lock()
+	defer suite.making.Unlock()
+	runIn(t, dir, "make", args...)
 }
 
 func TestInstallWithKrew(t *testing.T) {
 	c := newCluster(t, lab.Options{})
 	dist := t.TempDir()
 	root := t.TempDir()
-	makeWithTrimpath(t, checkout, "dist", "VERSION="+installedVersion, "DIST="+dist,
+	runMake(t, checkout, "dist", "VERSION="+installedVersion, "DIST="+dist,
 		"PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	archive := fmt.Sprintf("kubectl-vmdrain_%s_%s_%s.tar.gz", installedVersion, runtime.GOOS, runtime.GOARCH)
 	runIn(t, dist, "env", "KREW_ROOT="+root, "KREW_NO_UPGRADE_CHECK=1", runIn(t, checkout, "hack/tool", "krew"),
@@ -106,7 +105,7 @@ func TestInstallFromAClone(t *testing.T) {
 		runIn(t, checkout, "git", slices.Concat(git, strings.Fields(line))...)
 	}
 	runIn(t, clone, "git", "clone", "file://"+origin, ".")
-	makeWithTrimpath(t, clone, "install", "PREFIX="+prefix)
+	runMake(t, clone, "install", "PREFIX="+prefix)
 	c.must(os.RemoveAll(clone))
 
 	installed := installation{c: c, tool: c.Kubectl(), dir: filepath.Join(prefix, "bin")}

@@ -25,8 +25,8 @@ var suite struct {
 	// The tests in raceScope use racePlugin, and the others plugin.
 	plugin, racePlugin *plugin
 	raceScope          raceScope
-	// trimpathBuild keeps two builds from compiling the same packages at once.
-	trimpathBuild sync.Mutex
+	// making keeps two builds from compiling the same packages at once.
+	making sync.Mutex
 	// schemas are by the kind of document.
 	schemas map[string]*jsonschema.Schema
 }
