@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -137,13 +138,18 @@ func (p *Planner) keepShutdownsApart(n *Node) {
 	}
 
 	hasBegun := len(toCome) < len(n.shutdowns)
-	elsewhere := p.shutdownsToYieldTo(hasBegun)
-	n.ShutdownConflict = antiAffinityConflict(p.snapshot, toCome, elsewhere)
-	if n.ShutdownConflict == "" {
-		n.ShutdownConflict = orderConflict(toCome, elsewhere)
+	n.ShutdownConflict = shutdownConflict(p.snapshot, toCome, p.shutdownsToYieldTo(hasBegun))
+	if n.ShutdownConflict != "" {
+		n.WaitsBecause = cmp.Or(n.WaitsBecause, n.ShutdownConflict)
+		return
 	}
-	if n.WaitsBecause == "" {
-		n.WaitsBecause = n.ShutdownConflict
+
+	// An earlier run may have left VMs down on a node that is still pending. That node may never be taken, so no drain
+	// waits for it.
+	otherPending := cluster.Filter(p.hints.Pending, func(name string) bool { return name != n.Name })
+	n.ShutdownConflict = shutdownConflict(p.snapshot, toCome, p.recordedShutdowns(otherPending))
+	if n.ShutdownConflict != "" {
+		n.Warn("%s", n.ShutdownConflict)
 	}
 }
 
@@ -161,6 +167,11 @@ func (p *Planner) shutdownsToYieldTo(hasBegun bool) []Shutdown {
 		}
 	}
 	return shutdowns
+}
+
+// shutdownConflict names one of a node's VMs and one of another's that must not be down together, or returns "".
+func shutdownConflict(s *cluster.Snapshot, own, others []Shutdown) string {
+	return cmp.Or(antiAffinityConflict(s, own, others), orderConflict(own, others))
 }
 
 // antiAffinityConflict names one of a node's VMs and one of another's that a required anti-affinity keeps apart. It

@@ -25,6 +25,7 @@ type drain struct {
 // Drain plans the emptying of nodes, in order, with all of them cordoned. Each must be in the snapshot.
 func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
+	d = p.keepRoomForLaterNodes(d)
 	offerFlags(p, d.nodes)
 	if p.options.Overlap {
 		chooseOverlap(p.snapshot, d)

@@ -30,6 +30,9 @@ type Hints struct {
 	// shutdown.
 	StrayRecords sets.Set[types.UID]
 	RollHints
+
+	// targets has, by VMI, the node that leaves room for a roll's later VMs. Only the planner sets it.
+	targets map[types.UID]string
 }
 
 // KeepBudgetsClosed adds to Respected the budgets that the plans of some nodes leave alone on every one of
@@ -54,6 +57,9 @@ func (h *Hints) KeepBudgetsClosed(nodes []*Node) {
 type RollHints struct {
 	// OutEarlier and OutLater are the other nodes that are out, by whether their drains began before this one's.
 	OutEarlier, OutLater []OutNode
+	// Pending are the nodes that are still to be taken. Outlook says what their VMs will need, and may be nil.
+	Pending []string
+	Outlook *Outlook
 	// Failed are the nodes that are out, and are not expected back.
 	Failed []string
 	// RestoredFirst are the nodes that will be back by then, whatever their pods look like now.

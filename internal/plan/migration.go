@@ -27,7 +27,7 @@ func (d vmDecider) placeMigrations(vms []*VM, restarts []fit.Request) {
 			SourcePod:      vm.Launcher,
 			Rank:           d.ranks.of(vm),
 			TargetSelector: d.options.TargetSelector,
-			Prefer:         d.hints.Prefer,
+			Prefer:         d.hints.preferredTargets(vm),
 			Avoid:          d.hints.Avoid[vm.UID],
 		}
 	}

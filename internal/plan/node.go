@@ -34,8 +34,11 @@ type Node struct {
 	// empty if everything may.
 	WaitsBecause string
 	// ShutdownConflict names a VM of the node and one of another node of its roll that must not be down together. If
-	// there are such, the node waits.
+	// that node is out, this one waits.
 	ShutdownConflict string
+	// TakesRoom is set if the drain cannot help taking the room that a VM of a later node of its roll needs. It names
+	// that VM.
+	TakesRoom string
 
 	// InMaintenance is set if a drain has taken the node out already.
 	InMaintenance bool

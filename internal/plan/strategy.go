@@ -56,14 +56,14 @@ func (d vmDecider) decideAll() {
 	d.approval.blockShutdowns(remaining)
 }
 
-// applyStrategy reads a VM's annotation and eviction strategy. It either decides on the VM, or sets its consent
+// readStrategy reads a VM's annotation and eviction strategy. It either decides on the VM, or sets its consent
 // and, if it is not to migrate, the reason for that.
-func (d vmDecider) applyStrategy(vm *VM) {
-	strategy := d.snapshot.EvictionStrategy(vm.VMI)
-	migration := d.snapshot.ActiveMigration(vm.VMI)
+func (p *Planner) readStrategy(vm *VM) {
+	strategy := p.snapshot.EvictionStrategy(vm.VMI)
+	migration := p.snapshot.ActiveMigration(vm.VMI)
 	isExported := migration != nil && migration.IsDecentralizedSource()
 	annotation := onDrain(vm)
-	vm.consent = d.options.consentTo(vm.Namespace, vm.Name)
+	vm.consent = p.options.consentTo(vm.Namespace, vm.Name)
 	switch {
 	case isExported && annotation != "block":
 		// No node here is its target, and it need not be migratable, since its disks are copied too.
@@ -73,22 +73,28 @@ func (d vmDecider) applyStrategy(vm *VM) {
 	case annotation != "":
 		applyAnnotation(vm, annotation)
 	// An external controller would not notice that a shutdown loses a disk.
-	case strategy == virtv1.EvictionStrategyExternal && lostClaim(d.snapshot, vm) == nil:
+	case strategy == virtv1.EvictionStrategyExternal && lostClaim(p.snapshot, vm) == nil:
 		vm.decide(report.VMHandover, report.ReasonExternal,
 			"its eviction strategy is External: its own controller is asked to move it")
-	case hasNoStrategy(d.snapshot, vm):
+	case hasNoStrategy(p.snapshot, vm):
 		vm.consent.migrate = true
 		vm.consent.restart = true
 	case strategy == virtv1.EvictionStrategyNone:
-		vm.consent.migrate = d.options.MigrateAll
+		vm.consent.migrate = p.options.MigrateAll
 		vm.consent.restart = true
 		vm.Why = report.Why{Reason: report.ReasonStrategyNone, Message: "its eviction strategy is None"}
 	case strategy == virtv1.EvictionStrategyLiveMigrateIfPossible && !vm.VMI.IsMigratable():
 		vm.consent.restart = true
 	}
+}
+
+// applyStrategy is readStrategy, followed by what the VM's migration, or an obstacle to one, changes about that.
+func (d vmDecider) applyStrategy(vm *VM) {
+	d.readStrategy(vm)
 	if !vm.undecided() {
 		return
 	}
+	migration := d.snapshot.ActiveMigration(vm.VMI)
 	if migration != nil {
 		vm.AdoptedOnly = !vm.consent.migrate
 		vm.consent.migrate = true

@@ -19,6 +19,8 @@ type podIndex struct {
 	withPorts sets.Set[int]        // those that have host ports
 	// Every VM that has ever migrated has an anti-affinity term, so there are many.
 	antiAffinity cluster.SelectorIndex
+	// anyTermSpansNodes is set if one of those terms is for a zone, or for another domain that is larger than a node.
+	anyTermSpansNodes bool
 }
 
 func newPodIndex(s *cluster.Snapshot) *podIndex {
@@ -38,6 +40,7 @@ func (x *podIndex) add(placed *placedPod) {
 	for i := range placed.antiAffinity {
 		term := &placed.antiAffinity[i]
 		x.antiAffinity.Add(placed.id, term.scope(), term.requirements)
+		x.anyTermSpansNodes = x.anyTermSpansNodes || spansNodes(term.topologyKey)
 	}
 }
 

@@ -106,7 +106,7 @@ func (p *aheadPlanner) add(name string, wait estimate.Range) *Refusal {
 		return refusal
 	}
 	// Where room is short until the others are back, the VMs that fit now might take the place of one that does not.
-	if anyVMFaresWorse(n, alone) {
+	if anyVMFaresWorse(n, alone) || n.TakesRoom != "" {
 		return nil
 	}
 	if vms := n.MovesAhead(s, p.targets); len(vms) > 0 {

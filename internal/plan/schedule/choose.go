@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -33,7 +34,7 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 	s := planner.Snapshot()
 	check := r.newNodeCheck(planner)
 	queue := r.queue(planner)
-	// fallback is the first node that could only move its VMs for now. Any node that can be drained fully comes first.
+	// fallback is the first node that may go, but had better not yet. Any other that may go comes first.
 	var fallback string
 	plansInVain := 0
 	for i, name := range queue {
@@ -47,7 +48,7 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 		r.prefer = r.preferredTargets(s, others, r.Width-len(r.out)-1)
 		n, refusal := check.judge(name)
 
-		canGoNow := refusal == nil && (n.WaitsBecause == "" || r.InOrder)
+		canGoNow := refusal == nil && !r.letsOthersGoFirst(n)
 		if canGoNow {
 			r.takeOut(n)
 			choice.TakenOut = append(choice.TakenOut, n)
@@ -57,9 +58,8 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 			plansInVain++
 		}
 		if refusal == nil {
-			if fallback == "" {
-				fallback = name
-			}
+			fallback = cmp.Or(fallback, name)
+			r.deferIfTakingRoom(n)
 			continue
 		}
 		choice.Refused = append(choice.Refused, *refusal)
@@ -82,6 +82,23 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 	r.prefer = r.preferredTargets(s, r.stillPending(queue), r.Width-len(r.out))
 	return choice
 }
+
+// letsOthersGoFirst reports whether a node is taken only if no other can be: it could only move its VMs for now, or
+// it would take the room that a later node needs.
+func (r *Roll) letsOthersGoFirst(n *plan.Node) bool {
+	return !r.InOrder && (n.WaitsBecause != "" || wouldTakeRoom(n))
+}
+
+// deferIfTakingRoom has a node looked at last from now on, if it would take the room that a later node needs.
+func (r *Roll) deferIfTakingRoom(n *plan.Node) {
+	if wouldTakeRoom(n) {
+		r.deferred = append(without(r.deferred, n.Name), n.Name)
+	}
+}
+
+// wouldTakeRoom reports whether a node that is still in service takes the room that a later node needs. One that is
+// in maintenance already counts against the width, so the later node may be unable to go before it.
+func wouldTakeRoom(n *plan.Node) bool { return n.TakesRoom != "" && !n.InMaintenance }
 
 // holdsUpTheRest reports whether no node may overtake one that is refused. That is so in a roll that keeps its order,
 // unless the node is blocked with no other out, and blocked nodes are skipped.

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -154,4 +155,18 @@ func TestOfTwoDrainsThatComeToConflictOneWaits(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAVMThatIsDownOnABlockedNodeKeepsItsPartnerFromGoingBesideOthers(t *testing.T) {
+	s := snapshotOf(fixture.Node("a", drainedOf("x")), fixture.Nodes("b", "c", "spare"),
+		restarting(leaving("restart", "x", "a", isController)), leaving("block", "stuck", "a"),
+		leaving("stop", "y", "b", avoidsControllers))
+	r := NewRoll(s, []string{"a", "b", "c"}, wide(3).skipping(), &plan.Options{})
+	wantChoice(t, r.TakeOutNext(s), "[c] [a:Annotated b:OthersOut]")
+
+	// A roll of width 1 would go on too.
+	r.Finish("c", 0)
+	choice := r.TakeOutNext(s)
+	wantChoice(t, choice, "[b] [a:Annotated]")
+	plantest.WantWords(t, strings.Join(choice.TakenOut[0].Warnings, "\n"), "down together with default/x of a")
 }

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -21,6 +22,7 @@ type nodeCheck struct {
 }
 
 func (r *Roll) newNodeCheck(planner *plan.Planner) nodeCheck {
+	r.updateOutlook(planner)
 	allBack := sync.OnceValue(func() *plan.Planner {
 		var nodes []*plan.Node
 		for _, o := range r.out {
@@ -61,10 +63,11 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 
 // whyNotBesideOthers returns a cause for a node to wait until the others are back that needs no second plan, or "".
 func whyNotBesideOthers(n *plan.Node) string {
-	if n.ShutdownConflict == "" || n.Blocked() {
+	cause := cmp.Or(n.ShutdownConflict, n.TakesRoom)
+	if cause == "" || n.Blocked() {
 		return ""
 	}
-	return n.ShutdownConflict
+	return cause
 }
 
 // couldBeBetter reports whether a node is worth planning again as if no other were out: its plan is blocked, has to

@@ -64,6 +64,8 @@ func (r *Roll) asOfNow(o Outage) plan.OutNode {
 // after all that are.
 func (r *Roll) Hints(node string) plan.RollHints {
 	h := plan.RollHints{
+		Pending:          slices.Clone(r.pending),
+		Outlook:          r.outlook,
 		Failed:           slices.Clone(r.failed),
 		RestoredFirst:    slices.Clone(r.assumedBack),
 		Prefer:           r.prefer,
@@ -92,4 +94,9 @@ func (r *Roll) Hints(node string) plan.RollHints {
 		}
 	}
 	return h
+}
+
+// updateOutlook brings what the roll knows of its later VMs up to a planner's snapshot.
+func (r *Roll) updateOutlook(p *plan.Planner) {
+	r.outlook = p.Outlook(r.outlook, r.pending, outageNames(r.out))
 }

@@ -50,7 +50,7 @@ type Roll struct {
 
 	// pending are in the order in which they were named.
 	pending []string
-	// deferred are those of them that could not have gone even alone, and so are looked at last.
+	// deferred are those of them that are looked at last: they could not have gone even alone, or took others' room.
 	deferred []string
 	// out are in the order in which they were taken out.
 	out              []Outage
@@ -66,6 +66,8 @@ type Roll struct {
 	restartSucceeded bool
 	// prefer is where VMs should go. Its first group has the nodes that the roll will not touch again.
 	prefer [][]string
+	// outlook is what the pending nodes' VMs will need, as of the last choice.
+	outlook *plan.Outlook
 	// rebootSeconds are the times that the finished nodes took from their command on.
 	rebootSeconds []float64
 	// headStarts is nil unless this is the copy on which a forecast is run.

@@ -1,0 +1,147 @@
+package fit
+
+import (
+	"cmp"
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
+
+// Demand is what a pod will ask of the other nodes when its own is drained. It is small and never changes, so a roll
+// can keep one for every VM. It holds for every model with the same Layout.
+type Demand struct {
+	pod   *corev1.Pod
+	needs []resourceNeed
+	// nodes are those that could take the pod if they were empty, its own included.
+	nodes bitset
+	// choices counts the others among them.
+	choices int
+}
+
+// DemandOf returns the demand of a running pod. r is the request for its successor.
+func (f *Forecast) DemandOf(pod *corev1.Pod, r Request) Demand {
+	pending := f.newPendingPod(r)
+	constraints := f.constraintsBeyondNode(pending)
+	pending.migrates = false // Its own node counts too, so that like pods on different nodes get the same set.
+	d := Demand{pod: pod, needs: pending.needs, nodes: newBitset(len(f.states))}
+	for n := range f.states {
+		suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
+		if !suits || f.model.allocatable.row(n).lacks(pending.needs) {
+			continue
+		}
+		if firstViolated(constraints, n) != nil {
+			continue
+		}
+		d.nodes.set(n)
+		if n != pending.originNode {
+			d.choices++
+		}
+	}
+	return d
+}
+
+// constraintsBeyondNode returns those of a pod's constraints that can keep it off a node even when that is empty.
+func (f *Forecast) constraintsBeyondNode(pending *pendingPod) []constraint {
+	constraints := f.affinityConstraints(pending, assumptions{})
+	if !f.model.pods.anyTermSpansNodes {
+		return constraints
+	}
+	own := f.antiAffinityConstraints(pending, assumptions{})
+	others := f.othersAntiAffinityConstraints(pending, nil, assumptions{})
+	for _, c := range slices.Concat(own, others) {
+		if rule, ok := c.(*exclusion); ok && spansNodes(rule.key) {
+			constraints = append(constraints, c)
+		}
+	}
+	return constraints
+}
+
+// spansNodes reports whether the domains of a topology key may have several nodes each, as zones do.
+func spansNodes(topologyKey string) bool { return topologyKey != corev1.LabelHostname }
+
+func (d Demand) memory() int64 { return amounts(d.needs).of(corev1.ResourceMemory) }
+
+// NodeDemand is the demand of all the pods that will leave one node.
+type NodeDemand struct {
+	node int
+	// room is what the node has free once they have left.
+	room resourceRow
+	// groups have the fewest choices first.
+	groups []demandGroup
+}
+
+// demandGroup is the pods of one node that can use the same nodes.
+type demandGroup struct {
+	// pool names that set of nodes.
+	pool string
+	// demands have the largest first, and total adds them up.
+	demands []Demand
+	total   []resourceNeed
+}
+
+// NodeDemandOf groups the demands of a node's pods. A pod that no other node could take counts as staying.
+func (f *Forecast) NodeDemandOf(node string, demands []Demand) *NodeDemand {
+	n := f.model.nodeNamed(node)
+	result := &NodeDemand{node: n, room: slices.Clone(f.free.row(n))}
+	leaving := cluster.Filter(demands, func(d Demand) bool { return d.choices > 0 })
+	slices.SortStableFunc(leaving, func(a, b Demand) int {
+		return cmp.Or(cmp.Compare(a.choices, b.choices), slices.Compare(a.nodes, b.nodes),
+			cmp.Compare(b.memory(), a.memory()))
+	})
+	first := 0
+	for i, d := range leaving {
+		result.room.add(d.needs)
+		endsGroup := i+1 == len(leaving) || !slices.Equal(d.nodes, leaving[i+1].nodes)
+		if endsGroup {
+			result.groups = append(result.groups, f.model.newDemandGroup(n, leaving[first:i+1]))
+			first = i + 1
+		}
+	}
+	return result
+}
+
+// newDemandGroup adds up the demands of some pods on node n, which can all use the same nodes.
+func (m *Model) newDemandGroup(n int, demands []Demand) demandGroup {
+	var pool []byte
+	for _, word := range demands[0].nodes {
+		pool = binary.BigEndian.AppendUint64(pool, word)
+	}
+	// A node that its own pods could not come back to adds nothing to their pool when it is emptied.
+	if !demands[0].nodes.has(n) {
+		pool = append(pool, m.nodes[n].Name...)
+	}
+	var total amounts
+	for _, d := range demands {
+		for _, need := range d.needs {
+			total = total.plus(need.name, need.amount)
+		}
+	}
+	for i := range total {
+		total[i].column = m.columns[total[i].name]
+	}
+	return demandGroup{pool: string(pool), demands: demands, total: total}
+}
+
+// Layout is what a Demand depends on, apart from its pod: the nodes, their labels, and the kinds of resource.
+type Layout struct {
+	nodes   []*corev1.Node
+	columns map[corev1.ResourceName]int
+}
+
+// Layout returns that of the model.
+func (m *Model) Layout() Layout { return Layout{nodes: m.nodes, columns: m.columns} }
+
+// Equal reports whether the demands that were made with one layout hold with the other.
+func (l Layout) Equal(other Layout) bool {
+	sameNode := func(a, b *corev1.Node) bool {
+		if a == b {
+			return true
+		}
+		return a.Name == b.Name && maps.Equal(a.Labels, b.Labels)
+	}
+	return maps.Equal(l.columns, other.columns) && slices.EqualFunc(l.nodes, other.nodes, sameNode)
+}

@@ -1,0 +1,148 @@
+package fit
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Overflow returns the pods of a roll's later nodes for which room has to be kept elsewhere, since the nodes that are
+// being emptied now could not take them. Those with the fewest choices come first.
+//
+// Of the nodes whose pods share a pool, only one has to find room in it: the next can use the one just emptied. So it
+// returns, for each pool, the pods of the node that needs the most, and of the node that has the largest pod.
+func Overflow(emptied, later []*NodeDemand) []*corev1.Pod {
+	var pools []*poolOverflow
+	byName := map[string]*poolOverflow{}
+	room := make([]resourceRow, len(emptied))
+	for _, node := range later {
+		for i, e := range emptied {
+			room[i] = append(room[i][:0], e.room...)
+		}
+		for _, group := range node.groups {
+			left := group.leftOver(emptied, room)
+			if len(left) == 0 {
+				continue
+			}
+			if byName[group.pool] == nil {
+				byName[group.pool] = &poolOverflow{}
+				pools = append(pools, byName[group.pool])
+			}
+			byName[group.pool].consider(left)
+		}
+	}
+
+	var demands []Demand
+	for _, pool := range pools {
+		demands = append(demands, pool.most...)
+		if pool.largest.memory() > pool.most[0].memory() {
+			demands = append(demands, pool.largest)
+		}
+	}
+	slices.SortStableFunc(demands, func(a, b Demand) int { return cmp.Compare(a.choices, b.choices) })
+	pods := make([]*corev1.Pod, len(demands))
+	for i, d := range demands {
+		pods[i] = d.pod
+	}
+	return pods
+}
+
+// leftOver puts as many of a group's pods as it can on the emptied nodes, and returns the others. room has what is
+// free on each of those nodes, and is reduced.
+func (g demandGroup) leftOver(emptied []*NodeDemand, room []resourceRow) []Demand {
+	left := g.demands
+	for i, e := range emptied {
+		if !g.demands[0].nodes.has(e.node) {
+			continue
+		}
+		noneHasGone := len(left) == len(g.demands)
+		if noneHasGone && !room[i].lacks(g.total) {
+			room[i].subtract(g.total)
+			return nil
+		}
+		var stillLeft []Demand
+		for _, d := range left {
+			if room[i].lacks(d.needs) {
+				stillLeft = append(stillLeft, d)
+			} else {
+				room[i].subtract(d.needs)
+			}
+		}
+		left = stillLeft
+	}
+	return left
+}
+
+// poolOverflow is the most that any one node asks of a pool.
+type poolOverflow struct {
+	// most are the pods that add up to the most memory, which is mostMemory.
+	most       []Demand
+	mostMemory int64
+	// largest is the largest pod of any node.
+	largest Demand
+}
+
+// consider takes in what one node asks of the pool. The largest pod is the first.
+func (p *poolOverflow) consider(demands []Demand) {
+	var memory int64
+	for _, d := range demands {
+		memory += d.memory()
+	}
+	if p.most == nil || memory > p.mostMemory {
+		p.most = demands
+		p.mostMemory = memory
+	}
+	if demands[0].memory() > p.largest.memory() {
+		p.largest = demands[0]
+	}
+}
+
+// Targets returns the node that Place would give each request, or "". It explains nothing, and leaves the forecast
+// as it is.
+func (f *Forecast) Targets(requests []Request) []string {
+	batch := make([]*pendingPod, len(requests))
+	for i, r := range requests {
+		batch[i] = f.newPendingPod(r)
+	}
+	plan, _ := f.newPacker(batch, assumptions{}).pack()
+	targets := make([]string, len(requests))
+	for i, n := range plan {
+		if n != noNode {
+			targets[i] = f.model.nodes[n].Name
+		}
+	}
+	return targets
+}
+
+// WithRestored returns an independent copy in which some nodes are back in service.
+func (f *Forecast) WithRestored(names []string) *Forecast {
+	restored := f.Fork()
+	restored.states = slices.Clone(f.states)
+	for _, n := range f.model.nodesNamed(names) {
+		restored.states[n] = nodeState{ready: true, restored: true}
+	}
+	return restored
+}
+
+// ApartBeyondNode returns the pods that a required anti-affinity, of either side, keeps out of a pod's zone or of
+// another domain that is larger than a node.
+func (m *Model) ApartBeyondNode(pod *corev1.Pod) []*corev1.Pod {
+	placed := m.findPlaced(pod)
+	if placed == nil || !m.pods.anyTermSpansNodes {
+		return nil
+	}
+	var ids []int
+	for _, term := range placed.antiAffinity {
+		if spansNodes(term.topologyKey) {
+			ids = append(ids, m.pods.selectedBy(term)...)
+		}
+	}
+	for key, excluders := range m.excludersOf(pod) {
+		if spansNodes(key) {
+			ids = append(ids, excluders...)
+		}
+	}
+	slices.Sort(ids)
+	return m.snapshot.Pods.At(slices.Compact(ids))
+}
