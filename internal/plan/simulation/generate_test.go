@@ -38,6 +38,14 @@ func newGenerator(seed uint64) *generator {
 	g.addNodes()
 	g.addApps()
 	g.addVMs()
+	switch g.IntN(4) {
+	case 0:
+		g.addPair()
+	case 1:
+		g.addOrders()
+	case 2:
+		g.addPool()
+	}
 	return g
 }
 
@@ -123,6 +131,46 @@ func (g *generator) addVMs() {
 				v.action = pick(g, restarts, stops)
 			}
 		}
+	}
+}
+
+// addPair keeps two VMs apart, and has both go down. Only one of them has the anti-affinity.
+func (g *generator) addPair() {
+	if len(g.vms) == 0 {
+		return
+	}
+	a := pick(g, g.vms...)
+	b := pick(g, g.vms...)
+	if a.node == b.node {
+		return
+	}
+	a.partner = b
+	b.partner = a
+	a.avoids = b.name
+	a.action = pick(g, restarts, stops)
+	b.action = pick(g, restarts, stops)
+}
+
+// addOrders ranks the VMs that go down.
+func (g *generator) addOrders() {
+	for _, v := range g.vms {
+		if v.action != migrates {
+			v.order = g.IntN(3)
+		}
+	}
+}
+
+// addPool leaves one VM only one or two other nodes to choose from.
+func (g *generator) addPool() {
+	if len(g.vms) == 0 {
+		return
+	}
+	v := pick(g, g.vms...)
+	v.action = migrates
+	v.needsPool = true
+	v.node.inPool = true
+	for range 2 {
+		pick(g, g.nodes...).inPool = true
 	}
 }
 

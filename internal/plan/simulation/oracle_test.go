@@ -59,6 +59,57 @@ func (o *oracle) check() {
 	}
 }
 
+// checkDownTogether judges a VM that has just gone down against those that are down for other nodes. A roll of
+// width 1 would not wait for the order of a VM whose node has failed either.
+func (o *oracle) checkDownTogether(v *vm) {
+	for _, other := range o.vms {
+		if !other.isDown() || other.downFor == v.downFor {
+			continue
+		}
+		if other == v.partner {
+			o.fault("%s and its partner %s are both down", v.name, other.name)
+		}
+		if other.order != v.order && !other.downFor.failed {
+			o.fault("%s and %s have different orders, and are down for different nodes", v.name, other.name)
+		}
+	}
+}
+
+// checkLaterVMs faults a migration that takes the last room of a VM that needs the pool and whose node is still to
+// come, if the VMs that have to move now could have left it that room. It reports whether any target would have.
+func (o *oracle) checkLaterVMs(v *vm, target *node, draining []*node) (atRisk bool) {
+	i := slices.IndexFunc(o.vms, func(later *vm) bool { return later.needsPool && later.node.toCome })
+	if i < 0 || o.vms[i].target != nil || o.isUpset(draining) {
+		return false
+	}
+	later := o.vms[i]
+	// A node of the pool that is out will come back with room.
+	if slices.ContainsFunc(o.nodes, func(n *node) bool { return n.inPool && n.out }) {
+		return false
+	}
+	// Each drain keeps to the targets that the others have planned, so only its own VMs can give way.
+	if len(draining) > 1 || !o.haveRoom(draining, later) {
+		return false
+	}
+	for _, n := range o.nodes {
+		if !o.canTake(n, v, draining) {
+			continue
+		}
+		v.target = n
+		takesRoom := !o.haveRoom(nil, later)
+		v.target = nil
+		atRisk = atRisk || takesRoom
+		if takesRoom && n == target {
+			o.fault("%s goes to %s, and takes the last room of %s", v.name, target.name, later.name)
+		}
+	}
+	return atRisk
+}
+
+func (o *oracle) isUpset(nodes []*node) bool {
+	return slices.ContainsFunc(nodes, func(n *node) bool { return o.upset[n] })
+}
+
 func (o *oracle) taking(n *node, others []*node) {
 	if o.rules.Window != nil && o.now >= *o.rules.Window {
 		o.fault("%s is taken after the window", n.name)
@@ -86,11 +137,14 @@ func (o *oracle) migrating(v *vm, target *node, draining []*node) bool {
 	case target == nil:
 		o.fault("%s is to migrate, and no node has room", v.name)
 		return false
+	case !v.mayRunOn(target):
+		o.fault("%s is sent to %s, which does not suit it", v.name, target.name)
+		return false
 	case target.out || target.failed:
 		o.fault("%s is sent to %s, which is out", v.name, target.name)
 		return false
 	}
-	before := o.haveRoom(draining) && !slices.ContainsFunc(draining, func(n *node) bool { return o.upset[n] })
+	before := o.haveRoom(draining) && !o.isUpset(draining)
 	v.target = target
 	if before && !o.haveRoom(draining) {
 		o.fault("%s goes to %s, which leaves another VM no room", v.name, target.name)
@@ -106,6 +160,7 @@ func (o *oracle) shutDown(v *vm) {
 	if v.action != restarts && v.action != stops {
 		o.fault("%s is shut down without consent", v.name)
 	}
+	o.checkDownTogether(v)
 	o.shutDowns[v] = true
 	if o.options.MaxShutdowns != nil && len(o.shutDowns) > *o.options.MaxShutdowns {
 		o.fault("%d VMs have been shut down, and %d may be", len(o.shutDowns), *o.options.MaxShutdowns)
@@ -152,16 +207,60 @@ func (o *oracle) ended() {
 	}
 }
 
-// haveRoom reports whether all the VMs that have yet to leave some nodes fit on those that stay in service.
-func (o *oracle) haveRoom(draining []*node) bool {
-	var sizes, rooms []mebibytes
+// haveRoom reports whether all the VMs that have yet to leave some nodes fit on those that stay in service, together
+// with any later ones.
+func (o *oracle) haveRoom(draining []*node, later ...*vm) bool {
+	vms := slices.Clone(later)
 	for _, v := range o.vms {
 		if slices.Contains(draining, v.node) && v.target == nil && v.action != stops {
-			sizes = append(sizes, v.memory)
+			vms = append(vms, v)
 		}
 	}
+	return o.allFit(vms, draining)
+}
+
+// allFit tries every node for the VMs that not every node suits, and leaves the others to packs.
+func (o *oracle) allFit(vms []*vm, draining []*node) bool {
+	i := slices.IndexFunc(vms, func(v *vm) bool { return v.needsPool || v.partner != nil })
+	if i < 0 {
+		return o.sizesFit(vms, draining)
+	}
+	v := vms[i]
+	rest := slices.Concat(vms[:i], vms[i+1:])
 	for _, n := range o.nodes {
-		if !n.out && !n.failed && !slices.Contains(draining, n) {
+		if !o.canTake(n, v, draining) {
+			continue
+		}
+		v.target = n
+		fit := o.allFit(rest, draining)
+		v.target = nil
+		if fit {
+			return true
+		}
+	}
+	return false
+}
+
+// canTake reports whether a VM could move to a node now.
+func (o *oracle) canTake(n *node, v *vm, draining []*node) bool {
+	if n == v.node || !staysInService(n, draining) {
+		return false
+	}
+	return v.mayRunOn(n) && o.free(n) >= v.memory
+}
+
+func staysInService(n *node, draining []*node) bool {
+	return !n.out && !n.failed && !slices.Contains(draining, n)
+}
+
+// sizesFit is allFit for VMs that any node suits.
+func (o *oracle) sizesFit(vms []*vm, draining []*node) bool {
+	var sizes, rooms []mebibytes
+	for _, v := range vms {
+		sizes = append(sizes, v.memory)
+	}
+	for _, n := range o.nodes {
+		if staysInService(n, draining) {
 			rooms = append(rooms, o.free(n))
 		}
 	}

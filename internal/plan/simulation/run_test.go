@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -36,9 +37,8 @@ type run struct {
 type drain struct {
 	node *node
 	// avoid has the targets of each VM's failed migrations.
-	avoid     map[types.UID][]string
-	restarted []*vm
-	givenUp   bool
+	avoid   map[types.UID][]string
+	givenUp bool
 }
 
 // incident is something that happened in a run. They show what the scenarios reach.
@@ -54,6 +54,8 @@ const (
 	narrowing       incident = "a node that could not go beside the others"
 	storageWait     incident = "a node that waited for storage"
 	shutdown        incident = "a VM that was shut down"
+	shutdownWait    incident = "a node that waited for another's VM to be back"
+	keptRoom        incident = "a migration that could have taken a later VM's room"
 )
 
 func simulate(s scenario) *run {
@@ -130,6 +132,11 @@ func (r *run) choose() {
 	}) {
 		r.incidents.Insert(narrowing)
 	}
+	if slices.ContainsFunc(choice.Refused, func(refusal schedule.Refusal) bool {
+		return strings.Contains(refusal.Message, "down together")
+	}) {
+		r.incidents.Insert(shutdownWait)
+	}
 	for _, planned := range choice.TakenOut {
 		n := r.node(planned.Name)
 		r.oracle.taking(n, r.drainingNodes())
@@ -174,14 +181,14 @@ func (r *run) stepDrain(d *drain) {
 		r.migrateVMs(d, n)
 		return
 	}
-	booting := slices.ContainsFunc(d.restarted, func(v *vm) bool { return v.booting })
+	booting := slices.ContainsFunc(r.vms, func(v *vm) bool { return v.booting && v.downFor == d.node })
 	mustWait := n.Blocked() || n.WaitsBecause != "" || booting
 	if mustWait {
 		return
 	}
 	switch {
-	case len(n.VMs) > 0:
-		r.shutDown(d, n.VMs[0])
+	case n.HasShutdowns():
+		r.shutDown(n.VMs[slices.IndexFunc(n.VMs, (*plan.VM).ShutsDown)])
 		r.stepDrain(d)
 	case n.Empty():
 		r.maintain(d.node)
@@ -200,13 +207,16 @@ func (r *run) migrateVMs(d *drain, n *plan.Node) {
 		if !toBegin || !r.hasSlot(d.node) {
 			continue
 		}
-		target := r.schedule(v.memory, nil)
+		target := r.schedule(v.memory, v.mayRunOn)
 		if planned.AddedNodeSelector != nil {
 			target = r.node(planned.Target)
 		}
 		canBegin := r.oracle.migrating(v, target, r.drainingNodes())
 		if !canBegin {
 			continue
+		}
+		if r.oracle.checkLaterVMs(v, target, r.drainingNodes()) {
+			r.incidents.Insert(keptRoom)
 		}
 		r.seen = nil
 		r.migrate(v, target, func() {
@@ -217,16 +227,16 @@ func (r *run) migrateVMs(d *drain, n *plan.Node) {
 	}
 }
 
-func (r *run) shutDown(d *drain, planned *plan.VM) {
+func (r *run) shutDown(planned *plan.VM) {
 	v := r.vm(planned.Name)
 	v.off = true
+	v.downFor = v.node
 	r.seen = nil
 	r.roll.CountShutdowns(fixture.Namespace + "/" + v.name)
 	r.oracle.shutDown(v)
 	r.incidents.Insert(shutdown)
-	if target := r.schedule(v.memory, nil); target != nil && planned.Action == report.VMRestart {
+	if target := r.schedule(v.memory, v.mayRunOn); target != nil && planned.Action == report.VMRestart {
 		r.boot(v, target)
-		d.restarted = append(d.restarted, v)
 	}
 }
 
@@ -259,10 +269,14 @@ func (r *run) maintain(n *node) {
 			n.stage = settling
 			r.restore(n)
 		})
-		r.after(n.reboot+n.settling, func() {
+		takes := n.reboot + n.settling
+		if slices.ContainsFunc(r.vms, func(v *vm) bool { return v.downFor == n }) {
+			takes += bootTime
+		}
+		r.after(takes, func() {
 			n.stage = finished
 			n.out = false
-			r.roll.Finish(n.name, n.reboot+n.settling)
+			r.roll.Finish(n.name, takes)
 		})
 	}
 }

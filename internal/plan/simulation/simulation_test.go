@@ -51,6 +51,7 @@ func TestARollIsSafeWhateverFails(t *testing.T) {
 	}
 	for _, kind := range []incident{
 		failedCommand, lostNode, failedMigration, failedDrain, resumption, narrowing, storageWait, shutdown,
+		shutdownWait, keptRoom,
 	} {
 		if all && total[kind] == 0 {
 			t.Errorf("no cluster had %s", kind)

@@ -9,6 +9,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
@@ -17,6 +18,8 @@ import (
 const (
 	rollID                     = "simulated"
 	launcherOverhead mebibytes = 256
+	poolLabel                  = "pool"
+	nameLabel                  = "name"
 )
 
 // api shows a world as Kubernetes objects. It keeps those of each state, since few change between two snapshots.
@@ -68,9 +71,14 @@ func (n nodeState) objects() []cluster.Object {
 	if n.down {
 		fixture.Unreachable()(object)
 	}
-	if n.cordoned {
-		record := &undo.Node{Header: undo.For(n.name)}
-		record.SetCordon(object)
+	if n.inPool {
+		object.Labels[poolLabel] = "true"
+	}
+	if n.cordoned || n.starting {
+		record := &undo.Node{Header: undo.For(n.name), VouchesForAll: true}
+		if n.cordoned {
+			record.SetCordon(object)
+		}
 		record.Write(object)
 	}
 	stages := map[stage]undo.Stage{
@@ -85,12 +93,33 @@ func (n nodeState) objects() []cluster.Object {
 	return []cluster.Object{object}
 }
 
-func (v vmState) objects() []cluster.Object {
+// guest returns the VM as it is while it simply runs.
+func (v vmState) guest() *fixture.Guest {
 	asked := map[vmAction]string{migrates: "migrate", restarts: "restart", stops: "stop", refuses: "block"}[v.action]
-	guest := fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()),
-		fixture.Annotated(lifecycle.OnDrainAnnotation, asked))
+	placement := []fixture.PodOption{fixture.Labels(nameLabel, v.name)}
 	if v.action == stops {
-		guest.With(fixture.LikePod(fixture.Selects(corev1.LabelHostname, v.node.name)))
+		placement = append(placement, fixture.Selects(corev1.LabelHostname, v.node.name))
+	}
+	if v.needsPool {
+		placement = append(placement, fixture.Selects(poolLabel, "true"))
+	}
+	if v.avoids != "" {
+		placement = append(placement, fixture.AwayFrom(fixture.Term(corev1.LabelHostname, nameLabel, v.avoids)))
+	}
+	return fixture.VM(v.name, v.node.name, fixture.Memory((v.memory - launcherOverhead).String()),
+		fixture.LikePod(placement...), fixture.Annotated(lifecycle.OnDrainAnnotation, asked),
+		fixture.Annotated(plan.OrderAnnotation, fmt.Sprint(v.order)))
+}
+
+func (v vmState) objects() []cluster.Object {
+	guest := v.guest()
+	switch {
+	case v.off && v.action == stops:
+		undo.Halt(guest.VM, v.downFor.name, "earlier")
+	case v.action == stops && v.booting:
+		undo.MarkStart(guest.VM, v.downFor.name, "earlier")
+	case v.downFor != nil:
+		undo.MarkRestart(guest.VM, v.downFor.name, "earlier", false)
 	}
 	switch {
 	case v.off:

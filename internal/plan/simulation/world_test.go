@@ -37,9 +37,13 @@ type nodeState struct {
 	name   string
 	memory mebibytes
 	// etcd and server are its roles.
-	etcd, server   bool
+	etcd, server bool
+	// inPool is set if it can run the VMs that need the pool.
+	inPool         bool
 	cordoned, down bool
-	stage          stage
+	// starting is set from its uncordon until its stopped VMs run again.
+	starting bool
+	stage    stage
 }
 
 // stage is how far a roll has got with a node.
@@ -67,6 +71,23 @@ type vm struct {
 	copying time.Duration
 	// failures is how many of its migrations have yet to fail.
 	failures int
+	// partner is the VM that it must not share a node with, or nil.
+	partner *vm
+}
+
+// isDown reports whether its guest does not run.
+func (v *vm) isDown() bool { return v.off || v.booting }
+
+// mayRunOn reports whether a node suits a VM, room aside.
+func (v *vm) mayRunOn(n *node) bool {
+	if v.needsPool && !n.inPool {
+		return false
+	}
+	if v.partner == nil {
+		return true
+	}
+	partnerIsThere := v.partner.node == n && !v.partner.off
+	return !partnerIsThere && v.partner.target != n
 }
 
 // vmState is what the API shows of a VM.
@@ -74,6 +95,12 @@ type vmState struct {
 	name   string
 	memory mebibytes
 	action vmAction
+	order  int
+	// avoids names the VM that its anti-affinity selects, if there is one.
+	avoids    string
+	needsPool bool
+	// downFor is the node whose maintenance has it down, until it runs again.
+	downFor *node
 	// target is set while it migrates, since began.
 	node, target *node
 	began        time.Duration
@@ -162,13 +189,13 @@ func (w *world) free(n *node) mebibytes {
 	return free
 }
 
-// schedule is kube-scheduler: of the nodes that fit, the emptiest, and one with no taint if it can. only and
-// the result may be nil.
-func (w *world) schedule(memory mebibytes, only *node) (best *node) {
+// schedule is kube-scheduler: of the nodes that fit, the emptiest, and one with no taint if it can. The result
+// may be nil.
+func (w *world) schedule(memory mebibytes, suits func(*node) bool) (best *node) {
 	var bestScore float64
 	for _, n := range w.nodes {
 		free := w.free(n)
-		if n.cordoned || n.down || free < memory || only != nil && n != only {
+		if n.cordoned || n.down || free < memory || !suits(n) {
 			continue
 		}
 		score := float64(free) / float64(n.memory)
@@ -190,7 +217,7 @@ func (w *world) schedulePods() {
 			if p.node != nil {
 				continue
 			}
-			p.node = w.schedule(p.memory, p.home)
+			p.node = w.schedule(p.memory, func(n *node) bool { return p.home == nil || n == p.home })
 			if p.node != nil {
 				created := p.created
 				w.after(start, func() { p.ready = p.ready || p.created == created })
@@ -232,12 +259,17 @@ func (w *world) migrate(v *vm, target *node, failed func()) {
 	})
 }
 
+const bootTime = 40 * time.Second
+
 func (w *world) boot(v *vm, n *node) {
-	const boot = 40 * time.Second
 	v.node = n
 	v.off = false
 	v.booting = true
-	w.after(boot, func() { v.booting = false })
+	w.after(bootTime, func() {
+		v.booting = false
+		v.downFor.starting = false
+		v.downFor = nil
+	})
 }
 
 // restore puts a node that has rebooted back in service.
@@ -246,6 +278,7 @@ func (w *world) restore(n *node) {
 	n.cordoned = false
 	for _, v := range w.vms {
 		if v.node == n && v.off {
+			n.starting = true
 			w.boot(v, n)
 		}
 	}
