@@ -105,7 +105,8 @@ func (p *aheadPlanner) add(name string, wait estimate.Range) *Refusal {
 	if refusal := p.roll.refuseIfLate(name, n.Timing.EndIfCordonedAfter(wait)); refusal != nil {
 		return refusal
 	}
-	// Where room is short until the others are back, the VMs that fit now might take the place of one that does not.
+	// Where room is short until the others are back, the VMs that fit now might take the place of one that does not,
+	// on this node or a later one.
 	if anyVMFaresWorse(n, alone) || n.TakesRoom != "" {
 		return nil
 	}

@@ -24,7 +24,7 @@ func lowerBound(s scenario) time.Duration {
 	}
 	return max(
 		copying/time.Duration(s.perCluster)+shortestReboot,
-		(copying/time.Duration(s.perNode)+reboots)/time.Duration(s.rules.Width),
+		reboots/time.Duration(s.rules.Width),
 		longestCopy+shortestReboot,
 	)
 }

@@ -32,6 +32,8 @@ type run struct {
 	// drains are in the order in which they began.
 	drains    []*drain
 	incidents sets.Set[incident]
+	// triedAhead has the node from which each VM was last moved ahead.
+	triedAhead map[*vm]*node
 }
 
 type drain struct {
@@ -54,12 +56,14 @@ const (
 	narrowing       incident = "a node that could not go beside the others"
 	storageWait     incident = "a node that waited for storage"
 	shutdown        incident = "a VM that was shut down"
+	movedAhead      incident = "a VM that moved ahead"
 	shutdownWait    incident = "a node that waited for another's VM to be back"
 	keptRoom        incident = "a migration that could have taken a later VM's room"
 )
 
 func simulate(s scenario) *run {
 	r := &run{scenario: s, oracle: newOracle(s), api: api{}, incidents: sets.New[incident]()}
+	r.triedAhead = map[*vm]*node{}
 	r.begin()
 	if s.killedAt > 0 {
 		r.after(s.killedAt, r.kill)
@@ -121,6 +125,7 @@ func (r *run) step() {
 	if len(r.roll.Pending()) > 0 && len(r.roll.Out()) < r.rules.Width {
 		r.choose()
 	}
+	r.moveAhead()
 	r.oracle.check()
 }
 

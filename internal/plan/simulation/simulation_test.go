@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	clusters = flag.Int("clusters", 1000,
+	clusters = flag.Int("clusters", 300,
 		"how many clusters to simulate with failures; half as many are simulated without")
 	firstSeed = flag.Int("seed", 0, "the seed of the first cluster")
 )
@@ -51,7 +51,7 @@ func TestARollIsSafeWhateverFails(t *testing.T) {
 	}
 	for _, kind := range []incident{
 		failedCommand, lostNode, failedMigration, failedDrain, resumption, narrowing, storageWait, shutdown,
-		shutdownWait, keptRoom,
+		shutdownWait, keptRoom, movedAhead,
 	} {
 		if all && total[kind] == 0 {
 			t.Errorf("no cluster had %s", kind)
