@@ -11,6 +11,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // The VMs of a roll's later nodes can mostly use the nodes that it is emptying now. For those that cannot, a drain
@@ -33,6 +34,10 @@ func (p *Planner) keepRoomForLaterNodes(d *drain) *drain {
 		return d
 	}
 	n := d.nodes[0]
+	hasBlockedVM := slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked })
+	if hasBlockedVM && !p.hints.Begun {
+		return d // Nothing moves by such a plan.
+	}
 	emptied := append([]string{n.Name}, p.hints.OtherNodes()...)
 	pending := cluster.Filter(p.hints.Pending, func(name string) bool { return !slices.Contains(emptied, name) })
 	overflow := fit.Overflow(outlook.demandsOf(emptied), outlook.demandsOf(pending))

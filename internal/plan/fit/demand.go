@@ -81,6 +81,8 @@ type demandGroup struct {
 	// demands have the largest first, and total adds them up.
 	demands []Demand
 	total   []resourceNeed
+	// spareMemory is that of as many more pods like the largest as their node has room for.
+	spareMemory int64
 }
 
 // NodeDemandOf groups the demands of a node's pods. A pod that no other node could take counts as staying.
@@ -97,7 +99,7 @@ func (f *Forecast) NodeDemandOf(node string, demands []Demand) *NodeDemand {
 		result.room.add(d.needs)
 		endsGroup := i+1 == len(leaving) || !slices.Equal(d.nodes, leaving[i+1].nodes)
 		if endsGroup {
-			result.groups = append(result.groups, f.model.newDemandGroup(n, leaving[first:i+1]))
+			result.groups = append(result.groups, f.newDemandGroup(n, leaving[first:i+1]))
 			first = i + 1
 		}
 	}
@@ -105,13 +107,16 @@ func (f *Forecast) NodeDemandOf(node string, demands []Demand) *NodeDemand {
 }
 
 // newDemandGroup adds up the demands of some pods on node n, which can all use the same nodes.
-func (m *Model) newDemandGroup(n int, demands []Demand) demandGroup {
+func (f *Forecast) newDemandGroup(n int, demands []Demand) demandGroup {
+	m := f.model
 	var pool []byte
 	for _, word := range demands[0].nodes {
 		pool = binary.BigEndian.AppendUint64(pool, word)
 	}
-	// A node that its own pods could not come back to adds nothing to their pool when it is emptied.
-	if !demands[0].nodes.has(n) {
+	// A node that its own pods could not come back to adds nothing to their pool when it is emptied, so they need room
+	// of their own. A large pool gets its room from its other nodes, as those are emptied.
+	const largePool = 8
+	if !demands[0].nodes.has(n) && demands[0].choices < largePool {
 		pool = append(pool, m.nodes[n].Name...)
 	}
 	var total amounts
@@ -123,7 +128,12 @@ func (m *Model) newDemandGroup(n int, demands []Demand) demandGroup {
 	for i := range total {
 		total[i].column = m.columns[total[i].name]
 	}
-	return demandGroup{pool: string(pool), demands: demands, total: total}
+	largest := demands[0]
+	copies := int64(unlimited)
+	for _, need := range largest.needs {
+		copies = min(copies, max(f.free.row(n)[need.column], 0)/need.amount)
+	}
+	return demandGroup{pool: string(pool), demands: demands, total: total, spareMemory: copies * largest.memory()}
 }
 
 // Layout is what a Demand depends on, apart from its pod: the nodes, their labels, and the kinds of resource.

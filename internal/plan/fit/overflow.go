@@ -11,7 +11,7 @@ import (
 // being emptied now could not take them. Those with the fewest choices come first.
 //
 // Of the nodes whose pods share a pool, only one has to find room in it: the next can use the one just emptied. So it
-// returns, for each pool, the pods of the node that needs the most, and of the node that has the largest pod.
+// returns, for each pool, the pods of the node that the pool can spare least, and the largest pod of any node.
 func Overflow(emptied, later []*NodeDemand) []*corev1.Pod {
 	var pools []*poolOverflow
 	byName := map[string]*poolOverflow{}
@@ -29,7 +29,7 @@ func Overflow(emptied, later []*NodeDemand) []*corev1.Pod {
 				byName[group.pool] = &poolOverflow{}
 				pools = append(pools, byName[group.pool])
 			}
-			byName[group.pool].consider(left)
+			byName[group.pool].consider(left, group.spareMemory)
 		}
 	}
 
@@ -76,7 +76,8 @@ func (g demandGroup) leftOver(emptied []*NodeDemand, room []resourceRow) []Deman
 
 // poolOverflow is the most that any one node asks of a pool.
 type poolOverflow struct {
-	// most are the pods that add up to the most memory, which is mostMemory.
+	// most are the pods of the node whose drain takes the most memory from the pool, which is mostMemory. That counts
+	// the node's spare room too, since the pods that have moved there by then must leave as well.
 	most       []Demand
 	mostMemory int64
 	// largest is the largest pod of any node.
@@ -84,8 +85,8 @@ type poolOverflow struct {
 }
 
 // consider takes in what one node asks of the pool. The largest pod is the first.
-func (p *poolOverflow) consider(demands []Demand) {
-	var memory int64
+func (p *poolOverflow) consider(demands []Demand, spareMemory int64) {
+	memory := spareMemory
 	for _, d := range demands {
 		memory += d.memory()
 	}

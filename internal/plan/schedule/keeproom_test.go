@@ -123,6 +123,11 @@ func TestARollKeepsRoomOnlyWhereItIsNeeded(t *testing.T) {
 				sized("spare", "40Gi", fast), large("early", "a"), late, large("later", "c", needsPool("fast"))},
 			"spare",
 		},
+		"but room on a node to come lasts only until its own drain": {
+			objects{sized("a", "24Gi"), sized("b", "24Gi", fast), sized("c", "40Gi", fast), sized("d", "24Gi"),
+				sized("spare", "24Gi", fast), large("early", "a"), late, large("later", "c", needsPool("fast"))},
+			"d",
+		},
 		"two pools that share a node need room for both": {
 			objects{sized("a", "24Gi"), sized("b", "24Gi", fast), sized("c", "24Gi", inPool("safe")),
 				sized("d", "24Gi"), sized("spare", "40Gi", fast, inPool("safe")), large("early", "a"), late,
