@@ -26,12 +26,15 @@ type drain struct {
 func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
 	d = p.keepRoomForLaterNodes(d)
-	offerFlags(p, d.nodes)
+	willBeDropped := p.hints.NoOffersIfBlocked && slices.ContainsFunc(d.nodes, (*Node).Blocked)
+	if !willBeDropped {
+		offerFlags(p, d.nodes)
+	}
 	if p.options.Overlap {
 		chooseOverlap(p.snapshot, d)
 	}
 	estimateDrain(p, d)
-	memory := memoryOf(p.snapshot, p.model.Forecast(fit.Scenario{}), d.forecast)
+	memory := memoryOf(p.snapshot, p.model, d.forecast.RequestedMemory())
 	webhooks := webhookCheck{
 		snapshot:    p.snapshot,
 		forecast:    d.forecast,

@@ -49,9 +49,7 @@ func (e *drainEstimator) addMigrations() {
 	model := e.migrations()
 	slots := e.options.MigrationSlots(e.snapshot)
 	earlier := e.spendHeadStart(vms, model, slots)
-	for _, o := range e.hints.OutEarlier {
-		earlier = append(earlier, o.remainingMigrations()...)
-	}
+	earlier = appendRemainingMigrations(earlier, e.hints.OutEarlier)
 	vms = cluster.Filter(vms, func(vm *VM) bool { return !vm.Ahead })
 	for _, m := range scheduleMigrations(model, slots, earlier, vms) {
 		e.addMigration(m, m.end.Plus(model.Linger()), model.Basis)
@@ -214,7 +212,7 @@ func scheduleMigrations(
 		}
 	}
 	scheduled := slices.Concat(running, waiting)
-	moves := slices.Clone(earlier)
+	moves := append(make([]estimate.Move, 0, len(earlier)+len(scheduled)), earlier...)
 	for _, m := range scheduled {
 		moves = append(moves, m.Move)
 	}

@@ -74,6 +74,8 @@ type RollHints struct {
 	LaterRestarts []report.VM
 	// RestartSucceeded is set once a VM that the run has restarted has come back, on whichever node.
 	RestartSucceeded bool
+	// NoOffersIfBlocked spares the trial plans behind the offers of flags, for a plan that is dropped if it is blocked.
+	NoOffersIfBlocked bool
 }
 
 // OtherNodes names the roll's other nodes that are out.

@@ -96,15 +96,21 @@ func outNodeNames(nodes []OutNode) []string {
 	return names
 }
 
-// remainingMigrations returns the node's migrations that are forecast not to have ended, with the time that each
-// still takes.
-func (o OutNode) remainingMigrations() []estimate.Move {
-	moves := make([]estimate.Move, 0, len(o.Timing.Moves))
-	for _, move := range o.Timing.Moves {
-		left := move.end.Minus(o.Elapsed)
-		if left.Seconds() > 0 {
-			move.Takes = move.Takes.Capped(left)
-			moves = append(moves, move.Move)
+// appendRemainingMigrations appends the migrations of some nodes that are forecast not to have ended, with the time
+// that each still takes.
+func appendRemainingMigrations(moves []estimate.Move, nodes []OutNode) []estimate.Move {
+	most := 0
+	for i := range nodes {
+		most += len(nodes[i].Timing.Moves)
+	}
+	moves = slices.Grow(moves, most)
+	for _, o := range nodes {
+		for _, move := range o.Timing.Moves {
+			left := move.end.Minus(o.Elapsed)
+			if left.Seconds() > 0 {
+				move.Takes = move.Takes.Capped(left)
+				moves = append(moves, move.Move)
+			}
 		}
 	}
 	return moves
@@ -134,13 +140,12 @@ type booking struct {
 // drains will need is taken. A wide roll plans many nodes on one snapshot, each beside all the earlier ones, so it adds
 // to the last booking if it can.
 func (p *Planner) forecastWithOutNodes() *fit.Forecast {
-	var others []OutNode
-	var wanted []*relocation
-	for _, o := range slices.Concat(p.hints.OutEarlier, p.hints.OutLater) {
-		if len(o.relocations) > 0 {
-			others = append(others, o)
-			wanted = append(wanted, &o.relocations[0])
-		}
+	others := slices.DeleteFunc(slices.Concat(p.hints.OutEarlier, p.hints.OutLater), func(o OutNode) bool {
+		return len(o.relocations) == 0
+	})
+	wanted := make([]*relocation, len(others))
+	for i := range others {
+		wanted[i] = &others[i].relocations[0]
 	}
 	if len(others) == 0 {
 		return p.newForecast(fit.Scenario{})

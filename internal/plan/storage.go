@@ -157,7 +157,7 @@ func (c storageCheck) unguardedRisk(n *Node, others []string) string {
 	hasSatellite := func(node string) bool {
 		return slices.ContainsFunc(c.snapshot.PodsOn(node), platform.IsLINSTORSatellite)
 	}
-	if slices.ContainsFunc(others, hasSatellite) && hasSatellite(n.Name) {
+	if hasSatellite(n.Name) && slices.ContainsFunc(others, hasSatellite) {
 		return "a LINSTOR volume could lose its quorum"
 	}
 	return ""

@@ -67,7 +67,7 @@ func BenchmarkGrowth(b *testing.B) {
 			rollAll := []string{"roll", "-l", corev1.LabelHostname, "--dry-run", "--max-unavailable"}
 			check := growth{args: []string{"check"}}
 			narrow := growth{args: slices.Concat(rollAll, []string{"1"})}
-			wide := growth{args: slices.Concat(rollAll, []string{"20%"})}
+			wide := growth{args: slices.Concat(rollAll, []string{"4"})}
 			for b.Loop() {
 				check.run(b, small, large)
 				narrow.run(b, small, large)

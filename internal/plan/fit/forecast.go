@@ -163,10 +163,4 @@ func (f *Forecast) forEachPresent(inSnapshot []int, c constraint, visit func(*pl
 }
 
 // RequestedMemory returns, in the order of the snapshot's nodes, the bytes that the pods on each request.
-func (f *Forecast) RequestedMemory() []int64 {
-	requested := make([]int64, len(f.model.nodes))
-	for n := range f.model.nodes {
-		requested[n] = f.model.allocatable.row(n)[columnMemory] - f.free.row(n)[columnMemory]
-	}
-	return requested
-}
+func (f *Forecast) RequestedMemory() []int64 { return f.model.memoryTaken(f.free) }

@@ -141,3 +141,24 @@ func (m *Model) leastAllocatedScore(free resourceTable, node int, memory, cpu in
 	cpuShare := float64(float64(row[columnCPU]-cpu) * m.scales[node].cpu)
 	return memoryShare + cpuShare
 }
+
+// AllocatableMemory returns, in the order of the snapshot's nodes, the bytes that each can allocate.
+func (m *Model) AllocatableMemory() []int64 {
+	bytes := make([]int64, len(m.nodes))
+	for n := range bytes {
+		bytes[n] = m.allocatable.row(n)[columnMemory]
+	}
+	return bytes
+}
+
+// RequestedMemory returns, in the order of the snapshot's nodes, the bytes that its pods request on each.
+func (m *Model) RequestedMemory() []int64 { return m.memoryTaken(m.free) }
+
+// memoryTaken returns, by node, the bytes that are allocatable but not free.
+func (m *Model) memoryTaken(free resourceTable) []int64 {
+	bytes := m.AllocatableMemory()
+	for n := range bytes {
+		bytes[n] -= free.row(n)[columnMemory]
+	}
+	return bytes
+}

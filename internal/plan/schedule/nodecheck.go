@@ -40,8 +40,9 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 		return nil, refusal
 	}
 	hints := c.roll.Hints(name)
-	n := c.planNode(c.planner, name, hints)
 	others := hints.OtherNodes()
+	hints.NoOffersIfBlocked = len(others) > 0
+	n := c.planNode(c.planner, name, hints)
 	if cause := whyNotBesideOthers(n); cause != "" && len(others) > 0 {
 		return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), cause)
 	}
@@ -82,6 +83,7 @@ func (c nodeCheck) planAlone(name string, hints plan.RollHints) *plan.Node {
 	hints.RestoredFirst = append(hints.RestoredFirst, hints.OtherNodes()...)
 	hints.OutEarlier = nil
 	hints.OutLater = nil
+	hints.NoOffersIfBlocked = false
 	return c.planNode(c.allBack(), name, hints)
 }
 

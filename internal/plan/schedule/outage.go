@@ -66,6 +66,7 @@ func (r *Roll) Hints(node string) plan.RollHints {
 	h := plan.RollHints{
 		Pending:          slices.Clone(r.pending),
 		Outlook:          r.outlook,
+		OutEarlier:       make([]plan.OutNode, 0, len(r.out)),
 		Failed:           slices.Clone(r.failed),
 		RestoredFirst:    slices.Clone(r.assumedBack),
 		Prefer:           r.prefer,
