@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,12 +37,10 @@ func (p *Planner) AfterMoves(moves cluster.Moves) *Planner {
 	next.dueToBoot = next.findDueToBoot()
 	next.booking = &booking{}
 
-	next.loads = maps.Clone(p.loads)
 	anyIsPaused := false
 	for _, vmi := range moves.VMIs {
 		old := p.snapshot.VMIs.Get(vmi.Namespace, vmi.Name)
-		delete(next.loads, old.Status.NodeName)
-		delete(next.loads, vmi.Status.NodeName)
+		delete(p.targetPods, old)
 		anyIsPaused = anyIsPaused || cluster.PausedByError(old) != nil
 	}
 	if anyIsPaused {

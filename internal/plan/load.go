@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
@@ -12,13 +14,21 @@ type Load struct {
 	Seconds float64
 }
 
-// LoadOf returns a node's load. A roll asks for that of every pending node at each choice, so it is remembered.
+// knownLoad is the load of a node with certain VMIs.
+type knownLoad struct {
+	Load
+	vmis []*cluster.VMI
+}
+
+// LoadOf returns a node's load. A roll asks for that of every pending node at each choice, so it is remembered for as
+// long as the node has the same VMIs.
 func (p *Planner) LoadOf(node string) Load {
-	load, known := p.loads[node]
-	if known {
-		return load
+	vmis := p.snapshot.VMIsOn(node)
+	if known := p.loads[node]; slices.Equal(known.vmis, vmis) {
+		return known.Load
 	}
-	for _, vmi := range p.snapshot.VMIsOn(node) {
+	var load Load
+	for _, vmi := range vmis {
 		if vmi.IsFinal() {
 			continue
 		}
@@ -27,6 +37,6 @@ func (p *Planner) LoadOf(node string) Load {
 		load.MemoryBytes += cluster.GuestMemory(vmi)
 		load.Seconds += takes.Seconds()
 	}
-	p.loads[node] = load
+	p.loads[node] = knownLoad{Load: load, vmis: vmis}
 	return load
 }

@@ -17,7 +17,7 @@ import (
 // A VM that gets no target is left undecided, with the reason.
 func (d vmDecider) placeMigrations(vms []*VM, restarts []fit.Request) {
 	for _, vm := range vms {
-		vm.Successor = predictTargetPod(d.snapshot, vm.VMI)
+		vm.Successor = d.targetPodFor(vm.VMI)
 	}
 	vms = d.applyQuotas(vms)
 	requests := make([]fit.Request, len(vms))
@@ -35,6 +35,25 @@ func (d vmDecider) placeMigrations(vms []*VM, restarts []fit.Request) {
 	for i, vm := range vms {
 		d.applyMigrationPlacement(vm, placements[i])
 	}
+}
+
+// targetPodFor is predictTargetPod, unless a roll has predicted that pod already.
+func (p *Planner) targetPodFor(vmi *cluster.VMI) fit.Prediction {
+	target, known := p.targetPods[vmi]
+	if known && p.snapshot.ActiveMigration(vmi) == nil {
+		return target
+	}
+	return predictTargetPod(p.snapshot, vmi)
+}
+
+// rememberTargetPod returns the pod that a VMI's migration would create, and keeps it for the plans to come.
+func (p *Planner) rememberTargetPod(vmi *cluster.VMI) fit.Prediction {
+	target, known := p.targetPods[vmi]
+	if !known {
+		target = launcher.MigrationTarget(p.snapshot, vmi)
+		p.targetPods[vmi] = target
+	}
+	return target
 }
 
 // predictTargetPod returns the pod that a VMI's migration would create, with the node selector that a migration

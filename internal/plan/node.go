@@ -74,7 +74,14 @@ func (n *Node) Block(why report.Why) {
 }
 
 // Blocked reports whether anything blocks the drain: the node itself, a VM, a pod or a budget.
-func (n *Node) Blocked() bool { return n.Report().Result == report.Blocked }
+func (n *Node) Blocked() bool {
+	vmIsBlocked := slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Action == report.VMBlocked })
+	podIsBlocked := slices.ContainsFunc(n.Pods, func(pod *Pod) bool { return pod.Action == report.PodBlocked })
+	budgetIsBlocked := slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool {
+		return v.Action == report.BudgetBlocked
+	})
+	return len(n.Blockers) > 0 || vmIsBlocked || podIsBlocked || budgetIsBlocked
+}
 
 // Empty reports whether no VM and no pod has yet to leave the node.
 func (n *Node) Empty() bool { return !n.hasVMsLeft() && !slices.ContainsFunc(n.Pods, (*Pod).leaves) }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
@@ -32,10 +33,13 @@ func (p *Planner) Outlook(earlier *Outlook, pending, out []string) *Outlook {
 		earlier = &Outlook{}
 	}
 	names := slices.Concat(pending, out)
-	allBack := p.model.Forecast(fit.Scenario{Restored: names})
-	for _, pod := range p.exiting {
-		allBack.Remove(pod)
-	}
+	allBack := sync.OnceValue(func() *fit.Forecast {
+		forecast := p.model.Forecast(fit.Scenario{Restored: names})
+		for _, pod := range p.exiting {
+			forecast.Remove(pod)
+		}
+		return forecast
+	})
 	for i, name := range names {
 		known := earlier.byNode[name]
 		// The room that a node will have is best told from before its drain.
@@ -44,7 +48,7 @@ func (p *Planner) Outlook(earlier *Outlook, pending, out []string) *Outlook {
 		if stillHolds {
 			next.byNode[name] = known
 		} else if p.snapshot.Node(name) != nil {
-			next.byNode[name] = p.newNodeOutlook(allBack, name, known)
+			next.byNode[name] = p.newNodeOutlook(allBack(), name, known)
 		}
 	}
 	return next
@@ -86,7 +90,7 @@ func (p *Planner) laterRequest(vmi *cluster.VMI) (request fit.Request, moves boo
 		return fit.Request{}, false
 	}
 	if vm.consent.migrate && vmi.IsMigratable() {
-		target := launcher.MigrationTarget(s, vmi)
+		target := p.rememberTargetPod(vmi)
 		return fit.Request{Prediction: target, TargetSelector: p.options.TargetSelector}, true
 	}
 	canRestart := !vm.NeverStartable() && lifecycle.HostDisk(vm.Owner, vmi) == ""

@@ -136,10 +136,9 @@ type booking struct {
 	firstRelocations []*relocation
 }
 
-// forecastWithOutNodes returns a forecast, which the caller must not change, in which the room that the roll's other
-// drains will need is taken. A wide roll plans many nodes on one snapshot, each beside all the earlier ones, so it adds
-// to the last booking if it can.
-func (p *Planner) forecastWithOutNodes() *fit.Forecast {
+// forecastBesideOutNodes is newForecast with the room taken that the roll's other drains will need. A wide roll plans
+// many nodes on one snapshot, each beside all the earlier ones, so it adds to the last booking if it can.
+func (p *Planner) forecastBesideOutNodes(scenario fit.Scenario) *fit.Forecast {
 	others := slices.DeleteFunc(slices.Concat(p.hints.OutEarlier, p.hints.OutLater), func(o OutNode) bool {
 		return len(o.relocations) == 0
 	})
@@ -148,7 +147,7 @@ func (p *Planner) forecastWithOutNodes() *fit.Forecast {
 		wanted[i] = &others[i].relocations[0]
 	}
 	if len(others) == 0 {
-		return p.newForecast(fit.Scenario{})
+		return p.newForecast(scenario)
 	}
 	booked := p.booking.firstRelocations
 	canExtend := len(booked) > 0 && slices.Equal(booked, wanted[:min(len(booked), len(wanted))])
@@ -160,7 +159,7 @@ func (p *Planner) forecastWithOutNodes() *fit.Forecast {
 		p.reserveForOutNode(p.booking.forecast, o)
 	}
 	p.booking.firstRelocations = wanted
-	return p.booking.forecast
+	return p.booking.forecast.ForkUnder(p.withUnavailableNodes(scenario))
 }
 
 // reserveForOutNode books in a forecast the room that another drain of the roll will need. It counts each pod that

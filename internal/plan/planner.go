@@ -42,7 +42,9 @@ type Planner struct {
 	// pausedGuests names, by node, a guest that an error paused as it arrived.
 	pausedGuests map[string]string
 	// loads has those of the nodes that have been asked about.
-	loads map[string]Load
+	loads map[string]knownLoad
+	// targetPods has the target pods that a roll has predicted for VMIs that it has yet to move.
+	targetPods map[*cluster.VMI]fit.Prediction
 	// booking is what the last plan booked for the other nodes of its roll.
 	booking *booking
 
@@ -69,7 +71,8 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 		recorded:     map[string][]*cluster.VM{},
 		exiting:      launcher.Exiting(s),
 		pausedGuests: findPausedGuests(s),
-		loads:        map[string]Load{},
+		loads:        map[string]knownLoad{},
+		targetPods:   map[*cluster.VMI]fit.Prediction{},
 		booking:      &booking{},
 		controlPlane: sync.OnceValue(func() controlPlane { return findControlPlane(s) }),
 		kubeVirtDown: sync.OnceValue(s.KubeVirtDown),
@@ -167,6 +170,5 @@ func (p *Planner) newCapacity(draining []string) capacity {
 	for _, pod := range p.exiting {
 		quotas.Release(pod)
 	}
-	scenario := p.withUnavailableNodes(fit.Scenario{Draining: draining})
-	return capacity{forecast: p.forecastWithOutNodes().ForkUnder(scenario), quotas: quotas}
+	return capacity{forecast: p.forecastBesideOutNodes(fit.Scenario{Draining: draining}), quotas: quotas}
 }

@@ -17,6 +17,9 @@ func (n *Node) Report() report.Node {
 	r.NotReady = n.object != nil && !cluster.NodeReady(n.object)
 	r.Estimate = n.Timing.report()
 	r.Timeline = n.Timing.Spans
+	r.VMs = slices.Grow(r.VMs, len(n.VMs))
+	r.Pods = slices.Grow(r.Pods, len(n.Pods))
+	r.Budgets = slices.Grow(r.Budgets, len(n.Budgets))
 	for _, vm := range n.VMs {
 		r.VMs = append(r.VMs, vm.VM)
 	}

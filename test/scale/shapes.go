@@ -56,6 +56,11 @@ func Shapes() []Shape {
 		Large: Size{Nodes: 500, VMs: 5000, Pods: 5000},
 	}, {
 		Name:  "vms-per-node",
+		Small: Size{Nodes: 10, VMs: 300, NodeScale: 2},
+		Large: Size{Nodes: 10, VMs: 3000, NodeScale: 20},
+	}, {
+		// Three quarters of the memory is in use, so a wide roll plans many nodes that then have to wait.
+		Name:  "crowded",
 		Small: Size{Nodes: 10, VMs: 300},
 		Large: Size{Nodes: 10, VMs: 3000, NodeScale: 10},
 	}, {

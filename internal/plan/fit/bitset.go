@@ -21,6 +21,17 @@ func (b bitset) len() int {
 	return count
 }
 
+// list returns the numbers in the set, in order.
+func (b bitset) list() []int {
+	numbers := make([]int, 0, b.len())
+	for i, word := range b {
+		for ; word != 0; word &= word - 1 {
+			numbers = append(numbers, i*64+bits.TrailingZeros64(word))
+		}
+	}
+	return numbers
+}
+
 // isSubsetOf reports whether every number in the set is also in another of the same size.
 func (b bitset) isSubsetOf(other bitset) bool {
 	for i, word := range b {

@@ -1,6 +1,8 @@
 package fit
 
-import "slices"
+import (
+	"slices"
+)
 
 // assignment gives each item of a packer, by its index, a node or noNode.
 type assignment []int
@@ -106,14 +108,13 @@ func (p *packer) limitedToBestTier(it *item) *item {
 		best = min(best, p.forecast.tierOf(it.pendingPod, n))
 	}
 	limited := *it
-	limited.feasible = nil
 	limited.feasibleSet = newBitset(len(p.forecast.states))
 	for _, n := range it.feasible {
 		if p.forecast.tierOf(it.pendingPod, n) == best {
-			limited.feasible = append(limited.feasible, n)
 			limited.feasibleSet.set(n)
 		}
 	}
+	limited.feasible = limited.feasibleSet.list()
 	return &limited
 }
 

@@ -143,7 +143,6 @@ func (p *packer) findFeasibleNodes(it *item) {
 	fixedConstraints := cluster.Filter(it.constraints, func(c constraint) bool { return !it.othersMayLoosen(c) })
 	it.schedulableSet = newBitset(len(f.states))
 	it.feasibleSet = newBitset(len(f.states))
-	it.feasible = make([]int, 0, len(f.states))
 	for n := range f.states {
 		if !f.schedulable(it.pendingPod, n, p.assume) {
 			continue
@@ -158,10 +157,10 @@ func (p *packer) findFeasibleNodes(it *item) {
 		}
 		it.schedulableSet.set(n)
 		if !lacksRoom && f.acceptable(it.pendingPod, n, p.assume) {
-			it.feasible = append(it.feasible, n)
 			it.feasibleSet.set(n)
 		}
 	}
+	it.feasible = it.feasibleSet.list()
 }
 
 // othersMayLoosen reports whether another item's move could make a constraint admit a node that it

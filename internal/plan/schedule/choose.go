@@ -119,6 +119,9 @@ func (r *Roll) Recheck(s *cluster.Snapshot, node string) bool {
 
 // stillPending returns those of some nodes that are pending.
 func (r *Roll) stillPending(names []string) []string {
+	if len(names) == 0 {
+		return nil
+	}
 	return cluster.Filter(names, sets.New(r.pending...).Has)
 }
 
