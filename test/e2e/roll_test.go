@@ -171,14 +171,15 @@ func TestRollSettlesBeforeTheNextNode(t *testing.T) {
 	open := filepath.Join(t.TempDir(), "open")
 	gate := "--gate=" + shellquote.Join("sh", "-c", `echo "$VMDRAIN_NODE is degraded"; test -e "$0"`, open)
 
-	wantTimeoutAt := func(fragment string, flags ...string) {
+	timeOutAt := func(fragment string, flags ...string) *result {
 		t.Helper()
-		wantRollStoppedBy(t, f.timedOutAt(fragment, func(timeout string) *run {
+		return f.timedOutAt(fragment, func(timeout string) *run {
 			return f.roll("true", append(flags, "--id=a", "--settle-timeout="+timeout)...)
-		}), report.ReasonSettling, fragment)
+		})
 	}
-	wantTimeoutAt("to reboot")
-	wantTimeoutAt("n1 is degraded", "--no-reboot", gate)
+	wantRollStoppedBy(t, timeOutAt("to reboot"), report.ReasonSettling, "to reboot")
+	timeOutAt("n1 is degraded", "--no-reboot", gate).wantExit(exitIncomplete).
+		wantOutcomes("n1 incomplete Settling GateFailed", "n2 drainable")
 
 	r := f.roll("true", "--id=a", "--no-reboot", gate).start()
 	r.awaitStderr("n1 is degraded")

@@ -62,8 +62,8 @@ func (r *roll) isFailingGate(node string) bool {
 	return slices.ContainsFunc(r.nodes, func(n *nodeRoll) bool { return n.Name == node && n.gateIsFailing })
 }
 
-// cordonAfterGate keeps VMs off a node that has failed its gate, and says so in its report. It returns cause, with
-// its own failure if it has one.
+// cordonAfterGate keeps VMs off a node that has failed its gate, and says so in its report. It returns the
+// node's failure, which wraps cause.
 func (n *nodeRoll) cordonAfterGate(ctx context.Context, cause error) error {
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
@@ -82,7 +82,7 @@ func (n *nodeRoll) cordonAfterGate(ctx context.Context, cause error) error {
 	}
 	n.result.Remaining = append(n.result.Remaining, report.Finding{Object: n.Ref(), Why: cordoned})
 	n.result.Remaining = append(n.result.Remaining, vmsOnFailedNode(n.Snapshot(), n.Name)...)
-	return cause
+	return fmt.Errorf("cordoned for failing its gate: %w", cause)
 }
 
 // markFailedGate cordons a copy of the node, with an undo record. It leaves a record that cannot be read as it is.

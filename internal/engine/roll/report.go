@@ -25,10 +25,11 @@ func (r *roll) conclude(ctx context.Context, stillTainted []report.Finding) (*re
 	r.line.mover.AddTo(result)
 	r.earlier.addTo(r.Snapshot(), result, r.StartedAt)
 	err := r.whyUnfinished(ctx, result)
-	if returnErr := r.bringBack(ctx, result); err == nil && returnErr != nil {
+	returnErr := r.bringBack(ctx, result)
+	if err == nil && returnErr != nil {
 		err = fmt.Errorf("bringing VMs back: %w", returnErr)
 	}
-	if err == nil {
+	if returnErr == nil && len(r.schedule.Finished()) == len(r.names) {
 		r.closeRecords(ctx, result)
 	}
 	if len(r.planned.Nodes)+len(result.BringBack) == 0 {
