@@ -43,17 +43,32 @@ type OutstandingChanges []OutstandingChange
 // have been deleted. The status, a restore and every run that is refused work from this one list.
 func Outstanding(s *cluster.Snapshot, node string) OutstandingChanges {
 	var changes OutstandingChanges
-	for _, pdb := range OpenBudgets(s, node) {
-		changes = append(changes, outstandingBudget(pdb))
+	for _, kind := range []ChangeKind{OpenBudget, SurgedPod, TemporaryPolicy, DownVM} {
+		changes = append(changes, OutstandingOfKind(s, node, kind)...)
 	}
-	for _, pod := range SurgedPods(s, node) {
-		changes = append(changes, outstandingPod(s, pod))
-	}
-	for _, policy := range Policies(s.Policies, node) {
-		changes = append(changes, outstandingPolicy(policy))
-	}
-	for _, vm := range DownVMs(s, node) {
-		changes = append(changes, outstandingVM(vm))
+	return changes
+}
+
+// OutstandingOfKind is Outstanding for one kind of change. It does not look for the others.
+func OutstandingOfKind(s *cluster.Snapshot, node string, kind ChangeKind) OutstandingChanges {
+	var changes OutstandingChanges
+	switch kind {
+	case OpenBudget:
+		for _, pdb := range OpenBudgets(s, node) {
+			changes = append(changes, outstandingBudget(pdb))
+		}
+	case SurgedPod:
+		for _, pod := range SurgedPods(s, node) {
+			changes = append(changes, outstandingPod(s, pod))
+		}
+	case TemporaryPolicy:
+		for _, policy := range Policies(s.Policies, node) {
+			changes = append(changes, outstandingPolicy(policy))
+		}
+	case DownVM:
+		for _, vm := range DownVMs(s, node) {
+			changes = append(changes, outstandingVM(vm))
+		}
 	}
 	return changes
 }

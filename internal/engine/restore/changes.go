@@ -90,7 +90,7 @@ func asWarnings(warnings []string) []change {
 // outstanding returns the changes of one kind that the undo records list for the node.
 func (n *nodeRestore) outstanding(s *cluster.Snapshot, kind undo.ChangeKind) []change {
 	var changes []change
-	for _, c := range undo.Outstanding(s, n.Name).OfKind(kind) {
+	for _, c := range undo.OutstandingOfKind(s, n.Name, kind) {
 		changes = append(changes, change{Object: c.Object, effect: c.Undone, obstacle: c.Obstacle})
 	}
 	return changes
