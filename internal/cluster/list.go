@@ -60,6 +60,16 @@ func Key(o Object) string {
 	return o.GetNamespace() + "/" + o.GetName()
 }
 
+// AppendNew appends the items that a list does not have yet.
+func AppendNew(list []string, items ...string) []string {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
 // Filter returns the wanted items in a new slice. Unlike slices.DeleteFunc, it leaves a snapshot's lists alone.
 func Filter[T any](items []T, wanted func(T) bool) []T {
 	var found []T

@@ -78,7 +78,7 @@ func WriteNote(node *corev1.Node, vms []NotedVM) {
 		note.Former = old.Former
 		for _, vm := range old.VMs {
 			if !note.lists(vm.key()) {
-				note.Former = appendNew(note.Former, vm.key())
+				note.Former = cluster.AppendNew(note.Former, vm.key())
 			}
 		}
 	}

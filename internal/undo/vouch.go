@@ -141,14 +141,7 @@ func toUndo[T cluster.Object](s *cluster.Snapshot, node string, objects []T) []T
 }
 
 // AddBudget vouches for a budget that is about to be opened.
-func (r *Node) AddBudget(key string) { r.Budgets = appendNew(r.Budgets, key) }
+func (r *Node) AddBudget(key string) { r.Budgets = cluster.AppendNew(r.Budgets, key) }
 
 // AddPod vouches for a pod that is about to be surged.
-func (r *Node) AddPod(key string) { r.Pods = appendNew(r.Pods, key) }
-
-func appendNew(keys []string, key string) []string {
-	if slices.Contains(keys, key) {
-		return keys
-	}
-	return append(keys, key)
-}
+func (r *Node) AddPod(key string) { r.Pods = cluster.AppendNew(r.Pods, key) }

@@ -42,7 +42,7 @@ func newNode(s *run.Session, migrator *migration.Migrator, name string) *node {
 		Task:     n.NodeTask,
 		Power:    power.NewManager(name, s.Client, s.Log),
 		Migrator: migrator,
-		Warn:     func(warning string) { n.warnings = run.AppendNew(n.warnings, warning) },
+		Warn:     func(warning string) { n.warnings = cluster.AppendNew(n.warnings, warning) },
 	})
 	return n
 }
@@ -181,7 +181,7 @@ func (n *node) movedVMs() []*plan.VM {
 
 // addTo adds the warnings and the troubles to the node's report and, unless its drain has, the moves that are done.
 func (n *node) addTo(r *report.Node) {
-	r.Warnings = run.AppendNew(r.Warnings, n.warnings...)
+	r.Warnings = cluster.AppendNew(r.Warnings, n.warnings...)
 	if troubles := n.troubles(); len(troubles) > 0 {
 		r.Remaining = append(r.Remaining, reconcile.Findings(troubles)...)
 		if r.Result == report.Drainable {

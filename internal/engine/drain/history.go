@@ -43,7 +43,7 @@ func newHistory(node string, log reconcile.Log) *history {
 	}
 }
 
-func (h *history) warn(warning string) { h.warnings = run.AppendNew(h.warnings, warning) }
+func (h *history) warn(warning string) { h.warnings = cluster.AppendNew(h.warnings, warning) }
 
 // update adds the node's latest plan, and logs what has left since the last. evicted tells the pods that we evicted
 // from those that went by themselves.

@@ -14,7 +14,7 @@ import (
 func (r *recovery) report(s *cluster.Snapshot, err error) *report.Report {
 	node := plan.NewNodeReport(r.Name, report.Recovered)
 	node.Warnings = append(node.Warnings, r.plan.Warnings...)
-	node.Warnings = run.AppendNew(node.Warnings, r.Warnings...)
+	node.Warnings = cluster.AppendNew(node.Warnings, r.Warnings...)
 	if err != nil {
 		node.Result = report.Incomplete
 		node.Remaining = reconcile.Findings(r.Waits)

@@ -75,7 +75,7 @@ func (c change) addTo(n *report.Node) {
 		why := report.Why{Reason: report.ReasonOurChange, Message: c.effect}
 		n.Undone = append(n.Undone, report.Finding{Object: c.Object, Why: why})
 	default:
-		n.Warnings = run.AppendNew(n.Warnings, c.warning)
+		n.Warnings = cluster.AppendNew(n.Warnings, c.warning)
 	}
 }
 

@@ -36,7 +36,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 		}
 	}
 	n.reportUndone(s, &node)
-	node.Warnings = run.AppendNew(node.Warnings, n.Warnings...)
+	node.Warnings = cluster.AppendNew(node.Warnings, n.Warnings...)
 	if node.Result == report.Restored && len(node.Undone) > 0 {
 		n.RecordEvent(ctx, s, "Restored", "maintenance ended by %s", n.User)
 	}

@@ -113,7 +113,7 @@ func addBringBack(result, restored *report.Report) {
 	for _, after := range restored.Nodes {
 		n := &result.Nodes[slices.Index(namesOf(result.Nodes), after.Name)]
 		n.Result = after.Result
-		n.Warnings = run.AppendNew(n.Warnings, after.Warnings...)
+		n.Warnings = cluster.AppendNew(n.Warnings, after.Warnings...)
 		n.Remaining = append(n.Remaining, after.Remaining...)
 		n.Unrestored = append(n.Unrestored, after.Unrestored...)
 	}

@@ -136,9 +136,9 @@ func (w earlierWork) before(n report.Node, origin time.Time) report.Node {
 	n.VMs = w.vmsBefore(n.VMs)
 	n.Pods = append(append([]report.Pod{}, w.Pods...), n.Pods...)
 	n.Budgets = w.budgetsBefore(n.Budgets)
-	n.Warnings = run.AppendNew(append([]string{}, w.Warnings...), n.Warnings...)
+	n.Warnings = cluster.AppendNew(append([]string{}, w.Warnings...), n.Warnings...)
 	if w.CutShort {
-		n.Warnings = run.AppendNew(n.Warnings, "its record had no room for all that an earlier run did")
+		n.Warnings = cluster.AppendNew(n.Warnings, "its record had no room for all that an earlier run did")
 	}
 	return n
 }
@@ -170,7 +170,7 @@ func (w earlierWork) budgetsBefore(later []report.Budget) []report.Budget {
 			continue
 		}
 		budgets[i].Opened = budgets[i].Opened || b.Opened
-		budgets[i].Pods = run.AppendNew(slices.Clone(budgets[i].Pods), b.Pods...)
+		budgets[i].Pods = cluster.AppendNew(slices.Clone(budgets[i].Pods), b.Pods...)
 	}
 	return budgets
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/drain"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -79,11 +80,11 @@ func (n *nodeRoll) countShutdowns(complete bool) {
 	for _, vm := range n.result.VMs {
 		resident := nodeRecord.Resident(vm.Namespace, vm.Name)
 		if vm.Done && resident != nil && resident.Down {
-			n.record.Down = run.AppendNew(n.record.Down, vm.Ref().String())
+			n.record.Down = cluster.AppendNew(n.record.Down, vm.Ref().String())
 		}
 	}
 	if complete {
-		n.record.Down = run.AppendNew(n.record.Down, nodeRecord.DownVMs()...)
+		n.record.Down = cluster.AppendNew(n.record.Down, nodeRecord.DownVMs()...)
 	}
 	n.roll.locked(func() { n.roll.schedule.CountShutdowns(n.record.Down...) })
 }

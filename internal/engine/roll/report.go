@@ -54,7 +54,7 @@ func (r *roll) report() *report.Report {
 	for _, n := range r.nodes {
 		taken.Insert(n.Name)
 		result.Nodes = append(result.Nodes, n.result)
-		result.Warnings = run.AppendNew(result.Warnings, n.clusterWarnings...)
+		result.Warnings = cluster.AppendNew(result.Warnings, n.clusterWarnings...)
 	}
 	for _, planned := range r.planned.Nodes {
 		if !taken.Has(planned.Name) {

@@ -32,7 +32,7 @@ func (n Nodes) Resolve(s *cluster.Snapshot) ([]string, error) {
 		if s.Node(name) == nil {
 			return nil, UnknownNodeError(name)
 		}
-		names = AppendNew(names, name)
+		names = cluster.AppendNew(names, name)
 	}
 	for _, node := range s.Nodes {
 		if bySelector && n.Selector.Matches(labels.Set(node.Labels)) {

@@ -64,16 +64,6 @@ func withNotRestored(err error) error {
 	}
 }
 
-// AppendNew appends the items that a list does not have yet.
-func AppendNew(list []string, items ...string) []string {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}
-
 // HasFinding reports whether one of the findings is about an object.
 func HasFinding(findings []report.Finding, object report.Object) bool {
 	return slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Object == object })

@@ -30,7 +30,7 @@ func NewStarter(s *run.Session, node string) *Starter {
 }
 
 // Warn adds a warning to the node's report, unless that has it already.
-func (n *Starter) Warn(warning string) { n.Warnings = run.AppendNew(n.Warnings, warning) }
+func (n *Starter) Warn(warning string) { n.Warnings = cluster.AppendNew(n.Warnings, warning) }
 
 // Start takes one VM a step towards running, if the order allows that now. It returns what the VM waits for, and
 // whether that is a node to run on.
