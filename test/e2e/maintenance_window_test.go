@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -113,8 +112,9 @@ func TestATakeOverEndsARollsCommand(t *testing.T) {
 		return err == nil
 	})
 	status := f.wantStates("n1 drained")
-	if got := fmt.Sprint(status.Rolls); got != "[{may 0 2 [n1] true}]" ||
-		!strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
+	wantNoDiff(t, "the rolls", status.Rolls,
+		[]report.RollStatus{{ID: "may", Total: 2, Current: []string{"n1"}, Live: true}})
+	if !strings.Contains(status.Nodes[0].Holder, "node 1 of 2 of a roll") {
 		t.Errorf("got %+v", status)
 	}
 
