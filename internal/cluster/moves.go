@@ -16,23 +16,25 @@ type Moves struct {
 	VMIs []*VMI
 }
 
-// AfterMoves returns the snapshot with some pods and VMIs on other nodes. It shares all else with this one, since a
-// roll's forecast makes a snapshot for each node.
-func (s *Snapshot) AfterMoves(moves Moves) *Snapshot {
-	next := *s
-	next.Pods, next.podsByNode = applyMoves(s.Pods, s.podsByNode, moves.Pods,
-		func(pod *corev1.Pod) string { return pod.Spec.NodeName })
-	next.VMIs, next.vmisByNode = applyMoves(s.VMIs, s.vmisByNode, moves.VMIs,
-		func(vmi *VMI) string { return vmi.Status.NodeName })
-	return &next
+// Clone returns a copy in which moves can be applied. It shares the objects, and all that no move changes.
+func (s *Snapshot) Clone() *Snapshot {
+	clone := *s
+	clone.Pods = slices.Clone(s.Pods)
+	clone.VMIs = slices.Clone(s.VMIs)
+	clone.podsByNode = maps.Clone(s.podsByNode)
+	clone.vmisByNode = maps.Clone(s.vmisByNode)
+	return &clone
 }
 
-// applyMoves returns copies of a list and of its index by node, in which each moved object replaces its namesake.
-func applyMoves[T Object](
-	list List[T], byNode map[string][]T, moved []T, nodeOf func(T) string,
-) (List[T], map[string][]T) {
-	list = slices.Clone(list)
-	byNode = maps.Clone(byNode)
+// ApplyMoves puts some pods and VMIs on other nodes. It changes the snapshot, which must be a Clone that is not shared.
+// The lists that PodsOn and VMIsOn have returned stay as they were.
+func (s *Snapshot) ApplyMoves(moves Moves) {
+	applyMoves(s.Pods, s.podsByNode, moves.Pods, func(pod *corev1.Pod) string { return pod.Spec.NodeName })
+	applyMoves(s.VMIs, s.vmisByNode, moves.VMIs, func(vmi *VMI) string { return vmi.Status.NodeName })
+}
+
+// applyMoves puts each moved object in place of its namesake, in a list and in its index by node.
+func applyMoves[T Object](list List[T], byNode map[string][]T, moved []T, nodeOf func(T) string) {
 	copied := sets.New[string]()
 	editable := func(node string) List[T] {
 		if !copied.Has(node) {
@@ -55,5 +57,4 @@ func applyMoves[T Object](
 		i, _ = onTarget.Position(object.GetNamespace(), object.GetName())
 		byNode[target] = slices.Insert(onTarget, i, object)
 	}
-	return list, byNode
 }

@@ -152,7 +152,7 @@ func (s *Snapshot) HasCSIVolumes() bool {
 }
 
 // With returns the snapshot with some objects replaced by others of the same name. It indexes the whole cluster
-// anew, which AfterMoves does not.
+// anew, which ApplyMoves does not.
 func (s *Snapshot) With(changed map[Object]Object) *Snapshot {
 	if len(changed) == 0 {
 		return s

@@ -20,57 +20,73 @@ func (p *Planner) With(changed map[cluster.Object]cluster.Object) *Planner {
 }
 
 // AfterMoves returns a planner for the snapshot with some pods and VMIs on other nodes. It works out only what those
-// change, so that a roll's forecast does not index the whole cluster again for each node.
+// change, so that a roll's forecast neither indexes nor copies the whole cluster again for each node.
+//
+// A planner that New has made stays as it is. One that AfterMoves has returned is changed in place, along with its
+// snapshot.
 func (p *Planner) AfterMoves(moves cluster.Moves) *Planner {
 	if len(moves.Pods)+len(moves.VMIs) == 0 {
 		return p
 	}
-	s := p.snapshot.AfterMoves(moves)
-	next := *p
-	next.snapshot = s
-	next.model = p.model.AfterMoves(s, moves.Pods)
-	next.budgets = p.budgets.AfterMoves(s)
-	next.services = p.servicesAfterMoves(s, moves.Pods)
-	migrations := p.migrations().AfterMoves(s)
-	next.migrations = func() *estimate.Model { return migrations }
-	next.exiting = p.exitingAfterMoves(s, moves.VMIs)
-	next.dueToBoot = next.findDueToBoot()
-	next.booking = &booking{}
-
-	anyIsPaused := false
-	for _, vmi := range moves.VMIs {
-		old := p.snapshot.VMIs.Get(vmi.Namespace, vmi.Name)
-		delete(p.targetPods, old)
-		anyIsPaused = anyIsPaused || cluster.PausedByError(old) != nil
+	next := p
+	if !p.ownsSnapshot {
+		next = p.clone()
 	}
-	if anyIsPaused {
-		next.pausedGuests = findPausedGuests(s)
-	}
-	return &next
+	next.applyMoves(moves)
+	return next
 }
 
-// exitingAfterMoves returns the launchers that are about to end in a snapshot in which some VMIs have moved.
-func (p *Planner) exitingAfterMoves(s *cluster.Snapshot, moved []*cluster.VMI) []*corev1.Pod {
+// clone returns a planner that has a snapshot of its own.
+func (p *Planner) clone() *Planner {
+	s := p.snapshot.Clone()
+	migrations := p.migrations().CloneFor(s)
+	clone := *p
+	clone.snapshot = s
+	clone.ownsSnapshot = true
+	clone.model = p.model.CloneFor(s)
+	clone.budgets = p.budgets.CloneFor(s)
+	clone.migrations = func() *estimate.Model { return migrations }
+	return &clone
+}
+
+// applyMoves changes the planner's own snapshot, and all that it knows of the objects that move.
+func (p *Planner) applyMoves(moves cluster.Moves) {
+	s := p.snapshot
+	movesBackend := slices.ContainsFunc(moves.Pods, func(pod *corev1.Pod) bool {
+		return p.services.backends.Has(s.Pods.Get(pod.Namespace, pod.Name))
+	})
+	movesPausedGuest := slices.ContainsFunc(moves.VMIs, func(vmi *cluster.VMI) bool {
+		return cluster.PausedByError(vmi) != nil
+	})
+	for _, vmi := range moves.VMIs {
+		delete(p.targetPods, s.VMIs.Get(vmi.Namespace, vmi.Name))
+	}
+
+	s.ApplyMoves(moves)
+	p.model.NoteMoves(moves.Pods)
+	p.exiting = p.findExitingAgain(moves.VMIs)
+	p.dueToBoot = p.findDueToBoot()
+	p.booking = &booking{}
+	if movesBackend {
+		p.services = findServices(s)
+	}
+	if movesPausedGuest {
+		p.pausedGuests = findPausedGuests(s)
+	}
+}
+
+// findExitingAgain returns the launchers that are about to end, looking only at some VMIs that have moved, and at
+// those that had such a launcher before.
+func (p *Planner) findExitingAgain(moved []*cluster.VMI) []*corev1.Pod {
 	vmis := slices.Clone(moved)
 	for _, pod := range p.exiting {
-		if vmi := s.VMIOf(pod); vmi != nil && !slices.Contains(vmis, vmi) {
+		if vmi := p.snapshot.VMIOf(pod); vmi != nil && !slices.Contains(vmis, vmi) {
 			vmis = append(vmis, vmi)
 		}
 	}
 	var exiting []*corev1.Pod
 	for _, vmi := range vmis {
-		exiting = append(exiting, launcher.ExitingOf(s, vmi)...)
+		exiting = append(exiting, launcher.ExitingOf(p.snapshot, vmi)...)
 	}
 	return exiting
-}
-
-// servicesAfterMoves returns the services of a snapshot in which some pods have moved. Few of those serve any.
-func (p *Planner) servicesAfterMoves(s *cluster.Snapshot, moved []*corev1.Pod) *services {
-	isBackend := func(pod *corev1.Pod) bool {
-		return p.services.backends.Has(p.snapshot.Pods.Get(pod.Namespace, pod.Name))
-	}
-	if slices.ContainsFunc(moved, isBackend) {
-		return findServices(s)
-	}
-	return p.services
 }

@@ -19,9 +19,11 @@ import (
 // this one share. So no two of those may be used concurrently.
 type Planner struct {
 	snapshot *cluster.Snapshot
-	options  *Options
-	hints    Hints
-	approval approval
+	// ownsSnapshot is set if that is a clone, which AfterMoves may change.
+	ownsSnapshot bool
+	options      *Options
+	hints        Hints
+	approval     approval
 
 	model    *fit.Model
 	budgets  *budget.Index

@@ -19,7 +19,7 @@ type PDB = policyv1.PodDisruptionBudget
 // concurrent use.
 type Index struct {
 	snapshot *cluster.Snapshot
-	// The rest depends on no pod's node, so the indexes of a roll's forecast share it.
+	// The rest depends on no pod's node, so a clone shares it.
 	knownLocks   func() []safetyLock
 	podLabels    *cluster.LabelIndex
 	selectors    map[*PDB]labels.Selector
@@ -43,11 +43,11 @@ func NewIndex(s *cluster.Snapshot) *Index {
 	}
 }
 
-// AfterMoves returns the index of a snapshot that differs from this index's only by cluster.Moves.
-func (x *Index) AfterMoves(s *cluster.Snapshot) *Index {
-	next := *x
-	next.snapshot = s
-	return &next
+// CloneFor returns a copy of the index for a Clone of its snapshot. It stays valid as moves are applied to that.
+func (x *Index) CloneFor(s *cluster.Snapshot) *Index {
+	clone := *x
+	clone.snapshot = s
+	return &clone
 }
 
 // selects reports whether a budget's selector matches some labels. An invalid selector matches none.

@@ -56,12 +56,12 @@ func NewModel(s *cluster.Snapshot) *Model {
 	return m
 }
 
-// AfterMoves returns the model of a snapshot that differs from this model's only by cluster.Moves, which teach it
-// nothing.
-func (m *Model) AfterMoves(s *cluster.Snapshot) *Model {
-	next := *m
-	next.snapshot = s
-	return &next
+// CloneFor returns a copy of the model for a Clone of its snapshot. It stays valid as moves are applied to that, since
+// they teach it nothing.
+func (m *Model) CloneFor(s *cluster.Snapshot) *Model {
+	clone := *m
+	clone.snapshot = s
+	return &clone
 }
 
 // usualLinger returns the seconds by which source pods have outlived their migrations, or 0 if none is left to tell.

@@ -110,10 +110,8 @@ func (m *Model) attachedFor(id, n int) []csiVolume {
 	})
 }
 
-// sharersOnNode returns the ids of the pods that use any of a pod's volumes on its node.
-func (m *Model) sharersOnNode(id int) []int {
-	pod := m.snapshot.Pods[id]
-	n := m.nodeOf(pod)
+// sharersOn returns the ids of the pods that use any of a pod's volumes on node n.
+func (m *Model) sharersOn(n int, pod *corev1.Pod) []int {
 	var ids []int
 	for _, volume := range m.mountedVolumes(pod) {
 		for _, user := range m.volumeUsers[volume] {

@@ -10,35 +10,37 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// AfterMoves returns the model of a snapshot that differs from this model's only in that some pods have moved, as
-// cluster.Moves describes. It works out only what those change. This model stays valid, but the two share their
-// indexes, so they may not be used concurrently with each other either.
-func (m *Model) AfterMoves(s *cluster.Snapshot, moved []*corev1.Pod) *Model {
-	next := *m
-	next.snapshot = s
-	next.free = m.free.clone()
-	next.placed = slices.Clone(m.placed)
-	next.volumeUsers = maps.Clone(m.volumeUsers)
-	next.roomWhenEmptyCache = maps.Clone(m.roomWhenEmptyCache)
-	next.reclaimable = cache[preemptionKey, resourceTable]{}
-	for key, room := range m.reclaimable {
-		next.reclaimable[key] = room.clone()
-	}
+// CloneFor returns a copy of the model for a Clone of its snapshot. The two share their indexes, so they may not be
+// used concurrently with each other.
+func (m *Model) CloneFor(s *cluster.Snapshot) *Model {
+	clone := *m
+	clone.snapshot = s
+	clone.free = m.free.clone()
+	clone.placed = slices.Clone(m.placed)
+	clone.volumeUsers = maps.Clone(m.volumeUsers)
+	clone.roomWhenEmptyCache = cache[int, resourceRow]{}
+	clone.reclaimable = cache[preemptionKey, resourceTable]{}
+	return &clone
+}
 
+// NoteMoves updates the model for some pods that have been moved in its snapshot. It works out only what those change.
+// The model's earlier forecasts are no longer valid.
+func (m *Model) NoteMoves(moved []*corev1.Pod) {
+	// One pod on each node is charged for a shared volume, and that may now be another.
 	changed := sets.New[int]()
 	for _, pod := range moved {
-		id, _ := s.Pods.Position(pod.Namespace, pod.Name)
-		next.removeVolumeUser(id, m.snapshot.Pods[id])
-		next.addVolumeUser(id)
-		// One pod on each node is charged for a shared volume, and that may now be another.
+		id, _ := m.snapshot.Pods.Position(pod.Namespace, pod.Name)
 		changed.Insert(id)
-		changed.Insert(m.sharersOnNode(id)...)
-		changed.Insert(next.sharersOnNode(id)...)
+		if old := m.placed[id]; old != nil {
+			changed.Insert(m.sharersOn(old.node, old.pod)...)
+			m.removeVolumeUser(id, old.pod)
+		}
+		changed.Insert(m.sharersOn(m.nodeOf(pod), pod)...)
+		m.addVolumeUser(id)
 	}
 	for _, id := range sets.List(changed) {
-		next.rechargePod(id)
+		m.rechargePod(id)
 	}
-	return &next
 }
 
 // rechargePod gives back the room that a pod held before the moves, and takes what it holds in the snapshot.

@@ -70,6 +70,9 @@ type Placement struct {
 // Place finds nodes for the requests together, to be carried out in their order, and adds those that
 // it places to the forecast. If not all fit, it places as many as it can of each rank, from the highest.
 func (f *Forecast) Place(requests []Request) []Placement {
+	if len(requests) == 0 {
+		return nil
+	}
 	batch := make([]*pendingPod, len(requests))
 	for i, r := range requests {
 		batch[i] = f.newPendingPod(r)

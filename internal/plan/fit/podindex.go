@@ -10,7 +10,7 @@ import (
 // podIndex finds the snapshot's pods that a rule concerns without visiting them all. It knows each by its id, which is
 // its position in the snapshot's list. The lists that it returns are shared.
 //
-// A move changes no id and no label, so the models of a roll's forecast share one index. A pod that has moved is added
+// A move changes no id and no label, so a model and its clone share one index. A pod that has moved is added
 // again, and may then also be listed for a port or a term that it no longer has.
 type podIndex struct {
 	pods      cluster.List[*corev1.Pod] // read only for their namespaces and labels

@@ -47,6 +47,8 @@ func (r *Roll) progressOf(s *cluster.Snapshot, name string) (p progress, positio
 // candidate is a pending node, with all that decides its place in the queue.
 type candidate struct {
 	name string
+	// named is its index among the pending nodes.
+	named int
 	// deferred is its index among the deferred nodes, or -1.
 	deferred int
 	progress progress
@@ -58,12 +60,14 @@ type candidate struct {
 func (r *Roll) queue(p *plan.Planner) []string {
 	candidates := make([]candidate, len(r.pending))
 	for i, name := range r.pending {
-		c := candidate{name: name, deferred: slices.Index(r.deferred, name), load: p.LoadOf(name)}
+		c := candidate{name: name, named: i, deferred: slices.Index(r.deferred, name), load: p.LoadOf(name)}
 		c.progress, c.position = r.progressOf(p.Snapshot(), name)
 		candidates[i] = c
 	}
 	slowestFirst := r.takesSlowestFirst(p.Snapshot())
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return r.compare(a, b, slowestFirst) })
+	slices.SortFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(r.compare(a, b, slowestFirst), cmp.Compare(a.named, b.named))
+	})
 	names := make([]string, len(candidates))
 	for i, c := range candidates {
 		names[i] = c.name

@@ -21,7 +21,8 @@ type projection struct {
 }
 
 // afterMaintenance returns a planner for the cluster as it will be once some nodes have been drained by their plans,
-// and restored. What has no other place comes back to its node, so it stays put.
+// and restored. What has no other place comes back to its node, so it stays put. As with AfterMoves, the planner
+// that is passed in may be changed.
 func afterMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
 	s := p.Snapshot()
 	changes := &projection{replaced: map[cluster.Object]cluster.Object{}}

@@ -106,21 +106,22 @@ func TestAProjectedPlannerEqualsANewOne(t *testing.T) {
 	moves := 0
 	for seed := range uint64(40) {
 		c := newRandomCluster(seed)
-		p := plan.New(snapshotOf(c.objects...), options, plan.Hints{})
+		first := plan.New(snapshotOf(c.objects...), options, plan.Hints{})
+		before := answersOf(first, c.nodes)
+		p := first
 		for range 4 {
-			drained := p.Drain(c.oneOf(c.nodes...))
-			next := afterMaintenance(p, drained...)
-			// The two share indexes, so the earlier one must not have been spoilt either.
-			for _, projected := range []*plan.Planner{next, p} {
-				s := projected.Snapshot()
-				rebuilt := plan.New(cluster.New(s.Now, s.Objects()...), options, plan.Hints{})
-				if !reflect.DeepEqual(answersOf(projected, c.nodes), answersOf(rebuilt, c.nodes)) {
-					t.Fatalf("seed %d, at %s: %s", seed, drained[0].Name,
-						gocmp.Diff(answersOf(rebuilt, c.nodes), answersOf(projected, c.nodes)))
-				}
+			node := c.oneOf(c.nodes...)
+			moves += len(p.Snapshot().PodsOn(node))
+			p = afterMaintenance(p, p.Drain(node)...)
+			s := p.Snapshot()
+			moves -= len(s.PodsOn(node))
+			want := answersOf(plan.New(cluster.New(s.Now, s.Objects()...), options, plan.Hints{}), c.nodes)
+			if got := answersOf(p, c.nodes); !reflect.DeepEqual(got, want) {
+				t.Fatalf("seed %d, after %s: %s", seed, node, gocmp.Diff(want, got))
 			}
-			moves += len(p.Snapshot().PodsOn(drained[0].Name)) - len(next.Snapshot().PodsOn(drained[0].Name))
-			p = next
+		}
+		if after := answersOf(first, c.nodes); !reflect.DeepEqual(after, before) {
+			t.Fatalf("seed %d: the first planner has changed: %s", seed, gocmp.Diff(before, after))
 		}
 	}
 	if moves < 200 {
@@ -149,4 +150,25 @@ func answersOf(p *plan.Planner, nodes []string) plannerAnswers {
 		}
 	}
 	return answers
+}
+
+func TestAPlanDoesNotDependOnWhatTheLastOneBooked(t *testing.T) {
+	t.Parallel()
+	options := &plan.Options{RestartUnmovable: true}
+	for seed := range uint64(20) {
+		c := newRandomCluster(seed)
+		s := snapshotOf(c.objects...)
+		p := plan.New(s, options, plan.Hints{})
+		var out []plan.OutNode
+		for _, node := range c.nodes[:3] {
+			out = append(out, plan.OutNode{Node: node, Work: p.Drain(node)[0].Work()})
+		}
+		for _, others := range [][]plan.OutNode{out[:1], out[:2], out[:2], out[:1], out[1:], nil, out} {
+			hints := plan.Hints{RollHints: plan.RollHints{OutEarlier: others}}
+			got := p.WithHints(hints).Plan("n4")
+			if want := plan.New(s, options, hints).Plan("n4"); !reflect.DeepEqual(got, want) {
+				t.Fatalf("seed %d, beside %v: %s", seed, hints.OtherNodes(), gocmp.Diff(want, got))
+			}
+		}
+	}
 }
