@@ -1,8 +1,8 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,7 +46,7 @@ func (p *Planner) keepRoomForLaterNodes(d *drain) *drain {
 	if len(later)+len(apart) == 0 {
 		return d
 	}
-	later = append(later, shutOut(d.forecast.WithRestored(emptied), apart)...)
+	later = append(shutOut(d.forecast.WithRestored(emptied), apart), later...)
 	if _, lost := placeLaterVMs(d.forecast, later); len(lost) > 0 {
 		d = p.decideAround(d, later)
 	}
@@ -55,10 +55,13 @@ func (p *Planner) keepRoomForLaterNodes(d *drain) *drain {
 }
 
 // apartFromVMsOf returns the pods to which one of a node's VMs closes a whole zone, or the like, by moving there. It
-// leaves out those that are known already.
-func (p *Planner) apartFromVMsOf(n *Node, known []*corev1.Pod) []*corev1.Pod {
-	seen := sets.New(known...)
-	var pods []*corev1.Pod
+// leaves out those that are known already. Each counts as having no choices, since that may leave it none.
+func (p *Planner) apartFromVMsOf(n *Node, known []fit.Demand) []fit.Demand {
+	seen := sets.New[*corev1.Pod]()
+	for _, demand := range known {
+		seen.Insert(demand.Pod)
+	}
+	var demands []fit.Demand
 	for _, vm := range n.VMs {
 		if vm.Launcher == nil || vm.Target == "" {
 			continue
@@ -66,28 +69,29 @@ func (p *Planner) apartFromVMsOf(n *Node, known []*corev1.Pod) []*corev1.Pod {
 		for _, pod := range p.model.ApartBeyondNode(vm.Launcher) {
 			if !seen.Has(pod) {
 				seen.Insert(pod)
-				pods = append(pods, pod)
+				demands = append(demands, fit.Demand{Pod: pod})
 			}
 		}
 	}
-	return pods
+	return demands
 }
 
 // laterVMs returns the VMs of those of some pods that are launchers, and have yet to leave one of the pending nodes.
-func (p *Planner) laterVMs(pods []*corev1.Pod, pending []string) []laterVM {
+// They rank below every VM that moves now, and the lower the more choices they have.
+func (p *Planner) laterVMs(demands []fit.Demand, pending []string) []laterVM {
 	s := p.snapshot
 	var vms []laterVM
-	for _, pod := range pods {
-		vmi := s.VMIOf(pod)
+	for _, demand := range demands {
+		vmi := s.VMIOf(demand.Pod)
 		if vmi == nil || s.ActiveMigration(vmi) != nil {
 			continue
 		}
 		node := vmi.Status.NodeName
-		if node != pod.Spec.NodeName || !slices.Contains(pending, node) {
+		if node != demand.Pod.Spec.NodeName || !slices.Contains(pending, node) {
 			continue
 		}
 		if request, moves := p.laterRequest(vmi); moves {
-			request.Rank = math.MinInt64 // The VMs that move now come first.
+			request.Rank = -1 - int64(demand.Choices)
 			vms = append(vms, laterVM{vmi: vmi, request: request})
 		}
 		if len(vms) == mostLaterVMs {
@@ -143,7 +147,7 @@ func (p *Planner) decideAround(d *drain, later []laterVM) *drain {
 	if len(lost) > 0 {
 		n := d.nodes[0]
 		vmi := lost[0].vmi
-		n.TakesRoom = fmt.Sprintf("its drain takes the room that VM %s needs to leave %s",
+		n.TakesRoom = fmt.Sprintf("its drain takes room that VM %s may need to leave %s",
 			cluster.Key(vmi), vmi.Status.NodeName)
 		n.Warn("%s", n.TakesRoom)
 	}
@@ -174,11 +178,13 @@ func (p *Planner) targetsBeside(later []laterVM, before *fit.Forecast, n *Node) 
 }
 
 // leavesMoreRoom reports whether more of some later VMs fit beside the VMs of one drain than beside those of another.
-// The evicted pods are left out, since no drain can choose where they go.
+// The VMs are sorted by falling rank, and one outweighs any number of a lower rank. The evicted pods are left out,
+// since no drain can choose where they go.
 func leavesMoreRoom(a, b *drain, later []laterVM) bool {
 	besideA, _ := placeLaterVMs(a.afterVMs, later)
 	besideB, _ := placeLaterVMs(b.afterVMs, later)
-	return len(besideA) > len(besideB)
+	byRank := func(x, y laterVM) int { return cmp.Compare(x.request.Rank, y.request.Rank) }
+	return slices.CompareFunc(besideA, besideB, byRank) > 0
 }
 
 // sameVerdicts reports whether two plans of one node differ in no VM's action, nor in whether it has a target.

@@ -14,12 +14,13 @@ import (
 // Demand is what a pod will ask of the other nodes when its own is drained. It is small and never changes, so a roll
 // can keep one for every VM. It holds for every model with the same Layout.
 type Demand struct {
-	pod   *corev1.Pod
+	Pod *corev1.Pod
+	// Choices counts the other nodes that could take the pod if they were empty.
+	Choices int
+
 	needs []resourceNeed
-	// nodes are those that could take the pod if they were empty, its own included.
+	// nodes has those nodes, and its own if that could too.
 	nodes bitset
-	// choices counts the others among them.
-	choices int
 }
 
 // DemandOf returns the demand of a running pod. r is the request for its successor.
@@ -27,7 +28,7 @@ func (f *Forecast) DemandOf(pod *corev1.Pod, r Request) Demand {
 	pending := f.newPendingPod(r)
 	constraints := f.constraintsBeyondNode(pending)
 	pending.migrates = false // Its own node counts too, so that like pods on different nodes get the same set.
-	d := Demand{pod: pod, needs: pending.needs, nodes: newBitset(len(f.states))}
+	d := Demand{Pod: pod, needs: pending.needs, nodes: newBitset(len(f.states))}
 	for n := range f.states {
 		suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
 		if !suits || f.model.allocatable.row(n).lacks(pending.needs) {
@@ -38,7 +39,7 @@ func (f *Forecast) DemandOf(pod *corev1.Pod, r Request) Demand {
 		}
 		d.nodes.set(n)
 		if n != pending.originNode {
-			d.choices++
+			d.Choices++
 		}
 	}
 	return d
@@ -89,9 +90,9 @@ type demandGroup struct {
 func (f *Forecast) NodeDemandOf(node string, demands []Demand) *NodeDemand {
 	n := f.model.nodeNamed(node)
 	result := &NodeDemand{node: n, room: slices.Clone(f.free.row(n))}
-	leaving := cluster.Filter(demands, func(d Demand) bool { return d.choices > 0 })
+	leaving := cluster.Filter(demands, func(d Demand) bool { return d.Choices > 0 })
 	slices.SortStableFunc(leaving, func(a, b Demand) int {
-		return cmp.Or(cmp.Compare(a.choices, b.choices), slices.Compare(a.nodes, b.nodes),
+		return cmp.Or(cmp.Compare(a.Choices, b.Choices), slices.Compare(a.nodes, b.nodes),
 			cmp.Compare(b.memory(), a.memory()))
 	})
 	first := 0
@@ -116,7 +117,7 @@ func (f *Forecast) newDemandGroup(n int, demands []Demand) demandGroup {
 	// A node that its own pods could not come back to adds nothing to their pool when it is emptied, so they need room
 	// of their own. A large pool gets its room from its other nodes, as those are emptied.
 	const largePool = 8
-	if !demands[0].nodes.has(n) && demands[0].choices < largePool {
+	if !demands[0].nodes.has(n) && demands[0].Choices < largePool {
 		pool = append(pool, m.nodes[n].Name...)
 	}
 	var total amounts

@@ -12,7 +12,7 @@ import (
 //
 // Of the nodes whose pods share a pool, only one has to find room in it: the next can use the one just emptied. So it
 // returns, for each pool, the pods of the node that the pool can spare least, and the largest pod of any node.
-func Overflow(emptied, later []*NodeDemand) []*corev1.Pod {
+func Overflow(emptied, later []*NodeDemand) []Demand {
 	var pools []*poolOverflow
 	byName := map[string]*poolOverflow{}
 	room := make([]resourceRow, len(emptied))
@@ -40,12 +40,8 @@ func Overflow(emptied, later []*NodeDemand) []*corev1.Pod {
 			demands = append(demands, pool.largest)
 		}
 	}
-	slices.SortStableFunc(demands, func(a, b Demand) int { return cmp.Compare(a.choices, b.choices) })
-	pods := make([]*corev1.Pod, len(demands))
-	for i, d := range demands {
-		pods[i] = d.pod
-	}
-	return pods
+	slices.SortStableFunc(demands, func(a, b Demand) int { return cmp.Compare(a.Choices, b.Choices) })
+	return demands
 }
 
 // leftOver puts as many of a group's pods as it can on the emptied nodes, and returns the others. room has what is

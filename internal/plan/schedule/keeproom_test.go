@@ -163,7 +163,7 @@ func TestANodeThatCannotLeaveTheRoomGoesLater(t *testing.T) {
 			}
 		}
 		first := NewRoll(s, []string{"a", "b"}, inOrder(1), &plan.Options{}).TakeOutNext(s).TakenOut[0]
-		plantest.WantWords(t, first.Warnings[0], "takes the room that VM default/late needs to leave b")
+		plantest.WantWords(t, first.Warnings[0], "takes room that VM default/late may need to leave b")
 	}
 }
 

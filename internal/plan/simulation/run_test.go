@@ -220,7 +220,9 @@ func (r *run) migrateVMs(d *drain, n *plan.Node) {
 		if !canBegin {
 			continue
 		}
-		if r.oracle.checkLaterVMs(v, target, r.drainingNodes()) {
+		// A second attempt keeps off the node that failed, whatever room that costs.
+		isFirstAttempt := len(d.avoid[planned.UID]) == 0
+		if isFirstAttempt && r.oracle.checkLaterVMs(v, target, r.drainingNodes()) {
 			r.incidents.Insert(keptRoom)
 		}
 		r.seen = nil
