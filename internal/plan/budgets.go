@@ -31,7 +31,8 @@ func (p *Planner) decideBudgets(d *drain) {
 			StillOut:         outNodeNames(p.hints.OutEarlier),
 			RestoredFirst:    p.hints.RestoredFirst,
 			Departures:       departures[i],
-			Lost:             p.podsLostElsewhere(departures, i),
+			Lost:             podsLostElsewhere(departures, i),
+			Surviving:        survivingPods(p.hints.OutEarlier),
 			Named:            p.options.RelaxBudgets,
 			OnlyNamed:        p.options.RelaxOnlyNamed,
 			Respected:        p.hints.Respected,
@@ -84,8 +85,8 @@ func podDepartures(d *drain, nodeIndex int) []budget.Departure {
 
 // podsLostElsewhere returns the pods that leave other nodes than one and are not replaced, each with its place in the
 // order of departures. departures has those of each node of the drain.
-func (p *Planner) podsLostElsewhere(departures [][]budget.Departure, nodeIndex int) map[types.UID]int {
-	lost := p.podsLostWithEarlierNodes()
+func podsLostElsewhere(departures [][]budget.Departure, nodeIndex int) map[types.UID]int {
+	lost := map[types.UID]int{}
 	for i, ofNode := range departures {
 		if i == nodeIndex {
 			continue

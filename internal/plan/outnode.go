@@ -192,16 +192,11 @@ func (p *Planner) successorIsCounted(pod *corev1.Pod) bool {
 	return hasMoved || slices.Contains(p.restarting, p.snapshot.VMOf(vmi))
 }
 
-// podsLostWithEarlierNodes returns the pods that go down with the nodes that the roll took out earlier. Each has the
-// place -1 in the order of departures, which is before any pod of this drain.
-func (p *Planner) podsLostWithEarlierNodes() map[types.UID]int {
-	lost := map[types.UID]int{}
-	for _, o := range p.hints.OutEarlier {
-		for _, pod := range p.snapshot.PodsOn(o.Node) {
-			if !o.surviving.Has(pod.UID) {
-				lost[pod.UID] = -1
-			}
-		}
+// survivingPods returns, for each of some nodes, its pods that carry on elsewhere.
+func survivingPods(nodes []OutNode) map[string]sets.Set[types.UID] {
+	surviving := make(map[string]sets.Set[types.UID], len(nodes))
+	for _, o := range nodes {
+		surviving[o.Node] = o.surviving
 	}
-	return lost
+	return surviving
 }

@@ -32,3 +32,37 @@ func TestWrite(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryShapeGrowsTenfold(t *testing.T) {
+	workloads := func(s scale.Size) int { return s.VMs + s.Pods + s.Singles + s.ApartVMs + s.ApartPods }
+	for _, shape := range scale.Shapes() {
+		if workloads(shape.Large) != 10*workloads(shape.Small) {
+			t.Errorf("%s grows from %+v to %+v", shape.Name, shape.Small, shape.Large)
+		}
+	}
+}
+
+func TestSinglesAndApartGroups(t *testing.T) {
+	var saved bytes.Buffer
+	size := scale.Size{Nodes: 4, Singles: 5, ApartVMs: 6, ApartPods: 7, GroupSize: 3}
+	if err := scale.Write(&saved, size, 1); err != nil {
+		t.Fatal(err)
+	}
+	s, err := files.Load(t.Context(), []string{files.Stdin}, &saved)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(s.Budgets) != size.Singles {
+		t.Errorf("there are %d budgets", len(s.Budgets))
+	}
+	type groupOnNode struct{ group, node string }
+	taken := map[groupOnNode]bool{}
+	for _, pod := range s.Pods {
+		if pod.Spec.Affinity != nil {
+			taken[groupOnNode{pod.Labels["group"], pod.Spec.NodeName}] = true
+		}
+	}
+	if len(taken) != size.ApartVMs+size.ApartPods {
+		t.Errorf("the members of the groups have only %d places of their own", len(taken))
+	}
+}

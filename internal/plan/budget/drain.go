@@ -29,8 +29,10 @@ type Drain struct {
 	StillOut []string
 	// RestoredFirst are the nodes that a roll will have restored before it drains this one.
 	RestoredFirst []string
-	// Lost has the pods that leave the run's other nodes and are not replaced, with their places in the drain's order.
+	// Lost has the pods that leave the drain's other nodes and are not replaced, with their places in its order.
 	Lost map[types.UID]int
+	// Surviving has, for each node of StillOut, its pods that carry on elsewhere. The others are lost too.
+	Surviving map[string]sets.Set[types.UID]
 	// Respected are the budgets that the run has promised not to open.
 	Respected sets.Set[types.NamespacedName]
 	// Restarting are the VMs, of any node, that are between their old pod and their new one.
@@ -44,9 +46,19 @@ type Drain struct {
 // isNamed reports whether the user has named a budget with --relax-pdb.
 func (d *Drain) isNamed(pdb *PDB) bool { return slices.Contains(d.Named, namespacedName(pdb)) }
 
+// lostAt reports whether a pod leaves another node of the run and is not replaced, and its place in the drain's order.
+// That is -1, or before any pod of this drain, if it goes down with a node that a roll took out earlier.
+func (d *Drain) lostAt(pod *corev1.Pod) (order int, lost bool) {
+	if order, lost := d.Lost[pod.UID]; lost {
+		return order, true
+	}
+	surviving, nodeIsOut := d.Surviving[pod.Spec.NodeName]
+	return -1, nodeIsOut && !surviving.Has(pod.UID)
+}
+
 // losesBefore reports whether a pod leaves another node of the run, with no replacement, before a departure.
 func (d *Drain) losesBefore(pod *corev1.Pod, departure Departure) bool {
-	order, lost := d.Lost[pod.UID]
+	order, lost := d.lostAt(pod)
 	return lost && order < departure.Order
 }
 

@@ -231,7 +231,7 @@ func (e *evaluation) unreplacedPods() []string {
 		}
 	}
 	for _, pod := range e.pods {
-		if _, lost := e.drain.Lost[pod.UID]; lost && e.isReadyOrStarting(pod) {
+		if _, lost := e.drain.lostAt(pod); lost && e.isReadyOrStarting(pod) {
 			names = append(names, pod.Name)
 		}
 	}

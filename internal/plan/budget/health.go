@@ -68,7 +68,7 @@ func (e *evaluation) isBroken(pod *corev1.Pod) bool {
 // lostWithEarlierNode reports whether a pod leaves another node of the run, with no replacement,
 // no later than the first of this node's pods under the budget.
 func (e *evaluation) lostWithEarlierNode(pod *corev1.Pod) bool {
-	order, lost := e.drain.Lost[pod.UID]
+	order, lost := e.drain.lostAt(pod)
 	if !lost {
 		return false
 	}

@@ -17,6 +17,9 @@ func Overflow(emptied, later []*NodeDemand) []Demand {
 	byName := map[string]*poolOverflow{}
 	room := make([]resourceRow, len(emptied))
 	for _, node := range later {
+		if len(node.groups) == 0 {
+			continue
+		}
 		for i, e := range emptied {
 			room[i] = append(room[i][:0], e.room...)
 		}

@@ -150,13 +150,13 @@ func (d *dryRun) addNodes(nodes []*plan.Node) {
 	for _, n := range nodes {
 		d.visit(n)
 		d.drains = append(d.drains, drainTimeOf(n.Timing))
-		reboot, basis := r.rebootTime()
+		reboot := r.rebootTime()
 		if o := r.out[r.indexOfOut(n.Name)]; o.Drained {
 			reboot = r.asOfNow(o).Remaining
 		}
 		if reboot.Seconds() > 0 {
 			drained := n.Timing.End
-			n.Timing.Add(report.StageMaintain, drained, drained.Plus(reboot), basis)
+			n.Timing.Add(report.StageMaintain, drained, drained.Plus(reboot), r.rebootBasis())
 		}
 		d.result.Add(n, r.now.Minus(d.start))
 		d.backAt[n.Name] = r.now.Plus(n.Timing.End).Plus(estimate.Overhead())

@@ -172,7 +172,7 @@ func (r *Roll) refuseIfLate(name string, drain estimate.Range) *Refusal {
 	if r.Window == nil {
 		return nil
 	}
-	reboot, _ := r.rebootTime()
+	reboot := r.rebootTime()
 	needs := drain.Plus(reboot).Plus(estimate.Overhead()).Seconds()
 	left := r.Window.Seconds() - r.now.Seconds()
 	switch {

@@ -50,7 +50,7 @@ func (r *Roll) ReturningNodes(node string) []string {
 
 // asOfNow returns an outage as a plan needs it: with the time that has passed, and the time until the node is back.
 func (r *Roll) asOfNow(o Outage) plan.OutNode {
-	reboot, _ := r.rebootTime()
+	reboot := r.rebootTime()
 	out := plan.OutNode{Node: o.Node, Elapsed: r.now.Minus(o.since), Work: o.work}
 	if o.Drained {
 		out.Remaining = reboot.After(out.Elapsed.Seconds())

@@ -234,17 +234,24 @@ func without(names []string, name string) []string {
 	return cluster.Filter(names, func(other string) bool { return other != name })
 }
 
-// rebootTime returns the time from a node's command until it has settled: the mean of those that have been measured,
-// or else the assumed one. basis says which.
-func (r *Roll) rebootTime() (takes estimate.Range, basis string) {
-	seconds := r.RebootTime.Seconds()
+// rebootTime returns the time from a node's command until it has settled.
+func (r *Roll) rebootTime() estimate.Range { return estimate.About(r.usualRebootSeconds()) }
+
+// usualRebootSeconds returns the mean of the times that have been measured, or else the assumed one.
+func (r *Roll) usualRebootSeconds() float64 {
+	if len(r.rebootSeconds) > 0 {
+		return mean(r.rebootSeconds)
+	}
+	return r.RebootTime.Seconds()
+}
+
+// rebootBasis says, for the user, where rebootTime comes from.
+func (r *Roll) rebootBasis() string {
 	source := "an assumed"
 	if len(r.rebootSeconds) > 0 {
-		seconds = mean(r.rebootSeconds)
 		source = "a measured"
 	}
-	basis = fmt.Sprintf("%s %s for each node's command and reboot", source, text.Duration(seconds))
-	return estimate.About(seconds), basis
+	return fmt.Sprintf("%s %s for each node's command and reboot", source, text.Duration(r.usualRebootSeconds()))
 }
 
 func mean(values []float64) float64 {

@@ -34,7 +34,7 @@ func drainTimeOf(t plan.Timing) drainTime {
 // widestUseful returns the width beyond which the roll would end hardly any sooner. A forecast for each width would
 // take too long, so it asks a rough model, and then caps that at the number of nodes that could go together now.
 func (r *Roll) widestUseful(planner *plan.Planner, drains []drainTime) int {
-	reboot, _ := r.rebootTime()
+	reboot := r.rebootTime()
 	model := newLengthModel(drains, r.options.MigrationSlots(planner.Snapshot()), reboot.Seconds())
 
 	wide := r.Clone()
