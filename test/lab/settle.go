@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -106,6 +107,14 @@ func (l *Lab) claimsSettled(ctx context.Context) error {
 	for _, claim := range claims.Items {
 		if claim.Spec.VolumeName != "" && claim.Status.Phase == corev1.ClaimPending {
 			return fmt.Errorf("claim %s is not bound", claim.Name)
+		}
+		if claim.Status.Phase != corev1.ClaimLost {
+			continue
+		}
+		// The controller takes a new claim for lost until its own cache has the volume.
+		_, err := l.Kube.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		if !apierrors.IsNotFound(err) {
+			return errors.Join(fmt.Errorf("claim %s has yet to find its volume", claim.Name), err)
 		}
 	}
 	return nil
