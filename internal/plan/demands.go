@@ -10,27 +10,27 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 )
 
-// Outlook is what the VMs of a roll's nodes will ask of the rest of the cluster. It never changes, so that plans may
-// share it, and each VM is worked out once and not for every plan.
-type Outlook struct {
+// Demands are what the VMs of a roll's nodes will ask of the rest of the cluster. They never change, so that plans may
+// share them, and each VM is worked out once and not for every plan.
+type Demands struct {
 	layout fit.Layout
-	byNode map[string]*nodeOutlook
+	byNode map[string]*nodeDemands
 }
 
-// nodeOutlook is one node's part of an Outlook.
-type nodeOutlook struct {
+// nodeDemands are those of one node's VMs.
+type nodeDemands struct {
 	// vmis are those that were on the node when this was made. demands has those of them that will move.
 	vmis    []*cluster.VMI
 	demands map[*cluster.VMI]fit.Demand
 	total   *fit.NodeDemand
 }
 
-// Outlook returns that of a roll's pending nodes and of those that are out. It takes what still holds from an earlier
-// one, which may be nil.
-func (p *Planner) Outlook(earlier *Outlook, pending, out []string) *Outlook {
-	next := &Outlook{layout: p.model.Layout(), byNode: make(map[string]*nodeOutlook, len(pending)+len(out))}
+// Demands returns those of a roll's pending nodes and of those that are out. It reuses what still holds of the earlier
+// ones, which may be nil.
+func (p *Planner) Demands(earlier *Demands, pending, out []string) *Demands {
+	next := &Demands{layout: p.model.Layout(), byNode: make(map[string]*nodeDemands, len(pending)+len(out))}
 	if earlier == nil || !earlier.layout.Equal(next.layout) {
-		earlier = &Outlook{}
+		earlier = &Demands{}
 	}
 	names := slices.Concat(pending, out)
 	allBack := sync.OnceValue(func() *fit.Forecast {
@@ -48,20 +48,20 @@ func (p *Planner) Outlook(earlier *Outlook, pending, out []string) *Outlook {
 		if stillHolds {
 			next.byNode[name] = known
 		} else if p.snapshot.Node(name) != nil {
-			next.byNode[name] = p.newNodeOutlook(allBack(), name, known)
+			next.byNode[name] = p.newNodeDemands(allBack(), name, known)
 		}
 	}
 	return next
 }
 
-// newNodeOutlook works out the demand of each of a node's VMs, unless an earlier outlook, which may be nil, has it.
-func (p *Planner) newNodeOutlook(allBack *fit.Forecast, name string, earlier *nodeOutlook) *nodeOutlook {
+// newNodeDemands works out the demand of each of a node's VMs, unless it is in earlier, which may be nil.
+func (p *Planner) newNodeDemands(allBack *fit.Forecast, name string, earlier *nodeDemands) *nodeDemands {
 	if earlier == nil {
-		earlier = &nodeOutlook{}
+		earlier = &nodeDemands{}
 	}
-	o := &nodeOutlook{vmis: p.snapshot.VMIsOn(name), demands: map[*cluster.VMI]fit.Demand{}}
+	node := &nodeDemands{vmis: p.snapshot.VMIsOn(name), demands: map[*cluster.VMI]fit.Demand{}}
 	var demands []fit.Demand
-	for _, vmi := range o.vmis {
+	for _, vmi := range node.vmis {
 		demand, known := earlier.demands[vmi]
 		if !known {
 			request, moves := p.laterRequest(vmi)
@@ -70,11 +70,11 @@ func (p *Planner) newNodeOutlook(allBack *fit.Forecast, name string, earlier *no
 			}
 			demand = allBack.DemandOf(p.snapshot.Launcher(vmi), request)
 		}
-		o.demands[vmi] = demand
+		node.demands[vmi] = demand
 		demands = append(demands, demand)
 	}
-	o.total = allBack.NodeDemandOf(name, demands)
-	return o
+	node.total = allBack.NodeDemandOf(name, demands)
+	return node
 }
 
 // laterRequest returns the request for the pod that a VMI will need on another node when its own is drained. moves is
@@ -102,11 +102,11 @@ func (p *Planner) laterRequest(vmi *cluster.VMI) (request fit.Request, moves boo
 	return fit.Request{Prediction: successor}, true
 }
 
-// demandsOf returns those of some nodes. It leaves out any that the outlook lacks.
-func (o *Outlook) demandsOf(names []string) []*fit.NodeDemand {
+// of returns those of some nodes, leaving out any node that it does not know.
+func (d *Demands) of(names []string) []*fit.NodeDemand {
 	demands := make([]*fit.NodeDemand, 0, len(names))
 	for _, name := range names {
-		if node := o.byNode[name]; node != nil {
+		if node := d.byNode[name]; node != nil {
 			demands = append(demands, node.total)
 		}
 	}

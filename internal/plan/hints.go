@@ -57,9 +57,9 @@ func (h *Hints) KeepBudgetsClosed(nodes []*Node) {
 type RollHints struct {
 	// OutEarlier and OutLater are the other nodes that are out, by whether their drains began before this one's.
 	OutEarlier, OutLater []OutNode
-	// Pending are the nodes that are still to be taken. Outlook says what their VMs will need, and may be nil.
+	// Pending are the nodes that are still to be taken. Demands say what their VMs will need, and may be nil.
 	Pending []string
-	Outlook *Outlook
+	Demands *Demands
 	// Failed are the nodes that are out, and are not expected back.
 	Failed []string
 	// RestoredFirst are the nodes that will be back by then, whatever their pods look like now.

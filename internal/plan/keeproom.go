@@ -29,8 +29,8 @@ type laterVM struct {
 // keepRoomForLaterNodes returns the drain of one node of a roll, changed if need be so that it leaves the room which
 // the later nodes' VMs need. It returns any other drain as it is.
 func (p *Planner) keepRoomForLaterNodes(d *drain) *drain {
-	outlook := p.hints.Outlook
-	if outlook == nil || d.nodes[0].Empty() {
+	demands := p.hints.Demands
+	if demands == nil || d.nodes[0].Empty() {
 		return d
 	}
 	n := d.nodes[0]
@@ -40,7 +40,7 @@ func (p *Planner) keepRoomForLaterNodes(d *drain) *drain {
 	}
 	emptied := append([]string{n.Name}, p.hints.OtherNodes()...)
 	pending := cluster.Filter(p.hints.Pending, func(name string) bool { return !slices.Contains(emptied, name) })
-	overflow := fit.Overflow(outlook.demandsOf(emptied), outlook.demandsOf(pending))
+	overflow := fit.Overflow(demands.of(emptied), demands.of(pending))
 	later := p.laterVMs(overflow, pending)
 	apart := p.laterVMs(p.apartFromVMsOf(n, overflow), pending)
 	if len(later)+len(apart) == 0 {

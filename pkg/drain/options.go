@@ -106,7 +106,7 @@ type RollOptions struct {
 	// several nodes at once, and its context ends with the roll, or if another run takes the node over.
 	Maintain func(ctx context.Context, node string) error
 	// Precheck is called until it returns nil before a node is touched, and Gate once a node is back. Either
-	// may be nil.
+	// may be nil. Precheck is also called, while other nodes are out, before a node's VMs are moved ahead.
 	Precheck, Gate func(ctx context.Context, node string) error
 	// Stop, once it is closed or delivers a cause, stops the roll in good order. The roll calls Maintain for no
 	// further node, finishes those for which it has, and puts back those that it was still draining. It then

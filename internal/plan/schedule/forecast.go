@@ -36,7 +36,7 @@ type dryRun struct {
 // are left out. It calls visit with each node's plan, since those are too large to keep.
 func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*plan.Node)) (*report.Report, error) {
 	initial := plan.New(s, r.options, plan.Hints{})
-	r.updateOutlook(initial) // The copies of the roll then share it.
+	r.updateDemands(initial) // The copies of the roll then share them.
 	d := &dryRun{
 		roll:    r.Clone(),
 		planner: initial,

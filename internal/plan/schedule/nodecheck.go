@@ -22,7 +22,7 @@ type nodeCheck struct {
 }
 
 func (r *Roll) newNodeCheck(planner *plan.Planner) nodeCheck {
-	r.updateOutlook(planner)
+	r.updateDemands(planner)
 	allBack := sync.OnceValue(func() *plan.Planner {
 		var nodes []*plan.Node
 		for _, o := range r.out {
@@ -43,7 +43,7 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 	others := hints.OtherNodes()
 	hints.NoOffersIfBlocked = len(others) > 0
 	n := c.planNode(c.planner, name, hints)
-	if cause := whyNotBesideOthers(n); cause != "" && len(others) > 0 {
+	if cause := c.roll.whyNotBesideOthers(n); cause != "" && len(others) > 0 {
 		return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), cause)
 	}
 	if len(others) > 0 && couldBeBetter(n) {
@@ -51,6 +51,7 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 		if alone.Blocked() {
 			n = alone // Its own blockers are the ones to report.
 		} else if worse := worseThan(n, alone); worse != "" {
+			c.roll.drainableAlone.Insert(name)
 			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), worse)
 		}
 	}
@@ -63,12 +64,19 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 }
 
 // whyNotBesideOthers returns a cause for a node to wait until the others are back that needs no second plan, or "".
-func whyNotBesideOthers(n *plan.Node) string {
-	cause := cmp.Or(n.ShutdownConflict, n.TakesRoom)
-	if cause == "" || n.Blocked() {
-		return ""
+func (r *Roll) whyNotBesideOthers(n *plan.Node) string {
+	blockers := n.Report().AllBlockers()
+	if len(blockers) == 0 {
+		return cmp.Or(n.ShutdownConflict, n.TakesRoom)
 	}
-	return cause
+	hasOtherCause := slices.ContainsFunc(blockers, func(f report.Finding) bool {
+		return f.Reason != report.ReasonNoTargetNode
+	})
+	// In a full cluster, most nodes are refused for lack of room at every choice.
+	if r.drainableAlone.Has(n.Name) && !hasOtherCause {
+		return describeBlocker(blockers[0], n.Name)
+	}
+	return ""
 }
 
 // couldBeBetter reports whether a node is worth planning again as if no other were out: its plan is blocked, has to

@@ -65,7 +65,7 @@ func (r *Roll) asOfNow(o Outage) plan.OutNode {
 func (r *Roll) Hints(node string) plan.RollHints {
 	h := plan.RollHints{
 		Pending:          slices.Clone(r.pending),
-		Outlook:          r.outlook,
+		Demands:          r.demands,
 		OutEarlier:       make([]plan.OutNode, 0, len(r.out)),
 		Failed:           slices.Clone(r.failed),
 		RestoredFirst:    slices.Clone(r.assumedBack),
@@ -97,7 +97,7 @@ func (r *Roll) Hints(node string) plan.RollHints {
 	return h
 }
 
-// updateOutlook brings what the roll knows of its later VMs up to a planner's snapshot.
-func (r *Roll) updateOutlook(p *plan.Planner) {
-	r.outlook = p.Outlook(r.outlook, r.pending, outageNames(r.out))
+// updateDemands brings what the roll knows of its later VMs up to a planner's snapshot.
+func (r *Roll) updateDemands(p *plan.Planner) {
+	r.demands = p.Demands(r.demands, r.pending, outageNames(r.out))
 }

@@ -52,6 +52,8 @@ type Roll struct {
 	pending []string
 	// deferred are those of them that are looked at last: they could not have gone even alone, or took others' room.
 	deferred []string
+	// drainableAlone are those that had to wait for others, and could then have gone alone.
+	drainableAlone sets.Set[string]
 	// out are in the order in which they were taken out.
 	out              []Outage
 	finished, failed []string
@@ -66,8 +68,8 @@ type Roll struct {
 	restartSucceeded bool
 	// prefer is where VMs should go. Its first group has the nodes that the roll will not touch again.
 	prefer [][]string
-	// outlook is what the pending nodes' VMs will need, as of the last choice.
-	outlook *plan.Outlook
+	// demands are what the pending nodes' VMs will need, as of the last choice.
+	demands *plan.Demands
 	// rebootSeconds are the times that the finished nodes took from their command on.
 	rebootSeconds []float64
 	// headStarts is nil unless this is the copy on which a forecast is run.
@@ -80,6 +82,7 @@ type Roll struct {
 // NewRoll picks a roll up where the nodes' records say that it stands. Those that are past their command are out.
 func NewRoll(s *cluster.Snapshot, names []string, rules Rules, options *plan.Options) *Roll {
 	r := &Roll{Rules: rules, options: options, down: sets.New[string](), restarts: map[string][]report.VM{}}
+	r.drainableAlone = sets.New[string]()
 	for _, node := range s.Nodes {
 		if place := undo.PlaceIn(node, r.ID); place != nil {
 			r.down.Insert(place.Down...)
@@ -128,6 +131,7 @@ func (r *Roll) Clone() *Roll {
 	c := *r
 	c.pending = slices.Clone(r.pending)
 	c.deferred = slices.Clone(r.deferred)
+	c.drainableAlone = r.drainableAlone.Clone()
 	c.out = slices.Clone(r.out)
 	c.finished = slices.Clone(r.finished)
 	c.failed = slices.Clone(r.failed)
