@@ -42,6 +42,9 @@ type Roll struct {
 	// Closed is set once the whole roll has finished, or has been given up by a restore of this node. The status
 	// then no longer lists the roll for this node's sake.
 	Closed bool `json:"closed,omitempty"`
+	// MayPutBack is set if the roll found the node in service, until its drain is over. A roll that stops meanwhile
+	// restores it.
+	MayPutBack bool `json:"mayPutBack,omitempty"`
 	// Boot is the node as it was just before the command ran.
 	Boot Boot `json:"boot,omitzero"`
 	// NoHandler is set if the node had no live virt-handler, so that none is waited for.

@@ -105,7 +105,7 @@ func (m *Mover) windDown(ctx context.Context, s *cluster.Snapshot) error {
 		n.candidates = nil
 		arrived := cluster.Filter(n.requestsBegun(), func(r migration.Request) bool { return r.HasLeft(s) })
 		waits := m.migrator.StepRequests(ctx, s, arrived).Waits[n.Name]
-		if !n.handedOver {
+		if n.mayCancel(s) {
 			cancellations := m.migrator.Cancel(ctx, s, n.Name, migration.Unfinished(s, n.Name))
 			waits = append(waits, cancellations...)
 		}
@@ -129,12 +129,13 @@ func (m *Mover) stepGuests(ctx context.Context, s *cluster.Snapshot) {
 func (m *Mover) cleanUp(ctx context.Context, cause error) error {
 	m.mu.Lock()
 	open := cluster.Filter(m.nodes, func(n *node) bool { return !n.handedOver && len(n.Waits) > 0 })
-	m.mu.Unlock()
 	var tasks []*run.NodeTask
 	for _, n := range open {
-		tasks = append(tasks, n.NodeTask)
+		if n.mayCancel(n.Snapshot()) {
+			tasks = append(tasks, n.NodeTask)
+		}
 	}
-	// The mutex is not held meanwhile, since this waits for the loop, in which a drain's step may want it.
+	m.mu.Unlock() // The cancelling waits for the loop, in which the roll's step may want the mutex.
 	if err := cleanup.CancelMigrations(ctx, m.task.Session, m.migrator, cause, tasks); err != nil {
 		open[0].Log.Say(report.EventWarning, open[0].Ref(), "could not tidy up the migrations: %v", err)
 	}
@@ -189,6 +190,15 @@ func (m *Mover) Busy() []string {
 		}
 	}
 	return names
+}
+
+// HasLostGuest reports whether a guest has died during or after its move.
+func (m *Mover) HasLostGuest() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(m.nodes, func(n *node) bool {
+		return run.AnyWaitBecause(n.guests.Waits(), report.ReasonGuestLost)
+	})
 }
 
 // AddTo adds to a roll's report the moves that no drain has reported, and what has gone wrong. Call it after Run.

@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/estimate"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -88,6 +89,12 @@ func (n *node) requestsBegun() []migration.Request {
 		}
 	}
 	return requests
+}
+
+// mayCancel reports whether the node's migrations in flight can only be ours: no drain, of this roll or of anyone
+// else, has the node.
+func (n *node) mayCancel(s *cluster.Snapshot) bool {
+	return !n.handedOver && !s.Draining(n.Name) && undo.OfNode(s, n.Name) == nil
 }
 
 // update takes the migrator's waits for the node's requests, and notes the moves that have begun or ended.
@@ -170,7 +177,7 @@ func (n *node) movedVMs() []*plan.VM {
 			vm.VMI = nil
 		}
 		i := run.IndexOfWait(n.Waits, vm.Ref())
-		failed := i >= 0 && n.Waits[i].State == reconcile.Queued
+		failed := i >= 0 && n.Waits[i].Reason == report.ReasonMigrationFailed
 		onItsWay := vm.VMI != nil && !failed
 		if vm.Done || onItsWay {
 			vms = append(vms, vm)
@@ -198,8 +205,8 @@ func (n *node) addTo(r *report.Node) {
 	}
 	for _, m := range n.moves {
 		if m.vm.Done {
-			others := slices.DeleteFunc(r.VMs, func(vm report.VM) bool { return vm.Ref() == m.vm.Ref() })
-			r.VMs = append(others, m.vm.VM)
+			r.VMs = slices.DeleteFunc(r.VMs, func(vm report.VM) bool { return vm.Ref() == m.vm.Ref() })
+			r.VMs = append(r.VMs, m.vm.VM)
 		}
 	}
 }

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -79,9 +78,10 @@ func Run(ctx context.Context, s *run.Session, options assistplan.Options, invoca
 		previous:   s.Snapshot(),
 	}
 	err := a.begin(ctx)
-	if ctx.Err() != nil {
-		klog.FromContext(ctx).V(1).Info("Stopped before it had begun", "err", err)
+	select {
+	case <-ctx.Done():
 		return nil // To be stopped is its normal end.
+	default:
 	}
 	if err != nil {
 		return err

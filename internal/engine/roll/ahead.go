@@ -23,7 +23,7 @@ const earlyCheckInterval = 5 * time.Second
 type line struct {
 	roll  *roll
 	mover *ahead.Mover
-	// nextPlanAt is when to plan again while no VM is on its way. Only the Mover's steps use it, and backoff.
+	// Only the Mover's steps use these. nextPlanAt is when to plan again while no VM is on its way.
 	nextPlanAt time.Time
 	backoff    *reconcile.Backoff
 
@@ -111,8 +111,7 @@ func (l *line) plan(ctx context.Context, s *cluster.Snapshot) []schedule.Ahead {
 		l.dropPrechecks(nil)
 		return nil
 	}
-	// The idle slots are for a node that is about to be drained. And if it waits for its precheck, the cluster may
-	// no longer be as healthy as when the others' passed.
+	// A node that has just been taken gets the idle slots first. While its precheck fails, nothing else should move.
 	if r.anyNodeStarting() {
 		return nil
 	}

@@ -21,7 +21,7 @@ import (
 // withVMsOnTheLastNode has nothing on n1 and n2, so that n3 is next in line throughout the roll's second minute.
 func withVMsOnTheLastNode(t *testing.T, test func(*enginetest.Cluster, *maintenance), vms ...cluster.Object) {
 	t.Helper()
-	objects := append(vms, fixture.Node("n3"))
+	objects := append(enginetest.Objects(fixture.Node("n3")), vms...)
 	enginetest.With(t, objects, func(c *enginetest.Cluster) { test(c, &maintenance{c: c}) })
 }
 
@@ -169,5 +169,38 @@ func TestTheNextRunStartsAGuestThatWasLostAheadWithNoRunToSeeIt(t *testing.T) {
 			c.Errorf("got %v: %+v", err, r.Nodes)
 		}
 		c.WantWrites("migrate web, start web", "migrate", "cancel", "start")
+	}, enginetest.Manual("web", "n3"))
+}
+
+func TestTheEndOfARollCancelsNoMigrationOfAnotherDrain(t *testing.T) {
+	withVMsOnTheLastNode(t, func(c *enginetest.Cluster, m *maintenance) {
+		c.CopyTimes = map[string]time.Duration{"web": 5 * time.Minute}
+		m.failOn = []string{"n2"}
+		var byHand sync.WaitGroup
+		byHand.Go(func() {
+			time.Sleep(90 * time.Second)
+			if _, err := c.Drain(c.Context(), "n3"); err != nil {
+				c.Error(err)
+			}
+		})
+		if _, err := m.roll(Options{NoReboot: true}); err == nil {
+			c.Error("the roll did not stop")
+		}
+		byHand.Wait()
+		c.WantWrites("migrate web", "migrate", "cancel")
+	}, fixture.VM("web", "n3"))
+}
+
+func TestALaterRunDoesNotCallALostGuestMigrated(t *testing.T) {
+	withVMsOnTheLastNode(t, func(c *enginetest.Cluster, m *maintenance) {
+		time.AfterFunc(90*time.Second, func() { c.EndGuest("web", fixture.GuestFails, fixture.PodEnds) })
+		options := Options{ID: "june", NoReboot: true}
+		if _, err := m.roll(options); err == nil {
+			c.Fatal("the first run did not stop")
+		}
+		r, err := m.roll(options)
+		if vms := r.Nodes[2].VMs; err != nil || len(vms) != 1 || vms[0].Action != report.VMRestart {
+			c.Errorf("got %v: %+v", err, vms)
+		}
 	}, enginetest.Manual("web", "n3"))
 }

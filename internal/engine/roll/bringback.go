@@ -30,7 +30,7 @@ func planBringBack(s *run.Session, planned *run.Planned[rollPlan]) {
 	}
 }
 
-// bringBack migrates the VMs of the finished nodes home, if that has been asked for, and adds it to the report. A roll
+// bringBack migrates the VMs home, if that has been asked for, and adds it to the report. A roll
 // that has stopped, or whose window is over, leaves it to the next run.
 func (r *roll) bringBack(ctx context.Context, result *report.Report) error {
 	if !r.options.BringBack {
@@ -80,12 +80,17 @@ func (r *roll) whyNotBringBack(ctx context.Context, result *report.Report) error
 	return nil
 }
 
-// nodesWithVMsAway returns the finished nodes that have VMs to bring back. It leaves out, with a warning in the
-// report, one that is no longer in service: a restore of it would end someone else's maintenance.
+// nodesWithVMsAway returns the nodes that have VMs to bring back: the finished ones, and those that were skipped after
+// VMs had left them. It leaves out, with a warning in the report, one that is no longer in service: a restore of it
+// would end someone else's maintenance.
 func (r *roll) nodesWithVMsAway(result *report.Report) []string {
 	s := r.Snapshot()
 	var names []string
-	for _, name := range r.schedule.Finished() {
+	skipped := cluster.Filter(r.schedule.Pending(), func(name string) bool {
+		node := s.Node(name)
+		return node != nil && len(r.thisRun.Noted(node)) > 0
+	})
+	for _, name := range slices.Concat(r.schedule.Finished(), skipped) {
 		node := s.Node(name)
 		switch {
 		case node == nil || len(undo.AwayFrom(s, node)) == 0:
@@ -112,7 +117,9 @@ func isInService(node *corev1.Node) bool {
 func addBringBack(result, restored *report.Report) {
 	for _, after := range restored.Nodes {
 		n := &result.Nodes[slices.Index(namesOf(result.Nodes), after.Name)]
-		n.Result = after.Result
+		if n.Result == report.Restored {
+			n.Result = after.Result
+		}
 		n.Warnings = cluster.AppendNew(n.Warnings, after.Warnings...)
 		n.Remaining = append(n.Remaining, after.Remaining...)
 		n.Unrestored = append(n.Unrestored, after.Unrestored...)

@@ -68,6 +68,10 @@ func (n *nodeRoll) cordonAfterGate(ctx context.Context, cause error) error {
 	ctx, cancel := run.CleanupContext(ctx)
 	defer cancel()
 	cordon := func(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
+		node := s.Node(n.Name)
+		if _, unreadable := undo.ReadNode(node); unreadable != nil {
+			return []reconcile.Wait{reconcile.WaitBecause(n.Ref(), reconcile.Failed, unreadable.Why("node", node))}
+		}
 		return n.EditNode(ctx, s, "cordoning it", func(node *corev1.Node) { n.markFailedGate(s, node) })
 	}
 	if err := n.repeatWhileLocked(ctx, reconcile.NoLimit, "Cordoning", cordon); err != nil {

@@ -20,9 +20,10 @@ import (
 // PlanGiveUp adds to the report of a restore what GiveUp would do, and changes nothing.
 func PlanGiveUp(s *cluster.Snapshot, restored *report.Report) {
 	standing := nodestatus.RollsStandingAt(s)
-	for i, n := range restored.Nodes {
+	for i := range restored.Nodes {
+		n := &restored.Nodes[i]
 		if id := standing[n.Name]; id != "" {
-			restored.Nodes[i].Undone = append(n.Undone, givenUp(n.Name, id))
+			n.Undone = append(n.Undone, givenUp(n.Name, id))
 		}
 	}
 }

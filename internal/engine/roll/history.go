@@ -97,7 +97,8 @@ func departureOf(s *cluster.Snapshot, node string, entry undo.AwayVM, resident *
 		Rejected:  []report.Rejection{},
 		Done:      true,
 	}
-	if vmi := s.VMIs.Get(vm.Namespace, vm.Name); vmi != nil && !vmi.IsFinal() {
+	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
+	if vmi != nil && !vmi.IsFinal() {
 		vm.Target = vmi.Status.NodeName
 		vm.MemoryBytes = cluster.GuestMemory(vmi)
 	}
@@ -106,6 +107,9 @@ func departureOf(s *cluster.Snapshot, node string, entry undo.AwayVM, resident *
 	switch {
 	case vm.Target == node:
 		return vm, false
+	case !wentDown && runs && vmi.Status.MigrationState == nil:
+		vm.Action = report.VMRestart
+		vm.Message = "it has booted on another node since an earlier run of the roll found it here"
 	case !wentDown:
 		vm.Action = report.VMMigrate
 		vm.Ahead = resident == nil // No drain has seen it there.
@@ -250,15 +254,22 @@ func (n *nodeRoll) history() *undo.History {
 	if len(work.Timeline) > 0 {
 		start = work.Start
 	}
-	return &undo.History{
-		Start:    start.UTC(),
-		Timeline: shifted(soFar.Timeline, n.StartedAt.Sub(start)),
-		VMs:      cluster.Filter(soFar.VMs, func(vm report.VM) bool { return vm.Done || vm.Off }),
-		Pods:     cluster.Filter(soFar.Pods, func(pod report.Pod) bool { return pod.Done }),
-		Budgets: cluster.Filter(soFar.Budgets, func(b report.Budget) bool {
+	history := workDone(soFar)
+	history.Start = start.UTC()
+	history.Timeline = shifted(soFar.Timeline, n.StartedAt.Sub(start))
+	return &history
+}
+
+// workDone returns what a node's report has as done, with no start.
+func workDone(n report.Node) undo.History {
+	return undo.History{
+		Timeline: n.Timeline,
+		VMs:      cluster.Filter(n.VMs, func(vm report.VM) bool { return vm.Done || vm.Off }),
+		Pods:     cluster.Filter(n.Pods, func(pod report.Pod) bool { return pod.Done }),
+		Budgets: cluster.Filter(n.Budgets, func(b report.Budget) bool {
 			return b.Opened || b.Action == report.BudgetSurge
 		}),
-		Warnings: soFar.Warnings,
+		Warnings: n.Warnings,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/nodestatus"
@@ -67,13 +68,15 @@ func (m *maintenance) wantAllHome() {
 	}
 }
 
-// moveByHand puts a VM on a node, in a new launcher.
+// moveByHand migrates a VM to a node, into a new launcher.
 func (m *maintenance) moveByHand(vm, node string) {
 	s := m.c.Snapshot()
 	vmi := s.VMIs.Get(fixture.Namespace, vm).DeepCopy()
 	pod := s.Launcher(vmi).DeepCopy()
+	vmi.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
+		SourceNode: vmi.Status.NodeName, TargetNode: node, Completed: true,
+	}
 	vmi.Status.NodeName = node
-	vmi.Status.MigrationState = nil
 	pod.Spec.NodeName = node
 	pod.UID += "-moved"
 	m.c.Put(vmi, pod)

@@ -19,7 +19,7 @@ import (
 
 // drainAndRunCommand is a node's first stage. If the roll stops before the command has begun, the node is put back.
 func (n *nodeRoll) drainAndRunCommand(ctx, beforeCommand context.Context) error {
-	wasInService := undo.OfNode(n.Snapshot(), n.Name) == nil
+	mayPutBack := n.record.MayPutBack
 	err := n.drain(beforeCommand)
 	// This is decided under the roll's mutex, so that no command begins once the roll has stopped.
 	n.roll.locked(func() {
@@ -30,13 +30,9 @@ func (n *nodeRoll) drainAndRunCommand(ctx, beforeCommand context.Context) error 
 			n.roll.schedule.MarkDrained(n.Name)
 		}
 	})
-	skipped := errors.Is(err, errSkipped) && ctx.Err() == nil
-	if skipped && n.touched {
-		return n.putBackSkipped(ctx, wasInService)
-	}
-	calledOff := errors.Is(err, errCalledOff) && ctx.Err() == nil
-	if calledOff && n.touched {
-		return n.putBack(ctx, wasInService)
+	calledOff := errors.Is(err, errCalledOff) || errors.Is(err, errSkipped)
+	if calledOff && n.touched && ctx.Err() == nil {
+		return n.putBack(ctx, context.Cause(beforeCommand), mayPutBack)
 	}
 	if err != nil {
 		return err
@@ -67,10 +63,12 @@ func (n *nodeRoll) drain(ctx context.Context) error {
 		return errNowBlocked
 	}
 	n.countShutdowns(err == nil)
+	n.addSkippedWork()
 	if err != nil {
 		return err
 	}
-	return n.saveRecord(ctx) // The command may take long, and a kill meanwhile would lose the drain's history.
+	n.record.MayPutBack = false // A later run cannot tell whether the command has begun.
+	return n.saveRecord(ctx)    // The command may take long, and a kill meanwhile would lose the drain's history.
 }
 
 // countShutdowns adds the VMs that the node's drain has restarted or stopped to its record and to the schedule, so
@@ -87,23 +85,6 @@ func (n *nodeRoll) countShutdowns(complete bool) {
 		n.record.Down = cluster.AppendNew(n.record.Down, nodeRecord.DownVMs()...)
 	}
 	n.roll.locked(func() { n.roll.schedule.CountShutdowns(n.record.Down...) })
-}
-
-// putBack is for a node that was being drained when the roll stopped. Its command is not run, since that might do
-// to it what it did to the node that failed. It is restored, unless it was out before the roll took it.
-func (n *nodeRoll) putBack(ctx context.Context, wasInService bool) error {
-	n.result.Remaining = nil
-	if wasInService {
-		n.Log.Say(report.EventStep, n.Ref(), "the roll is stopping; putting it back in service")
-		saveErr := n.saveRecord(ctx)
-		restoreErr := n.restore(ctx)
-		if err := errors.Join(saveErr, restoreErr); err != nil {
-			return err
-		}
-	}
-	why := report.Why{Reason: report.ReasonCalledOff, Message: "the roll stopped before its command had begun"}
-	n.result.Remaining = append(n.result.Remaining, report.Finding{Object: n.Ref(), Why: why})
-	return errCalledOff
 }
 
 // runCommand notes the node's present boot, and runs the user's command for as long as we hold the node's lock.

@@ -31,6 +31,8 @@ type nodeRoll struct {
 	result report.Node
 	// clusterWarnings are those of its drain that concern the whole cluster.
 	clusterWarnings []string
+	// whenSkipped is the node's earlier maintenance in this run, if that was skipped midway.
+	whenSkipped *nodeRoll
 	// touched is set once the node may have been changed.
 	touched bool
 	// commandBeganAt is zero if that was in an earlier run. rebootTime is from then until the node had settled.

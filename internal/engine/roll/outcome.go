@@ -56,6 +56,9 @@ func (r *roll) endNode(ctx context.Context, n *nodeRoll, err error) {
 func (r *roll) requeue(n *nodeRoll) {
 	r.schedule.Requeue(n.Name)
 	r.nodes = slices.DeleteFunc(r.nodes, func(other *nodeRoll) bool { return other == n })
+	if n.whenSkipped != nil {
+		r.nodes = append(r.nodes, n.whenSkipped)
+	}
 }
 
 // noteFailure counts a node's failure, and stops the roll if it is one too many or of a kind that always does.

@@ -81,6 +81,7 @@ func baseline(s *cluster.Snapshot, node, id string) *undo.Roll {
 		ID:           id,
 		Stage:        undo.StageMaintain,
 		Time:         metav1.NewTime(s.Now),
+		MayPutBack:   undo.OfNode(s, node) == nil,
 		NoHandler:    !expectsHandler(s, s.Node(node)),
 		DaemonSets:   readyDaemonSets(s, node),
 		CephClusters: budget.NewIndex(s).CephClusters(node),

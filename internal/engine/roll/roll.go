@@ -97,7 +97,7 @@ func newRoll(s *run.Session, names []string, options Options, planned run.Planne
 // run announces the roll to other rolls, takes its nodes through maintenance, and reports.
 func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	todo := namesOf(cluster.Filter(r.planned.Nodes, func(n report.Node) bool { return n.Result == report.Drainable }))
-	if len(todo) == 0 {
+	if len(todo)+len(r.planned.BringBack) == 0 {
 		removeStaleTaintsOrWarn(ctx, r.Session, nil, r.planned)
 		return r.conclude(ctx, nil)
 	}
@@ -115,8 +115,11 @@ func (r *roll) run(ctx context.Context) (*report.Report, error) {
 	if _, err := refuseOtherRolls(ctx, r.Session, r.names, r.lease); err != nil {
 		return nil, err
 	}
-	r.Log.Planned(report.EventRollPlanned, r.planned,
-		"rolling "+text.Count(len(todo), "node")+": "+text.ShortList(todo))
+	summary := "bringing VMs back"
+	if len(todo) > 0 {
+		summary = "rolling " + text.Count(len(todo), "node") + ": " + text.ShortList(todo)
+	}
+	r.Log.Planned(report.EventRollPlanned, r.planned, summary)
 	r.resumeNodes(ctx)
 	endHeeding := r.heedStopRequests(ctx, r.stopOnRequest)
 	endMovesAhead := r.line.start(ctx)
@@ -161,6 +164,7 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 	}
 	choiceDue := r.choiceDue()
 	movingAhead := r.line.mover.Busy()
+	guestLost := r.line.mover.HasLostGuest()
 	leaseLost := leaseErr != nil && !errors.Is(leaseErr, kube.ErrLockStale)
 	r.locked(func() {
 		if leaseLost && !r.stopped {
@@ -168,6 +172,9 @@ func (r *roll) step(ctx context.Context, s *cluster.Snapshot) error {
 			r.stop()
 		}
 		r.skipAnnotatedNodes(s)
+		if guestLost {
+			r.stop() // The Mover says why once it has started the guest again.
+		}
 		mayTake := leaseErr == nil && !r.stopped
 		if mayTake && choiceDue {
 			r.takeNodes(ctx, s)
@@ -242,7 +249,10 @@ func (r *roll) startNode(ctx context.Context, name string) {
 	beforeCommand, callOff := context.WithCancelCause(ctx)
 	n.callOff = callOff
 	// A node that was skipped midway may be taken again, once its annotation has been removed.
-	r.nodes = slices.DeleteFunc(r.nodes, func(skipped *nodeRoll) bool { return skipped.Name == name })
+	if i := slices.IndexFunc(r.nodes, func(skipped *nodeRoll) bool { return skipped.Name == name }); i >= 0 {
+		n.whenSkipped = r.nodes[i]
+		r.nodes = slices.Delete(r.nodes, i, i+1)
+	}
 	r.nodes = append(r.nodes, n)
 	r.running.Go(func() {
 		defer callOff(nil)

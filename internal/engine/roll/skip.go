@@ -1,8 +1,9 @@
 package roll
 
 import (
-	"context"
 	"errors"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -12,7 +13,7 @@ import (
 // An administrator skips a node by annotating it. The schedule sees that on a node that is still to come. This file
 // is for one that the roll has taken already.
 
-var errSkipped = errors.New("the node has been annotated to be skipped")
+var errSkipped = errors.New("it has been annotated to be skipped")
 
 // skipAnnotatedNodes calls off each node that has been annotated since it was taken. That has no effect on one whose
 // command has begun. Hold the mutex.
@@ -29,21 +30,6 @@ func (r *roll) skipAnnotatedNodes(s *cluster.Snapshot) {
 	}
 }
 
-// putBackSkipped restores a node that was annotated during its drain, unless it was out before the roll took it.
-func (n *nodeRoll) putBackSkipped(ctx context.Context, wasInService bool) error {
-	n.result.Remaining = nil
-	if !wasInService {
-		return errSkipped
-	}
-	n.Log.Say(report.EventStep, n.Ref(), "it has been annotated to be skipped; putting it back in service")
-	saveErr := n.saveRecord(ctx)
-	restoreErr := n.restore(ctx)
-	if err := errors.Join(saveErr, restoreErr); err != nil {
-		return err
-	}
-	return errSkipped
-}
-
 // endSkipped returns a skipped node to those that are still to come, among which it is blocked. If its drain had
 // begun, the report keeps what that did. Hold the mutex.
 func (r *roll) endSkipped(n *nodeRoll) {
@@ -55,4 +41,18 @@ func (r *roll) endSkipped(n *nodeRoll) {
 	n.budgets.Clear()
 	n.result.Result = report.Blocked
 	n.result.Blockers = []report.Finding{{Object: n.Ref(), Why: n.skipped}}
+}
+
+// addSkippedWork puts into the node's report what its drain had done when it was skipped, if it is now taken again.
+func (n *nodeRoll) addSkippedWork() {
+	if n.whenSkipped == nil {
+		return
+	}
+	work := earlierWork{History: workDone(n.whenSkipped.result), accountedFor: sets.New[report.Object]()}
+	for _, vm := range work.VMs {
+		if vm.Ahead {
+			work.accountedFor.Insert(vm.Ref()) // Each drain of the node is handed those.
+		}
+	}
+	n.result = work.before(n.result, work.Start)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/test/enginetest"
+	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
 func wantStoppedBy(c *enginetest.Cluster, err error, cause string) {
@@ -97,4 +98,33 @@ func TestAPauseCancelsTheWayHome(t *testing.T) {
 		wantStoppedBy(c, err, "bringing VMs back: interrupted (paused by alice)")
 		c.WantWrites("cancel c", "cancel")
 	})
+}
+
+func TestAStopPutsBackANodeThatAnEarlierRunWasDraining(t *testing.T) {
+	for _, commandBegan := range []bool{false, true} {
+		withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+			options := Options{ID: "june", InOrder: true, Maintain: m.run}
+			c.CopyTimes = map[string]time.Duration{"a": time.Hour}
+			if commandBegan {
+				c.CopyTimes = nil
+				m.failOn = []string{"n1"}
+			}
+			ctx, terminate := context.WithTimeout(c.Context(), 2*time.Minute)
+			defer terminate()
+			if _, err := Run(ctx, c.Session(), []string{"n1", "n2", "n3"}, options); err == nil {
+				c.Fatal("the first run was not cut short")
+			}
+			// The second run's drain has something to wait for.
+			c.Put(fixture.VM("late", "n1"))
+			c.CopyTimes = map[string]time.Duration{"late": time.Hour}
+			options.Stop = stopAfter(time.Minute)
+			if _, err := m.roll(options); err == nil {
+				c.Fatal("the second run did not stop")
+			}
+			// A node that may be half patched must stay out.
+			if cordoned := c.Snapshot().Node("n1").Spec.Unschedulable; cordoned != commandBegan {
+				c.Errorf("after a command had begun: %v, it is cordoned: %v", commandBegan, cordoned)
+			}
+		})
+	}
 }

@@ -29,6 +29,7 @@ func (r *Roll) PlanAhead(s *cluster.Snapshot) []Ahead {
 	planner := plan.New(s, r.options, plan.Hints{})
 	p := aheadPlanner{nodeCheck: r.newNodeCheck(planner), targets: r.nodesInService(s)}
 	waits := r.timesUntilBack()
+	mayPassBlocked := !r.InOrder || r.SkipBlocked
 	blocked := 0
 	for _, name := range r.queue(planner) {
 		if len(waits) == 0 || blocked >= lookahead {
@@ -38,7 +39,7 @@ func (r *Roll) PlanAhead(s *cluster.Snapshot) []Ahead {
 		switch {
 		case refusal == nil:
 			waits = waits[1:]
-		case refusal.Late(), r.InOrder && !r.SkipBlocked:
+		case refusal.Late() || !mayPassBlocked:
 			return p.line
 		default:
 			blocked++
