@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/command"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine"
 	"github.com/vmdrain/kubectl-vmdrain/internal/render"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -54,7 +55,7 @@ func (a *app) newDisplay() render.Display {
 	file, isTerminal := a.terminal(a.Streams.ErrOut)
 	wantsLog := a.verbosity != 0 || a.logFormat.value == "json"
 	if isTerminal && !wantsLog {
-		return render.NewTerminal(file, a.style(file))
+		return render.NewTerminal(file, a.style(file), func() bool { return command.HasLent(file) })
 	}
 	return a.newLog()
 }

@@ -1,6 +1,9 @@
 package command
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
 // inOwnGroup makes a process the first of a new process group, in which Ctrl-C is disabled.
 func inOwnGroup() *syscall.SysProcAttr {
@@ -15,3 +18,6 @@ func forwardKeys() (end func()) { return func() {} }
 
 // terminate has no signal to send.
 func terminate(int) {}
+
+// HasLent is always false, since a console has no foreground process group.
+func HasLent(*os.File) bool { return false }

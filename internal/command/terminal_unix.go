@@ -154,3 +154,10 @@ func (t terminal) echoDiffersFrom(before *unix.Termios) bool {
 
 // continueGroup wakes the processes of our group that are stopped.
 func (t terminal) continueGroup() { _ = unix.Kill(-t.ownGroup, unix.SIGCONT) }
+
+// HasLent reports whether a process group other than this one's has a terminal, as that of a command does while it
+// prompts.
+func HasLent(terminal *os.File) bool {
+	group, err := foregroundGroup(int(terminal.Fd()))
+	return err == nil && group != unix.Getpgrp()
+}

@@ -26,6 +26,8 @@ type Terminal struct {
 	style   Style
 	spinner *spinner.Spinner
 	began   time.Time
+	// isLent reports whether another process group has the terminal, as a command does while it prompts.
+	isLent func() bool
 
 	// drawing guards closed, and the starting and stopping of the spinner.
 	drawing sync.Mutex
@@ -33,6 +35,8 @@ type Terminal struct {
 
 	mu      sync.Mutex
 	history strings.Builder
+	// withheld is the history that would have pushed a command's prompt off its line.
+	withheld strings.Builder
 	// hasHistory is set once any history has been written.
 	hasHistory bool
 	// nodes are those being worked on. The progress of a roll as a whole comes first.
@@ -43,13 +47,14 @@ type Terminal struct {
 	commands int
 }
 
-// NewTerminal starts a display on a terminal.
-func NewTerminal(out *os.File, style Style) *Terminal {
+// NewTerminal starts a display on a terminal. isLent reports whether another process group has that.
+func NewTerminal(out *os.File, style Style, isLent func() bool) *Terminal {
 	t := &Terminal{
-		out:   out,
-		style: style,
-		began: time.Now(),
-		nodes: []NodeProgress{{Progress: report.Progress{Stage: "Reading the cluster"}}},
+		out:    out,
+		style:  style,
+		began:  time.Now(),
+		isLent: isLent,
+		nodes:  []NodeProgress{{Progress: report.Progress{Stage: "Reading the cluster"}}},
 	}
 	// The cursor stays visible: a killed process could not bring it back.
 	t.spinner = spinner.New(spinner.CharSets[dotsCharSet], frameInterval, spinner.WithWriterFile(out),
@@ -81,7 +86,24 @@ func (t *Terminal) addToHistory(event report.Event) {
 	case report.EventPlanned:
 		event.Plan = withoutWarnings(event.Plan, t.rollWarnings)
 	}
+	mayWait := event.Type != report.EventOutput && event.Type != report.EventWarning
+	if mayWait && t.commandIsPrompting() {
+		t.withheld.WriteString(History(event, t.style))
+		return
+	}
+	t.releaseWithheld()
 	t.history.WriteString(History(event, t.style))
+}
+
+// commandIsPrompting needs the lock.
+func (t *Terminal) commandIsPrompting() bool { return t.commands > 0 && t.isLent() }
+
+// releaseWithheld adds to the history what has been withheld, once the prompt is over. It needs the lock.
+func (t *Terminal) releaseWithheld() {
+	if !t.commandIsPrompting() {
+		t.history.WriteString(t.withheld.String())
+		t.withheld.Reset()
+	}
 }
 
 // withoutWarnings returns a copy of a plan in which each node lacks the warnings that are given for it.
@@ -100,8 +122,9 @@ func (t *Terminal) updateProgress(event report.Event) {
 	i := slices.IndexFunc(t.nodes, func(n NodeProgress) bool { return n.Node == event.Node })
 	switch {
 	case latest.Roll != nil:
-		stillOut := filter(t.nodes, func(n NodeProgress) bool { return slices.Contains(latest.Roll.Out, n.Node) })
-		t.nodes = append([]NodeProgress{latest}, stillOut...)
+		busy := slices.Concat(latest.Roll.Out, latest.Roll.Ahead)
+		stillBusy := filter(t.nodes, func(n NodeProgress) bool { return slices.Contains(busy, n.Node) })
+		t.nodes = append([]NodeProgress{latest}, stillBusy...)
 	case i >= 0:
 		t.nodes[i] = latest
 	default:
@@ -189,6 +212,7 @@ func (t *Terminal) redraw(s *spinner.Spinner) {
 // It writes without the lock, or a stopped terminal would block Show and so the work.
 func (t *Terminal) flush() bool {
 	t.mu.Lock()
+	t.releaseWithheld()
 	pending := t.history.String()
 	t.history.Reset()
 	t.hasHistory = t.hasHistory || pending != ""

@@ -113,6 +113,9 @@ func (n *node) update(s *cluster.Snapshot, waits []reconcile.Wait) {
 
 // begin notes that a VM has a migration, and follows its guest from now on.
 func (n *node) begin(s *cluster.Snapshot, vm *plan.VM) {
+	if len(n.moves) == 0 {
+		n.Log.Say(report.EventStep, n.Ref(), "next in line; moving its VMs ahead while it is still in service")
+	}
 	vm = vm.Detached()
 	vm.Ahead = true
 	vm.StartedAt = time.Now().UTC()
