@@ -45,7 +45,8 @@ func (f fleet) floor(width int) time.Duration {
 	for _, load := range f {
 		copies += load.totalCopyTime()
 	}
-	return max(copies/clusterSlots+rebootTime, (copies/slots+time.Duration(len(f))*rebootTime)/time.Duration(width))
+	rounds := (len(f) + width - 1) / width
+	return max(copies/clusterSlots+rebootTime, time.Duration(rounds)*rebootTime)
 }
 
 // window patches a fleet with a roll, and with loops of kubectl drain.
@@ -60,6 +61,7 @@ func (b bench) window(ctx context.Context, seed uint64) error {
 	}{
 		{"roll --max-unavailable=3", 3, b.roll},
 		{"3 loops of kubectl drain", 3, b.loops},
+		{"roll", 1, b.roll},
 		{"1 loop of kubectl drain", 1, b.loops},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, stepLimit)

@@ -40,7 +40,10 @@ func (p *pendingTaints) apply(
 ) {
 	p.editor.apply(ctx, s, names, nodeEdit{
 		needed: func(node *corev1.Node) bool { return needsEdit(s, node, wanted(node.Name)) },
-		change: func(node *corev1.Node) { undo.SetPending(node, !undo.Pending(node)) },
+		change: func(node *corev1.Node) {
+			present := wanted(node.Name) == taintPresent && mayTaint(s, node.Name)
+			undo.SetPending(node, present)
+		},
 	})
 }
 
