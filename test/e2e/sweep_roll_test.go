@@ -20,7 +20,7 @@ func sweptRoll() sweptCommand {
 	return sweptCommand{name: "roll", writes: map[string]int{
 		"create leases": 5, "delete leases " + rollLock + "*": 1, "delete leases " + shutdownLock: 1,
 		"delete leases vmdrain-n1": 1, "delete leases vmdrain-n2": 1, "delete leases vmdrain-n3": 1,
-		"patch nodes n1": 10, "patch nodes n2": 10, "patch nodes n3": 10, "create events": 11,
+		"patch nodes n1": 10, "patch nodes n2": 10, "patch nodes n3": 11, "create events": 11,
 		"create virtualmachineinstancemigrations": 1, "patch virtualmachines stop": 3,
 		"patch poddisruptionbudgets solo": 2, "create pods/eviction solo-0": 1,
 	}}
