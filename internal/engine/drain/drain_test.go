@@ -236,7 +236,7 @@ func TestATemporaryPolicyGoesAsSoonAsItsVMHasLeft(t *testing.T) {
 	enginetest.With(t, enginetest.Objects(fixture.VM("busy", "n1"), fixture.VM("slow", "n1")),
 		func(c *enginetest.Cluster) {
 			c.Busy = map[string]bool{"busy": true}
-			c.CopyTimes = map[string]time.Duration{"slow": time.Hour}
+			c.CopyTimes = map[string]time.Duration{"slow": 3 * time.Minute}
 			c.Options.AutoConverge = true
 			c.MustDrain("n1")
 			c.WantWrites("allow auto-converge, label busy, unlabel busy, forbid auto-converge", "allow", "label",

@@ -91,9 +91,9 @@ func TestAStopDuringTheLastNodeIsStillReported(t *testing.T) {
 
 func TestAPauseCancelsTheWayHome(t *testing.T) {
 	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
-		c.CopyTimes = map[string]time.Duration{"c": time.Hour}
+		c.CopyTimes = map[string]time.Duration{"c": 4 * time.Minute}
 		c.Pauses = make(chan string, 1)
-		time.AfterFunc(90*time.Minute, func() { c.Pauses <- "alice" })
+		time.AfterFunc(8*time.Minute, func() { c.Pauses <- "alice" })
 		_, err := m.roll(Options{BringBack: true})
 		wantStoppedBy(c, err, "bringing VMs back: interrupted (paused by alice)")
 		c.WantWrites("cancel c", "cancel")
