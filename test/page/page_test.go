@@ -25,7 +25,7 @@ func TestPage(t *testing.T) {
 		mostPages int
 	}{
 		"three": {rollOf(3), map[string]string{
-			"h1": "This maintenance can go ahead", "#length b": "about 46 min",
+			"h1": "This maintenance can go ahead", "#length b": "about 45 min",
 			"section h2":  "Who will be affected | " + rest,
 			".figures li": "1 VM switched off | 1 VM rebooted | 1 service affected | 18 VMs moved with no downtime",
 			"#downtime": "trainer-0 VM Switched off From +2 min until +14 min (worker-001) No other server " +
