@@ -11,7 +11,8 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
-# It has none of the optional roles. Bind vmdrain-uptime as well for --surge or --auto-converge.
+# Of the optional roles it has only vmdrain-hold. Bind vmdrain-secrets too, so that it holds a VM whose Secret is
+# missing, and vmdrain-uptime for --surge or --auto-converge.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -35,6 +36,14 @@ subjects:
   - {kind: ServiceAccount, name: assist, namespace: vmdrain}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vmdrain-assist-hold
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vmdrain-hold}
+subjects:
+  - {kind: ServiceAccount, name: assist, namespace: vmdrain}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: vmdrain-assist-lock
@@ -49,11 +58,10 @@ metadata:
   name: assist
   namespace: vmdrain
 spec:
-  # While the other tool evicts one, the second sees what becomes of the VMs. Give them no PDB.
+  # While the updater evicts one, the second sees what becomes of the VMs. Give them no PDB.
   replicas: 2
   selector:
     matchLabels: &labels
-      # assist evicts no pod that has this label.
       vmdrain.io/assist: "true"
   template:
     metadata:
@@ -76,7 +84,7 @@ spec:
       containers:
         - name: vmdrain
           image: kubectl-vmdrain
-          # The first two flags allow what the other tools do to pods anyway. On a single node, add --unmovable=stop.
+          # The first two flags allow what updaters do to pods anyway. On a single node, add --unmovable=stop.
           args: [assist, --force, --delete-emptydir-data, --log-format=json]
           resources:
             requests: {cpu: 100m, memory: 128Mi}

@@ -181,6 +181,17 @@ rules:
     resources: [migrationpolicies]
     verbs: [create, delete]
 ---
+# Optional: the holds with which assist keeps an updater's evictions off VMs. vmdrain deletes only the PDBs that it
+# has made, but RBAC cannot say so: whoever holds this role can delete any PDB.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vmdrain-hold
+rules:
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
+---
 # For the locks, which are the Leases vmdrain-NODE, vmdrain.shutdowns and vmdrain.roll-*.
 # roll --pause writes to the last of those.
 # RBAC cannot match the start of a name, so this also covers the nodes' own Leases.

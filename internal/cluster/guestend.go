@@ -57,6 +57,8 @@ type EndHistory struct {
 	vmis map[types.UID]vmiEnd
 	// pods are by the UID of their VMI. A slice is never changed in place, so that clones can share it.
 	pods map[types.UID][]podEnd
+	// shuttingDown are the nodes whose kubelets are ending their pods. Only Observe reads it, so a clone has none.
+	shuttingDown sets.Set[string]
 }
 
 // vmiEnd is what has been seen of a VMI since it was deleted or reached a final phase.
@@ -66,6 +68,8 @@ type vmiEnd struct {
 	version string
 	// stopped is set if it was deleted before it reached a final phase.
 	stopped bool
+	// withNode is set if a watch showed its end while its node was shutting down.
+	withNode bool
 	// orderUnknown is set if it was both deleted and final when its end was first seen.
 	orderUnknown bool
 	// deletedAt is zero unless it was stopped.
@@ -112,8 +116,14 @@ func (e *EndHistory) Observe(o Object, origin Origin, now time.Time) {
 	if e.vmis == nil {
 		e.vmis = map[types.UID]vmiEnd{}
 		e.pods = map[types.UID][]podEnd{}
+		e.shuttingDown = sets.New[string]()
 	}
 	switch o := o.(type) {
+	case *corev1.Node:
+		e.shuttingDown.Delete(o.Name)
+		if NodeShuttingDown(o) && origin != FromDeleteEvent {
+			e.shuttingDown.Insert(o.Name)
+		}
 	case *VMI:
 		e.observeVMI(o, origin, now)
 	case *corev1.Pod:
@@ -134,6 +144,7 @@ func (e *EndHistory) observeVMI(vmi *VMI, origin Origin, now time.Time) {
 			node:         vmi.Status.NodeName,
 			version:      vmi.ResourceVersion,
 			stopped:      deleted && !vmi.IsFinal(),
+			withNode:     origin != FromList && e.shuttingDown.Has(vmi.Status.NodeName),
 			orderUnknown: deleted && vmi.IsFinal(),
 			grace:        GracePeriod(vmi),
 		}
@@ -225,6 +236,9 @@ func (s *Snapshot) ObservedEndOf(uid types.UID) ObservedEnd {
 	case vmi.stopped:
 		end.Cause = EndStopped
 		end.Killed = vmi.wasKilled(vmi.deletedAt)
+	case vmi.withNode:
+		// KubeVirt may delete the launcher before the kubelet has said on it that it was the kubelet who ended it.
+		end.Cause = EndPodRemoved
 	case vmi.orderUnknown:
 		end.Cause = EndUnknown
 	case s.hasUnendedLauncher(uid, vmi.node):

@@ -1,6 +1,9 @@
 package cluster
 
 import (
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -12,6 +15,13 @@ func NodeReady(node *corev1.Node) bool {
 		}
 	}
 	return false
+}
+
+// NodeShuttingDown reports whether a node's kubelet is ending its pods, because the machine is about to go down.
+func NodeShuttingDown(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && strings.Contains(c.Message, "node is shutting down")
+	})
 }
 
 // HostnameSelector returns the selector that picks exactly one node, or nil if it has no such label.

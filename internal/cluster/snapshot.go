@@ -59,6 +59,8 @@ type Snapshot struct {
 	VMIs               List[*VMI]
 	Migrations         List[*Migration]
 	Policies           List[*MigrationPolicy]
+	// Holds are the PodDisruptionBudgets that assist has made. They are not among the Budgets.
+	Holds List[*policyv1.PodDisruptionBudget]
 
 	// otherObjects are all but the pods and the VMIs.
 	otherObjects    []Object
@@ -107,6 +109,8 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		vmisByNode:      map[string][]*VMI{},
 		migrationsByVMI: map[types.NamespacedName][]*Migration{},
 	}
+	s.Holds = Filter(s.Budgets, isHold)
+	s.Budgets = slices.DeleteFunc(s.Budgets, isHold)
 	for i, pod := range s.Pods {
 		s.podsByNode[pod.Spec.NodeName] = append(s.podsByNode[pod.Spec.NodeName], pod)
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {

@@ -133,8 +133,7 @@ func (e Engine) Recover(
 
 // Assist drains the nodes that updaters take, and restores them afterwards, until the context ends.
 func (e Engine) Assist(ctx context.Context, options plan.Options, assistOptions assistplan.Options) error {
-	options, err := assist.DrainOptions(options)
-	if err != nil {
+	if err := assist.CheckOptions(options); err != nil {
 		return err
 	}
 	s, err := e.open(ctx, options)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
+
+// ErrMissingPermission is the start of Require's error, if the server has answered.
+var ErrMissingPermission = errors.New("missing permission")
 
 // Permission is the right to make one kind of request.
 type Permission struct {
@@ -61,7 +65,7 @@ func (c *Client) Require(ctx context.Context, answers *PermissionCache, needs []
 		return nil
 	}
 	slices.Sort(missing)
-	return fmt.Errorf("missing permission to %s", strings.Join(slices.Compact(missing), ", "))
+	return fmt.Errorf("%w to %s", ErrMissingPermission, strings.Join(slices.Compact(missing), ", "))
 }
 
 // allowsAny reports whether the caller has any of some permissions. It asks the

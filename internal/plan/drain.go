@@ -90,7 +90,7 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 	p.blockRestartsAfterFailure(d.nodes)
 	d.shutdowns = batchShutdowns(d.nodes)
 	p.chainShutdowns(d.shutdowns, names)
-	d.tooManyShutdowns = limitShutdowns(d.nodes, p.hints.Down, p.options.MaxShutdowns)
+	d.tooManyShutdowns = p.limitShutdowns(d.nodes)
 	d.afterVMs = free.forecast.Fork()
 
 	pods := podDecider{Planner: p, forecast: free.forecast}
@@ -101,6 +101,9 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 
 	storage := p.newStorageCheck(names)
 	for _, n := range d.nodes {
+		if p.hints.update != nil {
+			leavePodsToUpdater(n)
+		}
 		waitForBackups(n)
 		p.waitForExitingLaunchers(n)
 		storage.waitForEarlierNodes(n)

@@ -31,6 +31,8 @@ type Hints struct {
 	StrayRecords sets.Set[types.UID]
 	RollHints
 
+	// update is nil unless an updater is draining the node too.
+	update *UpdateHints
 	// targets has, by VMI, the node that leaves room for a roll's later VMs. Only the planner sets it.
 	targets map[types.UID]string
 }

@@ -28,16 +28,21 @@ func (n *Node) GoingDown() sets.Set[string] {
 // HasShutdowns reports whether any of the node's VMs is still to be restarted or stopped.
 func (n *Node) HasShutdowns() bool { return slices.ContainsFunc(n.VMs, (*VM).ShutsDown) }
 
-// limitShutdowns blocks the first node that has shutdowns if more VMs would go down than a limit allows, and reports
-// whether it did. The limit may be nil. elsewhere are the VMs that the rest of a roll shuts down; each VM counts once.
-func limitShutdowns(nodes []*Node, elsewhere sets.Set[string], limit *int) bool {
+// limitShutdowns blocks the first node that has shutdowns if more VMs would go down than --max-shutdowns allows, and
+// reports whether it did. Those that the rest of a roll shuts down count too.
+func (p *Planner) limitShutdowns(nodes []*Node) bool {
+	limit := p.options.MaxShutdowns
 	first := slices.IndexFunc(nodes, (*Node).HasShutdowns)
 	if limit == nil || first < 0 {
 		return false
 	}
-	down := elsewhere
+	goingDown := (*Node).GoingDown
+	if p.hints.update != nil {
+		goingDown = p.hints.update.goingDown
+	}
+	down := p.hints.Down
 	for _, n := range nodes {
-		down = down.Union(n.GoingDown())
+		down = down.Union(goingDown(n))
 	}
 	if len(down) <= *limit {
 		return false

@@ -80,9 +80,10 @@ func (d vmDecider) applyMigrationPlacement(vm *VM, placement fit.Placement) {
 		vm.decide(report.VMMigrate, report.ReasonLiveMigratable, "")
 	default:
 		d.explainNoTarget(vm, placement)
+		d.awaitReturningNode(vm)
 	}
 	vm.Target = placement.Node
-	if vm.Migrates() && d.mustChooseTarget(placement) {
+	if vm.Migrates() && !vm.Underway && d.mustChooseTarget(placement) {
 		d.sendToTarget(vm)
 	}
 }

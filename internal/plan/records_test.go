@@ -9,7 +9,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -96,7 +95,7 @@ func TestTheRecordOfADeletedNodeIsUndoneAndTakesNoRoom(t *testing.T) {
 		t.Errorf("got %+v", n.VMs[0].VM)
 	}
 	s := fixture.Snapshot(objects...)
-	if len(undo.DownVMs(s, "gone")) != 1 || (assistplan.Options{}).ActionFor(s, "gone") != assistplan.Restore {
+	if len(undo.DownVMs(s, "gone")) != 1 {
 		t.Error("nothing would undo it")
 	}
 }

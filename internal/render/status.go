@@ -68,6 +68,7 @@ func (p *printer) nodeStatus(n report.NodeStatus, now time.Time) {
 		transform(n.Migrations, func(m report.MigrationStatus) row { return migrationStatusRow(m, now) }),
 		p.findingRows("down", n.VMs),
 		p.findingRows("off", n.Off),
+		p.findingRows("held", n.Held),
 		p.findingRows("open", n.OpenBudgets),
 		p.findingRows("surged", n.SurgedPods),
 		p.findingRows("policy", n.Policies),
@@ -92,6 +93,8 @@ func statusVerdict(n report.NodeStatus) verdict {
 		return verdict{red, n.Name + " is not Ready or has been deleted, and its maintenance has not been undone."}
 	case n.State == report.StateForgotten:
 		return verdict{red, n.Name + " is in service, but its maintenance has not been undone."}
+	case n.State == report.StateHeld:
+		return verdict{bold, n.Name + " is in service, and an updater is about to drain it."}
 	case n.State == report.StateDrained && n.Holder == "":
 		return verdict{bold, n.Name + " is drained."}
 	case n.State == report.StateDrained:
@@ -118,6 +121,9 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 		remedies = append(remedies, remedy.Advise("to undo it").Restore(n.Name))
 	case n.State == report.StateDrained && n.Holder == "":
 		remedies = append(remedies, remedy.Advise("afterwards").Restore(n.Name))
+	case len(n.Held) > 0 && n.Holder == "":
+		remedies = append(remedies, remedy.Advise("the updater waits for the held VMs, so see that assist is running"))
+		remedies = append(remedies, remedy.Advise("to let it power them off instead").Restore(n.Name))
 	}
 	if n.Holder != "" {
 		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name, "--take-over"))

@@ -33,7 +33,7 @@ func OfNode(s *cluster.Snapshot, name string) *Node {
 	return record
 }
 
-// NodesOnRecord returns the nodes that the records of VMs, budgets and policies name, whether or not they exist.
+// NodesOnRecord returns the nodes that the records of VMs, budgets, holds and policies name, even if deleted.
 func NodesOnRecord(s *cluster.Snapshot) sets.Set[string] {
 	nodes := sets.New[string]()
 	for _, vm := range s.VMs {
@@ -43,6 +43,11 @@ func NodesOnRecord(s *cluster.Snapshot) sets.Set[string] {
 	}
 	for _, pdb := range s.Budgets {
 		if record, _ := ReadBudget(pdb); record != nil {
+			nodes.Insert(record.Node)
+		}
+	}
+	for _, hold := range s.Holds {
+		if record, _ := ReadHold(hold); record != nil {
 			nodes.Insert(record.Node)
 		}
 	}

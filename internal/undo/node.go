@@ -34,6 +34,8 @@ type Node struct {
 	VMs []Resident `json:"vms,omitempty"`
 	// Drained is set once a drain has verified the node, and until one finds more to do there.
 	Drained bool `json:"drained,omitempty"`
+	// Assisted is set with Drained if that drain was assist's, which leaves most pods to the updater.
+	Assisted bool `json:"assisted,omitempty"`
 	// FailedGate is set if the record began with the cordon of a roll whose gate the node had failed.
 	FailedGate bool `json:"failedGate,omitempty"`
 	// Fence is set by a recovery.

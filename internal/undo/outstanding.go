@@ -13,7 +13,7 @@ import (
 // ChangeKind is a kind of change that a node's maintenance makes to something other than the node.
 type ChangeKind int
 
-// The kinds of change. All but the last are temporary: only a run that was killed leaves them behind.
+// The kinds of change. The first three are temporary: only a run that was killed leaves them behind.
 const (
 	// OpenBudget is a PodDisruptionBudget that has been relaxed for one eviction.
 	OpenBudget ChangeKind = iota
@@ -21,6 +21,8 @@ const (
 	SurgedPod
 	// TemporaryPolicy is a MigrationPolicy that lets one VM be throttled.
 	TemporaryPolicy
+	// HeldVM is a VM that assist keeps an updater's evictions off. Its hold is meant to outlast that assist.
+	HeldVM
 	// DownVM is a VM that has gone down, and that the maintenance has yet to see running again.
 	DownVM
 )
@@ -28,7 +30,7 @@ const (
 // OutstandingChange is a change that has not been undone yet.
 type OutstandingChange struct {
 	Kind ChangeKind
-	// Object is what has been changed. For a policy, it is the VM that the policy is for.
+	// Object is what has been changed. For a policy or a hold, it is the VM that that is for.
 	Object report.Object
 	// State says how the object stands now, and Undone how it will stand once the change is undone.
 	State, Undone string
@@ -43,7 +45,7 @@ type OutstandingChanges []OutstandingChange
 // have been deleted. The status, a restore and every run that is refused work from this one list.
 func Outstanding(s *cluster.Snapshot, node string) OutstandingChanges {
 	var changes OutstandingChanges
-	for _, kind := range []ChangeKind{OpenBudget, SurgedPod, TemporaryPolicy, DownVM} {
+	for _, kind := range []ChangeKind{OpenBudget, SurgedPod, TemporaryPolicy, HeldVM, DownVM} {
 		changes = append(changes, OutstandingOfKind(s, node, kind)...)
 	}
 	return changes
@@ -65,6 +67,10 @@ func OutstandingOfKind(s *cluster.Snapshot, node string, kind ChangeKind) Outsta
 		for _, policy := range Policies(s.Policies, node) {
 			changes = append(changes, outstandingPolicy(policy))
 		}
+	case HeldVM:
+		for _, hold := range Holds(s, node) {
+			changes = append(changes, outstandingHold(hold))
+		}
 	case DownVM:
 		for _, vm := range DownVMs(s, node) {
 			changes = append(changes, outstandingVM(vm))
@@ -78,9 +84,14 @@ func (changes OutstandingChanges) OfKind(kind ChangeKind) OutstandingChanges {
 	return cluster.Filter(changes, func(c OutstandingChange) bool { return c.Kind == kind })
 }
 
+// Any reports whether one of the changes is of a kind.
+func (changes OutstandingChanges) Any(kind ChangeKind) bool {
+	return slices.ContainsFunc(changes, func(c OutstandingChange) bool { return c.Kind == kind })
+}
+
 // AnyTemporary reports whether one of the changes should have ended with the run that made it.
 func (changes OutstandingChanges) AnyTemporary() bool {
-	return slices.ContainsFunc(changes, func(c OutstandingChange) bool { return c.Kind != DownVM })
+	return changes.Any(OpenBudget) || changes.Any(SurgedPod) || changes.Any(TemporaryPolicy)
 }
 
 func outstandingBudget(pdb *policyv1.PodDisruptionBudget) OutstandingChange {
@@ -117,6 +128,16 @@ func outstandingPolicy(policy *cluster.MigrationPolicy) OutstandingChange {
 		Object: report.Object{Kind: report.KindVM, Namespace: record.Namespace, Name: record.Name},
 		State:  "it has the temporary MigrationPolicy " + policy.Name,
 		Undone: "without its temporary MigrationPolicy",
+	}
+}
+
+func outstandingHold(hold *policyv1.PodDisruptionBudget) OutstandingChange {
+	record, _ := ReadHold(hold)
+	return OutstandingChange{
+		Kind:   HeldVM,
+		Object: report.Object{Kind: report.KindVM, Namespace: hold.Namespace, Name: record.VM},
+		State:  "kept from being evicted by " + record.Updater,
+		Undone: "no longer held, so that an eviction powers it off",
 	}
 }
 

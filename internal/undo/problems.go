@@ -81,6 +81,10 @@ func FindProblemsAmong(s *cluster.Snapshot, annotated Annotated, node string) Pr
 			f.addStray(report.KindPod, pod, "")
 		}
 	}
+	for _, hold := range s.Holds {
+		_, problem := ReadHold(hold)
+		f.addUnreadable(report.KindBudget, "pdb", hold, problem)
+	}
 	for _, policy := range s.Policies {
 		_, problem := ReadPolicy(policy)
 		f.addUnreadable(string(cluster.KindPolicy), "migrationpolicy", policy, problem)

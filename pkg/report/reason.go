@@ -66,6 +66,7 @@ const (
 	ReasonRenamedLauncher Reason = "RenamedLauncher"
 	ReasonReturning       Reason = "Returning"
 	ReasonSurged          Reason = "Surged"
+	ReasonLeftToUpdater   Reason = "LeftToUpdater"
 )
 
 // Why a budget gets its action.

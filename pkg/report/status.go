@@ -32,6 +32,8 @@ const (
 	StateCordoned State = "cordoned"
 	// StateForgotten means that the node is in service, but has not been restored.
 	StateForgotten State = "forgotten"
+	// StateHeld means that the node is still in service, and that assist holds VMs there because an updater is taking it.
+	StateHeld State = "held"
 	// StateDown means that the node is not Ready, and that vmdrain has not taken it out.
 	StateDown State = "down"
 )
@@ -63,6 +65,8 @@ type NodeStatus struct {
 	SurgedPods []Finding `json:"surgedPods"`
 	// Policies are the VMs for which it has made a temporary MigrationPolicy, and not yet removed it.
 	Policies []Finding `json:"policies"`
+	// Held are the VMs that assist keeps an updater from evicting. They stay held if assist has ended.
+	Held []Finding `json:"held"`
 	// VMs are those that ran on a node that is down. It is empty in any other state.
 	VMs []Finding `json:"vms"`
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -23,7 +25,36 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/lab/updater"
 )
 
-const kuredMark = "weave.works/kured-reboot-in-progress=now"
+const kuredMark = fixture.KuredMark + "=now"
+
+// kuredLocks gives kured's lock to some nodes, or with none takes it away.
+func (c *cluster) kuredLocks(nodes ...string) {
+	c.t.Helper()
+	c.kubectl("annotate", "--overwrite", "daemonset", "kured", fixture.KuredLock+"="+fixture.KuredLockOn(nodes...))
+}
+
+// kuredDaemonSet is in the namespace that a lab clears after each test. It has no pods.
+func kuredDaemonSet() *appsv1.DaemonSet {
+	set := fixture.Kured()
+	set.Namespace = fixture.Namespace
+	return set
+}
+
+// heldVMs returns the names of the VMs that have a hold.
+func (c *cluster) heldVMs() []string {
+	c.t.Helper()
+	holds, err := c.Kube.PolicyV1().PodDisruptionBudgets("").
+		List(c.t.Context(), metav1.ListOptions{LabelSelector: "vmdrain.io/hold"})
+	c.must(err)
+	var names []string
+	for _, hold := range holds.Items {
+		var record struct{ VM string }
+		c.must(json.Unmarshal([]byte(hold.Annotations[recordKey]), &record))
+		names = append(names, record.VM)
+	}
+	slices.Sort(names)
+	return names
+}
 
 // evictableVM begins a VM that another tool's drain powers off.
 func evictableVM(name string, strategy virtv1.VirtualMachineRunStrategy) *fixture.Guest {
@@ -81,13 +112,20 @@ func (c *cluster) awaitNote(node string, vms ...string) {
 
 func (c *cluster) evictLauncher(vm string) {
 	c.t.Helper()
+	c.must(c.tryToEvictLauncher(vm))
+}
+
+// tryToEvictLauncher asks once for the eviction of a VM's launcher on n1, if it has one.
+func (c *cluster) tryToEvictLauncher(vm string) error {
+	c.t.Helper()
 	for _, pod := range c.podsOn("n1") {
 		if pod.Annotations[virtv1.DomainAnnotation] == vm {
-			c.must(c.Kube.CoreV1().Pods(pod.Namespace).EvictV1(c.t.Context(), &policyv1.Eviction{
-				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-			}))
+			eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
+			return c.Kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+				SubResource("eviction").Body(eviction).MaxRetries(0).Do(c.t.Context()).Error()
 		}
 	}
+	return nil
 }
 
 func TestAnUpdateHangsAloneAndFinishesWithAssist(t *testing.T) {
@@ -167,12 +205,51 @@ func (c *cluster) runAsPodOf(deployment *appsv1.Deployment, account *cluster) (p
 	return pod, account.assist(append(pod.Spec.Containers[0].Args[1:], "--unmovable=stop")...)
 }
 
+func TestAHoldKeepsEveryEvictionOffAVMUntilItHasBeenDealtWith(t *testing.T) {
+	const always = virtv1.RunStrategyAlways
+	app := fixture.LikePod(fixture.Labels(fixture.AppLabel, "guarded"))
+	c := newPair(t, lab.Options{}, evictableVM("plain", always), evictableVM("guarded", always).With(app),
+		fixture.Budget("guarded"), evictableVM("bare", always).Bare(), fixture.Deployment("spared", 1))
+	c.add(kuredDaemonSet())
+	c.kubectl("apply", "-f", deployDir+"rbac.yaml", "-f", deployDir+"assist.yaml")
+	c.kubectl("delete", "deployment", "assist", "-n", "vmdrain")
+	account := c.asAccount("assist")
+	account.awaitPermission("create", "poddisruptionbudgets")
+	before := c.baseline()
+
+	assist := account.assist("--migrate-all")
+	c.kubectl("annotate", "node", "n1", kuredMark)
+	c.kuredLocks("n1")
+	assist.awaitStderr("holding 2 VMs (default/bare, default/plain)")
+	assist.stop().wantOutput("still holding", "kubectl vmdrain restore n1")
+
+	// A second budget would make that an internal error, at which an updater gives the pod up.
+	for _, vm := range []string{"plain", "bare", "guarded"} {
+		if err := c.tryToEvictLauncher(vm); !apierrors.IsTooManyRequests(err) {
+			t.Errorf("the eviction of %s got %v", vm, err)
+		}
+	}
+	c.vmdrain("status").wantExit(exitOK).wantOutput("an updater is about to drain it", "VM default/bare")
+
+	assist = account.assist("--migrate-all")
+	c.kubectl("cordon", "n1")
+	assist.awaitStderr("node n1: drained")
+	c.eventually("no VM is held", func() bool { return len(c.heldVMs()) == 0 })
+	c.kubectl("uncordon", "n1")
+	c.kuredLocks()
+	c.kubectl("annotate", "node", "n1", fixture.KuredMark+"-")
+	c.awaitBaseline(before)
+	assist.stop().wantNoWritesTo(evictionResource)
+	c.wantDowntime()
+}
+
 func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	const manual, rerun = virtv1.RunStrategyManual, virtv1.RunStrategyRerunOnFailure
 	c := newPair(t, lab.Options{}, unmovableVM("gpu"), evictableVM("evicted-manual", manual),
 		evictableVM("evicted-rerun", rerun),
 		evictableVM("stopped-manual", manual), evictableVM("stopped-rerun", rerun), evictableVM("quit-manual", manual),
 		evictableVM("quit-rerun", rerun))
+	c.add(kuredDaemonSet())
 	first := c.assist()
 	second := c.assist()
 	c.kubectl("annotate", "node", "n1", kuredMark)
@@ -180,10 +257,12 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	if status := c.vmdrain("status").wantExit(exitOK); strings.Contains(status.stdout, "n1") {
 		t.Errorf("a node that is only marked is out:\n%s", status.stdout)
 	}
+	c.kuredLocks("n1")
 	c.kubectl("cordon", "n1")
-	first.awaitStderr("kubectl vmdrain n1 --restart-vm=default/gpu")
+	first.awaitStderr("kubectl vmdrain assist -l kubernetes.io/hostname=n1 --restart-vm=default/gpu")
 	second.awaitStderr("it holds up n1")
 	second.stop()
+	c.eventually("no VM is held", func() bool { return len(c.heldVMs()) == 0 })
 
 	c.Ledger.Clear()
 	for _, strategy := range []string{"manual", "rerun"} {
@@ -200,6 +279,7 @@ func TestAssistBringsBackTheEvictedAndNotTheStopped(t *testing.T) {
 	first.awaitStderr("node n1: drained")
 	c.wantRebootable("n1")
 	c.kubectl("uncordon", "n1")
+	c.kuredLocks()
 	first.awaitStderr("node n1: restored")
 	if log := first.stop().stderr; strings.Count(log, "it holds up n1") != 1 {
 		t.Error("the blocker is not reported just once")

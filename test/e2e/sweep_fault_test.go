@@ -53,6 +53,7 @@ func kindOf(write proxy.Request) string {
 	generatedNames := map[string][]string{
 		"leases":                           {rollLock},
 		"migrationpolicies":                {"vmdrain-"},
+		"poddisruptionbudgets":             {"vmdrain-hold-"},
 		"pods":                             {"web-", "virt-launcher-writer-"},
 		"virtualmachineinstancemigrations": {"vmdrain-idle-"},
 	}

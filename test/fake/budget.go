@@ -4,6 +4,8 @@ import (
 	"context"
 
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
@@ -26,4 +28,19 @@ func (c *Cluster) EditBudget(
 		verb = "open"
 	}
 	return c.write(verb, pdb.Name, func() { c.Put(edited) })
+}
+
+// CreateBudget writes "hold" and the name of the VM, since no other budget is ever created.
+func (c *Cluster) CreateBudget(_ context.Context, pdb *policyv1.PodDisruptionBudget) error {
+	if c.Snapshot().Holds.Get(pdb.Namespace, pdb.Name) != nil {
+		return apierrors.NewAlreadyExists(schema.GroupResource{}, pdb.Name)
+	}
+	record, _ := undo.ReadHold(pdb)
+	return c.write("hold", record.VM, func() { c.Put(pdb) })
+}
+
+// DeleteBudget writes "release" and the name of the VM.
+func (c *Cluster) DeleteBudget(_ context.Context, pdb *policyv1.PodDisruptionBudget) error {
+	record, _ := undo.ReadHold(pdb)
+	return c.write("release", record.VM, func() { c.Delete(pdb) })
 }

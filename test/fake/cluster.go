@@ -49,6 +49,7 @@ type Cluster struct {
 	endings cluster.EndHistory
 	writes  []Write
 	changed chan struct{}
+	notify  func(cluster.Change)
 }
 
 // Write is a request that changed something, such as "migrate db".
@@ -64,6 +65,7 @@ func New(objects ...cluster.Object) *Cluster {
 		began:   time.Now(),
 		objects: append(fixture.Flatten(objects...), fixture.Node(Spare)),
 		changed: make(chan struct{}, 1),
+		notify:  func(cluster.Change) {},
 	}
 }
 
@@ -82,6 +84,13 @@ func (c *Cluster) Snapshot() *cluster.Snapshot {
 // Changed signals that the next snapshot differs.
 func (c *Cluster) Changed() <-chan struct{} { return c.changed }
 
+// OnChange has a function called for each change.
+func (c *Cluster) OnChange(notify func(cluster.Change)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.notify = notify
+}
+
 // Put adds objects, each in place of any of its kind and name.
 func (c *Cluster) Put(objects ...cluster.Object) { c.replace(objects, objects) }
 
@@ -94,23 +103,34 @@ func (c *Cluster) replace(before, after []cluster.Object) {
 	defer c.mu.Unlock()
 	after = fixture.Flatten(after...)
 	for _, old := range fixture.Flatten(before...) {
-		same := func(o cluster.Object) bool {
-			return reflect.TypeOf(o) == reflect.TypeOf(old) && cluster.Key(o) == cluster.Key(old)
-		}
-		c.objects = slices.DeleteFunc(c.objects, same)
-		if !slices.ContainsFunc(after, same) {
+		if !slices.ContainsFunc(after, sameAs(old)) {
+			c.objects = slices.DeleteFunc(c.objects, sameAs(old))
 			c.endings.Observe(old, cluster.FromDeleteEvent, c.Now())
+			c.notify(cluster.Change{Before: old})
 		}
 	}
 	for _, o := range after {
+		change := cluster.Change{After: o}
+		if i := slices.IndexFunc(c.objects, sameAs(o)); i >= 0 {
+			change.Before = c.objects[i]
+			c.objects = slices.Delete(c.objects, i, i+1)
+		}
 		c.version++
 		o.SetResourceVersion(strconv.Itoa(c.version))
 		c.objects = append(c.objects, o)
 		c.endings.Observe(o, cluster.FromWatch, c.Now())
+		c.notify(change)
 	}
 	select {
 	case c.changed <- struct{}{}:
 	default:
+	}
+}
+
+// sameAs returns the test of whether an object has the kind and the name of another.
+func sameAs(other cluster.Object) func(cluster.Object) bool {
+	return func(o cluster.Object) bool {
+		return reflect.TypeOf(o) == reflect.TypeOf(other) && cluster.Key(o) == cluster.Key(other)
 	}
 }
 

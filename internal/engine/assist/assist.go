@@ -1,6 +1,6 @@
-// Package assist works alongside an updater, which is another tool that cordons, drains and reboots nodes. It drains
-// each node that the updater takes, starts the VMs that the updater's evictions have taken down, and restores the
-// node afterwards. It never cordons or uncordons.
+// Package assist works alongside an updater, which is another tool that cordons, drains and reboots nodes. It keeps
+// the updater's evictions off the VMs that they would harm, drains each node that the updater takes, starts the VMs
+// that it has taken down, and restores the node afterwards. It never cordons or uncordons.
 package assist
 
 import (
@@ -21,25 +21,16 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// sparedPods selects all pods but assist's own and system-upgrade-controller's, which are left to the updater.
-const sparedPods = "!vmdrain.io/assist,!upgrade.cattle.io/controller"
-
-// DrainOptions returns the user's options as assist's drains use them. It fails for those that assist cannot take.
-func DrainOptions(options plan.Options) (plan.Options, error) {
+// CheckOptions fails for the options of a drain that assist cannot take.
+func CheckOptions(options plan.Options) error {
 	if options.CordonAfterMigration || options.RestoreOnFailure {
-		return options, errors.New("assist never cordons or uncordons a node, " +
+		return errors.New("assist never cordons or uncordons a node, " +
 			"so it takes neither --cordon=after-migration nor --restore-on-failure")
 	}
-	spared, err := labels.ParseToRequirements(sparedPods)
-	if err != nil {
-		return options, err
-	}
-	options.PodSelector = orEverything(options.PodSelector).Add(spared...)
-	return options, nil
+	return nil
 }
 
 func orEverything(selector labels.Selector) labels.Selector {
@@ -56,26 +47,35 @@ type assistant struct {
 	options assistplan.Options
 	// invocation spells the commands that the log suggests.
 	invocation remedy.Invocation
-	nodes      map[string]*assistedNode
+	// mayHold is set if the user may place holds.
+	mayHold  bool
+	nodes    map[string]*assistedNode
+	progress *assistplan.Progress
+	changes  *changeFilter
 	// previous is the snapshot of the step before, for an updater that evicts in the instant in which it marks a node.
 	previous *cluster.Snapshot
 	// background counts the goroutines that Run has to wait for.
 	background sync.WaitGroup
+	// reviewSlot lets one review plan at a time, since an updater may mark every node at once.
+	reviewSlot chan struct{}
 
 	// readMu guards unwatchedReadAt, which is when the kinds that no watch follows were last listed.
 	readMu          sync.Mutex
 	unwatchedReadAt time.Time
 }
 
-// Run assists until the context ends. The session must have the options that DrainOptions returns. It fails if it
-// cannot begin, or if a drain has left a change that it could not undo.
+// Run assists until the context ends. The session's options must have passed CheckOptions. It fails if it cannot
+// begin, or if a drain has left a change that it could not undo.
 func Run(ctx context.Context, s *run.Session, options assistplan.Options, invocation remedy.Invocation) error {
 	a := &assistant{
 		Session:    s,
 		options:    options,
 		invocation: invocation,
 		nodes:      map[string]*assistedNode{},
+		progress:   assistplan.NewProgress(),
+		changes:    newChangeFilter(),
 		previous:   s.Snapshot(),
+		reviewSlot: make(chan struct{}, 1),
 	}
 	err := a.begin(ctx)
 	select {
@@ -87,13 +87,12 @@ func Run(ctx context.Context, s *run.Session, options assistplan.Options, invoca
 		return err
 	}
 	a.background.Go(func() { a.logOutages(ctx) })
-	step := func(_ context.Context, snapshot *cluster.Snapshot) error {
-		a.step(ctx, snapshot)
-		return nil
+	for ctx.Err() == nil {
+		a.stepWhileBusy(ctx)
+		a.idle(ctx)
 	}
-	// A task that always waits keeps the loop going until the context ends.
-	_ = s.Loop.Run(ctx, reconcile.NoLimit, step, &reconcile.Task{Waits: []reconcile.Wait{{}}})
 	a.background.Wait()
+	a.leaveHolds(ctx)
 	for _, n := range a.nodes {
 		n.jobs.collect()
 		if n.jobs.leftUnrestored {
@@ -119,6 +118,10 @@ func (a *assistant) begin(ctx context.Context) error {
 	if err := a.Require(ctx, needs); err != nil {
 		return err
 	}
+	if err := a.checkHoldPermissions(ctx); err != nil {
+		return err
+	}
+	a.Client.OnChange(a.changes.notify)
 	if err := a.Watch(ctx, ""); err != nil {
 		return err
 	}
@@ -150,43 +153,50 @@ func (a *assistant) logOutages(ctx context.Context) {
 	}
 }
 
-// step does what each node needs now, and forgets the nodes that need nothing more.
-func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) {
-	anyJob := false
-	for _, name := range sets.List(a.candidates(s)) {
-		action := a.options.ActionFor(s, name)
+// stepWhileBusy steps at every change in the cluster, until nothing is under way or the context ends.
+func (a *assistant) stepWhileBusy(ctx context.Context) {
+	task := &reconcile.Task{}
+	step := func(_ context.Context, snapshot *cluster.Snapshot) error {
+		task.Waits = nil
+		busy := a.step(ctx, snapshot)
+		if busy {
+			// The nodes' own waits would end the loop once they had failed.
+			task.Waits = []reconcile.Wait{{}}
+		}
+		return nil
+	}
+	_ = a.Loop.Run(ctx, reconcile.NoLimit, step, task) // Only the context can fail it.
+}
+
+// step does what each node needs now, and forgets the nodes that need nothing more. It reports whether anything is
+// under way.
+func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) (busy bool) {
+	p := assistplan.New(s, a.options)
+	a.progress.Observe(p)
+	for _, name := range sets.List(p.Candidates().Union(sets.KeySet(a.nodes))) {
+		state := p.Node(name)
+		// Should the copy that holds the lock be killed, nothing in the cluster will change.
+		busy = busy || p.LockedByAssist(name)
 		if a.nodes[name] == nil {
-			if action == assistplan.Nothing {
+			if state.Action == assistplan.Nothing {
 				continue
 			}
 			a.nodes[name] = a.newNode(name)
 		}
 		n := a.nodes[name]
-		n.step(ctx, s, action)
+		n.step(ctx, p, state)
 		switch {
-		case n.jobs.running != nil:
-			anyJob = true
-		case action == assistplan.Nothing:
+		case n.isBusy():
+			busy = true
+		case state.Action == assistplan.Nothing && len(n.noted) == 0:
 			delete(a.nodes, name)
 		}
 	}
 	a.previous = s
-	if !anyJob {
+	if !busy {
 		a.Client.ForgetLookups() // They would pile up in a run that has no end.
 	}
-}
-
-// candidates returns the nodes that may need something. Those that have been deleted with something outstanding
-// count too, unless there is a selector, which they may not have matched.
-func (a *assistant) candidates(s *cluster.Snapshot) sets.Set[string] {
-	names := sets.KeySet(a.nodes)
-	for _, node := range s.Nodes {
-		names.Insert(node.Name)
-	}
-	if a.options.Selector != nil {
-		return names
-	}
-	return names.Union(undo.NodesOnRecord(s))
+	return busy
 }
 
 // readUnwatched lists the kinds that no watch follows, unless that was done less than maxAge ago.

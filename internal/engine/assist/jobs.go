@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -16,15 +17,19 @@ const (
 	maxPause = 5 * time.Minute
 )
 
-var errActionChanged = errors.New("the other tool has cordoned or uncordoned the node")
+var errActionChanged = errors.New("the updater has taken the node, or has let go of it")
 
-// job is one attempt to drain a node, to restore it or to remove its dead lock. It runs in the background.
+// job is one attempt to drain a node, to restore it, or to tidy up after a killed run. It runs in the background.
 type job struct {
 	action assistplan.Action
 	// isFirst is set if no job has had this action since the node came to need it.
 	isFirst bool
-	cancel  context.CancelCauseFunc
-	done    chan struct{}
+	// blockersLogged is set if the job before was blocked, and the user has been told by what.
+	blockersLogged bool
+	// hints says how the update stands now.
+	hints  func() plan.UpdateHints
+	cancel context.CancelCauseFunc
+	done   chan struct{}
 
 	// The rest may be read once done is closed. worked is set if the job has gone beyond a plan.
 	worked bool
@@ -41,6 +46,8 @@ type jobs struct {
 	// nextAt is the earliest time for the next job, and pause what was last waited after work.
 	nextAt time.Time
 	pause  time.Duration
+	// lockedUntil is when to look again at a lock that has kept a job from beginning. Its expiry is no change.
+	lockedUntil time.Time
 	// leftUnrestored is set if the last job that did work was a drain, and could not undo a temporary change.
 	leftUnrestored bool
 }
@@ -93,11 +100,21 @@ func (js *jobs) resetPause() {
 	js.pause = 0
 }
 
-// due reports whether the node needs a job, none is running, and the pause is over.
-func (js *jobs) due() bool {
-	needsJob := js.action != assistplan.Nothing && js.action != assistplan.Watch
-	return needsJob && js.running == nil && !time.Now().Before(js.nextAt)
+// needed reports whether the node's action takes a job.
+func (js *jobs) needed() bool {
+	return js.action != assistplan.Nothing && js.action != assistplan.Watch
 }
+
+// dueAt returns when it is next worth trying to begin a job.
+func (js *jobs) dueAt() time.Time {
+	if js.lockedUntil.After(js.nextAt) {
+		return js.lockedUntil
+	}
+	return js.nextAt
+}
+
+// due reports whether the node needs a job, none is running, and the pause is over.
+func (js *jobs) due() bool { return js.needed() && js.running == nil && !time.Now().Before(js.nextAt) }
 
 // manageJob logs the job that has ended, cancels one that is no longer needed, and begins the next if it is due and
 // no other run has the node.
@@ -107,16 +124,27 @@ func (n *assistedNode) manageJob(ctx context.Context, s *cluster.Snapshot, actio
 		n.logOutcome(ctx, s, ended)
 	}
 	n.jobs.setAction(action)
-	holder, _ := s.LockHolder(n.Name)
-	if !n.jobs.due() || holder != "" {
+	if !n.jobs.due() {
+		return
+	}
+	if holder, _ := s.LockHolder(n.Name); holder != "" {
+		n.jobs.lockedUntil = time.Now().Add(minPause)
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	j := &job{action: action, isFirst: n.jobs.nextAt.IsZero(), cancel: cancel, done: make(chan struct{})}
+	j := &job{
+		action:         action,
+		isFirst:        n.jobs.nextAt.IsZero(),
+		blockersLogged: len(n.lastBlockers) > 0 && n.reported.IsSuperset(n.lastBlockers),
+		hints:          n.updateHints,
+		cancel:         cancel,
+		done:           make(chan struct{}),
+	}
 	n.jobs.running = j
 	a := n.assistant
 	name := n.Name
 	a.background.Go(func() {
+		defer a.Loop.Wake()
 		defer close(j.done)
 		defer cancel(nil)
 		j.report, j.err = a.runJob(ctx, name, j)

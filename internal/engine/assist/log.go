@@ -5,9 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -46,7 +48,7 @@ func (n *assistedNode) logOutcome(ctx context.Context, s *cluster.Snapshot, j *j
 func (n *assistedNode) logSuccess(node report.Node) {
 	switch node.Result {
 	case report.Drained:
-		n.Log.Say(report.EventDone, n.Ref(), "drained; the rest is up to the other tool")
+		n.Log.Say(report.EventDone, n.Ref(), "drained of its VMs; the rest is up to the updater")
 	case report.Restored:
 		for _, warning := range node.Warnings {
 			n.Log.Say(report.EventWarning, n.Ref(), "%s", warning)
@@ -72,14 +74,12 @@ func problemsOf(node report.Node, err error, lastBlockers sets.Set[problemKey]) 
 
 // warnOf puts a problem and its remedies, on one line, into the log and into an Event on the node.
 func (n *assistedNode) warnOf(ctx context.Context, s *cluster.Snapshot, problem report.Finding) {
-	// A flag is offered for a drain of this node by hand, which assist waits for.
-	byHand := n.assistant.invocation
-	if len(byHand.Args) > 0 {
-		byHand.Args = slices.Concat([]string{n.Name}, byHand.Planning)
-	}
 	message := problem.Message + " [" + string(problem.Reason) + "]"
-	for line := range strings.Lines(byHand.Text(problem.Remedies)) {
+	for line := range strings.Lines(n.secondAssist(s).Text(problem.Remedies)) {
 		message += " > " + line
+	}
+	if len(remedy.FirstFlags(problem.Remedies)) > 0 {
+		message += " > leave this assist running, and stop that one once " + n.Name + " is back"
 	}
 	message = strings.ReplaceAll(message, "\n", "")
 	n.Log.Say(report.EventWarning, problem.Object, "it holds up %s: %s", n.Name, message)
@@ -87,4 +87,21 @@ func (n *assistedNode) warnOf(ctx context.Context, s *cluster.Snapshot, problem 
 		subject := problem.Kind + " " + problem.Object.String()
 		_ = n.Client.RecordWarning(ctx, node, "DrainBlocked", subject+": "+message) // The log has it too.
 	}
+}
+
+// secondAssist returns the command line to which a remedy's flag is added: another assist, for this node alone. A
+// drain by hand would take the cordon over from the updater, which would then not lift it. An assist never does, and
+// waits for the updater's next try if it is begun between two.
+func (n *assistedNode) secondAssist(s *cluster.Snapshot) remedy.Invocation {
+	in := n.assistant.invocation
+	node := s.Node(n.Name)
+	if len(in.Args) == 0 || node == nil || cluster.HostnameSelector(node) == nil {
+		return in
+	}
+	args := []string{"assist", "-l", labels.FormatLabels(cluster.HostnameSelector(node))}
+	if n.assistant.options.OnCordon {
+		args = append(args, "--on-cordon")
+	}
+	in.Args = slices.Concat(args, in.Planning, in.Connection)
+	return in
 }

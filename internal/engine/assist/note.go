@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -19,31 +21,36 @@ import (
 
 // keepNote keeps the node's note, which lists the VMs that the updater could leave off, and gives an undo record to
 // each that it has taken down. The note begins with the updater's mark, and is dropped when the maintenance is over.
+// It also has the count of the update's shutdowns, which may be nil.
 func (n *assistedNode) keepNote(
-	ctx context.Context, s *cluster.Snapshot, node *corev1.Node, action assistplan.Action,
+	ctx context.Context, s *cluster.Snapshot, node *corev1.Node, state assistplan.Node, count *undo.ShutdownCount,
 ) []reconcile.Wait {
 	note, unreadable := undo.ReadNote(node)
 	if unreadable != nil {
 		return []reconcile.Wait{reconcile.WaitBecause(n.Ref(), reconcile.Failed, unreadable.Why("node", node))}
 	}
-	updater := n.assistant.options.Updater(node)
-	if note == nil && updater == "" {
+	marked := state.Update.Stage != platform.NotDue
+	if note == nil && !marked {
 		return nil
 	}
 	kept, waits := n.RecordLostVMs(ctx, s, n.vmsToNote(s))
 	n.noted = kept
-	updaterIsDone := action == assistplan.Watch && updater == ""
+	mayTryAgain := count != nil && count.Until != nil
+	updaterIsDone := state.Action == assistplan.Watch && !marked && !mayTryAgain
 	if updaterIsDone && n.isBackToNormal(s, node) {
 		n.noted = nil
 		failure := n.EditNode(ctx, s, "dropping its note", undo.DropNote)
 		return append(waits, failure...)
 	}
-	if note != nil && slices.Equal(kept, note.VMs) {
+	if note != nil && slices.Equal(kept, note.VMs) && equality.Semantic.DeepEqual(count, note.Shutdowns) {
 		return waits
 	}
-	failure := n.EditNode(ctx, s, "noting what runs on it", func(node *corev1.Node) { undo.WriteNote(node, kept) })
+	failure := n.EditNode(ctx, s, "noting what runs on it", func(node *corev1.Node) {
+		undo.WriteNote(node, kept)
+		undo.SetShutdownCount(node, count)
+	})
 	if note == nil && len(failure) == 0 {
-		n.Log.Did(n.Ref(), "marked by %s; noted what runs on it", updater)
+		n.Log.Did(n.Ref(), "marked by %s; noted what runs on it", state.Update.Updater)
 		n.warnOfEarlierLosses(s, node)
 	}
 	return append(waits, failure...)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/cleanup"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/drain"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/restore"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -34,6 +35,10 @@ func (a *assistant) runJob(ctx context.Context, name string, j *job) (*report.Re
 	s := a.Fork(a.Log.Fork().For(name), 1)
 	s.StartNewRun()
 	defer s.Close(ctx)
+	if j.action == assistplan.TidyUp {
+		j.worked = true
+		return tidyUp(ctx, s, name)
+	}
 	maxAge := maxUnwatchedAge
 	if j.isFirst {
 		maxAge = 0
@@ -41,16 +46,26 @@ func (a *assistant) runJob(ctx context.Context, name string, j *job) (*report.Re
 	if j.action == assistplan.Restore {
 		return a.restoreNode(ctx, s, name, j, maxAge)
 	}
-	planned, due, err := a.checkDrain(ctx, s, name, maxAge)
+	planned, due, err := a.checkDrain(ctx, s, name, j, maxAge)
 	if !due {
 		return planned, err
 	}
 	return a.drainNode(ctx, s, name, j)
 }
 
-// checkDrain reports whether a node's drain should run now. If it is blocked instead, it returns the plan.
+// tidyUp undoes the temporary changes that a killed run has left on a node, and reports those that remain.
+func tidyUp(ctx context.Context, s *run.Session, name string) (*report.Report, error) {
+	leftovers, err := cleanup.AfterKilledRuns(ctx, s, []string{name})
+	r := plan.NewReport(report.Incomplete)
+	r.Nodes = append(r.Nodes, plan.NewNodeReport(name, report.Incomplete))
+	leftovers.AddTo(s.Snapshot(), r)
+	return r, err
+}
+
+// checkDrain reports whether a node's drain should run now. If it is blocked instead, it returns the plan. A blocked
+// drain still migrates what it can, but only after its blockers have been logged, since that may take long.
 func (a *assistant) checkDrain(
-	ctx context.Context, s *run.Session, name string, maxAge time.Duration,
+	ctx context.Context, s *run.Session, name string, j *job, maxAge time.Duration,
 ) (planned *report.Report, due bool, err error) {
 	snapshot := s.Snapshot()
 	if undo.Outstanding(snapshot, name).AnyTemporary() {
@@ -59,33 +74,31 @@ func (a *assistant) checkDrain(
 	if err := run.RequireNodes(snapshot, []string{name}); err != nil {
 		return nil, false, err
 	}
-	if plan.New(snapshot, s.Options, plan.Hints{}).Drain(name)[0].StaysDrained() {
+	if plan.New(snapshot, s.Options, plan.Hints{}.WithUpdate(j.hints())).Verdicts(name)[0].StaysDrained() {
 		return nil, false, nil
 	}
 	if err := a.readUnwatched(ctx, maxAge); err != nil {
 		return nil, false, err
 	}
-	fresh, err := drain.Plan(ctx, s, []string{name})
+	fresh, err := drain.PlanBesideUpdater(ctx, s, name, j.hints())
 	if err != nil {
 		return nil, false, err
 	}
-	return fresh.Report, !fresh.Plan[0].Blocked(), nil
+	node := fresh.Plan[0]
+	return fresh.Report, !node.Blocked() || j.blockersLogged && node.CanMigrateSome(), nil
 }
 
 // drainNode locks and drains a node. Unless the user gave a reason, the node's record names the updater.
 func (a *assistant) drainNode(ctx context.Context, s *run.Session, name string, j *job) (*report.Report, error) {
-	stillDue, err := a.lockAndConfirm(ctx, s, name, j.action, cluster.LockDrain)
-	if !stillDue {
+	state, err := a.lockAndRead(ctx, s, name, cluster.LockDrain)
+	if state.Action != j.action {
 		return nil, err
 	}
 	j.worked = true
-	// The node may have been deleted since, for which the drain has its own error.
-	if node := s.Snapshot().Node(name); node != nil && s.Options.Reason == "" {
-		if updater := a.options.Updater(node); updater != "" {
-			s.Options.Reason = "beside " + updater
-		}
+	if s.Options.Reason == "" {
+		s.Options.Reason = "beside " + state.Update.Updater
 	}
-	return drain.New(s, []string{name}, drain.Options{Assisting: true}).Run(ctx)
+	return drain.New(s, []string{name}, drain.Options{Update: j.hints}).Run(ctx)
 }
 
 // restoreNode locks and restores a node.
@@ -95,31 +108,31 @@ func (a *assistant) restoreNode(
 	if err := a.readUnwatched(ctx, maxAge); err != nil {
 		return nil, err
 	}
-	stillDue, err := a.lockAndConfirm(ctx, s, name, j.action, cluster.LockRestore)
-	if !stillDue {
+	state, err := a.lockAndRead(ctx, s, name, cluster.LockRestore)
+	if state.Action != j.action {
 		return nil, err
 	}
 	j.worked = true
 	return restore.Run(ctx, s, []string{name}, restore.Options{Assisting: true})
 }
 
-// lockAndConfirm takes a node's lock, and reports whether a fresh read shows that the node still needs an action. It
-// is no error if another run has the lock.
-func (a *assistant) lockAndConfirm(
-	ctx context.Context, s *run.Session, name string, action assistplan.Action, purpose cluster.LockPurpose,
-) (stillDue bool, err error) {
-	err = s.Lock(ctx, kube.LockRequest{Purpose: purpose, Note: assistplan.LockNote}, name)
+// lockAndRead takes a node's lock, and says from a fresh read how the node stands. If another run has the lock, that
+// is no error, and the action is Nothing.
+func (a *assistant) lockAndRead(
+	ctx context.Context, s *run.Session, name string, purpose cluster.LockPurpose,
+) (assistplan.Node, error) {
+	err := s.Lock(ctx, kube.LockRequest{Purpose: purpose, Note: assistplan.LockNote}, name)
 	if errors.Is(err, run.ErrIncomplete) {
-		return false, nil
+		return assistplan.Node{}, nil
 	}
 	if err != nil {
-		return false, err
+		return assistplan.Node{}, err
 	}
 	// After an outage, the watch may be far behind.
 	if err := s.Client.Refresh(ctx, cluster.KindNode, run.Where("metadata.name", name)); err != nil {
-		return false, err
+		return assistplan.Node{}, err
 	}
-	return a.options.ActionFor(s.Snapshot(), name) == action, nil
+	return assistplan.New(s.Snapshot(), a.options).Node(name), nil
 }
 
 // removeDeadLock removes the lock that a killed assist has left on a node. A failure is worth no warning, since

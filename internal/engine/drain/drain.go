@@ -24,13 +24,16 @@ import (
 
 // Options say what larger piece of work a drain is part of. The zero value is for a drain by itself.
 type Options struct {
-	// Assisting is set if an updater has the node. The cordon and the node's note are then left alone.
-	Assisting bool
+	// Update is set if an updater has the node, and says how its update stands at each step. The cordon and the
+	// node's note are then left alone.
+	Update func() plan.UpdateHints
 	// Roll is set for the drain of one node of a roll.
 	Roll Roll
 	// MovedAhead are the node's VMs that its roll has begun to migrate already.
 	MovedAhead []*plan.VM
 }
+
+func (o Options) assisting() bool { return o.Update != nil }
 
 // Drain is the emptying of some nodes together.
 type Drain struct {
@@ -38,6 +41,7 @@ type Drain struct {
 	names    []string
 	nodes    []*nodeDrain
 	roll     Roll
+	update   func() plan.UpdateHints
 	migrator *migration.Migrator
 	// hints are what the next plan has to know of this run so far.
 	hints plan.Hints
@@ -75,6 +79,7 @@ func New(s *run.Session, names []string, options Options) *Drain {
 		Session:  s,
 		names:    names,
 		roll:     options.Roll,
+		update:   options.Update,
 		migrator: migration.NewMigrator(s.Client, s.Options, s.Log),
 		hints: plan.Hints{
 			Migrating:           sets.New[types.UID](),
@@ -108,7 +113,7 @@ func (d *Drain) newNode(name string, options Options) *nodeDrain {
 		Power:     n.power,
 		Migrator:  d.migrator,
 		Warn:      n.history.warn,
-		Assisting: options.Assisting,
+		Assisting: options.assisting(),
 	})
 	n.history.endOf = n.guests.EndOf
 	n.adoptMovesAhead()
@@ -124,7 +129,9 @@ func (d *Drain) Run(ctx context.Context) (*report.Report, error) {
 		return d.abort(ctx), err
 	}
 	d.takeFirstPlan(planned)
-	if d.firstPlan.Result == report.Blocked || d.anyUnrestored() {
+	// An updater's drain goes on whether or not ours can finish, and some updaters reboot the node in the end.
+	migratesAnyway := d.update != nil && planned.Plan[0].CanMigrateSome()
+	if d.firstPlan.Result == report.Blocked && !migratesAnyway || d.anyUnrestored() {
 		return d.refuse(ctx), nil
 	}
 	if err := d.Require(ctx, Permissions(planned.Snapshot, planned.Plan, d.Options)); err != nil {

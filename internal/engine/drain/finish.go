@@ -68,6 +68,8 @@ func (d *Drain) recordOutcome(ctx context.Context, err error) {
 	var events sync.WaitGroup
 	for _, n := range d.nodes {
 		switch {
+		case n.drained && n.options.assisting():
+			events.Go(func() { n.RecordEvent(ctx, s, "Drained", "its VMs have left; the rest is up to the updater") })
 		case n.drained:
 			events.Go(func() { n.RecordEvent(ctx, s, "Drained", "drained, and safe to reboot") })
 		case n.begun:

@@ -32,7 +32,7 @@ func (n *nodeDrain) adoptEarlierLosses(s *cluster.Snapshot) {
 	for _, warning := range lifecycle.MissingResidentWarnings(s, n.Name) {
 		n.history.warn(warning)
 	}
-	if n.options.Assisting {
+	if n.options.assisting() {
 		return // assist starts them itself.
 	}
 	for _, vm := range undo.DownVMs(s, n.Name) {

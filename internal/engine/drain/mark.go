@@ -81,7 +81,7 @@ func (n *nodeDrain) noteCordon(before, after *corev1.Node) {
 func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emptiness) {
 	record := n.RecordOn(node)
 	record.SetReason(n.Options.Reason, n.User)
-	if n.cordonDue && !n.options.Assisting {
+	if n.cordonDue && !n.options.assisting() {
 		record.SetCordon(node)
 	}
 	record.CordonPending = !n.cordonDue && !node.Spec.Unschedulable
@@ -102,11 +102,12 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emp
 // markEmpty adds the marks that are safe only on an empty node.
 func (n *nodeDrain) markEmpty(s *cluster.Snapshot, node *corev1.Node, record *undo.Node) {
 	record.Drained = true
+	record.Assisted = n.options.assisting()
 	// The label keeps health checks from fencing the node. Set earlier, it would also spare one that dies with
 	// VMs on it.
 	record.SetLabel(node)
 	// A VM that has left comes off the note: its owner may stop it before the restore, with no assist to see that.
-	if note, _ := undo.ReadNote(node); note != nil && !n.options.Assisting {
+	if note, _ := undo.ReadNote(node); note != nil && !n.options.assisting() {
 		unsettled := func(vm undo.NotedVM) bool {
 			return lifecycle.StateOfNoted(s, n.Name, vm) != lifecycle.NotedSettled
 		}

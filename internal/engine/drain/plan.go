@@ -19,6 +19,11 @@ func Plan(ctx context.Context, s *run.Session, names []string) (Planned, error) 
 	return makePlan(ctx, s, names, func() plan.Hints { return plan.Hints{} })
 }
 
+// PlanBesideUpdater is Plan for a node that an updater is taking.
+func PlanBesideUpdater(ctx context.Context, s *run.Session, name string, update plan.UpdateHints) (Planned, error) {
+	return makePlan(ctx, s, []string{name}, func() plan.Hints { return plan.Hints{}.WithUpdate(update) })
+}
+
 func makePlan(ctx context.Context, s *run.Session, names []string, hints func() plan.Hints) (Planned, error) {
 	return run.MakePlan(ctx, s, func(snapshot *cluster.Snapshot) ([]*plan.Node, *report.Report, error) {
 		if err := run.RequireNodes(snapshot, names); err != nil {
@@ -80,11 +85,14 @@ func (d *Drain) replan(s *cluster.Snapshot) []*plan.Node {
 	return plan.New(s, d.Options, d.currentHints()).Drain(d.names...)
 }
 
-// currentHints returns the run's own hints, with those of its roll if it has one.
+// currentHints returns the run's own hints, with those of its roll or its update if it has one.
 func (d *Drain) currentHints() plan.Hints {
 	hints := d.hints
 	if d.roll != nil {
 		hints.RollHints = d.roll.Hints()
+	}
+	if d.update != nil {
+		hints = hints.WithUpdate(d.update())
 	}
 	return hints
 }

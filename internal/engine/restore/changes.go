@@ -39,13 +39,14 @@ func (n *nodeRestore) changeKinds() []changeKind {
 	start := (*run.Permissions).StopAndStart
 	return []changeKind{
 		{name: "budget", find: n.findBudgets, needs: (*run.Permissions).RelaxBudgets, undo: n.closeBudgets},
-		// The next two need an optional role. A user who lacks it still gets all the rest.
+		// The next three need an optional role. A user who lacks it still gets all the rest.
 		{name: "surge", find: n.findSurgedPods, undo: n.evictor.PutBack},
 		{name: "policy", find: n.findPolicies, undo: n.removePolicies},
+		{name: "hold", find: n.findHolds, ready: n.isByHand, undo: n.releaseHolds},
 		{name: "migration", find: n.findMigrations, needs: migrate, undo: n.cancelMigrations},
 		{name: "node", find: n.findMarks, ready: n.notFenced, undo: n.removeMarks},
 		{name: kindFence, find: n.findFence, undo: n.awaitBoot},
-		{name: "note", find: n.findLostNotedVMs, needs: start, ready: n.ownsNote, undo: n.UpdateNote},
+		{name: "note", find: n.findLostNotedVMs, needs: start, ready: n.isByHand, undo: n.UpdateNote},
 		{name: "loss", find: n.findUnnoticedLosses, needs: start, undo: n.recordUnnoticedLosses},
 		{name: "power", find: n.findDownVMs, needs: start, ready: n.inService, undo: n.startVMs},
 		// A user who may not withdraw a handover still gets all the rest.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/hold"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/cleanup"
@@ -25,7 +26,7 @@ import (
 // Options are the restore's flags, and whether assist has started it.
 type Options struct {
 	plan.RestoreOptions
-	// Assisting is set if an updater had the node. Its cordon and the node's note are then left alone.
+	// Assisting is set if an updater had the node. Its cordon, its note and its holds are then left alone.
 	Assisting bool
 }
 
@@ -42,6 +43,7 @@ type nodeRestore struct {
 	options  Options
 	migrator *migration.Migrator
 	evictor  *eviction.Evictor
+	holds    *hold.Keeper
 	// guests follows the VMs that are being brought back.
 	guests *guests.Monitor
 
@@ -70,6 +72,7 @@ func newRestore(s *run.Session, names []string, options Options) *restore {
 			options:   options,
 			migrator:  r.migrator,
 			evictor:   eviction.NewEvictor(name, s.Client, s.Options, s.Log),
+			holds:     hold.NewKeeper(name, s.Client),
 			found:     map[kindName][]change{},
 			withdrawn: sets.New[types.UID](),
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/hold"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
@@ -41,6 +42,18 @@ func (n *nodeRestore) findPolicies(s *cluster.Snapshot) []change {
 
 func (n *nodeRestore) removePolicies(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	return n.migrator.RemovePolicies(ctx, s, n.Name)
+}
+
+func (n *nodeRestore) findHolds(s *cluster.Snapshot) []change {
+	return n.outstanding(s, undo.HeldVM)
+}
+
+func (n *nodeRestore) releaseHolds(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
+	result := n.holds.Release(ctx, undo.Holds(s, n.Name))
+	if len(result.Done) > 0 {
+		n.Log.Did(n.Ref(), "no longer holding %s", hold.Describe(result.Done))
+	}
+	return result.Waits
 }
 
 // unwantedMigrations returns the migrations in flight that the node's maintenance has started. With --bring-back,

@@ -16,8 +16,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// ownsNote is false for a restore of assist's, which keeps the node's note itself and knows more of who stopped what.
-func (n *nodeRestore) ownsNote(*cluster.Snapshot) bool { return !n.options.Assisting }
+// isByHand is false for a restore of assist's, which keeps the node's note and holds itself. It knows more of who has
+// stopped what, and of whether the updater is coming back.
+func (n *nodeRestore) isByHand(*cluster.Snapshot) bool { return !n.options.Assisting }
 
 // findLostNotedVMs returns the VMs on the node's note that have gone down, and have yet to get an undo record.
 func (n *nodeRestore) findLostNotedVMs(s *cluster.Snapshot) []change {

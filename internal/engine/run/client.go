@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/eviction"
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/hold"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/power"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -25,6 +26,7 @@ type Client interface {
 	migration.Client
 	power.Client
 	eviction.Client
+	hold.Client
 
 	EditNode(ctx context.Context, node *corev1.Node, edit func(*corev1.Node)) error
 	RecordEvent(ctx context.Context, node *corev1.Node, reason, message string) error
@@ -35,6 +37,7 @@ type Client interface {
 type Reader interface {
 	reconcile.Source
 	Watch(ctx context.Context, onWarning func(string)) (stop func(), err error)
+	OnChange(notify func(cluster.Change))
 	Refresh(ctx context.Context, kind cluster.Kind, options metav1.ListOptions) error
 	Reload(ctx context.Context, kind cluster.Kind, namespace string) error
 	ReadUnwatched(ctx context.Context) error

@@ -95,6 +95,11 @@ func (p *Permissions) RelaxBudgets(namespace string) {
 	p.add(kube.Permission{Group: policyv1.GroupName, Resource: "poddisruptionbudgets"}, namespace, "get", "patch")
 }
 
+// HoldVMs adds what it takes to place and release holds, in every namespace.
+func (p *Permissions) HoldVMs() {
+	p.add(kube.Permission{Group: policyv1.GroupName, Resource: "poddisruptionbudgets"}, "", "create", "delete")
+}
+
 // add appends one permission on a resource for each verb.
 func (p *Permissions) add(resource kube.Permission, namespace string, verbs ...string) {
 	resource.Namespace = namespace

@@ -7,8 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
@@ -19,88 +21,175 @@ type Options struct {
 	OnCordon bool
 }
 
-// Updater names the tool that has marked a node, or returns "".
-func (o Options) Updater(node *corev1.Node) string {
-	if name := platform.UpdaterOf(node); name != "" {
-		return name
-	}
-	if o.OnCordon && node.Spec.Unschedulable {
-		return "whoever cordoned it"
-	}
-	return ""
-}
-
 // Action is what assist has to do for a node.
 type Action int
 
-// The actions. With each but the first, assist also keeps the node's note of its VMs up to date.
+// The actions. With each but the first, assist also keeps the node's holds and its note up to date.
 const (
 	// Nothing is for a node that no updater has, or that is none of assist's business.
 	Nothing Action = iota
-	// Watch is for a node that an updater has marked, or that still has a note.
+	// Watch is for a node that an updater has marked, or that still has a note or a hold.
 	Watch
-	// Drain is for a node that an updater has cordoned.
+	// Drain is for a node that an updater is draining.
 	Drain
 	// Restore is for a node that is back in service or deleted, and has changes of ours left to undo.
 	Restore
+	// TidyUp is for a node that is neither drained nor back, and has temporary changes that a killed run has left.
+	TidyUp
 	// RemoveLock is for a node that needs nothing else, and still has the lock of an assist that was killed.
 	RemoveLock
 )
 
-// ActionFor returns what assist has to do for a node now. The drain of a node that vmdrain itself has cordoned or
-// fenced is left to whoever did that.
-func (o Options) ActionFor(s *cluster.Snapshot, name string) Action {
-	node := s.Node(name)
-	record := undo.OfNode(s, name)
-	if node == nil {
-		if len(undo.Outstanding(s, name)) > 0 {
-			return Restore
-		}
-		return Nothing
-	}
-	selected := o.Selector == nil || o.Selector.Matches(labels.Set(node.Labels))
-	if !selected || record.Fenced(node) {
-		return Nothing
-	}
-	noted := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
-	marked := o.Updater(node) != ""
+// Node is how a node stands for assist.
+type Node struct {
+	Action Action
+	Update platform.Update
+	// Closed is set if someone other than vmdrain keeps new pods off it, so that a VM which is started goes elsewhere.
+	Closed bool
+}
 
-	if node.Spec.Unschedulable {
-		takenByUs := record != nil && (record.Cordon != nil || record.Fence != nil)
-		updating := marked || noted
-		switch {
-		case updating && !takenByUs:
-			return Drain
-		case noted:
-			return Watch
+// Planner judges the nodes of one snapshot.
+type Planner struct {
+	snapshot *cluster.Snapshot
+	options  Options
+	updates  platform.Updates
+	// onRecord are the nodes that some other object's record names. Only those can have anything outstanding.
+	onRecord sets.Set[string]
+	// budgetIndex is nil until it is needed.
+	budgetIndex *budget.Index
+}
+
+// New returns the Planner of a snapshot.
+func New(s *cluster.Snapshot, options Options) *Planner {
+	return &Planner{snapshot: s, options: options, updates: platform.FindUpdates(s), onRecord: undo.NodesOnRecord(s)}
+}
+
+// Snapshot returns the snapshot that the nodes are judged by.
+func (p *Planner) Snapshot() *cluster.Snapshot { return p.snapshot }
+
+// Candidates returns the nodes that may need something. A node that has been deleted may not have matched the
+// selector, so it then counts only for the changes that get in others' way.
+func (p *Planner) Candidates() sets.Set[string] {
+	names := sets.New[string]()
+	for _, node := range p.snapshot.Nodes {
+		names.Insert(node.Name)
+	}
+	for deleted := range p.onRecord.Difference(names) {
+		outstanding := p.outstanding(deleted)
+		if p.options.Selector == nil || outstanding.AnyTemporary() || outstanding.Any(undo.HeldVM) {
+			names.Insert(deleted)
 		}
-		return Nothing
+	}
+	return names
+}
+
+func (p *Planner) outstanding(name string) undo.OutstandingChanges {
+	if !p.onRecord.Has(name) {
+		return nil
+	}
+	return undo.Outstanding(p.snapshot, name)
+}
+
+// UpdateOf says what an updater is doing to a node. With --on-cordon, a cordon that no known updater explains is
+// taken for a drain.
+func (p *Planner) UpdateOf(node *corev1.Node) platform.Update {
+	update := p.updates.Of(node)
+	if p.options.OnCordon && node.Spec.Unschedulable && update.Stage <= platform.Due {
+		return platform.Update{
+			Updater:     "whoever cordoned it",
+			Stage:       platform.Draining,
+			ReturnsNode: true,
+			Unmarked:    update.Stage == platform.NotDue,
+		}
+	}
+	return update
+}
+
+// Node returns what assist has to do for a node now. The drain of a node that vmdrain itself has cordoned or fenced
+// is left to whoever did that.
+func (p *Planner) Node(name string) Node {
+	node := p.snapshot.Node(name)
+	if node == nil {
+		return Node{Action: actionForDeleted(p.outstanding(name))}
+	}
+	record := undo.OfNode(p.snapshot, name)
+	selected := p.options.Selector == nil || p.options.Selector.Matches(labels.Set(node.Labels))
+	if !selected || record.Fenced(node) {
+		return Node{}
+	}
+	update := p.UpdateOf(node)
+	closed := node.Spec.Unschedulable || update.Stage == platform.Draining
+	outstanding := p.outstanding(name)
+	followed := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation) || outstanding.Any(undo.HeldVM)
+	if closed && takenByUs(record) {
+		if !followed {
+			return Node{}
+		}
+		return Node{Action: Watch, Update: update}
 	}
 
 	cordonPending := record != nil && record.CordonPending
-	backInService := cluster.NodeReady(node) && !cordonPending
-	outstanding := record != nil || len(undo.DownVMs(s, name)) > 0
+	backInService := !closed && cluster.NodeReady(node) && !cordonPending
+	unrestored := record != nil || outstanding.Any(undo.DownVM)
+	n := Node{Update: update, Closed: closed}
 	switch {
-	case outstanding && backInService:
-		return Restore
-	case marked || noted:
-		return Watch
-	case hasAbandonedLock(s, name):
-		return RemoveLock
+	case update.Stage == platform.Draining:
+		n.Action = Drain
+	case unrestored && backInService:
+		n.Action = Restore
+	case followed && outstanding.AnyTemporary():
+		n.Action = TidyUp
+	case followed || update.Stage != platform.NotDue:
+		n.Action = Watch
+	case p.lockOf(name) == abandonedLock:
+		n.Action = RemoveLock
 	}
-	return Nothing
+	return n
+}
+
+// takenByUs reports whether a node's record, which may be nil, shows that vmdrain has cordoned or fenced it.
+func takenByUs(record *undo.Node) bool {
+	return record != nil && (record.Cordon != nil || record.Fence != nil)
+}
+
+func actionForDeleted(outstanding undo.OutstandingChanges) Action {
+	switch {
+	case outstanding.AnyTemporary() || outstanding.Any(undo.DownVM):
+		return Restore
+	case outstanding.Any(undo.HeldVM):
+		return Watch
+	default:
+		return Nothing
+	}
 }
 
 // LockNote ends the name under which assist holds a node's lock.
 const LockNote = "assisting"
 
-// hasAbandonedLock reports whether a node has an expired lock that an assist took. A drain or a restore would take it
-// over, but that assist may have been killed with nothing else left to do.
-func hasAbandonedLock(s *cluster.Snapshot, node string) bool {
-	lease := s.Leases.Get(corev1.NamespaceNodeLease, cluster.LockName(node))
-	if lease == nil || lease.Spec.HolderIdentity == nil {
-		return false
+// lockState says whether an assist has locked a node.
+type lockState int
+
+const (
+	noLock lockState = iota
+	liveLock
+	// abandonedLock has expired. A drain or a restore would take it over, but that assist may have been killed with
+	// nothing else left to do.
+	abandonedLock
+)
+
+func (p *Planner) lockOf(node string) lockState {
+	lease := p.snapshot.Leases.Get(corev1.NamespaceNodeLease, cluster.LockName(node))
+	switch {
+	case lease == nil || lease.Spec.HolderIdentity == nil:
+		return noLock
+	case !strings.HasSuffix(*lease.Spec.HolderIdentity, LockNote):
+		return noLock
+	case cluster.LockExpired(lease, p.snapshot.Now):
+		return abandonedLock
+	default:
+		return liveLock
 	}
-	liveHolder, _ := s.LockHolder(node)
-	return liveHolder == "" && strings.HasSuffix(*lease.Spec.HolderIdentity, LockNote)
 }
+
+// LockedByAssist reports whether a copy of assist, this one or another, holds a node's lock.
+func (p *Planner) LockedByAssist(node string) bool { return p.lockOf(node) == liveLock }

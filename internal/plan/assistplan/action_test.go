@@ -7,6 +7,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/plantest"
@@ -16,9 +17,6 @@ import (
 
 func TestWhatAssistDoesForANode(t *testing.T) {
 	type node = []fixture.NodeOption
-	mco := func(name, value string) fixture.NodeOption {
-		return plantest.NodeAnnotation("machineconfiguration.openshift.io/"+name, value)
-	}
 	record := func(r undo.Node) fixture.NodeOption {
 		return func(n *corev1.Node) {
 			r.Header = undo.For(n.Name)
@@ -35,40 +33,26 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 	}
 	noted := func(n *corev1.Node) { undo.WriteNote(n, nil) }
 	cordoned := fixture.Cordoned()
-	kured := plantest.NodeAnnotation("weave.works/kured-reboot-in-progress", "now")
+	kured := fixture.MarkedByKured()
+	asked := fixture.MachineConfig("desiredDrain", "drain-b")
+	karpenter := fixture.Taint("karpenter.sh/disrupted", "", corev1.TaintEffectNoSchedule)
 	ours := &undo.Change[bool]{Ours: true}
 	for name, test := range map[string]struct {
 		node           node
 		want, onCordon Action
 	}{
-		"in service": {
-			node{mco("desiredDrain", "uncordon-a"), mco("desiredConfig", "a"), mco("currentConfig", "a")},
-			Nothing,
-			Nothing,
+		"in service":                 {nil, Nothing, Nothing},
+		"cordoned by hand":           {node{cordoned}, Nothing, Drain},
+		"picked by an updater":       {node{asked}, Watch, Watch},
+		"being drained by it":        {node{asked, cordoned}, Drain, Drain},
+		"rebooting for it":           {node{asked, cordoned, fixture.Unreachable(), record(undo.Node{})}, Drain, Drain},
+		"kured waits for its turn":   {node{kured}, Watch, Watch},
+		"and it is cordoned by hand": {node{kured, cordoned}, Watch, Drain},
+		"SR-IOV wants only some pods": {
+			node{plantest.NodeAnnotation("sriovnetwork.openshift.io/state", "Drain_Required"), cordoned}, Watch, Watch,
 		},
-		"cordoned by hand": {node{cordoned}, Nothing, Drain},
-		"picked by the operator": {
-			node{mco("desiredConfig", "b"), mco("currentConfig", "a")}, Watch, Watch,
-		},
-		"being drained by it": {node{mco("desiredDrain", "drain-b"), cordoned}, Drain, Drain},
-		"rebooting for it": {
-			node{mco("desiredDrain", "drain-b"), cordoned, fixture.Unreachable(), record(undo.Node{Drained: true})},
-			Drain,
-			Drain,
-		},
-		"kured waits for its turn": {node{kured}, Watch, Watch},
-		"SR-IOV is idle": {
-			node{plantest.NodeAnnotation("sriovnetwork.openshift.io/state", "Idle"), cordoned}, Nothing, Drain,
-		},
-		"SR-IOV wants a reboot": {
-			node{plantest.NodeAnnotation("sriovnetwork.openshift.io/state", "Reboot_Required"), cordoned}, Drain, Drain,
-		},
-		"medik8s": {
-			node{fixture.Taint("medik8s.io/drain", "", corev1.TaintEffectNoSchedule), cordoned},
-			Drain,
-			Drain,
-		},
-		"the mark has gone first": {node{noted, cordoned}, Drain, Drain},
+		"Karpenter drains it":     {node{karpenter, fixture.NodeDeleted(), record(undo.Node{})}, Drain, Drain},
+		"the mark has gone first": {node{noted, cordoned}, Watch, Drain},
 		"cordoned by vmdrain": {
 			node{kured, cordoned, record(undo.Node{Cordon: ours})}, Nothing, Nothing,
 		},
@@ -89,8 +73,8 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		"fenced, and rebooted":  {node{noted, fenced("boot-1")}, Restore, Restore},
 	} {
 		s := fixture.Snapshot(fixture.Node("n1", test.node...))
-		got := Options{}.ActionFor(s, "n1")
-		onCordon := Options{OnCordon: true}.ActionFor(s, "n1")
+		got := New(s, Options{}).Node("n1").Action
+		onCordon := New(s, Options{OnCordon: true}).Node("n1").Action
 		if got != test.want || onCordon != test.onCordon {
 			t.Errorf("%s: got %d, and %d on any cordon", name, got, onCordon)
 		}
@@ -107,17 +91,36 @@ func TestAssistRemovesOnlyTheExpiredLockOfAnotherAssist(t *testing.T) {
 		"a live assist":   {"robot on pod-1, " + LockNote, time.Second, Nothing},
 		"a killed drain":  {"admin on laptop", time.Minute, Nothing},
 	} {
-		lease := &coordinationv1.Lease{
-			ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n1")),
-			Spec: coordinationv1.LeaseSpec{
-				HolderIdentity:       &test.holder,
-				LeaseDurationSeconds: new(int32(15)),
-				RenewTime:            &metav1.MicroTime{Time: fixture.Now().Add(-test.age)},
-			},
-		}
-		got := Options{}.ActionFor(fixture.Snapshot(fixture.Node("n1"), lease), "n1")
+		got := New(fixture.Snapshot(fixture.Node("n1"), lockOfN1(test.holder, test.age)), Options{}).Node("n1").Action
 		if got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
+	}
+}
+
+func lockOfN1(holder string, age time.Duration) *coordinationv1.Lease {
+	lease := &coordinationv1.Lease{
+		ObjectMeta: fixture.Meta(cluster.KindLease, corev1.NamespaceNodeLease, cluster.LockName("n1")),
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity:       &holder,
+			LeaseDurationSeconds: new(int32(15)),
+			RenewTime:            &metav1.MicroTime{Time: fixture.Now().Add(-age)},
+		},
+	}
+	lease.Labels = map[string]string{cluster.LockLabel: string(cluster.LockDrain)}
+	return lease
+}
+
+func TestAnOpenBudgetIsClosedWhateverBecomesOfItsNode(t *testing.T) {
+	open := fixture.Budget("solo", fixture.MinAvailable("0"), fixture.BudgetAnnotated(undo.Annotation,
+		`{"version":3,"node":"n1","pod":"x","threshold":{"original":{"minAvailable":1},"ours":{"minAvailable":0}}}`))
+	leftCordoned := fixture.Node("n1", fixture.Cordoned(), fixture.VouchesForAll())
+	undo.WriteNote(leftCordoned, nil)
+	if got := New(fixture.Snapshot(leftCordoned, open), Options{}).Node("n1").Action; got != TidyUp {
+		t.Errorf("the updater has left it cordoned: got action %d", got)
+	}
+	p := New(fixture.Snapshot(open), Options{Selector: labels.SelectorFromSet(labels.Set{"pool": "a"})})
+	if got := p.Node("n1").Action; got != Restore || !p.Candidates().Has("n1") {
+		t.Errorf("it has been deleted: got action %d, among %v", got, p.Candidates())
 	}
 }

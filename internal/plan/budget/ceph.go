@@ -258,7 +258,7 @@ func (x *Index) CephLock(drain *Drain, verdicts []*Verdict) (why report.Why, fou
 // budgetToOverride returns the budget that --relax-pdb has to name to let an OSD go: the first that
 // selects it, or else an empty one with Rook's usual name.
 func (x *Index) budgetToOverride(osd *corev1.Pod) *PDB {
-	if budgets := x.budgetsOf(osd); len(budgets) > 0 {
+	if budgets := x.BudgetsOf(osd); len(budgets) > 0 {
 		return budgets[0]
 	}
 	return &PDB{ObjectMeta: metav1.ObjectMeta{Namespace: osd.Namespace, Name: CephBudget}}

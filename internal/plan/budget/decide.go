@@ -88,7 +88,7 @@ func (e *evaluation) explainNeverRelax() report.Why {
 // refuses. Launchers do not count, since their VMs are shut down and not evicted.
 func (e *evaluation) findOverlap() (why report.Why, found bool) {
 	for _, d := range e.leaving {
-		budgets := e.budgetsOf(d.Pod)
+		budgets := e.BudgetsOf(d.Pod)
 		if len(budgets) < 2 || cluster.IsLauncher(d.Pod) {
 			continue
 		}

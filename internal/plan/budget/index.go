@@ -64,8 +64,8 @@ func (x *Index) selects(pdb *PDB, podLabels labels.Set) bool {
 	return selector.Matches(podLabels)
 }
 
-// budgetsOf returns the budgets that select a pod, or none if it has finished.
-func (x *Index) budgetsOf(pod *corev1.Pod) []*PDB {
+// BudgetsOf returns the budgets that select a pod, or none if it has finished.
+func (x *Index) BudgetsOf(pod *corev1.Pod) []*PDB {
 	if cluster.Finished(pod) {
 		return nil
 	}

@@ -60,7 +60,7 @@ func TestIndexAgreesWithMatchingEveryPair(t *testing.T) {
 				if selected {
 					want = append(want, pod)
 				}
-				if slices.Contains(index.budgetsOf(pod), pdb) != selected {
+				if slices.Contains(index.BudgetsOf(pod), pdb) != selected {
 					t.Fatalf("seed %d: %q over %v should be %v", seed, selector, pod.Labels, selected)
 				}
 			}

@@ -20,7 +20,7 @@ func (x *Index) Judge(drain *Drain) []*Verdict {
 		if evictionIgnoresBudgets(d.Pod) {
 			continue
 		}
-		for _, pdb := range x.budgetsOf(d.Pod) {
+		for _, pdb := range x.BudgetsOf(d.Pod) {
 			leaving[pdb] = append(leaving[pdb], d)
 		}
 	}
@@ -75,7 +75,7 @@ func (x *Index) vouchedBy(node string, pdb *PDB) bool {
 // because it needs a replica count and a VMI has none.
 func (x *Index) UncountableWarnings(launcher *corev1.Pod) []string {
 	var warnings []string
-	for _, pdb := range x.budgetsOf(launcher) {
+	for _, pdb := range x.BudgetsOf(launcher) {
 		if needsScale(pdb) {
 			warning := fmt.Sprintf("PDB %s has %s over VMs, so it never lets one be shut down: %s",
 				cluster.Key(pdb), undo.ThresholdOf(&pdb.Spec), useMinAvailable)

@@ -46,7 +46,7 @@ func JudgeEnd(s *cluster.Snapshot, discarded []types.NamespacedName, vmi *cluste
 	resident := undo.OfNode(s, ending.Node).Resident(vmi.Namespace, vmi.Name)
 	isDiscarded := slices.Contains(discarded, types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name})
 	end := judgeEnding(ending, podRemoval{
-		evictable:       shutsDownOnEviction(s, vmi),
+		evictable:       ShutsDownOnEviction(s, vmi),
 		handedOver:      resident != nil && s.EvictionStrategy(vmi) == virtv1.EvictionStrategyExternal,
 		shutdownPlanned: resident != nil && resident.Down,
 		neverRestarted:  IsReplica(vmi) || isDiscarded,
@@ -180,8 +180,8 @@ func podWentAtArrival(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 // endedAt returns when a VMI entered its phase, which must be a final one.
 func endedAt(vmi *cluster.VMI) time.Time { return cluster.PhaseEntered(vmi, vmi.Status.Phase) }
 
-// shutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
-func shutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {
+// ShutsDownOnEviction reports whether KubeVirt lets an eviction power a guest off.
+func ShutsDownOnEviction(s *cluster.Snapshot, vmi *cluster.VMI) bool {
 	switch s.EvictionStrategy(vmi) {
 	case virtv1.EvictionStrategyNone:
 		return true

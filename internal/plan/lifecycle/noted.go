@@ -120,14 +120,15 @@ func hasRecordToReturnBy(s *cluster.Snapshot, vm *cluster.VM, node string, noted
 	return record.Intent == undo.Stop || startsThisGuest
 }
 
-// VMsToNote returns those of a node's running VMs that another tool's drain could leave off.
+// VMsToNote returns those of a node's running VMs that another tool's drain or a reboot could leave off. A guest
+// that is shut down in good order has not failed, so that includes those with the run strategy RerunOnFailure.
 func VMsToNote(s *cluster.Snapshot, node string) []undo.NotedVM {
 	var noted []undo.NotedVM
 	for _, vmi := range s.VMIsOn(node) {
 		vm := s.VMOf(vmi)
 		pod := s.Launcher(vmi)
 		running := pod != nil && !vmi.IsFinal() && !cluster.Terminating(vmi)
-		if running && couldStayOff(s, vm, vmi) {
+		if running && NeedsStart(vm) {
 			noted = append(noted, undo.NotedVM{
 				Namespace: vmi.Namespace,
 				Name:      vmi.Name,
@@ -138,15 +139,4 @@ func VMsToNote(s *cluster.Snapshot, node string) []undo.NotedVM {
 		}
 	}
 	return noted
-}
-
-// couldStayOff reports whether KubeVirt might not start a VM again after an eviction or a reboot. The VM may be nil.
-func couldStayOff(s *cluster.Snapshot, vm *cluster.VM, vmi *cluster.VMI) bool {
-	switch RunStrategy(vm) {
-	case virtv1.RunStrategyManual:
-		return true
-	case virtv1.RunStrategyRerunOnFailure:
-		return shutsDownOnEviction(s, vmi) // A guest that shuts down in good order has not failed.
-	}
-	return false
 }

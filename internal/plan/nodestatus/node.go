@@ -12,18 +12,19 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // describeNode fills in a node's state and what goes with it, and returns a warning or "". It leaves the state empty
-// if the node is simply in service. outstanding says whether other objects have changes of its maintenance, which n
-// must list already.
+// if the node is simply in service. outstanding says whether other objects have changes of its maintenance, other
+// than holds. n must list them all already.
 func describeNode(planner *plan.Planner, n *report.NodeStatus, outstanding bool) (warning string) {
 	s := planner.Snapshot()
 	node := s.Node(n.Name)
 	if node == nil {
-		if !outstanding {
+		if !outstanding && len(n.Held) == 0 {
 			return ""
 		}
 		n.State = report.StateForgotten
@@ -45,20 +46,36 @@ func describeNode(planner *plan.Planner, n *report.NodeStatus, outstanding bool)
 	}
 
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
-	updaterHasIt := node.Spec.Unschedulable && metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
-	inMaintenance := ours || updaterHasIt
+	noted := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation)
+	inMaintenance := ours || noted && isClosed(node)
 	switch {
 	case !n.Ready && !inMaintenance:
 		describeDown(planner, n, node)
-	case ours || node.Spec.Unschedulable:
+	case inMaintenance || node.Spec.Unschedulable:
 		describeOutOfService(planner, n, node, record, ours)
 		if record.Fenced(node) && n.Ready {
 			warning = "it was fenced, but is Ready with its old boot ID: its old guests may still run, so power it off"
 		}
+	case len(n.Held) > 0 && noted:
+		describeHeld(planner, n, node)
+	case len(n.Held) > 0: // A tenant can make a budget that looks like a hold.
+		warning = "it has no record of the holds that name it, which a restore of it deletes"
 	case holder != "": // A run is about to begin there, or a roll waits for the cluster to settle.
 		warning = "it is in service, but locked by " + holder
 	}
 	return warning
+}
+
+// isClosed reports whether a node is cordoned, or is being deleted, which is how Karpenter drains one.
+func isClosed(node *corev1.Node) bool { return node.Spec.Unschedulable || cluster.Terminating(node) }
+
+// describeHeld describes a node that is in service, and of whose maintenance only holds are left.
+func describeHeld(planner *plan.Planner, n *report.NodeStatus, node *corev1.Node) {
+	countWork(planner, n)
+	n.State = report.StateForgotten
+	if platform.FindUpdates(planner.Snapshot()).Of(node).Stage >= platform.Taking {
+		n.State = report.StateHeld
+	}
 }
 
 // describeDown describes a node that is not Ready, and that no maintenance has taken out. It lists the VMs that died
@@ -84,17 +101,20 @@ func describeOutOfService(
 	planner *plan.Planner, n *report.NodeStatus, node *corev1.Node, record *undo.Node, ours bool,
 ) {
 	countWork(planner, n)
-	drained := node.Spec.Unschedulable && drainHasFinished(n, record)
+	drained := isClosed(node) && drainHasFinished(n, record)
+	podsLeftToUpdater := drained && record.Assisted && n.PodsLeft > 0
 	fenced := record.Fenced(node)
 	recovered := fenced && recoveryHasFinished(planner.Snapshot(), n)
 	switch {
 	case n.Restoring:
 		n.State = report.StateDraining
+	case podsLeftToUpdater:
+		n.State = report.StateCordoned
 	case drained || recovered:
 		n.State = report.StateDrained
 	case n.Holder != "":
 		n.State = report.StateDraining
-	case !node.Spec.Unschedulable && !fenced:
+	case !isClosed(node) && !fenced:
 		n.State = report.StateForgotten
 	case ours:
 		n.State = report.StateInterrupted

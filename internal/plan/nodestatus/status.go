@@ -45,7 +45,7 @@ func Of(s *cluster.Snapshot, names []string) *report.Status {
 				status.Warnings = append(status.Warnings, warning)
 			}
 		}
-		warning := describeNode(planner, &n, len(changes) > 0)
+		warning := describeNode(planner, &n, len(changes) > len(n.Held))
 		if warning != "" {
 			status.Warnings = append(status.Warnings, "node "+name+": "+warning)
 		}
@@ -61,6 +61,7 @@ func listChanges(s *cluster.Snapshot, n *report.NodeStatus, changes undo.Outstan
 	n.OpenBudgets = asFindings(changes.OfKind(undo.OpenBudget))
 	n.SurgedPods = asFindings(changes.OfKind(undo.SurgedPod))
 	n.Policies = asFindings(changes.OfKind(undo.TemporaryPolicy))
+	n.Held = asFindings(changes.OfKind(undo.HeldVM))
 	isOff := func(c undo.OutstandingChange) bool { return !s.IsVMRunning(c.Object.Namespace, c.Object.Name) }
 	n.Off = asFindings(cluster.Filter(changes.OfKind(undo.DownVM), isOff))
 }

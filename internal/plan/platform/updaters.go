@@ -5,47 +5,124 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// UpdaterOf names the tool that has marked a node as one that it is about to drain, or returns "".
-func UpdaterOf(node *corev1.Node) string {
-	updaters := []struct {
-		name      string
-		hasMarked func(*corev1.Node) bool
-	}{
-		{"the Machine Config Operator", markedByMachineConfig},
-		{"kured", markedByKured},
-		{"the SR-IOV operator", markedBySRIOV},
-		{"medik8s", markedByMedik8s},
-	}
-	for _, updater := range updaters {
-		if updater.hasMarked(node) {
-			return updater.name
+// Stage is how far an updater has come with a node.
+type Stage int
+
+const (
+	// NotDue means that no updater wants the node.
+	NotDue Stage = iota
+	// Due means that an updater has marked the node, and may not take it for days.
+	Due
+	// PartlyDraining means that an updater evicts only a few of the node's pods, and will not reboot it.
+	PartlyDraining
+	// Taking means that an updater may begin to evict all the node's pods at any moment.
+	Taking
+	// Draining means that it has also closed the node to new pods. That lasts until it gives the node back.
+	Draining
+)
+
+// Update is what an updater is doing to a node.
+type Update struct {
+	// Updater names the tool, for a message.
+	Updater string
+	Stage   Stage
+	// ReturnsNode is set if the tool puts the node back in service by itself, after a reboot at most.
+	ReturnsNode bool
+	// Unmarked is set if nothing on the node will show that it is due, should the tool give up for now.
+	Unmarked bool
+}
+
+// Updates tells what the updaters are doing in one snapshot.
+type Updates struct {
+	kured kuredLocks
+}
+
+// FindUpdates reads those signs of the updaters that are not on the nodes.
+func FindUpdates(s *cluster.Snapshot) Updates { return Updates{kured: findKuredLocks(s)} }
+
+// Of returns a node's update. Of several, it returns the one that has come furthest.
+func (u Updates) Of(node *corev1.Node) Update {
+	var furthest Update
+	for _, update := range []Update{
+		{Updater: "the Machine Config Operator", Stage: machineConfigStage(node), ReturnsNode: true},
+		{Updater: "kured", Stage: u.kured.stage(node), ReturnsNode: true, Unmarked: !markedByKured(node)},
+		{Updater: "the SR-IOV operator", Stage: sriovStage(node), ReturnsNode: true},
+		{Updater: "Talos", Stage: talosStage(node), ReturnsNode: true},
+		{Updater: "medik8s", Stage: medik8sStage(node)},
+		{Updater: "Karpenter", Stage: karpenterStage(node)},
+	} {
+		if update.Stage > furthest.Stage {
+			furthest = update
 		}
 	}
-	return ""
+	return furthest
 }
 
-func markedByMachineConfig(node *corev1.Node) bool {
-	// The request for a drain lasts from just before the cordon until just before the uncordon.
-	wantsDrain := strings.HasPrefix(machineConfig(node, "desiredDrain"), "drain-")
-	return wantsDrain || wantsNewMachineConfig(node)
+// drainingIfCordoned returns the stage of an updater that is taking a node, and cordons it before it evicts.
+func drainingIfCordoned(node *corev1.Node) Stage {
+	if node.Spec.Unschedulable {
+		return Draining
+	}
+	return Taking
 }
 
-func markedByKured(node *corev1.Node) bool {
-	return metav1.HasAnnotation(node.ObjectMeta, "weave.works/kured-reboot-in-progress")
+func machineConfigStage(node *corev1.Node) Stage {
+	request := machineConfig(node, "desiredDrain")
+	switch {
+	case strings.HasPrefix(request, "drain-"):
+		return drainingIfCordoned(node)
+	case !wantsNewMachineConfig(node):
+		return NotDue
+	case request == "uncordon-"+machineConfig(node, "desiredConfig"):
+		return Due // Its drain and its reboot are over.
+	default:
+		return Taking
+	}
 }
 
-func markedBySRIOV(node *corev1.Node) bool {
-	state := node.Annotations["sriovnetwork.openshift.io/state"]
-	return state != "" && state != "Idle"
+func sriovStage(node *corev1.Node) Stage {
+	switch node.Annotations["sriovnetwork.openshift.io/state"] {
+	case "", "Idle":
+		return NotDue
+	case "Reboot_Required":
+		return drainingIfCordoned(node)
+	default:
+		return PartlyDraining // It evicts only the pods that have one of its devices.
+	}
 }
 
-func markedByMedik8s(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Key == "medik8s.io/drain"
-	})
+func talosStage(node *corev1.Node) Stage {
+	if node.Annotations["talos.dev/cordoned"] != "true" {
+		return NotDue
+	}
+	return drainingIfCordoned(node)
+}
+
+func medik8sStage(node *corev1.Node) Stage {
+	if !hasTaint(node, "medik8s.io/drain") {
+		return NotDue
+	}
+	return drainingIfCordoned(node)
+}
+
+// karpenterStage goes by the deletion of the Node, since Karpenter never cordons. Its taint keeps new pods away.
+func karpenterStage(node *corev1.Node) Stage {
+	switch {
+	case !hasTaint(node, "karpenter.sh/disrupted"):
+		return NotDue
+	case cluster.Terminating(node):
+		return Draining
+	default:
+		return Taking
+	}
+}
+
+func hasTaint(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }
 
 // MachineConfigIsUpdating reports whether the Machine Config Operator is at any step of a node's update.
@@ -53,6 +130,16 @@ func MachineConfigIsUpdating(node *corev1.Node) bool {
 	drainPending := machineConfig(node, "desiredDrain") != machineConfig(node, "lastAppliedDrain")
 	working := machineConfig(node, "state") == "Working"
 	return wantsNewMachineConfig(node) || drainPending || working
+}
+
+// CompareMachineConfig says of another node whether it has the configuration that a node is being updated to, or
+// still has the one that it is being updated from. A node of another pool has neither.
+func CompareMachineConfig(updating, other *corev1.Node) (hasNew, hasOld bool) {
+	if !wantsNewMachineConfig(updating) {
+		return false, false
+	}
+	config := machineConfig(other, "currentConfig")
+	return config == machineConfig(updating, "desiredConfig"), config == machineConfig(updating, "currentConfig")
 }
 
 func wantsNewMachineConfig(node *corev1.Node) bool {

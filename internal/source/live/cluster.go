@@ -33,6 +33,7 @@ type Cluster struct {
 	mu       sync.Mutex // guards the stores, and all below
 	warnings []string
 	lookups  lookups
+	onChange func(cluster.Change)
 	// ends is fed only by the watches and their lists, since a fresh read may skip the versions in between.
 	ends         cluster.EndHistory
 	endsPrunedAt time.Time
@@ -159,7 +160,9 @@ func (c *Cluster) relist(ctx context.Context, kind *kindCache) error {
 		kind.listed = true
 	}
 	c.update(func() {
+		before := kind.objects
 		kind.replace(objects, version)
+		c.notifyOfList(kind, before)
 		now := c.Now()
 		for _, o := range objects {
 			c.ends.Observe(o, cluster.FromList, now)

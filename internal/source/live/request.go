@@ -114,6 +114,24 @@ func (c *Cluster) EditBudget(
 	return edit(ctx, c, c.PolicyV1().PodDisruptionBudgets(pdb.Namespace), pdb, change)
 }
 
+// CreateBudget creates a PodDisruptionBudget.
+func (c *Cluster) CreateBudget(ctx context.Context, pdb *policyv1.PodDisruptionBudget) error {
+	return kube.Do(ctx, func(ctx context.Context) error {
+		created, err := c.PolicyV1().PodDisruptionBudgets(pdb.Namespace).
+			Create(ctx, pdb, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		_, err = cacheReply(c, created, err)
+		return err
+	})
+}
+
+// DeleteBudget deletes exactly this PodDisruptionBudget.
+func (c *Cluster) DeleteBudget(ctx context.Context, pdb *policyv1.PodDisruptionBudget) error {
+	return kube.Do(ctx, func(ctx context.Context) error {
+		return c.PolicyV1().PodDisruptionBudgets(pdb.Namespace).
+			Delete(ctx, pdb.Name, *metav1.NewPreconditionDeleteOptions(string(pdb.UID)))
+	})
+}
+
 // edit is kube.Edit that keeps the cache current, whether the edit succeeds or conflicts.
 func edit[T kube.Editable](ctx context.Context, c *Cluster, client kube.Patcher[T], object T, change func(T)) error {
 	edited, err := kube.Edit(ctx, client, object, change)

@@ -104,6 +104,7 @@ func (c *Cluster) applyEvents(ctx context.Context, kind *kindCache, open cache.W
 			origin = cluster.FromDeleteEvent
 		}
 		c.update(func() {
+			c.notifyOfEvent(kind, o, deleted)
 			kind.apply(o, deleted)
 			c.ends.Observe(o, origin, c.Now())
 		})

@@ -1,0 +1,95 @@
+package assist
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/act/hold"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
+	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
+	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
+)
+
+// checkHoldPermissions finds out whether the user may hold VMs. That takes an optional role, and it only warns if not.
+func (a *assistant) checkHoldPermissions(ctx context.Context) error {
+	var needs run.Permissions
+	needs.HoldVMs()
+	err := a.Require(ctx, needs)
+	a.mayHold = err == nil
+	if !errors.Is(err, kube.ErrMissingPermission) {
+		return err
+	}
+	a.Log.Say(report.EventWarning, report.Object{}, "%v: no VM is held, so an updater may power off one that could "+
+		"migrate or cannot boot again; bind the role vmdrain-hold, and start assist again", err)
+	return nil
+}
+
+// keepHolds holds the node's VMs from the first sign that an updater is taking it, and releases each that no longer
+// needs that.
+func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, update platform.Update) []reconcile.Wait {
+	if !n.assistant.mayHold {
+		return nil
+	}
+	n.reviews.collect()
+	holds := p.HoldsOf(n.Name, update, n.reviews.evictable)
+	placed := n.holds.Place(ctx, update.Updater, holds.Place)
+	if len(placed.Done) > 0 {
+		n.Log.Did(n.Ref(), "holding %s, so that no eviction by %s powers one off",
+			hold.Describe(placed.Done), update.Updater)
+	}
+	for _, vm := range holds.Unprotected {
+		n.Log.WarnOnce(reconcile.Ref(report.KindVM, vm.VMI),
+			"it cannot be held, since it has the PDB %s already, and that lets an eviction power it off", vm.Budget)
+	}
+	n.reviewIfDue(ctx, update.Stage, holds.Exposed)
+
+	needless := n.holds.Release(ctx, n.reviews.notYetReleased(holds.Needless))
+	if len(needless.Done) > 0 {
+		n.Log.Did(n.Ref(), "leaving %s to the updater: each may go down and can boot again, or has its own PDB",
+			hold.Describe(needless.Done))
+	}
+	n.reviews.markReleased(needless.Done)
+	return slices.Concat(placed.Waits, needless.Waits, n.releaseFinished(ctx, holds.Finished))
+}
+
+// releaseFinished releases the holds of VMs that have left the node, or that the updater no longer wants to evict.
+func (n *assistedNode) releaseFinished(ctx context.Context, holds []*policyv1.PodDisruptionBudget) []reconcile.Wait {
+	result := n.holds.Release(ctx, holds)
+	if len(result.Done) > 0 {
+		n.Log.Did(n.Ref(), "no longer holding %s", hold.Describe(result.Done))
+	}
+	return result.Waits
+}
+
+// leaveHolds is the end of a run. It releases the VMs that have been dealt with, and names those that stay held: the
+// updater may be evicting assist itself, and would otherwise power them off next.
+func (a *assistant) leaveHolds(ctx context.Context) {
+	ctx, cancel := run.CleanupContext(ctx)
+	defer cancel()
+	p := assistplan.New(a.Snapshot(), a.options)
+	for _, name := range slices.Sorted(maps.Keys(a.nodes)) {
+		n := a.nodes[name]
+		finished := p.HoldsOf(name, p.Node(name).Update, nil).Finished
+		if a.mayHold {
+			n.releaseFinished(ctx, finished)
+		}
+		kept := slices.DeleteFunc(undo.Holds(p.Snapshot(), name), func(h *policyv1.PodDisruptionBudget) bool {
+			return slices.Contains(finished, h)
+		})
+		if len(kept) == 0 {
+			continue
+		}
+		giveUp := remedy.List(remedy.Advise("to let the updater power them off instead").Restore(name))
+		n.Log.Say(report.EventWarning, n.Ref(), "still holding %s, so its update waits until assist runs again > %s",
+			hold.Describe(kept), a.invocation.Text(giveUp))
+	}
+}
