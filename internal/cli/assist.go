@@ -16,14 +16,15 @@ func (a *app) newAssistCommand() *cobra.Command {
 		Use:   "assist [-l SELECTOR]",
 		Short: "Help an updater, such as kured, to drain the nodes that it reboots",
 		Long: `Help an updater to drain the nodes that it reboots. It knows the Machine Config
-Operator, kured, the SR-IOV operator and medik8s.
+Operator, kured, Talos, Karpenter, the SR-IOV operator and medik8s.
 
-Once one of them has marked a node and cordoned it, assist moves the VMs, opens
-the PodDisruptionBudgets that could never allow an eviction, and starts the VMs
-that the updater's evictions power off. When the node is uncordoned and Ready,
-assist restores it.
+Once one of them takes a node, assist holds the VMs that an eviction would harm,
+with a PodDisruptionBudget for each. When the updater begins its drain, assist
+moves the VMs, opens the budgets that could never allow an eviction, and starts
+the VMs that the updater powers off. When the node is back, assist restores it.
 
-It runs until you stop it, and never cordons or uncordons a node itself.`,
+It runs until you stop it, and never cordons or uncordons a node itself. VMs
+that it has yet to move stay held until it runs again, or you restore the node.`,
 		Example: a.examples(
 			helpExample{"Keep it running during an OpenShift update", "assist --force --delete-emptydir-data"},
 			helpExample{

@@ -126,7 +126,8 @@ func (c *Client) Recover(ctx context.Context, node string, recovery RecoverOptio
 
 // Assist helps the other tools that drain nodes, and restores the nodes after them. It tells
 // options.OnEvent of blockers. Once the context has ended it returns nil, or ErrNotRestored if it leaves a
-// budget open. It never cordons or uncordons, and so refuses CordonAfterMigration and RestoreOnFailure.
+// budget open. The VMs that it was holding then stay held, until the next Assist or a Restore.
+// It never cordons or uncordons, and so refuses CordonAfterMigration and RestoreOnFailure.
 func (c *Client) Assist(ctx context.Context, options Options, assist AssistOptions) error {
 	return c.engine.Assist(ctx, plan.Options(options), assistplan.Options(assist))
 }

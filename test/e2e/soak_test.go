@@ -135,7 +135,7 @@ func (c *cluster) soakRound(round int, measured *run) {
 		measured.signal(syscall.SIGSTOP)
 		through, faults := c.proxied()
 		victim := through.assist()
-		// The first write is the note, without which nobody could know what ran.
+		// The first writes are the holds and the note, by which another copy knows what ran.
 		faults.SetHook(victim.killAtWrite(2+round/5%12, round%2 == 0))
 		go update()
 		select {
