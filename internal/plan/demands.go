@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -8,6 +10,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
+	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
 // Demands are what the VMs of a roll's nodes will ask of the rest of the cluster. They never change, so that plans may
@@ -15,6 +19,8 @@ import (
 type Demands struct {
 	layout fit.Layout
 	byNode map[string]*nodeDemands
+	// zoneKey is the first MustLeave that any of them has had.
+	zoneKey string
 }
 
 // nodeDemands are those of one node's VMs.
@@ -23,6 +29,8 @@ type nodeDemands struct {
 	vmis    []*cluster.VMI
 	demands map[*cluster.VMI]fit.Demand
 	total   *fit.NodeDemand
+	// zoneKey is the first MustLeave of the demands.
+	zoneKey string
 }
 
 // Demands returns those of a roll's pending nodes and of those that are out. It reuses what still holds of the earlier
@@ -32,6 +40,7 @@ func (p *Planner) Demands(earlier *Demands, pending, out []string) *Demands {
 	if earlier == nil || !earlier.layout.Equal(next.layout) {
 		earlier = &Demands{}
 	}
+	next.zoneKey = earlier.zoneKey
 	names := slices.Concat(pending, out)
 	allBack := sync.OnceValue(func() *fit.Forecast {
 		forecast := p.model.Forecast(fit.Scenario{Restored: names})
@@ -49,6 +58,7 @@ func (p *Planner) Demands(earlier *Demands, pending, out []string) *Demands {
 			next.byNode[name] = known
 		} else if p.snapshot.Node(name) != nil {
 			next.byNode[name] = p.newNodeDemands(allBack(), name, known)
+			next.zoneKey = cmp.Or(next.zoneKey, next.byNode[name].zoneKey)
 		}
 	}
 	return next
@@ -71,6 +81,7 @@ func (p *Planner) newNodeDemands(allBack *fit.Forecast, name string, earlier *no
 			demand = allBack.DemandOf(p.snapshot.Launcher(vmi), request)
 		}
 		node.demands[vmi] = demand
+		node.zoneKey = cmp.Or(node.zoneKey, demand.MustLeave)
 		demands = append(demands, demand)
 	}
 	node.total = allBack.NodeDemandOf(name, demands)
@@ -102,6 +113,10 @@ func (p *Planner) laterRequest(vmi *cluster.VMI) (request fit.Request, moves boo
 	return fit.Request{Prediction: successor}, true
 }
 
+// ZoneKey returns the label of the zones, racks or the like that some VMs have to leave along with their node. It is
+// empty if every VM may stay in its own.
+func (d *Demands) ZoneKey() string { return d.zoneKey }
+
 // of returns those of some nodes, leaving out any node that it does not know.
 func (d *Demands) of(names []string) []*fit.NodeDemand {
 	demands := make([]*fit.NodeDemand, 0, len(names))
@@ -111,4 +126,30 @@ func (d *Demands) of(names []string) []*fit.NodeDemand {
 		}
 	}
 	return demands
+}
+
+// WhyNoRoomYet says why the VMs of a roll's pending node cannot all fit until the nodes that are out are back. It
+// costs far less than a plan, and returns "" if it takes one to tell.
+func (p *Planner) WhyNoRoomYet(name string) string {
+	node := p.hints.Demands.byNode[name]
+	// The target pod of a migration that has begun may hold its room already.
+	isMigrating := func(vmi *cluster.VMI) bool { return p.snapshot.ActiveMigration(vmi) != nil }
+	if node == nil || slices.ContainsFunc(node.vmis, isMigrating) {
+		return ""
+	}
+	shortage, found := p.forecastBesideOutNodes(fit.Scenario{}).ShortageUntilBack(node.total, p.hints.OtherNodes())
+	if !found {
+		return ""
+	}
+	return fmt.Sprintf("its VMs need %s of memory, and the nodes that could take them have %s free",
+		text.Size(shortage.Needed), text.Size(shortage.Free))
+}
+
+// StopsVMForLackOfRoom reports whether a node's plan stops a VM that could move if the other nodes had more room.
+func (d *Demands) StopsVMForLackOfRoom(n *Node) bool {
+	node := d.byNode[n.Name]
+	return node != nil && slices.ContainsFunc(n.VMs, func(vm *VM) bool {
+		foundNoNode := vm.Action == report.VMStop && len(vm.Rejected) > 0
+		return foundNoNode && node.demands[vm.VMI].Choices > 0
+	})
 }

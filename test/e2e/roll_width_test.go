@@ -90,7 +90,7 @@ func TestWideRollNarrowsAndSaysWhy(t *testing.T) {
 		node        fixture.NodeOption
 	}{
 		{"by the quorum", "quorum", fixture.ControlPlane()},
-		{"by the room", "default/b: no node can take it", fixture.Allocatable(corev1.ResourceMemory, "3Gi")},
+		{"by the room", "its VMs need 2.3 GiB of memory", fixture.Allocatable(corev1.ResourceMemory, "3Gi")},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := fleetOf(newCluster(t, lab.Options{})).over("n1", "n2")

@@ -28,6 +28,8 @@ type Size struct {
 	// ApartVMs and ApartPods are more VMs and pods in one namespace, in groups of GroupSize whose members a required
 	// anti-affinity keeps on different nodes.
 	ApartVMs, ApartPods, GroupSize int
+	// ZoneVMs are more VMs in one namespace, in pairs that a required anti-affinity keeps in different zones.
+	ZoneVMs int
 	// NodeScale multiplies the room of each node, if it is above 1.
 	NodeScale int
 }
@@ -53,6 +55,7 @@ func Write(w io.Writer, size Size, seed uint64) error {
 	g.addWorkloads()
 	g.addSingles()
 	g.addApartGroups()
+	g.addZonePairs()
 	g.write([]byte("\n" + `],"kind":"List","metadata":{"resourceVersion":""}}` + "\n"))
 	if g.err != nil {
 		return g.err

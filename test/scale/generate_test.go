@@ -34,7 +34,9 @@ func TestWrite(t *testing.T) {
 }
 
 func TestEveryShapeGrowsTenfold(t *testing.T) {
-	workloads := func(s scale.Size) int { return s.VMs + s.Pods + s.Singles + s.ApartVMs + s.ApartPods }
+	workloads := func(s scale.Size) int {
+		return s.VMs + s.Pods + s.Singles + s.ApartVMs + s.ApartPods + s.ZoneVMs
+	}
 	for _, shape := range scale.Shapes() {
 		if workloads(shape.Large) != 10*workloads(shape.Small) {
 			t.Errorf("%s grows from %+v to %+v", shape.Name, shape.Small, shape.Large)

@@ -89,10 +89,10 @@ func mount(spec *corev1.PodSpec, name, path string, source corev1.VolumeSource) 
 	})
 }
 
-func antiAffinity(labels map[string]string) *corev1.Affinity {
+func antiAffinity(labels map[string]string, topologyKey string) *corev1.Affinity {
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
-			{LabelSelector: &metav1.LabelSelector{MatchLabels: labels}, TopologyKey: corev1.LabelHostname},
+			{LabelSelector: &metav1.LabelSelector{MatchLabels: labels}, TopologyKey: topologyKey},
 		},
 	}}
 }

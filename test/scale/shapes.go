@@ -31,14 +31,27 @@ func (g *generator) addApartGroups() {
 		labels := groupLabels(fmt.Sprintf("apart-vms-%04d", i/g.size.GroupSize))
 		g.addDisk(tenant(0), name)
 		spec := g.vmiSpec(name, false)
-		spec.Affinity = antiAffinity(labels)
+		spec.Affinity = antiAffinity(labels, corev1.LabelHostname)
 		g.addVM(g.meta(tenant(0), name, labels), spec, i%g.size.Nodes)
 	}
 	for first := 0; first < g.size.ApartPods; first += g.size.GroupSize {
 		name := fmt.Sprintf("apart-pods-%04d", first/g.size.GroupSize)
 		template := g.template(name, groupLabels(name))
-		template.Spec.Affinity = antiAffinity(template.Labels)
+		template.Spec.Affinity = antiAffinity(template.Labels, corev1.LabelHostname)
 		g.addDeployment(tenant(0), name, template, min(g.size.GroupSize, g.size.ApartPods-first))
+	}
+}
+
+// addZonePairs adds the VMs that keep to different zones. A migration's source pod counts against its target, so each
+// VM can move only to the one zone that neither it nor its partner is in.
+func (g *generator) addZonePairs() {
+	for i := range g.size.ZoneVMs {
+		name := fmt.Sprintf("zone-vm-%04d", i)
+		labels := map[string]string{"pair": fmt.Sprintf("pair-%04d", i/2)}
+		g.addDisk(tenant(0), name)
+		spec := g.vmiSpec(name, false)
+		spec.Affinity = antiAffinity(labels, corev1.LabelTopologyZone)
+		g.addVM(g.meta(tenant(0), name, labels), spec, i%g.size.Nodes)
 	}
 }
 
@@ -79,5 +92,10 @@ func Shapes() []Shape {
 		Name:  "anti-affinity-per-node",
 		Small: Size{Nodes: 10, ApartVMs: 200, ApartPods: 400, GroupSize: 3},
 		Large: Size{Nodes: 10, ApartVMs: 2000, ApartPods: 4000, GroupSize: 3, NodeScale: 10},
+	}, {
+		// Three fifths of the memory is in use, and the roll has to keep room in each zone.
+		Name:  "zone-pairs",
+		Small: Size{Nodes: 12, ZoneVMs: 288},
+		Large: Size{Nodes: 120, ZoneVMs: 2880},
 	}}
 }

@@ -33,7 +33,7 @@ func (g *generator) addVMs() {
 			g.addDisk(namespace, name)
 			spec := g.vmiSpec(name, g.random.IntN(10) == 0)
 			if apart {
-				spec.Affinity = antiAffinity(labels)
+				spec.Affinity = antiAffinity(labels, corev1.LabelHostname)
 			}
 			g.addVM(g.meta(namespace, name, labels), spec, i%g.size.Nodes)
 		}

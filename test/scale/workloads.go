@@ -77,7 +77,7 @@ func (g *generator) variedTemplate(i int, name string) corev1.PodTemplateSpec {
 	template := g.template(name, labels)
 	switch i % 10 {
 	case 0:
-		template.Spec.Affinity = antiAffinity(labels)
+		template.Spec.Affinity = antiAffinity(labels, corev1.LabelHostname)
 	case 1:
 		template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
 			{

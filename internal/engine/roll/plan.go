@@ -105,7 +105,7 @@ func makePlan(
 			return rollPlan{}, nil, err
 		}
 		p := rollPlan{schedule: schedule.NewRoll(snapshot, names, rules, s.Options)}
-		forecast, err := p.schedule.Forecast(ctx, snapshot, func(n *plan.Node) {
+		forecast, err := p.schedule.FindOrder(ctx, snapshot, func(n *plan.Node) {
 			p.needs = append(p.needs, drain.Permissions(snapshot, []*plan.Node{n}, s.Options)...)
 		})
 		return p, forecast, err

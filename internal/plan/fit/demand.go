@@ -17,10 +17,14 @@ type Demand struct {
 	Pod *corev1.Pod
 	// Choices counts the other nodes that could take the pod if they were empty.
 	Choices int
+	// MustLeave is the topology key of a zone, or the like, in which an anti-affinity does not let it stay, or "".
+	MustLeave string
 
 	needs []resourceNeed
 	// nodes has those nodes, and its own if that could too.
 	nodes bitset
+	// dependsOnPods is set if those nodes may be others once some other pod has moved.
+	dependsOnPods bool
 }
 
 // DemandOf returns the demand of a running pod. r is the request for its successor.
@@ -28,7 +32,10 @@ func (f *Forecast) DemandOf(pod *corev1.Pod, r Request) Demand {
 	pending := f.newPendingPod(r)
 	constraints := f.constraintsBeyondNode(pending)
 	pending.migrates = false // Its own node counts too, so that like pods on different nodes get the same set.
-	d := Demand{Pod: pod, needs: pending.needs, nodes: newBitset(len(f.states))}
+	d := Demand{Pod: pod, needs: pending.needs, nodes: newBitset(len(f.states)), dependsOnPods: len(constraints) > 0}
+	if rule, ok := firstViolated(constraints, f.model.nodeNamed(pod.Spec.NodeName)).(*exclusion); ok {
+		d.MustLeave = rule.key
+	}
 	for n := range f.states {
 		suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
 		if !suits || f.model.allocatable.row(n).lacks(pending.needs) {
@@ -66,6 +73,14 @@ func spansNodes(topologyKey string) bool { return topologyKey != corev1.LabelHos
 
 func (d Demand) memory() int64 { return amounts(d.needs).of(corev1.ResourceMemory) }
 
+func totalMemory(demands []Demand) int64 {
+	var memory int64
+	for _, d := range demands {
+		memory += d.memory()
+	}
+	return memory
+}
+
 // NodeDemand is the demand of all the pods that will leave one node.
 type NodeDemand struct {
 	node int
@@ -73,6 +88,8 @@ type NodeDemand struct {
 	room resourceRow
 	// groups have the fewest choices first.
 	groups []demandGroup
+	// memoryLeavingZone is that of the pods which have to leave its zone.
+	memoryLeavingZone int64
 }
 
 // demandGroup is the pods of one node that can use the same nodes.
@@ -98,6 +115,9 @@ func (f *Forecast) NodeDemandOf(node string, demands []Demand) *NodeDemand {
 	first := 0
 	for i, d := range leaving {
 		result.room.add(d.needs)
+		if d.MustLeave != "" {
+			result.memoryLeavingZone += d.memory()
+		}
 		endsGroup := i+1 == len(leaving) || !slices.Equal(d.nodes, leaving[i+1].nodes)
 		if endsGroup {
 			result.groups = append(result.groups, f.newDemandGroup(n, leaving[first:i+1]))
@@ -115,9 +135,11 @@ func (f *Forecast) newDemandGroup(n int, demands []Demand) demandGroup {
 		pool = binary.BigEndian.AppendUint64(pool, word)
 	}
 	// A node that its own pods could not come back to adds nothing to their pool when it is emptied, so they need room
-	// of their own. A large pool gets its room from its other nodes, as those are emptied.
+	// of their own. A large pool gets its room from its other nodes, as those are emptied, and a zone gets it from the
+	// pods that have to leave it in turn.
 	const largePool = 8
-	if !demands[0].nodes.has(n) && demands[0].Choices < largePool {
+	isRefilled := demands[0].Choices >= largePool || demands[0].MustLeave != ""
+	if !demands[0].nodes.has(n) && !isRefilled {
 		pool = append(pool, m.nodes[n].Name...)
 	}
 	var total amounts
@@ -135,6 +157,45 @@ func (f *Forecast) newDemandGroup(n int, demands []Demand) demandGroup {
 		copies = min(copies, max(f.free.row(n)[need.column], 0)/need.amount)
 	}
 	return demandGroup{pool: string(pool), demands: demands, total: total, spareMemory: copies * largest.memory()}
+}
+
+// MemoryShortage is how much memory some pods need, and how much is free on all the nodes that they can use.
+type MemoryShortage struct{ Needed, Free int64 }
+
+// ShortageUntilBack reports whether some of a node's pods need more memory than their other nodes have free, until
+// some nodes that are out come back. It only adds up, so the pods may not fit even if it finds no shortage.
+func (f *Forecast) ShortageUntilBack(node *NodeDemand, out []string) (MemoryShortage, bool) {
+	returning := f.model.nodesNamed(out)
+	for _, group := range node.groups {
+		pool := group.demands[0].nodes
+		shortage := MemoryShortage{Needed: node.memoryConfinedTo(pool)}
+		var comesBack int64
+		for _, n := range pool.list() {
+			free := max(f.free.row(n)[columnMemory], 0)
+			if !f.states[n].inMaintenance && n != node.node {
+				shortage.Free += free
+			} else if slices.Contains(returning, n) {
+				comesBack += free
+			}
+		}
+		if shortage.Free < shortage.Needed && shortage.Needed <= shortage.Free+comesBack {
+			return shortage, true
+		}
+	}
+	return MemoryShortage{}, false
+}
+
+// memoryConfinedTo adds up the memory of the pods that certainly can use no node outside a pool.
+func (d *NodeDemand) memoryConfinedTo(pool bitset) int64 {
+	var memory int64
+	for _, group := range d.groups {
+		for _, demand := range group.demands {
+			if !demand.dependsOnPods && demand.nodes.isSubsetOf(pool) {
+				memory += demand.memory()
+			}
+		}
+	}
+	return memory
 }
 
 // Layout is what a Demand depends on, apart from its pod: the nodes, their labels, and the kinds of resource.

@@ -11,7 +11,8 @@ import (
 // being emptied now could not take them. Those with the fewest choices come first.
 //
 // Of the nodes whose pods share a pool, only one has to find room in it: the next can use the one just emptied. So it
-// returns, for each pool, the pods of the node that the pool can spare least, and the largest pod of any node.
+// returns, for each pool, the pods of the node that the pool can spare least, and the largest pod of any node. It
+// leaves out a zone in which a later node will make the room.
 func Overflow(emptied, later []*NodeDemand) []Demand {
 	var pools []*poolOverflow
 	byName := map[string]*poolOverflow{}
@@ -38,6 +39,9 @@ func Overflow(emptied, later []*NodeDemand) []Demand {
 
 	var demands []Demand
 	for _, pool := range pools {
+		if slices.ContainsFunc(later, pool.getsRoomFrom) {
+			continue
+		}
 		demands = append(demands, pool.most...)
 		if pool.largest.memory() > pool.most[0].memory() {
 			demands = append(demands, pool.largest)
@@ -85,10 +89,7 @@ type poolOverflow struct {
 
 // consider takes in what one node asks of the pool. The largest pod is the first.
 func (p *poolOverflow) consider(demands []Demand, spareMemory int64) {
-	memory := spareMemory
-	for _, d := range demands {
-		memory += d.memory()
-	}
+	memory := spareMemory + totalMemory(demands)
 	if p.most == nil || memory > p.mostMemory {
 		p.most = demands
 		p.mostMemory = memory
@@ -98,14 +99,26 @@ func (p *poolOverflow) consider(demands []Demand, spareMemory int64) {
 	}
 }
 
-// Targets returns the node that Place would give each request, or "". It explains nothing, and leaves the forecast
-// as it is.
+// getsRoomFrom reports whether a node's drain will make the room that the pool's pods need. That is so if they have to
+// leave their zone, and the node is in the pool and has as much to send out of its own.
+func (p *poolOverflow) getsRoomFrom(node *NodeDemand) bool {
+	first := p.most[0]
+	if first.MustLeave == "" || !first.nodes.has(node.node) {
+		return false
+	}
+	return node.memoryLeavingZone >= totalMemory(p.most)
+}
+
+// Targets returns a node for each request, or "", and leaves the forecast as it is. No verdict rests on it, so unlike
+// Place it searches only briefly, and explains nothing.
 func (f *Forecast) Targets(requests []Request) []string {
 	batch := make([]*pendingPod, len(requests))
 	for i, r := range requests {
 		batch[i] = f.newPendingPod(r)
 	}
-	plan, _ := f.newPacker(batch, assumptions{}).pack()
+	p := f.newPacker(batch, assumptions{})
+	p.effort = searchEffort / 100
+	plan, _ := p.pack()
 	targets := make([]string, len(requests))
 	for i, n := range plan {
 		if n != noNode {

@@ -82,7 +82,7 @@ func (p *packer) packAll(items []*item) (all assignment, conclusive bool) {
 	if p.cannotAllFit(items) {
 		return nil, true
 	}
-	s := p.newSearch(items, searchEffort)
+	s := p.newSearch(items, p.effort)
 	all = s.run(nil)
 	return all, s.effortLeft > 0
 }

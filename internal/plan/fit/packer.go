@@ -17,6 +17,7 @@ type packer struct {
 	items     []*item // in request order
 	sourcesOn []int32 // by node: how many of the items' freed sources are on it
 	rankCount int     // how many different ranks the items have
+	effort    int     // the most that a search may take
 }
 
 // item is a pending pod within a packer.
@@ -67,6 +68,7 @@ func (f *Forecast) newPacker(batch []*pendingPod, assume assumptions) *packer {
 		free:      f.freeUnder(assume),
 		sourcesOn: make([]int32, len(f.states)),
 		rankCount: len(ranks),
+		effort:    searchEffort,
 	}
 	for i, pending := range batch {
 		it := &item{

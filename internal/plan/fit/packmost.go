@@ -28,7 +28,7 @@ func (p *packer) packMost(items []*item) assignment {
 	allSmallestFirst := p.sortedByRankThen(smallestFirst)
 	best := p.emptyAssignment()
 	// Something is left out either way, so placing one more is worth less effort.
-	effort := searchEffort / 4 / p.rankCount
+	effort := p.effort / 4 / p.rankCount
 	for rankIndex := range p.rankCount {
 		ranksHighEnough := func(it *item) bool { return it.rankIndex <= rankIndex }
 		hardest := cluster.Filter(allHardestFirst, ranksHighEnough)

@@ -11,7 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// lookahead bounds the plans that one choice makes in vain while a node is out. Its return will bring another choice.
+// lookahead bounds the nodes that one choice passes over while another is out. Its return will bring another choice.
 const lookahead = 8
 
 // Choice is what a roll does next.
@@ -30,15 +30,11 @@ func (r *Roll) TakeOutNext(s *cluster.Snapshot) Choice {
 
 // takeOutNext is TakeOutNext for a snapshot that has a planner already.
 func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
-	var choice Choice
 	s := planner.Snapshot()
-	check := r.newNodeCheck(planner)
+	c := &chooser{nodeCheck: r.newNodeCheck(planner)}
 	queue := r.queue(planner)
-	// fallback is the first node that may go, but had better not yet. Any other that may go comes first.
-	var fallback string
-	plansInVain := 0
 	for i, name := range queue {
-		if len(r.out) > 0 && plansInVain >= lookahead {
+		if c.hasLookedEnough(name) {
 			break
 		}
 		if !r.widthAllows(s, name) {
@@ -46,63 +42,102 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 		}
 		others := slices.Concat(queue[i+1:], r.stillPending(queue[:i]))
 		r.prefer = r.preferredTargets(s, others, r.Width-len(r.out)-1)
-		n, refusal := check.judge(name)
-
-		canGoNow := refusal == nil && !r.letsOthersGoFirst(n)
-		if canGoNow {
-			r.takeOut(n)
-			choice.TakenOut = append(choice.TakenOut, n)
-			continue
-		}
-		if n != nil {
-			plansInVain++
-		}
-		if refusal == nil {
-			fallback = cmp.Or(fallback, name)
-			r.deferIfTakingRoom(n)
-			continue
-		}
-		choice.Refused = append(choice.Refused, *refusal)
-		if r.holdsUpTheRest(refusal) {
+		refusal := c.consider(name)
+		if refusal != nil && r.holdsUpTheRest(refusal) {
 			break
-		}
-		if refusal.isBlocked() || refusal.Late() {
-			r.deferred = append(without(r.deferred, name), name)
 		}
 	}
 
+	fallback := c.firstWaiting
+	if len(r.out) == 0 {
+		fallback = c.firstShortOfRoom
+	}
 	if fallback != "" && r.widthAllows(s, fallback) {
 		r.prefer = r.preferredTargets(s, without(r.stillPending(queue), fallback), 0)
-		n, refusal := check.judge(fallback)
-		if refusal == nil {
-			r.takeOut(n)
-			choice.TakenOut = append(choice.TakenOut, n)
+		if n, refusal := c.judge(fallback); refusal == nil {
+			c.take(n)
 		}
 	}
 	r.prefer = r.preferredTargets(s, r.stillPending(queue), r.Width-len(r.out))
-	return choice
+	return c.Choice
 }
 
-// letsOthersGoFirst reports whether a node is taken only if no other can be: it could only move its VMs for now, or
-// it would take the room that a later node needs.
-func (r *Roll) letsOthersGoFirst(n *plan.Node) bool {
-	return !r.InOrder && (n.WaitsBecause != "" || wouldTakeRoom(n))
+// chooser makes one choice.
+type chooser struct {
+	nodeCheck
+	Choice
+	// passedOver counts the nodes that were not taken for what a plan showed, or for lack of room.
+	passedOver int
+	// These may go, but any other that may comes first. The one could only move its VMs for now. The other would leave
+	// a VM without room, and is taken only with no other node out.
+	firstWaiting, firstShortOfRoom string
 }
 
-// deferIfTakingRoom has a node looked at last from now on, if it would take the room that a later node needs.
-func (r *Roll) deferIfTakingRoom(n *plan.Node) {
-	if wouldTakeRoom(n) {
-		r.deferred = append(without(r.deferred, n.Name), n.Name)
+// hasLookedEnough reports whether the choice ends before a node. With none out, it has to find one, and looks at least
+// at all that have not been deferred.
+func (c *chooser) hasLookedEnough(next string) bool {
+	if c.passedOver < lookahead {
+		return false
 	}
+	canFallBack := c.firstShortOfRoom != "" && slices.Contains(c.roll.deferred, next)
+	return len(c.roll.out) > 0 || canFallBack
 }
 
-// wouldTakeRoom reports whether a node that is still in service takes the room that a later node needs. One that is
-// in maintenance already counts against the width, so the later node may be unable to go before it.
-func wouldTakeRoom(n *plan.Node) bool { return n.TakesRoom != "" && !n.InMaintenance }
+// consider takes a node out, unless it had better go later, or is refused. It returns any refusal.
+func (c *chooser) consider(name string) *Refusal {
+	r := c.roll
+	n, refusal := c.judge(name)
+	switch {
+	case refusal != nil:
+		c.Refused = append(c.Refused, *refusal)
+		cannotGoAlone := refusal.isBlocked() || refusal.Late()
+		if cannotGoAlone && !r.holdsUpTheRest(refusal) {
+			r.deferNode(name)
+		}
+	case r.mayFindMoreRoomLater(n):
+		c.firstShortOfRoom = cmp.Or(c.firstShortOfRoom, name)
+		r.deferNode(name)
+	case n.WaitsBecause != "" && !r.InOrder:
+		c.firstWaiting = cmp.Or(c.firstWaiting, name)
+	default:
+		c.take(n)
+		return nil
+	}
+	if n != nil || refusal.lacksRoom {
+		c.passedOver++
+	}
+	return refusal
+}
+
+func (c *chooser) take(n *plan.Node) {
+	c.roll.takeOut(n)
+	c.TakenOut = append(c.TakenOut, n)
+}
+
+// deferNode has a node looked at last from now on.
+func (r *Roll) deferNode(name string) { r.deferred = append(without(r.deferred, name), name) }
+
+// mayFindMoreRoomLater reports whether a node should let the others go first, since it would take the room that a
+// later one needs, or stop a VM for lack of room. For the latter it is deferred only once: in a full cluster, every
+// node would be at every choice.
+func (r *Roll) mayFindMoreRoomLater(n *plan.Node) bool {
+	// One that is in maintenance already counts against the width, so the others may be unable to go before it.
+	if r.InOrder || n.InMaintenance {
+		return false
+	}
+	if n.TakesRoom != "" {
+		return true
+	}
+	return r.demands.StopsVMForLackOfRoom(n) && !slices.Contains(r.deferred, n.Name)
+}
 
 // holdsUpTheRest reports whether no node may overtake one that is refused. That is so in a roll that keeps its order,
-// unless the node is blocked with no other out, and blocked nodes are skipped.
+// unless the node is blocked with no other out, and blocked nodes are skipped. Where zones go in turn it is so for a
+// node that waits for room, or its zone would fall behind.
 func (r *Roll) holdsUpTheRest(refusal *Refusal) bool {
+	if refusal.lacksRoom && r.demands.ZoneKey() != "" {
+		return true
+	}
 	skipped := r.SkipBlocked && refusal.isBlocked() && len(r.out) == 0
 	return r.InOrder && !skipped
 }

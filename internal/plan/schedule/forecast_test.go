@@ -251,12 +251,12 @@ func TestWidest(t *testing.T) {
 }
 
 func TestAScheduleNamesTheCauseThatLasts(t *testing.T) {
-	// x can go only to b. Once it has arrived, the quorum still keeps b in.
-	s := snapshotOf(nodesWith(fixture.ControlPlane(), "a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")),
+	// x can go only to b. Once it has arrived, b still has to wait for the room on a.
+	s := snapshotOf(fixture.Nodes("a", "b", "c"), fixture.VM("x", "a", fixture.Memory("8Gi")),
 		fixture.Pod("ballast", "c", fixture.Requests(corev1.ResourceMemory, "250Gi")))
 	r := forecastOf(t, NewRoll(s, []string{"a", "b"}, inOrder(2), &plan.Options{}), s)
 	got := r.Schedule.Narrowed
-	if r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 || !strings.Contains(got[0].Message, "quorum") {
+	if r.Nodes[0].VMs[0].Target != "b" || len(got) != 1 || !strings.Contains(got[0].Message, "6 GiB free") {
 		t.Errorf("got %v after %v", got, r.Nodes[0].VMs)
 	}
 }

@@ -78,7 +78,7 @@ func tiedTo(name, spare string, nodes ...string) cluster.Object {
 
 func forecastOf(t *testing.T, r *Roll, s *cluster.Snapshot) *report.Report {
 	t.Helper()
-	forecast, err := r.Forecast(t.Context(), s, func(*plan.Node) {})
+	forecast, err := r.FindOrder(t.Context(), s, func(*plan.Node) {})
 	if err != nil {
 		t.Fatal(err)
 	}

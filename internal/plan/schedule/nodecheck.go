@@ -41,10 +41,13 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 	}
 	hints := c.roll.Hints(name)
 	others := hints.OtherNodes()
+	if cause := c.whyNoRoomYet(name, hints); cause != "" {
+		return nil, refuseBeside(name, others, cause, true)
+	}
 	hints.NoOffersIfBlocked = len(others) > 0
 	n := c.planNode(c.planner, name, hints)
 	if cause := c.roll.whyNotBesideOthers(n); cause != "" && len(others) > 0 {
-		return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), cause)
+		return n, refuseBeside(name, others, cause, isShortOfRoom(n))
 	}
 	if len(others) > 0 && couldBeBetter(n) {
 		alone := c.planAlone(name, hints)
@@ -52,7 +55,7 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 			n = alone // Its own blockers are the ones to report.
 		} else if worse := worseThan(n, alone); worse != "" {
 			c.roll.drainableAlone.Insert(name)
-			return n, refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), worse)
+			return n, refuseBeside(name, others, worse, isShortOfRoom(n))
 		}
 	}
 	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
@@ -61,6 +64,28 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 		return n, refusal
 	}
 	return n, c.roll.refuseIfLate(name, n.Timing.End)
+}
+
+// refuseBeside refuses a node until some others are back.
+func refuseBeside(name string, others []string, cause string, lacksRoom bool) *Refusal {
+	refusal := refuse(name, report.ReasonOthersOut, "it cannot go beside %s: %s", text.ShortList(others), cause)
+	refusal.lacksRoom = lacksRoom
+	return refusal
+}
+
+// isShortOfRoom reports whether a plan finds no node for a VM, or takes the room of a later one.
+func isShortOfRoom(n *plan.Node) bool {
+	hasNoNode := func(vm *plan.VM) bool { return foundNoNode(vm.VM) }
+	return n.TakesRoom != "" || slices.ContainsFunc(n.VMs, hasNoNode)
+}
+
+// whyNoRoomYet says, if that is plain without a plan, why a pending node lacks room until the others are back. In a
+// full cluster, that is why most nodes are refused.
+func (c nodeCheck) whyNoRoomYet(name string, hints plan.RollHints) string {
+	if len(c.roll.out) == 0 || c.roll.indexOfOut(name) >= 0 {
+		return ""
+	}
+	return c.planner.WithHints(plan.Hints{RollHints: hints}).WhyNoRoomYet(name)
 }
 
 // whyNotBesideOthers returns a cause for a node to wait until the others are back that needs no second plan, or "".

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -53,7 +54,12 @@ type candidate struct {
 	deferred int
 	progress progress
 	position int
+	// urgency is 0 unless the node is urgent. The highest goes first.
+	urgency int
 	load     plan.Load
+	// turn is the share of its zone that will be done halfway through its own maintenance. It is 0 unless zones go
+	// in turn.
+	turn float64
 }
 
 // queue returns the pending nodes in the order in which they are looked at.
@@ -61,6 +67,9 @@ func (r *Roll) queue(p *plan.Planner) []string {
 	candidates := make([]candidate, len(r.pending))
 	for i, name := range r.pending {
 		c := candidate{name: name, named: i, deferred: slices.Index(r.deferred, name), load: p.LoadOf(name)}
+		if at := slices.Index(r.urgent, name); at >= 0 {
+			c.urgency = len(r.urgent) - at
+		}
 		c.progress, c.position = r.progressOf(p.Snapshot(), name)
 		candidates[i] = c
 	}
@@ -68,11 +77,44 @@ func (r *Roll) queue(p *plan.Planner) []string {
 	slices.SortFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(r.compare(a, b, slowestFirst), cmp.Compare(a.named, b.named))
 	})
+	if key := r.demands.ZoneKey(); key != "" && !r.InOrder {
+		r.takeZonesInTurn(candidates, p.Snapshot(), key)
+	}
 	names := make([]string, len(candidates))
 	for i, c := range candidates {
 		names[i] = c.name
 	}
 	return names
+}
+
+// takeZonesInTurn reorders some sorted candidates so that the roll gets through all zones at the same pace. key is the
+// label of the zones.
+//
+// Where VMs have to leave their zone, only the drain of a zone's own nodes makes room in it. By load alone, the zone
+// that receives VMs would go last, and its VMs would then find the others full.
+func (r *Roll) takeZonesInTurn(candidates []candidate, s *cluster.Snapshot, key string) {
+	zoneOf := func(name string) string {
+		if node := s.Node(name); node != nil {
+			return node.Labels[key]
+		}
+		return ""
+	}
+	taken := map[string]float64{}
+	for _, name := range slices.Concat(r.finished, r.failed, outageNames(r.out)) {
+		taken[zoneOf(name)]++
+	}
+	size := maps.Clone(taken)
+	for _, c := range candidates {
+		size[zoneOf(c.name)]++
+	}
+	for i, c := range candidates {
+		zone := zoneOf(c.name)
+		candidates[i].turn = (taken[zone] + 0.5) / size[zone]
+		taken[zone]++
+	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(compareStates(a, b), cmp.Compare(a.turn, b.turn))
+	})
 }
 
 // takesSlowestFirst reports whether a wide roll should now take the longest drains first, so that its last nodes end
@@ -85,14 +127,20 @@ func (r *Roll) takesSlowestFirst(s *cluster.Snapshot) bool {
 	return len(r.pending) <= r.Width || !s.SupportsMigrationTarget()
 }
 
-// compare orders pending nodes. Those that are deferred come last, and those that are in maintenance already first.
-// Unless the roll keeps its order, the rest go by their load.
-func (r *Roll) compare(a, b candidate, slowestFirst bool) int {
-	byState := cmp.Or(
+// compareStates puts the nodes that are deferred last. First come those that are in maintenance already, and then
+// the urgent ones.
+func compareStates(a, b candidate) int {
+	return cmp.Or(
 		cmp.Compare(a.deferred, b.deferred),
 		cmp.Compare(a.progress, b.progress),
 		cmp.Compare(a.position, b.position),
+		cmp.Compare(b.urgency, a.urgency),
 	)
+}
+
+// compare orders pending nodes by their states and then, unless the roll keeps its order, by their load.
+func (r *Roll) compare(a, b candidate, slowestFirst bool) int {
+	byState := compareStates(a, b)
 	if byState != 0 || r.InOrder {
 		return byState
 	}

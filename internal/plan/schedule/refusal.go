@@ -13,6 +13,8 @@ type Refusal struct {
 	report.Finding
 	// Plan is set if the node is blocked, even with no other node out.
 	Plan *plan.Node
+	// lacksRoom is set if it has to wait for the room of the nodes that are out.
+	lacksRoom bool
 }
 
 func refuse(node string, reason report.Reason, format string, args ...any) *Refusal {

@@ -52,6 +52,9 @@ type Roll struct {
 	pending []string
 	// deferred are those of them that are looked at last: they could not have gone even alone, or took others' room.
 	deferred []string
+	// urgent are looked at first, in this order, since a forecast found no room for their VMs when they went later.
+	// The list is only ever replaced.
+	urgent []string
 	// drainableAlone are those that had to wait for others, and could then have gone alone.
 	drainableAlone sets.Set[string]
 	// out are in the order in which they were taken out.
