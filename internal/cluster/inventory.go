@@ -2,6 +2,7 @@ package cluster
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -15,6 +16,8 @@ type Query struct {
 	Expansions []*VM
 	// NextPods are to be created in a dry run, to see whether the API server would admit them.
 	NextPods []NextPod
+	// Known has the answers that the plan was made with.
+	Known Inventory
 }
 
 // NextPod is the launcher in which a VM would boot again.
@@ -51,6 +54,31 @@ type Inventory struct {
 	Expansions map[types.UID]Expansion
 	// Refusals has the API server's objection to each next pod that it has judged, or "" if it has none.
 	Refusals map[Boot]string
+}
+
+// AgreesWith reports whether a plan would make the same of a query with another inventory. Plans take an object to
+// exist until they know otherwise.
+func (i Inventory) AgreesWith(other Inventory, query Query) bool {
+	isMissing := func(in Inventory, ref Reference) bool {
+		exists, known := in.Exists[ref]
+		return known && !exists
+	}
+	for _, ref := range query.References {
+		if isMissing(i, ref) != isMissing(other, ref) {
+			return false
+		}
+	}
+	for _, vm := range query.Expansions {
+		if !equality.Semantic.DeepEqual(i.Expansions[vm.UID], other.Expansions[vm.UID]) {
+			return false
+		}
+	}
+	for _, next := range query.NextPods {
+		if i.Refusals[next.Boot] != other.Refusals[next.Boot] {
+			return false
+		}
+	}
+	return true
 }
 
 // Expansion is KubeVirt's answer for one generation of a VM.

@@ -79,6 +79,9 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 		n := &Node{Name: name, InMaintenance: slices.Contains(p.inMaintenance, name), object: p.snapshot.Node(name)}
 		d.nodes = append(d.nodes, n)
 		p.findVMs(n)
+		if p.hints.update != nil {
+			markUnheldVMs(p.snapshot, n)
+		}
 		p.checkNode(free, n)
 		p.newQuorumCheck(n, names).run()
 		warnOfMachineConfig(n)

@@ -14,7 +14,7 @@ import (
 // that does not migrate or that the user has given up, and little for the rest. One answer can lead to another
 // question, so call it again until nothing new is asked.
 func QueryFor(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Query {
-	var query cluster.Query
+	query := cluster.Query{Known: s.Inventory}
 	for _, n := range r.Nodes {
 		for _, vm := range n.VMs {
 			vmi := s.VMIs.Get(vm.Namespace, vm.Name)

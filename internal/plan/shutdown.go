@@ -211,8 +211,16 @@ func conflictingRecord(vm *VM) *report.Why {
 func (d vmDecider) stopOrBlock(vm *VM) {
 	restored := d.newForecast(fit.Scenario{Restored: nodeNames(d.nodes)})
 	restored.Remove(vm.Launcher)
-	afterRestore := restored.Try(fit.Request{Prediction: vm.Successor})
+	next := vm.Successor
+	if d.hints.update != nil {
+		next = afterUpdate(next)
+	}
+	afterRestore := restored.Try(fit.Request{Prediction: next})
 	switch {
+	case d.hints.update.losesHostDisk(vm):
+		vm.Reason = report.ReasonNoColdStart
+		vm.Message += "; the node is being removed, and that disk with it"
+		vm.Remedies = remedy.Append(vm.Remedies, remedy.Advise("have its owner save the disk, and then stop it"))
 	case vm.consent.allowsShutdown() && !mayFit(afterRestore):
 		vm.Reason = report.ReasonNoColdStart
 		vm.Rejected = append([]report.Rejection{}, afterRestore.Rejected...)
@@ -224,6 +232,7 @@ func (d vmDecider) stopOrBlock(vm *VM) {
 		decideShutdown(vm, report.VMStop, "it is down until the node is restored")
 	default:
 		vm.onlyLacksConsent = !vm.consent.final
+		vm.canWaitForNode = vm.onlyLacksConsent && vm.consent.restart
 	}
 }
 

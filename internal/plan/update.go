@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -27,6 +29,8 @@ type UpdateHints struct {
 	Returning []ReturningNode
 	// Shutdowns are those that the node's update has had so far, over all the updater's tries.
 	Shutdowns []undo.Shutdown
+	// RemovesNode is set if the updater will never give the node back.
+	RemovesNode bool
 }
 
 // ReturningNode is a node that an updater is about to give back.
@@ -72,7 +76,9 @@ func (d vmDecider) awaitReturningNode(vm *VM) {
 // leavePodsToUpdater skips all of a node's pods but those under a budget that can never be met, on which the updater
 // would hang. The updater evicts the others, or spares them, by rules of its own.
 func leavePodsToUpdater(n *Node) {
-	canBeMet := func(v *budget.Verdict) bool { return v.Action == report.BudgetRespect || v.Action == report.BudgetWait }
+	canBeMet := func(v *budget.Verdict) bool {
+		return v.Action == report.BudgetRespect || v.Action == report.BudgetWait
+	}
 	for _, pod := range n.Pods {
 		isStuck := slices.ContainsFunc(n.Budgets, func(v *budget.Verdict) bool {
 			return !canBeMet(v) && v.Covers(pod.Object)
@@ -116,38 +122,33 @@ func (u *UpdateHints) goingDown(n *Node) sets.Set[string] {
 	return down
 }
 
-// MayBeEvicted returns the VMIs of a node's plan that need no hold: a power-off by the updater's eviction is no worse
-// than what the plan would do, and they can boot again. It returns none if that could go beyond a limit
-// on shutdowns, which may be nil.
-func (u *UpdateHints) MayBeEvicted(s *cluster.Snapshot, n *Node, limit *int) sets.Set[types.UID] {
-	evictable := sets.New[types.UID]()
-	for _, vm := range n.VMs {
-		if survivesEviction(s, vm) {
-			evictable.Insert(vm.UID)
-		}
-	}
-	shutdowns := evictable.Union(sets.KeySet(u.shutdownsOfUpdate(n)))
-	if limit != nil && len(shutdowns) > *limit {
-		return nil
-	}
-	return evictable
-}
-
-// survivesEviction reports whether a VM that is not to migrate would come back unharmed, and harm no other.
-func survivesEviction(s *cluster.Snapshot, vm *VM) bool {
-	// It can run only on its own node. Its strategy lets the updater keep it off until that is back, if ever it is.
-	canWaitForNode := vm.Action == report.VMBlocked && vm.onlyLacksConsent && vm.consent.restart
-	nodeReturns := !cluster.Terminating(vm.node.object)
-	mayGoDown := vm.ShutsDown() || canWaitForNode && nodeReturns
-	if !mayGoDown || vm.Reason == report.ReasonPreemption {
-		return false
-	}
-	// KubeVirt would boot it again at once, on a node that does not have its hostDisk.
-	bootsByItself := vm.Owner != nil && lifecycle.RunStrategy(vm.Owner) != virtv1.RunStrategyManual
-	return !bootsByItself || !lifecycle.NeedsPin(s, vm.Owner, vm.From)
-}
-
-// CanMigrateSome reports whether some of a node's VMs could migrate, whatever blocks its other VMs and its pods.
+// CanMigrateSome reports whether some of a node's VMs could migrate, whatever blocks its shutdowns and its pods.
 func (n *Node) CanMigrateSome() bool {
-	return len(n.Blockers) == 0 && slices.ContainsFunc(n.VMs, func(vm *VM) bool { return vm.Migrates() && !vm.Underway })
+	blocksMigrations := func(f report.Finding) bool { return f.Reason != report.ReasonTooManyShutdowns }
+	hasYetToMigrate := func(vm *VM) bool { return vm.Migrates() && !vm.Underway }
+	return !slices.ContainsFunc(n.Blockers, blocksMigrations) && slices.ContainsFunc(n.VMs, hasYetToMigrate)
+}
+
+// markUnheldVMs marks those of a node's VMs that the updater's next eviction may power off, so that they go first.
+func markUnheldVMs(s *cluster.Snapshot, n *Node) {
+	for _, vm := range n.VMs {
+		isHeld := s.Holds.Get(vm.Namespace, cluster.HoldName(vm.UID)) != nil
+		vm.unheld = vm.VMI != nil && !isHeld && lifecycle.ShutsDownOnEviction(s, vm.VMI)
+	}
+}
+
+// afterUpdate returns a VM's next pod as it will fare once the updater has taken its taint off the node. Where the
+// node is removed instead, one like it usually takes its place.
+func afterUpdate(next fit.Prediction) fit.Prediction {
+	next.Pod = next.Pod.DeepCopy()
+	for _, key := range []string{platform.Medik8sTaint, platform.KarpenterTaint} {
+		toleration := corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists}
+		next.Pod.Spec.Tolerations = append(next.Pod.Spec.Tolerations, toleration)
+	}
+	return next
+}
+
+// losesHostDisk reports whether a VM has a hostDisk on a node that an updater is removing. The hints may be nil.
+func (u *UpdateHints) losesHostDisk(vm *VM) bool {
+	return u != nil && u.RemovesNode && lifecycle.HostDisk(vm.Owner, vm.VMI) != ""
 }

@@ -40,8 +40,11 @@ func TestWhichVMsAnUpdaterMayEvict(t *testing.T) {
 		"nothing would start it":       {none().Bare(), Options{}, false},
 		"it would leave its hostDisk":  {none(withHostDisk(false)), stop, false},
 		"it waits beside its hostDisk": {none(withHostDisk(false)).RunStrategy(virtv1.RunStrategyManual), stop, true},
-		"no shutdown is allowed":       {none(), Options{MaxShutdowns: new(0)}, false},
-		"nor one by the updater":       {none(pinned()), Options{MaxShutdowns: new(0)}, false},
+		"it would boot though it is to stay off": {none(plantest.OnDrain("stop")).Edit(func(vm *cluster.VM) {
+			vm.Annotations = map[string]string{"vmdrain.io/on-drain": "stop"}
+		}), Options{}, false},
+		"no shutdown is allowed": {none(), Options{MaxShutdowns: new(0)}, false},
+		"nor one by the updater": {none(pinned()), Options{MaxShutdowns: new(0)}, false},
 	} {
 		update := UpdateHints{}
 		s, n := planInUpdate(test.options, update, twoNodes(test.guest)...)
@@ -50,10 +53,42 @@ func TestWhichVMsAnUpdaterMayEvict(t *testing.T) {
 		}
 	}
 
-	update := UpdateHints{}
-	s, n := planInUpdate(Options{}, update, none(pinned()), fixture.Node("n1", fixture.NodeDeleted()))
-	if len(update.MayBeEvicted(s, n, nil)) > 0 {
-		t.Error("a VM may be evicted to wait for a node that will never be back")
+	for name, test := range map[string]struct {
+		guest  *fixture.Guest
+		n1     fixture.NodeOption
+		update UpdateHints
+		want   bool
+	}{
+		"medik8s will take its taint off": {
+			none(pinned()), fixture.Taint("medik8s.io/drain", "", corev1.TaintEffectNoSchedule), UpdateHints{}, true,
+		},
+		"the node is blocked": {
+			none(), plantest.NodeAnnotation("vmdrain.io/on-drain", "block"), UpdateHints{}, false,
+		},
+		"the node will not be back": {none(pinned()), fixture.NodeLabels(), UpdateHints{RemovesNode: true}, false},
+	} {
+		s, n := planInUpdate(Options{}, test.update, test.guest, fixture.Node("n1", test.n1), fixture.Node("n2"))
+		if got := len(test.update.MayBeEvicted(s, n, nil)) > 0; got != test.want {
+			t.Errorf("%s: got %v, for %+v", name, got, n.VMs[0].VM)
+		}
+	}
+}
+
+func TestAVMIsNotStoppedWhereItsHostDiskIsAboutToBeRemoved(t *testing.T) {
+	guest := fixture.VM("a", "n1", unmigratable, withHostDisk(false))
+	_, n := planInUpdate(Options{StopUnmovable: true}, UpdateHints{RemovesNode: true}, twoNodes(guest)...)
+	if vm := n.VMs[0]; vm.Action != report.VMBlocked || vm.Flag != "" {
+		t.Errorf("got %+v", vm.VM)
+	}
+}
+
+func TestAVMThatCannotBeHeldMigratesFirst(t *testing.T) {
+	none := fixture.Eviction(virtv1.EvictionStrategyNone)
+	held := fixture.VM("b-held", "n1", none)
+	objects := twoNodes(fixture.VM("a-protected", "n1"), held, fixture.Hold("n1", held.VMI),
+		fixture.VM("c", "n1", none))
+	if _, n := planInUpdate(Options{MigrateAll: true}, UpdateHints{}, objects...); n.VMs[0].Name != "c" {
+		t.Errorf("%s goes first", n.VMs[0].Name)
 	}
 }
 
@@ -71,7 +106,8 @@ func TestAVMWaitsForATargetThatIsAboutToComeBack(t *testing.T) {
 		"not expected back":    {fixture.Node("n2", noHandler), UpdateHints{}, false},
 		"of no use to this VM": {fixture.Node("n2", noHandler, tooSmall), returning, false},
 	} {
-		_, n := planInUpdate(Options{StopUnmovable: true}, test.update, fixture.VM("a", "n1"), fixture.Node("n1"), test.n2)
+		options := Options{StopUnmovable: true}
+		_, n := planInUpdate(options, test.update, fixture.VM("a", "n1"), fixture.Node("n1"), test.n2)
 		vm := n.VMs[0]
 		if waits := vm.Underway && vm.Migrates(); waits != test.waits || vm.ShutsDown() == test.waits {
 			t.Errorf("%s: got %+v", name, vm.VM)
@@ -114,7 +150,7 @@ func TestAVMCountsEachTimeThatItGoesDownInAnUpdate(t *testing.T) {
 
 func TestAHoldMeansNothingToAPlan(t *testing.T) {
 	guest := fixture.VM("a", "n1", fixture.Eviction(virtv1.EvictionStrategyNone))
-	hold := undo.NewHold("n1", "kured", guest.VMI)
+	hold := fixture.Hold("n1", guest.VMI)
 	if n := planN1(Options{}, twoNodes(guest, hold)...); n.Blocked() || len(n.Budgets) > 0 {
 		t.Errorf("got %+v", n.Report())
 	}

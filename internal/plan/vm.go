@@ -60,6 +60,10 @@ type VM struct {
 	discarded bool
 	// crowdedOut is set if other VMs have got the room that it could have used.
 	crowdedOut bool
+	// canWaitForNode is set if it may be rebooted, and is blocked because only its own node can run it.
+	canWaitForNode bool
+	// unheld is set if nothing keeps an updater's eviction from powering it off.
+	unheld bool
 	// batch is the index of its batch of shutdowns, if it goes down.
 	batch         int
 	taintEviction taintEviction
@@ -169,17 +173,19 @@ func VMsInOrder(nodes []*Node) []*VM {
 	return vms
 }
 
-// sortVMs puts first the VMs that a taint is about to kill, and last those that are tried only because of
-// --best-effort. Otherwise the longest copies come first.
+// sortVMs puts first the VMs that a taint is about to kill, then those that an updater may, and last those that are
+// tried only because of --best-effort. Otherwise the longest copies come first.
 func sortVMs(vms []*VM) {
 	group := func(vm *VM) int {
 		switch {
 		case vm.WillBeEvictedByTaint():
 			return 0
 		case vm.Reason == report.ReasonBestEffort:
-			return 2
+			return 3
+		case vm.unheld:
+			return 1
 		}
-		return 1
+		return 2
 	}
 	size := func(vm *VM) int64 {
 		if vm.VMI == nil {

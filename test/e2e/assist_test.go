@@ -238,8 +238,9 @@ func TestAHoldKeepsEveryEvictionOffAVMUntilItHasBeenDealtWith(t *testing.T) {
 	c.kubectl("uncordon", "n1")
 	c.kuredLocks()
 	c.kubectl("annotate", "node", "n1", fixture.KuredMark+"-")
-	c.awaitBaseline(before)
+	c.eventually("all is put right", func() bool { return equality.Semantic.DeepEqual(before, c.editables()) })
 	assist.stop().wantNoWritesTo(evictionResource)
+	c.wantHosted("n2", "plain", "bare", "guarded")
 	c.wantDowntime()
 }
 

@@ -175,7 +175,7 @@ func (a *assistant) step(ctx context.Context, s *cluster.Snapshot) (busy bool) {
 	a.progress.Observe(p)
 	for _, name := range sets.List(p.Candidates().Union(sets.KeySet(a.nodes))) {
 		state := p.Node(name)
-		// Should the copy that holds the lock be killed, nothing in the cluster will change.
+		// If the copy that holds the lock is killed, no change announces its expiry. Only a later step sees that.
 		busy = busy || p.LockedByAssist(name)
 		if a.nodes[name] == nil {
 			if state.Action == assistplan.Nothing {

@@ -12,7 +12,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -35,13 +34,14 @@ func (a *assistant) checkHoldPermissions(ctx context.Context) error {
 
 // keepHolds holds the node's VMs from the first sign that an updater is taking it, and releases each that no longer
 // needs that.
-func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, update platform.Update) []reconcile.Wait {
+func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, state assistplan.Node) []reconcile.Wait {
 	if !n.assistant.mayHold {
 		return nil
 	}
+	update := state.Update
 	n.reviews.collect()
 	holds := p.HoldsOf(n.Name, update, n.reviews.evictable)
-	placed := n.holds.Place(ctx, update.Updater, holds.Place)
+	placed := n.holds.Place(ctx, update, holds.Place)
 	if len(placed.Done) > 0 {
 		n.Log.Did(n.Ref(), "holding %s, so that no eviction by %s powers one off",
 			hold.Describe(placed.Done), update.Updater)
@@ -49,6 +49,12 @@ func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, upd
 	for _, vm := range holds.Unprotected {
 		n.Log.WarnOnce(reconcile.Ref(report.KindVM, vm.VMI),
 			"it cannot be held, since it has the PDB %s already, and that lets an eviction power it off", vm.Budget)
+	}
+	holder, _ := p.Snapshot().LockHolder(n.Name)
+	drainIsInterrupted := state.TakenByUs && holder == ""
+	if drainIsInterrupted && len(holds.Exposed) > 0 {
+		n.Log.WarnOnce(n.Ref(), "%s waits for its VMs, which assist leaves to the drain that has cordoned it; "+
+			"run that drain again, or restore the node", update.Updater)
 	}
 	n.reviewIfDue(ctx, update.Stage, holds.Exposed)
 
@@ -89,7 +95,7 @@ func (a *assistant) leaveHolds(ctx context.Context) {
 			continue
 		}
 		giveUp := remedy.List(remedy.Advise("to let the updater power them off instead").Restore(name))
-		n.Log.Say(report.EventWarning, n.Ref(), "still holding %s, so its update waits until assist runs again > %s",
+		n.Log.Say(report.EventWarning, n.Ref(), "still holding %s, so its update waits unless another assist runs > %s",
 			hold.Describe(kept), a.invocation.Text(giveUp))
 	}
 }

@@ -57,6 +57,42 @@ func TestAHoldEndsWhenTheUpdaterGivesUp(t *testing.T) {
 	})
 }
 
+func TestAHoldOutlastsALockThatExpiresWhileKuredDrains(t *testing.T) {
+	withAssist(t, enginetest.Objects(enginetest.Restarted("a", "n1").Bare()), func(c *enginetest.Cluster) {
+		set := fixture.Kured()
+		set.Annotations = map[string]string{
+			fixture.KuredLock: `{"nodeID":"n1","created":"2026-03-01T12:00:00Z","TTL":60000000000}`,
+		}
+		c.ChangeNode("n1", fixture.Cordoned())
+		c.Put(set)
+		time.Sleep(3 * time.Minute)
+		c.WantWrites("hold a", "hold", "release")
+		kured(c, kuredIsDone)
+		c.WantWrites("hold a, release a", "hold", "release")
+	})
+}
+
+func TestAVMThatWasToMigrateStaysHeldWhenItsTargetHasGone(t *testing.T) {
+	guest := enginetest.Restarted("a", "n1").Edit(func(vm *cluster.VM) { vm.Spec.Template.Spec.EvictionStrategy = nil })
+	withAssist(t, enginetest.Objects(guest), func(c *enginetest.Cluster) {
+		kured(c, kuredLocks)
+		c.ChangeNode("n2", fixture.Cordoned())
+		c.ChangeNode(fake.Spare, fixture.Cordoned())
+		kured(c, kuredDrains)
+		c.WantWrites("hold a", "hold", "release")
+	})
+}
+
+func TestTooManyShutdownsHoldUpNoMigration(t *testing.T) {
+	objects := enginetest.Objects(unprotected("a"), enginetest.Restarted("b", "n1"))
+	enginetest.With(t, objects, func(c *enginetest.Cluster) {
+		c.Options.MaxShutdowns = new(0)
+		defer startAssist(c)()
+		kured(c, kuredDrains)
+		c.WantWrites("migrate a, release a", "migrate", "restart", "release")
+	})
+}
+
 func TestAHoldOutlastsAssistUntilARestore(t *testing.T) {
 	enginetest.With(t, enginetest.Objects(enginetest.Restarted("a", "n1").Bare()), func(c *enginetest.Cluster) {
 		stop := startAssist(c)

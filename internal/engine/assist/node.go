@@ -64,15 +64,16 @@ func (n *assistedNode) step(ctx context.Context, p *assistplan.Planner, state as
 	var holding, noting, starting []reconcile.Wait
 	switch {
 	case node == nil:
-		holding = n.keepHolds(ctx, p, state.Update)
+		holding = n.keepHolds(ctx, p, state)
 		// The note has gone with the node, and the VMs on it may be going down only now.
 		n.noted, noting = n.RecordLostVMs(ctx, s, n.noted)
 	case state.Action == assistplan.Nothing:
+		holding = n.keepHolds(ctx, p, state) // It may have had holds when it ceased to be our business.
 		n.noted = nil
 	default:
 		count := n.shutdowns.Count(s, node, state.Update, n.Options.MaxShutdowns)
 		n.setHints(p, node, state.Update, count)
-		holding = n.keepHolds(ctx, p, state.Update)
+		holding = n.keepHolds(ctx, p, state)
 		noting = n.keepNote(ctx, s, node, state, count)
 	}
 	if state.Closed {
@@ -108,8 +109,9 @@ func (n *assistedNode) setHints(
 	}
 	progress := n.assistant.progress
 	hints := plan.UpdateHints{
-		Targets:   progress.Targets(p, node),
-		Returning: progress.Returning(p.Snapshot().Now, n.Options.StallTimeout),
+		Targets:     progress.Targets(p, node),
+		Returning:   progress.Returning(p.Snapshot().Now, n.Options.StallTimeout),
+		RemovesNode: update.Outcome == platform.Removed,
 	}
 	if count != nil {
 		hints.Shutdowns = count.VMs

@@ -49,11 +49,16 @@ func (n *assistedNode) keepNote(
 		undo.WriteNote(node, kept)
 		undo.SetShutdownCount(node, count)
 	})
-	if note == nil && len(failure) == 0 {
+	if len(failure) > 0 {
+		return append(waits, failure...)
+	}
+	if note == nil {
 		n.Log.Did(n.Ref(), "marked by %s; noted what runs on it", state.Update.Updater)
 		n.warnOfEarlierLosses(s, node)
 	}
-	return append(waits, failure...)
+	// Our own write does not wake an idle assist, and a drain or a VM's record may be waiting for it.
+	nextStep := reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonSettling, "noting what runs on it")
+	return append(waits, nextStep.Quiet())
 }
 
 // vmsToNote returns the VMs that are on the note or should have been, and those that the updater could leave off
@@ -73,12 +78,13 @@ func listsVMI(noted []undo.NotedVM, vmi types.UID) bool {
 	return slices.ContainsFunc(noted, func(vm undo.NotedVM) bool { return vm.VMI == vmi })
 }
 
-// isBackToNormal reports whether the node is Ready and has no undo record, and every noted VM still runs there.
+// isBackToNormal reports whether the node is in service with no undo record, and every noted VM still runs there.
 func (n *assistedNode) isBackToNormal(s *cluster.Snapshot, node *corev1.Node) bool {
 	anyDown := slices.ContainsFunc(n.noted, func(vm undo.NotedVM) bool {
 		return lifecycle.StateOfNoted(s, n.Name, vm) != lifecycle.NotedRunning
 	})
-	return cluster.NodeReady(node) && undo.OfNode(s, n.Name) == nil && !anyDown
+	inService := cluster.NodeReady(node) && !node.Spec.Unschedulable
+	return inService && undo.OfNode(s, n.Name) == nil && !anyDown
 }
 
 // warnOfEarlierLosses is for an updater's drain that was under way before assist began. It names each Manual VM that

@@ -27,8 +27,8 @@ const (
 type review struct {
 	done chan struct{}
 	// The rest may be read once done is closed.
-	evictable sets.Set[types.UID]
-	err       error
+	evictable, migrating sets.Set[types.UID]
+	err                  error
 }
 
 // reviews has the latest review of one node, of which one runs at a time.
@@ -37,7 +37,9 @@ type reviews struct {
 	running *review
 	// evictable is the outcome of the last that succeeded.
 	evictable sets.Set[types.UID]
-	// released are those of them whose holds have been released since.
+	// migrating are the VMIs that any review has planned to migrate. One whose migration then fails stays held.
+	migrating sets.Set[types.UID]
+	// released are those of the evictable whose holds have been released since the last review.
 	released sets.Set[types.UID]
 	// stage and vmis are what the last one was begun for, at beganAt.
 	stage   platform.Stage
@@ -58,7 +60,8 @@ func (rs *reviews) collect() {
 		return
 	}
 	if rs.running.err == nil {
-		rs.evictable = rs.running.evictable
+		rs.migrating = rs.migrating.Union(rs.running.migrating)
+		rs.evictable = rs.running.evictable.Difference(rs.migrating)
 		rs.released = sets.New[types.UID]()
 	}
 	rs.running = nil
@@ -84,8 +87,6 @@ func (rs *reviews) markReleased(holds []*policyv1.PodDisruptionBudget) {
 func (rs *reviews) schedule(stage platform.Stage, exposed []*cluster.VMI) {
 	anyNew := slices.ContainsFunc(exposed, func(vmi *cluster.VMI) bool { return !rs.vmis.Has(vmi.UID) })
 	switch {
-	case len(exposed) == 0:
-		*rs = reviews{running: rs.running} // What held for one of the updater's tries may not for the next.
 	case stage != rs.stage:
 		rs.nextAt = time.Now()
 	case anyNew:
@@ -100,8 +101,12 @@ func (rs *reviews) schedule(stage platform.Stage, exposed []*cluster.VMI) {
 // reviewIfDue begins a review of the node, if one is due and none is running.
 func (n *assistedNode) reviewIfDue(ctx context.Context, stage platform.Stage, exposed []*cluster.VMI) {
 	rs := &n.reviews
+	if len(exposed) == 0 {
+		*rs = reviews{running: rs.running} // What was found in one of the updater's tries may be untrue in the next.
+		return
+	}
 	rs.schedule(stage, exposed)
-	if len(exposed) == 0 || rs.running != nil || time.Now().Before(rs.nextAt) {
+	if rs.running != nil || time.Now().Before(rs.nextAt) {
 		return
 	}
 	r := &review{done: make(chan struct{})}
@@ -118,7 +123,7 @@ func (n *assistedNode) reviewIfDue(ctx context.Context, stage platform.Stage, ex
 	a.background.Go(func() {
 		defer a.Loop.Wake()
 		defer close(r.done)
-		r.evictable, r.err = a.findEvictable(ctx, name, hints)
+		r.err = a.review(ctx, name, hints, r)
 		if r.err != nil {
 			// The VMs stay held, and the node's drain reports whatever keeps it from being planned.
 			klog.FromContext(ctx).V(1).Info("Could not review the holds", "node", name, "err", r.err)
@@ -126,24 +131,29 @@ func (n *assistedNode) reviewIfDue(ctx context.Context, stage platform.Stage, ex
 	})
 }
 
-// findEvictable plans a node's drain, and returns the VMIs that the updater may evict.
-func (a *assistant) findEvictable(
-	ctx context.Context, name string, hints plan.UpdateHints,
-) (sets.Set[types.UID], error) {
+// review plans a node's drain, and fills in which of its VMIs the updater may evict, and which are to migrate.
+func (a *assistant) review(ctx context.Context, name string, hints plan.UpdateHints, r *review) error {
 	select {
 	case a.reviewSlot <- struct{}{}:
 		defer func() { <-a.reviewSlot }()
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
 	s := a.Fork(a.Log, 1)
 	s.StartNewRun()
 	if err := a.readUnwatched(ctx, maxUnwatchedAge); err != nil {
-		return nil, err
+		return err
 	}
 	planned, err := drain.PlanBesideUpdater(ctx, s, name, hints)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return hints.MayBeEvicted(planned.Snapshot, planned.Plan[0], s.Options.MaxShutdowns), nil
+	r.evictable = hints.MayBeEvicted(planned.Snapshot, planned.Plan[0], s.Options.MaxShutdowns)
+	r.migrating = sets.New[types.UID]()
+	for _, vm := range planned.Plan[0].VMs {
+		if vm.Migrates() && !vm.Underway {
+			r.migrating.Insert(vm.UID)
+		}
+	}
+	return nil
 }

@@ -74,7 +74,8 @@ func (a *assistant) checkDrain(
 	if err := run.RequireNodes(snapshot, []string{name}); err != nil {
 		return nil, false, err
 	}
-	if plan.New(snapshot, s.Options, plan.Hints{}.WithUpdate(j.hints())).Verdicts(name)[0].StaysDrained() {
+	quick := plan.New(snapshot, s.Options, plan.Hints{}.WithUpdate(j.hints())).Verdicts(name)[0]
+	if quick.StaysDrained() {
 		return nil, false, nil
 	}
 	if err := a.readUnwatched(ctx, maxAge); err != nil {
@@ -85,7 +86,8 @@ func (a *assistant) checkDrain(
 		return nil, false, err
 	}
 	node := fresh.Plan[0]
-	return fresh.Report, !node.Blocked() || j.blockersLogged && node.CanMigrateSome(), nil
+	migratesAnyway := j.blockersLogged && node.CanMigrateSome()
+	return fresh.Report, !node.Blocked() || migratesAnyway, nil
 }
 
 // drainNode locks and drains a node. Unless the user gave a reason, the node's record names the updater.

@@ -129,9 +129,7 @@ func (d *Drain) Run(ctx context.Context) (*report.Report, error) {
 		return d.abort(ctx), err
 	}
 	d.takeFirstPlan(planned)
-	// An updater's drain goes on whether or not ours can finish, and some updaters reboot the node in the end.
-	migratesAnyway := d.update != nil && planned.Plan[0].CanMigrateSome()
-	if d.firstPlan.Result == report.Blocked && !migratesAnyway || d.anyUnrestored() {
+	if d.isRefused(planned) || d.anyUnrestored() {
 		return d.refuse(ctx), nil
 	}
 	if err := d.Require(ctx, Permissions(planned.Snapshot, planned.Plan, d.Options)); err != nil {
@@ -145,6 +143,13 @@ func (d *Drain) Run(ctx context.Context) (*report.Report, error) {
 		d.restoreAfterFailure(ctx, err, r)
 	}
 	return r, run.Incomplete(err)
+}
+
+// isRefused reports whether a drain's first plan keeps it from beginning. Beside an updater, even a blocked drain
+// migrates what it can: the updater goes on regardless, and some reboot the node in the end.
+func (d *Drain) isRefused(first Planned) bool {
+	migratesAnyway := d.update != nil && first.Plan[0].CanMigrateSome()
+	return first.Report.Result == report.Blocked && !migratesAnyway
 }
 
 // Begun reports whether the drain has changed any of its nodes.
@@ -163,7 +168,7 @@ func (d *Drain) takeFirstPlan(planned Planned) {
 		n.followGuests(s)
 		n.adoptEarlierLosses(s)
 		problems := undo.FindProblems(s, n.Name)
-		if d.firstPlan.Result != report.Blocked {
+		if !d.isRefused(planned) {
 			// Such a record may stand for an open budget or an unfinished restart.
 			n.unrestored = append(n.unrestored, problems.Certain...)
 		}

@@ -53,7 +53,7 @@ func (d *Drain) lookUpBootNeeds(ctx context.Context, vms []*plan.VM) error {
 	began := time.Now()
 	for {
 		s := d.Snapshot()
-		var query cluster.Query
+		query := cluster.Query{Known: s.Inventory}
 		for _, vm := range vms {
 			if vmi := s.VMIs.Get(vm.Namespace, vm.Name); vmi != nil {
 				plan.AskAboutBoot(&query, s, vmi)

@@ -91,7 +91,12 @@ func (d *Drain) onEachNode(stage string, work func(*nodeDrain) []reconcile.Wait)
 
 // failOnBlockers fails each node that has come to be blocked as a whole since the drain began.
 func (d *Drain) failOnBlockers(context.Context, *cluster.Snapshot) (unfinished bool) {
-	return d.onEachNode("Blocked", func(n *nodeDrain) []reconcile.Wait { return reconcile.Failures(n.plan.Blockers) })
+	return d.onEachNode("Blocked", func(n *nodeDrain) []reconcile.Wait {
+		if n.options.assisting() && n.plan.CanMigrateSome() {
+			return nil // Only its shutdowns are blocked.
+		}
+		return reconcile.Failures(n.plan.Blockers)
+	})
 }
 
 // awaitBudgetsAndGuests has work left while a node waits for what the start of the step found: a budget that is

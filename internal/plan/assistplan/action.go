@@ -46,6 +46,8 @@ type Node struct {
 	Update platform.Update
 	// Closed is set if someone other than vmdrain keeps new pods off it, so that a VM which is started goes elsewhere.
 	Closed bool
+	// TakenByUs is set if a drain by hand, or a roll, has cordoned it.
+	TakenByUs bool
 }
 
 // Planner judges the nodes of one snapshot.
@@ -90,17 +92,24 @@ func (p *Planner) outstanding(name string) undo.OutstandingChanges {
 	return undo.Outstanding(p.snapshot, name)
 }
 
-// UpdateOf says what an updater is doing to a node. With --on-cordon, a cordon that no known updater explains is
-// taken for a drain.
+// UpdateOf says what an updater is doing to a node. A cordon that no updater's sign explains is still a drain if
+// a hold says so, and with --on-cordon in any case.
 func (p *Planner) UpdateOf(node *corev1.Node) platform.Update {
 	update := p.updates.Of(node)
-	if p.options.OnCordon && node.Spec.Unschedulable && update.Stage <= platform.Due {
-		return platform.Update{
-			Updater:     "whoever cordoned it",
-			Stage:       platform.Draining,
-			ReturnsNode: true,
-			Unmarked:    update.Stage == platform.NotDue,
+	cordonIsUnexplained := node.Spec.Unschedulable && update.Stage <= platform.Due
+	if !cordonIsUnexplained {
+		return update
+	}
+	drain := platform.Update{Stage: platform.Draining, Unmarked: update.Stage == platform.NotDue, UntilUncordon: true}
+	for _, hold := range undo.Holds(p.snapshot, node.Name) {
+		if record, _ := undo.ReadHold(hold); record.UntilUncordon {
+			drain.Updater = record.Updater
+			return drain
 		}
+	}
+	if p.options.OnCordon && !takenByUs(undo.OfNode(p.snapshot, node.Name)) {
+		drain.Updater = "whoever cordoned it"
+		return drain
 	}
 	return update
 }
@@ -122,10 +131,10 @@ func (p *Planner) Node(name string) Node {
 	outstanding := p.outstanding(name)
 	followed := metav1.HasAnnotation(node.ObjectMeta, undo.NoteAnnotation) || outstanding.Any(undo.HeldVM)
 	if closed && takenByUs(record) {
-		if !followed {
+		if !followed && update.Stage < platform.Taking {
 			return Node{}
 		}
-		return Node{Action: Watch, Update: update}
+		return Node{Action: Watch, Update: update, TakenByUs: true}
 	}
 
 	cordonPending := record != nil && record.CordonPending

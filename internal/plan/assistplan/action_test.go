@@ -56,7 +56,8 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		"cordoned by vmdrain": {
 			node{kured, cordoned, record(undo.Node{Cordon: ours})}, Nothing, Nothing,
 		},
-		"to be cordoned by it": {node{kured, record(undo.Node{CordonPending: true})}, Watch, Watch},
+		"and then taken by an updater": {node{asked, cordoned, record(undo.Node{Cordon: ours})}, Watch, Watch},
+		"to be cordoned by it":         {node{kured, record(undo.Node{CordonPending: true})}, Watch, Watch},
 		"noted, then cordoned by it": {
 			node{kured, noted, cordoned, record(undo.Node{Cordon: ours})}, Watch, Watch,
 		},

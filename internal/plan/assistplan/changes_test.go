@@ -16,6 +16,7 @@ import (
 func TestWhichChangesConcernAnIdleAssist(t *testing.T) {
 	node := func(options ...fixture.NodeOption) cluster.Object { return fixture.Node("n1", options...) }
 	heartbeat := plantest.NodeAnnotation(virtv1.VirtHandlerHeartbeat, "2026-03-01T12:01:00Z")
+	failed := fixture.Pod("p", "n1", fixture.Phase(corev1.PodFailed))
 	guest := fixture.VM("a", "n1")
 	recorded := guest.VM.DeepCopy()
 	undo.MarkStart(recorded, "n1", "old")
@@ -28,7 +29,7 @@ func TestWhichChangesConcernAnIdleAssist(t *testing.T) {
 		nodes, guests bool
 	}{
 		"a heartbeat":          {node(), node(heartbeat), false, false},
-		"a pod that ends":      {fixture.Pod("p", "n1"), fixture.Pod("p", "n1", fixture.Phase(corev1.PodFailed)), false, false},
+		"a pod that ends":      {fixture.Pod("p", "n1"), failed, false, false},
 		"a guest's own news":   {guest.VMI, withAgent, false, false},
 		"a lock's renewal":     {lockOfN1("ada", time.Second), lockOfN1("ada", 0), false, false},
 		"a mark":               {node(), node(fixture.MarkedByKured()), true, false},
@@ -39,7 +40,7 @@ func TestWhichChangesConcernAnIdleAssist(t *testing.T) {
 		"kured's lock":         {fixture.Kured(), fixture.Kured("n1"), true, false},
 		"a lock that is freed": {lockOfN1("ada", 0), nil, true, false},
 		"an undo record":       {guest.VM, recorded, true, false},
-		"a hold that has gone": {undo.NewHold("n1", "kured", guest.VMI), nil, true, true},
+		"a hold that has gone": {fixture.Hold("n1", guest.VMI), nil, true, true},
 		"a new budget":         {nil, fixture.Budget("a"), false, true},
 		"a migration's end":    {guest.VMI, fixture.VM("a", "n2").VMI, false, true},
 		"an evicted launcher":  {guest.Launcher, evicted, false, true},

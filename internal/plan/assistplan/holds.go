@@ -56,7 +56,9 @@ func (p *Planner) HoldsOf(name string, update platform.Update, evictable sets.Se
 			continue
 		}
 		others := p.budgets().BudgetsOf(pod)
-		if len(others) == 1 && others[0].Status.DisruptionsAllowed > 0 {
+		// The second pod of a migration may be what the budget has to spare.
+		letsItGo := len(others) == 1 && others[0].Status.DisruptionsAllowed > 0
+		if letsItGo && p.snapshot.ActiveMigration(vmi) == nil {
 			holds.Unprotected = append(holds.Unprotected, UnprotectedVM{VMI: vmi, Budget: others[0].Name})
 		}
 		if len(others) > 0 {
@@ -74,6 +76,8 @@ func (p *Planner) HoldsOf(name string, update platform.Update, evictable sets.Se
 	for _, hold := range undo.Holds(p.snapshot, name) {
 		vmi := cluster.HeldVMI(hold)
 		switch {
+		case p.isNeededElsewhere(hold, name):
+			continue
 		case !exposed.Has(vmi):
 			holds.Finished = append(holds.Finished, hold)
 		case !wanted.Has(vmi):
@@ -95,11 +99,24 @@ func exposedLaunchers(s *cluster.Snapshot, node string) []*corev1.Pod {
 		goingDown := vmi.IsFinal() || cluster.Terminating(vmi)
 		hasLeft := vmi.Status.NodeName != "" && vmi.Status.NodeName != node && s.ActiveMigration(vmi) == nil
 		listed := slices.ContainsFunc(launchers, func(other *corev1.Pod) bool { return s.VMIOf(other) == vmi })
-		if !goingDown && !hasLeft && !listed && lifecycle.ShutsDownOnEviction(s, vmi) {
+		runsHere := !goingDown && !hasLeft
+		if runsHere && !listed && lifecycle.ShutsDownOnEviction(s, vmi) {
 			launchers = append(launchers, pod)
 		}
 	}
 	return launchers
+}
+
+// isNeededElsewhere reports whether a hold's VM has gone from a node to another that an updater is taking. A hold of
+// that node's own could be placed only after a moment without any.
+func (p *Planner) isNeededElsewhere(hold *policyv1.PodDisruptionBudget, from string) bool {
+	record, _ := undo.ReadHold(hold)
+	vmi := p.snapshot.VMIs.Get(hold.Namespace, record.VM)
+	if vmi == nil || vmi.UID != cluster.HeldVMI(hold) || vmi.Status.NodeName == from {
+		return false
+	}
+	node := p.snapshot.Node(vmi.Status.NodeName)
+	return node != nil && p.UpdateOf(node).Stage >= platform.Taking
 }
 
 func (p *Planner) isBeingRestoredByHand(name string) bool {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
@@ -20,7 +19,7 @@ func TestWhichHoldsANodeNeeds(t *testing.T) {
 		return fixture.VM("a", node, fixture.Eviction(virtv1.EvictionStrategyNone), app).With(options...)
 	}
 	here := evictable("n1")
-	hold := undo.NewHold("n1", "kured", here.VMI)
+	hold := fixture.Hold("n1", here.VMI)
 	podOnN1 := here.Launcher.DeepCopy()
 	podOnN1.Name = "other"
 	openBudget := fixture.Budget("a")
@@ -55,8 +54,11 @@ func TestWhichHoldsANodeNeeds(t *testing.T) {
 			objects{evictable("n2"), podOnN1, fixture.Migration("m", "a")}, platform.Draining, nil, "place",
 		},
 		"with its source's hold": {
-			objects{evictable("n2"), podOnN1, fixture.Migration("m", "a"), undo.NewHold("n2", "kured", here.VMI)},
+			objects{evictable("n2"), podOnN1, fixture.Migration("m", "a"), fixture.Hold("n2", here.VMI)},
 			platform.Draining, nil, "",
+		},
+		"it has left for a node that is being taken": {
+			objects{evictable("n2"), hold, fixture.Node("n2", drainedByMachineConfig)}, platform.Draining, nil, "",
 		},
 		"someone is restoring the node": {objects{here, restore}, platform.Taking, nil, ""},
 	} {

@@ -13,9 +13,11 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// ShutdownCounter counts the VMs that go down in one node's update, for --max-shutdowns. The zero value is ready to use.
+// ShutdownCounter counts the VMs that go down in one node's update, for --max-shutdowns. Its zero value works.
 type ShutdownCounter struct {
-	// guests has, by VMI, the VMs that have been on the node in the updater's present try. It is nil between two tries.
+	// inTry is set from the first step at which the updater is taking the node, until it has let go of it.
+	inTry bool
+	// guests has, by VMI, the VMs that have been on the node in that try.
 	guests map[types.UID]string
 }
 
@@ -29,14 +31,15 @@ func (c *ShutdownCounter) Count(
 		count = note.Shutdowns
 	}
 	// The node reboots in the middle of the last try, and that try's VMs do not begin a new count.
-	betweenTries := c.guests == nil && undo.OfNode(s, node.Name) == nil
+	betweenTries := !c.inTry && undo.OfNode(s, node.Name) == nil
 	if count != nil && betweenTries && count.IsOver(node, s.Now) {
 		count = nil
 	}
 	if update.Stage < platform.Taking || limit == nil {
-		c.guests = nil
+		*c = ShutdownCounter{}
 		return count
 	}
+	c.followGuests(s, node.Name)
 	for _, shutdown := range c.findShutdowns(s, node.Name) {
 		if count == nil {
 			count = &undo.ShutdownCount{BootID: node.Status.NodeInfo.BootID}
@@ -52,6 +55,18 @@ func (c *ShutdownCounter) Count(
 	return count
 }
 
+// followGuests adds the VMs that run on a node to those of the present try, which it begins if need be.
+func (c *ShutdownCounter) followGuests(s *cluster.Snapshot, node string) {
+	if !c.inTry {
+		*c = ShutdownCounter{inTry: true, guests: map[types.UID]string{}}
+	}
+	for _, vmi := range s.VMIsOn(node) {
+		if !vmi.IsFinal() {
+			c.guests[vmi.UID] = cluster.Key(vmi)
+		}
+	}
+}
+
 // findShutdowns returns the VMs that we have shut down in the present try, and those whose pods have been removed.
 func (c *ShutdownCounter) findShutdowns(s *cluster.Snapshot, node string) []undo.Shutdown {
 	var shutdowns []undo.Shutdown
@@ -59,14 +74,6 @@ func (c *ShutdownCounter) findShutdowns(s *cluster.Snapshot, node string) []undo
 		record, _ := undo.ReadVM(vm)
 		if record.ShutdownBegun(vm, s.VMIs.Get(vm.Namespace, vm.Name)) {
 			shutdowns = append(shutdowns, undo.Shutdown{VM: cluster.Key(vm), VMI: record.VMI})
-		}
-	}
-	if c.guests == nil {
-		c.guests = map[types.UID]string{}
-	}
-	for _, vmi := range s.VMIsOn(node) {
-		if !vmi.IsFinal() {
-			c.guests[vmi.UID] = cluster.Key(vmi)
 		}
 	}
 	for _, vmi := range slices.Sorted(maps.Keys(c.guests)) {

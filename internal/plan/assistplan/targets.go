@@ -67,7 +67,7 @@ func (u *Progress) Observe(p *Planner) {
 func (u *Progress) stateIfReturning(s *cluster.Snapshot, node *corev1.Node, update platform.Update) string {
 	if update.Stage == platform.Draining {
 		runsVMs := slices.ContainsFunc(s.VMIsOn(node.Name), func(vmi *cluster.VMI) bool { return !vmi.IsFinal() })
-		if runsVMs || !update.ReturnsNode {
+		if runsVMs || update.Outcome != platform.Returned {
 			return ""
 		}
 		return "is being updated"
@@ -101,7 +101,7 @@ func readySince(node *corev1.Node) time.Time {
 // hasTaintOfOutage reports whether a node has one of the taints that outlast a cordon or a reboot by some seconds.
 func hasTaintOfOutage(node *corev1.Node) bool {
 	keys := []string{corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return slices.Contains(keys, taint.Key) })
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(keys, t.Key) })
 }
 
 // Returning returns the nodes that are about to take VMs again. It leaves out one that has been in the same state for
@@ -128,6 +128,7 @@ func (u *Progress) Targets(p *Planner, source *corev1.Node) [][]string {
 		_, wasDrained := u.drainedAt[node.Name]
 		switch {
 		case stage >= platform.Taking:
+			continue
 		case stage != platform.NotDue || hasOldConfig:
 			due = append(due, node.Name)
 		case hasNewConfig || wasDrained:

@@ -49,7 +49,7 @@ func TestTheStateOfANode(t *testing.T) {
 	out := fixture.Cordoned()
 	vm := fixture.VM("a", "n1")
 	pod := plantest.ManagedPod("p", "n1")
-	hold := undo.NewHold("n1", "kured", vm.VMI)
+	hold := fixture.Hold("n1", vm.VMI)
 	noted := func(node *corev1.Node) { undo.WriteNote(node, nil) }
 	assisted := `{"version":3,"node":"n1","drained":true,"assisted":true}`
 	type objects = []cluster.Object
@@ -93,17 +93,17 @@ func TestTheStateOfANode(t *testing.T) {
 			},
 			report.StateDown,
 		},
-		"dead, and cordoned by hand":   {objects{fixture.Node("n1", out, fixture.Unreachable())}, report.StateDown},
-		"rebooting after a drain":      {objects{n1(verified, out, fixture.Unreachable())}, report.StateDrained},
-		"deleted":                      {objects{halted}, report.StateForgotten},
-		"about to be drained by kured": {objects{fixture.Node("n1", noted), hold, fixture.Kured("n1")}, report.StateHeld},
-		"being drained by it":          {objects{fixture.Node("n1", noted, out), hold}, report.StateCordoned},
-		"it has given up":              {objects{fixture.Node("n1", noted), hold}, report.StateForgotten},
-		"only a tenant's hold":         {objects{fixture.Node("n1"), hold}, ""},
-		"assisted, with pods left":     {objects{n1(assisted, out), pod}, report.StateCordoned},
-		"assisted, and empty":          {objects{n1(assisted, out)}, report.StateDrained},
-		"emptied for Karpenter":        {objects{n1(assisted, fixture.NodeDeleted())}, report.StateDrained},
-		"a damaged record":             {objects{n1("{", out)}, report.StateInterrupted},
+		"dead, and cordoned by hand": {objects{fixture.Node("n1", out, fixture.Unreachable())}, report.StateDown},
+		"rebooting after a drain":    {objects{n1(verified, out, fixture.Unreachable())}, report.StateDrained},
+		"deleted":                    {objects{halted}, report.StateForgotten},
+		"locked by kured":            {objects{fixture.Node("n1", noted), hold, fixture.Kured("n1")}, report.StateHeld},
+		"being drained by it":        {objects{fixture.Node("n1", noted, out), hold}, report.StateCordoned},
+		"it has given up":            {objects{fixture.Node("n1", noted), hold}, report.StateForgotten},
+		"only a tenant's hold":       {objects{fixture.Node("n1"), hold}, ""},
+		"assisted, with pods left":   {objects{n1(assisted, out), pod}, report.StateCordoned},
+		"assisted, and empty":        {objects{n1(assisted, out)}, report.StateDrained},
+		"emptied for Karpenter":      {objects{n1(assisted, fixture.NodeDeleted())}, report.StateDrained},
+		"a damaged record":           {objects{n1("{", out)}, report.StateInterrupted},
 	} {
 		var got report.State
 		for _, n := range Of(fixture.Snapshot(append(test.objects, fixture.Node("n2"))...), nil).Nodes {

@@ -22,21 +22,26 @@ type kuredLock struct {
 	TTL     time.Duration `json:"TTL"`
 }
 
+// kuredClaim is a lock, and the DaemonSet that it is on.
+type kuredClaim struct {
+	kuredLock
+	set *appsv1.DaemonSet
+}
+
 // kuredLocks has the locks of a snapshot that have not expired.
 type kuredLocks struct {
 	snapshot *cluster.Snapshot
-	// holders has, by the node that it names, each DaemonSet with such a lock.
-	holders map[string][]*appsv1.DaemonSet
+	byNode   map[string][]kuredClaim
 }
 
 // findKuredLocks looks at every DaemonSet, since kured's may have any name and namespace.
 func findKuredLocks(s *cluster.Snapshot) kuredLocks {
-	locks := kuredLocks{snapshot: s, holders: map[string][]*appsv1.DaemonSet{}}
+	locks := kuredLocks{snapshot: s, byNode: map[string][]kuredClaim{}}
 	for _, set := range s.DaemonSets {
 		for _, lock := range readKuredLocks(set) {
 			expired := lock.TTL > 0 && s.Now.Sub(lock.Created) >= lock.TTL
 			if !expired {
-				locks.holders[lock.Node] = append(locks.holders[lock.Node], set)
+				locks.byNode[lock.Node] = append(locks.byNode[lock.Node], kuredClaim{kuredLock: lock, set: set})
 			}
 		}
 	}
@@ -59,16 +64,18 @@ func readKuredLocks(set *appsv1.DaemonSet) []kuredLock {
 	return append(value.Locks, value.kuredLock)
 }
 
-func (k kuredLocks) stage(node *corev1.Node) Stage {
-	locked := slices.ContainsFunc(k.holders[node.Name], func(set *appsv1.DaemonSet) bool { return k.isKured(set, node) })
-	switch {
-	case locked:
-		return drainingIfCordoned(node)
-	case markedByKured(node):
-		return Due
-	default:
-		return NotDue
+func (k kuredLocks) updateOf(node *corev1.Node) Update {
+	update := Update{Updater: "kured", Unmarked: !markedByKured(node)}
+	if !update.Unmarked {
+		update.Stage = Due
 	}
+	for _, claim := range k.byNode[node.Name] {
+		if k.isKured(claim.set, node) {
+			update.Stage = drainingIfCordoned(node)
+			update.UntilUncordon = claim.TTL > 0
+		}
+	}
+	return update
 }
 
 // isKured reports whether a DaemonSet that claims a node is to be believed. Any tenant can annotate a DaemonSet, but

@@ -30,11 +30,30 @@ type Update struct {
 	// Updater names the tool, for a message.
 	Updater string
 	Stage   Stage
-	// ReturnsNode is set if the tool puts the node back in service by itself, after a reboot at most.
-	ReturnsNode bool
+	Outcome Outcome
 	// Unmarked is set if nothing on the node will show that it is due, should the tool give up for now.
 	Unmarked bool
+	// UntilUncordon is set if the tool goes on until it lifts its cordon, whatever other sign there is by then.
+	UntilUncordon bool
 }
+
+// Outcome is what an updater does with a node that it has drained.
+type Outcome int
+
+const (
+	// Returned means that it puts the node back in service by itself, after a reboot at most.
+	Returned Outcome = iota
+	// KeptOut means that the node stays out until someone ends its maintenance.
+	KeptOut
+	// Removed means that the node never comes back.
+	Removed
+)
+
+// The taints with which two updaters keep new pods off a node.
+const (
+	Medik8sTaint   = "medik8s.io/drain"
+	KarpenterTaint = "karpenter.sh/disrupted"
+)
 
 // Updates tells what the updaters are doing in one snapshot.
 type Updates struct {
@@ -48,12 +67,12 @@ func FindUpdates(s *cluster.Snapshot) Updates { return Updates{kured: findKuredL
 func (u Updates) Of(node *corev1.Node) Update {
 	var furthest Update
 	for _, update := range []Update{
-		{Updater: "the Machine Config Operator", Stage: machineConfigStage(node), ReturnsNode: true},
-		{Updater: "kured", Stage: u.kured.stage(node), ReturnsNode: true, Unmarked: !markedByKured(node)},
-		{Updater: "the SR-IOV operator", Stage: sriovStage(node), ReturnsNode: true},
-		{Updater: "Talos", Stage: talosStage(node), ReturnsNode: true},
-		{Updater: "medik8s", Stage: medik8sStage(node)},
-		{Updater: "Karpenter", Stage: karpenterStage(node)},
+		{Updater: "the Machine Config Operator", Stage: machineConfigStage(node)},
+		u.kured.updateOf(node),
+		{Updater: "the SR-IOV operator", Stage: sriovStage(node)},
+		{Updater: "Talos", Stage: talosStage(node)},
+		{Updater: "medik8s", Stage: medik8sStage(node), Outcome: KeptOut},
+		{Updater: "Karpenter", Stage: karpenterStage(node), Outcome: Removed},
 	} {
 		if update.Stage > furthest.Stage {
 			furthest = update
@@ -103,7 +122,7 @@ func talosStage(node *corev1.Node) Stage {
 }
 
 func medik8sStage(node *corev1.Node) Stage {
-	if !hasTaint(node, "medik8s.io/drain") {
+	if !hasTaint(node, Medik8sTaint) {
 		return NotDue
 	}
 	return drainingIfCordoned(node)
@@ -112,7 +131,7 @@ func medik8sStage(node *corev1.Node) Stage {
 // karpenterStage goes by the deletion of the Node, since Karpenter never cordons. Its taint keeps new pods away.
 func karpenterStage(node *corev1.Node) Stage {
 	switch {
-	case !hasTaint(node, "karpenter.sh/disrupted"):
+	case !hasTaint(node, KarpenterTaint):
 		return NotDue
 	case cluster.Terminating(node):
 		return Draining

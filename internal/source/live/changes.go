@@ -12,13 +12,14 @@ func (c *Cluster) OnChange(notify func(cluster.Change)) {
 
 // notifyOfEvent reports a watch's event, which the store has yet to apply.
 func (c *Cluster) notifyOfEvent(kind *kindCache, o cluster.Object, deleted bool) {
-	switch {
-	case c.onChange == nil:
-	case deleted:
-		c.onChange(cluster.Change{Before: o})
-	default:
-		c.onChange(cluster.Change{Before: kind.objects[cluster.Key(o)], After: o})
+	if c.onChange == nil {
+		return
 	}
+	change := cluster.Change{Before: kind.objects[cluster.Key(o)], After: o}
+	if deleted {
+		change = cluster.Change{Before: o}
+	}
+	c.onChange(change)
 }
 
 // notifyOfList reports what a watch has missed before its kind was listed again. before has the objects as they were.

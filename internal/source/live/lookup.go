@@ -108,7 +108,10 @@ func (c *Cluster) LookUp(ctx context.Context, query cluster.Query, since time.Ti
 		ask(func() (bool, error) { return c.checkAdmission(ctx, next, since) })
 	}
 	err = reads.Wait()
-	return anyChanged.Load(), err
+	// The cache is shared, so the plan of another node may have got an answer since this one's snapshot was taken.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return anyChanged.Load() || !query.Known.AgreesWith(c.lookups.inventory(), query), err
 }
 
 // Recheck is LookUp for the wait loop, which calls it again and again. If it fails, the earlier answers stay.
