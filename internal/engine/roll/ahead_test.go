@@ -138,6 +138,18 @@ func TestAGuestThatIsLostAfterMovingAheadIsStartedAndStopsTheRoll(t *testing.T) 
 	}, enginetest.Manual("web", "n3"))
 }
 
+// n2 is back, and n3 could be taken, before the guest has been started again.
+func TestAGuestThatIsLostAheadStopsTheRollBeforeItIsBack(t *testing.T) {
+	withVMsOnTheLastNode(t, func(c *enginetest.Cluster, m *maintenance) {
+		time.AfterFunc(119*time.Second, func() { c.EndGuest("web", fixture.GuestFails, fixture.PodEnds) })
+		if _, err := m.roll(Options{NoReboot: true}); !errors.Is(err, run.ErrIncomplete) {
+			c.Errorf("got %v", err)
+		}
+		c.WantWrites("cordon n1, cordon n2", "cordon")
+		c.WantWrites("start web", "start")
+	}, enginetest.Manual("web", "n3"))
+}
+
 func TestNothingMovesAheadFromANodeThatIsBlockedMidway(t *testing.T) {
 	withVMsOnTheLastNode(t, func(c *enginetest.Cluster, m *maintenance) {
 		time.AfterFunc(30*time.Second, func() {

@@ -24,6 +24,12 @@ func planBringBack(s *run.Session, planned *run.Planned[rollPlan]) {
 	}
 	rolling := planned.Plan.schedule
 	homes := newRollRun(planned.Snapshot, rolling.ID).Homes(planned.Snapshot)
+	// A roll that is over has closed its lists, so Homes no longer has those.
+	for _, name := range rolling.Finished() {
+		for _, vmi := range undo.AwayFrom(planned.Snapshot, planned.Snapshot.Node(name)) {
+			homes[cluster.Key(vmi)] = name
+		}
+	}
 	plan.ForecastReturns(planned.Snapshot, s.Options, planned.Report, homes, rolling.Finished())
 	for _, move := range planned.Report.BringBack {
 		planned.Plan.needs.Migrate(move.Namespace)

@@ -38,9 +38,14 @@ func TestOnlyTheRunThatFinishesARollBringsVMsBack(t *testing.T) {
 }
 
 func TestAFinishedRollBringsVMsBackWhenItIsRunAgain(t *testing.T) {
-	withThreeNodes(t, func(_ *enginetest.Cluster, m *maintenance) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
 		m.mustRoll(Options{ID: "june"})
-		m.mustRoll(Options{ID: "june", BringBack: true})
+		options := Options{ID: "june", BringBack: true}
+		planned, err := DryRun(c.Context(), c.Session(), []string{"n1", "n2", "n3"}, options)
+		if err != nil || len(planned.BringBack) != 3 {
+			c.Errorf("got %v, with %v planned", err, planned.BringBack)
+		}
+		m.mustRoll(options)
 		m.wantNodes("n1", "n2", "n3")
 		m.wantAllHome()
 	})

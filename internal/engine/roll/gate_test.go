@@ -3,8 +3,11 @@ package roll
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/nodestatus"
@@ -109,4 +112,24 @@ func TestANodeWhoseBudgetsDoNotRecoverIsCordonedOnlyIfItsGateFailsToo(t *testing
 			m.wantCordoned(cordoned...)
 		})
 	}
+}
+
+func TestAFailedGateLeavesAnUnreadableRecordAndSaysThatTheNodeIsNotCordoned(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		const garbled = "{"
+		options := gated("n1")
+		options.Gate = func(context.Context, string) error {
+			c.ChangeNode("n1", func(node *corev1.Node) { node.Annotations[undo.Annotation] = garbled })
+			return errors.New("no uplink")
+		}
+		r, err := m.roll(options)
+		if !errors.Is(err, errNotSettled) || !strings.Contains(err.Error(), "it could not be cordoned") {
+			c.Errorf("got %v", err)
+		}
+		c.WantRemaining(r, report.ReasonUnreadableRecord, "")
+		if got := c.Snapshot().Node("n1").Annotations[undo.Annotation]; got != garbled {
+			c.Errorf("the record is now %q", got)
+		}
+		m.wantCordoned()
+	})
 }

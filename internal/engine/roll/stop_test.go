@@ -128,3 +128,15 @@ func TestAStopPutsBackANodeThatAnEarlierRunWasDraining(t *testing.T) {
 		})
 	}
 }
+
+func TestARunThatOnlyBringsVMsBackCanBePaused(t *testing.T) {
+	withThreeNodes(t, func(c *enginetest.Cluster, m *maintenance) {
+		m.mustRoll(Options{ID: "june"})
+		c.CopyTimes = map[string]time.Duration{"c": 4 * time.Minute}
+		c.Pauses = make(chan string, 1)
+		time.AfterFunc(time.Minute, func() { c.Pauses <- "alice" })
+		_, err := m.roll(Options{ID: "june", BringBack: true})
+		wantStoppedBy(c, err, "bringing VMs back: interrupted (paused by alice)")
+		c.WantWrites("cancel c", "cancel")
+	})
+}
