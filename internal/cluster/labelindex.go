@@ -3,8 +3,8 @@ package cluster
 import (
 	"cmp"
 	"slices"
+	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -26,40 +26,53 @@ func Requirements(selector *metav1.LabelSelector) []metav1.LabelSelectorRequirem
 	return append(all, selector.MatchExpressions...)
 }
 
-// LabelIndex finds the few pods that a selector may match, without visiting the rest. It knows them by their positions
-// in a snapshot's list, which Moves do not change. It fills itself as it is asked, so it is not for concurrent use.
+// AnyLabelValue stands for every value of a label. It is no valid value itself.
+const AnyLabelValue = "*"
+
+// LabelIndex finds, among many pods, the few that a selector may match. It knows each by a number that the caller gives
+// it. The zero value is empty. The lists that it returns are sorted, and the caller must not change them.
 type LabelIndex struct {
-	pods       List[*corev1.Pod]
-	namespaces map[string]*namespaceLabels
+	all   []int
+	byKey map[string]*podsWithKey
 }
 
-// namespaceLabels has the positions of the pods of one namespace, or of all.
-type namespaceLabels struct {
+// podsWithKey has the numbers of the pods that have a label, with whichever value.
+type podsWithKey struct {
 	all     []int
-	byKey   map[string][]int
-	byValue map[string]map[string][]int // by key first
+	byValue map[string][]int
 }
 
-// NewLabelIndex returns an index of a snapshot's pods.
-func NewLabelIndex(s *Snapshot) *LabelIndex {
-	return &LabelIndex{pods: s.Pods, namespaces: map[string]*namespaceLabels{}}
+// Add adds a pod. Several may share a number.
+func (x *LabelIndex) Add(number int, podLabels map[string]string) {
+	if x.byKey == nil {
+		x.byKey = map[string]*podsWithKey{}
+	}
+	x.all = insertSorted(x.all, number)
+	for key, value := range podLabels {
+		pods := x.byKey[key]
+		if pods == nil {
+			pods = &podsWithKey{byValue: map[string][]int{}}
+			x.byKey[key] = pods
+		}
+		pods.all = insertSorted(pods.all, number)
+		pods.byValue[value] = insertSorted(pods.byValue[value], number)
+	}
 }
 
-// Candidates returns the sorted positions of some pods that include all those that meet the requirements: the pods
-// that meet the most selective one. The namespace may be metav1.NamespaceAll. The caller must not change the result.
-func (x *LabelIndex) Candidates(namespace string, requirements []metav1.LabelSelectorRequirement) []int {
-	labels := x.labelsIn(namespace)
-	best := [][]int{labels.all}
+// Candidates returns the numbers of some pods that include all those that meet the requirements: the pods that meet
+// the most selective one.
+func (x *LabelIndex) Candidates(requirements []metav1.LabelSelectorRequirement) []int {
+	best := [][]int{x.all}
 	for _, requirement := range requirements {
+		pods := cmp.Or(x.byKey[requirement.Key], &podsWithKey{})
 		var lists [][]int
 		switch requirement.Operator {
 		case metav1.LabelSelectorOpIn:
-			byValue := x.groupByValue(labels, requirement.Key)
 			for _, value := range requirement.Values {
-				lists = append(lists, byValue[value])
+				lists = append(lists, pods.byValue[value])
 			}
 		case metav1.LabelSelectorOpExists:
-			lists = append(lists, labels.byKey[requirement.Key])
+			lists = append(lists, pods.all)
 		default:
 			continue
 		}
@@ -70,41 +83,45 @@ func (x *LabelIndex) Candidates(namespace string, requirements []metav1.LabelSel
 	if len(best) == 1 {
 		return best[0]
 	}
-	return sortedUnion(best)
+	return SortedUnion(best...)
 }
 
-// labelsIn groups the pods of a namespace by the keys of their labels, once.
-func (x *LabelIndex) labelsIn(namespace string) *namespaceLabels {
-	if known := x.namespaces[namespace]; known != nil {
+// podLabels has an index of a snapshot's pods for each namespace that has been asked about. No move changes it.
+type podLabels struct {
+	mu          sync.Mutex
+	byNamespace map[string]*LabelIndex
+}
+
+// PodLabels returns an index of the pods of a namespace, or of metav1.NamespaceAll, by their positions in Pods. The
+// caller must not add to it.
+func (s *Snapshot) PodLabels(namespace string) *LabelIndex {
+	s.podLabels.mu.Lock()
+	defer s.podLabels.mu.Unlock()
+	if known := s.podLabels.byNamespace[namespace]; known != nil {
 		return known
 	}
-	from, to := x.pods.bounds(namespace)
+	from, to := s.Pods.bounds(namespace)
 	if namespace == metav1.NamespaceAll {
-		to = len(x.pods)
+		to = len(s.Pods)
 	}
-	labels := &namespaceLabels{byKey: map[string][]int{}, byValue: map[string]map[string][]int{}}
+	index := &LabelIndex{}
 	for i := from; i < to; i++ {
-		labels.all = append(labels.all, i)
-		for key := range x.pods[i].Labels {
-			labels.byKey[key] = append(labels.byKey[key], i)
-		}
+		index.Add(i, s.Pods[i].Labels)
 	}
-	x.namespaces[namespace] = labels
-	return labels
+	s.podLabels.byNamespace[namespace] = index
+	return index
 }
 
-// groupByValue groups the pods that have a key by its value, once.
-func (x *LabelIndex) groupByValue(labels *namespaceLabels, key string) map[string][]int {
-	if known := labels.byValue[key]; known != nil {
-		return known
+// insertSorted adds a number to a sorted list, unless that has it.
+func insertSorted(list []int, number int) []int {
+	if len(list) == 0 || list[len(list)-1] < number {
+		return append(list, number)
 	}
-	byValue := map[string][]int{}
-	for _, i := range labels.byKey[key] {
-		value := x.pods[i].Labels[key]
-		byValue[value] = append(byValue[value], i)
+	at, found := slices.BinarySearch(list, number)
+	if found {
+		return list
 	}
-	labels.byValue[key] = byValue
-	return byValue
+	return slices.Insert(list, at, number)
 }
 
 func totalLength(lists [][]int) int {
@@ -115,8 +132,8 @@ func totalLength(lists [][]int) int {
 	return total
 }
 
-// sortedUnion returns the numbers of some lists in a new one, in order and each once.
-func sortedUnion(lists [][]int) []int {
+// SortedUnion returns the numbers of some lists in a new one, in order and each once.
+func SortedUnion(lists ...[]int) []int {
 	union := slices.Concat(lists...)
 	slices.Sort(union)
 	return slices.Compact(union)

@@ -50,7 +50,6 @@ func TestTheIndexesMissNoMatch(t *testing.T) {
 		pods = append(pods, pod)
 	}
 	s := fixture.Snapshot(pods...)
-	byLabel := cluster.NewLabelIndex(s)
 	var selectors cluster.SelectorIndex
 	for number := range 200 {
 		namespace := namespaces[number%3]
@@ -60,7 +59,7 @@ func TestTheIndexesMissNoMatch(t *testing.T) {
 			t.Fatal(err)
 		}
 		selectors.Add(number, namespace, cluster.Requirements(selector))
-		candidates := byLabel.Candidates(namespace, cluster.Requirements(selector))
+		candidates := s.PodLabels(namespace).Candidates(cluster.Requirements(selector))
 		if !slices.Equal(candidates, sets.List(sets.New(candidates...))) {
 			t.Fatalf("%s: %v is out of order, or has a pod twice", parsed, candidates)
 		}
@@ -87,11 +86,24 @@ func TestALabelThatAllShareDoesNotMakeAllCandidates(t *testing.T) {
 		pods = append(pods, fixture.Pod(name, "n1", fixture.Labels("chart", "db", "release", name)))
 		selectors.Add(i, fixture.Namespace, requirementsOf(pods[i]))
 	}
-	byLabel := cluster.NewLabelIndex(fixture.Snapshot(pods...))
-	if got := byLabel.Candidates(fixture.Namespace, requirementsOf(pods[7])); len(got) != 1 {
+	byLabel := fixture.Snapshot(pods...).PodLabels(fixture.Namespace)
+	if got := byLabel.Candidates(requirementsOf(pods[7])); len(got) != 1 {
 		t.Errorf("the pods are %v", got)
 	}
 	if got := selectors.Candidates(fixture.Namespace, pods[7].GetLabels()); len(got) > 2 {
 		t.Errorf("the selectors are %v", got)
+	}
+}
+
+func TestALabelIndexTakesNumbersInAnyOrderAndMoreThanOnce(t *testing.T) {
+	var index cluster.LabelIndex
+	web := map[string]string{"app": "web"}
+	for _, number := range []int{3, 1, 3, 2} {
+		index.Add(number, web)
+	}
+	index.Add(0, nil)
+	got := index.Candidates(cluster.Requirements(&metav1.LabelSelector{MatchLabels: web}))
+	if !slices.Equal(got, []int{1, 2, 3}) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"math"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -18,9 +17,6 @@ type SelectorIndex struct {
 type selectorsByLabel map[label][]int
 
 type label struct{ key, value string }
-
-// anyValue stands for every value of a key. It is no valid value itself.
-const anyValue = "*"
 
 // Add adds a selector for the pods of a namespace, or of metav1.NamespaceAll. Several may share a number.
 func (x *SelectorIndex) Add(number int, namespace string, requirements []metav1.LabelSelectorRequirement) {
@@ -44,7 +40,7 @@ func (s selectorsByLabel) leastUsedLabels(requirements []metav1.LabelSelectorReq
 	for _, requirement := range requirements {
 		values := requirement.Values
 		if requirement.Operator == metav1.LabelSelectorOpExists {
-			values = []string{anyValue}
+			values = []string{AnyLabelValue}
 		} else if requirement.Operator != metav1.LabelSelectorOpIn {
 			continue
 		}
@@ -64,17 +60,15 @@ func (s selectorsByLabel) leastUsedLabels(requirements []metav1.LabelSelectorReq
 
 // Candidates returns the sorted numbers of some selectors that include all those that match a pod.
 func (x *SelectorIndex) Candidates(namespace string, podLabels map[string]string) []int {
-	var found []int
+	lists := make([][]int, 0, 32) // That is enough for most pods, and needs no allocation.
 	for _, selectors := range []selectorsByLabel{x.namespaces[namespace], x.namespaces[metav1.NamespaceAll]} {
 		if selectors == nil {
 			continue
 		}
-		found = append(found, selectors[label{}]...)
+		lists = append(lists, selectors[label{}])
 		for key, value := range podLabels {
-			found = append(found, selectors[label{key, value}]...)
-			found = append(found, selectors[label{key, anyValue}]...)
+			lists = append(lists, selectors[label{key, value}], selectors[label{key, AnyLabelValue}])
 		}
 	}
-	slices.Sort(found)
-	return slices.Compact(found)
+	return SortedUnion(lists...)
 }

@@ -66,6 +66,7 @@ type Snapshot struct {
 	otherObjects    []Object
 	podsByNode      map[string][]*corev1.Pod
 	podsByOwner     map[types.UID][]int // positions in Pods
+	podLabels       *podLabels
 	vmisByNode      map[string][]*VMI
 	migrationsByVMI map[types.NamespacedName][]*Migration
 }
@@ -106,6 +107,7 @@ func New(now time.Time, objects ...Object) *Snapshot {
 		otherObjects:    Filter(objects, func(o Object) bool { return !isPodOrVMI(o) }),
 		podsByNode:      map[string][]*corev1.Pod{},
 		podsByOwner:     map[types.UID][]int{},
+		podLabels:       &podLabels{byNamespace: map[string]*LabelIndex{}},
 		vmisByNode:      map[string][]*VMI{},
 		migrationsByVMI: map[types.NamespacedName][]*Migration{},
 	}

@@ -19,38 +19,25 @@ func (p *Planner) With(changed map[cluster.Object]cluster.Object) *Planner {
 	return New(p.snapshot.With(changed), p.options, p.hints)
 }
 
-// AfterMoves returns a planner for the snapshot with some pods and VMIs on other nodes. It works out only what those
-// change, so that a roll's forecast neither indexes nor copies the whole cluster again for each node.
-//
-// A planner that New has made stays as it is. One that AfterMoves has returned is changed in place, along with its
-// snapshot.
-func (p *Planner) AfterMoves(moves cluster.Moves) *Planner {
-	if len(moves.Pods)+len(moves.VMIs) == 0 {
-		return p
-	}
-	next := p
-	if !p.ownsSnapshot {
-		next = p.clone()
-	}
-	next.applyMoves(moves)
-	return next
-}
-
-// clone returns a planner that has a snapshot of its own.
-func (p *Planner) clone() *Planner {
+// Clone returns a planner that has a snapshot of its own, in which moves can be applied.
+func (p *Planner) Clone() *Planner {
 	s := p.snapshot.Clone()
 	migrations := p.migrations().CloneFor(s)
 	clone := *p
 	clone.snapshot = s
-	clone.ownsSnapshot = true
 	clone.model = p.model.CloneFor(s)
 	clone.budgets = p.budgets.CloneFor(s)
 	clone.migrations = func() *estimate.Model { return migrations }
 	return &clone
 }
 
-// applyMoves changes the planner's own snapshot, and all that it knows of the objects that move.
-func (p *Planner) applyMoves(moves cluster.Moves) {
+// ApplyMoves puts some pods and VMIs on other nodes. It changes the planner, which must be a Clone, along with its
+// snapshot. It works out only what the moves change, so that a roll's forecast neither indexes nor copies the whole
+// cluster again for each node.
+func (p *Planner) ApplyMoves(moves cluster.Moves) {
+	if len(moves.Pods)+len(moves.VMIs) == 0 {
+		return
+	}
 	s := p.snapshot
 	movesBackend := slices.ContainsFunc(moves.Pods, func(pod *corev1.Pod) bool {
 		return p.services.backends.Has(s.Pods.Get(pod.Namespace, pod.Name))

@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -149,20 +150,27 @@ func (e *drainEstimator) addEvictions(n *Node, wave Wave) {
 // evictionTime returns how long it takes until some pods, which are evicted together, are all gone.
 func (e *drainEstimator) evictionTime(pods []*Pod, budgets []*budget.Verdict) estimate.Range {
 	var slowestStop estimate.Range
+	byName := make(map[types.NamespacedName]*Pod, len(pods))
 	for _, pod := range pods {
+		byName[types.NamespacedName{Namespace: pod.Object.Namespace, Name: pod.Object.Name}] = pod
 		slowestStop = slowestStop.Max(estimate.PodStop(pod.Object, e.options.GracePeriodSeconds))
 	}
 	lastEviction := estimate.Evictions(len(pods))
 	for _, v := range budgets {
-		lastEviction = lastEviction.Max(budgetDelay(v, pods))
+		lastEviction = lastEviction.Max(budgetDelay(v, byName))
 	}
 	return lastEviction.Plus(slowestStop)
 }
 
 // budgetDelay returns how long a budget holds back the last of the pods that it covers. They go in rounds, each after
 // the last one's replacements are Ready. With a surge, each pod waits for its own replacement.
-func budgetDelay(v *budget.Verdict, pods []*Pod) estimate.Range {
-	covered := cluster.Filter(pods, func(pod *Pod) bool { return v.Covers(pod.Object) })
+func budgetDelay(v *budget.Verdict, pods map[types.NamespacedName]*Pod) estimate.Range {
+	var covered []*Pod
+	for _, name := range v.Pods {
+		if pod := pods[types.NamespacedName{Namespace: v.Namespace, Name: name}]; pod != nil {
+			covered = append(covered, pod)
+		}
+	}
 	var allStarts estimate.Range
 	for _, pod := range covered {
 		allStarts = allStarts.Plus(estimate.PodStart(pod.Object))

@@ -19,11 +19,9 @@ import (
 // this one share. So no two of those may be used concurrently.
 type Planner struct {
 	snapshot *cluster.Snapshot
-	// ownsSnapshot is set if that is a clone, which AfterMoves may change.
-	ownsSnapshot bool
-	options      *Options
-	hints        Hints
-	approval     approval
+	options  *Options
+	hints    Hints
+	approval approval
 
 	model    *fit.Model
 	budgets  *budget.Index

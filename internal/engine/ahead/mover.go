@@ -79,7 +79,7 @@ func (m *Mover) step(ctx context.Context, s *cluster.Snapshot, line []schedule.A
 		requests = append(requests, n.requestsBegun()...)
 	}
 	for _, ahead := range line {
-		n := m.node(ahead.Node)
+		n := m.ensureNode(ahead.Node)
 		n.setCandidates(ahead.VMs)
 		requests = append(requests, n.requestsToBegin(s)...)
 	}
@@ -151,11 +151,19 @@ func (m *Mover) cleanUp(ctx context.Context, cause error) error {
 	return nil
 }
 
-// node returns the work on a node, and begins it if there is none.
-func (m *Mover) node(name string) *node {
+// findNode returns the work on a node, or nil.
+func (m *Mover) findNode(name string) *node {
 	i := slices.IndexFunc(m.nodes, func(n *node) bool { return n.Name == name })
-	if i >= 0 {
-		return m.nodes[i]
+	if i < 0 {
+		return nil
+	}
+	return m.nodes[i]
+}
+
+// ensureNode returns the work on a node, and begins it if there is none.
+func (m *Mover) ensureNode(name string) *node {
+	if n := m.findNode(name); n != nil {
+		return n
 	}
 	n := newNode(m.task.Session, m.migrator, name)
 	m.nodes = append(m.nodes, n)
@@ -166,7 +174,7 @@ func (m *Mover) node(name string) *node {
 func (m *Mover) HandOver(name string) []*plan.VM {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	n := m.node(name)
+	n := m.ensureNode(name) // A step may be about to begin on it, with a line that was planned earlier.
 	n.handedOver = true
 	n.guests.WarnOfLastFreezes()
 	return n.movedVMs()
@@ -176,7 +184,7 @@ func (m *Mover) HandOver(name string) []*plan.VM {
 func (m *Mover) TakeBack(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.node(name).handedOver = false
+	m.ensureNode(name).handedOver = false
 }
 
 // Busy returns the nodes whose VMs are moving ahead now.
@@ -206,6 +214,10 @@ func (m *Mover) AddTo(r *report.Report) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := range r.Nodes {
-		m.node(r.Nodes[i].Name).addTo(&r.Nodes[i])
+		if n := m.findNode(r.Nodes[i].Name); n != nil {
+			n.addTo(&r.Nodes[i])
+		} else {
+			unmarkForecastMoves(&r.Nodes[i])
+		}
 	}
 }

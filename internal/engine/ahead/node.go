@@ -201,15 +201,20 @@ func (n *node) addTo(r *report.Node) {
 	if n.handedOver {
 		return
 	}
-	// The node still has its plan, whose moves ahead are only forecast.
-	r.VMs = slices.Clone(r.VMs)
-	for i := range r.VMs {
-		r.VMs[i].Ahead = false
-	}
+	unmarkForecastMoves(r)
 	for _, m := range n.moves {
 		if m.vm.Done {
 			r.VMs = slices.DeleteFunc(r.VMs, func(vm report.VM) bool { return vm.Ref() == m.vm.Ref() })
 			r.VMs = append(r.VMs, m.vm.VM)
 		}
+	}
+}
+
+// unmarkForecastMoves is for the report of a node that was never drained. That is still its plan, whose moves ahead
+// are only forecast.
+func unmarkForecastMoves(r *report.Node) {
+	r.VMs = slices.Clone(r.VMs)
+	for i := range r.VMs {
+		r.VMs[i].Ahead = false
 	}
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/ahead"
-	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/schedule"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -135,20 +135,20 @@ func (l *line) startPrecheck(ctx context.Context, node string) {
 	precheck := &earlyPrecheck{cancel: cancel}
 	l.prechecks[node] = precheck
 	log := r.Session.Log.For(node)
+	var firstFailure sync.Once
+	logWait := func(failure error) {
+		if ctx.Err() != nil {
+			return
+		}
+		firstFailure.Do(func() {
+			log.Say(report.EventWaiting, reconcile.NodeRef(node),
+				"its VMs do not move ahead until the precheck passes: %v", failure)
+		})
+	}
 	r.running.Go(func() {
-		for attempt := 1; ; attempt++ {
-			failure := r.options.Precheck(ctx, node)
-			if failure == nil {
-				r.locked(func() { precheck.passed = true })
-				return
-			}
-			if attempt == 1 && ctx.Err() == nil {
-				log.Say(report.EventWaiting, reconcile.NodeRef(node),
-					"its VMs do not move ahead until the precheck passes: %v", failure)
-			}
-			if err := run.Sleep(ctx, earlyCheckInterval); err != nil {
-				return
-			}
+		err := repeatCheck(ctx, node, r.options.Precheck, earlyCheckInterval, logWait)
+		if err == nil {
+			r.locked(func() { precheck.passed = true })
 		}
 	})
 }

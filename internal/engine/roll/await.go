@@ -60,11 +60,7 @@ func (n *nodeRoll) awaitCheck(
 	n.Log.Progress(progress, nil)
 	var waits []reconcile.Wait
 	err := n.withinSettleTimeout(ctx, func(ctx context.Context) error {
-		for {
-			failure := check(ctx, n.Name)
-			if failure == nil {
-				return nil
-			}
+		return repeatCheck(ctx, n.Name, check, checkInterval, func(failure error) {
 			// A run that we have cut short says less than the one before it.
 			if ctx.Err() == nil || waits == nil {
 				wait := reconcile.WaitFor(n.Ref(), reconcile.Waiting, reason, "the %s has not passed: %v",
@@ -72,15 +68,30 @@ func (n *nodeRoll) awaitCheck(
 				waits = []reconcile.Wait{wait}
 				n.Log.Progress(progress, waits)
 			}
-			if err := run.Sleep(ctx, checkInterval); err != nil {
-				return err
-			}
-		}
+		})
 	})
 	if err != nil {
 		n.result.Remaining = append(n.result.Remaining, reconcile.Findings(waits)...)
 	}
 	return err
+}
+
+// repeatCheck runs the user's precheck or gate for a node until it passes or the context ends, with an interval
+// between two runs. It calls failed for each run that fails.
+func repeatCheck(
+	ctx context.Context, node string, check func(context.Context, string) error,
+	interval time.Duration, failed func(error),
+) error {
+	for {
+		failure := check(ctx, node)
+		if failure == nil {
+			return nil
+		}
+		failed(failure)
+		if err := run.Sleep(ctx, interval); err != nil {
+			return err
+		}
+	}
 }
 
 // withinSettleTimeout runs some waiting within what is left of the settle timeout, and counts its time against that.

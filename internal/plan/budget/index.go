@@ -21,7 +21,6 @@ type Index struct {
 	snapshot *cluster.Snapshot
 	// The rest depends on no pod's node, so a clone shares it.
 	knownLocks   func() []safetyLock
-	podLabels    *cluster.LabelIndex
 	selectors    map[*PDB]labels.Selector
 	podsByBudget map[*PDB][]int // positions in the snapshot's pods
 	// These have, by namespace, the selectors of three kinds of object. Each is numbered by its object's position in
@@ -34,7 +33,6 @@ func NewIndex(s *cluster.Snapshot) *Index {
 	return &Index{
 		snapshot:            s,
 		knownLocks:          sync.OnceValue(knownLocks),
-		podLabels:           cluster.NewLabelIndex(s),
 		selectors:           map[*PDB]labels.Selector{},
 		podsByBudget:        map[*PDB][]int{},
 		budgetSelectors:     map[string]*cluster.SelectorIndex{},
@@ -112,7 +110,7 @@ func maySelect[T cluster.Object](
 func (x *Index) podsOf(pdb *PDB) []*corev1.Pod {
 	positions, known := x.podsByBudget[pdb]
 	if !known {
-		candidates := x.podLabels.Candidates(pdb.Namespace, cluster.Requirements(pdb.Spec.Selector))
+		candidates := x.snapshot.PodLabels(pdb.Namespace).Candidates(cluster.Requirements(pdb.Spec.Selector))
 		positions = cluster.Filter(candidates, func(i int) bool {
 			pod := x.snapshot.Pods[i]
 			return !cluster.Finished(pod) && x.selects(pdb, pod.Labels)
@@ -124,7 +122,8 @@ func (x *Index) podsOf(pdb *PDB) []*corev1.Pod {
 
 // podsLabelled returns the unfinished pods of a namespace that have all of some labels.
 func (x *Index) podsLabelled(namespace string, wanted labels.Set) []*corev1.Pod {
-	candidates := x.podLabels.Candidates(namespace, cluster.Requirements(&metav1.LabelSelector{MatchLabels: wanted}))
+	requirements := cluster.Requirements(&metav1.LabelSelector{MatchLabels: wanted})
+	candidates := x.snapshot.PodLabels(namespace).Candidates(requirements)
 	selector := labels.SelectorFromValidatedSet(wanted)
 	return cluster.Filter(x.snapshot.Pods.At(candidates), func(pod *corev1.Pod) bool {
 		return !cluster.Finished(pod) && selector.Matches(labels.Set(pod.Labels))

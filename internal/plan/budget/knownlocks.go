@@ -6,10 +6,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-)
 
-// anyValue stands for every value of a label. It is no valid value itself.
-const anyValue = "*"
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+)
 
 // matcher reports whether a budget shows one sign of being a certain safety lock.
 type matcher func(*evaluation) bool
@@ -52,7 +51,10 @@ func knownLocks() []safetyLock {
 			peerLabel: "cnpg.io/cluster",
 			matchers: []matcher{
 				ownerGroup("postgresql.cnpg.io"),
-				allOf(hasLabel("cnpg.io/cluster", anyValue), not(hasLabel("cnpg.io/poolerName", anyValue))),
+				allOf(
+					hasLabel("cnpg.io/cluster", cluster.AnyLabelValue),
+					not(hasLabel("cnpg.io/poolerName", cluster.AnyLabelValue)),
+				),
 			},
 		},
 		{
@@ -78,14 +80,14 @@ func knownLocks() []safetyLock {
 		{
 			holder:    "Strimzi",
 			opensWhen: "the other pods are Ready, or Drain Cleaner has had the operator roll this one",
-			matchers:  []matcher{ownerGroup("kafka.strimzi.io"), hasLabel("strimzi.io/cluster", anyValue)},
+			matchers:  []matcher{ownerGroup("kafka.strimzi.io"), hasLabel("strimzi.io/cluster", cluster.AnyLabelValue)},
 		},
 		{
 			holder:    "the Elasticsearch operator",
 			opensWhen: "the cluster is green, and has a second master, data and ingest node",
 			matchers: []matcher{
 				ownerKind("Elasticsearch"),
-				hasLabel("elasticsearch.k8s.elastic.co/cluster-name", anyValue),
+				hasLabel("elasticsearch.k8s.elastic.co/cluster-name", cluster.AnyLabelValue),
 			},
 		},
 		{
@@ -104,7 +106,7 @@ func knownLocks() []safetyLock {
 			perNode:   true,
 			matchers: []matcher{
 				ownerGroup("core.libopenstorage.org"),
-				hasLabel("operator.libopenstorage.org/name", anyValue),
+				hasLabel("operator.libopenstorage.org/name", cluster.AnyLabelValue),
 			},
 		},
 		{
@@ -112,14 +114,14 @@ func knownLocks() []safetyLock {
 			opensWhen: "the other Cassandra nodes are up",
 			matchers: []matcher{
 				ownerKind("CassandraDatacenter"),
-				hasLabel("cassandra.datastax.com/datacenter", anyValue),
+				hasLabel("cassandra.datastax.com/datacenter", cluster.AnyLabelValue),
 			},
 		},
 		{
 			holder:    "Slurm",
 			opensWhen: "the worker's jobs have ended",
 			perNode:   true,
-			matchers:  []matcher{hasLabel("nodeset.slinky.slurm.net/pod-protect", anyValue)},
+			matchers:  []matcher{hasLabel("nodeset.slinky.slurm.net/pod-protect", cluster.AnyLabelValue)},
 		},
 		{
 			holder:    "Agones",
@@ -166,14 +168,14 @@ func apiGroupOf(owner metav1.OwnerReference) string {
 }
 
 // hasLabel matches a label on the budget itself, or on a leaving pod, which has all the labels that
-// the budget selects by. value may be anyValue.
+// the budget selects by. value may be cluster.AnyLabelValue.
 func hasLabel(key, value string) matcher {
 	isIn := func(labels map[string]string) bool {
 		actual, found := labels[key]
 		if !found {
 			return false
 		}
-		return value == anyValue || value == actual
+		return value == cluster.AnyLabelValue || value == actual
 	}
 	return func(e *evaluation) bool {
 		if isIn(e.pdb.Labels) {

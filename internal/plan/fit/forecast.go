@@ -50,7 +50,7 @@ func (m *Model) Forecast(s Scenario) *Forecast {
 		states:     m.statesUnder(s),
 		free:       m.free.clone(),
 		gone:       newBitset(len(m.placed)),
-		addedIndex: newListIndex(),
+		addedIndex: &listIndex{},
 	}
 }
 

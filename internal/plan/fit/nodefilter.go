@@ -79,7 +79,7 @@ func newNodeFilter(nodes []*corev1.Node, pod *corev1.Pod, vendor string) *nodeFi
 // parts, which spares sorting a selector of fifty CPU features.
 func (m *Model) filterHash(pod *corev1.Pod) uint64 {
 	var sum uint64
-	add := func(key, value string) { sum += maphash.Comparable(m.seed, label{key, value}) }
+	add := func(key, value string) { sum += maphash.Comparable(m.seed, [2]string{key, value}) }
 	for key, value := range pod.Spec.NodeSelector {
 		add(key, value)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
 // Overflow returns the pods of a roll's later nodes for which room has to be kept elsewhere, since the nodes that are
@@ -145,17 +147,16 @@ func (m *Model) ApartBeyondNode(pod *corev1.Pod) []*corev1.Pod {
 	if placed == nil || !m.pods.anyTermSpansNodes {
 		return nil
 	}
-	var ids []int
+	var ids [][]int
 	for _, term := range placed.antiAffinity {
 		if spansNodes(term.topologyKey) {
-			ids = append(ids, m.pods.selectedBy(term)...)
+			ids = append(ids, m.pods.selectedBy(term))
 		}
 	}
 	for key, excluders := range m.excludersOf(pod) {
 		if spansNodes(key) {
-			ids = append(ids, excluders...)
+			ids = append(ids, excluders)
 		}
 	}
-	slices.Sort(ids)
-	return m.snapshot.Pods.At(slices.Compact(ids))
+	return m.snapshot.Pods.At(cluster.SortedUnion(ids...))
 }

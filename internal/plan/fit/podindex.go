@@ -13,8 +13,7 @@ import (
 // A move changes no id and no label, so a model and its clone share one index. A pod that has moved is added
 // again, and may then also be listed for a port or a term that it no longer has.
 type podIndex struct {
-	pods      cluster.List[*corev1.Pod] // read only for their namespaces and labels
-	byLabel   *cluster.LabelIndex
+	snapshot  *cluster.Snapshot    // read only for its pods' namespaces and labels
 	matches   cache[string, []int] // by the signature of a podTerm
 	withPorts sets.Set[int]        // those that have host ports
 	// Every VM that has ever migrated has an anti-affinity term, so there are many.
@@ -25,8 +24,7 @@ type podIndex struct {
 
 func newPodIndex(s *cluster.Snapshot) *podIndex {
 	return &podIndex{
-		pods:      s.Pods,
-		byLabel:   cluster.NewLabelIndex(s),
+		snapshot:  s,
 		matches:   cache[string, []int]{},
 		withPorts: sets.New[int](),
 	}
@@ -54,9 +52,9 @@ func (x *podIndex) selectedBy(t podTerm) []int {
 	// Below this many candidates, matching is cheaper than making a signature.
 	const worthCaching = 32
 
-	candidates := x.byLabel.Candidates(t.scope(), t.requirements)
+	candidates := x.snapshot.PodLabels(t.scope()).Candidates(t.requirements)
 	filter := func() []int {
-		return cluster.Filter(candidates, func(id int) bool { return t.selects(x.pods[id]) })
+		return cluster.Filter(candidates, func(id int) bool { return t.selects(x.snapshot.Pods[id]) })
 	}
 	if len(candidates) < worthCaching {
 		return filter()

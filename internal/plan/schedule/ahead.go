@@ -120,11 +120,6 @@ func (p *aheadPlanner) add(name string, wait estimate.Range) *Refusal {
 
 // anyVMFaresWorse reports whether a plan blocks a VM, or does one more harm than the node's plan with no other out.
 func anyVMFaresWorse(n, alone *plan.Node) bool {
-	unavoidable := map[report.Object]int{}
-	for _, vm := range alone.VMs {
-		unavoidable[vm.Ref()] = harmToVM(vm).level
-	}
-	return slices.ContainsFunc(n.VMs, func(vm *plan.VM) bool {
-		return vm.Action == report.VMBlocked || harmToVM(vm).level > unavoidable[vm.Ref()]
-	})
+	hasBlockedVM := slices.ContainsFunc(n.VMs, func(vm *plan.VM) bool { return vm.Action == report.VMBlocked })
+	return hasBlockedVM || firstAvoidable(harmsToVMs(n), harmsToVMs(alone)) != ""
 }

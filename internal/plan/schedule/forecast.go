@@ -39,7 +39,7 @@ func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*pl
 	r.updateDemands(initial) // The copies of the roll then share them.
 	d := &dryRun{
 		roll:    r.Clone(),
-		planner: initial,
+		planner: initial.Clone(),
 		start:   r.now,
 		backAt:  map[string]estimate.Range{},
 		result:  plan.NewReportBuilder(s),
@@ -162,7 +162,7 @@ func (d *dryRun) addNodes(nodes []*plan.Node) {
 		d.backAt[n.Name] = r.now.Plus(n.Timing.End).Plus(estimate.Overhead())
 		r.down = r.down.Union(n.GoingDown())
 	}
-	d.planner = afterMaintenance(d.planner, nodes...)
+	d.planner = applyMaintenance(d.planner, nodes...)
 	d.schedule.Peak = max(d.schedule.Peak, len(r.out))
 }
 

@@ -26,11 +26,7 @@ func harmsOf(n *plan.Node) []harm {
 			text:   "is the last of its role that is up, so the cluster's API would go down",
 		})
 	}
-	for _, vm := range n.VMs {
-		if c := harmToVM(vm); c.level > 0 {
-			harms = append(harms, c)
-		}
-	}
+	harms = append(harms, harmsToVMs(n)...)
 	for _, pod := range n.Pods {
 		if pod.Stranded {
 			harms = append(harms, harm{object: pod.Ref(), level: 1, text: "would have nowhere to run"})
@@ -40,6 +36,17 @@ func harmsOf(n *plan.Node) []harm {
 		if v.Action == report.BudgetRelax {
 			opened := harm{object: v.Ref(), level: 1, text: "would have to be opened", certain: v.OpensRegardless()}
 			harms = append(harms, opened)
+		}
+	}
+	return harms
+}
+
+// harmsToVMs lists those of a plan's harms that its VMs suffer.
+func harmsToVMs(n *plan.Node) []harm {
+	var harms []harm
+	for _, vm := range n.VMs {
+		if c := harmToVM(vm); c.level > 0 {
+			harms = append(harms, c)
 		}
 	}
 	return harms
@@ -65,11 +72,16 @@ func worseThan(n, alone *plan.Node) string {
 	if blockers := n.Report().AllBlockers(); len(blockers) > 0 {
 		return describeBlocker(blockers[0], n.Name)
 	}
+	return firstAvoidable(harmsOf(n), harmsOf(alone))
+}
+
+// firstAvoidable words the first of some harms that is worse than what its object suffers anyway, or returns "".
+func firstAvoidable(harms, anyway []harm) string {
 	unavoidable := map[report.Object]int{}
-	for _, c := range harmsOf(alone) {
+	for _, c := range anyway {
 		unavoidable[c.object] = c.level
 	}
-	for _, c := range harmsOf(n) {
+	for _, c := range harms {
 		if c.level > unavoidable[c.object] {
 			return c.object.String() + " " + c.text
 		}

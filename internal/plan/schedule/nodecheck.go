@@ -23,13 +23,7 @@ type nodeCheck struct {
 
 func (r *Roll) newNodeCheck(planner *plan.Planner) nodeCheck {
 	r.updateDemands(planner)
-	allBack := sync.OnceValue(func() *plan.Planner {
-		var nodes []*plan.Node
-		for _, o := range r.out {
-			nodes = append(nodes, &plan.Node{Name: o.Node})
-		}
-		return afterMaintenance(planner, nodes...)
-	})
+	allBack := sync.OnceValue(func() *plan.Planner { return withRestored(planner, outageNames(r.out)) })
 	return nodeCheck{roll: r, planner: planner, allBack: allBack}
 }
 

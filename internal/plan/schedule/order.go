@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -56,7 +54,7 @@ type candidate struct {
 	position int
 	// urgency is 0 unless the node is urgent. The highest goes first.
 	urgency int
-	load     plan.Load
+	load    plan.Load
 	// turn is the share of its zone that will be done halfway through its own maintenance. It is 0 unless zones go
 	// in turn.
 	turn float64
@@ -160,18 +158,11 @@ func (r *Roll) compare(a, b candidate, slowestFirst bool) int {
 // Best is a node that the roll will not touch again. Worst is the next in the queue, which a VM that is migrating
 // there would hold up.
 func (r *Roll) preferredTargets(s *cluster.Snapshot, queue []string, freePlaces int) [][]string {
-	unfinished := sets.New(r.pending...).Insert(outageNames(r.out)...)
-	var done []string
-	for _, node := range s.Nodes {
-		if !unfinished.Has(node.Name) {
-			done = append(done, node.Name)
-		}
-	}
 	split := min(max(freePlaces, 0), len(queue))
 	next := queue[:split]
 	later := queue[split:]
 	firstWithSlack := r.nodesWithoutSlack(len(later))
-	groups := [][]string{done, later[firstWithSlack:], later[:firstWithSlack]}
+	groups := [][]string{r.nodesInService(s), later[firstWithSlack:], later[:firstWithSlack]}
 	for _, name := range slices.Backward(next) {
 		groups = append(groups, []string{name})
 	}

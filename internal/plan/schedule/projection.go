@@ -20,10 +20,10 @@ type projection struct {
 	replaced map[cluster.Object]cluster.Object
 }
 
-// afterMaintenance returns a planner for the cluster as it will be once some nodes have been drained by their plans,
-// and restored. What has no other place comes back to its node, so it stays put. As with AfterMoves, the planner
-// that is passed in may be changed.
-func afterMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
+// applyMaintenance changes a planner, which must be a Clone, to the cluster as it will be once some nodes have been
+// drained by their plans, and restored. What has no other place comes back to its node, so it stays put. It returns the
+// planner to go on with, which is another if more has changed than where pods and VMIs are.
+func applyMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
 	s := p.Snapshot()
 	changes := &projection{replaced: map[cluster.Object]cluster.Object{}}
 	for _, n := range nodes {
@@ -41,7 +41,20 @@ func afterMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
 			}
 		}
 	}
-	return p.AfterMoves(changes.moves).With(changes.replaced)
+	p.ApplyMoves(changes.moves)
+	if len(changes.replaced) == 0 {
+		return p
+	}
+	return p.With(changes.replaced).Clone()
+}
+
+// withRestored returns a planner for the cluster with some nodes back in service.
+func withRestored(p *plan.Planner, names []string) *plan.Planner {
+	changes := &projection{replaced: map[cluster.Object]cluster.Object{}}
+	for _, name := range names {
+		changes.restoreNode(p.Snapshot().Node(name))
+	}
+	return p.With(changes.replaced)
 }
 
 func (p *projection) movePod(pod *corev1.Pod, node string) {

@@ -108,11 +108,11 @@ func TestAProjectedPlannerEqualsANewOne(t *testing.T) {
 		c := newRandomCluster(seed)
 		first := plan.New(snapshotOf(c.objects...), options, plan.Hints{})
 		before := answersOf(first, c.nodes)
-		p := first
+		p := first.Clone()
 		for range 4 {
 			node := c.oneOf(c.nodes...)
 			moves += len(p.Snapshot().PodsOn(node))
-			p = afterMaintenance(p, p.Drain(node)...)
+			p = applyMaintenance(p, p.Drain(node)...)
 			s := p.Snapshot()
 			moves -= len(s.PodsOn(node))
 			want := answersOf(plan.New(cluster.New(s.Now, s.Objects()...), options, plan.Hints{}), c.nodes)

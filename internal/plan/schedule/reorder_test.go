@@ -99,5 +99,6 @@ func TestANodeThatPlainlyLacksRoomIsRefusedWithoutAPlan(t *testing.T) {
 	if n != nil {
 		t.Error("it was planned")
 	}
-	plantest.WantWords(t, refusal.Message, "need 12.5 GiB of memory, and the nodes that could take them have 8 GiB free")
+	plantest.WantWords(t, refusal.Message,
+		"need 12.5 GiB of memory, and the nodes that could take them have 8 GiB free")
 }
