@@ -68,18 +68,22 @@ func BenchmarkGrowth(b *testing.B) {
 			check := growth{args: []string{"check"}}
 			narrow := growth{args: slices.Concat(rollAll, []string{"1"})}
 			wide := growth{args: slices.Concat(rollAll, []string{"4"})}
+			fifth := growth{args: slices.Concat(rollAll, []string{"20%"})}
 			for b.Loop() {
 				check.run(b, small, large)
 				narrow.run(b, small, large)
 				wide.run(b, small, large)
+				fifth.run(b, small, large)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(check.large.meanCPU(), "check-cpu-s")
 			b.ReportMetric(check.ratio(), "check-x10")
 			b.ReportMetric(narrow.ratio(), "roll-x10")
 			b.ReportMetric(wide.ratio(), "wide-x10")
+			b.ReportMetric(fifth.ratio(), "fifth-x10")
 			b.ReportMetric(narrow.timesThatOf(&check), "roll/check")
 			b.ReportMetric(wide.timesThatOf(&check), "wide/check")
+			b.ReportMetric(fifth.timesThatOf(&check), "fifth/check")
 		})
 	}
 }
@@ -100,6 +104,10 @@ func (g *growth) run(b *testing.B, small, large string) {
 		g.small.run(b, on(small))
 	}
 	g.large.run(b, on(large))
+	// A roll that is refused may have done less work than a whole one, or have tried several orders.
+	if g.small.blocked || g.large.blocked {
+		b.Logf("%v is blocked on the small cluster: %t, on the large: %t", g.args, g.small.blocked, g.large.blocked)
+	}
 }
 
 func (g *growth) ratio() float64 { return g.large.meanCPU() / g.small.meanCPU() }
@@ -223,6 +231,8 @@ type samples struct {
 	peakBytes float64
 	// cpu is the sum of all the runs.
 	cpu time.Duration
+	// blocked is set if the last run was refused.
+	blocked bool
 }
 
 func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
@@ -234,6 +244,7 @@ func (s *samples) run(b *testing.B, cmd *exec.Cmd) {
 	if err := cmd.Run(); err != nil && cmd.ProcessState.ExitCode() != exitBlocked {
 		b.Fatalf("%v: %v\n%s", cmd, err, &stderr)
 	}
+	s.blocked = cmd.ProcessState.ExitCode() == exitBlocked
 	s.seconds = append(s.seconds, time.Since(start).Seconds())
 	s.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 

@@ -17,29 +17,43 @@ const mostReorders = 3
 // gets the plans of every attempt.
 func (r *Roll) FindOrder(ctx context.Context, s *cluster.Snapshot, visit func(*plan.Node)) (*report.Report, error) {
 	best, err := r.Forecast(ctx, s, visit)
-	if err != nil || r.InOrder {
-		return best, err
+	if err != nil {
+		return nil, err
 	}
 	crowdedOut := r.nodesCrowdedOut(s, best)
-	fewest := len(crowdedOut)
+	fewest := crowdedOut
 	attempt := r.Clone()
 	for range mostReorders {
-		if len(crowdedOut) == 0 {
+		if len(crowdedOut) == 0 || r.InOrder {
 			break
 		}
-		attempt.urgent = cluster.AppendNew(crowdedOut, attempt.urgent...)
+		attempt.urgent = cluster.AppendNew(slices.Clone(crowdedOut), attempt.urgent...)
 		forecast, err := attempt.Forecast(ctx, s, visit)
 		if err != nil {
 			return nil, err
 		}
 		crowdedOut = r.nodesCrowdedOut(s, forecast)
-		if len(crowdedOut) < fewest && !isWorse(forecast.Result, best.Result) {
+		if len(crowdedOut) < len(fewest) && !isWorse(forecast.Result, best.Result) {
 			best = forecast
-			fewest = len(crowdedOut)
+			fewest = crowdedOut
 			r.urgent = attempt.urgent
 		}
 	}
+	r.warnOfCrowdedOut(best, fewest)
 	return best, nil
+}
+
+// warnOfCrowdedOut says of some nodes in a forecast that it is the roll which takes their room, and what may help.
+func (r *Roll) warnOfCrowdedOut(forecast *report.Report, names []string) {
+	warning := "its VMs have room now, but not after the roll's earlier nodes; try it first, in a roll of its own"
+	if r.Width > 1 {
+		warning += ", or lower --max-unavailable"
+	}
+	for i, n := range forecast.Nodes {
+		if slices.Contains(names, n.Name) {
+			forecast.Nodes[i].Warnings = append(forecast.Nodes[i].Warnings, warning)
+		}
+	}
 }
 
 // nodesCrowdedOut returns the nodes of a forecast that have a VM which finds no room, although all would if the node

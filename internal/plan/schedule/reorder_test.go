@@ -88,6 +88,16 @@ func TestARollTriesAgainWithTheNodeThatItCrowdedOutFirst(t *testing.T) {
 	}
 }
 
+func TestARollSaysWhenItIsTheCauseOfABlocker(t *testing.T) {
+	s := snapshotOf(sized("a", "24Gi"), sized("b", "24Gi", inPool("fast")), sized("spare", "24Gi", inPool("fast")),
+		large("early", "a"), large("late", "b", needsPool("fast")))
+	b := forecastOf(t, NewRoll(s, []string{"a", "b"}, inOrder(1), &plan.Options{}), s).Nodes[1]
+	if b.Result != report.Blocked || len(b.Warnings) != 1 {
+		t.Fatalf("got %+v", b)
+	}
+	plantest.WantWords(t, b.Warnings[0], "have room now, but not after the roll's earlier nodes")
+}
+
 func TestANodeThatPlainlyLacksRoomIsRefusedWithoutAPlan(t *testing.T) {
 	fast := inPool("fast")
 	s := snapshotOf(sized("a", "24Gi", fast), sized("b", "24Gi", fast), sized("c", "8Gi", fast), sized("d", "64Gi"),
