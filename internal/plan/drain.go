@@ -84,7 +84,9 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 		}
 		p.checkNode(free, n)
 		p.newQuorumCheck(n, names).run()
-		warnOfMachineConfig(n)
+		if p.hints.update == nil {
+			warnOfMachineConfig(n)
+		}
 	}
 	p.blockNeededNode(d.nodes, d.reserved.unplaced)
 

@@ -32,7 +32,7 @@ const (
 	StateCordoned State = "cordoned"
 	// StateForgotten means that the node is in service, but has not been restored.
 	StateForgotten State = "forgotten"
-	// StateHeld means that the node is still in service, and that assist holds VMs there because an updater is taking it.
+	// StateHeld means that the node is still in service, and that assist holds its VMs as an updater takes it.
 	StateHeld State = "held"
 	// StateDown means that the node is not Ready, and that vmdrain has not taken it out.
 	StateDown State = "down"
