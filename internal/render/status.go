@@ -123,7 +123,7 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 		remedies = append(remedies, remedy.Advise("afterwards").Restore(n.Name))
 	case len(n.Held) > 0 && n.Holder == "":
 		remedies = append(remedies, remedy.Advise("the updater waits for the held VMs, so see that assist is running"))
-		remedies = append(remedies, remedy.Advise("to let it power them off instead, stop assist, and").Restore(n.Name))
+		remedies = append(remedies, remedy.Advise("to let it power them off, stop assist first").Restore(n.Name))
 	}
 	if n.Holder != "" {
 		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name, "--take-over"))
