@@ -28,6 +28,8 @@ type LockRequest struct {
 	Purpose cluster.LockPurpose
 	// TakeOver stops any live run that holds one.
 	TakeOver bool
+	// Quiet is set if it is no news that another run has the lock.
+	Quiet bool
 	// Note tells people more about the run. It may be empty.
 	Note string
 }

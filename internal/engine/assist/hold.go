@@ -60,8 +60,8 @@ func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, sta
 
 	needless := n.holds.Release(ctx, n.reviews.notYetReleased(holds.Needless))
 	if len(needless.Done) > 0 {
-		n.Log.Did(n.Ref(), "leaving %s to the updater: each may go down and can boot again, or has its own PDB",
-			hold.Describe(needless.Done))
+		n.Log.Did(n.Ref(), "leaving %s to %s: an eviction strategy or a flag allows the shutdown, "+
+			"and nothing is in the way of the next boot", hold.Describe(needless.Done), update.Updater)
 	}
 	n.reviews.markReleased(needless.Done)
 	return slices.Concat(placed.Waits, needless.Waits, n.releaseFinished(ctx, holds.Finished))
@@ -94,8 +94,9 @@ func (a *assistant) leaveHolds(ctx context.Context) {
 		if len(kept) == 0 {
 			continue
 		}
-		giveUp := remedy.List(remedy.Advise("to let the updater power them off instead").Restore(name))
-		n.Log.Say(report.EventWarning, n.Ref(), "still holding %s, so its update waits unless another assist runs > %s",
+		giveUp := remedy.List(remedy.Advise("to have the held VMs powered off instead").Restore(name))
+		n.Log.Say(report.EventWarning, n.Ref(),
+			"still holding %s; the update goes on only while some copy of assist runs > %s",
 			hold.Describe(kept), a.invocation.Text(giveUp))
 	}
 }

@@ -57,6 +57,18 @@ func TestAHoldEndsWhenTheUpdaterGivesUp(t *testing.T) {
 	})
 }
 
+func TestACopyThatIsLongerThanOneOfKuredsTriesCompletes(t *testing.T) {
+	withAssist(t, enginetest.Objects(unprotected("a")), func(c *enginetest.Cluster) {
+		c.CopyTimes = map[string]time.Duration{"a": 50 * time.Second}
+		kured(c, kuredDrains)
+		kured(c, kuredWants)
+		c.WantWrites("migrate a", "migrate", "cancel")
+		if c.TimesLogged("kured is taking it") != 1 || c.TimesLogged("kured has let go of it") != 1 {
+			c.Error("the log does not say what kured has done")
+		}
+	})
+}
+
 func TestAHoldOutlastsALockThatExpiresWhileKuredDrains(t *testing.T) {
 	withAssist(t, enginetest.Objects(enginetest.Restarted("a", "n1").Bare()), func(c *enginetest.Cluster) {
 		set := fixture.Kured()

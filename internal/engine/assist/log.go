@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -20,6 +21,19 @@ type problemKey struct {
 }
 
 func keyOf(f report.Finding) problemKey { return problemKey{object: f.Object, reason: f.Reason} }
+
+// logProgress says when an updater takes the node, and when it lets go of it.
+func (n *assistedNode) logProgress(update platform.Update) {
+	had := n.update.Stage >= platform.Taking
+	has := update.Stage >= platform.Taking
+	switch {
+	case has && !had:
+		n.Log.Say(report.EventStep, n.Ref(), "%s is taking it", update.Updater)
+	case had && !has:
+		n.Log.Say(report.EventStep, n.Ref(), "%s has let go of it", n.update.Updater)
+	}
+	n.update = update
+}
 
 // logOutcome says how a job has ended, and warns of each of its problems that is new.
 func (n *assistedNode) logOutcome(ctx context.Context, s *cluster.Snapshot, j *job) {

@@ -35,6 +35,8 @@ type assistedNode struct {
 	// noted are the VMs that belong on the node's note, whether or not that could be written.
 	noted     []undo.NotedVM
 	shutdowns assistplan.ShutdownCounter
+	// update is as it was at the last step.
+	update platform.Update
 	// hints are those of the last step, for the plans that are made in the background.
 	hints atomic.Pointer[plan.UpdateHints]
 	// retriedAt is when its refused requests were last given another chance.
@@ -60,6 +62,7 @@ func (a *assistant) newNode(name string) *assistedNode {
 func (n *assistedNode) step(ctx context.Context, p *assistplan.Planner, state assistplan.Node) {
 	s := p.Snapshot()
 	n.retryIfRefused()
+	n.logProgress(state.Update)
 	node := s.Node(n.Name)
 	var holding, noting, starting []reconcile.Wait
 	switch {

@@ -16,6 +16,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
@@ -115,7 +116,8 @@ func (a *assistant) restoreNode(
 		return nil, err
 	}
 	j.worked = true
-	return restore.Run(ctx, s, []string{name}, restore.Options{Assisting: true})
+	options := restore.Options{Assisting: true, StillDue: state.Update.Stage != platform.NotDue}
+	return restore.Run(ctx, s, []string{name}, options)
 }
 
 // lockAndRead takes a node's lock, and says from a fresh read how the node stands. If another run has the lock, that
@@ -123,7 +125,8 @@ func (a *assistant) restoreNode(
 func (a *assistant) lockAndRead(
 	ctx context.Context, s *run.Session, name string, purpose cluster.LockPurpose,
 ) (assistplan.Node, error) {
-	err := s.Lock(ctx, kube.LockRequest{Purpose: purpose, Note: assistplan.LockNote}, name)
+	// Two copies of assist go for the lock at the same moment, and it does not matter which gets it.
+	err := s.Lock(ctx, kube.LockRequest{Purpose: purpose, Note: assistplan.LockNote, Quiet: true}, name)
 	if errors.Is(err, run.ErrIncomplete) {
 		return assistplan.Node{}, nil
 	}

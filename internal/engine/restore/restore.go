@@ -28,6 +28,8 @@ type Options struct {
 	plan.RestoreOptions
 	// Assisting is set if an updater had the node. Its cordon, its note and its holds are then left alone.
 	Assisting bool
+	// StillDue is set if that updater will try the node again.
+	StillDue bool
 }
 
 // restore is the end of some nodes' maintenance.

@@ -57,9 +57,13 @@ func (n *nodeRestore) releaseHolds(ctx context.Context, s *cluster.Snapshot) []r
 }
 
 // unwantedMigrations returns the migrations in flight that the node's maintenance has started. With --bring-back,
-// it spares those that lead back to the node.
+// it spares those that lead back to the node. If an updater will try again, it spares those that are copying: one
+// that takes longer than a try would otherwise never complete.
 func (n *nodeRestore) unwantedMigrations(s *cluster.Snapshot) []*cluster.Migration {
 	return slices.DeleteFunc(migration.Unfinished(s, n.Name), func(m *cluster.Migration) bool {
+		if n.options.StillDue {
+			return migration.Copying(s, m)
+		}
 		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName)
 		// The VMI names this node a moment before the migration that brings it back has completed.
 		leadsBack := vmi.Status.NodeName != n.Name || migration.TargetOf(vmi, m) == n.Name

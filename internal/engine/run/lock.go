@@ -35,7 +35,9 @@ func (s *Session) acquireLocks(ctx context.Context, request kube.LockRequest, no
 	var hadHolder atomic.Bool
 	err := s.Locks.Acquire(ctx, nodes, func(node, holder string) {
 		hadHolder.Store(true)
-		s.Log.For(node).Say(report.EventWaiting, reconcile.NodeRef(node), message, holder)
+		if !request.Quiet {
+			s.Log.For(node).Say(report.EventWaiting, reconcile.NodeRef(node), message, holder)
+		}
 	})
 	if IsLockHeld(err) || errors.Is(err, kube.ErrLockLost) {
 		return Incomplete(err)

@@ -28,8 +28,8 @@ type Holds struct {
 	// them be evicted.
 	Unprotected []UnprotectedVM
 
-	// The holds to release are Needless, for a VM that may be evicted or has another budget by now, and Finished,
-	// for one that has left the node or that the updater no longer wants to evict.
+	// The rest are to be released. Needless are for a VM that may be evicted. Finished are for one that has left the
+	// node, that the updater no longer wants to evict, or that has got a budget of its own.
 	Needless, Finished []*policyv1.PodDisruptionBudget
 }
 
@@ -46,12 +46,10 @@ func (p *Planner) HoldsOf(name string, update platform.Update, evictable sets.Se
 	if update.Stage >= platform.Taking {
 		launchers = exposedLaunchers(p.snapshot, name)
 	}
-	exposed := sets.New[types.UID]()
 	wanted := sets.New[types.UID]()
 	for _, pod := range launchers {
 		vmi := p.snapshot.VMIOf(pod)
 		holds.Exposed = append(holds.Exposed, vmi)
-		exposed.Insert(vmi.UID)
 		if evictable.Has(vmi.UID) {
 			continue
 		}
@@ -78,10 +76,10 @@ func (p *Planner) HoldsOf(name string, update platform.Update, evictable sets.Se
 		switch {
 		case p.isNeededElsewhere(hold, name):
 			continue
-		case !exposed.Has(vmi):
-			holds.Finished = append(holds.Finished, hold)
-		case !wanted.Has(vmi):
+		case evictable.Has(vmi):
 			holds.Needless = append(holds.Needless, hold)
+		case !wanted.Has(vmi):
+			holds.Finished = append(holds.Finished, hold)
 		}
 	}
 	return holds

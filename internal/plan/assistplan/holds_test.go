@@ -43,7 +43,7 @@ func TestWhichHoldsANodeNeeds(t *testing.T) {
 		"it has been evicted":            {objects{evicted}, platform.Draining, nil, ""},
 		"it has a budget":                {objects{here, fixture.Budget("a")}, platform.Taking, nil, ""},
 		"which lets it go":               {objects{here, openBudget}, platform.Taking, nil, "unprotected"},
-		"it has got a budget since":      {objects{here, hold, fixture.Budget("a")}, platform.Taking, nil, "needless"},
+		"it has got a budget since":      {objects{here, hold, fixture.Budget("a")}, platform.Taking, nil, "finished"},
 		"a plan lets it go":              {objects{here, hold}, platform.Taking, sets.New(here.VMI.UID), "needless"},
 		"the updater has given up":       {objects{here, hold}, platform.Due, nil, "finished"},
 		"it has left":                    {objects{evictable("n2"), podOnN1, hold}, platform.Draining, nil, "finished"},

@@ -101,12 +101,12 @@ func judgePodRemoval(ending cluster.ObservedEnd, allowed podRemoval) GuestEnd {
 	switch {
 	case allowed.handedOver || stoppedByDrain:
 		return GuestEnd{Verdict: VerdictStopped} // That is how its controller, or a drain, stops such a VM.
-	case allowed.shutdownPlanned:
-		return newEnd(VerdictRestart, report.ReasonEvicted,
-			"it was due to go down, and something else removed its pod on "+ending.Node+" first")
 	case allowed.evictable && ending.Cause == cluster.EndEvicted:
 		return newEnd(VerdictRestart, report.ReasonEvicted,
 			"another tool evicted it from "+ending.Node+", as its eviction strategy allows")
+	case allowed.shutdownPlanned:
+		return newEnd(VerdictRestart, report.ReasonEvicted,
+			"it was due to go down, and something else removed its pod on "+ending.Node+" first")
 	}
 	return lost("its pod on " + ending.Node + " was deleted")
 }
