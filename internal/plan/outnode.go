@@ -18,6 +18,8 @@ type OutNode struct {
 	Node string
 	// Elapsed is the time since Work was planned, and Remaining the time until the node is back.
 	Elapsed, Remaining estimate.Range
+	// Emptied is set if the snapshot is a forecast's, in which its pods are on their targets already.
+	Emptied bool
 	// Work has only Shutdowns once the node has been drained.
 	Work
 }
@@ -140,7 +142,7 @@ type booking struct {
 // many nodes on one snapshot, each beside all the earlier ones, so it adds to the last booking if it can.
 func (p *Planner) forecastBesideOutNodes(scenario fit.Scenario) *fit.Forecast {
 	others := slices.DeleteFunc(slices.Concat(p.hints.OutEarlier, p.hints.OutLater), func(o OutNode) bool {
-		return len(o.relocations) == 0
+		return o.Emptied || len(o.relocations) == 0
 	})
 	wanted := make([]*relocation, len(others))
 	for i := range others {

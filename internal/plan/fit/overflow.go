@@ -23,9 +23,7 @@ func Overflow(emptied, later []*NodeDemand) []Demand {
 		if len(node.groups) == 0 {
 			continue
 		}
-		for i, e := range emptied {
-			room[i] = append(room[i][:0], e.room...)
-		}
+		clear(room)
 		for _, group := range node.groups {
 			left := group.leftOver(emptied, room)
 			if len(left) == 0 {
@@ -54,12 +52,15 @@ func Overflow(emptied, later []*NodeDemand) []Demand {
 }
 
 // leftOver puts as many of a group's pods as it can on the emptied nodes, and returns the others. room has what is
-// free on each of those nodes, and is reduced.
+// free on each of those nodes, or nil while nothing has been put there. It is reduced.
 func (g demandGroup) leftOver(emptied []*NodeDemand, room []resourceRow) []Demand {
 	left := g.demands
 	for i, e := range emptied {
 		if !g.demands[0].nodes.has(e.node) {
 			continue
+		}
+		if room[i] == nil {
+			room[i] = slices.Clone(e.room)
 		}
 		noneHasGone := len(left) == len(g.demands)
 		if noneHasGone && !room[i].lacks(g.total) {

@@ -58,6 +58,9 @@ func (r *Roll) takeOutNext(planner *plan.Planner) Choice {
 			c.take(n)
 		}
 	}
+	if len(r.out) == 0 {
+		c.offerFlagsToBlocked()
+	}
 	r.prefer = r.preferredTargets(s, r.stillPending(queue), r.Width-len(r.out))
 	return c.Choice
 }
@@ -90,6 +93,7 @@ func (c *chooser) consider(name string) *Refusal {
 	switch {
 	case refusal != nil:
 		c.Refused = append(c.Refused, *refusal)
+		r.rememberLackOfRoom(n, refusal)
 		cannotGoAlone := refusal.isBlocked() || refusal.Late()
 		if cannotGoAlone && !r.holdsUpTheRest(refusal) {
 			r.deferNode(name)
@@ -109,9 +113,32 @@ func (c *chooser) consider(name string) *Refusal {
 	return refusal
 }
 
+// offerFlagsToBlocked plans the blocked nodes again, with the flags that would help. That is worth its cost only when
+// the roll can go no further.
+func (c *chooser) offerFlagsToBlocked() {
+	c.offersFlags = true
+	for i, refusal := range c.Refused {
+		if !refusal.isBlocked() {
+			continue
+		}
+		if _, withOffers := c.judge(refusal.Name); withOffers != nil {
+			c.Refused[i] = *withOffers
+		}
+	}
+}
+
 func (c *chooser) take(n *plan.Node) {
 	c.roll.takeOut(n)
 	c.TakenOut = append(c.TakenOut, n)
+}
+
+// rememberLackOfRoom spares a forecast planning a node again that can find no more room until another is back. Whether
+// it takes a later node's room depends on the targets that it prefers, which may change sooner. The plan may be nil.
+func (r *Roll) rememberLackOfRoom(n *plan.Node, refusal *Refusal) {
+	foundNoRoom := refusal.lacksRoom && n != nil && n.TakesRoom == ""
+	if foundNoRoom && r.lackingRoom != nil {
+		r.lackingRoom[n.Name] = refusal
+	}
 }
 
 // deferNode has a node looked at last from now on.

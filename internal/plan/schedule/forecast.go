@@ -46,6 +46,7 @@ func (r *Roll) Forecast(ctx context.Context, s *cluster.Snapshot, visit func(*pl
 		visit:   visit,
 	}
 	d.roll.headStarts = newHeadStarts(r, s)
+	d.roll.lackingRoom = map[string]*Refusal{}
 	d.addOutNodes()
 	for len(d.roll.pending)+len(d.roll.out) > 0 {
 		if ctx.Err() != nil {
@@ -161,6 +162,7 @@ func (d *dryRun) addNodes(nodes []*plan.Node) {
 		d.result.Add(n, r.now.Minus(d.start))
 		d.backAt[n.Name] = r.now.Plus(n.Timing.End).Plus(estimate.Overhead())
 		r.down = r.down.Union(n.GoingDown())
+		r.out[r.indexOfOut(n.Name)].emptied = true
 	}
 	d.planner = applyMaintenance(d.planner, nodes...)
 	d.schedule.Peak = max(d.schedule.Peak, len(r.out))

@@ -19,6 +19,8 @@ type nodeCheck struct {
 	planner *plan.Planner
 	// allBack returns a planner for the cluster as it will be once the nodes that are out have returned.
 	allBack func() *plan.Planner
+	// offersFlags is set if a plan that is blocked should say which flags would help. That takes several more plans.
+	offersFlags bool
 }
 
 func (r *Roll) newNodeCheck(planner *plan.Planner) nodeCheck {
@@ -38,7 +40,7 @@ func (c nodeCheck) judge(name string) (*plan.Node, *Refusal) {
 	if cause := c.whyNoRoomYet(name, hints); cause != "" {
 		return nil, refuseBeside(name, others, cause, true)
 	}
-	hints.NoOffersIfBlocked = len(others) > 0
+	hints.NoOffersIfBlocked = !c.offersFlags
 	n := c.planNode(c.planner, name, hints)
 	if cause := c.roll.whyNotBesideOthers(n); cause != "" && len(others) > 0 {
 		return n, refuseBeside(name, others, cause, isShortOfRoom(n))
@@ -110,7 +112,6 @@ func (c nodeCheck) planAlone(name string, hints plan.RollHints) *plan.Node {
 	hints.RestoredFirst = append(hints.RestoredFirst, hints.OtherNodes()...)
 	hints.OutEarlier = nil
 	hints.OutLater = nil
-	hints.NoOffersIfBlocked = false
 	return c.planNode(c.allBack(), name, hints)
 }
 
@@ -147,7 +148,7 @@ func (c nodeCheck) refuseWithoutPlan(name string) *Refusal {
 	if refusal := c.roll.refuseIfLate(name, estimate.Range{}); refusal != nil {
 		return refusal
 	}
-	return c.roll.refuseForOutNodes(s, name)
+	return cmp.Or(c.roll.refuseForOutNodes(s, name), c.roll.lackingRoom[name])
 }
 
 // refuseForOutNodes refuses a node while an earlier one is waiting, or a VM is arriving on it. Otherwise it returns

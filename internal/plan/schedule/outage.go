@@ -21,6 +21,8 @@ type Outage struct {
 	since estimate.Range
 	// work is what its last plan asks of the cluster. Once the node is drained, it has only the stopped VMs.
 	work plan.Work
+	// emptied is set once a forecast has made the moves of that work in its snapshot.
+	emptied bool
 }
 
 func outageNames(outages []Outage) []string {
@@ -51,7 +53,7 @@ func (r *Roll) ReturningNodes(node string) []string {
 // asOfNow returns an outage as a plan needs it: with the time that has passed, and the time until the node is back.
 func (r *Roll) asOfNow(o Outage) plan.OutNode {
 	reboot := r.rebootTime()
-	out := plan.OutNode{Node: o.Node, Elapsed: r.now.Minus(o.since), Work: o.work}
+	out := plan.OutNode{Node: o.Node, Elapsed: r.now.Minus(o.since), Emptied: o.emptied, Work: o.work}
 	if o.Drained {
 		out.Remaining = reboot.After(out.Elapsed.Seconds())
 	} else {

@@ -77,6 +77,9 @@ type Roll struct {
 	rebootSeconds []float64
 	// headStarts is nil unless this is the copy on which a forecast is run.
 	headStarts *headStarts
+	// lackingRoom has the refusals for lack of room since a node last came back. It is nil unless this is such a copy:
+	// in a real cluster, room may come free at any time.
+	lackingRoom map[string]*Refusal
 	// initialRecords has the undo record that each pending node may have without counting as someone else's. It
 	// never changes.
 	initialRecords map[string]string
@@ -230,6 +233,7 @@ func (r *Roll) removeFromPending(node string) {
 
 func (r *Roll) removeFromOut(node string) {
 	r.out = slices.DeleteFunc(r.out, func(o Outage) bool { return o.Node == node })
+	clear(r.lackingRoom)
 }
 
 func (r *Roll) indexOfOut(node string) int {
