@@ -260,6 +260,12 @@ func (s *Snapshot) ObservedEndOf(uid types.UID) ObservedEnd {
 // evictedByAPI is the reason that the API server gives a pod's DisruptionTarget condition.
 const evictedByAPI = "EvictionByEvictionAPI"
 
+// Evicted reports whether a pod is being deleted through the eviction API.
+func Evicted(pod *corev1.Pod) bool {
+	condition := PodCondition(pod, corev1.DisruptionTarget)
+	return Terminating(pod) && condition != nil && condition.Reason == evictedByAPI
+}
+
 // hasUnendedLauncher reports whether a VMI has a pod on a node that has not been seen to end.
 func (s *Snapshot) hasUnendedLauncher(vmi types.UID, node string) bool {
 	ends := s.EndHistory.pods[vmi]

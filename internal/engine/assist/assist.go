@@ -73,7 +73,7 @@ func Run(ctx context.Context, s *run.Session, options assistplan.Options, invoca
 		invocation: invocation,
 		nodes:      map[string]*assistedNode{},
 		progress:   assistplan.NewProgress(),
-		changes:    newChangeFilter(),
+		changes:    newChangeFilter(s.Loop),
 		previous:   s.Snapshot(),
 		reviewSlot: make(chan struct{}, 1),
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -40,16 +41,14 @@ func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, sta
 	}
 	update := state.Update
 	n.reviews.collect()
+	n.leftToUpdater = n.leftToUpdater.Union(n.reviews.evictable)
 	holds := p.HoldsOf(n.Name, update, n.reviews.evictable)
 	placed := n.holds.Place(ctx, update, holds.Place)
 	if len(placed.Done) > 0 {
 		n.Log.Did(n.Ref(), "holding %s, so that no eviction by %s powers one off",
 			hold.Describe(placed.Done), update.Updater)
 	}
-	for _, vm := range holds.Unprotected {
-		n.Log.WarnOnce(reconcile.Ref(report.KindVM, vm.VMI),
-			"it cannot be held, since it has the PDB %s already, and that lets an eviction power it off", vm.Budget)
-	}
+	n.warnOfUnheldVMs(holds, update)
 	holder, _ := p.Snapshot().LockHolder(n.Name)
 	drainIsInterrupted := state.TakenByUs && holder == ""
 	if drainIsInterrupted && len(holds.Exposed) > 0 {
@@ -65,6 +64,24 @@ func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, sta
 	}
 	n.reviews.markReleased(needless.Done)
 	return slices.Concat(placed.Waits, needless.Waits, n.releaseFinished(ctx, holds.Finished))
+}
+
+// warnOfUnheldVMs names the VMs that cannot be held, and those that the updater has evicted before they were.
+func (n *assistedNode) warnOfUnheldVMs(holds assistplan.Holds, update platform.Update) {
+	for _, vm := range holds.Unprotected {
+		n.Log.WarnOnce(reconcile.Ref(report.KindVM, vm.VMI),
+			"it cannot be held, since it has the PDB %s already, and that lets an eviction power it off", vm.Budget)
+	}
+	advice := "a VM with the eviction strategy LiveMigrate is safe from that"
+	if update.DelayFlag != "" {
+		advice = "give " + update.Updater + " " + update.DelayFlag
+	}
+	for _, vmi := range holds.Evicted {
+		if !n.leftToUpdater.Has(vmi.UID) {
+			n.Log.WarnOnce(reconcile.Ref(report.KindVM, vmi),
+				"%s has evicted it before it could be held > %s", update.Updater, advice)
+		}
+	}
 }
 
 // releaseFinished releases the holds of VMs that have left the node, or that the updater no longer wants to evict.

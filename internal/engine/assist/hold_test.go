@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,6 +67,30 @@ func TestACopyThatIsLongerThanOneOfKuredsTriesCompletes(t *testing.T) {
 		if c.TimesLogged("kured is taking it") != 1 || c.TimesLogged("kured has let go of it") != 1 {
 			c.Error("the log does not say what kured has done")
 		}
+	})
+}
+
+func TestAnUpdaterThatIsTooQuickIsNamed(t *testing.T) {
+	const warning = "kured has evicted it before it could be held > give kured --drain-delay"
+	objects := enginetest.Objects(unprotected("early"), enginetest.Restarted("released", "n1"))
+	withAssist(t, objects, func(c *enginetest.Cluster) {
+		c.EndGuest("early", fixture.PodEvicted)
+		kured(c, kuredLocks)
+		c.EndGuest("released", fixture.PodEvicted)
+		time.Sleep(time.Second)
+		if times := c.TimesLogged(warning); times != 1 {
+			c.Errorf("it warned %d times", times)
+		}
+	})
+}
+
+func TestAHoldFollowsALockAtOnceEvenJustAfterAStep(t *testing.T) {
+	withAssist(t, enginetest.Objects(unprotected("a")), func(c *enginetest.Cluster) {
+		c.ChangeNode("n1", fixture.MarkedByKured())
+		synctest.Wait()
+		c.Put(fixture.Kured("n1"))
+		synctest.Wait() // No simulated time passes, so assist cannot have waited for any timer.
+		c.WantWrites("hold a", "hold")
 	})
 }
 

@@ -6,34 +6,44 @@ import (
 	"time"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/assistplan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 )
 
 const (
-	// shortestIdle lets changes add up, so that a cluster in which VMs keep starting does not cost a whole core.
-	shortestIdle = 200 * time.Millisecond
+	// guestDelay lets changes add up, so that a cluster in which VMs keep starting does not cost a whole core.
+	guestDelay = 200 * time.Millisecond
 	// longestIdle is for what changes by the clock alone, such as a lock of kured's that expires.
 	longestIdle = time.Minute
 )
 
-// changeFilter wakes an idle assist for those changes in the cluster that concern it.
+// changeFilter wakes assist for those changes in the cluster that concern it.
 type changeFilter struct {
+	loop *reconcile.Loop
 	// ignoresGuests is set while no node has a note or a hold.
 	ignoresGuests atomic.Bool
-	wake          chan struct{}
+	// nodes and guests receive after a change that concerns the one or the other.
+	nodes, guests chan struct{}
 }
 
-func newChangeFilter() *changeFilter { return &changeFilter{wake: make(chan struct{}, 1)} }
+func newChangeFilter(loop *reconcile.Loop) *changeFilter {
+	return &changeFilter{loop: loop, nodes: make(chan struct{}, 1), guests: make(chan struct{}, 1)}
+}
 
 // notify is called by the watches.
 func (f *changeFilter) notify(change cluster.Change) {
-	concernsGuests := !f.ignoresGuests.Load() && assistplan.ConcernsGuests(change)
-	if !concernsGuests && !assistplan.ConcernsNodes(change) {
-		return
+	switch {
+	case assistplan.ConcernsNodes(change):
+		signal(f.nodes)
+		f.loop.Wake() // It may be an updater's sign, and then every millisecond counts.
+	case !f.ignoresGuests.Load() && assistplan.ConcernsGuests(change):
+		signal(f.guests)
 	}
+}
+
+func signal(changed chan<- struct{}) {
 	select {
-	case f.wake <- struct{}{}:
+	case changed <- struct{}{}:
 	default:
 	}
 }
@@ -49,12 +59,14 @@ func (a *assistant) idle(ctx context.Context) {
 			wakeAt = dueAt
 		}
 	}
-	if err := run.Sleep(ctx, shortestIdle); err != nil {
-		return
-	}
 	select {
 	case <-ctx.Done():
-	case <-a.changes.wake:
+	case <-a.changes.nodes:
 	case <-time.After(time.Until(wakeAt)):
+	case <-a.changes.guests:
+		select {
+		case <-a.changes.nodes:
+		case <-time.After(guestDelay):
+		}
 	}
 }

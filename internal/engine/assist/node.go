@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/hold"
@@ -32,6 +33,8 @@ type assistedNode struct {
 	holds     *hold.Keeper
 	reviews   reviews
 	jobs      jobs
+	// leftToUpdater are the VMIs that any review has found to need no hold.
+	leftToUpdater sets.Set[types.UID]
 	// noted are the VMs that belong on the node's note, whether or not that could be written.
 	noted     []undo.NotedVM
 	shutdowns assistplan.ShutdownCounter

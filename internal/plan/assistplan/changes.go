@@ -2,6 +2,7 @@ package assistplan
 
 import (
 	"maps"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -9,7 +10,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
@@ -71,14 +71,16 @@ func annotationDiffers(change cluster.Change, key string) bool {
 	return valueOn(change.Before) != valueOn(change.After)
 }
 
-// sameNode overlooks the heartbeats, which are most of what changes on a node.
+// sameNode looks only at our annotations and the updaters'. Others, such as a heartbeat, may change all the time.
 func sameNode(a, b *corev1.Node) bool {
-	withoutHeartbeat := func(node *corev1.Node) map[string]string {
+	marksOf := func(node *corev1.Node) map[string]string {
 		annotations := maps.Clone(node.Annotations)
-		delete(annotations, virtv1.VirtHandlerHeartbeat)
+		maps.DeleteFunc(annotations, func(key, _ string) bool {
+			return !strings.HasPrefix(key, "vmdrain.io/") && !platform.IsUpdatersAnnotation(key)
+		})
 		return annotations
 	}
-	sameMarks := maps.Equal(withoutHeartbeat(a), withoutHeartbeat(b)) && maps.Equal(a.Labels, b.Labels)
+	sameMarks := maps.Equal(marksOf(a), marksOf(b)) && maps.Equal(a.Labels, b.Labels)
 	sameBoot := cluster.NodeReady(a) == cluster.NodeReady(b) && a.Status.NodeInfo.BootID == b.Status.NodeInfo.BootID
 	return sameMarks && sameBoot && equality.Semantic.DeepEqual(a.Spec, b.Spec)
 }

@@ -27,6 +27,8 @@ type Holds struct {
 	// Unprotected are those that should be held and cannot be, since a pod may have only one budget, and theirs lets
 	// them be evicted.
 	Unprotected []UnprotectedVM
+	// Evicted are the VMIs that the updater is powering off, and that no budget of their own was to protect.
+	Evicted []*cluster.VMI
 
 	// The rest are to be released. Needless are for a VM that may be evicted. Finished are for one that has left the
 	// node, that the updater no longer wants to evict, or that has got a budget of its own.
@@ -45,6 +47,7 @@ func (p *Planner) HoldsOf(name string, update platform.Update, evictable sets.Se
 	var launchers []*corev1.Pod
 	if update.Stage >= platform.Taking {
 		launchers = exposedLaunchers(p.snapshot, name)
+		holds.Evicted = p.evictedVMIs(name)
 	}
 	wanted := sets.New[types.UID]()
 	for _, pod := range launchers {
@@ -103,6 +106,17 @@ func exposedLaunchers(s *cluster.Snapshot, node string) []*corev1.Pod {
 		}
 	}
 	return launchers
+}
+
+// evictedVMIs returns the VMIs on a node whose launchers have been evicted, and have no budget but perhaps a hold.
+func (p *Planner) evictedVMIs(node string) []*cluster.VMI {
+	return cluster.Filter(p.snapshot.VMIsOn(node), func(vmi *cluster.VMI) bool {
+		pod := p.snapshot.Launcher(vmi)
+		if pod == nil || vmi.IsFinal() || cluster.Terminating(vmi) {
+			return false
+		}
+		return cluster.Evicted(pod) && len(p.budgets().BudgetsOf(pod)) == 0
+	})
 }
 
 // isNeededElsewhere reports whether a hold's VM has gone from a node to another that an updater is taking. A hold of

@@ -65,7 +65,7 @@ func readKuredLocks(set *appsv1.DaemonSet) []kuredLock {
 }
 
 func (k kuredLocks) updateOf(node *corev1.Node) Update {
-	update := Update{Updater: "kured", Unmarked: !markedByKured(node)}
+	update := Update{Updater: "kured", DelayFlag: "--drain-delay=10s", Unmarked: !markedByKured(node)}
 	if !update.Unmarked {
 		update.Stage = Due
 	}
@@ -89,5 +89,5 @@ func (k kuredLocks) isKured(set *appsv1.DaemonSet, node *corev1.Node) bool {
 
 // markedByKured reports whether kured has said that a node wants a reboot. It does so only with --annotate-nodes.
 func markedByKured(node *corev1.Node) bool {
-	return metav1.HasAnnotation(node.ObjectMeta, "weave.works/kured-reboot-in-progress")
+	return metav1.HasAnnotation(node.ObjectMeta, kuredMark)
 }

@@ -31,6 +31,8 @@ type Update struct {
 	Updater string
 	Stage   Stage
 	Outcome Outcome
+	// DelayFlag is the tool's own flag that makes it wait before it evicts, if it has one.
+	DelayFlag string
 	// Unmarked is set if nothing on the node will show that it is due, should the tool give up for now.
 	Unmarked bool
 	// UntilUncordon is set if the tool goes on until it lifts its cordon, whatever other sign there is by then.
@@ -54,6 +56,20 @@ const (
 	Medik8sTaint   = "medik8s.io/drain"
 	KarpenterTaint = "karpenter.sh/disrupted"
 )
+
+// The annotations of a node from which an updater's stage is read.
+const (
+	machineConfigPrefix = "machineconfiguration.openshift.io/"
+	kuredMark           = "weave.works/kured-reboot-in-progress"
+	sriovState          = "sriovnetwork.openshift.io/state"
+	talosMark           = "talos.dev/cordoned"
+)
+
+// IsUpdatersAnnotation reports whether an annotation of a node bears on its Update.
+func IsUpdatersAnnotation(key string) bool {
+	others := []string{kuredMark, sriovState, talosMark}
+	return strings.HasPrefix(key, machineConfigPrefix) || slices.Contains(others, key)
+}
 
 // Updates tells what the updaters are doing in one snapshot.
 type Updates struct {
@@ -104,7 +120,7 @@ func machineConfigStage(node *corev1.Node) Stage {
 }
 
 func sriovStage(node *corev1.Node) Stage {
-	switch node.Annotations["sriovnetwork.openshift.io/state"] {
+	switch node.Annotations[sriovState] {
 	case "", "Idle":
 		return NotDue
 	case "Reboot_Required":
@@ -115,7 +131,7 @@ func sriovStage(node *corev1.Node) Stage {
 }
 
 func talosStage(node *corev1.Node) Stage {
-	if node.Annotations["talos.dev/cordoned"] != "true" {
+	if node.Annotations[talosMark] != "true" {
 		return NotDue
 	}
 	return drainingIfCordoned(node)
@@ -167,5 +183,5 @@ func wantsNewMachineConfig(node *corev1.Node) bool {
 
 // machineConfig returns one of the Machine Config Operator's annotations on a node.
 func machineConfig(node *corev1.Node, name string) string {
-	return node.Annotations["machineconfiguration.openshift.io/"+name]
+	return node.Annotations[machineConfigPrefix+name]
 }
