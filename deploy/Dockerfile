@@ -1,4 +1,4 @@
-# The image for job.yaml. No test builds it, and none is published. From the top of the repository:
+# The image for job.yaml and assist.yaml. None is published, and no test builds it. From the top of the repository:
 #
 #   docker build -f deploy/Dockerfile --build-arg VERSION="$(hack/version)" -t kubectl-vmdrain .
 
