@@ -16,7 +16,7 @@ PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
 LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
 
-.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-growth bench-plan docs dist clean help
+.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-assist bench-growth bench-plan docs dist clean help
 
 build: ## Build bin/kubectl-vmdrain
 	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/$(PLUGIN) ./cmd/$(PLUGIN)
@@ -62,8 +62,11 @@ demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
 lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node, and SCENE=window is the manual's
 	exec bin/vmdrain-lab up --plugin-dir bin --scene $(SCENE) --more-vms $(MORE_VMS)
 
-bench: bench-growth ## Run bench-growth, then measure a drain, a window and the estimates in the lab
+bench: bench-growth bench-assist ## Run bench-growth and bench-assist, then measure a drain, a window and the estimates
 	$(GO) run ./test/bench
+
+bench-assist: build ## Measure assist in a lab of 100 nodes and 5,000 VMs, idle and during an update
+	$(GO) test ./test/scale -run '^$$' -bench Assist -benchtime 1x -timeout 30m
 
 bench-growth: build ## Measure what ten times the cluster costs a check and a roll's dry run
 	$(GO) test ./test/scale -run '^$$' -bench Growth -benchtime 1x -timeout 30m

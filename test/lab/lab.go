@@ -52,6 +52,7 @@ type Lab struct {
 	// Ledger has what happened to the guests since the last Reset.
 	Ledger *ledger.Ledger
 
+	options  Options
 	empty    controlplane.Checkpoint
 	log      *os.File
 	placer   *placer
@@ -196,6 +197,7 @@ func (l *Lab) Environment(kubeconfig, pluginDir string) []string {
 }
 
 func (l *Lab) startStandIns(ctx context.Context, options Options) error {
+	l.options = options
 	l.standIns = &control.Manager{}
 	core := l.Kube.CoreV1().RESTClient()
 	nodes := control.NewCache(l.standIns, core, "nodes", &corev1.Node{})
@@ -203,7 +205,8 @@ func (l *Lab) startStandIns(ctx context.Context, options Options) error {
 	kubelet.Register(l.standIns, l.Kube, nodes, pods)
 	if l.HasKubeVirt() {
 		profile := cmp.Or(options.Profile, virt.Current)
-		if err := virt.Configure(ctx, l.Virt, profile, options.Configuration); err != nil {
+		err := virt.Configure(ctx, l.Virt, profile, options.Configuration)
+		if control.IgnoreAlreadyExists(err) != nil {
 			return err
 		}
 		l.virtAPI.Serve(virt.Register(l.standIns, virt.Config{

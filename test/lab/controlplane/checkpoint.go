@@ -78,6 +78,7 @@ const (
 type (
 	etcdRange struct {
 		Key      []byte `json:"key"`
+		Value    []byte `json:"value,omitempty"`
 		RangeEnd []byte `json:"range_end,omitempty"`
 		KeysOnly bool   `json:"keys_only,omitempty"`
 	}

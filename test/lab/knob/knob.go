@@ -50,6 +50,8 @@ const (
 const (
 	// Dead makes the node unreachable: nothing on it starts, ends or migrates.
 	Dead Flag = Prefix + "dead"
+	// HeartbeatInterval is the time between virt-handler's heartbeats.
+	HeartbeatInterval Duration = Prefix + "heartbeat-interval"
 	// HandlerDead stops virt-handler alone, as of ten minutes ago.
 	HandlerDead Flag = Prefix + "handler-dead"
 	// Reboot reboots the node, which is NotReady for this long. The annotation

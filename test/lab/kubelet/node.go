@@ -114,7 +114,7 @@ func renewHeartbeat(node *corev1.Node) {
 	case silence >= handlerTimeout:
 		setHeartbeat(node, time.Now())
 		setSchedulable(node, true)
-	case silence >= renewInterval:
+	case silence >= knob.HeartbeatInterval.Of(node, renewInterval):
 		setHeartbeat(node, time.Now())
 	}
 }
