@@ -104,10 +104,10 @@ func (a *assistRun) cpuTime(b *testing.B) time.Duration {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", a.pid))
 	must(b, err)
 	fields := strings.Fields(string(stat))
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(fields[13]+" "+fields[14], &user, &system)
 	must(b, err)
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }
 
 func (a *assistRun) peakMebibytes(b *testing.B) float64 {

@@ -12,7 +12,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// KuredLockAnnotation, on kured's DaemonSet, names the nodes that it is rebooting.
+// KuredLockAnnotation is on kured's DaemonSet, and names the nodes that it is rebooting.
 const KuredLockAnnotation = "weave.works/kured-node-lock"
 
 // kuredLock is one node's entry in that annotation.
