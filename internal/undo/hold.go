@@ -20,9 +20,6 @@ type Hold struct {
 	VM string `json:"vm"`
 	// Updater names the tool whose evictions are kept off it.
 	Updater string `json:"updater"`
-	// UntilUncordon is set if the hold lasts as long as the cordon: kured's lock may expire while it goes on
-	// evicting, and a copy of assist without --on-cordon sees no other sign.
-	UntilUncordon bool `json:"untilUncordon,omitempty"`
 }
 
 func (r Hold) validate() error {
@@ -33,8 +30,7 @@ func (r Hold) validate() error {
 }
 
 // NewHold returns the budget that keeps every eviction off a VMI, while an updater takes a node.
-// It fills in the record's VM.
-func NewHold(record Hold, vmi *cluster.VMI) *policyv1.PodDisruptionBudget {
+func NewHold(node, updater string, vmi *cluster.VMI) *policyv1.PodDisruptionBudget {
 	hold := &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: vmi.Namespace,
@@ -46,8 +42,7 @@ func NewHold(record Hold, vmi *cluster.VMI) *policyv1.PodDisruptionBudget {
 			MinAvailable: new(intstr.FromInt32(holdMinAvailable)),
 		},
 	}
-	record.VM = vmi.Name
-	write(&hold.ObjectMeta, record)
+	write(&hold.ObjectMeta, Hold{Header: For(node), VM: vmi.Name, Updater: updater})
 	return hold
 }
 

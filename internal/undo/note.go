@@ -21,8 +21,7 @@ type Note struct {
 	Former []string `json:"former,omitempty"`
 	// VouchesForAll is set if the note began in a version without that list.
 	VouchesForAll bool `json:"vouchesForAll,omitempty"`
-	// Shutdowns is kept only for --max-shutdowns.
-	Shutdowns *ShutdownCount `json:"shutdowns,omitempty"`
+	Update
 }
 
 // lists reports whether the note has a VM, given as "namespace/name".
@@ -78,7 +77,7 @@ func WriteNote(node *corev1.Node, vms []NotedVM) {
 	if old, _ := ReadNote(node); old != nil {
 		note.VouchesForAll = old.VouchesForAll || old.predatesVouching()
 		note.Former = old.Former
-		note.Shutdowns = old.Shutdowns
+		note.Update = old.Update
 		for _, vm := range old.VMs {
 			if !note.lists(vm.key()) {
 				note.Former = cluster.AppendNew(note.Former, vm.key())

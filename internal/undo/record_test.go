@@ -88,7 +88,8 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Note](t, `{"version":3,"node":"n1","vms":[],"former":["win/dc01"],"vouchesForAll":true}`,
 		`{"version":3,"node":"n1","vms":[],"shutdowns":{"bootID":"b1","until":"2026-01-03T03:04:05Z",`+
 			`"vms":[{"vm":"win/dc01","vmi":"uid"}]}}`)
-	wantLossless[Hold](t, `{"version":3,"node":"n1","vm":"dc01","updater":"kured","untilUncordon":true}`)
+	wantLossless[Hold](t, `{"version":3,"node":"n1","vm":"dc01","updater":"kured"}`)
+	wantLossless[Note](t, `{"version":3,"node":"n1","vms":[],"untilUncordon":"kured"}`)
 	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","drained":true,`+
 		`"assisted":true}`)
 	wantLossless[VM](t, `{"version":3,"node":"n1","intent":"restart","vm":"vm-uid","vmi":"uid","wasReady":true}`,

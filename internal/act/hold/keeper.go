@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/platform"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
@@ -64,11 +63,10 @@ func vmOf(hold *policyv1.PodDisruptionBudget) report.Object {
 }
 
 // Place holds some VMIs against an updater.
-func (k *Keeper) Place(ctx context.Context, update platform.Update, vmis []*cluster.VMI) Result {
-	record := undo.Hold{Header: undo.For(k.node), Updater: update.Updater, UntilUncordon: update.UntilUncordon}
+func (k *Keeper) Place(ctx context.Context, updater string, vmis []*cluster.VMI) Result {
 	var holds []*policyv1.PodDisruptionBudget
 	for _, vmi := range vmis {
-		holds = append(holds, undo.NewHold(record, vmi))
+		holds = append(holds, undo.NewHold(k.node, updater, vmi))
 	}
 	return k.forEach(ctx, holds, k.create)
 }

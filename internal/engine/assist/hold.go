@@ -43,7 +43,7 @@ func (n *assistedNode) keepHolds(ctx context.Context, p *assistplan.Planner, sta
 	n.reviews.collect()
 	n.leftToUpdater = n.leftToUpdater.Union(n.reviews.evictable)
 	holds := p.HoldsOf(n.Name, update, n.reviews.evictable)
-	placed := n.holds.Place(ctx, update, holds.Place)
+	placed := n.holds.Place(ctx, update.Updater, holds.Place)
 	if len(placed.Done) > 0 {
 		n.Log.Did(n.Ref(), "holding %s, so that no eviction by %s powers one off",
 			hold.Describe(placed.Done), update.Updater)

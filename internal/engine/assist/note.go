@@ -42,12 +42,16 @@ func (n *assistedNode) keepNote(
 		failure := n.EditNode(ctx, s, "dropping its note", undo.DropNote)
 		return append(waits, failure...)
 	}
-	if note != nil && slices.Equal(kept, note.VMs) && equality.Semantic.DeepEqual(count, note.Shutdowns) {
+	update := undo.Update{Shutdowns: count}
+	if state.Update.UntilUncordon && state.Update.Stage == platform.Draining {
+		update.UntilUncordon = state.Update.Updater
+	}
+	if note != nil && slices.Equal(kept, note.VMs) && equality.Semantic.DeepEqual(update, note.Update) {
 		return waits
 	}
 	failure := n.EditNode(ctx, s, "noting what runs on it", func(node *corev1.Node) {
 		undo.WriteNote(node, kept)
-		undo.SetShutdownCount(node, count)
+		undo.SetUpdate(node, update)
 	})
 	if len(failure) > 0 {
 		return append(waits, failure...)

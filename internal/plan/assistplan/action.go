@@ -93,7 +93,7 @@ func (p *Planner) outstanding(name string) undo.OutstandingChanges {
 }
 
 // UpdateOf says what an updater is doing to a node. A cordon that no updater's sign explains is still a drain if
-// a hold says so, and with --on-cordon in any case.
+// the node's note says so, and with --on-cordon in any case.
 func (p *Planner) UpdateOf(node *corev1.Node) platform.Update {
 	update := p.updates.Of(node)
 	cordonIsUnexplained := node.Spec.Unschedulable && update.Stage <= platform.Due
@@ -101,11 +101,9 @@ func (p *Planner) UpdateOf(node *corev1.Node) platform.Update {
 		return update
 	}
 	drain := platform.Update{Stage: platform.Draining, Unmarked: update.Stage == platform.NotDue, UntilUncordon: true}
-	for _, hold := range undo.Holds(p.snapshot, node.Name) {
-		if record, _ := undo.ReadHold(hold); record.UntilUncordon {
-			drain.Updater = record.Updater
-			return drain
-		}
+	if note, _ := undo.ReadNote(node); note != nil && note.UntilUncordon != "" {
+		drain.Updater = note.UntilUncordon
+		return drain
 	}
 	if p.options.OnCordon && !takenByUs(undo.OfNode(p.snapshot, node.Name)) {
 		drain.Updater = "whoever cordoned it"

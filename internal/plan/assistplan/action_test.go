@@ -32,6 +32,7 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		}
 	}
 	noted := func(n *corev1.Node) { undo.WriteNote(n, nil) }
+	untilUncordon := func(n *corev1.Node) { undo.SetUpdate(n, undo.Update{UntilUncordon: "kured"}) }
 	cordoned := fixture.Cordoned()
 	kured := fixture.MarkedByKured()
 	asked := fixture.MachineConfig("desiredDrain", "drain-b")
@@ -51,8 +52,9 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		"SR-IOV wants only some pods": {
 			node{plantest.NodeAnnotation("sriovnetwork.openshift.io/state", "Drain_Required"), cordoned}, Watch, Watch,
 		},
-		"Karpenter drains it":     {node{karpenter, fixture.NodeDeleted(), record(undo.Node{})}, Drain, Drain},
-		"the mark has gone first": {node{noted, cordoned}, Watch, Drain},
+		"Karpenter drains it":      {node{karpenter, fixture.NodeDeleted(), record(undo.Node{})}, Drain, Drain},
+		"kured's lock has expired": {node{noted, untilUncordon, cordoned}, Drain, Drain},
+		"the mark has gone first":  {node{noted, cordoned}, Watch, Drain},
 		"cordoned by vmdrain": {
 			node{kured, cordoned, record(undo.Node{Cordon: ours})}, Nothing, Nothing,
 		},

@@ -9,7 +9,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ShutdownCount is the part of a note that --max-shutdowns rests on. An updater may give up on a node and try again,
+// Update is the part of a note that says what assist has to remember of a node's update.
+type Update struct {
+	// UntilUncordon names an updater whose drain lasts as long as the node's cordon. kured's lock may expire while it
+	// goes on evicting, and a copy of assist without --on-cordon sees no other sign.
+	UntilUncordon string `json:"untilUncordon,omitempty"`
+	// Shutdowns is nil unless there is a limit on them.
+	Shutdowns *ShutdownCount `json:"shutdowns,omitempty"`
+}
+
+// ShutdownCount is what --max-shutdowns rests on. An updater may give up on a node and try again,
 // and the node's undo record ends with each try.
 type ShutdownCount struct {
 	// BootID is the node's. Once it has rebooted, its update is over.
@@ -37,9 +46,9 @@ func (c *ShutdownCount) IsOver(node *corev1.Node, now time.Time) bool {
 	return expired || c.BootID != node.Status.NodeInfo.BootID
 }
 
-// SetShutdownCount replaces the count in a node's note, which must be readable. The count may be nil.
-func SetShutdownCount(node *corev1.Node, count *ShutdownCount) {
+// SetUpdate replaces the Update in a node's note, which must be readable.
+func SetUpdate(node *corev1.Node, update Update) {
 	note, _ := ReadNote(node)
-	note.Shutdowns = count
+	note.Update = update
 	writeOnNode(node, NoteAnnotation, note)
 }
