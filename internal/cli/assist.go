@@ -49,7 +49,7 @@ that it has yet to move stay held until it runs again, or you restore the node.`
 		"Take any cordon that is not vmdrain's own for the start of another tool's drain")
 	values.addDrain()
 	values.hide(sectionGeneral, "output")
-	values.hide(sectionNode, "cordon", "restore-on-failure")
+	values.hide(sectionNode, "cordon", "failover", "restore-on-failure")
 	values.addTo(cmd)
 	return cmd
 }
@@ -61,6 +61,10 @@ func (a *app) assist(ctx context.Context, args []string, values *flagValues, opt
 	}
 	if a.output.value != "" {
 		return errors.New("assist prints no report, so it has no -o; --log-format=json makes its log JSON")
+	}
+	if a.options.KeepsFailoverMargin() {
+		return errors.New("assist cannot keep an updater from taking a node, so it has no --failover; " +
+			"run check --failover before the update")
 	}
 	if err := values.complete(); err != nil {
 		return err

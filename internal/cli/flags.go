@@ -97,6 +97,11 @@ func (v *flagValues) addVMFlags() {
 	vms.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
 	vms.Var(requiredSelectorInto(&o.TargetSelector), "target-selector",
 		"Let only the nodes that match this `selector` receive migrations")
+	vms.BoolVar(&o.MakeRoom, "make-room", false,
+		"If a VM has no target for lack of room, first live-migrate as few of the other nodes' VMs as will make some")
+	v.in(sectionNode).Var(failoverInto(&o.FailoverNodes, &o.FailoverLabel), "failover",
+		"Refuse unless `N|LABEL` more nodes, or all those with one value of the label, could die meanwhile "+
+			"and their VMs boot elsewhere")
 	vms.BoolVar(&o.BestEffort, "best-effort", false,
 		"Also try the migrations that the plan expects to fail, after all the others")
 }

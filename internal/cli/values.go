@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/command"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
@@ -124,6 +125,27 @@ func countInto(target **int) parsedValue {
 			return errors.New("must be a whole number, 0 or more")
 		}
 		*target = &count
+		return nil
+	}}
+}
+
+// failoverInto takes a value that reads as a number for one, although that could be a label too.
+func failoverInto(nodes *int, label *string) parsedValue {
+	return parsedValue{suggestions: []string{"1", corev1.LabelTopologyZone}, set: func(value string) error {
+		count, err := strconv.Atoi(value)
+		isCount := !errors.Is(err, strconv.ErrSyntax)
+		switch {
+		case isCount && count < 1:
+			return errors.New("must be 1 or more; without the flag, no margin is kept")
+		case isCount:
+			*nodes = count
+			*label = ""
+		case len(validation.IsQualifiedName(value)) > 0:
+			return errors.New("must be a number of nodes, or the key of a label such as " + corev1.LabelTopologyZone)
+		default:
+			*nodes = 0
+			*label = value
+		}
 		return nil
 	}}
 }

@@ -33,6 +33,9 @@ type Options struct {
 	DiscardVMs          []types.NamespacedName
 	MigrateAll          bool
 	TargetSelector      labels.Selector
+	MakeRoom            bool
+	FailoverNodes       int
+	FailoverLabel       string
 	BestEffort          bool
 	Parallel            int
 	Attempts            int
@@ -113,6 +116,10 @@ func (o *Options) validate() error {
 		return errors.New("the most VMs to shut down must not be negative")
 	case o.Overlap && o.CordonAfterMigration:
 		return errors.New("--overlap conflicts with --cordon=after-migration: evicted pods would come back to the node")
+	case o.FailoverNodes < 0:
+		return errors.New("the number of nodes that may fail must not be negative")
+	case o.FailoverNodes > 0 && o.FailoverLabel != "":
+		return errors.New("a failover margin is either a number of nodes or a label, and not both")
 	case len(o.Reason) > longestReason:
 		return fmt.Errorf("the reason must be at most %d bytes long", longestReason)
 	}
@@ -131,3 +138,6 @@ func (o *Options) validate() error {
 	}
 	return nil
 }
+
+// KeepsFailoverMargin reports whether --failover is given.
+func (o *Options) KeepsFailoverMargin() bool { return o.FailoverNodes > 0 || o.FailoverLabel != "" }

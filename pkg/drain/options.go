@@ -42,6 +42,12 @@ type Options struct {
 	MigrateAll bool
 	// TargetSelector limits the nodes that may receive migrations.
 	TargetSelector labels.Selector
+	// MakeRoom first live-migrates other nodes' VMs out of the way of a VM that has no target for lack of room.
+	MakeRoom bool
+	// FailoverNodes blocks a drain if, with its nodes out, so many more could not die without leaving VMs with nowhere
+	// to boot. FailoverLabel asks the same of all the nodes with any one value of that label. Set at most one.
+	FailoverNodes int
+	FailoverLabel string
 	// BestEffort also tries the migrations that the plan expects to fail, after all the others.
 	BestEffort bool
 	// Parallel is the number of migrations in flight, over all the nodes. Zero means KubeVirt's limits.

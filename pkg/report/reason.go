@@ -14,6 +14,7 @@ const (
 	ReasonNeededByVM       Reason = "NeededByVM"
 	ReasonRefused          Reason = "Refused"
 	ReasonTooManyShutdowns Reason = "TooManyShutdowns"
+	ReasonFailover         Reason = "Failover"
 )
 
 // Why a VM gets its action.
@@ -110,6 +111,7 @@ const (
 	ReasonDeadline        Reason = "Deadline"
 	ReasonCalledOff       Reason = "CalledOff"
 	ReasonGateFailed      Reason = "GateFailed"
+	ReasonMakingRoom      Reason = "MakingRoom"
 )
 
 // What stands in the way of a dead node's recovery, and of its restore.

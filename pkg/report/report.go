@@ -127,6 +127,28 @@ type Node struct {
 	// Estimate runs from the start of the work on this node to its end.
 	Estimate Estimate `json:"estimate,omitzero"`
 	Timeline []Span   `json:"timeline,omitempty"`
+	// MakeRoom has the VMs of other nodes that have been migrated out of the way of this node's or, in a plan, would be.
+	MakeRoom []Move `json:"makeRoom,omitempty"`
+	// Failover is set if a margin was asked for. A run keeps that of its plan.
+	Failover *Failover `json:"failover,omitempty"`
+}
+
+// Failover says whether, with a node out, more nodes could die and their VMs still boot elsewhere.
+type Failover struct {
+	// Asked is the number of nodes that may die, or the label whose nodes of one value may.
+	Asked string `json:"asked"`
+	// Holds is false if a failure has been found that is certain to strand VMs.
+	Holds bool `json:"holds"`
+	// Worst are the nodes of the failure that strands the most VMs, and Stranded names those as "namespace/name".
+	// Both are empty if the margin holds.
+	Worst    []string `json:"worst"`
+	Stranded []string `json:"stranded"`
+	// Tied names the VMs that only their own node can run. They do not count.
+	Tied []string `json:"tied"`
+	// ShortAlready is set if the margin would not hold with the node in service either.
+	ShortAlready bool `json:"shortAlready,omitempty"`
+	// CutShort is set if some failures were not judged for certain. One of those may strand VMs, or more of them.
+	CutShort bool `json:"cutShort,omitempty"`
 }
 
 // AllBlockers returns everything that stands in the way of the node's drain: its
