@@ -108,7 +108,7 @@ func newApp(process Process) *app {
 		Process:    process,
 		stderr:     &asyncWriter{out: process.Streams.ErrOut},
 		connection: genericclioptions.NewConfigFlags(false),
-		output:     newChoice("", outputJSON, outputYAML, outputWide, outputCSV, outputHTML),
+		output:     newChoice("", append(reportOutputs(), outputPrometheus)...),
 		logFormat:  newChoice("text", "text", "json"),
 	}
 	// oc runs kubectl's plugins under their own name. A shell leaves the name of what it ran in $_.

@@ -46,7 +46,10 @@ It changes nothing, and exits with 3 if any node is blocked.`,
   --delete-emptydir-data   Assume that pods with an emptyDir may be evicted
   --force                  Assume that pods with no controller may be evicted
   -f, --filename=PATH      Check saved objects instead of a cluster
-  -o, --output=FORMAT      Print the report as json, yaml, wide, csv or html`)
+  -o, --output=FORMAT      Print the report as json, yaml, wide, csv or html, or
+                           as metrics with prometheus`)
+	values.offerOutputs("the report", a.output.allowed...)
+	values.explainOutputs(reportOutputsHelp, metricsOutputHelp)
 	values.describeTimeout("Give up if reading the cluster and planning take this long; 0 means never")
 	values.addSelection()
 	values.addFiles()

@@ -86,7 +86,7 @@ func TestHelpOffersNothingThatACommandCannotDo(t *testing.T) {
 		}
 	}
 	forms := runArgs(t, nil, []string{"kubectl_complete-vmdrain", "status", "-o", ""}).stdout
-	if !strings.HasPrefix(forms, "json\nyaml\nwide\n:") {
+	if !strings.HasPrefix(forms, "json\nyaml\nwide\nprometheus\n:") {
 		t.Errorf("status -o is completed with %q", forms)
 	}
 }

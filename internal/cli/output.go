@@ -20,7 +20,19 @@ import (
 )
 
 // The forms that -o takes.
-const outputJSON, outputYAML, outputWide, outputCSV, outputHTML = "json", "yaml", "wide", "csv", "html"
+const (
+	outputJSON       = "json"
+	outputYAML       = "yaml"
+	outputWide       = "wide"
+	outputCSV        = "csv"
+	outputHTML       = "html"
+	outputPrometheus = "prometheus"
+)
+
+// reportOutputs returns the forms in which any report can be printed.
+func reportOutputs() []string {
+	return []string{outputJSON, outputYAML, outputWide, outputCSV, outputHTML}
+}
 
 // runAndReport does a command's work under a display of its progress, and prints the outcome.
 func (a *app) runAndReport(
@@ -140,6 +152,8 @@ func (a *app) printReport(ctx context.Context, r *report.Report) error {
 		text, err = render.CSV(r)
 	case outputHTML:
 		text, err = render.HTML(r, a.style(a.Streams.Out))
+	case outputPrometheus:
+		text, err = render.CheckMetrics(r)
 	default:
 		text = []byte(render.Text(r, a.style(a.Streams.Out)))
 	}

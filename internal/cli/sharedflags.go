@@ -1,9 +1,18 @@
 package cli
 
 import (
+	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+)
+
+// What the help says of the forms of -o whose names do not explain them.
+const (
+	reportOutputsHelp = "wide names every VM, csv has a row for each VM and opened PDB, " +
+		"and html is a page for a change ticket"
+	metricsOutputHelp = "prometheus has gauges for the node exporter's textfile collector"
 )
 
 // newFlagValues returns the flags that every command accepts, so that a script can pass the same ones to all.
@@ -15,22 +24,33 @@ func (a *app) newFlagValues() *flagValues {
 	refuseBlankFiles(connection, "kubeconfig", "certificate-authority", "client-certificate", "client-key")
 
 	general := v.in(sectionGeneral)
-	general.VarP(outputFlag{choice: &a.output, offered: a.output.allowed}, "output", "o",
-		"Print the report as `json|yaml|wide|csv|html`: wide names every VM, "+
-			"csv has a row for each VM and opened PDB, and html is a page for a change ticket")
+	general.VarP(outputFlag{choice: &a.output}, "output", "o", "")
+	v.offerOutputs("the report", reportOutputs()...)
+	v.explainOutputs(reportOutputsHelp)
 	general.Var(&a.logFormat, "log-format", "Print progress on stderr as `text|json`")
 	general.IntVarP(&a.verbosity, "v", "v", 0, "Log the API client's work; level 6 shows every request")
 	general.DurationVar(&a.options.Timeout, "timeout", 0, "Give up on a node after this long; 0 means never")
 	return v
 }
 
-// outputFlag is -o. It accepts every form, and offers in completion only those that its command can print.
+// outputFlag is -o. It accepts every form of a report, and offers only those that its command can print.
 type outputFlag struct {
 	*choice
 	offered []string
 }
 
-// offerOutputs limits the forms that the help and the completion of -o offer.
+// Set refuses metrics wherever they are not offered. Parsing comes first, so such a command has changed nothing.
+func (f outputFlag) Set(value string) error {
+	switch {
+	case slices.Contains(f.offered, value), slices.Contains(reportOutputs(), value):
+		return f.choice.Set(value)
+	case value == outputPrometheus:
+		return errors.New("only check and status print metrics")
+	}
+	return mustBeOneOf(f.offered)
+}
+
+// offerOutputs sets the forms that the help and the completion of -o offer.
 func (v *flagValues) offerOutputs(what string, forms ...string) {
 	f := v.in(sectionGeneral).Lookup("output")
 	f.Usage = "Print " + what + " as `" + strings.Join(forms, "|") + "`"
@@ -38,6 +58,11 @@ func (v *flagValues) offerOutputs(what string, forms ...string) {
 		output.offered = forms
 		f.Value = output
 	}
+}
+
+// explainOutputs adds to the help of -o, which offerOutputs has begun.
+func (v *flagValues) explainOutputs(explanations ...string) {
+	v.in(sectionGeneral).Lookup("output").Usage += ": " + strings.Join(explanations, "; ")
 }
 
 // describeTimeout says what --timeout bounds in a command where that is not simply the work on a node.

@@ -35,11 +35,13 @@ It changes nothing, and works from any machine.`,
 	setCommonFlags(cmd, `
   -w, --watch              Keep showing the status until Ctrl-C
   -l, --selector=SELECTOR  Choose the nodes by label
-  -o, --output=FORMAT      Print the status as json, yaml or wide`)
+  -o, --output=FORMAT      Print the status as json, yaml or wide, or as metrics
+                           with prometheus`)
 	values.in(sectionGeneral).BoolVarP(&watch, "watch", "w", false,
 		"Go on showing it until Ctrl-C; in a pipe, print it again at each change")
 	values.addSelection()
-	values.offerOutputs("the status", outputJSON, outputYAML, outputWide)
+	values.offerOutputs("the status", outputJSON, outputYAML, outputWide, outputPrometheus)
+	values.explainOutputs(metricsOutputHelp)
 	values.describeTimeout("Give up if reading the cluster takes this long; 0 means never")
 	values.hide(sectionGeneral, "log-format")
 	values.addTo(cmd)
@@ -48,7 +50,10 @@ It changes nothing, and works from any machine.`,
 
 func (a *app) status(ctx context.Context, args []string, values *flagValues, watch bool) error {
 	if a.output.value == outputCSV || a.output.value == outputHTML {
-		return errors.New("status has no -o " + a.output.value + "; it takes wide, json and yaml")
+		return errors.New("status has no -o " + a.output.value + "; it takes wide, json, yaml and prometheus")
+	}
+	if watch && a.output.value == outputPrometheus {
+		return errors.New("--watch conflicts with -o prometheus, since a file of metrics has each series only once")
 	}
 	var nodes engine.Nodes
 	var err error
@@ -77,6 +82,13 @@ func (a *app) status(ctx context.Context, args []string, values *flagValues, wat
 func (a *app) printStatus(ctx context.Context, status *report.Status) error {
 	if a.wantsDocument() {
 		return printDocument(ctx, a, status)
+	}
+	if a.output.value == outputPrometheus {
+		metrics, err := render.StatusMetrics(status)
+		if err != nil {
+			return err
+		}
+		return a.print(ctx, metrics)
 	}
 	return a.print(ctx, []byte(render.Status(status, a.style(a.Streams.Out))))
 }

@@ -30,10 +30,14 @@ func (c *choice) Type() string   { return "string" }
 
 func (c *choice) Set(value string) error {
 	if !slices.Contains(c.allowed, value) {
-		return fmt.Errorf("must be one of %s", strings.Join(c.allowed, ", "))
+		return mustBeOneOf(c.allowed)
 	}
 	c.value = value
 	return nil
+}
+
+func mustBeOneOf(words []string) error {
+	return fmt.Errorf("must be one of %s", strings.Join(words, ", "))
 }
 
 // parsedValue is a flag that checks and stores each of its values as it comes.
