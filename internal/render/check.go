@@ -14,6 +14,7 @@ func Check(r *report.Report, style Style) string {
 	p := &printer{Style: style}
 	p.checkTable(r.Nodes)
 	p.disruptions(r.Nodes)
+	p.movesForRoom(r.Nodes)
 	blocked := withResult(r.Nodes, report.Blocked)
 	p.blockers(blocked)
 	down := filter(r.Nodes, func(n report.Node) bool { return n.NotReady && !n.InMaintenance })
@@ -21,6 +22,7 @@ func Check(r *report.Report, style Style) string {
 		p.heading(red, "Not Ready, and so dead or cut off: %s.", nodeList(down))
 	}
 	p.warningList(r.Warnings)
+	p.failover(r)
 	p.avoidableDowntime(r.Nodes)
 	if len(blocked) == 0 {
 		p.estimate("One after another, and without their reboots, they should take", r.Estimate)
@@ -73,7 +75,7 @@ func nodeRow(n report.Node) row {
 	r := row{cells: []string{
 		n.Name,
 		string(n.Result),
-		strconv.Itoa(len(filter(n.VMs, migrates))),
+		strconv.Itoa(len(filter(allVMs(n), migrates))),
 		strconv.Itoa(len(filter(n.VMs, shutsDown))),
 		strconv.Itoa(len(evicted)),
 		strconv.Itoa(len(relaxed)),

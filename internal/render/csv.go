@@ -14,14 +14,14 @@ import (
 // formula finds what a spreadsheet would calculate. Where the list separator is a semicolon, a cell begins after each.
 var formula = regexp.MustCompile(`(^|;)([\s"]*[=+\-@])`)
 
-// CSV returns a row for each VM, and for each budget that is opened.
+// CSV returns a row for each VM, those that make room included, and for each budget that is opened.
 func CSV(r *report.Report) ([]byte, error) {
 	rows := [][]string{{
 		"node", "kind", "namespace", "name", "action", "impact", "target", "memory_gib", "estimated_seconds",
 		"seconds", "started_at", "reason", "message",
 	}}
 	for _, n := range r.Nodes {
-		for _, vm := range n.VMs {
+		for _, vm := range allVMs(n) {
 			rows = append(rows, vmRecord(r, n, vm))
 		}
 		for _, b := range openedBudgets(r, n) {

@@ -17,8 +17,10 @@ func Drain(r *report.Report, style Style) string {
 	if p.Wide {
 		p.disruptions(begun)
 	}
+	p.movesForRoom(begun)
 	p.stoppedVMs(begun)
 	p.warnings(r, r.Nodes)
+	p.failover(r)
 	p.unfinishedWork(r.Nodes)
 	p.undone("Put back on %s", begun)
 	p.avoidableDowntime(r.Nodes)

@@ -30,6 +30,9 @@ type ticket struct {
 	Problems []problemSection
 	// Downtime is nil for a restore, which has Undone.
 	Downtime *downtime
+	// Room has the VMs of other servers that move out of the way.
+	Room     []note
+	Margin   *marginSection
 	Undone   []note
 	Timeline *gantt
 	Memory   *memoryChart
@@ -87,6 +90,8 @@ func newTicket(r *report.Report, in remedy.Invocation) *ticket {
 		Forecast: isPlan(r),
 		Length:   lengthOf(r),
 		Origin:   originOf(r, in),
+		Room:     roomNotes(r),
+		Margin:   newMarginSection(r),
 		Timeline: newGantt(r),
 		Memory:   newMemoryChart(r),
 		Warnings: warningNotes(r),
@@ -135,7 +140,7 @@ func undoneNotes(nodes []report.Node) []note {
 }
 
 func broughtBackNote(m report.Move) note {
-	return note{"VM " + m.Namespace + "/" + m.Name, "moved back from " + m.From + " to " + m.To + ", while running"}
+	return note{labelOfMove(m), "moved back " + routeOf(m) + ", while running"}
 }
 
 func bannerOf(r *report.Report) banner {

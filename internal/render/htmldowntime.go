@@ -51,7 +51,7 @@ func figuresOf(r *report.Report) []figure {
 		counted[i].Insert(o)
 	}
 	for _, n := range r.Nodes {
-		for _, vm := range n.VMs {
+		for _, vm := range allVMs(n) {
 			count(impactOn(r, n, vm), vm.Ref())
 		}
 		for _, b := range openedBudgets(r, n) {
@@ -96,7 +96,7 @@ func newDowntime(r *report.Report) *downtime {
 		return byName[name]
 	}
 	for _, n := range r.Nodes {
-		for _, vm := range n.VMs {
+		for _, vm := range allVMs(n) {
 			effect := impactOn(r, n, vm)
 			if effect == impactBlocked || effect == impactNotBegun {
 				continue // The sections on problems name it.

@@ -30,6 +30,7 @@ func (p *printer) plan(nodes []report.Node) {
 		routine := filter(rows, func(r row) bool { return !isDisruptive(r) })
 		p.table("  ", append(filter(rows, isDisruptive), routine...))
 	}
+	p.movesForRoom(nodes)
 }
 
 // disruptions prints, for each node, the VMs that go down and the budgets that are opened or waited for.

@@ -220,7 +220,11 @@ func listByKind(objects []report.Object, nounOf func(kind string) string) string
 }
 
 func (p *printer) blockers(nodes []report.Node) {
-	p.problemSection(red, "Blockers", bold, blockers(nodes))
+	found := blockers(nodes)
+	if !p.Wide {
+		found = withFewShortfalls(found, nodes)
+	}
+	p.problemSection(red, "Blockers", bold, found)
 }
 
 // unfinishedWork prints what a run could not put back, and what it has not finished.

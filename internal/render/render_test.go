@@ -334,6 +334,8 @@ func TestTextFromTheClusterCannotSteerTheTerminal(t *testing.T) {
 	why := report.Why{Reason: hostile, Message: hostile, Remedies: remedy.List(remedy.Advise(hostile).Kubectl(hostile))}
 	n := plan.NewNodeReport(hostile, report.Blocked)
 	n.Warnings = []string{hostile}
+	n.MakeRoom = []report.Move{{Namespace: hostile, Name: hostile, From: hostile, To: hostile}}
+	n.Failover = &report.Failover{Asked: hostile, Holds: true, Tied: []string{hostile}}
 	n.VMs = []report.VM{
 		{Name: hostile, Action: report.VMBlocked, Why: why},
 		{Name: hostile, Target: hostile, Action: report.VMRestart, Why: why},

@@ -23,6 +23,7 @@ func Roll(r *report.Report, style Style) string {
 		p.rollTable(r.Nodes)
 		p.chart(r, "When each node was out")
 		p.movesAhead(r.Nodes)
+		p.movesForRoom(filter(r.Nodes, wasBegun))
 		if p.Wide {
 			p.disruptions(filter(r.Nodes, wasBegun))
 		}
@@ -32,6 +33,7 @@ func Roll(r *report.Report, style Style) string {
 	p.nodesWithoutTime(r)
 	p.stillOut(r)
 	p.warnings(r, warned)
+	p.failover(r)
 	partCanBeRolled := r.DryRun && r.Result != report.Blocked && len(scheduledNodes(r)) > 0
 	if r.Result == report.Drainable || partCanBeRolled {
 		p.rollEstimate(r)
@@ -118,7 +120,7 @@ func (p *printer) rollTable(nodes []report.Node) {
 	for _, n := range nodes {
 		r := nodeRow(n)
 		if n.Result != report.Blocked {
-			r.note = countByTarget(filter(n.VMs, migrates))
+			r.note = countByTarget(filter(allVMs(n), migrates))
 		}
 		rows = append(rows, r)
 	}
@@ -137,7 +139,7 @@ func (p *printer) broughtBack(r *report.Report) {
 	}
 	if p.Wide {
 		p.table("  ", transform(r.BringBack, func(m report.Move) row {
-			return row{cells: []string{"VM " + m.Namespace + "/" + m.Name}, note: "from " + m.From + " to " + m.To}
+			return row{cells: []string{labelOfMove(m)}, note: routeOf(m)}
 		}))
 	}
 }
@@ -203,6 +205,7 @@ func (p *printer) rollPlan(r *report.Report) {
 		p.movesAhead(r.Nodes)
 	}
 	nodes := withoutLeftOut(r)
+	p.movesForRoom(nodes)
 	p.disruptions(nodes)
 	p.repeatedReboots(nodes)
 }

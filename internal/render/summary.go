@@ -1,6 +1,7 @@
 package render
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,7 +16,7 @@ func plannedSummary(nodes []report.Node) string {
 		c.addPlanned(n)
 	}
 	return joinCounts("nothing to move",
-		countOf(c.migrated, "VM", "to migrate"),
+		countOf(c.migrated, "VM", "to migrate"+c.shareForRoom()),
 		countOf(c.restarted, "VM", "to restart"),
 		countOf(c.stopped, "VM", "to stop"),
 		countOf(c.stillOff, "VM", "shut down and still off"),
@@ -34,7 +35,7 @@ func doneSummary(nodes []report.Node) string {
 		c.addDone(n)
 	}
 	return joinCounts("nothing moved",
-		countOf(c.migrated, "VM", "migrated"),
+		countOf(c.migrated, "VM", "migrated"+c.shareForRoom()),
 		countOf(c.restarted, "VM", "restarted"),
 		countOf(c.stopped, "VM", "stopped"),
 		countOf(c.stillOff, "VM", "shut down and still off"),
@@ -52,9 +53,20 @@ type counts struct {
 	migrated, restarted, stopped, stillOff, lost, handedOver int
 	evicted, surged, leftRunning                             int
 	relaxed                                                  int
+	// forRoom are those of the migrated that are other nodes' VMs.
+	forRoom int
+}
+
+// shareForRoom returns " (2 to make room)", or "" for none.
+func (c *counts) shareForRoom() string {
+	if c.forRoom == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d to make room)", c.forRoom)
 }
 
 func (c *counts) addPlanned(n report.Node) {
+	c.addMovesForRoom(n)
 	for _, vm := range n.VMs {
 		c.addVM(vm, true)
 	}
@@ -72,6 +84,9 @@ func (c *counts) addPlanned(n report.Node) {
 }
 
 func (c *counts) addDone(n report.Node) {
+	if wasBegun(n) {
+		c.addMovesForRoom(n)
+	}
 	for _, vm := range n.VMs {
 		c.addVM(vm, vm.Done)
 	}
@@ -90,6 +105,11 @@ func (c *counts) addDone(n report.Node) {
 			c.relaxed++
 		}
 	}
+}
+
+func (c *counts) addMovesForRoom(n report.Node) {
+	c.migrated += len(n.MakeRoom)
+	c.forRoom += len(n.MakeRoom)
 }
 
 // addVM counts a VM that is lost or off by accident as such, and any other by its action if countAction is set.

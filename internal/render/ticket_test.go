@@ -23,15 +23,19 @@ func TestACellStaysText(t *testing.T) {
 		why := report.Why{Reason: report.Reason(cell), Message: cell}
 		n.VMs = []report.VM{{Namespace: cell, Name: cell, Target: cell, Action: report.VMAction(cell), Why: why}}
 		n.Budgets = []report.Budget{{Namespace: cell, Name: cell, Opened: true, Why: why}}
+		n.MakeRoom = []report.Move{{Namespace: cell, Name: cell, From: "n2", To: cell}}
 		text, err := CSV(reportOf(report.Drainable, "", n))
 		if err != nil {
 			t.Fatal(err)
 		}
 		rows, err := csv.NewReader(bytes.NewReader(text)).ReadAll()
-		if err != nil || len(rows) != 3 {
+		if err != nil || len(rows) != 4 {
 			t.Fatalf("%q: %v in %s", cell, err, text)
 		}
-		for _, row := range rows[1:] {
+		if move := rows[1]; move[2] != want || move[3] != want || move[6] != want {
+			t.Errorf("the move that makes room is %q, want %q in it", move, want)
+		}
+		for _, row := range rows[2:] {
 			for _, column := range []int{0, 2, 3, 11, 12} {
 				if row[column] != want {
 					t.Errorf("%s: got %q, want %q", rows[0][column], row[column], want)

@@ -45,13 +45,20 @@ func TestPage(t *testing.T) {
 			"h1": "cannot go ahead yet", "section h2": "What stands in the way | Who will be affected | " + rest,
 			".problem": "--stop-vm=research/trainer-0",
 		}, 2},
+		"tight": {tightCheck(), map[string]string{
+			"section h2":  "Who will be affected | Making room | The margin for a failure | " + rest,
+			".figures li": "26 VMs moved with no downtime", ".unaffected": "mail (2 moved)",
+			"#room li": "VM mail/relay: from worker-002 to worker-004, for worker-003",
+			"#margin":  "could any one other server fail", ".answer .tag": "No | Not certain | Yes",
+			".answer": "Yes for worker-003, worker-004.", ".tied": "research/gpu-7, research/gpu-8.",
+		}, 2},
 		"finished": {finishedRoll(), map[string]string{
 			"#length": "1 Mar 2026, 12:00:00 to 12:4", "section h2": "Who was affected",
 			"#downtime": "Switched off From 12:0",
 		}, 2},
 		"hostile": {hostileReport(), map[string]string{
 			"#verdict": visible + "W", ".problem h3": visible, ".problem code": visible, "#downtime td": visible,
-			"#undone":   visible,
+			"#undone": visible, "#room": visible, "#margin .soft": visible, ".answer": visible, ".tied": visible,
 			"#timeline": visible, "#memory": visible, "#warnings": visible,
 		}, 10},
 	} {

@@ -67,6 +67,32 @@ func blockedCheck() *report.Report {
 	return r
 }
 
+// tightCheck has moves that make room, and every answer about a failover margin.
+func tightCheck() *report.Report {
+	s, names := fleet(4)
+	r := plan.New(s, &plan.Options{StopUnmovable: true}, plan.Hints{}).Check(names...)
+	r.Command = report.CommandCheck
+	r.DryRun = true
+	r.Result = report.Blocked
+	var tied []string
+	for i := range 9 {
+		tied = append(tied, fmt.Sprint("research/gpu-", i))
+	}
+	for i := range r.Nodes {
+		r.Nodes[i].Failover = &report.Failover{Asked: "1", Holds: i > 0, CutShort: i == 1, Tied: tied}
+	}
+	r.Nodes[0].Result = report.Blocked
+	r.Nodes[0].Blockers = []report.Finding{{
+		Object: report.Object{Kind: report.KindNode, Name: names[0]},
+		Why:    report.Why{Reason: report.ReasonFailover, Message: "if worker-002 died too, shop/db could not boot"},
+	}}
+	r.Nodes[2].MakeRoom = []report.Move{
+		{Namespace: "mail", Name: "relay", From: names[1], To: names[3]},
+		{Namespace: "mail", Name: "spool", From: names[1], To: names[0]},
+	}
+	return r
+}
+
 // finishedRoll went exactly to plan.
 func finishedRoll() *report.Report {
 	r := rollOf(3)
@@ -109,6 +135,8 @@ func hostileReport() *report.Report {
 		Unrestored: findings, Undone: findings,
 		Budgets:  []report.Budget{{Namespace: hostile, Name: hostile, Opened: true, Why: why}},
 		Timeline: []report.Span{{Stage: report.StageEvict}, {Stage: hostile, Start: -5, End: 1e6}},
+		MakeRoom: []report.Move{{Namespace: hostile, Name: hostile, From: hostile, To: hostile}},
+		Failover: &report.Failover{Asked: hostile, Tied: []string{hostile}},
 	}
 	for _, action := range []report.VMAction{
 		report.VMMigrate, report.VMRestart, report.VMStop, report.VMBlocked, hostile,
