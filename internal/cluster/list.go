@@ -61,7 +61,7 @@ func Key(o Object) string {
 }
 
 // AppendNew appends the items that a list does not have yet.
-func AppendNew(list []string, items ...string) []string {
+func AppendNew[T comparable](list []T, items ...T) []T {
 	for _, item := range items {
 		if !slices.Contains(list, item) {
 			list = append(list, item)

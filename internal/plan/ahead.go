@@ -29,7 +29,7 @@ func (n *Node) MovesAhead(s *cluster.Snapshot, targets []string) []*VM {
 // some nodes.
 func mayMoveAhead(s *cluster.Snapshot, vm *VM, targets []string) bool {
 	routine := vm.Migrates() && !vm.Underway && vm.Reason == report.ReasonLiveMigratable
-	if !routine || !slices.Contains(targets, vm.Target) {
+	if !routine || vm.AwaitsRoom() || !slices.Contains(targets, vm.Target) {
 		return false
 	}
 	canSteer := s.SupportsMigrationTarget() && cluster.HostnameSelector(s.Node(vm.Target)) != nil

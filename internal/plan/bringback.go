@@ -16,8 +16,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// BringBack decides, largest first, which of the VMs that left a node can migrate back
-// to it once it is restored. The others are blocked, and their Message says why.
+// BringBack decides which of the VMs that a node's maintenance has moved can migrate home once it is restored, which is
+// their Target. The others are blocked, and their Message says why. The node's own go first, from the largest, and
+// then those that made room for them.
 func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 	var scenario fit.Scenario
 	willBeSchedulable := !node.Spec.Unschedulable || cordonedByUs(node) || choice.Uncordon
@@ -25,29 +26,68 @@ func (p *Planner) BringBack(node *corev1.Node, choice RestoreOptions) []*VM {
 		// Even an uncordoned node needs this, since the cordon's taint goes a little after the cordon.
 		scenario.Restored = []string{node.Name}
 	}
-	var away []*VM
+	var own, others []*VM
 	for _, vmi := range undo.AwayFrom(p.snapshot, node) {
-		away = append(away, &VM{
-			VM:       report.VM{Namespace: vmi.Namespace, Name: vmi.Name},
+		vm := &VM{
+			VM:       report.VM{Namespace: vmi.Namespace, Name: vmi.Name, Action: report.VMBlocked, Target: vmi.Home},
 			From:     vmi.Status.NodeName,
-			VMI:      vmi,
-			Owner:    p.snapshot.VMOf(vmi),
-			Launcher: p.snapshot.Launcher(vmi),
-		})
+			VMI:      vmi.VMI,
+			Owner:    p.snapshot.VMOf(vmi.VMI),
+			Launcher: p.snapshot.Launcher(vmi.VMI),
+		}
+		if vmi.Home == node.Name {
+			own = append(own, vm)
+		} else {
+			others = append(others, vm)
+		}
 	}
-	sortVMs(away)
+	sortVMs(own)
+	sortVMs(others)
 	forecast := p.newForecast(scenario)
-	for _, vm := range away {
-		vm.Message = whyNotSentHome(p.snapshot, node, vm)
-		if vm.Message == "" {
-			vm.Message = placeAtHome(p.snapshot, forecast, node, vm)
-		}
-		vm.Action = report.VMMigrate
-		if vm.Message != "" {
-			vm.Action = report.VMBlocked
-		}
+	for _, vm := range own {
+		p.decideReturn(forecast, vm)
 	}
-	return away
+	return append(own, p.decideReturnsAfter(forecast, cluster.Filter(own, (*VM).Migrates), others)...)
+}
+
+// decideReturnsAfter decides on some VMs whose homes other returning VMs may have to leave first. It returns them in
+// the order in which they can go.
+func (p *Planner) decideReturnsAfter(forecast *fit.Forecast, returning, vms []*VM) []*VM {
+	before := len(returning)
+	for {
+		var left []*VM
+		for _, vm := range vms {
+			p.decideReturn(forecast, vm)
+			if !vm.Migrates() {
+				left = append(left, vm)
+				continue
+			}
+			if p.snapshot.ActiveMigration(vm.VMI) == nil {
+				vm.WaitsForRoom = firstToLeave(returning, vm.Target)
+			}
+			returning = append(returning, vm)
+		}
+		if len(left) == len(vms) {
+			return append(returning[before:], left...)
+		}
+		vms = left
+	}
+}
+
+// decideReturn lets a blocked VM migrate to its Target, and takes that room, or else says why it cannot.
+func (p *Planner) decideReturn(forecast *fit.Forecast, vm *VM) {
+	home := p.snapshot.Node(vm.Target)
+	if home == nil {
+		vm.Message = "its node " + vm.Target + " has been deleted"
+		return
+	}
+	vm.Message = whyNotSentHome(p.snapshot, home, vm)
+	if vm.Message == "" {
+		vm.Message = placeAtHome(p.snapshot, forecast, home, vm)
+	}
+	if vm.Message == "" {
+		vm.Action = report.VMMigrate
+	}
 }
 
 // whyNotSentHome says why a VM may not be migrated to a node, however much room that has, or returns "".

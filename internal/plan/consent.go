@@ -80,8 +80,8 @@ func (o *Options) checkPatterns() error {
 	return nil
 }
 
-// CheckAgainst fails if the options name a VM that the cluster does not have, or an approved plan that leaves
-// out one of the nodes.
+// CheckAgainst fails if the options name a VM or a failure that the cluster cannot have, or an approved plan that
+// leaves out one of the nodes.
 func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 	var errs []error
 	checkFlag := func(flag string, patterns []types.NamespacedName) {
@@ -93,6 +93,7 @@ func (o *Options) CheckAgainst(s *cluster.Snapshot, nodes []string) error {
 	}
 	checkFlag("--restart-vm", o.RestartVMs)
 	checkFlag("--stop-vm", o.StopVMs)
+	errs = append(errs, o.CheckFailover(s, 1))
 	if o.Approved != nil {
 		errs = append(errs, o.checkApprovedNodes(nodes)...)
 	}

@@ -14,6 +14,8 @@ type drain struct {
 	nodes []*Node
 	// forecast has all the VMs and pods placed. afterVMs has the VMs placed, and the pods still where they are.
 	forecast, afterVMs *fit.Forecast
+	// beforeVMs has none of the drain's own VMs placed. It is nil without --make-room.
+	beforeVMs *fit.Forecast
 	// reserved says for which VMs that are down room was kept.
 	reserved reservation
 	// shutdowns has the VMs that have yet to go down or to come back, in batches that go one after another.
@@ -26,6 +28,9 @@ type drain struct {
 func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
 	d = p.keepRoomForLaterNodes(d)
+	if p.options.KeepsFailoverMargin() {
+		p.keepFailoverMargin(d)
+	}
 	willBeDropped := p.hints.NoOffersIfBlocked && slices.ContainsFunc(d.nodes, (*Node).Blocked)
 	if !willBeDropped {
 		offerFlags(p, d.nodes)
@@ -56,9 +61,18 @@ func (p *Planner) Drain(names ...string) []*Node {
 // Verdicts is Drain without the offers of flags, the estimates and most warnings, and so is quicker.
 func (p *Planner) Verdicts(names ...string) []*Node { return p.decide(names).nodes }
 
-// decide gives every VM, pod and budget its verdict. If a VM is left without room because it may be stopped, and
-// then turns out to be blocked, it starts again with that VM protected.
+// decide gives every VM, pod and budget its verdict.
 func (p *Planner) decide(names []string) *drain {
+	d := p.decideByRank(names)
+	if p.options.MakeRoom {
+		return p.makeRoom(d)
+	}
+	return d
+}
+
+// decideByRank is decide without a search for room. If a VM is left without room because it may be stopped, and then
+// turns out to be blocked, it starts again with that VM protected.
+func (p *Planner) decideByRank(names []string) *drain {
 	ranks := ranking{options: p.options, protected: sets.New[report.Object]()}
 	for {
 		d := p.decideOnce(names, ranks)
@@ -83,15 +97,23 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 			markUnheldVMs(p.snapshot, n)
 		}
 		p.checkNode(free, n)
+		p.followRoomMoves(free.forecast, n, names)
 		p.newQuorumCheck(n, names).run()
 		if p.hints.update == nil {
 			warnOfMachineConfig(n)
 		}
 	}
 	p.blockNeededNode(d.nodes, d.reserved.unplaced)
+	if p.hints.room != nil {
+		p.addRoomMoves(free.forecast, d.nodes, p.hints.room)
+	}
+	if p.options.MakeRoom {
+		d.beforeVMs = free.forecast.Fork()
+	}
 
 	vms := vmDecider{Planner: p, capacity: free, nodes: d.nodes, ranks: ranks, unsized: d.reserved.unsized}
 	vms.decideAll()
+	p.waitForRoomMoves(d.nodes)
 	p.blockRestartsAfterFailure(d.nodes)
 	d.shutdowns = batchShutdowns(d.nodes)
 	p.chainShutdowns(d.shutdowns, names)

@@ -42,8 +42,10 @@ func estimateDrain(p *Planner, d *drain) {
 	}
 }
 
+// addMigrations adds the moves that make room and the drain's own. Those that wait for room begin once the pods that
+// hold it have ended.
 func (e *drainEstimator) addMigrations() {
-	vms := cluster.Filter(VMsInOrder(e.nodes), hasMemoryToCopy)
+	vms := cluster.Filter(MovesInOrder(e.nodes), hasMemoryToCopy)
 	if len(vms) == 0 {
 		return // This spares learning from the cluster's history.
 	}
@@ -52,9 +54,35 @@ func (e *drainEstimator) addMigrations() {
 	earlier := e.spendHeadStart(vms, model, slots)
 	earlier = appendRemainingMigrations(earlier, e.hints.OutEarlier)
 	vms = cluster.Filter(vms, func(vm *VM) bool { return !vm.Ahead })
-	for _, m := range scheduleMigrations(model, slots, earlier, vms) {
-		e.addMigration(m, m.end.Plus(model.Linger()), model.Basis)
+
+	var start estimate.Range
+	for len(vms) > 0 {
+		ready, waiting := splitByRoom(vms)
+		roomIsFree := start
+		for _, m := range scheduleMigrations(model, slots, earlier, ready) {
+			m.end = start.Plus(m.end)
+			sourceEnds := m.end.Plus(model.Linger())
+			e.addMigration(m, sourceEnds, model.Basis)
+			if m.vm.From != m.vm.DrainedNode() {
+				roomIsFree = roomIsFree.Max(sourceEnds)
+			}
+		}
+		start = roomIsFree
+		earlier = nil
+		vms = waiting
 	}
+}
+
+// splitByRoom sorts some VMs by whether they wait for another of them to leave their target.
+func splitByRoom(vms []*VM) (ready, waiting []*VM) {
+	for _, vm := range vms {
+		if vm.AwaitsRoom() && slices.ContainsFunc(vms, func(other *VM) bool { return other.Ref() == vm.WaitsForRoom }) {
+			waiting = append(waiting, vm)
+		} else {
+			ready = append(ready, vm)
+		}
+	}
+	return ready, waiting
 }
 
 // addMigration adds a migration to its node's timing, which it extends to the end of the VM's old pod.

@@ -29,12 +29,16 @@ type Hints struct {
 	// has listed such a VM in its node's record, that record would otherwise pass for ours, and block the VM's
 	// shutdown.
 	StrayRecords sets.Set[types.UID]
+	Room         RoomHints
 	RollHints
 
 	// update is nil unless an updater is draining the node too.
 	update *UpdateHints
-	// targets has, by VMI, the node that leaves room for a roll's later VMs. Only the planner sets it.
+	// Only the planner sets the rest, for a second plan of the same nodes.
+	// targets has, by VMI, the node that leaves room for a roll's later VMs, or on which room is made.
 	targets map[types.UID]string
+	// room has the moves that make it.
+	room *roomPlan
 }
 
 // KeepBudgetsClosed adds to Respected the budgets that the plans of some nodes leave alone on every one of

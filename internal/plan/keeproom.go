@@ -195,7 +195,7 @@ func sameVerdicts(a, b *Node) bool {
 	})
 }
 
-// steerAll sends each of a node's migrations to its target, since the scheduler knows nothing of the later nodes.
+// steerAll sends each of a node's migrations to its target, for a plan that counts on more than the scheduler knows.
 func (p *Planner) steerAll(n *Node) {
 	if !p.snapshot.SupportsMigrationTarget() {
 		return
@@ -208,7 +208,7 @@ func (p *Planner) steerAll(n *Node) {
 	}
 }
 
-// preferredTargets returns the groups of nodes that a VM's migration should go to, the best first.
+// preferredTargets returns the groups of nodes that a VM should go to, the best first.
 func (h Hints) preferredTargets(vm *VM) [][]string {
 	if target := h.targets[vm.UID]; target != "" {
 		return [][]string{{target}}

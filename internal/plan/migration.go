@@ -34,6 +34,11 @@ func (d vmDecider) placeMigrations(vms []*VM, restarts []fit.Request) {
 	placements := d.forecast.Place(append(requests, restarts...))
 	for i, vm := range vms {
 		d.applyMigrationPlacement(vm, placements[i])
+		if vm.Target != "" {
+			vm.granted = &requests[i]
+		} else if placements[i].MayGainFromRoom() && !vm.Underway {
+			vm.refusedMigration = &requests[i]
+		}
 	}
 }
 

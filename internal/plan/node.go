@@ -23,6 +23,10 @@ type Node struct {
 	VMs     []*VM
 	Pods    []*Pod
 	Budgets []*budget.Verdict
+	// MakeRoom are the other nodes' VMs that have yet to move out of the way of those, in order.
+	MakeRoom []*VM
+	// Failover is nil unless a margin is asked for, and in every plan of a run but the first.
+	Failover *report.Failover
 	// Timing is when its work is forecast to happen.
 	Timing Timing
 
@@ -53,6 +57,8 @@ type Node struct {
 	record *undo.Node
 	// shutdowns are its VMs that go down, or have gone down.
 	shutdowns []Shutdown
+	// room is the way in which the whole drain makes room, or nil.
+	room *roomPlan
 	// memory is that of the whole cluster, before and after the whole drain.
 	memory []report.Memory
 }

@@ -41,7 +41,20 @@ func (f flagOffer) flagFor(vm *VM) string {
 func flagOffers(p *Planner) []flagOffer {
 	mayRestart := func(vm *VM) bool { return vm.onlyLacksConsent && !vm.consent.restart }
 	mayStop := func(vm *VM) bool { return vm.onlyLacksConsent && !vm.restartOffered } // A stop would cost more.
+	withRoom := func(o *Options, _ *VM) { o.MakeRoom = true }
 	return []flagOffer{{
+		flag:        "--make-room",
+		effect:      "to migrate other VMs out of its way first",
+		action:      report.VMMigrate,
+		worthTrying: func(vm *VM) bool { return vm.refusedMigration != nil && makeRoomMayHelp(p, vm) },
+		apply:       withRoom,
+	}, {
+		flag:        "--make-room",
+		effect:      "to migrate other VMs out of its way, and reboot it in their place",
+		action:      report.VMRestart,
+		worthTrying: func(vm *VM) bool { return vm.refusedRestart != nil && makeRoomMayHelp(p, vm) },
+		apply:       withRoom,
+	}, {
 		flag:        "--migrate-all",
 		effect:      "to live-migrate it all the same",
 		action:      report.VMMigrate,

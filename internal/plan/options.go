@@ -138,6 +138,3 @@ func (o *Options) validate() error {
 	}
 	return nil
 }
-
-// KeepsFailoverMargin reports whether --failover is given.
-func (o *Options) KeepsFailoverMargin() bool { return o.FailoverNodes > 0 || o.FailoverLabel != "" }

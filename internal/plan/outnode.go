@@ -57,7 +57,7 @@ func (n *Node) Work() Work {
 		Waits:     n.WaitsBecause != "",
 		surviving: sets.New[types.UID](),
 	}
-	for _, vm := range n.VMs {
+	for _, vm := range slices.Concat(n.MakeRoom, n.VMs) {
 		w.addVM(vm)
 	}
 	for _, pod := range n.Pods {
@@ -168,7 +168,7 @@ func (p *Planner) forecastBesideOutNodes(scenario fit.Scenario) *fit.Forecast {
 // has yet to move as gone from its node, and its successor as running on its planned target.
 func (p *Planner) reserveForOutNode(forecast *fit.Forecast, o OutNode) {
 	for _, move := range o.relocations {
-		pod := p.snapshot.PodOn(o.Node, move.old.Namespace, move.old.Name)
+		pod := p.snapshot.PodOn(move.old.Spec.NodeName, move.old.Namespace, move.old.Name)
 		stillThere := pod != nil && pod.UID == move.old.UID
 		if stillThere && !p.successorIsCounted(pod) {
 			forecast.Remove(pod)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
@@ -33,17 +34,20 @@ func describeRejections(rejected []report.Rejection) string {
 	return strings.Join(parts, "; ")
 }
 
+// vmOfLauncher names the VM of a launcher. One that is only forecast has no VMI, and is named after its VM.
+func vmOfLauncher(s *cluster.Snapshot, pod *corev1.Pod) types.NamespacedName {
+	if vmi := s.VMIOf(pod); vmi != nil {
+		return types.NamespacedName{Namespace: vmi.Namespace, Name: vmi.Name}
+	}
+	return types.NamespacedName{Namespace: pod.Namespace, Name: strings.TrimPrefix(pod.Name, "virt-launcher-")}
+}
+
 // preemptionBlocker explains why a new pod must not be asked for: it would push out VMs that nobody has given up.
 // subject is what the message calls that pod.
 func preemptionBlocker(s *cluster.Snapshot, subject string, preemption *fit.Preemption) report.Why {
 	names := make([]string, len(preemption.Launchers))
 	for i, pod := range preemption.Launchers {
-		// A launcher that is only forecast has no VMI, and is named after its VM.
-		name := strings.TrimPrefix(pod.Name, "virt-launcher-")
-		if vmi := s.VMIOf(pod); vmi != nil {
-			name = vmi.Name
-		}
-		names[i] = pod.Namespace + "/" + name
+		names[i] = vmOfLauncher(s, pod).String()
 	}
 	victims := text.ShortList(names)
 	fix := remedy.Advise("make room on %s, or have the owner of VM %s stop it", preemption.Node, victims)

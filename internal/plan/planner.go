@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/budget"
@@ -43,8 +44,10 @@ type Planner struct {
 	pausedGuests map[string]string
 	// loads has those of the nodes that have been asked about.
 	loads map[string]knownLoad
-	// targetPods has the target pods that a roll has predicted for VMIs that it has yet to move.
+	// targetPods has the target pods that have been predicted for VMIs of other nodes than the drain's.
 	targetPods map[*cluster.VMI]fit.Prediction
+	// boots has the next pods of the VMs that a failover margin has been judged with.
+	boots map[types.NamespacedName]*fit.Boot
 	// booking is what the last plan booked for the other nodes of its roll.
 	booking *booking
 
@@ -73,6 +76,7 @@ func New(s *cluster.Snapshot, options *Options, hints Hints) *Planner {
 		pausedGuests: findPausedGuests(s),
 		loads:        map[string]knownLoad{},
 		targetPods:   map[*cluster.VMI]fit.Prediction{},
+		boots:        map[types.NamespacedName]*fit.Boot{},
 		booking:      &booking{},
 		controlPlane: sync.OnceValue(func() controlPlane { return findControlPlane(s) }),
 		kubeVirtDown: sync.OnceValue(s.KubeVirtDown),

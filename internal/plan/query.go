@@ -29,6 +29,11 @@ func QueryFor(s *cluster.Snapshot, r *report.Report, options *Options) cluster.Q
 				AskAboutBoot(&query, s, vmi)
 			}
 		}
+		for _, move := range n.MakeRoom {
+			if vmi := s.VMIs.Get(move.Namespace, move.Name); vmi != nil {
+				query.References = append(query.References, clusterScopedReferences(s, vmi)...)
+			}
+		}
 	}
 	// Room is kept for the VMs that are down, so their size matters too.
 	for _, vm := range s.VMs {

@@ -73,15 +73,15 @@ func (d vmDecider) applyNamespaceQuota(namespace string, vms []*VM) {
 
 // quotaIsFreedSoon reports whether some of a namespace's quota is used by a migration in flight, or by a pod that
 // one has left behind.
-func (d vmDecider) quotaIsFreedSoon(namespace string) bool {
-	for _, m := range d.snapshot.Migrations.In(namespace) {
-		vmi := d.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
+func (p *Planner) quotaIsFreedSoon(namespace string) bool {
+	for _, m := range p.snapshot.Migrations.In(namespace) {
+		vmi := p.snapshot.VMIs.Get(m.Namespace, m.Spec.VMIName)
 		inFlight := vmi != nil && !m.IsFinal()
-		if inFlight && d.snapshot.TargetPod(vmi, m) != nil {
+		if inFlight && p.snapshot.TargetPod(vmi, m) != nil {
 			return true
 		}
 	}
-	return slices.ContainsFunc(d.exiting, func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
+	return slices.ContainsFunc(p.exiting, func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
 }
 
 func raiseQuotaRemedy(namespace string) remedy.Remedy {

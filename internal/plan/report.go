@@ -17,6 +17,8 @@ func (n *Node) Report() report.Node {
 	r.NotReady = n.object != nil && !cluster.NodeReady(n.object)
 	r.Estimate = n.Timing.report()
 	r.Timeline = n.Timing.Spans
+	r.MakeRoom = n.reportRoomMoves()
+	r.Failover = n.Failover
 	r.VMs = slices.Grow(r.VMs, len(n.VMs))
 	r.Pods = slices.Grow(r.Pods, len(n.Pods))
 	r.Budgets = slices.Grow(r.Budgets, len(n.Budgets))

@@ -15,16 +15,14 @@ import (
 )
 
 // ForecastReturns adds --bring-back to the forecast of a roll: the VMs that it will have left away from their homes,
-// and the time that their migrations take. homes has, by "namespace/name", those that earlier runs have noted, and
-// finished the nodes that they have finished. It assumes that each VM fits where it ran before.
-func ForecastReturns(
-	s *cluster.Snapshot, options *Options, forecast *report.Report, homes map[string]string, finished []string,
-) {
+// and the time that their migrations take. homes has, by "namespace/name", those that earlier runs have noted. It
+// assumes that each VM fits where it ran before.
+func ForecastReturns(s *cluster.Snapshot, options *Options, forecast *report.Report, homes map[string]string) {
 	journeys := forecastJourneys(s, forecast, homes)
-	rolled := sets.New(finished...)
+	leftOut := sets.New[string]()
 	for _, n := range forecast.Nodes {
-		if n.Result == report.Drainable {
-			rolled.Insert(n.Name)
+		if n.Result != report.Drainable {
+			leftOut.Insert(n.Name)
 		}
 	}
 	var returning []*VM
@@ -33,7 +31,8 @@ func ForecastReturns(
 		j := journeys[cluster.Key(vmi)]
 		home := s.Node(j.home)
 		endsAway := j.end != "" && j.end != j.home
-		if !endsAway || !rolled.Has(j.home) {
+		// The home of a VM that has made room may be outside the roll.
+		if !endsAway || home == nil || leftOut.Has(j.home) {
 			continue
 		}
 		vm := &VM{
@@ -74,6 +73,10 @@ func forecastJourneys(s *cluster.Snapshot, forecast *report.Report, homes map[st
 	for _, n := range forecast.Nodes {
 		if n.Result != report.Drainable {
 			continue
+		}
+		for _, move := range n.MakeRoom {
+			key := move.Namespace + "/" + move.Name
+			journeys[key] = journey{home: cmp.Or(journeys[key].home, move.From), end: move.To}
 		}
 		for _, vm := range n.VMs {
 			key := vm.Ref().String()

@@ -32,7 +32,7 @@ func (d vmDecider) tentativeRestarts(vms []*VM) []fit.Request {
 			Prediction: successor,
 			SourcePod:  vm.Launcher,
 			Rank:       d.ranks.of(vm),
-			Prefer:     d.hints.Prefer,
+			Prefer:     d.hints.preferredTargets(vm),
 			Tentative:  true,
 		})
 	}
@@ -92,10 +92,14 @@ func (d vmDecider) placeRestarts(vms []*VM) (unplaced []*VM) {
 		vm := vms[i]
 		if !mayFit(placement) {
 			d.explainNoRestart(vm, placement)
+			vm.refusedRestart = &requests[i]
 			unplaced = append(unplaced, vm)
 			continue
 		}
 		vm.Target = placement.Node
+		if vm.Target != "" {
+			vm.granted = &requests[i]
+		}
 		vm.WaitsForPlacementOf = d.unsized
 		if placement.Uncertain != "" {
 			vm.node.Warn("VM %s may find no node to restart on: %s", vm.Ref(), placement.Uncertain)

@@ -102,6 +102,9 @@ func (d vmDecider) applyStrategy(vm *VM) {
 	if d.hints.Migrating.Has(vm.UID) {
 		vm.consent = consent{migrate: true, final: true}
 	}
+	if d.hints.Room.restarts.Has(vm.UID) {
+		vm.consent.stop = false
+	}
 	if vm.consent.migrate {
 		d.adoptOrRuleOutMigration(vm, migration)
 	}

@@ -40,6 +40,8 @@ type VM struct {
 	WaitsForPlacementOf string
 	// WaitsForVM is a VM that has to be gone, or back, before this one goes down. It is zero if there is none.
 	WaitsForVM report.Object
+	// WaitsForRoom is a VM that has to leave Target before this one migrates there. It is zero if there is none.
+	WaitsForRoom report.Object
 	// MustBecomeReady is set on a restart under way that has to end with the VM Ready, since another follows it.
 	MustBecomeReady bool
 	// RestartProgress says how far a restart under way has come.
@@ -60,6 +62,10 @@ type VM struct {
 	discarded bool
 	// crowdedOut is set if other VMs have got the room that it could have used.
 	crowdedOut bool
+	// granted is the request that has got it Target, if its next pod has yet to take that room.
+	granted *fit.Request
+	// refusedMigration and refusedRestart are its requests that found no node, and might if there were more room.
+	refusedMigration, refusedRestart *fit.Request
 	// canWaitForNode is set if it may be rebooted, and is blocked because only its own node can run it.
 	canWaitForNode bool
 	// unheld is set if nothing keeps an updater's eviction from powering it off.
@@ -110,6 +116,12 @@ func (vm *VM) StaysUp() bool { return vm.Action != report.VMRestart && vm.Action
 
 // Migrates reports whether the VM is to be live-migrated.
 func (vm *VM) Migrates() bool { return vm.Action == report.VMMigrate }
+
+// DrainedNode names the node whose drain moves the VM. That differs from From for a VM that makes room.
+func (vm *VM) DrainedNode() string { return vm.node.Name }
+
+// AwaitsRoom reports whether another VM has to leave its target before the VM's migration may begin.
+func (vm *VM) AwaitsRoom() bool { return vm.WaitsForRoom != report.Object{} }
 
 // Arrived reports whether the VM's migration has completed, so that only its old pod is left on the node.
 func (vm *VM) Arrived() bool {
@@ -172,6 +184,9 @@ func VMsInOrder(nodes []*Node) []*VM {
 	sortVMs(vms)
 	return vms
 }
+
+// MovesInOrder is VMsInOrder, after the other nodes' VMs that make room for those.
+func MovesInOrder(nodes []*Node) []*VM { return slices.Concat(roomMovesOf(nodes), VMsInOrder(nodes)) }
 
 // sortVMs puts first the VMs that a taint is about to kill, then those that an updater may, and last those that are
 // tried only because of --best-effort. Otherwise the longest copies come first.

@@ -1,16 +1,16 @@
 package undo
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// AwayAnnotation lists the VMs that --bring-back migrates to a node. It undoes nothing.
+// AwayAnnotation lists the VMs that a node's --bring-back migrates. It undoes nothing.
 const AwayAnnotation = "vmdrain.io/away"
 
 // Away is the record in the AwayAnnotation.
@@ -30,12 +30,14 @@ type AwayVM struct {
 	Pod types.UID `json:"pod,omitempty"`
 	// Visitor is set if the VM's home is another node, from which the roll has moved it here.
 	Visitor bool `json:"visitor,omitempty"`
+	// Home is set if the node's drain has moved the VM off another node, to make room. It is brought back there.
+	Home string `json:"home,omitempty"`
 }
 
 // Key returns "namespace/name".
 func (vm AwayVM) Key() string { return vm.Namespace + "/" + vm.Name }
 
-// isRollHome reports whether the VM belongs on the node wherever a roll moves it.
+// isRollHome reports whether the entry gives the VM its home, wherever a roll moves it.
 func (vm AwayVM) isRollHome() bool { return vm.Pod == "" && !vm.Visitor }
 
 func (Away) validate() error { return nil }
@@ -51,41 +53,66 @@ func (list *Away) write(node *corev1.Node) {
 	}
 }
 
-// AwayFrom returns the VMIs that belong on a node and run on another: those of its record, and those of its list
-// that have not moved since. A VM that only passed through in a roll does not belong there.
-func AwayFrom(s *cluster.Snapshot, node *corev1.Node) []*cluster.VMI {
+// Absentee is a VMI that runs on another node than its home.
+type Absentee struct {
+	*cluster.VMI
+	Home string
+}
+
+// AwayFrom returns the VMIs that a node's maintenance has left away from their homes: those of its record, and those
+// of its list that have not moved since. A VM that only passed through in a roll is not among them.
+func AwayFrom(s *cluster.Snapshot, node *corev1.Node) []Absentee {
 	list, _ := ReadAway(node)
 	record, _ := ReadNode(node)
 	return awayFrom(s, node.Name, list, record)
 }
 
 // awayFrom is AwayFrom for a list and a record, either of which may be nil.
-func awayFrom(s *cluster.Snapshot, node string, list *Away, record *Node) []*cluster.VMI {
-	belonging := sets.New[string]()
+func awayFrom(s *cluster.Snapshot, node string, list *Away, record *Node) []Absentee {
+	homes := map[string]string{}
 	if record != nil {
 		for _, vm := range record.VMs {
-			belonging.Insert(vm.Namespace + "/" + vm.Name)
+			homes[vm.Namespace+"/"+vm.Name] = cmp.Or(vm.From, node)
 		}
 	}
-	launchers := sets.New[types.UID]()
+	homesByLauncher := map[types.UID]string{}
 	for _, vm := range list.entries() {
 		switch {
 		case vm.Visitor:
-			belonging.Delete(vm.Key())
+			delete(homes, vm.Key())
 		case vm.isRollHome():
-			belonging.Insert(vm.Key())
+			homes[vm.Key()] = cmp.Or(vm.Home, node)
 		default:
-			launchers.Insert(vm.Pod)
+			homesByLauncher[vm.Pod] = cmp.Or(vm.Home, node)
 		}
 	}
-	return cluster.Filter(s.VMIs, func(vmi *cluster.VMI) bool {
+	var away []Absentee
+	for _, vmi := range s.VMIs {
 		launcher := s.Launcher(vmi)
-		runsElsewhere := launcher != nil && vmi.IsRunning() && vmi.Status.NodeName != node
-		if !runsElsewhere {
-			return false
+		if launcher == nil || !vmi.IsRunning() {
+			continue
 		}
-		return launchers.Has(launcher.UID) || belonging.Has(cluster.Key(vmi))
-	})
+		home := cmp.Or(homes[cluster.Key(vmi)], homesByLauncher[launcher.UID])
+		if home != "" && home != vmi.Status.NodeName {
+			away = append(away, Absentee{VMI: vmi, Home: home})
+		}
+	}
+	return away
+}
+
+// HomeOf returns the node to which a node's --bring-back sends a VMI. That is the node itself, unless the VM was moved
+// to make room.
+func HomeOf(s *cluster.Snapshot, node string, vmi *cluster.VMI) string {
+	v := VoucherOf(s, node)
+	if resident := v.record.Resident(vmi.Namespace, vmi.Name); resident != nil {
+		return cmp.Or(resident.From, node)
+	}
+	for _, vm := range v.away.entries() {
+		if vm.Key() == cluster.Key(vmi) {
+			return cmp.Or(vm.Home, node)
+		}
+	}
+	return node
 }
 
 // entries returns the VMs of a list that may be nil.
@@ -101,10 +128,14 @@ func (list *Away) has(key string) bool {
 }
 
 // addWithLaunchers adds the VMIs that the list does not have yet, each with its present launcher.
-func (list *Away) addWithLaunchers(s *cluster.Snapshot, vmis []*cluster.VMI) {
-	for _, vmi := range vmis {
-		if !list.has(cluster.Key(vmi)) {
-			list.VMs = append(list.VMs, AwayVM{Namespace: vmi.Namespace, Name: vmi.Name, Pod: s.Launcher(vmi).UID})
+func (list *Away) addWithLaunchers(s *cluster.Snapshot, away []Absentee) {
+	for _, vmi := range away {
+		vm := AwayVM{Namespace: vmi.Namespace, Name: vmi.Name, Pod: s.Launcher(vmi.VMI).UID}
+		if vmi.Home != list.Node {
+			vm.Home = vmi.Home
+		}
+		if !list.has(vm.Key()) {
+			list.VMs = append(list.VMs, vm)
 		}
 	}
 }

@@ -12,12 +12,14 @@ import (
 // History is what a roll has done on a node, for the report of a later run with the same ID.
 type History struct {
 	// Start is the time from which the Timeline counts.
-	Start    time.Time       `json:"start"`
-	Timeline []report.Span   `json:"timeline,omitempty"`
-	VMs      []report.VM     `json:"vms,omitempty"`
-	Pods     []report.Pod    `json:"pods,omitempty"`
-	Budgets  []report.Budget `json:"budgets,omitempty"`
-	Warnings []string        `json:"warnings,omitempty"`
+	Start    time.Time        `json:"start"`
+	Timeline []report.Span    `json:"timeline,omitempty"`
+	VMs      []report.VM      `json:"vms,omitempty"`
+	MakeRoom []report.Move    `json:"makeRoom,omitempty"`
+	Pods     []report.Pod     `json:"pods,omitempty"`
+	Budgets  []report.Budget  `json:"budgets,omitempty"`
+	Warnings []string         `json:"warnings,omitempty"`
+	Failover *report.Failover `json:"failover,omitempty"`
 	// CutShort is set if the record had no room for all of it.
 	CutShort bool `json:"cutShort,omitempty"`
 }
@@ -35,7 +37,8 @@ func (h *History) shortened() *History {
 	short := *h
 	short.CutShort = true
 	switch {
-	case len(h.Pods)+len(h.Warnings) > 0:
+	case len(h.Pods)+len(h.Warnings) > 0 || h.Failover != nil:
+		short.Failover = nil
 		short.Pods = nil
 		short.Warnings = nil
 	case len(h.VMs) > 0:

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +55,7 @@ func (run RollRun) Homes(s *cluster.Snapshot) map[string]string {
 	homes := map[string]string{}
 	for _, node := range s.Nodes {
 		for _, vm := range cluster.Filter(run.Noted(node), AwayVM.isRollHome) {
-			homes[vm.Key()] = node.Name
+			homes[vm.Key()] = cmp.Or(vm.Home, node.Name)
 		}
 	}
 	return homes
@@ -81,6 +82,19 @@ func (run RollRun) NoteHomes(s *cluster.Snapshot, node *corev1.Node) {
 	list.write(node)
 }
 
+// NoteRoomMove adds a VM that a node's drain moves off another node to the list of the former, if a roll is keeping
+// that. The other node is the VM's home, unless it has one already.
+func NoteRoomMove(s *cluster.Snapshot, node *corev1.Node, moved Resident) {
+	list, _ := ReadAway(node)
+	vm := AwayVM{Namespace: moved.Namespace, Name: moved.Name, Home: moved.From}
+	if list == nil || list.Roll == nil || list.has(vm.Key()) {
+		return
+	}
+	vm.Visitor = list.Roll.Homes(s)[vm.Key()] != ""
+	list.VMs = append(list.VMs, vm)
+	list.write(node)
+}
+
 // vmsToNote returns the VMs that are on a node and, if a drain has it cordoned, those that were.
 func vmsToNote(s *cluster.Snapshot, node *corev1.Node) []AwayVM {
 	var vms []AwayVM
@@ -97,7 +111,7 @@ func vmsToNote(s *cluster.Snapshot, node *corev1.Node) []AwayVM {
 	}
 	for _, resident := range record.VMs {
 		vm := AwayVM{Namespace: resident.Namespace, Name: resident.Name}
-		if !present.Has(vm.Key()) {
+		if !present.Has(vm.Key()) && resident.From == "" {
 			vms = append(vms, vm)
 		}
 	}

@@ -30,7 +30,7 @@ type Node struct {
 	CordonPending bool             `json:"cordonPending,omitempty"`
 	Label         *Change[*string] `json:"label,omitempty"`
 	Taints        []Taint          `json:"taints,omitempty"`
-	// VMs are those that were on the node.
+	// VMs are those that were on the node, and those that its drain moves to make room for them.
 	VMs []Resident `json:"vms,omitempty"`
 	// Drained is set once a drain has verified the node, and until one finds more to do there.
 	Drained bool `json:"drained,omitempty"`
@@ -56,10 +56,12 @@ type Taint struct {
 	Change[*string]
 }
 
-// Resident is a VM that was on the node.
+// Resident is a VM that the node's drain moves.
 type Resident struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// From is empty for a VM that was on the node. One that is moved to make room has the node where it was.
+	From string `json:"from,omitempty"`
 	// Handover is set if it is we who ask for the VM's evacuation.
 	Handover bool `json:"handover,omitempty"`
 	// Stop is set if the drain is to stop it, so that a restore misses it should its own record be lost.
@@ -157,6 +159,14 @@ func (r *Node) Resident(namespace, name string) *Resident {
 		}
 	}
 	return nil
+}
+
+// MovedForRoom returns the residents that were on other nodes. The record may be nil.
+func (r *Node) MovedForRoom() []Resident {
+	if r == nil {
+		return nil
+	}
+	return cluster.Filter(r.VMs, func(vm Resident) bool { return vm.From != "" })
 }
 
 // DownVMs returns "namespace/name" for each resident that is Down. The record may be nil.

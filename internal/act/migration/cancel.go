@@ -30,10 +30,7 @@ func Unfinished(s *cluster.Snapshot, node string) []*cluster.Migration {
 
 // startedFor returns all the migrations that a node's maintenance started.
 func startedFor(s *cluster.Snapshot, node string) []*cluster.Migration {
-	value := nodeLabelValue(node)
-	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool {
-		return isOurs(m) && m.Labels[undo.NodeLabel] == value
-	})
+	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool { return isOurs(m) && isFor(m, node) })
 }
 
 // Cancel cancels those of the migrations that can safely be cancelled. It

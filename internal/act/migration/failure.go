@@ -76,7 +76,8 @@ func (m *Migrator) endCurrentAttempt(
 // countEarlierFailures counts our failed migrations out of a launcher that no Step saw, such as an earlier run's.
 func (m *Migrator) countEarlierFailures(ctx context.Context, s *cluster.Snapshot, move Move, h *history) {
 	earlier := cluster.Filter(s.MigrationsOf(move.VMI), func(migration *cluster.Migration) bool {
-		return isOursFrom(migration, move.Launcher) && countsAsFailure(migration)
+		ofThisMove := isOursFrom(migration, move.Launcher) && isFor(migration, move.Node)
+		return ofThisMove && countsAsFailure(migration)
 	})
 	slices.SortFunc(earlier, func(a, b *cluster.Migration) int {
 		return cmp.Compare(attemptNumber(a), attemptNumber(b))
@@ -295,4 +296,11 @@ func (m *Migrator) TargetNeverStarted(vmi types.UID) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.history(vmi).lastFailure.kind == failedToStart
+}
+
+// HasFailed reports whether any migration of a VMI has failed, in the move that it was last asked for.
+func (m *Migrator) HasFailed(vmi types.UID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.history(vmi).failures > 0
 }

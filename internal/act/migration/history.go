@@ -10,12 +10,13 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
-// history is what has been tried to get one VMI off one node.
+// history is what one node's maintenance has tried to get one VMI off one node.
 type history struct {
-	source      string
-	failures    int
-	lastFailure failure
-	retryAt     time.Time
+	// node is the one whose maintenance that is. It differs from source if the VMI makes room, or is brought back.
+	node, source string
+	failures     int
+	lastFailure  failure
+	retryAt      time.Time
 	// failedTargets are the nodes that the VMI has failed to reach.
 	failedTargets []string
 	// counted are the migrations whose end is not to be added to failures again.
@@ -43,15 +44,17 @@ func (m *Migrator) history(vmi types.UID) *history {
 }
 
 // updateHistory counts a VMI's new failures, decides whether it gets auto-converge, and returns its history.
-// active is its unfinished migration, or nil. A VMI that is on another node than before starts afresh.
+// active is its unfinished migration, or nil. A VMI starts afresh on another node, and for another maintenance.
 func (m *Migrator) updateHistory(
 	ctx context.Context, s *cluster.Snapshot, move Move, active *cluster.Migration,
 ) *history {
 	h := m.history(move.VMI.UID)
-	if h.source != "" && h.source != move.source() {
+	isSameMove := h.source == move.source() && h.node == move.Node
+	if h.source != "" && !isSameMove {
 		delete(m.histories, move.VMI.UID)
 		h = m.history(move.VMI.UID)
 	}
+	h.node = move.Node
 	h.source = move.source()
 	m.endCurrentAttempt(ctx, s, move, h, active)
 	m.countEarlierFailures(ctx, s, move, h)

@@ -68,6 +68,11 @@ func isOursFrom(m *cluster.Migration, launcher *corev1.Pod) bool {
 	return m.Labels[undo.SourcePodLabel] == string(launcher.UID)
 }
 
+// isFor reports whether a node's maintenance has asked for one of our migrations.
+func isFor(m *cluster.Migration, node string) bool {
+	return m.Labels[undo.NodeLabel] == nodeLabelValue(node)
+}
+
 func attemptNumber(m *cluster.Migration) int {
 	n, _ := strconv.Atoi(m.Labels[undo.AttemptLabel]) // Others' migrations have none, and count as 0.
 	return n

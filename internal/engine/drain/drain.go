@@ -87,6 +87,7 @@ func New(s *run.Session, names []string, options Options) *Drain {
 			StrayRecords:        sets.New[types.UID](),
 			Respected:           sets.New[types.NamespacedName](),
 			InterruptedWebhooks: sets.New[types.NamespacedName](),
+			Room:                plan.RoomHints{Failed: sets.New[types.UID](), GivenUp: sets.New[types.UID]()},
 		},
 	}
 	if d.roll != nil {

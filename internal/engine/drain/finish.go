@@ -109,7 +109,9 @@ func (d *Drain) cleanUpMigrations(ctx context.Context, cause error) {
 	defer cancel()
 	var errs []error
 	for _, n := range d.nodes {
-		err := d.migrator.ResetAttempts(ctx, d.Snapshot(), n.Name, migration.Exhausted(n.Waits))
+		exhausted := migration.Exhausted(n.Waits)
+		getsFreshAttempts := func(vm report.Object) bool { return exhausted(vm) || n.isRoomMove(vm) }
+		err := d.migrator.ResetAttempts(ctx, d.Snapshot(), n.Name, getsFreshAttempts)
 		errs = append(errs, err)
 	}
 	err := cleanup.CancelMigrations(ctx, d.Session, d.migrator, cause, d.tasks())

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -11,9 +12,14 @@ import (
 // followGuests has the monitor follow the guests that run on the node, and those that the drain has moved or
 // restarted, in this run or an earlier one.
 func (n *nodeDrain) followGuests(s *cluster.Snapshot) {
+	record := undo.OfNode(s, n.Name)
 	for _, vmi := range slices.Concat(s.VMIsOn(n.Name), lifecycle.ResidentVMIs(s, n.Name)) {
+		from := n.Name
+		if resident := record.Resident(vmi.Namespace, vmi.Name); resident != nil {
+			from = cmp.Or(resident.From, n.Name)
+		}
 		if vmi.IsRunning() {
-			n.guests.Follow(vmi, n.Name)
+			n.guests.Follow(vmi, from)
 		}
 	}
 }

@@ -28,6 +28,7 @@ type history struct {
 	warnings     []string
 	vms          orderedMap[report.Object, *plan.VM]
 	vmTimes      map[report.Object]*vmTimes
+	roomMoves    orderedMap[report.Object, *plan.VM]
 	pods         orderedMap[types.UID, *plan.Pod]
 	budgets      orderedMap[report.Object, report.Budget]
 	// openedBudgets are those that a pod was evicted through.
@@ -52,6 +53,7 @@ func (h *history) update(s *cluster.Snapshot, planned *plan.Node, evicted func(t
 		h.hasFirstPlan = true
 		h.warnings = slices.Clone(planned.Warnings)
 	}
+	h.updateRoomMoves(s, planned.MakeRoom)
 	h.updateVMs(s, planned.VMs)
 	h.updatePods(planned.Pods, evicted)
 	h.updateBudgets(planned.Budgets)
@@ -119,6 +121,7 @@ func (h *history) counts() (vms, pods report.Count) {
 func (h *history) report(s *cluster.Snapshot) report.Node {
 	n := plan.NewNodeReport(h.node, report.Incomplete)
 	n.Warnings = append(n.Warnings, h.warnings...)
+	n.MakeRoom = roomMade(s, h.node)
 	for _, ref := range h.budgets.keys {
 		b := h.budgets.byKey[ref]
 		b.Opened = h.openedBudgets.Has(ref)

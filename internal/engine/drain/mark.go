@@ -94,6 +94,7 @@ func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emp
 		record.Drained = false
 	}
 	n.recordMovesAhead(record)
+	n.recordRoomMoves(s, node, record)
 	n.recordVMs(s, record)
 	n.recordBudgets(record)
 	record.Write(node)

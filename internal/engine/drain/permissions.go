@@ -1,6 +1,8 @@
 package drain
 
 import (
+	"slices"
+
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
@@ -15,7 +17,7 @@ func Permissions(s *cluster.Snapshot, nodes []*plan.Node, options *plan.Options)
 	needs := run.LockPermissions()
 	needs.EditNodes()
 	for _, node := range nodes {
-		for _, vm := range node.VMs {
+		for _, vm := range slices.Concat(node.MakeRoom, node.VMs) {
 			addVMPermissions(&needs, vm, options)
 		}
 		for _, evacuation := range migration.Evacuations(s, node.Name) {

@@ -29,6 +29,9 @@ func makePlan(ctx context.Context, s *run.Session, names []string, hints func() 
 		if err := run.RequireNodes(snapshot, names); err != nil {
 			return nil, nil, err
 		}
+		if err := s.Options.CheckFailover(snapshot, len(names)); err != nil {
+			return nil, nil, err
+		}
 		nodes := plan.New(snapshot, s.Options, hints()).Drain(names...)
 		return nodes, plan.Report(snapshot, nodes), nil
 	})
@@ -36,6 +39,9 @@ func makePlan(ctx context.Context, s *run.Session, names []string, hints func() 
 
 // DryRun reports what the drain of some nodes together would do.
 func DryRun(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
+	if err := s.Options.CheckFailover(s.Snapshot(), len(names)); err != nil {
+		return nil, err
+	}
 	return preview(ctx, s, func(planner *plan.Planner) *report.Report { return planner.Plan(names...) })
 }
 
@@ -100,6 +106,7 @@ func (d *Drain) currentHints() plan.Hints {
 // adoptPlan makes a plan the current one, and adds it to each node's history and to the hints for later plans.
 func (d *Drain) adoptPlan(s *cluster.Snapshot, nodes []*plan.Node) {
 	d.hints.Begun = true
+	d.hints.Room.Remember(nodes)
 	for i, n := range d.nodes {
 		n.plan = nodes[i]
 		if d.roll != nil {
@@ -141,6 +148,9 @@ func (d *Drain) plans() []*plan.Node {
 func anyUnfinished(vms []*plan.VM) bool {
 	return slices.ContainsFunc(vms, func(vm *plan.VM) bool { return !vm.Done })
 }
+
+// hasMovesLeft reports whether a VM has yet to leave a node, or to make room for its VMs, before any is shut down.
+func hasMovesLeft(n *plan.Node) bool { return anyToMove(n.VMs) || len(n.MakeRoom) > 0 }
 
 // anyToMove reports whether one of the VMs has to leave its node before any VM is shut down.
 func anyToMove(vms []*plan.VM) bool { return slices.ContainsFunc(vms, (*plan.VM).StaysUp) }

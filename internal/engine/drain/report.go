@@ -28,6 +28,7 @@ func (d *Drain) report(s *cluster.Snapshot) *report.Report {
 	for i, planned := range d.firstPlan.Nodes {
 		r.Nodes[i].Estimate = planned.Estimate
 		r.Nodes[i].InMaintenance = planned.InMaintenance
+		r.Nodes[i].Failover = planned.Failover
 	}
 	return r
 }

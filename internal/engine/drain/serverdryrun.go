@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -66,7 +67,7 @@ func dryRunAll() []string { return []string{metav1.DryRunAll} }
 // send sends all the requests. It fails if one got no answer, or if the context has ended.
 func (r *nodeDryRun) send(ctx context.Context) error {
 	r.cordon(ctx)
-	for _, vm := range r.node.VMs {
+	for _, vm := range slices.Concat(r.node.MakeRoom, r.node.VMs) {
 		toMigrate := vm.Action == report.VMMigrate && !vm.Underway && r.snapshot.ActiveMigration(vm.VMI) == nil
 		if toMigrate && ctx.Err() == nil {
 			r.migrate(ctx, vm)
@@ -100,7 +101,11 @@ func (r *nodeDryRun) migrate(ctx context.Context, vm *plan.VM) {
 	_, err := migrations.Create(ctx, migration.New(r.snapshot, move, firstAttempt),
 		metav1.CreateOptions{DryRun: dryRunAll()})
 	blocker := r.noteAnswer("the migration of "+vm.Ref().String(), err)
-	if blocker != nil {
+	switch {
+	case blocker == nil:
+	case vm.From != r.node.Name:
+		r.node.Block(*blocker) // The report has no verdict on a VM that only makes room.
+	default:
 		vm.Action = report.VMBlocked
 		vm.Why = *blocker
 	}

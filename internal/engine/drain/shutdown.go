@@ -137,7 +137,7 @@ func (d *Drain) replanAndShutDown(
 	plans := d.replan(s)
 	fresh := plans[slices.Index(d.nodes, n)]
 	barriers = shutdownBarriers{
-		migrating: barriers.migrating || anyToMove(plan.VMsInOrder(plans)),
+		migrating: barriers.migrating || slices.ContainsFunc(plans, hasMovesLeft),
 		blocked:   anyBlocked(plans),
 		replacing: d.awaitsReplica(s),
 	}

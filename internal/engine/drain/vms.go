@@ -52,17 +52,17 @@ func (d *Drain) removeVMs(ctx context.Context, s *cluster.Snapshot) (unfinished 
 
 // migrating reports whether a VM has yet to move off the node. It is also true while a guest is lost, paused or in
 // doubt, so that nothing else is disturbed then.
-func (n *nodeDrain) migrating() bool { return anyToMove(n.plan.VMs) || len(n.guests.Waits()) > 0 }
+func (n *nodeDrain) migrating() bool { return hasMovesLeft(n.plan) || len(n.guests.Waits()) > 0 }
 
 // moveVMs migrates VMs, hands them to their controllers, and follows those that are on their way. It returns a
 // wait for every VM but those that are done or are still to be shut down.
 func (d *Drain) moveVMs(ctx context.Context, s *cluster.Snapshot) waitsByNode {
-	vms := plan.VMsInOrder(d.plans())
+	vms := plan.MovesInOrder(d.plans())
 	var moves []migration.Move
 	others := waitsByNode{}
 	secondCopy := false
 	for _, vm := range vms {
-		n := d.nodes[slices.Index(d.names, vm.From)]
+		n := d.nodes[slices.Index(d.names, vm.DrainedNode())]
 		leftToMonitor := vm.Underway && !vm.StaysUp() && n.guests.WaitsFor(vm.Ref())
 		if vm.Done || vm.ShutsDown() || leftToMonitor {
 			continue
@@ -75,13 +75,17 @@ func (d *Drain) moveVMs(ctx context.Context, s *cluster.Snapshot) waitsByNode {
 		case vm.Action == report.VMHandover:
 			wait := n.handOver(ctx, s, vm)
 			others[n.Name] = append(others[n.Name], wait)
+		case vm.AwaitsRoom():
+			others[n.Name] = append(others[n.Name], waitForRoom(vm))
 		default:
+			n.guests.Follow(vm.VMI, vm.From)
 			moves = append(moves, moveOf(vm))
 		}
 	}
 	waits := d.migrate(ctx, s, moves, secondCopy)
-	for node := range others {
-		waits[node] = append(waits[node], others[node]...)
+	for _, n := range d.nodes {
+		d.noteRoomFailures(n, waits[n.Name])
+		waits[n.Name] = append(waits[n.Name], others[n.Name]...)
 	}
 	if slices.ContainsFunc(vms, blockedByLookup) {
 		// What was missing may have been put back since it was looked up.
@@ -97,7 +101,7 @@ func blockedByLookup(vm *plan.VM) bool {
 
 // moveOf returns the migration of a VM. If the VM is blocked, the move is barred, and the migrator only explains it.
 func moveOf(vm *plan.VM) migration.Move {
-	move := migration.Move{Node: vm.From, VMI: vm.VMI, Launcher: vm.Launcher}
+	move := migration.Move{Node: vm.DrainedNode(), VMI: vm.VMI, Launcher: vm.Launcher}
 	if vm.Action != report.VMMigrate {
 		move.Barred = &vm.Why
 		return move

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/act/migration"
@@ -41,11 +42,15 @@ func (n *nodeRestore) findReturns(s *cluster.Snapshot) []change {
 		changes = append(changes, change{warning: warning})
 	}
 	for _, vm := range n.planReturns(s) {
-		if vm.Action == report.VMBlocked {
+		switch {
+		case vm.Action == report.VMBlocked:
 			warning := fmt.Sprintf("VM %s stays on %s: %s", vm.Ref(), vm.From, vm.Message)
 			changes = append(changes, change{warning: warning})
-		} else {
+		case vm.Target == n.Name:
 			changes = append(changes, change{Object: vm.Ref(), effect: "migrated home from " + vm.From})
+		default:
+			effect := "migrated home to " + vm.Target + " from " + vm.From + ", where it had gone to make room"
+			changes = append(changes, change{Object: vm.Ref(), effect: effect})
 		}
 	}
 	return changes
@@ -101,16 +106,16 @@ func (n *nodeRestore) chooseReturns(_ context.Context, s *cluster.Snapshot) []re
 
 // requestReturns adds a request for each VM that can be brought back now, and has had none.
 func (n *nodeRestore) requestReturns(s *cluster.Snapshot) {
-	n.anyLeftAway = false
+	n.awaitedHomes = sets.New[string]()
 	for _, vm := range n.planReturns(s) {
-		if vm.Action != report.VMMigrate {
-			n.anyLeftAway = true
+		if vm.Action != report.VMMigrate || vm.AwaitsRoom() {
+			n.awaitedHomes.Insert(vm.Target)
 		} else if !n.isReturning(vm.Ref()) {
 			request := migration.Request{
 				Node:         n.Name,
 				From:         vm.Launcher,
-				Target:       n.Name,
-				NodeSelector: cluster.HostnameSelector(s.Node(n.Name)),
+				Target:       vm.Target,
+				NodeSelector: cluster.HostnameSelector(s.Node(vm.Target)),
 			}
 			n.returns = append(n.returns, request)
 			n.guests.Follow(vm.VMI, vm.From)
@@ -119,7 +124,7 @@ func (n *nodeRestore) requestReturns(s *cluster.Snapshot) {
 }
 
 // noteReturns sets the progress of --bring-back from the node's waits. Once those are over, it takes out of the
-// report each VM that has not ended up on the node.
+// report each VM that has not ended up at home.
 func (n *nodeRestore) noteReturns(s *cluster.Snapshot) {
 	if !n.options.BringBack {
 		return
@@ -127,11 +132,12 @@ func (n *nodeRestore) noteReturns(s *cluster.Snapshot) {
 	var stillAway []*plan.VM
 	for _, request := range n.returns {
 		vmi := s.VMIOf(request.From)
-		if vmi != nil && vmi.Status.NodeName == n.Name {
+		if vmi != nil && vmi.Status.NodeName == request.Target {
 			continue
 		}
 		if len(n.Waits) == 0 { // A KubeVirt of unknown version may have ignored the migration's node selector.
-			n.replaceWithWarning(kindReturn, request.VM(), "VM "+request.VM().String()+" did not end up on "+n.Name)
+			warning := "VM " + request.VM().String() + " did not end up on " + request.Target
+			n.replaceWithWarning(kindReturn, request.VM(), warning)
 		} else if vmi != nil {
 			entry := report.VM{Namespace: vmi.Namespace, Action: report.VMMigrate}
 			stillAway = append(stillAway, &plan.VM{VM: entry, From: vmi.Status.NodeName, VMI: vmi})

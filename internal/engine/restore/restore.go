@@ -54,8 +54,9 @@ type nodeRestore struct {
 	// returnsChosen is set once returns has the requests for the VMs that are to be brought back.
 	returnsChosen bool
 	returns       []migration.Request
-	// anyLeftAway is set if some VM could not be chosen, and expectsRoom if others have been leaving the node since.
-	anyLeftAway, expectsRoom bool
+	// awaitedHomes are those of the VMs that could not be chosen. expectsRoom is set if others have been leaving one.
+	awaitedHomes sets.Set[string]
+	expectsRoom  bool
 	// withdrawn are the VMIs whose handover has been dealt with.
 	withdrawn sets.Set[types.UID]
 	// startOrder is that of the current step.
@@ -190,7 +191,7 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		guestWaits := n.guests.Step(ctx, s)
 		n.Waits = slices.Concat(guestWaits, migrations.Waits[n.Name])
 		n.noteReturns(s)
-		n.awaitRoom(s, beingLeft.Has(n.Name))
+		n.awaitRoom(s, beingLeft)
 		if len(n.Waits) == 0 {
 			n.Waits = n.dropRecords(ctx, s)
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// After a roll, one node's VMs may fill the home of another's. They are brought back together, so a VM that finds no
-// room at first gets another try once the others have left.
+// After a roll, one node's VMs may fill the home of another's, and so may those that a drain has made room for.
+// They are brought back together, so a VM that finds no room at first gets another try once the others have left.
 
 // nodesBeingLeft returns the nodes from which a VM is on its way home.
 func nodesBeingLeft(returns []migration.Request, waits map[string][]reconcile.Wait) sets.Set[string] {
@@ -27,10 +27,11 @@ func nodesBeingLeft(returns []migration.Request, waits map[string][]reconcile.Wa
 	return nodes
 }
 
-// awaitRoom keeps a node's restore going if some of its VMs could not come back, and others are leaving it. Once those
-// have left, it chooses the VMs again.
-func (n *nodeRestore) awaitRoom(s *cluster.Snapshot, beingLeft bool) {
-	if beingLeft && n.anyLeftAway {
+// awaitRoom keeps a node's restore going if some of its VMs could not come back, and others are leaving their homes.
+// Once those have left, it chooses the VMs again.
+func (n *nodeRestore) awaitRoom(s *cluster.Snapshot, nodesBeingLeft sets.Set[string]) {
+	beingLeft := nodesBeingLeft.HasAny(n.awaitedHomes.UnsortedList()...)
+	if beingLeft {
 		n.expectsRoom = true
 	}
 	if !n.expectsRoom || len(n.Waits) > 0 {
@@ -38,10 +39,10 @@ func (n *nodeRestore) awaitRoom(s *cluster.Snapshot, beingLeft bool) {
 	}
 	if !beingLeft {
 		n.expectsRoom = false
-		arrived := cluster.Filter(n.found[kindReturn], func(c change) bool { return c.effect != "" })
+		arrived := cluster.Filter(n.found[kindReturn], func(c change) bool { return c.effect != "" && n.isReturning(c.Object) })
 		n.found[kindReturn] = slices.Concat(arrived, n.findReturns(s))
 		n.requestReturns(s)
 	}
-	wait := reconcile.WaitFor(n.Ref(), reconcile.Queued, report.ReasonQueued, "waiting for other VMs to leave it")
+	wait := reconcile.WaitFor(n.Ref(), reconcile.Queued, report.ReasonQueued, "waiting for other VMs to leave")
 	n.Waits = append(n.Waits, wait)
 }

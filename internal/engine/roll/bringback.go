@@ -27,10 +27,10 @@ func planBringBack(s *run.Session, planned *run.Planned[rollPlan]) {
 	// A roll that is over has closed its lists, so Homes no longer has those.
 	for _, name := range rolling.Finished() {
 		for _, vmi := range undo.AwayFrom(planned.Snapshot, planned.Snapshot.Node(name)) {
-			homes[cluster.Key(vmi)] = name
+			homes[cluster.Key(vmi)] = vmi.Home
 		}
 	}
-	plan.ForecastReturns(planned.Snapshot, s.Options, planned.Report, homes, rolling.Finished())
+	plan.ForecastReturns(planned.Snapshot, s.Options, planned.Report, homes)
 	for _, move := range planned.Report.BringBack {
 		planned.Plan.needs.Migrate(move.Namespace)
 	}
@@ -132,13 +132,13 @@ func addBringBack(result, restored *report.Report) {
 	}
 }
 
-// arrivals returns the VMs that were away from some nodes in one snapshot, and are there in a later one.
-func arrivals(before, after *cluster.Snapshot, homes []string) []report.Move {
+// arrivals returns the VMs that some nodes list as away in one snapshot, and that are home in a later one.
+func arrivals(before, after *cluster.Snapshot, names []string) []report.Move {
 	var moves []report.Move
-	for _, home := range homes {
-		for _, vmi := range undo.AwayFrom(before, before.Node(home)) {
-			if now := after.VMIs.Get(vmi.Namespace, vmi.Name); now != nil && now.Status.NodeName == home {
-				move := report.Move{Namespace: vmi.Namespace, Name: vmi.Name, From: vmi.Status.NodeName, To: home}
+	for _, name := range names {
+		for _, vmi := range undo.AwayFrom(before, before.Node(name)) {
+			if now := after.VMIs.Get(vmi.Namespace, vmi.Name); now != nil && now.Status.NodeName == vmi.Home {
+				move := report.Move{Namespace: vmi.Namespace, Name: vmi.Name, From: vmi.Status.NodeName, To: vmi.Home}
 				moves = append(moves, move)
 			}
 		}

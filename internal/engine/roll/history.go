@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -75,7 +76,7 @@ func (w *earlierWork) addUnreportedVMs(s *cluster.Snapshot, node *corev1.Node, n
 	record, _ := undo.ReadNode(node)
 	for _, entry := range noted {
 		vm, hasLeft := departureOf(s, node.Name, entry, record.Resident(entry.Namespace, entry.Name))
-		if !hasLeft {
+		if !hasLeft || entry.Home != "" {
 			continue
 		}
 		if record != nil {
@@ -138,6 +139,8 @@ func lastIndexOfVM(vms []report.VM, ref report.Object) int {
 func (w earlierWork) before(n report.Node, origin time.Time) report.Node {
 	n.Timeline = append(shifted(w.Timeline, w.Start.Sub(origin)), n.Timeline...)
 	n.VMs = w.vmsBefore(n.VMs)
+	n.MakeRoom = cluster.AppendNew(slices.Clone(w.MakeRoom), n.MakeRoom...)
+	n.Failover = cmp.Or(n.Failover, w.Failover)
 	n.Pods = append(append([]report.Pod{}, w.Pods...), n.Pods...)
 	n.Budgets = w.budgetsBefore(n.Budgets)
 	n.Warnings = cluster.AppendNew(append([]string{}, w.Warnings...), n.Warnings...)
@@ -264,6 +267,8 @@ func (n *nodeRoll) history() *undo.History {
 func workDone(n report.Node) undo.History {
 	return undo.History{
 		Timeline: n.Timeline,
+		MakeRoom: n.MakeRoom,
+		Failover: n.Failover,
 		VMs:      cluster.Filter(n.VMs, func(vm report.VM) bool { return vm.Done || vm.Off }),
 		Pods:     cluster.Filter(n.Pods, func(pod report.Pod) bool { return pod.Done }),
 		Budgets: cluster.Filter(n.Budgets, func(b report.Budget) bool {

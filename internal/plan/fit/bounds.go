@@ -16,30 +16,39 @@ type totalDemand struct {
 }
 
 // totalDemandOf returns, for each resource, the sum, the least and the most that some items ask for.
-func (p *packer) totalDemandOf(items []*item) totalDemand {
-	width := p.free.width
-	d := totalDemand{
-		count:    int64(len(items)),
-		total:    make([]int64, width),
-		smallest: slices.Repeat([]int64{math.MaxInt64}, width),
-		largest:  make([]int64, width),
-	}
-	row := make(resourceRow, width)
+func (p *packer) totalDemandOf(items []*item) *totalDemand {
+	d := newTotalDemand(p.free.width)
+	row := make(resourceRow, p.free.width)
 	for _, it := range items {
-		clear(row)
-		row.add(it.demand)
-		for column, amount := range row {
-			d.total[column] += amount
-			d.smallest[column] = min(d.smallest[column], amount)
-			d.largest[column] = max(d.largest[column], amount)
-		}
+		d.add(it.demand, row)
 	}
 	return d
 }
 
+// newTotalDemand returns the demand of no item.
+func newTotalDemand(width int) *totalDemand {
+	return &totalDemand{
+		total:    make([]int64, width),
+		smallest: slices.Repeat([]int64{math.MaxInt64}, width),
+		largest:  make([]int64, width),
+	}
+}
+
+// add counts one more item. It overwrites scratch, which spares an allocation for each.
+func (d *totalDemand) add(needs []resourceNeed, scratch resourceRow) {
+	clear(scratch)
+	scratch.add(needs)
+	d.count++
+	for column, amount := range scratch {
+		d.total[column] += amount
+		d.smallest[column] = min(d.smallest[column], amount)
+		d.largest[column] = max(d.largest[column], amount)
+	}
+}
+
 // exceeds reports whether the items are more than some nodes can hold, by count or by
 // amount. A node that cannot take even the smallest item holds nothing.
-func (d totalDemand) exceeds(free resourceTable, nodes []int) bool {
+func (d *totalDemand) exceeds(free resourceTable, nodes []int) bool {
 	var slots int64
 	usable := make([]int64, free.width)
 	for _, n := range nodes {

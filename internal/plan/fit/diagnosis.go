@@ -6,6 +6,9 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
+// searchGaveUp is why it is uncertain whether some pods fit together, if nothing else is in doubt.
+const searchGaveUp = "the search for a way to fit all of them together gave up"
+
 // diagnosis works out, for the items that a plan leaves out, why they have no node and whether that is certain.
 type diagnosis struct {
 	// strict is the packer that made the plan. It assumes nothing.
@@ -187,7 +190,7 @@ func (d *diagnosis) whyAllMayFit(leftOut *pendingPod) string {
 	case !fitAtBest && conclusiveAtBest:
 		return ""
 	case !fitAtBest || !d.conclusive:
-		return "the search for a way to fit all of them together gave up"
+		return searchGaveUp
 	case len(batch) < len(d.fitAlone):
 		return "it competes for room with pods of another scheduler, whose rules are unknown"
 	}

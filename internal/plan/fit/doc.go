@@ -12,6 +12,9 @@
 // lower priority are preempted, and the other pods have moved in the best order. Whatever lies
 // between is uncertain. No assumption counts on the preemption of a VM.
 //
+// Two searches build on that. MakeRoom finds the fewest other migrations after which a drain's pods fit (room.go), and
+// WorstFailure the further failure of nodes that would leave the most VMs without one (failure.go).
+//
 // A node is identified by its index in the snapshot's list of nodes, usually in a variable n.
 //
 // The package reads no clock and depends on no map order: the same objects always

@@ -41,7 +41,11 @@ type nodeState struct {
 	inMaintenance bool
 	restored      bool   // its taints for a cordon or for not being Ready are ignored
 	pausedGuest   string // a VM that an error paused as it arrived, or ""
+	dead          bool   // it is not ready either, and its pods no longer count
 }
+
+// inService reports whether a node is Ready, and no drain has it.
+func (s *nodeState) inService() bool { return s.ready && !s.draining && !s.inMaintenance }
 
 // Forecast starts a forecast. Names of unknown nodes are ignored.
 func (m *Model) Forecast(s Scenario) *Forecast {
@@ -151,12 +155,12 @@ func (f *Forecast) placedPodFor(pod *corev1.Pod) *placedPod {
 // and then the added pods that a constraint concerns.
 func (f *Forecast) forEachPresent(inSnapshot []int, c constraint, visit func(*placedPod)) {
 	for _, id := range inSnapshot {
-		if placed := f.model.placed[id]; placed != nil && !f.gone.has(id) {
+		if placed := f.model.placed[id]; placed != nil && !f.gone.has(id) && !f.states[placed.node].dead {
 			visit(placed)
 		}
 	}
 	for _, added := range f.addedAt(c.candidatesIn(f.addedIndex)) {
-		if c.concerns(added) {
+		if !f.states[added.node].dead && c.concerns(added) {
 			visit(added)
 		}
 	}

@@ -44,6 +44,8 @@ type Model struct {
 	reclaimable        cache[preemptionKey, resourceTable]
 	roomWhenEmptyCache cache[int, resourceRow] // by node
 	lastPreference     preference
+	// effortSpent adds up that of all searches for a packing, so that a task of many can be bounded as a whole.
+	effortSpent int
 }
 
 // cache computes each value when it is first asked for.

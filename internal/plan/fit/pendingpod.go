@@ -126,8 +126,7 @@ func (f *Forecast) schedulable(pending *pendingPod, n int, assume assumptions) b
 // steering keeps a pod off a node that is schedulable but not acceptable.
 func (f *Forecast) acceptable(pending *pendingPod, n int, assume assumptions) bool {
 	state := &f.states[n]
-	outOfService := state.draining || state.inMaintenance || !state.ready
-	if outOfService {
+	if !state.inService() {
 		return false
 	}
 	cannotReceiveMigration := n == pending.originNode || state.pausedGuest != ""

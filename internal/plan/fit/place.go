@@ -77,6 +77,11 @@ func (f *Forecast) Place(requests []Request) []Placement {
 	for i, r := range requests {
 		batch[i] = f.newPendingPod(r)
 	}
+	return f.place(batch)
+}
+
+// place is Place for pods that have been looked up.
+func (f *Forecast) place(batch []*pendingPod) []Placement {
 	p := f.newPacker(batch, assumptions{})
 	plan, conclusive := p.pack()
 	steered := p.itemsToSteer(plan)

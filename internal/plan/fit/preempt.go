@@ -63,12 +63,7 @@ func (f *Forecast) preemptibleLaunchers(n int, assume assumptions) []*placedPod 
 		}
 		return !cluster.Terminating(placed.pod) && assume.mayPreempt(placed)
 	}
-	var launchers []*placedPod
-	for _, pod := range f.model.snapshot.PodsOn(f.model.nodes[n].Name) {
-		if placed := f.placedPodFor(pod); placed != nil && preemptible(placed) {
-			launchers = append(launchers, placed)
-		}
-	}
+	launchers := cluster.Filter(f.launchersOn(n), preemptible)
 	launchers = append(launchers, cluster.Filter(f.added, preemptible)...)
 	slices.SortStableFunc(launchers, func(a, b *placedPod) int {
 		return cmp.Compare(schedulinghelper.PodPriority(a.pod), schedulinghelper.PodPriority(b.pod))

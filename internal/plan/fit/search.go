@@ -25,7 +25,7 @@ type search struct {
 	// it. ruledOut counts such failures by depth and node, and those items share a row.
 	ruledOut [][]int
 	// remaining sums up the items from each depth on.
-	remaining []totalDemand
+	remaining []*totalDemand
 	nodes     []int // those that are feasible for any item
 }
 
@@ -81,6 +81,7 @@ func (s *search) solveFrom(depth int) bool {
 	}
 	it := s.sequence[depth]
 	s.effortLeft -= len(s.nodes)
+	s.forecast.model.effortSpent += len(s.nodes)
 	if s.effortLeft <= 0 {
 		return false
 	}

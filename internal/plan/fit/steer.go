@@ -121,7 +121,7 @@ func (s *steering) protectPlannedNode(it *item) (steeredMore bool) {
 
 // alwaysFindsRoom reports whether the other items are too few, or too small, to fill all of an
 // item's feasible nodes, wherever they land. all sums up the placed items, this one included.
-func (s *steering) alwaysFindsRoom(it *item, all totalDemand) bool {
+func (s *steering) alwaysFindsRoom(it *item, all *totalDemand) bool {
 	if slices.ContainsFunc(it.affectedBy, func(d dependency) bool { return !d.isExclusion() }) {
 		return false // Affinity and spread can close any number of nodes.
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 )
 
-// A node's residents are the VMs that its undo record lists: those that its drain found there.
+// A node's residents are the VMs that its undo record lists: those that its drain found there, or moved for them.
 
 // lossWindow is how long ago a guest may have died for that to be blamed on an unfinished drain.
 // Its record may be weeks old, and a VM that has long been off is not started unasked.
@@ -75,10 +75,13 @@ func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node
 	return losses
 }
 
-// endedComingHome reports whether a guest has lately ended as a restore migrated it back to a node, and has no undo
+// endedComingHome reports whether a guest has lately ended as a node's restore migrated it home, and has no undo
 // record yet.
 func endedComingHome(s *cluster.Snapshot, vmi *cluster.VMI, node string) bool {
-	if !endedInOurMigration(s, vmi) || vmi.Status.MigrationState.TargetNode != node {
+	if !endedInOurMigration(s, vmi) {
+		return false
+	}
+	if vmi.Status.MigrationState.TargetNode != undo.HomeOf(s, node, vmi) {
 		return false
 	}
 	vm := s.VMOf(vmi)
@@ -129,6 +132,9 @@ func MissingResidentWarnings(s *cluster.Snapshot, node string) []string {
 		}
 		vmi := s.VMIs.Get(vm.Namespace, vm.Name)
 		lead := "VM " + cluster.Key(vm) + " ran here when the drain began; "
+		if resident.From != "" {
+			lead = "VM " + cluster.Key(vm) + " was to move off " + resident.From + " to make room; "
+		}
 		switch RunStrategy(vm) {
 		case virtv1.RunStrategyRerunOnFailure:
 			if vmi == nil && len(vm.Status.StateChangeRequests) == 0 {

@@ -145,8 +145,8 @@ func (r *Roll) rememberLackOfRoom(n *plan.Node, refusal *Refusal) {
 func (r *Roll) deferNode(name string) { r.deferred = append(without(r.deferred, name), name) }
 
 // mayFindMoreRoomLater reports whether a node should let the others go first, since it would take the room that a
-// later one needs, or stop a VM for lack of room. For the latter it is deferred only once: in a full cluster, every
-// node would be at every choice.
+// later one needs, or move or stop VMs for lack of room. For the latter it is deferred only once: in a full cluster,
+// every node would be at every choice.
 func (r *Roll) mayFindMoreRoomLater(n *plan.Node) bool {
 	// One that is in maintenance already counts against the width, so the others may be unable to go before it.
 	if r.InOrder || n.InMaintenance {
@@ -155,7 +155,8 @@ func (r *Roll) mayFindMoreRoomLater(n *plan.Node) bool {
 	if n.TakesRoom != "" {
 		return true
 	}
-	return r.demands.StopsVMForLackOfRoom(n) && !slices.Contains(r.deferred, n.Name)
+	lacksRoom := len(n.MakeRoom) > 0 || r.demands.StopsVMForLackOfRoom(n)
+	return lacksRoom && !slices.Contains(r.deferred, n.Name)
 }
 
 // holdsUpTheRest reports whether no node may overtake one that is refused. That is so in a roll that keeps its order,

@@ -27,6 +27,10 @@ func harmsOf(n *plan.Node) []harm {
 		})
 	}
 	harms = append(harms, harmsToVMs(n)...)
+	if len(n.MakeRoom) > 0 {
+		// It stands for the whole cluster, since another plan may move other VMs.
+		harms = append(harms, harm{object: report.Object{Name: "other nodes' VMs"}, level: 1, text: "would have to move"})
+	}
 	for _, pod := range n.Pods {
 		if pod.Stranded {
 			harms = append(harms, harm{object: pod.Ref(), level: 1, text: "would have nowhere to run"})

@@ -69,10 +69,12 @@ func refuseBeside(name string, others []string, cause string, lacksRoom bool) *R
 	return refusal
 }
 
-// isShortOfRoom reports whether a plan finds no node for a VM, or takes the room of a later one.
+// isShortOfRoom reports whether a plan finds no node for a VM as things stand, or takes the room of a later one or of
+// the failover margin.
 func isShortOfRoom(n *plan.Node) bool {
 	hasNoNode := func(vm *plan.VM) bool { return foundNoNode(vm.VM) }
-	return n.TakesRoom != "" || slices.ContainsFunc(n.VMs, hasNoNode)
+	losesMargin := n.Failover != nil && !n.Failover.Holds
+	return n.TakesRoom != "" || losesMargin || len(n.MakeRoom) > 0 || slices.ContainsFunc(n.VMs, hasNoNode)
 }
 
 // whyNoRoomYet says, if that is plain without a plan, why a pending node lacks room until the others are back. In a
@@ -91,7 +93,7 @@ func (r *Roll) whyNotBesideOthers(n *plan.Node) string {
 		return cmp.Or(n.ShutdownConflict, n.TakesRoom)
 	}
 	hasOtherCause := slices.ContainsFunc(blockers, func(f report.Finding) bool {
-		return f.Reason != report.ReasonNoTargetNode
+		return f.Reason != report.ReasonNoTargetNode && f.Reason != report.ReasonFailover
 	})
 	// In a full cluster, most nodes are refused for lack of room at every choice.
 	if r.drainableAlone.Has(n.Name) && !hasOtherCause {

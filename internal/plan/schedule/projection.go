@@ -28,7 +28,7 @@ func applyMaintenance(p *plan.Planner, nodes ...*plan.Node) *plan.Planner {
 	changes := &projection{replaced: map[cluster.Object]cluster.Object{}}
 	for _, n := range nodes {
 		changes.restoreNode(s.Node(n.Name))
-		for _, vm := range n.VMs {
+		for _, vm := range slices.Concat(n.MakeRoom, n.VMs) {
 			hasTarget := vm.Target != "" && vm.Successor.Pod != nil && vm.Action != report.VMBlocked
 			if hasTarget && vm.Launcher != nil {
 				changes.moveVM(s, vm)
