@@ -73,7 +73,7 @@ func (p *Planner) decide(names []string) *drain {
 // decideByRank is decide without a search for room. If a VM is left without room because it may be stopped, and then
 // turns out to be blocked, it starts again with that VM protected.
 func (p *Planner) decideByRank(names []string) *drain {
-	ranks := ranking{options: p.options, protected: sets.New[report.Object]()}
+	ranks := ranking{options: p.options, protected: sets.New[report.Object](), room: p.hints.room}
 	for {
 		d := p.decideOnce(names, ranks)
 		protectedMore := ranks.protectBlocked(d.nodes, p.approval)

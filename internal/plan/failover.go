@@ -65,7 +65,8 @@ func (p *Planner) checkFailover(d *drain) {
 		Tied:     tied,
 		CutShort: worst.CutShort,
 	}
-	if !margin.Holds {
+	// Beside other nodes of a roll, it may be those that have spent the margin.
+	if !margin.Holds && len(p.hints.OtherNodes()) == 0 {
 		before := p.newCapacity(nil).forecast
 		guestsBefore, _ := p.guestsIn(before)
 		margin.ShortAlready = len(before.WorstFailure(guestsBefore, failures).Stranded) > 0

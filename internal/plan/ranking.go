@@ -17,6 +17,8 @@ type ranking struct {
 	options *Options
 	// protected are the VMs that rank as if they could not be stopped, whatever their consent.
 	protected sets.Set[report.Object]
+	// room is the way in which room is made, or nil.
+	room *roomPlan
 }
 
 // The tiers of a rank, by what becomes of a VM that gets no room. The higher gets room first.
@@ -27,6 +29,8 @@ const (
 	tierMayRestart
 	// tierMustMigrate is for one that blocks the drain.
 	tierMustMigrate
+	// tierHasRoom is for one that a way to make room has a node for. No other may take that.
+	tierHasRoom
 )
 
 // of returns a VM's rank, of which the higher gets room first. It packs three keys into one number: the tier, then
@@ -34,6 +38,8 @@ const (
 func (r ranking) of(vm *VM) int64 {
 	tier := tierMustMigrate
 	switch {
+	case r.room != nil && r.room.targets[vm.UID] != "":
+		tier = tierHasRoom
 	case r.mayStop(vm):
 		tier = tierMayStop
 	case vm.consent.restart:

@@ -117,6 +117,32 @@ func (g *growth) timesThatOf(other *growth) float64 {
 	return max(g.small.meanCPU()/other.small.meanCPU(), g.large.meanCPU()/other.large.meanCPU())
 }
 
+// BenchmarkCapacity reports what --make-room and --failover cost a check of 100 nodes and 5,000 VMs at 85% full. The
+// targets are 60 s, and twice the memory of a plain check. A VM of 128 GiB fits on no other node as things stand.
+func BenchmarkCapacity(b *testing.B) {
+	for _, largest := range []int{32, 128} {
+		b.Run(fmt.Sprintf("largest-%d-GiB", largest), func(b *testing.B) {
+			path, _ := generate(b, scale.Size{Nodes: 100, FullVMs: 5000, LargestVM: largest})
+			checkWith := func(flags ...string) *exec.Cmd {
+				return exec.CommandContext(b.Context(), plugin, append([]string{"check", "-f", path, "-o", "json"}, flags...)...)
+			}
+			var check, room, failover samples
+			for b.Loop() {
+				check.run(b, checkWith())
+				room.run(b, checkWith("--make-room"))
+				failover.run(b, checkWith("--failover=1"))
+			}
+			b.Logf("blocked: check %t, --make-room %t, --failover %t", check.blocked, room.blocked, failover.blocked)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(check.median(), "check-s")
+			b.ReportMetric(room.median(), "room-s")
+			b.ReportMetric(failover.median(), "failover-s")
+			b.ReportMetric(room.peakBytes/check.peakBytes, "room-rss/check")
+			b.ReportMetric(failover.peakBytes/check.peakBytes, "failover-rss/check")
+		})
+	}
+}
+
 // BenchmarkBudgets reports what ten times the PDBs of a namespace cost a check. The target is 15 at most.
 func BenchmarkBudgets(b *testing.B) {
 	many, _ := generate(b, scale.Size{Nodes: 20, SetBudgets: 5000})

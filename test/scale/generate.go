@@ -30,6 +30,8 @@ type Size struct {
 	ApartVMs, ApartPods, GroupSize int
 	// ZoneVMs are more VMs in one namespace, in pairs that a required anti-affinity keeps in different zones.
 	ZoneVMs int
+	// FullVMs are more VMs, which take 85% of the memory of every node. The largest on each has LargestVM GiB.
+	FullVMs, LargestVM int
 	// NodeScale multiplies the room of each node, if it is above 1.
 	NodeScale int
 }
@@ -56,6 +58,7 @@ func Write(w io.Writer, size Size, seed uint64) error {
 	g.addSingles()
 	g.addApartGroups()
 	g.addZonePairs()
+	g.addFullVMs()
 	g.write([]byte("\n" + `],"kind":"List","metadata":{"resourceVersion":""}}` + "\n"))
 	if g.err != nil {
 		return g.err

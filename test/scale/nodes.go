@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	zones       = 3
-	kvmDevice   = "devices.kubevirt.io/kvm"
-	machineType = "pc-q35-rhel9.6.0"
+	zones         = 3
+	nodeGibibytes = 512
+	kvmDevice     = "devices.kubevirt.io/kvm"
+	machineType   = "pc-q35-rhel9.6.0"
 )
 
 // hardware is a generation of servers. A newer one can run an older one's VMs.
@@ -72,7 +73,7 @@ func nodeLabels(node int) map[string]string {
 func (g *generator) addNodes() {
 	room := corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("96"),
-		corev1.ResourceMemory:           resource.MustParse("512Gi"),
+		corev1.ResourceMemory:           *resource.NewQuantity(nodeGibibytes<<30, resource.BinarySI),
 		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
 		corev1.ResourcePods:             resource.MustParse("250"),
 		kvmDevice:                       resource.MustParse("1k"),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -53,6 +54,42 @@ func (g *generator) addZonePairs() {
 		spec.Affinity = antiAffinity(labels, corev1.LabelTopologyZone)
 		g.addVM(g.meta(tenant(0), name, labels), spec, i%g.size.Nodes)
 	}
+}
+
+// addFullVMs gives each node one VM of the largest size, and shares the rest of its 85% out at random.
+func (g *generator) addFullVMs() {
+	if g.size.FullVMs == 0 {
+		return
+	}
+	const usedMebibytes = nodeGibibytes << 10 * 85 / 100
+	for node := range g.size.Nodes {
+		largest := int64(g.size.LargestVM) << 10
+		shares := make([]int64, g.size.FullVMs/g.size.Nodes-1)
+		var total int64
+		for i := range shares {
+			shares[i] = 1 << g.random.IntN(4)
+			total += shares[i]
+		}
+		g.addFullVM(node, 0, largest)
+		for i, share := range shares {
+			g.addFullVM(node, i+1, (usedMebibytes-largest)*share/total)
+		}
+	}
+}
+
+// addFullVM adds a VM whose launcher takes about some MiB. One in ten keeps apart from its like on four other nodes.
+func (g *generator) addFullVM(node, index int, mebibytes int64) {
+	name := fmt.Sprintf("full-vm-%03d-%02d", node, index)
+	labels := map[string]string{"group": fmt.Sprintf("full-%03d-%02d", node/5, index)}
+	g.addDisk(tenant(0), name)
+	spec := g.vmiSpec(name, false)
+	memory := resource.NewQuantity((mebibytes-overheadMebibytes)<<20, resource.BinarySI)
+	spec.Domain.Memory.Guest = memory
+	spec.Domain.Resources.Requests[corev1.ResourceMemory] = *memory
+	if index%10 == 9 {
+		spec.Affinity = antiAffinity(labels, corev1.LabelHostname)
+	}
+	g.addVM(g.meta(tenant(0), name, labels), spec, node)
 }
 
 // Shape is one way in which a cluster can grow tenfold.
