@@ -16,7 +16,7 @@ PLUGIN := kubectl-vmdrain
 # The plugin acts on the name under which it is called.
 LINKS  := kubectl_complete-vmdrain oc-vmdrain oc_complete-vmdrain
 
-.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-assist bench-growth bench-plan docs dist clean help
+.PHONY: build install test lint vet race vuln demo lab lab-binary bench bench-assist bench-capacity bench-growth bench-plan docs dist clean help
 
 build: ## Build bin/kubectl-vmdrain
 	$(GO) build -ldflags '-X main.version=$(VERSION)' -o bin/$(PLUGIN) ./cmd/$(PLUGIN)
@@ -67,6 +67,9 @@ bench: bench-growth bench-assist ## Run bench-growth and bench-assist, then meas
 
 bench-assist: build ## Measure assist in a lab of 100 nodes and 5,000 VMs, idle and during an update
 	$(GO) test ./test/scale -run '^$$' -bench Assist -benchtime 1x -timeout 30m
+
+bench-capacity: build ## Measure --make-room and --failover on a large cluster that is nearly full
+	$(GO) test ./test/scale -run '^$$' -bench Capacity -benchtime 3x -timeout 30m
 
 bench-growth: build ## Measure what ten times the cluster costs a check and a roll's dry run
 	$(GO) test ./test/scale -run '^$$' -bench Growth -benchtime 1x -timeout 30m

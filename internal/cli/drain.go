@@ -42,6 +42,7 @@ Exit codes: 0 safe to reboot, 1 error, 3 blocked with nothing changed,
 	setCommonFlags(cmd, `
   --dry-run                Print the plan, and change nothing
   -l, --selector=SELECTOR  Choose the nodes by label
+  --make-room              Migrate other VMs away if a VM has no room
   --restart-vm=NS/NAME     Let this VM be rebooted elsewhere if it cannot move
   --stop-vm=NS/NAME        Let this VM be off until restore if it cannot move
   --unmovable=restart      Let any VM that cannot move be rebooted elsewhere;

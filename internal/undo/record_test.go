@@ -104,6 +104,9 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	mustRead[Roll](t, `{"version":3,"node":"n1","stage":"finished","history":{"vms":[{"fieldOfALaterReport":1}]}}`)
 	wantLossless[Away](t, `{"version":3,"node":"n1","vms":[{"namespace":"win","name":"dc01"},`+
 		`{"namespace":"win","name":"dc02","visitor":true}],"roll":{"id":"may","began":"2026-01-02T03:04:05Z"}}`)
+	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`+
+		`"vms":[{"namespace":"win","name":"dc01","from":"n2"}]}`)
+	wantLossless[Away](t, `{"version":3,"node":"n1","vms":[{"namespace":"win","name":"dc01","pod":"uid","home":"n2"}]}`)
 
 	node := &corev1.Node{
 		ObjectMeta: recorded(
