@@ -91,7 +91,9 @@ func (d *drain) roomRequests() (vms []*VM, requests []fit.RoomRequest) {
 	for _, vm := range VMsInOrder(d.nodes) {
 		// A migration spares the VM all downtime, so room for that comes first.
 		refused := []*fit.Request{vm.refusedMigration, vm.refusedRestart}
-		wanted := slices.IndexFunc(refused, func(r *fit.Request) bool { return r != nil && d.beforeVMs.LacksOnlyRoom(*r) })
+		wanted := slices.IndexFunc(refused, func(r *fit.Request) bool {
+			return r != nil && d.beforeVMs.LacksOnlyRoom(*r)
+		})
 		switch {
 		case wanted >= 0:
 			requests = append(requests, fit.RoomRequest{Request: *refused[wanted]})
@@ -149,8 +151,8 @@ func (p *Planner) searchForRoom(d *drain, requests []fit.RoomRequest) fit.Room {
 	return search(hints.GivenUp)
 }
 
-// decideWithRoom decides on a drain again, after some moves. It returns nil unless each VM for which they are meant then
-// has a node, and none that was to migrate goes down.
+// decideWithRoom decides on a drain again, after some moves. It returns nil unless each VM for which they are meant
+// then has a node, and none that was to migrate goes down.
 func (p *Planner) decideWithRoom(first *drain, room *roomPlan) *drain {
 	hints := p.hints
 	hints.room = room

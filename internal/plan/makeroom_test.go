@@ -19,7 +19,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/test/fixture"
 )
 
-// mayReceive is the rule of --make-room: a VM goes only to another node that would take it as things stood but for room.
+// mayReceive is the rule of --make-room: a VM goes only to another node that would take it but for room.
 func (c tightCluster) mayReceive(vm, n int) bool {
 	return n != 0 && n != c.vms[vm].node && !c.hasGroupMate(c.vms[vm], n)
 }
@@ -244,7 +244,8 @@ func TestMakeRoomNeedsSteering(t *testing.T) {
 		t.Errorf("the plan is %+v", n.Report())
 	}
 	wantWarning(t, n, "--make-room does nothing", "1.6")
-	if remedies := remedyOf(New(s, &Options{}, Hints{}).Drain("n1")[0].VMs[0].Why); strings.Contains(remedies, "make-room") {
+	withoutFlag := New(s, &Options{}, Hints{}).Drain("n1")[0]
+	if remedies := remedyOf(withoutFlag.VMs[0].Why); strings.Contains(remedies, "make-room") {
 		t.Errorf("the remedies are %q", remedies)
 	}
 }

@@ -157,7 +157,7 @@ func (p *Planner) addRoomMoves(forecast *fit.Forecast, nodes []*Node, room *room
 	}
 }
 
-// beneficiary returns the first of some nodes that has a VM to send to another node. Failing that, it returns the first.
+// beneficiary returns the first of some nodes that has a VM to send to a target, or else the very first.
 func (r *roomPlan) beneficiary(nodes []*Node, target string) *Node {
 	for _, n := range nodes {
 		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return r.targets[vm.UID] == target }) {

@@ -166,5 +166,6 @@ func launcherOf(gibibytes int) fixture.GuestOption {
 
 // nodeOf returns a node with some GiB of memory.
 func nodeOf(gibibytes int, name string, options ...fixture.NodeOption) *corev1.Node {
-	return fixture.Node(name, append(options, fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(gibibytes, "Gi")))...)
+	memory := fixture.Allocatable(corev1.ResourceMemory, fmt.Sprint(gibibytes, "Gi"))
+	return fixture.Node(name, append(options, memory)...)
 }

@@ -127,7 +127,7 @@ type Node struct {
 	// Estimate runs from the start of the work on this node to its end.
 	Estimate Estimate `json:"estimate,omitzero"`
 	Timeline []Span   `json:"timeline,omitempty"`
-	// MakeRoom has the VMs of other nodes that have been migrated out of the way of this node's or, in a plan, would be.
+	// MakeRoom has the other nodes' VMs that have been migrated out of the way of this node's or, in a plan, would be.
 	MakeRoom []Move `json:"makeRoom,omitempty"`
 	// Failover is set if a margin was asked for. A run keeps that of its plan.
 	Failover *Failover `json:"failover,omitempty"`

@@ -38,10 +38,10 @@ func newRoomInPieces(t *testing.T) *cluster {
 		smallVM("small2").RunStrategy(virtv1.RunStrategyManual), smallVM("small3"))
 }
 
-func (r *result) wantRoomMade(node int, name, from, to string) *result {
+func (r *result) wantRoomMade(name, from, to string) *result {
 	r.t.Helper()
 	want := []report.Move{{Namespace: fixture.Namespace, Name: name, From: from, To: to}}
-	wantNoDiff(r.t, "the moves that make room", r.report().Nodes[node].MakeRoom, want)
+	wantNoDiff(r.t, "the moves that make room", r.report().Nodes[0].MakeRoom, want)
 	return r
 }
 
@@ -57,9 +57,9 @@ func TestMakeRoomAndBringBack(t *testing.T) {
 
 	c.vmdrain("n1", "-o", "json").wantRefusal().wantOutput("--make-room")
 	c.vmdrain("n1", "--make-room", "--dry-run=server", "-o", "json").wantExit(exitOK).
-		wantRoomMade(0, "small2", "n2", "n3")
+		wantRoomMade("small2", "n2", "n3")
 	drained := c.vmdrain("n1", "--make-room", "--unmovable=stop", "-o", "json").wantExit(exitOK).
-		wantRoomMade(0, "small2", "n2", "n3")
+		wantRoomMade("small2", "n2", "n3")
 	if strings.Contains(drained.stderr, "cannot be scheduled") {
 		t.Error("big did not wait for its room")
 	}
@@ -82,7 +82,7 @@ func TestAnotherVMMakesRoomIfAMoveFails(t *testing.T) {
 		wantHeldBy(report.ReasonNoTargetNode, "have failed to migrate").wantOutput("small3 could not be moved")
 	c.wantEachVMHome()
 
-	c.vmdrain(flags...).wantExit(exitOK).wantRoomMade(0, "small3", "n3", "n2")
+	c.vmdrain(flags...).wantExit(exitOK).wantRoomMade("small3", "n3", "n2")
 	c.wantHosted("n3", "big")
 	c.wantDowntime()
 }
@@ -103,11 +103,11 @@ func TestRollMakesRoomAndBringsEveryVMHome(t *testing.T) {
 	flags := []string{"--id=room", "--make-room", "--bring-back", "--no-reboot"}
 
 	planned := f.roll("true", append(flags, "--dry-run")...).start().wait().wantExit(exitOK)
-	done := f.roll("true", flags...).start().wait().wantExit(exitOK).wantRoomMade(0, "small2", "n2", "n3")
+	done := f.roll("true", flags...).start().wait().wantExit(exitOK).wantRoomMade("small2", "n2", "n3")
 	wantNoDiff(t, "the VMs that are brought back", done.report().BringBack, planned.report().BringBack)
 	f.wantEachVMHome()
 	f.wantRolled(4)
-	f.roll("true", flags...).start().wait().wantExit(exitOK).wantRoomMade(0, "small2", "n2", "n3")
+	f.roll("true", flags...).start().wait().wantExit(exitOK).wantRoomMade("small2", "n2", "n3")
 }
 
 func TestAssistMakesRoom(t *testing.T) {

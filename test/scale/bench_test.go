@@ -124,7 +124,8 @@ func BenchmarkCapacity(b *testing.B) {
 		b.Run(fmt.Sprintf("largest-%d-GiB", largest), func(b *testing.B) {
 			path, _ := generate(b, scale.Size{Nodes: 100, FullVMs: 5000, LargestVM: largest})
 			checkWith := func(flags ...string) *exec.Cmd {
-				return exec.CommandContext(b.Context(), plugin, append([]string{"check", "-f", path, "-o", "json"}, flags...)...)
+				args := append([]string{"check", "-f", path, "-o", "json"}, flags...)
+				return exec.CommandContext(b.Context(), plugin, args...)
 			}
 			var check, room, failover samples
 			for b.Loop() {

@@ -39,7 +39,9 @@ func (n *nodeRestore) awaitRoom(s *cluster.Snapshot, nodesBeingLeft sets.Set[str
 	}
 	if !beingLeft {
 		n.expectsRoom = false
-		arrived := cluster.Filter(n.found[kindReturn], func(c change) bool { return c.effect != "" && n.isReturning(c.Object) })
+		arrived := cluster.Filter(n.found[kindReturn], func(c change) bool {
+			return c.effect != "" && n.isReturning(c.Object)
+		})
 		n.found[kindReturn] = slices.Concat(arrived, n.findReturns(s))
 		n.requestReturns(s)
 	}

@@ -37,8 +37,7 @@ func (f *Forecast) DemandOf(pod *corev1.Pod, r Request) Demand {
 		d.MustLeave = rule.key
 	}
 	for n := range f.states {
-		suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
-		if !suits || f.model.allocatable.row(n).lacks(pending.needs) {
+		if !f.suits(pending, n) || f.model.allocatable.row(n).lacks(pending.needs) {
 			continue
 		}
 		if firstViolated(constraints, n) != nil {

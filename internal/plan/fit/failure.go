@@ -31,8 +31,7 @@ func (m *Model) NewBoot(next Prediction) *Boot {
 	allBack := &Forecast{model: m, states: slices.Repeat([]nodeState{{ready: true, restored: true}}, len(m.nodes))}
 	boot := &Boot{pending: allBack.newPendingPod(Request{Prediction: next}), hosts: newBitset(len(m.nodes))}
 	for n := range m.nodes {
-		suits := allBack.schedulable(boot.pending, n, assumptions{}) && allBack.acceptable(boot.pending, n, assumptions{})
-		if suits && !m.roomWhenEmpty(n).lacks(boot.pending.needs) {
+		if allBack.suits(boot.pending, n) && !m.roomWhenEmpty(n).lacks(boot.pending.needs) {
 			boot.hosts.set(n)
 		}
 	}
@@ -109,11 +108,12 @@ func (f *Forecast) WorstFailure(guests []Guest, failures Failures) Shortfall {
 		s.guestsOn[n] = append(s.guestsOn[n], guest)
 	}
 	var suspects []failure
-	if failures.Label != "" {
+	switch {
+	case failures.Label != "":
 		suspects = s.screen(slices.Values(s.domainsOf(failures.Label)), unlimited)
-	} else if failures.Nodes == 1 {
+	case failures.Nodes == 1:
 		suspects = s.screen(combinations(s.hostsInService(guests), 1), unlimited)
-	} else {
+	default:
 		suspects = s.screen(combinations(s.hostsInService(guests), failures.Nodes), screeningEffort)
 	}
 	return s.judge(suspects)

@@ -139,6 +139,11 @@ func (f *Forecast) acceptable(pending *pendingPod, n int, assume assumptions) bo
 	return f.matchesTargetSelector(pending, n) && pending.unreachableVolume(n) == nil
 }
 
+// suits reports whether node n is both schedulable and acceptable as things stand.
+func (f *Forecast) suits(pending *pendingPod, n int) bool {
+	return f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
+}
+
 // fitsButForHiddenVolumes is for a node that lacks room for the pod. It reports whether the
 // scheduler would think that the pod fits, since it does not see the hot-plugged volumes.
 func (p *pendingPod) fitsButForHiddenVolumes(free resourceRow) bool {

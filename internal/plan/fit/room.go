@@ -116,8 +116,7 @@ func (f *Forecast) TryOn(r Request, node string) bool {
 
 // commitIfFits is TryOn for a pod that has been looked up.
 func (f *Forecast) commitIfFits(pending *pendingPod, n int) bool {
-	suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
-	if !suits || f.free.row(n).lacks(pending.needs) {
+	if !f.suits(pending, n) || f.free.row(n).lacks(pending.needs) {
 		return false
 	}
 	if firstViolated(f.constraintsOf(pending, nil, assumptions{}), n) != nil {
@@ -147,8 +146,7 @@ func (f *Forecast) newRoomPod(r Request) *roomPod {
 			pod.unconstrained = pod.unconstrained && n == pending.originNode
 			continue
 		}
-		suits := f.schedulable(pending, n, assumptions{}) && f.acceptable(pending, n, assumptions{})
-		if suits && !f.model.allocatable.row(n).lacks(pending.needs) {
+		if f.suits(pending, n) && !f.model.allocatable.row(n).lacks(pending.needs) {
 			pod.nodes = append(pod.nodes, n)
 		}
 	}

@@ -29,7 +29,8 @@ func harmsOf(n *plan.Node) []harm {
 	harms = append(harms, harmsToVMs(n)...)
 	if len(n.MakeRoom) > 0 {
 		// It stands for the whole cluster, since another plan may move other VMs.
-		harms = append(harms, harm{object: report.Object{Name: "other nodes' VMs"}, level: 1, text: "would have to move"})
+		others := report.Object{Name: "other nodes' VMs"}
+		harms = append(harms, harm{object: others, level: 1, text: "would have to move to make room"})
 	}
 	for _, pod := range n.Pods {
 		if pod.Stranded {
