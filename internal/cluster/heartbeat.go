@@ -63,10 +63,8 @@ func lastWrite(o Object, field string) time.Time {
 // UnreachableSince returns when the control plane gave up waiting for a node's kubelet, or zero if it has not.
 // Any other time in a node's conditions is by the node's own clock.
 func UnreachableSince(node *corev1.Node) time.Time {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown {
-			return c.LastTransitionTime.Time
-		}
+	if ready := ReadyCondition(node); ready.Status == corev1.ConditionUnknown {
+		return ready.LastTransitionTime.Time
 	}
 	return time.Time{}
 }

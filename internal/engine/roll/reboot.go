@@ -31,13 +31,11 @@ type reboot struct {
 
 // bootOf returns what tells one boot of a node from the next.
 func bootOf(node *corev1.Node) undo.Boot {
-	boot := undo.Boot{ID: node.Status.NodeInfo.BootID, Heartbeat: metav1.NewTime(cluster.Heartbeat(node))}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			boot.ReadySince = condition.LastTransitionTime
-		}
+	return undo.Boot{
+		ID:         node.Status.NodeInfo.BootID,
+		Heartbeat:  metav1.NewTime(cluster.Heartbeat(node)),
+		ReadySince: cluster.ReadyCondition(node).LastTransitionTime,
 	}
-	return boot
 }
 
 // observe notes the first version of the node that has a new boot ID.

@@ -90,18 +90,15 @@ func (u *Progress) stateIfReturning(s *cluster.Snapshot, node *corev1.Node, upda
 
 // readySince returns when a node became Ready, or zero if it is not.
 func readySince(node *corev1.Node) time.Time {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
-			return c.LastTransitionTime.Time
-		}
+	if ready := cluster.ReadyCondition(node); ready.Status == corev1.ConditionTrue {
+		return ready.LastTransitionTime.Time
 	}
 	return time.Time{}
 }
 
 // hasTaintOfOutage reports whether a node has one of the taints that outlast a cordon or a reboot by some seconds.
 func hasTaintOfOutage(node *corev1.Node) bool {
-	keys := []string{corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(keys, t.Key) })
+	return cluster.HasTaint(node, corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable)
 }
 
 // Returning returns the nodes that are about to take VMs again. It leaves out one that has been in the same state for

@@ -138,7 +138,7 @@ func talosStage(node *corev1.Node) Stage {
 }
 
 func medik8sStage(node *corev1.Node) Stage {
-	if !hasTaint(node, Medik8sTaint) {
+	if !cluster.HasTaint(node, Medik8sTaint) {
 		return NotDue
 	}
 	return drainingIfCordoned(node)
@@ -147,17 +147,13 @@ func medik8sStage(node *corev1.Node) Stage {
 // karpenterStage goes by the deletion of the Node, since Karpenter never cordons. Its taint keeps new pods away.
 func karpenterStage(node *corev1.Node) Stage {
 	switch {
-	case !hasTaint(node, KarpenterTaint):
+	case !cluster.HasTaint(node, KarpenterTaint):
 		return NotDue
 	case cluster.Terminating(node):
 		return Draining
 	default:
 		return Taking
 	}
-}
-
-func hasTaint(node *corev1.Node, key string) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }
 
 // MachineConfigIsUpdating reports whether the Machine Config Operator is at any step of a node's update.
