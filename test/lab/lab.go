@@ -130,7 +130,7 @@ func (l *Lab) Reset(ctx context.Context, options Options) error {
 	if err := l.ResumeControllerManager(); err != nil {
 		return err
 	}
-	if err := l.StartAPIServer(ctx); err != nil {
+	if err := l.PowerOn(ctx); err != nil {
 		return err
 	}
 	if err := l.log.Truncate(0); err != nil {
@@ -162,6 +162,26 @@ func (l *Lab) RestartAPIServer(ctx context.Context) error {
 	}
 	return l.StartAPIServer(ctx)
 }
+
+// PowerOff stops the whole control plane, the kubelets and KubeVirt. The objects stay as they were.
+func (l *Lab) PowerOff() error {
+	l.standIns.Stop()
+	if l.HasKubeVirt() {
+		l.virtAPI.Serve(nil)
+	}
+	return l.Plane.PowerOff()
+}
+
+// PowerOn starts the control plane alone. After PowerOff, KubeVirt's webhooks do not answer until StartNodes.
+func (l *Lab) PowerOn(ctx context.Context) error {
+	if err := l.Plane.PowerOn(ctx); err != nil {
+		return err
+	}
+	return l.StartAPIServer(ctx)
+}
+
+// StartNodes starts the kubelets and KubeVirt again, after PowerOff and PowerOn.
+func (l *Lab) StartNodes(ctx context.Context) error { return l.startStandIns(ctx, l.options) }
 
 // Stop ends the cluster and removes its files.
 func (l *Lab) Stop() error {

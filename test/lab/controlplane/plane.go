@@ -85,6 +85,11 @@ func (p *Plane) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return p.PowerOn(ctx)
+}
+
+// PowerOn starts the programs that do not run, and waits until the API server is ready.
+func (p *Plane) PowerOn(ctx context.Context) error {
 	if err := p.spawn(programs.Etcd, p.etcdFlags()); err != nil {
 		return err
 	}
@@ -99,13 +104,19 @@ func (p *Plane) boot(ctx context.Context) error {
 	return p.spawn(programs.Scheduler, p.componentFlags())
 }
 
-// Stop kills the programs and removes their files.
-func (p *Plane) Stop() error {
+// PowerOff kills all the programs, and keeps their files for PowerOn.
+func (p *Plane) PowerOff() error {
 	var errs []error
 	for name := range p.running {
 		errs = append(errs, p.kill(name))
 	}
-	return errors.Join(append(errs, os.RemoveAll(p.dir))...)
+	return errors.Join(errs...)
+}
+
+// Stop kills the programs and removes their files.
+func (p *Plane) Stop() error {
+	err := p.PowerOff()
+	return errors.Join(err, os.RemoveAll(p.dir))
 }
 
 // Dir returns the folder with the logs, which are named PROGRAM.log.
@@ -120,10 +131,8 @@ func (p *Plane) StopAPIServer() error { return p.kill(programs.APIServer) }
 // StartAPIServer starts the API server unless it is running, always on the
 // same port, and waits until it is ready.
 func (p *Plane) StartAPIServer(ctx context.Context) error {
-	if p.running[programs.APIServer] == nil {
-		if err := p.spawn(programs.APIServer, p.apiServerFlags()); err != nil {
-			return err
-		}
+	if err := p.spawn(programs.APIServer, p.apiServerFlags()); err != nil {
+		return err
 	}
 	return p.waitUntilReady(ctx)
 }
@@ -144,7 +153,11 @@ func (p *Plane) signalControllerManager(signal os.Signal) error {
 
 func (p *Plane) path(name string) string { return filepath.Join(p.dir, name) }
 
+// spawn starts a program, unless it is running.
 func (p *Plane) spawn(name string, flags []string) error {
+	if p.running[name] != nil {
+		return nil
+	}
 	log, err := os.OpenFile(p.path(name+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
