@@ -62,7 +62,7 @@ demo: build lab-binary ## Start a lab cluster, drain one of its nodes, and stop
 lab: build lab-binary ## Start a lab cluster to play with; MORE_VMS=200 fills its first node, and SCENE=window is the manual's
 	exec bin/vmdrain-lab up --plugin-dir bin --scene $(SCENE) --more-vms $(MORE_VMS)
 
-bench: bench-growth bench-assist ## Run bench-growth and bench-assist, then measure a drain, a window and the estimates
+bench: bench-growth bench-assist ## Run bench-growth and bench-assist, then measure a drain, a window, the estimates and a shutdown
 	$(GO) run ./test/bench
 
 bench-assist: build ## Measure assist in a lab of 100 nodes and 5,000 VMs, idle and during an update

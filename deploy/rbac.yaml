@@ -85,7 +85,7 @@ rules:
     resources: [pods]
     verbs: [create]
 ---
-# For a drain, roll and restore, together with vmdrain-planner and vmdrain-lock.
+# For a drain, roll, shutdown and restore, together with vmdrain-planner and vmdrain-lock.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

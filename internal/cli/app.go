@@ -65,6 +65,8 @@ type app struct {
 	logFormat  choice
 	verbosity  int
 	options    plan.Options
+	// unthrottled lifts the client's limit on requests per second. The limits on requests in flight stay.
+	unthrottled bool
 	// reported is set once the outcome has been printed.
 	reported bool
 	// timedOut is set if --timeout has ended the work.
@@ -143,7 +145,7 @@ func (a *app) newRoot() *cobra.Command {
 	}
 	root.AddCommand(
 		a.newAssistCommand(), a.newCheckCommand(), a.newRecoverCommand(), a.newRestoreCommand(),
-		a.newRollCommand(), a.newShowCommand(), a.newStatusCommand(), a.newVersionCommand(),
+		a.newRollCommand(), a.newShowCommand(), a.newShutdownCommand(), a.newStatusCommand(), a.newVersionCommand(),
 	)
 	a.installHelp(root)
 	a.installCompletion(root)
@@ -181,6 +183,9 @@ func (a *app) restConfig() (*rest.Config, error) {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	config.UserAgent = "kubectl-vmdrain/" + a.Version
+	if a.unthrottled {
+		config.QPS = -1
+	}
 	config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: keepAlive}).DialContext
 	return config, nil
 }

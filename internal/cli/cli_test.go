@@ -93,6 +93,15 @@ func TestBadInput(t *testing.T) {
 		"roll -l a=b --id=a --pause":                 "no nodes and no command",
 		"roll --id=a --pause -- true":                "no nodes and no command",
 		"roll --id=a --pause --dry-run":              "neither --dry-run nor -f",
+		"shutdown --unmovable=restart":               "must be stop",
+		"shutdown --unmovable=stop --selector=":      "the selector is blank",
+		"shutdown n1 -l a=b":                         "not both",
+		"shutdown --dry-run=none -f " + example:      "can only plan",
+		"shutdown --stop-vm=no/such -f " + example:   "matches no VM",
+		"node/shutdown -f " + example:                `node "shutdown" not found`,
+		"restore --all n1":                           "name none",
+		"restore --all -l a=b":                       "name none",
+		"restore --all --timeout=-1s":                "--timeout must not be negative",
 		"n1 -- n2":                                   "only roll takes a command",
 	} {
 		t.Run(args, func(t *testing.T) {

@@ -92,8 +92,7 @@ func (v *flagValues) addVMFlags() {
 		"Let the VM `NS/NAME` be stopped until the restore if it cannot move; * matches as in a shell; repeatable")
 	vms.Var(countInto(&o.MaxShutdowns), "max-shutdowns",
 		"Refuse if more than `N` VMs would be restarted or stopped, over the whole run or roll")
-	vms.Var(namesInto(&o.DiscardVMs), "discard-vm",
-		"Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
+	v.addDiscard()
 	vms.BoolVar(&o.MigrateAll, "migrate-all", false, "Also live-migrate VMs whose eviction strategy is None")
 	vms.Var(requiredSelectorInto(&o.TargetSelector), "target-selector",
 		"Let only the nodes that match this `selector` receive migrations")
@@ -104,6 +103,11 @@ func (v *flagValues) addVMFlags() {
 			"and their VMs boot elsewhere")
 	vms.BoolVar(&o.BestEffort, "best-effort", false,
 		"Also try the migrations that the plan expects to fail, after all the others")
+}
+
+func (v *flagValues) addDiscard() {
+	v.in(sectionVMs).Var(namesInto(&v.options.DiscardVMs), "discard-vm",
+		"Let the VM `NS/NAME` be shut down although it can never be started again; repeatable")
 }
 
 func (v *flagValues) addBudgetFlags() {

@@ -73,9 +73,14 @@ type Engine struct {
 type useCase struct {
 	command report.Command
 	dryRun  bool
-	resolve resolver
-	work    func(ctx context.Context, s *run.Session, names []string) (*report.Report, error)
+	// awaitsControlPlane is set if an API server that does not answer yet is waited for.
+	awaitsControlPlane bool
+	resolve            resolver
+	work               worker
 }
+
+// worker does a command's work on the named nodes.
+type worker func(ctx context.Context, s *run.Session, names []string) (*report.Report, error)
 
 // resolver returns the names of the nodes to work on.
 type resolver func(*run.Session, *cluster.Snapshot) ([]string, error)
@@ -114,6 +119,11 @@ func (e Engine) run(ctx context.Context, options plan.Options, c useCase) (*repo
 
 // openAndWork reads the cluster, checks the nodes and the options against it, and does the use case's work.
 func (e Engine) openAndWork(ctx context.Context, options plan.Options, c useCase) (*report.Report, error) {
+	if c.awaitsControlPlane {
+		if err := e.awaitControlPlane(ctx, options); err != nil {
+			return nil, err
+		}
+	}
 	s, err := e.open(ctx, options)
 	if err != nil {
 		return nil, err

@@ -54,14 +54,18 @@ func (e Engine) Drain(ctx context.Context, nodes Nodes, options plan.Options) (*
 func (e Engine) PlanRestore(
 	ctx context.Context, nodes Nodes, options plan.Options, restoreOptions plan.RestoreOptions,
 ) (*report.Report, error) {
-	work := func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
-		r := restore.DryRun(s, names, restore.Options{RestoreOptions: restoreOptions})
+	work := planRestore(restore.Options{RestoreOptions: restoreOptions})
+	c := useCase{command: report.CommandRestore, dryRun: true, resolve: restorable(nodes), work: work}
+	return e.run(ctx, options, c)
+}
+
+func planRestore(options restore.Options) worker {
+	return func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
+		r := restore.DryRun(s, names, options)
 		r.Nodes[0].Undone = append(r.Nodes[0].Undone, roll.StaleTaints(ctx, s)...)
 		roll.PlanGiveUp(s.Snapshot(), r)
 		return r, nil
 	}
-	c := useCase{command: report.CommandRestore, dryRun: true, resolve: restorable(nodes), work: work}
-	return e.run(ctx, options, c)
 }
 
 // Restore ends the maintenance of nodes. It also removes the taints that a killed roll has left on any node, and
@@ -69,12 +73,17 @@ func (e Engine) PlanRestore(
 func (e Engine) Restore(
 	ctx context.Context, nodes Nodes, options plan.Options, restoreOptions plan.RestoreOptions,
 ) (*report.Report, error) {
-	work := func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
-		request := kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: restoreOptions.TakeOver}
+	work := lockAndRestore(restore.Options{RestoreOptions: restoreOptions})
+	return e.run(ctx, options, useCase{command: report.CommandRestore, resolve: restorable(nodes), work: work})
+}
+
+func lockAndRestore(options restore.Options) worker {
+	return func(ctx context.Context, s *run.Session, names []string) (*report.Report, error) {
+		request := kube.LockRequest{Purpose: cluster.LockRestore, TakeOver: options.TakeOver}
 		if err := s.Lock(ctx, request, names...); err != nil {
 			return nil, err
 		}
-		r, err := restore.Run(ctx, s, names, restore.Options{RestoreOptions: restoreOptions})
+		r, err := restore.Run(ctx, s, names, options)
 		if r != nil {
 			removed, left := roll.RemoveStaleTaints(ctx, s, nil)
 			r.Nodes[0].Undone = append(r.Nodes[0].Undone, removed...)
@@ -83,7 +92,6 @@ func (e Engine) Restore(
 		}
 		return r, err
 	}
-	return e.run(ctx, options, useCase{command: report.CommandRestore, resolve: restorable(nodes), work: work})
 }
 
 // PlanRoll reports the schedule that Roll would follow, and changes nothing.

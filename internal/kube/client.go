@@ -36,6 +36,8 @@ type Client struct {
 	Virt     virtclient.KubevirtV1Interface
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
+	// HasClientCertificate is set if the user needs no login service to be let in.
+	HasClientCertificate bool
 
 	host  string
 	clock *serverClock
@@ -60,6 +62,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 		return nil, fmt.Errorf("configuring the connection: %w", err)
 	}
 	c := &Client{host: config.Host, clock: clock, interactive: config.ExecProvider != nil}
+	c.HasClientCertificate = len(config.CertData) > 0 || config.CertFile != ""
 	var errs [4]error
 	c.Interface, errs[0] = kubernetes.NewForConfigAndClient(config, transport)
 	c.Virt, errs[1] = virtclient.NewForConfigAndClient(config, transport)

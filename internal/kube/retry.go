@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,6 +27,19 @@ func Transient(err error) bool {
 	code := answer.Status().Code
 	busy := code == http.StatusTooManyRequests || code == http.StatusRequestTimeout
 	return busy || code >= http.StatusInternalServerError
+}
+
+// Refused reports whether the API server will not have a write as it stands. A webhook may answer with any code.
+func Refused(err error) bool {
+	if err == nil || apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return false
+	}
+	return !Transient(err) || strings.Contains(err.Error(), "webhook")
+}
+
+// WebhookDown reports whether a request failed because an admission webhook did not answer.
+func WebhookDown(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "failed calling webhook")
 }
 
 // Call makes one request and sees it through even if ctx is cancelled: a write

@@ -112,6 +112,8 @@ func CheckApprovable(r *report.Report) error {
 		return errors.New("it is about a restore, and no plan of a drain")
 	case r.Command == report.CommandRecover:
 		return errors.New("it is about a recovery, and no plan of a drain")
+	case r.Command == report.CommandShutdown:
+		return errors.New("it is about a shutdown, and no plan of a drain")
 	case !r.DryRun:
 		return errors.New("it is the report of a run, and no plan; save one with --dry-run -o json")
 	}

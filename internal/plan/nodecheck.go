@@ -21,14 +21,7 @@ const heartbeatLimit = 5 * time.Minute
 // if nothing could move its VMs. Those have been found, but not decided on.
 func (p *Planner) checkNode(free capacity, n *Node) {
 	s := p.snapshot
-	if why := AnnotationBlocker(n.object); why != nil {
-		n.Block(*why)
-	}
-	record, unreadable := undo.ReadNode(n.object)
-	n.record = record
-	if unreadable != nil {
-		n.Block(unreadable.Why("node", n.object))
-	}
+	readNode(n)
 	present := cluster.Filter(n.VMs, (*VM).isPresent)
 	markTaintEvictions(n.object, present, s.Now)
 	taintWarning := describeTaintEvictions(present, s.Now)
@@ -46,6 +39,18 @@ func (p *Planner) checkNode(free capacity, n *Node) {
 	}
 	if slices.ContainsFunc(present, (*VM).undecided) {
 		p.checkKubeVirt(n)
+	}
+}
+
+// readNode reads a node's undo record. It blocks the node if that is unreadable, or if the node is annotated so.
+func readNode(n *Node) {
+	if why := AnnotationBlocker(n.object); why != nil {
+		n.Block(*why)
+	}
+	record, unreadable := undo.ReadNode(n.object)
+	n.record = record
+	if unreadable != nil {
+		n.Block(unreadable.Why("node", n.object))
 	}
 }
 

@@ -38,6 +38,8 @@ type Wait struct {
 	Routine bool
 	// Migration is set while one is in flight.
 	Migration *report.Migration
+	// WebhookDown is set if a request has failed because an admission webhook did not answer.
+	WebhookDown bool
 
 	// denied marks a failure that is down to credentials or permissions.
 	denied bool
@@ -73,7 +75,9 @@ func RequestFailed(object report.Object, doing string, err error) Wait {
 		// The object has changed, and the next snapshot will show how.
 		return WaitFor(object, Waiting, report.ReasonAPIError, "%s: %v", doing, err).Quiet()
 	case kube.Transient(err):
-		return WaitFor(object, Waiting, report.ReasonAPIError, "%s: %v; trying again", doing, err)
+		wait := WaitFor(object, Waiting, report.ReasonAPIError, "%s: %v; trying again", doing, err)
+		wait.WebhookDown = kube.WebhookDown(err)
+		return wait
 	}
 	wait := WaitFor(object, Failed, report.ReasonRefused, "%s: %v", doing, err)
 	if apierrors.IsUnauthorized(err) {

@@ -149,6 +149,8 @@ func bannerOf(r *report.Report) banner {
 		return banner{"bad", "This could not be run", r.Error}
 	case commandOf(r) == report.CommandRecover:
 		return recoveryBanner(r)
+	case commandOf(r) == report.CommandShutdown:
+		return shutdownBanner(r)
 	case r.Result == report.Blocked:
 		blocked := nodeList(withResult(r.Nodes, report.Blocked))
 		detail := blocked + " cannot be emptied safely. Nothing has been changed."
@@ -178,17 +180,22 @@ func incompleteBanner(r *report.Report) banner {
 			len(scheduledNodes(r)), servers, howManyAtOnce(r), leftOut)
 		return banner{"bad", "Only part of this maintenance can go ahead", detail}
 	}
-	unfinished := withoutResult(withoutResult(r.Nodes, report.Drained), report.Restored)
+	unfinished := filter(r.Nodes, func(n report.Node) bool {
+		return !slices.Contains([]report.Result{report.Drained, report.Restored, report.LeftOut}, n.Result)
+	})
 	detail := fmt.Sprintf("Not finished: %s. The cause: %s.", nodeList(unfinished), r.Error)
 	return banner{"bad", "This maintenance was not finished", detail}
 }
 
 func successBanner(r *report.Report) banner {
 	const goAhead = "This maintenance can go ahead"
-	servers := text.Count(len(r.Nodes), "server")
-	names := nodeList(r.Nodes) + "."
+	nodes := withoutResult(r.Nodes, report.LeftOut)
+	servers := text.Count(len(nodes), "server")
+	names := nodeList(nodes) + "."
 	command := commandOf(r)
 	switch {
+	case command == report.CommandRestore && len(nodes) == 0:
+		return banner{"good", "There is no server to put back into service", ""}
 	case command == report.CommandRestore && r.DryRun:
 		return banner{"good", servers + " can go back into service", names}
 	case command == report.CommandRestore:
@@ -229,7 +236,11 @@ func lengthOf(r *report.Report) length {
 		Detail: fmt.Sprintf("%s at best, %s at worst", text.Duration(e.Low), text.Duration(e.High)),
 		Basis:  "What the times rest on: " + e.Basis + ".",
 	}
-	if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
+	if commandOf(r) == report.CommandShutdown {
+		l.Label = "Time until the VMs are off"
+		l.Value = exactDuration(e.Seconds) + " at most"
+		l.Detail = "Shutting the servers down comes on top."
+	} else if commandOf(r) != report.CommandRestore && !slices.ContainsFunc(r.Nodes, hasStage(report.StageMaintain)) {
 		l.Label = "Expected time to empty"
 		l.Detail += ". The work on the servers comes on top."
 	}
@@ -322,7 +333,10 @@ func warningNotes(r *report.Report) []note {
 	for _, w := range append(warningsOf(r.Nodes), waitWarnings(r)...) {
 		notes = append(notes, note{text.ShortList(w.nodes), w.text})
 	}
-	return notes
+	if leftOut := withResult(r.Nodes, report.LeftOut); len(leftOut) > 0 {
+		notes = append(notes, note{strings.Join(nodeNames(leftOut), ", "), "still " + leftOutBecause})
+	}
+	return append(notes, attachedNotes(r)...)
 }
 
 // waitWarnings returns what a plan's nodes have to wait for.

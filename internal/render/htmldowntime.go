@@ -148,6 +148,7 @@ func plainWhy(reason report.Reason) string {
 		report.ReasonNoTargetNode:      "no other server can take it",
 		report.ReasonQuota:             "its namespace has too little quota for a move",
 		report.ReasonNotRestartable:    "it cannot be moved, and has been given up",
+		report.ReasonPowerCut:          "the power is to be cut",
 		report.ReasonResumed:           "an earlier run shut it down",
 		report.ReasonExternal:          "another program is in charge of moving it",
 		report.ReasonSingleReplica:     "it has only one copy, so its PDB is opened",

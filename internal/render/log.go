@@ -36,7 +36,14 @@ func (l Lines) Show(event report.Event) {
 		return
 	}
 	nodes := withoutLeftOut(event.Plan)
-	log(event.Message + ": " + plannedSummary(nodes))
+	if event.Plan.Command == report.CommandShutdown {
+		log(shutdownSummary(event.Plan))
+		for _, warning := range event.Plan.Warnings {
+			log("warning: " + warning)
+		}
+	} else {
+		log(event.Message + ": " + plannedSummary(nodes))
+	}
 	if event.Type == report.EventRollPlanned {
 		return // Each node's warnings come with the plan of its own drain.
 	}

@@ -27,6 +27,8 @@ func Text(r *report.Report, style Style) string {
 		return Restore(r, style)
 	case report.CommandRecover:
 		return Recover(r, style)
+	case report.CommandShutdown:
+		return Shutdown(r, style)
 	default:
 		return Drain(r, style)
 	}
@@ -57,6 +59,8 @@ func verdictOf(r *report.Report) verdict {
 		return restoreVerdict(r)
 	case report.CommandRecover:
 		return recoverVerdict(r, r.Nodes[0])
+	case report.CommandShutdown:
+		return shutdownVerdict(r)
 	default:
 		return drainVerdict(r)
 	}
@@ -70,9 +74,10 @@ func Failed(r *report.Report) bool {
 	return r.Result == report.Error || endedBeforeAnyNode
 }
 
-// listsNoNode is false for a roll: an earlier release listed none if it was run again after it had finished.
+// listsNoNode is false for a roll: an earlier release listed none if it was run again after it had finished. It is
+// also false for a restore, which may find none.
 func listsNoNode(r *report.Report) bool {
-	return len(r.Nodes) == 0 && commandOf(r) != report.CommandRoll
+	return len(r.Nodes) == 0 && commandOf(r) != report.CommandRoll && commandOf(r) != report.CommandRestore
 }
 
 // commandOf returns the command that made a report. It has to guess for a report of an earlier release.

@@ -17,6 +17,7 @@ func Restore(r *report.Report, style Style) string {
 	} else {
 		p.undone("Put back on %s", r.Nodes)
 	}
+	p.leftOut(withResult(r.Nodes, report.LeftOut))
 	p.warnings(r, r.Nodes)
 	p.unfinishedWork(r.Nodes)
 	p.verdict(restoreVerdict(r))
@@ -28,12 +29,15 @@ func Restore(r *report.Report, style Style) string {
 }
 
 func restoreVerdict(r *report.Report) verdict {
-	nodes := nodeList(r.Nodes)
+	chosen := withoutResult(r.Nodes, report.LeftOut)
+	nodes := nodeList(chosen)
 	hasChanges := slices.ContainsFunc(r.Nodes, func(n report.Node) bool { return len(n.Undone) > 0 })
 	switch {
 	case r.Result != report.Restored:
-		failed := nodeList(withoutResult(r.Nodes, report.Restored))
+		failed := nodeList(withoutResult(chosen, report.Restored))
 		return verdict{red, fmt.Sprintf("%s NOT restored: %s.", failed, r.Error)}
+	case len(chosen) == 0:
+		return verdict{green, "There is no node to put back."}
 	case !hasChanges:
 		return verdict{green, nodes + ": nothing to put back."}
 	case r.DryRun:
@@ -41,6 +45,18 @@ func restoreVerdict(r *report.Report) verdict {
 	}
 	return verdict{green, nodes + " restored."}
 }
+
+// leftOut names every node that was out before the shutdown, and stays so.
+func (p *printer) leftOut(nodes []report.Node) {
+	if len(nodes) == 0 {
+		return
+	}
+	p.heading(yellow, "Left out: %s", strings.Join(nodeNames(nodes), ", "))
+	p.paragraph(plain, "  ", leftOutBecause)
+	p.remedies("  ", remedy.Advise("once that is over").Restore(nodeNames(nodes)...))
+}
+
+const leftOutBecause = "out for other maintenance since before the shutdown"
 
 // undone prints what was put back on each node. The title has a %s for the node's name.
 func (p *printer) undone(title string, nodes []report.Node) {

@@ -28,6 +28,7 @@ func Status(s *report.Status, style Style) string {
 	for _, n := range s.Nodes {
 		p.nodeStatus(n, s.Time)
 	}
+	p.shutdownStatus(filter(s.Nodes, func(n report.NodeStatus) bool { return n.Shutdown && !n.Restoring }))
 	for _, roll := range s.Rolls {
 		p.rollStatus(roll)
 	}
@@ -83,6 +84,13 @@ func statusVerdict(n report.NodeStatus) verdict {
 		return verdict{bold, n.Name + " is being restored."}
 	case n.State == report.StateDown:
 		return verdict{red, n.Name + " is not Ready, and had " + text.Count(len(n.VMs), "VM") + "."}
+	case n.State == report.StateStopped:
+		return verdict{bold, n.Name + " has had its VMs stopped for a power cut."}
+	case n.State == report.StateDraining && n.Shutdown:
+		return verdict{bold, n.Name + " is being shut down, and has " + text.Count(n.VMsLeft, "VM") + " left."}
+	case n.State == report.StateInterrupted && n.Shutdown:
+		return verdict{red, n.Name + " is NOT ready for the power to go, and its shutdown is no longer running: " +
+			text.Count(n.VMsLeft, "VM") + " left."}
 	case n.State == report.StateDraining:
 		return verdict{bold, n.Name + " has " + left + "."}
 	case n.State == report.StateInterrupted && n.FailedGate:
@@ -107,6 +115,9 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 	if n.Restoring {
 		return nil
 	}
+	if n.Shutdown {
+		return nil // Those are for all its nodes together.
+	}
 	var remedies []remedy.Remedy
 	switch {
 	case n.State == report.StateDown && len(n.VMs) > 0:
@@ -129,6 +140,23 @@ func statusRemedies(n report.NodeStatus) []remedy.Remedy {
 		remedies = append(remedies, remedy.Advise("to call it off").Restore(n.Name, "--take-over"))
 	}
 	return remedies
+}
+
+// shutdownStatus prints what the reader can do about the nodes that a shutdown has taken out. To restore them one by
+// one would lose the order of their VMs.
+func (p *printer) shutdownStatus(nodes []report.NodeStatus) {
+	if len(nodes) == 0 {
+		return
+	}
+	p.heading(bold, "A shutdown has taken out %s.", text.Count(len(nodes), "node"))
+	if slices.ContainsFunc(nodes, func(n report.NodeStatus) bool { return n.Holder != "" }) {
+		p.remedies("  ", remedy.Advise("to call it off").Restore("--all", "--take-over"))
+		return
+	}
+	if slices.ContainsFunc(nodes, func(n report.NodeStatus) bool { return n.State == report.StateInterrupted }) {
+		p.remedies("  ", remedy.Advise("to carry on, run it again"))
+	}
+	p.remedies("  ", remedy.Advise("to start the VMs again").Restore("--all"))
 }
 
 func migrationStatusRow(m report.MigrationStatus, now time.Time) row {

@@ -241,8 +241,13 @@ func History(event report.Event, style Style) string {
 	stamp := event.Time.Format(time.TimeOnly) + " "
 	switch event.Type {
 	case report.EventPlanned:
-		p.plan(event.Plan.Nodes)
-		p.warningList(warningLines(event.Plan, event.Plan.Nodes))
+		if event.Plan.Command == report.CommandShutdown {
+			p.shutdownPlan(event.Plan)
+			p.warnings(event.Plan, event.Plan.Nodes)
+		} else {
+			p.plan(event.Plan.Nodes)
+			p.warningList(warningLines(event.Plan, event.Plan.Nodes))
+		}
 		p.WriteString("\n")
 	case report.EventRollPlanned:
 		p.rollPlan(event.Plan)

@@ -40,6 +40,8 @@ type Node struct {
 	FailedGate bool `json:"failedGate,omitempty"`
 	// Fence is set by a recovery.
 	Fence *Fence `json:"fence,omitempty"`
+	// PowerCut is set by the command shutdown.
+	PowerCut *PowerCut `json:"powerCut,omitempty"`
 
 	// Budgets and Pods are those that a drain may open or surge, as "namespace/name". With VMs, they are what
 	// the record vouches for.

@@ -101,6 +101,9 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 	wantLossless[Roll](t, `{"version":3,"node":"n1","id":"may","stage":"settle","time":"2026-01-02T03:04:05Z",`+
 		`"closed":true,"noHandler":true,"history":{"start":"2026-01-02T03:04:00Z",`+
 		`"timeline":[{"stage":"migrate","start":5,"end":9}],"warnings":["w"],"cutShort":true}}`)
+	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`+
+		`"powerCut":{"wasOut":true,"vms":["win/dc01"],"volumes":["pvc-1"],"done":true}}`,
+		`{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","powerCut":{}}`)
 	mustRead[Roll](t, `{"version":3,"node":"n1","stage":"finished","history":{"vms":[{"fieldOfALaterReport":1}]}}`)
 	wantLossless[Away](t, `{"version":3,"node":"n1","vms":[{"namespace":"win","name":"dc01"},`+
 		`{"namespace":"win","name":"dc02","visitor":true}],"roll":{"id":"may","began":"2026-01-02T03:04:05Z"}}`)

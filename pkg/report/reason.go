@@ -49,6 +49,7 @@ const (
 	ReasonRestartFailed     Reason = "RestartFailed"
 	ReasonGuestLost         Reason = "GuestLost"
 	ReasonEvicted           Reason = "Evicted"
+	ReasonPowerCut          Reason = "PowerCut"
 )
 
 // Why a pod gets its action.

@@ -33,6 +33,10 @@ const (
 	Restored Result = "restored"
 	// Recovered means that every VM of a dead node runs elsewhere.
 	Recovered Result = "recovered"
+	// Stopped means that a shutdown has left no guest running, and that their volumes have detached.
+	Stopped Result = "stopped"
+	// LeftOut means that a restore of all nodes has not put this one back, since it was out before the shutdown.
+	LeftOut Result = "leftOut"
 	// Error means bad options or input, no connection, or a missing permission.
 	Error Result = "error"
 )
@@ -42,11 +46,12 @@ type Command string
 
 // The commands that end in a Report.
 const (
-	CommandDrain   Command = "drain"
-	CommandCheck   Command = "check"
-	CommandRoll    Command = "roll"
-	CommandRestore Command = "restore"
-	CommandRecover Command = "recover"
+	CommandDrain    Command = "drain"
+	CommandCheck    Command = "check"
+	CommandRoll     Command = "roll"
+	CommandRestore  Command = "restore"
+	CommandRecover  Command = "recover"
+	CommandShutdown Command = "shutdown"
 )
 
 // Report is a plan, or the account of what became of one.
@@ -119,6 +124,8 @@ type Node struct {
 	Undone []Finding `json:"undone,omitempty"`
 	// Unrestored lists what could not be put back.
 	Unrestored []Finding `json:"unrestored,omitempty"`
+	// Attached lists the volumes that a shutdown leaves attached to the node, or would.
+	Attached []Finding `json:"attached,omitempty"`
 
 	// InMaintenance is set if an earlier drain had the node out when the plan was made.
 	InMaintenance bool `json:"inMaintenance,omitempty"`

@@ -34,6 +34,8 @@ const (
 	StateForgotten State = "forgotten"
 	// StateHeld means that the node is still in service, and that assist holds its VMs as an updater takes it.
 	StateHeld State = "held"
+	// StateStopped means that a shutdown has stopped the node's VMs.
+	StateStopped State = "stopped"
 	// StateDown means that the node is not Ready, and that vmdrain has not taken it out.
 	StateDown State = "down"
 )
@@ -52,6 +54,8 @@ type NodeStatus struct {
 	Restoring bool   `json:"restoring,omitempty"`
 	// FailedGate is set if a roll has cordoned the node again, because its gate did not pass.
 	FailedGate bool `json:"failedGate,omitempty"`
+	// Shutdown is set if it is a shutdown, and no drain, that has taken the node out.
+	Shutdown bool `json:"shutdown,omitempty"`
 	// VMsLeft and PodsLeft are what a drain with no flags would still have to move.
 	VMsLeft  int `json:"vmsLeft"`
 	PodsLeft int `json:"podsLeft"`

@@ -5,6 +5,7 @@
 //	node       drains a busy node with the plugin, and with kubectl drain
 //	window     patches a cluster with a roll, and with loops of kubectl drain
 //	estimates  compares the plugin's estimates with the real times
+//	shutdown   stops 500 VMs of one order, and starts them again
 //	scale      drains ever larger nodes with the plugin alone
 package main
 
@@ -43,11 +44,12 @@ func run() (err error) {
 		"node":      bench.compare,
 		"window":    bench.window,
 		"estimates": bench.estimates,
+		"shutdown":  bench.shutdown,
 		"scale":     bench.scale,
 	}
 	names := flags.Args()
 	if len(names) == 0 {
-		names = []string{"node", "window", "estimates"}
+		names = []string{"node", "window", "estimates", "shutdown"}
 	}
 	for _, name := range names {
 		if benchmarks[name] == nil {

@@ -87,10 +87,13 @@ func TestPlannerRole(t *testing.T) {
 	planner := c.as(user.Kubeconfig)
 	planner.awaitPermission("list", "nodes")
 
-	for _, line := range []string{"n1 --dry-run", "check", "restore n1 --dry-run", "roll n1 n2 --dry-run", "status"} {
+	for _, line := range []string{
+		"n1 --dry-run", "check", "restore n1 --dry-run", "roll n1 n2 --dry-run", "status",
+		"shutdown --unmovable=stop --dry-run", "restore --all --dry-run",
+	} {
 		planner.vmdrain(strings.Fields(line + " -o json")...).wantExit(exitOK).wantNothingForbidden()
 	}
-	for _, line := range []string{"n1", "restore n1", "roll n1 -- true"} {
+	for _, line := range []string{"n1", "restore n1", "roll n1 -- true", "shutdown --unmovable=stop"} {
 		if writes := planner.vmdrain(strings.Fields(line)...).wantExit(exitError).writes(); len(writes) > 0 {
 			t.Errorf("%s tried to write %v", line, writes)
 		}

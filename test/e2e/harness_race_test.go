@@ -29,7 +29,7 @@ func (s raceScope) includes(test string) bool {
 	if s != raceConcurrent {
 		return s == raceAll
 	}
-	concurrent := []string{"WideRoll", "Assist", "Recover", "SeveralNodes", "Progress"}
+	concurrent := []string{"WideRoll", "Assist", "Recover", "SeveralNodes", "Progress", "PowerCut"}
 	return slices.ContainsFunc(concurrent, func(word string) bool { return strings.Contains(test, word) })
 }
 

@@ -33,6 +33,8 @@ type Cluster struct {
 	CopyTimes map[string]time.Duration
 	// BootTimes has, by the VM's name, how long a new VMI runs before it is Ready.
 	BootTimes map[string]time.Duration
+	// ShutdownTimes has, by the VM's name, how long a guest takes to shut down.
+	ShutdownTimes map[string]time.Duration
 	// FailedCopies has, by the VM's name, how many migrations fail before one succeeds.
 	FailedCopies map[string]int
 	// Busy has the VMs whose copies run out of time unless a policy lets them be throttled.

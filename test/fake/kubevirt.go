@@ -31,7 +31,7 @@ func (c *Cluster) GetVMI(_ context.Context, namespace, name string) (*cluster.VM
 	return get(c.Snapshot().VMIs, namespace, name)
 }
 
-// EditVM writes "halt", "resume" or "record". A VM shuts down and boots at once.
+// EditVM writes "halt", "resume" or "record". A VM boots at once, and shuts down as ShutdownTimes says.
 func (c *Cluster) EditVM(_ context.Context, vm *cluster.VM, edit func(*cluster.VM)) error {
 	edited := vm.DeepCopy()
 	edit(edited)
@@ -70,7 +70,18 @@ func (c *Cluster) RestartVM(_ context.Context, vm *cluster.VM) error {
 func (c *Cluster) shutDown(vm *cluster.VM) {
 	s := c.Snapshot()
 	vmi := s.VMIs.Get(vm.Namespace, vm.Name)
-	c.Delete(vmi, s.Launcher(vmi))
+	launcher := s.Launcher(vmi)
+	delay := c.ShutdownTimes[vm.Name]
+	if delay == 0 {
+		c.Delete(vmi, launcher)
+		return
+	}
+	vmi = vmi.DeepCopy()
+	vmi.DeletionTimestamp = new(metav1.NewTime(c.Now()))
+	launcher = launcher.DeepCopy()
+	launcher.DeletionTimestamp = new(metav1.NewTime(c.Now().Add(cluster.GracePeriod(vmi))))
+	c.Put(vmi, launcher)
+	time.AfterFunc(delay, func() { c.Delete(vmi, launcher) })
 }
 
 // boot gives a VM a new VMI and launcher on the node Spare.

@@ -36,17 +36,23 @@ func (e *Evictor) AttachedVolumes(s *cluster.Snapshot) []reconcile.Wait {
 			e.log.WarnOnce(ref, "not waited for: its VolumeAttachment %s was stuck before the drain", attachment.Name)
 			continue
 		}
-		wait := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonAttached, "waiting for it to detach").
-			WithRemedy(remedy.Kubectl("describe", "volumeattachment", attachment.Name))
-		if failure := attachment.Status.DetachError; failure != nil {
-			wait.Message += ": " + failure.Message
-		} else if cluster.Terminating(attachment) {
-			wait.Message += "; finalizers: " + strings.Join(attachment.Finalizers, ", ")
-			wait.Routine = true
-		}
-		waits = append(waits, wait)
+		waits = append(waits, DetachWait(attachment))
 	}
 	return waits
+}
+
+// DetachWait returns the Wait for the attachment of a PersistentVolume that has to go.
+func DetachWait(attachment *storagev1.VolumeAttachment) reconcile.Wait {
+	ref := report.Object{Kind: report.KindVolume, Name: *attachment.Spec.Source.PersistentVolumeName}
+	wait := reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonAttached, "waiting for it to detach").
+		WithRemedy(remedy.Kubectl("describe", "volumeattachment", attachment.Name))
+	if failure := attachment.Status.DetachError; failure != nil {
+		wait.Message += ": " + failure.Message
+	} else if cluster.Terminating(attachment) {
+		wait.Message += "; finalizers: " + strings.Join(attachment.Finalizers, ", ")
+		wait.Routine = true
+	}
+	return wait
 }
 
 // volumesInUse returns the names of the PersistentVolumes that the unfinished pods of a node use.

@@ -4,6 +4,7 @@ package power
 
 import (
 	"context"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,6 +46,8 @@ type Manager struct {
 	halts, starts, pins map[report.Object]int
 	// bootErrors has why each VM's boot last failed.
 	bootErrors map[report.Object]string
+	// stopping guards requested and halts in StopNow.
+	stopping sync.Mutex
 }
 
 // NewManager returns a Manager that has done nothing.

@@ -56,10 +56,15 @@ func lockAndUndo(ctx context.Context, s *run.Session, name string) ([]report.Fin
 	if err != nil {
 		return nil, err
 	}
+	return UndoTemporary(ctx, s, name), nil
+}
+
+// UndoTemporary undoes the temporary changes on a node that the session has locked, and returns those that remain.
+func UndoTemporary(ctx context.Context, s *run.Session, name string) []report.Finding {
 	node := Node{Task: s.NewTask(name), Evictor: eviction.NewEvictor(name, s.Client, s.Options, s.Log)}
 	budgets := CloseBudgets(ctx, s, node.Evictor)
 	others := UndoSurgesAndPolicies(ctx, s, migration.NewMigrator(s.Client, s.Options, s.Log), node)
-	return append(budgets, others[0]...), nil
+	return append(budgets, others[0]...)
 }
 
 // AddTo lists the leftovers as unrestored in a report, which may be nil. It skips a node on which the run has since

@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,24 +43,5 @@ func (d *Drain) rereadForShutdown(ctx context.Context, vms []*plan.VM) error {
 	if err := reads.Wait(); err != nil {
 		return err
 	}
-	return d.lookUpBootNeeds(ctx, vms)
-}
-
-// lookUpBootNeeds asks anew whether some VMs have all that they need to boot, such as their Secrets. One answer
-// may raise another question, so it repeats until none changes.
-func (d *Drain) lookUpBootNeeds(ctx context.Context, vms []*plan.VM) error {
-	began := time.Now()
-	for {
-		s := d.Snapshot()
-		query := cluster.Query{Known: s.Inventory}
-		for _, vm := range vms {
-			if vmi := s.VMIs.Get(vm.Namespace, vm.Name); vmi != nil {
-				plan.AskAboutBoot(&query, s, vmi)
-			}
-		}
-		changed, err := d.Client.LookUp(ctx, query, began)
-		if err != nil || !changed {
-			return err
-		}
-	}
+	return d.LookUpBootNeeds(ctx, vms)
 }

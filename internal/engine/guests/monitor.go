@@ -33,6 +33,8 @@ type Config struct {
 	Warn func(string)
 	// Assisting is set in a run of assist's, which starts a lost VM itself once the monitor has recorded it.
 	Assisting bool
+	// PowerCut is set in a shutdown, which only records a lost VM, for the restore to start.
+	PowerCut bool
 }
 
 // Monitor follows the guests of one node's maintenance.

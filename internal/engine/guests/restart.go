@@ -96,6 +96,10 @@ func (m *Monitor) start(ctx context.Context, s *cluster.Snapshot, g *guest) (wai
 	switch {
 	case recordIsOthers, unreadable != nil && !runsAgain(s, g):
 		return reconcile.Wait{}, "another node's maintenance has a record of it, and is left to start it"
+	case m.config.PowerCut && needsRecord(s, g):
+		return m.config.Power.RecordForStart(ctx, vm, g.vmi.UID), ""
+	case m.config.PowerCut:
+		return reconcile.Wait{}, offUntilRestore
 	case recordIsOurs:
 		return m.startRecorded(ctx, s, g, record)
 	default:

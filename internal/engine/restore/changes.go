@@ -35,6 +35,9 @@ const (
 
 // changeKinds lists the kinds of change in the order in which a step works on them.
 func (n *nodeRestore) changeKinds() []changeKind {
+	if n.leftOut {
+		return n.kindsWhileLeftOut()
+	}
 	migrate := (*run.Permissions).Migrate
 	start := (*run.Permissions).StopAndStart
 	return []changeKind{

@@ -6,7 +6,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
-	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -17,14 +16,14 @@ func DryRun(s *run.Session, names []string, options Options) *report.Report {
 	var allDown []*cluster.VM
 	var allAway []*plan.VM
 	for _, n := range newRestore(s, names, options).nodes {
-		node := plan.NewNodeReport(n.Name, report.Restored)
+		node := plan.NewNodeReport(n.Name, n.success())
 		for _, c := range n.findAll(snapshot) {
 			c.addTo(&node)
 		}
 		if len(node.Unrestored) > 0 {
 			node.Result = report.Incomplete
 		}
-		down := undo.DownVMs(snapshot, n.Name)
+		down := n.downVMs(snapshot)
 		away := n.planReturns(snapshot)
 		node.Estimate, node.Timeline = plan.EstimateRestore(snapshot, s.Options, down, away)
 		allDown = append(allDown, down...)

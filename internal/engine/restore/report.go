@@ -24,7 +24,7 @@ func (n *nodeRestore) finish(ctx context.Context, unclosed []report.Finding) rep
 		n.Warn(err.Error())
 	}
 	n.guests.WarnOfLastFreezes()
-	node := plan.NewNodeReport(n.Name, report.Restored)
+	node := plan.NewNodeReport(n.Name, n.success())
 	node.Timeline = n.Timeline.Close()
 	node.Unrestored = unclosed
 	if n.err != nil || len(unclosed) > 0 {

@@ -30,6 +30,8 @@ type Options struct {
 	Assisting bool
 	// StillDue is set if that updater will try the node again.
 	StillDue bool
+	// All is set in a restore of all nodes, which leaves out those that were out before a shutdown.
+	All bool
 }
 
 // restore is the end of some nodes' maintenance.
@@ -49,6 +51,8 @@ type nodeRestore struct {
 	// guests follows the VMs that are being brought back.
 	guests *guests.Monitor
 
+	// leftOut is set if the node stays out, and only the VMs that a shutdown has stopped there are started.
+	leftOut bool
 	// found has what was outstanding when the work on each kind of change began.
 	found map[kindName][]change
 	// returnsChosen is set once returns has the requests for the VMs that are to be brought back.
@@ -69,8 +73,10 @@ type nodeRestore struct {
 
 func newRestore(s *run.Session, names []string, options Options) *restore {
 	r := &restore{Session: s, migrator: migration.NewMigrator(s.Client, s.Options, s.Log)}
+	snapshot := s.Snapshot()
 	for _, name := range names {
 		n := &nodeRestore{
+			leftOut:   options.All && undo.OfNode(snapshot, name).OutBeforePowerCut(),
 			Starter:   startup.NewStarter(s, name),
 			options:   options,
 			migrator:  r.migrator,
@@ -79,6 +85,7 @@ func newRestore(s *run.Session, names []string, options Options) *restore {
 			found:     map[kindName][]change{},
 			withdrawn: sets.New[types.UID](),
 		}
+		n.options.BringBack = options.BringBack && !n.leftOut
 		n.guests = guests.NewMonitor(guests.Config{
 			Task:      n.NodeTask,
 			Power:     n.Power,
@@ -192,7 +199,7 @@ func (r *restore) step(ctx context.Context, s *cluster.Snapshot, nodes []*nodeRe
 		n.Waits = slices.Concat(guestWaits, migrations.Waits[n.Name])
 		n.noteReturns(s)
 		n.awaitRoom(s, beingLeft)
-		if len(n.Waits) == 0 {
+		if len(n.Waits) == 0 && !n.leftOut {
 			n.Waits = n.dropRecords(ctx, s)
 		}
 		if len(n.Waits) == 0 {
@@ -208,7 +215,7 @@ func startOrder(s *cluster.Snapshot, nodes []*nodeRestore) startup.Order {
 	var down []startup.NodeVMs
 	for _, n := range nodes {
 		if !n.fenced(s) {
-			down = append(down, startup.NodeVMs{Starter: n.Starter, VMs: undo.DownVMs(s, n.Name)})
+			down = append(down, startup.NodeVMs{Starter: n.Starter, VMs: n.downVMs(s)})
 		}
 	}
 	return startup.NewOrder(s, down...)
@@ -236,7 +243,7 @@ func (n *nodeRestore) step(ctx context.Context, s *cluster.Snapshot, order start
 		n.Waits = append(n.Waits, waits...)
 	}
 	n.awaitSchedulable(s)
-	down := len(undo.DownVMs(s, n.Name))
+	down := len(n.downVMs(s))
 	total := max(n.Progress.VMs.Total, down)
 	n.Progress = report.Progress{Stage: "Restoring", VMs: report.Count{Done: total - down, Total: total}}
 	return nil
@@ -245,6 +252,10 @@ func (n *nodeRestore) step(ctx context.Context, s *cluster.Snapshot, order start
 // commandArgs returns the arguments of a restore to suggest, which goes on with what this one was asked to do.
 func (n *nodeRestore) commandArgs(flags ...string) []string {
 	args := []string{n.Name}
+	// A flag such as --uncordon is meant for this node alone.
+	if n.options.All && len(flags) == 0 {
+		args = []string{"--all"}
+	}
 	if n.options.BringBack {
 		args = append(args, "--bring-back")
 	}

@@ -87,16 +87,28 @@ func (n *nodeRestore) startVMs(ctx context.Context, s *cluster.Snapshot) []recon
 	node := s.Node(n.Name)
 	cordoned := node != nil && node.Spec.Unschedulable
 	var waits []reconcile.Wait
-	for _, vm := range startup.InOrder(undo.DownVMs(s, n.Name)) {
+	for _, vm := range startup.InOrder(n.downVMs(s)) {
 		wait, needsNode := n.Start(ctx, s, vm, n.startOrder)
-		if needsNode && cordoned {
-			wait = reconcile.WaitFor(wait.Object, reconcile.Failed, report.ReasonForeignCordon,
-				"it cannot start while someone else's cordon is on %s", n.Name)
-			wait = wait.WithRemedy(remedy.Restore(n.commandArgs("--uncordon")...))
+		// After a power cut, KubeVirt is looking for a node too, and will find one of the others.
+		kubeVirtIsStarting := n.options.All && wait.Reason == report.ReasonKubeVirtDown
+		if needsNode && cordoned && !kubeVirtIsStarting {
+			wait = n.cordonFailure(wait.Object)
 		}
 		waits = append(waits, wait)
 	}
 	return waits
+}
+
+// cordonFailure returns the failure of a VM that needs the node, whose cordon this restore does not lift.
+func (n *nodeRestore) cordonFailure(vm report.Object) reconcile.Wait {
+	if n.leftOut {
+		return reconcile.WaitFor(vm, reconcile.Failed, report.ReasonOtherMaintenance,
+			"no other node takes it, and %s stays out, as it was before the shutdown", n.Name).
+			WithRemedy(remedy.Advise("once its maintenance is over").Restore(n.Name))
+	}
+	return reconcile.WaitFor(vm, reconcile.Failed, report.ReasonForeignCordon,
+		"it cannot start while someone else's cordon is on %s", n.Name).
+		WithRemedy(remedy.Restore(n.commandArgs("--uncordon")...))
 }
 
 // warnOfVMsLeftOff names the VMs that a drain was to stop, that are off, and that have no undo record to start them by.

@@ -22,7 +22,7 @@ func PlanGiveUp(s *cluster.Snapshot, restored *report.Report) {
 	standing := nodestatus.RollsStandingAt(s)
 	for i := range restored.Nodes {
 		n := &restored.Nodes[i]
-		if id := standing[n.Name]; id != "" {
+		if id := standing[n.Name]; id != "" && n.Result != report.LeftOut {
 			n.Undone = append(n.Undone, givenUp(n.Name, id))
 		}
 	}

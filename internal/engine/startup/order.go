@@ -8,6 +8,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
@@ -59,6 +60,11 @@ func NewOrder(s *cluster.Snapshot, nodes ...NodeVMs) Order {
 		if starter.hasFailed(vm) {
 			continue
 		}
+		if starter.awaitsKubeVirt(vm) {
+			starter.readiness.restartTiming(vm)
+			order.expect(vm)
+			continue
+		}
 		waiting := starter.readiness.AwaitReady(s, vm)
 		if waiting {
 			order.maxRank = rank
@@ -75,6 +81,13 @@ func (n *Starter) hasFailed(vm *cluster.VM) bool {
 	return slices.ContainsFunc(n.Waits, func(w reconcile.Wait) bool {
 		return w.Object == ref && w.State == reconcile.Failed
 	})
+}
+
+// awaitsKubeVirt reports whether the last step could do nothing for a VM, because KubeVirt or a webhook was down.
+// After a power cut that may last longer than a VM has to become Ready, and the order has to outlast it.
+func (n *Starter) awaitsKubeVirt(vm *cluster.VM) bool {
+	i := run.IndexOfWait(n.Waits, reconcile.Ref(report.KindVM, vm))
+	return i >= 0 && (n.Waits[i].Reason == report.ReasonKubeVirtDown || n.Waits[i].WebhookDown)
 }
 
 // expect makes the higher ranks wait for a VM that cannot be started yet.

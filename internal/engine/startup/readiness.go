@@ -82,6 +82,9 @@ func (r *Readiness) startTiming(s *cluster.Snapshot, vm *cluster.VM) {
 	}
 }
 
+// restartTiming forgets for how long a VM has been waited for.
+func (r *Readiness) restartTiming(vm *cluster.VM) { delete(r.since, reconcile.Ref(report.KindVM, vm)) }
+
 func (r *Readiness) overdue(s *cluster.Snapshot, vm *cluster.VM) bool {
 	return r.limit >= 0 && s.Now.Sub(r.since[reconcile.Ref(report.KindVM, vm)]) >= r.limit
 }

@@ -113,7 +113,7 @@ func (p *Planner) UpdateOf(node *corev1.Node) platform.Update {
 }
 
 // Node returns what assist has to do for a node now. The drain of a node that vmdrain itself has cordoned or fenced
-// is left to whoever did that.
+// is left to whoever did that. So is the restore after a shutdown, even of a node that would not take the cordon.
 func (p *Planner) Node(name string) Node {
 	node := p.snapshot.Node(name)
 	if node == nil {
@@ -121,7 +121,7 @@ func (p *Planner) Node(name string) Node {
 	}
 	record := undo.OfNode(p.snapshot, name)
 	selected := p.options.Selector == nil || p.options.Selector.Matches(labels.Set(node.Labels))
-	if !selected || record.Fenced(node) {
+	if !selected || record.Fenced(node) || record.OutForPowerCut() {
 		return Node{}
 	}
 	update := p.UpdateOf(node)

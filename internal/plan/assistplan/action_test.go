@@ -55,6 +55,15 @@ func TestWhatAssistDoesForANode(t *testing.T) {
 		"Karpenter drains it":      {node{karpenter, fixture.NodeDeleted(), record(undo.Node{})}, Drain, Drain},
 		"kured's lock has expired": {node{noted, untilUncordon, cordoned}, Drain, Drain},
 		"the mark has gone first":  {node{noted, cordoned}, Watch, Drain},
+		"shut down, with its cordon refused": {
+			node{record(undo.Node{PowerCut: &undo.PowerCut{}})}, Nothing, Nothing,
+		},
+		"shut down under someone else's cordon": {
+			node{cordoned, record(undo.Node{PowerCut: &undo.PowerCut{}})}, Nothing, Nothing,
+		},
+		"given back by the updater that had it before a shutdown": {
+			node{record(undo.Node{PowerCut: &undo.PowerCut{WasOut: true}})}, Restore, Restore,
+		},
 		"cordoned by vmdrain": {
 			node{kured, cordoned, record(undo.Node{Cordon: ours})}, Nothing, Nothing,
 		},

@@ -68,6 +68,12 @@ func (r Range) Capped(limit Range) Range {
 	return r.Minus(excess)
 }
 
+// Pessimistic returns the time with its worst case taken for the likely one.
+func (r Range) Pessimistic() Range {
+	r[likely] = r[worst]
+	return r
+}
+
 // Seconds returns the likely time, as it is reported.
 func (r Range) Seconds() float64 { return Round(r[likely]) }
 

@@ -30,10 +30,10 @@ func ResidentVMIs(s *cluster.Snapshot, node string) []*cluster.VMI {
 	return vmis
 }
 
-// unfinishedResidents returns a node's residents, unless its drain has finished or it has been fenced.
+// unfinishedResidents returns a node's residents, unless its drain or its shutdown has finished, or it has been fenced.
 func unfinishedResidents(s *cluster.Snapshot, node string) []undo.Resident {
 	record := undo.OfNode(s, node)
-	unfinished := record != nil && !record.Drained && record.Fence == nil
+	unfinished := record != nil && !record.Drained && record.Fence == nil && !record.ReadyForPowerCut()
 	if !unfinished {
 		return nil
 	}

@@ -43,6 +43,7 @@ func describeNode(planner *plan.Planner, n *report.NodeStatus, outstanding bool)
 		n.Since = new(record.Time.UTC())
 		n.Reason = record.Reason
 		n.FailedGate = record.IsGateCordon()
+		n.Shutdown = record.OutForPowerCut()
 	}
 
 	ours := outstanding || metav1.HasAnnotation(node.ObjectMeta, undo.Annotation)
@@ -112,6 +113,8 @@ func describeOutOfService(
 		n.State = report.StateCordoned
 	case drained || recovered:
 		n.State = report.StateDrained
+	case shutdownHasFinished(n, node, record):
+		n.State = report.StateStopped
 	case n.Holder != "":
 		n.State = report.StateDraining
 	case !isClosed(node) && !fenced:
@@ -134,6 +137,15 @@ func drainHasFinished(n *report.NodeStatus, record *undo.Node) bool {
 	// A record of version 1 does not say whether its drain has ended.
 	looksFinished := record.Version == 1 && n.PodsLeft == 0 && n.Holder == ""
 	return record.Drained || looksFinished
+}
+
+// shutdownHasFinished reports whether a shutdown has stopped a node's VMs, and nobody has lifted its cordon by hand.
+// record may be nil.
+func shutdownHasFinished(n *report.NodeStatus, node *corev1.Node, record *undo.Node) bool {
+	if !n.Shutdown || !record.ReadyForPowerCut() || n.VMsLeft > 0 {
+		return false
+	}
+	return isClosed(node) || record.Cordon == nil
 }
 
 // recoveryHasFinished reports whether a fenced node is still down, and has no VM left that could be brought back.

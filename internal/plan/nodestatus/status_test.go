@@ -52,11 +52,26 @@ func TestTheStateOfANode(t *testing.T) {
 	hold := fixture.Hold("n1", vm.VMI)
 	noted := func(node *corev1.Node) { undo.WriteNote(node, nil) }
 	assisted := `{"version":3,"node":"n1","drained":true,"assisted":true}`
+	shutDown := `{"version":3,"powerCut":{"done":true},` + cordon + label
 	type objects = []cluster.Object
 	for name, test := range map[string]struct {
 		objects objects
 		want    report.State
 	}{
+		"shut down, with its pods left": {objects{n1(shutDown, out), pod}, report.StateStopped},
+		"and powered off": {
+			objects{n1(shutDown, out, fixture.Unreachable()), pod}, report.StateStopped,
+		},
+		"shut down, and uncordoned by hand":  {objects{n1(shutDown)}, report.StateForgotten},
+		"shut down, and a VM has come since": {objects{n1(shutDown, out), vm}, report.StateInterrupted},
+		"shut down, with its cordon refused": {
+			objects{n1(`{"version":3,"node":"n1","powerCut":{"done":true}}`)}, report.StateStopped,
+		},
+		"a shutdown was killed": {objects{n1(`{"version":3,"powerCut":{},`+cordon+`}`, out)}, report.StateInterrupted},
+		"drained before a shutdown": {
+			objects{n1(`{"version":3,"drained":true,"powerCut":{"wasOut":true,"done":true},`+cordon+`}`, out)},
+			report.StateDrained,
+		},
 		"in service":                    {objects{fixture.Node("n1"), vm}, ""},
 		"restored, with VMs away":       {objects{listed}, ""},
 		"a dead run's lock":             {objects{fixture.Node("n1"), lockOfN1(cluster.LockDrain, time.Minute)}, ""},
