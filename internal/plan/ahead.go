@@ -21,7 +21,7 @@ type HeadStart struct {
 // in service, and those that are on their way already by a migration of ours.
 func (n *Node) MovesAhead(s *cluster.Snapshot, targets []string) []*VM {
 	return cluster.Filter(n.VMs, func(vm *VM) bool {
-		return mayMoveAhead(s, vm, targets) || isMigratingForUs(s, vm)
+		return mayMoveAhead(s, vm, targets) || isMigratingFor(s, vm, n.Name)
 	})
 }
 
@@ -36,13 +36,16 @@ func mayMoveAhead(s *cluster.Snapshot, vm *VM, targets []string) bool {
 	return canSteer && cluster.BackupInProgress(vm.VMI) == ""
 }
 
-// isMigratingForUs reports whether a migration of ours is taking a VM out of its launcher on the node.
-func isMigratingForUs(s *cluster.Snapshot, vm *VM) bool {
+// isMigratingFor reports whether a migration of ours is taking a VM out of its launcher, for a node's maintenance.
+func isMigratingFor(s *cluster.Snapshot, vm *VM, node string) bool {
 	if vm.VMI == nil || vm.Launcher == nil {
 		return false
 	}
 	migration := s.ActiveMigration(vm.VMI)
-	return migration != nil && migration.Labels[undo.SourcePodLabel] == string(vm.Launcher.UID)
+	if migration == nil || !undo.IsMigrationFor(migration, node) {
+		return false
+	}
+	return migration.Labels[undo.SourcePodLabel] == string(vm.Launcher.UID)
 }
 
 // spendHeadStart marks as Ahead those of some VMs whose migrations begin within the node's head start, and adds what

@@ -14,7 +14,8 @@ type drain struct {
 	nodes []*Node
 	// forecast has all the VMs and pods placed. afterVMs has the VMs placed, and the pods still where they are.
 	forecast, afterVMs *fit.Forecast
-	// beforeVMs has none of the drain's own VMs placed. It is nil without --make-room.
+	// beforeVMs has none of the drain's own VMs placed, and lacks the launchers that end before their successors
+	// start. It is nil unless --make-room or --failover may look for other targets.
 	beforeVMs *fit.Forecast
 	// reserved says for which VMs that are down room was kept.
 	reserved reservation
@@ -29,7 +30,7 @@ func (p *Planner) Drain(names ...string) []*Node {
 	d := p.decide(names)
 	d = p.keepRoomForLaterNodes(d)
 	if p.options.KeepsFailoverMargin() {
-		p.keepFailoverMargin(d)
+		d = p.keepFailoverMargin(d)
 	}
 	willBeDropped := p.hints.NoOffersIfBlocked && slices.ContainsFunc(d.nodes, (*Node).Blocked)
 	if !willBeDropped {
@@ -73,7 +74,7 @@ func (p *Planner) decide(names []string) *drain {
 // decideByRank is decide without a search for room. If a VM is left without room because it may be stopped, and then
 // turns out to be blocked, it starts again with that VM protected.
 func (p *Planner) decideByRank(names []string) *drain {
-	ranks := ranking{options: p.options, protected: sets.New[report.Object](), room: p.hints.room}
+	ranks := ranking{options: p.options, protected: sets.New[report.Object](), room: p.hints.chosenRoom}
 	for {
 		d := p.decideOnce(names, ranks)
 		protectedMore := ranks.protectBlocked(d.nodes, p.approval)
@@ -104,15 +105,16 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 		}
 	}
 	p.blockNeededNode(d.nodes, d.reserved.unplaced)
-	if p.hints.room != nil {
-		p.addRoomMoves(free.forecast, d.nodes, p.hints.room)
+	if p.hints.chosenRoom != nil {
+		p.addRoomMoves(free.forecast, d.nodes, p.hints.chosenRoom)
 	}
-	if p.options.MakeRoom {
+	if p.options.MakeRoom || p.options.KeepsFailoverMargin() {
 		d.beforeVMs = free.forecast.Fork()
 	}
 
 	vms := vmDecider{Planner: p, capacity: free, nodes: d.nodes, ranks: ranks, unsized: d.reserved.unsized}
 	vms.decideAll()
+	d.removeRestartingLaunchers()
 	p.waitForRoomMoves(d.nodes)
 	p.blockRestartsAfterFailure(d.nodes)
 	d.shutdowns = batchShutdowns(d.nodes)
@@ -138,4 +140,16 @@ func (p *Planner) decideOnce(names []string, ranks ranking) *drain {
 		p.keepShutdownsApart(n)
 	}
 	return d
+}
+
+// removeRestartingLaunchers takes the VMs that are to boot elsewhere, if they find room, out of beforeVMs.
+func (d *drain) removeRestartingLaunchers() {
+	if d.beforeVMs == nil {
+		return
+	}
+	for _, vm := range VMsInOrder(d.nodes) {
+		if vm.needsRestart() || vm.refusedRestart != nil {
+			d.beforeVMs.Remove(vm.Launcher)
+		}
+	}
 }

@@ -13,8 +13,6 @@ import (
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/launcher"
-	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/remedy"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -41,49 +39,126 @@ func (o *Options) CheckFailover(s *cluster.Snapshot, nodesOut int) error {
 	return nil
 }
 
-// keepFailoverMargin sends each VM of a drain to its target, since the margin is that of the planned targets. Before
-// the run has begun, it also judges the margin.
-func (p *Planner) keepFailoverMargin(d *drain) {
-	for _, n := range d.nodes {
-		p.steerAll(n)
-	}
-	if !p.hints.Begun {
-		p.checkFailover(d)
-	}
+// mostRetargets bounds the further plans that are made to keep a margin.
+const mostRetargets = 4
+
+// margin is the verdict on the failures that --failover asks about.
+type margin struct {
+	fit.Shortfall
+	guests
 }
 
-// checkFailover judges the margin that is left once a drain is over, and blocks its first node if that is short.
-func (p *Planner) checkFailover(d *drain) {
-	guests, tied := p.guestsIn(d.forecast)
-	failures := fit.Failures{Nodes: p.options.FailoverNodes, Label: p.options.FailoverLabel}
-	worst := d.forecast.WorstFailure(guests, failures)
-	margin := &report.Failover{
-		Asked:    p.options.failoverAsked(),
-		Holds:    len(worst.Stranded) == 0,
-		Worst:    append([]string{}, worst.Nodes...),
-		Stranded: append([]string{}, worst.Stranded...),
-		Tied:     tied,
-		CutShort: worst.CutShort,
-	}
-	// Beside other nodes of a roll, it may be those that have spent the margin.
-	if !margin.Holds && len(p.hints.OtherNodes()) == 0 {
-		before := p.newCapacity(nil).forecast
-		guestsBefore, _ := p.guestsIn(before)
-		margin.ShortAlready = len(before.WorstFailure(guestsBefore, failures).Stranded) > 0
+func (m margin) holds() bool { return len(m.Stranded) == 0 }
+
+// keepFailoverMargin returns a drain whose VMs are each sent to their target, since the margin rests on those. Before
+// the run has begun it also judges the margin, and tries other targets if that is short.
+func (p *Planner) keepFailoverMargin(d *drain) *drain {
+	if !p.hints.Begun {
+		var verdict margin
+		d, verdict = p.retarget(d, p.judgeMargin(d.forecast))
+		p.reportMargin(d, verdict)
 	}
 	for _, n := range d.nodes {
-		n.Failover = margin
+		n.keepsTargets = true
+		p.steerAll(n)
+	}
+	return d
+}
+
+// judgeMargin finds the worst failure in a forecast, which it leaves as it is.
+func (p *Planner) judgeMargin(forecast *fit.Forecast) margin {
+	forecast = forecast.Fork()
+	m := margin{guests: p.settleGuests(forecast)}
+	failures := fit.Failures{Nodes: p.options.FailoverNodes, Label: p.options.FailoverLabel}
+	m.Shortfall = forecast.WorstFailure(m.running, failures)
+	if len(m.unplaced) > 0 {
+		m.Doubt = "no node is forecast to take " + text.ShortList(m.unplaced)
+	}
+	return m
+}
+
+// retarget decides on a drain again, with targets that leave room for the VMs of its worst failure. It returns the
+// first drain that keeps the margin, or else the one that strands the fewest.
+func (p *Planner) retarget(d *drain, verdict margin) (*drain, margin) {
+	// The moves that make room leave no choice of targets.
+	if !p.snapshot.SupportsMigrationTarget() || len(roomMovesOf(d.nodes)) > 0 {
+		return d, verdict
+	}
+	latest := verdict
+	for range mostRetargets {
+		if verdict.holds() {
+			break
+		}
+		hints := p.hints
+		hints.Targets = d.targetsBesideFailure(latest)
+		if hints.Targets == nil {
+			break
+		}
+		planner := p.WithHints(hints)
+		other := planner.keepRoomForLaterNodes(planner.decide(nodeNames(d.nodes)))
+		if !slices.EqualFunc(d.nodes, other.nodes, sameVerdicts) {
+			break
+		}
+		latest = p.judgeMargin(other.forecast)
+		if len(latest.Stranded) < len(verdict.Stranded) {
+			d = other
+			verdict = latest
+		}
+	}
+	return d, verdict
+}
+
+// targetsBesideFailure returns, by VMI, targets with which a drain would survive a margin's worst failure, or nil.
+func (d *drain) targetsBesideFailure(m margin) map[types.UID]string {
+	vms := cluster.Filter(VMsInOrder(d.nodes), func(vm *VM) bool { return vm.granted != nil })
+	var requests []fit.Request
+	own := sets.New[string]()
+	for _, vm := range vms {
+		requests = append(requests, *vm.granted)
+		own.Insert(vm.Ref().String())
+	}
+	failing := cluster.Filter(m.running, func(guest fit.Guest) bool {
+		return slices.Contains(m.Nodes, guest.Node) && !own.Has(guest.Name)
+	})
+	nodes := d.beforeVMs.TargetsBesideFailure(requests, m.Nodes, failing)
+	if len(nodes) == 0 {
+		return nil
+	}
+	targets := map[types.UID]string{}
+	for i, vm := range vms {
+		targets[vm.UID] = nodes[i]
+	}
+	return targets
+}
+
+// reportMargin gives each node of a drain its margin, and blocks the first if that is short.
+func (p *Planner) reportMargin(d *drain, m margin) {
+	failover := &report.Failover{
+		Asked:    p.options.failoverAsked(),
+		Holds:    m.holds(),
+		Worst:    append([]string{}, m.Nodes...),
+		Stranded: append([]string{}, m.Stranded...),
+		Tied:     append([]string{}, m.tied...),
+		CutShort: m.Doubt != "",
+	}
+	// Beside other nodes of a roll, it may be those that have spent the margin.
+	if !m.holds() && len(p.hints.OtherNodes()) == 0 {
+		failover.ShortAlready = !p.judgeMargin(p.newCapacity(nil).forecast).holds()
+	}
+	for _, n := range d.nodes {
+		n.Failover = failover
 	}
 
 	first := d.nodes[0]
-	p.warnOfUnlabelledNodes(first, guests)
-	if margin.CutShort {
-		first.Warn("the search for the worst failure was cut short, so %s", describeDoubt(margin))
-	}
-	if margin.Holds {
+	p.warnOfUnlabelledNodes(first, m.running)
+	if m.holds() {
+		p.warnOfDoubts(d, m)
 		return
 	}
-	why := shortfallBlocker(margin, nodeNames(d.nodes))
+	if m.Doubt != "" {
+		first.Warn("another failure may strand more VMs: %s", m.Doubt)
+	}
+	why := shortfallBlocker(failover, nodeNames(d.nodes))
 	if slices.ContainsFunc(d.nodes, func(n *Node) bool { return !n.InMaintenance }) {
 		first.Block(why)
 	} else {
@@ -91,32 +166,22 @@ func (p *Planner) checkFailover(d *drain) {
 	}
 }
 
-// guestsIn returns the VMs that a forecast has on nodes in service, and that would boot elsewhere if their node died.
-// It names apart those that only their own node can run, and leaves out those that can never be started again.
-func (p *Planner) guestsIn(forecast *fit.Forecast) (guests []fit.Guest, tied []string) {
-	s := p.snapshot
-	seen := sets.New[types.NamespacedName]()
-	tied = []string{}
-	for pod, node := range forecast.Launchers() {
-		name := vmOfLauncher(s, pod)
-		vm := s.VMs.Get(name.Namespace, name.Name)
-		vmi := s.VMIs.Get(name.Namespace, name.Name)
-		isEnding := cluster.Terminating(pod) || vm != nil && lifecycle.WantedOff(vm)
-		if seen.Has(name) || isEnding || lifecycle.WhyNeverStartable(vm, vmi) != "" {
-			continue
-		}
-		seen.Insert(name)
-		if p.boots[name] == nil {
-			p.boots[name] = p.model.NewBoot(launcher.ColdStart(s, vm, vmi))
-		}
-		if lifecycle.HostDisk(vm, vmi) != "" || p.model.IsTied(p.boots[name], node) {
-			tied = append(tied, name.String())
-		} else {
-			guests = append(guests, fit.Guest{Name: name.String(), Node: node, Boot: p.boots[name]})
+// warnOfDoubts says what may yet undo a margin that holds.
+func (p *Planner) warnOfDoubts(d *drain, m margin) {
+	if m.Doubt != "" {
+		d.nodes[0].Warn("the failover margin is not certain to hold: %s", m.Doubt)
+	}
+	unsteered := m.assumed
+	for _, vm := range VMsInOrder(d.nodes) {
+		canSteer := vm.Migrates() && p.snapshot.SupportsMigrationTarget()
+		if vm.granted != nil && !canSteer {
+			unsteered = append(unsteered, vm.Ref().String())
 		}
 	}
-	slices.Sort(tied)
-	return guests, tied
+	if len(unsteered) > 0 {
+		d.nodes[0].Warn("the failover margin rests on a forecast of where the scheduler puts %s",
+			text.ShortList(unsteered))
+	}
 }
 
 // warnOfUnlabelledNodes names the nodes whose guests the label of --failover leaves out.
@@ -135,14 +200,6 @@ func (p *Planner) warnOfUnlabelledNodes(n *Node, guests []fit.Guest) {
 		n.Warn("the failover margin leaves out the failure of %s, for lack of the label %s",
 			text.ShortList(sets.List(unlabelled)), label)
 	}
-}
-
-// describeDoubt says what a search that was cut short may have missed.
-func describeDoubt(margin *report.Failover) string {
-	if margin.Holds {
-		return "the failover margin is not certain to hold"
-	}
-	return "another failure may strand more VMs"
 }
 
 // shortfallBlocker words a margin that does not hold while some nodes are out.

@@ -52,9 +52,23 @@ func (c tightCluster) mostStranded(options Options, first int) int {
 	return most
 }
 
+// canKeepMargin tries every set of targets for some VMs.
+func (c tightCluster) canKeepMargin(options Options, vms []int) bool {
+	if len(vms) == 0 {
+		return c.mostStranded(options, 1) == 0
+	}
+	for n := 1; n < len(c.nodes); n++ {
+		if c.fits(c.vms[vms[0]], n) && c.with(vms[0], n).canKeepMargin(options, vms[1:]) {
+			return true
+		}
+	}
+	return false
+}
+
 func TestFailoverAgainstBruteForce(t *testing.T) {
 	asked := []Options{{FailoverNodes: 1}, {FailoverNodes: 2}, {FailoverLabel: corev1.LabelTopologyZone}}
 	outcomes := map[string]int{}
+	var refused, avoidable int
 	for seed := range uint64(900) {
 		options := asked[seed%3]
 		c := newTightCluster(seed, 6)
@@ -87,9 +101,18 @@ func TestFailoverAgainstBruteForce(t *testing.T) {
 		if n.Blocked() == margin.Holds {
 			t.Fatalf("seed %d: %+v, with the blockers %v", seed, margin, n.Blockers)
 		}
+		if !margin.Holds {
+			refused++
+			if c.canKeepMargin(options, c.vmsOn(0)) {
+				avoidable++
+			}
+		}
 		outcomes[fmt.Sprintf("holds: %t, short already: %t", margin.Holds, shortAlready)]++
 	}
-	t.Log(outcomes)
+	t.Logf("%v; other targets would have kept the margin in %d of %d refusals", outcomes, avoidable, refused)
+	if avoidable > refused/50 {
+		t.Error("too many refusals were avoidable")
+	}
 	if len(outcomes) < 3 {
 		t.Errorf("the clusters have only the outcomes %v", outcomes)
 	}
@@ -187,4 +210,67 @@ func TestCheckFailover(t *testing.T) {
 	} {
 		plantest.WantWords(t, fmt.Sprint(test.options.CheckFailover(s, test.nodesOut)), test.want)
 	}
+}
+
+func TestFailoverCountsTheVMsThatHaveNoTarget(t *testing.T) {
+	two := []cluster.Object{
+		nodeOf(16, "n1"), nodeOf(16, "n2"), nodeOf(16, "n3"),
+		fixture.VM("on-n2", "n2", launcherOf(7)), fixture.VM("on-n3", "n3", launcherOf(7)),
+	}
+	stopping := plantest.Resident("late")
+	stopping.Stop = true
+	for name, test := range map[string]struct {
+		more  []cluster.Object
+		holds bool
+	}{
+		"none": {holds: true},
+		"one that is handed over": {more: []cluster.Object{
+			fixture.VM("external", "n1", launcherOf(7), fixture.Eviction(virtv1.EvictionStrategyExternal)),
+		}},
+		"one that another drain has yet to move": {more: []cluster.Object{
+			nodeOf(16, "n4", plantest.Draining()), fixture.VM("late", "n4", launcherOf(7)),
+		}},
+		"one that another drain is to stop": {holds: true, more: []cluster.Object{
+			nodeOf(16, "n4", plantest.Draining(stopping)), fixture.VM("late", "n4", launcherOf(7)),
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := planN1(Options{FailoverNodes: 1}, slices.Concat(two, test.more)...)
+			if n.Failover.Holds != test.holds || n.Failover.CutShort {
+				t.Errorf("the margin is %+v", n.Failover)
+			}
+		})
+	}
+}
+
+func TestMakeRoomIsNotOfferedAtTheCostOfTheMargin(t *testing.T) {
+	n := planN1(Options{FailoverNodes: 1}, roomInPieces(nil, nil)...)
+	wantWarning(t, n, "not certain to hold", "no node is forecast to take default/big")
+	if n.VMs[0].Flag != "--stop-vm=default/big" {
+		t.Errorf("the flag is %q", n.VMs[0].Flag)
+	}
+	plantest.WantWords(t, remedyOf(n.VMs[0].Why), "--make-room would go beyond the failover margin")
+}
+
+func TestLaterPlansKeepTheTargetsOfTheMargin(t *testing.T) {
+	// The scheduler's choice for a, the emptiest node, is the only one to which large could fail over.
+	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"),
+		nodeOf(8, "n1"), nodeOf(16, "n2"), nodeOf(16, "n3"), nodeOf(12, "n4"), nodeOf(12, "n5"),
+		fixture.VM("a", "n1", launcherOf(4)), fixture.VM("large", "n2", launcherOf(14)),
+		fixture.VM("b", "n4", launcherOf(4)), fixture.VM("c", "n5", launcherOf(4)))
+	options := &Options{FailoverNodes: 1}
+	first := New(s, options, Hints{}).Drain("n1")[0]
+	if first.Blocked() || first.VMs[0].Target == "n3" {
+		t.Fatalf("the plan is %+v", first.Report())
+	}
+	hints := Hints{Begun: true, RollHints: RollHints{Targets: first.Work().Targets}}
+	if later := New(s, options, hints).Drain("n1")[0].VMs[0]; later.Target != first.VMs[0].Target {
+		t.Errorf("a later plan sends it to %s", later.Target)
+	}
+}
+
+func TestFailoverWarnsOfTargetsThatAreOnlyForecast(t *testing.T) {
+	n := planN1(Options{FailoverNodes: 1}, fixture.Nodes("n1", "n2", "n3"),
+		fixture.VM("rebooted", "n1", fixture.Eviction(virtv1.EvictionStrategyNone)))
+	wantWarning(t, n, "rests on a forecast", "default/rebooted")
 }

@@ -34,11 +34,8 @@ type Hints struct {
 
 	// update is nil unless an updater is draining the node too.
 	update *UpdateHints
-	// Only the planner sets the rest, for a second plan of the same nodes.
-	// targets has, by VMI, the node that leaves room for a roll's later VMs, or on which room is made.
-	targets map[types.UID]string
-	// room has the moves that make it.
-	room *roomPlan
+	// chosenRoom has the moves that make room. Only the planner sets it, for a second plan of the same nodes.
+	chosenRoom *roomPlan
 }
 
 // KeepBudgetsClosed adds to Respected the budgets that the plans of some nodes leave alone on every one of
@@ -72,6 +69,9 @@ type RollHints struct {
 	RestoredFirst []string
 	// Prefer has groups of nodes for VMs and pods to go to, the best first.
 	Prefer [][]string
+	// Targets has, by VMI, the node that it should go to if it can, since a failover margin or a later node's VMs
+	// count on that.
+	Targets map[types.UID]string
 	// HeadStart is set only in a forecast, whose snapshots do not show what has been moved ahead.
 	HeadStart HeadStart
 	// Down are the VMs that the other nodes' drains shut down, as "namespace/name".

@@ -137,7 +137,7 @@ func (p *Planner) decideAround(d *drain, later []laterVM) *drain {
 
 	if len(lost) > 0 && p.snapshot.SupportsMigrationTarget() {
 		hints := p.hints
-		hints.targets = p.targetsBeside(later, before.forecast, d.nodes[0])
+		hints.Targets = p.targetsBeside(later, before.forecast, d.nodes[0])
 		second := p.WithHints(hints).decide(names)
 		if leavesMoreRoom(second, d, later) && sameVerdicts(d.nodes[0], second.nodes[0]) {
 			d = second
@@ -210,7 +210,7 @@ func (p *Planner) steerAll(n *Node) {
 
 // preferredTargets returns the groups of nodes that a VM should go to, the best first.
 func (h Hints) preferredTargets(vm *VM) [][]string {
-	if target := h.targets[vm.UID]; target != "" {
+	if target := cmp.Or(h.chosenRoom.targetOf(vm), h.Targets[vm.UID]); target != "" {
 		return [][]string{{target}}
 	}
 	return h.Prefer

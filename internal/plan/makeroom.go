@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -34,13 +35,20 @@ type roomPlan struct {
 	targets map[types.UID]string
 }
 
+// targetOf returns the node that a way to make room, which may be nil, has for a VM, or "".
+func (r *roomPlan) targetOf(vm *VM) string {
+	if r == nil {
+		return ""
+	}
+	return r.targets[vm.UID]
+}
+
 // Remember takes note of the latest plan of a run.
 func (h *RoomHints) Remember(nodes []*Node) {
-	room := nodes[0].room
-	if room == nil {
+	h.planned = cmp.Or(nodes[0].room, h.planned)
+	if len(roomMovesOf(nodes)) == 0 {
 		return
 	}
-	h.planned = room
 	h.restarts = h.restarts.Clone()
 	for _, vm := range VMsInOrder(nodes) {
 		if vm.needsRestart() {
@@ -52,25 +60,25 @@ func (h *RoomHints) Remember(nodes []*Node) {
 // makeRoom returns a drain in which other nodes' VMs first move out of the way of those that lack room. If that is not
 // needed, or cannot be done, it returns the drain as it is.
 func (p *Planner) makeRoom(d *drain) *drain {
-	vms, requests := d.roomRequests()
-	needy := withoutNode(vms, requests)
+	claims := d.roomClaims()
+	needy := cluster.Filter(claims, roomClaim.lacksRoom)
 	if len(needy) == 0 {
 		return d
 	}
 	if !p.snapshot.SupportsMigrationTarget() {
-		needy[0].node.Warn("--make-room does nothing here: KubeVirt %s cannot send a migration to a chosen node "+
+		needy[0].vm.node.Warn("--make-room does nothing here: KubeVirt %s cannot send a migration to a chosen node "+
 			"(that takes 1.6)", p.snapshot.KubeVirtRelease())
 		return d
 	}
-	if same := p.keepToPlannedRoom(d); same != nil {
+	if same := p.keepToPlannedRoom(d, needy); same != nil {
 		return same
 	}
 
-	room := p.searchForRoom(d, requests)
+	room := p.searchForRoom(d, claims)
 	if room.Targets != nil {
 		chosen := &roomPlan{moves: room.Moves, targets: map[types.UID]string{}}
-		for i, vm := range vms {
-			chosen.targets[vm.UID] = room.Targets[i]
+		for i, claim := range claims {
+			chosen.targets[claim.vm.UID] = room.Targets[i]
 		}
 		if better := p.decideWithRoom(d, chosen); better != nil {
 			d = better
@@ -80,50 +88,46 @@ func (p *Planner) makeRoom(d *drain) *drain {
 	return d
 }
 
-// roomRequests returns the VMs of a drain that have yet to take their room or that lack it, and the request of each.
-// It takes the launchers that end before their successors start out of beforeVMs.
-func (d *drain) roomRequests() (vms []*VM, requests []fit.RoomRequest) {
+// roomClaim is a VM that has yet to take its room on another node, or that lacks it.
+type roomClaim struct {
+	vm      *VM
+	request fit.RoomRequest
+}
+
+func (c roomClaim) lacksRoom() bool { return c.request.Node == "" }
+
+// roomClaims returns those of a drain's VMs. It leaves out a VM that no amount of room would help.
+func (d *drain) roomClaims() []roomClaim {
+	lacksOnlyRoom := func(r *fit.Request) bool { return r != nil && d.beforeVMs.LacksOnlyRoom(*r) }
+	var claims []roomClaim
 	for _, vm := range VMsInOrder(d.nodes) {
-		if vm.needsRestart() || vm.refusedRestart != nil {
-			d.beforeVMs.Remove(vm.Launcher)
-		}
-	}
-	for _, vm := range VMsInOrder(d.nodes) {
-		// A migration spares the VM all downtime, so room for that comes first.
-		refused := []*fit.Request{vm.refusedMigration, vm.refusedRestart}
-		wanted := slices.IndexFunc(refused, func(r *fit.Request) bool {
-			return r != nil && d.beforeVMs.LacksOnlyRoom(*r)
-		})
+		claim := roomClaim{vm: vm}
 		switch {
-		case wanted >= 0:
-			requests = append(requests, fit.RoomRequest{Request: *refused[wanted]})
+		case lacksOnlyRoom(vm.refusedMigration): // That comes first, since it spares the VM all downtime.
+			claim.request.Request = *vm.refusedMigration
+		case lacksOnlyRoom(vm.refusedRestart):
+			claim.request.Request = *vm.refusedRestart
 		case vm.granted != nil:
-			requests = append(requests, fit.RoomRequest{Request: *vm.granted, Node: vm.Target})
+			claim.request = fit.RoomRequest{Request: *vm.granted, Node: vm.Target}
 		default:
 			continue
 		}
-		vms = append(vms, vm)
+		claims = append(claims, claim)
 	}
-	return vms, requests
-}
-
-// withoutNode returns those of some VMs whose requests have found no node.
-func withoutNode(vms []*VM, requests []fit.RoomRequest) []*VM {
-	var found []*VM
-	for i, vm := range vms {
-		if requests[i].Node == "" {
-			found = append(found, vm)
-		}
-	}
-	return found
+	return claims
 }
 
 // keepToPlannedRoom decides on a drain with what is left of the run's last way to make room. It returns nil if there is
-// none, or if that no longer works.
-func (p *Planner) keepToPlannedRoom(d *drain) *drain {
+// none, if that knew nothing of one of the needy VMs, or if it no longer works.
+func (p *Planner) keepToPlannedRoom(d *drain, needy []roomClaim) *drain {
 	planned := p.hints.Room.planned
 	if planned == nil {
 		return nil
+	}
+	for _, claim := range needy {
+		if _, known := planned.targets[claim.vm.UID]; !known {
+			return nil
+		}
 	}
 	hasFailed := func(move fit.RoomMove) bool { return p.hints.Room.Failed.Has(cluster.ControllerUID(move.Launcher)) }
 	rest := &roomPlan{moves: slices.DeleteFunc(slices.Clone(planned.moves), hasFailed), targets: planned.targets}
@@ -132,7 +136,11 @@ func (p *Planner) keepToPlannedRoom(d *drain) *drain {
 
 // searchForRoom looks for moves of VMs that have not failed to move. Only if those leave a VM without room, it tries
 // the others too.
-func (p *Planner) searchForRoom(d *drain, requests []fit.RoomRequest) fit.Room {
+func (p *Planner) searchForRoom(d *drain, claims []roomClaim) fit.Room {
+	requests := make([]fit.RoomRequest, len(claims))
+	for i, claim := range claims {
+		requests[i] = claim.request
+	}
 	search := func(spared sets.Set[types.UID]) fit.Room {
 		return d.beforeVMs.MakeRoom(requests, func(launcher *corev1.Pod) (fit.Request, bool) {
 			vm := p.movableVM(d.nodes, launcher)
@@ -155,8 +163,7 @@ func (p *Planner) searchForRoom(d *drain, requests []fit.RoomRequest) fit.Room {
 // then has a node, and none that was to migrate goes down.
 func (p *Planner) decideWithRoom(first *drain, room *roomPlan) *drain {
 	hints := p.hints
-	hints.room = room
-	hints.targets = room.targets
+	hints.chosenRoom = room
 	d := p.WithHints(hints).decideByRank(nodeNames(first.nodes))
 	migrating := sets.New[types.UID]()
 	for _, vm := range VMsInOrder(first.nodes) {
@@ -166,7 +173,7 @@ func (p *Planner) decideWithRoom(first *drain, room *roomPlan) *drain {
 	}
 	for _, vm := range VMsInOrder(d.nodes) {
 		wasRefused := vm.refusedMigration != nil || vm.refusedRestart != nil
-		leftOut := room.targets[vm.UID] != "" && wasRefused && vm.Target == ""
+		leftOut := room.targetOf(vm) != "" && wasRefused && vm.Target == ""
 		if leftOut || migrating.Has(vm.UID) && !vm.Migrates() {
 			return nil
 		}
@@ -187,7 +194,8 @@ func (p *Planner) explainRoom(d *drain, cutShort bool) {
 	case cutShort:
 		cause = "the search for moves that make room for it was cut short"
 	}
-	for _, vm := range withoutNode(d.roomRequests()) {
+	for _, claim := range cluster.Filter(d.roomClaims(), roomClaim.lacksRoom) {
+		vm := claim.vm
 		if vm.Action == report.VMBlocked {
 			vm.Message += "; " + cause
 		} else {

@@ -288,3 +288,41 @@ func TestBringBackReturnsTheVMsThatMadeRoom(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestARestartIsNotStoppedIfAMoveOfAnEarlierRunFails(t *testing.T) {
+	options := &Options{MakeRoom: true, StopUnmovable: true}
+	objects := roomInPieces([]fixture.GuestOption{fixture.Eviction(virtv1.EvictionStrategyNone)}, nil)
+	objects[0] = nodeOf(16, "n1",
+		plantest.Draining(undo.Resident{Namespace: fixture.Namespace, Name: "small2", From: "n2"}))
+	objects = append(objects, fixture.KubeVirt("v1.9.0"))
+	migration := fixture.Migration("room", "small2")
+	migration.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "n3"}
+	migration.Labels = map[string]string{
+		undo.NodeLabel:      "n1",
+		undo.SourcePodLabel: string(fixture.VM("small2", "n2").Launcher.UID),
+	}
+
+	resumed := New(fixture.Snapshot(append(objects, migration)...), options, Hints{}).Drain("n1")
+	if moves := resumed[0].MakeRoom; len(moves) != 1 || moves[0].Reason != report.ReasonAdopted {
+		t.Fatalf("the plan is %+v", resumed[0].Report())
+	}
+	failed := vmiUIDs("small2", "small3")
+	hints := Hints{Begun: true, Room: RoomHints{Failed: failed, GivenUp: failed}}
+	hints.Room.Remember(resumed)
+	if big := New(fixture.Snapshot(objects...), options, hints).Drain("n1")[0].VMs[0]; big.Action != report.VMBlocked {
+		t.Errorf("big is %+v", big.VM)
+	}
+}
+
+func TestRoomIsMadeForAVMThatArrivesLate(t *testing.T) {
+	options := Options{MakeRoom: true}
+	hints := Hints{Begun: true}
+	hints.Room.Remember([]*Node{planN1(options, roomInPieces(nil, nil)...)})
+
+	s := fixture.Snapshot(fixture.KubeVirt("v1.9.0"), nodeOf(16, "n1"), nodeOf(16, "n4"), nodeOf(16, "n5"),
+		fixture.VM("late", "n1", launcherOf(12)),
+		fixture.VM("small4", "n4", launcherOf(6)), fixture.VM("small5", "n5", launcherOf(6)))
+	if n := New(s, &options, hints).Drain("n1")[0]; n.Blocked() || len(n.MakeRoom) != 1 {
+		t.Errorf("the plan is %+v", n.Report())
+	}
+}

@@ -59,6 +59,8 @@ type Node struct {
 	shutdowns []Shutdown
 	// room is the way in which the whole drain makes room, or nil.
 	room *roomPlan
+	// keepsTargets is set if later plans should send its VMs to the same targets.
+	keepsTargets bool
 	// memory is that of the whole cluster, before and after the whole drain.
 	memory []report.Memory
 }
@@ -102,6 +104,18 @@ func (n *Node) StaysDrained() bool {
 	return !slices.ContainsFunc(n.Pods, func(pod *Pod) bool {
 		return pod.leaves() && !cluster.ToleratesCordon(pod.Object)
 	})
+}
+
+// TargetsToKeep returns the Targets for the hints of the next plan of some nodes.
+func TargetsToKeep(nodes ...*Node) map[types.UID]string {
+	if !nodes[0].keepsTargets {
+		return nil
+	}
+	targets := map[types.UID]string{}
+	for _, vm := range VMsInOrder(nodes) {
+		targets[vm.UID] = vm.Target
+	}
+	return targets
 }
 
 func (n *Node) hasVMsLeft() bool {

@@ -147,6 +147,8 @@ type trialPlan struct {
 	options          Options
 	vms              map[report.Object]*VM
 	tooManyShutdowns bool
+	// losesMargin is set if the moves that make room would leave no failover margin.
+	losesMargin bool
 	// displaced names the VMs that were to migrate, and with the flag go down.
 	displaced []string
 }
@@ -201,6 +203,9 @@ func (t flagTrial) planWithFlag(options Options, vms []*VM) trialPlan {
 	planner.options = &options
 	d := planner.decide(nodeNames(t.nodes))
 	trial := trialPlan{options: options, vms: map[report.Object]*VM{}, tooManyShutdowns: d.tooManyShutdowns}
+	if margin := t.nodes[0].Failover; margin != nil && margin.Holds && len(roomMovesOf(d.nodes)) > 0 {
+		trial.losesMargin = !planner.judgeMargin(d.forecast).holds()
+	}
 	for _, vm := range VMsInOrder(d.nodes) {
 		trial.vms[vm.Ref()] = vm
 	}
@@ -218,7 +223,7 @@ func (t flagTrial) getsAction(vm *VM, trial trialPlan) bool {
 	return outcome.Action == t.action && !outcome.Underway
 }
 
-// exceededLimit names the limit on shutdowns that would stop a VM although it had the flag, or returns "".
+// exceededLimit names the limit that would stop a VM although it had the flag, or returns "".
 func (t flagTrial) exceededLimit(vm *VM, trial trialPlan) string {
 	outcome := trial.vms[vm.Ref()]
 	if outcome.Reason == report.ReasonNotApproved && vm.Reason != report.ReasonNotApproved {
@@ -227,6 +232,9 @@ func (t flagTrial) exceededLimit(vm *VM, trial trialPlan) string {
 	goesDown := t.getsAction(vm, trial) && outcome.ShutsDown()
 	if goesDown && trial.tooManyShutdowns {
 		return "--max-shutdowns"
+	}
+	if t.getsAction(vm, trial) && trial.losesMargin {
+		return "the failover margin"
 	}
 	return ""
 }

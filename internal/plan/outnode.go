@@ -35,6 +35,8 @@ type Work struct {
 	Timing    Timing
 	// Waits is set if only its migrations may go ahead until the earlier nodes are back.
 	Waits bool
+	// Targets are for the hints of the node's next plan.
+	Targets map[types.UID]string
 
 	relocations []relocation
 	// surviving are the node's pods that carry on elsewhere.
@@ -55,6 +57,7 @@ func (n *Node) Work() Work {
 		GoingDown: n.GoingDown().UnsortedList(),
 		Timing:    n.Timing,
 		Waits:     n.WaitsBecause != "",
+		Targets:   TargetsToKeep(n),
 		surviving: sets.New[types.UID](),
 	}
 	for _, vm := range slices.Concat(n.MakeRoom, n.VMs) {

@@ -38,7 +38,7 @@ const (
 func (r ranking) of(vm *VM) int64 {
 	tier := tierMustMigrate
 	switch {
-	case r.room != nil && r.room.targets[vm.UID] != "":
+	case r.room.targetOf(vm) != "":
 		tier = tierHasRoom
 	case r.mayStop(vm):
 		tier = tierMayStop

@@ -89,7 +89,7 @@ func (p *Planner) followRoomMoves(forecast *fit.Forecast, n *Node, draining []st
 		switch {
 		case vm == nil:
 			continue
-		case vm.undecided() && isMigratingForUs(p.snapshot, vm):
+		case vm.undecided() && isMigratingFor(p.snapshot, vm, n.Name):
 			p.adoptRoomMove(forecast, vm)
 		case vm.Underway && vm.Reason == report.ReasonLeaving:
 			forecast.Remove(vm.Launcher)
@@ -160,7 +160,7 @@ func (p *Planner) addRoomMoves(forecast *fit.Forecast, nodes []*Node, room *room
 // beneficiary returns the first of some nodes that has a VM to send to a target, or else the very first.
 func (r *roomPlan) beneficiary(nodes []*Node, target string) *Node {
 	for _, n := range nodes {
-		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return r.targets[vm.UID] == target }) {
+		if slices.ContainsFunc(n.VMs, func(vm *VM) bool { return r.targetOf(vm) == target }) {
 			return n
 		}
 	}

@@ -30,7 +30,9 @@ func Unfinished(s *cluster.Snapshot, node string) []*cluster.Migration {
 
 // startedFor returns all the migrations that a node's maintenance started.
 func startedFor(s *cluster.Snapshot, node string) []*cluster.Migration {
-	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool { return isOurs(m) && isFor(m, node) })
+	return cluster.Filter(s.Migrations, func(m *cluster.Migration) bool {
+		return isOurs(m) && undo.IsMigrationFor(m, node)
+	})
 }
 
 // Cancel cancels those of the migrations that can safely be cancelled. It

@@ -76,7 +76,7 @@ func (m *Migrator) endCurrentAttempt(
 // countEarlierFailures counts our failed migrations out of a launcher that no Step saw, such as an earlier run's.
 func (m *Migrator) countEarlierFailures(ctx context.Context, s *cluster.Snapshot, move Move, h *history) {
 	earlier := cluster.Filter(s.MigrationsOf(move.VMI), func(migration *cluster.Migration) bool {
-		ofThisMove := isOursFrom(migration, move.Launcher) && isFor(migration, move.Node)
+		ofThisMove := isOursFrom(migration, move.Launcher) && undo.IsMigrationFor(migration, move.Node)
 		return ofThisMove && countsAsFailure(migration)
 	})
 	slices.SortFunc(earlier, func(a, b *cluster.Migration) int {

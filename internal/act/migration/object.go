@@ -2,14 +2,12 @@ package migration
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
@@ -20,17 +18,6 @@ import (
 // orphanTimeout, in seconds, frees the slot of an unschedulable target if we are no longer there to do it.
 const orphanTimeout = "90"
 
-// nodeLabelValue returns a node's name in a form that a label can hold.
-func nodeLabelValue(node string) string {
-	if len(validation.IsValidLabelValue(node)) == 0 {
-		return node
-	}
-	return shortHash(node)
-}
-
-// shortHash returns ten hexadecimal digits.
-func shortHash(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
-
 // New returns the migration for an attempt to move a VMI out of its launcher.
 // Its name follows from the snapshot, so that asking twice cannot create two.
 func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
@@ -39,7 +26,7 @@ func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
 			Namespace: move.VMI.Namespace,
 			Name:      unusedName(s, move),
 			Labels: map[string]string{
-				undo.NodeLabel:      nodeLabelValue(move.Node),
+				undo.NodeLabel:      undo.NodeLabelValue(move.Node),
 				undo.SourcePodLabel: string(move.Launcher.UID),
 				undo.AttemptLabel:   strconv.Itoa(attempt),
 			},
@@ -53,7 +40,7 @@ func New(s *cluster.Snapshot, move Move, attempt int) *cluster.Migration {
 func unusedName(s *cluster.Snapshot, move Move) string {
 	stem := strings.TrimRight(fmt.Sprintf("%.40s", move.VMI.Name), ".-")
 	for i := 0; ; i++ {
-		name := fmt.Sprintf("vmdrain-%s-%s", stem, shortHash(fmt.Sprint(move.Launcher.UID, "/", i)))
+		name := fmt.Sprintf("vmdrain-%s-%s", stem, undo.ShortHash(fmt.Sprint(move.Launcher.UID, "/", i)))
 		if s.Migrations.Get(move.VMI.Namespace, name) == nil {
 			return name
 		}
@@ -66,11 +53,6 @@ func isOurs(m *cluster.Migration) bool { return m.Labels[undo.SourcePodLabel] !=
 // isOursFrom reports whether a migration is one of ours out of a launcher.
 func isOursFrom(m *cluster.Migration, launcher *corev1.Pod) bool {
 	return m.Labels[undo.SourcePodLabel] == string(launcher.UID)
-}
-
-// isFor reports whether a node's maintenance has asked for one of our migrations.
-func isFor(m *cluster.Migration, node string) bool {
-	return m.Labels[undo.NodeLabel] == nodeLabelValue(node)
 }
 
 func attemptNumber(m *cluster.Migration) int {

@@ -107,6 +107,7 @@ func (d *Drain) currentHints() plan.Hints {
 func (d *Drain) adoptPlan(s *cluster.Snapshot, nodes []*plan.Node) {
 	d.hints.Begun = true
 	d.hints.Room.Remember(nodes)
+	d.hints.Targets = plan.TargetsToKeep(nodes...)
 	for i, n := range d.nodes {
 		n.plan = nodes[i]
 		if d.roll != nil {

@@ -2,12 +2,11 @@ package fit
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
+	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 )
 
 // The bounds on the judging of failures, in the same unit as searchEffort.
@@ -19,57 +18,7 @@ const (
 	judgingEffort = 2_000_000
 )
 
-// Boot is the pod with which a VM would boot again. It depends on no forecast, so one serves for many plans.
-type Boot struct {
-	pending *pendingPod
-	// hosts are the nodes that could run it if they were empty and in service.
-	hosts bitset
-}
-
-// NewBoot looks a predicted pod up in the model.
-func (m *Model) NewBoot(next Prediction) *Boot {
-	allBack := &Forecast{model: m, states: slices.Repeat([]nodeState{{ready: true, restored: true}}, len(m.nodes))}
-	boot := &Boot{pending: allBack.newPendingPod(Request{Prediction: next}), hosts: newBitset(len(m.nodes))}
-	for n := range m.nodes {
-		if allBack.suits(boot.pending, n) && !m.roomWhenEmpty(n).lacks(boot.pending.needs) {
-			boot.hosts.set(n)
-		}
-	}
-	return boot
-}
-
-// IsTied reports whether no node but one could ever run a VM.
-func (m *Model) IsTied(boot *Boot, node string) bool {
-	others := boot.hosts.len()
-	if boot.hosts.has(m.nodeNamed(node)) {
-		others--
-	}
-	return others == 0
-}
-
-// Launchers yields every launcher that is on a node in service, or is forecast to be, with the name of that node.
-func (f *Forecast) Launchers() iter.Seq2[*corev1.Pod, string] {
-	return func(yield func(*corev1.Pod, string) bool) {
-		var running []*placedPod
-		for id, placed := range f.model.placed {
-			if placed != nil && !f.gone.has(id) {
-				running = append(running, placed)
-			}
-		}
-		for _, placed := range slices.Concat(running, f.added) {
-			counts := cluster.IsLauncher(placed.pod) && f.states[placed.node].inService()
-			if counts && !yield(placed.pod, f.model.nodes[placed.node].Name) {
-				return
-			}
-		}
-	}
-}
-
-// Guest is a VM that would have to boot elsewhere if its node died.
-type Guest struct {
-	Name, Node string
-	Boot       *Boot
-}
+const failureSearchGaveUp = "the search for the worst failure was cut short"
 
 // Failures says which nodes may die together: any Nodes of them, or all that have one value of Label.
 type Failures struct {
@@ -81,8 +30,8 @@ type Failures struct {
 type Shortfall struct {
 	// Nodes are those that die, and Stranded names the guests. Both are empty if no such failure is known.
 	Nodes, Stranded []string
-	// CutShort is set if some failures were not judged for certain.
-	CutShort bool
+	// Doubt says why some failures were not judged for certain. It is empty if all were.
+	Doubt string
 }
 
 // failure is some nodes that die together.
@@ -96,7 +45,7 @@ type failure struct {
 type failureSearch struct {
 	forecast *Forecast
 	guestsOn [][]Guest // by node
-	cutShort bool
+	doubt    string
 }
 
 // WorstFailure returns the failure of nodes in service that is certain to strand the most guests. No other guest is
@@ -162,7 +111,7 @@ func combinations(nodes []int, count int) iter.Seq[[]int] {
 		}
 		for last := count - 1; last < len(nodes); last++ {
 			for others := range combinations(nodes[:last], count-1) {
-				if !yield(append(others, nodes[last])) {
+				if more := yield(append(others, nodes[last])); !more {
 					return
 				}
 			}
@@ -176,10 +125,11 @@ func (s *failureSearch) screen(failures iter.Seq[[]int], effort int) []failure {
 	var suspects []failure
 	for nodes := range failures {
 		if effort <= 0 {
-			s.cutShort = true
+			s.doubt = failureSearchGaveUp
 			break
 		}
-		after, _, batch := s.afterDeathOf(nodes)
+		after := s.forecast.withDead(nodes)
+		batch := bootsOf(s.guestsOf(nodes))
 		effort -= (len(batch) + 1) * len(after.states)
 		if stranded := after.leftOutGreedily(batch); stranded > 0 {
 			suspects = append(suspects, failure{nodes: nodes, mostStranded: stranded})
@@ -210,18 +160,22 @@ func (s *failureSearch) judge(suspects []failure) Shortfall {
 			break
 		}
 		if m.effortSpent >= mostEffort {
-			s.cutShort = true
+			s.doubt = failureSearchGaveUp
 			break
 		}
-		after, guests, batch := s.afterDeathOf(suspect.nodes)
-		m.effortSpent += len(batch) * len(batch) * len(after.states) // The bounds and the diagnosis cost that much.
+		after := s.forecast.withDead(suspect.nodes)
+		guests := s.guestsOf(suspect.nodes)
+		m.effortSpent += len(guests) * len(guests) * len(m.nodes) // The bounds and the diagnosis cost that much.
 		var stranded []string
-		for i, placement := range after.place(batch) {
+		for i, placement := range after.place(bootsOf(guests)) {
 			switch {
 			case placement.Node != "":
 				continue
+			case placement.Uncertain == searchGaveUp:
+				s.doubt = failureSearchGaveUp
 			case placement.Uncertain != "":
-				s.cutShort = true
+				s.doubt = fmt.Sprintf("if %s died, VM %s might have nowhere to boot (%s)",
+					text.ShortList(m.namesOf(suspect.nodes)), guests[i].Name, placement.Uncertain)
 			default:
 				stranded = append(stranded, guests[i].Name)
 			}
@@ -230,23 +184,17 @@ func (s *failureSearch) judge(suspects []failure) Shortfall {
 			worst = Shortfall{Nodes: m.namesOf(suspect.nodes), Stranded: slices.Sorted(slices.Values(stranded))}
 		}
 	}
-	worst.CutShort = s.cutShort
+	worst.Doubt = s.doubt
 	return worst
 }
 
-// afterDeathOf returns a copy of the forecast in which some nodes are dead, with their guests and the pods of those.
-func (s *failureSearch) afterDeathOf(nodes []int) (after *Forecast, guests []Guest, batch []*pendingPod) {
-	after = s.forecast.Fork()
-	after.states = slices.Clone(after.states)
+// guestsOf returns the guests of some nodes.
+func (s *failureSearch) guestsOf(nodes []int) []Guest {
+	var guests []Guest
 	for _, n := range nodes {
-		// Nothing is placed on a node that is draining, under any assumption.
-		after.states[n] = nodeState{dead: true, draining: true}
 		guests = append(guests, s.guestsOn[n]...)
 	}
-	for _, guest := range guests {
-		batch = append(batch, guest.Boot.pending)
-	}
-	return after, guests, batch
+	return guests
 }
 
 // namesOf returns the sorted names of some nodes.

@@ -114,15 +114,14 @@ func (p *poolOverflow) getsRoomFrom(node *NodeDemand) bool {
 
 // Targets returns a node for each request, or "", and leaves the forecast as it is. No verdict rests on it, so unlike
 // Place it searches only briefly, and explains nothing.
-func (f *Forecast) Targets(requests []Request) []string {
-	batch := make([]*pendingPod, len(requests))
-	for i, r := range requests {
-		batch[i] = f.newPendingPod(r)
-	}
+func (f *Forecast) Targets(requests []Request) []string { return f.targets(f.newPendingPods(requests)) }
+
+// targets is Targets for pods that have been looked up.
+func (f *Forecast) targets(batch []*pendingPod) []string {
 	p := f.newPacker(batch, assumptions{})
 	p.effort = searchEffort / 100
 	plan, _ := p.pack()
-	targets := make([]string, len(requests))
+	targets := make([]string, len(batch))
 	for i, n := range plan {
 		if n != noNode {
 			targets[i] = f.model.nodes[n].Name

@@ -58,6 +58,15 @@ func (f *Forecast) newPendingPod(r Request) *pendingPod {
 	return pending
 }
 
+// newPendingPods is newPendingPod for each of some requests.
+func (f *Forecast) newPendingPods(requests []Request) []*pendingPod {
+	batch := make([]*pendingPod, len(requests))
+	for i, r := range requests {
+		batch[i] = f.newPendingPod(r)
+	}
+	return batch
+}
+
 // nodeTiers gives every node a tier: the earlier its group in prefer, the lower. It returns nil if
 // no node is preferred or avoided.
 func (m *Model) nodeTiers(prefer [][]string, avoid []string) []tier {

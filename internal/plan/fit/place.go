@@ -69,19 +69,13 @@ type Placement struct {
 
 // Place finds nodes for the requests together, to be carried out in their order, and adds those that
 // it places to the forecast. If not all fit, it places as many as it can of each rank, from the highest.
-func (f *Forecast) Place(requests []Request) []Placement {
-	if len(requests) == 0 {
-		return nil
-	}
-	batch := make([]*pendingPod, len(requests))
-	for i, r := range requests {
-		batch[i] = f.newPendingPod(r)
-	}
-	return f.place(batch)
-}
+func (f *Forecast) Place(requests []Request) []Placement { return f.place(f.newPendingPods(requests)) }
 
 // place is Place for pods that have been looked up.
 func (f *Forecast) place(batch []*pendingPod) []Placement {
+	if len(batch) == 0 {
+		return nil
+	}
 	p := f.newPacker(batch, assumptions{})
 	plan, conclusive := p.pack()
 	steered := p.itemsToSteer(plan)

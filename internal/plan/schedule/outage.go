@@ -81,6 +81,7 @@ func (r *Roll) Hints(node string) plan.RollHints {
 	}
 	for i, o := range r.out {
 		if i == own {
+			h.Targets = o.work.Targets
 			continue
 		}
 		if own >= 0 && i > own {
