@@ -76,6 +76,7 @@ func (a *app) restoreAll(ctx context.Context, args []string, values *flagValues,
 	if err := values.complete(); err != nil {
 		return err
 	}
+	a.unthrottled = true
 	return a.runAndReport(ctx, values, func(e engine.Engine) (*report.Report, error) {
 		if values.isDryRun() {
 			return e.PlanRestoreAll(ctx, a.options, options)

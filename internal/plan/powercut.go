@@ -27,6 +27,7 @@ func (p *Planner) PowerCut(names []string, locked map[string]report.Why) []*Node
 		n := &Node{Name: name, InMaintenance: slices.Contains(p.inMaintenance, name), object: p.snapshot.Node(name)}
 		d.nodes = append(d.nodes, n)
 		p.findVMs(n)
+		n.VMs = cluster.Filter(n.VMs, p.isHereOrStopped)
 		if why, isLocked := locked[name]; isLocked {
 			n.Block(why)
 		}
@@ -50,6 +51,12 @@ func (p *Planner) PowerCut(names []string, locked map[string]report.Why) []*Node
 	return d.nodes
 }
 
+// isHereOrStopped is false for a VM of which the node has only a record, and which is starting or runs elsewhere.
+func (p *Planner) isHereOrStopped(vm *VM) bool {
+	isStopped := vm.Action == report.VMStop && !p.snapshot.IsVMRunning(vm.Namespace, vm.Name)
+	return vm.isPresent() || isStopped
+}
+
 // prepareForPowerCut sets a VM's order, and corrects what findVMs has settled with a drain in mind.
 func prepareForPowerCut(vm *VM) {
 	order, err := Order(vm.Owner, vm.VMI)
@@ -64,11 +71,7 @@ func prepareForPowerCut(vm *VM) {
 		vm.Why = report.Why{}
 		vm.Underway = false
 	}
-	switch {
-	case !vm.isPresent():
-		vm.Action = report.VMStop // A restart that a drain has begun cannot end on these nodes.
-		vm.Done = true
-	case vm.undecided() && vm.Owner != nil && lifecycle.WantedOff(vm.Owner):
+	if vm.undecided() && vm.Owner != nil && lifecycle.WantedOff(vm.Owner) {
 		vm.decideUnderway(report.VMStop, report.ReasonShuttingDown, "its owner is stopping it, and it stays off")
 	}
 }

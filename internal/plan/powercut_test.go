@@ -108,6 +108,9 @@ func TestWhatAPowerCutDoesWithAVM(t *testing.T) {
 			if got.Action != test.action || got.Reason != test.reason || got.Flag != test.flag {
 				t.Errorf("got %+v", got.VM)
 			}
+			if len(nodes[1].VMs) > 0 {
+				t.Errorf("it is also listed where only its record is: %+v", nodes[1].VMs[0].VM)
+			}
 		})
 	}
 }

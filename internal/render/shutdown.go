@@ -195,8 +195,12 @@ func (p *printer) stepsAfterShutdown(r *report.Report) {
 		vms := placedVMs(r.Nodes)
 		off := filter(vms, func(vm placedVM) bool { return vm.Off })
 		p.paragraphf(plain, "", "So far: %d of %s off.", len(off), text.Count(len(vms), "VM"))
-		p.remedies("", remedy.Advise("to carry on, mend what is not finished and run it again"),
-			remedy.Advise("to call it off, or once the power is back").Restore("--all"))
+		if len(blockers(r.Nodes)) > 0 {
+			p.remedies("", remedy.Advise("to carry on, deal with what is blocked, and run it again"))
+		} else {
+			p.remedies("", remedy.Advise("to carry on, run the same command again"))
+		}
+		p.remedies("", remedy.Advise("to call it off, or once the power is back").Restore("--all"))
 	}
 }
 

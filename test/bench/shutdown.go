@@ -52,8 +52,9 @@ func (b bench) shutdown(ctx context.Context, _ uint64) error {
 	fmt.Printf("%d VMs of one order on %d nodes.\n\n", shutdownVMs, shutdownNodes)
 	fmt.Printf("%-18s %7.1f s\n", "first VM asked", halts[0].Time.Sub(began).Seconds())
 	fmt.Printf("%-18s %7.1f s\n", "last VM asked", lastAsked.Seconds())
-	fmt.Printf("%-18s %7.1f s, %d requests\n", "shutdown done", down.wall.Seconds(), down.requests)
-	fmt.Printf("%-18s %7.1f s, %d requests\n", "restore --all done", up.wall.Seconds(), up.requests)
+	const done = "%-18s %7.1f s, with %d requests and %.1f s of CPU\n"
+	fmt.Printf(done, "shutdown done", down.wall.Seconds(), down.requests, down.cpu.Seconds())
+	fmt.Printf(done, "restore --all done", up.wall.Seconds(), up.requests, up.cpu.Seconds())
 	return lab.Expect(lastAsked <= shutdownLimit, "the last VM was not asked to stop within %s", shutdownLimit)
 }
 

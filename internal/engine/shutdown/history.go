@@ -55,7 +55,8 @@ func (h *history) update(s *cluster.Snapshot, planned *plan.Node) {
 
 func (h *history) noteVerdict(vm *plan.VM) {
 	e := h.byRef[vm.Ref()]
-	if e != nil && vm.Underway {
+	// A VM that was blocked with its node may have been asked to stop before that.
+	if e != nil && vm.Underway && e.Action != report.VMBlocked {
 		return
 	}
 	if e == nil {

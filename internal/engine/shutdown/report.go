@@ -66,6 +66,7 @@ func (n *nodeShutdown) report(s *cluster.Snapshot) report.Node {
 	}
 	for _, e := range n.history.vms {
 		vm := e.VM
+		vm.Off = vm.Off && !s.IsVMRunning(vm.Namespace, vm.Name)
 		if end, _ := n.guests.EndOf(e.vmi); end.Reason != "" {
 			vm.Why = end.Why
 		}

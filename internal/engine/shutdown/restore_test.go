@@ -3,10 +3,12 @@ package shutdown
 import (
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -62,14 +64,59 @@ func TestTheOrderOutlastsAWebhookThatIsSlowToStart(t *testing.T) {
 		mustShutDown(c, Options{})
 		began := time.Now()
 		c.Refuse = func(write string) error {
-			if strings.HasPrefix(write, "resume") && time.Since(began) < 8*time.Minute {
+			if strings.HasPrefix(write, "resume") && time.Since(began) < 2*time.Minute {
 				return apierrors.NewInternalError(errors.New("failed calling webhook: no endpoints available"))
 			}
 			return nil
 		}
-		c.BootTimes = map[string]time.Duration{"dns": 5 * time.Minute}
+		c.Options.StallTimeout = 3 * time.Minute
+		c.BootTimes = map[string]time.Duration{"dns": 2 * time.Minute}
 		mustRestoreAll(c)
-		c.WantMinutes("uncordon n1 0, uncordon n2 0, resume dns 8, resume db 13, resume app 13", "uncordon", "resume")
+		c.WantMinutes("uncordon n1 0, uncordon n2 0, resume dns 2, resume db 4, resume app 4", "uncordon", "resume")
+	})
+}
+
+// unschedulable makes a pod one that no node takes.
+func unschedulable(pod *corev1.Pod) {
+	pod.Spec.NodeName = ""
+	pod.Status = corev1.PodStatus{Phase: corev1.PodPending, Conditions: []corev1.PodCondition{{
+		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable,
+	}}}
+}
+
+func TestTheOrderOutlastsAKubeVirtThatHasNoNodeYet(t *testing.T) {
+	withConsent(t, append(threeRanks(), fixture.Node("n2", fixture.Cordoned())), func(c *enginetest.Cluster) {
+		mustShutDown(c, Options{})
+		api := fixture.Pod("api", "n1", fixture.InNamespace("kubevirt"), fixture.Labels(virtv1.AppLabel, "virt-api"))
+		pending := api.DeepCopy()
+		unschedulable(pending)
+		c.Put(pending)
+		time.AfterFunc(2*time.Minute, func() { c.Put(api) })
+		c.Options.StallTimeout = 3 * time.Minute
+		c.BootTimes = map[string]time.Duration{"dns": 2 * time.Minute}
+		mustRestoreAll(c)
+		c.WantMinutes("uncordon n1 0, resume dns 2, resume db 4, resume app 4", "uncordon", "resume")
+	})
+}
+
+func TestAVMThatNeedsANodeThatStaysOutIsNamed(t *testing.T) {
+	objects := enginetest.Objects(fixture.Node("n1", plantest.Draining()), fixture.VM("gpu", "n1"))
+	withConsent(t, objects, func(c *enginetest.Cluster) {
+		mustShutDown(c, Options{})
+		// An earlier restore has started it, and its pod has found no node.
+		waiting := fixture.VM("gpu", "")
+		waiting.VMI.Status.Phase = virtv1.Scheduling
+		unschedulable(waiting.Launcher)
+		undo.MarkStart(waiting.VM, "n1", "old")
+		c.Put(waiting)
+
+		names := restore.AllNodes(c.Snapshot())
+		r, err := run.Conclude(restore.Run(c.Context(), c.LockedSession(names...), names, restore.Options{All: true}))
+		left := r.Nodes[slices.Index(names, "n1")].Unrestored
+		if !errors.Is(err, run.ErrNotRestored) || !run.HasReason(left, report.ReasonOtherMaintenance) {
+			c.Errorf("got %v, and %+v", err, left)
+		}
+		c.WantWrites("uncordon n2", "uncordon")
 	})
 }
 

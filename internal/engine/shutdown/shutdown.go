@@ -137,7 +137,9 @@ func (d *shutdown) takeFirstPlan(first planned) {
 	d.outBefore = unmarkedNodesThatAreOut(first.Snapshot)
 	for i, n := range d.nodes {
 		for _, vm := range first.Plan[i].VMs {
-			d.lookedUp.Insert(vm.UID)
+			if !vm.Migrates() { // One that is arriving is looked up once it is here.
+				d.lookedUp.Insert(vm.UID)
+			}
 		}
 		n.adoptPlan(first.Snapshot, first.Plan[i])
 		n.adoptEarlierLosses(first.Snapshot)

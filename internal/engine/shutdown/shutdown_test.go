@@ -174,11 +174,24 @@ func TestEachVMHasItsGracePeriodBeforeThePowerGoes(t *testing.T) {
 	})
 }
 
-func TestASnapshotIsWaitedForOnlyWhileThereIsTime(t *testing.T) {
+func TestASnapshotIsWaitedForWhileThereIsTimeEvenBeyondTheStallTimeout(t *testing.T) {
 	db := ranked("db", "n1", "0", time.Minute).Edit(func(vm *cluster.VM) { vm.Status.SnapshotInProgress = new("s") })
 	withConsent(t, enginetest.Objects(db), func(c *enginetest.Cluster) {
+		c.Options.StallTimeout = time.Minute
 		mustShutDown(c, Options{Until: time.Now().Add(5 * time.Minute)})
 		c.WantMinutes("cordon n1 0, cordon n2 0, halt db 4", "cordon", "halt")
+	})
+}
+
+func TestAVMWhoseNodeIsBrieflyLostIsStillOneThatWeStopped(t *testing.T) {
+	withConsent(t, threeRanks(), func(c *enginetest.Cluster) {
+		c.ShutdownTimes = map[string]time.Duration{"app": time.Minute, "db": time.Minute}
+		ready := func(node *corev1.Node) { node.Status = fixture.Node("n2").Status }
+		time.AfterFunc(time.Second, func() { c.ChangeNode("n2", fixture.Unreachable()) })
+		time.AfterFunc(10*time.Second, func() { c.ChangeNode("n2", ready) })
+		if app := mustShutDown(c, Options{}).Nodes[1].VMs[0]; !app.Off || app.Reason != report.ReasonResumed {
+			c.Errorf("got %+v", app)
+		}
 	})
 }
 
@@ -259,15 +272,15 @@ func TestAMigrationIsCancelledBeforeItsVMIsStopped(t *testing.T) {
 	})
 }
 
-func TestAVMThatMigratesAwayBeforeItsTurnIsLeftRunning(t *testing.T) {
-	objects := enginetest.Objects(fixture.VM("a", "n1"), ranked("first", "n2", "1", time.Hour))
-	withConsent(t, objects, func(c *enginetest.Cluster) {
-		c.ShutdownTimes = map[string]time.Duration{"first": time.Minute}
+func TestAVMWhoseMigrationCannotBeCancelledMayGetAway(t *testing.T) {
+	withConsent(t, enginetest.Objects(fixture.VM("a", "n1")), func(c *enginetest.Cluster) {
+		c.CopyTimes = map[string]time.Duration{"a": time.Minute}
+		c.Refuse = fake.Refusing("cancel a", apierrors.NewBadRequest("no"))
 		if _, err := c.CreateMigration(c.Context(), fixture.Migration("theirs", "a")); err != nil {
 			c.Fatal(err)
 		}
 		r := mustShutDown(c, Options{})
-		c.WantWrites("halt first", "halt", "cancel")
+		c.WantWrites("", "halt", "cancel")
 		if a := r.Nodes[0].VMs[0]; a.Action != report.VMMigrate || a.Target != fake.Spare || a.Off {
 			c.Errorf("got %+v", a)
 		}
@@ -385,5 +398,18 @@ func TestANodeThatIsUncordonedMeanwhileIsCordonedAgain(t *testing.T) {
 		time.AfterFunc(time.Second, func() { c.ChangeNode("n1", uncordon) })
 		mustShutDown(c, Options{})
 		c.WantWrites("cordon n1, cordon n2, cordon n1", "cordon")
+	})
+}
+
+func TestEvenARefusedShutdownPutsBackWhatAKilledRunHasLeft(t *testing.T) {
+	pdb := fixture.Budget("solo", fixture.MinAvailable("0"))
+	pdb.Annotations = map[string]string{undo.Annotation: `{"version":3,"node":"n1","pod":"solo-0",` +
+		`"threshold":{"original":{"minAvailable":1},"ours":{"minAvailable":0}}}`}
+	objects := enginetest.Objects(fixture.Node("n1", fixture.VouchesForAll()), pdb, fixture.VM("bare", "n1").Bare())
+	withConsent(t, objects, func(c *enginetest.Cluster) {
+		if _, err := shutDown(c, Options{}); !errors.Is(err, run.ErrBlocked) {
+			c.Errorf("got %v", err)
+		}
+		c.WantWrites("close solo")
 	})
 }

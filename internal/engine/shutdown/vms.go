@@ -35,6 +35,17 @@ func (q sequence) isUrgent(vm *plan.VM) bool {
 	return !q.until.IsZero() && vm.CannotWait(time.Until(q.until), q.pending)
 }
 
+// withLimit marks the wait of a VM that --until will have asked in any case as one with a limit of its own. The run
+// then does not give up as stalled before that time.
+func (q sequence) withLimit(vm *plan.VM, wait reconcile.Wait) reconcile.Wait {
+	if q.until.IsZero() || q.isUrgent(vm) || wait.State == reconcile.Failed {
+		return wait
+	}
+	wait.Routine = wait.Routine || wait.State == reconcile.Queued
+	wait.State = reconcile.Working
+	return wait
+}
+
 // stopVMs asks all the VMs whose turn has come to stop, together. It adds a wait to its node for each VM that is not
 // off. first is the one that the lower ranks wait for, or nil.
 func (d *shutdown) stopVMs(ctx context.Context, s *cluster.Snapshot, first *plan.VM) {
@@ -70,42 +81,39 @@ func (d *shutdown) chooseStops(ctx context.Context, s *cluster.Snapshot, n *node
 	recorded := len(n.Waits) == 0
 	var due []stop
 	for _, vm := range n.plan.VMs {
-		if vm.Done {
-			continue
-		}
-		wait, waiting := waitWhateverItsTurn(s, vm)
-		if !waiting && !recorded {
-			wait = run.NotBegun(vm.Ref())
-			waiting = true
-		}
-		if !waiting {
-			wait, waiting = d.waitBeforeStop(ctx, s, stop{node: n, vm: vm}, order)
-		}
-		if waiting {
-			n.Waits = append(n.Waits, wait)
-		} else {
-			due = append(due, stop{node: n, vm: vm})
+		switch {
+		case vm.Done:
+		case !vm.ShutsDown():
+			n.Waits = append(n.Waits, waitForVM(s, vm))
+		case !recorded:
+			n.Waits = append(n.Waits, run.NotBegun(vm.Ref()))
+		default:
+			next := stop{node: n, vm: vm}
+			wait, waiting := d.waitBeforeStop(ctx, s, next, order)
+			if waiting {
+				n.Waits = append(n.Waits, order.withLimit(vm, wait))
+			} else {
+				due = append(due, next)
+			}
 		}
 	}
 	return due
 }
 
-// waitWhateverItsTurn returns the wait for a VM that is not ours to stop: it is blocked, on its way down, or moving.
-func waitWhateverItsTurn(s *cluster.Snapshot, vm *plan.VM) (wait reconcile.Wait, waiting bool) {
+// waitForVM returns the wait for a VM that is not ours to stop: it is blocked, moving, or on its way down.
+func waitForVM(s *cluster.Snapshot, vm *plan.VM) reconcile.Wait {
 	switch {
 	case vm.Action == report.VMBlocked:
-		return reconcile.WaitBecause(vm.Ref(), reconcile.Failed, vm.Why), true
-	case !vm.Underway:
-		return reconcile.Wait{}, false
+		return reconcile.WaitBecause(vm.Ref(), reconcile.Failed, vm.Why)
 	case vm.StaysUp():
-		return reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why), true
+		return reconcile.WaitBecause(vm.Ref(), reconcile.Waiting, vm.Why)
 	case vm.Launcher != nil && cluster.Terminating(vm.Launcher):
-		return reconcile.WaitForDeletion(vm.Ref(), vm.Launcher, s.Now), true
+		return reconcile.WaitForDeletion(vm.Ref(), vm.Launcher, s.Now)
 	case vm.VMI != nil:
-		return power.ShutdownWait(s, vm.Ref(), vm.VMI), true
+		return power.ShutdownWait(s, vm.Ref(), vm.VMI)
 	}
 	return reconcile.WaitFor(vm.Ref(), reconcile.Waiting, report.ReasonTerminating, "waiting for its pod to end").
-		Quiet().WithRemedy(remedy.KubectlDescribe("pod", vm.Namespace, vm.Launcher.Name)), true
+		Quiet().WithRemedy(remedy.KubectlDescribe("pod", vm.Namespace, vm.Launcher.Name))
 }
 
 // waitBeforeStop says why a VM is not asked to stop now, if so. When the power is about to go, neither its turn nor a
@@ -122,23 +130,25 @@ func (d *shutdown) waitBeforeStop(
 			"its replica set has put it here in place of one that was stopped").WithRemedy(scale), true
 	case order.isUrgent(vm):
 		vm.WaitsForOperation = ""
+	case cluster.MigrationInProgress(vm.VMI):
+		return d.cancelMigration(ctx, s, next), true
 	case order.comesLater(vm):
 		return reconcile.WaitFor(vm.Ref(), reconcile.Queued, report.ReasonQueued,
 			"it stops after the VMs of order %d", order.first.Order), true
-	case cluster.MigrationInProgress(vm.VMI):
-		return d.cancelMigration(ctx, s, next), true
 	}
 	return next.node.power.MustWait(next.node.plan, vm)
 }
 
-// cancelMigration ends the migration of a VM whose turn has come. To stop the VM would delete its target pod, which
-// can kill the guest, and to wait for the copy would keep every lower rank running.
+// cancelMigration ends the migration of a VM that is to stop. To stop the VM meanwhile would delete its target pod,
+// which can kill the guest, and to wait for the copy would keep every lower rank running.
 func (d *shutdown) cancelMigration(ctx context.Context, s *cluster.Snapshot, next stop) reconcile.Wait {
 	active := s.ActiveMigration(next.vm.VMI)
 	if active != nil && next.node.MayWork(ctx) {
 		waits := d.migrator.Cancel(ctx, s, next.node.Name, []*cluster.Migration{active})
 		if len(waits) > 0 {
-			return waits[0]
+			wait := waits[0]
+			wait.State = reconcile.Waiting // Even if the request has been refused, the migration will end.
+			return wait
 		}
 	}
 	return reconcile.WaitFor(next.vm.Ref(), reconcile.Waiting, report.ReasonMigrating,
