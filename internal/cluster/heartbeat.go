@@ -10,6 +10,9 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
+// HeartbeatLimit is the silence after which KubeVirt itself gives a node up.
+const HeartbeatLimit = 5 * time.Minute
+
 // HeartbeatTime is a timestamp that a program on a node renews to show that it is running.
 type HeartbeatTime struct {
 	// Value is by the node's clock, which may be wrong. It serves only to see a change.

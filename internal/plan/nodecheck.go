@@ -14,9 +14,6 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
-// heartbeatLimit is the silence after which KubeVirt itself gives a node up.
-const heartbeatLimit = 5 * time.Minute
-
 // checkNode reads the node's undo record. It blocks the node if that is unreadable, if the node is annotated so, or
 // if nothing could move its VMs. Those have been found, but not decided on.
 func (p *Planner) checkNode(free capacity, n *Node) {
@@ -80,10 +77,10 @@ func handlerIsDead(s *cluster.Snapshot, node *corev1.Node) bool {
 		return true
 	}
 	heartbeat := cluster.Heartbeat(node)
-	if heartbeat.IsZero() || s.Now.Sub(heartbeat) <= heartbeatLimit {
+	if heartbeat.IsZero() || s.Now.Sub(heartbeat) <= cluster.HeartbeatLimit {
 		return false // This spares reading every other node, since heartbeatClock is never later than now.
 	}
-	return heartbeatClock(s, node).Sub(heartbeat) > heartbeatLimit
+	return heartbeatClock(s, node).Sub(heartbeat) > cluster.HeartbeatLimit
 }
 
 // heartbeatClock returns the time against which a node's heartbeat is measured: the newest heartbeat of the other

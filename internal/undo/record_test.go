@@ -102,7 +102,7 @@ func TestVersion3RecordsAreReadInFull(t *testing.T) {
 		`"closed":true,"noHandler":true,"history":{"start":"2026-01-02T03:04:00Z",`+
 		`"timeline":[{"stage":"migrate","start":5,"end":9}],"warnings":["w"],"cutShort":true}}`)
 	wantLossless[Node](t, `{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z",`+
-		`"powerCut":{"wasOut":true,"vms":["win/dc01"],"volumes":["pvc-1"],"done":true}}`,
+		`"powerCut":{"wasOut":true,"vms":["win/dc01"],"volumes":["pvc-1"],"guests":["uid"],"bootID":"b","done":true}}`,
 		`{"version":3,"node":"n1","user":"ada","time":"2026-01-02T03:04:05Z","powerCut":{}}`)
 	mustRead[Roll](t, `{"version":3,"node":"n1","stage":"finished","history":{"vms":[{"fieldOfALaterReport":1}]}}`)
 	wantLossless[Away](t, `{"version":3,"node":"n1","vms":[{"namespace":"win","name":"dc01"},`+

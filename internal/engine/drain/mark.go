@@ -81,6 +81,7 @@ func (n *nodeDrain) noteCordon(before, after *corev1.Node) {
 func (n *nodeDrain) applyMarks(s *cluster.Snapshot, node *corev1.Node, empty emptiness) {
 	record := n.RecordOn(node)
 	record.SetReason(n.Options.Reason, n.User)
+	record.TakeFromPowerCut()
 	if n.cordonDue && !n.options.assisting() {
 		record.SetCordon(node)
 	}

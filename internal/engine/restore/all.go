@@ -7,11 +7,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -45,12 +47,15 @@ func AwaitControlPlane(ctx context.Context, client *kube.Client, options *plan.O
 func AllNodes(s *cluster.Snapshot) []string {
 	names := sets.New[string]()
 	for name := range undo.NodesOnRecord(s) {
-		if len(vmsToStart(s, name, true)) > 0 {
+		// A tenant can write any name into a record, and one that cannot be locked would keep every node out.
+		canBeLocked := len(validation.IsDNS1123Subdomain(cluster.LockName(name))) == 0
+		if canBeLocked && len(vmsToStart(s, name, true)) > 0 {
 			names.Insert(name)
 		}
 	}
 	for _, node := range s.Nodes {
-		if metav1.HasAnnotation(node.ObjectMeta, undo.Annotation) && !undo.OfNode(s, node.Name).OutBeforePowerCut() {
+		staysOut := undo.OfNode(s, node.Name).OutBeforePowerCut()
+		if metav1.HasAnnotation(node.ObjectMeta, undo.Annotation) && (!staysOut || hasLostPower(s, node.Name)) {
 			names.Insert(node.Name)
 		}
 	}
@@ -66,6 +71,14 @@ func AllNodes(s *cluster.Snapshot) []string {
 	return append(uncordoned, others...)
 }
 
+// hasLostPower reports whether the power may have gone on a node before its shutdown had come to some VM.
+func hasLostPower(s *cluster.Snapshot, node string) bool {
+	record := undo.OfNode(s, node)
+	isCutOff := func(loss lifecycle.Loss) bool { return loss.Startable && record.AwaitedPowerCut(loss.VMI.UID) }
+	losses := lifecycle.UnnoticedLosses(s, nil, node)
+	return slices.ContainsFunc(losses, isCutOff) || len(lifecycle.MayHaveLostPower(s, node)) > 0
+}
+
 // ListLeftOut adds to the report of a restore of all nodes each that was out before the shutdown, unless it has it.
 func ListLeftOut(s *cluster.Snapshot, r *report.Report) {
 	for _, node := range s.Nodes {
@@ -79,11 +92,11 @@ func ListLeftOut(s *cluster.Snapshot, r *report.Report) {
 // vmsToStart returns the VMs that the restore of a node brings back. all is set in a restore of all nodes.
 func vmsToStart(s *cluster.Snapshot, node string, all bool) []*cluster.VM {
 	vms := undo.DownVMs(s, node)
-	record := undo.OfNode(s, node)
-	if !all || !record.OutBeforePowerCut() {
+	if !all {
 		return vms
 	}
-	return cluster.Filter(vms, func(vm *cluster.VM) bool { return record.PowerCut.Stops(cluster.Key(vm)) })
+	record := undo.OfNode(s, node)
+	return cluster.Filter(vms, func(vm *cluster.VM) bool { return record.BackWithAll(cluster.Key(vm)) })
 }
 
 func (n *nodeRestore) downVMs(s *cluster.Snapshot) []*cluster.VM {
@@ -94,11 +107,13 @@ func (n *nodeRestore) downVMs(s *cluster.Snapshot) []*cluster.VM {
 func (n *nodeRestore) kindsWhileLeftOut() []changeKind {
 	find := func(s *cluster.Snapshot) []change {
 		record := undo.OfNode(s, n.Name)
-		return cluster.Filter(n.outstanding(s, undo.DownVM), func(c change) bool {
-			return record.OutBeforePowerCut() && record.PowerCut.Stops(c.String())
-		})
+		return cluster.Filter(n.outstanding(s, undo.DownVM), func(c change) bool { return record.BackWithAll(c.String()) })
 	}
-	return []changeKind{{name: "power", find: find, needs: (*run.Permissions).StopAndStart, undo: n.startVMs}}
+	start := (*run.Permissions).StopAndStart
+	return []changeKind{
+		{name: "loss", find: n.findUnnoticedLosses, needs: start, undo: n.recordUnnoticedLosses},
+		{name: "power", find: find, needs: start, undo: n.startVMs},
+	}
 }
 
 // success returns the result of the node if nothing goes wrong.

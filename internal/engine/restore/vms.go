@@ -35,7 +35,10 @@ func (n *nodeRestore) findLostNotedVMs(s *cluster.Snapshot) []change {
 // startableLosses returns the guests that died in a drain with no run to notice, and that will not start by themselves.
 func (n *nodeRestore) startableLosses(s *cluster.Snapshot) []lifecycle.Loss {
 	losses := lifecycle.UnnoticedLosses(s, n.Options.DiscardVMs, n.Name)
-	return cluster.Filter(losses, func(loss lifecycle.Loss) bool { return loss.Startable })
+	return cluster.Filter(losses, func(loss lifecycle.Loss) bool {
+		staysOff := n.leftOut && !undo.OfNode(s, n.Name).BackWithAll(cluster.Key(loss.VMI))
+		return loss.Startable && !staysOff
+	})
 }
 
 // findUnnoticedLosses returns the startable losses whose cause is known, and warns of VMs that are off for no
@@ -51,9 +54,15 @@ func (n *nodeRestore) findUnnoticedLosses(s *cluster.Snapshot) []change {
 	return append(changes, asWarnings(lifecycle.MissingResidentWarnings(s, n.Name))...)
 }
 
-// recordUnnoticedLosses gives each startable loss an undo record, by which a later step starts its VM.
+// recordUnnoticedLosses gives each startable loss an undo record, by which a later step starts its VM. It waits for
+// the losses that a power cut has yet to show, since only the node's record knows of those.
 func (n *nodeRestore) recordUnnoticedLosses(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	var waits []reconcile.Wait
+	for _, vmi := range lifecycle.MayHaveLostPower(s, n.Name) {
+		wait := reconcile.WaitFor(reconcile.Ref(report.KindVM, vmi), reconcile.Waiting, report.ReasonNodeUnreachable,
+			"the power may have gone before it was stopped; waiting for %s to report on it", n.Name)
+		waits = append(waits, wait.WithRemedy(remedy.Advise("power %s on or, if it is dead, recover its VMs", n.Name)))
+	}
 	for _, loss := range n.startableLosses(s) {
 		var wait reconcile.Wait
 		switch {

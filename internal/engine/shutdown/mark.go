@@ -3,6 +3,7 @@ package shutdown
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -12,10 +13,36 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/plan/lifecycle"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
+
+// markingTime is how long one step may spend on cordons if the power goes at a known time. A slow webhook then keeps
+// no VM of the nodes that are marked from being asked in time.
+const markingTime = time.Second
+
+// markNodes marks the nodes, and begins their waits anew. It reports whether some have been left for the next step.
+func (d *shutdown) markNodes(ctx context.Context, s *cluster.Snapshot) (unfinished bool) {
+	began := time.Now()
+	for _, n := range d.nodes {
+		outOfTime := !d.options.Until.IsZero() && time.Since(began) > markingTime
+		if outOfTime && !n.begun && !n.isBlocked() {
+			n.Waits = []reconcile.Wait{n.waitForMark()}
+			unfinished = true
+			continue
+		}
+		// One by one: a webhook that guards the last schedulable node has to see each cordon before the next.
+		n.Waits = n.mark(ctx, s)
+	}
+	return unfinished
+}
+
+// waitForMark returns the wait of a node that the next step carries on with.
+func (n *nodeShutdown) waitForMark() reconcile.Wait {
+	return reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonSettling, "marking it for the shutdown").Quiet()
+}
 
 // mark cordons the node and lists its VMs in its undo record, in one write. It returns no wait once the record is in
 // place, with or without the cordon. A node that is blocked is left as it is.
@@ -77,6 +104,10 @@ func (n *nodeShutdown) applyMarks(s *cluster.Snapshot, node *corev1.Node) {
 	for _, vm := range cluster.Filter(n.plan.VMs, (*plan.VM).ShutsDown) {
 		record.AddResident(undo.Resident{Namespace: vm.Namespace, Name: vm.Name, Stop: !vm.StopsByPodDeletion()})
 		record.Resident(vm.Namespace, vm.Name).Down = true
+		if lifecycle.NeedsStart(vm.Owner) {
+			cut.Guests = cluster.AppendNew(cut.Guests, vm.UID)
+			cut.BootID = node.Status.NodeInfo.BootID
+		}
 		if cut.WasOut {
 			cut.VMs = cluster.AppendNew(cut.VMs, vm.Ref().String())
 		}
@@ -88,8 +119,7 @@ func (n *nodeShutdown) applyMarks(s *cluster.Snapshot, node *corev1.Node) {
 func (n *nodeShutdown) markDone(ctx context.Context, s *cluster.Snapshot) []reconcile.Wait {
 	if n.justMarked {
 		// The snapshot is older than that write, so another would conflict.
-		nextStep := reconcile.WaitFor(n.Ref(), reconcile.Waiting, report.ReasonSettling, "marking it for the shutdown")
-		return []reconcile.Wait{nextStep.Quiet()}
+		return []reconcile.Wait{n.waitForMark()}
 	}
 	if undo.OfNode(s, n.Name).ReadyForPowerCut() {
 		return nil

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
 	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
@@ -39,20 +37,11 @@ func (d *shutdown) report(first *report.Report) *report.Report {
 		r.Nodes = append(r.Nodes, node)
 	}
 	// What the run as a whole waited for, such as a lock, is listed under the first node.
-	if own := d.ownWaits(); len(own) > 0 {
+	if len(d.ownWaits) > 0 {
 		r.Nodes[0].Result = report.Incomplete
-		r.Nodes[0].Remaining = append(r.Nodes[0].Remaining, reconcile.Findings(own)...)
+		r.Nodes[0].Remaining = append(r.Nodes[0].Remaining, reconcile.Findings(d.ownWaits)...)
 	}
 	return r
-}
-
-// ownWaits returns the waits of the last step that are no node's.
-func (d *shutdown) ownWaits() []reconcile.Wait {
-	ofNodes := sets.New[report.Finding]()
-	for _, n := range d.nodes {
-		ofNodes.Insert(reconcile.Findings(n.Waits)...)
-	}
-	return cluster.Filter(d.Waits, func(w reconcile.Wait) bool { return !ofNodes.Has(w.Finding) })
 }
 
 func (n *nodeShutdown) report(s *cluster.Snapshot) report.Node {

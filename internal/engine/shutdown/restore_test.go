@@ -177,3 +177,54 @@ func TestWithNoShutdownEveryNodeOnRecordIsRestored(t *testing.T) {
 		wantResults(c, mustRestoreAll(c), map[string]report.Result{"n1": report.Restored})
 	})
 }
+
+func TestAVMThatLostPowerBeforeItsTurnComesBack(t *testing.T) {
+	for name, node := range map[string]*corev1.Node{
+		"in service": fixture.Node("n1"),
+		"out before": fixture.Node("n1", plantest.Draining()),
+	} {
+		t.Run(name, func(t *testing.T) {
+			objects := enginetest.Objects(node, enginetest.Manual("db", "n1"), ranked("app", "n2", "1", time.Hour))
+			withConsent(t, objects, func(c *enginetest.Cluster) {
+				c.ShutdownTimes = map[string]time.Duration{"app": 2 * time.Minute}
+				c.Options.Timeout = time.Minute
+				wantIncomplete(c, Options{})
+				c.Options.Timeout = 0
+				c.ChangeNode("n1", func(node *corev1.Node) { node.Status.NodeInfo.BootID = "after the cut" })
+				time.AfterFunc(5*time.Minute, func() { c.EndGuest("db", fixture.GuestFails, fixture.PodEnds) })
+				mustRestoreAll(c)
+				c.WantWrites("start db", "start")
+			})
+		})
+	}
+}
+
+func TestAShutdownThatIsCalledOffWaitsForNoVMThatStillRuns(t *testing.T) {
+	objects := enginetest.Objects(enginetest.Manual("db", "n1"), ranked("app", "n2", "1", time.Hour))
+	withConsent(t, objects, func(c *enginetest.Cluster) {
+		c.ShutdownTimes = map[string]time.Duration{"app": 2 * time.Minute}
+		c.Options.Timeout = time.Minute
+		wantIncomplete(c, Options{})
+		c.Options.Timeout = 0
+		wantResults(c, mustRestoreAll(c), map[string]report.Result{"n1": report.Restored, "n2": report.Restored})
+		c.WantWrites("halt app, resume app", "halt", "resume", "start")
+	})
+}
+
+func TestANodeThatIsDrainedBetweenTwoShutdownsStaysOut(t *testing.T) {
+	withConsent(t, enginetest.Objects(), func(c *enginetest.Cluster) {
+		mustShutDown(c, Options{})
+		c.MustDrain("n1")
+		mustShutDown(c, Options{})
+		wantResults(c, mustRestoreAll(c), map[string]report.Result{"n1": report.LeftOut, "n2": report.Restored})
+	})
+}
+
+func TestARecordThatNamesNoPossibleNodeIsLeftAlone(t *testing.T) {
+	forged := fixture.VM("forged", "").VM
+	undo.Halt(forged, strings.Repeat("a", 250), "old")
+	withConsent(t, append(threeRanks(), forged), func(c *enginetest.Cluster) {
+		mustShutDown(c, Options{})
+		wantResults(c, mustRestoreAll(c), map[string]report.Result{"n1": report.Restored, "n2": report.Restored})
+	})
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/vmdrain/kubectl-vmdrain/internal/engine/run"
 	"github.com/vmdrain/kubectl-vmdrain/internal/kube"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan"
+	"github.com/vmdrain/kubectl-vmdrain/internal/reconcile"
 	"github.com/vmdrain/kubectl-vmdrain/internal/text"
 	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
@@ -43,6 +44,8 @@ type shutdown struct {
 	stoppedSets, replacements sets.Set[types.UID]
 	// warnings are those that concern no node of the shutdown.
 	warnings []string
+	// ownWaits are those of the last step that are no node's.
+	ownWaits []reconcile.Wait
 	// verified is set while nothing has happened since a fresh read of the nodes' pods.
 	verified bool
 }

@@ -413,3 +413,17 @@ func TestEvenARefusedShutdownPutsBackWhatAKilledRunHasLeft(t *testing.T) {
 		c.WantWrites("close solo")
 	})
 }
+
+func TestSlowCordonsKeepNoVMFromItsGracePeriod(t *testing.T) {
+	objects := enginetest.Objects(ranked("db", "n1", "0", time.Minute), ranked("web", "n1", "1", time.Second))
+	withConsent(t, objects, func(c *enginetest.Cluster) {
+		c.Refuse = func(write string) error {
+			if strings.HasPrefix(write, "cordon") {
+				time.Sleep(time.Minute) // The time is simulated.
+			}
+			return nil
+		}
+		mustShutDown(c, Options{Until: time.Now().Add(2*time.Minute + time.Second)})
+		c.WantWrites("cordon n1, halt db, cordon n2, halt web", "cordon", "halt")
+	})
+}

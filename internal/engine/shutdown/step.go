@@ -20,17 +20,17 @@ import (
 func (d *shutdown) step(ctx context.Context, s *cluster.Snapshot) error {
 	if err := d.checkLocks(); err != nil {
 		d.Waits = nil
-		return d.AddWaitIfLockIsStale(err)
+		err = d.AddWaitIfLockIsStale(err)
+		d.ownWaits = d.Waits
+		return err
 	}
 	s = d.replan(ctx, s)
 	lastWaits := d.Waits
-	d.Waits = d.markNodesThatWereOut(ctx, s)
-	for _, n := range d.nodes {
-		// One by one: a webhook that guards the last schedulable node has to see each cordon before the next.
-		n.Waits = n.mark(ctx, s)
-	}
+	cordoning := d.markNodes(ctx, s)
 	first := plan.FirstToStop(d.vmsNotGivenUp(lastWaits), s.Now)
-	d.stopVMs(ctx, s, first)
+	d.stopVMs(ctx, s, sequence{first: first, cordoning: cordoning, until: d.options.Until})
+	d.ownWaits = d.markNodesThatWereOut(ctx, s)
+	d.Waits = slices.Clone(d.ownWaits)
 	for _, n := range d.nodes {
 		n.awaitGuestsAndVolumes(ctx, s)
 		d.Waits = append(d.Waits, n.Waits...)
@@ -144,7 +144,8 @@ func (d *shutdown) verify(ctx context.Context) {
 		d.verified = true
 		wait = reconcile.WaitFor(ref, reconcile.Waiting, report.ReasonSettling, "verifying the nodes").Quiet()
 	}
-	d.Waits = []reconcile.Wait{wait}
+	d.ownWaits = []reconcile.Wait{wait}
+	d.Waits = d.ownWaits
 }
 
 func (d *shutdown) rereadPods(ctx context.Context) error {

@@ -23,6 +23,8 @@ type stop struct {
 type sequence struct {
 	// first is a VM of the highest order that still has a guest. It is nil if there is none to wait for.
 	first *plan.VM
+	// cordoning is set while some nodes have yet to be cordoned. Only a VM that cannot wait stops before that.
+	cordoning bool
 	// until is when the power goes, or zero.
 	until time.Time
 	// pending is how many VMs have yet to be asked.
@@ -47,9 +49,8 @@ func (q sequence) withLimit(vm *plan.VM, wait reconcile.Wait) reconcile.Wait {
 }
 
 // stopVMs asks all the VMs whose turn has come to stop, together. It adds a wait to its node for each VM that is not
-// off. first is the one that the lower ranks wait for, or nil.
-func (d *shutdown) stopVMs(ctx context.Context, s *cluster.Snapshot, first *plan.VM) {
-	order := sequence{first: first, until: d.options.Until}
+// off.
+func (d *shutdown) stopVMs(ctx context.Context, s *cluster.Snapshot, order sequence) {
 	for _, n := range d.nodes {
 		order.pending += len(cluster.Filter(n.plan.VMs, (*plan.VM).ShutsDown))
 	}
@@ -130,6 +131,8 @@ func (d *shutdown) waitBeforeStop(
 			"its replica set has put it here in place of one that was stopped").WithRemedy(scale), true
 	case order.isUrgent(vm):
 		vm.WaitsForOperation = ""
+	case order.cordoning:
+		return run.NotBegun(vm.Ref()), true
 	case cluster.MigrationInProgress(vm.VMI):
 		return d.cancelMigration(ctx, s, next), true
 	case order.comesLater(vm):

@@ -53,8 +53,10 @@ type Loss struct {
 // discarded are the VMs that the user has given up.
 func UnnoticedLosses(s *cluster.Snapshot, discarded []types.NamespacedName, node string) []Loss {
 	ended := cluster.Filter(ResidentVMIs(s, node), func(vmi *cluster.VMI) bool {
-		drainBegan := undo.OfNode(s, node).Time.Time
-		return endedLately(s, vmi) && !endedAt(vmi).Before(drainBegan)
+		record := undo.OfNode(s, node)
+		// A power cut may last for any time.
+		cutOff := record.AwaitedPowerCut(vmi.UID) && vmi.IsFinal() && !cluster.Terminating(vmi)
+		return cutOff || endedLately(s, vmi) && !endedAt(vmi).Before(record.Time.Time)
 	})
 	for _, vmi := range s.VMIs {
 		onItsWay := endedComingHome(s, vmi, node) || endedMovingAhead(s, vmi, node)
