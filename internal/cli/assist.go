@@ -62,10 +62,6 @@ func (a *app) assist(ctx context.Context, args []string, values *flagValues, opt
 	if a.output.value != "" {
 		return errors.New("assist prints no report, so it has no -o; --log-format=json makes its log JSON")
 	}
-	if a.options.KeepsFailoverMargin() {
-		return errors.New("assist cannot keep an updater from taking a node, so it has no --failover; " +
-			"run check --failover before the update")
-	}
 	if err := values.complete(); err != nil {
 		return err
 	}

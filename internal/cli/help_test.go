@@ -72,7 +72,7 @@ func TestHelpAllListsEveryFlagThatIsNotHidden(t *testing.T) {
 func TestHelpOffersNothingThatACommandCannotDo(t *testing.T) {
 	for command, words := range map[string][]string{
 		"status":  {"html", "csv", "--log-format"},
-		"assist":  {"--output", "--cordon", "--restore-on-failure", "--dry-run"},
+		"assist":  {"--output", "--cordon", "--restore-on-failure", "--dry-run", "--failover"},
 		"show":    {"--timeout", "--kubeconfig", "--log-format"},
 		"version": {"html", "wide", "--timeout", "--kubeconfig"},
 		"restore": {"client|server", "roll's"},

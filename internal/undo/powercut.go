@@ -18,8 +18,8 @@ type PowerCut struct {
 	// Volumes are the PersistentVolumes of the VMs that go down. Once a VM is off, nothing else tells a later run
 	// which attachments were its own.
 	Volumes []string `json:"volumes,omitempty"`
-	// Guests are the VMIs that would not start again by themselves, and BootID is the boot that they ran in. If the power
-	// goes before their turn, they tell a restore that such a VMI is lost although it still says that it runs.
+	// Guests are the VMIs that would not start again by themselves, and BootID is the boot that they ran in. If the
+	// power goes before their turn, they tell a restore that such a VMI is lost although it still says that it runs.
 	Guests []types.UID `json:"guests,omitempty"`
 	BootID string      `json:"bootID,omitempty"`
 	// Done is set once no guest runs on the node and those volumes have detached, and until a run finds more to do.

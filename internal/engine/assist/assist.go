@@ -30,6 +30,10 @@ func CheckOptions(options plan.Options) error {
 		return errors.New("assist never cordons or uncordons a node, " +
 			"so it takes neither --cordon=after-migration nor --restore-on-failure")
 	}
+	if options.KeepsFailoverMargin() {
+		return errors.New("assist cannot keep an updater from taking a node, so it has no --failover; " +
+			"run check --failover before the update")
+	}
 	return nil
 }
 

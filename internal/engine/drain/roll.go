@@ -43,7 +43,12 @@ func (d *Drain) migrateWhileOthersAreOut(ctx context.Context, s *cluster.Snapsho
 	if cause == "" {
 		return false
 	}
-	if len(n.plan.Blockers) == 0 {
+	var unrecorded []reconcile.Wait
+	if len(n.plan.MakeRoom) > 0 {
+		unrecorded = n.markNode(ctx, s, notYetEmpty) // No later plan would follow a move that the record lacks.
+		n.Waits = append(n.Waits, unrecorded...)
+	}
+	if len(n.plan.Blockers)+len(unrecorded) == 0 {
 		d.removeVMs(ctx, s)
 	}
 	if !slices.ContainsFunc(n.Waits, func(w reconcile.Wait) bool { return w.Migration != nil }) {

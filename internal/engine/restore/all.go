@@ -107,7 +107,9 @@ func (n *nodeRestore) downVMs(s *cluster.Snapshot) []*cluster.VM {
 func (n *nodeRestore) kindsWhileLeftOut() []changeKind {
 	find := func(s *cluster.Snapshot) []change {
 		record := undo.OfNode(s, n.Name)
-		return cluster.Filter(n.outstanding(s, undo.DownVM), func(c change) bool { return record.BackWithAll(c.String()) })
+		return cluster.Filter(n.outstanding(s, undo.DownVM), func(c change) bool {
+			return record.BackWithAll(c.String())
+		})
 	}
 	start := (*run.Permissions).StopAndStart
 	return []changeKind{
