@@ -34,6 +34,8 @@ type Hints struct {
 
 	// update is nil unless an updater is draining the node too.
 	update *UpdateHints
+	// onlyOffersRoom is set for the plan behind an offer of --make-room, which any moves that work will do for.
+	onlyOffersRoom bool
 	// chosenRoom has the moves that make room. Only the planner sets it, for a second plan of the same nodes.
 	chosenRoom *roomPlan
 }

@@ -141,19 +141,27 @@ func (p *Planner) searchForRoom(d *drain, claims []roomClaim) fit.Room {
 	for i, claim := range claims {
 		requests[i] = claim.request
 	}
+	effort := fit.ThoroughSearch
+	if p.hints.onlyOffersRoom {
+		effort = fit.BriefSearch
+	}
 	search := func(spared sets.Set[types.UID]) fit.Room {
-		return d.beforeVMs.MakeRoom(requests, func(launcher *corev1.Pod) (fit.Request, bool) {
+		movable := func(launcher *corev1.Pod) (fit.Request, bool) {
 			vm := p.movableVM(d.nodes, launcher)
 			if vm == nil || spared.Has(vm.UID) {
 				return fit.Request{}, false
 			}
 			return p.roomMoveRequest(vm), true
-		})
+		}
+		room := d.beforeVMs.MakeRoom(requests, movable, effort)
+		if p.hints.onlyOffersRoom && room.CutShort && !room.HelpsAll() {
+			return fit.Room{CutShort: true} // The real search might help other VMs than this one did.
+		}
+		return room
 	}
 	hints := p.hints.Room
 	room := search(hints.Failed)
-	helpsAll := room.Targets != nil && !slices.Contains(room.Targets, "")
-	if helpsAll || hints.GivenUp.IsSuperset(hints.Failed) {
+	if room.HelpsAll() || hints.GivenUp.IsSuperset(hints.Failed) {
 		return room
 	}
 	return search(hints.GivenUp)

@@ -201,6 +201,8 @@ func (t flagTrial) planWithFlag(options Options, vms []*VM) trialPlan {
 	}
 	planner := *t.planner
 	planner.options = &options
+	// A failover margin has to be judged with the very moves that would be made.
+	planner.hints.onlyOffersRoom = !t.planner.options.MakeRoom && !options.KeepsFailoverMargin()
 	d := planner.decide(nodeNames(t.nodes))
 	trial := trialPlan{options: options, vms: map[report.Object]*VM{}, tooManyShutdowns: d.tooManyShutdowns}
 	if margin := t.nodes[0].Failover; margin != nil && margin.Holds && len(roomMovesOf(d.nodes)) > 0 {

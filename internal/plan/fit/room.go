@@ -7,8 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// roomEffort bounds a search for room, in the same unit as searchEffort.
-const roomEffort = 2_000_000
+// RoomEffort bounds a search for room, in the same unit as searchEffort.
+type RoomEffort int
+
+const (
+	// ThoroughSearch is for moves that are to be made.
+	ThoroughSearch RoomEffort = 2_000_000
+	// BriefSearch is for telling whether there are any.
+	BriefSearch RoomEffort = ThoroughSearch / 10
+)
 
 // RoomRequest is a request of a drain in which some pods have found no node.
 type RoomRequest struct {
@@ -29,6 +36,9 @@ type Room struct {
 	// CutShort is set if the search gave up, so that fewer moves might do, or more requests might be helped.
 	CutShort bool
 }
+
+// HelpsAll reports whether every request has a node after the moves.
+func (r Room) HelpsAll() bool { return r.Targets != nil && !slices.Contains(r.Targets, "") }
 
 // RoomMove is the migration of a launcher that is in the way.
 type RoomMove struct {
@@ -56,7 +66,7 @@ func (f *Forecast) LacksOnlyRoom(r Request) bool {
 // MakeRoom finds the fewest migrations after which all the requests fit. Each launcher moves at most once, and only
 // for the room that it takes. If no moves help all the requests, it helps those that it can, from the highest rank.
 // It leaves the forecast as it is.
-func (f *Forecast) MakeRoom(requests []RoomRequest, movable Movable) Room {
+func (f *Forecast) MakeRoom(requests []RoomRequest, movable Movable, effort RoomEffort) Room {
 	occupants := newOccupants(f, movable)
 	var placed, unplaced []*roomPod
 	for i, r := range requests {
@@ -73,7 +83,7 @@ func (f *Forecast) MakeRoom(requests []RoomRequest, movable Movable) Room {
 		placed = append(placed, pod)
 	}
 
-	best, cutShort := newRoomSearch(occupants, slices.Concat(placed, unplaced)).fewestMoves(roomEffort)
+	best, cutShort := newRoomSearch(occupants, slices.Concat(placed, unplaced)).fewestMoves(int(effort))
 	if best != nil || len(unplaced) == 1 {
 		return f.roomOf(best, len(requests), cutShort)
 	}
@@ -82,7 +92,7 @@ func (f *Forecast) MakeRoom(requests []RoomRequest, movable Movable) Room {
 	})
 	for _, pod := range unplaced {
 		oneMore := append(slices.Clip(placed), pod)
-		found, gaveUp := newRoomSearch(occupants, oneMore).fewestMoves(roomEffort / len(unplaced))
+		found, gaveUp := newRoomSearch(occupants, oneMore).fewestMoves(int(effort) / len(unplaced))
 		cutShort = cutShort || gaveUp
 		if found != nil {
 			best = found
@@ -136,11 +146,17 @@ type roomPod struct {
 	constraints []constraint
 	// unconstrained is set if no other pod keeps it off any node.
 	unconstrained bool
+	apart         cache[*roomPod, []*topology]
 }
 
 func (f *Forecast) newRoomPod(r Request) *roomPod {
 	pending := f.newPendingPod(r)
-	pod := &roomPod{pendingPod: pending, constraints: f.constraintsOf(pending, nil, assumptions{}), unconstrained: true}
+	pod := &roomPod{
+		pendingPod:    pending,
+		constraints:   f.constraintsOf(pending, nil, assumptions{}),
+		unconstrained: true,
+		apart:         cache[*roomPod, []*topology]{},
+	}
 	for n := range f.states {
 		if firstViolated(pod.constraints, n) != nil {
 			pod.unconstrained = pod.unconstrained && n == pending.originNode
@@ -161,16 +177,21 @@ func (p *roomPod) interchangeableWith(other *roomPod) bool {
 	return slices.Equal(p.needs, other.needs) && slices.Equal(p.nodes, other.nodes)
 }
 
-// excludes reports whether a pod on node n keeps another pod off node other, by an anti-affinity or a host port.
-func (p *roomPod) excludes(n int, pod *roomPod, other int) bool {
+// apartIn returns the topologies in which an anti-affinity or a host port keeps two pods out of one domain.
+func (p *roomPod) apartIn(other *roomPod) []*topology {
+	if p.unconstrained || other.unconstrained {
+		return nil
+	}
+	return p.apart.get(other, func() []*topology { return append(p.excludesIn(other), other.excludesIn(p)...) })
+}
+
+// excludesIn is apartIn by the rules of one of the two pods.
+func (p *roomPod) excludesIn(other *roomPod) []*topology {
+	var topologies []*topology
 	for _, c := range p.constraints {
-		rule, isExclusion := c.(*exclusion)
-		if !isExclusion || rule.domain[n] == noDomain || rule.domain[n] != rule.domain[other] {
-			continue
-		}
-		if rule.concerns(&pod.placedPod) {
-			return true
+		if rule, isExclusion := c.(*exclusion); isExclusion && rule.concerns(&other.placedPod) {
+			topologies = append(topologies, rule.topology)
 		}
 	}
-	return false
+	return topologies
 }

@@ -3,6 +3,8 @@ package fit
 import (
 	"cmp"
 	"slices"
+
+	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 )
 
 // roomSearch is a depth-first search for moves after which some pods all fit.
@@ -268,14 +270,14 @@ func (s *roomSearch) allows(moves, limit int) bool {
 func (s *roomSearch) choicesFor(pod *roomPod, mostMoves int) []roomChoice {
 	s.effortLeft -= len(pod.nodes)
 	var choices []roomChoice
-	for _, n := range pod.nodes {
+	for _, n := range s.nodesLeftTo(pod) {
 		moves := 0
 		strategy := fullestNode
 		if s.free.row(n).lacks(pod.needs) {
 			moves = s.fewestToFit(pod, n, mostMoves)
 			strategy = emptiestNode
 		}
-		if s.allows(moves, mostMoves) && !s.isKeptOff(pod, n) {
+		if s.allows(moves, mostMoves) {
 			c := s.forecast.newCandidate(pod.pendingPod, n, s.free, strategy)
 			choices = append(choices, roomChoice{candidate: c, moves: moves})
 		}
@@ -300,15 +302,18 @@ func (s *roomSearch) fewestToFit(pod *roomPod, n, mostMoves int) int {
 	return moves
 }
 
-// isKeptOff reports whether one of the pods that have been given a node keeps another off node n.
-func (s *roomSearch) isKeptOff(pod *roomPod, n int) bool {
-	if pod.unconstrained {
-		return false
+// nodesLeftTo returns the nodes of a pod that none of the pods which have been given a node keeps it off.
+func (s *roomSearch) nodesLeftTo(pod *roomPod) []int {
+	nodes := pod.nodes
+	for _, steps := range [][]roomStep{s.moves, s.placed} {
+		for _, step := range steps {
+			for _, t := range pod.apartIn(step.roomPod) {
+				closed := t.domain[step.target]
+				nodes = cluster.Filter(nodes, func(n int) bool { return closed == noDomain || t.domain[n] != closed })
+			}
+		}
 	}
-	conflicts := func(step roomStep) bool {
-		return !step.unconstrained && (pod.excludes(n, step.roomPod, step.target) || step.excludes(step.target, pod, n))
-	}
-	return slices.ContainsFunc(s.moves, conflicts) || slices.ContainsFunc(s.placed, conflicts)
+	return nodes
 }
 
 // accept carries a solution out on a copy of the forecast, and keeps it if every step passes every rule. The search
