@@ -289,19 +289,32 @@ func TestBringBackReturnsTheVMsThatMadeRoom(t *testing.T) {
 	}
 }
 
-func TestARestartIsNotStoppedIfAMoveOfAnEarlierRunFails(t *testing.T) {
-	options := &Options{MakeRoom: true, StopUnmovable: true}
-	objects := roomInPieces([]fixture.GuestOption{fixture.Eviction(virtv1.EvictionStrategyNone)}, nil)
+// midMove returns roomInPieces once a drain has asked for the move of small2, and that migration.
+func midMove(big ...fixture.GuestOption) ([]cluster.Object, *cluster.Migration) {
+	objects := roomInPieces(big, nil)
 	objects[0] = nodeOf(16, "n1",
 		plantest.Draining(undo.Resident{Namespace: fixture.Namespace, Name: "small2", From: "n2"}))
-	objects = append(objects, fixture.KubeVirt("v1.9.0"))
 	migration := fixture.Migration("room", "small2")
 	migration.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "n3"}
 	migration.Labels = map[string]string{
 		undo.NodeLabel:      "n1",
 		undo.SourcePodLabel: string(fixture.VM("small2", "n2").Launcher.UID),
 	}
+	return append(objects, fixture.KubeVirt("v1.9.0")), migration
+}
 
+func TestAMoveIsFollowedUntilItsVMIShowsThatItHasEnded(t *testing.T) {
+	objects, migration := midMove()
+	migration.Status.Phase = virtv1.MigrationSucceeded
+	n := New(fixture.Snapshot(append(objects, migration)...), &Options{MakeRoom: true}, Hints{}).Drain("n1")[0]
+	if len(n.MakeRoom) != 1 || !n.MakeRoom[0].Underway || !n.VMs[0].AwaitsRoom() {
+		t.Errorf("the plan is %+v", n.Report())
+	}
+}
+
+func TestARestartIsNotStoppedIfAMoveOfAnEarlierRunFails(t *testing.T) {
+	options := &Options{MakeRoom: true, StopUnmovable: true}
+	objects, migration := midMove(fixture.Eviction(virtv1.EvictionStrategyNone))
 	resumed := New(fixture.Snapshot(append(objects, migration)...), options, Hints{}).Drain("n1")
 	if moves := resumed[0].MakeRoom; len(moves) != 1 || moves[0].Reason != report.ReasonAdopted {
 		t.Fatalf("the plan is %+v", resumed[0].Report())

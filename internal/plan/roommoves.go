@@ -8,9 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/vmdrain/kubectl-vmdrain/internal/cluster"
 	"github.com/vmdrain/kubectl-vmdrain/internal/plan/fit"
+	"github.com/vmdrain/kubectl-vmdrain/internal/undo"
 	"github.com/vmdrain/kubectl-vmdrain/pkg/report"
 )
 
@@ -91,6 +93,9 @@ func (p *Planner) followRoomMoves(forecast *fit.Forecast, n *Node, draining []st
 			continue
 		case vm.undecided() && isMigratingFor(p.snapshot, vm, n.Name):
 			p.adoptRoomMove(forecast, vm)
+		case vm.undecided() && hasJustMigrated(p.snapshot, vm):
+			vm.decideUnderway(report.VMMigrate, report.ReasonLeaving, "its migration has ended; waiting for its VMI")
+			forecast.Remove(vm.Launcher)
 		case vm.Underway && vm.Reason == report.ReasonLeaving:
 			forecast.Remove(vm.Launcher)
 		case !vm.Underway || vm.Reason != report.ReasonSecondLauncher:
@@ -99,6 +104,18 @@ func (p *Planner) followRoomMoves(forecast *fit.Forecast, n *Node, draining []st
 		vm.node = n
 		n.MakeRoom = append(n.MakeRoom, vm)
 	}
+}
+
+// hasJustMigrated reports whether a VM's migration has ended, and its VMI has yet to show that. The two watches are not
+// in step, and a plan that overlooked the move meanwhile would begin another.
+func hasJustMigrated(s *cluster.Snapshot, vm *VM) bool {
+	if s.ActiveMigration(vm.VMI) != nil {
+		return false
+	}
+	succeeded := slices.ContainsFunc(s.MigrationsOf(vm.VMI), func(m *cluster.Migration) bool {
+		return m.Status.Phase == virtv1.MigrationSucceeded && m.Labels[undo.SourcePodLabel] == string(vm.Launcher.UID)
+	})
+	return succeeded || cluster.MigrationInProgress(vm.VMI)
 }
 
 // findVM returns one of the VMs that findVMs lists on a node, or nil.
