@@ -203,10 +203,12 @@ func TestAnIdleAssistTakesOneSnapshotAMinute(t *testing.T) {
 	marked := fixture.Node("n1", fixture.MarkedByKured())
 	enginetest.With(t, enginetest.Objects(marked, enginetest.Manual("a", "n1")), func(c *enginetest.Cluster) {
 		counter := &snapshotCounter{Cluster: c}
-		ctx, cancel := context.WithTimeout(c.Context(), 11*time.Minute)
+		// The count begins and ends between two of its minutes, since timers of the same instant fire in any order.
+		const begin = 90 * time.Second
+		ctx, cancel := context.WithTimeout(c.Context(), begin+10*time.Minute)
 		defer cancel()
 		go func() {
-			time.Sleep(time.Minute)
+			time.Sleep(begin)
 			counter.taken.Store(0)
 			for ctx.Err() == nil {
 				c.ChangeNode("n2", plantest.NodeAnnotation(virtv1.VirtHandlerHeartbeat, c.Now().Format(time.RFC3339)))
