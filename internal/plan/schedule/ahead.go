@@ -112,10 +112,32 @@ func (p *aheadPlanner) add(name string, wait estimate.Range) *Refusal {
 		return nil
 	}
 	if vms := n.MovesAhead(s, p.targets); len(vms) > 0 {
+		if p.overlooksMigration(name) {
+			vms = cluster.Filter(vms, func(vm *plan.VM) bool { return s.ActiveMigration(vm.VMI) != nil })
+		}
 		p.line = append(p.line, Ahead{Node: name, VMs: vms})
 		p.reserved = append(p.reserved, plan.OutNode{Node: name, Work: n.Work()})
 	}
 	return nil
+}
+
+// overlooksMigration reports whether a node's plan may count on room that another pending node's VM is about to take.
+// Until its target pod has a node, only the plan of its own node knows of that VM's migration.
+func (p *aheadPlanner) overlooksMigration(name string) bool {
+	s := p.planner.Snapshot()
+	return slices.ContainsFunc(s.Migrations, func(m *cluster.Migration) bool {
+		vmi := s.VMIs.Get(m.Namespace, m.Spec.VMIName)
+		if vmi == nil || m.IsFinal() || len(m.Spec.AddedNodeSelector) == 0 {
+			return false
+		}
+		source := vmi.Status.NodeName
+		isReserved := slices.ContainsFunc(p.reserved, func(o plan.OutNode) bool { return o.Node == source })
+		if source == name || isReserved || !slices.Contains(p.roll.pending, source) {
+			return false
+		}
+		target := s.TargetPod(vmi, m)
+		return target == nil || target.Spec.NodeName == ""
+	})
 }
 
 // anyVMFaresWorse reports whether a plan blocks a VM, or does one more harm than the node's plan with no other out.

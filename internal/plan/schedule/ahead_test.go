@@ -25,6 +25,8 @@ func TestPlanAhead(t *testing.T) {
 	}
 	memory := func(size string) fixture.NodeOption { return fixture.Allocatable(corev1.ResourceMemory, size) }
 	blocked := fixture.Annotated(lifecycle.OnDrainAnnotation, "block")
+	unscheduled := fixture.Migration("y-ahead", "y")
+	unscheduled.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "a"}
 	// Node a has finished, b is out, and c and d are to come.
 	midway := fixture.All(node("a", finished), rebooting("b"), node("c"), node("d"))
 	for _, test := range []struct {
@@ -34,6 +36,10 @@ func TestPlanAhead(t *testing.T) {
 		want    []string
 	}{
 		{"the next node only", wide(1), []cluster.Object{midway, vm("x", "c"), vm("y", "d")}, []string{"x c>a"}},
+		{
+			"another node's migration has yet to take its room", inOrder(1),
+			[]cluster.Object{midway, vm("x", "c"), vm("y", "d"), unscheduled}, nil,
+		},
 		{
 			"as many nodes as are out", wide(2),
 			[]cluster.Object{node("a", finished), rebooting("b"), rebooting("e"), node("c"), node("d"),
