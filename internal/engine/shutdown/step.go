@@ -26,11 +26,12 @@ func (d *shutdown) step(ctx context.Context, s *cluster.Snapshot) error {
 	}
 	s = d.replan(ctx, s)
 	lastWaits := d.Waits
+	// This comes first, so that no kill leaves a VM stopped and such a node unmarked.
+	d.ownWaits = d.markNodesThatWereOut(ctx, s)
+	d.Waits = slices.Clone(d.ownWaits)
 	cordoning := d.markNodes(ctx, s)
 	first := plan.FirstToStop(d.vmsNotGivenUp(lastWaits), s.Now)
 	d.stopVMs(ctx, s, sequence{first: first, cordoning: cordoning, until: d.options.Until})
-	d.ownWaits = d.markNodesThatWereOut(ctx, s)
-	d.Waits = slices.Clone(d.ownWaits)
 	for _, n := range d.nodes {
 		n.awaitGuestsAndVolumes(ctx, s)
 		d.Waits = append(d.Waits, n.Waits...)
